@@ -1,0 +1,56 @@
+"""The instruction sets that code is generated for, and the choice among them."""
+
+import functools
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from secant.base.config import config
+from secant.base.errors import ArgumentError
+
+
+class Target(NamedTuple):
+    name: str
+    architecture: str
+    vector_bytes: int
+    registers: int  # vector registers
+    cpu: str
+    features: str
+
+
+# The widest first. The CPU and the features are the least that a set needs.
+INSTRUCTION_SETS = (
+    Target("avx512", "x86_64", 64, 32, "x86-64-v4", "+avx512f,+avx512bw,+avx512dq,+avx512vl"),
+    Target("avx2", "x86_64", 32, 16, "x86-64-v3", "+avx2,+fma"),
+    Target("sse2", "x86_64", 16, 16, "x86-64", "+sse2"),
+    Target("neon", "aarch64", 16, 32, "generic", "+neon"),
+)
+
+
+def host_architecture() -> str:
+    return llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+
+
+@functools.cache
+def runnable_targets() -> dict[str, Target]:
+    """What this machine can run, by name. "host" is the widest set, tuned for this very CPU."""
+    features = llvm.get_host_cpu_features()
+    runnable = [
+        target
+        for target in INSTRUCTION_SETS
+        if target.architecture == host_architecture()
+        and (target.name == "neon" or all(features.get(name[1:]) for name in target.features.split(",")))
+    ]
+    widest = runnable[0] if runnable else Target("generic", host_architecture(), 16, 16, "", "")
+    host = widest._replace(cpu=llvm.get_host_cpu_name(), features=features.flatten())
+    return {"host": host} | {target.name: target for target in runnable}
+
+
+def current_target() -> Target:
+    targets = runnable_targets()
+    if config.instruction_set not in targets:
+        raise ArgumentError(
+            f"this CPU cannot run the instruction set {config.instruction_set!r} (SECANT_INSTRUCTION_SET). "
+            f"Use one of: {', '.join(targets)}."
+        )
+    return targets[config.instruction_set]

@@ -1,0 +1,1 @@
+"""What every layer shares: dtypes, sizes, errors, settings and trees of values."""

@@ -1,0 +1,39 @@
+"""The bounded cache that holds traces, programs and machine code, and the lock under which they are made."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+Entry = TypeVar("Entry")
+
+# One lock for all compilation: callers on many threads compile once, and a fork never copies work half done.
+compiling = threading.RLock()
+os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release)
+os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Cache(Generic[Entry]):
+    """Keeps the entries that were used last. A hit takes no lock."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: OrderedDict[Hashable, Entry] = OrderedDict()
+
+    def get(self, key: Hashable, make: Callable[[], Entry]) -> Entry:
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key]
+        except KeyError:
+            pass
+        with compiling:
+            entry = self._entries.get(key)
+            if entry is None:
+                entry = self._entries[key] = make()
+                if len(self._entries) > self._capacity:
+                    self._entries.popitem(last=False)
+            return entry
+
+    def __len__(self) -> int:
+        return len(self._entries)

@@ -1,0 +1,88 @@
+"""The settings. Each starts from its environment variable and can be changed in code, on `sc.config`."""
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from secant.base.dtypes import DType, as_dtype, float32, float64
+from secant.base.errors import ArgumentError
+
+MAX_THREADS = 256
+
+
+class Config:
+    """secant's settings.
+
+    num_threads:     how many threads compiled code uses in all (SECANT_NUM_THREADS)
+    cache_dir:       where machine code is kept between runs (SECANT_CACHE_DIR)
+    instruction_set: "host", or a narrower one to compile for (SECANT_INSTRUCTION_SET)
+    default_float:   the dtype that Python floats take
+    """
+
+    num_threads: int
+    cache_dir: Path
+    instruction_set: str
+    default_float: DType
+
+    def __getattr__(self, name: str) -> Any:
+        # A default is worked out on first use, so that a bad variable cannot break `import secant`.
+        if name not in _SETTINGS:
+            raise AttributeError(name)
+        default, check = _SETTINGS[name]
+        return vars(self).setdefault(name, check(default()))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _SETTINGS:
+            raise ArgumentError(f"sc.config has no setting {name!r}. It has {', '.join(_SETTINGS)}.")
+        vars(self)[name] = _SETTINGS[name][1](value)
+        for listener in listeners:
+            listener()
+
+    def __repr__(self) -> str:
+        return f"Config({', '.join(f'{name}={getattr(self, name)!r}' for name in _SETTINGS)})"
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The smaller of the affinity mask and the tightest CPU quota of this process's control groups."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    own = Path(next((line[4:] for line in _words(membership) if line.startswith("0::/")), ""))
+    quotas = [_words(cgroups / group / "cpu.max") for group in (own, *own.parents)]
+    quotas.append(_words(cgroups / "cpu/cpu.cfs_quota_us") + _words(cgroups / "cpu/cpu.cfs_period_us"))
+    limits = [math.ceil(int(quota[0]) / int(quota[1])) for quota in quotas if len(quota) == 2 and quota[0].isdigit()]
+    return max(1, min(cores, MAX_THREADS, *limits))
+
+
+def _words(path: Path) -> list[str]:
+    return path.read_text().split() if os.access(path, os.R_OK) else []
+
+
+def _user_cache() -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("secant")
+
+
+def _thread_count(value: Any) -> int:
+    text = str(value).strip()
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+        raise ArgumentError(f"num_threads (SECANT_NUM_THREADS) must be from 1 to {MAX_THREADS}, not {value!r}.")
+    return int(text)
+
+
+def _wide_float(value: Any) -> DType:
+    if as_dtype(value) not in (float32, float64):
+        raise ArgumentError(f"default_float must be float32 or float64, not {value}.")
+    return as_dtype(value)
+
+
+_SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
+    "num_threads": (lambda: os.environ.get("SECANT_NUM_THREADS") or usable_cores(), _thread_count),
+    "cache_dir": (lambda: os.environ.get("SECANT_CACHE_DIR") or _user_cache(), lambda path: Path(path).expanduser()),
+    "instruction_set": (lambda: os.environ.get("SECANT_INSTRUCTION_SET") or "host", str),
+    "default_float": (lambda: float32, _wide_float),
+}
+
+listeners: list[Callable[[], None]] = []  # called after any setting changes
+config = Config()

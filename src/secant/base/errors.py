@@ -1,0 +1,80 @@
+"""The errors that secant raises. Each is a SecantError and also the built-in exception that fits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+
+class SecantError(Exception):
+    """The message gives the cause. The op and the place in a model are filled in as the error travels up."""
+
+    op = ""
+    place = ""
+
+    def __str__(self) -> str:
+        cause = super().__str__()
+        return (f"{self.op}: " if self.op else "") + cause + (f"  In {self.place}." if self.place else "")
+
+
+class ArgumentError(SecantError, ValueError):
+    """An argument has a value that the function cannot use."""
+
+
+class ShapeError(SecantError, ValueError):
+    """Shapes do not fit each other or the op."""
+
+
+class DTypeError(SecantError, TypeError):
+    """An argument has the wrong dtype, or is no number at all."""
+
+
+class OutOfRangeError(SecantError, IndexError):
+    """An index or an axis does not exist."""
+
+
+class AxisError(OutOfRangeError, ValueError):
+    """An axis does not exist. As in NumPy, it is both an IndexError and a ValueError."""
+
+
+class IntegerOverflowError(SecantError, OverflowError, ValueError):
+    """An integer does not fit the dtype that it has to take."""
+
+
+class TraceError(SecantError, TypeError):
+    """A traced value was used in a way that a transform cannot follow."""
+
+
+class DeviceError(SecantError, ValueError):
+    """A device does not exist, or operands are on different ones."""
+
+
+class OutOfMemoryError(SecantError, MemoryError):
+    """A tensor is too large to allocate."""
+
+
+class ModelError(SecantError, ValueError):
+    """A model file is damaged or breaks its format's rules."""
+
+
+class MissingFileError(SecantError, FileNotFoundError):
+    """A file is not there."""
+
+
+class UnsupportedError(SecantError, NotImplementedError, ValueError):
+    """The request is valid, but secant cannot do it."""
+
+
+current_place: ContextVar[str] = ContextVar("current_place", default="")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Name the place in a model for errors raised inside, and for checks that compiled code makes later."""
+    token = current_place.set(place)
+    try:
+        yield
+    except SecantError as error:
+        error.place = error.place or place
+        raise
+    finally:
+        current_place.reset(token)

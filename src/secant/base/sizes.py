@@ -1,0 +1,357 @@
+"""Symbolic sizes, so that one trace serves inputs of many shapes.
+
+A Symbolic is a polynomial with integer coefficients over atoms. An atom is a free size (at least 2, since 0 and 1
+change what broadcasting means) or a floor division. Each has a hint: its value in the call that is being traced.
+Python that needs a real answer (`n > 3`, `range(n)`) gets the hint's, and leaves a guard that later calls must pass.
+
+Rules and passes run after the guards are final, so they must not branch on a size. They use `same`, which never
+guards, and `must_equal`, for what a valid program implies.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from numbers import Integral, Number
+from typing import Any, NamedTuple, TypeAlias
+
+from secant.base.errors import TraceError
+
+Monomial: TypeAlias = tuple[int, ...]  # indices of atoms, sorted
+Terms: TypeAlias = dict[Monomial, int]
+
+
+class Atom(NamedTuple):
+    name: str
+    hint: int
+    least: float
+    quotient_of: tuple[Size, Size] | None = None
+
+
+class Guard(NamedTuple):
+    """What a trace assumed: that `size <relation> 0` gives `outcome`."""
+
+    size: Symbolic
+    relation: Callable[[Any, Any], Any]
+    outcome: bool
+
+
+class Scope:
+    """The free sizes of one trace, the expressions made of them, and the guards on them."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Atom] = []
+        self.guards: dict[Hashable, Guard] = {}
+        self.is_open = True
+        self._quotients: dict[Hashable, int] = {}
+        self._interned: dict[Hashable, Symbolic] = {}
+
+    def free_size(self, name: str, hint: int) -> Size:
+        """A new free size. All of them are made before any arithmetic, and in the order that `assign` takes."""
+        self.atoms.append(Atom(name, hint, least=2))
+        return self.polynomial({(len(self.atoms) - 1,): 1})
+
+    @property
+    def free_sizes(self) -> tuple[Size, ...]:
+        return tuple(self.polynomial({(i,): 1}) for i, atom in enumerate(self.atoms) if atom.quotient_of is None)
+
+    def assign(self, values: Sequence[Size]) -> Callable[[Size], Any]:
+        """A function that evaluates this scope's sizes, given the free ones as numbers or as another scope's sizes."""
+        atoms = dict(enumerate(values))
+        results: dict[int, Size] = {}
+
+        def atom(index: int) -> Size:
+            if index not in atoms:
+                dividend, divisor = self.atoms[index].quotient_of or (0, 1)
+                atoms[index] = evaluate(dividend) // evaluate(divisor)
+            return atoms[index]
+
+        def evaluate(size: Size) -> Size:
+            if not isinstance(size, Symbolic):
+                return size
+            if id(size) not in results:
+                results[id(size)] = sum(factor * product(map(atom, term)) for term, factor in size.terms.items())
+            return results[id(size)]
+
+        return evaluate
+
+    def admits(self, values: Sequence[Size]) -> bool:
+        """Whether a trace made in this scope is right for these free sizes."""
+        evaluate = self.assign(values)
+        guards = self.guards.values()
+        return all(value >= 2 for value in values) and all(g.relation(evaluate(g.size), 0) == g.outcome for g in guards)
+
+    def polynomial(self, terms: Terms) -> Size:
+        """Equal polynomials are one object, and a constant one is an int."""
+        terms = {term: factor for term, factor in sorted(terms.items()) if factor}
+        if not any(terms):
+            return terms.get((), 0)
+        key = tuple(terms.items())
+        if key not in self._interned:
+            self._interned[key] = Symbolic(self, terms)
+        return self._interned[key]
+
+    def quotient(self, dividend: Size, divisor: Size) -> Size:
+        key = structural_key((dividend, divisor))
+        if key not in self._quotients:
+            low = _bounds(dividend)[0]
+            least = -math.inf
+            if low >= 0 and _bounds(divisor)[0] > 0:
+                least = low // divisor if isinstance(divisor, int) else 0
+            name = f"({_bracketed(dividend)}//{_bracketed(divisor)})"
+            self._quotients[key] = len(self.atoms)
+            self.atoms.append(Atom(name, hint(dividend) // hint(divisor), least, (dividend, divisor)))
+        return self.polynomial({(self._quotients[key],): 1})
+
+
+def _arithmetic(symbolic: Callable[[Any, Any], Any] | None, plain: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    """An operator and its reflection. With an integer it stays symbolic if it can; else the size is fixed first."""
+
+    def apply(left: Any, right: Any) -> Any:
+        if symbolic and all(isinstance(side, Symbolic | Integral) for side in (left, right)):
+            return symbolic(*(side if isinstance(side, Symbolic) else int(side) for side in (left, right)))
+        if not all(isinstance(side, Symbolic | Number) for side in (left, right)):
+            return NotImplemented
+        return plain(*(int(side) if isinstance(side, Symbolic) else side for side in (left, right)))
+
+    return apply, lambda right, left: apply(left, right)
+
+
+def _terms(size: Size) -> Terms:
+    return size.terms if isinstance(size, Symbolic) else {(): size}
+
+
+def _scope(left: Size, right: Size) -> Scope:
+    scopes = {side.scope for side in (left, right) if isinstance(side, Symbolic)}
+    if len(scopes) > 1:
+        raise TraceError(f"the sizes {left} and {right} come from different traces. Read shapes inside the function.")
+    return scopes.pop()
+
+
+def _add(left: Size, right: Size) -> Size:
+    terms = dict(_terms(left))
+    for term, factor in _terms(right).items():
+        terms[term] = terms.get(term, 0) + factor
+    return _scope(left, right).polynomial(terms)
+
+
+def _multiply(left: Size, right: Size) -> Size:
+    terms: Terms = {}
+    for first, first_factor in _terms(left).items():
+        for second, second_factor in _terms(right).items():
+            term = tuple(sorted(first + second))
+            terms[term] = terms.get(term, 0) + first_factor * second_factor
+    return _scope(left, right).polynomial(terms)
+
+
+def _floor_divide(dividend: Size, divisor: Size) -> Size:
+    scope = _scope(dividend, divisor)
+    if divisor == 0:
+        raise ZeroDivisionError("integer division by zero")
+    if (exact := exact_quotient(dividend, divisor)) is not None:
+        return exact
+    if isinstance(divisor, Symbolic):
+        return scope.quotient(dividend, divisor)
+    if divisor < 0:
+        return -dividend // -divisor
+    # Move whole multiples of the divisor outside, so that equal quotients get one spelling.
+    whole = scope.polynomial({term: factor // divisor for term, factor in _terms(dividend).items()})
+    rest = dividend - whole * divisor
+    if not isinstance(rest, Symbolic):
+        return whole
+    common = math.gcd(divisor, *(factor for term, factor in rest.terms.items() if term))
+    if common > 1:
+        return whole + rest // common // (divisor // common)
+    constant = rest.terms.get((), 0)
+    (term, factor), *others = _terms(rest - constant).items()
+    inner = scope.atoms[term[0]].quotient_of
+    if inner and isinstance(inner[1], int) and not others and factor == len(term) == 1:
+        return whole + (inner[0] + constant * inner[1]) // (inner[1] * divisor)
+    return whole + scope.quotient(rest, divisor)
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    """The quotient if the division of the polynomials leaves nothing over, else None."""
+    if not isinstance(dividend, Symbolic) and not isinstance(divisor, Symbolic):
+        return dividend // divisor if divisor and dividend % divisor == 0 else None
+
+    def leading(size: Size) -> tuple[Monomial, int]:
+        return max(_terms(size).items(), key=lambda item: (len(item[0]), item[0][::-1]))
+
+    scope = _scope(dividend, divisor)
+    low_term, low_factor = leading(divisor)
+    quotient: Size = 0
+    while not same(dividend, 0):
+        term, factor = leading(dividend)
+        if not low_factor or factor % low_factor or any(term.count(i) < low_term.count(i) for i in low_term):
+            return None
+        left = tuple(i for i in sorted(set(term)) for _ in range(term.count(i) - low_term.count(i)))
+        step = scope.polynomial({left: factor // low_factor})
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient
+
+
+def _bounds(size: Size) -> tuple[float, float]:
+    if not isinstance(size, Symbolic):
+        return size, size
+    low = high = float(size.terms.get((), 0))
+    for term, factor in size.terms.items():
+        least = [size.scope.atoms[index].least for index in term]
+        if least and min(least) < 0:
+            return -math.inf, math.inf
+        if least:
+            nearest = factor * math.prod(least)
+            low, high = (low + nearest, math.inf) if factor > 0 else (-math.inf, high + nearest)
+    return low, high
+
+
+def _decide(size: Size, relation: Callable[[Any, Any], Any]) -> bool:
+    """`size == 0` or `size >= 0`: proved if it can be, else answered from the hint and guarded."""
+    low, high = _bounds(size)
+    if not isinstance(size, Symbolic) or low > 0 or high < 0 or (low == 0 and relation is operator.ge):
+        return relation(hint(size), 0)
+    guards, key = size.scope.guards, (id(size), relation)
+    if key not in guards:
+        if not size.scope.is_open:
+            raise TraceError(f"the size {size} belongs to a trace that has ended. Read shapes inside the function.")
+        guards[key] = Guard(size, relation, relation(size.hint, 0))
+    return guards[key].outcome
+
+
+class Symbolic:
+    """A size that stands for many. It behaves as an int, and guards whatever Python learns about it."""
+
+    __slots__ = ("hint", "scope", "terms")
+
+    def __init__(self, scope: Scope, terms: Terms) -> None:
+        self.scope, self.terms = scope, terms
+        self.hint: int = sum(factor * math.prod(scope.atoms[i].hint for i in term) for term, factor in terms.items())
+
+    __add__, __radd__ = _arithmetic(_add, operator.add)
+    __sub__, __rsub__ = _arithmetic(lambda a, b: a + -1 * b, operator.sub)
+    __mul__, __rmul__ = _arithmetic(_multiply, operator.mul)
+    __floordiv__, __rfloordiv__ = _arithmetic(_floor_divide, operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(lambda a, b: a - a // b * b, operator.mod)
+    __divmod__, __rdivmod__ = _arithmetic(lambda a, b: (a // b, a % b), divmod)
+    __truediv__, __rtruediv__ = _arithmetic(None, operator.truediv)
+    __pow__, __rpow__ = _arithmetic(None, operator.pow)
+    __and__, __rand__ = _arithmetic(None, operator.and_)
+    __or__, __ror__ = _arithmetic(None, operator.or_)
+    __xor__, __rxor__ = _arithmetic(None, operator.xor)
+    __lshift__, __rlshift__ = _arithmetic(None, operator.lshift)
+    __rshift__, __rrshift__ = _arithmetic(None, operator.rshift)
+    __ge__, __le__ = _arithmetic(lambda a, b: _decide(a - b, operator.ge), operator.ge)
+    __gt__, __lt__ = _arithmetic(lambda a, b: _decide(a - b - 1, operator.ge), operator.gt)
+    __eq__, _ = _arithmetic(lambda a, b: _decide(a - b, operator.eq), operator.eq)
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __pos__(self) -> Size:
+        return self
+
+    def __abs__(self) -> Size:
+        return self if self >= 0 else -self
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        _decide(self - self.hint, operator.eq)
+        return self.hint
+
+    def __hash__(self) -> int:
+        return hash(int(self))
+
+    def __round__(self, digits: int | None = None) -> int:
+        return round(int(self), digits or 0)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        import numpy as np
+
+        return np.array(int(self), dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(int, name):
+            raise AttributeError(name)
+        return getattr(int(self), name)
+
+    def __repr__(self) -> str:
+        parts = []
+        for term, factor in sorted(self.terms.items(), key=lambda item: -len(item[0])):
+            names = [self.scope.atoms[index].name for index in term]
+            parts.append("*".join(names if factor == 1 and names else [str(factor), *names]))
+        return " + ".join(parts).replace("+ -", "- ")
+
+
+Size: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def _bracketed(size: Size) -> str:
+    return f"({size})" if len(_terms(size)) > 1 else str(size)
+
+
+def hint(size: Size) -> int:
+    """The size's value in the call that was traced. Use it for messages and for tuning, never for meaning."""
+    return size.hint if isinstance(size, Symbolic) else size
+
+
+def hints(shape: Iterable[Size]) -> tuple[int, ...]:
+    return tuple(map(hint, shape))
+
+
+def is_static(shape: Iterable[Size]) -> bool:
+    return not any(isinstance(size, Symbolic) for size in shape)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return math.prod(sizes)  # type: ignore[type-var, return-value]
+
+
+def same(first: Size, second: Size) -> bool:
+    """Whether two sizes are known to be equal. It adds no guard, so False means only "not known"."""
+    if not isinstance(first, Symbolic) and not isinstance(second, Symbolic):
+        return first == second
+    if hint(first) != hint(second):
+        return False
+    difference = first - second
+    if not isinstance(difference, Symbolic):
+        return True
+    return any((id(side), operator.eq) in difference.scope.guards for side in (difference, -difference))
+
+
+def same_shape(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and all(map(same, first, second))
+
+
+def is_one(size: Size) -> bool:
+    """Whether an axis broadcasts. In a shape, a size of 1 is always a plain int."""
+    return not isinstance(size, Symbolic) and size == 1
+
+
+def must_equal(first: Size, second: Size) -> bool:
+    """Check what an op requires. While tracing this is guarded; afterwards it follows from the guards."""
+    return _required(first - second, operator.eq)
+
+
+def must_reach(size: Size, least: Size) -> bool:
+    """Check that `size >= least`, in the manner of `must_equal`."""
+    return _required(size - least, operator.ge)
+
+
+def _required(size: Size, relation: Callable[[Any, Any], Any]) -> bool:
+    is_open = isinstance(size, Symbolic) and size.scope.is_open
+    return _decide(size, relation) if is_open else relation(hint(size), 0)
+
+
+def ceil_divide(dividend: Any, divisor: Any) -> Any:
+    return (dividend + (divisor - 1)) // divisor
+
+
+def structural_key(tree: Any) -> Hashable:
+    """A key for nested tuples that may hold symbolic sizes. Hashing those directly would fix them."""
+    if isinstance(tree, tuple):
+        return tuple(map(structural_key, tree))
+    return ("symbolic", id(tree)) if isinstance(tree, Symbolic) else tree

@@ -1,0 +1,1 @@
+"""Values, primitives, graphs, the registries and the contract of a back end."""

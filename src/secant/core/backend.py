@@ -1,0 +1,70 @@
+"""What a back end must do, and how one is found by the name of its device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from secant.base.caching import compiling
+from secant.base.errors import DeviceError
+from secant.core.registry import backends
+from secant.core.value import Concrete
+
+if TYPE_CHECKING:
+    from secant.core.graph import Graph
+    from secant.core.primitive import Primitive
+
+DEFAULT_DEVICE = "cpu"
+
+# (the graph's inputs, its free sizes, the device to label results with) -> its outputs
+Executable: TypeAlias = Callable[[Sequence[Concrete], tuple[int, ...], str | None], list[Concrete]]
+
+
+class Backend(ABC):
+    """Runs primitives. Any operand may be host data, whose device is None and whose buffer is a NumPy array."""
+
+    @abstractmethod
+    def execute(
+        self, primitive: Primitive, operands: Sequence[Concrete], params: dict[str, Any], device: str | None
+    ) -> Any:
+        """Run one op now."""
+
+    @abstractmethod
+    def compile(self, graph: Graph) -> Executable:
+        """Prepare to run a whole graph many times."""
+
+    def upload(self, array: np.ndarray) -> Any:
+        """A buffer with the numbers of a dense host array."""
+        return array
+
+    def read(self, buffer: Any) -> np.ndarray:
+        """The numbers in a buffer, on the host. Only this waits for a device."""
+        return buffer
+
+
+class _Started(dict[str | None, Backend]):
+    def __missing__(self, device: str | None) -> Backend:
+        if device is None:
+            return self.setdefault(None, self[DEFAULT_DEVICE])
+        with compiling:
+            if device not in self:
+                self[device] = backends[check_device(device)]()
+            return self[device]
+
+
+backend_of = _Started()
+
+
+def check_device(device: Any) -> str:
+    if not isinstance(device, str) or device not in backends:
+        raise DeviceError(f"there is no device {device!r}. Use {' or '.join(map(repr, backends))}.")
+    return device
+
+
+def to_host(value: Concrete) -> np.ndarray:
+    """The value's numbers. The caller must not write to them."""
+    buffer = value.buffer
+    return buffer if isinstance(buffer, np.ndarray) else backend_of[value.device].read(buffer)

@@ -1,0 +1,114 @@
+"""The Graph: a traced function as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from secant.base.caching import Cache
+from secant.base.sizes import Scope, Size, Symbolic
+from secant.base.trees import map_leaves
+from secant.core.primitive import Primitive
+from secant.core.value import ArrayType, Typed, Value, from_host
+
+
+class Var(Typed):
+    """An input, a constant or a node's result."""
+
+    __slots__ = ("constant", "node", "steady")
+
+    def __init__(self, type: ArrayType, *, constant: np.ndarray | None = None, steady: bool = False) -> None:
+        self.type = type
+        self.constant = constant
+        self.steady = steady  # an input that seldom changes between calls, such as a weight
+        self.node: Node | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    primitive: Primitive
+    inputs: tuple[Var, ...]
+    outputs: tuple[Var, ...]
+    params: dict[str, Any]  # hashable values: sizes, dtypes, tuples of them, and subgraphs
+
+    @property
+    def has_effect(self) -> bool:
+        subgraphs = [param for param in self.params.values() if isinstance(param, Graph)]
+        return self.primitive.effect or any(node.has_effect for graph in subgraphs for node in graph.nodes)
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    inputs: list[Var]
+    nodes: list[Node]  # each after those that it reads
+    outputs: list[Var]
+    scope: Scope  # of its symbolic sizes
+    derived: Cache[Any] = field(default_factory=lambda: Cache(32))  # its compiled programs and its derivatives
+
+    def pruned(self) -> Graph:
+        """Without the nodes that no output or effect needs."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if node.has_effect or not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        return Graph(self.inputs, kept[::-1], self.outputs, self.scope)
+
+    def evaluate(
+        self,
+        inputs: Sequence[Value],
+        sizes: Sequence[Size] | None = None,
+        apply: Callable[[Node, list[Value], dict[str, Any]], Any] | None = None,
+    ) -> list[Value]:
+        """Bind each node in turn, or hand it to `apply`. `sizes` replace the free sizes."""
+        values = dict(zip(self.inputs, inputs, strict=True))
+        last_reader = {var: node for node in self.nodes for var in node.inputs}
+        for var in self.outputs:
+            last_reader.pop(var, None)
+        size_of = self.scope.assign(sizes) if sizes else None
+
+        def read(var: Var) -> Value:
+            if var not in values and var.constant is not None:
+                values[var] = from_host(var.constant)
+            return values[var]
+
+        for node in self.nodes:
+            operands = [read(var) for var in node.inputs]
+            params = with_sizes(node.params, size_of) if size_of else node.params
+            result = apply(node, operands, params) if apply else node.primitive(*operands, **params)
+            values.update(zip(node.outputs, result if node.primitive.many_results else [result], strict=True))
+            for var in node.inputs:
+                if last_reader.get(var) is node:
+                    values.pop(var, None)
+        return [read(var) for var in self.outputs]
+
+    def __str__(self) -> str:
+        names: dict[Var, str] = {}
+
+        def declare(var: Var) -> str:
+            names[var] = f"v{len(names)}"
+            return f"{names[var]}: {var.type}"
+
+        def mention(var: Var) -> str:
+            if var.constant is None:
+                return names[var]
+            return str(var.constant.tolist()) if var.ndim and var.constant.size <= 4 else _summary(var)
+
+        lines = [f"graph({', '.join(map(declare, self.inputs))}):"]
+        for node in self.nodes:
+            arguments = [*map(mention, node.inputs), *(f"{name}={param}" for name, param in node.params.items())]
+            call = f"{node.primitive}({', '.join(arguments)})".replace("\n", "\n    ")
+            lines.append(f"  {', '.join(map(declare, node.outputs))} = {call}")
+        return "\n".join([*lines, f"  return {', '.join(map(mention, self.outputs))}"])
+
+
+def _summary(constant: Var) -> str:
+    return f"<{constant.type}>" if constant.ndim else str(constant.constant)
+
+
+def with_sizes(tree: Any, size_of: Callable[[Size], Size]) -> Any:
+    """The tree with each symbolic size evaluated."""
+    return map_leaves(lambda leaf: size_of(leaf) if isinstance(leaf, Symbolic) else leaf, tree)

@@ -1,0 +1,67 @@
+"""Primitives and composites. Calling one binds it: it goes to the newest interpreter, or runs on a back end."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from secant.base.errors import DeviceError
+from secant.core.backend import backend_of
+from secant.core.registry import primitives
+from secant.core.tracing import running, this_thread
+from secant.core.value import Concrete, Value
+
+
+class Primitive:
+    """An operation that every transform and back end knows.
+
+    `type_rule(*operand_types, **params)` gives the result's type, or raises if the operands do not fit.
+    `family` lets a pass or a back end treat many primitives alike. A primitive with `many_results` gives a list.
+    One with an `effect` is never dropped, shared or moved past another.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        type_rule: Callable[..., Any],
+        *,
+        family: str = "",
+        many_results: bool = False,
+        effect: bool = False,
+    ) -> None:
+        self.name, self.type_rule, self.family = name, type_rule, family
+        self.many_results, self.effect = many_results, effect
+        primitives[name] = self
+
+    def __call__(self, *operands: Value, **params: Any) -> Any:
+        top = this_thread.staging if running else None
+        device = None
+        for operand in operands:
+            interpreter = operand.interpreter
+            if interpreter is None:
+                if operand.device is not device:
+                    device = common_device(device, operand.device)
+            elif top is None or interpreter.level > top.level:
+                top = interpreter
+        if top is None:
+            return self.execute(operands, params, device)  # type: ignore[arg-type]
+        top.require_running()
+        return top.process(self, operands, params)
+
+    def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> Any:
+        return backend_of[device].execute(self, operands, params, device)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Composite(Primitive):
+    """A named op with a decomposition into primitives, which serves wherever it has no rule or kernel of its own."""
+
+    def __init__(self, decomposition: Callable[..., Any], type_rule: Callable[..., Any]) -> None:
+        super().__init__(decomposition.__name__, type_rule, family="composite")
+        self.decomposition = decomposition
+
+
+def common_device(first: str | None, second: str | None) -> str | None:
+    if first is not None and second is not None and first != second:
+        raise DeviceError(f'operands are on "{first}" and "{second}". Move one with .to_device("{first}").')
+    return first or second
