@@ -1,0 +1,75 @@
+"""Hyperbolic functions, their inverses, and the error function."""
+
+import math
+
+from secant.compiler.scalar.exponential import LN2, log1p, moderate_expm1, scaled_exp
+from secant.compiler.scalar.floats import at_most, odd_series, polynomial, sqrt, times_sign
+from secant.compiler.scalar.forms import transcendental
+from secant.compiler.scalar.program import Scalar, multiply_add, select
+
+# sinh(x) = x + x³ P(x²) for |x| ≤ 1, within 2.4e-8
+SINH = (0.16666716, 0.008330273, 0.00020372942)
+ERF = (
+    0.28209478,
+    0.19894607,
+    0.074283294,
+    0.022075828,
+    0.0066742785,
+    0.004589542,
+    -0.0021485698,
+    0.001821882,
+    -0.00055279414,
+    9.8274446e-05,
+)
+
+LARGE = 2.0**13  # from here on, x² ± 1 rounds to x²
+
+
+@transcendental
+def sinh(x: Scalar) -> Scalar:
+    half = scaled_exp(abs(x), -1)
+    return times_sign(select(abs(x) < 1, odd_series(abs(x), SINH), half - 0.25 / half), x)
+
+
+@transcendental
+def cosh(x: Scalar) -> Scalar:
+    half = scaled_exp(abs(x), -1)
+    return half + 0.25 / half
+
+
+@transcendental
+def tanh(x: Scalar) -> Scalar:
+    size = at_most(abs(x), 10)
+    grown = moderate_expm1(size + size)
+    return times_sign(grown / (grown + 2), x)
+
+
+def _log1p_or_log_of_twice(x: Scalar, moderate: Scalar) -> Scalar:
+    """log1p(moderate), except that for a large x, whose square could overflow, it is log(2x)."""
+    return log1p(select(x > LARGE, x - 1, moderate)) + select(x > LARGE, x.like(LN2), 0)
+
+
+@transcendental
+def asinh(x: Scalar) -> Scalar:
+    return times_sign(_log1p_or_log_of_twice(abs(x), abs(x) + x * x / (1 + sqrt(multiply_add(x, x, 1)))), x)
+
+
+@transcendental
+def acosh(x: Scalar) -> Scalar:
+    excess = select(x < 1, math.nan, x - 1)
+    return _log1p_or_log_of_twice(x, excess + sqrt(multiply_add(excess, excess, excess + excess)))
+
+
+@transcendental
+def atanh(x: Scalar) -> Scalar:
+    size = abs(x)
+    return times_sign(0.5 * log1p((size + size) / (1 - size)), x)
+
+
+@transcendental
+def erf(x: Scalar) -> Scalar:
+    a = at_most(abs(x), 4)
+    v = a * polynomial(a, ERF)
+    v = v * (v + 2)
+    v = v * (v + 2)
+    return times_sign(v / (v + 1), x)
