@@ -1,0 +1,28 @@
+"""secant: tensors with automatic differentiation, compiled for your CPU, and models opened from their files."""
+
+import secant.backends as _backends  # noqa: F401  (it registers the devices)
+from secant import nn as nn
+from secant.base.config import config as config
+from secant.base.dtypes import (  # noqa: F401
+    bfloat16,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from secant.base.dtypes import bool_ as bool  # noqa: F401
+from secant.base.errors import *
+from secant.ops import *
+from secant.tensor import Tensor as Tensor
+from secant.transforms import *
+
+__version__ = "0.1.0"

@@ -1,0 +1,8 @@
+"""The back ends. Each is imported when its device is first used."""
+
+import importlib
+
+from secant.core.registry import backends
+
+backends["cpu"] = lambda: importlib.import_module("secant.backends.cpu.backend").CpuBackend()
+backends["reference"] = lambda: importlib.import_module("secant.backends.reference.backend").ReferenceBackend()

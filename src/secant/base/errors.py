@@ -4,6 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+__all__ = [
+    "ArgumentError",
+    "AxisError",
+    "DTypeError",
+    "DeviceError",
+    "IntegerOverflowError",
+    "MissingFileError",
+    "ModelError",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "SecantError",
+    "ShapeError",
+    "TraceError",
+    "UnsupportedError",
+]
+
 
 class SecantError(Exception):
     """The message gives the cause. The op and the place in a model are filled in as the error travels up."""

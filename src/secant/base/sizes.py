@@ -267,10 +267,8 @@ class Symbolic:
     def __round__(self, digits: int | None = None) -> int:
         return round(int(self), digits or 0)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        import numpy as np
-
-        return np.array(int(self), dtype)
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*(int(x) if isinstance(x, Symbolic) else x for x in inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(int, name):
@@ -307,7 +305,7 @@ def is_static(shape: Iterable[Size]) -> bool:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[type-var, return-value]
+    return math.prod(sizes)
 
 
 def same(first: Size, second: Size) -> bool:

@@ -46,6 +46,7 @@ class Graph:
     nodes: list[Node]  # each after those that it reads
     outputs: list[Var]
     scope: Scope  # of its symbolic sizes
+    device: str | None = None
     derived: Cache[Any] = field(default_factory=lambda: Cache(32))  # its compiled programs and its derivatives
 
     def pruned(self) -> Graph:
@@ -55,7 +56,7 @@ class Graph:
             if node.has_effect or not needed.isdisjoint(node.outputs):
                 needed.update(node.inputs)
                 kept.append(node)
-        return Graph(self.inputs, kept[::-1], self.outputs, self.scope)
+        return Graph(self.inputs, kept[::-1], self.outputs, self.scope, self.device)
 
     def evaluate(
         self,

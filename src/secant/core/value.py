@@ -1,6 +1,7 @@
 """Values: immutable arrays, concrete or traced. Rules and decompositions are written on them.
 
 A Value converts and promotes nothing: operands of its operators have its dtype, or are Python scalars that take it.
+It is always true, so `tangent and f(tangent)` lets a missing tangent through.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from secant.base.casting import cast
 from secant.base.dtypes import DType
 from secant.base.sizes import Shape, Size, product
 from secant.core.registry import primitives
@@ -118,5 +120,9 @@ def from_host(array: np.ndarray, device: str | None = None) -> Concrete:
 
 
 def constant(number: Any, dtype: DType) -> Concrete:
-    with np.errstate(over="ignore"):
-        return from_host(np.array(number, dtype))
+    return from_host(cast(np.array(number), dtype))
+
+
+def owned(value: Value) -> Value:
+    """The value, copied if its bytes are borrowed, so that it may outlive the call."""
+    return Concrete(value.type, value.buffer.copy(), value.device) if isinstance(value, Borrowed) else value

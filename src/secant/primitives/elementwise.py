@@ -25,30 +25,32 @@ from secant.primitives.rules import (
     sum_to,
 )
 
-Partial = Callable[..., Value] | None
+Partial = Callable[..., Value]
 
 
-def elementwise(
-    name: str, accepts: frozenset[DType], *partials: Partial, gives: Callable[[DType], DType] = lambda dtype: dtype
-) -> Primitive:
-    """A primitive with one partial derivative for each operand. One that is None or left out is zero."""
+class Elementwise(Primitive):
+    """A primitive with one partial derivative for each operand. One that is left out is zero."""
 
-    def type_rule(*types: ArrayType) -> ArrayType:
-        return ArrayType(broadcast_shapes(*(type.shape for type in types)), gives(common_dtype(types, accepts)))
+    def __init__(
+        self, name: str, accepts: frozenset[DType], *partials: Partial, gives: Callable[[DType], DType] | None = None
+    ) -> None:
+        super().__init__(name, self._type, family="elementwise")
+        self.accepts, self._partials, self._gives = accepts, partials, gives
+        gradients[name] = self._derivative
 
-    def derivative(primals: Sequence[Value], tangents: Tangents) -> tuple[Value, Value | None]:
-        result = primitive(*primals)
-        terms = [chain(dx, partial(*primals, result)) for dx, partial in zip(tangents, partials) if dx and partial]
+    def _type(self, *types: ArrayType) -> ArrayType:
+        shape, dtype = broadcast_shapes(*(type.shape for type in types)), common_dtype(types, self.accepts)
+        return ArrayType(shape, self._gives(dtype) if self._gives else dtype)
+
+    def _derivative(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Value, Value | None]:
+        result = self(*primals)
+        terms = [chain(dx, partial(*primals, result)) for dx, partial in zip(tangents, self._partials) if dx]
         tangent = add_tangents(terms)
         return result, tangent and broadcast_to(tangent, result.shape)
 
-    primitive = Primitive(name, type_rule, family="elementwise")
-    gradients[name] = derivative
-    return primitive
 
-
-def predicate(name: str, accepts: frozenset[DType]) -> Primitive:
-    return elementwise(name, accepts, gives=lambda _: dtypes.bool_)
+def predicate(name: str, accepts: frozenset[DType]) -> Elementwise:
+    return Elementwise(name, accepts, gives=lambda _: dtypes.bool_)
 
 
 def select(condition: Value, if_true: Any, if_false: Any) -> Value:
@@ -63,64 +65,66 @@ def _share(x: Value, other: Value, result: Value) -> Value:
 
 
 # Arithmetic
-add = elementwise("add", NUMERIC)
-subtract = elementwise("subtract", NUMERIC)
-negative = elementwise("negative", NUMERIC)
-chain = elementwise("chain", INEXACT)
-multiply = elementwise("multiply", NUMERIC, lambda x, y, z: y, lambda x, y, z: x)
-divide = elementwise("divide", INEXACT, lambda x, y, z: reciprocal(y), lambda x, y, z: -z / y)
-reciprocal = elementwise("reciprocal", INEXACT, lambda x, y: -(y * y))
-sqrt = elementwise("sqrt", INEXACT, lambda x, y: 0.5 / y)
-rsqrt = elementwise("rsqrt", INEXACT, lambda x, y: -0.5 * y / x)
-pow = elementwise("pow", NUMERIC, lambda x, y, z: chain(y, pow(x, y - 1)), lambda x, y, z: chain(z, log(x)))
-hypot = elementwise("hypot", FLOATS, lambda x, y, z: chain(x, 1 / z), lambda x, y, z: chain(y, 1 / z))
-floor_divide = elementwise("floor_divide", REAL)
-remainder = elementwise("remainder", REAL, lambda x, y, z: x.like(1), lambda x, y, z: -floor_divide(x, y))
-fmod = elementwise("fmod", REAL, lambda x, y, z: x.like(1), lambda x, y, z: round((z - x) / y))
-maximum = elementwise("maximum", ORDERED, _share, lambda x, y, z: _share(y, x, z))
-minimum = elementwise("minimum", ORDERED, _share, lambda x, y, z: _share(y, x, z))
+add = Elementwise("add", NUMERIC)
+subtract = Elementwise("subtract", NUMERIC)
+negative = Elementwise("negative", NUMERIC)
+chain = Elementwise("chain", INEXACT)
+multiply = Elementwise("multiply", NUMERIC, lambda x, y, z: y, lambda x, y, z: x)
+divide = Elementwise("divide", INEXACT, lambda x, y, z: reciprocal(y), lambda x, y, z: -z / y)
+reciprocal: Elementwise = Elementwise("reciprocal", INEXACT, lambda x, y: -(y * y))
+sqrt = Elementwise("sqrt", INEXACT, lambda x, y: 0.5 / y)
+rsqrt = Elementwise("rsqrt", INEXACT, lambda x, y: -0.5 * y / x)
+pow: Elementwise = Elementwise(
+    "pow", NUMERIC, lambda x, y, z: chain(y, pow(x, y - 1)), lambda x, y, z: chain(z, log(x))
+)
+hypot = Elementwise("hypot", FLOATS, lambda x, y, z: chain(x, 1 / z), lambda x, y, z: chain(y, 1 / z))
+floor_divide = Elementwise("floor_divide", REAL)
+remainder = Elementwise("remainder", REAL, lambda x, y, z: x.like(1), lambda x, y, z: -floor_divide(x, y))
+fmod = Elementwise("fmod", REAL, lambda x, y, z: x.like(1), lambda x, y, z: round((z - x) / y))
+maximum = Elementwise("maximum", ORDERED, _share, lambda x, y, z: _share(y, x, z))
+minimum = Elementwise("minimum", ORDERED, _share, lambda x, y, z: _share(y, x, z))
 
 # Exponentials and logarithms
-exp = elementwise("exp", INEXACT, lambda x, y: y)
-expm1 = elementwise("expm1", INEXACT, lambda x, y: exp(x))
-log = elementwise("log", INEXACT, lambda x, y: reciprocal(x))
-log1p = elementwise("log1p", INEXACT, lambda x, y: reciprocal(1 + x))
-log2 = elementwise("log2", INEXACT, lambda x, y: math.log2(math.e) / x)
-log10 = elementwise("log10", INEXACT, lambda x, y: math.log10(math.e) / x)
-logaddexp = elementwise("logaddexp", FLOATS, lambda x, y, z: sigmoid(x - y), lambda x, y, z: sigmoid(y - x))
-sigmoid = elementwise("sigmoid", FLOATS, lambda x, y: y * (1 - y))
-erf = elementwise("erf", FLOATS, lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x * x)))
+exp = Elementwise("exp", INEXACT, lambda x, y: y)
+expm1 = Elementwise("expm1", INEXACT, lambda x, y: exp(x))
+log: Elementwise = Elementwise("log", INEXACT, lambda x, y: reciprocal(x))
+log1p = Elementwise("log1p", INEXACT, lambda x, y: reciprocal(1 + x))
+log2 = Elementwise("log2", INEXACT, lambda x, y: math.log2(math.e) / x)
+log10 = Elementwise("log10", INEXACT, lambda x, y: math.log10(math.e) / x)
+logaddexp = Elementwise("logaddexp", FLOATS, lambda x, y, z: sigmoid(x - y), lambda x, y, z: sigmoid(y - x))
+sigmoid: Elementwise = Elementwise("sigmoid", FLOATS, lambda x, y: y * (1 - y))
+erf = Elementwise("erf", FLOATS, lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x * x)))
 
 # Trigonometric and hyperbolic functions
-sin = elementwise("sin", INEXACT, lambda x, y: cos(x))
-cos = elementwise("cos", INEXACT, lambda x, y: -sin(x))
-tan = elementwise("tan", INEXACT, lambda x, y: 1 + y * y)
-asin = elementwise("asin", INEXACT, lambda x, y: rsqrt((1 - x) * (1 + x)))
-acos = elementwise("acos", INEXACT, lambda x, y: -rsqrt((1 - x) * (1 + x)))
-atan = elementwise("atan", INEXACT, lambda x, y: reciprocal(1 + x * x))
-atan2 = elementwise("atan2", FLOATS, lambda y, x, z: _over_norm(x, y), lambda y, x, z: -_over_norm(y, x))
-sinh = elementwise("sinh", INEXACT, lambda x, y: cosh(x))
-cosh = elementwise("cosh", INEXACT, lambda x, y: sinh(x))
-tanh = elementwise("tanh", INEXACT, lambda x, y: (1 - y) * (1 + y))
-asinh = elementwise("asinh", INEXACT, lambda x, y: reciprocal(cosh(y)))
-acosh = elementwise("acosh", INEXACT, lambda x, y: rsqrt(x - 1) * rsqrt(x + 1))
-atanh = elementwise("atanh", INEXACT, lambda x, y: reciprocal((1 - x) * (1 + x)))
+sin = Elementwise("sin", INEXACT, lambda x, y: cos(x))
+cos: Elementwise = Elementwise("cos", INEXACT, lambda x, y: -sin(x))
+tan = Elementwise("tan", INEXACT, lambda x, y: 1 + y * y)
+asin = Elementwise("asin", INEXACT, lambda x, y: rsqrt((1 - x) * (1 + x)))
+acos = Elementwise("acos", INEXACT, lambda x, y: -rsqrt((1 - x) * (1 + x)))
+atan = Elementwise("atan", INEXACT, lambda x, y: reciprocal(1 + x * x))
+atan2 = Elementwise("atan2", FLOATS, lambda y, x, z: _over_norm(x, y), lambda y, x, z: -_over_norm(y, x))
+sinh = Elementwise("sinh", INEXACT, lambda x, y: cosh(x))
+cosh: Elementwise = Elementwise("cosh", INEXACT, lambda x, y: sinh(x))
+tanh = Elementwise("tanh", INEXACT, lambda x, y: (1 - y) * (1 + y))
+asinh = Elementwise("asinh", INEXACT, lambda x, y: reciprocal(cosh(y)))
+acosh = Elementwise("acosh", INEXACT, lambda x, y: rsqrt(x - 1) * rsqrt(x + 1))
+atanh = Elementwise("atanh", INEXACT, lambda x, y: reciprocal((1 - x) * (1 + x)))
 
 # Signs and rounding. `round` takes a half to the even neighbour.
-abs = elementwise("abs", NUMERIC, gives=dtypes.real_part)
-sign = elementwise("sign", NUMERIC)
-copysign = elementwise("copysign", FLOATS, lambda x, y, z: sign(x) * sign(z))
-nextafter = elementwise("nextafter", FLOATS, lambda x, y, z: x.like(1))
-floor = elementwise("floor", FLOATS)
-ceil = elementwise("ceil", FLOATS)
-trunc = elementwise("trunc", FLOATS)
-round = elementwise("round", INEXACT)
+abs = Elementwise("abs", NUMERIC, gives=dtypes.real_part)
+sign = Elementwise("sign", NUMERIC)
+copysign = Elementwise("copysign", FLOATS, lambda x, y, z: sign(x) * sign(z))
+nextafter = Elementwise("nextafter", FLOATS, lambda x, y, z: x.like(1))
+floor = Elementwise("floor", FLOATS)
+ceil = Elementwise("ceil", FLOATS)
+trunc = Elementwise("trunc", FLOATS)
+round: Elementwise = Elementwise("round", INEXACT)
 
 # Complex numbers
-real = elementwise("real", COMPLEX, gives=dtypes.real_part)
-imag = elementwise("imag", COMPLEX, gives=dtypes.real_part)
-conj = elementwise("conj", COMPLEX)
-complex = elementwise("complex", FLOATS - dtypes.HALVES, gives=dtypes.complex_of)
+real = Elementwise("real", COMPLEX, gives=dtypes.real_part)
+imag = Elementwise("imag", COMPLEX, gives=dtypes.real_part)
+conj = Elementwise("conj", COMPLEX)
+complex = Elementwise("complex", FLOATS - dtypes.HALVES, gives=dtypes.complex_of)
 
 # Comparisons and bits. On bool the bitwise ops are the logical ones.
 equal = predicate("equal", ALL)
@@ -131,12 +135,12 @@ isnan = predicate("isnan", INEXACT)
 isinf = predicate("isinf", INEXACT)
 isfinite = predicate("isfinite", INEXACT)
 signbit = predicate("signbit", FLOATS)
-bitwise_and = elementwise("bitwise_and", EXACT)
-bitwise_or = elementwise("bitwise_or", EXACT)
-bitwise_xor = elementwise("bitwise_xor", EXACT)
-bitwise_invert = elementwise("bitwise_invert", EXACT)
-bitwise_left_shift = elementwise("bitwise_left_shift", INTEGERS)
-bitwise_right_shift = elementwise("bitwise_right_shift", INTEGERS)
+bitwise_and = Elementwise("bitwise_and", EXACT)
+bitwise_or = Elementwise("bitwise_or", EXACT)
+bitwise_xor = Elementwise("bitwise_xor", EXACT)
+bitwise_invert = Elementwise("bitwise_invert", EXACT)
+bitwise_left_shift = Elementwise("bitwise_left_shift", INTEGERS)
+bitwise_right_shift = Elementwise("bitwise_right_shift", INTEGERS)
 
 
 def _where_type(condition: ArrayType, x: ArrayType, y: ArrayType) -> ArrayType:

@@ -1,0 +1,51 @@
+"""Runs each primitive with its NumPy kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from secant.backends.reference import elementwise, structure  # noqa: F401  (they register the kernels)
+from secant.base.casting import cast
+from secant.base.errors import OutOfMemoryError
+from secant.core.backend import Backend, Executable, to_host
+from secant.core.graph import Graph, Node
+from secant.core.primitive import Composite, Primitive
+from secant.core.registry import kernels
+from secant.core.value import ArrayType, Concrete
+from secant.interpreters.staging import stage_primitive
+
+
+class ReferenceBackend(Backend):
+    def execute(
+        self, primitive: Primitive, operands: Sequence[Concrete], params: dict[str, Any], device: str | None
+    ) -> Any:
+        types = [operand.type for operand in operands]
+        result_type = primitive.type_rule(*types, **params)
+        if isinstance(primitive, Composite) and ("reference", primitive.name) not in kernels:
+            results = self.compile(stage_primitive(primitive.decomposition, types, params))(operands, (), device)
+            return results if primitive.many_results else results[0]
+        arrays = [to_host(operand) for operand in operands]
+        borrowed = [array for array, operand in zip(arrays, operands) if operand.borrowed]
+
+        def own(result: Any, type: ArrayType) -> Concrete:
+            array = cast(np.asarray(result), type.dtype)
+            must_copy = any(np.may_share_memory(array, other) for other in borrowed)
+            return Concrete(type, np.array(array, order="C", copy=must_copy or None), device)
+
+        try:
+            with np.errstate(all="ignore"):
+                result = kernels["reference", primitive.name](*arrays, **params)
+            return list(map(own, result, result_type)) if primitive.many_results else own(result, result_type)
+        except MemoryError:
+            raise OutOfMemoryError(f"there is not enough memory for a result of {result_type}.") from None
+
+    def compile(self, graph: Graph) -> Executable:
+        def run(inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
+            def apply(node: Node, operands: Any, params: dict[str, Any]) -> Any:
+                return self.execute(node.primitive, operands, params, device)
+
+            outputs: list[Any] = graph.evaluate(inputs, sizes, apply)
+            return [type(output)(output.type, output.buffer, device) for output in outputs]
+
+        return run

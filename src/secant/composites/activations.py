@@ -1,0 +1,65 @@
+"""Activations and softmax. They take floats."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from secant.base.dtypes import FLOATS, HALVES, REAL, DType, float32
+from secant.base.sizes import same
+from secant.core.primitive import Composite
+from secant.core.registry import gradients
+from secant.core.value import ArrayType, Value
+from secant.primitives.elementwise import chain, erf, exp, log, select, sigmoid
+from secant.primitives.movement import stop_gradient
+from secant.primitives.reductions import reduce_max, reduce_sum
+from secant.primitives.rules import common_dtype
+
+
+def shaped_as_input(accepts: frozenset[DType]) -> Callable[[Callable[..., Value]], Composite]:
+    """Make a composite whose result has its first operand's type."""
+
+    def type_rule(*operands: ArrayType, **params: Any) -> ArrayType:
+        return ArrayType(operands[0].shape, common_dtype(operands, accepts))
+
+    return lambda decomposition: Composite(decomposition, type_rule)
+
+
+def widened(x: Value) -> Value:
+    """A composite of several steps works in float32 at least, and rounds once."""
+    return x.astype(float32) if x.dtype in HALVES else x
+
+
+@shaped_as_input(REAL)
+def relu(x: Value) -> Value:
+    return select(x <= 0, 0, x)
+
+
+@shaped_as_input(FLOATS)
+def gelu(x: Value, *, approximate: str) -> Value:
+    wide = widened(x)
+    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u)
+        return (wide * sigmoid(math.sqrt(8 / math.pi) * wide * (1 + 0.044715 * (wide * wide)))).astype(x.dtype)
+    return (0.5 * wide * (1 + erf(wide * math.sqrt(0.5)))).astype(x.dtype)
+
+
+def _below_peak(x: Value, axis: int) -> Value:
+    wide = widened(x)
+    return wide if same(x.shape[axis], 0) else wide - reduce_max(stop_gradient(wide), axes=(axis,))
+
+
+@shaped_as_input(FLOATS)
+def softmax(x: Value, *, axis: int) -> Value:
+    weights = exp(_below_peak(x, axis))
+    return (weights * (1 / reduce_sum(weights, axes=(axis,)))).astype(x.dtype)
+
+
+@gradients.register("softmax")
+def _softmax_derivative(primals: Sequence[Value], tangents: Any, axis: int) -> tuple[Value, Value]:
+    y, (dx,) = softmax(*primals, axis=axis), tangents
+    return y, chain(dx - reduce_sum(chain(dx, y), axes=(axis,)), y)
+
+
+@shaped_as_input(FLOATS)
+def log_softmax(x: Value, *, axis: int) -> Value:
+    shifted = _below_peak(x, axis)
+    return (shifted - log(reduce_sum(exp(shifted), axes=(axis,)))).astype(x.dtype)

@@ -1,0 +1,97 @@
+"""State. A Cell holds one Value at a time, and a transform sees and redirects every read and write of one.
+
+A Frame is one transform's private view of the cells that were made outside it. It lives on its thread, so nothing
+that other threads can see is patched.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, Self
+
+from secant.core.tracing import Interpreter, running, this_thread
+from secant.core.value import Value
+
+
+class Cell:
+    _value: Value  # its shape, dtype and device never change
+
+    @property
+    def value(self) -> Value:
+        return _read(self, _open.frame) if running else self._value
+
+    @value.setter
+    def value(self, new: Value) -> None:
+        frame = _open.frame
+        if this_thread.staging is not None and new.interpreter is None:
+            new = this_thread.staging.lift(new)
+        if frame is not None and frame.is_outside(self):
+            frame.values[id(self)] = frame.written[id(self)] = (self, new)
+        else:
+            self._value = new
+
+
+class Watched:
+    """An object whose settings a trace may bake in. It raises its version when one changes, and the trace is redone."""
+
+    version = 0
+
+    def watch(self) -> None:
+        frame = _open.frame if running else None
+        while frame is not None:
+            frame.watched.setdefault(id(self), (self, object.__getattribute__(self, "version")))
+            frame = frame.outer
+
+
+class Trainable(Watched):
+    """What `grad` needs of a Module."""
+
+    def parameters(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class Frame:
+    """`on_first_read` turns an outside cell's value into one of this transform's. `jit` makes it an input."""
+
+    def __init__(self, level: int, on_first_read: Callable[[Cell, Value], Value] | None = None) -> None:
+        self.level, self.on_first_read = level, on_first_read
+        self.values: dict[int, tuple[Any, Value]] = {}  # by the cell's id, since `==` on tensors is elementwise
+        self.written: dict[int, tuple[Any, Value]] = {}
+        self.watched: dict[int, tuple[Watched, int]] = {}
+        self.outer: Frame | None = None
+
+    def is_outside(self, cell: Cell) -> bool:
+        maker: Interpreter | None = cell._value.interpreter
+        return maker is None or maker.level < self.level or id(cell) in self.values
+
+    def __enter__(self) -> Self:
+        self.outer, _open.frame = _open.frame, self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _open.frame = self.outer
+
+
+class _OpenFrames(threading.local):
+    frame: Frame | None = None
+
+
+_open = _OpenFrames()
+
+
+def _read(cell: Cell, frame: Frame | None) -> Value:
+    if frame is None or not frame.is_outside(cell):
+        return cell._value
+    if id(cell) not in frame.values:
+        outer = _read(cell, frame.outer)
+        if frame.on_first_read is None:
+            return outer
+        frame.values[id(cell)] = (cell, frame.on_first_read(cell, outer))
+    return frame.values[id(cell)][1]
+
+
+def assign_all(cells: list[Any], values: list[Value]) -> None:
+    """Write many cells. Outside a transform this is one step of the interpreter, so Ctrl-C cannot split it."""
+    attribute = "value" if _open.frame is not None else "_value"
+    list(map(setattr, cells, [attribute] * len(cells), values))

@@ -1,0 +1,104 @@
+"""The `call` primitive, which runs a graph as one compiled program.
+
+Its derivative and its transpose are calls of other graphs, made once and kept with the original. So differentiating a
+jitted function or a model never runs it op by op.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from secant.base.config import config
+from secant.base.sizes import Size
+from secant.core.backend import backend_of
+from secant.core.graph import Graph, Var
+from secant.core.primitive import Primitive, common_device
+from secant.core.registry import gradients, transposes
+from secant.core.value import ArrayType, Concrete, Linear, Value, from_host
+from secant.interpreters.reverse import linearize, transpose
+from secant.interpreters.staging import Staged, stage
+from secant.primitives.rules import Tangents
+
+
+class _Call(Primitive):
+    def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> list[Concrete]:
+        graph = params["graph"]
+        device = common_device(device, graph.device)
+        backend = backend_of[device]
+        program = graph.derived.get((backend, config.instruction_set), lambda: backend.compile(graph))
+        return program(operands, params["sizes"], device)
+
+
+def _call_type(*operands: ArrayType, graph: Graph, sizes: tuple[Size, ...]) -> list[ArrayType]:
+    size_of = graph.scope.assign(sizes)
+    return [ArrayType(tuple(map(size_of, var.shape)), var.dtype) for var in graph.outputs]
+
+
+call = _Call("call", _call_type, many_results=True)
+
+
+class _Split(NamedTuple):
+    forward: Graph  # inputs -> results, then residuals
+    linear: Graph  # tangents, then residuals -> the tangents that are not zero
+    has_tangent: list[bool]
+
+
+def _split(graph: Graph, varies: tuple[bool, ...]) -> _Split:
+    found = []
+
+    def forward(*inputs: Value) -> list[Value]:
+        results, linearization = linearize(graph.evaluate, inputs, varies)
+        found.append(linearization)
+        return [*results, *(value for value in linearization.residuals if _constant(value) is None)]
+
+    forward_graph = stage(forward, graph.inputs, like=graph)
+    tape, residuals, has_tangent = found[0]
+    tangents = tape.inputs[: sum(varies)]
+
+    def linear(*inputs: Value) -> list[Value]:
+        saved = iter(inputs[len(tangents) :])
+        return tape.evaluate([*inputs[: len(tangents)], *(_constant(value) or next(saved) for value in residuals)])
+
+    saved_vars = forward_graph.outputs[len(graph.outputs) :]
+    return _Split(forward_graph, stage(linear, [*tangents, *saved_vars], like=graph), has_tangent)
+
+
+def _constant(value: Value) -> Value | None:
+    """A residual that needs no saving, since it is the same on every call."""
+    if isinstance(value, Staged):
+        return from_host(value.known) if value.known is not None and value.known.dtype != object else None
+    return value
+
+
+@gradients.register("call")
+def _call_derivative(
+    primals: Sequence[Value], tangents: Tangents, graph: Graph, sizes: tuple[Size, ...]
+) -> tuple[list[Value], Tangents]:
+    varies = tuple(tangent is not None for tangent in tangents)
+    split = graph.derived.get(("split", varies), lambda: _split(graph, varies))
+    outputs = call(*primals, graph=split.forward, sizes=sizes)
+    results, residuals = outputs[: len(graph.outputs)], outputs[len(graph.outputs) :]
+    moved = iter(call(*filter(None, tangents), *residuals, graph=split.linear, sizes=sizes))
+    return results, [next(moved) if has else None for has in split.has_tangent]
+
+
+def _transposed(graph: Graph, linear_count: int, given: tuple[bool, ...]) -> tuple[Graph, list[bool]]:
+    reached: list[bool] = []
+
+    def backward(*inputs: Value) -> list[Value]:
+        incoming = iter(inputs)
+        cotangents = [next(incoming) if is_given else None for is_given in given]
+        totals = transpose(graph, list(incoming), cotangents)
+        reached.extend(total is not None for total in totals)
+        return [total for total in totals if total is not None]
+
+    cotangent_vars = [Var(var.type) for var, is_given in zip(graph.outputs, given) if is_given]
+    return stage(backward, [*cotangent_vars, *graph.inputs[linear_count:]], like=graph), reached
+
+
+@transposes.register("call")
+def _call_transpose(cotangents: Tangents, *operands: Any, graph: Graph, sizes: tuple[Size, ...]) -> Tangents:
+    residuals = [operand for operand in operands if not isinstance(operand, Linear)]
+    linear_count, given = len(operands) - len(residuals), tuple(ct is not None for ct in cotangents)
+    backward, reached = graph.derived.get(("transposed", given), lambda: _transposed(graph, linear_count, given))
+    totals = iter(call(*filter(None, cotangents), *residuals, graph=backward, sizes=sizes))
+    return [*(next(totals) if is_reached else None for is_reached in reached), *(None for _ in residuals)]

@@ -1,0 +1,160 @@
+"""Module: an object that holds weights, and other Modules, as its attributes."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from secant.base.dtypes import FLOATS
+from secant.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from secant.base.sizes import hints
+from secant.core.cells import Trainable, Watched, assign_all
+from secant.core.tracing import running
+from secant.core.value import owned
+from secant.ops.conversion import value_of
+from secant.primitives.movement import on_device
+from secant.tensor import Buffer, Parameter, Tensor, wrap
+
+
+class Module(Trainable):
+    """Subclass it and write `forward`. Parameters, Buffers and Modules are found in its attributes, and in the
+    lists, tuples and dicts among them.
+
+    >>> class Scale(sc.nn.Module):
+    ...     def __init__(self):
+    ...         self.weight = sc.nn.Parameter([2.0, 3.0])
+    ...     def forward(self, x):
+    ...         return x * self.weight
+    >>> sc.grad(lambda model: model(10.0).sum())(Scale())
+    {'weight': Tensor([10., 10.], dtype=float32)}
+    """
+
+    training = True
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise UnsupportedError(f"{type(self).__name__} cannot be called until it defines forward.")
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.forward(*arguments, **keywords)
+
+    def __getattribute__(self, name: str) -> Any:
+        if running:
+            Watched.watch(self)
+        return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name in vars(self) and vars(self)[name] is value):  # `self.mean += 1` sets the same tensor again
+            object.__setattr__(self, "version", self.version + 1)
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__setattr__(self, "version", self.version + 1)
+        object.__delattr__(self, name)
+
+    def members(self) -> Iterable[tuple[str, Any]]:
+        """Where to look for weights and Modules, by name."""
+        return vars(self).items()
+
+    def aliases(self) -> Mapping[str, Iterable[str]]:
+        """Further names by which a pattern finds each of this Module's own weights."""
+        return {}
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The weights that train, by name. One that is used in several places has its first name."""
+        return {name: w for name, w in self._weights().items() if isinstance(w, Parameter) and not w.frozen}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Every weight as it is now, by name. Later training does not change these tensors."""
+        return {name: wrap(weight.value) for name, weight in self._weights().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Set the weights: all of them, or none if one does not fit. Unless `strict`, names may be missing or extra."""
+        weights = self._weights()
+        missing, extra = (
+            [name for name in weights if name not in state],
+            [name for name in state if name not in weights],
+        )
+        if strict and (missing or extra):
+            raise ArgumentError(
+                f"load_state_dict: the state lacks {_some(missing)} and has the unknown {_some(extra)}. "
+                "Pass strict=False to load the rest."
+            )
+        targets, values = [], []
+        for name in filter(state.__contains__, weights):
+            weight, value = weights[name], value_of(state[name], f"load_state_dict: {name!r}")
+            if value.ndim != weight.ndim or value.shape != weight.shape:
+                raise ShapeError(f"load_state_dict: {name!r} has the shape {weight.shape}, not {hints(value.shape)}.")
+            if value.dtype != weight.dtype and not {value.dtype, weight.dtype} <= FLOATS:
+                raise DTypeError(f"load_state_dict: {name!r} is {weight.dtype}, not {value.dtype}.")
+            targets.append(weight)
+            values.append(on_device(owned(value), weight.device).astype(weight.dtype))
+        assign_all(targets, values)
+
+    def freeze(self, *patterns: str) -> Self:
+        """Stop training the parameters whose names match a glob, or all of them. Frozen ones cost no gradient work."""
+        for weight in self.matching(patterns or ("*",)):
+            weight.frozen = True
+        return self
+
+    def unfreeze(self, *patterns: str) -> Self:
+        """Train the parameters whose names match a glob, or all of them."""
+        for weight in self.matching(patterns or ("*",)):
+            weight.frozen = False
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        for _, member in self._walk():
+            if isinstance(member, Module) and member.training != mode:
+                member.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def matching(self, patterns: Iterable[str]) -> list[Parameter]:
+        """The parameters that these globs name. `/` counts as `.`, and a leading one is dropped."""
+        members = list(self._walk())
+        names = {name: [name] for name, member in members if isinstance(member, Parameter)}
+        for prefix, member in members:
+            for name, others in member.aliases().items() if isinstance(member, Module) else ():
+                names.get(_joined(prefix, name), []).extend(_joined(prefix, _dotted(other)) for other in others)
+        chosen: dict[str, None] = {}
+        for pattern in patterns:
+            found = [n for n in names if any(fnmatch.fnmatchcase(_dotted(x), _dotted(pattern)) for x in names[n])]
+            if not found:
+                raise ArgumentError(f"the pattern {pattern!r} matches no parameter. There are {_some(list(names))}.")
+            chosen.update(dict.fromkeys(found))
+        return [member for name, member in members if name in chosen]
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: member for name, member in self._walk() if isinstance(member, Parameter | Buffer)}
+
+    def _walk(self) -> Iterator[tuple[str, Any]]:
+        """This Module and everything in it, each once."""
+        seen: set[int] = set()
+        pending: list[tuple[str, Any]] = [("", self)]
+        while pending:
+            name, member = pending.pop()
+            if id(member) in seen:
+                continue
+            seen.add(id(member))
+            yield name, member
+            inside: Iterable[tuple[Any, Any]] = ()
+            if isinstance(member, Module | dict):
+                inside = member.members() if isinstance(member, Module) else member.items()
+            elif isinstance(member, list | tuple):
+                inside = enumerate(member)
+            pending += reversed([(_joined(name, str(key)), child) for key, child in inside])
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _dotted(name: str) -> str:
+    return name.removeprefix("/").replace("/", ".")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "") or "none"

@@ -1,0 +1,198 @@
+"""From what users pass (tensors, NumPy arrays, lists, scalars) to Values of the right dtype."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from secant.base import dtypes
+from secant.base.casting import cast
+from secant.base.config import config
+from secant.base.dtypes import DType
+from secant.base.errors import DTypeError, IntegerOverflowError, ShapeError, current_place
+from secant.base.sizes import Symbolic, hints
+from secant.base.trees import flatten
+from secant.core.value import ArrayType, Borrowed, Value, from_host
+from secant.interpreters.staging import from_sizes
+from secant.primitives.indexing import Complaint, checked
+from secant.primitives.movement import concat
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor, wrap
+
+TensorLike: TypeAlias = Any  # a Tensor, a NumPy array, a number, or nested lists of those
+
+
+class TracedScalar(Tensor):
+    """A Python number that was passed to a jitted function. It is an input of the program, held in 64 bits, and like
+    the number itself it takes the dtype of the tensor that it meets."""
+
+    def __repr__(self) -> str:
+        return f"TracedScalar({self.dtype})"
+
+
+def _among_scalars(name: str) -> Any:
+    """An operator that, between two scalars, works in 64 bits and gives a scalar, as Python's would."""
+    on_tensors = getattr(Tensor, name)
+
+    def method(self: TracedScalar, *others: Any) -> Any:
+        if not all(map(is_scalar, others)):
+            return on_tensors(self, *others)
+        scalars = [self, *others]
+        dtype = functools.reduce(dtypes.promote, map(widest_dtype, scalars))
+        if "truediv" in name:
+            dtype = dtypes.promote(dtype, dtypes.float64)
+        result = on_tensors(*(wrap(scalar_as(scalar, dtype, "a scalar")) for scalar in scalars))
+        return wrap(result.value, TracedScalar)
+
+    return method
+
+
+for _operator in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"):
+    setattr(TracedScalar, f"__r{_operator}__", _among_scalars(f"__r{_operator}__"))
+    setattr(TracedScalar, f"__{_operator}__", _among_scalars(f"__{_operator}__"))
+    setattr(TracedScalar, f"__i{_operator}__", _among_scalars(f"__{_operator}__"))
+for _operator in ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(TracedScalar, f"__{_operator}__", _among_scalars(f"__{_operator}__"))
+
+_WIDEST = {bool: dtypes.bool_, int: dtypes.int64, Symbolic: dtypes.int64, float: dtypes.float64}
+_WIDEST[complex] = dtypes.complex128
+
+
+def is_scalar(x: Any) -> bool:
+    """Whether x takes the dtype of what it meets. NumPy's scalars have their own."""
+    return isinstance(x, int | float | complex | Symbolic | TracedScalar) and not isinstance(x, np.generic)
+
+
+def widest_dtype(scalar: Any) -> DType:
+    if isinstance(scalar, TracedScalar):
+        return scalar.dtype
+    return next(dtype for kind, dtype in _WIDEST.items() if isinstance(scalar, kind))
+
+
+def _meeting(dtype: DType | None, scalar_dtype: DType) -> DType:
+    """The dtype in which a scalar meets a tensor, or its default dtype if it meets none."""
+    if scalar_dtype in dtypes.COMPLEX:
+        return dtypes.complex_of(dtype if dtype is not None and dtype in dtypes.INEXACT else config.default_float)
+    if scalar_dtype in dtypes.FLOATS:
+        return dtype if dtype is not None and dtype in dtypes.INEXACT else config.default_float
+    return scalar_dtype if dtype is None or dtype == dtypes.bool_ else dtype
+
+
+def scalar_as(scalar: Any, dtype: DType, name: str) -> Value:
+    """A scalar in a dtype, rounded once. An integer that does not fit is an error."""
+    if not isinstance(scalar, TracedScalar | Symbolic):
+        try:
+            return _number_as(scalar, str(scalar) if scalar == 0 else "", dtype)  # 0.0 and -0.0 are equal keys
+        except OverflowError:
+            raise IntegerOverflowError(f"{name} is {scalar}, which does not fit {dtype}. Use a wider dtype.") from None
+    value = scalar.value if isinstance(scalar, TracedScalar) else from_sizes(scalar)
+    if value.dtype == dtypes.int64 != dtype and dtype in dtypes.INTEGERS:
+        low, high = dtypes.extremes(dtype)
+        complaint = Complaint("integer", str(dtype), "", current_place.get())
+        value = checked(value, low=low, high=min(high, 2**63 - 1), complaint=complaint)
+    return value.astype(dtype)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _number_as(number: Any, spelling: str, dtype: DType) -> Value:
+    if isinstance(number, int) and dtype in dtypes.INTEGERS:
+        return from_host(np.array(number, dtype))
+    array = np.array(number)
+    return from_host(cast(np.array(float(number)) if array.dtype == object else array, dtype))
+
+
+def value_of(x: TensorLike, name: str, dtype: DType | None = None) -> Value:
+    """The argument called `name` as a Value, converted if a dtype is given. A NumPy array is read in place."""
+    if is_scalar(x):
+        return scalar_as(x, _meeting(None, widest_dtype(x)) if dtype is None else dtype, name)
+    if isinstance(x, Tensor):
+        return x.value if dtype is None else x.value.astype(dtype)
+    if isinstance(x, list | tuple | range) or (isinstance(x, np.ndarray) and x.dtype == object):
+        return _from_nested(x.tolist() if isinstance(x, np.ndarray) else x, name, dtype)
+    array = _numeric(x, name)
+    native = array.astype(array.dtype.newbyteorder("="), copy=False)
+    dense = np.require(cast(native, native.dtype if dtype is None else dtype), requirements=["C", "A"])
+    if dense is array:
+        return Borrowed(ArrayType(array.shape, array.dtype), array, None)
+    return from_host(dense)
+
+
+def _numeric(x: Any, name: str) -> np.ndarray:
+    if isinstance(x, np.ma.MaskedArray):
+        raise DTypeError(f"{name} is a masked array, and secant has no masks. Pass {name}.filled(value).")
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise ShapeError(f"{name} is ragged: its rows must all have one length.") from error
+    if array.dtype.newbyteorder("=") not in dtypes.ALL:
+        found = "text" if array.dtype.kind in "UST" else type(x).__name__ if array.dtype == object else array.dtype
+        raise DTypeError(f"{name} must be a tensor, an array, a number or a list of numbers, not {found}: {x!r:.60}")
+    return array
+
+
+def _from_nested(nested: Any, name: str, dtype: DType | None) -> Value:
+    """Nested lists. Those of Python numbers alone take NumPy's quick way."""
+    if not isinstance(nested, list | tuple | range):
+        return value_of(nested, name, dtype)
+    leaves, _ = flatten(list(nested))
+    kinds = set(map(type, leaves))
+    if not kinds <= {bool, int, float, complex}:
+        if dtype is None:
+            one_of_each = {(type(leaf), getattr(leaf, "dtype", None)): leaf for leaf in leaves}.values()
+            dtype = result_dtype([leaf if is_scalar(leaf) else value_of(leaf, name) for leaf in one_of_each])
+        return _stacked(nested, name, dtype)
+    dtype = result_dtype([kind() for kind in kinds or [float]]) if dtype is None else dtype
+    try:
+        is_integral = kinds <= {bool, int} and dtype in dtypes.INTEGERS
+        array = np.array(nested, dtype if is_integral else np.complex128 if complex in kinds else np.float64)
+    except OverflowError as error:
+        raise IntegerOverflowError(f"{name} holds an integer that does not fit {dtype}. Use a wider dtype.") from error
+    except (ValueError, TypeError) as error:
+        raise ShapeError(f"{name} is ragged: its rows must all have one length.") from error
+    if array.size != len(leaves):
+        raise DTypeError(f"{name} must hold only numbers, but None or a dict is among them.")
+    return from_host(cast(array, dtype))
+
+
+def _stacked(nested: Sequence[Any], name: str, dtype: DType) -> Value:
+    if all(isinstance(row, np.ndarray | np.generic) and row.shape == nested[0].shape for row in nested):
+        return value_of(np.array(nested), name, dtype)
+    rows = [value_of(row, name, dtype) for row in nested]
+    if any(row.ndim != rows[0].ndim or row.shape != rows[0].shape for row in rows):
+        raise ShapeError(f"{name} is ragged: its rows have the shapes {sorted({hints(row.shape) for row in rows})}.")
+    return concat(*(reshape_to(row, (1, *row.shape)) for row in rows), axis=0)
+
+
+def result_dtype(operands: Sequence[Any]) -> DType:
+    """The dtype in which Values and scalars meet."""
+    strong = [operand.dtype for operand in operands if not is_scalar(operand)]
+    dtype = functools.reduce(dtypes.promote, strong) if strong else None
+    for scalar in filter(is_scalar, operands):
+        dtype = _meeting(dtype, widest_dtype(scalar))
+    assert dtype is not None
+    return dtype
+
+
+def promoted(operands: dict[str, TensorLike], accepts: frozenset[DType] = dtypes.ALL) -> list[Value]:
+    """Named arguments as Values of one dtype. Integers become the default float where only floats are accepted."""
+    found = {name: x if is_scalar(x) else value_of(x, name) for name, x in operands.items()}
+    dtype = result_dtype(list(found.values()))
+    if dtype not in accepts:
+        if dtype not in dtypes.EXACT or not accepts <= dtypes.INEXACT:
+            raise DTypeError(
+                f"{' and '.join(operands)} cannot be {dtype}. Convert with astype to one of: {dtypes.names(accepts)}."
+            )
+        dtype = config.default_float
+    return [x.astype(dtype) if isinstance(x, Value) else scalar_as(x, dtype, name) for name, x in found.items()]
+
+
+def deliver(result: Value, out: Tensor | None) -> Tensor:
+    """An op's result as a new Tensor, or in the one that the caller gave."""
+    if out is None:
+        return wrap(result)
+    if not isinstance(out, Tensor) or isinstance(out, TracedScalar):
+        raise DTypeError(f"out must be a Tensor, not {type(out).__name__}: secant never writes to borrowed memory.")
+    out.refuse_if_view()
+    out.assign(result, "out")
+    return out

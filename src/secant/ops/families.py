@@ -1,0 +1,22 @@
+"""The bodies that elementwise ops share: convert, promote, apply the primitive, deliver."""
+
+from typing import Any
+
+from secant.ops.conversion import TensorLike, deliver, promoted
+from secant.primitives.elementwise import Elementwise
+from secant.tensor import Tensor
+
+
+def unary(primitive: Elementwise, x: TensorLike, out: Tensor | None) -> Tensor:
+    if type(x) is Tensor and (value := x.value).type.dtype in primitive.accepts:
+        return deliver(primitive(value), out)
+    return deliver(primitive(*promoted({"x": x}, primitive.accepts)), out)
+
+
+def binary(primitive: Elementwise, x1: TensorLike, x2: TensorLike, out: Tensor | None) -> Tensor:
+    if type(x1) is Tensor and type(x2) is Tensor:  # the usual case needs no conversion
+        first, second = x1.value, x2.value
+        dtype: Any = first.type.dtype
+        if dtype is second.type.dtype and dtype in primitive.accepts:
+            return deliver(primitive(first, second), out)
+    return deliver(primitive(*promoted({"x1": x1, "x2": x2}, primitive.accepts)), out)

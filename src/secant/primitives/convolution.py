@@ -1,0 +1,110 @@
+"""Convolution and sliding windows, in any number of spatial dimensions and always with channels last.
+
+Images are (batch, *spatial, channels) and filters (*window, channels / groups, out channels). A convolution and its
+two gradients are three views of one trilinear form, so each is the transpose of the others.
+"""
+
+from typing import Any, NamedTuple
+
+from secant.base.dtypes import NUMERIC
+from secant.base.errors import ShapeError
+from secant.base.sizes import Shape, hint, hints, must_equal, must_reach
+from secant.core.primitive import Primitive
+from secant.core.value import ArrayType, Value
+from secant.primitives.movement import Widths
+from secant.primitives.rules import Tangents, bilinear, common_dtype, if_linear, linear
+
+
+class Geometry(NamedTuple):
+    """How a window moves over each spatial axis."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: Widths  # zeros; a negative width crops
+    groups: int = 1
+
+    def positions(self, spatial: Shape, window: Shape) -> Shape:
+        """How many places the window takes along each axis."""
+        counts = []
+        for size, taps, stride, dilation, (before, after) in zip(spatial, window, *self[:3], strict=True):
+            room = before + size + after - ((taps - 1) * dilation + 1)
+            if not must_reach(room, 0):
+                raise ShapeError(
+                    f"the window {hints(window)} with dilation {self.dilations} is larger than the input "
+                    f"{hints(spatial)} and its padding. Give a larger input or more padding."
+                )
+            counts.append(room // stride + 1)
+        return tuple(counts)
+
+
+def _conv_type(x: ArrayType, filters: ArrayType, geometry: Geometry) -> ArrayType:
+    *window, channels, out_channels = filters.shape
+    if not must_equal(x.shape[-1], channels * geometry.groups):
+        raise ShapeError(
+            f"the input has {hint(x.shape[-1])} channels, but the weight expects {hint(channels)} in each of "
+            f"{geometry.groups} groups."
+        )
+    if not must_equal(out_channels % geometry.groups, 0):
+        raise ShapeError(
+            f"the weight's {hint(out_channels)} output channels do not split into {geometry.groups} groups."
+        )
+    positions = geometry.positions(x.shape[1:-1], tuple(window))
+    return ArrayType((x.shape[0], *positions, out_channels), common_dtype([x, filters], NUMERIC))
+
+
+def _input_gradient_type(dy: ArrayType, filters: ArrayType, geometry: Geometry, spatial: Shape) -> ArrayType:
+    if not must_equal(dy.shape[-1], filters.shape[-1]):
+        raise ShapeError(f"the input has {hint(dy.shape[-1])} channels, but the weight has {hint(filters.shape[-1])}.")
+    shape = (dy.shape[0], *spatial, filters.shape[-2] * geometry.groups)
+    return ArrayType(shape, common_dtype([dy, filters], NUMERIC))
+
+
+def _filter_gradient_type(x: ArrayType, dy: ArrayType, geometry: Geometry, window: Shape) -> ArrayType:
+    return ArrayType((*window, x.shape[-1] // geometry.groups, dy.shape[-1]), common_dtype([x, dy], NUMERIC))
+
+
+conv = Primitive("conv", _conv_type, family="product")
+conv_input_gradient = Primitive("conv_input_gradient", _input_gradient_type, family="product")
+conv_filter_gradient = Primitive("conv_filter_gradient", _filter_gradient_type, family="product")
+
+
+def _conv_transpose(dy: Value, x: Any, filters: Any, geometry: Geometry) -> Tangents:
+    return [
+        if_linear(x, lambda: conv_input_gradient(dy, filters, geometry=geometry, spatial=x.shape[1:-1])),
+        if_linear(filters, lambda: conv_filter_gradient(x, dy, geometry=geometry, window=filters.shape[:-2])),
+    ]
+
+
+def _input_gradient_transpose(x: Value, dy: Any, filters: Any, geometry: Geometry, spatial: Shape) -> Tangents:
+    return [
+        if_linear(dy, lambda: conv(x, filters, geometry=geometry)),
+        if_linear(filters, lambda: conv_filter_gradient(x, dy, geometry=geometry, window=filters.shape[:-2])),
+    ]
+
+
+def _filter_gradient_transpose(filters: Value, x: Any, dy: Any, geometry: Geometry, window: Shape) -> Tangents:
+    return [
+        if_linear(x, lambda: conv_input_gradient(dy, filters, geometry=geometry, spatial=x.shape[1:-1])),
+        if_linear(dy, lambda: conv(x, filters, geometry=geometry)),
+    ]
+
+
+bilinear(conv, _conv_transpose)
+bilinear(conv_input_gradient, _input_gradient_transpose)
+bilinear(conv_filter_gradient, _filter_gradient_transpose)
+
+
+def _windows_type(x: ArrayType, window: Shape, strides: tuple[int, ...], dilations: tuple[int, ...]) -> ArrayType:
+    positions = Geometry(strides, dilations, ((0, 0),) * len(window)).positions(x.shape[1:-1], window)
+    return ArrayType((x.shape[0], *positions, *window, x.shape[-1]), x.dtype)
+
+
+# Every window of an image, as (batch, *positions, *window, channels). Pooling is a reduction of this.
+windows = Primitive("windows", _windows_type, family="view")
+linear(windows, lambda ct, x, window, **steps: [overlap_add(ct, spatial=x.shape[1:-1], **steps)])
+
+# Windows laid back where they came from, and summed where they overlap.
+overlap_add: Primitive = Primitive(
+    "overlap_add", lambda x, spatial, strides, dilations: ArrayType((x.shape[0], *spatial, x.shape[-1]), x.dtype)
+)
+linear(overlap_add, lambda ct, x, spatial, **steps: [windows(ct, window=x.shape[1 + len(spatial) : -1], **steps)])

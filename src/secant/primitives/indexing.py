@@ -1,0 +1,81 @@
+"""Reading and writing at int64 indices along one axis, and the check that makes that safe.
+
+`take` and `scatter` trust their indices to lie in [-n, n), so those from outside pass through `checked_indices`.
+"""
+
+from typing import Any, NamedTuple
+
+from secant.base.dtypes import int64
+from secant.base.errors import IntegerOverflowError, OutOfRangeError, SecantError, current_place
+from secant.base.sizes import Size, must_reach
+from secant.core.primitive import Primitive
+from secant.core.value import ArrayType, Typed, Value
+from secant.primitives.elementwise import select
+from secant.primitives.movement import iota, replaced
+from secant.primitives.rules import Tangents, common_dtype, full, if_linear, linear, reshape_to, zeros_like
+
+
+class Complaint(NamedTuple):
+    """What to say when a check fails, which in compiled code is long after the op was called."""
+
+    about: str  # "index" or "integer"
+    subject: str  # the axis, or the dtype that the integer must fit
+    op: str
+    place: str
+
+    def error(self, found: int, high: int) -> SecantError:
+        error: SecantError = IntegerOverflowError(
+            f"the integer {found} does not fit {self.subject}. Use a wider dtype."
+        )
+        if self.about == "index":
+            error = OutOfRangeError(f"index {found} is out of range for {self.subject}, whose size is {high + 1}.")
+        error.op, error.place = self.op, self.place
+        return error
+
+
+# x itself, an int64, if every element lies in [low, high]. Otherwise the call raises.
+checked = Primitive("checked", lambda x, low, high, complaint: ArrayType(x.shape, int64), effect=True)
+
+
+def checked_indices(indices: Value, size: Size, axis: int, op: str) -> Value:
+    """Integers of any dtype as indices for an axis of this size. A negative one counts from the end."""
+    if indices.dtype.kind == "u" and indices.dtype.itemsize == 8:
+        indices = select(indices < 2**63, indices, 2**63 - 1)  # it must not wrap round to a valid negative index
+    if not must_reach(size, 1) and must_reach(indices.size, 1):
+        raise OutOfRangeError(f"axis {axis} is empty, so no index is in range.")
+    complaint = Complaint("index", f"axis {axis}", op, current_place.get())
+    return checked(indices.astype(int64), low=-size, high=size - 1, complaint=complaint)
+
+
+def _take_type(x: ArrayType, indices: ArrayType, axis: int) -> ArrayType:
+    common_dtype([indices], frozenset({int64}))
+    return ArrayType(replaced(x.shape, axis, *indices.shape), x.dtype)
+
+
+take = Primitive("take", _take_type)
+linear(take, lambda ct, x, indices, axis: [scatter(zeros_like(x), indices, ct, axis=axis, add=True), None])
+
+
+def _scatter_type(x: ArrayType, indices: ArrayType, updates: ArrayType, axis: int, add: bool) -> ArrayType:
+    common_dtype([indices], frozenset({int64}))
+    return ArrayType(x.shape, common_dtype([x, updates]))
+
+
+def _scatter_transpose(ct: Value, x: Typed, indices: Any, updates: Typed, axis: int, add: bool) -> Tangents:
+    if add:
+        return [if_linear(x, lambda: ct), None, if_linear(updates, lambda: take(ct, indices, axis=axis))]
+
+    def for_updates() -> Value:
+        order = iota(shape=indices.shape, start=0)
+        last_writer = scatter(full((x.shape[axis],), 0, int64), indices, order, axis=0, add=False)
+        survives = take(last_writer, indices, axis=0).equals(order)
+        survives = reshape_to(survives, (*indices.shape, *(1,) * (x.ndim - axis - 1)))
+        return select(survives, take(ct, indices, axis=axis), 0)
+
+    for_x = if_linear(x, lambda: scatter(ct, indices, zeros_like(updates), axis=axis, add=False))
+    return [for_x, None, if_linear(updates, for_updates)]
+
+
+# x with `updates` (shaped as take's result) added or written at the indices, in their order.
+scatter: Primitive = Primitive("scatter", _scatter_type)
+linear(scatter, _scatter_transpose)

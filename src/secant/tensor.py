@@ -1,0 +1,270 @@
+"""The Tensor that users hold: a cell with an immutable Value in it, and operators that call the public ops."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from secant.base import dtypes
+from secant.base.dtypes import DType
+from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from secant.base.sizes import Shape, Size, hints
+from secant.core.backend import DEFAULT_DEVICE, backend_of
+from secant.core.cells import Cell, Watched
+from secant.core.registry import Registry
+from secant.core.tracing import running, this_thread
+from secant.core.value import ArrayType, Concrete, Value, owned
+from secant.interpreters.forward import Dual
+from secant.interpreters.staging import known_elements
+from secant.primitives.movement import on_device
+
+functions = Registry("public op")  # name -> the function. The ops fill it, and the operators below read it
+
+
+def _operators(name: str) -> tuple[Any, Any, Any]:
+    """An operator, its reflection and its in-place form."""
+
+    def forward(self: Tensor, other: Any) -> Any:
+        return functions[name](self, other)
+
+    def reflected(self: Tensor, other: Any) -> Any:
+        return functions[name](other, self)
+
+    def in_place(self: Tensor, other: Any) -> Any:
+        self.assign(functions[name](self, other).value, f"the target of the in-place {name}")
+        return self
+
+    return forward, reflected, in_place
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments: functions[name](self, *arguments)
+
+
+class Tensor(Cell):
+    """An array of numbers on a device. Make one with `sc.asarray`.
+
+    Tensors never alias: writing to one changes no other. Every op whose first argument is a tensor is also a method.
+
+    >>> x = sc.asarray([[1.0, 2.0], [3.0, 4.0]])
+    >>> (x @ x.T + 1).sum()
+    Tensor(56., dtype=float32)
+    """
+
+    __array_priority__ = 1000  # so that `ndarray * tensor` gives a Tensor
+
+    _viewed: tuple[weakref.ref[Tensor], ...] = ()  # the tensors of which NumPy would have made this one a view
+
+    def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
+        self._value = wrap(functions["asarray"](data, dtype=dtype, device=device).value)._value
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._value.ndim
+
+    @property
+    def size(self) -> Size:
+        return self._value.size
+
+    @property
+    def device(self) -> str:
+        return self._value.device or DEFAULT_DEVICE
+
+    @property
+    def T(self) -> Tensor:
+        return functions["permute_dims"](self, tuple(reversed(range(self.ndim))))
+
+    @property
+    def mT(self) -> Tensor:
+        return functions["matrix_transpose"](self)
+
+    real = property(_method("real"))
+    imag = property(_method("imag"))
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+    __lt__, __le__ = _method("less"), _method("less_equal")
+    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
+    __invert__ = _method("bitwise_invert")
+    __getitem__, __setitem__ = _method("getitem"), _method("setitem")
+    __hash__ = None  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else functions["equal"](self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if other is None or isinstance(other, str) else functions["not_equal"](self, other)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, op: str) -> Any: ...
+
+    # Writing
+
+    def assign(self, new: Value, target: str) -> None:
+        """Rebind the cell. `target` names it in errors."""
+        if len(new.shape) != self.ndim or new.shape != self.shape:
+            raise ShapeError(f"{target} has the shape {hints(self.shape)}, but the result has {hints(new.shape)}.")
+        if new.dtype != self.dtype:
+            raise DTypeError(f"{target} is {self.dtype}, but the result is {new.dtype}. Convert it with astype.")
+        self.value = on_device(owned(new), self._value.device)
+
+    def viewing(self, source: Any) -> Self:
+        """Note that NumPy would have returned this as a view of `source`."""
+        if isinstance(source, Tensor):
+            self._viewed = (*(ref for ref in source._viewed if ref() is not None), weakref.ref(source))
+        return self
+
+    def refuse_if_view(self) -> None:
+        if any(ref() is not None for ref in self._viewed):
+            raise ArgumentError(
+                "this tensor was cut from another, and writing to it would not change that one, as it would in NumPy. "
+                "Write to the original, as in x[0, 1] = v, or call .copy() first."
+            )
+
+    # Reading
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        array = np.array(self._numbers("np.asarray"), dtype=dtype, copy=copy)
+        if not copy and (dtype is None or dtype == self.dtype):
+            array = array.view()
+            array.flags.writeable = False
+        return array
+
+    def tolist(self) -> Any:
+        return self._numbers("tolist").tolist()
+
+    def item(self) -> Any:
+        return self._number("item")
+
+    def __float__(self) -> float:
+        return float(self._number("float"))
+
+    def __int__(self) -> int:
+        return int(self._number("int"))
+
+    def __complex__(self) -> complex:
+        return complex(self._number("complex"))
+
+    def __bool__(self) -> bool:
+        return bool(self._number("a Python `if`, `while`, `and` or `or`"))
+
+    def __index__(self) -> int:
+        if self.dtype not in dtypes.INTEGERS or self.ndim:
+            raise DTypeError(f"only an integer scalar can be an index or a size, not {self._value.type}.")
+        return self._number("using it as an index or a size")
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("a tensor with no axes has no length.")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, element: Any) -> bool:
+        return bool((self == element).any())
+
+    def _number(self, use: str) -> Any:
+        if self.size != 1:
+            raise ShapeError(
+                f"{use} needs one element, but the shape is {hints(self.shape)}. Index it, or reduce it with "
+                "sum, any or all."
+            )
+        return self._numbers(use).item()
+
+    def _numbers(self, use: str) -> np.ndarray:
+        value = self.value
+        elements = known_elements(value)
+        if elements is not None:
+            return elements.astype(value.dtype) if elements.dtype == object else elements
+        if value.interpreter is not None:
+            value.interpreter.require_running()
+        if isinstance(value, Dual):
+            raise TraceError(
+                f"{use} would cut a value off from its gradient. Keep it a tensor and use secant's ops, or write "
+                "sc.stop_gradient(x) if that is meant."
+            )
+        raise TraceError(
+            f"{use} needs the numbers of a {value.type}, which is being traced and has none yet. Use sc.where "
+            "instead of `if`, return the value from the function, or list the argument in jit's static_argnums."
+        )
+
+    def __repr__(self) -> str:
+        kind, value = type(self).__name__, self._value if not running else self.value
+        if not isinstance(value, Concrete):
+            return f"{kind}(traced {value.type})"
+        numbers = self._numbers("repr")
+        shown = numbers.astype(np.float32) if self.dtype == dtypes.bfloat16 else numbers
+        details = [np.array2string(shown, separator=", ", prefix=f"{kind}(")]
+        details += [f"shape={self.shape}"] * (not math.prod(numbers.shape))
+        details += [f"dtype={self.dtype}"] + [f"device={self.device!r}"] * (self.device != DEFAULT_DEVICE)
+        return f"{kind}({', '.join(details)})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number("a format"), spec) if spec else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: item for name, item in vars(self).items() if name not in ("_value", "_viewed")}
+        return _restored, (type(self), self._numbers("pickling or copying"), self._value.device), state or None
+
+
+class Parameter(Tensor, Watched):
+    """A Module's weight. It trains unless it is frozen."""
+
+    _frozen = False
+
+    @property
+    def frozen(self) -> bool:
+        self.watch()
+        return self._frozen
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        self.version += frozen != self._frozen
+        self._frozen = frozen
+
+
+class Buffer(Tensor):
+    """A Module's state that does not train, such as a running mean."""
+
+
+def wrap(value: Value, kind: type[Tensor] = Tensor, share: bool = False) -> Any:
+    """A new Tensor that holds a Value. Borrowed bytes are copied, unless the user asked to share them."""
+    if value.interpreter is None:
+        if running and this_thread.staging is not None:
+            value = this_thread.staging.lift(value)  # which marks the tensor as made inside the trace
+        elif value.borrowed or value.device is None:
+            value = on_device(value if share else owned(value), value.device or DEFAULT_DEVICE)
+    tensor = object.__new__(kind)
+    tensor._value = value
+    return tensor
+
+
+def _restored(kind: type[Tensor], numbers: np.ndarray, device: str | None) -> Tensor:
+    numbers = np.array(numbers, order="C")
+    return wrap(Concrete(ArrayType(numbers.shape, numbers.dtype), backend_of[device].upload(numbers), device), kind)

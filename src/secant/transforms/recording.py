@@ -1,0 +1,190 @@
+"""Tracing a user's function once into a Graph, and replaying that for later calls.
+
+Tensors, arrays and numbers among the arguments become inputs, and so does every outside tensor that the function
+reads. Every tensor that it writes becomes an output. Anything else is part of the recording.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from secant.base.config import config
+from secant.base.errors import DTypeError
+from secant.base.sizes import Scope, Shape, Size, Symbolic
+from secant.base.trees import Structure, flatten, unflatten
+from secant.core.cells import Cell, Frame, Watched, assign_all
+from secant.core.graph import Graph
+from secant.core.primitive import common_device
+from secant.core.tracing import this_thread
+from secant.core.value import ArrayType, Value, owned
+from secant.interpreters.calls import call
+from secant.interpreters.staging import Staging
+from secant.ops.conversion import TracedScalar, is_scalar, scalar_as, value_of, widest_dtype
+from secant.tensor import Tensor, wrap
+
+# For each input, for each axis: a name if the size is free, else None.
+FreeSizes: TypeAlias = Sequence[Sequence[str | None]]
+
+
+class Static:
+    """An argument that is part of the recording. Modules are told apart by identity, the rest by type and value."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+        leaves, structure = flatten(content)
+        self._key = (structure, *map(_identity, leaves))
+
+    def __hash__(self) -> int:
+        try:
+            return hash(self._key)
+        except TypeError:
+            raise DTypeError(
+                f"jit: an argument of type {type(self.content).__name__} is neither a tensor nor hashable. "
+                "Pass tensors in tuples, lists and dicts, and other settings as hashable values."
+            ) from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self._key == other._key
+
+
+def _identity(leaf: Any) -> Any:
+    if isinstance(leaf, Watched | Cell):
+        return id(leaf)
+    return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf  # -0.0 is not 0.0, and NaN is NaN
+
+
+class Arguments:
+    """One call's arguments, taken apart into the inputs and a hashable `kind` that says everything but their sizes."""
+
+    def __init__(self, tree: Any, by_identity: frozenset[int] = frozenset(), distinct: bool = False) -> None:
+        leaves, self.structure = flatten(tree)
+        self.sources: list[Any] = []  # what each input came from
+        self.values: list[Value] = []
+        self.slots: list[int | Static] = []  # for each leaf, its input's number or its content
+        numbers: dict[int, int] = {}
+        for leaf in leaves:
+            value = None if id(leaf) in by_identity else _input_value(leaf)
+            if value is None:
+                self.slots.append(leaf if isinstance(leaf, Static) else Static(leaf))
+                continue
+            # One tensor passed twice is one cell, so that a write through either name is seen through both.
+            number = len(self.values)
+            if isinstance(leaf, Tensor) and not distinct:
+                number = numbers.setdefault(id(leaf), number)
+            self.slots.append(number)
+            if number == len(self.values):
+                self.sources.append(leaf)
+                self.values.append(value)
+        inputs = [(x.type.dtype, len(x.type.shape), x.device, is_scalar(s)) for x, s in zip(self.values, self.sources)]
+        self.kind: Hashable = (self.structure, tuple(self.slots), tuple(inputs), config.default_float)
+        self.shapes = tuple([value.type.shape for value in self.values])
+
+
+def _input_value(leaf: Any) -> Value | None:
+    if isinstance(leaf, Tensor):
+        return leaf.value
+    if isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, str):
+        return value_of(leaf, "jit: an array argument")
+    if is_scalar(leaf) and not isinstance(leaf, bool):
+        return scalar_as(leaf, widest_dtype(leaf), "jit: an argument")
+    return None
+
+
+@dataclass(eq=False)
+class Recording:
+    graph: Graph  # (arguments, outside cells) -> (result's tensors, written cells)
+    shapes: list[Shape]  # of the arguments, with free sizes
+    cells: list[Cell]
+    written: list[Cell | int]  # an outside cell, or an argument's number
+    result_leaves: list[Any]  # with the class Tensor where a graph output goes
+    result_structure: Structure
+    watched: list[tuple[Watched, int]]
+
+    def is_current(self) -> bool:
+        return all(subject.version == version for subject, version in self.watched)
+
+    def sizes_for(self, shapes: Sequence[Shape]) -> tuple[Size, ...] | None:
+        """The free sizes that give these shapes, if the recording is right for them."""
+        found: dict[int, Size] = {}
+        for own, given in zip(self.shapes, shapes):
+            for size, actual in zip(own, given):
+                if (found.setdefault(id(size), actual) if isinstance(size, Symbolic) else size) != actual:
+                    return None
+        sizes = tuple(found.values())
+        return sizes if self.graph.scope.admits(sizes) else None
+
+    def shared_with(self, arguments: Arguments) -> frozenset[int]:
+        """Arguments that the function also reaches from outside, where a write makes that matter."""
+        if not self.written:
+            return frozenset()
+        outside = {id(cell) for cell in (*self.cells, *self.written) if isinstance(cell, Cell)}
+        return frozenset(outside.intersection(map(id, arguments.sources)))
+
+    def replay(self, arguments: Arguments, sizes: tuple[Size, ...]) -> Any:
+        inputs = [*arguments.values, *[cell.value for cell in self.cells]]
+        if this_thread.staging is None:
+            outputs = iter(call(*inputs, graph=self.graph, sizes=sizes))
+        else:
+            for subject, _ in self.watched:
+                subject.watch()
+            outputs = iter(self.graph.evaluate(inputs, sizes))
+        leaves = [wrap(next(outputs)) if leaf is Tensor else self._plain(leaf, sizes) for leaf in self.result_leaves]
+        if self.written:
+            targets = [arguments.sources[cell] if isinstance(cell, int) else cell for cell in self.written]
+            pairs = [(cell, owned(value)) for cell, value in zip(targets, outputs) if isinstance(cell, Cell)]
+            assign_all([cell for cell, _ in pairs], [value for _, value in pairs])
+        return unflatten(self.result_structure, leaves)
+
+    def _plain(self, leaf: Any, sizes: tuple[Size, ...]) -> Any:
+        return self.graph.scope.assign(sizes)(leaf) if isinstance(leaf, Symbolic) else leaf
+
+
+def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes) -> Recording:
+    """Trace `function(tree of arguments)`."""
+    scope = Scope()
+    shapes = _with_free_sizes(arguments.shapes, free, scope)
+    cells: list[Cell] = []
+
+    def as_input(cell: Cell, value: Value) -> Value:
+        if value.interpreter is not None:
+            value.interpreter.require_running()
+        cells.append(cell)
+        staging.device = common_device(staging.device, value.device)
+        return staging.new_input(ArrayType(tuple(map(int, value.shape)), value.dtype), steady=True)
+
+    with Staging(scope) as staging, Frame(staging.level, as_input) as frame:
+        passed = []
+        for shape, value, source in zip(shapes, arguments.values, arguments.sources):
+            staging.device = common_device(staging.device, value.device)
+            kind = TracedScalar if is_scalar(source) else Tensor
+            passed.append(wrap(staging.new_input(ArrayType(shape, value.dtype)), kind))
+        before = [tensor.value for tensor in passed]
+        tree = [passed[slot] if isinstance(slot, int) else slot.content for slot in arguments.slots]
+        leaves, structure = flatten(function(unflatten(arguments.structure, tree)))
+        is_output = [isinstance(leaf, Tensor | np.ndarray) for leaf in leaves]
+        outputs = [value_of(leaf, "jit: a result") for leaf, is_out in zip(leaves, is_output) if is_out]
+        written: list[tuple[Any, Value]] = [*frame.written.values()]
+        written += [(i, tensor.value) for i, tensor in enumerate(passed) if tensor.value is not before[i]]
+        graph = staging.graph([*outputs, *(value for _, value in written)])
+    scope.is_open = False
+    for cell, var in zip(cells, graph.inputs[len(passed) :]):
+        var.steady = id(cell) not in frame.written
+    leaves = [Tensor if is_out else leaf for leaf, is_out in zip(leaves, is_output)]
+    return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, [*frame.watched.values()])
+
+
+def _with_free_sizes(shapes: Sequence[Shape], free: FreeSizes, scope: Scope) -> list[Shape]:
+    """Sizes with the same name are one free size if they are equal now. 0 and 1 are never free."""
+    symbols: dict[tuple[str, int], Size] = {}
+
+    def symbol(name: str | None, size: int) -> Size:
+        if name is None or size < 2:
+            return size
+        if (name, size) not in symbols:
+            primes = "'" * sum(other == name for other, _ in symbols)
+            symbols[name, size] = scope.free_size(name + primes, size)
+        return symbols[name, size]
+
+    return [tuple(map(symbol, names, map(int, shape))) for names, shape in zip(free, shapes)]
