@@ -7,7 +7,7 @@ from typing import Any
 from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Reg, Variable, type_of
 from secant.base.dtypes import SIGNED, DType, complex_of, float16, float32, float64, real_part, uint32, uint64
 from secant.compiler.scalar import program_for
-from secant.compiler.scalar.program import Scalar
+from secant.compiler.scalar.program import Loop, Scalar
 
 
 def apply(name: str, operands: Sequence[Reg], **params: Any) -> Reg:
@@ -37,7 +37,7 @@ class Scope:
             case "rare":
                 return self._rare(*node.operands)
             case "repeat":
-                return self._repeat(node)
+                return self._repeat(node.detail, node.operands[0])
             case "cast":
                 return _cast(self.value(node.operands[0]), node.dtype)
             case "view":
@@ -53,8 +53,8 @@ class Scope:
             result.value = self.fn.select(chosen, Scope(self.inputs, dict(self.known)).value(slow), result.value)
         return result.value
 
-    def _repeat(self, node: Scalar) -> Reg:
-        loop, variables = node.detail, [Variable(self.value(first)) for first in node.operands]
+    def _repeat(self, loop: Loop, wanted: Scalar) -> Reg:
+        variables = [Variable(self.value(first)) for first in loop.first]
 
         def turn() -> Scope:
             return Scope(self.inputs, self.known | {name: now.value for name, now in zip(loop.carried, variables)})
@@ -64,7 +64,8 @@ class Scope:
             for variable, old, new in zip(variables, loop.carried, loop.updates):
                 # A lane that has finished keeps its values while it waits for the others.
                 variable.value = self.fn.select(*map(scope.value, (loop.condition, new, old)))
-        return variables[0].value
+        self.known |= {result: variable.value for result, variable in zip(loop.results(), variables)}
+        return variables[wanted.detail].value
 
 
 def _has(feature: str, fn: Function) -> bool:

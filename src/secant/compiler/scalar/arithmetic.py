@@ -87,7 +87,7 @@ def _long_remainder(a: Scalar, b: Scalar) -> Scalar:
         count = at_most(left, 8)
         return (rest << count) % divisor, left - count
 
-    rest = repeat((dividend % divisor, at_least(high, low) - low), lambda rest, left: left.differs(0), bring_down)
+    rest, _ = repeat((dividend % divisor, at_least(high, low) - low), lambda rest, left: left.differs(0), bring_down)
     exact = rest.view(int32).cast(float32) * 2.0**-23 * power_of_two(low)
     return select(isfinite(a) & (b > 0), select(a < b, a, exact), math.nan)
 

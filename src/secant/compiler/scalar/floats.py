@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from secant.base.dtypes import DType, float32, float64, uint32
@@ -54,7 +53,12 @@ def infinity_bits(dtype: DType) -> int:
 
 
 def largest(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).max)
+    return float(np.finfo(dtype).max)
+
+
+def smallest(dtype: DType) -> float:
+    """The smallest normal number."""
+    return float(np.finfo(dtype).smallest_normal)
 
 
 @named

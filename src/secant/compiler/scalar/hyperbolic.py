@@ -3,24 +3,16 @@
 import math
 
 from secant.compiler.scalar.exponential import LN2, log1p, moderate_expm1, scaled_exp
-from secant.compiler.scalar.floats import at_most, odd_series, polynomial, sqrt, times_sign
+from secant.compiler.scalar.floats import at_least, at_most, odd_series, polynomial, sqrt, times_sign
 from secant.compiler.scalar.forms import transcendental
 from secant.compiler.scalar.program import Scalar, multiply_add, select
 
 # sinh(x) = x + x³ P(x²) for |x| ≤ 1, within 2.4e-8
 SINH = (0.16666716, 0.008330273, 0.00020372942)
-ERF = (
-    0.28209478,
-    0.19894607,
-    0.074283294,
-    0.022075828,
-    0.0066742785,
-    0.004589542,
-    -0.0021485698,
-    0.001821882,
-    -0.00055279414,
-    9.8274446e-05,
-)
+# erf(x) = x P(x²) / Q(x²) for |x| ≤ 3.92, beyond which it rounds to 1. Fitted within 2e-8, and then scaled and
+# nudged to where float32 evaluates it best.
+ERF_ABOVE = (1.5609676, 0.2639235, 0.07302839, 0.005228543, 0.0003939947, 2.8248164e-06)
+ERF_BELOW = (1.3833715, 0.6950191, 0.15806001, 0.020746907, 0.0016119073, 5.2573796e-05)
 
 LARGE = 2.0**13  # from here on, x² ± 1 rounds to x²
 
@@ -68,8 +60,5 @@ def atanh(x: Scalar) -> Scalar:
 
 @transcendental
 def erf(x: Scalar) -> Scalar:
-    a = at_most(abs(x), 4)
-    v = a * polynomial(a, ERF)
-    v = v * (v + 2)
-    v = v * (v + 2)
-    return times_sign(v / (v + 1), x)
+    square = at_most(x * x, 3.92**2)  # past this the quotient is a straight line, which the clamp cuts off
+    return at_most(at_least(x * polynomial(square, ERF_ABOVE) / polynomial(square, ERF_BELOW), -1), 1)

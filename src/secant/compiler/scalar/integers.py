@@ -50,7 +50,7 @@ def pow(base: Scalar, exponent: Scalar) -> Scalar:
     # Under a negative exponent only 1 and -1 are not truncated to 0, and for them only its parity matters.
     is_negative = exponent < 0
     first = base.like(1), base, select(is_negative, exponent & 1, exponent)
-    power = repeat(first, lambda result, factor, left: left.differs(0), square_and_multiply)
+    power, *_ = repeat(first, lambda result, factor, left: left.differs(0), square_and_multiply)
     return select(is_negative & (base.equals(0) | (bits(base) + 1 > 2)), 0, power)
 
 

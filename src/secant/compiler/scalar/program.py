@@ -11,7 +11,7 @@ A target renders these steps. None is ever given operands for which C would leav
     cast, view                                the same number, or the same bits, in another dtype
     select, rare                              a choice; the first side of `rare` need not run unless it is chosen
     real, imag, complex                       the parts of a complex number
-    repeat, carried                           a loop, and the values that it carries; `detail` is a Loop, or a position
+    carried, repeat                           a variable of a loop, and what it holds once the Loop in `detail` ends
     library                                   the C function that `detail` names; only for float64
 
 Any other step is a named one, whose `detail` is its portable form: a target renders that, unless it has a faster way.
@@ -95,9 +95,13 @@ class Scalar:
 
 
 class Loop(NamedTuple):
+    first: tuple[Scalar, ...]
     carried: tuple[Scalar, ...]
     condition: Scalar
     updates: tuple[Scalar, ...]
+
+    def results(self) -> list[Scalar]:
+        return [make("repeat", value.dtype, value, detail=self) for value in self.carried]
 
 
 _made: weakref.WeakValueDictionary[Hashable, Scalar] = weakref.WeakValueDictionary()
@@ -140,10 +144,12 @@ def library(function: str, *operands: Scalar) -> Scalar:
     return make("library", operands[0].dtype, *operands, detail=function)
 
 
-def repeat(first: Sequence[Scalar], condition: Callable[..., Scalar], body: Callable[..., Sequence[Scalar]]) -> Scalar:
-    """Replace the values by `body` of them while `condition` of them holds, and give the first. Loops do not nest."""
+def repeat(
+    first: Sequence[Scalar], condition: Callable[..., Scalar], body: Callable[..., Sequence[Scalar]]
+) -> list[Scalar]:
+    """The last values of a loop that replaces them by `body` of them while `condition` holds. Loops do not nest."""
     carried = tuple(make("carried", value.dtype, detail=position) for position, value in enumerate(first))
-    return make("repeat", first[0].dtype, *first, detail=Loop(carried, condition(*carried), tuple(body(*carried))))
+    return Loop(tuple(first), carried, condition(*carried), tuple(body(*carried))).results()
 
 
 def named(portable_form: Callable[..., Scalar]) -> Callable[..., Scalar]:

@@ -6,6 +6,7 @@ subtractions (Cody and Waite); above, an integer product with the bits of 2/π (
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 from secant.base.dtypes import float32, int32, uint32
 from secant.compiler.scalar.floats import (
@@ -65,7 +66,7 @@ def _bits_of_two_over_pi(skipped: Scalar) -> list[Scalar]:
     for stride in (2, 1):
         words = [select((skipped & 32 * stride).equals(0), word, later) for word, later in zip(words, words[stride:])]
     shift = skipped & 31
-    return [(word << shift) | (following >> 1 >> (31 - shift)) for word, following in zip(words, words[1:])]
+    return [(word << shift) | (following >> 1 >> (31 - shift)) for word, following in pairwise(words)]
 
 
 def _long_reduction(angle: Scalar) -> tuple[Scalar, Scalar]:
