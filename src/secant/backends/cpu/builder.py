@@ -336,6 +336,7 @@ class Module:
     def __init__(self, target: Any) -> None:
         self.target = target
         self.declarations: dict[str, str] = {}
+        self.subroutines: dict[Any, Function] = {}  # those that many kernels call, by what they compute
         self._functions: list[Function] = []
 
     def function(self, name: str, parameters: Sequence[str], returns: str = "void", private: bool = False) -> Function:

@@ -17,7 +17,7 @@ def apply(name: str, operands: Sequence[Reg], **params: Any) -> Reg:
 
 
 class Scope:
-    """The steps that have been rendered so far. A branch or a loop gets a copy, as its registers do not outlive it."""
+    """The steps that have been rendered so far. A loop gets a copy, as its registers do not outlive it."""
 
     def __init__(self, inputs: Sequence[Reg], known: dict[Scalar, Reg]) -> None:
         self.inputs, self.known = inputs, known
@@ -50,7 +50,7 @@ class Scope:
     def _rare(self, condition: Scalar, slow: Scalar, usual: Scalar) -> Reg:
         chosen, result = self.value(condition), Variable(self.value(usual))
         with self.fn.when(chosen.any(), rarely=True):
-            result.value = self.fn.select(chosen, Scope(self.inputs, dict(self.known)).value(slow), result.value)
+            result.value = self.fn.select(chosen, _out_of_line(slow, self.inputs), result.value)
         return result.value
 
     def _repeat(self, loop: Loop, wanted: Scalar) -> Reg:
@@ -66,6 +66,26 @@ class Scope:
                 variable.value = self.fn.select(*map(scope.value, (loop.condition, new, old)))
         self.known |= {result: variable.value for result, variable in zip(loop.results(), variables)}
         return variables[wanted.detail].value
+
+
+def _out_of_line(node: Scalar, inputs: Sequence[Reg]) -> Reg:
+    """Compute a long step in a subroutine, which is compiled once however often a kernel is unrolled."""
+    fn, lanes = inputs[0].fn, inputs[0].lanes
+    width = fn.module.target.vector_bytes // 4
+    dtypes = [node.dtype, *(x.dtype for x in inputs)]
+    known = fn.module.subroutines
+    key = (node, *dtypes)
+    if key not in known:
+        known[key] = fn.module.function(f"rare{len(known)}", ["ptr"] * len(dtypes), private=True)
+        out, *sources = (pointer.to(dtype) for pointer, dtype in zip(known[key].parameters, dtypes))
+        out.store(Scope([source.load(width) for source in sources], {}).value(node))
+
+    arrays = [fn.scratch(dtype, max(lanes, width)) for dtype in dtypes]
+    for array, x in zip(arrays[1:], inputs):
+        array.store(x)
+    for start in range(0, lanes, width):
+        fn.call(known[key], [array + start for array in arrays])
+    return arrays[0].load(lanes)
 
 
 def _has(feature: str, fn: Function) -> bool:

@@ -150,9 +150,9 @@ def atanh(z: Complex) -> Complex:
     is_at_pole = gap < 1 / HUGE
     along = select(is_at_pole, 0.5 * (math.log(2) - real.log(gap)), 0.25 * real.log1p(4 * (x / gap) / gap))
     near = Complex(select(x.equals(0), x, along), 0.5 * atan2(y + y, (1 - x) * (1 + x) - y * y))
-    near = Complex(near.real, select(is_at_pole & x.equals(1) & (y > 0), 0.5 * atan2(y.like(2), -y), near.imag))
-    quarter = hypot(0.25 * x, 0.25 * y)
-    far = Complex(select(z.is_infinite(), 0, x / 16 / quarter / quarter), select(isnan(y), y, math.pi / 2))
+    quarter = hypot(0.25 * x, 0.25 * y)  # far out, atanh(z) is 1 / z + iπ/2
+    far_x, far_y = (select(z.is_infinite(), 0, part / 16 / quarter / quarter) for part in (x, y))
+    far = Complex(far_x, select(isnan(y), y, math.pi / 2 - far_y))
     result = choose(quarter > HUGE, far, near)
     return Complex(copysign(result.real, z.real), copysign(result.imag, z.imag))
 

@@ -18,7 +18,9 @@ from secant.compiler.scalar.floats import (
     isnan,
     polynomial,
     power_of_two,
+    product_and_error,
     split,
+    sum_and_error,
     times_sign,
 )
 from secant.compiler.scalar.forms import form, transcendental
@@ -56,8 +58,8 @@ def _scaled(x: Scalar, twice_biased: Scalar) -> Scalar:
 
 
 def _clamped(x: Scalar) -> Scalar:
-    """Past these limits exp is 0 or infinite. The lower is far enough down that no step meets a slow denormal."""
-    return at_most(at_least(x, -120), 100)
+    """Past these limits exp is 0 or infinite. At the lower one the scale is exactly 0, so no denormal slows it."""
+    return at_most(at_least(x, -176), 100)
 
 
 def scaled_exp(x: Scalar, doublings: int) -> Scalar:
@@ -96,7 +98,8 @@ def sigmoid(x: Scalar) -> Scalar:
         small = exp(-abs(x))
         return select(x < 0, small, 1) / (1 + small)
     # Both sides of 1 / (1 + exp(-x)) are scaled down, so that the divisor is finite even where the result is denormal.
-    r, biased = _reduce(at_most(at_least(-x, -20), 110), 127 - 64)
+    # At the upper limit it is infinite, which is quicker to divide by than a number that makes the result underflow.
+    r, biased = _reduce(at_most(at_least(-x, -20), 133), 127 - 64)
     return 2.0**-64 / multiply_add(polynomial(r, (1, 1, *EXP)), power_of_two(biased), 2.0**-64)
 
 
@@ -164,34 +167,24 @@ def logaddexp(x: Scalar, y: Scalar) -> Scalar:
     return at_least(x, y) + log1p(exp(-gap))
 
 
-def _sum_and_error(large: Scalar, small: Scalar) -> tuple[Scalar, Scalar]:
-    total = large + small
-    return total, small - (total - large)
-
-
-def _product_and_error(a: Scalar, b: Scalar | float) -> tuple[Scalar, Scalar]:
-    product = a * b
-    return product, fma(a, b, -product)
-
-
 def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
     """log(x) as the sum of two floats, good to about 32 bits."""
     e, f = _decompose(x)
     inverse = 1 / (2 + f)
     s = f * inverse
     s_low = fma(-s, f, multiply_add(s, -2, f)) * inverse  # s + s_low = f / (2 + f)
-    square, square_low = _product_and_error(s, s)
-    cube, cube_low = _product_and_error(square, s)
+    square, square_low = product_and_error(s, s)
+    cube, cube_low = product_and_error(square, s)
 
-    term, term_low = _product_and_error(cube, 2 / 3)
+    term, term_low = product_and_error(cube, 2 / 3)
     low = cube * multiply_add(square, polynomial(square, LONG_LOG), split(2 / 3)[1]) + term_low
     low = multiply_add(multiply_add(square_low, s, cube_low), 2 / 3, low)
     low = multiply_add(s_low, multiply_add(square, 2, 2), low)  # s_low times the slope
-    fraction, fraction_low = _sum_and_error(s + s, term)
+    fraction, fraction_low = sum_and_error(s + s, term)
 
     ln2_high = 45426 / 65536  # sixteen bits, so that its product with e is exact
-    total, total_low = _sum_and_error(e * ln2_high, fraction)
-    return _sum_and_error(total, multiply_add(e, LN2 - ln2_high, low + fraction_low + total_low))
+    total, total_low = sum_and_error(e * ln2_high, fraction)
+    return sum_and_error(total, multiply_add(e, LN2 - ln2_high, low + fraction_low + total_low))
 
 
 def _long_exp(x: Scalar, x_low: Scalar) -> Scalar:
@@ -200,7 +193,7 @@ def _long_exp(x: Scalar, x_low: Scalar) -> Scalar:
     r_high = multiply_add(n, -LN2_HIGH, _clamped(x))
     r_low = multiply_add(n, -LN2_LOW, select(abs(x) < 110, x_low, 0))
     r = r_high + r_low
-    whole, whole_low = _sum_and_error(x.like(1), r_high)
+    whole, whole_low = sum_and_error(x.like(1), r_high)
     return _scaled(whole + (multiply_add(r * r, polynomial(r, EXP), r_low) + whole_low), biased)
 
 
@@ -208,7 +201,7 @@ def _long_exp(x: Scalar, x_low: Scalar) -> Scalar:
 def pow(x: Scalar, y: Scalar) -> Scalar:
     # The error of log(x) is multiplied by y, so both it and the product are carried in two floats.
     logarithm, logarithm_low = _long_log(abs(x))
-    product, product_low = _product_and_error(y, _in_domain(abs(x), logarithm))
+    product, product_low = product_and_error(y, _in_domain(abs(x), logarithm))
     size = _long_exp(product, multiply_add(y, logarithm_low, product_low))
     size = select(y.equals(0) | x.equals(1) | (x.equals(-1) & ~isnan(y)), 1, size)
 

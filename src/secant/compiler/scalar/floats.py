@@ -95,11 +95,26 @@ def power_of_two(biased_exponent: Scalar) -> Scalar:
 
 @named
 def fma(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
-    """a * b + c in float32 with the product not rounded, for sums in which c cancels most of it."""
+    """a * b + c in float32 with the product not rounded, for sums in which c cancels most of it.
+
+    Range reduction rests on this. A target whose compiler may reorder sums must keep these in their order.
+    """
     # Halves of twelve bits multiply exactly.
     a_high, b_high = ((x.view(uint32) & 0xFFFFF000).view(float32) for x in (a, b))
     a_low, b_low = a - a_high, b - b_high
     return c + a_high * b_high + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def sum_and_error(large: Scalar, small: Scalar) -> tuple[Scalar, Scalar]:
+    """The rounded sum, and exactly what the rounding lost."""
+    total = large + small
+    return total, small - (total - large)
+
+
+def product_and_error(a: Scalar, b: Scalar | float) -> tuple[Scalar, Scalar]:
+    """The rounded product, and exactly what the rounding lost."""
+    product = a * b
+    return product, fma(a, b, -product)
 
 
 def split(number: float) -> tuple[float, float]:

@@ -131,7 +131,7 @@ def select(condition: Scalar, if_true: Any, if_false: Any) -> Scalar:
 
 
 def rare(condition: Scalar, slow: Scalar, usual: Scalar) -> Scalar:
-    """A select whose first side is long and seldom chosen, so that a target should branch round it."""
+    """A select whose first side is long and seldom chosen, so that a target should branch round it. Not in loops."""
     return make("rare", usual.dtype, condition, *_alike(slow, usual))
 
 

@@ -19,9 +19,11 @@ from secant.compiler.scalar.floats import (
     isnan,
     odd_series,
     polynomial,
+    product_and_error,
     signbit,
     split,
     sqrt,
+    sum_and_error,
     times_sign,
 )
 from secant.compiler.scalar.forms import transcendental
@@ -80,9 +82,9 @@ def _long_reduction(angle: Scalar) -> tuple[Scalar, Scalar]:
     # Read as signed, the fraction is the distance to the nearest quarter turn. Each piece of it fits a float32.
     pieces = (upper << 2).view(int32) >> 10, ((upper & 0xFF) << 14) | (lower >> 18), lower & 0x3FFFF
     a, b, c = (piece.view(int32).cast(float32) * 2.0**-point for piece, point in zip(pieces, (22, 44, 62)))
-    high = a + b
-    low = (a - high) + b + c
-    rest = fma(high, HALF_PI[0], multiply_add(low, HALF_PI[0], high * HALF_PI[1]))
+    high, low = sum_and_error(a, b)
+    rest, rest_low = product_and_error(high, HALF_PI[0])
+    rest += multiply_add(low + c, HALF_PI[0], multiply_add(high, HALF_PI[1], rest_low))
     return (upper + (1 << 29)) >> 30, select(isfinite(angle), rest, math.nan)
 
 
