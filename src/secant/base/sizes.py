@@ -344,6 +344,22 @@ def _required(size: Size, relation: Callable[[Any, Any], Any]) -> bool:
     return _decide(size, relation) if is_open else relation(hint(size), 0)
 
 
+def smaller(first: Size, second: Size) -> Size:
+    """`min` that guards only what it cannot prove. On a tie the symbolic size wins, so that it stays free."""
+    if not isinstance(first, Symbolic):
+        first, second = second, first
+    return second if _bounds(first - second)[0] >= 0 or first > second else first
+
+
+def larger(first: Size, second: Size) -> Size:
+    return -smaller(-first, -second)
+
+
+def settled(size: Size) -> Size:
+    """A size for use in a shape: one that happens to be below 2 is fixed."""
+    return int(size) if hint(size) < 2 else size
+
+
 def ceil_divide(dividend: Any, divisor: Any) -> Any:
     return (dividend + (divisor - 1)) // divisor
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from secant.base.dtypes import FLOATS, HALVES, REAL, DType, float32
+from secant.base.dtypes import FLOATS, REAL, DType
 from secant.base.sizes import same
+from secant.composites.precision import widened
 from secant.core.primitive import Composite
 from secant.core.registry import gradients
 from secant.core.value import ArrayType, Value
@@ -22,11 +23,6 @@ def shaped_as_input(accepts: frozenset[DType]) -> Callable[[Callable[..., Value]
         return ArrayType(operands[0].shape, common_dtype(operands, accepts))
 
     return lambda decomposition: Composite(decomposition, type_rule)
-
-
-def widened(x: Value) -> Value:
-    """A composite of several steps works in float32 at least, and rounds once."""
-    return x.astype(float32) if x.dtype in HALVES else x
 
 
 @shaped_as_input(REAL)

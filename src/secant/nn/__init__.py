@@ -1,5 +1,12 @@
 """Modules, and the functions that neural networks are made of."""
 
+from secant.nn.activations import *
+from secant.nn.convolution import *
+from secant.nn.dense import *
 from secant.nn.module import Module as Module
+from secant.nn.normalization import *
+from secant.nn.pooling import *
+from secant.ops.elementwise import sigmoid as sigmoid
+from secant.ops.elementwise import tanh as tanh
 from secant.tensor import Buffer as Buffer
 from secant.tensor import Parameter as Parameter

@@ -1,4 +1,12 @@
 """The public functions, one file a heading of the API reference."""
 
+from secant.ops.constants import *
 from secant.ops.creation import *
+from secant.ops.data_types import *
 from secant.ops.elementwise import *
+from secant.ops.indexing import *
+from secant.ops.linear_algebra import *
+from secant.ops.logic import *
+from secant.ops.manipulation import *
+from secant.ops.padding import *
+from secant.ops.reductions import *

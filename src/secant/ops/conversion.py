@@ -108,6 +108,8 @@ def value_of(x: TensorLike, name: str, dtype: DType | None = None) -> Value:
         return scalar_as(x, _meeting(None, widest_dtype(x)) if dtype is None else dtype, name)
     if isinstance(x, Tensor):
         return x.value if dtype is None else x.value.astype(dtype)
+    if isinstance(x, Value):  # one op hands its operand on to another
+        return x if dtype is None else x.astype(dtype)
     if isinstance(x, list | tuple | range) or (isinstance(x, np.ndarray) and x.dtype == object):
         return _from_nested(x.tolist() if isinstance(x, np.ndarray) else x, name, dtype)
     array = _numeric(x, name)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from secant.base.dtypes import EXACT
 from secant.ops.conversion import TensorLike, deliver, promoted
 from secant.primitives.elementwise import Elementwise
 from secant.tensor import Tensor
@@ -20,3 +21,8 @@ def binary(primitive: Elementwise, x1: TensorLike, x2: TensorLike, out: Tensor |
         if dtype is second.type.dtype and dtype in primitive.accepts:
             return deliver(primitive(first, second), out)
     return deliver(primitive(*promoted({"x1": x1, "x2": x2}, primitive.accepts)), out)
+
+
+def rounding(primitive: Elementwise, x: TensorLike, out: Tensor | None) -> Tensor:
+    (value,) = promoted({"x": x}, primitive.accepts | EXACT)
+    return deliver(value if value.dtype in EXACT else primitive(value), out)

@@ -37,14 +37,14 @@ class Complaint(NamedTuple):
 checked = Primitive("checked", lambda x, low, high, complaint: ArrayType(x.shape, int64), effect=True)
 
 
-def checked_indices(indices: Value, size: Size, axis: int, op: str) -> Value:
-    """Integers of any dtype as indices for an axis of this size. A negative one counts from the end."""
+def checked_indices(indices: Value, size: Size, axis: int, op: str, from_end: bool = True) -> Value:
+    """Integers of any dtype as indices for an axis of this size. A negative one counts `from_end`, or is an error."""
     if indices.dtype.kind == "u" and indices.dtype.itemsize == 8:
         indices = select(indices < 2**63, indices, 2**63 - 1)  # it must not wrap round to a valid negative index
     if not must_reach(size, 1) and must_reach(indices.size, 1):
         raise OutOfRangeError(f"axis {axis} is empty, so no index is in range.")
     complaint = Complaint("index", f"axis {axis}", op, current_place.get())
-    return checked(indices.astype(int64), low=-size, high=size - 1, complaint=complaint)
+    return checked(indices.astype(int64), low=-size if from_end else 0, high=size - 1, complaint=complaint)
 
 
 def _take_type(x: ArrayType, indices: ArrayType, axis: int) -> ArrayType:

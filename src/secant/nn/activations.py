@@ -1,0 +1,182 @@
+"""Activations and softmax. At a kink the gradient is PyTorch's, and a NaN is never dropped."""
+
+from collections.abc import Callable
+
+from secant.base.dtypes import FLOATS, REAL
+from secant.base.errors import ShapeError
+from secant.base.sizes import hints, is_one, must_equal
+from secant.composites import activations as composite
+from secant.composites.precision import widened
+from secant.core.value import Value
+from secant.ops.arguments import as_axis, as_choice, number_as
+from secant.ops.conversion import TensorLike, deliver, promoted
+from secant.ops.definition import op
+from secant.primitives.elementwise import expm1, logaddexp, select, sigmoid
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor, wrap
+
+__all__ = [
+    "elu",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "leaky_relu",
+    "log_softmax",
+    "prelu",
+    "relu",
+    "selu",
+    "silu",
+    "softmax",
+    "softplus",
+]
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _activate(function: Callable[[Value], Value], x: TensorLike, out: Tensor | None) -> Tensor:
+    (value,) = promoted({"x": x}, FLOATS)
+    return deliver(function(widened(value)).astype(value.dtype), out)
+
+
+@op(onnx="Relu", tensorflow="Relu", method=False)
+def relu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """x where it is positive, else 0. The gradient at 0 is 0.
+
+    >>> sc.nn.relu([-1.0, 2.0, sc.nan])
+    Tensor([ 0.,  2., nan], dtype=float32)
+    """
+    return deliver(composite.relu(*promoted({"x": x}, REAL)), out)
+
+
+@op(tensorflow="LeakyRelu", method=False)
+def leaky_relu(x: TensorLike, /, negative_slope: float = 0.01, *, out: Tensor | None = None) -> Tensor:
+    """x where it is positive, else x times the slope.
+
+    >>> sc.nn.leaky_relu([-1.0, 2.0], 0.25)
+    Tensor([-0.25,  2.  ], dtype=float32)
+    """
+    return _activate(lambda x: select(x > 0, x, x * number_as(negative_slope, "negative_slope", x.dtype)), x, out)
+
+
+@op(method=False)
+def prelu(x: TensorLike, /, weight: TensorLike, *, out: Tensor | None = None) -> Tensor:
+    """`leaky_relu` with one slope that is learnt, or one for each channel along axis 1.
+
+    >>> sc.nn.prelu([[-1.0, -1.0]], [0.5, 0.25])
+    Tensor([[-0.5 , -0.25]], dtype=float32)
+    """
+    value, slopes = promoted({"x": x, "weight": weight}, FLOATS)
+    channels = value.shape[1] if value.ndim > 1 else 1
+    if slopes.ndim > 1 or not (is_one(slopes.size) or must_equal(slopes.size, channels)):
+        raise ShapeError(
+            f"weight {hints(slopes.shape)} must hold one slope, or one a channel of x {hints(value.shape)}."
+        )
+    slopes = reshape_to(slopes, () if is_one(slopes.size) else slopes.shape + (1,) * (value.ndim - 2))
+    return deliver(select(value > 0, value, value * slopes), out)
+
+
+@op(tensorflow="Elu", method=False)
+def elu(x: TensorLike, /, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor:
+    """x where it is positive, else alpha * (exp(x) - 1).
+
+    >>> print(f"{sc.nn.elu(-1.0):.4f}")
+    -0.6321
+    """
+    return _activate(lambda x: _elu(x, number_as(alpha, "alpha", x.dtype)), x, out)
+
+
+@op(tensorflow="Selu", method=False)
+def selu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1.
+
+    >>> print(f"{sc.nn.selu(1.0):.4f}")
+    1.0507
+    """
+    return _activate(lambda x: SELU_SCALE * _elu(x, x.like(SELU_ALPHA)), x, out)
+
+
+def _elu(x: Value, alpha: Value) -> Value:
+    return select(x > 0, x, alpha * expm1(x))
+
+
+@op(method=False)
+def gelu(x: TensorLike, /, approximate: str = "none", *, out: Tensor | None = None) -> Tensor:
+    """x times the normal distribution function of x, which `approximate="tanh"` replaces with a cheaper curve.
+
+    >>> print(f"{sc.nn.gelu(1.0):.4f}")
+    0.8413
+    """
+    approximate = as_choice(approximate, "approximate", ("none", "tanh"))
+    return deliver(composite.gelu(*promoted({"x": x}, FLOATS), approximate=approximate), out)
+
+
+@op(method=False)
+def silu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """x * sigmoid(x), also called swish.
+
+    >>> print(f"{sc.nn.silu(1.0):.4f}")
+    0.7311
+    """
+    return _activate(lambda x: x * sigmoid(x), x, out)
+
+
+@op(onnx="Softplus", tensorflow="Softplus", method=False)
+def softplus(x: TensorLike, /, beta: float = 1.0, threshold: float = 20.0, *, out: Tensor | None = None) -> Tensor:
+    """log(1 + exp(beta * x)) / beta, and x itself where beta * x is above the threshold.
+
+    >>> print(f"{sc.nn.softplus(0.0):.4f}")
+    0.6931
+    """
+
+    def function(x: Value) -> Value:
+        sharpness = number_as(beta, "beta", x.dtype)
+        scaled = x * sharpness
+        return select(scaled > number_as(threshold, "threshold", x.dtype), x, logaddexp(scaled, x.like(0)) / sharpness)
+
+    return _activate(function, x, out)
+
+
+@op(method=False)
+def hardsigmoid(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """A straight line from 0 at x = -3 to 1 at x = 3, and flat beyond.
+
+    >>> sc.nn.hardsigmoid([-4.0, 0.0, 4.0])
+    Tensor([0. , 0.5, 1. ], dtype=float32)
+    """
+    return _activate(_hardsigmoid, x, out)
+
+
+@op(onnx="HardSwish", method=False)
+def hardswish(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """x * hardsigmoid(x).
+
+    >>> sc.nn.hardswish([1.5, 4.0])
+    Tensor([1.125, 4.   ], dtype=float32)
+    """
+    return _activate(lambda x: x * _hardsigmoid(x), x, out)
+
+
+def _hardsigmoid(x: Value) -> Value:
+    return select(x <= -3, 0, select(x >= 3, 1, (x + 3) * (1 / 6)))
+
+
+@op(tensorflow="Softmax", method=False)
+def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
+    """exp(x), scaled to sum to 1 along an axis.
+
+    >>> sc.nn.softmax([1000.0, 1000.0])
+    Tensor([0.5, 0.5], dtype=float32)
+    """
+    (value,) = promoted({"x": x}, FLOATS)
+    return wrap(composite.softmax(value, axis=as_axis(axis, value.ndim)))
+
+
+@op(tensorflow="LogSoftmax", method=False)
+def log_softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, accurate where that is too small for a float.
+
+    >>> sc.nn.log_softmax([0.0, -1000.0])
+    Tensor([    0., -1000.], dtype=float32)
+    """
+    (value,) = promoted({"x": x}, FLOATS)
+    return wrap(composite.log_softmax(value, axis=as_axis(axis, value.ndim)))

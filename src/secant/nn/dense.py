@@ -1,0 +1,59 @@
+"""Layers whose weight is one matrix."""
+
+from secant.base.dtypes import NUMERIC
+from secant.base.errors import ShapeError
+from secant.base.sizes import hint, hints, must_equal
+from secant.core.value import Value
+from secant.ops.arguments import possible, promoted_if_given
+from secant.ops.conversion import TensorLike, value_of
+from secant.ops.definition import op
+from secant.ops.selection import as_indices
+from secant.primitives.indexing import checked_indices, take
+from secant.primitives.matmul import swap_last
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor, wrap
+
+__all__ = ["embedding", "linear"]
+
+
+@op(method=False)
+def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor:
+    """x @ weight.T + bias, for a weight of (out features, in features).
+
+    >>> sc.nn.linear([1.0, 2.0], [[1.0, 10.0]], [0.5])
+    Tensor([21.5], dtype=float32)
+    """
+    values = promoted_if_given({"x": x, "weight": weight}, {"bias": bias}, NUMERIC)
+    value, matrix = values["x"], values["weight"]
+    if matrix.ndim != 2 or not value.ndim or not must_equal(value.shape[-1], matrix.shape[1]):
+        raise ShapeError(
+            f"weight {hints(matrix.shape)} must be (out features, in features), where the in features are the last "
+            f"axis of x {hints(value.shape)}."
+        )
+    rows = value if value.ndim > 1 else reshape_to(value, (1, *value.shape))
+    result = with_bias(rows @ swap_last(matrix), values.get("bias"))
+    return wrap(reshape_to(result, (*value.shape[:-1], matrix.shape[0])))
+
+
+def with_bias(x: Value, bias: Value | None) -> Value:
+    """x plus one number for each place along its last axis."""
+    if bias is None:
+        return x
+    if bias.ndim != 1 or not must_equal(bias.shape[0], x.shape[-1]):
+        raise ShapeError(f"bias must hold one number for each of {hint(x.shape[-1])} outputs, not {hints(bias.shape)}.")
+    return x + bias
+
+
+@op(method=False)
+def embedding(indices: TensorLike, weight: TensorLike) -> Tensor:
+    """The row of `weight` for each index. One that is negative or too large raises, in compiled code too.
+
+    >>> sc.nn.embedding([1, 0], [[1.0, 2.0], [3.0, 4.0]])
+    Tensor([[3., 4.],
+            [1., 2.]], dtype=float32)
+    """
+    rows, table = as_indices(indices, "indices"), value_of(weight, "weight")
+    if table.ndim != 2:
+        raise ShapeError(f"weight must be (entries, features), but has the shape {hints(table.shape)}.")
+    possible((*rows.shape, table.shape[1]))
+    return wrap(take(table, checked_indices(rows, table.shape[0], 0, "embedding", from_end=False), axis=0))

@@ -1,0 +1,78 @@
+"""Normalization."""
+
+from secant.base.dtypes import FLOATS
+from secant.base.errors import ShapeError
+from secant.base.sizes import Shape, hints, must_equal
+from secant.composites.precision import widened
+from secant.core.value import Value
+from secant.ops.arguments import ShapeLike, as_shape, number_as, promoted_if_given
+from secant.ops.conversion import TensorLike
+from secant.ops.definition import op
+from secant.ops.steps import averaged
+from secant.primitives.elementwise import rsqrt
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor, wrap
+
+__all__ = ["batch_norm", "layer_norm"]
+
+
+@op(method=False)
+def layer_norm(
+    x: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5
+) -> Tensor:
+    """x with a mean of 0 and a variance of 1 over its last axes, whose sizes are given, then scaled and shifted.
+
+    >>> print(f"{sc.nn.layer_norm([1.0, 2.0, 3.0], 3)[2]:.4f}")
+    1.2247
+    """
+    values = promoted_if_given({"x": x}, {"weight": weight, "bias": bias}, FLOATS)
+    value, shape = values.pop("x"), as_shape(normalized_shape, "normalized_shape")
+    if not shape or not _matches(value.shape[-len(shape) :], shape):
+        raise ShapeError(f"normalized_shape {hints(shape)} must be the last sizes of x {hints(value.shape)}.")
+    learnt = _each_of_shape(values, shape, "normalized_shape")
+    axes, wide = tuple(range(value.ndim - len(shape), value.ndim)), widened(value)
+    centred = wide - averaged(wide, axes)
+    result = centred * rsqrt(averaged(centred * centred, axes) + number_as(eps, "eps", wide.dtype))
+    result = result * learnt["weight"] if "weight" in learnt else result
+    result = result + learnt["bias"] if "bias" in learnt else result
+    return wrap(result.astype(value.dtype))
+
+
+@op(method=False)
+def batch_norm(
+    x: TensorLike,
+    running_mean: TensorLike,
+    running_var: TensorLike,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Each channel (axis 1) of x standardised by the statistics given, then scaled and shifted, as in inference.
+
+    >>> sc.nn.batch_norm([[3.0, 3.0]], [1.0, 2.0], [4.0, 1.0], eps=0)
+    Tensor([[1., 1.]], dtype=float32)
+    """
+    required = {"x": x, "running_mean": running_mean, "running_var": running_var}
+    values = promoted_if_given(required, {"weight": weight, "bias": bias}, FLOATS)
+    value = values.pop("x")
+    if value.ndim < 2:
+        raise ShapeError(f"x must be (batch, channels, …), but has the shape {hints(value.shape)}.")
+    channel = _each_of_shape(values, value.shape[1:2], "one number a channel")
+    # The work on each channel comes first, so that it can be done once, and x costs one multiply and one add.
+    scale = rsqrt(channel["running_var"] + number_as(eps, "eps", channel["running_var"].dtype))
+    scale = scale * channel["weight"] if "weight" in channel else scale
+    offset = channel["running_mean"] * scale
+    shift = channel["bias"] - offset if "bias" in channel else -offset
+    shape = (value.shape[1], *(1,) * (value.ndim - 2))
+    return wrap((widened(value) * reshape_to(scale, shape) + reshape_to(shift, shape)).astype(value.dtype))
+
+
+def _matches(first: Shape, second: Shape) -> bool:
+    return len(first) == len(second) and all(map(must_equal, first, second))
+
+
+def _each_of_shape(values: dict[str, Value], shape: Shape, why: str) -> dict[str, Value]:
+    for name, value in values.items():
+        if not _matches(value.shape, shape):
+            raise ShapeError(f"{name} must have the shape {hints(shape)} ({why}), not {hints(value.shape)}.")
+    return {name: widened(value) for name, value in values.items()}

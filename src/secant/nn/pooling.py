@@ -1,0 +1,228 @@
+"""Pooling, with channels first: a reduction of each window of an image."""
+
+import math
+from typing import Any
+
+from secant.base import dtypes
+from secant.base.sizes import Shape, Size, is_static, larger, same, smaller
+from secant.composites.precision import widened
+from secant.core.value import Value
+from secant.nn.spatial import (
+    Padding,
+    PerAxis,
+    as_widths,
+    channels_first,
+    channels_last,
+    extent,
+    per_axis,
+    spatial_rank,
+    with_rank,
+)
+from secant.ops.arguments import as_flag, possible
+from secant.ops.conversion import TensorLike, promoted
+from secant.ops.definition import op
+from secant.ops.padding import padded
+from secant.ops.steps import filled, without_axes
+from secant.primitives.convolution import Geometry, windows
+from secant.primitives.movement import Widths
+from secant.primitives.reductions import Reduction, reduce_max, reduce_sum
+from secant.tensor import Tensor, wrap
+
+__all__ = ["avg_pool", "avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool", "max_pool1d", "max_pool2d", "max_pool3d"]
+
+
+class _Pooling:
+    """The windows over x. `overhang` is how far past the padding `ceil_mode` lets the last of them reach."""
+
+    def __init__(
+        self, x: Value, kernel_size: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis, ceil_mode: bool
+    ) -> None:
+        rank, spatial = spatial_rank(x), x.shape[2:]
+        self.window = per_axis(kernel_size, rank, "kernel_size")
+        self.strides = self.window if stride is None else per_axis(stride, rank, "stride")
+        self.dilations = per_axis(dilation, rank, "dilation")
+        self.padding = as_widths(padding, rank)
+        self.overhang: Shape = (0,) * rank
+        if as_flag(ceil_mode, "ceil_mode"):
+            extents = map(extent, self.window, self.dilations)
+            self.overhang = tuple(map(_overhang, spatial, extents, self.strides, self.padding))
+        self.border = tuple((before, after + more) for (before, after), more in zip(self.padding, self.overhang))
+        places = Geometry(self.strides, self.dilations, self.border).positions(spatial, self.window)
+        possible((*x.shape[:2], *places, *self.window))
+        possible((*x.shape[:2], *(before + size + after for size, (before, after) in zip(spatial, self.border))))
+
+    def reduce(self, reduction: Reduction, images: Value) -> Value:
+        """Images with channels last, and their border already on."""
+        rank = len(self.window)
+        axes = tuple(range(1 + rank, 1 + 2 * rank))
+        found = windows(images, window=self.window, strides=self.strides, dilations=self.dilations)
+        return without_axes(reduction(found, axes=axes), axes)
+
+
+def _overhang(size: Size, span: Size, stride: int, padding: tuple[Size, Size]) -> Size:
+    """Rounding the number of windows up is padding by stride - 1 more, but no window may start past the image."""
+    before, after = padding
+    most = larger(smaller(stride - 1, span - 1 - after), 0)
+    if not is_static((size, before, after)):
+        return most  # what no window reaches is ignored, so one width serves every size
+    needed = (span - before - size - after) % stride
+    return needed if needed <= most else 0
+
+
+def _framed(images: Value, widths: Widths, filler: Any) -> Value:
+    return padded(images, ((0, 0), *widths, (0, 0)), images.like(filler))
+
+
+@op(method=False)
+def max_pool(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The largest element in each window of x (batch, channels, *spatial). By default the stride is the window.
+
+    With `ceil_mode` a last window that only partly fits is kept. Elements that tie share the gradient equally.
+
+    >>> sc.nn.max_pool([[[1.0, 4.0, 3.0, 2.0, 5.0]]], 2, ceil_mode=True)
+    Tensor([[[4., 3., 5.]]], dtype=float32)
+    """
+    (value,) = promoted({"x": x}, dtypes.REAL)
+    pooling = _Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
+    images = _framed(channels_last(value), pooling.border, dtypes.extremes(value.dtype)[0])
+    return wrap(channels_first(pooling.reduce(reduce_max, images)))
+
+
+@op(method=False)
+def avg_pool(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """The mean of each window of x (batch, channels, *spatial). By default the stride is the window.
+
+    The padding's zeros count only if `count_include_pad`. What `ceil_mode` adds beyond them never does.
+
+    >>> sc.nn.avg_pool([[[1.0, 4.0, 3.0, 2.0, 5.0]]], 2, ceil_mode=True)
+    Tensor([[[2.5, 2.5, 5. ]]], dtype=float32)
+    """
+    (value,) = promoted({"x": x}, dtypes.FLOATS)
+    pooling = _Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
+    totals = pooling.reduce(reduce_sum, _framed(channels_last(widened(value)), pooling.border, 0))
+    counted, ignored = value.shape[2:], pooling.border
+    if as_flag(count_include_pad, "count_include_pad"):
+        counted = tuple(before + size + after for size, (before, after) in zip(counted, pooling.padding))
+        ignored = tuple((0, more) for more in pooling.overhang)
+    counts = totals.like(math.prod(pooling.window))
+    if not all(same(width, 0) for pair in ignored for width in pair):
+        ones = filled((1, *counted, 1), 1, totals.dtype, totals.device)
+        counts = pooling.reduce(reduce_sum, _framed(ones, ignored, 0))
+    return wrap(channels_first((totals / counts).astype(value.dtype)))
+
+
+@op(method=False)
+def max_pool1d(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`max_pool` of x (batch, channels, length), whose batch axis may be left out.
+
+    >>> sc.nn.max_pool1d(sc.ones((1, 3, 8)), 2).shape
+    (1, 3, 4)
+    """
+    return with_rank(1, max_pool, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+@op(method=False)
+def max_pool2d(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`max_pool` of x (batch, channels, height, width), whose batch axis may be left out.
+
+    >>> sc.nn.max_pool2d(sc.ones((1, 3, 8, 8)), 2).shape
+    (1, 3, 4, 4)
+    """
+    return with_rank(2, max_pool, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+@op(method=False)
+def max_pool3d(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`max_pool` of x (batch, channels, depth, height, width), whose batch axis may be left out.
+
+    >>> sc.nn.max_pool3d(sc.ones((1, 3, 8, 8, 8)), 2).shape
+    (1, 3, 4, 4, 4)
+    """
+    return with_rank(3, max_pool, x, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+@op(method=False)
+def avg_pool1d(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """`avg_pool` of x (batch, channels, length), whose batch axis may be left out.
+
+    >>> sc.nn.avg_pool1d(sc.ones((1, 3, 8)), 2).shape
+    (1, 3, 4)
+    """
+    return with_rank(1, avg_pool, x, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+@op(method=False)
+def avg_pool2d(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """`avg_pool` of x (batch, channels, height, width), whose batch axis may be left out.
+
+    >>> sc.nn.avg_pool2d(sc.ones((1, 3, 8, 8)), 2).shape
+    (1, 3, 4, 4)
+    """
+    return with_rank(2, avg_pool, x, kernel_size, stride, padding, ceil_mode, count_include_pad)
+
+
+@op(method=False)
+def avg_pool3d(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """`avg_pool` of x (batch, channels, depth, height, width), whose batch axis may be left out.
+
+    >>> sc.nn.avg_pool3d(sc.ones((1, 3, 8, 8, 8)), 2).shape
+    (1, 3, 4, 4, 4)
+    """
+    return with_rank(3, avg_pool, x, kernel_size, stride, padding, ceil_mode, count_include_pad)

@@ -1,0 +1,117 @@
+"""Reading and writing elements by index."""
+
+from typing import Any
+
+from secant.base import dtypes
+from secant.base.dtypes import DType
+from secant.base.errors import DTypeError, ShapeError
+from secant.base.sizes import hints, is_one
+from secant.core.primitive import common_device
+from secant.core.value import Value
+from secant.ops.arguments import as_axis, possible
+from secant.ops.conversion import TensorLike, is_scalar, value_of, widest_dtype
+from secant.ops.definition import op
+from secant.ops.selection import EVERYTHING, Selection, as_indices, from_front, is_mask, parse, with_axes
+from secant.ops.steps import flattened, positions, size_value
+from secant.primitives import indexing as primitive
+from secant.primitives.elementwise import where
+from secant.primitives.indexing import checked_indices
+from secant.primitives.movement import replaced
+from secant.primitives.rules import broadcast_shapes, reshape_to
+from secant.tensor import Tensor, wrap
+
+__all__ = ["take", "take_along_axis"]
+
+
+@op(method=False)
+def getitem(x: Tensor, key: Any, /) -> Tensor:
+    """x[key], by NumPy's rules. An index out of range raises, in compiled code too.
+
+    A mask decides the result's shape, so under `jit` it has to be a constant.
+
+    >>> sc.arange(6).reshape(3, 2)[[0, 2], ::-1]
+    Tensor([[1, 0],
+            [5, 4]], dtype=int64)
+    """
+    selection = Selection(parse(key), x.shape, "getitem")
+    return wrap(selection.read(x.value)).viewing(x if selection.indices is None else None)
+
+
+@op(method=False)
+def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
+    """x[key] = value, by NumPy's rules, except that a fraction or an imaginary part is never dropped silently.
+
+    >>> x = sc.arange(4)
+    >>> x[x > 1] = 0
+    >>> x
+    Tensor([0, 1, 0, 0], dtype=int64)
+    """
+    x.refuse_if_view()
+    items, update = parse(key), _converted(value, x.dtype)
+    common_device(x.value.device, update.device)
+    arrays = [item for item in items if isinstance(item, Value)]
+    if len(arrays) == 1 and is_mask(arrays[0]) and all(map(is_one, update.shape)):
+        x.assign(_filled_through_mask(x.value, items, reshape_to(update, ())), "x")
+        return
+    selection = Selection(items, x.shape, "setitem")
+    while update.ndim > len(selection.shape) and is_one(update.shape[0]):
+        update = reshape_to(update, update.shape[1:])
+    x.assign(selection.write(x.value, update), "x")
+
+
+def _converted(value: TensorLike, dtype: DType) -> Value:
+    given = None if is_scalar(value) else value_of(value, "value")
+    source = widest_dtype(value) if given is None else given.dtype
+    has_elements = given is None or 0 not in hints(given.shape)
+    if has_elements and any(source in kind and dtype not in kind for kind in (dtypes.INEXACT, dtypes.COMPLEX)):
+        raise DTypeError(f"value is {source}, which a tensor of {dtype} cannot hold. Convert either with astype.")
+    # Python's numbers go straight to the dtype, so that they are rounded once and checked to fit.
+    return value_of(value, "value", dtype)
+
+
+def _filled_through_mask(x: Value, items: list[Any], number: Value) -> Value:
+    """Write with `where`, which need not know how many elements the mask selects."""
+    placed = with_axes(items, x.shape)
+    at = next(i for i, item in enumerate(items) if is_mask(item))
+    later = [1 if item is None else len(axes) for item, axes in placed[at + 1 :] if _stays(item)]
+    mask = reshape_to(items[at], items[at].shape + (1,) * sum(later))
+    selection = Selection(list(replaced(items, at, *[EVERYTHING] * items[at].ndim)), x.shape, "setitem")
+    return selection.write(x, where(mask, number, selection.read(x)))
+
+
+def _stays(item: Any) -> bool:
+    return item is None or item is ... or isinstance(item, slice)
+
+
+@op(tensorflow="GatherV2")
+def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
+    """The elements at these indices along an axis. With None, x is flattened first.
+
+    >>> sc.take([10, 20, 30], [2, 0, -1])
+    Tensor([30, 10, 30], dtype=int64)
+    """
+    value = value_of(x, "x")
+    value, axis = (flattened(value), 0) if axis is None else (value, as_axis(axis, value.ndim))
+    places = checked_indices(as_indices(indices, "indices"), value.shape[axis], axis, "take")
+    possible(replaced(value.shape, axis, *places.shape))
+    return wrap(primitive.take(value, places, axis=axis))
+
+
+@op()
+def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1) -> Tensor:
+    """From each line of x along an axis, the elements at that line's own indices. The other axes broadcast.
+
+    >>> sc.take_along_axis([[10, 20], [30, 40]], [[1], [0]])
+    Tensor([[20],
+            [30]], dtype=int64)
+    """
+    value, places = value_of(x, "x"), as_indices(indices, "indices")
+    value, axis = (flattened(value), 0) if axis is None else (value, as_axis(axis, value.ndim))
+    if places.ndim != value.ndim:
+        raise ShapeError(f"indices {hints(places.shape)} must have as many axes as x {hints(value.shape)}.")
+    broadcast_shapes(replaced(value.shape, axis, 1), replaced(places.shape, axis, 1))
+    places = from_front(checked_indices(places, value.shape[axis], axis, "take_along_axis"), value.shape[axis])
+    offsets, *rest = (places if a == axis else positions(value.shape, a, value.device) for a in range(value.ndim))
+    for coordinates, size in zip(rest, value.shape[1:]):
+        offsets = offsets * size_value(size) + coordinates
+    return wrap(primitive.take(flattened(value), offsets, axis=0))

@@ -1,0 +1,100 @@
+"""Products of vectors, matrices and tensors."""
+
+from typing import Any
+
+from secant.base.dtypes import COMPLEX, NUMERIC
+from secant.base.errors import ArgumentError, ShapeError
+from secant.base.sizes import hints, must_equal, product
+from secant.composites.precision import widened
+from secant.core.value import Value
+from secant.ops.arguments import as_axes, as_axis, as_int, listed, possible
+from secant.ops.conversion import TensorLike, deliver, promoted
+from secant.ops.definition import op
+from secant.ops.steps import moved_last, summed, without_axes
+from secant.primitives.elementwise import conj
+from secant.primitives.movement import permuted
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor, wrap
+
+__all__ = ["matmul", "outer", "tensordot", "vecdot"]
+
+
+@op(onnx="MatMul", tensorflow="BatchMatMulV2")
+def matmul(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """x1 @ x2: the product of matrices in the last two axes, while the others broadcast. Either may be a vector.
+
+    >>> sc.matmul([[1, 2], [3, 4]], [10, 1])
+    Tensor([12, 34], dtype=int64)
+    """
+    left, right = promoted({"x1": x1, "x2": x2}, NUMERIC)
+    if left.ndim > 1 and right.ndim > 1:
+        return deliver(left @ right, out)
+    if not left.ndim or not right.ndim:
+        raise ShapeError(f"x1 {hints(left.shape)} and x2 {hints(right.shape)} each need an axis. To scale, use *.")
+    _require_equal(left, [left.ndim - 1], right, [max(right.ndim - 2, 0)])
+    rows = left if left.ndim > 1 else reshape_to(left, (1, *left.shape))
+    result = rows @ (right if right.ndim > 1 else reshape_to(right, (*right.shape, 1)))
+    added = [result.ndim - 2] * (left.ndim == 1) + [result.ndim - 1] * (right.ndim == 1)
+    return deliver(without_axes(result, added), out)
+
+
+@op()
+def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
+    """The dot products of the vectors along an axis, with x1 conjugated. The other axes broadcast.
+
+    >>> sc.vecdot([[1, 2], [3, 4]], [10, 1])
+    Tensor([12, 34], dtype=int64)
+    """
+    left, right = promoted({"x1": x1, "x2": x2}, NUMERIC)
+    left_axis, right_axis = [as_axis(axis, left.ndim)], [as_axis(axis, right.ndim)]
+    _require_equal(left, left_axis, right, right_axis)
+    left = conj(left) if left.dtype in COMPLEX else left
+    terms = widened(moved_last(left, left_axis)) * widened(moved_last(right, right_axis))
+    last = (terms.ndim - 1,)
+    return wrap(without_axes(summed(terms, last).astype(left.dtype), last))
+
+
+@op()
+def tensordot(x1: TensorLike, x2: TensorLike, /, axes: Any = 2) -> Tensor:
+    """The sum of products over so many last axes of x1 and first axes of x2, or over a pair of lists of axes.
+
+    >>> sc.tensordot(sc.ones((2, 3, 4)), sc.ones((4, 3, 5)), axes=([1, 2], [1, 0])).shape
+    (2, 5)
+    """
+    left, right = promoted({"x1": x1, "x2": x2}, NUMERIC)
+    if not isinstance(axes, tuple | list):
+        count = as_int(axes, "axes", least=0)
+        if count > min(left.ndim, right.ndim):
+            raise ShapeError(f"x1 {hints(left.shape)} and x2 {hints(right.shape)} must each have {count} axes or more.")
+        axes = range(-count, 0), range(count)
+    if len(axes) != 2:
+        raise ArgumentError(f"axes must be a number, or a pair of x1's axes and x2's, not {axes!r:.60}")
+    left_axes, right_axes = as_axes(listed(axes[0]), left.ndim), as_axes(listed(axes[1]), right.ndim)
+    _require_equal(left, left_axes, right, right_axes)
+    right_kept = [axis for axis in range(right.ndim) if axis not in right_axes]
+    left, right = moved_last(left, left_axes), permuted(right, [*right_axes, *right_kept])
+    rows, columns = left.shape[: left.ndim - len(left_axes)], right.shape[len(right_axes) :]
+    depth, shape = product(left.shape[len(rows) :]), possible(rows + columns)
+    result = reshape_to(left, (product(rows), depth)) @ reshape_to(right, (depth, product(columns)))
+    return wrap(reshape_to(result, shape))
+
+
+@op()
+def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The matrix of each element of x1 times each of x2. Both are flattened first.
+
+    >>> sc.outer([1, 2], [1, 10])
+    Tensor([[ 1, 10],
+            [ 2, 20]], dtype=int64)
+    """
+    left, right = promoted({"x1": x1, "x2": x2}, NUMERIC)
+    return wrap(reshape_to(left, (left.size, 1)) * reshape_to(right, (1, right.size)))
+
+
+def _require_equal(left: Value, left_axes: Any, right: Value, right_axes: Any) -> None:
+    sizes = [left.shape[axis] for axis in left_axes], [right.shape[axis] for axis in right_axes]
+    if len(left_axes) != len(right_axes) or not all(map(must_equal, *sizes)):
+        raise ShapeError(
+            f"the axes that are summed over must match, but {list(left_axes)} of x1 {hints(left.shape)} "
+            f"meet {list(right_axes)} of x2 {hints(right.shape)}."
+        )

@@ -1,0 +1,82 @@
+"""Padding."""
+
+from collections.abc import Callable
+from typing import Any
+
+from secant.base.errors import ArgumentError, ShapeError
+from secant.base.sizes import hints, must_reach, same
+from secant.core.value import Value
+from secant.ops.arguments import as_choice, as_size, listed, number_as, possible
+from secant.ops.conversion import TensorLike, value_of
+from secant.ops.definition import op
+from secant.ops.steps import positions, size_value
+from secant.primitives import movement
+from secant.primitives.elementwise import maximum, minimum, remainder
+from secant.primitives.indexing import take
+from secant.primitives.movement import Widths, replaced
+from secant.tensor import Tensor, wrap
+
+__all__ = ["pad"]
+
+
+def _bounced(i: Value, period: Value, mirror: Value) -> Value:
+    phase = remainder(i, period)
+    return minimum(phase, mirror - phase)
+
+
+# Where the element at position i comes from, for an axis of n elements and any i, however far outside.
+_SOURCES: dict[str, Callable[[Value, Value], Value]] = {
+    "edge": lambda i, n: minimum(maximum(i, i.like(0)), n - 1),
+    "wrap": remainder,
+    "reflect": lambda i, n: _bounced(i, 2 * n - 2, 2 * n - 2),
+    "symmetric": lambda i, n: _bounced(i, 2 * n, 2 * n - 1),
+}
+
+
+@op()
+def pad(x: TensorLike, /, pad_width: Any, mode: str = "constant", *, constant_values: TensorLike = 0) -> Tensor:
+    """x inside a border. `pad_width` and `constant_values` are one number, a pair (before, after), or a pair an axis.
+
+    The border is "constant", repeats the "edge", goes round ("wrap"), or mirrors x with its edge ("symmetric") or
+    without it ("reflect"). It may be wider than x.
+
+    >>> sc.pad([1, 2, 3], (2, 1), mode="reflect")
+    Tensor([3, 2, 1, 2, 3, 2], dtype=int64)
+    """
+    value, mode = value_of(x, "x"), as_choice(mode, "mode", ["constant", *_SOURCES])
+    pairs = _pairs(pad_width, value.ndim, "pad_width")
+    widths = tuple((as_size(before, "pad_width", 0), as_size(after, "pad_width", 0)) for before, after in pairs)
+    shape = possible(tuple(before + size + after for size, (before, after) in zip(value.shape, widths)))
+    if mode == "constant":
+        return wrap(_with_constants(value, widths, constant_values))
+    for axis, size in enumerate(value.shape):
+        if same(size, shape[axis]):
+            continue
+        if not must_reach(size, 1):
+            raise ShapeError(f'axis {axis} of x {hints(value.shape)} is empty, so only mode="constant" can pad it.')
+        places = positions((shape[axis],), 0, value.device, start=-widths[axis][0])
+        value = take(value, _SOURCES[mode](places, size_value(size)), axis=axis)
+    return wrap(value)
+
+
+def _with_constants(x: Value, widths: Widths, constants: TensorLike) -> Value:
+    if not isinstance(constants, tuple | list) and not getattr(constants, "shape", ()):
+        return padded(x, widths, number_as(constants, "constant_values", x.dtype))
+    for axis, fillers in enumerate(_pairs(constants, x.ndim, "constant_values")):
+        for side, filler in zip([(widths[axis][0], 0), (0, widths[axis][1])], fillers):
+            x = padded(x, replaced(((0, 0),) * x.ndim, axis, side), number_as(filler, "constant_values", x.dtype))
+    return x
+
+
+def padded(x: Value, widths: Widths, filler: Value) -> Value:
+    return x if all(same(width, 0) for pair in widths for width in pair) else movement.pad(x, filler, widths=widths)
+
+
+def _pairs(given: Any, rank: int, name: str) -> list[list[Any]]:
+    """What is given, broadcast to the shape (rank, 2)."""
+    items = listed(given)
+    is_nested = any(isinstance(item, tuple | list) or getattr(item, "shape", ()) for item in items)
+    rows = [listed(item) for item in items] if is_nested else [items]
+    if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
+        raise ArgumentError(f"{name} must be a number, a pair (before, after) or {rank} such pairs, not {given!r:.60}")
+    return [[row[0], row[-1]] for row in (rows * rank if len(rows) == 1 else rows)]
