@@ -21,6 +21,7 @@ from secant.base.dtypes import (  # noqa: F401
 )
 from secant.base.dtypes import bool_ as bool  # noqa: F401
 from secant.base.errors import *
+from secant.interop import load as load
 from secant.ops import *
 from secant.tensor import Tensor as Tensor
 from secant.transforms import *

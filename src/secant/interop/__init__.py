@@ -1,0 +1,4 @@
+"""Other frameworks' models. A reader gives a source graph, a table gives each op its meaning, and a Model runs both."""
+
+from secant.interop.loading import load as load
+from secant.interop.model import Model as Model

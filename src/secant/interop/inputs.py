@@ -1,0 +1,118 @@
+"""From what a caller passes to a model to what its program takes: names matched, dtypes cast and sizes checked."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from secant.base import dtypes
+from secant.base.casting import cast
+from secant.base.dtypes import DType
+from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError, current_place
+from secant.base.sizes import Shape, hints
+from secant.core.value import Value, from_host
+from secant.interpreters.staging import known_elements
+from secant.ops.conversion import is_scalar, value_of
+from secant.primitives.indexing import Complaint, checked
+from secant.primitives.movement import on_device
+from secant.tensor import Tensor, wrap
+from secant.transforms.spec import Spec
+
+
+def by_name(
+    specs: Mapping[str, Spec], ignored: Collection[str], positional: Sequence[Any], keywords: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """A call's arguments, whether they came as one dict, by position or by keyword."""
+    if len(positional) == 1 and isinstance(positional[0], Mapping):
+        given = positional[0]
+    elif len(positional) <= len(specs):
+        given = dict(zip(specs, positional))
+    else:
+        raise ArgumentError(f"{len(positional)} inputs are too many. {_listed(specs)}")
+    if keywords:
+        if twice := [name for name in keywords if name in given]:
+            raise ArgumentError(f"the input {twice[0]!r} is given twice. {_listed(specs)}")
+        given = {**given, **keywords}
+    if given.keys() != specs.keys():
+        faults = [f"there is no input {name!r}" for name in given if name not in specs and name not in ignored]
+        faults += [f"the input {name!r} is missing" for name in specs if name not in given]
+        if faults:
+            raise ArgumentError(f"{', and '.join(faults)}. {_listed(specs)}")
+    return given
+
+
+def _listed(specs: Mapping[str, Spec]) -> str:
+    inputs = ", ".join(f"{name!r}: {spec}" for name, spec in specs.items())
+    return f"The model takes {inputs or 'no inputs'}."
+
+
+def conformed(x: Any, name: str, spec: Spec, device: str) -> Tensor | np.ndarray:
+    """An input as its Spec asks for it. An array that already fits is read in place."""
+    fits = (type(x) is np.ndarray or (type(x) is Tensor and x.device == device)) and x.dtype == spec.dtype
+    if not fits:
+        what = f"the input {name!r}"
+        value = value_of(x, what)
+        if value.dtype in dtypes.FLOATS and (is_scalar(x) or isinstance(x, list | tuple)):
+            value = value_of(x, what, dtypes.float64)  # so that Python floats are rounded once
+        x = wrap(on_device(_cast(value, spec.dtype, what), device))
+    if spec.shape is not None and not _has_shape(x.shape, spec.shape):
+        raise ShapeError(
+            f"the input {name!r} has the shape {hints(x.shape)}, but the model declares {spec.shape}. To run it on "
+            f"each of a batch, use sc.vmap(model). If it works at other sizes too, say so with "
+            f"sc.load(path, inputs={{{name!r}: sc.Spec(shape, sc.{spec.dtype})}}), where a free size is a string."
+        )
+    return x
+
+
+def _has_shape(shape: Shape, declared: tuple[int | str, ...]) -> bool:
+    return len(shape) == len(declared) and all(type(want) is str or size == want for size, want in zip(shape, declared))
+
+
+def _cast(value: Value, dtype: DType, what: str) -> Value:
+    if value.dtype == dtype:
+        return value
+    both, elements = {value.dtype, dtype}, known_elements(value)
+    if elements is not None and elements.dtype != object:
+        converted = cast(elements, dtype)
+        if both <= dtypes.FLOATS or _is_exact(elements, converted):
+            return from_host(converted)
+        raise DTypeError(f"{what} must be {dtype}, which does not hold its {value.dtype} values exactly.")
+    if both <= dtypes.FLOATS or value.dtype == dtypes.bool_:
+        return value.astype(dtype)
+    if both <= dtypes.INTEGERS and value.dtype != dtypes.uint64:
+        low, high = dtypes.extremes(dtype)
+        complaint = Complaint("integer", f"{what}, which is {dtype}", "", current_place.get())
+        return checked(value.astype(dtypes.int64), low=low, high=min(high, 2**63 - 1), complaint=complaint).astype(
+            dtype
+        )
+    if value.dtype in dtypes.INTEGERS and dtype in dtypes.FLOATS and value.dtype.itemsize < dtype.itemsize:
+        return value.astype(dtype)
+    raise DTypeError(f"{what} must be {dtype}, but is a traced {value.dtype}. Convert it with astype.")
+
+
+def _is_exact(original: np.ndarray, converted: np.ndarray) -> bool:
+    # The round trip misses a sign that wraps round, and the comparison misses what float64 cannot tell apart.
+    return np.array_equal(cast(converted, original.dtype), original) and np.array_equal(converted, original)
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """An input whose elements decide a shape. It is hashable and no tensor, so each value has its own program."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    data: bytes
+
+    def tensor(self) -> Tensor:
+        return wrap(from_host(np.frombuffer(self.data, self.dtype).reshape(self.shape)))
+
+
+def fixed(x: Tensor | np.ndarray, name: str) -> Fixed | Tensor | np.ndarray:
+    elements = known_elements(x.value) if isinstance(x, Tensor) else x
+    if elements is None:
+        raise TraceError(
+            f"the input {name!r} decides a shape inside the model, so its numbers have to be known, but it is being "
+            "traced. Pass it as a NumPy array from outside the transformed function, or list it in static_argnums."
+        )
+    return x if elements.dtype == object else Fixed(elements.shape, elements.dtype, elements.tobytes())

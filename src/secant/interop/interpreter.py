@@ -1,0 +1,74 @@
+"""Runs a source graph by calling each node's op in turn. This happens only while a model is traced."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from secant.base.errors import ModelError, SecantError, located
+from secant.base.sizes import Scope, Size, Symbolic
+from secant.core.value import ArrayType, from_host
+from secant.interop.source import SourceGraph, SourceNode
+from secant.interop.table import Use, elements, table_of
+from secant.interpreters.staging import Staging
+from secant.tensor import Tensor, wrap
+from secant.transforms.spec import Spec
+from secant.transforms.traced import STAND_IN_SIZE
+
+
+def evaluate(graph: SourceGraph, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The graph's outputs. Its constants become part of the trace, and its weights, being cells, inputs of it."""
+    values = {**_constants(graph), **graph.weights, **inputs}
+    for node in graph.nodes:
+        _run(graph, node, values)
+    return {name: values[name] for name in graph.outputs}
+
+
+def _constants(graph: SourceGraph) -> dict[str, Tensor]:
+    return {name: wrap(from_host(array)) for name, array in graph.constants.items()}
+
+
+def _run(graph: SourceGraph, node: SourceNode, values: dict[str, Tensor]) -> None:
+    op = table_of(graph.format).find(node)
+    assert op is not None
+    with located(f"{graph.file}, {node}"):
+        try:
+            inputs = [_argument(name, use, values) for name, use in op.uses(node)]
+            results = op.function(*inputs, **op.keywords(node))
+        except SecantError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ModelError(f"the node's inputs and attributes do not fit its op ({error}).") from error
+        results = [results] if isinstance(results, Tensor) else results
+        if any(node.outputs[len(results) :]):
+            raise ModelError(f"the node has {len(node.outputs)} outputs, but its op gives {len(results)}.")
+    values.update(zip(node.outputs, results))
+
+
+def _argument(name: str, use: Use, values: Mapping[str, Tensor]) -> Any:
+    if not name:
+        return None
+    return elements(values[name]) if use is Use.LISTED else values[name]
+
+
+def infer_specs(graph: SourceGraph) -> dict[str, Spec]:
+    """The type of each value, from a trace with free sizes. Where that cannot tell, what the file declares."""
+    inputs = {name: spec for name in graph.inputs if (spec := graph.declared.get(name)) and spec.shape is not None}
+    scope, table = Scope(), table_of(graph.format)
+    labels = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
+    free: dict[Any, Size] = {label: scope.free_size(label, STAND_IN_SIZE) for label in labels}
+    with Staging(scope) as staging:
+        values = _constants(graph)
+        for name, weight in graph.weights.items():
+            values[name] = wrap(staging.new_input(ArrayType(weight.shape, weight.dtype)))
+        for name, spec in inputs.items():
+            shape = tuple(free.get(size, size) for size in spec.shape or ())
+            values[name] = wrap(staging.new_input(ArrayType(shape, spec.dtype)))  # type: ignore[arg-type]
+        for node in graph.nodes:
+            if table.find(node) and all(name in values for name in node.reads):
+                with suppress(SecantError):
+                    _run(graph, node, values)
+    traced = {
+        name: Spec([str(size) if isinstance(size, Symbolic) else size for size in x.shape], x.dtype)
+        for name, x in values.items()
+    }
+    return {name: spec for name in graph.names if (spec := traced.get(name) or graph.declared.get(name))}

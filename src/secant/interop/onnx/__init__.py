@@ -1,0 +1,1 @@
+"""ONNX: its reader and its ops."""

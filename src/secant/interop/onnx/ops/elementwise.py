@@ -1,0 +1,119 @@
+"""Arithmetic, comparisons and casts."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Literal
+
+from secant import ops
+from secant.base import dtypes
+from secant.interop.onnx.ops.common import TABLE, onnx_op
+from secant.interop.onnx.tensors import dtype_of
+from secant.interop.table import Carried, Flag, Measured, Term
+from secant.ops.definition import foreign_names
+from secant.tensor import Tensor, functions
+
+
+@onnx_op("Add", since=7)
+def add(a: Term, b: Term) -> Tensor:
+    return a + b
+
+
+@onnx_op("Mul", since=7)
+def multiply(a: Term, b: Term) -> Tensor:
+    return a * b
+
+
+@onnx_op("Div", since=7)
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype not in dtypes.INTEGERS:
+        return a / b
+    # Integers round toward zero. This form never tests the remainder, which would fix a symbolic size.
+    return ops.where((a < 0) == (b < 0), a, a + ops.where(b < 0, b + 1, b - 1)) // b
+
+
+@onnx_op("Pow", since=7)
+def power(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype == y.dtype or x.dtype in dtypes.FLOATS:
+        return ops.astype(ops.pow(x, y), x.dtype)
+    wide = dtypes.float64 if y.dtype in dtypes.FLOATS else dtypes.int64
+    return ops.astype(ops.pow(ops.astype(x, wide), ops.astype(y, wide)), x.dtype)
+
+
+@onnx_op("Mod", since=10)
+def modulo(a: Tensor, b: Tensor, *, fmod: Flag = 0) -> Tensor:
+    return ops.fmod(a, b) if fmod else ops.remainder(a, b)
+
+
+@onnx_op("Erf", since=9)
+def erf(x: Tensor) -> Tensor:
+    return ops.astype(ops.erf(x), x.dtype)
+
+
+@onnx_op("BitShift", since=11)
+def bit_shift(x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
+    return x << y if direction == "LEFT" else x >> y
+
+
+@onnx_op("Max", since=6)
+def maximum(*terms: Tensor) -> Tensor:
+    return functools.reduce(ops.maximum, terms)
+
+
+@onnx_op("Min", since=6)
+def minimum(*terms: Tensor) -> Tensor:
+    return functools.reduce(ops.minimum, terms)
+
+
+@onnx_op("Sum", since=6)
+def total(*terms: Term) -> Tensor:
+    return functools.reduce(ops.add, terms)
+
+
+@onnx_op("Mean", since=6)
+def mean(*terms: Tensor) -> Tensor:
+    return total(*terms) / len(terms)
+
+
+@onnx_op("Clip", since=6)
+def clip_by_attributes(x: Tensor, *, min: float = -3.4028234663852886e38, max: float = 3.4028234663852886e38) -> Tensor:
+    return ops.minimum(ops.maximum(x, min), max)
+
+
+@onnx_op("Clip", since=11)
+def clip(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
+    x = x if min is None else ops.maximum(x, ops.reshape(min, ()))
+    return x if max is None else ops.minimum(x, ops.reshape(max, ()))
+
+
+@onnx_op("IsInf", since=10)
+def is_infinite(x: Tensor, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Tensor:
+    return ops.isinf(x) & ops.where(x < 0, bool(detect_negative), bool(detect_positive))
+
+
+@onnx_op("Where", since=9)
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return ops.where(condition, x, y)
+
+
+# `saturate` and `round_mode` concern only the 8-bit floats, which dtype_of refuses.
+@onnx_op("Cast", since=6)
+def cast(x: Carried, *, to: int, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
+    return ops.astype(x, dtype_of(to))
+
+
+@onnx_op("CastLike", since=15)
+def cast_like(x: Carried, target: Measured, *, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
+    return ops.astype(x, target.dtype)
+
+
+def _register_counterpart(name: str, function: Callable[..., Tensor]) -> None:
+    """An elementwise public op, known by its `out`, is the ONNX op that it names unless that is written above."""
+    forms = {("x", "out"): lambda x: function(x), ("x1", "x2", "out"): lambda a, b: function(a, b)}
+    form = forms.get(tuple(inspect.signature(function).parameters))
+    if form and name and name not in TABLE:
+        onnx_op(name, since=1)(form)
+
+
+for _name, _foreign in foreign_names.items():
+    _register_counterpart(_foreign.onnx, functions[_name])

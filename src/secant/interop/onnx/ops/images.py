@@ -1,0 +1,243 @@
+"""Convolution, pooling and resizing. Images are (batch, channels, *spatial)."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from secant import nn, ops
+from secant.base.errors import ModelError, ShapeError
+from secant.base.sizes import Size, hints
+from secant.interop.onnx.ops.common import axes_of, one_each, onnx_op, pairs
+from secant.interop.padding import Padding, extents, same_padding, transposed_padding
+from secant.interop.resize import Resampling, Stretch
+from secant.interop.table import Flag, Ints, Numbers, Sizes, Weight
+from secant.tensor import Tensor
+
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+
+
+class _Window(NamedTuple):
+    """A window's attributes with their defaults filled in, under the names that sc.nn gives them."""
+
+    stride: list[int]
+    padding: Padding
+    dilation: list[int]
+
+
+def _window(x: Tensor, taps: Sequence[Size], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> _Window:
+    rank = len(taps)
+    if x.ndim != rank + 2:
+        raise ShapeError(f"the window {hints(taps)} needs an input with {rank + 2} axes, not {hints(x.shape)}.")
+    stride, dilation = (
+        one_each(strides or [1] * rank, rank, "strides"),
+        one_each(dilations or [1] * rank, rank, "dilations"),
+    )
+    if auto_pad.startswith("SAME"):
+        padding = same_padding(x.shape[2:], extents(taps, dilation), stride, odd_after=auto_pad == "SAME_UPPER")
+    else:
+        padding = [*pairs(pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank, rank, "pads")]
+    return _Window(stride, padding, dilation)
+
+
+def _taps(weight: Tensor, kernel_shape: Ints) -> Sequence[Size]:
+    if kernel_shape and kernel_shape != weight.shape[2:]:
+        raise ModelError(f"kernel_shape is {kernel_shape}, but the weight has the shape {hints(weight.shape)}.")
+    return weight.shape[2:]
+
+
+@onnx_op("Conv", since=1)
+def conv(
+    x: Tensor,
+    weight: Weight,
+    bias: Weight | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = _window(x, _taps(weight, kernel_shape), auto_pad, pads, strides, dilations)
+    return nn.conv(x, weight, bias, groups=group, **window._asdict())
+
+
+@onnx_op("ConvTranspose", since=1)
+def conv_transpose(
+    x: Tensor,
+    weight: Weight,
+    bias: Weight | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    taps, sizes = _taps(weight, kernel_shape), x.shape[2:]
+    stride, padding, dilation = _window(x, taps, "NOTSET", pads if auto_pad == "NOTSET" else (), strides, dilations)
+    extra = one_each(output_padding or [0] * len(taps), len(taps), "output_padding")
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-len(taps) :] or [size * step for size, step in zip(sizes, stride)]
+        parts = zip(sizes, stride, extents(taps, dilation), extra)
+        full = [(size - 1) * step + reach + more for size, step, reach, more in parts]
+        padding = transposed_padding(full, wanted, odd_after=auto_pad == "SAME_UPPER")
+    padding = [(before, after - more) for (before, after), more in zip(padding, extra)]
+    return nn.conv_transpose(x, weight, bias, stride=stride, padding=padding, groups=group, dilation=dilation)
+
+
+@onnx_op("MaxPool", since=1)
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: Flag = 0,  # it concerns only the second output, which is refused
+    strides: Ints = (),
+) -> Tensor:
+    window = _window(x, kernel_shape, auto_pad, pads, strides, dilations)
+    return nn.max_pool(x, kernel_shape, ceil_mode=_rounds_up(ceil_mode, auto_pad), **window._asdict())
+
+
+@onnx_op("AveragePool", since=7)
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    count_include_pad: Flag = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window, rounds_up = _window(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
+    counted = bool(count_include_pad)
+    return nn.avg_pool(x, kernel_shape, ceil_mode=rounds_up, count_include_pad=counted, **window._asdict())
+
+
+def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
+    """With auto_pad, the specification's two formulas for the size give the same."""
+    return bool(ceil_mode) and auto_pad == "NOTSET"
+
+
+@onnx_op("GlobalAveragePool", since=1)
+def global_average_pool(x: Tensor) -> Tensor:
+    return ops.mean(x, axis=tuple(range(2, x.ndim)), keepdims=True)
+
+
+@onnx_op("GlobalMaxPool", since=1)
+def global_max_pool(x: Tensor) -> Tensor:
+    return ops.max(x, axis=tuple(range(2, x.ndim)), keepdims=True)
+
+
+@onnx_op("GlobalLpPool", since=2)
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return ops.sum(ops.abs(x) ** p, axis=tuple(range(2, x.ndim)), keepdims=True) ** (1 / p)
+
+
+@onnx_op("DepthToSpace", since=1)
+def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    (batch, channels, height, width), side = one_each(x.shape, 4, "the input's shape"), blocksize
+    depth = channels // side**2
+    parts, order = ((side, side, depth), (3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, side, side), (1, 4, 2, 5, 3))
+    blocks = ops.permute_dims(ops.reshape(x, (batch, *parts, height, width)), (0, *order))
+    return ops.reshape(blocks, (batch, depth, height * side, width * side))
+
+
+@onnx_op("SpaceToDepth", since=1)
+def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
+    (batch, depth, height, width), side = one_each(x.shape, 4, "the input's shape"), blocksize
+    blocks = ops.reshape(x, (batch, depth, height // side, side, width // side, side))
+    blocks = ops.permute_dims(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return ops.reshape(blocks, (batch, depth * side**2, height // side, width // side))
+
+
+@onnx_op("Upsample", since=7)
+def upsample_by_attribute(
+    x: Tensor, *, scales: tuple[float, ...], mode: Literal["nearest", "linear"] = "nearest"
+) -> Tensor:
+    return resize_by_scales(x, list(scales), mode=mode)
+
+
+@onnx_op("Upsample", since=9)
+@onnx_op("Resize", since=10)
+def resize_by_scales(x: Tensor, scales: Numbers, *, mode: Literal["nearest", "linear"] = "nearest") -> Tensor:
+    """The specification leaves the rounding open. ONNX Runtime rounds down to grow an axis, and up to shrink it."""
+    stretches = {axis: _by_scale(x.shape[axis], scale) for axis, scale in enumerate(one_each(scales, x.ndim, "scales"))}
+    for rounding, shrinks in (("ceil", True), ("floor", False)):
+        chosen = {axis: stretch for axis, stretch in stretches.items() if (stretch.up < stretch.down) == shrinks}
+        x = Resampling(mode, "asymmetric", rounding).resize(x, chosen)
+    return x
+
+
+@onnx_op("Resize", since=11)
+def resize(
+    x: Tensor,
+    roi: Numbers | None = None,
+    scales: Numbers | None = None,
+    sizes: Sizes | None = None,
+    *,
+    antialias: Flag = 0,
+    axes: Ints | None = None,
+    coordinate_transformation_mode: Literal[
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "tf_half_pixel_for_nn",
+        "asymmetric",
+        "align_corners",
+        "tf_crop_and_resize",
+    ] = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: Flag = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
+) -> Tensor:
+    resized = axes_of(axes, x.ndim)
+    old = [x.shape[axis] for axis in resized]
+    if bool(scales) == bool(sizes):
+        raise ModelError("exactly one of scales and sizes must be given.")
+    if scales:
+        stretches = list(map(_by_scale, old, one_each(scales, len(old), "scales")))
+    else:
+        stretches = _by_sizes(old, one_each(sizes or (), len(old), "sizes"), keep_aspect_ratio_policy)
+    if roi and coordinate_transformation_mode == "tf_crop_and_resize":
+        stretches = [stretch._replace(region=region) for stretch, region in zip(stretches, pairs(roi, len(old), "roi"))]
+    return Resampling(
+        mode=mode,
+        coordinates=coordinate_transformation_mode,
+        rounding=nearest_mode,
+        cubic_coefficient=cubic_coeff_a,
+        exclude_outside=bool(exclude_outside),
+        antialias=bool(antialias),
+        filler=extrapolation_value,
+    ).resize(x, dict(zip(resized, stretches)))
+
+
+def _by_scale(old: Size, scale: float) -> Stretch:
+    if not 0 < scale < math.inf:
+        raise ModelError(f"a scale must be positive, not {scale}.")
+    # The file holds 0.699999988 where its author wrote 0.7, and 10 elements are to become 7.
+    simple = Fraction(scale).limit_denominator(4096)
+    up, down = (simple if np.float32(simple) == np.float32(scale) else Fraction(scale)).as_integer_ratio()
+    return Stretch(old, old * up // down, up, down)
+
+
+def _by_sizes(old: list[Size], new: list[Size], policy: str) -> list[Stretch]:
+    if policy == "stretch":
+        return [Stretch(before, after, after, before) for before, after in zip(old, new)]
+    pick: Any = min if policy == "not_larger" else max
+    up, down = pick(zip(new, old), key=lambda ratio: ratio[0] / ratio[1])
+    return [Stretch(size, (2 * size * up + down) // (2 * down), up, down) for size in old]

@@ -1,0 +1,128 @@
+"""From an ONNX file to a source graph. Nothing that it returns holds on to the protobuf."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from secant.base.errors import ModelError
+from secant.interop.files import ModelFile
+from secant.interop.onnx.tensors import DTYPES, read_tensor, type_name
+from secant.interop.source import SourceGraph, SourceNode
+from secant.transforms.spec import Spec
+
+HEADER_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
+
+# The attributes by which a Constant node gives plain numbers.
+LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+
+
+def read(file: ModelFile) -> SourceGraph:
+    model = ModelProto()
+    try:
+        model.ParseFromString(file.read())
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it does not parse.") from error
+    versions = {_domain(opset.domain): opset.version for opset in model.opset_import}
+    for part, is_there in (("graph with outputs", model.graph.output), ("opset version", versions)):
+        if not is_there:
+            raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it has no {part}.")
+    graph = _Reader(file, versions).graph(model.graph)
+    if undefined := graph.captured:
+        raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
+    metadata = {name: _text(getattr(model, name)) for name in HEADER_FIELDS if getattr(model, name)}
+    return replace(graph, metadata=metadata | {_text(entry.key): _text(entry.value) for entry in model.metadata_props})
+
+
+def _text(text: Any) -> Any:
+    """Protobuf gives bytes for an attribute's text, and for any other that is not UTF-8."""
+    return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+
+
+def _domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else _text(domain)
+
+
+class _Reader:
+    def __init__(self, file: ModelFile, versions: dict[str, int]) -> None:
+        self._file, self._versions = file, versions
+        self._attribute_readers: dict[int, Callable[[AttributeProto], Any]] = {
+            AttributeProto.FLOAT: lambda attribute: attribute.f,
+            AttributeProto.INT: lambda attribute: attribute.i,
+            AttributeProto.STRING: lambda attribute: _text(attribute.s),
+            AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats),
+            AttributeProto.INTS: lambda attribute: tuple(attribute.ints),
+            AttributeProto.STRINGS: lambda attribute: tuple(map(_text, attribute.strings)),
+        }
+
+    def graph(self, proto: GraphProto) -> SourceGraph:
+        stored = {_text(tensor.name): self._tensor(tensor, _text(tensor.name)) for tensor in proto.initializer}
+        stored |= {_text(sparse.values.name): "sparse tensor" for sparse in proto.sparse_initializer}
+        nodes = []
+        for node in map(self._node, proto.node):
+            if node.op != "Constant":
+                nodes.append(node)
+            elif len(node.outputs) != 1 or len(node.attributes) != 1 or node.outputs[0] in stored:
+                raise ModelError(f"in {self._file.label}, {node} must have one attribute and one new output.")
+            else:
+                stored[node.outputs[0]] = _constant(*next(iter(node.attributes.items())))
+        # Old files list their weights among the inputs too.
+        inputs = tuple(dict.fromkeys(name for info in proto.input if (name := _text(info.name)) not in stored))
+        types = {_text(info.name): _declared(info) for info in (*proto.value_info, *proto.output, *proto.input)}
+        contents = stored | {name: types[name] for name in inputs}
+        return SourceGraph(
+            format="onnx",
+            file=self._file.path.name,
+            inputs=inputs,
+            outputs=tuple(_text(info.name) for info in proto.output),
+            nodes=tuple(nodes),
+            constants={name: array for name, array in stored.items() if isinstance(array, np.ndarray)},
+            declared={name: spec for name, spec in types.items() if isinstance(spec, Spec)},
+            unreadable={name: kind for name, kind in contents.items() if isinstance(kind, str)},
+        ).in_order()
+
+    def _node(self, proto: NodeProto) -> SourceNode:
+        domain, op, outputs = _domain(proto.domain), _text(proto.op_type), tuple(map(_text, proto.output))
+        name = _text(proto.name) or next(filter(None, outputs), "")
+        attributes = {_text(attribute.name): self._attribute(attribute, name) for attribute in proto.attribute}
+        op, version = f"{domain}.{op}" if domain else op, self._versions.get(domain, 1)
+        return SourceNode(name, op, version, tuple(map(_text, proto.input)), outputs, attributes)
+
+    def _attribute(self, proto: AttributeProto, node: str) -> Any:
+        if proto.type == AttributeProto.GRAPH:
+            return self.graph(proto.g)  # protobuf has already limited how deeply these nest
+        if proto.type == AttributeProto.TENSOR:
+            return self._tensor(proto.t, node)
+        reader = self._attribute_readers.get(proto.type)
+        return reader(proto) if reader else AttributeProto.AttributeType.Name(proto.type).lower()
+
+    def _tensor(self, proto: TensorProto, name: str) -> np.ndarray | str:
+        """Its numbers, or the name of its type if secant has none such. That matters only if the value is needed."""
+        return read_tensor(proto, name, self._file) if proto.data_type in DTYPES else type_name(proto.data_type)
+
+
+def _constant(attribute: str, content: Any) -> np.ndarray | str:
+    if attribute in LITERALS and np.asarray(content).dtype.kind in "if":
+        return np.array(content, LITERALS[attribute])
+    return (
+        content if attribute == "value" and isinstance(content, np.ndarray | str) else attribute.removeprefix("value_")
+    )
+
+
+def _declared(info: ValueInfoProto) -> Spec | str:
+    """A value's Spec, or the name of its type if that is no tensor of secant's."""
+    kind, tensor = info.type.WhichOneof("value"), info.type.tensor_type
+    if kind != "tensor_type":
+        return (kind or "undefined").removesuffix("_type")
+    if tensor.elem_type not in DTYPES:
+        return type_name(tensor.elem_type)
+    shape: list[int | str] = []
+    for axis, size in enumerate(tensor.shape.dim):
+        if size.HasField("dim_value") and size.dim_value >= 0:
+            shape.append(size.dim_value)
+        else:  # -1, "?" and nothing all mean a free size that is like no other
+            shape.append(_text(size.dim_param) if size.dim_param not in ("", "?") else f"{_text(info.name)}_{axis}")
+    return Spec(shape if tensor.HasField("shape") else None, DTYPES[tensor.elem_type])

@@ -1,0 +1,84 @@
+"""ONNX's element types, and its stored tensors as NumPy arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from secant.base import dtypes
+from secant.base.dtypes import DType
+from secant.base.errors import ModelError, UnsupportedError
+from secant.interop.files import ModelFile, refuse_impostor
+
+FLOAT: int = TensorProto.FLOAT
+
+DTYPES: dict[int, DType] = {
+    TensorProto.BOOL: dtypes.bool_,
+    TensorProto.INT8: dtypes.int8,
+    TensorProto.INT16: dtypes.int16,
+    TensorProto.INT32: dtypes.int32,
+    TensorProto.INT64: dtypes.int64,
+    TensorProto.UINT8: dtypes.uint8,
+    TensorProto.UINT16: dtypes.uint16,
+    TensorProto.UINT32: dtypes.uint32,
+    TensorProto.UINT64: dtypes.uint64,
+    TensorProto.FLOAT16: dtypes.float16,
+    TensorProto.BFLOAT16: dtypes.bfloat16,
+    TensorProto.FLOAT: dtypes.float32,
+    TensorProto.DOUBLE: dtypes.float64,
+    TensorProto.COMPLEX64: dtypes.complex64,
+    TensorProto.COMPLEX128: dtypes.complex128,
+}
+
+
+def type_name(code: int) -> str:
+    return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
+
+
+def dtype_of(code: int) -> DType:
+    if code not in DTYPES:
+        raise UnsupportedError(f"secant has no dtype for the ONNX type {type_name(code)}.")
+    return DTYPES[code]
+
+
+def read_tensor(tensor: TensorProto, name: str, file: ModelFile) -> np.ndarray:
+    """Nothing is allocated for what a tensor claims to hold, only for the bytes that are there."""
+    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+    subject = f"in {file.label}, the tensor {name!r} of {dtype}{list(shape)}"
+    if min(shape, default=0) < 0:
+        raise ModelError(f"{subject} has a negative size.")
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            raw = _external_bytes({entry.key: entry.value for entry in tensor.external_data}, size, file, subject)
+        elif tensor.HasField("raw_data"):
+            raw = np.frombuffer(tensor.raw_data, np.uint8)
+        else:
+            return np.require(numpy_helper.to_array(tensor), dtype, ["C", "A"])
+        if raw.size != size:
+            raise ModelError(f"{subject} needs {size:,} bytes, but has {raw.size:,}. The file is damaged.")
+        return (raw != 0 if dtype == dtypes.bool_ else raw.view(dtype)).reshape(shape)
+    except ModelError:
+        raise
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ModelError(f"{subject} does not hold what it claims ({error}). The file is damaged.") from error
+
+
+def _external_bytes(entries: dict[str, Any], size: int, file: ModelFile, subject: str) -> np.ndarray:
+    location, offset, length = entries.get("location", ""), int(entries.get("offset", 0)), entries.get("length")
+    path = file.beside(location)
+    if length is not None and int(length) not in (0, size):
+        raise ModelError(f"{subject} needs {size:,} bytes, but is given {int(length):,}. The file is damaged.")
+    try:
+        with path.open("rb") as data:
+            refuse_impostor(data.read(256), f"{location}, which holds the weights of {file.label},")
+            if not 0 <= offset <= path.stat().st_size - size:
+                raise ModelError(
+                    f"{subject} needs {size:,} bytes from offset {offset:,} of {location}, which has only "
+                    f"{path.stat().st_size:,}. That file is cut off, or the model is damaged."
+                )
+            data.seek(offset)
+            return np.fromfile(data, np.uint8, size)
+    except OSError as error:
+        raise ModelError(f"{subject} lies in {location}, which cannot be read: {error.strerror}.") from error

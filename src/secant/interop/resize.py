@@ -1,0 +1,165 @@
+"""Resizing, one axis at a time: where each new element lies in the original, and how it is read from there.
+
+Positions are computed with tensor ops, so a size that is symbolic stays so. They are float64 and divide last, which
+keeps exact the ties that rounding modes differ on.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from secant import ops
+from secant.base import dtypes
+from secant.base.sizes import Size, exact_quotient, same
+from secant.tensor import Tensor
+
+
+class Stretch(NamedTuple):
+    """What happens to one axis. Its scale is `up / down`, which need not be `new / old`."""
+
+    old: Size
+    new: Size
+    up: Size
+    down: Size
+    region: tuple[float, float] = (0.0, 1.0)  # the part that a crop keeps
+
+
+def _half_pixel(i: Tensor, axis: Stretch) -> Tensor:
+    return (i + 0.5) * axis.down / axis.up - 0.5
+
+
+def _symmetric(i: Tensor, axis: Stretch) -> Tensor:
+    return ((2 * i + 1 - axis.new) * axis.down / axis.up + (axis.old - 1)) / 2
+
+
+def _corners(i: Tensor, axis: Stretch) -> Tensor:
+    return i * (axis.old - 1) / (axis.new - 1) if axis.new > 1 else 0 * i
+
+
+def _cropped(i: Tensor, axis: Stretch) -> Tensor:
+    start, end = axis.region
+    return (start + (end - start) * (i / (axis.new - 1) if axis.new > 1 else 0 * i + 0.5)) * (axis.old - 1)
+
+
+# The indices of the new elements -> their positions among the old ones
+COORDINATES: dict[str, Callable[[Tensor, Stretch], Tensor]] = {
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _symmetric,
+    "pytorch_half_pixel": lambda i, axis: _half_pixel(i, axis) if axis.new > 1 else 0 * i,
+    "tf_half_pixel_for_nn": lambda i, axis: (i + 0.5) * axis.down / axis.up,
+    "asymmetric": lambda i, axis: i * axis.down / axis.up,
+    "align_corners": _corners,
+    "tf_crop_and_resize": _cropped,
+}
+
+ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "round_prefer_floor": lambda position: ops.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: ops.floor(position + 0.5),
+    "floor": ops.floor,
+    "ceil": ops.ceil,
+}
+
+# With these coordinates and roundings, a whole scale up to the limit just repeats each element.
+REPEATS = {
+    **{
+        (coordinates, rounding): math.inf
+        for coordinates in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
+        for rounding in ("round_prefer_floor", "round_prefer_ceil")
+    },
+    ("asymmetric", "floor"): math.inf,
+    ("asymmetric", "round_prefer_floor"): 2,
+    ("tf_half_pixel_for_nn", "floor"): math.inf,
+}
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """How to resize. The names of the modes are ONNX's, whose set is the largest."""
+
+    mode: str  # "nearest", "linear" or "cubic"
+    coordinates: str
+    rounding: str = "floor"
+    cubic_coefficient: float = -0.75
+    exclude_outside: bool = False  # whether taps past the edge are dropped, or read the edge
+    antialias: bool = False
+    filler: float = 0.0  # for what a crop takes from outside
+
+    def resize(self, x: Tensor, stretches: dict[int, Stretch]) -> Tensor:
+        stretches = {axis: stretch for axis, stretch in stretches.items() if not self._keeps(stretch)}
+        if self.mode == "nearest":
+            factors = {axis: self._repeats(stretch) for axis, stretch in stretches.items()}
+            y = _repeated(x, {axis: factor for axis, factor in factors.items() if factor})
+            for axis in (axis for axis, factor in factors.items() if not factor):
+                y = _taken(y, ROUNDINGS[self.rounding](self._positions(stretches[axis])), axis)
+        else:
+            y = ops.astype(x, dtypes.promote(x.dtype, dtypes.float32))
+            for axis, stretch in stretches.items():
+                y = self._interpolated(y, axis, stretch)
+            y = ops.astype(y if x.dtype in dtypes.INEXACT else ops.round(y), x.dtype)
+        for axis, stretch in stretches.items() if self.coordinates == "tf_crop_and_resize" else ():
+            positions = _along(self._positions(stretch), axis, x.ndim)
+            filler = ops.astype(ops.asarray(self.filler), x.dtype)
+            y = ops.where((positions < 0) | (positions > stretch.old - 1), filler, y)
+        return y
+
+    def _keeps(self, stretch: Stretch) -> bool:
+        is_whole = self.coordinates != "tf_crop_and_resize" or stretch.region == (0, 1)
+        return same(stretch.old, stretch.new) and same(stretch.up, stretch.down) and is_whole
+
+    def _repeats(self, stretch: Stretch) -> int | None:
+        factor = exact_quotient(stretch.up, stretch.down)
+        is_whole = isinstance(factor, int) and same(stretch.new, stretch.old * factor)
+        return int(factor) if factor and is_whole and factor <= REPEATS.get(self._modes, 0) else None
+
+    @property
+    def _modes(self) -> tuple[str, str]:
+        return self.coordinates, self.rounding
+
+    def _positions(self, stretch: Stretch) -> Tensor:
+        return COORDINATES[self.coordinates](ops.astype(ops.arange(stretch.new), dtypes.float64), stretch)
+
+    def _interpolated(self, x: Tensor, axis: int, stretch: Stretch) -> Tensor:
+        """A weighted sum of the elements round each position. Against aliasing, the filter widens as sizes shrink."""
+        width = stretch.down / stretch.up if self.antialias and stretch.up < stretch.down else 1
+        reach = math.ceil(width * (1 if self.mode == "linear" else 2))
+        positions = self._positions(stretch)
+        taps = ops.floor(positions) + _along(ops.astype(ops.arange(1 - reach, reach + 1), dtypes.float64), 0, 2)
+        weights = self._filter(ops.abs(taps - positions) / width)
+        if self.exclude_outside:
+            weights = ops.where((taps < 0) | (taps > stretch.old - 1), 0, weights)
+        if self.exclude_outside or width > 1:
+            weights = weights / ops.sum(weights, axis=0)
+        weights = ops.astype(weights, x.dtype)
+        terms = [_taken(x, taps[tap], axis) * _along(weights[tap], axis, x.ndim) for tap in range(2 * reach)]
+        return sum(terms[1:], terms[0])
+
+    def _filter(self, distance: Tensor) -> Tensor:
+        if self.mode == "linear":
+            return ops.maximum(1 - distance, 0)
+        a, d = self.cubic_coefficient, distance  # Keys, "Cubic convolution interpolation", 1981, equation 4
+        return ops.where(
+            d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ops.where(d < 2, a * (d - 1) * (d - 2) * (d - 2), 0)
+        )
+
+
+def _along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    return ops.reshape(vector, (vector.shape[0], *(1,) * (rank - axis - 1)))
+
+
+def _taken(x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """The elements at whole positions, which stop at the edges."""
+    return ops.take(x, ops.minimum(ops.maximum(ops.astype(positions, dtypes.int64), 0), x.shape[axis] - 1), axis=axis)
+
+
+def _repeated(x: Tensor, factors: dict[int, int]) -> Tensor:
+    """Each element repeated, by a broadcast, which needs no indices."""
+    if not factors:
+        return x
+    single: list[Any] = []
+    many: list[Any] = []
+    for axis, size in enumerate(x.shape):
+        single += [size, 1] if axis in factors else [size]
+        many += [size, factors[axis]] if axis in factors else [size]
+    shape = [size * factors.get(axis, 1) for axis, size in enumerate(x.shape)]
+    return ops.reshape(ops.broadcast_to(ops.reshape(x, single), many), shape)

@@ -1,0 +1,128 @@
+"""The source graph: a model file's contents as plain data, the same for every format."""
+
+from __future__ import annotations
+
+import difflib
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from secant.base.errors import ArgumentError, ModelError
+from secant.tensor import Tensor
+from secant.transforms.spec import Spec
+
+
+@dataclass(frozen=True)
+class SourceNode:
+    """One op of the file. An empty name stands for an optional input or output that is left out."""
+
+    name: str
+    op: str
+    version: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]  # numbers, text, arrays, SourceGraphs, and tuples of those
+
+    @property
+    def subgraphs(self) -> list[SourceGraph]:
+        return [attribute for attribute in self.attributes.values() if isinstance(attribute, SourceGraph)]
+
+    @property
+    def reads(self) -> list[str]:
+        """Its inputs, and the values that its subgraphs take from outside."""
+        return [*filter(None, self.inputs), *(name for graph in self.subgraphs for name in graph.captured)]
+
+    def __str__(self) -> str:
+        return f'node "{self.name}" ({self.op})'
+
+
+@dataclass(frozen=True)
+class SourceGraph:
+    format: str  # the package of secant.interop that has its ops
+    file: str  # as errors name it
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[SourceNode, ...]
+    constants: dict[str, np.ndarray]
+    declared: dict[str, Spec]  # binding for inputs, a hint for other values
+    unreadable: dict[str, str] = field(default_factory=dict)  # value -> its type, which secant does not have
+    metadata: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, Tensor] = field(default_factory=dict)  # a Model moves its weights here from `constants`
+
+    @property
+    def names(self) -> list[str]:
+        """Every value that the graph defines."""
+        results = [name for node in self.nodes for name in node.outputs if name]
+        return list(dict.fromkeys([*self.inputs, *self.weights, *self.constants, *self.unreadable, *results]))
+
+    @property
+    def captured(self) -> list[str]:
+        """The values that a subgraph reads from the graphs around it."""
+        own = set(self.names)
+        return [name for name in (*(n for node in self.nodes for n in node.reads), *self.outputs) if name not in own]
+
+    def all_nodes(self) -> Iterator[SourceNode]:
+        """The nodes, with those of subgraphs."""
+        pending = [self]
+        while pending:
+            for node in pending.pop().nodes:
+                pending += node.subgraphs
+                yield node
+
+    def in_order(self) -> SourceGraph:
+        """With each node after those that it reads, and otherwise in the file's order."""
+        makers: dict[str, int] = {}
+        given = {*self.inputs, *self.constants}
+        for number, node in enumerate(self.nodes):
+            for name in filter(None, node.outputs):
+                if name in makers or name in given:
+                    raise ModelError(f"{self.file} defines the value {name!r} twice, the second time in {node}.")
+                makers[name] = number
+        waits_for = [{makers[name] for name in node.reads if name in makers} for node in self.nodes]
+        readers = defaultdict(list)
+        for number, earlier in enumerate(waits_for):
+            for maker in earlier:
+                readers[maker].append(number)
+        ready, ordered = [number for number, earlier in enumerate(waits_for) if not earlier], []
+        while ready:
+            ordered.append(heapq.heappop(ready))
+            for reader in readers[ordered[-1]]:
+                waits_for[reader].remove(ordered[-1])
+                if not waits_for[reader]:
+                    heapq.heappush(ready, reader)
+        if len(ordered) < len(self.nodes):
+            stuck = next(node for node, earlier in zip(self.nodes, waits_for) if earlier)
+            raise ModelError(f"{self.file} has a cycle: {stuck} waits for a value that depends on itself.")
+        return replace(self, nodes=tuple(self.nodes[number] for number in ordered))
+
+    def between(self, inputs: Collection[str], outputs: Collection[str]) -> SourceGraph:
+        """The part that computes `outputs`. Its inputs are `inputs`, then those of this graph that it still needs."""
+        self.require(inputs, "inputs")
+        self.require(outputs, "outputs")
+        given, needed, nodes = set(inputs), set(outputs), []
+        for node in reversed(self.nodes):
+            if any(name in needed and name not in given for name in node.outputs):
+                nodes.append(replace(node, outputs=tuple("" if name in given else name for name in node.outputs)))
+                needed.update(node.reads)
+        needed -= given
+        return replace(
+            self,
+            inputs=(*inputs, *(name for name in self.inputs if name in needed)),
+            outputs=tuple(outputs),
+            nodes=tuple(reversed(nodes)),
+            constants={name: array for name, array in self.constants.items() if name in needed},
+            weights={name: weight for name, weight in self.weights.items() if name in needed},
+            unreadable={name: kind for name, kind in self.unreadable.items() if name in needed},
+        )
+
+    def require(self, names: Iterable[str], argument: str) -> None:
+        known = set(self.names)
+        for name in names:
+            if name not in known:
+                close = difflib.get_close_matches(name, known)
+                advice = f"Did you mean {' or '.join(map(repr, close))}?" if close else "model.values lists them."
+                raise ArgumentError(f"{argument}: {self.file} has no value named {name!r}. {advice}")
