@@ -1,0 +1,105 @@
+"""Every op against the oracle, by the table of samples."""
+
+import collections
+import functools
+
+import numpy as np
+import pytest
+
+import secant as sc
+from secant.core.registry import gradients, transposes
+from secant.primitives.elementwise import chain, tan
+from secant.primitives.movement import stop_gradient
+from secant.tensor import functions
+from secant.transforms.jit import Jitted
+from tests.ops.checks import check_derivatives, check_values, expected_of
+from tests.ops.sample import OTHER_SIZES, SIZES
+from tests.ops.samples import SAMPLES, WITHOUT_TENSORS
+
+_seen = collections.Counter()
+NAMED = {}
+for _sample in SAMPLES:
+    NAMED[f"{_sample.op}{_seen[_sample.op] or ''}"] = _sample
+    _seen[_sample.op] += 1
+
+
+def over(dtypes_of):
+    """Parametrize a test over the samples, and for each over some of its dtypes."""
+    cases = {f"{name}-{dtype}": (sample, dtype) for name, sample in NAMED.items() for dtype in dtypes_of(sample)}
+    return pytest.mark.parametrize(("sample", "dtype"), cases.values(), ids=cases)
+
+
+def on_secant(sample):
+    return functools.partial(sample.call, sc)
+
+
+def test_every_public_op_has_a_sample():
+    assert set(functions) - WITHOUT_TENSORS == {sample.op for sample in SAMPLES}
+
+
+def test_every_op_is_exported_and_has_an_example():
+    for name, function in functions.items():
+        assert ">>>" in function.__doc__, name
+        assert name in ("getitem", "setitem") or function in (getattr(sc, name, None), getattr(sc.nn, name, None)), name
+
+
+@over(lambda sample: sample.dtypes[:1])
+def test_values_op_by_op(sample, dtype, device):
+    check_values(sample, on_secant(sample), sample.draw(dtype), dtype, device)
+
+
+@over(lambda sample: sample.dtypes)
+def test_values_compiled(sample, dtype, device):
+    check_values(sample, sc.jit(on_secant(sample)), sample.draw(dtype), dtype, device)
+
+
+@over(lambda sample: sample.dtypes[:1])
+def test_one_trace_serves_other_sizes(sample, dtype, device):
+    function = Jitted(on_secant(sample), free_sizes=sample.free_sizes)
+    for sizes in (SIZES, OTHER_SIZES):
+        check_values(sample, function, sample.draw(dtype, sizes), dtype, device)
+    assert function.trace_count == sample.traces
+
+
+@over(lambda sample: sample.dtypes[:1])
+def test_sizes_of_zero_and_one(sample, dtype, device):
+    """The result is the oracle's. If it refuses, so does secant."""
+    letters = {letter for argument in sample.arguments for letter in argument.shape}
+    for unusual in ({letter: size} for letter in "ab" if letter in letters for size in (0, 1)):
+        arrays = sample.draw(dtype, SIZES | unusual)
+        try:
+            expected_of(sample, arrays)
+        except (ValueError, IndexError):
+            with pytest.raises(sc.SecantError):
+                sample.call(sc, *(sc.asarray(array, device=device) for array in arrays))
+        else:
+            check_values(sample, on_secant(sample), arrays, dtype, device)
+
+
+def differentiable_dtypes(sample):
+    return [sc.float64, sc.complex128][: 1 + (sc.complex64 in sample.dtypes)] if sample.differentiable else []
+
+
+@over(differentiable_dtypes)
+def test_derivatives_op_by_op(sample, dtype):
+    check_derivatives(sample, dtype, "reference", compiled=False)
+
+
+@over(differentiable_dtypes)
+def test_derivatives_compiled_with_free_sizes(sample, dtype, device):
+    check_derivatives(sample, dtype, device, compiled=True)
+
+
+@pytest.mark.parametrize(
+    ("registry", "name", "rule"),
+    [
+        (gradients, "tan", lambda x, dx: (tan(*x), chain(dx[0], 1.0001 + tan(*x) * tan(*x)))),
+        (gradients, "tan", lambda x, dx: (tan(*x), chain(dx[0], stop_gradient(1 + tan(*x) * tan(*x))))),
+        (transposes, "negative", lambda cotangent, x: [cotangent]),
+    ],
+    ids=["first derivative", "second derivative", "transpose"],
+)
+def test_a_planted_wrong_gradient_is_caught(monkeypatch, registry, name, rule):
+    monkeypatch.setitem(registry, name, rule)
+    with pytest.raises(AssertionError):
+        check_derivatives(NAMED[name], np.dtype(np.float64), "reference", compiled=False)
