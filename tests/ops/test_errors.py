@@ -178,3 +178,10 @@ def test_a_tensor_larger_than_memory_is_an_error(device):
 def test_operands_must_share_a_device(run, op):
     with pytest.raises(sc.DeviceError, match="to_device"):
         run(op, sc.ones(2), sc.ones(2, device="reference"))
+
+
+@pytest.mark.parametrize("use", [sc.zeros, sc.arange, lambda n: sc.sum(MATRIX, n), lambda n: sc.ones(3)[:n]])
+def test_a_traced_number_cannot_shape_the_program(use):
+    with pytest.raises(sc.TraceError, match="static_argnums"):
+        sc.jit(use)(1)
+    assert sc.jit(lambda n: use(n), static_argnums=0)(1).shape == use(1).shape

@@ -1,5 +1,8 @@
 """The public functions, one file a heading of the API reference."""
 
+import types
+import typing
+
 from secant.ops.constants import *
 from secant.ops.creation import *
 from secant.ops.data_types import *
@@ -10,3 +13,6 @@ from secant.ops.logic import *
 from secant.ops.manipulation import *
 from secant.ops.padding import *
 from secant.ops.reductions import *
+
+if not typing.TYPE_CHECKING:  # `import *` would otherwise bring this package's modules along
+    __all__ = [name for name, item in vars().items() if name[0] != "_" and not isinstance(item, types.ModuleType)]

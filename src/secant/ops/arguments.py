@@ -12,9 +12,9 @@ import numpy as np
 
 from secant.base import dtypes
 from secant.base.dtypes import DType
-from secant.base.errors import ArgumentError, AxisError, DTypeError, OutOfMemoryError, ShapeError
+from secant.base.errors import ArgumentError, AxisError, DTypeError, OutOfMemoryError, ShapeError, TraceError
 from secant.base.sizes import Shape, Size, Symbolic, hint, hints, settled
-from secant.core.backend import check_device
+from secant.core.backend import check_device, to_host
 from secant.core.value import Concrete, Value
 from secant.interpreters.staging import Staged, known_elements
 from secant.ops.conversion import TensorLike, promoted, value_of
@@ -31,7 +31,12 @@ def plain(x: Any) -> Any:
     """A tensor or an array as Python numbers and symbolic sizes, in nested lists. Anything else stays as it is."""
     if isinstance(x, Tensor):
         elements = known_elements(x.value)
-        return x.tolist() if elements is None else elements.tolist()  # the first raises, and says why
+        if elements is None:
+            raise TraceError(
+                f"a size, an axis or a setting was given as a {x.value.type} that is being traced, but it shapes the "
+                "program. Read it from a tensor's shape, or list the argument in jit's static_argnums."
+            )
+        return elements.tolist()
     return x.tolist() if isinstance(x, np.ndarray | np.generic) else x
 
 
@@ -126,8 +131,10 @@ def number_as(x: TensorLike, name: str, dtype: DType) -> Value:
 
 def constant_number(x: Value) -> Any:
     """The number in a scalar that is the same on every call, else None."""
-    known = x.known if isinstance(x, Staged) else x.buffer if isinstance(x, Concrete) and x.device is None else None
-    return None if known is None or known.ndim or known.dtype == object else known.item()
+    if x.ndim:
+        return None
+    known = x.known if isinstance(x, Staged) else to_host(x) if isinstance(x, Concrete) and x.device is None else None
+    return None if known is None or known.dtype == object else known.item()
 
 
 def promoted_if_given(

@@ -289,7 +289,7 @@ def exp(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     return unary(primitive.exp, x, out)
 
 
-@op(tensorflow="Expm1")
+@op(onnx="Expm1", tensorflow="Expm1")
 def expm1(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """exp(x) - 1, accurate near 0.
 
@@ -309,7 +309,7 @@ def log(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     return unary(primitive.log, x, out)
 
 
-@op(tensorflow="Log1p")
+@op(onnx="Log1p", tensorflow="Log1p")
 def log1p(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """log(1 + x), accurate near 0.
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from secant.base.dtypes import EXACT
-from secant.ops.conversion import TensorLike, deliver, promoted
+from secant.base.dtypes import EXACT, INEXACT
+from secant.ops.conversion import TensorLike, deliver, promoted, scalar_as
 from secant.primitives.elementwise import Elementwise
 from secant.tensor import Tensor
+
+_REAL_NUMBERS = (int, float)
 
 
 def unary(primitive: Elementwise, x: TensorLike, out: Tensor | None) -> Tensor:
@@ -20,7 +22,15 @@ def binary(primitive: Elementwise, x1: TensorLike, x2: TensorLike, out: Tensor |
         dtype: Any = first.type.dtype
         if dtype is second.type.dtype and dtype in primitive.accepts:
             return deliver(primitive(first, second), out)
+    elif type(x2) in _REAL_NUMBERS and _is_float_for(primitive, x1):  # nor does a float tensor beside a number
+        return deliver(primitive(x1.value, scalar_as(x2, x1.dtype, "x2")), out)
+    elif type(x1) in _REAL_NUMBERS and _is_float_for(primitive, x2):
+        return deliver(primitive(scalar_as(x1, x2.dtype, "x1"), x2.value), out)
     return deliver(primitive(*promoted({"x1": x1, "x2": x2}, primitive.accepts)), out)
+
+
+def _is_float_for(primitive: Elementwise, x: TensorLike) -> bool:
+    return type(x) is Tensor and (dtype := x.dtype) in INEXACT and dtype in primitive.accepts
 
 
 def rounding(primitive: Elementwise, x: TensorLike, out: Tensor | None) -> Tensor:
