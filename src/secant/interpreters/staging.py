@@ -13,7 +13,7 @@ import numpy as np
 
 from secant.base.dtypes import DType, bool_, int32, int64
 from secant.base.errors import UnsupportedError
-from secant.base.sizes import Scope, Size, Symbolic, hint, is_static, product
+from secant.base.sizes import Scope, Size, Symbolic, is_static, product
 from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.primitive import Primitive, common_device
@@ -82,7 +82,7 @@ class Recorder(Interpreter):
         """A size that happens to be 0 or 1 is fixed, so that rules can tell broadcasting from the shapes alone."""
         if not self.scope.is_open or is_static(type.shape):
             return type
-        return ArrayType(tuple(int(size) if hint(size) < 2 else size for size in type.shape), type.dtype)
+        return ArrayType(tuple(int(size) if size < 2 else size for size in type.shape), type.dtype)
 
 
 class Staging(Recorder):

@@ -183,6 +183,24 @@ class Pointer:
             operands = [value, self, self.fn.constant(self._align, int32), mask]
             self.fn.call(f"llvm.masked.store.{suffix_of(value.dtype, value.lanes)}.p0", operands)
 
+    def gather(self, offsets: Reg, mask: Reg | None = None) -> Reg:
+        """The elements at a vector of offsets."""
+        fn, stored, lanes = self.fn, self._stored, offsets.lanes
+        operands = [*self._scattered(offsets, mask), fn.constant(0, stored, lanes)]
+        value = fn.call(f"llvm.masked.gather.{suffix_of(stored, lanes)}.v{lanes}p0", operands, stored, lanes)
+        return value.differs(0) if self.dtype == bool_ else value
+
+    def scatter(self, offsets: Reg, value: Reg, mask: Reg | None = None) -> None:
+        value = value.cast("zext", self._stored)
+        name = f"llvm.masked.scatter.{suffix_of(value.dtype, value.lanes)}.v{value.lanes}p0"
+        self.fn.call(name, [value, *self._scattered(offsets, mask)])
+
+    def _scattered(self, offsets: Reg, mask: Reg | None) -> list[Reg]:
+        fn, lanes = self.fn, offsets.lanes
+        addresses = fn.assign(f"getelementptr {type_of(self._stored)}, {self}, {offsets}", int64, lanes)
+        addresses.type = f"<{lanes} x ptr>"
+        return [addresses, fn.constant(self._align, int32), fn.constant(True, bool_, lanes) if mask is None else mask]
+
     def prefetch(self, *, level: int, write: bool = False) -> None:
         """Ask for this line in the cache of the given level. Any address is safe."""
         flags = [self.fn.constant(flag, int32) for flag in (int(write), 4 - level, 1)]

@@ -1,0 +1,105 @@
+"""How kernels walk strided memory: loops over several axes, and vectors along the innermost one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from secant.backends.cpu.builder import Function, Index, Pointer, Reg
+from secant.backends.cpu.launch import Fixed
+from secant.base.dtypes import int32, int64
+from secant.base.sizes import Size, same
+
+
+class Axis(NamedTuple):
+    """A loop, with how far each operand moves in one turn of it."""
+
+    size: Index
+    strides: tuple[Index, ...]
+
+
+class Lanes(NamedTuple):
+    """The width of a vector, and in a loop's tail which of its lanes exist."""
+
+    count: int
+    mask: Reg | None = None
+
+
+ONE_LANE = Lanes(1)
+
+
+def inner_stride(stride: Size) -> Size:
+    """A stride of 0 or 1 makes a better instruction, so it is compiled in."""
+    return Fixed(stride) if isinstance(stride, int) and stride in (0, 1) else stride
+
+
+def single_axis(operands: int) -> Axis:
+    return Axis(1, (0,) * operands)
+
+
+def moved(offsets: Sequence[Index], axis: Axis, steps: Index) -> list[Index]:
+    return [
+        offset if same_fixed(stride, 0) else offset + steps * stride for offset, stride in zip(offsets, axis.strides)
+    ]
+
+
+def same_fixed(value: Any, number: int) -> bool:
+    return isinstance(value, int) and same(value, number)
+
+
+def located(offsets: Sequence[Index], axes: Sequence[Axis], index: Index) -> list[Index]:
+    """The offsets at a position that is counted through several axes in row-major order."""
+    for axis in reversed(axes[1:]):
+        offsets, index = moved(offsets, axis, index % axis.size), index // axis.size
+    return moved(offsets, axes[0], index) if axes else list(offsets)
+
+
+def count_of(fn: Function, axes: Sequence[Axis]) -> Reg:
+    count = fn.index(1)
+    for axis in axes:
+        count = count * axis.size
+    return count
+
+
+@contextmanager
+def nested_loops(fn: Function, offsets: Sequence[Index], axes: Sequence[Axis]) -> Iterator[list[Index]]:
+    with ExitStack() as loops:
+        for axis in axes:
+            offsets = moved(offsets, axis, loops.enter_context(fn.loop(0, axis.size)))
+        yield list(offsets)
+
+
+def first_lanes(fn: Function, count: Index, width: int) -> Lanes:
+    """A vector of which only the first `count` lanes exist."""
+    limit = fn.min(count, width).cast("trunc", int32).splat(width)
+    return Lanes(width, fn.vector(range(width), int32) < limit)
+
+
+def vectors(fn: Function, start: Index, stop: Index, width: int) -> Iterator[tuple[Reg, Lanes]]:
+    """A loop in whole vectors and then a masked tail. The body of the Python `for` is emitted once for each."""
+    whole = stop - ((fn.index(stop) - start) & (width - 1))
+    with fn.loop(start, whole, width) as index:
+        yield index, Lanes(width)
+    with fn.when(whole < stop):
+        yield whole, first_lanes(fn, stop - whole, width)
+
+
+def _lane_offsets(fn: Function, stride: Index, width: int) -> Reg:
+    return fn.vector(range(width), int64) * fn.index(stride).splat(width)
+
+
+def load(fn: Function, memory: Pointer | None, offset: Index, stride: Index, lanes: Lanes) -> Reg:
+    """A vector of elements `stride` apart. With no memory, the offsets themselves."""
+    if memory is None:
+        return fn.index(offset).splat(lanes.count) + _lane_offsets(fn, stride, lanes.count)
+    if same_fixed(stride, 0) or lanes.count == 1:
+        return memory[offset].splat(lanes.count)
+    if same_fixed(stride, 1):
+        return (memory + offset).load(*lanes)
+    return (memory + offset).gather(_lane_offsets(fn, stride, lanes.count), lanes.mask)
+
+
+def store(memory: Pointer, offset: Index, stride: Index, lanes: Lanes, value: Reg) -> None:
+    if same_fixed(stride, 1) or lanes.count == 1:
+        (memory + offset).store(value, lanes.mask)
+    else:
+        (memory + offset).scatter(_lane_offsets(memory.fn, stride, lanes.count), value, lanes.mask)

@@ -1,0 +1,255 @@
+"""Fused elementwise ops and reductions. One Body is run by one of four loop nests:
+
+    map        for row in a block:  for vector in the block's columns:  body
+    epilogue   the same, over a block of a product that its kernel has just left on the stack
+    split      a map that also reduces its block to one partial result
+    reduce     for row:  for each pass:  for the reduced axes:  body
+
+In `reduce` the vectors lie along the innermost axis. If that is reduced, their lanes are folded at the end of a pass;
+if it is kept, each lane is a reduction of its own. Float sums and products accumulate in 64 bits, so they do not drift.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.kernels.access import (
+    ONE_LANE,
+    Axis,
+    Lanes,
+    count_of,
+    load,
+    located,
+    moved,
+    nested_loops,
+    store,
+    vectors,
+)
+from secant.backends.cpu.render import apply
+from secant.base import dtypes
+from secant.base.dtypes import DType
+from secant.base.sizes import ceil_divide
+from secant.core.registry import primitives
+
+# A later pass computes these again. Anything dearer waits in the memory of a result that is still to be written.
+CHEAP = frozenset({"add", "subtract", "multiply", "negative", "chain", "where", "convert", "equal", "less", "abs"})
+
+
+class Step(NamedTuple):
+    name: str  # a primitive's, or "load"
+    operands: tuple[int, ...]  # earlier steps; for a load, the number of the memory operand
+    dtype: DType
+    level: int = 0  # the first pass that can use it
+    per_row: bool = False  # whether it has one value for all of the reduced axes
+
+    @property
+    def is_reduction(self) -> bool:
+        return self.name != "load" and primitives[self.name].family == "reduction"
+
+
+@dataclass(frozen=True)
+class Body:
+    steps: tuple[Step, ...]
+    stores: tuple[tuple[int, int], ...]  # (step, memory operand)
+
+
+class Loop(NamedTuple):
+    body: Body
+    memory: tuple[Any, ...]  # for each operand a buffer, or None for one that counts
+    offsets: tuple[Index, ...]
+    rows: tuple[Axis, ...]
+    inner: Axis
+    block_rows: Index = 0
+    block_columns: Index = 0
+    reduced: tuple[Axis, ...] = ()  # besides the inner axis
+    reduces_inner: bool = False
+
+
+def width_for(target: Any) -> int:
+    """Lanes in a vector. It is the same for every body, so the order of a sum does not depend on what is fused."""
+    return target.vector_bytes // 4
+
+
+def accumulator_dtype(name: str, dtype: DType) -> DType:
+    is_rounded = dtype in dtypes.INEXACT and name not in ("reduce_max", "reduce_min")
+    return dtypes.promote(dtype, dtypes.float64) if is_rounded else dtype
+
+
+def converted(value: Reg, dtype: DType) -> Reg:
+    return value if value.dtype == dtype else apply("convert", [value], dtype=dtype)
+
+
+class _Point:
+    """The body's values at one place in the loop nest, each emitted when it is first asked for."""
+
+    def __init__(
+        self, fn: Function, loop: Loop, offsets: Sequence[Index], lanes: Lanes, given: Callable[[int], Reg | None]
+    ) -> None:
+        self.fn, self.loop, self.offsets, self.lanes, self._given = fn, loop, offsets, lanes, given
+        self.values: dict[int, Reg] = {}
+
+    def __getitem__(self, number: int) -> Reg:
+        if number not in self.values:
+            given = self._given(number)
+            self.values[number] = self._computed(self.loop.body.steps[number]) if given is None else given
+        return self.values[number]
+
+    def _computed(self, step: Step) -> Reg:
+        if step.name == "load":
+            return self.load(step.operands[0])
+        operands = [self[operand] for operand in step.operands]
+        return converted(operands[0], step.dtype) if step.name == "convert" else apply(step.name, operands)
+
+    def load(self, operand: int) -> Reg:
+        return load(
+            self.fn, self.loop.memory[operand], self.offsets[operand], self.loop.inner.strides[operand], self.lanes
+        )
+
+    def store_all(self, stores: Sequence[tuple[int, int]]) -> None:
+        values = [self[number] for number, _ in stores]  # every load comes before the first store
+        for value, (_, operand) in zip(values, stores):
+            store(self.loop.memory[operand], self.offsets[operand], self.loop.inner.strides[operand], self.lanes, value)
+
+
+class _Accumulator:
+    def __init__(self, fn: Function, step: Step, width: int) -> None:
+        reduction = primitives[step.name]
+        self._step, self._combine = step, reduction.combine
+        self._dtype = accumulator_dtype(step.name, step.dtype)
+        identity = reduction.identity
+        if identity is None:
+            identity = dtypes.extremes(step.dtype)[step.name == "reduce_min"]
+        self._total = Variable(fn.constant(identity, self._dtype, width))
+
+    def include(self, point: _Point) -> None:
+        before = self._total.value
+        after = apply(self._combine, [before, converted(point[self._step.operands[0]], self._dtype)])
+        mask = point.lanes.mask
+        self._total.value = after if mask is None else point.fn.select(mask, after, before)
+
+    def result(self, fold_lanes: bool) -> Reg:
+        total = self._total.value
+        while fold_lanes and total.lanes > 1:
+            half = total.lanes // 2
+            total = apply(self._combine, [total.shuffle(range(half)), total.shuffle(range(half, 2 * half))])
+        return total
+
+
+def _block(fn: Function, loop: Loop, task: Reg, columns: Index) -> tuple[Reg, Reg, Reg, Reg]:
+    """A task's first and last row and column."""
+    across = ceil_divide(columns, loop.block_columns)
+    row, column = task // across * loop.block_rows, task % across * loop.block_columns
+    row_stop = fn.min(row + loop.block_rows, count_of(fn, loop.rows))
+    return row, row_stop, column, fn.min(column + loop.block_columns, columns)
+
+
+def _points(fn: Function, loop: Loop, task: Reg) -> Iterator[_Point]:
+    first_row, row_stop, first_column, column_stop = _block(fn, loop, task, loop.inner.size)
+    with fn.loop(first_row, row_stop) as row:
+        offsets = located(loop.offsets, loop.rows, row)
+        for column, lanes in vectors(fn, first_column, column_stop, width_for(fn.module.target)):
+            yield _Point(fn, loop, moved(offsets, loop.inner, column), lanes, lambda _: None)
+
+
+def map_kernel(fn: Function, loop: Loop, task: Reg) -> None:
+    for point in _points(fn, loop, task):
+        point.store_all(loop.body.stores)
+
+
+def epilogue_kernel(
+    fn: Function, loop: Loop, block: Pointer, block_stride: Reg, row: Reg, rows: Reg, column: Reg, columns: Reg
+) -> None:
+    """Step 0 of the body is the product, which is read from the block."""
+    block = block.to(loop.body.steps[0].dtype)
+    with fn.loop(0, rows) as i:
+        offsets = moved(located(loop.offsets, loop.rows, row + i), loop.inner, column)
+        for j, lanes in vectors(fn, 0, columns, width_for(fn.module.target)):
+            point = _Point(fn, loop, moved(offsets, loop.inner, j), lanes, lambda _: None)
+            point.values[0] = (block + (i * block_stride + j)).load(*lanes)
+            point.store_all(loop.body.stores)
+
+
+def split_kernel(fn: Function, loop: Loop, task: Reg) -> None:
+    """The memory operand of each reduction has an element for each task, in the accumulator's dtype."""
+    steps, width = loop.body.steps, width_for(fn.module.target)
+    partials = [
+        (_Accumulator(fn, steps[i], width), operand) for i, operand in loop.body.stores if steps[i].is_reduction
+    ]
+    for point in _points(fn, loop, task):
+        for accumulator, _ in partials:
+            accumulator.include(point)
+        point.store_all([(i, operand) for i, operand in loop.body.stores if not steps[i].is_reduction])
+    for accumulator, operand in partials:
+        loop.memory[operand][task] = accumulator.result(fold_lanes=True)
+
+
+def reduce_kernel(fn: Function, loop: Loop, task: Reg) -> None:
+    first_row, row_stop, first_column, column_stop = _block(
+        fn, loop, task, 1 if loop.reduces_inner else loop.inner.size
+    )
+    with fn.loop(first_row, row_stop) as row:
+        offsets = located(loop.offsets, loop.rows, row)
+        if loop.reduces_inner:
+            _passes(fn, loop, offsets, ONE_LANE)
+        else:
+            for column, lanes in vectors(fn, first_column, column_stop, width_for(fn.module.target)):
+                _passes(fn, loop, moved(offsets, loop.inner, column), lanes)
+
+
+def _passes(fn: Function, loop: Loop, offsets: Sequence[Index], row_lanes: Lanes) -> None:
+    steps, stores, width = loop.body.steps, loop.body.stores, width_for(fn.module.target)
+    parked = _parking(loop.body)
+    row = _Point(fn, loop, offsets, row_lanes, lambda _: None)
+
+    def sweep(level: int) -> Iterator[_Point]:
+        def given(number: int) -> Reg | None:
+            if steps[number].per_row:
+                return row[number].splat(width)
+            return point.load(parked[number]) if number in parked and steps[number].level < level else None
+
+        with nested_loops(fn, offsets, loop.reduced) as start:
+            for column, lanes in vectors(fn, 0, loop.inner.size, width) if loop.reduces_inner else [(0, row_lanes)]:
+                point = _Point(fn, loop, moved(start, loop.inner, column), lanes, given)
+                yield point
+
+    for level in range(max(step.level for step in steps) + 1):
+        for number, step in enumerate(steps):  # outside the sweep, so that later passes can use them
+            if step.per_row and step.level == level:
+                row[number]
+        reductions = [i for i, step in enumerate(steps) if step.is_reduction and step.level == level + 1]
+        written = [(i, to) for i, to in dict.fromkeys((*stores, *parked.items())) if steps[i].level == level]
+        written = [(i, to) for i, to in written if not steps[i].per_row]
+        accumulators = {number: _Accumulator(fn, steps[number], width) for number in reductions}
+        for point in sweep(level) if reductions or written else ():
+            for accumulator in accumulators.values():
+                accumulator.include(point)
+            point.store_all(written)
+        for number, accumulator in accumulators.items():
+            row.values[number] = converted(accumulator.result(loop.reduces_inner), steps[number].dtype)
+    row.store_all([(i, to) for i, to in stores if steps[i].per_row])
+
+
+def _parking(body: Body) -> dict[int, int]:
+    """For values that a later pass needs and that are dear to compute again, the memory operand where each waits."""
+    steps = body.steps
+    is_dear: list[bool] = []
+    for step in steps:
+        is_own = step.name != "load" and not step.per_row
+        is_dear.append(is_own and (step.name not in CHEAP or any(is_dear[operand] for operand in step.operands)))
+    last_pass = max(step.level - step.is_reduction for step in steps if step.is_reduction or not step.per_row)
+    needed_later = [
+        operand
+        for step in steps
+        if step.name != "load"
+        for operand in step.operands
+        if is_dear[operand] and steps[operand].level < step.level - step.is_reduction
+    ]
+    spare = [(i, to) for i, to in body.stores if steps[i].level == last_pass and not steps[i].per_row]
+    parked = {i: to for i, to in body.stores if i in needed_later}
+    for number in needed_later:
+        fitting = [(i, to) for i, to in spare if steps[i].dtype == steps[number].dtype]
+        if number not in parked and fitting:
+            parked[number] = fitting[0][1]
+            spare.remove(fitting[0])
+    return parked

@@ -1,0 +1,108 @@
+"""The microkernel: a tile of the result, held in registers while a slab of the depth streams past.
+
+    for run in slab:  for k in run:  total[row, :] += left[row, k] * panel[k, :]
+
+In a depthwise convolution each column has its own channel of the left operand, so `left[row, k]` is a vector too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.kernels.access import first_lanes
+from secant.backends.cpu.targets import Target
+from secant.base.dtypes import DType
+
+UNROLL = 4
+CACHE_LINE = 64
+
+# Vectors across a tile of six rows, by how many vector registers there are. A few are left for the operands.
+TILE_VECTORS = {16: 2, 32: 4}
+
+
+@dataclass(frozen=True)
+class Tile:
+    lanes: int
+    vectors: int
+    is_depthwise: bool = False
+    is_ragged: bool = False  # depthwise only: the channels may end inside a tile
+    heights: tuple[int, int, int] = (6, 4, 2)
+
+    @property
+    def rows(self) -> int:
+        return self.heights[0]
+
+    @property
+    def columns(self) -> int:
+        return self.lanes * self.vectors
+
+
+def tile_for(target: Target, dtype: DType, columns: int) -> Tile:
+    """The widest tile that wastes few lanes on a result this wide."""
+    lanes, vectors = target.vector_bytes // dtype.itemsize, TILE_VECTORS[target.registers]
+    while vectors > 1 and -columns % (lanes * vectors) >= max(lanes * vectors // 2, columns // 4):
+        vectors //= 2
+    return Tile(lanes, vectors)
+
+
+class Slab(NamedTuple):
+    runs: Reg
+    run_stride: Index
+    length: Reg
+    stride: Index
+    panel_stride: Index
+    is_first: Reg  # if not, the tile is added to what earlier slabs left
+
+
+def multiply_tile(
+    fn: Function,
+    tile: Tile,
+    *,
+    rows: Sequence[Pointer],
+    panel: Pointer,
+    slab: Slab,
+    columns: Reg,
+    out: tuple[Pointer, Index],
+    prefetch: tuple[Pointer, Reg],
+) -> None:
+    """`prefetch` is this tile's share of the next piece of the panel, and among how many tiles that is shared."""
+    dtype, lanes, across = panel.dtype, tile.lanes, range(tile.vectors)
+    totals = [[Variable(fn.constant(0, dtype, lanes)) for _ in across] for _ in rows]
+    masks = [first_lanes(fn, columns - v * lanes, lanes).mask if tile.is_ragged else None for v in across]
+    upcoming, sharers = prefetch
+    prefetch_step = fn.min(UNROLL * tile.columns * dtype.itemsize // sharers, CACHE_LINE)
+    prefetched = Variable(fn.index(0))
+
+    def add_outer_product(left_offset: Index, right: Pointer) -> None:
+        weights = [(right + v * lanes).load(lanes) for v in across]
+        for row, row_totals in zip(rows, totals):
+            if tile.is_depthwise:
+                factors = [(row + left_offset + v * lanes).load(lanes, masks[v]) for v in across]
+            else:
+                factors = [row[left_offset].splat(lanes)] * tile.vectors
+            for total, factor, weight in zip(row_totals, factors, weights):
+                is_float = dtype in NATIVE_FLOATS
+                total.value = (
+                    factor.intrinsic("fmuladd", weight, total.value) if is_float else total.value + factor * weight
+                )
+
+    with fn.loop(0, slab.runs) as run:
+        start, run_panel = run * slab.run_stride, panel + run * slab.length * slab.panel_stride
+        unrolled = 0 if tile.is_depthwise else slab.length & -UNROLL
+        if not tile.is_depthwise:
+            with fn.loop(0, unrolled, UNROLL) as k:
+                (upcoming + prefetched.value).prefetch(level=2)
+                prefetched.value += prefetch_step
+                for step in range(UNROLL):
+                    add_outer_product(start + (k + step) * slab.stride, run_panel + (k + step) * slab.panel_stride)
+        with fn.loop(unrolled, slab.length) as k:
+            add_outer_product(start + k * slab.stride, run_panel + k * slab.panel_stride)
+
+    block, block_stride = out
+    places = [(totals[i][v], block + (i * block_stride + v * lanes)) for i in range(len(rows)) for v in across]
+    with fn.when(~slab.is_first):
+        for total, place in places:
+            total.value += place.load(lanes)
+    for total, place in places:
+        place.store(total.value)

@@ -1,0 +1,141 @@
+"""Matmul and convolution: one driver round one microkernel, after BLIS (Van Zee and van de Geijn, 2015).
+
+The left operand is read where it lies. Its rows may span several axes (the pixels of a convolution) and so may its
+depth (the window, then the channels), so a convolution needs no im2col buffer. The right operand is in panels of one
+tile's width. A task computes one block of the result on its stack, then hands it to the epilogue:
+
+    for a slab of the depth:                     the order of each sum depends only on the depth
+        for panel in the block's columns:        this piece of the panel stays in the nearest cache
+            for tile in the block's rows:
+                microkernel                      which also prefetches the next piece
+    epilogue(block)
+"""
+
+from typing import Any, NamedTuple
+
+from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.kernels.access import Axis, count_of, located
+from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_tile
+from secant.base.dtypes import int64, uint8
+from secant.base.sizes import ceil_divide
+
+BLOCK_BYTES = 64 << 10
+MOST_BLOCK_ROWS = 192
+SLAB_DEPTH = 384
+
+
+class Product(NamedTuple):
+    tile: Tile
+    left: Any
+    right: Any
+    offsets: tuple[Index, ...]  # of left and right, and the result's first row and column
+    batch: tuple[Axis, ...]  # moves those four
+    rows: tuple[Axis, ...]  # moves left, as the depth's axes do
+    depth: tuple[Axis, ...]  # at least two; the last is the run that the innermost loop walks
+    columns: Index
+    right_strides: tuple[Index, Index]  # along the depth, and from one panel to the next
+    block_rows: Index
+    block_columns: Index
+    epilogue: Any
+
+
+def product_kernel(fn: Function, product: Product, task: Reg) -> None:
+    tile, (depth_stride, panel_stride) = product.tile, product.right_strides
+    all_rows = count_of(fn, product.rows)
+    down, across = ceil_divide(all_rows, product.block_rows), ceil_divide(product.columns, product.block_columns)
+    left, right, result_row, result_column = located(product.offsets, product.batch, task // (down * across))
+    # Neighbouring tasks, which one thread takes, share their piece of the larger operand.
+    place, by_rows = task % (down * across), all_rows > product.columns
+    first_row = fn.select(by_rows, place // across, place % down) * product.block_rows
+    first_column = fn.select(by_rows, place % across, place // down) * product.block_columns
+    rows = fn.min(product.block_rows, all_rows - first_row)
+    columns = fn.min(product.block_columns, product.columns - first_column)
+
+    # A last tile that overhangs repeats the last row.
+    row_offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
+    with fn.loop(0, rows + tile.rows) as row:
+        (row_offsets[row],) = located([left], product.rows, first_row + fn.min(row, rows - 1))
+    block = fn.scratch(product.left.dtype, BLOCK_BYTES // product.left.dtype.itemsize)
+    first_panel = product.right + (right + first_column // tile.columns * panel_stride)
+    panels, tiles = ceil_divide(columns, tile.columns), ceil_divide(rows, tile.rows)
+
+    for start, slab, depth in _slabs(fn, product):
+        piece_bytes = slab.runs * slab.length * (tile.columns * product.left.dtype.itemsize)
+        with fn.loop(0, panels) as number:
+            panel = first_panel + (number * panel_stride + depth * depth_stride)
+            ahead = _next_piece(fn, product, first_panel, number, panels, depth, slab)
+            column = number * tile.columns
+            source = product.left + (start + first_column + column if tile.is_depthwise else start)
+            row = Variable(fn.index(0))
+            upcoming = Variable(fn.address(ahead))
+            with fn.repeat_while(lambda: row.value < rows):  # noqa: B023
+                done = row.value
+                height = _tile_height(fn, tile, rows - done)
+                for candidate in tile.heights:
+                    with fn.when(height.equals(candidate)):
+                        multiply_tile(
+                            fn,
+                            tile,
+                            rows=[source + row_offsets[done + i] for i in range(candidate)],
+                            panel=panel,
+                            slab=slab,
+                            columns=columns - column,
+                            out=(block + (done * product.block_columns + column), product.block_columns),
+                            prefetch=(fn.pointer(upcoming.value, uint8), tiles),
+                        )
+                row.value = done + height
+                upcoming.value += piece_bytes // tiles
+    product.epilogue(block, product.block_columns, result_row + first_row, rows, result_column + first_column, columns)
+
+
+def _slabs(fn: Function, product: Product) -> Any:
+    """Loop over the depth in slabs: parts of a long run, or several short runs. Gives left's offset, the slab, and
+    how much depth came before it. An empty depth still has one slab, which writes the zeros."""
+    *outer, runs, run = product.depth
+    length = fn.max(_balanced(fn, run.size, SLAB_DEPTH, multiple=4), 1)
+    together = fn.max(_balanced(fn, runs.size, fn.max(SLAB_DEPTH // fn.max(run.size, 1), 1), multiple=1), 1)
+    outer_count = count_of(fn, outer)
+    run_count = fn.select(outer_count > 0, runs.size, 0)
+    with (
+        fn.loop(0, fn.max(outer_count, 1)) as index,
+        fn.loop(0, fn.max(run_count, 1), together) as first_run,
+        fn.loop(0, fn.max(run.size, 1), length) as first,
+    ):
+        (start,) = located(
+            [first_run * runs.strides[0] + first * run.strides[0]],
+            [a._replace(size=fn.max(a.size, 1)) for a in outer],
+            index,
+        )
+        before = (index * runs.size + first_run) * run.size + first
+        slab = Slab(
+            runs=fn.min(together, run_count - first_run),
+            run_stride=runs.strides[0],
+            length=fn.min(length, run.size - first),
+            stride=run.strides[0],
+            panel_stride=product.right_strides[0],
+            is_first=before.equals(0),
+        )
+        yield start, slab, before
+
+
+def _balanced(fn: Function, total: Index, most: Index, multiple: int) -> Reg:
+    """The size of equal parts of at most `most`."""
+    parts = fn.max(ceil_divide(total, most), 1)
+    return ceil_divide(ceil_divide(total, parts), multiple) * multiple
+
+
+def _next_piece(
+    fn: Function, product: Product, first_panel: Pointer, number: Reg, panels: Reg, depth: Reg, slab: Slab
+) -> Pointer:
+    """The piece of the right operand that comes after this one: in the next panel, the next slab or the next task."""
+    depth_stride, panel_stride = product.right_strides
+    after = depth + slab.runs * slab.length
+    later = fn.select(after < count_of(fn, product.depth), after * depth_stride, panels * panel_stride)
+    return first_panel + fn.select(number + 1 < panels, (number + 1) * panel_stride + depth * depth_stride, later)
+
+
+def _tile_height(fn: Function, tile: Tile, rows_left: Reg) -> Reg:
+    """The tallest tile, unless a lower one covers the rest. Two middling tiles beat a tall one and a very low one."""
+    tallest, middle, lowest = tile.heights
+    is_middle = (rows_left <= middle) | ((rows_left > tallest) & (rows_left <= 2 * middle))
+    return fn.select(rows_left <= lowest, lowest, fn.select(is_middle, middle, tallest))

@@ -1,0 +1,136 @@
+"""A launch: a kernel's generator, its arguments and its number of tasks.
+
+Arguments are nested tuples. The generator is given the same nest with registers in it:
+
+    int, Symbolic, Computed    an int64 register, so one kernel serves every size
+    Buffer                     a Pointer
+    Callee                     a Python function that emits a call of another kernel
+    Fixed, or anything else    itself; it is compiled in, and a different one makes a different kernel
+
+In machine code every kernel is `void kernel(int64 *words, void **bases, ...)`. The words are its arguments in order,
+and a buffer is two of them: which base it lies in, and how many bytes in.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from secant.backends.cpu.builder import Function, Module, Pointer
+from secant.backends.cpu.linker import Library
+from secant.backends.cpu.targets import Target
+from secant.base.caching import Cache
+from secant.base.dtypes import int64
+from secant.base.sizes import Size, Symbolic, is_static
+from secant.base.trees import flatten, unflatten
+from secant.compiler.views import Buffer
+
+Generator = Callable[..., None]  # generator(fn, arguments, *further parameters)
+
+ERROR_BASE = 0  # two words in which a kernel reports a failed check: a flag, and the offending number
+
+_libraries: Cache[Library] = Cache(1024)
+
+
+class Fixed(int):
+    """A number that is compiled into the kernel."""
+
+
+class Computed:
+    """A number that a Python function works out from the actual sizes, such as the size of a block."""
+
+    def __init__(self, function: Callable[..., Any], *sizes: Any, part: int | None = None) -> None:
+        self.function, self.sizes, self.part = function, sizes, part
+
+    def evaluate(self, size_of: Callable[[Size], int]) -> int:
+        result = self.function(*(x.evaluate(size_of) if isinstance(x, Computed) else size_of(x) for x in self.sizes))
+        return result if self.part is None else result[self.part]
+
+
+@dataclass(eq=False)
+class Callee:
+    """A kernel that another one calls. It is compiled apart, so that the caller serves with any of them."""
+
+    generator: Generator
+    arguments: Any
+    parameters: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Launch:
+    generator: Generator
+    arguments: Any
+    tasks: Size | Computed
+    writes: list[Buffer]
+    on_failure: Callable[[int, Callable[[Size], int]], Exception] | None = None  # (offending number, size_of)
+    reads: list[Buffer] = field(init=False)
+    is_repeatable: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        leaves = _all_leaves((self.arguments, self.tasks))
+        self.reads = [leaf for leaf in leaves if isinstance(leaf, Buffer) and leaf not in self.writes]
+        self.is_repeatable = self.on_failure is None and is_static(leaves)
+
+
+def _all_leaves(tree: Any) -> list[Any]:
+    found = []
+    for leaf in flatten(tree)[0]:
+        inside = leaf.arguments if isinstance(leaf, Callee) else leaf.sizes if isinstance(leaf, Computed) else None
+        found += [leaf] if inside is None else _all_leaves(inside)
+    return found
+
+
+def _is_runtime(leaf: Any) -> bool:
+    return type(leaf) is int or isinstance(leaf, Symbolic | Computed)
+
+
+def link(
+    generator: Generator, arguments: Any, parameters: Sequence[str], target: Target, keep: list[Library]
+) -> list[Any]:
+    """The kernel's address, then its words. Sizes and buffers are still to be filled in; a buffer stands twice."""
+    leaves, structure = flatten(arguments)
+    key = (generator, target, structure, tuple(map(_signature, leaves)))
+    library = _libraries.get(key, lambda: Library(generate(generator, arguments, parameters, target), ["kernel"]))
+    keep.append(library)
+    words: list[Any] = []
+    callees = []
+    for leaf in leaves:
+        if isinstance(leaf, Callee):
+            callees.append((len(words), leaf))
+        words += [leaf] * (2 if isinstance(leaf, Buffer) else isinstance(leaf, Callee) or _is_runtime(leaf))
+    for place, callee in callees:  # a callee's word says where its own address and words begin
+        words[place] = len(words)
+        words += link(callee.generator, callee.arguments, callee.parameters, target, keep)
+    return [library.addresses["kernel"], *words]
+
+
+def _signature(leaf: Any) -> Hashable:
+    if isinstance(leaf, Buffer):
+        return "buffer", leaf.dtype.name
+    return "callee" if isinstance(leaf, Callee) else "size" if _is_runtime(leaf) else (type(leaf).__name__, leaf)
+
+
+def generate(generator: Generator, arguments: Any, parameters: Sequence[str], target: Target) -> Module:
+    module = Module(target)
+    fn = module.function("kernel", ["ptr", "ptr", *parameters])
+    words, bases, *further = fn.parameters
+    place = 0
+
+    def read(leaf: Any) -> Any:
+        nonlocal place
+        if isinstance(leaf, Buffer):
+            place += 2
+            return fn.pointer(bases[words[place - 2]] + words[place - 1], leaf.dtype)
+        if isinstance(leaf, Callee):
+            place += 1
+            own = words + words[place - 1]
+            return lambda *values: fn.call(fn.pointer(own[0], int64), [own + 1, bases, *values])
+        place += _is_runtime(leaf)
+        return words[place - 1] if _is_runtime(leaf) else leaf
+
+    leaves, structure = flatten(arguments)
+    generator(fn, unflatten(structure, [read(leaf) for leaf in leaves]), *further)
+    return module
+
+
+def error_words(fn: Function) -> Pointer:
+    return fn.pointer(fn.parameters[1][ERROR_BASE], int64)

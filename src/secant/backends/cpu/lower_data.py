@@ -1,0 +1,111 @@
+"""Joining, padding, indexing and scanning, as launches."""
+
+from typing import Any
+
+from secant.backends.cpu.kernels import data
+from secant.backends.cpu.kernels.data import Dense, PaddedAxis
+from secant.backends.cpu.launch import Computed, Fixed, Launch
+from secant.backends.cpu.lower_loops import TASK_ELEMENTS
+from secant.backends.cpu.lowering import Lowering
+from secant.base.sizes import Shape, Size, ceil_divide, is_one, product, same
+from secant.compiler.fusion import Group
+from secant.compiler.views import View
+from secant.core.registry import kernels
+from secant.primitives.indexing import Complaint
+from secant.primitives.movement import Widths, replaced
+
+
+def _result(lowering: Lowering, group: Group) -> View:
+    assert group.anchor is not None
+    return lowering.destination(group.anchor.outputs[0])
+
+
+def _dense(lowering: Lowering, view: View) -> Dense:
+    view = lowering.dense(view)
+    return Dense(view.buffer, view.offset)
+
+
+def _around(shape: Shape, axis: int) -> tuple[Size, Size, Size]:
+    inner = product(shape[axis + 1 :])
+    return product(shape[:axis]), shape[axis], Fixed(1) if is_one(inner) else inner
+
+
+def _by_rows(rows: Size, length: Size) -> tuple[Computed, Computed]:
+    """How many rows make a task, and how many tasks there are."""
+    task_rows = Computed(lambda length: max(TASK_ELEMENTS // max(length, 1), 1), length)
+    return task_rows, Computed(ceil_divide, rows, task_rows)
+
+
+def _by_columns(outer: Size, inner: Size) -> Size:
+    return outer * ceil_divide(inner, data.TASK_COLUMNS)
+
+
+@kernels.register(("cpu", "concat"))
+def lower_concat(lowering: Lowering, group: Group, *parts: View, axis: int) -> None:
+    out, rank = _result(lowering, group), len(group.shape)
+    start: Size = 0
+    for part in parts:
+        lowering.copy(part, out.sliced(replaced((0,) * rank, axis, start), part.shape, (1,) * rank))
+        start += part.shape[axis]
+
+
+@kernels.register(("cpu", "update_slice"))
+def lower_update_slice(lowering: Lowering, group: Group, x: View, update: View, starts: Shape, steps: Any) -> None:
+    out = _result(lowering, group)
+    lowering.copy(x, out)
+    lowering.copy(update, out.sliced(starts, update.shape, steps))
+
+
+@kernels.register(("cpu", "pad"))
+def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: Widths) -> None:
+    source, filling, out = _dense(lowering, x), _dense(lowering, filler), _result(lowering, group)
+    axes = [PaddedAxis(before, size, padded) for (before, _), size, padded in zip(widths, x.shape, out.shape)]
+    # The last padded axis and those after it make one row.
+    last = max(axis for axis, pair in enumerate(widths) if not all(same(width, 0) for width in pair))
+    inner = PaddedAxis(*(size * product(x.shape[last + 1 :]) for size in axes[last]))
+    rows = product(out.shape[:last])
+    task_rows, tasks = _by_rows(rows, inner.padded)
+    arguments = data.Padding(source, filling, Dense(out.buffer), tuple(axes[:last]), inner, rows, task_rows)
+    lowering.launches.append(Launch(data.pad_kernel, arguments, tasks, [arguments.out.memory]))
+
+
+@kernels.register(("cpu", "checked"))
+def lower_checked(lowering: Lowering, group: Group, x: View, low: Size, high: Size, complaint: Complaint) -> None:
+    check = data.Check(_dense(lowering, x), Dense(_result(lowering, group).buffer), product(x.shape), low, high)
+    launch = Launch(
+        data.check_kernel, check, 1, [check.out.memory], lambda found, size_of: complaint.error(found, size_of(high))
+    )
+    lowering.launches.append(launch)
+
+
+@kernels.register(("cpu", "take"))
+def lower_take(lowering: Lowering, group: Group, x: View, indices: View, axis: int) -> None:
+    (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
+    task_rows, tasks = _by_rows(outer * count, inner)
+    table, places, out = _dense(lowering, x), _dense(lowering, indices), Dense(_result(lowering, group).buffer)
+    arguments = data.Indexing(table, out, places, outer, size, count, inner, task_rows)
+    lowering.launches.append(Launch(data.take_kernel, arguments, tasks, [out.memory]))
+
+
+@kernels.register(("cpu", "scatter"))
+def lower_scatter(
+    lowering: Lowering, group: Group, x: View, indices: View, updates: View, axis: int, add: bool
+) -> None:
+    (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
+    picked, places, out = _dense(lowering, updates), _dense(lowering, indices), _result(lowering, group)
+    lowering.copy(x, out)
+    arguments = data.Indexing(Dense(out.buffer), picked, places, outer, size, count, inner, add=add)
+    lowering.launches.append(
+        Launch(data.scatter_kernel, arguments, _by_columns(outer, inner), [arguments.table.memory])
+    )
+
+
+@kernels.register(("cpu", "recurrence"))
+def lower_recurrence(lowering: Lowering, group: Group, terms: View, factors: View, axis: int, reverse: bool) -> None:
+    outer, size, inner = _around(terms.shape, axis)
+    has_one_factor = not factors.shape
+    operands = _dense(lowering, terms), _dense(lowering, factors if has_one_factor else factors.broadcast(terms.shape))
+    out = Dense(_result(lowering, group).buffer)
+    first, direction = (size - 1, -1) if reverse else (0, 1)
+    arguments = data.Recurrence(*operands, out, has_one_factor, size, inner, first, direction)
+    lowering.launches.append(Launch(data.recurrence_kernel, arguments, _by_columns(outer, inner), [out.memory]))

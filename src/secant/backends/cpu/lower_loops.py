@@ -1,0 +1,165 @@
+"""Groups of elementwise ops and reductions, and plain copies, as launches of the loop kernels."""
+
+from collections.abc import Sequence
+
+from secant.backends.cpu.kernels import loops
+from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
+from secant.backends.cpu.kernels.loops import Body, Loop, Step
+from secant.backends.cpu.launch import Callee, Computed, Launch
+from secant.backends.cpu.lowering import Lowering
+from secant.base.sizes import Shape, Size, ceil_divide, is_one, product, same_shape
+from secant.compiler.fusion import LONGEST_ROW, Group
+from secant.compiler.views import Buffer, View, merged_axes
+from secant.core.graph import Var
+from secant.core.registry import kernels
+
+TASK_ELEMENTS = LONGEST_ROW  # enough work to be worth handing to another thread
+SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes empty
+STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
+
+
+def _body(lowering: Lowering, group: Group) -> tuple[Body, list[View]]:
+    """The group's steps, and the views of its memory operands: first those that it loads, then those that it stores."""
+    steps: list[Step] = []
+    numbers: dict[Var, int] = {}
+    views: list[View] = []
+
+    def add(var: Var, step: Step) -> None:
+        numbers[var] = len(steps)
+        steps.append(step)
+
+    if group.anchor:
+        add(group.anchor.outputs[0], Step("load", (), group.anchor.outputs[0].dtype))
+    for node in group.nodes:
+        for var in node.inputs:
+            if var not in numbers:
+                add(var, Step("load", (len(views),), var.dtype))
+                views.append(lowering.view(var))
+        (result,) = node.outputs
+        operands, per_row = tuple(numbers[var] for var in node.inputs), not same_shape(result.shape, group.shape)
+        add(result, Step(node.primitive.name, operands, result.dtype, group.passes[result], per_row))
+    outputs = sorted(group.outputs, key=numbers.__getitem__)
+    stores = tuple((numbers[var], len(views) + i) for i, var in enumerate(outputs))
+    return Body(tuple(steps), stores), [*views, *map(lowering.destination, outputs)]
+
+
+def _axes(shape: Shape, views: Sequence[View], which: Sequence[int]) -> list[Axis]:
+    return [Axis(*loop) for loop in merged_axes(shape, [view.broadcast(shape).strides for view in views], which)]
+
+
+def _loop(body: Body, views: Sequence[View], rows: Sequence[Axis], inner: Axis) -> Loop:
+    memory, offsets = tuple(view.buffer for view in views), tuple(view.offset for view in views)
+    inner = Axis(inner.size, tuple(map(inner_stride, inner.strides)))
+    return Loop(body, memory, offsets, tuple(rows) or (single_axis(len(views)),), inner)
+
+
+def _is_short(axis: Axis) -> bool:
+    return isinstance(axis.size, int) and axis.size <= SHORT_AXIS
+
+
+def _pop_inner(axes: list[Axis], operands: int) -> Axis:
+    """The axis to lay vectors along: the last, unless it is short and another is not."""
+    longer = [i for i, axis in enumerate(axes) if not _is_short(axis)]
+    return axes.pop(longer[-1] if longer else -1) if axes else Axis(1, (1,) * operands)
+
+
+def _blocks(rows: int, columns: int, depth: int, widest: int) -> tuple[int, int, int]:
+    """The rows and columns of a block, and how many blocks there are. `depth` elements are reduced into each."""
+    elements = max(TASK_ELEMENTS // max(depth, 1), 1)
+    block_columns = max(min(columns, widest, ceil_divide(elements, 16) * 16), 1)
+    block_rows = max(elements // block_columns, 1)
+    return block_rows, block_columns, ceil_divide(rows, block_rows) * ceil_divide(columns, block_columns)
+
+
+def _blocked(loop: Loop, depth: Size = 1) -> tuple[Loop, Computed]:
+    is_strided = not all(isinstance(stride, int) and abs(stride) <= SHORT_AXIS for stride in loop.inner.strides)
+    widest = STRIDED_COLUMNS if is_strided and not is_one(loop.rows[-1].size) else TASK_ELEMENTS
+    sizes = product(axis.size for axis in loop.rows), 1 if loop.reduces_inner else loop.inner.size, depth, widest
+    block_rows, block_columns, tasks = (Computed(_blocks, *sizes, part=part) for part in range(3))
+    return loop._replace(block_rows=block_rows, block_columns=block_columns), tasks
+
+
+def _written(body: Body, memory: Sequence[Buffer]) -> list[Buffer]:
+    return [memory[operand] for _, operand in body.stores]
+
+
+def _flat(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Computed]:
+    axes = _axes(shape, views, range(len(shape)))
+    inner = _pop_inner(axes, len(views))
+    return _blocked(_loop(body, views, axes, inner))
+
+
+def _map(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
+    loop, tasks = _flat(body, views, shape)
+    lowering.launches.append(Launch(loops.map_kernel, loop, tasks, _written(body, loop.memory)))
+
+
+def _reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape, axes: Sequence[int]) -> None:
+    kept = _axes(shape, views, [axis for axis in range(len(shape)) if axis not in axes])
+    reduced = _axes(shape, views, axes)
+    depth = product(axis.size for axis in reduced)
+    is_last = all(is_one(size) for size in shape[axes[-1] + 1 :])
+    has_long = [not all(map(_is_short, side)) for side in (kept, reduced)]
+    reduces_inner = not kept or (is_last if has_long[0] == has_long[1] else has_long[1])
+    if has_long[0] and has_long[1] and _is_short((reduced if is_last else kept)[-1]):
+        reduces_inner = not is_last
+    inner = _pop_inner(reduced if reduces_inner else kept, len(views))
+    loop = _loop(body, views, kept, inner)._replace(reduced=tuple(reduced), reduces_inner=reduces_inner)
+    loop, tasks = _blocked(loop, depth)
+    lowering.launches.append(Launch(loops.reduce_kernel, loop, tasks, _written(body, loop.memory)))
+
+
+def _split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
+    """Each block gives a partial result, and a second launch combines those in their fixed order."""
+    loop, tasks = _flat(body, views, shape)
+    memory = list(loop.memory)
+    combining = []
+    for number, operand in body.stores:
+        step = body.steps[number]
+        if step.is_reduction:
+            wide = loops.accumulator_dtype(step.name, step.dtype)
+            memory[operand] = Buffer(wide, _most_blocks(loop))
+            steps = (
+                Step("load", (0,), wide),
+                Step(step.name, (0,), wide, 1, True),
+                Step("convert", (1,), step.dtype, 1, True),
+            )
+            operands = [View(memory[operand], 0, (), ()), views[operand]]
+            final = _loop(Body(steps, ((2, 1),)), operands, [], Axis(tasks, (1, 0)))
+            final = final._replace(block_rows=1, block_columns=1, reduces_inner=True)
+            combining.append(Launch(loops.reduce_kernel, final, 1, [final.memory[1]]))
+    lowering.launches.append(
+        Launch(loops.split_kernel, loop._replace(memory=tuple(memory)), tasks, _written(body, memory))
+    )
+    lowering.launches += combining
+
+
+def _most_blocks(loop: Loop) -> Size:
+    """A bound on what `_blocks` gives. Its blocks, counted whole, are more than half of TASK_ELEMENTS."""
+    rows, columns = product(axis.size for axis in loop.rows), loop.inner.size
+    return 4 * (rows * columns // TASK_ELEMENTS + columns // STRIDED_COLUMNS + 2)
+
+
+@kernels.register(("cpu", "loop"))
+def lower_loop(lowering: Lowering, group: Group) -> None:
+    body, views = _body(lowering, group)
+    if group.is_split:
+        _split(lowering, body, views, group.shape)
+    elif group.axes:
+        _reduce(lowering, body, views, group.shape, group.axes)
+    else:
+        _map(lowering, body, views, group.shape)
+
+
+@kernels.register(("cpu", "copy"))
+def lower_copy(lowering: Lowering, source: View, destination: View) -> None:
+    _map(lowering, Body((Step("load", (0,), source.dtype),), ((0, 1),)), [source, destination], destination.shape)
+
+
+def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]:
+    """What a product's kernel calls with each finished block, and the buffers that this writes."""
+    body, views = _body(lowering, group)
+    *leading, last = range(len(group.shape))
+    (inner,) = _axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
+    loop = _loop(body, views, _axes(group.shape, views, leading), inner)
+    return Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5)), _written(body, loop.memory)

@@ -1,0 +1,181 @@
+"""Matmul, convolution and its filter gradient, each described to the one product kernel as strided axes."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
+from secant.backends.cpu.kernels.microkernel import Tile, tile_for
+from secant.backends.cpu.kernels.packing import Packing, packing_kernel
+from secant.backends.cpu.kernels.product import BLOCK_BYTES, MOST_BLOCK_ROWS, Product, product_kernel
+from secant.backends.cpu.launch import Computed, Fixed, Launch
+from secant.backends.cpu.lower_loops import TASK_ELEMENTS, epilogue_of
+from secant.backends.cpu.lowering import Lowering
+from secant.base.config import config
+from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, same
+from secant.compiler.fusion import Group
+from secant.compiler.views import Buffer, View, dense_strides, merged_axes
+from secant.core.registry import kernels
+from secant.primitives.convolution import Geometry
+
+FEW_ROWS = 12  # no more rows than this read the right operand too seldom for packing to pay
+
+# What a block costs beyond its arithmetic, in multiply-adds: for each element of an operand that it brings in, and once.
+FETCH_COST = 6
+TASK_COST = 20_000
+
+
+@kernels.register(("cpu", "matmul"))
+def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
+    *batch, rows, _ = group.shape
+    x = lowering.in_memory(x).broadcast((*batch, *x.shape[-2:]))
+    y = lowering.in_memory(y).broadcast((*batch, *y.shape[-2:]))
+    # Trailing batch axes along which the right operand stands still are just more rows.
+    moving = max((axis + 1 for axis in range(len(batch)) if not same(y.strides[axis], 0)), default=0)
+    outer = x.shape[:moving]
+    result_rows = [stride * product(x.shape[moving:-1]) for stride in dense_strides(outer)]
+    steps = [(x.strides[axis], result_rows[axis], 0) for axis in range(moving)]
+    right = replace(y, shape=(*outer, *y.shape[-2:]), strides=(*y.strides[:moving], *y.strides[-2:]))
+    _launch(lowering, group, x, range(moving, len(batch) + 1), [len(batch) + 1], right, steps)
+
+
+@kernels.register(("cpu", "conv"))
+def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometry: Geometry) -> None:
+    *window, width, out_channels = filters.shape
+    rank, groups, depth = len(window), geometry.groups, product(filters.shape[:-1])
+    patches = _patches(lowering, x, tuple(window), geometry)
+    if groups > 1 and is_one(width) and same(out_channels, groups):
+        right = lowering.reshaped(filters, (depth, out_channels))
+        _launch(lowering, group, patches, range(rank + 1), range(rank + 1, 2 * rank + 1), right, [], is_depthwise=True)
+        return
+    right = lowering.reshaped(filters, (depth, groups, out_channels // groups)).transposed((1, 0, 2))
+    left = replace(patches, shape=(*patches.shape[:-1], width))
+    steps = [(width, 0, out_channels // groups)]
+    _launch(lowering, group, left, range(rank + 1), range(rank + 1, 2 * rank + 2), right, steps)
+
+
+@kernels.register(("cpu", "conv_filter_gradient"))
+def lower_filter_gradient(
+    lowering: Lowering, group: Group, x: View, dy: View, geometry: Geometry, window: Shape
+) -> None:
+    """The convolution's left operand, transposed: the window's elements are the rows and the pixels are the depth."""
+    rank, groups, (width, out_channels) = len(window), geometry.groups, group.shape[-2:]
+    patches = _patches(lowering, x, window, geometry)
+    right = lowering.reshaped(dy, (product(dy.shape[:-1]), groups, out_channels // groups)).transposed((1, 0, 2))
+    left = replace(patches, shape=(*patches.shape[:-1], width))
+    steps = [(width, 0, out_channels // groups)]
+    _launch(lowering, group, left, range(rank + 1, 2 * rank + 2), range(rank + 1), right, steps)
+
+
+def _patches(lowering: Lowering, x: View, window: Shape, geometry: Geometry) -> View:
+    is_channels_last = x.buffer is not None and (same(x.strides[-1], 1) or is_one(x.shape[-1]))
+    return (x if is_channels_last else lowering.copied(x)).windows(window, geometry.strides, geometry.dilations)
+
+
+def _launch(
+    lowering: Lowering,
+    group: Group,
+    left: View,
+    row_axes: Sequence[int],
+    depth_axes: Sequence[int],
+    right: View,
+    batch_steps: Sequence[tuple[Size, Size, Size]],
+    is_depthwise: bool = False,
+) -> None:
+    """`right` is (*batch, depth, columns). A batch step moves left, the result's first row and its first column."""
+    *batch_shape, depth, columns = right.shape
+    rows, depths = (
+        [Axis(*a) for a in merged_axes(left.shape, [left.strides], axes)] for axes in (row_axes, depth_axes)
+    )
+    row_count = product(axis.size for axis in rows)
+    tile = tile_for(lowering.target, left.dtype, hint(columns))
+    fills_tiles = same(columns % tile.columns, 0)
+    if is_depthwise:
+        tile = replace(tile, is_depthwise=True, is_ragged=not fills_tiles)
+
+    is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
+    is_usable = fills_tiles and same(right.strides[-1], 1)
+    if is_usable and (same(right.strides[-2], tile.columns) or (hint(row_count) <= FEW_ROWS and not is_weight)):
+        right_strides: Any = (right.strides[-2], tile.columns)
+    else:
+        right = _packed(lowering, right, tile)
+        right_strides = (tile.columns, depth * tile.columns)
+    if same(right_strides[0], tile.columns):
+        right_strides = (Fixed(tile.columns), right_strides[1])
+
+    batch = [
+        Axis(size, (left_step, right_step, *result_steps))
+        for size, right_step, (left_step, *result_steps) in zip(batch_shape, right.strides, batch_steps)
+        if not is_one(size)
+    ]
+    *outer, run = depths or [Axis(1, (1,))]
+    sizes = product(batch_shape), row_count, columns, depth, tile.rows, tile.columns, left.dtype.itemsize
+    block_rows, block_columns, tasks = (Computed(_blocks, *sizes, part=part) for part in range(3))
+    epilogue, written = epilogue_of(lowering, group)
+    arguments = Product(
+        tile,
+        left.buffer,
+        right.buffer,
+        offsets=(left.offset, right.offset, 0, 0),
+        batch=(*[single_axis(4)] * (2 - len(batch)), *batch),  # spare axes let one kernel serve most products
+        rows=tuple(rows) or (single_axis(1),),
+        depth=(*(outer or [single_axis(1)]), Axis(run.size, (inner_stride(run.strides[0]),))),
+        columns=columns,
+        right_strides=right_strides,
+        block_rows=block_rows,
+        block_columns=block_columns,
+        epilogue=epilogue,
+    )
+    lowering.launches.append(Launch(product_kernel, arguments, tasks, written))
+
+
+def _packed(lowering: Lowering, right: View, tile: Tile) -> View:
+    """Only the strides of the result's batch axes have their usual meaning."""
+    *batch, depth, columns = right.shape
+    distinct = [1 if same(stride, 0) else size for size, stride in zip(batch, right.strides)]
+    shape = (*distinct, depth, ceil_divide(columns, tile.columns) * tile.columns)
+    packed = View(Buffer(right.dtype, product(shape)), 0, shape, dense_strides(shape))
+    axes = [Axis(*axis) for axis in merged_axes(shape, [right.strides, packed.strides], range(len(batch)))]
+    task_depth = Computed(lambda columns: max(32, TASK_ELEMENTS // max(columns, 1)), columns)
+    tasks = Computed(lambda count, depth, part: count * ceil_divide(depth, part), product(distinct), depth, task_depth)
+    strides = right.strides[-2], inner_stride(right.strides[-1])
+    arguments = Packing(
+        right.buffer, packed.buffer, right.offset, tuple(axes), depth, columns, strides, Fixed(tile.columns), task_depth
+    )
+    lowering.launches.append(Launch(packing_kernel, arguments, tasks, [arguments.packed]))
+    return packed.broadcast((*batch, *shape[-2:]))
+
+
+def _blocks(*sizes: int) -> tuple[int, int, int]:
+    return _best_blocks(*sizes, config.num_threads)
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_blocks(
+    batch: int, rows: int, columns: int, depth: int, tile_rows: int, tile_columns: int, itemsize: int, threads: int
+) -> tuple[int, int, int]:
+    """The rows and columns of a block, and the number of tasks. Large blocks fetch less; small ones balance better."""
+
+    def lengths(total: int, unit: int, most: int) -> set[int]:
+        fewest = ceil_divide(total, most // unit * unit)
+        counts = {fewest + more for more in range(4)} | {fewest << doublings for doublings in range(8)}
+        return {ceil_divide(ceil_divide(total, count), unit) * unit for count in counts}
+
+    def tasks(block: tuple[int, int]) -> int:
+        return batch * ceil_divide(rows, block[0]) * ceil_divide(columns, block[1])
+
+    def time(block: tuple[int, int]) -> float:
+        one = (block[0] * block[1] + FETCH_COST * sum(block)) * depth + TASK_COST
+        # Threads never run quite evenly, so part of a task is lost at the end.
+        return one * (ceil_divide(tasks(block), threads) + (0.5 if threads > 1 and tasks(block) > 1 else 0))
+
+    if not batch * rows * columns:
+        return tile_rows, tile_columns, 0
+    candidates = [
+        (height, width)
+        for height in lengths(rows, tile_rows, MOST_BLOCK_ROWS)
+        for width in lengths(columns, tile_columns, min(512, BLOCK_BYTES // itemsize // (height + tile_rows)))
+    ]
+    best = min(sorted(candidates), key=time)
+    return *best, tasks(best)

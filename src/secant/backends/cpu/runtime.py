@@ -1,0 +1,204 @@
+"""The native runtime: the entry point that walks a schedule, and the thread pool. Both are generated, like kernels.
+
+`run(table, *arrays)` is a built-in Python function. The arrays are the bases in which buffers lie, and the table is
+
+    how many launches, whether to release the GIL, whether any launch has several tasks,
+    then for each launch: its length in words, its tasks, its kernel's address, its words
+
+A launch's tasks are dealt to the threads in runs, so that a thread tends to meet the data that it wrote last. One that
+runs out takes from the others, so nobody waits for a thread that is asleep or descheduled. A worker spins briefly
+between launches, then sleeps on its lock. Callers on many threads take turns with the pool.
+"""
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from secant.backends.cpu.builder import Function, Module, Pointer, Reg, Variable
+from secant.backends.cpu.launch import ERROR_BASE
+from secant.backends.cpu.linker import Library
+from secant.backends.cpu.targets import runnable_targets
+from secant.base.config import MAX_THREADS, config, listeners
+from secant.base.dtypes import int32, int64
+
+# The pool's state, in words. What different threads write lies on different cache lines.
+LINE = 16
+THREADS, STARTED, TURN = range(3)
+EPOCH, KERNEL, WORDS, BASES = range(LINE, LINE + 4)  # the current launch, and a count that rises with each
+PENDING = 2 * LINE  # its unfinished tasks
+FIRST_SLOT = 3 * LINE
+LEFT, END, ASLEEP, LOCK, INDEX = range(5)  # in each thread's slot
+
+SPINS = 8192  # a few hundred microseconds
+ARRAY_DATA = 2  # the word of a NumPy array that points to its elements, fixed by NumPy's ABI
+METH_FASTCALL = 0x80
+PYTHON_FUNCTIONS = (
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong", "PyBytes_FromStringAndSize"),
+    *("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock", "PyThread_start_new_thread"),
+)
+
+
+def _slot(state: Pointer, thread: Reg) -> Pointer:
+    return state + (FIRST_SLOT + thread * LINE)
+
+
+def _acquire(fn: Function, lock: Reg) -> None:
+    fn.call("PyThread_acquire_lock", [lock, fn.constant(1, int32)], int32)
+
+
+def _relax(fn: Function, spins: Variable) -> None:
+    """One turn of a busy wait. Now and then it offers the core to others, in case threads outnumber cores."""
+    if fn.module.target.architecture == "x86_64":
+        fn.call("llvm.x86.sse2.pause", [])
+    spins.value += 1
+    with fn.when((spins.value & 255).equals(0)):
+        fn.call("sched_yield", [], int32)
+
+
+def _drain(module: Module) -> Function:
+    """Run tasks until none is left. A claimed task keeps its launch open, so the launch is read after the claim."""
+    fn = module.function("drain", ["ptr", "i64"], private=True)
+    state, me = fn.parameters
+    threads, done = state[THREADS], Variable(fn.index(0))
+    with fn.when(me < threads), fn.loop(me, me + threads) as turn:
+        slot = _slot(state, turn % threads)
+        with fn.repeat_while(lambda: (slot + LEFT).atomic_load() > 0):
+            left = (slot + LEFT).atomic_load()
+            with fn.when(left > 0), fn.when((slot + LEFT).compare_and_swap(left, left - 1)):
+                kernel, words, bases = (fn.pointer(state[word], int64) for word in (KERNEL, WORDS, BASES))
+                fn.call(kernel, [words, bases, slot[END] - left])
+                done.value += 1
+    with fn.when(done.value > 0):
+        (state + PENDING).atomic("sub", done.value)
+    return fn
+
+
+def _worker(module: Module, drain: Function) -> Function:
+    fn = module.function("worker", ["ptr"], private=True)
+    (slot,) = fn.parameters
+    me = slot[INDEX]
+    state = slot + (0 - FIRST_SLOT - me * LINE)
+    with fn.repeat_while(lambda: me > 0):
+        epoch, spins = (state + EPOCH).atomic_load(), Variable(fn.index(0))
+        fn.call(drain, [state, me])
+
+        def is_idle() -> Reg:
+            return (state + EPOCH).atomic_load().equals(epoch) | (me >= state[THREADS])
+
+        with fn.repeat_while(lambda: is_idle() & (spins.value < SPINS)):
+            _relax(fn, spins)
+        with fn.when(spins.value >= SPINS):
+            (slot + ASLEEP).atomic("xchg", 1)
+            # Whoever clears the flag decides: if a caller did, it releases the lock, and that must be consumed.
+            must_wait = Variable(is_idle())
+            with fn.when(~must_wait.value):
+                must_wait.value = (slot + ASLEEP).atomic("xchg", 0).equals(0)
+            with fn.when(must_wait.value):
+                _acquire(fn, slot[LOCK])
+    return fn
+
+
+def _share_out(fn: Function, drain: Function, state: Pointer, launch: Pointer, bases: Pointer) -> None:
+    tasks, threads = launch[1], state[THREADS]
+    state[KERNEL], state[WORDS], state[BASES] = launch[2], fn.address(launch + 3), fn.address(bases)
+    (state + PENDING).atomic("xchg", tasks)
+    takers = fn.min(threads, tasks)
+    with fn.loop(0, takers) as thread:
+        slot, end = _slot(state, thread), tasks * (thread + 1) // takers
+        slot[END] = end
+        (slot + LEFT).atomic("xchg", end - tasks * thread // takers)
+    (state + EPOCH).atomic("add", 1)
+    with fn.loop(1, takers) as thread:
+        asleep = _slot(state, thread) + ASLEEP
+        with fn.when(asleep.atomic_load() > 0), fn.when(asleep.atomic("xchg", 0) > 0):
+            fn.call("PyThread_release_lock", [_slot(state, thread)[LOCK]])
+    fn.call(drain, [state, 0])
+    spins = Variable(fn.index(0))
+    with fn.repeat_while(lambda: (state + PENDING).atomic_load() > 0):
+        _relax(fn, spins)
+
+
+def _start_workers(fn: Function, worker: Function, state: Pointer) -> None:
+    """Under the GIL, on first need. If the system refuses a thread, the others take its tasks."""
+    with fn.when(state[TURN].equals(0), rarely=True):
+        state[TURN] = fn.call("PyThread_allocate_lock", [], int64)
+    with fn.loop(state[STARTED] + 1, state[THREADS]) as thread:
+        slot = _slot(state, thread)
+        slot[INDEX], slot[LOCK], state[STARTED] = thread, fn.call("PyThread_allocate_lock", [], int64), thread
+        _acquire(fn, slot[LOCK])
+        fn.call("PyThread_start_new_thread", [Pointer(fn, f"@{worker.name}", int64), slot], int64)
+
+
+def _entry(module: Module, drain: Function, worker: Function) -> None:
+    """Gives False, or if a check failed the bytes of two words: the launch's number and the offending number."""
+    fn = module.function("run", ["ptr", "ptr", "i64"], returns="i64")
+    own, objects, count = fn.parameters
+    bases = Pointer(fn, fn.define(f"alloca i64, {count}"), int64)
+    with fn.loop(0, count) as i:
+        bases[i] = fn.pointer(objects[i], int64)[ARRAY_DATA]
+    state, table, error = fn.pointer(own[ARRAY_DATA], int64), fn.pointer(bases[0], int64), fn.scratch(int64, 2)
+    bases[ERROR_BASE], error[0] = fn.address(error), 0
+    is_long, is_parallel = table[1] > 0, (table[2] > 0) & (state[THREADS] > 1)
+    python_thread = Variable(fn.index(0))
+    with fn.when(is_parallel):
+        _start_workers(fn, worker, state)
+    with fn.when(is_long):
+        python_thread.value = fn.call("PyEval_SaveThread", [], int64)
+    with fn.when(is_parallel):
+        _acquire(fn, state[TURN])
+
+    number, place = Variable(fn.index(0)), Variable(fn.index(3))
+    with fn.repeat_while(lambda: (number.value < table[0]) & error[0].equals(0)):
+        launch = table + place.value
+        is_shared = is_parallel & (launch[1] > 1)
+        with fn.when(is_shared):
+            _share_out(fn, drain, state, launch, bases)
+        with fn.when(~is_shared), fn.loop(0, launch[1]) as task:
+            fn.call(fn.pointer(launch[2], int64), [launch + 3, bases, task])
+        number.value += 1
+        place.value += launch[0]
+
+    with fn.when(is_parallel):
+        fn.call("PyThread_release_lock", [state[TURN]])
+    with fn.when(is_long):
+        fn.call("PyEval_RestoreThread", [python_thread.value])
+    with fn.when(error[0] > 0, rarely=True):
+        error[0] = number.value - 1
+        fn.leave(fn.call("PyBytes_FromStringAndSize", [error, 16], int64))
+    fn.leave(fn.call("PyBool_FromLong", [0], int64))
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def generate_runtime(module: Module) -> Module:
+    drain = _drain(module)
+    _entry(module, drain, _worker(module, drain))
+    return module
+
+
+@functools.cache
+def entry_point() -> Callable[..., bytes | bool]:
+    python = ctypes.pythonapi
+    imports = {name: ctypes.cast(getattr(python, name), ctypes.c_void_p).value or 0 for name in PYTHON_FUNCTIONS}
+    library = Library(generate_runtime(Module(runnable_targets()["host"])), ["run"], imports)
+    definition = _MethodDefinition(b"run", library.addresses["run"], METH_FASTCALL, None)
+    words = np.zeros(FIRST_SLOT + (MAX_THREADS + 1) * LINE, np.int64)
+    state = words[-words.ctypes.data // 8 % LINE :]
+    python.Py_IncRef(ctypes.py_object((library, definition, state)))  # workers outlive the interpreter
+
+    def apply_settings() -> None:
+        state[THREADS] = config.num_threads
+
+    def forget_workers() -> None:
+        state[THREADS + 1 :] = 0
+
+    apply_settings()
+    listeners.append(apply_settings)
+    os.register_at_fork(after_in_child=forget_workers)
+    new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return new_function(("PyCFunction_NewEx", python))(ctypes.addressof(definition), state, None)

@@ -1,0 +1,137 @@
+"""Fusion: nodes are gathered into groups, and each group becomes one kernel whose inner values stay in registers.
+
+A group is one of:
+- elementwise ops of one shape, with any reductions of that shape over the same axes, and the ops on their results.
+  Where a result is broadcast back, as in softmax or a norm, the kernel makes several passes over each row;
+- a product (a matmul or a convolution) with elementwise ops as its epilogue;
+- any other node, alone.
+"""
+
+import itertools
+from dataclasses import dataclass, field
+
+from secant.base.sizes import Shape, hint, is_one, is_static, product, same_shape
+from secant.core.graph import Graph, Node, Var
+
+LARGEST_GROUP = 96  # nodes; longer kernels spill registers and compile slowly
+LONGEST_ROW = 16384  # a reduction of more elements than this to one number is split among threads
+
+
+@dataclass(eq=False)
+class Group:
+    shape: Shape  # what the kernel loops over
+    position: int  # groups run in this order
+    anchor: Node | None = None  # the node that is neither elementwise nor a reduction
+    nodes: list[Node] = field(default_factory=list)  # the others
+    axes: tuple[int, ...] = ()  # reduced
+    passes: dict[Var, int] = field(default_factory=dict)  # for each value, the first pass that can use it
+    outputs: list[Var] = field(default_factory=list)  # the values that something outside reads
+    readers: set["Group"] = field(default_factory=set)
+    merged_into: "Group | None" = None
+
+    @property
+    def row_shape(self) -> Shape:
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
+
+    @property
+    def is_split(self) -> bool:
+        """Whether it reduces everything, in parts that a second kernel combines. Its results then come too late."""
+        is_short = is_static(self.shape) and hint(product(self.shape)) <= LONGEST_ROW
+        return bool(self.axes) and all(map(is_one, self.row_shape)) and not is_short
+
+    def accepts(self, node: Node) -> bool:
+        if len(self.nodes) >= LARGEST_GROUP or (self.anchor and self.anchor.primitive.family != "product"):
+            return False
+        is_late = any(self.passes.get(var) for var in node.inputs)
+        if is_late and self.is_split:
+            return False
+        if node.primitive.family == "reduction":
+            fits = same_shape(node.inputs[0].shape, self.shape) and self.axes in ((), node.params["axes"])
+            return fits and not self.anchor
+        shape = node.outputs[0].shape
+        if same_shape(shape, self.shape):  # a second pass pays only if a row is still in the cache
+            return not is_late or all(map(is_one, self.row_shape[self.axes[0] :]))
+        return is_late and same_shape(shape, self.row_shape)
+
+    def add(self, node: Node) -> None:
+        self.nodes.append(node)
+        is_reduction = node.primitive.family == "reduction"
+        self.axes = node.params["axes"] if is_reduction else self.axes
+        self.passes[node.outputs[0]] = max(self.passes.get(var, 0) for var in node.inputs) + is_reduction
+
+    def can_absorb(self, other: "Group") -> bool:
+        """Whether an earlier group of plain elementwise ops can wait, and run as a part of this one."""
+        is_plain = not other.anchor and not other.axes and same_shape(other.shape, self.shape)
+        is_free = all(reader.current.position > self.position for reader in other.readers)
+        return is_plain and is_free and len(self.nodes) + len(other.nodes) < LARGEST_GROUP
+
+    def absorb(self, other: "Group") -> None:
+        self.nodes[:0] = other.nodes
+        self.passes |= other.passes
+        self.readers |= other.readers
+        other.merged_into = self
+
+    @property
+    def current(self) -> "Group":
+        group = self
+        while group.merged_into:
+            group = group.merged_into
+        return group
+
+
+def fuse(graph: Graph) -> list[Group]:
+    """The graph's groups, in an order in which they can run. View nodes are in none: their readers resolve them."""
+    positions = itertools.count()
+    groups: list[Group] = []
+    source: dict[Var, Group] = {}  # the group that computes a value, or the value that it is a view of
+    for node in graph.nodes:
+        family = node.primitive.family
+        if family == "view":
+            source.update({node.outputs[0]: source[var] for var in node.inputs if var in source})
+            continue
+        producers = list(dict.fromkeys(source[var].current for var in node.inputs if var in source))
+        viewed = {source[var].current for var in node.inputs if var in source and _is_view(var)}
+        is_loop = family in ("elementwise", "reduction")
+        group = _host(node, producers, viewed) if is_loop else None
+        if group is None:
+            shape = (node.inputs if family == "reduction" else node.outputs)[0].shape
+            group = Group(shape, next(positions), anchor=None if is_loop else node)
+            groups.append(group)
+        elif any(other.position > group.position for other in producers):
+            group.position = next(positions)
+        for other in producers:
+            if other is not group and is_loop and other not in viewed and group.can_absorb(other):
+                group.absorb(other)
+            elif other is not group:
+                other.readers.add(group)
+        if is_loop:
+            group.add(node)
+        source.update(dict.fromkeys(node.outputs, group))
+    groups = sorted((group for group in groups if not group.merged_into), key=lambda group: group.position)
+    _find_outputs(graph, source)
+    return groups
+
+
+def _is_view(var: Var) -> bool:
+    return var.node is not None and var.node.primitive.family == "view"
+
+
+def _host(node: Node, producers: list[Group], viewed: set[Group]) -> Group | None:
+    """The producer that the node joins. It must run after the other producers, or have no reader and so be movable."""
+    last = max((group.position for group in producers), default=0)
+    candidates = [
+        group
+        for group in producers
+        if group not in viewed and (group.position == last or not group.readers) and group.accepts(node)
+    ]
+    return max(candidates, key=lambda group: (bool(group.anchor or group.axes), group.position), default=None)
+
+
+def _find_outputs(graph: Graph, source: dict[Var, Group]) -> None:
+    escaping = dict.fromkeys(graph.outputs)
+    for node in graph.nodes:
+        home = None if node.primitive.family == "view" else source[node.outputs[0]].current
+        escaping.update({var: None for var in node.inputs if var in source and source[var].current is not home})
+    for var in escaping:
+        if var in source and not _is_view(var):
+            source[var].current.outputs.append(var)

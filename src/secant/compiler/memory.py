@@ -1,0 +1,81 @@
+"""The memory plan: a program's temporary buffers share one arena, and work on weights alone is done ahead."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol, TypeVar
+
+from secant.base.sizes import Size, hint
+from secant.compiler.views import Buffer
+
+ALIGNMENT = 64
+
+
+class Step(Protocol):
+    """What the plan needs to know of a kernel launch."""
+
+    reads: list[Buffer]
+    writes: list[Buffer]
+    is_repeatable: bool  # it has no effect and no symbolic size, so equal inputs give equal outputs
+
+
+AnyStep = TypeVar("AnyStep", bound=Step)
+
+
+class Arena:
+    """Buffers whose lives do not overlap share a slot. Slots are dealt once, and sized for each call's sizes."""
+
+    def __init__(self, steps: Sequence[Step], outside: Collection[Buffer]) -> None:
+        last_use = {buffer: step for step in steps for buffer in (*step.reads, *step.writes)}
+        self._slots: list[list[Buffer]] = []
+        widths: list[int] = []
+        slot_of: dict[Buffer, int] = {}
+        free: list[int] = []  # the latest first, since its bytes are the likeliest to be in the cache
+        for step in steps:
+            for buffer in step.writes:
+                if buffer in outside or buffer in slot_of:
+                    continue
+                need = hint(buffer.nbytes)
+                fitting = [slot for slot in free if need <= widths[slot] <= 8 * need]
+                smaller = [slot for slot in free if widths[slot] < need]
+                slot = fitting[0] if fitting else max(smaller, key=widths.__getitem__, default=len(widths))
+                if slot == len(widths):
+                    self._slots.append([])
+                    widths.append(0)
+                else:
+                    free.remove(slot)
+                self._slots[slot].append(buffer)
+                slot_of[buffer], widths[slot] = slot, max(widths[slot], need)
+            ended = dict.fromkeys(b for b in (*step.reads, *step.writes) if b in slot_of and last_use[b] is step)
+            free[:0] = [slot_of[buffer] for buffer in ended]
+
+    def layout(self, size_of: Callable[[Size], int]) -> tuple[dict[Buffer, int], int]:
+        return lay_out(self._slots, size_of)
+
+
+def lay_out(slots: Sequence[Sequence[Buffer]], size_of: Callable[[Size], int]) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset in bytes, and the total."""
+    offsets: dict[Buffer, int] = {}
+    total = 0
+    for slot in slots:
+        offsets.update(dict.fromkeys(slot, total))
+        total += -(-max(size_of(buffer.size) * buffer.dtype.itemsize for buffer in slot) // ALIGNMENT) * ALIGNMENT
+    return offsets, total
+
+
+def hoist(
+    steps: Sequence[AnyStep], steady: Collection[Buffer], scalars: Collection[Buffer], outputs: Collection[Buffer]
+) -> tuple[list[AnyStep], list[AnyStep]]:
+    """Split off the steps that depend only on steady buffers and scalar constants: (those, the rest)."""
+    varying = set(outputs)  # a result is computed on every call
+    while True:
+        ready, ahead, rest = set(steady), [], []
+        for step in steps:
+            reads = [buffer for buffer in step.reads if buffer not in scalars]
+            if step.is_repeatable and reads and ready.issuperset(reads) and varying.isdisjoint(step.writes):
+                ready.update(step.writes)
+                ahead.append(step)
+            else:
+                rest.append(step)
+        contested = {buffer for step in rest for buffer in step.writes} & ready
+        if not contested:
+            return ahead, rest
+        varying |= contested

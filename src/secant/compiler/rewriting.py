@@ -1,0 +1,88 @@
+"""Rewriting a graph by tracing it again under rules. What a rule emits is rewritten too, and equal nodes are shared."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from secant.base.sizes import structural_key
+from secant.core.graph import Graph
+from secant.core.primitive import Primitive
+from secant.core.value import Value
+from secant.interpreters.staging import LARGEST_FOLDED, Staged, Staging
+
+# rule(primitive, *operands, **params) gives the result another way, or None to leave the op alone.
+Rule: TypeAlias = Callable[..., Any]
+
+
+class Rules(dict[str, list[Rule]]):
+    """Rules by the name or the family of the primitive that they apply to."""
+
+    def on(self, *names: str) -> Callable[[Rule], Rule]:
+        def register(rule: Rule) -> Rule:
+            for name in names:
+                self.setdefault(name, []).append(rule)
+            return rule
+
+        return register
+
+
+class Made(NamedTuple):
+    """The node that gave a value."""
+
+    operands: list[Value]
+    params: dict[str, Any]
+
+
+def made_by(value: Value, primitive: Primitive) -> Made | None:
+    node = value.var.node if isinstance(value, Staged) and value.var else None
+    if node is None or node.primitive is not primitive or not isinstance(value, Staged):
+        return None
+    return Made([Staged(value.interpreter, var.type, var, var.constant) for var in node.inputs], node.params)
+
+
+def is_computed(value: Value) -> bool:
+    return isinstance(value, Staged) and value.var is not None and value.var.node is not None
+
+
+def uniform_number(value: Value) -> Any:
+    """The number in every element, if the value is such a constant. Else None."""
+    known = value.known if isinstance(value, Staged) else None
+    if (
+        known is None
+        or not 0 < known.size <= LARGEST_FOLDED
+        or known.tobytes() != known.flat[:1].tobytes() * known.size
+    ):
+        return None
+    return known.item(0)
+
+
+class _Rewriter(Staging):
+    def __init__(self, graph: Graph, rule_sets: Sequence[Mapping[str, list[Rule]]]) -> None:
+        super().__init__(graph.scope, graph.device)
+        self._rule_sets = rule_sets
+        self._seen: dict[Hashable, Any] = {}
+
+    def process(self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:
+        staged = [self.lift(operand) for operand in operands]
+        if primitive.effect or primitive.many_results:
+            return self._rewritten(primitive, staged, params)
+        key = (primitive, tuple(map(self._identity, staged)), structural_key(tuple(sorted(params.items()))))
+        if key not in self._seen:
+            self._seen[key] = self._rewritten(primitive, staged, params)
+        return self._seen[key]
+
+    def _rewritten(self, primitive: Primitive, operands: list[Staged], params: dict[str, Any]) -> Any:
+        for rules in self._rule_sets:
+            for rule in (*rules.get(primitive.name, ()), *rules.get(primitive.family, ())):
+                if (result := rule(primitive, *operands, **params)) is not None:
+                    return result
+        return super().process(primitive, operands, params)
+
+    def _identity(self, value: Staged) -> Hashable:
+        if value.known is not None and value.known.size <= LARGEST_FOLDED:
+            return value.type, value.known.tobytes()
+        return self.var_of(value)
+
+
+def rewrite(graph: Graph, *rule_sets: Rules) -> Graph:
+    with _Rewriter(graph, rule_sets) as rewriter:
+        return rewriter.graph(graph.evaluate([rewriter.new_input(var.type, var.steady) for var in graph.inputs]))
