@@ -105,16 +105,13 @@ class Resampling:
 
     def _keeps(self, stretch: Stretch) -> bool:
         is_whole = self.coordinates != "tf_crop_and_resize" or stretch.region == (0, 1)
-        return same(stretch.old, stretch.new) and same(stretch.up, stretch.down) and is_whole
+        return is_whole and stretch.old == stretch.new and stretch.up == stretch.down
 
     def _repeats(self, stretch: Stretch) -> int | None:
         factor = exact_quotient(stretch.up, stretch.down)
-        is_whole = isinstance(factor, int) and same(stretch.new, stretch.old * factor)
-        return int(factor) if factor and is_whole and factor <= REPEATS.get(self._modes, 0) else None
-
-    @property
-    def _modes(self) -> tuple[str, str]:
-        return self.coordinates, self.rounding
+        if not isinstance(factor, int) or not same(stretch.new, stretch.old * factor):
+            return None
+        return factor if factor <= REPEATS.get((self.coordinates, self.rounding), 0) else None
 
     def _positions(self, stretch: Stretch) -> Tensor:
         return COORDINATES[self.coordinates](ops.astype(ops.arange(stretch.new), dtypes.float64), stretch)

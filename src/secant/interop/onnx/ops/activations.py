@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from secant import nn, ops
+from secant.base import dtypes
 from secant.interop.onnx.ops.common import axis_of, onnx_op
 from secant.interop.onnx.ops.shapes import flatten
 from secant.interop.table import Weight
@@ -85,6 +86,14 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return ops.astype(ops.where(x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0)), x.dtype)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """ONNX asks for relative accuracy even in a probability next to 1, so that one is found from all the others."""
+    y = nn.log_softmax(ops.astype(x, dtypes.promote(x.dtype, dtypes.float32)), axis)
+    leads = y > -0.5
+    others = ops.sum(ops.where(leads, 0, ops.exp(y)), axis=axis, keepdims=True)
+    return ops.astype(ops.where(leads, ops.log1p(-others), y), x.dtype)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     places = ops.reshape(ops.arange(x.shape[axis]), (x.shape[axis], *(1,) * (x.ndim - axis - 1)))
     return ops.astype(places == ops.argmax(x, axis=axis, keepdims=True), x.dtype)
@@ -104,5 +113,5 @@ def _register_along_axis(name: str, function: Callable[[Tensor, int], Tensor]) -
 
 
 _register_along_axis("Softmax", nn.softmax)
-_register_along_axis("LogSoftmax", nn.log_softmax)
+_register_along_axis("LogSoftmax", _log_softmax)
 _register_along_axis("Hardmax", _hardmax)

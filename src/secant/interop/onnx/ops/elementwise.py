@@ -109,7 +109,10 @@ def cast_like(x: Carried, target: Measured, *, saturate: Flag = 1, round_mode: s
 
 def _register_counterpart(name: str, function: Callable[..., Tensor]) -> None:
     """An elementwise public op, known by its `out`, is the ONNX op that it names unless that is written above."""
-    forms = {("x", "out"): lambda x: function(x), ("x1", "x2", "out"): lambda a, b: function(a, b)}
+    forms: dict[tuple[str, ...], Callable[..., Tensor]] = {
+        ("x", "out"): lambda x: function(x),
+        ("x1", "x2", "out"): lambda a, b: function(a, b),
+    }
     form = forms.get(tuple(inspect.signature(function).parameters))
     if form and name and name not in TABLE:
         onnx_op(name, since=1)(form)

@@ -28,9 +28,9 @@ def gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Tensor:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ShapeError(f"A and B must be matrices, not {hints(a.shape)} and {hints(b.shape)}.")
-    y = _scaled((a.T if transA else a) @ (b.T if transB else b), alpha)
+    if b.ndim != 2:
+        raise ShapeError(f"B must be a matrix, not {hints(b.shape)}.")
+    y = _scaled((a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB else b), alpha)
     return ops.astype(y if c is None or beta == 0 else y + _scaled(c, beta), a.dtype)
 
 
@@ -55,8 +55,9 @@ def batch_normalization(
 ) -> Tensor:
     # Without `spatial` each position has statistics of its own, as if it were a channel.
     channels = x if spatial and x.ndim > 1 else ops.reshape(x, (x.shape[0], product(x.shape[1:])))
-    vectors = [ops.reshape(vector, (vector.size,)) for vector in (mean, variance, scale, bias)]
-    return ops.reshape(ops.astype(nn.batch_norm(channels, *vectors, eps=epsilon), x.dtype), x.shape)
+    mean, variance, scale, bias = (ops.reshape(vector, (vector.size,)) for vector in (mean, variance, scale, bias))
+    y = nn.batch_norm(channels, mean, variance, scale, bias, eps=epsilon)
+    return ops.reshape(ops.astype(y, x.dtype), x.shape)
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:
@@ -135,17 +136,19 @@ def mean_variance_normalization(x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: f
 
 @onnx_op("LpNormalization", since=1)
 def lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
-    total = ops.sum(ops.abs(x) if p == 1 else x * x, axis=axis, keepdims=True)
-    return ops.where(total == 0, 0, x / (total if p == 1 else ops.sqrt(total)))
+    wide = _stashed(x, FLOAT)
+    total = ops.sum(ops.abs(wide) if p == 1 else wide * wide, axis=axis, keepdims=True)
+    return ops.astype(ops.where(total == 0, 0, wide / (total if p == 1 else ops.sqrt(total))), x.dtype)
 
 
 @onnx_op("LRN", since=1)
 def local_response_normalization(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    squares = ops.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+    wide = _stashed(x, FLOAT)
+    squares = ops.pad(wide * wide, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     neighbours = [squares[:, first : first + x.shape[1]] for first in range(size)]
-    return x / (bias + alpha / size * sum(neighbours[1:], neighbours[0])) ** beta
+    return ops.astype(wide / (bias + alpha / size * sum(neighbours[1:], neighbours[0])) ** beta, x.dtype)
 
 
 @onnx_op("Dropout", since=7, outputs=2)

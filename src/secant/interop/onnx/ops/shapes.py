@@ -1,7 +1,7 @@
 """Ops that read shapes, make tensors of a shape, or give the same elements another one."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def constant_of_shape(shape: Sizes, *, value: np.ndarray | str | None = None) ->
 
 @onnx_op("EyeLike", since=9)
 def eye_like(x: Measured, *, dtype: int | None = None, k: int = 0) -> Tensor:
-    rows, columns = one_each(x.shape, 2, "the input's shape")
+    rows, columns = one_each(map(int, x.shape), 2, "the input's shape")
     return ops.eye(rows, columns, k=k, dtype=x.dtype if dtype is None else dtype_of(dtype))
 
 
@@ -148,9 +148,13 @@ def pad(
     padded = axes_of(axes, x.ndim)
     by_axis = dict(zip(padded, pairs(pads, len(padded), "pads")))
     widths = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
-    if any(width < 0 for width in pads):  # these crop, before anything is added
-        x = x[tuple(slice(max(-before, 0), size + min(after, 0)) for size, (before, after) in zip(x.shape, widths))]
-        widths = [(max(before, 0), max(after, 0)) for before, after in widths]
-    if mode != "constant" or filler is None or filler.size == 0:
-        return ops.pad(x, widths, mode=mode)
-    return ops.pad(x, widths, constant_values=ops.reshape(filler, ()))
+    added = [(max(before, 0), max(after, 0)) for before, after in widths]
+    if mode != "constant":  # what is cropped is not there to be mirrored
+        return ops.pad(_cropped(x, widths), added, mode=mode)
+    number = 0 if filler is None or filler.size == 0 else ops.reshape(filler, ())
+    return _cropped(ops.pad(x, added, constant_values=number), widths)
+
+
+def _cropped(x: Tensor, widths: list[tuple[Any, Any]]) -> Tensor:
+    """x without what negative widths take off."""
+    return x[tuple(slice(-before if before < 0 else None, after if after < 0 else None) for before, after in widths)]
