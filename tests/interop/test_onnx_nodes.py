@@ -1,0 +1,54 @@
+"""The node tests that ship with onnx: whatever secant does not refuse must be right."""
+
+import fnmatch
+import warnings
+
+import numpy as np
+import onnx
+from onnx.backend.test.case.node import collect_testcases
+
+import secant as sc
+from tests.interop.building import save
+
+# docs/models.md says why each of these differs.
+KNOWN_TO_DIFFER = [
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_logsoftmax_small_log_probability_*_expanded*",
+    "test_attention_4d_causal_fp16_expanded",
+]
+
+
+def as_array(x):
+    return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+
+
+def agrees(got, want, case):
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        return False
+    if want.dtype.kind in "biu":
+        return np.array_equal(got, want)
+    relative = 2**-6 if want.dtype == sc.bfloat16 else case.rtol  # as onnx's own runner does
+    return np.allclose(got.astype(np.float64), want.astype(np.float64), relative, case.atol, equal_nan=True)
+
+
+def passes(case, folder):
+    model = sc.load(save(case.model, folder), device="reference")
+    return all(
+        agrees(np.asarray(got), as_array(want), case)
+        for inputs, outputs in case.data_sets
+        for got, want in zip(model(*map(as_array, inputs)).values(), outputs, strict=True)
+    )
+
+
+def test_what_is_not_refused_is_right(tmp_path):
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases()
+    results = {}
+    for case in cases:
+        try:
+            results[case.name] = passes(case, tmp_path)
+        except sc.UnsupportedError:
+            continue
+    wrong = [name for name, passed in results.items() if not passed]
+    assert [name for name in wrong if not any(fnmatch.fnmatch(name, known) for known in KNOWN_TO_DIFFER)] == []
+    assert len(results) - len(wrong) >= 1280
