@@ -85,7 +85,7 @@ def nearest(number, dtype):
 
 
 def converted(x, dtype):
-    if dtype == bool:
+    if dtype == dtypes.bool_:
         return x != 0
     if dtype in COMPLEX and x.dtype in COMPLEX:
         return x.astype(dtype)

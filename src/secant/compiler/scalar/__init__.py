@@ -4,12 +4,21 @@ import functools
 from typing import Any
 
 from secant.base.dtypes import HALVES, DType, float32
-from secant.compiler.scalar import arithmetic, complex_functions, integers
+from secant.compiler.scalar import (
+    arithmetic,
+    complex_arithmetic,
+    complex_functions,
+    exponential,
+    hyperbolic,
+    integers,
+    trigonometric,
+)
 from secant.compiler.scalar.conversions import convert
 from secant.compiler.scalar.forms import forms
 from secant.compiler.scalar.program import Scalar, make
 
-FAMILIES = (arithmetic, complex_functions, integers)  # importing these registers their forms and all the others
+# Importing a family registers its forms.
+FAMILIES = (arithmetic, complex_arithmetic, complex_functions, exponential, hyperbolic, integers, trigonometric)
 
 
 @functools.cache

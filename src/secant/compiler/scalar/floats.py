@@ -99,10 +99,11 @@ def fma(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
 
     Range reduction rests on this. A target whose compiler may reorder sums must keep these in their order.
     """
-    # Halves of twelve bits multiply exactly.
+    # Halves of twelve bits multiply exactly (Dekker).
     a_high, b_high = ((x.view(uint32) & 0xFFFFF000).view(float32) for x in (a, b))
     a_low, b_low = a - a_high, b - b_high
-    return c + a_high * b_high + a_high * b_low + a_low * b_high + a_low * b_low
+    lost = (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low
+    return (c + a * b) + lost
 
 
 def sum_and_error(large: Scalar, small: Scalar) -> tuple[Scalar, Scalar]:
