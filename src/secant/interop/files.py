@@ -1,5 +1,6 @@
 """Finding a model's file, in a folder, a zip or a Hugging Face repository, and the files that belong to it."""
 
+import mmap
 import os
 import shutil
 import tempfile
@@ -29,15 +30,18 @@ class ModelFile:
     label: str  # the path as the user knows it
     fetch: Callable[[str], object] = lambda name: None  # makes a file beside the model exist
 
-    def read(self) -> bytes:
+    def mapped(self) -> mmap.mmap:
+        """The file's bytes, of which only those that are looked at are read."""
+        if not self.path.is_file():
+            raise ModelError(f"{self.label} is a pipe or a device. Save the model to a file first.")
         try:
-            content = self.path.read_bytes()
+            with self.path.open("rb") as file:
+                if not (start := file.read(256)):
+                    raise ModelError(f"{self.label} is empty. Download it again.")
+                refuse_impostor(start, self.label)
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise ModelError(f"{self.label} cannot be read: {error.strerror}.") from error
-        if not content:
-            raise ModelError(f"{self.label} is empty. Download it again.")
-        refuse_impostor(content[:256], self.label)
-        return content
 
     def beside(self, name: str) -> Path:
         """A file that the model names. It must be the model's own, since its bytes can reach an output."""

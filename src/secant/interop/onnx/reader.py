@@ -1,16 +1,18 @@
 """From an ONNX file to a source graph. Nothing that it returns holds on to the protobuf."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
 from secant.interop.onnx.tensors import DTYPES, read_tensor, type_name
+from secant.interop.onnx.wire import parse
 from secant.interop.source import SourceGraph, SourceNode
 from secant.transforms.spec import Spec
 
@@ -21,16 +23,16 @@ LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": 
 
 
 def read(file: ModelFile) -> SourceGraph:
-    model = ModelProto()
     try:
-        model.ParseFromString(file.read())
+        with file.mapped() as content:
+            model, places = parse(content)
     except (DecodeError, UnicodeDecodeError) as error:
         raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it does not parse.") from error
     versions = {_domain(opset.domain): opset.version for opset in model.opset_import}
     for part, is_there in (("graph with outputs", model.graph.output), ("opset version", versions)):
         if not is_there:
             raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it has no {part}.")
-    graph = _Reader(file, versions).graph(model.graph)
+    graph = _Reader(file, versions).graph(model.graph, places)
     if undefined := graph.captured:
         raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
     metadata = {name: _text(getattr(model, name)) for name in HEADER_FIELDS if getattr(model, name)}
@@ -58,8 +60,11 @@ class _Reader:
             AttributeProto.STRINGS: lambda attribute: tuple(map(_text, attribute.strings)),
         }
 
-    def graph(self, proto: GraphProto) -> SourceGraph:
-        stored = {_text(tensor.name): self._tensor(tensor, _text(tensor.name)) for tensor in proto.initializer}
+    def graph(self, proto: GraphProto, places: Sequence[range | None] = ()) -> SourceGraph:
+        stored = {
+            _text(tensor.name): self._tensor(tensor, _text(tensor.name), place)
+            for tensor, place in zip_longest(proto.initializer, places)
+        }
         stored |= {_text(sparse.values.name): "sparse tensor" for sparse in proto.sparse_initializer}
         nodes = []
         for node in map(self._node, proto.node):
@@ -99,9 +104,11 @@ class _Reader:
         reader = self._attribute_readers.get(proto.type)
         return reader(proto) if reader else AttributeProto.AttributeType.Name(proto.type).lower()
 
-    def _tensor(self, proto: TensorProto, name: str) -> np.ndarray | str:
+    def _tensor(self, proto: TensorProto, name: str, place: range | None = None) -> np.ndarray | str:
         """Its numbers, or the name of its type if secant has none such. That matters only if the value is needed."""
-        return read_tensor(proto, name, self._file) if proto.data_type in DTYPES else type_name(proto.data_type)
+        if proto.data_type not in DTYPES:
+            return type_name(proto.data_type)
+        return read_tensor(proto, name, self._file, place)
 
 
 def _constant(attribute: str, content: Any) -> np.ndarray | str:

@@ -42,8 +42,11 @@ def dtype_of(code: int) -> DType:
     return DTYPES[code]
 
 
-def read_tensor(tensor: TensorProto, name: str, file: ModelFile) -> np.ndarray:
-    """Nothing is allocated for what a tensor claims to hold, only for the bytes that are there."""
+def read_tensor(tensor: TensorProto, name: str, file: ModelFile, place: range | None) -> np.ndarray:
+    """A tensor's numbers. `place` is where in the file its raw data lies, if that was left out of the message.
+
+    Nothing is allocated for what a tensor claims to hold, only for the bytes that are there.
+    """
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     subject = f"in {file.label}, the tensor {name!r} of {dtype}{list(shape)}"
     if min(shape, default=0) < 0:
@@ -52,6 +55,8 @@ def read_tensor(tensor: TensorProto, name: str, file: ModelFile) -> np.ndarray:
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
             raw = _external_bytes({entry.key: entry.value for entry in tensor.external_data}, size, file, subject)
+        elif place is not None:
+            raw = np.fromfile(file.path, np.uint8, len(place), offset=place.start)
         elif tensor.HasField("raw_data"):
             raw = np.frombuffer(tensor.raw_data, np.uint8)
         else:
