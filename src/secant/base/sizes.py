@@ -310,6 +310,8 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def same(first: Size, second: Size) -> bool:
     """Whether two sizes are known to be equal. It adds no guard, so False means only "not known"."""
+    if first is second:
+        return True
     if not isinstance(first, Symbolic) and not isinstance(second, Symbolic):
         return first == second
     if hint(first) != hint(second):
