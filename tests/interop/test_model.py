@@ -54,6 +54,19 @@ def test_sizes_without_a_name_are_free_and_unrelated(load):
     assert model.trace_count == 1
 
 
+def test_a_size_computed_in_floats_is_still_described_as_free(load):
+    nodes = [
+        node("Shape", "x", "shape"),
+        node("Cast", "shape", "length", to=TensorProto.FLOAT),
+        node("Sqrt", "length", "root"),
+        node("Cast", "root", "side", to=TensorProto.INT64),
+        node("ConstantOfShape", "side"),
+    ]
+    model = load(build(nodes, {"x": sc.Spec(("n",))}))
+    assert model.outputs == {"y": sc.Spec(("y_0",))}
+    assert [model(floats(n))["y"].shape for n in (9, 16)] == [(3,), (4,)]
+
+
 def test_inputs_come_as_a_dict_by_position_or_by_keyword(load):
     model, a, b = load(difference()), floats(3), sc.asarray([1.0, 2.0, 3.0])
     for outputs in (model({"b": b, "a": a}), model(a, b), model(b=b, a=a), model(a, b=[1, 2, 3]), model({"a": a}, b=b)):

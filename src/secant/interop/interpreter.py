@@ -12,7 +12,8 @@ from secant.interop.table import Use, elements, table_of
 from secant.interpreters.staging import Staging
 from secant.tensor import Tensor, wrap
 from secant.transforms.spec import Spec
-from secant.transforms.traced import STAND_IN_SIZE
+
+STAND_IN_SIZES = (64, 224)  # for free sizes that have no value yet. They suit most strides and windows
 
 
 def evaluate(graph: SourceGraph, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -51,11 +52,26 @@ def _argument(name: str, use: Use, values: Mapping[str, Tensor]) -> Any:
 
 
 def infer_specs(graph: SourceGraph) -> dict[str, Spec]:
-    """The type of each value, from a trace with free sizes. Where that cannot tell, what the file declares."""
+    """The type of each value, from traces with free sizes. Where they cannot tell, what the file declares."""
+    first, second = (_traced_specs(graph, size) for size in STAND_IN_SIZES)
+    both = {name: _joined(name, first[name], second[name]) for name in first if name in second}
+    known = graph.declared | first | second | both
+    return {name: known[name] for name in graph.names if name in known}
+
+
+def _joined(name: str, first: Spec, second: Spec) -> Spec:
+    """A size on which two traces differ is free, although one of them, or both, had to fix it."""
+    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
+        return Spec(None, first.dtype)
+    pairs = enumerate(zip(first.shape, second.shape))
+    return Spec([one if one == other else f"{name}_{axis}" for axis, (one, other) in pairs], first.dtype)
+
+
+def _traced_specs(graph: SourceGraph, stand_in: int) -> dict[str, Spec]:
     inputs = {name: spec for name in graph.inputs if (spec := graph.declared.get(name)) and spec.shape is not None}
     scope, table = Scope(), table_of(graph.format)
     labels = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
-    free: dict[Any, Size] = {label: scope.free_size(label, STAND_IN_SIZE) for label in labels}
+    free: dict[Any, Size] = {label: scope.free_size(label, stand_in) for label in labels}
     with Staging(scope) as staging:
         values = _constants(graph)
         for name, weight in graph.weights.items():
@@ -67,8 +83,7 @@ def infer_specs(graph: SourceGraph) -> dict[str, Spec]:
             if table.find(node) and all(name in values for name in node.reads):
                 with suppress(SecantError):
                     _run(graph, node, values)
-    traced = {
+    return {
         name: Spec([str(size) if isinstance(size, Symbolic) else size for size in x.shape], x.dtype)
         for name, x in values.items()
     }
-    return {name: spec for name in graph.names if (spec := traced.get(name) or graph.declared.get(name))}
