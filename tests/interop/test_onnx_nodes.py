@@ -51,4 +51,4 @@ def test_what_is_not_refused_is_right(tmp_path):
             continue
     wrong = [name for name, passed in results.items() if not passed]
     assert [name for name in wrong if not any(fnmatch.fnmatch(name, known) for known in KNOWN_TO_DIFFER)] == []
-    assert len(results) - len(wrong) >= 1280
+    assert len(results) - len(wrong) >= 1350
