@@ -87,7 +87,7 @@ def fuse(graph: Graph) -> list[Group]:
     for node in graph.nodes:
         family = node.primitive.family
         if family == "view":
-            source.update({node.outputs[0]: source[var] for var in node.inputs if var in source})
+            source.update(zip(node.outputs, [source[var] for var in node.inputs if var in source]))
             continue
         producers = list(dict.fromkeys(source[var].current for var in node.inputs if var in source))
         viewed = {source[var].current for var in node.inputs if var in source and _is_view(var)}

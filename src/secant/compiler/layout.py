@@ -7,7 +7,7 @@ These rules leave only the first and the last.
 from typing import Any
 
 from secant.base.sizes import Shape, hint, is_one, same_shape
-from secant.compiler.rewriting import Rules, is_computed, made_by
+from secant.compiler.rewriting import Rules, is_computed, is_settled, made_by, settled
 from secant.compiler.views import matching_axes
 from secant.core.primitive import Primitive
 from secant.core.value import Value
@@ -21,13 +21,14 @@ Axes = tuple[int, ...]
 def _pending(*values: Value) -> Axes | None:
     """The axes of the first transpose of a computed value. An input's transpose stays, for its reader to absorb."""
     for value in values:
-        if (made := made_by(value, transpose)) and is_computed(made.operands[0]):
+        if (made := made_by(value, transpose)) and is_computed(made.operands[0]) and not is_settled(value):
             return made.params["axes"]
     return None
 
 
 def _undone(x: Value, axes: Axes) -> Value:
-    return permuted(reshape_to(x, (1,) * (len(axes) - x.ndim) + x.shape), inverse(axes)) if x.ndim else x
+    """x as it would be before the transpose. If that takes a new transpose, it stays, or two would chase each other."""
+    return settled(permuted(reshape_to(x, (1,) * (len(axes) - x.ndim) + x.shape), inverse(axes))) if x.ndim else x
 
 
 def _unpermuted(items: Any, axes: Axes) -> tuple[Any, ...]:

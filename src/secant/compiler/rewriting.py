@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from secant.base.sizes import structural_key
-from secant.core.graph import Graph
+from secant.core.graph import Graph, Var
 from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.interpreters.staging import LARGEST_FOLDED, Staged, Staging
@@ -55,10 +55,26 @@ def uniform_number(value: Value) -> Any:
     return known.item(0)
 
 
+def settled(value: Value) -> Value:
+    """Mark a value whose node a rule has put where it belongs, so that rules do not move it again."""
+    if isinstance(value, Staged) and isinstance(value.interpreter, _Rewriter):
+        value.interpreter.settled.add(value.var)
+    return value
+
+
+def is_settled(value: Value) -> bool:
+    return (
+        isinstance(value, Staged)
+        and isinstance(value.interpreter, _Rewriter)
+        and value.var in value.interpreter.settled
+    )
+
+
 class _Rewriter(Staging):
     def __init__(self, graph: Graph, rule_sets: Sequence[Mapping[str, list[Rule]]]) -> None:
         super().__init__(graph.scope, graph.device)
         self._rule_sets = rule_sets
+        self.settled: set[Var | None] = set()
         self._seen: dict[Hashable, Any] = {}
 
     def process(self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:

@@ -101,7 +101,7 @@ def by_power_of_two(_: Primitive, x: Value, y: Value) -> Value | None:
     divisor = uniform_number(y) if x.dtype in dtypes.FLOATS else None
     if divisor is None or abs(math.frexp(divisor)[0]) != 0.5 or not 2**-14 <= abs(divisor) <= 2**14:
         return None
-    return x * (1 / y)
+    return broadcast_to(x * (1 / divisor), broadcast_shapes(x.shape, y.shape))
 
 
 @rules.on("pow")

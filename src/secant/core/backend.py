@@ -11,7 +11,7 @@ import numpy as np
 from secant.base.caching import compiling
 from secant.base.errors import DeviceError
 from secant.core.registry import backends
-from secant.core.value import Concrete
+from secant.core.value import ArrayType, Concrete
 
 if TYPE_CHECKING:
     from secant.core.graph import Graph
@@ -27,10 +27,10 @@ class Backend(ABC):
     """Runs primitives. Any operand may be host data, whose device is None and whose buffer is a NumPy array."""
 
     @abstractmethod
-    def execute(
-        self, primitive: Primitive, operands: Sequence[Concrete], params: dict[str, Any], device: str | None
-    ) -> Any:
-        """Run one op now."""
+    def prepare(
+        self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
+    ) -> Callable[..., Any]:
+        """A function that runs one op on Concretes of these types. It is kept, since eager calls are a hot path."""
 
     @abstractmethod
     def compile(self, graph: Graph) -> Executable:

@@ -1,13 +1,24 @@
 """Primitives and composites. Calling one binds it: it goes to the newest interpreter, or runs on a back end."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from secant.base.caching import compiling
+from secant.base.config import listeners
 from secant.base.errors import DeviceError
 from secant.core.backend import backend_of
 from secant.core.registry import primitives
 from secant.core.tracing import running, this_thread
 from secant.core.value import Concrete, Value
+
+KEPT_EAGER_OPS = 2048
+
+# (primitive, device, *operand types, *params) -> the function that runs it. A plain dict, since every eager call looks.
+prepared: dict[tuple[Any, ...], Callable[..., Any]] = {}
+listeners.append(prepared.clear)
+
+_type_of = operator.attrgetter("type")
 
 
 class Primitive:
@@ -47,7 +58,15 @@ class Primitive:
         return top.process(self, operands, params)
 
     def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> Any:
-        return backend_of[device].execute(self, operands, params, device)
+        key = (self, device, *map(_type_of, operands), *params.items())
+        run = prepared.get(key)
+        if run is None:
+            with compiling:
+                run = backend_of[device].prepare(self, [operand.type for operand in operands], params, device)
+                if len(prepared) >= KEPT_EAGER_OPS:
+                    del prepared[next(iter(prepared))]
+                prepared[key] = run
+        return run(*operands)
 
     def __repr__(self) -> str:
         return self.name

@@ -136,9 +136,8 @@ class Staging(Recorder):
             return None
         if _holds_sizes(params):
             return None
-        reference = backend_of["reference"]
         if not any(array.dtype == object for array in known):
-            folded = reference.execute(primitive, [from_host(array) for array in known], params, None)
+            folded = _on_host(primitive, [from_host(array) for array in known], params)
             return Staged(self, result, None, to_host(folded))
         if primitive.name not in SIZE_ARITHMETIC or result.dtype not in (int32, int64, bool_):
             return None
@@ -146,6 +145,7 @@ class Staging(Recorder):
             known[1] = known[1].astype(int64)
         if primitive.name == "convert" and result.dtype != bool_:
             return Staged(self, result, None, known[0])
+        backend_of["reference"]  # starting it registers its kernels
         return self.lift(from_sizes(kernels["reference", primitive.name](*known, **params), result.dtype))
 
     def _computed(self, sizes: np.ndarray, dtype: DType) -> Var:
@@ -153,6 +153,10 @@ class Staging(Recorder):
         shape = (1,) if sizes.ndim else ()
         parts = [self.record(iota, [], {"shape": shape, "start": n}, ArrayType(shape, int64)) for n in sizes.flat]
         return self.var_of(reshape_to(concat(*parts, axis=0) if parts[1:] else parts[0], sizes.shape).astype(dtype))
+
+
+def _on_host(primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:
+    return backend_of["reference"].prepare(primitive, [x.type for x in operands], params, None)(*operands)
 
 
 def _holds_sizes(params: Any) -> bool:
@@ -206,7 +210,7 @@ def known_elements(value: Value) -> np.ndarray | None:
         return None
 
     def run(node: Node, operands: Any, params: dict[str, Any]) -> Any:
-        return backend_of["reference"].execute(node.primitive, operands, with_sizes(params, int), None)
+        return _on_host(node.primitive, operands, with_sizes(params, int))
 
     (result,) = Graph([], nodes[::-1], [staging.var_of(value)], staging.scope).evaluate([], apply=run)
     return known_elements(result)

@@ -21,14 +21,14 @@ from secant.primitives.convolution import Geometry
 
 FEW_ROWS = 12  # no more rows than this read the right operand too seldom for packing to pay
 
-# What a block costs beyond its arithmetic, in multiply-adds: for each element of an operand that it brings in, and once.
+# What a block costs beyond its arithmetic, in multiply-adds: for each operand element that it fetches, and once.
 FETCH_COST = 6
 TASK_COST = 20_000
 
 
 @kernels.register(("cpu", "matmul"))
 def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
-    *batch, rows, _ = group.shape
+    batch = group.shape[:-2]
     x = lowering.in_memory(x).broadcast((*batch, *x.shape[-2:]))
     y = lowering.in_memory(y).broadcast((*batch, *y.shape[-2:]))
     # Trailing batch axes along which the right operand stands still are just more rows.

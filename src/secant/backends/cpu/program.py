@@ -96,21 +96,28 @@ class Program:
                     self._prepared = None if any(weight.borrowed for weight in weights) else prepared
         return prepared[1]
 
-    def as_function(self) -> Callable[[Sequence[Concrete], str | None], Concrete]:
+    def as_function(self, device: str | None) -> Callable[..., Concrete]:
         """A quicker way to call a program of fixed sizes and one result, which is what an eager op is."""
         if self.preparation.launches or len(self._filled) != 1:
-            return lambda inputs, device: self(inputs, (), device)[0]
+            return lambda *inputs: self(inputs, (), device)[0]
         plan, _, (result,) = self._for_sizes(())
         allocate, table, new_arena = allocator_for(result), plan.table, plan.new_arena
         run, constants = self._run, (*self._constants, table)
 
-        def call(inputs: Sequence[Concrete], device: str | None) -> Concrete:
+        def call(*inputs: Concrete) -> Concrete:
             array = allocate()
             if report := run(table, new_arena(), *map(_buffer_of, inputs), *constants, array):
                 raise self.schedule.failure(report, plan)
             return Concrete(result, array, device)
 
-        return call
+        def call_with_two(x: Concrete, y: Concrete) -> Concrete:
+            array = allocate()
+            if report := run(table, table, x.buffer, y.buffer, table, array):
+                raise self.schedule.failure(report, plan)
+            return Concrete(result, array, device)
+
+        is_plain = len(self.schedule.launches) == 1 and not self._constants
+        return call_with_two if is_plain and len(self.graph.inputs) == 2 else call
 
 
 _buffer_of = operator.attrgetter("buffer")

@@ -1,6 +1,6 @@
 """Runs each primitive with its NumPy kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,11 @@ from secant.interpreters.staging import stage_primitive
 
 
 class ReferenceBackend(Backend):
+    def prepare(
+        self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
+    ) -> Callable[..., Any]:
+        return lambda *operands: self.execute(primitive, operands, params, device)
+
     def execute(
         self, primitive: Primitive, operands: Sequence[Concrete], params: dict[str, Any], device: str | None
     ) -> Any:

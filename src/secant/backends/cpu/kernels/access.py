@@ -20,7 +20,7 @@ class Axis(NamedTuple):
 class Lanes(NamedTuple):
     """The width of a vector, and in a loop's tail which of its lanes exist."""
 
-    count: int
+    width: int
     mask: Reg | None = None
 
 
@@ -90,16 +90,16 @@ def _lane_offsets(fn: Function, stride: Index, width: int) -> Reg:
 def load(fn: Function, memory: Pointer | None, offset: Index, stride: Index, lanes: Lanes) -> Reg:
     """A vector of elements `stride` apart. With no memory, the offsets themselves."""
     if memory is None:
-        return fn.index(offset).splat(lanes.count) + _lane_offsets(fn, stride, lanes.count)
-    if same_fixed(stride, 0) or lanes.count == 1:
-        return memory[offset].splat(lanes.count)
+        return fn.index(offset).splat(lanes.width) + _lane_offsets(fn, stride, lanes.width)
+    if same_fixed(stride, 0) or lanes.width == 1:
+        return memory[offset].splat(lanes.width)
     if same_fixed(stride, 1):
         return (memory + offset).load(*lanes)
-    return (memory + offset).gather(_lane_offsets(fn, stride, lanes.count), lanes.mask)
+    return (memory + offset).gather(_lane_offsets(fn, stride, lanes.width), lanes.mask)
 
 
 def store(memory: Pointer, offset: Index, stride: Index, lanes: Lanes, value: Reg) -> None:
-    if same_fixed(stride, 1) or lanes.count == 1:
+    if same_fixed(stride, 1) or lanes.width == 1:
         (memory + offset).store(value, lanes.mask)
     else:
-        (memory + offset).scatter(_lane_offsets(memory.fn, stride, lanes.count), value, lanes.mask)
+        (memory + offset).scatter(_lane_offsets(memory.fn, stride, lanes.width), value, lanes.mask)

@@ -111,11 +111,11 @@ def recurrence_kernel(fn: Function, scan: Recurrence, task: Reg) -> None:
     dtype = scan.out.memory.dtype
     wide = accumulator_dtype("recurrence", dtype)
     for column, lanes in _along(fn, scan.inner, first, stop):
-        total = Variable(fn.constant(0, wide, lanes.count))
+        total = Variable(fn.constant(0, wide, lanes.width))
         with fn.loop(0, scan.size) as i:
             place = (outer * scan.size + scan.first + i * scan.direction) * scan.inner + column
             term = converted((scan.terms.start + place).load(*lanes), wide)
-            factor = load(fn, scan.factors.start, *((0, 0) if scan.has_one_factor else (place, 1)), lanes)
+            factor = load(fn, scan.factors.start, 0 if scan.has_one_factor else place, 1 - scan.has_one_factor, lanes)
             carried = apply("add", [term, apply("multiply", [converted(factor, wide), total.value])])
             total.value = fn.select(i.equals(0), term, carried)
             (scan.out.start + place).store(converted(total.value, dtype), lanes.mask)
@@ -150,8 +150,8 @@ def pad_kernel(fn: Function, pad: Padding, task: Reg) -> None:
         start = fn.select(is_inside, fn.min(fn.max(inner.before, 0), inner.padded), inner.padded)
         stop = fn.max(fn.min(inner.before + inner.size, inner.padded), start)
         out = pad.out.start + row * inner.padded
-        for border in ((0, start), (stop, inner.padded)):
-            for column, lanes in vectors(fn, *border, width):
+        for first, last in ((0, start), (stop, inner.padded)):
+            for column, lanes in vectors(fn, first, last, width):
                 (out + column).store(filler, lanes.mask)
         if pad.x:
             for column, lanes in vectors(fn, start, stop, width):

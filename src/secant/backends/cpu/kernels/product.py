@@ -53,8 +53,8 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
 
     # A last tile that overhangs repeats the last row.
     row_offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
-    with fn.loop(0, rows + tile.rows) as row:
-        (row_offsets[row],) = located([left], product.rows, first_row + fn.min(row, rows - 1))
+    with fn.loop(0, rows + tile.rows) as i:
+        (row_offsets[i],) = located([left], product.rows, first_row + fn.min(i, rows - 1))
     block = fn.scratch(product.left.dtype, BLOCK_BYTES // product.left.dtype.itemsize)
     first_panel = product.right + (right + first_column // tile.columns * panel_stride)
     panels, tiles = ceil_divide(columns, tile.columns), ceil_divide(rows, tile.rows)

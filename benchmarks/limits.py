@@ -1,0 +1,51 @@
+"""What the machine can do at best: its peak of float32 multiply-adds, and a plain copy."""
+
+import ctypes
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from secant.backends.cpu.builder import Module, Variable
+from secant.backends.cpu.linker import Library
+from secant.backends.cpu.targets import current_target
+from secant.base.dtypes import float32
+
+CHAINS = 12  # independent sums, enough to hide the latency of each
+TURNS = 20_000_000
+
+
+def best_seconds(work: Callable[[int], object], threads: int) -> float:
+    """The least time that `work(thread)` takes on all the threads at once."""
+    times = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(7):
+            start = time.perf_counter()
+            list(pool.map(work, range(threads)))
+            times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def peak_flops(threads: int) -> float:
+    module = Module(current_target())
+    fn, lanes = module.function("spin", ["ptr"]), module.target.vector_bytes // 4
+    memory = fn.parameters[0].to(float32)
+    factor, totals = memory.load(lanes), [Variable((memory + i).load(lanes)) for i in range(CHAINS)]
+    with fn.loop(0, TURNS):
+        for total in totals:
+            total.value = total.value.intrinsic("fmuladd", factor, factor)
+    memory.store(sum(total.value for total in totals))
+    library = Library(module, ["spin"])
+    spin, zeros = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses["spin"]), np.zeros(64, np.float32)
+    return 2 * lanes * CHAINS * TURNS * threads / best_seconds(lambda _: spin(zeros.ctypes.data), threads)
+
+
+def copy_seconds(nbytes: int, threads: int, repeats: int = 50) -> float:
+    source, destination = np.ones((2, threads, nbytes // threads), np.uint8)
+
+    def copy(thread: int) -> None:
+        for _ in range(repeats):
+            np.copyto(destination[thread], source[thread])
+
+    return best_seconds(copy, threads) / repeats
