@@ -9,3 +9,18 @@ import secant as sc
 @pytest.fixture(autouse=True)
 def _names_in_examples(doctest_namespace):
     doctest_namespace.update(sc=sc, np=np)
+
+
+@pytest.fixture
+def settings():
+    """`settings(num_threads=3)` changes sc.config until the test ends."""
+    before = {}
+
+    def change(**new):
+        for name, value in new.items():
+            before.setdefault(name, getattr(sc.config, name))
+            setattr(sc.config, name, value)
+
+    yield change
+    for name, value in before.items():
+        setattr(sc.config, name, value)

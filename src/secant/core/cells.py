@@ -6,6 +6,7 @@ that other threads can see is patched.
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable
 from typing import Any, Self
@@ -40,8 +41,34 @@ class Watched:
     def watch(self) -> None:
         frame = _open.frame if running else None
         while frame is not None:
-            frame.watched.setdefault(id(self), (self, object.__getattribute__(self, "version")))
+            if id(self) not in frame.watched:
+                frame.watched[id(self)] = Snapshot(self)
             frame = frame.outer
+
+
+class Snapshot:
+    """A Watched object as a trace first saw it. Its lists and dicts can change without its version, so they count."""
+
+    def __init__(self, subject: Watched) -> None:
+        attributes = object.__getattribute__(subject, "__dict__")
+        self.subject, self._attributes, self._version = subject, attributes, attributes.get("version")
+        self._containers: dict[int, tuple[Any, list[Any]]] = {}
+        pending = list(attributes.values())
+        while pending:
+            item = pending.pop()
+            if isinstance(item, list | tuple | dict) and id(item) not in self._containers:
+                self._containers[id(item)] = item, _contents(item)
+                pending += self._containers[id(item)][1]
+
+    def is_current(self) -> bool:
+        return self._attributes.get("version") == self._version and all(
+            len(now := _contents(container)) == len(before) and all(map(operator.is_, now, before))
+            for container, before in self._containers.values()
+        )
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 class Trainable(Watched):
@@ -58,7 +85,7 @@ class Frame:
         self.level, self.on_first_read = level, on_first_read
         self.values: dict[int, tuple[Any, Value]] = {}  # by the cell's id, since `==` on tensors is elementwise
         self.written: dict[int, tuple[Any, Value]] = {}
-        self.watched: dict[int, tuple[Watched, int]] = {}
+        self.watched: dict[int, Snapshot] = {}
         self.outer: Frame | None = None
 
     def is_outside(self, cell: Cell) -> bool:

@@ -14,7 +14,7 @@ from secant.base.config import config
 from secant.base.errors import DTypeError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
-from secant.core.cells import Cell, Frame, Watched, assign_all
+from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all
 from secant.core.graph import Graph
 from secant.core.primitive import common_device
 from secant.core.tracing import this_thread
@@ -100,10 +100,10 @@ class Recording:
     written: list[Cell | int]  # an outside cell, or an argument's number
     result_leaves: list[Any]  # with the class Tensor where a graph output goes
     result_structure: Structure
-    watched: list[tuple[Watched, int]]
+    watched: list[Snapshot]
 
     def is_current(self) -> bool:
-        return all(subject.version == version for subject, version in self.watched)
+        return all(map(Snapshot.is_current, self.watched))
 
     def sizes_for(self, shapes: Sequence[Shape]) -> tuple[Size, ...] | None:
         """The free sizes that give these shapes, if the recording is right for them."""
@@ -127,8 +127,8 @@ class Recording:
         if this_thread.staging is None:
             outputs = iter(call(*inputs, graph=self.graph, sizes=sizes))
         else:
-            for subject, _ in self.watched:
-                subject.watch()
+            for snapshot in self.watched:
+                snapshot.subject.watch()
             outputs = iter(self.graph.evaluate(inputs, sizes))
         leaves = [wrap(next(outputs)) if leaf is Tensor else self._plain(leaf, sizes) for leaf in self.result_leaves]
         if self.written:

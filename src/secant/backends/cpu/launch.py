@@ -13,7 +13,7 @@ and a buffer is two of them: which base it lies in, and how many bytes in.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from secant.backends.cpu.builder import Function, Module, Pointer
 from secant.backends.cpu.linker import Library
@@ -40,6 +40,11 @@ class Computed:
 
     def __init__(self, function: Callable[..., Any], *sizes: Any, part: int | None = None) -> None:
         self.function, self.sizes, self.part = function, sizes, part
+
+    @classmethod
+    def parts(cls, count: int, function: Callable[..., Any], *sizes: Any) -> list[Self]:
+        """One for each result of a function that gives several."""
+        return [cls(function, *sizes, part=part) for part in range(count)]
 
     def evaluate(self, size_of: Callable[[Size], int]) -> int:
         result = self.function(*(x.evaluate(size_of) if isinstance(x, Computed) else size_of(x) for x in self.sizes))

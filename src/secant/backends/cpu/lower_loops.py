@@ -53,29 +53,25 @@ def _loop(body: Body, views: Sequence[View], rows: Sequence[Axis], inner: Axis) 
     return Loop(body, memory, offsets, tuple(rows) or (single_axis(len(views)),), inner)
 
 
-def _is_short(axis: Axis) -> bool:
-    return isinstance(axis.size, int) and axis.size <= SHORT_AXIS
+def _pop_inner(axes: list[Axis], operands: int, avoid_short: bool = False) -> Axis:
+    """The axis to lay vectors along. A reduction always takes the last, so that its order depends on sizes alone."""
+    longer = [i for i, axis in enumerate(axes) if not isinstance(axis.size, int) or axis.size > SHORT_AXIS]
+    return axes.pop(longer[-1] if longer and avoid_short else -1) if axes else Axis(1, (1,) * operands)
 
 
-def _pop_inner(axes: list[Axis], operands: int) -> Axis:
-    """The axis to lay vectors along: the last, unless it is short and another is not."""
-    longer = [i for i, axis in enumerate(axes) if not _is_short(axis)]
-    return axes.pop(longer[-1] if longer else -1) if axes else Axis(1, (1,) * operands)
-
-
-def _blocks(rows: int, columns: int, depth: int, widest: int) -> tuple[int, int, int]:
+def _blocks(rows: int, columns: int, depth: int, *strides: int) -> tuple[int, int, int]:
     """The rows and columns of a block, and how many blocks there are. `depth` elements are reduced into each."""
     elements = max(TASK_ELEMENTS // max(depth, 1), 1)
+    is_strided = rows > SHORT_AXIS and any(abs(stride) > SHORT_AXIS for stride in strides)
+    widest = STRIDED_COLUMNS if is_strided else TASK_ELEMENTS
     block_columns = max(min(columns, widest, ceil_divide(elements, 16) * 16), 1)
     block_rows = max(elements // block_columns, 1)
     return block_rows, block_columns, ceil_divide(rows, block_rows) * ceil_divide(columns, block_columns)
 
 
 def _blocked(loop: Loop, depth: Size = 1) -> tuple[Loop, Computed]:
-    is_strided = not all(isinstance(stride, int) and abs(stride) <= SHORT_AXIS for stride in loop.inner.strides)
-    widest = STRIDED_COLUMNS if is_strided and not is_one(loop.rows[-1].size) else TASK_ELEMENTS
-    sizes = product(axis.size for axis in loop.rows), 1 if loop.reduces_inner else loop.inner.size, depth, widest
-    block_rows, block_columns, tasks = (Computed(_blocks, *sizes, part=part) for part in range(3))
+    rows, columns = product(axis.size for axis in loop.rows), 1 if loop.reduces_inner else loop.inner.size
+    block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, depth, *loop.inner.strides)
     return loop._replace(block_rows=block_rows, block_columns=block_columns), tasks
 
 
@@ -85,7 +81,7 @@ def _written(body: Body, memory: Sequence[Buffer]) -> list[Buffer]:
 
 def _flat(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Computed]:
     axes = _axes(shape, views, range(len(shape)))
-    inner = _pop_inner(axes, len(views))
+    inner = _pop_inner(axes, len(views), avoid_short=not any(step.is_reduction for step in body.steps))
     return _blocked(_loop(body, views, axes, inner))
 
 
@@ -98,11 +94,7 @@ def _reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape,
     kept = _axes(shape, views, [axis for axis in range(len(shape)) if axis not in axes])
     reduced = _axes(shape, views, axes)
     depth = product(axis.size for axis in reduced)
-    is_last = all(is_one(size) for size in shape[axes[-1] + 1 :])
-    has_long = [not all(map(_is_short, side)) for side in (kept, reduced)]
-    reduces_inner = not kept or (is_last if has_long[0] == has_long[1] else has_long[1])
-    if has_long[0] and has_long[1] and _is_short((reduced if is_last else kept)[-1]):
-        reduces_inner = not is_last
+    reduces_inner = all(is_one(size) for size in shape[axes[-1] + 1 :])
     inner = _pop_inner(reduced if reduces_inner else kept, len(views))
     loop = _loop(body, views, kept, inner)._replace(reduced=tuple(reduced), reduces_inner=reduces_inner)
     loop, tasks = _blocked(loop, depth)

@@ -37,22 +37,23 @@ def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
     result_rows = [stride * product(x.shape[moving:-1]) for stride in dense_strides(outer)]
     steps = [(x.strides[axis], result_rows[axis], 0) for axis in range(moving)]
     right = replace(y, shape=(*outer, *y.shape[-2:]), strides=(*y.strides[:moving], *y.strides[-2:]))
-    _launch(lowering, group, x, range(moving, len(batch) + 1), [len(batch) + 1], right, steps)
+    _launch(lowering, group, x, range(moving, len(batch) + 1), [[len(batch) + 1]], right, steps)
 
 
 @kernels.register(("cpu", "conv"))
 def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometry: Geometry) -> None:
     *window, width, out_channels = filters.shape
     rank, groups, depth = len(window), geometry.groups, product(filters.shape[:-1])
-    patches = _patches(lowering, x, tuple(window), geometry)
+    patches, taps = _patches(lowering, x, tuple(window), geometry), range(rank + 1, 2 * rank + 1)
     if groups > 1 and is_one(width) and same(out_channels, groups):
         right = lowering.reshaped(filters, (depth, out_channels))
-        _launch(lowering, group, patches, range(rank + 1), range(rank + 1, 2 * rank + 1), right, [], is_depthwise=True)
+        _launch(lowering, group, patches, range(rank + 1), _apart(taps), right, [], is_depthwise=True)
         return
     right = lowering.reshaped(filters, (depth, groups, out_channels // groups)).transposed((1, 0, 2))
     left = replace(patches, shape=(*patches.shape[:-1], width))
     steps = [(width, 0, out_channels // groups)]
-    _launch(lowering, group, left, range(rank + 1), range(rank + 1, 2 * rank + 2), right, steps)
+    depth_axes = [*_apart(taps[:-1]), [*taps[-1:], 2 * rank + 1]]  # a row of the window and its channels are one run
+    _launch(lowering, group, left, range(rank + 1), depth_axes, right, steps)
 
 
 @kernels.register(("cpu", "conv_filter_gradient"))
@@ -65,7 +66,12 @@ def lower_filter_gradient(
     right = lowering.reshaped(dy, (product(dy.shape[:-1]), groups, out_channels // groups)).transposed((1, 0, 2))
     left = replace(patches, shape=(*patches.shape[:-1], width))
     steps = [(width, 0, out_channels // groups)]
-    _launch(lowering, group, left, range(rank + 1, 2 * rank + 2), range(rank + 1), right, steps)
+    _launch(lowering, group, left, range(rank + 1, 2 * rank + 2), _apart(range(rank + 1)), right, steps)
+
+
+def _apart(axes: Sequence[int]) -> list[list[int]]:
+    """Axes of the depth that must not merge. Whether they could is not always known, and it would reorder the sums."""
+    return [[axis] for axis in axes]
 
 
 def _patches(lowering: Lowering, x: View, window: Shape, geometry: Geometry) -> View:
@@ -78,16 +84,15 @@ def _launch(
     group: Group,
     left: View,
     row_axes: Sequence[int],
-    depth_axes: Sequence[int],
+    depth_axes: Sequence[Sequence[int]],
     right: View,
     batch_steps: Sequence[tuple[Size, Size, Size]],
     is_depthwise: bool = False,
 ) -> None:
     """`right` is (*batch, depth, columns). A batch step moves left, the result's first row and its first column."""
     *batch_shape, depth, columns = right.shape
-    rows, depths = (
-        [Axis(*a) for a in merged_axes(left.shape, [left.strides], axes)] for axes in (row_axes, depth_axes)
-    )
+    rows = [Axis(*axis) for axis in merged_axes(left.shape, [left.strides], row_axes)]
+    depths = [Axis(*axis) for axes in depth_axes for axis in merged_axes(left.shape, [left.strides], axes)]
     row_count = product(axis.size for axis in rows)
     tile = tile_for(lowering.target, left.dtype, hint(columns))
     fills_tiles = same(columns % tile.columns, 0)
@@ -111,7 +116,7 @@ def _launch(
     ]
     *outer, run = depths or [Axis(1, (1,))]
     sizes = product(batch_shape), row_count, columns, depth, tile.rows, tile.columns, left.dtype.itemsize
-    block_rows, block_columns, tasks = (Computed(_blocks, *sizes, part=part) for part in range(3))
+    block_rows, block_columns, tasks = Computed.parts(3, _blocks, *sizes)
     epilogue, written = epilogue_of(lowering, group)
     arguments = Product(
         tile,

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import first_lanes
 from secant.backends.cpu.targets import Target
-from secant.base.dtypes import DType
+from secant.base.dtypes import DType, uint8
 
 UNROLL = 4
 CACHE_LINE = 64
+PREFETCH_ROWS = 8
 
 # Vectors across a tile of six rows, by how many vector registers there are. A few are left for the operands.
 TILE_VECTORS = {16: 2, 32: 4}
@@ -71,10 +72,14 @@ def multiply_tile(
     totals = [[Variable(fn.constant(0, dtype, lanes)) for _ in across] for _ in rows]
     masks = [first_lanes(fn, columns - v * lanes, lanes).mask if tile.is_ragged else None for v in across]
     upcoming, sharers = prefetch
-    prefetch_step = fn.min(UNROLL * tile.columns * dtype.itemsize // sharers, CACHE_LINE)
+    row_lines = tile.columns * dtype.itemsize // CACHE_LINE
+    lines_a_turn = max(row_lines // 2, 1)
+    prefetch_step = fn.min(UNROLL * tile.columns * dtype.itemsize // sharers, lines_a_turn * CACHE_LINE)
     prefetched = Variable(fn.index(0))
 
     def add_outer_product(left_offset: Index, right: Pointer) -> None:
+        for line in range(row_lines if row_lines > 1 else 0):  # so wide a piece outgrows the nearest cache
+            ((right + PREFETCH_ROWS * slab.panel_stride).to(uint8) + line * CACHE_LINE).prefetch(level=1)
         weights = [(right + v * lanes).load(lanes) for v in across]
         for row, row_totals in zip(rows, totals):
             if tile.is_depthwise:
@@ -92,7 +97,8 @@ def multiply_tile(
         unrolled = 0 if tile.is_depthwise else slab.length & -UNROLL
         if not tile.is_depthwise:
             with fn.loop(0, unrolled, UNROLL) as k:
-                (upcoming + prefetched.value).prefetch(level=2)
+                for line in range(lines_a_turn):
+                    (upcoming + prefetched.value + line * CACHE_LINE).prefetch(level=2)
                 prefetched.value += prefetch_step
                 for step in range(UNROLL):
                     add_outer_product(start + (k + step) * slab.stride, run_panel + (k + step) * slab.panel_stride)

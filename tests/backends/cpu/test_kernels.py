@@ -1,0 +1,99 @@
+"""Each kernel against the reference back end, at odd sizes, for every instruction set."""
+
+import numpy as np
+import pytest
+
+import secant as sc
+from secant import nn
+from secant.backends.cpu import backend, launch, linker
+from secant.backends.cpu.builder import Module
+from secant.backends.cpu.runtime import generate_runtime
+from secant.backends.cpu.targets import INSTRUCTION_SETS, runnable_targets
+from secant.transforms.jit import Jitted
+
+
+def with_gradients(function):
+    def both(*arguments):
+        result, pull = sc.vjp(function, *arguments)
+        return result, *pull(sc.cos(result))
+
+    return both
+
+
+def conv(**options):
+    return with_gradients(lambda x, w: nn.conv(x, w / 8, **options))
+
+
+CASES = {
+    "map": (lambda x, y: sc.where(x.T > y, sc.exp(x.T), y)[::-1, ::3], (131, 257), (131,)),
+    "rows": (with_gradients(lambda x: nn.layer_norm(nn.softmax(x) * 50, 77)), (301, 77)),
+    "columns": (lambda x: (x.sum(axis=0), x.max(axis=(0, 1)), x.argmin(axis=1)), (67, 35, 41)),
+    "short axes": (lambda x: (x.sum(axis=-1), x.prod(axis=-2), nn.softmax(x), x.sum(axis=(0, 1))), (1001, 3, 2)),
+    "split": (lambda x: (x.T.sum(), (x * x[:1]).mean(), x.min(), x + 1), (301, 203)),
+    "scans": (lambda x: (sc.cumulative_sum(x, axis=0), sc.cumulative_prod(x, axis=1)), (9, 300)),
+    "indexing": (with_gradients(lambda x: x[[3, 0, -1, 3]][:, [5, 5, 299, 1]]), (7, 300)),
+    "padding": (lambda x: sc.pad(x, ((2, 0), (1, 3), (0, 0)), constant_values=7), (50, 37, 11)),
+    "matmul": (with_gradients(lambda x, y: x @ y / 30), (211, 811), (811, 147)),
+    "few rows": (lambda x, y: sc.stack([(x[:n] @ y).sum(axis=0) for n in range(1, 15)]), (14, 33), (33, 128)),
+    "batches": (with_gradients(lambda x, y: x @ y), (2, 1, 13, 5), (3, 5, 7)),
+    "conv": (conv(stride=(2, 3), padding=(1, 2), dilation=(1, 2)), (2, 5, 23, 29), (19, 5, 3, 4)),
+    "deep conv": (conv(padding=1), (1, 150, 9, 7), (70, 150, 3, 3)),
+    "large 3x3": (conv(padding=1), (2, 64, 18, 23), (80, 64, 3, 3)),
+    "groups": (conv(stride=2, groups=3), (2, 6, 41), (21, 2, 5)),
+    "depthwise": (conv(stride=2, padding=2, groups=37), (2, 37, 15, 14), (37, 1, 5, 5)),
+    "transposed": (lambda x, w: nn.conv_transpose(x, w, stride=2), (2, 9, 13, 11), (9, 3, 2, 2)),
+    "pooling": (with_gradients(lambda x: nn.max_pool(x, 3, 2, 1) + nn.avg_pool(x, 3, 2, 1)), (2, 21, 17, 12)),
+}
+
+
+def arguments_of(name, device="cpu"):
+    random = np.random.default_rng(0)
+    return [sc.asarray(random.standard_normal(shape, np.float32), device=device) for shape in CASES[name][1:]]
+
+
+def results_of(name, device="cpu", free_sizes=None):
+    results = Jitted(CASES[name][0], free_sizes=free_sizes)(*arguments_of(name, device))
+    return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
+
+
+@pytest.mark.parametrize("target", INSTRUCTION_SETS, ids=lambda target: target.name)
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_match_the_reference(name, target, monkeypatch):
+    """A set that this CPU lacks still has its vector width and its tiles tested: LLVM splits them to fit the host."""
+    host = runnable_targets()["host"]
+    stand_in = host._replace(vector_bytes=target.vector_bytes, registers=target.registers)
+    monkeypatch.setattr(backend, "current_target", lambda: runnable_targets().get(target.name, stand_in))
+    for got, want in zip(results_of(name), results_of(name, "reference"), strict=True):
+        np.testing.assert_allclose(got, want, rtol=0, atol=3e-5 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_bits_do_not_depend_on_the_number_of_threads(name, settings):
+    found = []
+    for threads in (1, 2, 7):
+        settings(num_threads=threads)
+        found.append([result.tobytes() for result in results_of(name)])
+    assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_bits_do_not_depend_on_whether_sizes_are_free(name):
+    free = results_of(name, free_sizes=lambda shapes: [["n"] * len(shape) for shape in shapes])
+    assert [result.tobytes() for result in free] == [result.tobytes() for result in results_of(name)]
+
+
+@pytest.mark.parametrize(("name", "instruction"), [("avx512", b"zmm"), ("avx2", b"ymm"), ("neon", b"fmla")])
+def test_every_instruction_set_compiles_to_its_vectors(name, instruction, monkeypatch):
+    (target,) = (target for target in INSTRUCTION_SETS if target.name == name)
+    listings = [linker.compile_ir(str(generate_runtime(Module(target))), target, assembly=True)]
+
+    class Listed:
+        def __init__(self, module, exports):
+            listings.append(linker.compile_ir(str(module), target, assembly=True))
+            self.addresses = dict.fromkeys(exports, 0)
+
+    monkeypatch.setattr(launch, "Library", Listed)
+    monkeypatch.setattr(launch, "_libraries", launch.Cache(1024))
+    for case in ("map", "rows", "split", "scans", "indexing", "conv", "large 3x3", "depthwise"):
+        backend.Program(sc.trace(CASES[case][0], *arguments_of(case)).graph, target)
+    assert any(instruction in listing for listing in listings)

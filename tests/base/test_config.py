@@ -1,0 +1,44 @@
+import os
+
+import pytest
+
+import secant as sc
+from secant.base.config import Config, usable_cores
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 64),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "max 100000", "pod/cpu.max": "200000 100000", "pod/app/cpu.max": "800000 100000"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_the_default_thread_count_respects_the_cpu_quota(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    for name, text in (files | {"membership": "0::/pod/app"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert usable_cores(tmp_path, tmp_path / "membership") == expected
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "two", "1.5", "100000"])
+def test_a_bad_thread_count_names_its_variable(monkeypatch, text):
+    monkeypatch.setenv("SECANT_NUM_THREADS", text)
+    with pytest.raises(sc.ArgumentError, match="SECANT_NUM_THREADS"):
+        _ = Config().num_threads
+
+
+def test_a_misspelt_setting_is_an_error():
+    with pytest.raises(sc.ArgumentError, match="num_threads"):
+        sc.config.threads = 2
+
+
+def test_the_default_float_reaches_jitted_functions(settings):
+    half = sc.jit(lambda n: n * 0.5)
+    assert half(sc.asarray(3)).dtype == sc.float32
+    settings(default_float=sc.float64)
+    assert half(sc.asarray(3)).dtype == sc.asarray(0.1).dtype == sc.float64

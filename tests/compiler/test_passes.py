@@ -1,0 +1,61 @@
+"""What the passes make of whole functions. That the results are right is the business of tests/ops."""
+
+import numpy as np
+
+import secant as sc
+from secant import nn
+from secant.backends.cpu.program import Program
+from secant.backends.cpu.targets import current_target
+
+
+def compiled(function, *shapes):
+    return Program(sc.trace(function, *map(sc.Spec, shapes)).graph, current_target())
+
+
+def kernels(schedule):
+    return [launch.generator.__name__.removesuffix("_kernel") for launch in schedule.launches]
+
+
+def test_a_value_and_its_gradient_take_one_pass_over_the_data():
+    program = compiled(sc.value_and_grad(lambda x: sc.sum(sc.tan(x) * sc.rsqrt(1 + x * x) + sc.sqrt(2 + x))), ("n",))
+    assert kernels(program.schedule) == ["split", "reduce"]
+
+
+def test_softmax_and_a_norm_are_one_kernel_each():
+    assert kernels(compiled(lambda x: nn.softmax(x * 2), ("n", "m")).schedule) == ["reduce"]
+    assert kernels(compiled(lambda x, w: nn.layer_norm(x, 8, w, w), ("n", 8), (8,)).schedule) == ["reduce"]
+
+
+def test_work_on_weights_is_done_ahead_and_the_rest_is_an_epilogue():
+    weight, bias = sc.ones((40, 50)), sc.ones(40)
+    program = compiled(lambda x: nn.gelu(nn.linear(x, weight, bias * 2)), ("batch", "n", 50))
+    assert sorted(kernels(program.preparation)) == ["map", "packing"]
+    assert kernels(program.schedule) == ["product"]
+
+
+def test_a_channels_first_network_is_transposed_only_at_its_ends():
+    filters, ones = sc.ones((8, 8, 1, 1)), sc.ones(8)
+
+    def network(x):
+        x = nn.relu(nn.batch_norm(nn.conv2d(x, filters), ones, ones, ones, ones))
+        x = nn.max_pool2d(x + nn.conv2d(x, filters), 2)
+        x = sc.repeat(x * x.mean(axis=(2, 3), keepdims=True), 2, axis=2)
+        return nn.conv2d(sc.concat([x[:, :4], x[:, 4:]], axis=1), filters)
+
+    nodes = compiled(network, (1, 8, "h", "w")).graph.nodes
+    assert sum(node.primitive.name == "transpose" and not np.isscalar(node.inputs[0].size) for node in nodes) == 2
+
+
+def test_temporaries_share_memory():
+    def deep(x, w):
+        for _ in range(20):
+            x = sc.tanh(x @ w)
+        return x
+
+    program = compiled(deep, (1000, 64), (64, 64))
+    assert program.schedule.plan(int).new_arena().nbytes < 3 * 1000 * 64 * 4
+
+
+def test_equal_work_is_done_once():
+    nodes = compiled(lambda x: sc.tan(x + 1) * sc.tan(x + 1), (5,)).graph.nodes
+    assert [node.primitive.name for node in nodes] == ["add", "tan", "multiply"]

@@ -1,0 +1,182 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import secant as sc
+
+
+def test_new_values_compile_nothing_and_numbers_are_inputs():
+    f = sc.jit(lambda x, scale, shift: x * scale + shift)
+    for scale, shift in [(2.0, 1), (0.5, -7)]:
+        assert f(sc.asarray([1.0, 2.0]), scale, shift=shift).tolist() == [scale + shift, 2 * scale + shift]
+    assert f.trace_count == 1
+
+
+def test_a_number_is_rounded_once_to_the_dtype_that_it_meets():
+    f = sc.jit(lambda x, a, b: x + (a * 3 - b) / 7)
+    assert f(np.zeros(1), 0.1, 2).item() == (0.1 * 3 - 2) / 7
+    assert f(np.zeros(1, np.float16), 0.1, 2).dtype == sc.float16
+    assert sc.jit(lambda a: a * 2)(0.5).dtype == sc.float32
+
+
+def test_a_number_that_does_not_fit_raises_in_compiled_code():
+    f = sc.jit(lambda x, n: x + n)
+    assert f(np.int8([1]), 100).tolist() == [101]
+    with pytest.raises(sc.IntegerOverflowError, match="300 does not fit int8"):
+        f(np.int8([1]), 300)
+
+
+def test_a_size_that_varies_becomes_free():
+    f = sc.jit(lambda x: x.sum(axis=0) / x.shape[0])
+    for n in range(2, 12):
+        assert f(np.full((n, 3), 5.0)).tolist() == [5.0] * 3
+    assert f.trace_count == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * len(x),
+        lambda x: x + 1 if x.shape[0] % 2 else x - 1,
+        lambda x: sum(x[i] * i for i in range(x.shape[0])),
+        lambda x: x / math.sqrt(x.shape[0]) + np.sqrt(x.shape[0]),
+        lambda x: x * {4: 10, 6: 20}.get(x.shape[0], 1),
+        lambda x: x + np.arange(x.shape[0]),
+        lambda x: x[: x.shape[0] // 2] + x[-(x.shape[0] // 2) :][:1],
+        lambda x: x[2:] * 2 + x[2:].sum(),
+    ],
+)
+def test_python_that_reads_a_size_stays_right(function):
+    jitted = sc.jit(function)
+    for n in (3, 5, 4, 7, 6, 2, 3, 8):
+        x = sc.asarray(np.arange(n, dtype=np.float64))
+        np.testing.assert_allclose(jitted(x), function(x), rtol=1e-12)
+
+
+def test_a_returned_size_is_a_plain_int():
+    f = sc.jit(lambda x: (x.shape[0] * 2, "text", None))
+    assert [f(np.zeros(n)) for n in (2, 3, 4)] == [(4, "text", None), (6, "text", None), (8, "text", None)]
+    assert type(f(np.zeros(5))[0]) is int
+
+
+def test_an_outside_tensor_is_read_afresh():
+    weight = sc.asarray(np.eye(40, dtype=np.float32))
+    f = sc.jit(lambda x: x @ (weight * 2))
+    x = np.ones((20, 40), np.float32)
+    assert f(x).max().item() == 2
+    weight[...] = 1
+    assert f(x).min().item() == 80
+    assert f.trace_count == 1
+
+
+def test_memory_shared_with_numpy_is_read_afresh():
+    array = np.eye(40, dtype=np.float32)
+    weight = sc.asarray(array, copy=False)
+    f = sc.jit(lambda x: x @ (weight * 2))
+    f(array)
+    array[:] = 1
+    assert f(array).min().item() == 80
+
+
+def test_writes_reach_outside_tensors_and_arguments():
+    total, x = sc.zeros(2), sc.ones(2)
+
+    @sc.jit
+    def step(x):
+        total[...] = total + x
+        x *= 2
+        return total
+
+    first = step(x)
+    step(x)
+    assert (first.tolist(), total.tolist(), x.tolist()) == ([1, 1], [3, 3], [4, 4])
+
+
+def test_a_tensor_that_is_reached_by_two_names_is_one():
+    outside = sc.ones(2)
+
+    def function(a, b):
+        a += 1
+        return b + outside
+
+    jitted, other = sc.jit(function), sc.ones(2)
+    assert jitted(sc.ones(2), sc.ones(2)).tolist() == [2, 2]
+    assert jitted(other, other).tolist() == [3, 3]
+    assert jitted(outside, sc.ones(2)).tolist() == [3, 3]
+    assert outside.tolist() == [2, 2]
+
+
+def test_nothing_is_written_if_a_check_fails():
+    count, table = sc.zeros(()), sc.arange(3.0)
+
+    @sc.jit
+    def step(index):
+        count[...] = count + 1
+        table[index]  # its result is unused, and its check still runs
+
+    step(2)
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        step(3)
+    assert count.item() == 1
+
+
+def test_a_result_does_not_alias_a_numpy_argument():
+    array, kept = np.ones(3), sc.zeros(3, dtype=sc.float64)
+
+    def function(x):
+        kept[...] = x
+        return x, x.reshape(3, 1)
+
+    results = sc.jit(function)(array)
+    array[:] = 5
+    assert [result.sum().item() for result in (*results, kept)] == [3, 3, 3]
+
+
+def test_static_arguments_select_a_program():
+    f = sc.jit(lambda x, n, flag=False: sc.tile(x, (n,)) * (2 if flag else 1), static_argnums=1)
+    assert f(np.ones(1), 2).tolist() == f(np.ones(1), n=2).tolist() == [1, 1]
+    assert f(np.ones(1), 3, flag=True).tolist() == [2, 2, 2]
+
+
+def test_a_function_inside_another_is_compiled_with_it():
+    inner = sc.jit(sc.exp)
+    assert sc.jit(lambda x: inner(x) + 1)(0.0).item() == 2
+    assert inner.trace_count == 0
+
+
+def test_a_jitted_function_can_be_pickled():
+    assert pickle.loads(pickle.dumps(sc.jit(sc.sqrt)))(4.0).item() == 2
+
+
+def test_a_chain_of_20000_ops_runs():
+    def function(x):
+        for i in range(10_000):
+            x = x.T + 1 if i % 100 == 0 else x * 1.0 + 1
+        return x
+
+    assert sc.jit(function)(np.zeros((2, 3))).tolist() == [[10_000] * 3] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"), [(lambda x: x if x.sum() > 0 else -x, "sc.where"), (np.asarray, "return the value")]
+)
+def test_reading_a_traced_value_says_what_to_write(function, advice):
+    with pytest.raises(sc.TraceError, match=advice):
+        sc.jit(function)(np.ones(2))
+    assert (sc.ones(2) + 1).tolist() == [2, 2]  # the failed trace has left nothing behind
+
+
+@pytest.mark.parametrize("transform", [sc.jit, sc.grad])
+@pytest.mark.parametrize("use", [lambda x: x + x, sc.tan, float, sc.jit(sc.tan), lambda x: sc.jit(lambda: x + 1)()])
+def test_a_traced_value_that_is_kept_is_an_error(transform, use):
+    kept = []
+    transform(lambda x: kept.append(x * 2) or x + x)(sc.asarray(1.0))
+    with pytest.raises(sc.TraceError, match="after its transform"):
+        use(kept[0])
+
+
+def test_an_unhashable_argument_is_named():
+    with pytest.raises(sc.DTypeError, match="set is neither a tensor nor hashable"):
+        sc.jit(lambda options: 1)({1, 2})
