@@ -17,7 +17,7 @@ from secant.core.backend import DEFAULT_DEVICE, backend_of
 from secant.core.cells import Cell, Watched
 from secant.core.registry import Registry
 from secant.core.tracing import running, this_thread
-from secant.core.value import ArrayType, Concrete, Value, owned
+from secant.core.value import ArrayType, Concrete, Value, from_host, owned
 from secant.interpreters.forward import Dual
 from secant.interpreters.staging import known_elements
 from secant.primitives.movement import on_device
@@ -263,6 +263,17 @@ def wrap(value: Value, kind: type[Tensor] = Tensor, share: bool = False) -> Any:
     tensor = object.__new__(kind)
     tensor._value = value
     return tensor
+
+
+def host_cell(array: np.ndarray) -> Tensor:
+    """State that belongs to no trace and no device, and so goes with operands on any."""
+    tensor = object.__new__(Tensor)
+    tensor._value = from_host(array)
+    return tensor
+
+
+# Under vmap, a number that differs for each lane. Random draws mix it in.
+lane = host_cell(np.array(0, np.int64))
 
 
 def _restored(kind: type[Tensor], numbers: np.ndarray, device: str | None) -> Tensor:

@@ -210,14 +210,17 @@ LAYERS = [
     sample("layer_norm", "abc", call=lambda xp, x: xp.nn.layer_norm(x, x.shape[1:], eps=0.5)),
     sample("batch_norm", "abcd", "b", DIVISOR, "b", "b", dtypes=FLOAT),
     sample("batch_norm", "ab", "b", DIVISOR, eps=0.5),
-    sample("conv", "abhw", "cbk2", "c", stride=(2, 1), padding=[(1, 0), (2, 3)], dilation=(1, 2), dtypes=NUMERIC),
+    # A filter of another window is another algorithm, so it has a trace of its own.
+    sample(
+        "conv", "abhw", "cbk2", "c", stride=(2, 1), padding=[(1, 0), (2, 3)], dilation=(1, 2), dtypes=NUMERIC, traces=2
+    ),
     sample("conv", "abw", "cb3", call=lambda xp, x, w: xp.nn.conv(x, w, padding=[(x.shape[0], 1)])),
     sample("conv1d", "a4w", "623", "6", stride=3, groups=2),
     sample("conv1d", "bw", "cb4", padding="same", dilation=3),
     sample("conv2d", "a3hw", "3133", padding=1, groups=3),
     sample("conv2d", "abhw", "cb11", stride=2),
     sample("conv3d", "abc43", "2b221", padding=(0, 1, 1)),
-    sample("conv_transpose", "abcd", "b2k2", "2", stride=(2, 3), padding=[(1, 0), (-1, -2)], dtypes=NUMERIC),
+    sample("conv_transpose", "abcd", "b2k2", "2", stride=(2, 3), padding=[(1, 0), (-1, -2)], dtypes=NUMERIC, traces=2),
     sample("conv_transpose1d", "a4d", "432", "6", stride=2, output_padding=2, groups=2, dilation=3),
     sample("conv_transpose2d", "abcd", "b233", stride=2, padding=1, output_padding=1),
     sample("conv_transpose3d", "bc23", "b2212", stride=2),

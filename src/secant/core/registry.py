@@ -34,5 +34,8 @@ gradients = Registry("derivative")
 # The operands in which the primitive is linear come as `Linear`, which has only a type.
 transposes = Registry("transpose")
 
+# name -> rule(operands, is_batched, **params) -> the result or results, batched. A batch axis is always the first.
+batchers = Registry("batching rule")
+
 kernels = Registry("kernel")  # (device, name) -> whatever that back end runs or lowers the primitive with
 backends = Registry("back end")  # device -> function that makes its Backend

@@ -8,7 +8,7 @@ from secant.base.dtypes import DType
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import Shape, Size, hint, hints, is_one, must_equal, same, same_shape
 from secant.core.primitive import Primitive
-from secant.core.registry import gradients, primitives, transposes
+from secant.core.registry import batchers, gradients, primitives, transposes
 from secant.core.value import ArrayType, Linear, Typed, Value, constant
 
 Tangents = Sequence[Value | None]
@@ -71,6 +71,17 @@ def add_tangents(tangents: Tangents) -> Value | None:
 def if_linear(operand: Typed, cotangent: Callable[[], Value]) -> Value | None:
     """Compute a cotangent only for an operand that wants one."""
     return cotangent() if isinstance(operand, Linear) else None
+
+
+def all_batched(operands: Sequence[Value], is_batched: Sequence[bool]) -> list[Value]:
+    """For a batching rule: the operands, each with the batch axis."""
+    size = next(x.shape[0] for x, flag in zip(operands, is_batched) if flag)
+    return [x if flag else broadcast_to(x, (size, *x.shape)) for x, flag in zip(operands, is_batched)]
+
+
+def over_leading_axes(primitive: Primitive) -> None:
+    """Register the batching rule of a primitive that works on trailing axes and loops over the others."""
+    batchers[primitive.name] = lambda xs, is_batched, **params: primitive(*all_batched(xs, is_batched), **params)
 
 
 def linear(primitive: Primitive, transpose: Callable[..., Tangents]) -> None:

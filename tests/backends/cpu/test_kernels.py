@@ -25,7 +25,7 @@ def conv(**options):
 
 
 CASES = {
-    "map": (lambda x, y: sc.where(x.T > y, sc.exp(x.T), y)[::-1, ::3], (131, 257), (131,)),
+    "map": (lambda x, y: sc.where(y < x.T, sc.exp(x.T), y)[::-1, ::3], (131, 257), (131,)),
     "rows": (with_gradients(lambda x: nn.layer_norm(nn.softmax(x) * 50, 77)), (301, 77)),
     "columns": (lambda x: (x.sum(axis=0), x.max(axis=(0, 1)), x.argmin(axis=1)), (67, 35, 41)),
     "short axes": (lambda x: (x.sum(axis=-1), x.prod(axis=-2), nn.softmax(x), x.sum(axis=(0, 1))), (1001, 3, 2)),

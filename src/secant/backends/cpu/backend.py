@@ -6,7 +6,7 @@ from typing import Any
 from secant.backends.cpu import lower_data, lower_loops, lower_products  # noqa: F401  (they register the kernels)
 from secant.backends.cpu.program import Program
 from secant.backends.cpu.targets import current_target
-from secant.core.backend import Backend, Executable
+from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType
@@ -17,6 +17,8 @@ class CpuBackend(Backend):
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
     ) -> Callable[..., Any]:
+        if primitive.family == "host":
+            return backend_of["reference"].prepare(primitive, types, params, device)
         program = Program(stage_primitive(primitive, types, params), current_target())
         if primitive.many_results:
             return lambda *operands: program(operands, (), device)

@@ -10,7 +10,7 @@ from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.primitives import elementwise, movement
-from secant.primitives.convolution import Geometry, conv, windows
+from secant.primitives.convolution import Geometry, conv, fixed_filters, windows
 from secant.primitives.indexing import scatter
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import Widths, concat, iota, pad, permuted
@@ -73,7 +73,7 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
     from each tap for which that divides. The phases are interleaved, and the padding is cut off.
     """
     rank, groups, strides = len(spatial), geometry.groups, geometry.strides
-    *window, width, out_channels = filters.shape
+    *window, width, out_channels = fixed_filters(filters.shape, geometry)
     swapped = permuted(
         reshape_to(filters, (*window, width, groups, out_channels // groups)), (*range(rank), rank + 2, rank + 1, rank)
     )
@@ -107,7 +107,7 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
     return movement.slice(whole, starts=(0, *skipped, 0), shape=(dy.shape[0], *spatial, channels), steps=(1,) * dy.ndim)
 
 
-def _taps_of_phase(phase: int, window: Size, stride: int, dilation: int) -> tuple[Size, Size, int, int, Size]:
+def _taps_of_phase(phase: int, window: Any, stride: int, dilation: int) -> tuple[Size, Size, int, int, Size]:
     """The last tap that reaches this phase, how many do, how far apart they are among the taps and in dy, and how far
     from q the last one reads."""
     step = stride // math.gcd(stride, dilation)
