@@ -4,6 +4,7 @@ import numpy as np
 
 import secant as sc
 from tests.ops.sample import ANY, FLOAT, INTEGER, NUMERIC, ORDERED, REAL, Argument, sample
+from tests.ops.samples_standard import STANDARD
 
 POSITIVE = Argument("ab", 0.6, 4)
 DIVISOR = Argument("b", 0.6, 2)
@@ -235,6 +236,7 @@ LAYERS = [
 ]
 
 SAMPLES = [*ELEMENTWISE, *LOGIC, *CREATION, *MANIPULATION, *INDEXING, *REDUCTIONS, *PRODUCTS, *ACTIVATIONS, *LAYERS]
+SAMPLES += STANDARD
 
 # The ops that give no tensor. test_dtypes.py has their tests.
 WITHOUT_TENSORS = {"broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"}

@@ -13,6 +13,9 @@ from secant.ops.logic import *
 from secant.ops.manipulation import *
 from secant.ops.padding import *
 from secant.ops.reductions import *
+from secant.ops.scattering import *
+from secant.ops.searching import *
+from secant.ops.sorting import *
 
 if not typing.TYPE_CHECKING:  # `import *` would otherwise bring this package's modules along
     __all__ = [name for name, item in vars().items() if name[0] != "_" and not isinstance(item, types.ModuleType)]

@@ -5,22 +5,22 @@ from typing import Any
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import DTypeError, ShapeError
-from secant.base.sizes import hints, is_one
+from secant.base.sizes import hints, is_one, larger, settled, smaller
 from secant.core.primitive import common_device
 from secant.core.value import Value
-from secant.ops.arguments import as_axis, possible
+from secant.ops.arguments import as_axes, as_axis, as_int, as_size, possible
 from secant.ops.conversion import TensorLike, is_scalar, value_of, widest_dtype
 from secant.ops.definition import op
 from secant.ops.selection import EVERYTHING, Selection, as_indices, from_front, is_mask, parse, with_axes
-from secant.ops.steps import flattened, positions, size_value
+from secant.ops.steps import flattened, moved_last, positions, size_value, taken_along
 from secant.primitives import indexing as primitive
-from secant.primitives.elementwise import where
+from secant.primitives.elementwise import select, where
 from secant.primitives.indexing import checked_indices
-from secant.primitives.movement import replaced
+from secant.primitives.movement import pad, replaced
 from secant.primitives.rules import broadcast_shapes, reshape_to
 from secant.tensor import Tensor, wrap
 
-__all__ = ["take", "take_along_axis"]
+__all__ = ["diag", "diagonal", "take", "take_along_axis"]
 
 
 @op(method=False)
@@ -111,7 +111,42 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1
         raise ShapeError(f"indices {hints(places.shape)} must have as many axes as x {hints(value.shape)}.")
     broadcast_shapes(replaced(value.shape, axis, 1), replaced(places.shape, axis, 1))
     places = from_front(checked_indices(places, value.shape[axis], axis, "take_along_axis"), value.shape[axis])
-    offsets, *rest = (places if a == axis else positions(value.shape, a, value.device) for a in range(value.ndim))
-    for coordinates, size in zip(rest, value.shape[1:]):
-        offsets = offsets * size_value(size) + coordinates
-    return wrap(primitive.take(flattened(value), offsets, axis=0))
+    return wrap(taken_along(value, places, axis))
+
+
+@op()
+def diagonal(x: TensorLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The diagonal that lies `offset` above the main one in two axes. It replaces them, as the last axis.
+
+    >>> sc.diagonal([[1, 2], [3, 4]])
+    Tensor([1, 4], dtype=int64)
+    """
+    value, k = value_of(x, "x"), as_size(offset, "offset")
+    if value.ndim < 2:
+        raise ShapeError(f"x must have two axes or more, but has the shape {hints(value.shape)}.")
+    matrices = moved_last(value, as_axes((axis1, axis2), value.ndim, "(axis1, axis2)"))
+    *stack, rows, columns = matrices.shape
+    row, column = smaller(larger(-k, 0), rows), smaller(larger(k, 0), columns)
+    steps = positions((settled(smaller(rows - row, columns - column)),), 0, value.device)
+    places = steps * size_value(columns + 1) + size_value(row * columns + column)
+    return wrap(primitive.take(reshape_to(matrices, (*stack, rows * columns)), places, axis=len(stack))).viewing(x)
+
+
+@op()
+def diag(x: TensorLike, /, k: int = 0) -> Tensor:
+    """The matrix with a vector on the diagonal that lies k above the main one, or that diagonal of a matrix.
+
+    >>> sc.diag([1, 2])
+    Tensor([[1, 0],
+            [0, 2]], dtype=int64)
+    """
+    value, k = value_of(x, "x"), as_int(k, "k")
+    if value.ndim == 2:
+        return diagonal(x, k)
+    if value.ndim != 1:
+        raise ShapeError(f"x must be a vector or a matrix, but has the shape {hints(value.shape)}.")
+    possible((value.size + abs(k),) * 2)
+    square = (value.size,) * 2
+    main = select(positions(square, 0, value.device).equals(positions(square, 1, value.device)), value, 0)
+    above, below = max(k, 0), max(-k, 0)
+    return wrap(pad(main, main.like(0), widths=((below, above), (above, below))) if k else main)

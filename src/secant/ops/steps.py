@@ -7,6 +7,7 @@ from secant.base.dtypes import DType, int64
 from secant.base.sizes import Shape, Size, product
 from secant.core.value import Value, constant
 from secant.ops.conversion import scalar_as
+from secant.primitives.indexing import take
 from secant.primitives.movement import iota, on_device, permuted, replaced
 from secant.primitives.reductions import reduce_sum
 from secant.primitives.rules import broadcast_to, reshape_to
@@ -41,6 +42,14 @@ def without_axes(x: Value, axes: Sequence[int]) -> Value:
 
 def moved_last(x: Value, axes: Sequence[int]) -> Value:
     return permuted(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes])
+
+
+def taken_along(x: Value, places: Value, axis: int) -> Value:
+    """From each line of x along an axis, the elements at that line's own places, which lie in [0, n)."""
+    offsets, *rest = (places if a == axis else positions(x.shape, a, x.device) for a in range(x.ndim))
+    for coordinates, size in zip(rest, x.shape[1:]):
+        offsets = offsets * size_value(size) + coordinates
+    return take(flattened(x), offsets, axis=0)
 
 
 def summed(x: Value, axes: tuple[int, ...]) -> Value:

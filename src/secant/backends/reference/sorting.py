@@ -1,0 +1,53 @@
+"""Sorting, searching and reductions by segment in NumPy."""
+
+import numpy as np
+
+from secant.base import dtypes
+from secant.core.registry import kernels
+
+Array = np.ndarray
+
+LONG_LINE = 256  # from here on, picking a few elements first beats sorting them all
+
+
+def _comparable(x: Array) -> Array:
+    """NumPy orders bfloat16's NaNs wrongly, and float16 slowly."""
+    return x.astype(np.float32) if x.dtype in dtypes.HALVES else x
+
+
+def _stable_order(x: Array, descending: bool) -> Array:
+    if not descending:
+        return np.argsort(x, kind="stable")
+    return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+
+
+@kernels.register(("reference", "argsort"))
+def argsort(x: Array, count: int, descending: bool) -> Array:
+    x, size = _comparable(x), x.shape[-1]
+    if size < LONG_LINE or not 0 < count <= size // 4 or x.dtype in dtypes.COMPLEX:
+        return _stable_order(x, descending)[..., :count]
+    rank = size - count if descending else count - 1
+    last = np.partition(x, rank)[..., rank, None]
+    is_candidate = ~(x < last if descending else x > last)  # which NaNs always are
+    result = np.empty((*x.shape[:-1], count), np.int64)
+    for line in np.ndindex(x.shape[:-1]):
+        (places,) = np.nonzero(is_candidate[line])
+        result[line] = places[_stable_order(x[line][places], descending)[:count]]
+    return result
+
+
+@kernels.register(("reference", "searchsorted"))
+def searchsorted(table: Array, x: Array, side: str) -> Array:
+    table, x, result = _comparable(table), _comparable(x), np.empty(x.shape, np.int64)
+    for line in np.ndindex(table.shape[:-1]):
+        result[line] = table[line].searchsorted(x[line], "left" if side == "left" else "right")
+    return result
+
+
+@kernels.register(("reference", "segment_reduce"))
+def segment_reduce(rows: Array, ids: Array, count: int, combine: str) -> Array:
+    rows = _comparable(rows)
+    identity = 1 if combine == "multiply" else dtypes.extremes(rows.dtype)[combine == "minimum"]
+    result = np.full((count, *rows.shape[1:]), identity, rows.dtype)
+    getattr(np, combine).at(result, ids, rows)
+    return result

@@ -1,0 +1,70 @@
+"""Sorting. It is always stable, and NaN counts as larger than any number."""
+
+from typing import NamedTuple
+
+from secant.base.dtypes import ORDERED
+from secant.base.errors import ArgumentError
+from secant.base.sizes import Size, hint, must_reach, settled
+from secant.core.value import Value
+from secant.ops.arguments import as_axis, as_flag, as_size
+from secant.ops.conversion import TensorLike, promoted, value_of
+from secant.ops.definition import op
+from secant.ops.steps import flattened, moved_last, taken_along
+from secant.primitives import sorting as primitive
+from secant.primitives.movement import permuted
+from secant.tensor import Tensor, wrap
+
+__all__ = ["argsort", "sort", "topk"]
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def order_of(x: Value, axis: int, descending: bool = False, count: Size | None = None) -> Value:
+    """The indices that sort x along an axis, or the first `count` of them."""
+    count = x.shape[axis] if count is None else count
+    order = primitive.argsort(moved_last(x, [axis]), count=count, descending=descending)
+    return permuted(order, [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)])
+
+
+def _lines(x: TensorLike, axis: int | None) -> tuple[Value, int]:
+    value = value_of(x, "x")
+    return (flattened(value), 0) if axis is None else (value, as_axis(axis, value.ndim))
+
+
+@op()
+def sort(x: TensorLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+    """A copy of x sorted along an axis. With None, x is flattened first.
+
+    >>> sc.sort([3, 1, 2])
+    Tensor([1, 2, 3], dtype=int64)
+    """
+    value, axis = _lines(x, axis)
+    return wrap(taken_along(value, order_of(value, axis, as_flag(descending, "descending")), axis))
+
+
+@op()
+def argsort(x: TensorLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
+    """The indices that sort x along an axis. Equal elements keep their order, in either direction.
+
+    >>> sc.argsort([30, 10, 30], descending=True)
+    Tensor([0, 2, 1], dtype=int64)
+    """
+    return wrap(order_of(*_lines(x, axis), as_flag(descending, "descending")))
+
+
+@op(tensorflow="TopKV2")
+def topk(x: TensorLike, /, k: int, axis: int = -1, largest: bool = True) -> TopK:
+    """The k largest elements along an axis, or the k smallest, best first, and their indices.
+
+    >>> sc.topk([1, 9, 4, 7], 2)
+    TopK(values=Tensor([9, 7], dtype=int64), indices=Tensor([1, 3], dtype=int64))
+    """
+    (value,) = promoted({"x": x}, ORDERED)
+    axis, count = as_axis(axis, value.ndim), settled(as_size(k, "k", least=0))
+    if not must_reach(value.shape[axis], count):
+        raise ArgumentError(f"k is {hint(count)}, but axis {axis} has only {hint(value.shape[axis])} elements.")
+    order = order_of(value, axis, as_flag(largest, "largest"), count)
+    return TopK(wrap(taken_along(value, order, axis)), wrap(order))
