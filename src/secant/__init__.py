@@ -1,6 +1,8 @@
 """secant: tensors with automatic differentiation, compiled for your CPU, and models opened from their files."""
 
 import secant.backends as _backends  # noqa: F401  (it registers the devices)
+from secant import fft as fft
+from secant import linalg as linalg
 from secant import nn as nn
 from secant.base.config import config as config
 from secant.base.dtypes import (  # noqa: F401
@@ -23,7 +25,9 @@ from secant.base.dtypes import bool_ as bool  # noqa: F401
 from secant.base.errors import *
 from secant.interop import load as load
 from secant.ops import *
+from secant.ops.inspection import __array_namespace_info__ as __array_namespace_info__
 from secant.tensor import Tensor as Tensor
 from secant.transforms import *
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"

@@ -40,7 +40,9 @@ def test_every_public_op_has_a_sample():
 def test_every_op_is_exported_and_has_an_example():
     for name, function in functions.items():
         assert ">>>" in function.__doc__, name
-        assert name in ("getitem", "setitem") or function in (getattr(sc, name, None), getattr(sc.nn, name, None)), name
+        *namespace, short = name.split(".")
+        homes = [getattr(sc, part) for part in namespace] or [sc, sc.nn]
+        assert name in ("getitem", "setitem") or function in [getattr(home, short, None) for home in homes], name
 
 
 @over(lambda sample: sample.dtypes[:1])

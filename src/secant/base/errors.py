@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
+
 __all__ = [
     "ArgumentError",
     "AxisError",
     "DTypeError",
     "DeviceError",
+    "ExchangeError",
     "IntegerOverflowError",
+    "LinAlgError",
     "MissingFileError",
     "ModelError",
     "OutOfMemoryError",
@@ -56,12 +60,20 @@ class IntegerOverflowError(SecantError, OverflowError, ValueError):
     """An integer does not fit the dtype that it has to take."""
 
 
+class LinAlgError(SecantError, np.linalg.LinAlgError):
+    """A matrix cannot be factorised: it is singular, not positive definite, or not finite."""
+
+
 class TraceError(SecantError, TypeError):
     """A traced value was used in a way that a transform cannot follow."""
 
 
 class DeviceError(SecantError, ValueError):
     """A device does not exist, or operands are on different ones."""
+
+
+class ExchangeError(SecantError, BufferError):
+    """An array cannot be handed to or taken from another library by DLPack."""
 
 
 class OutOfMemoryError(SecantError, MemoryError):

@@ -21,11 +21,16 @@ class ForeignNames(NamedTuple):
 foreign_names = Registry("public op")  # name -> ForeignNames
 
 
-def op(*, onnx: str = "", tensorflow: str = "", method: bool = True) -> Callable[[Function], Function]:
-    """Register a public op. With `method`, its first argument is a tensor, on which it becomes a method."""
+def op(
+    *, onnx: str = "", tensorflow: str = "", method: bool = True, namespace: str = ""
+) -> Callable[[Function], Function]:
+    """Register a public op. With `method`, its first argument is a tensor, on which it becomes a method.
+
+    An op of a namespace such as `sc.linalg` has that in its name, and is never a method.
+    """
 
     def register(function: Function) -> Any:
-        name = function.__name__
+        name = f"{namespace}.{function.__name__}" if namespace else function.__name__
 
         @functools.wraps(function)
         def public(*arguments: Any, **keywords: Any) -> Any:
@@ -36,7 +41,7 @@ def op(*, onnx: str = "", tensorflow: str = "", method: bool = True) -> Callable
                 raise
 
         functions[name], foreign_names[name] = public, ForeignNames(onnx, tensorflow)
-        if method and not hasattr(Tensor, name):
+        if method and not namespace and not hasattr(Tensor, name):
             setattr(Tensor, name, public)
         return public
 

@@ -1,0 +1,208 @@
+"""Factorisations of stacks of matrices, each beside its derivative.
+
+A complex eigenvector of `eigh` or singular vector of `svd` is known only up to a phase. Its tangent holds for
+whatever does not depend on that phase. Where two eigenvalues or singular values are equal, their vectors have none.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from secant.base.dtypes import complex_of, real_part
+from secant.base.errors import UnsupportedError
+from secant.base.sizes import Size, hints, same
+from secant.core.primitive import Primitive
+from secant.core.registry import gradients
+from secant.core.value import ArrayType, Value
+from secant.primitives.elementwise import abs, chain, complex, imag, real, select
+from secant.primitives.matmul import swap_last
+from secant.primitives.matrices import (
+    adjoint,
+    as_column,
+    as_row,
+    column_sums,
+    conjugate,
+    first_columns,
+    heights,
+    hermitian_part,
+    real_of,
+    triangle,
+)
+from secant.primitives.movement import pad
+from secant.primitives.reductions import reduce_max
+from secant.primitives.rules import over_leading_axes
+from secant.primitives.systems import solve
+
+Results = tuple[list[Value], list[Value]]  # and their tangents
+
+
+def _factorisation(name: str, type_rule: Any, many_results: bool = False) -> Primitive:
+    primitive = Primitive(name, type_rule, family="host", many_results=many_results)
+    over_leading_axes(primitive)
+    return primitive
+
+
+def _lower_half(x: Value) -> Value:
+    """The lower triangle, with the diagonal halved."""
+    height = heights(x.shape)
+    return chain(x, select(height.equals(0), 0.5, (height < 0).astype(x.dtype)))
+
+
+def _inverse_gaps(values: Value) -> Value:
+    """1 / (values[j] - values[i]) in row i and column j, and 0 on the diagonal."""
+    gaps = as_row(values) - as_column(values)
+    on_diagonal = heights(gaps.shape).equals(0)
+    return select(on_diagonal, 0, 1 / select(on_diagonal, 1, gaps))
+
+
+def _inverse_or_zero(x: Value) -> Value:
+    return select(x.equals(0), 0, 1 / select(x.equals(0), 1, x))
+
+
+def _column_products(dx: Value, y: Value) -> Value:
+    """The diagonal of adjoint(y) @ dx."""
+    return column_sums(chain(dx, conjugate(y)))
+
+
+def _diagonal(x: Value) -> Value:
+    return column_sums(select(heights(x.shape).equals(0), x, 0))
+
+
+# The lower factor of the Hermitian part of x.
+cholesky = _factorisation("cholesky", lambda x: x)
+
+
+@gradients.register("cholesky")
+def _cholesky_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Value]:
+    factor = cholesky(*primals)
+    halfway = solve(factor, hermitian_part(tangents[0]), part="lower")
+    return factor, factor @ _lower_half(solve(factor, adjoint(halfway), part="lower"))
+
+
+def _qr_type(x: ArrayType, inner: Size, complete: bool) -> list[ArrayType]:
+    return [ArrayType((*x.shape[:-1], inner), x.dtype), ArrayType((*x.shape[:-2], inner, x.shape[-1]), x.dtype)]
+
+
+# Q has `inner` columns. It is `complete` if those are more than x has.
+qr = _factorisation("qr", _qr_type, many_results=True)
+
+
+@gradients.register("qr")
+def _qr_derivative(primals: Sequence[Value], tangents: Any, inner: Size, complete: bool) -> Results:
+    (x,), (dx,) = primals, tangents
+    if complete:
+        raise UnsupportedError(
+            f'the further columns that mode="complete" gives to Q of {hints(x.shape)} are arbitrary, so they have no '
+            'derivative. Use mode="reduced".'
+        )
+    q, r = qr(x, inner=inner, complete=False)
+    moved = swap_last(solve(swap_last(first_columns(r, inner)), swap_last(first_columns(dx, inner)), part="lower"))
+    within = adjoint(q) @ moved
+    turn = _lower_half(within) - adjoint(_lower_half(within))  # of Q within its own span
+    return [q, r], [moved + q @ (turn - within), triangle(adjoint(q) @ dx - turn @ r, lower=False)]
+
+
+def _eigvalsh_type(x: ArrayType) -> ArrayType:
+    return ArrayType(x.shape[:-1], real_part(x.dtype))
+
+
+# Of the Hermitian part of x, in rising order.
+eigvalsh = _factorisation("eigvalsh", _eigvalsh_type)
+eigh = _factorisation("eigh", lambda x: [_eigvalsh_type(x), x], many_results=True)
+
+
+@gradients.register("eigvalsh")
+def _eigvalsh_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Value]:
+    values, vectors = eigh(*primals)
+    return values, real_of(_column_products(tangents[0] @ vectors, vectors))
+
+
+@gradients.register("eigh")
+def _eigh_derivative(primals: Sequence[Value], tangents: Any) -> Results:
+    values, vectors = eigh(*primals)
+    within = hermitian_part(adjoint(vectors) @ tangents[0] @ vectors)
+    turn = chain(within, _inverse_gaps(values).astype(vectors.dtype))
+    return [values, vectors], [real_of(_diagonal(within)), vectors @ turn]
+
+
+def _eig_type(x: ArrayType) -> list[ArrayType]:
+    return [ArrayType(x.shape[:-1], complex_of(x.dtype)), ArrayType(x.shape, complex_of(x.dtype))]
+
+
+# Each eigenvector has length 1, and its largest element is real.
+eigvals = _factorisation("eigvals", lambda x: _eig_type(x)[0])
+eig = _factorisation("eig", _eig_type, many_results=True)
+
+
+def _in_eigenbasis(dx: Value, vectors: Value) -> Value:
+    return solve(vectors, dx.astype(vectors.dtype) @ vectors, part="all")
+
+
+@gradients.register("eigvals")
+def _eigvals_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Value]:
+    values, vectors = eig(*primals)
+    return values, _diagonal(_in_eigenbasis(tangents[0], vectors))
+
+
+@gradients.register("eig")
+def _eig_derivative(primals: Sequence[Value], tangents: Any) -> Results:
+    values, vectors = eig(*primals)
+    within = _in_eigenbasis(tangents[0], vectors)
+    moved = vectors @ chain(within, _inverse_gaps(values))
+    # Take away what would change a vector's length, or turn its largest element off the real axis.
+    stretch, pivots = real(_column_products(moved, vectors)), _real_pivots(vectors)
+    turn = chain(column_sums(chain(imag(moved), pivots)), 1 / column_sums(pivots * pivots))
+    return [values, vectors], [_diagonal(within), moved - chain(as_row(complex(stretch, turn)), vectors)]
+
+
+def _real_pivots(vectors: Value) -> Value:
+    """The largest real element of each column, with zeros for the others."""
+    candidates = select(imag(vectors).equals(0), real(vectors), 0)
+    widths = (*((0, 0),) * (vectors.ndim - 2), (0, 1), (0, 0))  # so that a matrix with no rows has a largest too
+    largest = reduce_max(pad(abs(candidates), candidates.like(0), widths=widths), axes=(vectors.ndim - 2,))
+    return select(abs(candidates).equals(largest), candidates, 0)
+
+
+def _svdvals_type(x: ArrayType, inner: Size) -> ArrayType:
+    return ArrayType((*x.shape[:-2], inner), real_part(x.dtype))
+
+
+def _svd_type(x: ArrayType, inner: Size, full: bool) -> list[ArrayType]:
+    *stack, rows, columns = x.shape
+    u, vh = (*stack, rows, rows if full else inner), (*stack, columns if full else inner, columns)
+    return [ArrayType(u, x.dtype), _svdvals_type(x, inner), ArrayType(vh, x.dtype)]
+
+
+# There are `inner` singular values. The factors are `full` if one of them has more vectors than that.
+svdvals = _factorisation("svdvals", _svdvals_type)
+svd = _factorisation("svd", _svd_type, many_results=True)
+
+
+@gradients.register("svdvals")
+def _svdvals_derivative(primals: Sequence[Value], tangents: Any, inner: Size) -> tuple[Value, Value]:
+    u, values, vh = svd(*primals, inner=inner, full=False)
+    return values, real_of(_column_products(tangents[0] @ adjoint(vh), u))
+
+
+@gradients.register("svd")
+def _svd_derivative(primals: Sequence[Value], tangents: Any, inner: Size, full: bool) -> Results:
+    (x,), (dx,) = primals, tangents
+    if full:
+        raise UnsupportedError(
+            f"the further singular vectors that full_matrices=True gives for {hints(x.shape)} are arbitrary, so they "
+            "have no derivative. Pass full_matrices=False, or use svdvals."
+        )
+    u, values, vh = svd(x, inner=inner, full=False)
+    along_v = dx @ adjoint(vh)
+    within = adjoint(u) @ along_v
+    # The Hermitian part turns U and V the same way, and the rest turns them against each other.
+    hermitian = hermitian_part(within)
+    together = chain(hermitian, _inverse_gaps(values).astype(x.dtype))
+    apart = chain(within - hermitian, _inverse_or_zero(as_row(values) + as_column(values)).astype(x.dtype))
+    du, dvh = u @ (together + apart), (apart - together) @ vh
+    # The factor on the longer side also moves out of its own span.
+    inverses = _inverse_or_zero(values).astype(x.dtype)
+    if not same(x.shape[-2], inner):
+        du = du + chain(along_v - u @ within, as_row(inverses))
+    if not same(x.shape[-1], inner):
+        dvh = dvh + chain(adjoint(u) @ dx - within @ vh, as_column(inverses))
+    return [u, values, vh], [du, real_of(_diagonal(within)), dvh]

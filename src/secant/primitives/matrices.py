@@ -1,0 +1,95 @@
+"""Small steps on stacks of matrices, which the rules of linear algebra share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from secant.base.dtypes import COMPLEX, complex64, complex128, float32, float64
+from secant.base.sizes import Shape, Size
+from secant.core.primitive import Primitive
+from secant.core.registry import batchers
+from secant.core.value import ArrayType, Value
+from secant.primitives.elementwise import chain, conj, real, select
+from secant.primitives.indexing import take
+from secant.primitives.matmul import swap_last
+from secant.primitives.movement import iota, slice_axis
+from secant.primitives.reductions import reduce_sum
+from secant.primitives.rules import broadcast_shapes, common_dtype, reshape_to
+
+FACTORABLE = frozenset({float32, float64, complex64, complex128})
+
+
+def conjugate(x: Value) -> Value:
+    return conj(x) if x.dtype in COMPLEX else x
+
+
+def real_of(x: Value) -> Value:
+    return real(x) if x.dtype in COMPLEX else x
+
+
+def adjoint(x: Value) -> Value:
+    return conjugate(swap_last(x))
+
+
+def hermitian_part(x: Value) -> Value:
+    return chain(x + adjoint(x), x.like(0.5))
+
+
+def heights(shape: Shape) -> Value:
+    """How far above the main diagonal each element of a matrix lies."""
+    rows, columns = shape[-2:]
+    return iota(shape=(1, columns), start=0) - iota(shape=(rows, 1), start=0)
+
+
+def triangle(x: Value, lower: bool) -> Value:
+    return select(heights(x.shape) <= 0 if lower else heights(x.shape) >= 0, x, 0)
+
+
+def as_row(vector: Value) -> Value:
+    return reshape_to(vector, (*vector.shape[:-1], 1, vector.shape[-1]))
+
+
+def as_column(vector: Value) -> Value:
+    return reshape_to(vector, (*vector.shape, 1))
+
+
+def column_sums(x: Value) -> Value:
+    return reshape_to(reduce_sum(x, axes=(x.ndim - 2,)), (*x.shape[:-2], x.shape[-1]))
+
+
+def total(x: Value) -> Value:
+    """The sum of each matrix."""
+    return reshape_to(reduce_sum(x, axes=(x.ndim - 2, x.ndim - 1)), x.shape[:-2])
+
+
+def diagonal_of(x: Value, start: Size, count: Size) -> Value:
+    """`count` elements down a diagonal of each matrix, from the one that is number `start` in row-major order.
+
+    A slice's step cannot be symbolic, so the matrix is not simply flattened and strided.
+    """
+    rows, columns = x.shape[-2:]
+    places = iota(shape=(count,), start=0) * iota(shape=(), start=columns + 1) + iota(shape=(), start=start)
+    return take(reshape_to(x, (*x.shape[:-2], rows * columns)), places, axis=x.ndim - 2)
+
+
+def first_columns(x: Value, count: Size) -> Value:
+    return slice_axis(x, x.ndim - 1, 0, count)
+
+
+def broadcast_type(*operands: ArrayType, **params: Any) -> ArrayType:
+    """Matrices like the last operand's, in a stack to which those of all the operands broadcast."""
+    stack = broadcast_shapes(*(operand.shape[:-2] for operand in operands))
+    return ArrayType((*stack, *operands[-1].shape[-2:]), common_dtype(operands, FACTORABLE))
+
+
+def over_broadcast_stacks(primitive: Primitive) -> None:
+    """Register the batching rule of such a primitive. A matrix that every lane shares is factorised once."""
+
+    def rule(operands: Sequence[Value], is_batched: Sequence[bool], **params: Any) -> Value:
+        rank = max(x.ndim - flag for x, flag in zip(operands, is_batched))
+        aligned = [
+            reshape_to(x, (x.shape[0], *(1,) * (rank + 1 - x.ndim), *x.shape[1:])) if flag else x
+            for x, flag in zip(operands, is_batched)
+        ]
+        return primitive(*aligned, **params)
+
+    batchers[primitive.name] = rule
