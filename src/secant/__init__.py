@@ -4,6 +4,7 @@ import secant.backends as _backends  # noqa: F401  (it registers the devices)
 from secant import fft as fft
 from secant import linalg as linalg
 from secant import nn as nn
+from secant import random as random
 from secant.base.config import config as config
 from secant.base.dtypes import (  # noqa: F401
     bfloat16,

@@ -3,7 +3,9 @@
 from secant.nn.activations import *
 from secant.nn.convolution import *
 from secant.nn.dense import *
+from secant.nn.dropout import *
 from secant.nn.module import Module as Module
+from secant.nn.morphology import *
 from secant.nn.normalization import *
 from secant.nn.pooling import *
 from secant.ops.elementwise import sigmoid as sigmoid

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.backends.reference import elementwise, fourier, linalg, sorting, structure  # noqa: F401  (their kernels)
+from secant.backends.reference import elementwise, fourier, linalg, random, sorting, structure  # noqa: F401  (their kernels)
 from secant.base.casting import cast
 from secant.base.errors import OutOfMemoryError
 from secant.core.backend import Backend, Executable, to_host

@@ -11,6 +11,7 @@ from secant.compiler.scalar import (
     exponential,
     hyperbolic,
     integers,
+    random,
     trigonometric,
 )
 from secant.compiler.scalar.conversions import convert
@@ -18,7 +19,7 @@ from secant.compiler.scalar.forms import forms
 from secant.compiler.scalar.program import Scalar, make
 
 # Importing a family registers its forms.
-FAMILIES = (arithmetic, complex_arithmetic, complex_functions, exponential, hyperbolic, integers, trigonometric)
+FAMILIES = (arithmetic, complex_arithmetic, complex_functions, exponential, hyperbolic, integers, random, trigonometric)
 
 
 @functools.cache

@@ -116,4 +116,5 @@ def floor_divide(x: Scalar, y: Scalar) -> Scalar:
     """As in Python, it goes with `remainder`: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10."""
     nearly = (x - fmod(x, y)) / y - _was_rounded_up(x, y).cast(x.dtype)
     below = nearly.unary("floor")
-    return select(y.equals(0), x / y, copysign(select(nearly - below > 0.5, below + 1, below), x / y))
+    is_exact = y.equals(0) | isinf(x) | isinf(y)  # Python gives NaN for inf // 1, but the Array API prefers inf
+    return select(is_exact, x / y, copysign(select(nearly - below > 0.5, below + 1, below), x / y))
