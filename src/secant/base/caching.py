@@ -2,9 +2,10 @@
 
 import os
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Entry = TypeVar("Entry")
 
@@ -31,9 +32,21 @@ class Cache(Generic[Entry]):
             entry = self._entries.get(key)
             if entry is None:
                 entry = self._entries[key] = make()
+                _filled.add(self)
                 if len(self._entries) > self._capacity:
                     self._entries.popitem(last=False)
             return entry
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+_filled: weakref.WeakSet[Cache[Any]] = weakref.WeakSet()
+
+
+def empty_all() -> None:
+    """Empty every Cache, so that whatever was traced, derived or compiled is made afresh when it is next needed."""
+    with compiling:
+        for cache in list(_filled):
+            cache._entries.clear()
+        _filled.clear()

@@ -38,4 +38,9 @@ transposes = Registry("transpose")
 batchers = Registry("batching rule")
 
 kernels = Registry("kernel")  # (device, name) -> whatever that back end runs or lowers the primitive with
+
+# What users have given in place of a primitive's own kernels, through sc.extend.
+customised = Registry("user's kernel")  # name -> True. Such an op is never folded while tracing: its device runs it
+cpu_stand_ins = Registry("stand-in")  # name -> [rewriting rule], which the CPU applies before its own
+
 backends = Registry("back end")  # device -> function that makes its Backend

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from secant.base.errors import ModelError, SecantError, located
+from secant.base.errors import ModelError, SecantError, UnsupportedError, located
 from secant.base.sizes import Scope, Size, Symbolic
 from secant.core.value import ArrayType, from_host
 from secant.interop.source import SourceGraph, SourceNode
@@ -30,8 +30,9 @@ def _constants(graph: SourceGraph) -> dict[str, Tensor]:
 
 def _run(graph: SourceGraph, node: SourceNode, values: dict[str, Tensor]) -> None:
     op = table_of(graph.format).find(node)
-    assert op is not None
     with located(f"{graph.file}, {node}"):
+        if op is None:
+            raise UnsupportedError("the op was registered when the model was loaded, but no longer is.")
         try:
             inputs = [_argument(name, use, values) for name, use in op.uses(node)]
             results = op.function(*inputs, **op.keywords(node))

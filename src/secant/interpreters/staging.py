@@ -17,7 +17,7 @@ from secant.base.sizes import Scope, Size, Symbolic, is_static, product
 from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.primitive import Primitive, common_device
-from secant.core.registry import kernels
+from secant.core.registry import customised, kernels
 from secant.core.tracing import Interpreter, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host
 from secant.primitives.movement import concat, iota, place
@@ -134,7 +134,7 @@ class Staging(Recorder):
         known = [x.known for x in operands if x.known is not None]
         if len(known) < len(operands) or not is_static(result.shape) or product(result.shape) > LARGEST_FOLDED:
             return None
-        if _holds_sizes(params):
+        if _holds_sizes(params) or primitive.name in customised:
             return None
         if not any(array.dtype == object for array in known):
             folded = _on_host(primitive, [from_host(array) for array in known], params)
