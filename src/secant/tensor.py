@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import math
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from secant.base import dtypes
+from secant.base import dlpack, dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from secant.base.sizes import Shape, Size, hints
-from secant.core.backend import DEFAULT_DEVICE, backend_of
-from secant.core.cells import Cell, Watched
+from secant.core.backend import DEFAULT_DEVICE, backend_of, to_host
+from secant.core.cells import Cell, Watched, open_frames
 from secant.core.registry import Registry
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host, owned
 from secant.interpreters.forward import Dual
 from secant.interpreters.staging import known_elements
 from secant.primitives.movement import on_device
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the Array API
 
 functions = Registry("public op")  # name -> the function. The ops fill it, and the operators below read it
 
@@ -61,6 +63,7 @@ class Tensor(Cell):
 
     def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
         self._value = wrap(functions["asarray"](data, dtype=dtype, device=device).value)._value
+        self._made_in = open_frames()
 
     @property
     def shape(self) -> Shape:
@@ -77,6 +80,14 @@ class Tensor(Cell):
     @property
     def size(self) -> Size:
         return self._value.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> Size:
+        return self.size * self.itemsize
 
     @property
     def device(self) -> str:
@@ -110,8 +121,17 @@ class Tensor(Cell):
     __gt__, __ge__ = _method("greater"), _method("greater_equal")
     __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
     __invert__ = _method("bitwise_invert")
-    __getitem__, __setitem__ = _method("getitem"), _method("setitem")
+    __getitem__ = _method("getitem")
     __hash__ = None  # type: ignore[assignment]
+
+    def __round__(self, decimals: int = 0) -> Any:
+        return functions["round"](self, decimals)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
 
     def __eq__(self, other: object) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else functions["equal"](self, other)
@@ -124,6 +144,9 @@ class Tensor(Cell):
         def __getattr__(self, op: str) -> Any: ...
 
     # Writing
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        functions["setitem"](self, key, value)
 
     def assign(self, new: Value, target: str) -> None:
         """Rebind the cell. `target` names it in errors."""
@@ -154,6 +177,19 @@ class Tensor(Cell):
             array = array.view()
             array.flags.writeable = False
         return array
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ArgumentError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r}.")
+        return sys.modules["secant"]
+
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        return dlpack.export(self._numbers("DLPack"), stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        return dlpack.HOST
 
     def tolist(self) -> Any:
         return self._numbers("tolist").tolist()
@@ -210,27 +246,38 @@ class Tensor(Cell):
                 "sc.stop_gradient(x) if that is meant."
             )
         raise TraceError(
-            f"{use} needs the numbers of a {value.type}, which is being traced and has none yet. Use sc.where "
-            "instead of `if`, return the value from the function, or list the argument in jit's static_argnums."
+            f"{use} needs the numbers of a {value.type}, which is being traced and has none yet. Use sc.cond or sc.where "
+            "instead of `if` and sc.while_loop instead of `while`, return the value from the function, or list the argument in jit's static_argnums."
         )
 
     def __repr__(self) -> str:
         kind, value = type(self).__name__, self._value if not running else self.value
         if not isinstance(value, Concrete):
             return f"{kind}(traced {value.type})"
-        numbers = self._numbers("repr")
-        shown = numbers.astype(np.float32) if self.dtype == dtypes.bfloat16 else numbers
+        shown = _printable(value)
         details = [np.array2string(shown, separator=", ", prefix=f"{kind}(")]
-        details += [f"shape={self.shape}"] * (not math.prod(numbers.shape))
+        details += [f"shape={self.shape}"] * (not 0 < shown.size <= np.get_printoptions()["threshold"])
         details += [f"dtype={self.dtype}"] + [f"device={self.device!r}"] * (self.device != DEFAULT_DEVICE)
         return f"{kind}({', '.join(details)})"
 
+    def __str__(self) -> str:
+        """Just the numbers, by NumPy's print options. They can be seen under `grad` too."""
+        value = self._value if not running else self.value
+        while isinstance(value, Dual):
+            value = value.primal
+        return str(_printable(value)) if isinstance(value, Concrete) else repr(self)
+
     def __format__(self, spec: str) -> str:
-        return format(self._number("a format"), spec) if spec else repr(self)
+        return format(self._number("a format"), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: item for name, item in vars(self).items() if name not in ("_value", "_viewed")}
+        state = {name: item for name, item in vars(self).items() if name not in ("_value", "_viewed", "_made_in")}
         return _restored, (type(self), self._numbers("pickling or copying"), self._value.device), state or None
+
+
+def _printable(value: Concrete) -> np.ndarray:
+    numbers = to_host(value)
+    return numbers.astype(np.float32) if value.dtype == dtypes.bfloat16 else numbers
 
 
 class Parameter(Tensor, Watched):
@@ -257,18 +304,20 @@ def wrap(value: Value, kind: type[Tensor] = Tensor, share: bool = False) -> Any:
     """A new Tensor that holds a Value. Borrowed bytes are copied, unless the user asked to share them."""
     if value.interpreter is None:
         if running and this_thread.staging is not None:
-            value = this_thread.staging.lift(value)  # which marks the tensor as made inside the trace
+            value = this_thread.staging.lift(value)
         elif value.borrowed or value.device is None:
             value = on_device(value if share else owned(value), value.device or DEFAULT_DEVICE)
     tensor = object.__new__(kind)
     tensor._value = value
+    if running:
+        tensor._made_in = open_frames()
     return tensor
 
 
 def host_cell(array: np.ndarray) -> Tensor:
     """State that belongs to no trace and no device, and so goes with operands on any."""
     tensor = object.__new__(Tensor)
-    tensor._value = from_host(array)
+    tensor._value, tensor.is_host_state = from_host(array), True
     return tensor
 
 

@@ -27,7 +27,8 @@ def integer_pow(x, y):
 # name -> the dtypes in which it is exact, the number of operands, and the oracle
 ORACLES = {
     **{name: (NUMERIC, 2, getattr(np, name)) for name in ("add", "subtract")},
-    **{name: (REAL, 2, getattr(np, name)) for name in ("multiply", "floor_divide", "remainder", "fmod")},
+    **{name: (REAL, 2, getattr(np, name)) for name in ("multiply", "remainder", "fmod")},
+    "floor_divide": (REAL, 2, lambda x, y: np.where(np.isinf(x) | np.isinf(y), (x / y).astype(x.dtype), x // y)),
     **{name: (REAL, 1, getattr(np, name)) for name in ("abs", "sign")},
     **{name: (FLOATS, 1, getattr(np, name)) for name in ("reciprocal", "sqrt", "floor", "ceil", "trunc", "signbit")},
     **{name: (FLOATS, 2, getattr(np, name)) for name in ("divide", "copysign")},

@@ -15,6 +15,22 @@ def both(op, *arguments, ours, theirs, **options):
     return sample(op, *arguments, call=lambda xp, *xs: (ours if xp is sc else theirs)(*xs), **options)
 
 
+def each(ops, *arguments, **options):
+    return [sample(op, *arguments, **options) for op in ops.split()]
+
+
+def joined(op, *arguments):
+    return sample(op, *arguments, call=lambda xp, *parts: getattr(xp, op)(parts))
+
+
+def with_holes(xp, x):
+    return xp.where(x > 2, np.nan, x)
+
+
+def skipping_nan(op, **options):
+    return sample(op, "cw", call=lambda xp, x: getattr(xp, op)(with_holes(xp, x), axis=1, **options))
+
+
 def top(x, k, axis, sign):
     if x.shape[axis] < k:
         raise ValueError("k is too large")
@@ -24,7 +40,6 @@ def top(x, k, axis, sign):
 
 def scattered(x, places, updates, write):
     result = x.copy()
-    x[:, places]
     write(result, (slice(None), places), updates)
     return result
 
@@ -86,6 +101,7 @@ SEARCHING = [
         theirs=lambda x: sized(np.flatnonzero(x > 0), 4, -1),
     ),
     both("argwhere", "ab", ours=lambda x: sc.argwhere(x > 0, size=4), theirs=lambda x: sized(np.argwhere(x > 0), 4)),
+    sample("unravel_index", "ab", call=lambda xp, x: xp.unravel_index(xp.argmax(x), x.shape)),
     unique_sample("unique", "values"),
     unique_sample("unique_values", "values"),
     unique_sample("unique_counts", "values", "counts"),
@@ -137,4 +153,81 @@ SCATTERING = [
     sample("diag", "ab"),
 ]
 
-STANDARD = [*SORTING, *SEARCHING, *SCATTERING]
+CREATION = [
+    sample("array", "ab", dtypes=ANY),
+    # DLPack needs the numbers, so the array is a constant.
+    sample("from_dlpack", "3", call=lambda xp, x: x + xp.from_dlpack(np.arange(3, dtype=np.int8), device=x.device)),
+    both("identity", "a", ours=lambda x: x * sc.identity(x.size, x.dtype, device=x.device), theirs=np.diag),
+    sample("logspace", Argument("", -1, 0), Argument("", 0, 1), num=4, base=2.0),
+    sample("meshgrid", "a", "b", "c", dtypes=ANY),
+    sample("meshgrid", "a", "b", indexing="ij", sparse=True),
+]
+
+ARRANGING = [
+    sample("atleast_1d", "", "ab"),
+    sample("atleast_2d", "", "a", "abc"),
+    sample("atleast_3d", "a", "ab"),
+    joined("vstack", "b", "ab"),
+    joined("hstack", "a", ""),
+    joined("hstack", "ab", "ac"),
+    joined("column_stack", "a", "ab"),
+    joined("dstack", "ab", "abc"),
+    sample("append", "ab", "c"),
+    sample("array_split", "a7", indices_or_sections=3, axis=1),
+    *each("flipud fliplr", "ab"),
+    *(sample("rot90", "abc", k=k, axes=(2, 0)) for k in range(-1, 3)),
+]
+
+ARITHMETIC = [
+    *each("cumsum cumprod", "ab"),
+    *each("fmax fmin", "ab", "b", dtypes=REAL),
+    *each("exp2 deg2rad rad2deg", "ab", dtypes=FLOAT),
+    *each("isposinf isneginf", "ab"),
+    sample("round", "ab", decimals=1, dtypes=NUMERIC),
+    sample("round", Argument("w", -300, 300), decimals=-1, dtypes=(sc.float32, sc.int32)),
+    sample("heaviside", "ab", "b"),
+    sample("angle", "ab", dtypes=(sc.float32, sc.complex64)),
+    sample("nan_to_num", "ab", call=lambda xp, x: xp.nan_to_num(with_holes(xp, x), nan=2), dtypes=FLOAT),
+    sample("array_equal", "ab", "ab"),
+    sample("dot", "ab", "cbd", dtypes=NUMERIC),
+    sample("dot", "b", "b"),
+    sample("dot", "", "b"),
+    sample("inner", "ab", "cb"),
+    sample("vdot", "ab", "ba", dtypes=NUMERIC),
+    sample("kron", "ab", "c"),
+]
+
+SAMPLED = [
+    sample("diff", "ah", n=2, dtypes=(sc.float32, sc.int32, sc.complex64, sc.bool)),
+    sample("diff", "ab", "", "cb", call=lambda xp, x, first, last: xp.diff(x, axis=0, prepend=first, append=last)),
+    sample("trapezoid", "ad", dx=0.5, dtypes=FLOAT),
+    sample("trapezoid", "da", "d", axis=0),
+    sample("interp", "ac", "b", "b", call=lambda xp, x, knots, heights: xp.interp(x, xp.sort(knots), heights, right=7)),
+    sample("gradient", "dh", call=lambda xp, f: xp.gradient(f, 0.5), dtypes=(sc.float32, sc.complex64)),
+    sample("gradient", "a4", call=lambda xp, f: xp.gradient(f, [0, 1, 3, 3.5], axis=1)),
+    sample("convolve", "h", "3", dtypes=(sc.float32, sc.int32, sc.complex64)),
+    sample("convolve", "4", "w", mode="same"),
+    sample("correlate", "h", "3"),
+    sample("correlate", "4", "w", mode="same", dtypes=(sc.float32, sc.complex64)),
+    sample("polyval", "3", "ab", dtypes=NUMERIC),
+]
+
+STATISTICS = [
+    sample("median", "ad", axis=1, dtypes=FLOAT),
+    sample("median", "cdh", axis=(2, 0), keepdims=True),
+    sample("quantile", "ad", Argument("b", 0, 1), axis=1),
+    *(sample("quantile", "ad", q=[0, 0.3, 0.7], axis=1, method=method) for method in ("higher", "nearest", "midpoint")),
+    sample("percentile", "d", q=30, method="lower"),
+    sample("ptp", "ab", axis=1, dtypes=REAL),
+    sample("average", "cad", Argument("dc", 1, 2), call=lambda xp, x, weights: xp.average(x, (2, 0), weights)),
+    sample("cov", "cw", "w", dtypes=(sc.float32, sc.complex64)),
+    sample("corrcoef", "wc", rowvar=False),
+    sample("histogram", "cd", bins=3),
+    sample("histogram", "w", "w", call=lambda xp, x, weights: xp.histogram(x, [-2.0, 0.0, 1.0], weights=weights)),
+    sample("histogram", "w", bins=2, range=(-2, 2), density=True),
+    *(skipping_nan(op) for op in ("nansum", "nanmean", "nanmax", "nanmin", "nanmedian", "nanvar")),
+    skipping_nan("nanstd", ddof=1),
+    skipping_nan("nanquantile", q=0.4),
+]
+
+STANDARD = [*SORTING, *SEARCHING, *SCATTERING, *CREATION, *ARRANGING, *ARITHMETIC, *SAMPLED, *STATISTICS]

@@ -3,32 +3,49 @@
 import math
 from typing import Any
 
-from secant.base import dtypes
+from secant.base import dlpack, dtypes
 from secant.base.config import config
 from secant.base.dtypes import DType, as_dtype, float64, int64
 from secant.base.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
 from secant.base.sizes import Shape, Size, Symbolic, ceil_divide, hint, hints, larger
 from secant.core.backend import check_device
 from secant.core.value import Value
-from secant.ops.arguments import ShapeLike, as_device, as_flag, as_shape, as_size, dtype_or, number_as, plain
+from secant.ops.arguments import (
+    ShapeLike,
+    as_choice,
+    as_device,
+    as_flag,
+    as_shape,
+    as_size,
+    dtype_or,
+    number_as,
+    plain,
+    possible,
+)
 from secant.ops.conversion import TensorLike, TracedScalar, is_scalar, promoted, result_dtype, scalar_as, value_of
 from secant.ops.definition import op
 from secant.ops.steps import filled, positions, size_value
-from secant.primitives.elementwise import floor, maximum, select
-from secant.primitives.movement import on_device
-from secant.primitives.rules import broadcast_to
+from secant.primitives.elementwise import floor, maximum, pow, select
+from secant.primitives.movement import on_device, replaced
+from secant.primitives.rules import broadcast_to, reshape_to
 from secant.tensor import Tensor, wrap
 
 __all__ = [
     "arange",
+    "array",
     "asarray",
+    "band_part",
     "copy",
     "empty",
     "empty_like",
     "eye",
+    "from_dlpack",
     "full",
     "full_like",
+    "identity",
     "linspace",
+    "logspace",
+    "meshgrid",
     "ones",
     "ones_like",
     "to_device",
@@ -37,6 +54,10 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+class NoDLPackError(DTypeError, AttributeError):
+    """An object lacks DLPack's methods. The Array API asks for an AttributeError."""
 
 
 @op(method=False)
@@ -58,6 +79,30 @@ def asarray(obj: TensorLike, /, *, dtype: Any = None, device: str | None = None,
     if copy is False and (is_tensor or not value.borrowed):
         raise ArgumentError("obj has to be converted, which copy=False forbids. Pass a dense array of the same dtype.")
     return wrap(on_device(value, device), share=copy is False)
+
+
+@op(method=False)
+def array(obj: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
+    """NumPy's name for `asarray` with `copy=True`.
+
+    >>> sc.array([1, 2], sc.int8)
+    Tensor([1, 2], dtype=int8)
+    """
+    return asarray(obj, dtype=dtype, device=device, copy=True)
+
+
+@op(method=False)
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor from any library's array, by DLPack. As in `asarray`, it is copied unless `copy=False`.
+
+    >>> sc.from_dlpack(np.arange(3))
+    Tensor([0, 1, 2], dtype=int64)
+    """
+    if isinstance(x, Tensor):
+        return wrap(asarray(x, device=device, copy=copy).value, share=copy is False)
+    if not hasattr(x, "__dlpack__") or not hasattr(x, "__dlpack_device__"):
+        raise NoDLPackError(f"x is a {type(x).__name__}, which does not speak DLPack. Use sc.asarray.")
+    return asarray(dlpack.view_of(x, may_copy=copy is not False), device=device, copy=copy)
 
 
 @op(tensorflow="Identity")
@@ -240,6 +285,57 @@ def linspace(
 
 
 @op(method=False)
+def logspace(
+    start: TensorLike,
+    stop: TensorLike,
+    /,
+    num: int = 50,
+    *,
+    base: TensorLike = 10.0,
+    dtype: Any = None,
+    device: str | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """`base` to the powers that `linspace` gives.
+
+    >>> sc.logspace(0, 2, 3)
+    Tensor([  1.,  10., 100.], dtype=float32)
+    """
+    natural = promoted({"start": start, "stop": stop, "base": base}, dtypes.INEXACT)[0].dtype
+    wide = dtypes.promote(natural, float64)
+    powers = linspace(start, stop, num, dtype=wide, device=device, endpoint=endpoint).value
+    return wrap(pow(number_as(base, "base", wide), powers).astype(dtype_or(dtype, natural)))
+
+
+@op(method=False)
+def meshgrid(*arrays: TensorLike, indexing: str = "xy", sparse: bool = False) -> tuple[Tensor, ...]:
+    """The coordinates of a grid, from a vector for each axis. With "xy" the first two swap axes, and with "ij" not.
+
+    With `sparse` the results only broadcast to the grid.
+
+    >>> sc.meshgrid([1, 2], [5, 6])[0]
+    Tensor([[1, 2],
+            [1, 2]], dtype=int64)
+    """
+    lines, axes = [value_of(x, f"arrays[{i}]") for i, x in enumerate(arrays)], list(range(len(arrays)))
+    if as_choice(indexing, "indexing", ("xy", "ij")) == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = possible(tuple(lines[axis].size for axis in axes))
+    placed = [reshape_to(line, replaced((1,) * len(axes), axis, line.size)) for line, axis in zip(lines, axes)]
+    return tuple(wrap(line if as_flag(sparse, "sparse") else broadcast_to(line, shape)) for line in placed)
+
+
+@op(method=False)
+def identity(n: int, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
+    """The n by n identity matrix.
+
+    >>> sc.identity(1)
+    Tensor([[1.]], dtype=float32)
+    """
+    return eye(n, dtype=dtype, device=device)
+
+
+@op(method=False)
 def eye(
     n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: str | None = None
 ) -> Tensor:
@@ -279,6 +375,20 @@ def triu(x: TensorLike, /, k: int = 0) -> Tensor:
     return wrap(select(_diagonals(value.shape, value.device) >= _offset(k), value, 0))
 
 
+@op(tensorflow="MatrixBandPart")
+def band_part(x: TensorLike, /, num_lower: int, num_upper: int) -> Tensor:
+    """Each matrix with zeros outside so many diagonals below and above the main one. A negative count keeps all.
+
+    >>> sc.band_part(sc.ones((3, 3), sc.int8), 1, 0)
+    Tensor([[1, 0, 0],
+            [1, 1, 0],
+            [0, 1, 1]], dtype=int8)
+    """
+    value, lower, upper = value_of(x, "x"), _offset(num_lower, "num_lower"), _offset(num_upper, "num_upper")
+    diagonals = _diagonals(value.shape, value.device)
+    return wrap(select(((lower < 0) | (-diagonals <= lower)) & ((upper < 0) | (diagonals <= upper)), value, 0))
+
+
 def _diagonals(shape: Shape, device: str | None) -> Value:
     """For each element of a matrix, how far above the main diagonal it lies."""
     if len(shape) < 2:
@@ -286,5 +396,5 @@ def _diagonals(shape: Shape, device: str | None) -> Value:
     return positions(shape[-2:], 1, device) - positions(shape[-2:], 0, device)
 
 
-def _offset(k: Any) -> Value:
-    return number_as(k if isinstance(k, Tensor) and k.dtype in dtypes.INTEGERS else as_size(k, "k"), "k", int64)
+def _offset(k: Any, name: str = "k") -> Value:
+    return number_as(k if isinstance(k, Tensor) and k.dtype in dtypes.INTEGERS else as_size(k, name), name, int64)

@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from secant.base.dtypes import COMPLEX, EXACT, NUMERIC, REAL
+from secant.base.dtypes import COMPLEX, EXACT, FLOATS, NUMERIC, REAL, extremes, float64
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import constant_number, promoted_if_given
+from secant.ops.arguments import as_int, constant_number, promoted_if_given
 from secant.ops.conversion import TensorLike, deliver, promoted, value_of
 from secant.ops.definition import op
 from secant.ops.families import binary, rounding, unary
 from secant.ops.steps import filled_like
 from secant.primitives import elementwise as primitive
+from secant.primitives.rules import zeros_like
 from secant.tensor import Tensor
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "atanh",
     "ceil",
     "clip",
+    "complex",
     "conj",
     "copysign",
     "cos",
@@ -63,6 +65,8 @@ __all__ = [
     "sinh",
     "sqrt",
     "square",
+    "squared_difference",
+    "step",
     "subtract",
     "tan",
     "tanh",
@@ -114,7 +118,7 @@ def divide(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> T
 
 @op(tensorflow="FloorDiv")
 def floor_divide(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 // x2, rounded down. An integer divided by 0 gives 0.
+    """x1 // x2, rounded down. An integer divided by 0 gives 0, and beside an infinity it is x1 / x2.
 
     >>> sc.floor_divide([7, -7], 2)
     Tensor([ 3, -4], dtype=int64)
@@ -181,6 +185,18 @@ def square(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """
     (value,) = promoted({"x": x}, NUMERIC)
     return deliver(value * value, out)
+
+
+@op(tensorflow="SquaredDifference")
+def squared_difference(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """(x1 - x2) ** 2.
+
+    >>> sc.squared_difference([1, 5], 3)
+    Tensor([4, 4], dtype=int64)
+    """
+    first, second = promoted({"x1": x1, "x2": x2}, REAL)
+    difference = widened(first) - widened(second)
+    return deliver((difference * difference).astype(first.dtype), out)
 
 
 @op(onnx="Sqrt", tensorflow="Sqrt")
@@ -526,6 +542,17 @@ def sign(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op()
+def step(x: TensorLike, /, alpha: TensorLike = 0, *, out: Tensor | None = None) -> Tensor:
+    """1 where x is positive, else alpha. A NaN stays.
+
+    >>> sc.step([-2.0, 0.0, 3.0], 0.5)
+    Tensor([0.5, 0.5, 1. ], dtype=float32)
+    """
+    value, low = promoted({"x": x, "alpha": alpha}, REAL)
+    return deliver(primitive.where(value <= 0, low, primitive.sign(value)), out)
+
+
+@op()
 def copysign(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of x1 with the sign of x2.
 
@@ -576,13 +603,34 @@ def trunc(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(onnx="Round", tensorflow="Round")
-def round(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The nearest whole number; a half goes to the even one. Integers stay as they are.
+def round(x: TensorLike, /, decimals: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """The nearest whole number, or the nearest with so many decimals. A half goes to the even neighbour.
 
     >>> sc.round([0.5, 1.5, 2.6])
     Tensor([0., 2., 3.], dtype=float32)
     """
-    return rounding(primitive.round, x, out)
+    places = as_int(decimals, "decimals")
+    return deliver(_rounded_to(value_of(x, "x"), places), out) if places else rounding(primitive.round, x, out)
+
+
+def _rounded_to(x: Value, places: int) -> Value:
+    if x.dtype in COMPLEX:
+        return primitive.complex(_rounded_to(primitive.real(x), places), _rounded_to(primitive.imag(x), places))
+    if x.dtype in EXACT:
+        return x if places > 0 else _nearest_multiple(x, 10 ** min(-places, 20))
+    wide, scale = x.astype(float64), 10.0 ** min(max(places, -places), 308)
+    if places < 0:
+        return (primitive.round(wide / scale) * scale).astype(x.dtype)
+    has_digits_to_lose = primitive.abs(wide * scale) < 2.0**52
+    return primitive.where(has_digits_to_lose, (primitive.round(wide * scale) / scale).astype(x.dtype), x)
+
+
+def _nearest_multiple(x: Value, unit: int) -> Value:
+    if unit > extremes(x.dtype)[1]:
+        return zeros_like(x)
+    units, rest = primitive.floor_divide(x, x.like(unit)), primitive.remainder(x, x.like(unit))
+    goes_up = rest + (units & 1) > unit // 2  # a half goes up from an odd multiple
+    return (units + goes_up.astype(x.dtype)) * unit
 
 
 # Complex numbers
@@ -623,3 +671,13 @@ def conj(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """
     value = value_of(x, "x")
     return deliver(primitive.conj(value) if value.dtype in COMPLEX else value, out)
+
+
+@op(tensorflow="Complex", method=False)
+def complex(real: TensorLike, imag: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """Complex numbers from their parts. Unlike `real + 1j * imag`, it keeps an infinite part apart from the other.
+
+    >>> sc.complex([1.0, 2.0], 3.0)
+    Tensor([1.+3.j, 2.+3.j], dtype=complex64)
+    """
+    return deliver(primitive.complex(*map(widened, promoted({"real": real, "imag": imag}, FLOATS))), out)

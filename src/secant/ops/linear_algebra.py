@@ -10,13 +10,13 @@ from secant.core.value import Value
 from secant.ops.arguments import as_axes, as_axis, as_int, listed, possible
 from secant.ops.conversion import TensorLike, deliver, promoted
 from secant.ops.definition import op
-from secant.ops.steps import moved_last, summed, without_axes
+from secant.ops.steps import flattened, moved_last, summed, without_axes
 from secant.primitives.elementwise import conj
 from secant.primitives.movement import permuted
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
-__all__ = ["matmul", "outer", "tensordot", "vecdot"]
+__all__ = ["dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
 
 
 @op(onnx="MatMul", tensorflow="BatchMatMulV2")
@@ -77,6 +77,53 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: Any = 2) -> Tensor:
     depth, shape = product(left.shape[len(rows) :]), possible(rows + columns)
     result = reshape_to(left, (product(rows), depth)) @ reshape_to(right, (depth, product(columns)))
     return wrap(reshape_to(result, shape))
+
+
+@op()
+def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The sum of products over the last axis of x1 and the last but one of x2, or its only one. A scalar scales.
+
+    >>> sc.dot([1, 2], [10, 1])
+    Tensor(12, dtype=int64)
+    """
+    left, right = promoted({"x1": x1, "x2": x2}, NUMERIC)
+    return tensordot(left, right, (-1, max(right.ndim - 2, 0))) if left.ndim and right.ndim else wrap(left * right)
+
+
+@op()
+def inner(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The sum of products over the last axis of each. A scalar scales.
+
+    >>> sc.inner([[1, 2], [3, 4]], [10, 1])
+    Tensor([12, 34], dtype=int64)
+    """
+    left, right = promoted({"x1": x1, "x2": x2}, NUMERIC)
+    return tensordot(left, right, (-1, -1)) if left.ndim and right.ndim else wrap(left * right)
+
+
+@op()
+def vdot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The dot product of both flattened, with x1 conjugated.
+
+    >>> sc.vdot([1j, 2], [1j, 3])
+    Tensor(7.+0.j, dtype=complex64)
+    """
+    return vecdot(*map(flattened, promoted({"x1": x1, "x2": x2}, NUMERIC)))
+
+
+@op()
+def kron(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The Kronecker product: a block for each element of x1, which is x2 times that element.
+
+    >>> sc.kron([1, 10], [1, 2])
+    Tensor([ 1,  2, 10, 20], dtype=int64)
+    """
+    left, right = promoted({"x1": x1, "x2": x2}, NUMERIC)
+    pairs = list(zip((1,) * (right.ndim - left.ndim) + left.shape, (1,) * (left.ndim - right.ndim) + right.shape))
+    possible(tuple(size for pair in pairs for size in pair))
+    left = reshape_to(left, [size for blocks, _ in pairs for size in (blocks, 1)])
+    right = reshape_to(right, [size for _, within in pairs for size in (1, within)])
+    return wrap(reshape_to(left * right, [blocks * within for blocks, within in pairs]))
 
 
 @op()

@@ -1,17 +1,24 @@
 """Comparisons, truth values and bits, element by element."""
 
-from secant.base.dtypes import INEXACT, ORDERED, bool_
+import math
+from typing import Any
+
+from secant.base.dtypes import FLOATS, INEXACT, ORDERED, bool_
 from secant.composites.precision import widened
+from secant.core.primitive import common_device
 from secant.ops import reductions
-from secant.ops.arguments import number_as
+from secant.ops.arguments import as_flag, number_as
 from secant.ops.conversion import TensorLike, deliver, promoted, value_of
 from secant.ops.definition import op
 from secant.ops.families import binary, unary
+from secant.ops.searching import nonzero
+from secant.ops.steps import filled
 from secant.primitives import elementwise as primitive
 from secant.tensor import Tensor, wrap
 
 __all__ = [
     "allclose",
+    "array_equal",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -25,6 +32,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
     "less",
     "less_equal",
     "logical_and",
@@ -129,13 +138,33 @@ def allclose(
     return reductions.all(isclose(x1, x2, rtol, atol, equal_nan))
 
 
+@op()
+def array_equal(x1: TensorLike, x2: TensorLike, /, equal_nan: bool = False) -> Tensor:
+    """Whether two tensors have the same shape and the same elements.
+
+    >>> sc.array_equal([1, 2], [1.0, 2.0])
+    Tensor(True, dtype=bool)
+    """
+    first, second = promoted({"x1": x1, "x2": x2})
+    if first.ndim != second.ndim or first.shape != second.shape:
+        return wrap(filled((), False, bool_, common_device(first.device, second.device)))
+    matches = first.equals(second)
+    if as_flag(equal_nan, "equal_nan") and first.dtype in INEXACT:
+        matches = matches | (primitive.isnan(first) & primitive.isnan(second))
+    return reductions.all(matches)
+
+
 @op(onnx="Where", tensorflow="SelectV2", method=False)
-def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None, /, *, out: Tensor | None = None) -> Any:
     """x1 where the condition holds, and x2 elsewhere. The branch that is not selected adds nothing to a gradient.
+
+    The condition alone gives its `nonzero`, as in NumPy.
 
     >>> sc.where([True, False], [1, 2], 0)
     Tensor([1, 0], dtype=int64)
     """
+    if x1 is None and x2 is None and out is None:
+        return nonzero(condition)
     return deliver(primitive.where(value_of(condition, "condition", bool_), *promoted({"x1": x1, "x2": x2})), out)
 
 
@@ -150,6 +179,26 @@ def isnan(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     Tensor([False, False,  True], dtype=bool)
     """
     return unary(primitive.isnan, x, out)
+
+
+@op()
+def isposinf(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """Where x is plus infinity.
+
+    >>> sc.isposinf([sc.inf, -sc.inf])
+    Tensor([ True, False], dtype=bool)
+    """
+    return deliver(promoted({"x": x}, FLOATS)[0].equals(math.inf), out)
+
+
+@op()
+def isneginf(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """Where x is minus infinity.
+
+    >>> sc.isneginf([sc.inf, -sc.inf])
+    Tensor([False,  True], dtype=bool)
+    """
+    return deliver(promoted({"x": x}, FLOATS)[0].equals(-math.inf), out)
 
 
 @op(tensorflow="IsInf")

@@ -69,15 +69,21 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *more: Size, copy: bool | None =
     Tensor([[0, 1, 2],
             [3, 4, 5]], dtype=int64)
     """
-    value, sizes = value_of(x, "x"), as_sizes((shape, *more) if more else shape, "shape")
+    value, sizes = value_of(x, "x"), (shape, *more) if more else shape
+    return wrap(reshape_to(value, reshaped(value.shape, sizes))).viewing(None if copy else x)
+
+
+def reshaped(old: Shape, new: ShapeLike) -> Shape:
+    """The new shape, with its -1 worked out."""
+    sizes, total = as_sizes(new, "shape"), product(old)
     if -1 in hints(sizes):
         axis = hints(sizes).index(-1)
         rest = product(as_shape(replaced(sizes, axis, 1), "shape, beside its one -1,"))
-        if not hint(rest) or hint(value.size) % hint(rest):
-            raise ShapeError(f"no one size for -1 turns the shape {hints(value.shape)} into {hints(sizes)}.")
-        exact = exact_quotient(value.size, rest)
-        sizes = replaced(sizes, axis, value.size // rest if exact is None else exact)
-    return wrap(reshape_to(value, as_shape(sizes))).viewing(None if copy else x)
+        if not hint(rest) or hint(total) % hint(rest):
+            raise ShapeError(f"no one size for -1 turns the shape {hints(old)} into {hints(sizes)}.")
+        exact = exact_quotient(total, rest)
+        sizes = replaced(sizes, axis, total // rest if exact is None else exact)
+    return as_shape(sizes)
 
 
 @op()
@@ -246,7 +252,7 @@ def concat(arrays: Sequence[TensorLike], /, axis: int | None = 0) -> Tensor:
     >>> sc.concat([[1, 2], [3]])
     Tensor([1, 2, 3], dtype=int64)
     """
-    parts = _parts(arrays)
+    parts = parts_of(arrays)
     if axis is None:
         parts, axis = [flattened(part) for part in parts], 0
     axis = as_axis(axis, parts[0].ndim)
@@ -261,7 +267,7 @@ def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
     Tensor([[1, 3],
             [2, 4]], dtype=int64)
     """
-    parts = _parts(arrays)
+    parts = parts_of(arrays)
     shape = parts[0].shape
     axis = as_axis(axis, len(shape) + 1)
     for part in parts:
@@ -271,7 +277,7 @@ def stack(arrays: Sequence[TensorLike], /, axis: int = 0) -> Tensor:
     return wrap(movement.concat(*parts, axis=axis) if parts[1:] else parts[0])
 
 
-def _parts(arrays: Any) -> list[Value]:
+def parts_of(arrays: Any) -> list[Value]:
     if not isinstance(arrays, tuple | list) and not (isinstance(arrays, Tensor | np.ndarray) and arrays.ndim):
         raise DTypeError(f"arrays must be a list or tuple of tensors, not {type(arrays).__name__}.")
     if not len(arrays):
@@ -370,7 +376,9 @@ def repeat(x: TensorLike, /, repeats: Any, axis: int | None = None) -> Tensor:
     """
     value = value_of(x, "x")
     value, axis = (flattened(value), 0) if axis is None else (value, as_axis(axis, value.ndim))
-    counts = [as_size(count, "repeats", least=0) for count in listed(repeats)]
+    counts = listed(repeats)
+    if set(map(type, counts)) != {int} or min(counts) < 0:  # a long list of good ones is passed at once
+        counts = [as_size(count, "repeats", least=0) for count in counts]
     if len(counts) == 1:
         return wrap(_repeated(value, as_shape(replaced((1,) * value.ndim, axis, *counts)), whole=False))
     if not must_equal(len(counts), value.shape[axis]):

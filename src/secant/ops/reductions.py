@@ -31,6 +31,8 @@ __all__ = [
     "argmax",
     "argmin",
     "count_nonzero",
+    "cumprod",
+    "cumsum",
     "cumulative_prod",
     "cumulative_sum",
     "logsumexp",
@@ -46,7 +48,7 @@ __all__ = [
 Fold = Callable[[Value, tuple[int, ...]], Value]  # (x, sorted axes) -> the result, with those axes kept
 
 
-def _reduce(fold: Fold, x: Value, axis: Axes, keepdims: bool, out: Tensor | None) -> Tensor:
+def reduced(fold: Fold, x: Value, axis: Axes, keepdims: bool, out: Tensor | None) -> Tensor:
     axes = tuple(sorted(as_axes(axis, x.ndim)))
     result = fold(x, axes)
     return deliver(result if as_flag(keepdims, "keepdims") else without_axes(result, axes), out)
@@ -63,7 +65,7 @@ def _by(reduction: Reduction, if_empty: Any = None) -> Fold:
     return fold
 
 
-def _rounded_once(fold: Fold) -> Fold:
+def rounded_once(fold: Fold) -> Fold:
     return lambda x, axes: fold(widened(x), axes).astype(x.dtype) if x.dtype in dtypes.HALVES else fold(x, axes)
 
 
@@ -95,7 +97,7 @@ def sum(
     >>> sc.sum([[1, 2], [3, 4]], axis=0)
     Tensor([4, 6], dtype=int64)
     """
-    return _reduce(_rounded_once(summed), _terms(x, dtype), axis, keepdims, out)
+    return reduced(rounded_once(summed), _terms(x, dtype), axis, keepdims, out)
 
 
 @op(tensorflow="Prod")
@@ -107,7 +109,7 @@ def prod(
     >>> sc.prod([2, 3, 4])
     Tensor(24, dtype=int64)
     """
-    return _reduce(_rounded_once(_by(reduce_prod)), _terms(x, dtype), axis, keepdims, out)
+    return reduced(rounded_once(_by(reduce_prod)), _terms(x, dtype), axis, keepdims, out)
 
 
 @op(tensorflow="Mean")
@@ -119,7 +121,7 @@ def mean(
     >>> sc.mean([[1, 2], [3, 4]], axis=1)
     Tensor([1.5, 3.5], dtype=float32)
     """
-    return _reduce(_rounded_once(averaged), _operand(x, dtype, INEXACT), axis, keepdims, out)
+    return reduced(rounded_once(averaged), _operand(x, dtype, INEXACT), axis, keepdims, out)
 
 
 @op()
@@ -141,8 +143,8 @@ def var(
     >>> sc.var([1.0, 3.0], correction=1)
     Tensor(2., dtype=float32)
     """
-    fold = _rounded_once(lambda x, axes: _variance(x, axes, correction if ddof is None else ddof))
-    return _reduce(fold, _operand(x, dtype, INEXACT), axis, keepdims, out)
+    fold = rounded_once(lambda x, axes: _variance(x, axes, correction if ddof is None else ddof))
+    return reduced(fold, _operand(x, dtype, INEXACT), axis, keepdims, out)
 
 
 @op()
@@ -162,8 +164,8 @@ def std(
     >>> sc.std([1.0, 5.0])
     Tensor(2., dtype=float32)
     """
-    fold = _rounded_once(lambda x, axes: sqrt(_variance(x, axes, correction if ddof is None else ddof)))
-    return _reduce(fold, _operand(x, dtype, INEXACT), axis, keepdims, out)
+    fold = rounded_once(lambda x, axes: sqrt(_variance(x, axes, correction if ddof is None else ddof)))
+    return reduced(fold, _operand(x, dtype, INEXACT), axis, keepdims, out)
 
 
 def _variance(x: Value, axes: tuple[int, ...], correction: float) -> Value:
@@ -186,7 +188,7 @@ def logsumexp(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, ou
         peak = select(isfinite(peak), peak, 0)
         return log(summed(exp(x - peak), axes)) + peak
 
-    return _reduce(_rounded_once(fold), _operand(x, None, FLOATS), axis, keepdims, out)
+    return reduced(rounded_once(fold), _operand(x, None, FLOATS), axis, keepdims, out)
 
 
 # Extremes
@@ -199,7 +201,7 @@ def max(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Ten
     >>> sc.max([[1, 5], [3, 2]], axis=1)
     Tensor([5, 3], dtype=int64)
     """
-    return _reduce(_by(reduce_max), _operand(x, None, ORDERED), axis, keepdims, out)
+    return reduced(_by(reduce_max), _operand(x, None, ORDERED), axis, keepdims, out)
 
 
 @op(tensorflow="Min")
@@ -209,7 +211,7 @@ def min(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Ten
     >>> sc.min([[1, 5], [3, 2]], axis=1)
     Tensor([1, 2], dtype=int64)
     """
-    return _reduce(_by(reduce_min), _operand(x, None, ORDERED), axis, keepdims, out)
+    return reduced(_by(reduce_min), _operand(x, None, ORDERED), axis, keepdims, out)
 
 
 @op(tensorflow="ArgMax")
@@ -242,7 +244,7 @@ def _place_of(extreme: Reduction, x: TensorLike, axis: int | None, keepdims: boo
         return along(x, axes[0]) if len(axes) == 1 else reshape_to(along(flattened(x), 0), (1,) * x.ndim)
 
     value = stop_gradient(_operand(x, None, ORDERED))
-    return _reduce(fold, value, None if axis is None else as_axis(axis, value.ndim), keepdims, out)
+    return reduced(fold, value, None if axis is None else as_axis(axis, value.ndim), keepdims, out)
 
 
 # Truth values
@@ -255,7 +257,7 @@ def any(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Ten
     >>> sc.any([[0, 0], [0, 3]], axis=1)
     Tensor([False,  True], dtype=bool)
     """
-    return _reduce(_by(reduce_max, if_empty=False), value_of(x, "x", bool_), axis, keepdims, out)
+    return reduced(_by(reduce_max, if_empty=False), value_of(x, "x", bool_), axis, keepdims, out)
 
 
 @op(tensorflow="All")
@@ -265,7 +267,7 @@ def all(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Ten
     >>> sc.all([[1, 2], [0, 3]], axis=1)
     Tensor([ True, False], dtype=bool)
     """
-    return _reduce(_by(reduce_min, if_empty=True), value_of(x, "x", bool_), axis, keepdims, out)
+    return reduced(_by(reduce_min, if_empty=True), value_of(x, "x", bool_), axis, keepdims, out)
 
 
 @op()
@@ -275,7 +277,7 @@ def count_nonzero(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *
     >>> sc.count_nonzero([0, 2, 3])
     Tensor(2, dtype=int64)
     """
-    return _reduce(summed, value_of(x, "x", bool_).astype(int64), axis, keepdims, out)
+    return reduced(summed, value_of(x, "x", bool_).astype(int64), axis, keepdims, out)
 
 
 # Running totals
@@ -308,6 +310,26 @@ def cumulative_prod(
         return primitive.recurrence(first_alone, x, axis=axis, reverse=False)
 
     return _running(products, 1, _terms(x, dtype), axis, include_initial)
+
+
+@op()
+def cumsum(x: TensorLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """NumPy's `cumulative_sum`, which with None flattens x first.
+
+    >>> sc.cumsum([[1, 2], [3, 4]])
+    Tensor([ 1,  3,  6, 10], dtype=int64)
+    """
+    return cumulative_sum(flattened(value_of(x, "x")) if axis is None else x, axis, dtype=dtype)
+
+
+@op()
+def cumprod(x: TensorLike, /, axis: int | None = None, dtype: Any = None) -> Tensor:
+    """NumPy's `cumulative_prod`, which with None flattens x first.
+
+    >>> sc.cumprod([[1, 2], [3, 4]])
+    Tensor([ 1,  2,  6, 24], dtype=int64)
+    """
+    return cumulative_prod(flattened(value_of(x, "x")) if axis is None else x, axis, dtype=dtype)
 
 
 def _running(

@@ -92,7 +92,7 @@ def _by_segment(
         ids = select(ids < 0, size_value(count), kept)
     else:
         ids = checked_indices(ids, count, 0, name)
-    return wrap(slice_axis(fold(widened(rows), ids, count + 1), 0, 0, count).astype(value.dtype))
+    return wrap(slice_axis(fold(rows, ids, count + 1), 0, 0, count).astype(value.dtype))
 
 
 def _slots_for(indices: Value, argument: str) -> int:
@@ -101,6 +101,12 @@ def _slots_for(indices: Value, argument: str) -> int:
     if known is None:
         raise TraceError(f"the size of the result depends on numbers that are being traced. Pass {argument}=.")
     return max(int(known.max()) + 1, 0) if known.size else 0
+
+
+def _totals(rows: Value, ids: Value, count: Size) -> Value:
+    """Terms are added one by one, so floats are added in 64 bits, or a long segment would drift."""
+    wide = dtypes.promote(rows.dtype, dtypes.float64) if rows.dtype in INEXACT else rows.dtype
+    return segments.segment_sum(rows.astype(wide), ids, count)
 
 
 def _combining(combine: str) -> Fold:
@@ -114,7 +120,7 @@ def segment_sum(data: TensorLike, segment_ids: TensorLike, num_segments: int | N
     >>> sc.segment_sum([1, 2, 4], [0, 2, 0], 3)
     Tensor([5, 0, 2], dtype=int64)
     """
-    return _by_segment("segment_sum", segments.segment_sum, data, segment_ids, num_segments, NUMERIC)
+    return _by_segment("segment_sum", _totals, data, segment_ids, num_segments, NUMERIC)
 
 
 @op()
@@ -126,9 +132,8 @@ def segment_mean(data: TensorLike, segment_ids: TensorLike, num_segments: int | 
     """
 
     def fold(rows: Value, ids: Value, count: Size) -> Value:
-        members = maximum(segments.segment_sum(filled_like(ids, 1), ids, count), ids.like(1))
-        members = reshape_to(members, (count, *(1,) * (rows.ndim - 1)))
-        return segments.segment_sum(rows, ids, count) / members.astype(rows.dtype)
+        totals, members = _totals(rows, ids, count), maximum(_totals(filled_like(ids, 1), ids, count), ids.like(1))
+        return totals / reshape_to(members, (count, *(1,) * (rows.ndim - 1))).astype(totals.dtype)
 
     return _by_segment("segment_mean", fold, data, segment_ids, num_segments, INEXACT)
 
@@ -186,7 +191,7 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0, *
     (count,) = as_shape(as_size(length, "length", least=0))
     bins = flattened(given if given.dtype == dtypes.uint64 else given.astype(int64))
     bins = checked_indices(minimum(bins, size_value(count, bins.dtype)), count + 1, 0, "bincount", from_end=False)
-    totals = segments.segment_sum(widened(flattened(terms)), bins, count + 1)
+    totals = _totals(flattened(terms), bins, count + 1)
     return wrap(slice_axis(totals, 0, 0, count).astype(terms.dtype))
 
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from secant.base.dtypes import bool_, int64
 from secant.base.errors import ShapeError, TraceError
-from secant.base.sizes import Size, hints, must_equal
+from secant.base.sizes import Shape, Size, hints, must_equal, product
 from secant.core.value import Value, from_host
 from secant.interpreters.staging import known_elements
-from secant.ops.arguments import as_choice, as_flag, as_shape, as_size, number_as
+from secant.ops.arguments import ShapeLike, as_choice, as_flag, as_shape, as_size, number_as
 from secant.ops.conversion import TensorLike, promoted, value_of
 from secant.ops.definition import op
 from secant.ops.selection import as_indices, from_front
@@ -38,6 +38,7 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
+    "unravel_index",
 ]
 
 # Searching
@@ -84,15 +85,19 @@ def _true_places(mask: Value, size: Size | None) -> Value:
     return slice_axis(scatter(padding, slots, positions(mask.shape, 0, mask.device), axis=0, add=False), 0, 0, size)
 
 
+def _unravelled(offsets: Value, shape: Shape) -> list[Value]:
+    found = []
+    for length in map(size_value, shape[:0:-1]):
+        found.append(remainder(offsets, length))
+        offsets = floor_divide(offsets, length)
+    return [offsets, *reversed(found)]
+
+
 def _coordinates(mask: Value, size: Size | None, fill_value: TensorLike) -> list[Value]:
     if not mask.ndim:
         raise ShapeError("x must have an axis. Give a scalar one with x[None].")
     places, filler = _true_places(flattened(mask), size), number_as(fill_value, "fill_value", int64)
-    found, rest = [], places
-    for length in map(size_value, mask.shape[:0:-1]):
-        found.append(remainder(rest, length))
-        rest = floor_divide(rest, length)
-    found = [rest, *reversed(found)]
+    found = _unravelled(places, mask.shape)
     return found if size is None else [select(places < size_value(mask.size), line, filler) for line in found]
 
 
@@ -125,6 +130,18 @@ def argwhere(x: TensorLike, /, *, size: int | None = None, fill_value: int = 0) 
     """
     lines = _coordinates(value_of(x, "x", bool_), size, fill_value)
     return wrap(concat(*(reshape_to(line, (line.size, 1)) for line in lines), axis=1))
+
+
+@op(tensorflow="UnravelIndex")
+def unravel_index(indices: TensorLike, /, shape: ShapeLike) -> tuple[Tensor, ...]:
+    """Indices into a flattened tensor, such as `argmax` gives, as an index for each axis of its shape.
+
+    >>> sc.unravel_index(5, (2, 3))
+    (Tensor(1, dtype=int64), Tensor(2, dtype=int64))
+    """
+    sizes = as_shape(shape)
+    offsets = checked_indices(as_indices(indices, "indices"), product(sizes), 0, "unravel_index", from_end=False)
+    return tuple(map(wrap, _unravelled(offsets, sizes))) if sizes else ()
 
 
 # Sets

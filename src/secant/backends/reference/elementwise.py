@@ -26,6 +26,11 @@ def _pow(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where((y < 0) & (x != 1) & (x != -1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
+def _floor_divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Beside an infinity it is plain division, as the Array API prefers."""
+    return np.where(np.isinf(x) | np.isinf(y), x / y, x // y) if x.dtype.kind == "f" else np.floor_divide(x, y)
+
+
 def _complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
     return np.stack(np.broadcast_arrays(real, imag), axis=-1).view(dtypes.complex_of(real.dtype))[..., 0]
 
@@ -41,7 +46,7 @@ ROUNDED: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "pow": _pow,
     "hypot": np.hypot,
-    "floor_divide": np.floor_divide,
+    "floor_divide": _floor_divide,
     "remainder": np.remainder,
     "fmod": np.fmod,
     "maximum": np.maximum,

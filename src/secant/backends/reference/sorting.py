@@ -7,7 +7,7 @@ from secant.core.registry import kernels
 
 Array = np.ndarray
 
-LONG_LINE = 256  # from here on, picking a few elements first beats sorting them all
+LONG_LINE = 256  # from here on, the ways round a plain stable sort pay for their extra steps
 
 
 def _comparable(x: Array) -> Array:
@@ -15,7 +15,27 @@ def _comparable(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype in dtypes.HALVES else x
 
 
+def _keys(x: Array) -> Array:
+    """Integers that fit an int32, and are ordered and tied along each line as the elements of x are."""
+    if x.dtype == dtypes.float32:
+        bits = np.where(np.isnan(x), np.nan, x + 0).view(np.int32)  # adding 0 turns -0 into 0
+        return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    if x.dtype in dtypes.EXACT and int(x.min()) >= -(2**31) and int(x.max()) < 2**31:
+        return x
+    order, ranks = np.argsort(x), np.zeros(x.shape, np.int32)
+    line = np.take_along_axis(x, order, -1)
+    rises = (line[..., 1:] != line[..., :-1]) & ~np.isnan(line[..., :-1])
+    np.put_along_axis(ranks, order[..., 1:], np.cumsum(rises, -1, np.int32), -1)
+    return ranks
+
+
 def _stable_order(x: Array, descending: bool) -> Array:
+    if LONG_LINE <= x.shape[-1] < 2**31 and x.size and x.dtype not in dtypes.COMPLEX:
+        # Only NumPy's unstable sort is vectorised. With its index in the low bits, no key ties with another.
+        keys = _keys(x).astype(np.int64)
+        packed = ((~keys if descending else keys) << 32) | np.arange(x.shape[-1])
+        packed.sort()
+        return packed & 0xFFFFFFFF
     if not descending:
         return np.argsort(x, kind="stable")
     return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]

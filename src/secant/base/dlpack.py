@@ -1,0 +1,102 @@
+"""Exchanging host arrays by DLPack. NumPy makes and reads the capsules.
+
+NumPy has no bfloat16, so that travels as uint16, and the type code in the capsule is changed on the way.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from secant.base.dtypes import bfloat16, uint16
+from secant.base.errors import ExchangeError
+
+HOST = (1, 0)  # kDLCPU, and its only device
+UNSIGNED_CODE, BFLOAT_CODE = 1, 4
+
+
+class _Header(ctypes.Structure):
+    """The start of a DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """The start of a DLManagedTensorVersioned."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("header", _Header),
+    )
+
+
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _header_of(capsule: Any) -> _Header | None:
+    """None for a layout that is not known here."""
+    name = _name_of(capsule)
+    if name == b"dltensor":
+        return _Header.from_address(_address_in(capsule, name))
+    if name != b"dltensor_versioned":
+        return None
+    managed = _Versioned.from_address(_address_in(capsule, name))
+    return managed.header if managed.version[0] <= 1 else None
+
+
+def export(array: np.ndarray, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+    """A capsule with a copy of the array, or with `copy=False` a read-only view of it."""
+    if stream is not None:
+        raise ExchangeError("stream must be None, since the numbers are exported from the host.")
+    if dl_device is not None and tuple(dl_device) != HOST:
+        raise ExchangeError(f"dl_device is {dl_device}, but only the host, {HOST}, can be exported to.")
+    if copy is False and (max_version is None or max_version[0] < 1):
+        raise ExchangeError(
+            "copy=False shares a tensor's memory read-only, which DLPack can mark only from version 1 on. "
+            "Pass max_version=(1, 0), or allow a copy."
+        )
+    view = array.view(uint16 if array.dtype == bfloat16 else array.dtype)
+    view.flags.writeable = False
+    capsule = (view if copy is False else view.copy()).__dlpack__(max_version=max_version)
+    if array.dtype == bfloat16 and (header := _header_of(capsule)):
+        header.code = BFLOAT_CODE
+    return capsule
+
+
+class _Relabelled:
+    """A producer whose bfloat16 is offered as uint16."""
+
+    def __init__(self, producer: Any) -> None:
+        self._producer, self.is_bfloat16 = producer, False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._producer.__dlpack__(**options)
+        header = _header_of(capsule)
+        if header and (header.code, header.bits) == (BFLOAT_CODE, 16):
+            header.code, self.is_bfloat16 = UNSIGNED_CODE, True
+        return capsule
+
+
+def view_of(producer: Any, may_copy: bool) -> np.ndarray:
+    """Another library's array. One on another device is copied to the host by its producer."""
+    relabelled: Any = _Relabelled(producer)
+    try:
+        if producer.__dlpack_device__()[0] == HOST[0]:
+            array = np.from_dlpack(relabelled)
+        else:
+            array = np.from_dlpack(relabelled, device="cpu", copy=None if may_copy else False)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ExchangeError(f"the {type(producer).__name__} cannot be read by DLPack: {error}") from error
+    return array.view(bfloat16) if relabelled.is_bfloat16 else array
