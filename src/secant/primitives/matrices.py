@@ -9,7 +9,6 @@ from secant.core.primitive import Primitive
 from secant.core.registry import batchers
 from secant.core.value import ArrayType, Value
 from secant.primitives.elementwise import chain, conj, real, select
-from secant.primitives.indexing import take
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import iota, slice_axis
 from secant.primitives.reductions import reduce_sum
@@ -59,16 +58,6 @@ def column_sums(x: Value) -> Value:
 def total(x: Value) -> Value:
     """The sum of each matrix."""
     return reshape_to(reduce_sum(x, axes=(x.ndim - 2, x.ndim - 1)), x.shape[:-2])
-
-
-def diagonal_of(x: Value, start: Size, count: Size) -> Value:
-    """`count` elements down a diagonal of each matrix, from the one that is number `start` in row-major order.
-
-    A slice's step cannot be symbolic, so the matrix is not simply flattened and strided.
-    """
-    rows, columns = x.shape[-2:]
-    places = iota(shape=(count,), start=0) * iota(shape=(), start=columns + 1) + iota(shape=(), start=start)
-    return take(reshape_to(x, (*x.shape[:-2], rows * columns)), places, axis=x.ndim - 2)
 
 
 def first_columns(x: Value, count: Size) -> Value:

@@ -72,6 +72,11 @@ def _substituted(upper: Array, b: Array) -> Array:
     return np.concatenate([first, last], axis=-2)
 
 
+def _keeping_nan(x: Array, result: Array) -> Array:
+    """LAPACK may take a NaN for a pivot of 0."""
+    return np.where(np.isnan(x).any(axis=(-2, -1)), np.nan, result)
+
+
 def _cofactors(x: Array, *directions: Array) -> Array:
     x = _double(x)
     if not directions:
@@ -120,8 +125,8 @@ def _adjugate_of_invertible(values: Array, directions: list[Array]) -> Array:
 _register("solve", _solve, SINGULAR)
 _register("inv", lambda x: np.linalg.inv(_finite(x)), SINGULAR)
 _register("pinv", lambda x, rtol: np.linalg.pinv(_double(_finite(x)), rtol=rtol))
-_register("det", np.linalg.det)
-_register("slogdet", np.linalg.slogdet)
+_register("det", lambda x: _keeping_nan(x, np.linalg.det(x)))
+_register("slogdet", lambda x: [_keeping_nan(x, part) for part in np.linalg.slogdet(x)])
 _register("cofactors", _cofactors)
 _register("cholesky", lambda x: np.linalg.cholesky(_hermitian_part(x)), INDEFINITE)
 _register("qr", lambda x, inner, complete: np.linalg.qr(_finite(x), "complete" if complete else "reduced"))

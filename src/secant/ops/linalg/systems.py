@@ -177,7 +177,7 @@ def slogdet(x: TensorLike, /) -> SlogdetResult:
 
 
 @op(namespace="linalg")
-def matrix_power(x: TensorLike, n: int, /) -> Tensor:
+def matrix_power(x: TensorLike, /, n: int) -> Tensor:
     """The product of n copies of x, or of -n copies of its inverse. Integers stay integers unless n is negative.
 
     >>> sc.linalg.matrix_power([[1, 1], [1, 0]], 10)
