@@ -1,10 +1,17 @@
 """secant: tensors with automatic differentiation, compiled for your CPU, and models opened from their files."""
 
 import secant.backends as _backends  # noqa: F401  (it registers the devices)
+from secant import debug as debug
+from secant import extend as extend
 from secant import fft as fft
+from secant import image as image
 from secant import linalg as linalg
 from secant import nn as nn
 from secant import random as random
+from secant import special as special
+from secant import signal as signal
+from secant import sparse as sparse
+from secant import strings as strings
 from secant.base.config import config as config
 from secant.base.dtypes import (  # noqa: F401
     bfloat16,
@@ -24,6 +31,7 @@ from secant.base.dtypes import (  # noqa: F401
 )
 from secant.base.dtypes import bool_ as bool  # noqa: F401
 from secant.base.errors import *
+from secant.debug import profile as profile
 from secant.interop import load as load
 from secant.ops import *
 from secant.ops.inspection import __array_namespace_info__ as __array_namespace_info__

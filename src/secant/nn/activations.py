@@ -24,6 +24,7 @@ __all__ = [
     "log_softmax",
     "prelu",
     "relu",
+    "relu6",
     "selu",
     "silu",
     "softmax",
@@ -46,6 +47,17 @@ def relu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     Tensor([ 0.,  2., nan], dtype=float32)
     """
     return deliver(composite.relu(*promoted({"x": x}, REAL)), out)
+
+
+@op(tensorflow="Relu6", method=False)
+def relu6(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """x held between 0 and 6. The gradient at both is 0.
+
+    >>> sc.nn.relu6([-1.0, 2.0, 7.0])
+    Tensor([0., 2., 6.], dtype=float32)
+    """
+    (value,) = promoted({"x": x}, REAL)
+    return deliver(select(value >= 6, 6, composite.relu(value)), out)
 
 
 @op(tensorflow="LeakyRelu", method=False)

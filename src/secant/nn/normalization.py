@@ -2,18 +2,21 @@
 
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ShapeError
-from secant.base.sizes import Shape, hints, must_equal
+from secant.base.sizes import Shape, hints, must_equal, must_reach, product
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import ShapeLike, as_shape, number_as, promoted_if_given
-from secant.ops.conversion import TensorLike
+from secant.nn.spatial import per_axis
+from secant.ops.arguments import ShapeLike, as_shape, number_as, possible, promoted_if_given
+from secant.ops.conversion import TensorLike, promoted
 from secant.ops.definition import op
+from secant.ops.padding import padded
 from secant.ops.steps import averaged
-from secant.primitives.elementwise import rsqrt
+from secant.primitives.convolution import windows
+from secant.primitives.elementwise import pow, rsqrt
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
-__all__ = ["batch_norm", "layer_norm"]
+__all__ = ["batch_norm", "layer_norm", "local_response_norm"]
 
 
 @op(method=False)
@@ -65,6 +68,29 @@ def batch_norm(
     shift = channel["bias"] - offset if "bias" in channel else -offset
     shape = (value.shape[1], *(1,) * (value.ndim - 2))
     return wrap((widened(value) * reshape_to(scale, shape) + reshape_to(shift, shape)).astype(value.dtype))
+
+
+@op(method=False)
+def local_response_norm(x: TensorLike, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """x / (k + alpha * m) ** beta, where m is the mean square of `size` neighbouring channels (axis 1).
+
+    Channels past the ends count as zeros, and an even size reaches further back than forward.
+
+    >>> sc.nn.local_response_norm([[3.0, 4.0]], 3, alpha=3, beta=0.5, k=0)
+    Tensor([[0.6, 0.8]], dtype=float32)
+    """
+    (value,), size = promoted({"x": x}, FLOATS), per_axis(size, 1, "size")[0]
+    if value.ndim < 2:
+        raise ShapeError(f"x must be (batch, channels, …), but has the shape {hints(value.shape)}.")
+    if not must_reach(value.shape[1], 1):
+        return wrap(value)
+    wide = widened(value)
+    lines = reshape_to(wide * wide, (*value.shape[:2], product(value.shape[2:])))
+    possible((lines.shape[0], lines.shape[1] + size, size, lines.shape[2]))
+    lines = padded(lines, ((0, 0), (size // 2, (size - 1) // 2), (0, 0)), wide.like(0))
+    means = reshape_to(averaged(windows(lines, window=(size,), strides=(1,), dilations=(1,)), (2,)), value.shape)
+    base = number_as(k, "k", wide.dtype) + number_as(alpha, "alpha", wide.dtype) * means
+    return wrap((wide * pow(base, -number_as(beta, "beta", wide.dtype))).astype(value.dtype))
 
 
 def _matches(first: Shape, second: Shape) -> bool:

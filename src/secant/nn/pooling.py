@@ -24,14 +24,25 @@ from secant.ops.definition import op
 from secant.ops.padding import padded
 from secant.ops.steps import filled, without_axes
 from secant.primitives.convolution import Geometry, windows
-from secant.primitives.movement import Widths
-from secant.primitives.reductions import Reduction, reduce_max, reduce_sum
+from secant.primitives.elementwise import select
+from secant.primitives.movement import Widths, iota
+from secant.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_sum
 from secant.tensor import Tensor, wrap
 
-__all__ = ["avg_pool", "avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool", "max_pool1d", "max_pool2d", "max_pool3d"]
+__all__ = [
+    "avg_pool",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "max_pool",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_pool_with_indices",
+]
 
 
-class _Pooling:
+class Pooling:
     """The windows over x. `overhang` is how far past the padding `ceil_mode` lets the last of them reach."""
 
     def __init__(
@@ -39,6 +50,7 @@ class _Pooling:
     ) -> None:
         rank, spatial = spatial_rank(x), x.shape[2:]
         self.window = per_axis(kernel_size, rank, "kernel_size")
+        self.axes = tuple(range(1 + rank, 1 + 2 * rank))
         self.strides = self.window if stride is None else per_axis(stride, rank, "stride")
         self.dilations = per_axis(dilation, rank, "dilation")
         self.padding = as_widths(padding, rank)
@@ -51,12 +63,12 @@ class _Pooling:
         possible((*x.shape[:2], *places, *self.window))
         possible((*x.shape[:2], *(before + size + after for size, (before, after) in zip(spatial, self.border))))
 
+    def windows(self, images: Value) -> Value:
+        """Of images with channels last, and their border already on. Each window lies along `axes`."""
+        return windows(images, window=self.window, strides=self.strides, dilations=self.dilations)
+
     def reduce(self, reduction: Reduction, images: Value) -> Value:
-        """Images with channels last, and their border already on."""
-        rank = len(self.window)
-        axes = tuple(range(1 + rank, 1 + 2 * rank))
-        found = windows(images, window=self.window, strides=self.strides, dilations=self.dilations)
-        return without_axes(reduction(found, axes=axes), axes)
+        return without_axes(reduction(self.windows(images), axes=self.axes), self.axes)
 
 
 def _overhang(size: Size, span: Size, stride: int, padding: tuple[Size, Size]) -> Size:
@@ -69,7 +81,7 @@ def _overhang(size: Size, span: Size, stride: int, padding: tuple[Size, Size]) -
     return needed if needed <= most else 0
 
 
-def _framed(images: Value, widths: Widths, filler: Any) -> Value:
+def framed(images: Value, widths: Widths, filler: Any) -> Value:
     return padded(images, ((0, 0), *widths, (0, 0)), images.like(filler))
 
 
@@ -90,9 +102,38 @@ def max_pool(
     Tensor([[[4., 3., 5.]]], dtype=float32)
     """
     (value,) = promoted({"x": x}, dtypes.REAL)
-    pooling = _Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
-    images = _framed(channels_last(value), pooling.border, dtypes.extremes(value.dtype)[0])
+    pooling = Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
+    images = framed(channels_last(value), pooling.border, dtypes.extremes(value.dtype)[0])
     return wrap(channels_first(pooling.reduce(reduce_max, images)))
+
+
+@op(tensorflow="MaxPoolWithArgmax", method=False)
+def max_pool_with_indices(
+    x: TensorLike,
+    kernel_size: PerAxis,
+    stride: PerAxis = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`max_pool`, and where each result lies in its channel with the spatial axes flattened.
+
+    Of elements that tie it is the first, and for a window that holds only padding it is -1.
+
+    >>> sc.nn.max_pool_with_indices([[[1.0, 4.0, 3.0, 2.0]]], 2)
+    (Tensor([[[4., 3.]]], dtype=float32), Tensor([[[1, 2]]], dtype=int64))
+    """
+    (value,) = promoted({"x": x}, dtypes.REAL)
+    pooling = Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
+    found = pooling.windows(framed(channels_last(value), pooling.border, dtypes.extremes(value.dtype)[0]))
+    largest = reduce_max(found, axes=pooling.axes)
+    nowhere = dtypes.extremes(dtypes.int64)[1]
+    places = pooling.windows(framed(iota(shape=(1, *value.shape[2:], 1), start=0), pooling.border, nowhere))
+    wins = found.equals(largest) | ~found.equals(found)  # a NaN wins too
+    first = reduce_min(select(wins, places, nowhere), axes=pooling.axes)
+    results = (largest, select(first < nowhere, first, -1))
+    values, indices = (wrap(channels_first(without_axes(result, pooling.axes))) for result in results)
+    return values, indices
 
 
 @op(method=False)
@@ -113,8 +154,8 @@ def avg_pool(
     Tensor([[[2.5, 2.5, 5. ]]], dtype=float32)
     """
     (value,) = promoted({"x": x}, dtypes.FLOATS)
-    pooling = _Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
-    totals = pooling.reduce(reduce_sum, _framed(channels_last(widened(value)), pooling.border, 0))
+    pooling = Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
+    totals = pooling.reduce(reduce_sum, framed(channels_last(widened(value)), pooling.border, 0))
     counted, ignored = value.shape[2:], pooling.border
     if as_flag(count_include_pad, "count_include_pad"):
         counted = tuple(before + size + after for size, (before, after) in zip(counted, pooling.padding))
@@ -122,7 +163,7 @@ def avg_pool(
     counts = totals.like(math.prod(pooling.window))
     if not all(same(width, 0) for pair in ignored for width in pair):
         ones = filled((1, *counted, 1), 1, totals.dtype, totals.device)
-        counts = pooling.reduce(reduce_sum, _framed(ones, ignored, 0))
+        counts = pooling.reduce(reduce_sum, framed(ones, ignored, 0))
     return wrap(channels_first((totals / counts).astype(value.dtype)))
 
 

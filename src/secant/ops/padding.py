@@ -25,7 +25,7 @@ def _bounced(i: Value, period: Value, mirror: Value) -> Value:
 
 
 # Where the element at position i comes from, for an axis of n elements and any i, however far outside.
-_SOURCES: dict[str, Callable[[Value, Value], Value]] = {
+SOURCES: dict[str, Callable[[Value, Value], Value]] = {
     "edge": lambda i, n: minimum(maximum(i, i.like(0)), n - 1),
     "wrap": remainder,
     "reflect": lambda i, n: _bounced(i, 2 * n - 2, 2 * n - 2),
@@ -43,8 +43,8 @@ def pad(x: TensorLike, /, pad_width: Any, mode: str = "constant", *, constant_va
     >>> sc.pad([1, 2, 3], (2, 1), mode="reflect")
     Tensor([3, 2, 1, 2, 3, 2], dtype=int64)
     """
-    value, mode = value_of(x, "x"), as_choice(mode, "mode", ["constant", *_SOURCES])
-    pairs = _pairs(pad_width, value.ndim, "pad_width")
+    value, mode = value_of(x, "x"), as_choice(mode, "mode", ["constant", *SOURCES])
+    pairs = pairs_for(pad_width, value.ndim, "pad_width")
     widths = tuple((as_size(before, "pad_width", 0), as_size(after, "pad_width", 0)) for before, after in pairs)
     shape = possible(tuple(before + size + after for size, (before, after) in zip(value.shape, widths)))
     if mode == "constant":
@@ -55,14 +55,14 @@ def pad(x: TensorLike, /, pad_width: Any, mode: str = "constant", *, constant_va
         if not must_reach(size, 1):
             raise ShapeError(f'axis {axis} of x {hints(value.shape)} is empty, so only mode="constant" can pad it.')
         places = positions((shape[axis],), 0, value.device, start=-widths[axis][0])
-        value = take(value, _SOURCES[mode](places, size_value(size)), axis=axis)
+        value = take(value, SOURCES[mode](places, size_value(size)), axis=axis)
     return wrap(value)
 
 
 def _with_constants(x: Value, widths: Widths, constants: TensorLike) -> Value:
     if not isinstance(constants, tuple | list) and not getattr(constants, "shape", ()):
         return padded(x, widths, number_as(constants, "constant_values", x.dtype))
-    for axis, fillers in enumerate(_pairs(constants, x.ndim, "constant_values")):
+    for axis, fillers in enumerate(pairs_for(constants, x.ndim, "constant_values")):
         for side, filler in zip([(widths[axis][0], 0), (0, widths[axis][1])], fillers):
             x = padded(x, replaced(((0, 0),) * x.ndim, axis, side), number_as(filler, "constant_values", x.dtype))
     return x
@@ -72,7 +72,7 @@ def padded(x: Value, widths: Widths, filler: Value) -> Value:
     return x if all(same(width, 0) for pair in widths for width in pair) else movement.pad(x, filler, widths=widths)
 
 
-def _pairs(given: Any, rank: int, name: str) -> list[list[Any]]:
+def pairs_for(given: Any, rank: int, name: str) -> list[list[Any]]:
     """What is given, broadcast to the shape (rank, 2)."""
     items = listed(given)
     is_nested = any(isinstance(item, tuple | list) or getattr(item, "shape", ()) for item in items)

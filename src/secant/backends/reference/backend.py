@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.backends.reference import elementwise, fourier, linalg, random, sorting, structure  # noqa: F401  (their kernels)
+from secant.backends.reference import control, elementwise, fourier, linalg, random, sorting, special, structure, suppression  # noqa: F401  (their kernels)
 from secant.base.casting import cast
 from secant.base.errors import OutOfMemoryError
 from secant.core.backend import Backend, Executable, to_host
@@ -17,6 +17,8 @@ from secant.interpreters.staging import stage_primitive
 
 
 class ReferenceBackend(Backend):
+    name = "reference"  # the kernels that are registered under this name come first
+
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
     ) -> Callable[..., Any]:
@@ -27,7 +29,8 @@ class ReferenceBackend(Backend):
     ) -> Any:
         types = [operand.type for operand in operands]
         result_type = primitive.type_rule(*types, **params)
-        if isinstance(primitive, Composite) and ("reference", primitive.name) not in kernels:
+        key = (self.name if (self.name, primitive.name) in kernels else "reference", primitive.name)
+        if isinstance(primitive, Composite) and key not in kernels:
             results = self.compile(stage_primitive(primitive.decomposition, types, params))(operands, (), device)
             return results if primitive.many_results else results[0]
         arrays = [to_host(operand) for operand in operands]
@@ -40,7 +43,7 @@ class ReferenceBackend(Backend):
 
         try:
             with np.errstate(all="ignore"):
-                result = kernels["reference", primitive.name](*arrays, **params)
+                result = kernels[key](*arrays, **params)
             return list(map(own, result, result_type)) if primitive.many_results else own(result, result_type)
         except MemoryError:
             raise OutOfMemoryError(f"there is not enough memory for a result of {result_type}.") from None

@@ -12,8 +12,8 @@ from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, hints
 from secant.interop.onnx.ops.common import axes_of, one_each, onnx_op, pairs
 from secant.interop.padding import Padding, extents, same_padding, transposed_padding
-from secant.interop.resize import Resampling, Stretch
 from secant.interop.table import Flag, Ints, Numbers, Sizes, Weight
+from secant.ops.resampling import Resampling, Stretch
 from secant.tensor import Tensor
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
@@ -147,19 +147,12 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
 
 @onnx_op("DepthToSpace", since=1)
 def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    (batch, channels, height, width), side = one_each(x.shape, 4, "the input's shape"), blocksize
-    depth = channels // side**2
-    parts, order = ((side, side, depth), (3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, side, side), (1, 4, 2, 5, 3))
-    blocks = ops.permute_dims(ops.reshape(x, (batch, *parts, height, width)), (0, *order))
-    return ops.reshape(blocks, (batch, depth, height * side, width * side))
+    return ops.depth_to_space(x, blocksize, channels_first=True, mode=mode)
 
 
 @onnx_op("SpaceToDepth", since=1)
 def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    (batch, depth, height, width), side = one_each(x.shape, 4, "the input's shape"), blocksize
-    blocks = ops.reshape(x, (batch, depth, height // side, side, width // side, side))
-    blocks = ops.permute_dims(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
-    return ops.reshape(blocks, (batch, depth * side**2, height // side, width // side))
+    return ops.space_to_depth(x, blocksize, channels_first=True, mode=mode)
 
 
 @onnx_op("Upsample", since=7)

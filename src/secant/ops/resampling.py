@@ -91,15 +91,15 @@ class Resampling:
             factors = {axis: self._repeats(stretch) for axis, stretch in stretches.items()}
             y = _repeated(x, {axis: factor for axis, factor in factors.items() if factor})
             for axis in (axis for axis, factor in factors.items() if not factor):
-                y = _taken(y, ROUNDINGS[self.rounding](self._positions(stretches[axis])), axis)
+                y = _taken(y, ROUNDINGS[self.rounding](self._positions(stretches[axis], x)), axis)
         else:
             y = ops.astype(x, dtypes.promote(x.dtype, dtypes.float32))
             for axis, stretch in stretches.items():
                 y = self._interpolated(y, axis, stretch)
             y = ops.astype(y if x.dtype in dtypes.INEXACT else ops.round(y), x.dtype)
         for axis, stretch in stretches.items() if self.coordinates == "tf_crop_and_resize" else ():
-            positions = _along(self._positions(stretch), axis, x.ndim)
-            filler = ops.astype(ops.asarray(self.filler), x.dtype)
+            positions = _along(self._positions(stretch, x), axis, x.ndim)
+            filler = ops.astype(ops.asarray(self.filler, device=x.value.device), x.dtype)
             y = ops.where((positions < 0) | (positions > stretch.old - 1), filler, y)
         return y
 
@@ -113,15 +113,15 @@ class Resampling:
             return None
         return factor if factor <= REPEATS.get((self.coordinates, self.rounding), 0) else None
 
-    def _positions(self, stretch: Stretch) -> Tensor:
-        return COORDINATES[self.coordinates](ops.astype(ops.arange(stretch.new), dtypes.float64), stretch)
+    def _positions(self, stretch: Stretch, x: Tensor) -> Tensor:
+        return COORDINATES[self.coordinates](_counted(0, stretch.new, x), stretch)
 
     def _interpolated(self, x: Tensor, axis: int, stretch: Stretch) -> Tensor:
         """A weighted sum of the elements round each position. Against aliasing, the filter widens as sizes shrink."""
         width = stretch.down / stretch.up if self.antialias and stretch.up < stretch.down else 1
         reach = math.ceil(width * (1 if self.mode == "linear" else 2))
-        positions = self._positions(stretch)
-        taps = ops.floor(positions) + _along(ops.astype(ops.arange(1 - reach, reach + 1), dtypes.float64), 0, 2)
+        positions = self._positions(stretch, x)
+        taps = ops.floor(positions) + _along(_counted(1 - reach, reach + 1, x), 0, 2)
         weights = self._filter(ops.abs(taps - positions) / width)
         if self.exclude_outside:
             weights = ops.where((taps < 0) | (taps > stretch.old - 1), 0, weights)
@@ -138,6 +138,11 @@ class Resampling:
         return ops.where(
             d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ops.where(d < 2, a * (d - 1) * (d - 2) * (d - 2), 0)
         )
+
+
+def _counted(start: int, stop: Size, x: Tensor) -> Tensor:
+    """Whole numbers in float64, on the device of x."""
+    return ops.astype(ops.arange(start, stop, device=x.value.device), dtypes.float64)
 
 
 def _along(vector: Tensor, axis: int, rank: int) -> Tensor:

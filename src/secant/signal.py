@@ -1,0 +1,106 @@
+"""Signals, which lie along the last axis: frames, windows and the short-time Fourier transform."""
+
+import math
+from typing import Any
+
+from secant import fft
+from secant.base.config import config
+from secant.base.dtypes import FLOATS, float64
+from secant.base.errors import DTypeError, ShapeError
+from secant.base.sizes import Size, ceil_divide, hints, is_one, larger, must_equal, product, settled
+from secant.composites.precision import widened
+from secant.ops.arguments import as_device, as_flag, as_int, as_shape, as_size, dtype_or, number_as, possible
+from secant.ops.conversion import TensorLike, promoted, value_of
+from secant.ops.definition import op
+from secant.ops.padding import padded
+from secant.ops.steps import filled, positions, size_value
+from secant.primitives.convolution import windows
+from secant.primitives.elementwise import cos
+from secant.primitives.movement import slice_axis
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor, wrap
+
+__all__ = ["frame", "hamming_window", "hann_window", "stft"]
+
+
+@op(namespace="signal")
+def frame(x: TensorLike, /, frame_length: int, frame_step: int, pad_end: bool = False, pad_value: Any = 0) -> Tensor:
+    """The last axis cut into (frames, frame_length), with a frame every `frame_step` elements.
+
+    Frames that run past the end are dropped, or with `pad_end` filled up with `pad_value`.
+
+    >>> sc.signal.frame([1, 2, 3, 4, 5], 3, 2)
+    Tensor([[1, 2, 3],
+            [3, 4, 5]], dtype=int64)
+    """
+    value, length, step = value_of(x, "x"), as_int(frame_length, "frame_length", 1), as_int(frame_step, "frame_step", 1)
+    if not value.ndim:
+        raise ShapeError("x must have an axis along which the signal lies, but is a single number.")
+    *batch, size = value.shape
+    filler, pads = number_as(pad_value, "pad_value", value.dtype), as_flag(pad_end, "pad_end")
+    count = settled(ceil_divide(size, step) if pads else larger((size - length) // step + 1, 0))
+    shape = possible((*batch, count, length))
+    if count == 0:
+        return wrap(slice_axis(filled((*batch, 1, length), 0, value.dtype, value.device), len(batch), 0, 0))
+    lines = reshape_to(value, (product(batch), size, 1))
+    lines = padded(lines, ((0, 0), (0, length - 1 if pads else 0), (0, 0)), filler)
+    stride = lines.shape[1] if is_one(count) and step > 2**31 else step  # no offset may overflow
+    return wrap(reshape_to(windows(lines, window=(length,), strides=(int(stride),), dilations=(1,)), shape))
+
+
+@op(namespace="signal")
+def hann_window(length: int, /, periodic: bool = True, *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """A raised cosine that starts at 0. A periodic one, for spectra, is a symmetric one without its last element.
+
+    >>> sc.signal.hann_window(4)
+    Tensor([0. , 0.5, 1. , 0.5], dtype=float32)
+    """
+    return _raised_cosine(length, 0.5, periodic, dtype, device)
+
+
+@op(namespace="signal")
+def hamming_window(length: int, /, periodic: bool = True, *, dtype: Any = None, device: str | None = None) -> Tensor:
+    """Like `hann_window`, but it starts at 0.08, which cancels the nearest side lobe.
+
+    >>> sc.signal.hamming_window(3, periodic=False)
+    Tensor([0.08, 1.  , 0.08], dtype=float32)
+    """
+    return _raised_cosine(length, 0.54, periodic, dtype, device)
+
+
+def _raised_cosine(length: Size, mean: float, periodic: bool, dtype: Any, device: str | None) -> Tensor:
+    shape, dtype = as_shape(as_size(length, "length", 0)), dtype_or(dtype, config.default_float)
+    if dtype not in FLOATS:
+        raise DTypeError(f"dtype must be a float, not {dtype}.")
+    period = shape[0] - (not as_flag(periodic, "periodic"))
+    if is_one(shape[0]):
+        return wrap(filled(shape, 1, dtype, as_device(device)))
+    turns = positions(shape, 0, as_device(device)).astype(float64) / size_value(period, float64)
+    return wrap((mean - (1 - mean) * cos(2 * math.pi * turns)).astype(dtype))
+
+
+@op(namespace="signal")
+def stft(
+    x: TensorLike,
+    /,
+    frame_length: int,
+    frame_step: int,
+    fft_length: int | None = None,
+    window: TensorLike = None,
+    pad_end: bool = False,
+) -> Tensor:
+    """The spectrum of each windowed `frame` of a real signal, as (…, frames, fft_length // 2 + 1).
+
+    By default `fft_length` is the first power of two that holds a frame, and the window is a periodic Hann window.
+
+    >>> sc.signal.stft(sc.ones(1000), 200, 100).shape
+    (9, 129)
+    """
+    value, length = widened(*promoted({"x": x}, FLOATS)), as_int(frame_length, "frame_length", 1)
+    points = 1 << (length - 1).bit_length() if fft_length is None else as_int(fft_length, "fft_length", 1)
+    if window is None:
+        window = hann_window(length, dtype=value.dtype, device=value.device)
+    weights = promoted({"window": window}, FLOATS)[0].astype(value.dtype)
+    if weights.ndim != 1 or not must_equal(weights.size, length):
+        raise ShapeError(f"window must have the shape ({length},) of a frame, not {hints(weights.shape)}.")
+    return fft.rfft(frame(value, length, frame_step, pad_end).value * weights, n=points)
