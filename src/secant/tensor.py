@@ -246,8 +246,9 @@ class Tensor(Cell):
                 "sc.stop_gradient(x) if that is meant."
             )
         raise TraceError(
-            f"{use} needs the numbers of a {value.type}, which is being traced and has none yet. Use sc.cond or sc.where "
-            "instead of `if` and sc.while_loop instead of `while`, return the value from the function, or list the argument in jit's static_argnums."
+            f"{use} needs the numbers of a {value.type}, which is being traced and has none yet. Use sc.cond or "
+            "sc.where for `if` and sc.while_loop for `while`, return the value from the function, or list the argument "
+            "in jit's static_argnums."
         )
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ def compiled(function, *shapes):
 
 
 def kernels(schedule):
-    return [launch.generator.__name__.removesuffix("_kernel") for launch in schedule.launches]
+    return [launch.generator.__name__.removesuffix("_kernel") for launch in schedule.steps]
 
 
 def test_a_value_and_its_gradient_take_one_pass_over_the_data():

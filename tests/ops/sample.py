@@ -54,8 +54,8 @@ class Sample:
     traces: int  # how many it takes to serve both SIZES and OTHER_SIZES
     differentiable: bool
 
-    def draw(self, dtype, sizes=SIZES):
-        rng = np.random.default_rng(zlib.crc32(self.op.encode()))
+    def draw(self, dtype, sizes=SIZES, seed=0):
+        rng = np.random.default_rng(zlib.crc32(self.op.encode()) + seed)
         return [argument.draw(rng, sizes, dtype) for argument in self.arguments]
 
     def free_sizes(self, shapes):

@@ -12,7 +12,7 @@ from secant.primitives.elementwise import chain, tan
 from secant.primitives.movement import stop_gradient
 from secant.tensor import functions
 from secant.transforms.jit import Jitted
-from tests.ops.checks import check_derivatives, check_values, expected_of
+from tests.ops.checks import as_list, check_derivatives, check_values, expected_of
 from tests.ops.sample import OTHER_SIZES, SIZES
 from tests.ops.samples import SAMPLES, WITHOUT_TENSORS
 
@@ -105,3 +105,18 @@ def test_a_planted_wrong_gradient_is_caught(monkeypatch, registry, name, rule):
     monkeypatch.setitem(registry, name, rule)
     with pytest.raises(AssertionError):
         check_derivatives(NAMED[name], np.dtype(np.float64), "reference", compiled=False)
+
+
+@over(lambda sample: sample.dtypes[:1] if sample.arguments else [])
+def test_batching(sample, dtype, device):
+    """Against the op lane by lane: with every argument mapped, and with each one alone."""
+    first = sample.draw(dtype)
+    lanes = [first, sample.draw(dtype, seed=1), first]
+    places = range(len(first))
+    for mapped in {tuple(places), *((place,) for place in places)}:
+        arguments = [np.stack([lane[i] for lane in lanes]) if i in mapped else first[i] for i in places]
+        function = sc.jit(sc.vmap(on_secant(sample), tuple(0 if i in mapped else None for i in places)))
+        results = as_list(function(*(sc.asarray(array, device=device) for array in arguments)))
+        for number, lane in enumerate(lanes):
+            arrays = [lane[i] if i in mapped else first[i] for i in places]
+            check_values(sample, lambda *_: [result[number] for result in results], arrays, dtype, device)  # noqa: B023

@@ -30,6 +30,10 @@ class Group:
     merged_into: "Group | None" = None
 
     @property
+    def inputs(self) -> list[Var]:
+        return [var for node in ([self.anchor] if self.anchor else []) + self.nodes for var in node.inputs]
+
+    @property
     def row_shape(self) -> Shape:
         return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
 
@@ -94,7 +98,7 @@ def fuse(graph: Graph) -> list[Group]:
         is_loop = family in ("elementwise", "reduction")
         group = _host(node, producers, viewed) if is_loop else None
         if group is None:
-            shape = (node.inputs if family == "reduction" else node.outputs)[0].shape
+            shape = next((var.shape for var in (node.inputs if family == "reduction" else node.outputs)), ())
             group = Group(shape, next(positions), anchor=None if is_loop else node)
             groups.append(group)
         elif any(other.position > group.position for other in producers):
@@ -130,7 +134,7 @@ def _host(node: Node, producers: list[Group], viewed: set[Group]) -> Group | Non
 def _find_outputs(graph: Graph, source: dict[Var, Group]) -> None:
     escaping = dict.fromkeys(graph.outputs)
     for node in graph.nodes:
-        home = None if node.primitive.family == "view" else source[node.outputs[0]].current
+        home = source[node.outputs[0]].current if node.primitive.family in ("elementwise", "reduction") else None
         escaping.update({var: None for var in node.inputs if var in source and source[var].current is not home})
     for var in escaping:
         if var in source and not _is_view(var):

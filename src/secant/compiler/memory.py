@@ -14,7 +14,6 @@ class Step(Protocol):
 
     reads: list[Buffer]
     writes: list[Buffer]
-    is_repeatable: bool  # it has no effect and no symbolic size, so equal inputs give equal outputs
 
 
 AnyStep = TypeVar("AnyStep", bound=Step)
@@ -62,15 +61,22 @@ def lay_out(slots: Sequence[Sequence[Buffer]], size_of: Callable[[Size], int]) -
 
 
 def hoist(
-    steps: Sequence[AnyStep], steady: Collection[Buffer], scalars: Collection[Buffer], outputs: Collection[Buffer]
+    steps: Sequence[AnyStep],
+    steady: Collection[Buffer],
+    scalars: Collection[Buffer],
+    stay: Collection[Buffer],
+    may_move: Callable[[AnyStep], bool],
 ) -> tuple[list[AnyStep], list[AnyStep]]:
-    """Split off the steps that depend only on steady buffers and scalar constants: (those, the rest)."""
-    varying = set(outputs)  # a result is computed on every call
+    """Split off the steps that depend only on steady buffers and scalar constants: (those, the rest).
+
+    Steps that write a buffer in `stay` are never among them.
+    """
+    varying = set(stay)
     while True:
         ready, ahead, rest = set(steady), [], []
         for step in steps:
             reads = [buffer for buffer in step.reads if buffer not in scalars]
-            if step.is_repeatable and reads and ready.issuperset(reads) and varying.isdisjoint(step.writes):
+            if may_move(step) and reads and ready.issuperset(reads) and varying.isdisjoint(step.writes):
                 ready.update(step.writes)
                 ahead.append(step)
             else:

@@ -6,17 +6,21 @@ that other threads can see is patched.
 
 from __future__ import annotations
 
+import itertools
 import operator
 import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-from secant.core.tracing import Interpreter, running, this_thread
-from secant.core.value import Value
+from secant.core.backend import to_host
+from secant.core.tracing import running, this_thread
+from secant.core.value import Concrete, Value, from_host
 
 
 class Cell:
     _value: Value  # its shape, dtype and device never change
+    _made_in: frozenset[int] = frozenset()  # the frames that were open when it was made
+    is_host_state = False  # it belongs to no device, wherever its values are computed
 
     @property
     def value(self) -> Value:
@@ -28,9 +32,17 @@ class Cell:
         if this_thread.staging is not None and new.interpreter is None:
             new = this_thread.staging.lift(new)
         if frame is not None and frame.is_outside(self):
-            frame.values[id(self)] = frame.written[id(self)] = (self, new)
+            frame.values[id(self)] = frame.written[id(self)] = (self, _as_kept_by(self, new))
         else:
-            self._value = new
+            self._value = _as_kept_by(self, new)
+
+
+def _as_kept_by(cell: Cell, value: Value) -> Value:
+    return from_host(to_host(value)) if cell.is_host_state and isinstance(value, Concrete) else value
+
+
+def open_frames() -> frozenset[int]:
+    return _open.frame.lineage if _open.frame else frozenset()
 
 
 class Watched:
@@ -81,16 +93,16 @@ class Trainable(Watched):
 class Frame:
     """`on_first_read` turns an outside cell's value into one of this transform's. `jit` makes it an input."""
 
-    def __init__(self, level: int, on_first_read: Callable[[Cell, Value], Value] | None = None) -> None:
-        self.level, self.on_first_read = level, on_first_read
+    def __init__(self, on_first_read: Callable[[Cell, Value], Value] | None = None) -> None:
+        self.number, self.on_first_read = next(_frame_numbers), on_first_read
+        self.lineage = open_frames() | {self.number}
         self.values: dict[int, tuple[Any, Value]] = {}  # by the cell's id, since `==` on tensors is elementwise
         self.written: dict[int, tuple[Any, Value]] = {}
         self.watched: dict[int, Snapshot] = {}
         self.outer: Frame | None = None
 
     def is_outside(self, cell: Cell) -> bool:
-        maker: Interpreter | None = cell._value.interpreter
-        return maker is None or maker.level < self.level or id(cell) in self.values
+        return self.number not in cell._made_in
 
     def __enter__(self) -> Self:
         self.outer, _open.frame = _open.frame, self
@@ -105,6 +117,7 @@ class _OpenFrames(threading.local):
 
 
 _open = _OpenFrames()
+_frame_numbers = itertools.count()
 
 
 def _read(cell: Cell, frame: Frame | None) -> Value:
@@ -121,4 +134,4 @@ def _read(cell: Cell, frame: Frame | None) -> Value:
 def assign_all(cells: list[Any], values: list[Value]) -> None:
     """Write many cells. Outside a transform this is one step of the interpreter, so Ctrl-C cannot split it."""
     attribute = "value" if _open.frame is not None else "_value"
-    list(map(setattr, cells, [attribute] * len(cells), values))
+    list(map(setattr, cells, [attribute] * len(cells), list(map(_as_kept_by, cells, values))))

@@ -10,7 +10,7 @@ import numpy as np
 
 from secant.base.caching import Cache
 from secant.base.sizes import Scope, Size, Symbolic
-from secant.base.trees import map_leaves
+from secant.base.trees import flatten, map_leaves
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Typed, Value, from_host
 
@@ -36,7 +36,9 @@ class Node:
 
     @property
     def has_effect(self) -> bool:
-        subgraphs = [param for param in self.params.values() if isinstance(param, Graph)]
+        if not self.primitive.many_results:
+            return self.primitive.effect
+        subgraphs = [leaf for leaf in flatten(self.params)[0] if isinstance(leaf, Graph)]
         return self.primitive.effect or any(node.has_effect for graph in subgraphs for node in graph.nodes)
 
 
@@ -110,6 +112,37 @@ def _summary(constant: Var) -> str:
     return f"<{constant.type}>" if constant.ndim else str(constant.constant)
 
 
+class Subgraph(Graph):
+    """The body of a branch or a loop. Its symbolic sizes are those of the graph around it."""
+
+    __repr__ = Graph.__str__
+
+    def resized(self, size_of: Callable[[Size], Size]) -> Subgraph:
+        copies: dict[Var, Var] = {}
+
+        def copy(var: Var) -> Var:
+            return var if var.constant is not None else copies.setdefault(var, Var(with_sizes(var.type, size_of)))
+
+        nodes = [
+            Node(n.primitive, tuple(map(copy, n.inputs)), tuple(map(copy, n.outputs)), with_sizes(n.params, size_of))
+            for n in self.nodes
+        ]
+        for node in nodes:
+            for var in node.outputs:
+                var.node = node
+        return Subgraph(list(map(copy, self.inputs)), nodes, list(map(copy, self.outputs)), self.scope)
+
+
 def with_sizes(tree: Any, size_of: Callable[[Size], Size]) -> Any:
     """The tree with each symbolic size evaluated."""
-    return map_leaves(lambda leaf: size_of(leaf) if isinstance(leaf, Symbolic) else leaf, tree)
+
+    def evaluated(leaf: Any) -> Any:
+        return (
+            size_of(leaf)
+            if isinstance(leaf, Symbolic)
+            else leaf.resized(size_of)
+            if isinstance(leaf, Subgraph)
+            else leaf
+        )
+
+    return map_leaves(evaluated, tree)

@@ -101,7 +101,7 @@ class Value(Typed):
 class Concrete(Value):
     """A value whose numbers exist. They lie dense and row-major in a buffer that nobody writes to."""
 
-    __slots__ = ("buffer", "device")
+    __slots__ = ("__weakref__", "buffer", "device")
 
     def __init__(self, type: ArrayType, buffer: Any, device: str | None) -> None:
         self.type, self.buffer, self.device = type, buffer, device

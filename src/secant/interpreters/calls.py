@@ -12,10 +12,12 @@ from secant.base.sizes import Size
 from secant.core.backend import backend_of
 from secant.core.graph import Graph, Var
 from secant.core.primitive import Primitive, common_device
-from secant.core.registry import gradients, transposes
+from secant.core.registry import batchers, gradients, transposes
 from secant.core.value import ArrayType, Concrete, Linear, Value, from_host
+from secant.interpreters.batching import Lanes, batch, batch_size
 from secant.interpreters.reverse import linearize, transpose
 from secant.interpreters.staging import Staged, stage
+from secant.interpreters.subgraphs import chosen, cut, spread, stacked_types
 from secant.primitives.rules import Tangents
 
 
@@ -77,28 +79,45 @@ def _call_derivative(
     split = graph.derived.get(("split", varies), lambda: _split(graph, varies))
     outputs = call(*primals, graph=split.forward, sizes=sizes)
     results, residuals = outputs[: len(graph.outputs)], outputs[len(graph.outputs) :]
-    moved = iter(call(*filter(None, tangents), *residuals, graph=split.linear, sizes=sizes))
-    return results, [next(moved) if has else None for has in split.has_tangent]
+    moved = call(*filter(None, tangents), *residuals, graph=split.linear, sizes=sizes)
+    return results, spread(moved, split.has_tangent)
 
 
-def _transposed(graph: Graph, linear_count: int, given: tuple[bool, ...]) -> tuple[Graph, list[bool]]:
+def _transposed(graph: Graph, is_known: tuple[bool, ...], given: tuple[bool, ...]) -> tuple[Graph, list[bool]]:
     reached: list[bool] = []
 
     def backward(*inputs: Value) -> list[Value]:
-        incoming = iter(inputs)
-        cotangents = [next(incoming) if is_given else None for is_given in given]
-        totals = transpose(graph, list(incoming), cotangents)
+        cotangents, known = cut(inputs, sum(given))
+        totals = transpose(graph, spread(known, is_known), spread(cotangents, given))
         reached.extend(total is not None for total in totals)
-        return [total for total in totals if total is not None]
+        return list(filter(None, totals))
 
-    cotangent_vars = [Var(var.type) for var, is_given in zip(graph.outputs, given) if is_given]
-    return stage(backward, [*cotangent_vars, *graph.inputs[linear_count:]], like=graph), reached
+    inputs = [*(Var(var.type) for var in chosen(graph.outputs, given)), *chosen(graph.inputs, is_known)]
+    return stage(backward, inputs, like=graph), reached
 
 
 @transposes.register("call")
 def _call_transpose(cotangents: Tangents, *operands: Any, graph: Graph, sizes: tuple[Size, ...]) -> Tangents:
-    residuals = [operand for operand in operands if not isinstance(operand, Linear)]
-    linear_count, given = len(operands) - len(residuals), tuple(ct is not None for ct in cotangents)
-    backward, reached = graph.derived.get(("transposed", given), lambda: _transposed(graph, linear_count, given))
-    totals = iter(call(*filter(None, cotangents), *residuals, graph=backward, sizes=sizes))
-    return [*(next(totals) if is_reached else None for is_reached in reached), *(None for _ in residuals)]
+    is_known, given = tuple(not isinstance(x, Linear) for x in operands), tuple(ct is not None for ct in cotangents)
+    backward, reached = graph.derived.get(("transposed", is_known, given), lambda: _transposed(graph, is_known, given))
+    return spread(call(*filter(None, cotangents), *chosen(operands, is_known), graph=backward, sizes=sizes), reached)
+
+
+def _batched(graph: Graph, is_batched: tuple[bool, ...], size: Size) -> tuple[Graph, list[bool]]:
+    found: list[bool] = []
+
+    def over_lanes(*inputs: Value) -> list[Value]:
+        lanes = batch(graph.evaluate, inputs, is_batched)
+        found.extend(lanes.is_batched)
+        return lanes.values
+
+    types = stacked_types(graph.inputs, is_batched, size)
+    inputs = [Var(type, steady=var.steady and not flag) for type, var, flag in zip(types, graph.inputs, is_batched)]
+    return stage(over_lanes, inputs, like=graph), found
+
+
+@batchers.register("call")
+def _call_batch(operands: Sequence[Value], is_batched: Sequence[bool], graph: Graph, sizes: tuple[Size, ...]) -> Lanes:
+    flags, size = tuple(is_batched), int(batch_size(operands, is_batched))
+    widened, found = graph.derived.get(("batched", flags, size), lambda: _batched(graph, flags, size))
+    return Lanes(call(*operands, graph=widened, sizes=sizes), found)

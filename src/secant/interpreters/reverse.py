@@ -6,7 +6,8 @@ The primal computation really runs, so Python control flow works. The tape keeps
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from secant.core.graph import Graph, Var
+from secant.base.errors import UnsupportedError
+from secant.core.graph import Graph, Node, Var
 from secant.core.registry import transposes
 from secant.core.value import Linear, Value, from_host, owned
 from secant.interpreters.forward import FlatFunction, jvp
@@ -39,7 +40,8 @@ class Linearization(NamedTuple):
 
     def pull_back(self, cotangents: Tangents) -> list[Value | None]:
         wanted = [cotangent for cotangent, has in zip(cotangents, self.has_tangent, strict=True) if has]
-        return transpose(self.graph, self.residuals, wanted)
+        unknown = [None] * (len(self.graph.inputs) - len(self.residuals))
+        return transpose(self.graph, [*unknown, *self.residuals], wanted)[: len(unknown)]
 
 
 def linearize(
@@ -55,25 +57,46 @@ def linearize(
     return results, Linearization(graph, list(residuals.values()), [tangent is not None for tangent in tangents])
 
 
-def transpose(graph: Graph, residuals: Sequence[Value], cotangents: Tangents) -> list[Value | None]:
-    """Run a linear graph backwards. Its last inputs are the residuals; the result has a cotangent for each other."""
-    linear_count = len(graph.inputs) - len(residuals)
-    known = dict(zip(graph.inputs[linear_count:], residuals))
+def transpose(graph: Graph, inputs: Sequence[Value | None], cotangents: Tangents) -> list[Value | None]:
+    """Run backwards a graph that is linear in the inputs given as None, and give each input's cotangent.
+
+    Nodes that depend only on the other inputs are run forwards first.
+    """
+    known = {var: value for var, value in zip(graph.inputs, inputs, strict=True) if value}
     totals: dict[Var, Value] = {}
 
-    def operand(var: Var) -> Value | Linear:
+    def operand(var: Var) -> Any:
         return from_host(var.constant) if var.constant is not None else known.get(var) or Linear(var.type)
 
     def accumulate(variables: Sequence[Var], parts: Tangents) -> None:
         for var, part in zip(variables, parts, strict=True):
-            if part is not None:
+            if part is not None and var not in known and var.constant is None:
                 totals[var] = totals[var] + part if var in totals else part
 
+    linear_nodes = []
+    for node in graph.nodes:
+        if all(var in known or var.constant is not None for var in node.inputs):
+            result = node.primitive(*map(operand, node.inputs), **node.params)
+            known.update(zip(node.outputs, result if node.primitive.many_results else [result]))
+        else:
+            linear_nodes.append(node)
+
     accumulate(graph.outputs, cotangents)
-    for node in reversed(graph.nodes):
+    for node in reversed(linear_nodes):
         incoming: list[Any] = [totals.pop(var, None) for var in node.outputs]
         if any(incoming):
-            operands = [operand(var) for var in node.inputs]
+            operands = list(map(operand, node.inputs))
+            _require_linear(node, operands)
             cotangent = incoming if node.primitive.many_results else incoming[0]
             accumulate(node.inputs, transposes[node.primitive.name](cotangent, *operands, **node.params))
-    return [totals.get(var) for var in graph.inputs[:linear_count]]
+    return [totals.get(var) for var in graph.inputs]
+
+
+def _require_linear(node: Node, operands: Sequence[Any]) -> None:
+    name, are_linear = node.primitive.name, [isinstance(operand, Linear) for operand in operands]
+    is_product = name in ("multiply", "chain") or node.primitive.family == "product"
+    if name not in transposes or (is_product and all(are_linear)) or (name == "divide" and are_linear[1]):
+        raise UnsupportedError(
+            f"reverse mode cannot go back through {name} of a tangent. A derivative rule must be linear in its "
+            "tangents: only add them, move them, and multiply them by other values."
+        )

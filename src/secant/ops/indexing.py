@@ -5,7 +5,8 @@ from typing import Any
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import DTypeError, ShapeError
-from secant.base.sizes import hints, is_one, larger, settled, smaller
+from secant.base.sizes import hint, hints, is_one, larger, settled, smaller
+from secant.core.ownership import exclusive_array
 from secant.core.primitive import common_device
 from secant.core.value import Value
 from secant.ops.arguments import as_axes, as_axis, as_int, as_size, possible
@@ -50,13 +51,16 @@ def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
     items, update = parse(key), _converted(value, x.dtype)
     common_device(x.value.device, update.device)
     arrays = [item for item in items if isinstance(item, Value)]
-    if len(arrays) == 1 and is_mask(arrays[0]) and all(map(is_one, update.shape)):
+    if len(arrays) == 1 and is_mask(arrays[0]) and hint(arrays[0].size) and all(map(is_one, update.shape)):
         x.assign(_filled_through_mask(x.value, items, reshape_to(update, ())), "x")
         return
     selection = Selection(items, x.shape, "setitem")
     while update.ndim > len(selection.shape) and is_one(update.shape[0]):
         update = reshape_to(update, update.shape[1:])
-    x.assign(selection.write(x.value, update), "x")
+    if update.interpreter is None and (array := exclusive_array(x)) is not None:
+        selection.write_in_place(array, update)
+    else:
+        x.assign(selection.write(x.value, update), "x")
 
 
 def _converted(value: TensorLike, dtype: DType) -> Value:

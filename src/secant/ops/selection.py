@@ -4,6 +4,7 @@ Every index comes to the same steps. New axes are added; a strided region is cut
 pick from are brought together and merged into one; and one array of indices picks from that.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from secant.base.sizes import (
     larger,
     must_equal,
     product,
+    same,
     same_shape,
     settled,
     smaller,
@@ -113,7 +115,8 @@ def with_axes(items: list[Any], shape: Shape) -> list[tuple[Any, range]]:
     placed, axis = [], 0
     for item, width in zip(items, widths):
         axes = range(axis, axis + (spare if item is ... else width))
-        if is_mask(item) and not all(map(must_equal, item.shape, shape[axis:])):
+        pairs = zip(item.shape, shape[axis:]) if is_mask(item) else ()
+        if not all(same(own, 0) or must_equal(own, size) for own, size in pairs):  # a mask's empty axis fits any
             raise OutOfRangeError(
                 f"a mask of the shape {hints(item.shape)} does not fit {hints(shape)} from axis {axis} on."
             )
@@ -166,6 +169,19 @@ class Selection:
             update = movement.update_slice(reshape_to(x, self._sizes), update, starts=self._starts, steps=self._steps)
         return reshape_to(update, x.shape)
 
+    def write_in_place(self, array: np.ndarray, update: Value) -> None:
+        """As `write`, into a host array, with an update that is concrete."""
+        movement.broadcast.type_rule(update.type, self.shape)
+        numbers: Any = known_elements(update)
+        region = array.reshape(hints(self._sizes))[movement.region(self._starts, self._lengths, self._steps)]
+        if self.indices is None:
+            region[...] = np.broadcast_to(numbers, hints(self.shape)).reshape(region.shape)
+        elif hint(product(self.shape)):
+            picked = [hint(size) for size, axis in zip(self._lengths, self._axes) if axis.is_picked]
+            indices: Any = known_elements(self.indices)
+            places = np.unravel_index(indices % math.prod(picked), picked)
+            region.transpose(self._order)[(*[EVERYTHING] * self._at, *places)] = numbers
+
     def _is_whole(self) -> bool:
         return same_shape(self._lengths, self._sizes) and set(self._steps) <= {1}
 
@@ -195,7 +211,7 @@ def _axes_of(item: Any, axes: range, shape: Shape, op: str) -> list[_Axis]:
 
 
 def _true_places(mask: Value) -> list[Value]:
-    known = known_elements(mask)
+    known = np.zeros(hints(mask.shape), bool) if same(mask.size, 0) else known_elements(mask)
     if known is None:
         raise TraceError(
             "the number of elements that a mask selects is not known while a function is traced. Keep the shape with "

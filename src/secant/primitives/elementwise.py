@@ -21,6 +21,7 @@ from secant.primitives.rules import (
     broadcast_to,
     common_dtype,
     if_linear,
+    lane_by_lane,
     linear,
     sum_to,
 )
@@ -37,6 +38,7 @@ class Elementwise(Primitive):
         super().__init__(name, self._type, family="elementwise")
         self.accepts, self._partials, self._gives = accepts, partials, gives
         gradients[name] = self._derivative
+        lane_by_lane(self)
 
     def _type(self, *types: ArrayType) -> ArrayType:
         shape, dtype = broadcast_shapes(*(type.shape for type in types)), common_dtype(types, self.accepts)
@@ -148,10 +150,10 @@ def _where_type(condition: ArrayType, x: ArrayType, y: ArrayType) -> ArrayType:
     return ArrayType(broadcast_shapes(condition.shape, x.shape, y.shape), common_dtype([x, y]))
 
 
-where = Primitive("where", _where_type, family="elementwise")
+where = lane_by_lane(Primitive("where", _where_type, family="elementwise"))
 
 # A float becomes an integer by truncation, saturating, with NaN as 0. A complex number loses its imaginary part.
-convert = Primitive("convert", lambda x, dtype: ArrayType(x.shape, dtype), family="elementwise")
+convert = lane_by_lane(Primitive("convert", lambda x, dtype: ArrayType(x.shape, dtype), family="elementwise"))
 
 
 def _over_norm(a: Value, b: Value) -> Value:
@@ -188,6 +190,10 @@ linear(imag, _routed(lambda ct: complex(ct.like(0), -ct)))
 linear(complex, _routed(real, lambda ct: -imag(ct)))
 linear(convert, lambda ct, x, dtype: [ct.astype(x.dtype)])
 bilinear(chain, lambda ct, x, y: _routed(lambda ct: chain(ct, y), lambda ct: chain(x, ct))(ct, x, y))
+
+# A user's own derivative rule multiplies and divides its tangents in the ordinary way.
+transposes["multiply"] = transposes["chain"]
+transposes["divide"] = lambda ct, x, y: [sum_to(chain(ct, reciprocal(y)), x.shape), None]
 
 
 @gradients.register("convert")

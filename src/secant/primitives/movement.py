@@ -1,5 +1,6 @@
 """Primitives that rearrange elements without arithmetic. Axes and bounds come normalised from the public ops."""
 
+import builtins
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -52,6 +53,16 @@ linear(broadcast, lambda ct, x, shape: [sum_to(ct, x.shape)])
 # Along each axis, `shape[i]` elements from `starts[i]` on, `steps[i]` apart. A step may be negative.
 slice = Primitive("slice", lambda x, starts, shape, steps: ArrayType(shape, x.dtype), family="view")
 linear(slice, lambda ct, x, starts, shape, steps: [update_slice(zeros_like(x), ct, starts=starts, steps=steps)])
+
+
+def region(starts: Any, shape: Any, steps: Any) -> tuple[Any, ...]:
+    """A slice's params as a NumPy index."""
+
+    def along(start: int, count: int, step: int) -> Any:
+        stop = start + count * step
+        return builtins.slice(start, stop if stop >= 0 else None, step) if count else builtins.slice(0, 0)
+
+    return (*map(along, starts, shape, steps), ...)
 
 
 def slice_axis(x: Value, axis: int, start: Size, count: Size, step: int = 1) -> Value:

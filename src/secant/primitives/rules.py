@@ -79,6 +79,21 @@ def all_batched(operands: Sequence[Value], is_batched: Sequence[bool]) -> list[V
     return [x if flag else broadcast_to(x, (size, *x.shape)) for x, flag in zip(operands, is_batched)]
 
 
+def aligned(operands: Sequence[Value], is_batched: Sequence[bool], rank: int | None = None) -> list[Value]:
+    """For a batching rule: the operands, with axes of size 1 after each batch axis so that it broadcasts by itself."""
+    rank = max(x.ndim - flag for x, flag in zip(operands, is_batched)) if rank is None else rank
+    return [
+        reshape_to(x, (x.shape[0], *(1,) * (rank + 1 - x.ndim), *x.shape[1:])) if flag else x
+        for x, flag in zip(operands, is_batched)
+    ]
+
+
+def lane_by_lane(primitive: Primitive) -> Primitive:
+    """Register the batching rule of an elementwise primitive."""
+    batchers[primitive.name] = lambda xs, is_batched, **params: primitive(*aligned(xs, is_batched), **params)
+    return primitive
+
+
 def over_leading_axes(primitive: Primitive) -> None:
     """Register the batching rule of a primitive that works on trailing axes and loops over the others."""
     batchers[primitive.name] = lambda xs, is_batched, **params: primitive(*all_batched(xs, is_batched), **params)

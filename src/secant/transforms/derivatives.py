@@ -9,7 +9,6 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import hints
 from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unflatten
 from secant.core.cells import Frame, Trainable, assign_all
-from secant.core.tracing import Interpreter
 from secant.core.value import Value, owned
 from secant.interpreters import forward
 from secant.interpreters.reverse import linearize
@@ -19,8 +18,10 @@ from secant.primitives import movement
 from secant.primitives.rules import Tangents, full, zeros_like
 from secant.tensor import Tensor, wrap
 
+Argnums = int | Sequence[int]
 
-class _Flat:
+
+class Flat:
     """A user's function as one from Values to Values: its result's leaves, its aux's, then the cells that it wrote."""
 
     def __init__(self, name: str, function: Callable[..., Any], arguments: Sequence[Any], has_aux: bool) -> None:
@@ -30,8 +31,8 @@ class _Flat:
         self._variables = [leaf.parameters() if isinstance(leaf, Trainable) else leaf for leaf in self._leaves]
         variables, self.input_structure = flatten(unflatten(self._structure, self._variables))
         self.inputs = [self._differentiable(variable) for variable in variables]
-        self._result_structure: Structure = None
-        self._result_count = 0
+        self.result_structure: Structure = None
+        self.result_count = 0
         self._aux: list[Any] = []
         self._aux_structure: Structure = None
         self._written: list[Tensor] = []
@@ -46,8 +47,7 @@ class _Flat:
         return owned(value)
 
     def __call__(self, inputs: list[Value]) -> list[Value]:
-        level = min((x.interpreter.level for x in inputs if x.interpreter), default=Interpreter().level)
-        with Frame(level) as frame:
+        with Frame() as frame:
             traced = iter(inputs)
             arguments: list[Any] = []
             passed = []
@@ -77,25 +77,25 @@ class _Flat:
             if not isinstance(returned, tuple | list) or len(returned) != 2:
                 raise ArgumentError(f"{self._name}: with has_aux=True the function must return a pair (result, aux).")
             returned, aux = returned
-        results, self._result_structure = flatten(returned)
-        self._result_count = len(results)
+        results, self.result_structure = flatten(returned)
+        self.result_count = len(results)
         self._aux, self._aux_structure = flatten(aux)
         values = [value_of(result, f"{self._name}: the function's result") for result in results]
         return values + [leaf.value for leaf in self._aux if isinstance(leaf, Tensor)]
 
     def finish(self, outputs: Sequence[Value]) -> tuple[list[Value], Any]:
         """Write the cells, and give the result's leaves and the aux."""
-        rest = iter(outputs[self._result_count :])
+        rest = iter(outputs[self.result_count :])
         aux = [wrap(next(rest)) if isinstance(leaf, Tensor) else leaf for leaf in self._aux]
         assign_all(self._written, list(rest))
-        return list(outputs[: self._result_count]), unflatten(self._aux_structure, aux)
+        return list(outputs[: self.result_count]), unflatten(self._aux_structure, aux)
 
     def result_like(self, values: Sequence[Value]) -> Any:
-        return unflatten(self._result_structure, map(wrap, values))
+        return unflatten(self.result_structure, map(wrap, values))
 
     def matching(self, tree: Any, like: Sequence[Value], what: str, of_inputs: bool) -> list[Value | None]:
         """A user's tangents or cotangents as Values, one for each primal. An integer primal has none."""
-        leaves = leaves_like(self.input_structure if of_inputs else self._result_structure, tree)
+        leaves = leaves_like(self.input_structure if of_inputs else self.result_structure, tree)
         if leaves is None:
             raise ArgumentError(f"{self._name}: the {what}s must be nested just as their primals are.")
         matched: list[Value | None] = []
@@ -113,18 +113,18 @@ class _Flat:
         return matched
 
 
-def _filled(tangents: Tangents, primals: Sequence[Value]) -> list[Value]:
+def filled_on_device(tangents: Tangents, primals: Sequence[Value]) -> list[Value]:
     return [movement.on_device(t or zeros_like(primal), primal.device) for t, primal in zip(tangents, primals)]
 
 
-def _reverse(flat: _Flat) -> tuple[list[Value], Any, Callable[[Tangents], Any]]:
+def _reverse(flat: Flat) -> tuple[list[Value], Any, Callable[[Tangents], Any]]:
     outputs, linearization = linearize(flat, flat.inputs, [True] * len(flat.inputs))
     results, aux = flat.finish(outputs)
     untouched = [None] * (len(outputs) - len(results))
 
     def pull_back(cotangents: Tangents) -> Any:
         totals = linearization.pull_back([*cotangents, *untouched])
-        return unflatten(flat.input_structure, map(wrap, _filled(totals, flat.inputs)))
+        return unflatten(flat.input_structure, map(wrap, filled_on_device(totals, flat.inputs)))
 
     return results, aux, pull_back
 
@@ -136,7 +136,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     >>> pull(sc.asarray([1.0, 1.0]))
     (Tensor([0.5 , 0.25], dtype=float32),)
     """
-    flat = _Flat("vjp", fun, primals, has_aux)
+    flat = Flat("vjp", fun, primals, has_aux)
     results, aux, pull_back = _reverse(flat)
 
     def pull(cotangent: Any) -> Any:
@@ -155,16 +155,39 @@ def jvp(
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentError("jvp: primals and tangents must be tuples, as in jvp(f, (x,), (dx,)).")
-    flat = _Flat("jvp", fun, primals, has_aux)
+    flat = Flat("jvp", fun, primals, has_aux)
     outputs, moved = forward.jvp(flat, flat.inputs, flat.matching(tangents, flat.inputs, "tangent", of_inputs=True))
     results, aux = flat.finish(outputs)
-    pair = flat.result_like(results), flat.result_like(_filled(moved, results))
+    pair = flat.result_like(results), flat.result_like(filled_on_device(moved, results))
     return (*pair, aux) if has_aux else pair
 
 
-def value_and_grad(
-    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+def of_chosen_arguments(name: str, fun: Callable[..., Any], argnums: Argnums, has_aux: bool) -> Callable[..., Flat]:
+    """For each call, `fun` as a function of the arguments at `argnums` alone."""
+    if not callable(fun):
+        raise DTypeError(
+            f"{name}: fun must be a function, not {type(fun).__name__}. Write {name}(f)(x), not {name}(f(x))."
+        )
+    chosen = [argnums] if isinstance(argnums, int) else list(argnums)
+
+    def flat_for(*arguments: Any, **keywords: Any) -> Flat:
+        count = len(arguments)
+        places = [place % count for place in chosen if -count <= place < count]
+        if len(set(places)) != len(chosen):
+            raise ArgumentError(
+                f"{name}: argnums={argnums} must name different ones of the {count} positional arguments."
+            )
+
+        def of_chosen(*varied: Any) -> Any:
+            replaced = dict(zip(places, varied))
+            return fun(*(replaced.get(place, given) for place, given in enumerate(arguments)), **keywords)
+
+        return Flat(name, of_chosen, [arguments[place] for place in places], has_aux)
+
+    return flat_for
+
+
+def value_and_grad(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """A function that gives `fun`'s scalar result and its gradient by the arguments at `argnums`.
 
     The gradient by a Module is a dict with the names of its `parameters()`. With `has_aux`, `fun` returns a pair
@@ -173,24 +196,11 @@ def value_and_grad(
     >>> sc.value_and_grad(lambda x: x * x)(3.0)
     (Tensor(9., dtype=float32), Tensor(6., dtype=float32))
     """
-    if not callable(fun):
-        raise DTypeError(f"grad: fun must be a function, not {type(fun).__name__}. Write grad(f)(x), not grad(f(x)).")
-    chosen = [argnums] if isinstance(argnums, int) else list(argnums)
+    flat_for = of_chosen_arguments("grad", fun, argnums, has_aux)
 
     @functools.wraps(fun, updated=())
     def with_gradient(*arguments: Any, **keywords: Any) -> Any:
-        count = len(arguments)
-        places = [place % count for place in chosen if -count <= place < count]
-        if len(set(places)) != len(chosen):
-            raise ArgumentError(
-                f"grad: argnums={argnums} must name different ones of the {count} positional arguments."
-            )
-
-        def of_chosen(*varied: Any) -> Any:
-            replaced = dict(zip(places, varied))
-            return fun(*(replaced.get(place, given) for place, given in enumerate(arguments)), **keywords)
-
-        flat = _Flat("grad", of_chosen, [arguments[place] for place in places], has_aux)
+        flat = flat_for(*arguments, **keywords)
         results, aux, pull_back = _reverse(flat)
         value = flat.result_like(results)
         _require_scalar(value)
@@ -209,13 +219,13 @@ def _require_scalar(result: Any) -> None:
     if result.ndim:
         raise ShapeError(
             f"grad: the function must return a scalar, but its result has the shape {hints(result.shape)}. "
-            "Reduce it with sc.sum or sc.mean, or use sc.vjp."
+            "Reduce it with sc.sum or sc.mean, or use sc.jacrev or sc.vjp."
         )
     if result.dtype not in dtypes.FLOATS:
         raise DTypeError(f"grad: the function must return a real float, not {result.dtype}.")
 
 
-def grad(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """A function that gives the gradient of `fun`, as in `value_and_grad`. With `has_aux` it gives (gradient, aux).
 
     >>> sc.grad(sc.grad(lambda x: x * x * x))(2.0)

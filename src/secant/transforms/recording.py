@@ -154,7 +154,7 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         staging.device = common_device(staging.device, value.device)
         return staging.new_input(ArrayType(tuple(map(int, value.shape)), value.dtype), steady=True)
 
-    with Staging(scope) as staging, Frame(staging.level, as_input) as frame:
+    with Staging(scope) as staging, Frame(as_input) as frame:
         passed = []
         for shape, value, source in zip(shapes, arguments.values, arguments.sources):
             staging.device = common_device(staging.device, value.device)

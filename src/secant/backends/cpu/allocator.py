@@ -21,16 +21,29 @@ _idle: dict[int, tuple[np.ndarray, int]] = {}  # -> (block, aligned address)
 _tickets = itertools.count()
 
 
+class _Usage:
+    """Bytes on lease. No update of them holds a call, so none is interrupted by another thread."""
+
+    now = peak = 0
+
+
+_usage = _Usage()
+
+
 class _Lease:
     """The base of an array that lives in a block. When the last view of it goes, the block is idle again."""
 
     def __init__(self, block: tuple[np.ndarray, int], nbytes: int) -> None:
-        self._block = block
+        self._block, self._nbytes = block, nbytes
+        _usage.now += nbytes
+        if _usage.now > _usage.peak:
+            _usage.peak = _usage.now
         self.__array_interface__ = {"version": 3, "shape": (nbytes,), "typestr": "|u1", "data": (block[1], False)}
 
     def __del__(self) -> None:
-        if _idle is None:  # the interpreter is shutting down
+        if _idle is None or _usage is None:  # the interpreter is shutting down
             return
+        _usage.now -= self._nbytes
         _idle[next(_tickets)] = self._block
         blocks = _idle.copy()
         total, count = sum(memory.size for memory, _ in blocks.values()), len(blocks)
@@ -47,6 +60,19 @@ def allocator_for(type: ArrayType) -> Callable[[], np.ndarray]:
     if nbytes < SMALLEST_POOLED and max(type.shape, default=0) < SMALLEST_POOLED:
         return functools.partial(np.empty, type.shape, type.dtype)
     return functools.partial(_leased, type, nbytes)
+
+
+def idle_bytes() -> int:
+    return sum(memory.size for memory, _ in _idle.copy().values())
+
+
+def release_idle() -> None:
+    _idle.clear()
+
+
+def peak_bytes(reset: bool) -> int:
+    peak, _usage.peak = _usage.peak, _usage.now if reset else _usage.peak
+    return peak
 
 
 def _leased(type: ArrayType, nbytes: int) -> np.ndarray:

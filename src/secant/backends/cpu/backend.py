@@ -1,16 +1,26 @@
 """The CPU back end. An eager op is a compiled program too, of one node."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from secant.backends.cpu import lower_data, lower_loops, lower_products  # noqa: F401  (they register the kernels)
+from secant.backends.cpu import lower_control, lower_data, lower_loops, lower_products  # noqa: F401  (they register the kernels)
 from secant.backends.cpu.program import Program
 from secant.backends.cpu.targets import current_target
 from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
-from secant.core.value import ArrayType
+from secant.core.value import ArrayType, Concrete
 from secant.interpreters.staging import stage_primitive
+from secant.primitives.movement import region
+
+SMALL_SLICE = 4096
+
+
+def _sliced_on_host(result: ArrayType, params: dict[str, Any], device: str | None) -> Callable[[Concrete], Concrete]:
+    """`x[i]` in a Python loop is another slice each time, and so small that a program for it would cost far more."""
+    key = region(**params)
+    return lambda x: Concrete(result, x.buffer[key].copy(), device)
 
 
 class CpuBackend(Backend):
@@ -19,6 +29,8 @@ class CpuBackend(Backend):
     ) -> Callable[..., Any]:
         if primitive.family == "host":
             return backend_of["reference"].prepare(primitive, types, params, device)
+        if primitive.name == "slice" and math.prod(params["shape"]) <= SMALL_SLICE:
+            return _sliced_on_host(ArrayType(params["shape"], types[0].dtype), params, device)
         program = Program(stage_primitive(primitive, types, params), current_target())
         if primitive.many_results:
             return lambda *operands: program(operands, (), device)

@@ -7,11 +7,14 @@ from typing import Any
 from secant.base import dtypes
 from secant.base.sizes import Shape, Size, ceil_divide, is_one, product, same
 from secant.compiler.rewriting import Rules
+from secant.core.graph import Subgraph
 from secant.core.primitive import Primitive
 from secant.core.value import Value
+from secant.interpreters.loops import while_loop
+from secant.interpreters.subgraphs import cut, subgraph
 from secant.primitives import elementwise, movement
 from secant.primitives.convolution import Geometry, conv, fixed_filters, windows
-from secant.primitives.indexing import scatter
+from secant.primitives.indexing import scatter, take
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import Widths, concat, iota, pad, permuted
 from secant.primitives.reductions import reduce_sum
@@ -134,3 +137,30 @@ def as_scatter(_: Primitive, x: Value, spatial: Shape, **steps: Any) -> Value:
     zeros, updates = full((batch, product(spatial), channels), 0, x.dtype), reshape_to(x, (batch, count, channels))
     summed = scatter(zeros, reshape_to(places, (count,)), updates, axis=1, add=True)
     return reshape_to(summed, (batch, *spatial, channels))
+
+
+@rules.on("scan")
+def as_while_loop(
+    scan: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, length: Size, reverse: bool
+) -> list[Value]:
+    """The loop also carries its step's number, and the results that it has collected, which are written in place."""
+    constants, start, sequences = cut(operands, fixed, carried)
+    collected = [full((length, *var.shape), 0, var.dtype) for var in body.outputs[carried:]]
+    groups = constants, sequences, [iota(shape=(), start=length - 1 if reverse else 0)], start, collected
+
+    def step(
+        cs: list[Value], xs: list[Value], counter: list[Value], state: list[Value], ys: list[Value]
+    ) -> list[Value]:
+        (i,) = counter
+        following, elements = cut(body.evaluate([*cs, *state, *(take(x, i, axis=0) for x in xs)]), carried)
+        return [
+            i + (-1 if reverse else 1),
+            *following,
+            *(scatter(y, i, e, axis=0, add=False) for y, e in zip(ys, elements)),
+        ]
+
+    def goes_on(_: Any, __: Any, counter: list[Value], *rest: Any) -> list[Value]:
+        return [counter[0] >= 0 if reverse else counter[0] < iota(shape=(), start=length)]
+
+    graphs = {"condition": subgraph(goes_on, *groups), "body": subgraph(step, *groups)}
+    return while_loop(*(x for group in groups for x in group), **graphs, fixed=fixed + len(sequences))[1:]

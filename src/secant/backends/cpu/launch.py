@@ -68,12 +68,13 @@ class Launch:
     writes: list[Buffer]
     on_failure: Callable[[int, Callable[[Size], int]], Exception] | None = None  # (offending number, size_of)
     reads: list[Buffer] = field(init=False)
-    is_repeatable: bool = field(init=False)
+    is_pure: bool = field(init=False)
+    has_fixed_sizes: bool = field(init=False)
 
     def __post_init__(self) -> None:
         leaves = _all_leaves((self.arguments, self.tasks))
         self.reads = [leaf for leaf in leaves if isinstance(leaf, Buffer) and leaf not in self.writes]
-        self.is_repeatable = self.on_failure is None and is_static(leaves)
+        self.is_pure, self.has_fixed_sizes = self.on_failure is None, is_static(leaves)
 
 
 def _all_leaves(tree: Any) -> list[Any]:

@@ -20,6 +20,14 @@ def _result(lowering: Lowering, group: Group) -> View:
     return lowering.destination(group.anchor.outputs[0])
 
 
+def _in_place(lowering: Lowering, group: Group) -> View:
+    """The result's memory, which starts out holding the first operand."""
+    assert group.anchor is not None
+    out = lowering.writable(group, 0)
+    lowering.holds(group.anchor.outputs, [out])
+    return out
+
+
 def _dense(lowering: Lowering, view: View) -> Dense:
     view = lowering.dense(view)
     return Dense(view.buffer, view.offset)
@@ -51,9 +59,7 @@ def lower_concat(lowering: Lowering, group: Group, *parts: View, axis: int) -> N
 
 @kernels.register(("cpu", "update_slice"))
 def lower_update_slice(lowering: Lowering, group: Group, x: View, update: View, starts: Shape, steps: Any) -> None:
-    out = _result(lowering, group)
-    lowering.copy(x, out)
-    lowering.copy(update, out.sliced(starts, update.shape, steps))
+    lowering.copy(update, _in_place(lowering, group).sliced(starts, update.shape, steps))
 
 
 @kernels.register(("cpu", "pad"))
@@ -66,7 +72,7 @@ def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: W
     rows = product(out.shape[:last])
     task_rows, tasks = _by_rows(rows, inner.padded)
     arguments = data.Padding(source, filling, Dense(out.buffer), tuple(axes[:last]), inner, rows, task_rows)
-    lowering.launches.append(Launch(data.pad_kernel, arguments, tasks, [arguments.out.memory]))
+    lowering.steps.append(Launch(data.pad_kernel, arguments, tasks, [arguments.out.memory]))
 
 
 @kernels.register(("cpu", "checked"))
@@ -75,7 +81,7 @@ def lower_checked(lowering: Lowering, group: Group, x: View, low: Size, high: Si
     launch = Launch(
         data.check_kernel, check, 1, [check.out.memory], lambda found, size_of: complaint.error(found, size_of(high))
     )
-    lowering.launches.append(launch)
+    lowering.steps.append(launch)
 
 
 @kernels.register(("cpu", "take"))
@@ -84,7 +90,7 @@ def lower_take(lowering: Lowering, group: Group, x: View, indices: View, axis: i
     task_rows, tasks = _by_rows(outer * count, inner)
     table, places, out = _dense(lowering, x), _dense(lowering, indices), Dense(_result(lowering, group).buffer)
     arguments = data.Indexing(table, out, places, outer, size, count, inner, task_rows)
-    lowering.launches.append(Launch(data.take_kernel, arguments, tasks, [out.memory]))
+    lowering.steps.append(Launch(data.take_kernel, arguments, tasks, [out.memory]))
 
 
 @kernels.register(("cpu", "scatter"))
@@ -92,12 +98,9 @@ def lower_scatter(
     lowering: Lowering, group: Group, x: View, indices: View, updates: View, axis: int, add: bool
 ) -> None:
     (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
-    picked, places, out = _dense(lowering, updates), _dense(lowering, indices), _result(lowering, group)
-    lowering.copy(x, out)
+    picked, places, out = _dense(lowering, updates), _dense(lowering, indices), _in_place(lowering, group)
     arguments = data.Indexing(Dense(out.buffer), picked, places, outer, size, count, inner, add=add)
-    lowering.launches.append(
-        Launch(data.scatter_kernel, arguments, _by_columns(outer, inner), [arguments.table.memory])
-    )
+    lowering.steps.append(Launch(data.scatter_kernel, arguments, _by_columns(outer, inner), [arguments.table.memory]))
 
 
 @kernels.register(("cpu", "recurrence"))
@@ -108,4 +111,4 @@ def lower_recurrence(lowering: Lowering, group: Group, terms: View, factors: Vie
     out = Dense(_result(lowering, group).buffer)
     first, direction = (size - 1, -1) if reverse else (0, 1)
     arguments = data.Recurrence(*operands, out, has_one_factor, size, inner, first, direction)
-    lowering.launches.append(Launch(data.recurrence_kernel, arguments, _by_columns(outer, inner), [out.memory]))
+    lowering.steps.append(Launch(data.recurrence_kernel, arguments, _by_columns(outer, inner), [out.memory]))

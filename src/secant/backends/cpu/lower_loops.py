@@ -87,7 +87,7 @@ def _flat(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Comput
 
 def _map(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
     loop, tasks = _flat(body, views, shape)
-    lowering.launches.append(Launch(loops.map_kernel, loop, tasks, _written(body, loop.memory)))
+    lowering.steps.append(Launch(loops.map_kernel, loop, tasks, _written(body, loop.memory)))
 
 
 def _reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape, axes: Sequence[int]) -> None:
@@ -98,7 +98,7 @@ def _reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape,
     inner = _pop_inner(reduced if reduces_inner else kept, len(views))
     loop = _loop(body, views, kept, inner)._replace(reduced=tuple(reduced), reduces_inner=reduces_inner)
     loop, tasks = _blocked(loop, depth)
-    lowering.launches.append(Launch(loops.reduce_kernel, loop, tasks, _written(body, loop.memory)))
+    lowering.steps.append(Launch(loops.reduce_kernel, loop, tasks, _written(body, loop.memory)))
 
 
 def _split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
@@ -120,10 +120,10 @@ def _split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) 
             final = _loop(Body(steps, ((2, 1),)), operands, [], Axis(tasks, (1, 0)))
             final = final._replace(block_rows=1, block_columns=1, reduces_inner=True)
             combining.append(Launch(loops.reduce_kernel, final, 1, [final.memory[1]]))
-    lowering.launches.append(
+    lowering.steps.append(
         Launch(loops.split_kernel, loop._replace(memory=tuple(memory)), tasks, _written(body, memory))
     )
-    lowering.launches += combining
+    lowering.steps += combining
 
 
 def _most_blocks(loop: Loop) -> Size:

@@ -132,7 +132,7 @@ def _launch(
         block_columns=block_columns,
         epilogue=epilogue,
     )
-    lowering.launches.append(Launch(product_kernel, arguments, tasks, written))
+    lowering.steps.append(Launch(product_kernel, arguments, tasks, written))
 
 
 def _packed(lowering: Lowering, right: View, tile: Tile) -> View:
@@ -148,7 +148,7 @@ def _packed(lowering: Lowering, right: View, tile: Tile) -> View:
     arguments = Packing(
         right.buffer, packed.buffer, right.offset, tuple(axes), depth, columns, strides, Fixed(tile.columns), task_depth
     )
-    lowering.launches.append(Launch(packing_kernel, arguments, tasks, [arguments.packed]))
+    lowering.steps.append(Launch(packing_kernel, arguments, tasks, [arguments.packed]))
     return packed.broadcast((*batch, *shape[-2:]))
 
 

@@ -1,14 +1,15 @@
 """From a graph to launches. This keeps the views; the `lower_*` modules register how each kind of group is run.
 
 A CPU kernel in the registry is `lower(lowering, group, *operand views, **params)`, under the name of the group's
-anchor, or under "loop" for a group of elementwise ops and reductions.
+anchor, or under "loop" for a group of elementwise ops and reductions. A primitive with none becomes a host step.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from secant.backends.cpu.launch import Launch
+from secant.backends.cpu.steps import HostStep, Step
 from secant.backends.cpu.targets import Target
 from secant.base.sizes import Shape
 from secant.compiler.fusion import Group, fuse
@@ -20,46 +21,90 @@ from secant.core.registry import kernels
 class Lowering:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
-        self.launches: list[Launch] = []
+        self.steps: list[Step] = []
         self.constants: dict[Buffer, np.ndarray] = {}
-        self.steady = _steady_values(graph)
-        self._views = {var: View.new(var.type) for var in graph.inputs}
-        self.inputs: list[Any] = [view.buffer for view in self._views.values()]
-        for group in fuse(graph):
-            self._lower(group)
-        views = [self.view(var) for var in graph.outputs]
+        self.rewritten: set[Any] = set()  # buffers that hold different values at different times
+        self.views: dict[Var, View] = {}
+        self.steady: set[Var] = set()  # the values that follow from weights and constants alone
+        self._last_reader: dict[Var, Group | None] = {}  # None if the value is a result
+        self._disposable: set[Var] = set()  # values with memory of their own that nothing outside needs
+        inputs = [View.new(var.type) for var in graph.inputs]
+        views = self.inline(graph, inputs, [var.steady for var in graph.inputs])
+        self.inputs: list[Any] = [view.buffer for view in inputs]
         self.outputs: list[Any] = [(view if view.is_whole_buffer else self.copied(view)).buffer for view in views]
 
+    def inline(
+        self, graph: Graph, inputs: Sequence[View], steady: Sequence[bool], disposable: Sequence[View] = ()
+    ) -> list[View]:
+        """Add a graph's steps, and say where its outputs lie. It may write over the `disposable` inputs."""
+        self.views.update(zip(graph.inputs, inputs, strict=True))
+        self._disposable.update(var for var, view in zip(graph.inputs, inputs) if view in disposable)
+        self.steady.update(var for var, flag in zip(graph.inputs, steady) if flag)
+        for node in graph.nodes:
+            if all(var in self.steady or var.constant is not None for var in node.inputs):
+                self.steady.update(node.outputs, node.inputs)
+        groups = fuse(graph)
+        self._last_reader.update((_viewed(var), group) for group in groups for var in group.inputs)
+        self._last_reader.update(dict.fromkeys(map(_viewed, graph.outputs)))
+        for group in groups:
+            self._lower(group)
+        return list(map(self.view, graph.outputs))
+
     def _lower(self, group: Group) -> None:
-        if group.anchor is None:
+        node = group.anchor
+        if node is None:
             kernels["cpu", "loop"](self, group)
-        else:
-            node = group.anchor
+        elif ("cpu", node.primitive.name) in kernels:
             kernels["cpu", node.primitive.name](self, group, *map(self.view, node.inputs), **node.params)
+        else:
+            operands = [self.dense(self.view(var)) for var in node.inputs]
+            self.steps.append(HostStep(node, operands, list(map(self.destination, node.outputs))))
 
     def view(self, var: Var) -> View:
         """Where a value lies. Chains of view nodes are resolved here, when something first reads them."""
         chain = [var]
-        while chain[-1] not in self._views and chain[-1].node and chain[-1].node.inputs:
+        while chain[-1] not in self.views and chain[-1].node and chain[-1].node.inputs:
             chain.append(chain[-1].node.inputs[0])
         for link in reversed(chain):
-            if link not in self._views:
-                self._views[link] = self._resolved(link)
-        return self._views[var]
+            if link not in self.views:
+                self.views[link] = self._resolved(link)
+        return self.views[var]
 
     def _resolved(self, var: Var) -> View:
         if var.node is None:
             view: Any = View.new(var.type)
             self.constants[view.buffer] = np.require(var.constant, requirements=["C", "A"])
             return view
-        rule, operands = VIEW_RULES[var.node.primitive.name], [self._views[x] for x in var.node.inputs]
+        rule, operands = VIEW_RULES[var.node.primitive.name], [self.views[x] for x in var.node.inputs]
         view = rule(*operands, **var.node.params) or rule(self.copied(operands[0]), **var.node.params)
         return view
 
     def destination(self, var: Var) -> View:
         """New memory for a value that a kernel is about to write."""
-        self._views[var] = View.new(var.type)
-        return self._views[var]
+        self.views[var] = View.new(var.type)
+        self._disposable.add(var)
+        return self.views[var]
+
+    def writable(self, group: Group, place: int) -> View:
+        """Memory that holds the anchor's operand at this place, and may be written over: its own, if nothing else
+        needs that any more, else a copy."""
+        operand = group.inputs[place]
+        origin, view = _viewed(operand), self.view(operand)
+        is_spent = self._last_reader[origin] is group and list(map(_viewed, group.inputs)).count(origin) == 1
+        if not (
+            origin in self._disposable
+            and is_spent
+            and view.is_whole_buffer
+            and view.buffer is self.views[origin].buffer
+        ):
+            view = self.copied(view)
+        self.rewritten.add(view.buffer)
+        return view
+
+    def holds(self, variables: Sequence[Var], views: Sequence[View]) -> None:
+        """Note that values now lie in memory that `writable` gave."""
+        self.views.update(zip(variables, views, strict=True))
+        self._disposable.update(variables)
 
     def copy(self, source: View, destination: View) -> None:
         kernels["cpu", "copy"](self, source, destination)
@@ -80,11 +125,8 @@ class Lowering:
         return result
 
 
-def _steady_values(graph: Graph) -> set[Var]:
-    """The values that follow from weights and constants alone."""
-    steady = {var for var in graph.inputs if var.steady}
-    for node in graph.nodes:
-        steady.update(var for var in node.inputs if var.constant is not None)
-        if steady.issuperset(node.inputs):
-            steady.update(node.outputs)
-    return steady
+def _viewed(var: Var) -> Var:
+    """The value whose memory this one is a view of, or itself."""
+    while var.node and var.node.primitive.family == "view" and var.node.inputs:
+        var = var.node.inputs[0]
+    return var

@@ -1,14 +1,16 @@
 """A compiled graph: the schedule that each call runs, and the one that prepares its weights."""
 
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from secant.backends.cpu import expansion
 from secant.backends.cpu.allocator import allocator_for
+from secant.backends.cpu.launch import Launch
 from secant.backends.cpu.lowering import Lowering
+from secant.backends.cpu.optimization import optimize
 from secant.backends.cpu.runtime import entry_point
 from secant.backends.cpu.schedule import Place, Plan, Schedule
 from secant.backends.cpu.targets import Target
@@ -16,16 +18,13 @@ from secant.base.caching import Cache, compiling
 from secant.base.config import config
 from secant.base.dtypes import uint8
 from secant.base.sizes import hint
-from secant.compiler import layout, simplify
 from secant.compiler.memory import hoist, lay_out
-from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
 from secant.core.value import ArrayType, Concrete
 
 
-def optimize(graph: Graph) -> Graph:
-    """The graph that the CPU's kernels are chosen from."""
-    return rewrite(graph, simplify.rules, layout.rules, expansion.rules)
+def _is_repeatable(step: Any) -> bool:
+    return isinstance(step, Launch) and step.is_pure and step.has_fixed_sizes
 
 
 class _Sized(NamedTuple):
@@ -46,7 +45,7 @@ class Program:
         self._steady = [i for i, var in enumerate(graph.inputs) if var.steady]
         scalars = {buffer for buffer, array in lowered.constants.items() if array.size == 1}
         steady = {lowered.inputs[i] for i in self._steady} | (lowered.constants.keys() - scalars)
-        ahead, rest = hoist(lowered.launches, steady, scalars, self._filled)
+        ahead, rest = hoist(lowered.steps, steady, scalars, {*self._filled, *lowered.rewritten}, _is_repeatable)
 
         places: dict[Any, Place] = {buffer: (i, 0) for i, buffer in enumerate(given)}
         read_later = {buffer for launch in rest for buffer in launch.reads}
@@ -59,13 +58,13 @@ class Program:
         self._run = entry_point()
         self.preparation = Schedule(ahead, places, target)
         self.schedule = Schedule(rest, places, target)
-        self._prepared: tuple[list[Concrete], np.ndarray] | None = None
+        self._prepared: tuple[list[weakref.ref[Concrete]], np.ndarray] | None = None
         self._sized: Cache[_Sized] = Cache(128)
 
     def __call__(self, inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
         plan, allocators, types = self._sized.get((sizes, config.num_threads), lambda: self._for_sizes(sizes))
         arrays = [value.buffer for value in inputs] + self._constants
-        arrays.append(self._prepared_weights(inputs, arrays) if self.preparation.launches else plan.table)
+        arrays.append(self._prepared_weights(inputs, arrays) if self.preparation.steps else plan.table)
         arrays += [allocate() for allocate in allocators]
         if report := self._run(plan.table, plan.new_arena(), *arrays):
             raise self.schedule.failure(report, plan)
@@ -84,21 +83,24 @@ class Program:
     def _prepared_weights(self, inputs: Sequence[Concrete], arrays: list[np.ndarray]) -> np.ndarray:
         """Packed and folded weights. Values are immutable, so they hold until a weight is another Value."""
         weights = [inputs[i] for i in self._steady]
+        if (block := self._block_for(weights)) is not None:
+            return block
+        with compiling:
+            if (block := self._block_for(weights)) is None:
+                self._prepared = None  # its memory can serve again
+                plan, block = self.preparation.plan(hint), allocator_for(ArrayType((self._prepared_bytes,), uint8))()
+                self._run(plan.table, plan.new_arena(), *arrays, block)
+                if not any(weight.borrowed for weight in weights):
+                    self._prepared = list(map(weakref.ref, weights)), block
+            return block
+
+    def _block_for(self, weights: list[Concrete]) -> np.ndarray | None:
         prepared = self._prepared
-        if prepared is None or not all(map(operator.is_, weights, prepared[0])):
-            with compiling:
-                prepared = self._prepared
-                if prepared is None or not all(map(operator.is_, weights, prepared[0])):
-                    prepared = self._prepared = None
-                    plan = self.preparation.plan(hint)
-                    prepared = weights, allocator_for(ArrayType((self._prepared_bytes,), uint8))()
-                    self._run(plan.table, plan.new_arena(), *arrays, prepared[1])
-                    self._prepared = None if any(weight.borrowed for weight in weights) else prepared
-        return prepared[1]
+        return prepared[1] if prepared and all(map(operator.is_, weights, map(operator.call, prepared[0]))) else None
 
     def as_function(self, device: str | None) -> Callable[..., Concrete]:
         """A quicker way to call a program of fixed sizes and one result, which is what an eager op is."""
-        if self.preparation.launches or len(self._filled) != 1:
+        if self.preparation.steps or len(self._filled) != 1:
             return lambda *inputs: self(inputs, (), device)[0]
         plan, _, (result,) = self._for_sizes(())
         allocate, table, new_arena = allocator_for(result), plan.table, plan.new_arena
@@ -116,7 +118,7 @@ class Program:
                 raise self.schedule.failure(report, plan)
             return Concrete(result, array, device)
 
-        is_plain = len(self.schedule.launches) == 1 and not self._constants
+        is_plain = len(self.schedule.steps) == 1 and not self._constants and new_arena() is table
         return call_with_two if is_plain and len(self.graph.inputs) == 2 else call
 
 

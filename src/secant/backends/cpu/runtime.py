@@ -2,8 +2,11 @@
 
 `run(table, *arrays)` is a built-in Python function. The arrays are the bases in which buffers lie, and the table is
 
-    how many launches, whether to release the GIL, whether any launch has several tasks,
-    then for each launch: its length in words, its tasks, its kernel's address, its words
+    its length, whether to release the GIL, whether any launch has several tasks, then for each step its length and
+
+    a launch       its tasks, its kernel's address, its words
+    a host step    HOST_STEP, a Python function, its words
+    a jump         JUMP, where to, and if it is conditional the buffer and the offset of a bool
 
 A launch's tasks are dealt to the threads in runs, so that a thread tends to meet the data that it wrote last. One that
 runs out takes from the others, so nobody waits for a thread that is asleep or descheduled. A worker spins briefly
@@ -20,9 +23,10 @@ import numpy as np
 from secant.backends.cpu.builder import Function, Module, Pointer, Reg, Variable
 from secant.backends.cpu.launch import ERROR_BASE
 from secant.backends.cpu.linker import Library
+from secant.backends.cpu.steps import HOST_STEP, JUMP
 from secant.backends.cpu.targets import runnable_targets
 from secant.base.config import MAX_THREADS, config, listeners
-from secant.base.dtypes import int32, int64
+from secant.base.dtypes import bool_, int32, int64
 
 # The pool's state, in words. What different threads write lies on different cache lines.
 LINE = 16
@@ -32,10 +36,14 @@ PENDING = 2 * LINE  # its unfinished tasks
 FIRST_SLOT = 3 * LINE
 LEFT, END, ASLEEP, LOCK, INDEX = range(5)  # in each thread's slot
 
+HEADER_WORDS = 3
+JUMPS_BETWEEN_SIGNALS = 1 << 16
+PARALLEL_JUMP_WEIGHT = 1 << 10  # turns of a loop that is worth threads are long
 SPINS = 8192  # a few hundred microseconds
 ARRAY_DATA = 2  # the word of a NumPy array that points to its elements, fixed by NumPy's ABI
 METH_FASTCALL = 0x80
 PYTHON_FUNCTIONS = (
+    *("PyErr_CheckSignals", "PyObject_CallOneArg", "Py_DecRef"),
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong", "PyBytes_FromStringAndSize"),
     *("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock", "PyThread_start_new_thread"),
 )
@@ -133,7 +141,7 @@ def _start_workers(fn: Function, worker: Function, state: Pointer) -> None:
 
 
 def _entry(module: Module, drain: Function, worker: Function) -> None:
-    """Gives False, or if a check failed the bytes of two words: the launch's number and the offending number."""
+    """Gives False, or if a check failed the bytes of two words: the launch's place and the offending number."""
     fn = module.function("run", ["ptr", "ptr", "i64"], returns="i64")
     own, objects, count = fn.parameters
     bases = Pointer(fn, fn.define(f"alloca i64, {count}"), int64)
@@ -143,32 +151,68 @@ def _entry(module: Module, drain: Function, worker: Function) -> None:
     bases[ERROR_BASE], error[0] = fn.address(error), 0
     is_long, is_parallel = table[1] > 0, (table[2] > 0) & (state[THREADS] > 1)
     python_thread = Variable(fn.index(0))
-    with fn.when(is_parallel):
-        _start_workers(fn, worker, state)
-    with fn.when(is_long):
-        python_thread.value = fn.call("PyEval_SaveThread", [], int64)
-    with fn.when(is_parallel):
-        _acquire(fn, state[TURN])
 
-    number, place = Variable(fn.index(0)), Variable(fn.index(3))
-    with fn.repeat_while(lambda: (number.value < table[0]) & error[0].equals(0)):
-        launch = table + place.value
-        is_shared = is_parallel & (launch[1] > 1)
+    def leave_python() -> None:
+        with fn.when(is_parallel):
+            _start_workers(fn, worker, state)
+        with fn.when(is_long):
+            python_thread.value = fn.call("PyEval_SaveThread", [], int64)
+        with fn.when(is_parallel):
+            _acquire(fn, state[TURN])
+
+    def enter_python() -> None:
+        with fn.when(is_parallel):
+            fn.call("PyThread_release_lock", [state[TURN]])
+        with fn.when(is_long):
+            fn.call("PyEval_RestoreThread", [python_thread.value])
+
+    leave_python()
+    place, jumps = Variable(fn.index(HEADER_WORDS)), Variable(fn.index(0))
+    with fn.repeat_while(lambda: place.value < table[0]):
+        start = place.value
+        step = table + start
+        tasks, place.value = step[1], start + step[0]
+        is_shared = is_parallel & (tasks > 1)
         with fn.when(is_shared):
-            _share_out(fn, drain, state, launch, bases)
-        with fn.when(~is_shared), fn.loop(0, launch[1]) as task:
-            fn.call(fn.pointer(launch[2], int64), [launch + 3, bases, task])
-        number.value += 1
-        place.value += launch[0]
-
-    with fn.when(is_parallel):
-        fn.call("PyThread_release_lock", [state[TURN]])
-    with fn.when(is_long):
-        fn.call("PyEval_RestoreThread", [python_thread.value])
-    with fn.when(error[0] > 0, rarely=True):
-        error[0] = number.value - 1
-        fn.leave(fn.call("PyBytes_FromStringAndSize", [error, 16], int64))
+            _share_out(fn, drain, state, step, bases)
+        with fn.when(~is_shared), fn.loop(0, tasks) as task:
+            fn.call(fn.pointer(step[2], int64), [step + 3, bases, task])
+        with fn.when(error[0] > 0, rarely=True):
+            enter_python()
+            error[0] = start
+            fn.leave(fn.call("PyBytes_FromStringAndSize", [error, 16], int64))
+        with fn.when(tasks.equals(JUMP)):
+            _jump(fn, step, bases, place)
+            jumps.value += fn.select(table[2] > 0, PARALLEL_JUMP_WEIGHT, 1)
+        with fn.when(tasks.equals(HOST_STEP) | (jumps.value >= JUMPS_BETWEEN_SIGNALS), rarely=True):
+            enter_python()
+            _call_python(fn, step, bases)
+            jumps.value = 0
+            leave_python()
+    enter_python()
     fn.leave(fn.call("PyBool_FromLong", [0], int64))
+
+
+def _jump(fn: Function, step: Pointer, bases: Pointer, place: Variable) -> None:
+    stays = Variable(fn.constant(False, bool_))
+    with fn.when(step[0] > 3):
+        stays.value = fn.pointer(bases[step[3]] + step[4], bool_)[step[5]]
+    place.value = fn.select(stays.value, place.value, step[2])
+
+
+def _call_python(fn: Function, step: Pointer, bases: Pointer) -> None:
+    """Let Python handle signals, so that Ctrl-C ends a loop, and run a host step. An exception ends the call."""
+    with fn.when(fn.call("PyErr_CheckSignals", [], int32) < 0):
+        fn.leave(fn.index(0))
+    with fn.when(step[1].equals(HOST_STEP)):
+        addresses = fn.scratch(int64, 2)
+        addresses[0], addresses[1] = fn.address(step + 3), fn.address(bases)
+        argument = fn.call("PyBytes_FromStringAndSize", [addresses, 16], int64)
+        result = fn.call("PyObject_CallOneArg", [step[2], argument], int64)
+        fn.call("Py_DecRef", [argument])
+        fn.call("Py_DecRef", [result])
+        with fn.when(result.equals(0)):
+            fn.leave(result)
 
 
 class _MethodDefinition(ctypes.Structure):

@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from secant.backends.reference import control, elementwise, fourier, linalg, random, sorting, special, structure, suppression  # noqa: F401  (their kernels)
+from secant.backends.reference import (  # noqa: F401  (their kernels)
+    control,
+    elementwise,
+    fourier,
+    linalg,
+    random,
+    sorting,
+    special,
+    structure,
+    suppression,
+)
 from secant.base.casting import cast
 from secant.base.errors import OutOfMemoryError
 from secant.core.backend import Backend, Executable, to_host

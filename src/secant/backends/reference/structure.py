@@ -10,30 +10,23 @@ from secant.backends.reference.elementwise import in_double
 from secant.core.registry import kernels
 from secant.primitives.convolution import Geometry
 from secant.primitives.indexing import Complaint
+from secant.primitives.movement import region
 
 Array = np.ndarray
 Ints = tuple[int, ...]
 
 
-def _region(starts: Any, shape: Any, steps: Any) -> tuple[Any, ...]:
-    def along(start: int, count: int, step: int) -> slice:
-        stop = start + count * step
-        return slice(start, stop if stop >= 0 else None, step) if count else slice(0, 0)
-
-    return (*map(along, starts, shape, steps), ...)
-
-
 def update_slice(x: Array, update: Array, starts: Ints, steps: Ints) -> Array:
     result = x.astype(object) if update.dtype == object else x.copy()
-    result[_region(starts, update.shape, steps)] = update
+    result[region(starts, update.shape, steps)] = update
     return result
 
 
 def pad(x: Array, filler: Any, widths: Any) -> Array:
     result = np.full([before + size + after for size, (before, after) in zip(x.shape, widths)], filler, x.dtype)
     counts = [max(0, size + min(before, 0) + min(after, 0)) for size, (before, after) in zip(x.shape, widths)]
-    source = _region([max(-before, 0) for before, _ in widths], counts, [1] * x.ndim)
-    result[_region([max(before, 0) for before, _ in widths], counts, [1] * x.ndim)] = x[source]
+    source = region([max(-before, 0) for before, _ in widths], counts, [1] * x.ndim)
+    result[region([max(before, 0) for before, _ in widths], counts, [1] * x.ndim)] = x[source]
     return result
 
 
@@ -68,7 +61,7 @@ def _taps(window: Ints, positions: Ints, strides: Ints, dilations: Ints) -> Iter
     for tap in np.ndindex(*window):
         yield (
             (..., *tap, slice(None)),
-            (slice(None), *_region(np.multiply(tap, dilations, dtype=int), positions, strides)),
+            (slice(None), *region(np.multiply(tap, dilations, dtype=int), positions, strides)),
         )
 
 
@@ -130,7 +123,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, axes: x.transpose(axes),
     "broadcast": lambda x, shape: np.broadcast_to(x, shape),
-    "slice": lambda x, starts, shape, steps: x[_region(starts, shape, steps)],
+    "slice": lambda x, starts, shape, steps: x[region(starts, shape, steps)],
     "update_slice": update_slice,
     "pad": pad,
     "concat": lambda *parts, axis: np.concatenate(parts, axis),

@@ -1,0 +1,196 @@
+"""`while_loop` and `scan`. Operands come in the order: values that stay fixed, values that are carried, sequences.
+
+The derivative of a scan saves only what is carried into each step, and computes the rest of the step again.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from secant.base.errors import UnsupportedError
+from secant.base.sizes import Size, same
+from secant.core.graph import Subgraph
+from secant.core.registry import batchers, gradients, transposes
+from secant.core.value import ArrayType, Linear, Value
+from secant.interpreters.batching import Lanes, batch_size
+from secant.interpreters.branches import any_lane, by_lane, only_active
+from secant.interpreters.forward import jvp
+from secant.interpreters.reverse import transpose
+from secant.interpreters.subgraphs import (
+    Control,
+    Flags,
+    batched,
+    chosen,
+    cut,
+    filled,
+    moved_outputs,
+    settle,
+    spread,
+    subgraph,
+    tangents_of,
+    types_of,
+)
+from secant.primitives.movement import permuted
+from secant.primitives.rules import Tangents, zeros_like
+
+# `condition` and `body` both take (fixed, carried). One gives a bool, and the other what is carried next.
+while_loop = Control("while_loop", lambda *operands, condition, body, fixed: types_of(body.outputs))
+
+
+@gradients.register("while_loop")
+def _while_derivative(
+    primals: Sequence[Value], tangents: Tangents, condition: Subgraph, body: Subgraph, fixed: int
+) -> tuple[list[Value], Tangents]:
+    (constants, start), (d_constants, d_start) = cut(primals, fixed), cut(tangents, fixed)
+    varies = [tangent is not None for tangent in d_constants]
+    moves = settle([tangent is not None for tangent in d_start], lambda now: moved_outputs(body, varies + now))
+    groups = constants, list(filter(None, d_constants)), start, filled(d_start, start, moves)
+
+    def step(cs: list[Value], dcs: list[Value], xs: list[Value], dxs: list[Value]) -> list[Value]:
+        results, moved = jvp(body.evaluate, cs + xs, spread(dcs + dxs, varies + moves))
+        return results + filled(moved, results, moves)
+
+    # The results come from a loop of their own, so that they never depend on a tangent.
+    results = while_loop(*primals, condition=condition, body=body, fixed=fixed)
+    joint = while_loop(
+        *(x for group in groups for x in group),
+        condition=subgraph(lambda cs, _, xs, __: condition.evaluate(cs + xs), *groups),
+        body=subgraph(step, *groups),
+        fixed=fixed + sum(varies),
+    )
+    return results, spread(joint[len(start) :], moves)
+
+
+@transposes.register("while_loop")
+def _while_transpose(*operands: Any, **params: Any) -> Tangents:
+    raise UnsupportedError(
+        "grad cannot go back through while_loop, since the number of turns is not known in advance. Use sc.scan with "
+        "a fixed length, a Python `while` outside jit, or forward mode (sc.jvp, sc.jacfwd)."
+    )
+
+
+@batchers.register("while_loop")
+def _while_batch(
+    operands: Sequence[Value], is_batched: Flags, condition: Subgraph, body: Subgraph, fixed: int
+) -> Lanes:
+    size, (constants, start), (outer, inner) = (
+        batch_size(operands, is_batched),
+        cut(operands, fixed),
+        cut(is_batched, fixed),
+    )
+    carried = settle(inner, lambda now: batched(body, outer + now, size)[1])
+    (lanes_differ,) = batched(condition, outer + carried, size)[1]
+    carried = [True] * len(start) if lanes_differ else carried
+    start = Lanes(start, inner).widened(size, carried)
+    test, step = batched(condition, outer + carried, size)[0], batched(body, outer + carried, size, carried)[0]
+    if same(size, 0) and lanes_differ:
+        return Lanes(start, carried)
+    if not lanes_differ:
+        return Lanes(while_loop(*constants, *start, condition=test, body=step, fixed=fixed), carried)
+
+    def step_active_lanes(inputs: list[Value]) -> list[Value]:
+        (active,) = test.evaluate(inputs)
+        return by_lane(active, step.evaluate(only_active(inputs, outer + carried, active)), inputs[fixed:])
+
+    any_active = subgraph(lambda inputs: [any_lane(*test.evaluate(inputs))], test.inputs)
+    masked = subgraph(step_active_lanes, test.inputs)
+    return Lanes(while_loop(*constants, *start, condition=any_active, body=masked, fixed=fixed), carried)
+
+
+def _scan_type(*operands: ArrayType, body: Subgraph, fixed: int, carried: int, length: Size, reverse: bool) -> Any:
+    state, collected = cut(body.outputs, carried)
+    return [*types_of(state), *(ArrayType((length, *var.shape), var.dtype) for var in collected)]
+
+
+# `body` takes (fixed, carried, an element of each sequence), and gives (carried, an element of each result).
+scan = Control("scan", _scan_type)
+
+
+def _scan_of(step: Any, constants: list[Value], start: list[Value], sequences: list[Value], **course: Any) -> Any:
+    """Bind a scan of `step(constants, state, elements)`."""
+    body = subgraph(step, constants, start, [ArrayType(x.shape[1:], x.dtype) for x in sequences])
+    return scan(*constants, *start, *sequences, body=body, fixed=len(constants), carried=len(start), **course)
+
+
+@gradients.register("scan")
+def _scan_derivative(
+    primals: Sequence[Value], tangents: Tangents, body: Subgraph, fixed: int, carried: int, **course: Any
+) -> tuple[list[Value], Tangents]:
+    constants, start, sequences = cut(primals, fixed, carried)
+    d_constants, d_start, d_sequences = cut(tangents, fixed, carried)
+    outer, inner, along = cut([tangent is not None for tangent in tangents], fixed, carried)
+    inner = settle(inner, lambda now: moved_outputs(body, outer + now + along)[:carried])
+    varies = outer + inner + along
+    moves = inner + moved_outputs(body, varies)[carried:]
+
+    linear = subgraph(
+        lambda xs, dxs: filled(tangents_of(body, xs, dxs, varies), body.outputs, moves),
+        body.inputs,
+        chosen(body.inputs, varies),
+    )
+    read = {var for node in linear.nodes for var in node.inputs}
+    is_saved = [var in read for var in linear.inputs[fixed : fixed + carried]]
+    forward = _scan_of(
+        lambda cs, state, xs: body.evaluate(cs + state + xs) + chosen(state, is_saved),
+        constants,
+        start,
+        sequences,
+        **course,
+    )
+    results, history = cut(forward, len(body.outputs))
+
+    def step(cs: list[Value], d_state: list[Value], elements: list[Value]) -> list[Value]:
+        saved, xs, dxs = cut(elements, len(history), len(sequences))
+        state = filled(spread(saved, is_saved), start, [True] * carried)
+        return linear.evaluate([*cs[:fixed], *state, *xs, *cs[fixed:], *d_state, *dxs])
+
+    if not any(moves):
+        return results, [None] * len(results)
+    operands = [*constants, *filter(None, d_constants)], filled(d_start, start, inner)
+    return results, spread(
+        _scan_of(step, *operands, [*history, *sequences, *filter(None, d_sequences)], **course), moves
+    )
+
+
+@transposes.register("scan")
+def _scan_transpose(
+    cotangents: Tangents, *operands: Any, body: Subgraph, fixed: int, carried: int, length: Size, reverse: bool
+) -> Tangents:
+    """A scan the other way. It carries the state's cotangent, and the sums of the fixed operands' cotangents."""
+    is_linear = [isinstance(x, Linear) or fixed <= i < fixed + carried for i, x in enumerate(operands)]
+    is_known = [not flag for flag in is_linear]
+    constants, start, sequences = cut(operands, fixed, carried)
+    summed = chosen(constants, is_linear[:fixed])
+    known_sequences = chosen(sequences, is_known[fixed + carried :])
+    for_state, for_results = cut(cotangents, carried)
+
+    def step(cs: list[Value], state: list[Value], elements: list[Value]) -> list[Value]:
+        (sums, ct_state), (xs, cts) = cut(state, len(summed)), cut(elements, len(known_sequences))
+        found = transpose(body, spread(cs + xs, is_known), [*ct_state, *spread(cts, for_results)])
+        terms, rest = cut(filled(found, body.inputs, is_linear), len(summed))
+        return [*(total + term for total, term in zip(sums, terms)), *rest]
+
+    results = _scan_of(
+        step,
+        chosen(constants, is_known[:fixed]),
+        [*map(zeros_like, summed), *filled(for_state, start, [True] * carried)],
+        [*known_sequences, *filter(None, for_results)],
+        length=length,
+        reverse=not reverse,
+    )
+    return spread(results, is_linear)
+
+
+@batchers.register("scan")
+def _scan_batch(
+    operands: Sequence[Value], is_batched: Flags, body: Subgraph, fixed: int, carried: int, **course: Any
+) -> Lanes:
+    def swapped(values: list[Value], flags: Flags) -> list[Value]:
+        return [permuted(x, (1, 0, *range(2, x.ndim))) if flag else x for x, flag in zip(values, flags)]
+
+    size, (constants, start, sequences) = batch_size(operands, is_batched), cut(operands, fixed, carried)
+    outer, first, along = cut(is_batched, fixed, carried)
+    inner = settle(first, lambda now: batched(body, outer + now + along, size)[1][:carried])
+    step, flags = batched(body, outer + inner + along, size, inner + [False] * (len(body.outputs) - carried))
+    widened = [*constants, *Lanes(start, first).widened(size, inner), *swapped(sequences, along)]
+    state, collected = cut(scan(*widened, body=step, fixed=fixed, carried=carried, **course), carried)
+    return Lanes(state + swapped(collected, flags[carried:]), flags)

@@ -1,0 +1,41 @@
+"""The README and the manual run as written."""
+
+import doctest
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("page", ["getting-started.md", "transforms.md"])
+def test_a_page_shows_what_its_examples_give(page):
+    result = doctest.testfile(str(ROOT / "docs" / page), module_relative=False, optionflags=doctest.ELLIPSIS)
+    assert result.attempted and not result.failed
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
+def test_a_pages_code_runs(page):
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), names)
+    assert names["gradients"].keys() == names["model"].parameters().keys()
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        for link in re.findall(r"\]\((?!https?:)([\w./-]+\.md|LICENSE)(?:#[\w-]+)?\)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 .*pytest.*$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert command in (ROOT / ".ci/run").read_text()
+
+
+def test_the_example_finds_the_words_that_matter():
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/similar_words.py"], text=True)
+    gains = {word: float(gain) for word, gain in re.findall(r"^ +(\w+) ([+-]\d\.\d+)", printed, re.MULTILINE)}
+    assert set(sorted(gains, key=gains.get)[-2:]) == {"antibiotics", "bacterial"}
