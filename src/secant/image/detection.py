@@ -70,7 +70,7 @@ def non_max_suppression_with_scores(
     corners, merits = _boxes_and_scores(boxes, scores)
     if merits.ndim != 1:
         raise ShapeError(f"boxes must be (n, 4), not {hints(corners.shape)}. A batch needs non_max_suppression_padded.")
-    most = smaller(as_size(max_output_size, "max_output_size", 0), merits.shape[0])
+    most: Any = smaller(as_size(max_output_size, "max_output_size", 0), merits.shape[0])
     found = non_max_suppression_padded(corners, merits, most, iou_threshold, score_threshold, soft_nms_sigma)
     count = known_elements(found.valid.value)
     if count is None:

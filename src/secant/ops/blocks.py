@@ -74,7 +74,7 @@ def _places_first(spatial: int, rank: int) -> tuple[int, ...]:
     return (*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank))
 
 
-def _divided(size: Size, by: int, what: str) -> Size:
+def _divided(size: Size, by: Size, what: str) -> Size:
     if not must_equal(size % by, 0):
         raise ShapeError(f"{what} is {hint(size)}, but the blocks need a multiple of {by}.")
     return settled(size // by)

@@ -56,7 +56,7 @@ def _expanded(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     (total,) = possible((int(min(lengths.sum(dtype=float), 2.0**62)),))
     try:
         rows = np.repeat(np.arange(len(lengths)), lengths.astype(np.int64))
-        return rows, np.arange(total) - splits_from(lengths)[rows]
+        return rows, np.arange(len(rows)) - splits_from(lengths)[rows]
     except MemoryError:
         raise OutOfMemoryError(f"there is not enough memory for a result of {total} elements.") from None
 
