@@ -126,6 +126,20 @@ def test_a_large_triangular_system(lower):
     assert_close(linalg.solve_triangular(a, b, lower=lower), expected, 1e-14)
 
 
+@pytest.mark.parametrize("in_axes", [(0, None), (None, 0), (0, 0)])
+@pytest.mark.parametrize("shapes", [[(3, 3), (2, 3, 1)], [(2, 3, 3), (3, 4)], [(2, 1, 3, 3), (5, 3, 2)]])
+def test_vmap_of_solve_keeps_lanes_apart_from_stacks(in_axes, shapes):
+    arrays = [rng.normal(size=shape if axis is None else (2, *shape)) for axis, shape in zip(in_axes, shapes)]
+    lanes = [[x if axis is None else x[lane] for axis, x in zip(in_axes, arrays)] for lane in range(2)]
+    assert_close(sc.vmap(linalg.solve, in_axes)(*arrays), [np.linalg.solve(*lane) for lane in lanes], 1e-12)
+
+
+def test_the_hessian_of_det_at_singular_matrices(tensor, run):
+    stack = tensor([[[1.0, 2.0], [2.0, 4.0]], [[0.0, 0.0], [0.0, 0.0]]])
+    hessians = run(sc.vmap(sc.hessian(linalg.det)), stack)
+    assert_close(hessians.reshape(2, 4, 4), [np.fliplr(np.diag([1, -1, -1, 1]))] * 2, 1e-6)
+
+
 def test_each_matrix_can_have_its_own_tolerance():
     x = np.broadcast_to(np.diag([1, 0.1, 0.01]), (3, 3, 3))
     assert linalg.matrix_rank(x, rtol=[0.5, 0.05, 0.005]).tolist() == [1, 2, 3]
