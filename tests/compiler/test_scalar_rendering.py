@@ -8,7 +8,19 @@ import pytest
 from secant.backends.cpu.builder import Module
 from secant.backends.cpu.linker import compile_ir
 from secant.backends.cpu.targets import INSTRUCTION_SETS
-from secant.base.dtypes import ALL, bfloat16, bool_, complex64, complex128, float16, float32, float64, int8, int64
+from secant.base.dtypes import (
+    ALL,
+    bfloat16,
+    bool_,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int64,
+    uint64,
+)
 from secant.base.errors import DTypeError
 from secant.compiler.scalar import program_for
 from secant.compiler.scalar.program import Loop, Scalar, constant
@@ -18,10 +30,11 @@ from tests.compiler.scalar_kernels import add_map, assert_same, run, samples
 
 BINARY = {
     *("add", "subtract", "multiply", "divide", "chain", "pow", "floor_divide", "remainder", "fmod", "complex"),
-    *("hypot", "atan2", "logaddexp", "maximum", "minimum", "copysign", "nextafter"),
+    *("hypot", "atan2", "logaddexp", "maximum", "minimum", "copysign", "nextafter", "zeta", "threefry"),
     *("equal", "not_equal", "less", "less_equal"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
 }
+KEYED = {"gamma_variate": 1, "poisson_variate": 1, "binomial_variate": 2}  # how many operands follow the key
 
 
 def uses(dtype):
@@ -30,6 +43,7 @@ def uses(dtype):
         if primitive.family != "elementwise":
             continue
         dtypes = (bool_, dtype, dtype) if name == "where" else (dtype,) * (2 if name in BINARY else 1)
+        dtypes = (uint64, *dtypes * KEYED[name]) if name in KEYED else dtypes
         for params in [{"dtype": target} for target in sorted(ALL, key=str)] if name == "convert" else [{}]:
             try:
                 yield name, dtypes, params, primitive.type_rule(*(ArrayType((), d) for d in dtypes), **params).dtype
@@ -59,7 +73,7 @@ def test_every_primitive_has_a_program_of_the_right_dtype(dtype):
 
 def test_float32_programs_use_only_32_bit_numbers_and_no_library():
     for name, dtypes, params, _ in uses(float32):
-        if name not in ("convert", "complex"):
+        if name not in ("convert", "complex", *KEYED):
             program = program_for(name, *dtypes, **params)
             assert all(node.dtype.itemsize <= 4 and node.step != "library" for node in steps(program)), name
 

@@ -27,10 +27,23 @@ CONTINUOUS = {
     "laplace": ("laplace", (1, 2), stats.laplace(1, 2)),
     "logistic": ("logistic", (1, 2), stats.logistic(1, 2)),
     "cauchy": ("cauchy", (1, 2), stats.cauchy(1, 2)),
+    "truncated": ("truncated_normal", (1, 2), stats.truncnorm(-2, 2, 1, 2)),
+    "truncated on one side": ("truncated_normal", (0, 1, 0.5, math.inf), stats.truncnorm(0.5, math.inf)),
+    "truncated in a tail": ("truncated_normal", (0, 1, -8.5, -8), stats.truncnorm(-8.5, -8)),
+    "truncated past underflow": ("truncated_normal", (0, 1, 40, 40.125), stats.truncnorm(40, 40.125)),
+    "gamma": ("gamma", (2.5, 3), stats.gamma(2.5, scale=3)),
+    "gamma of 1": ("gamma", (1,), stats.gamma(1)),
+    "gamma, small": ("gamma", (0.2,), stats.gamma(0.2)),
+    "gamma, large": ("gamma", (1e7, 1e-4), stats.gamma(1e7, scale=1e-4)),
+    "chisquare": ("chisquare", (3,), stats.chi2(3)),
+    "standard_t": ("standard_t", (1.5,), stats.t(1.5)),
+    "beta": ("beta", (0.5, 3), stats.beta(0.5, 3)),
 }
 DISCRETE = {
     "integers": ("integers", (-3, 4), stats.randint(-3, 4)),
     "bernoulli": ("bernoulli", (0.3,), stats.bernoulli(0.3)),
+    **{f"poisson of {mean}": ("poisson", (mean,), stats.poisson(mean)) for mean in (0.3, 9.9, 10, 1e9)},
+    **{f"binomial of {n}": ("binomial", (n, p), stats.binom(n, p)) for n, p in [(7, 0.3), (20, 0.5), (10**6, 0.9)]},
 }
 
 
@@ -110,7 +123,10 @@ def test_neighbouring_elements_draws_and_seeds_are_unrelated(rng):
 def test_the_most_extreme_bits_give_finite_numbers_in_range(monkeypatch, rng, name, parameters, law, dtype, bits):
     monkeypatch.setattr(noise.Noise, "bits", lambda self: (self.counter & 0) | constant(np.uint64(bits), sc.uint64))
     x = float(getattr(rng, name)((), *parameters, dtype=dtype, device="reference"))
-    assert math.isfinite(x) and law.support()[0] <= x < law.support()[1]
+    low, high = law.support()
+    assert math.isfinite(x) and low <= x <= high
+    assert name == "truncated_normal" or x != high
+    assert name not in ("gamma", "beta", "chisquare", "lognormal") or x > 0
 
 
 @pytest.mark.parametrize("dtype", [sc.float16, sc.bfloat16, sc.float32, sc.float64])
@@ -151,6 +167,51 @@ def test_bounds_of_integers_may_be_tensors_and_are_checked_when_compiled(rng, de
 def test_bernoulli_is_certain_at_the_ends(rng, device):
     x = rng.bernoulli((COUNT, 3), [0.0, 1e-12, 1.0], device=device)
     assert x.sum(axis=0).tolist() == [0, 0, COUNT]
+
+
+def test_counts_at_the_ends_of_their_parameters(rng, device):
+    assert rng.poisson(3, 0, device=device).tolist() == [0, 0, 0]
+    assert rng.binomial(None, [0, 50, 50], [0.5, 0.0, 1.0], device=device).tolist() == [0, 0, 50]
+
+
+def test_dirichlet_sums_to_one_and_has_beta_margins(rng):
+    x = np.asarray(rng.dirichlet(COUNT, [0.5, 2, 3]))
+    np.testing.assert_allclose(x.sum(axis=1), 1, rtol=1e-6)
+    assert stats.kstest(x[:, 0], stats.beta(0.5, 5).cdf).pvalue > UNLIKELY
+
+
+def test_tiny_concentrations_give_no_nan(rng):
+    assert_frequencies(rng.dirichlet(3000, [1e-20, 1e-20, 2e-20]).argmax(1), [1, 1, 2])
+    assert_frequencies(rng.beta(3000, 1e-20, 3e-20) > 0.5, [3, 1])
+
+
+def test_a_rejection_loop_ends_whatever_its_parameter(rng, device):
+    x = rng.gamma(None, sc.asarray([np.nan, -1, 0, 1e-45, 3e38, np.inf], device=device))
+    assert sc.isnan(x).tolist() == [True] * 3 + [False] * 3
+    with pytest.raises(sc.ArgumentError, match="lam must be from 0"):
+        sc.jit(lambda lam: rng.poisson(None, lam))(sc.asarray([np.nan, -1, np.inf, 1e30], device=device))
+
+
+@pytest.mark.parametrize("a", [1.0, 2.5, 50.0, 1e4])
+def test_a_gamma_draw_keeps_its_quantile_as_the_concentration_moves(rng, a, device):
+    start = sc.full(50, a, dtype=sc.float64, device=device)
+    x, slope = map(np.asarray, sc.jvp(lambda a: rng.gamma(None, a), (start,), (sc.ones_like(start),)))
+    ahead, behind = (stats.gamma(a + step).ppf(stats.gamma(a).cdf(x)) for step in (1e-4, -1e-4))
+    np.testing.assert_allclose(slope, (ahead - behind) / 2e-4, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean"),
+    [
+        (lambda rng, t: rng.gamma(COUNT, t), lambda t: t),
+        (lambda rng, t: rng.beta(COUNT, t, 2), lambda t: t / (t + 2)),
+        (lambda rng, t: rng.truncated_normal(COUNT, 0, 1, t, sc.inf), lambda t: stats.truncnorm(t, np.inf).mean()),
+    ],
+    ids=["gamma", "beta", "truncated_normal"],
+)
+def test_the_gradient_of_a_sample_mean_is_that_of_the_mean(rng, draw, mean):
+    found = sc.jit(sc.grad(lambda t: draw(rng, t).mean()))(sc.asarray(0.4))
+    assert float(found) == pytest.approx((mean(0.401) - mean(0.399)) / 0.002, rel=0.02)
 
 
 def test_categorical_follows_the_softmax_of_each_row(rng, device):
@@ -231,6 +292,11 @@ def test_draws_are_differentiable_by_their_parameters(rng, transform, device):
         (lambda r: r.integers(3, sc.asarray(-1), 5, dtype=sc.uint64), "must fit uint64"),
         (lambda r: r.integers(3, 2.5), "high must hold whole numbers"),
         (lambda r: r.bernoulli(3, 1.5), "p must be from 0 to 1"),
+        (lambda r: r.gamma(3, 0), "a must be more than 0"),
+        (lambda r: r.dirichlet(3, 1.0), "a concentration for each"),
+        (lambda r: r.truncated_normal(3, lower=3), "lower must not be more than upper"),
+        (lambda r: r.binomial(3, 2.5, 0.5), "n must be a whole number"),
+        (lambda r: r.binomial(2, 5, [0.5, 1.5]), "p must be from 0 to 1"),
         (lambda r: r.categorical(sc.zeros((2, 0))), "nothing to pick"),
         (lambda r: r.categorical(sc.zeros(300), dtype=sc.uint8), "wider dtype"),
         (lambda r: r.choice(3, 4, replace=False), "replace=True"),

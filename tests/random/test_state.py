@@ -87,3 +87,75 @@ def test_forked_children_differ_unless_they_were_seeded(rng):
     _report(queue, rng)
     unseeded, seeded = zip(*(queue.get(timeout=10) for _ in range(3)))
     assert len(set(unseeded)) == 3 and len(set(seeded)) == 1
+
+
+def test_each_lane_of_vmap_draws_its_own_numbers_and_the_state_moves_on_once(rng, device):
+    draw = sc.vmap(sc.vmap(lambda x: x + rng.uniform(3)))
+    x = sc.zeros((4, 5), device=device)
+    eager = np.asarray(draw(x))
+    assert eager.shape == (4, 5, 3) and len(np.unique(eager)) == eager.size
+    assert rng.uniform(3).tolist() == stream(0, 2)[1]
+    rng.seed(0)
+    np.testing.assert_array_equal(sc.jit(draw)(x), eager)
+
+
+def test_vmap_of_a_compiled_function_draws_for_each_lane(rng):
+    draws = np.asarray(sc.vmap(sc.jit(lambda x: x + rng.uniform(3)))(sc.zeros(4)))
+    assert len(np.unique(draws)) == draws.size
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, t: rng.normal(6, t),
+        lambda rng, t: rng.truncated_normal(6, t),
+        lambda rng, t: rng.gamma(6, t),
+        lambda rng, t: rng.dirichlet(3, t * sc.ones(2)),
+        lambda rng, t: rng.poisson(6, 500 * t),
+        lambda rng, t: rng.integers(6, t.astype(sc.int64) * 1000),
+        lambda rng, t: rng.categorical(t * sc.ones(50), 6),
+        lambda rng, t: rng.permutation(t * sc.arange(9)),
+        lambda rng, t: rng.choice(50, 6, p=t * sc.ones(50)),
+        lambda rng, t: sc.nn.dropout(t * sc.ones(40), generator=rng),
+        lambda rng, t: sc.random.Generator(t.astype(sc.int64)).normal(6),
+    ],
+)
+def test_parameters_may_be_batched(rng, draw):
+    draws = np.asarray(sc.vmap(lambda t: draw(rng, t))(sc.full(3, 2.0)))
+    assert len(np.unique(draws.reshape(3, -1), axis=0)) == 3
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, sc.jit], ids=["eager", "compiled"])
+class TestControlFlow:
+    def test_scan_draws_as_a_python_loop_does(self, rng, transform, device):
+        run = transform(lambda xs: sc.scan(lambda carry, x: (carry, x + rng.uniform(3)), xs[0], xs)[1])
+        xs = sc.zeros(4, device=device)
+        assert [*run(xs).tolist(), *run(xs).tolist(), rng.uniform(3).tolist()] == stream(0, 9)
+
+    def test_while_loop_draws_until_it_is_done(self, rng, transform):
+        run = transform(lambda x: sc.while_loop(lambda x: x < 0.9, lambda x: rng.uniform(), x))
+        assert float(run(sc.asarray(0.0))) == next(x for x in stream(0, 99, ()) if x >= 0.9)
+
+    def test_only_the_branch_that_runs_moves_the_state(self, rng, transform):
+        run = transform(lambda flag: sc.cond(flag, lambda: rng.uniform(3), lambda: sc.zeros(3)))
+        first, second = stream(0, 2)
+        assert [run(sc.asarray(flag)).tolist() for flag in (True, False, True)] == [first, [0, 0, 0], second]
+
+    def test_checkpoint_replays_its_draws(self, rng, transform):
+        noisy = sc.checkpoint(lambda x: x * rng.uniform(3))
+        run = transform(sc.grad(lambda x: noisy(x).sum()))
+        assert [run(sc.ones(3)).tolist(), run(sc.ones(3)).tolist(), rng.uniform(3).tolist()] == stream(0, 3)
+
+    def test_the_gradient_of_a_scan_sees_the_draws_of_its_steps(self, rng, transform):
+        run = transform(sc.grad(lambda xs: sc.scan(lambda c, x: (c + x * rng.uniform(), None), xs[0] * 0, xs)[0]))
+        assert run(sc.ones(5)).tolist() == stream(0, 5, ())
+
+    def test_lanes_and_steps_all_differ_however_they_nest(self, rng, transform):
+        def scanned(step):
+            return lambda xs: sc.scan(lambda carry, x: (carry, step(x)), 0.0, xs)[1]
+
+        def noisy(x):
+            return x + rng.uniform()
+
+        for nested in (sc.vmap(scanned(noisy)), scanned(sc.vmap(noisy))):
+            assert len(np.unique(np.asarray(transform(nested)(sc.zeros((4, 5)))))) == 20

@@ -1,17 +1,23 @@
 """How each distribution is made from noise. Each is a composite, so that even an eager draw is one fused kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
 
-from secant.base.dtypes import HALVES, DType, uint64
+from secant.base.dtypes import DType, float64, uint64
 from secant.base.sizes import Shape
+from secant.composites.activations import softmax
+from secant.composites.incomplete_gamma import quantile_slope
 from secant.composites.precision import widened
+from secant.composites.special import ndtri
 from secant.core.primitive import Composite
+from secant.core.registry import gradients
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import exp, log, log1p, maximum, minimum, nextafter, select, tan
+from secant.primitives.elementwise import chain, exp, expm1, isinf, log, log1p, nextafter, select, sigmoid, sqrt, tan
+from secant.primitives.random import binomial_variate, gamma_variate, poisson_variate
+from secant.primitives.special import ndtr
 from secant.random.noise import Noise
 
 
@@ -33,10 +39,20 @@ def _valid_if(condition: Value, x: Any) -> Value:
     return select(condition, x, math.nan)
 
 
+def _clipped(x: Value, low: Any, high: Any) -> Value:
+    return select(x < low, low, select(x > high, high, x))
+
+
 def _finite(x: Value, dtype: DType) -> Value:
-    """A long tail can pass the largest number of a narrow float."""
-    largest = x.like(float(ml_dtypes.finfo(dtype).max))
-    return minimum(maximum(x, -largest), largest) if dtype in HALVES else x
+    """A long tail can pass the largest float, above all a narrow one."""
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return _clipped(x, -largest, largest)
+
+
+def _positive(x: Value, dtype: DType, highest: float | None = None) -> Value:
+    """For a law that excludes 0, so that the logarithm of a draw is finite."""
+    limits = ml_dtypes.finfo(dtype)
+    return _clipped(x, float(limits.smallest_subnormal), highest or float(limits.max))
 
 
 def location_and_scale(standard: Callable[[Noise, DType], Value]) -> Composite:
@@ -80,7 +96,7 @@ exponential = location_and_scale(Noise.exponential)
 @distribution
 def lognormal(noise: Noise, mean: Value, sigma: Value) -> Value:
     x = noise.normal(widened(mean).dtype)
-    return _finite(exp(widened(mean) + _valid_if(sigma >= 0, widened(sigma)) * x), mean.dtype)
+    return _positive(exp(widened(mean) + _valid_if(sigma >= 0, widened(sigma)) * x), mean.dtype)
 
 
 @location_and_scale
@@ -104,3 +120,88 @@ def logistic(noise: Noise, dtype: DType) -> Value:
 def cauchy(noise: Noise, dtype: DType) -> Value:
     tail = noise.tail(dtype)
     return tail.signed(1 / tan(math.pi * tail.distance))
+
+
+def _between(noise: Noise, lower: Value, upper: Value) -> Value:
+    """A standard normal number by inversion, which works from whichever end keeps the digits. lower ≤ 0."""
+    distance, is_upper = noise.tail(lower.dtype)
+    part, is_mirrored = distance * (ndtr(upper) - ndtr(lower)), is_upper & (upper > 0)
+    near = ndtri(select(is_mirrored, ndtr(-upper) + part, select(is_upper, ndtr(upper) - part, ndtr(lower) + part)))
+    # Far out those probabilities underflow. There the mass below x is in proportion to exp(-x² / 2) / |x|.
+    mass = -expm1(0.5 * (upper - lower) * (upper + lower) - log(lower / upper))
+    drop = -2 * select(is_upper, log1p(-distance * mass), log((1 - mass) + distance * mass)) / upper / upper
+    far = upper * sqrt(1 + (drop - log1p(drop) / upper / upper))
+    return select(upper < (-36 if lower.dtype == float64 else -11), far, select(is_mirrored, -near, near))
+
+
+@distribution
+def truncated_normal(noise: Noise, *parameters: Value) -> Value:
+    loc, scale, lower, upper = map(widened, parameters)
+    sign = select(lower > 0, -1, lower.like(1))
+    x = sign * _between(noise, select(lower > 0, -upper, lower), select(lower > 0, -lower, upper))
+    return _finite(
+        loc + _valid_if((scale >= 0) & (lower <= upper), scale) * _clipped(x, lower, upper), parameters[0].dtype
+    )
+
+
+@gradients.register("gamma_variate")
+def _gamma_variate_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Value]:
+    """The draw moves with `a` so that its quantile stands still."""
+    x = gamma_variate(*primals)
+    return x, chain(tangents[1], quantile_slope(primals[1], x))
+
+
+def _gamma_factors(noise: Noise, a: Value) -> tuple[Value, Value]:
+    """x and y for which x exp(y) has the gamma law. For a small `a` that product can underflow."""
+    a = _valid_if(a > 0, widened(a))
+    x = gamma_variate(noise.bits(), select(a < 1, a + 1, a))
+    return select(isinf(a), a, x), select(a < 1, _finite(-noise.exponential(a.dtype) / a, a.dtype), 0)
+
+
+def _log_gamma(noise: Noise, a: Value) -> Value:
+    x, y = _gamma_factors(noise, a)
+    return log(x) + y
+
+
+@distribution
+def gamma(noise: Noise, a: Value, scale: Value) -> Value:
+    x, y = _gamma_factors(noise, a)
+    return _positive(x * exp(y) * _valid_if(scale >= 0, widened(scale)), a.dtype)
+
+
+@distribution
+def chisquare(noise: Noise, df: Value) -> Value:
+    x, y = _gamma_factors(noise, 0.5 * widened(df))
+    return _positive(2 * x * exp(y), df.dtype)
+
+
+@distribution
+def beta(noise: Noise, a: Value, b: Value) -> Value:
+    (x, x_exponent), (y, y_exponent) = _gamma_factors(noise, a), _gamma_factors(noise, b)
+    below_one = 1 - float(ml_dtypes.finfo(a.dtype).epsneg)
+    return _positive(sigmoid(log(x / y) + (x_exponent - y_exponent)), a.dtype, below_one)
+
+
+@distribution
+def dirichlet(noise: Noise, alpha: Value) -> Value:
+    logarithms = _log_gamma(noise, alpha)
+    return _positive(softmax(logarithms, axis=logarithms.ndim - 1), alpha.dtype)
+
+
+@distribution
+def standard_t(noise: Noise, df: Value) -> Value:
+    half = 0.5 * widened(df)
+    x, y = _gamma_factors(noise, half)
+    spread = _finite(select(isinf(half) & (half > 0), 1, sqrt(half / x) * exp(-0.5 * y)), half.dtype)
+    return _finite(noise.normal(half.dtype) * spread, df.dtype)
+
+
+@distribution
+def poisson(noise: Noise, mean: Value) -> Value:
+    return poisson_variate(noise.bits(), mean)
+
+
+@distribution
+def binomial(noise: Noise, n: Value, p: Value) -> Value:
+    rarer = binomial_variate(noise.bits(), n, select(p > 0.5, 1 - p, p))
+    return select(p > 0.5, n - rarer, rarer)

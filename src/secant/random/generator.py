@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from secant.base.dtypes import ALL, INTEGERS, UNSIGNED, DType, bool_, extremes, float64, int64, uint32, uint64
+from secant.base.dtypes import ALL, INTEGERS, REAL, UNSIGNED, DType, bool_, extremes, float64, int64, uint32, uint64
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError
 from secant.base.sizes import Size, hint, hints, must_equal, must_reach, product
 from secant.composites.precision import widened
@@ -20,12 +20,14 @@ from secant.ops.steps import moved_last, size_value, summed
 from secant.primitives.elementwise import isfinite, log, minimum, select
 from secant.primitives.indexing import take
 from secant.primitives.movement import on_device, slice_axis, stop_gradient
+from secant.primitives.random import LARGEST_COUNT
 from secant.primitives.reductions import cumulative_sum, reduce_max
 from secant.primitives.rules import reshape_to
 from secant.random import distributions
 from secant.random.parameters import (
     dtype_among,
     floats,
+    for_counts,
     integer_range,
     probability,
     require,
@@ -127,6 +129,28 @@ class Generator:
         return self._floats(distributions.normal, shape, dtype, device, loc=loc, scale=scale)
 
     @named_in_errors
+    def truncated_normal(
+        self,
+        shape: ShapeLike = None,
+        loc: TensorLike = 0.0,
+        scale: TensorLike = 1.0,
+        lower: TensorLike = -2.0,
+        upper: TensorLike = 2.0,
+        *,
+        dtype: Any = None,
+        device: str | None = None,
+    ) -> Tensor:
+        """Normal numbers that lie from `lower` to `upper` times `scale` away from `loc`. Either may be infinite.
+
+        >>> sc.random.Generator(0).truncated_normal(3, scale=10, lower=0).round()
+        Tensor([ 1., 17.,  1.], dtype=float32)
+        """
+        require_order(lower=lower, upper=upper)
+        return self._floats(
+            distributions.truncated_normal, shape, dtype, device, loc=loc, scale=scale, lower=lower, upper=upper
+        )
+
+    @named_in_errors
     def lognormal(
         self,
         shape: ShapeLike = None,
@@ -222,6 +246,59 @@ class Generator:
         """
         return self._floats(distributions.cauchy, shape, dtype, device, loc=loc, scale=scale)
 
+    @named_in_errors
+    def gamma(
+        self, shape: ShapeLike, a: TensorLike, scale: TensorLike = 1.0, *, dtype: Any = None, device: str | None = None
+    ) -> Tensor:
+        """Numbers from the gamma distribution with the concentration `a`. Their mean is `a * scale`.
+
+        >>> sc.random.Generator(0).gamma(3, 2, scale=10).round()
+        Tensor([ 9., 43., 20.], dtype=float32)
+        """
+        return self._floats(distributions.gamma, shape, dtype, device, a=a, scale=scale)
+
+    @named_in_errors
+    def chisquare(self, shape: ShapeLike, df: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+        """Sums of the squares of `df` standard normal numbers.
+
+        >>> sc.random.Generator(0).chisquare(3, 10).round()
+        Tensor([ 7., 17., 10.], dtype=float32)
+        """
+        return self._floats(distributions.chisquare, shape, dtype, device, df=df)
+
+    @named_in_errors
+    def standard_t(self, shape: ShapeLike, df: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+        """Numbers from Student's t distribution with `df` degrees of freedom.
+
+        >>> sc.random.Generator(0).standard_t(3, 2).round()
+        Tensor([-0.,  0.,  1.], dtype=float32)
+        """
+        return self._floats(distributions.standard_t, shape, dtype, device, df=df)
+
+    @named_in_errors
+    def beta(
+        self, shape: ShapeLike, a: TensorLike, b: TensorLike, *, dtype: Any = None, device: str | None = None
+    ) -> Tensor:
+        """Numbers between 0 and 1 from the beta distribution. Their mean is a / (a + b).
+
+        >>> sc.random.Generator(0).beta(3, 2, 5).round(2)
+        Tensor([0.14, 0.56, 0.38], dtype=float32)
+        """
+        return self._floats(distributions.beta, shape, dtype, device, a=a, b=b)
+
+    @named_in_errors
+    def dirichlet(self, shape: ShapeLike, alpha: TensorLike, *, dtype: Any = None, device: str | None = None) -> Tensor:
+        """Proportions that sum to 1, along the last axis of the concentrations `alpha`, which is added to `shape`.
+
+        >>> sc.random.Generator(0).dirichlet(2, [1.0, 1.0, 1.0]).shape
+        (2, 3)
+        """
+        (weights,) = floats({"alpha": alpha}, dtype)
+        if not weights.ndim:
+            raise ShapeError("alpha must have a concentration for each proportion, but it is a single number.")
+        shape = (*shape_of_draw(shape, [weights.shape[:-1]]), weights.shape[-1])
+        return wrap(self._draw(distributions.dirichlet, shape, [weights], weights.dtype, device))
+
     # Integers and bools
 
     @named_in_errors
@@ -266,6 +343,32 @@ class Generator:
         """
         dtype = dtype_among(bool_ if dtype is None else dtype, ALL)
         return wrap(self._draw(distributions.bernoulli, shape, [probability(p)], dtype, device))
+
+    @named_in_errors
+    def poisson(
+        self, shape: ShapeLike = None, lam: TensorLike = 1.0, *, dtype: Any = int64, device: str | None = None
+    ) -> Tensor:
+        """Counts of rare events, with the mean `lam`. A count that does not fit the dtype becomes its largest number.
+
+        >>> sc.random.Generator(0).poisson(5, 3)
+        Tensor([2, 4, 3, 4, 7], dtype=int64)
+        """
+        mean = for_counts(lam, "lam", LARGEST_COUNT, "random.poisson")
+        dtype = dtype_among(int64 if dtype is None else dtype, REAL)
+        return wrap(self._draw(distributions.poisson, shape, [mean], dtype, device))
+
+    @named_in_errors
+    def binomial(
+        self, shape: ShapeLike, n: TensorLike, p: TensorLike, *, dtype: Any = int64, device: str | None = None
+    ) -> Tensor:
+        """How many of n trials succeed, if each does with the probability p.
+
+        >>> sc.random.Generator(0).binomial(5, 100, 0.9)
+        Tensor([91, 89, 89, 88, 83], dtype=int64)
+        """
+        trials = for_counts(n, "n", LARGEST_COUNT, "random.binomial", whole=True)
+        chance, dtype = for_counts(p, "p", 1, "random.binomial"), dtype_among(int64 if dtype is None else dtype, REAL)
+        return wrap(self._draw(distributions.binomial, shape, [trials, chance], dtype, device))
 
     # Picking from data, which comes first
 

@@ -13,7 +13,9 @@ from secant.base.sizes import Shape, hints, is_one, must_equal
 from secant.core.value import Value
 from secant.ops.arguments import ShapeLike, as_shape
 from secant.ops.conversion import TensorLike, is_scalar, promoted, scalar_as, value_of, widest_dtype
+from secant.primitives.elementwise import floor
 from secant.primitives.indexing import Complaint, checked
+from secant.primitives.movement import stop_gradient
 from secant.primitives.rules import broadcast_shapes
 
 _POSITIVE = ("more than 0", lambda x: x > 0)
@@ -21,7 +23,7 @@ _NOT_NEGATIVE = ("0 or more", lambda x: x >= 0)
 
 # A parameter's name -> its range in words, and the test of it
 RANGES: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    **dict.fromkeys(("scale", "sigma", "lam"), _NOT_NEGATIVE),
+    **dict.fromkeys(("scale", "sigma"), _NOT_NEGATIVE),
     **dict.fromkeys(("a", "b", "df"), _POSITIVE),
     "p": ("from 0 to 1", lambda x: 0 <= x <= 1),
 }
@@ -78,6 +80,18 @@ class _Refusal(Complaint):
 def require(condition: Value, message: str, op: str) -> None:
     """Raise unless the condition holds everywhere: in compiled code, when that runs."""
     checked(condition.astype(int64), low=1, high=1, complaint=_Refusal("draw", message, op, current_place.get()))
+
+
+def for_counts(x: TensorLike, name: str, highest: int, op: str, whole: bool = False) -> Value:
+    """A parameter as a float64. An integer result has no NaN to mark a bad one, so a tensor is checked too."""
+    rule = f"{name} must be {'a whole number ' * whole}from 0 to {highest:g}"
+    if is_number(x) and not (0 <= x <= highest and (not whole or x % 1 == 0)):
+        raise ArgumentError(f"{rule}, not {x}.")
+    value = stop_gradient(*floats({name: x}, dtypes.float64))
+    if not is_number(x):
+        is_inside = (value >= 0) & (value <= highest)
+        require(is_inside & floor(value).equals(value) if whole else is_inside, f"{rule}.", op)
+    return value
 
 
 def integer_range(low: TensorLike, high: TensorLike, endpoint: bool, dtype: DType) -> list[Value]:

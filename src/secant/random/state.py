@@ -52,8 +52,8 @@ class State:
     def __init__(self, seed: Any) -> None:
         first = _first_state(seed)
         # One that is made inside a trace belongs to it, and starts afresh on each call, as it would in Python.
-        is_traced = this_thread.staging is not None or first.interpreter is not None
-        self._cell = wrap(first) if is_traced else host_cell(to_host(first))
+        is_plain = this_thread.staging is None
+        self._cell = host_cell(to_host(first)) if is_plain and isinstance(first, Concrete) else wrap(first)
         if seed is None:
             _unseeded.add(self)
 

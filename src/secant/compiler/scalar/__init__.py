@@ -4,11 +4,14 @@ import functools
 from typing import Any
 
 from secant.base.dtypes import HALVES, DType, float32
-from secant.compiler.scalar import (
+from secant.compiler.scalar import (  # noqa: F401  (importing a family registers its forms)
     arithmetic,
+    bessel,
     complex_arithmetic,
     complex_functions,
+    error_functions,
     exponential,
+    gamma_functions,
     hyperbolic,
     integers,
     random,
@@ -17,9 +20,6 @@ from secant.compiler.scalar import (
 from secant.compiler.scalar.conversions import convert
 from secant.compiler.scalar.forms import forms
 from secant.compiler.scalar.program import Scalar, make
-
-# Importing a family registers its forms.
-FAMILIES = (arithmetic, complex_arithmetic, complex_functions, exponential, hyperbolic, integers, random, trigonometric)
 
 
 @functools.cache

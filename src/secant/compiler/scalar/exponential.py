@@ -73,6 +73,14 @@ def exp(x: Scalar) -> Scalar:
     return scaled_exp(x, 0)
 
 
+@transcendental
+def exp2(x: Scalar) -> Scalar:
+    x = at_most(at_least(x, -254), 130)
+    shifted = x + (ROUNDER + 254)
+    r = (x - (shifted - (ROUNDER + 254))) * LN2
+    return _scaled(polynomial(r, (1, 1, *EXP)), bits(shifted))
+
+
 def _expm1_near_zero(r: Scalar) -> Scalar:
     return multiply_add(r * r, polynomial(r, EXP), r)
 
@@ -165,6 +173,14 @@ def log1p(x: Scalar) -> Scalar:
 def logaddexp(x: Scalar, y: Scalar) -> Scalar:
     gap = select(x.equals(y), 0, abs(x - y))  # equal infinities are no distance apart
     return at_least(x, y) + log1p(exp(-gap))
+
+
+@form("cbrt", WIDE)
+def cbrt(x: Scalar) -> Scalar:
+    """A rough root and a step of Newton's, after which the root of a cube is exact."""
+    rough = exp(log(abs(x)) * (1 / 3))
+    root = multiply_add(abs(x) / (rough * rough) - rough, 1 / 3, rough)
+    return select(isfinite(x) & x.differs(0), times_sign(root, x), x)
 
 
 def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:

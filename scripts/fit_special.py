@@ -1,0 +1,91 @@
+"""Fit the polynomials of the special functions, and write them to src/secant/compiler/scalar/fits.py.
+
+python scripts/fit_special.py
+"""
+
+import textwrap
+from pathlib import Path
+
+import mpmath as mp
+import numpy as np
+
+mp.mp.dps = 60
+TARGET = Path(__file__).parent.parent / "src/secant/compiler/scalar/fits.py"
+ROOT = mp.findroot(mp.digamma, 1.46)
+
+
+def erfcx(t):
+    if t == 1:
+        return 1 / mp.sqrt(mp.pi)
+    x = 3 * (1 + t) / (1 - t)
+    return (x + 0.5) * mp.exp(x * x) * mp.erfc(x)
+
+
+def inverse_erf(w):
+    """The x for which 1 - erf(x)² is exp(-w)."""
+    return mp.findroot(lambda x: mp.log(mp.erfc(x) * (1 + mp.erf(x))) + w, mp.sqrt(w) * 0.9)
+
+
+def erfinv_middle(t):
+    if t == -2:
+        return mp.sqrt(mp.pi) / 2
+    return inverse_erf(t + 2) / mp.sqrt(-mp.expm1(-(t + 2)))
+
+
+def erfinv_far(t):
+    w = (t + 0.3125) ** -4
+    return inverse_erf(w) / mp.sqrt(w)
+
+
+# name -> what it is, the function of t, the interval of t, and the number of terms for each dtype
+FITS = {
+    "ERFCX": ("(x + ½) erfcx(x), where t = (x - 3) / (x + 3)", erfcx, (-1, 1), {"float32": 12, "float64": 26}),
+    "ERFINV_MIDDLE": (
+        "erfinv(y) / y, where t = w - 2 and w = -log(1 - y²) is at most 4",
+        erfinv_middle,
+        (-2, 2),
+        {"float32": 10, "float64": 20},
+    ),
+    "ERFINV_TAIL": (
+        "erfinv(y) / √w, where t = √w - 3.5 and w is from 4 to 25",
+        lambda t: inverse_erf((t + 3.5) ** 2) / (t + 3.5),
+        (-1.5, 1.5),
+        {"float32": 12, "float64": 30},
+    ),
+    "ERFINV_FAR": (
+        "erfinv(y) / √w, where t = w^-¼ - 5/16 and w is from 25 to 750",
+        erfinv_far,
+        (750**-0.25 - 0.3125, 25**-0.25 - 0.3125),
+        {"float32": 7, "float64": 20},
+    ),
+    "LGAMMA": (
+        "lgamma(2 + t) / t",
+        lambda t: mp.loggamma(2 + t) / t if abs(t) > 1e-30 else mp.digamma(2),
+        (-0.5, 0.5),
+        {"float32": 9},
+    ),
+    "DIGAMMA": (
+        "digamma(x) / (x - its root), where t = x - 1.5",
+        lambda t: mp.digamma(t + 1.5) / (t + 1.5 - ROOT),
+        (-0.5, 0.5),
+        {"float32": 12, "float64": 22},
+    ),
+}
+
+
+def main() -> None:
+    lines = ['"""Chebyshev fits, as polynomials in t with the constant term first. Made by scripts/fit_special.py."""']
+    lines += ["", "from secant.base.dtypes import float32, float64", "", "# fmt: off"]
+    for name, (meaning, function, interval, terms) in FITS.items():
+        lines += ["", f"# {meaning}", f"{name} = {{"]
+        for dtype, count in terms.items():
+            coefficients, error = mp.chebyfit(function, interval, count, error=True)
+            numbers = ", ".join(str(np.dtype(dtype).type(float(c))) for c in reversed(coefficients))
+            lines += [f"    {dtype}: (  # within {float(error):.1e}"]
+            lines += [*textwrap.wrap(numbers, 120, initial_indent=" " * 8, subsequent_indent=" " * 8), "    ),"]
+        lines += ["}"]
+    TARGET.write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main()
