@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from secant.backends.cpu.kernels import loops
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
 from secant.backends.cpu.kernels.loops import Body, Loop, Step
-from secant.backends.cpu.launch import Callee, Computed, Launch
+from secant.backends.cpu.launch import Callee, Computed, Fixed, Launch
 from secant.backends.cpu.lowering import Lowering
-from secant.base.sizes import Shape, Size, ceil_divide, is_one, product, same_shape
+from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, same_shape
 from secant.compiler.fusion import LONGEST_ROW, Group
 from secant.compiler.views import Buffer, View, merged_axes
 from secant.core.graph import Var
@@ -15,6 +15,7 @@ from secant.core.registry import kernels
 
 TASK_ELEMENTS = LONGEST_ROW  # enough work to be worth handing to another thread
 SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes empty
+WIDE_LANES, WIDE_STEPS = 32, 8  # a longer body would spill so wide a vector
 STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
 
 
@@ -64,7 +65,7 @@ def _blocks(rows: int, columns: int, depth: int, *strides: int) -> tuple[int, in
     elements = max(TASK_ELEMENTS // max(depth, 1), 1)
     is_strided = rows > SHORT_AXIS and any(abs(stride) > SHORT_AXIS for stride in strides)
     widest = STRIDED_COLUMNS if is_strided else TASK_ELEMENTS
-    block_columns = max(min(columns, widest, ceil_divide(elements, 16) * 16), 1)
+    block_columns = max(min(columns, widest, ceil_divide(elements, WIDE_LANES) * WIDE_LANES), 1)
     block_rows = max(elements // block_columns, 1)
     return block_rows, block_columns, ceil_divide(rows, block_rows) * ceil_divide(columns, block_columns)
 
@@ -97,14 +98,18 @@ def _reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape,
     reduces_inner = all(is_one(size) for size in shape[axes[-1] + 1 :])
     inner = _pop_inner(reduced if reduces_inner else kept, len(views))
     loop = _loop(body, views, kept, inner)._replace(reduced=tuple(reduced), reduces_inner=reduces_inner)
-    loop, tasks = _blocked(loop, depth)
+    # Walking down columns, whole cache lines are better. Each lane is its own sum there, so the order stays the same.
+    is_wide = not reduces_inner and hint(inner.size) >= WIDE_LANES and len(body.steps) <= WIDE_STEPS
+    loop, tasks = _blocked(
+        loop._replace(width=Fixed(WIDE_LANES if is_wide else loops.width_for(lowering.target))), depth
+    )
     lowering.steps.append(Launch(loops.reduce_kernel, loop, tasks, _written(body, loop.memory)))
 
 
 def _split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
     """Each block gives a partial result, and a second launch combines those in their fixed order."""
     loop, tasks = _flat(body, views, shape)
-    memory = list(loop.memory)
+    memory, width = list(loop.memory), Fixed(loops.width_for(lowering.target))
     combining = []
     for number, operand in body.stores:
         step = body.steps[number]
@@ -118,7 +123,7 @@ def _split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) 
             )
             operands = [View(memory[operand], 0, (), ()), views[operand]]
             final = _loop(Body(steps, ((2, 1),)), operands, [], Axis(tasks, (1, 0)))
-            final = final._replace(block_rows=1, block_columns=1, reduces_inner=True)
+            final = final._replace(block_rows=1, block_columns=1, reduces_inner=True, width=width)
             combining.append(Launch(loops.reduce_kernel, final, 1, [final.memory[1]]))
     lowering.steps.append(
         Launch(loops.split_kernel, loop._replace(memory=tuple(memory)), tasks, _written(body, memory))

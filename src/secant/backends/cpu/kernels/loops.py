@@ -64,6 +64,7 @@ class Loop(NamedTuple):
     block_columns: Index = 0
     reduced: tuple[Axis, ...] = ()  # besides the inner axis
     reduces_inner: bool = False
+    width: Index = 0  # of `reduce`'s vectors
 
 
 def width_for(target: Any) -> int:
@@ -193,12 +194,12 @@ def reduce_kernel(fn: Function, loop: Loop, task: Reg) -> None:
         if loop.reduces_inner:
             _passes(fn, loop, offsets, ONE_LANE)
         else:
-            for column, lanes in vectors(fn, first_column, column_stop, width_for(fn.module.target)):
+            for column, lanes in vectors(fn, first_column, column_stop, loop.width):
                 _passes(fn, loop, moved(offsets, loop.inner, column), lanes)
 
 
 def _passes(fn: Function, loop: Loop, offsets: Sequence[Index], row_lanes: Lanes) -> None:
-    steps, stores, width = loop.body.steps, loop.body.stores, width_for(fn.module.target)
+    steps, stores, width = loop.body.steps, loop.body.stores, loop.width
     parked = _parking(loop.body)
     row = _Point(fn, loop, offsets, row_lanes, lambda _: None)
 
