@@ -1,0 +1,1 @@
+"""TensorFlow: the readers of its graphs, and its ops."""
