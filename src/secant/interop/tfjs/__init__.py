@@ -1,0 +1,1 @@
+"""TensorFlow.js models: their weights, and the graph models that its converter writes."""
