@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from secant.base.dtypes import FLOATS
+from secant.base.dtypes import ALL, FLOATS
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.table import Use, table_of
@@ -28,7 +29,7 @@ def require_supported(graph: SourceGraph) -> None:
             obstacles[f"{node.op} with {' and '.join(lacking)}"].append(node.name)
         elif fault := op.fault(node):
             raise ModelError(f"in {graph.file}, {node} {fault}.")
-    for name, kind in graph.unreadable.items():
+    for name, kind in (item for part in graph.all_graphs() for item in part.unreadable.items()):
         obstacles[f"a value of the type {kind}"].append(name)
     if obstacles:
         lines = [
@@ -42,32 +43,61 @@ def require_supported(graph: SourceGraph) -> None:
 
 
 def _backwards(graph: SourceGraph) -> Iterator[tuple[SourceNode, str, Use]]:
-    """Each use of a value, from the last node to the first."""
+    """Each use of a value, from the last node to the first, and in subgraphs too."""
     table = table_of(graph.format)
-    for node in reversed(graph.nodes):
-        if op := table.find(node):
-            yield from ((node, name, use) for name, use in op.uses(node) if name)
+    for part in reversed(graph.all_graphs()):
+        for node in reversed(part.nodes):
+            if op := table.find(node):
+                yield from ((node, name, use) for name, use in op.uses(node) if name)
+
+
+def _bulky_values(graph: SourceGraph) -> set[str]:
+    """The values that follow from weights or from inputs such as images, and so are never known while tracing."""
+    table, bulky = table_of(graph.format), set()
+    for part in graph.all_graphs():
+        bulky.update(part.weights, part.trainable)
+        bulky.update(name for name, x in part.constants.items() if _is_weighty(x) and x.size > LARGEST_PLAIN)
+        specs = [(name, spec) for name in part.inputs if (spec := part.declared.get(name)) and spec.dtype in FLOATS]
+        bulky.update(name for name, spec in specs if spec.shape is None or len(spec.shape) > 1)
+        for node in part.nodes:
+            op = table.find(node)
+            if op and any(name in bulky and use is not Use.MEASURED for name, use in op.uses(node)):
+                bulky.update(node.outputs)
+    return bulky
 
 
 def deciding_values(graph: SourceGraph) -> set[str]:
-    """The values whose elements decide a shape, and so have to be known while the model is traced."""
+    """The values whose elements decide a shape, and are best known while the model is traced."""
     deciding: set[str] = set()
+    bulky = _bulky_values(graph)
     for node, name, use in _backwards(graph):
-        if use in (Use.KNOWN, Use.LISTED) or (use is not Use.MEASURED and not deciding.isdisjoint(node.outputs)):
+        feeds = use is not Use.MEASURED and any(x in deciding and x not in bulky for x in node.outputs)
+        if feeds or use in (Use.KNOWN, Use.LISTED):
             deciding.add(name)
     return deciding
 
 
-def weight_kinds(graph: SourceGraph) -> dict[str, type[Tensor]]:
-    """Which constants are Parameters and which Buffers. The others are part of the program."""
+def _is_weighty(constant: Any) -> bool:
+    return isinstance(constant, np.ndarray) and constant.dtype in ALL and constant.ndim > 0
+
+
+def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]]]:
+    """For the graph and each subgraph, which constants are Parameters and which Buffers. The rest are program."""
     reaches: dict[str, set[Use]] = defaultdict(set)
     for node, name, use in _backwards(graph):
         reaches[name].update(*(reaches[output] for output in node.outputs) if use is Use.CARRIED else [{use}])
     deciding = deciding_values(graph)
+
+    def kind_of(name: str, array: Any, marked: bool | None) -> type[Tensor] | None:
+        if marked is not None and isinstance(array, np.ndarray) and array.dtype in ALL:
+            return Parameter if marked and array.dtype in FLOATS else Buffer
+        if name in deciding or not _is_weighty(array) or array.size <= (0 if array.dtype in FLOATS else LARGEST_PLAIN):
+            return None
+        return Parameter if _trains(array, reaches[name]) else Buffer
+
     return {
-        name: Parameter if _trains(array, reaches[name]) else Buffer
-        for name, array in graph.constants.items()
-        if name not in deciding and array.ndim and array.size > (0 if array.dtype in FLOATS else LARGEST_PLAIN)
+        part: {name: kind for name, x in part.constants.items() if (kind := kind_of(name, x, part.trainable.get(name)))}
+        for part in graph.all_graphs()
     }
 
 
@@ -94,7 +124,8 @@ def _is_mask(array: np.ndarray) -> bool:
 def readers_of_weights(graph: SourceGraph) -> dict[str, list[str]]:
     """For each weight, the nodes that read it, also behind casts, slices and reshapes."""
     readers: dict[str, dict[str, None]] = defaultdict(dict)
-    from_weight = set(graph.weights)
+    from_weight = {name for part in graph.all_graphs() for name in part.weights}
+    weights = list(from_weight)
     uses = list(_backwards(graph))
     for node, name, use in reversed(uses):
         if use is Use.CARRIED and name in from_weight:
@@ -104,4 +135,4 @@ def readers_of_weights(graph: SourceGraph) -> dict[str, list[str]]:
             readers[name][node.name] = None
             for output in node.outputs if use is Use.CARRIED else ():
                 readers[name].update(readers[output])
-    return {name: list(readers[name]) for name in graph.weights}
+    return {name: list(readers[name]) for name in weights}

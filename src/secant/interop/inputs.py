@@ -1,7 +1,6 @@
 """From what a caller passes to a model to what its program takes: names matched, dtypes cast and sizes checked."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,10 @@ import numpy as np
 from secant.base import dtypes
 from secant.base.casting import cast
 from secant.base.dtypes import DType
-from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError, current_place
+from secant.base.errors import ArgumentError, DTypeError, ShapeError, current_place
 from secant.base.sizes import Shape, hints
 from secant.core.value import Value, from_host
+from secant.interop.source import Contained
 from secant.interpreters.staging import known_elements
 from secant.ops.conversion import is_scalar, value_of
 from secant.primitives.indexing import Complaint, checked
@@ -47,10 +47,14 @@ def _listed(specs: Mapping[str, Spec]) -> str:
     return f"The model takes {inputs or 'no inputs'}."
 
 
-def conformed(x: Any, name: str, spec: Spec, device: str) -> Tensor | np.ndarray:
+def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
     """An input as its Spec asks for it. An array that already fits is read in place."""
+    if isinstance(spec, Contained):
+        return _contents(x, name, spec.containers, Spec(spec.shape, spec.dtype), device)
     fits = (type(x) is np.ndarray or (type(x) is Tensor and x.device == device)) and x.dtype == spec.dtype
-    if not fits:
+    if spec.dtype.kind == "U":
+        x = _text(x, name)
+    elif not fits:
         what = f"the input {name!r}"
         value = value_of(x, what)
         if value.dtype in dtypes.FLOATS and (is_scalar(x) or isinstance(x, list | tuple)):
@@ -63,6 +67,25 @@ def conformed(x: Any, name: str, spec: Spec, device: str) -> Tensor | np.ndarray
             f"sc.load(path, inputs={{{name!r}: sc.Spec(shape, sc.{spec.dtype})}}), where a free size is a string."
         )
     return x
+
+
+def _contents(x: Any, name: str, containers: Sequence[str], spec: Spec, device: str) -> Any:
+    if not containers:
+        x = conformed(x, name, Spec(None, spec.dtype), device)  # the tensors of a sequence may differ in shape
+        return wrap(value_of(x, name)) if spec.is_tensor else x
+    if containers[0] == "optional":
+        return None if x is None else _contents(x, name, containers[1:], spec, device)
+    if not isinstance(x, list | tuple):
+        raise DTypeError(f"the input {name!r} is a sequence, so it must be a list of tensors, not {type(x).__name__}.")
+    return [_contents(item, name, containers[1:], spec, device) for item in x]
+
+
+def _text(x: Any, name: str) -> np.ndarray:
+    items = np.asarray(x, dtype=object) if not isinstance(x, Tensor) else np.array([x.dtype])
+    if not all(isinstance(item, str | bytes) for item in items.flat):
+        raise DTypeError(f"the input {name!r} must hold strings, not {x!r:.60}")
+    texts = [item.decode(errors="surrogateescape") if isinstance(item, bytes) else item for item in items.flat]
+    return np.array(texts, dtype=str).reshape(items.shape)
 
 
 def _has_shape(shape: Shape, declared: tuple[int | str, ...]) -> bool:
@@ -94,25 +117,3 @@ def _cast(value: Value, dtype: DType, what: str) -> Value:
 def _is_exact(original: np.ndarray, converted: np.ndarray) -> bool:
     # The round trip misses a sign that wraps round, and the comparison misses what float64 cannot tell apart.
     return np.array_equal(cast(converted, original.dtype), original) and np.array_equal(converted, original)
-
-
-@dataclass(frozen=True)
-class Fixed:
-    """An input whose elements decide a shape. It is hashable and no tensor, so each value has its own program."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-    data: bytes
-
-    def tensor(self) -> Tensor:
-        return wrap(from_host(np.frombuffer(self.data, self.dtype).reshape(self.shape)))
-
-
-def fixed(x: Tensor | np.ndarray, name: str) -> Fixed | Tensor | np.ndarray:
-    elements = known_elements(x.value) if isinstance(x, Tensor) else x
-    if elements is None:
-        raise TraceError(
-            f"the input {name!r} decides a shape inside the model, so its numbers have to be known, but it is being "
-            "traced. Pass it as a NumPy array from outside the transformed function, or list it in static_argnums."
-        )
-    return x if elements.dtype == object else Fixed(elements.shape, elements.dtype, elements.tobytes())

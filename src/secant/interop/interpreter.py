@@ -1,90 +1,241 @@
-"""Runs a source graph by calling each node's op in turn. This happens only while a model is traced."""
+"""Runs a source graph by calling each node's op in turn.
 
-from collections.abc import Mapping
+Nodes are traced into one compiled stage for as long as that works, which for most models is to the end. A node that
+needs real numbers, such as one whose result's size depends on data, runs eagerly, and the next stage begins after it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from secant.base.errors import ModelError, SecantError, UnsupportedError, located
-from secant.base.sizes import Scope, Size, Symbolic
+import numpy as np
+
+from secant.base.errors import ModelError, SecantError, TraceError, located
+from secant.base.sizes import Scope, Shape, Size, Symbolic
+from secant.core.backend import DEFAULT_DEVICE
+from secant.core.cells import Frame, assign_all
+from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, from_host
+from secant.interop import analysis, flow
+from secant.interop.crossing import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.table import Use, elements, table_of
 from secant.interpreters.staging import Staging
-from secant.tensor import Tensor, wrap
+from secant.tensor import Buffer, Tensor, wrap
+from secant.transforms.jit import Jitted
+from secant.transforms.recording import FreeSizes
 from secant.transforms.spec import Spec
-
-STAND_IN_SIZES = (64, 224)  # for free sizes that have no value yet. They suit most strides and windows
-
-
-def evaluate(graph: SourceGraph, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The graph's outputs. Its constants become part of the trace, and its weights, being cells, inputs of it."""
-    values = {**_constants(graph), **graph.weights, **inputs}
-    for node in graph.nodes:
-        _run(graph, node, values)
-    return {name: values[name] for name in graph.outputs}
+from secant.transforms.traced import STAND_IN_SIZE
 
 
-def _constants(graph: SourceGraph) -> dict[str, Tensor]:
-    return {name: wrap(from_host(array)) for name, array in graph.constants.items()}
+class _Values(dict[str, Any]):
+    """Values by name. Constants become part of a trace, and weights, being cells, inputs of it."""
+
+    def __init__(self, graph: SourceGraph, given: Mapping[str, Any]) -> None:
+        super().__init__(given)
+        self._graph = graph
+
+    def __missing__(self, name: str) -> Any:
+        if name in self._graph.weights:
+            return self._graph.weights[name]
+        constant = self._graph.constants[name]
+        return wrap(from_host(constant)) if is_numeric(constant) else constant
 
 
-def _run(graph: SourceGraph, node: SourceNode, values: dict[str, Tensor]) -> None:
-    op = table_of(graph.format).find(node)
-    with located(f"{graph.file}, {node}"):
-        if op is None:
-            raise UnsupportedError("the op was registered when the model was loaded, but no longer is.")
-        try:
-            inputs = [_argument(name, use, values) for name, use in op.uses(node)]
-            results = op.function(*inputs, **op.keywords(node))
-        except SecantError:
-            raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise ModelError(f"the node's inputs and attributes do not fit its op ({error}).") from error
-        results = [results] if isinstance(results, Tensor) else results
-        if any(node.outputs[len(results) :]):
-            raise ModelError(f"the node has {len(node.outputs)} outputs, but its op gives {len(results)}.")
-    values.update(zip(node.outputs, results))
+class Runner:
+    """A source graph, ready to be called with a value for each of its inputs."""
+
+    def __init__(self, graph: SourceGraph, device: str) -> None:
+        self.graph, self._device = graph, device
+        self._deciding = analysis.deciding_values(graph)
+        self._last_read = {name: place for place, node in enumerate(graph.nodes) for name in node.reads}
+        self._last_read |= dict.fromkeys(graph.outputs, len(graph.nodes))
+        self._stages: dict[tuple[Any, ...], Jitted] = {}
+        self._inner: dict[SourceGraph, Runner] = {}
+
+    @property
+    def trace_count(self) -> int:
+        return sum(part.trace_count for part in (*self._stages.values(), *self._inner.values()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self.graph, self._device)
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        nodes, values = self.graph.nodes, _Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
+        if this_thread.staging is not None:  # the enclosing trace compiles it along with the rest
+            values.update({name: wrap(from_host(x.copy())) for name, x in values.items() if _is_numeric_array(x)})
+            for node in nodes:
+                self._run(node, values)
+            return [values[name] for name in self.graph.outputs]
+        place = self._run_stage(0, values)
+        while place < len(nodes):
+            self._run_eagerly(nodes[place], values)
+            for name in [name for name in values if self._last_read.get(name, 0) <= place]:
+                del values[name]
+            place = self._run_stage(place + 1, values)
+        return [values[name] for name in self.graph.outputs]
+
+    def _run_stage(self, start: int, values: _Values) -> int:
+        """Run as many nodes as one program can, and say where that ended."""
+        if start == len(self.graph.nodes) or any(
+            name in values and not is_numeric(values[name]) for name in self.graph.nodes[start].reads
+        ):
+            return start
+        tensors, sizes, hidden = {}, {}, []
+        for name, value in values.items():
+            if not is_numeric(value):
+                hidden.append(name)
+            elif name in self._deciding and (carried := as_sizes(value)):
+                sizes[name] = carried
+            else:
+                tensors[name] = value if self._device == DEFAULT_DEVICE else moved(value, self._device)
+        key = (start, tuple(tensors), tuple(hidden))
+        if key not in self._stages:
+            specs = [self.graph.declared.get(name) if name in self.graph.inputs else None for name in tensors]
+            trace = functools.partial(self._trace, start, frozenset(hidden))
+            self._stages.setdefault(key, Jitted(trace, free_sizes=functools.partial(_free_sizes, specs)))
+        end, results = self._stages[key](tensors, sizes)
+        values.update(unpacked(results))
+        return end
+
+    def _trace(self, start: int, hidden: frozenset[str], tensors: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
+        given = tensors | {name: carried.tensor() for name, carried in sizes.items()}
+        values, end = _Values(self.graph, given), start
+        this_thread.staging.device = self._device
+        with flow.tracing_stage(), suppress(TraceError):
+            for node in self.graph.nodes[start:]:
+                if not hidden.isdisjoint(node.reads):
+                    break
+                self._run_or_undo(node, values)
+                end += 1
+        live = {name: x for name, x in values.items() if name not in given and self._last_read.get(name, -1) >= end}
+        return end, packed(live)
+
+    def _run_or_undo(self, node: SourceNode, values: _Values) -> None:
+        """A node that fails half way runs again eagerly, so what it wrote until then must not count."""
+        with Frame() as frame:
+            self._run(node, values)
+        assign_all([cell for cell, _ in frame.written.values()], [value for _, value in frame.written.values()])
+
+    def _run_eagerly(self, node: SourceNode, values: _Values) -> None:
+        """On the default device, where the tensors that ops make for themselves are."""
+        given = {name: values[name] for name in node.reads}
+        near = _Values(self.graph, {name: moved(x, DEFAULT_DEVICE) for name, x in given.items()})
+        before = {name: near[name].value for name, x in given.items() if isinstance(x, Buffer) and near[name] is not x}
+        self._run(node, near)
+        for name, value in before.items():
+            if near[name].value is not value:
+                given[name].assign(near[name].value, name)
+        values.update({name: near[name] for name in node.outputs if name})
+
+    def _run(self, node: SourceNode, values: _Values) -> None:
+        op = table_of(self.graph.format).find(node)
+        assert op is not None
+        with located(f"{self.graph.file}, {node}"):
+            try:
+                inputs = [_argument(name, use, values) for name, use in op.uses(node)]
+                keywords = op.keywords(node)
+                if node.subgraphs:
+                    keywords = {name: self._bound(attribute, values) for name, attribute in keywords.items()}
+                results = op.function(*inputs, **keywords)
+            except SecantError:
+                raise
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise ModelError(f"the node's inputs and attributes do not fit its op ({error}).") from error
+            results = results if isinstance(results, tuple | list) else [results]
+            if any(node.outputs[len(results) :]):
+                raise ModelError(f"the node has {len(node.outputs)} outputs, but its op gives {len(results)}.")
+        results = [wrap(from_host(x.copy())) if _is_numeric_array(x) else x for x in results]
+        values.update((name, x) for name, x in zip(node.outputs, results) if name)
+
+    def _bound(self, attribute: Any, values: _Values) -> Any:
+        """An attribute, with a Routine in place of each subgraph."""
+        if isinstance(attribute, tuple):
+            return tuple(self._bound(item, values) for item in attribute)
+        if not isinstance(attribute, SourceGraph):
+            return attribute
+        if attribute not in self._inner:
+            self._inner.setdefault(attribute, Runner(self._closed(attribute), self._device))
+        runner = self._inner[attribute]
+        return Routine(attribute, runner, [values[name] for name in runner.graph.inputs[len(attribute.inputs) :]])
+
+    def _closed(self, inner: SourceGraph) -> SourceGraph:
+        """A subgraph that shares the constants and weights that it names, and takes the other such values as inputs."""
+        outer, names = self.graph, dict.fromkeys(inner.captured)
+        constants = {name: outer.constants[name] for name in names if name in outer.constants}
+        weights = {name: outer.weights[name] for name in names if name in outer.weights}
+        others = [name for name in names if name not in constants and name not in weights]
+        return replace(
+            inner,
+            inputs=(*inner.inputs, *others),
+            constants=constants | inner.constants,
+            weights=weights | inner.weights,
+            declared={},
+        )
 
 
-def _argument(name: str, use: Use, values: Mapping[str, Tensor]) -> Any:
+class Routine:
+    """What an op gets for a subgraph: a function from its inputs to the list of its outputs."""
+
+    def __init__(self, graph: SourceGraph, runner: Runner, captured: Sequence[Any]) -> None:
+        self.graph, self._runner, self._captured = graph, runner, captured
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        if len(inputs) != len(self.graph.inputs):
+            raise ModelError(f"a subgraph takes {len(self.graph.inputs)} inputs, but is given {len(inputs)}.")
+        outputs = self._runner(*inputs, *self._captured)
+        if this_thread.staging is not None:
+            return outputs
+        return [x if isinstance(x, Buffer) else moved(x, DEFAULT_DEVICE) for x in outputs]
+
+
+def _is_numeric_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and is_numeric(value)
+
+
+def _argument(name: str, use: Use, values: Mapping[str, Any]) -> Any:
     if not name:
         return None
     return elements(values[name]) if use is Use.LISTED else values[name]
 
 
+def _free_sizes(specs: Sequence[Spec | None], shapes: Sequence[Shape]) -> FreeSizes:
+    """What an input declares to be free is so from the start. Other sizes become free when they vary."""
+    declared = [(spec and spec.shape) or () for spec in specs] + [()] * (len(shapes) - len(specs))
+    return [
+        [size if isinstance(size, str) else None for size in (own if len(own) == len(shape) else shape)]
+        for own, shape in zip(declared, shapes)
+    ]
+
+
 def infer_specs(graph: SourceGraph) -> dict[str, Spec]:
-    """The type of each value, from traces with free sizes. Where they cannot tell, what the file declares."""
-    first, second = (_traced_specs(graph, size) for size in STAND_IN_SIZES)
-    both = {name: _joined(name, first[name], second[name]) for name in first if name in second}
-    known = graph.declared | first | second | both
-    return {name: known[name] for name in graph.names if name in known}
-
-
-def _joined(name: str, first: Spec, second: Spec) -> Spec:
-    """A size on which two traces differ is free, although one of them, or both, had to fix it."""
-    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
-        return Spec(None, first.dtype)
-    pairs = enumerate(zip(first.shape, second.shape))
-    return Spec([one if one == other else f"{name}_{axis}" for axis, (one, other) in pairs], first.dtype)
-
-
-def _traced_specs(graph: SourceGraph, stand_in: int) -> dict[str, Spec]:
-    inputs = {name: spec for name in graph.inputs if (spec := graph.declared.get(name)) and spec.shape is not None}
-    scope, table = Scope(), table_of(graph.format)
+    """The type of each value, from a trace with free sizes. Where that cannot tell, what the file declares."""
+    declared = {name: graph.declared.get(name) for name in graph.inputs}
+    inputs = {name: spec for name, spec in declared.items() if spec and spec.is_tensor and spec.shape is not None}
+    scope, table, runner = Scope(), table_of(graph.format), Runner(graph, DEFAULT_DEVICE)
     labels = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
-    free: dict[Any, Size] = {label: scope.free_size(label, stand_in) for label in labels}
-    with Staging(scope) as staging:
-        values = _constants(graph)
-        for name, weight in graph.weights.items():
-            values[name] = wrap(staging.new_input(ArrayType(weight.shape, weight.dtype)))
+    free: dict[Any, Size] = {label: scope.free_size(label, STAND_IN_SIZE) for label in labels}
+    with (
+        Staging(scope) as staging,
+        Frame(lambda _, value: staging.new_input(value.type)),
+        flow.tracing_stage(),
+    ):
+        values = _Values(graph, {})
+        values.update({name: values[name] for name in (*graph.constants, *graph.weights)})
         for name, spec in inputs.items():
-            shape = tuple(free.get(size, size) for size in spec.shape or ())
-            values[name] = wrap(staging.new_input(ArrayType(shape, spec.dtype)))  # type: ignore[arg-type]
+            shape: Any = tuple(free.get(size, size) for size in spec.shape or ())
+            values[name] = wrap(staging.new_input(ArrayType(shape, spec.dtype)))
         for node in graph.nodes:
             if table.find(node) and all(name in values for name in node.reads):
                 with suppress(SecantError):
-                    _run(graph, node, values)
-    return {
+                    runner._run(node, values)
+    traced = {
         name: Spec([str(size) if isinstance(size, Symbolic) else size for size in x.shape], x.dtype)
         for name, x in values.items()
+        if isinstance(x, Tensor)
     }
+    return {name: spec for name in graph.names if (spec := traced.get(name) or graph.declared.get(name))}

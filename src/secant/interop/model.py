@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, SecantError
-from secant.base.sizes import Shape
+from secant.base.trees import map_leaves
 from secant.core.backend import backend_of
 from secant.core.value import ArrayType, Concrete
 from secant.interop import analysis
-from secant.interop.inputs import Fixed, by_name, conformed, fixed
-from secant.interop.interpreter import evaluate, infer_specs
+from secant.interop.crossing import is_numeric
+from secant.interop.inputs import by_name, conformed
+from secant.interop.interpreter import Runner, infer_specs
 from secant.interop.source import SourceGraph
 from secant.nn.module import Module
 from secant.ops.conversion import value_of
 from secant.primitives.movement import on_device
-from secant.tensor import Buffer, Parameter, Tensor, wrap
-from secant.transforms.jit import Jitted
-from secant.transforms.recording import FreeSizes
+from secant.tensor import Buffer, Parameter, wrap
 from secant.transforms.spec import Spec
 
 Inputs: TypeAlias = str | Sequence[str] | Mapping[str, Spec] | None
@@ -37,38 +39,34 @@ class Model(Module):
     """
 
     def __init__(self, graph: SourceGraph, device: str, inputs: Inputs = None, outputs: Outputs = None) -> None:
-        part = _part(graph, inputs, outputs)
+        starts = _renamed(inputs, graph.aliases) if isinstance(inputs, Mapping) else _own(inputs, "inputs", graph)
+        part = _part(graph, starts, _own(outputs, "outputs", graph))
         analysis.require_supported(part)
         self._graph = part = _with_weights(part, device)
+        self._output_names = _names(outputs, "outputs") or list(part.outputs)  # as the user spelled them
         self._ignored = frozenset(graph.inputs).difference(part.inputs)  # so that a cut takes the whole model's dict
-        deciding = analysis.deciding_values(part)
-        self._fixed = frozenset(name for name in part.inputs if name in deciding and _may_be_fixed(part.declared[name]))
         self.inputs = {name: part.declared[name] for name in part.inputs}
         self.device, self.metadata, self.training = device, dict(graph.metadata), False
-        self._compile()
+        self._runner = Runner(part, device)
 
-    def _compile(self) -> None:
-        traced = [spec for name, spec in self.inputs.items() if name not in self._fixed]
-        self._program = Jitted(
-            functools.partial(_run, self._graph, self.device), free_sizes=functools.partial(_free_sizes, traced)
-        )
-
-    def forward(self, /, *positional: Any, **keywords: Any) -> dict[str, Tensor]:
-        specs, device, deciding = self.inputs, self.device, self._fixed
+    def forward(self, /, *positional: Any, **keywords: Any) -> dict[str, Any]:
+        specs, device, graph = self.inputs, self.device, self._graph
+        if graph.aliases:
+            positional = tuple(_renamed(x, graph.aliases) if isinstance(x, Mapping) else x for x in positional)
+            keywords = _renamed(keywords, graph.aliases)
         try:
             given = by_name(specs, self._ignored, positional, keywords)
-            arguments: list[Any] = [conformed(given[name], name, spec, device) for name, spec in specs.items()]
-            if deciding:
-                arguments = [fixed(x, name) if name in deciding else x for name, x in zip(specs, arguments)]
+            arguments = [conformed(given[name], name, spec, device) for name, spec in specs.items()]
         except SecantError as error:
-            error.op = self._graph.file
+            error.op = graph.file
             raise
-        return self._program(*arguments)
+        results = dict(zip(graph.outputs, self._runner(*arguments)))
+        return {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
 
     @property
     def trace_count(self) -> int:
-        """How often the model has been traced, other than inside an enclosing jit."""
-        return self._program.trace_count
+        """How often the model's stages have been traced, other than inside an enclosing jit."""
+        return self._runner.trace_count
 
     @functools.cached_property
     def values(self) -> dict[str, Spec]:
@@ -77,7 +75,8 @@ class Model(Module):
     @functools.cached_property
     def outputs(self) -> dict[str, Spec]:
         graph = self._graph
-        return {name: graph.declared.get(name) or self.values.get(name) or Spec(None) for name in graph.outputs}
+        own = {name: graph.aliases.get(name, name) for name in self._output_names}
+        return {shown: graph.declared.get(name) or self.values.get(name) or Spec(None) for shown, name in own.items()}
 
     def cut(self, inputs: Inputs = None, outputs: Outputs = None) -> Model:
         """The model between any values, sharing its weights. The arguments are those of `sc.load`."""
@@ -86,51 +85,67 @@ class Model(Module):
         return part
 
     def members(self) -> Iterable[tuple[str, Any]]:
-        return [*self._graph.weights.items(), *super().members()]
+        weights: dict[str, Any] = {}
+        for name, weight in (item for part in self._graph.all_graphs() for item in part.weights.items()):
+            while weights.setdefault(name, weight) is not weight:  # two branches may use one name
+                name += "'"
+        return [*weights.items(), *super().members()]
 
     def aliases(self) -> Mapping[str, Iterable[str]]:
         return analysis.readers_of_weights(self._graph)
 
     def unfreeze(self, *patterns: str) -> Self:
         """As for any Module. A float weight that was not taken for a parameter becomes one if it is named in full."""
-        weights = self._graph.weights
-        for name in patterns:
+        for weights, name in itertools.product([part.weights for part in self._graph.all_graphs()], patterns):
             if isinstance(weights.get(name), Buffer) and weights[name].dtype in FLOATS:
                 weights[name] = wrap(weights[name].value, Parameter)
-                self._compile()
+                self._runner = Runner(self._graph, self.device)
         return super().unfreeze(*patterns)
 
     def __repr__(self) -> str:
-        return f"Model({self._graph.file!r}, inputs={list(self.inputs)}, outputs={list(self._graph.outputs)})"
+        return f"Model({self._graph.file!r}, inputs={list(self.inputs)}, outputs={self._output_names})"
 
 
-def _run(graph: SourceGraph, device: str, *arguments: Any) -> dict[str, Tensor]:
-    values = [value_of(x.tensor() if isinstance(x, Fixed) else x, "an input") for x in arguments]
-    outputs = evaluate(graph, dict(zip(graph.inputs, map(wrap, values))))
-    # New cells, since an output may be a weight or an input itself.
-    return {name: wrap(on_device(output.value, device)) for name, output in outputs.items()}
+def _fresh(output: Any, device: str) -> Any:
+    """A new cell or array, since an output may be a weight, a constant or an input itself."""
+    if isinstance(output, list):
+        return [_fresh(item, device) for item in output]
+    if is_numeric(output):
+        return wrap(on_device(value_of(output, "an output"), device))
+    return output.copy() if isinstance(output, np.ndarray) else output
 
 
-def _free_sizes(specs: Sequence[Spec], shapes: Sequence[Shape]) -> FreeSizes:
-    return [
-        [size if isinstance(size, str) else None for size in spec.shape or [None] * len(shape)]
-        for spec, shape in zip(specs, shapes, strict=True)
-    ]
+def _renamed(named: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+    return {aliases.get(name, name): item for name, item in named.items()}
 
 
-def _may_be_fixed(spec: Spec) -> bool:
-    """Floats that decide a shape are a few scales or bounds. A program for each image would help nobody."""
-    return spec.dtype not in FLOATS or (spec.shape is not None and len(spec.shape) <= 1)
+def _own(given: Inputs, argument: str, graph: SourceGraph) -> list[str] | None:
+    return None if given is None else [graph.aliases.get(name, name) for name in _names(given, argument)]
 
 
 def _with_weights(graph: SourceGraph, device: str) -> SourceGraph:
     """The graph with each weight's numbers in a cell, and nowhere else."""
-    constants, weights = dict(graph.constants), dict(graph.weights)
-    for name, kind in analysis.weight_kinds(graph).items():
-        array = constants.pop(name)
-        value = Concrete(ArrayType(array.shape, array.dtype), backend_of[device].upload(array), device)
-        weights[name] = wrap(value, kind)
-    return replace(graph, constants=constants, weights=weights)
+    kinds = analysis.weight_kinds(graph)
+
+    @functools.cache  # a subgraph that several nodes share stays one
+    def converted(part: SourceGraph) -> SourceGraph:
+        constants, weights = dict(part.constants), dict(part.weights)
+        for name, kind in kinds[part].items():
+            array = np.require(constants.pop(name), requirements=["C", "A"])
+            value = Concrete(ArrayType(array.shape, array.dtype), backend_of[device].upload(array), device)
+            weights[name] = wrap(value, kind)
+        nodes = [
+            replace(node, attributes=map_leaves(inner, node.attributes)) if node.subgraphs else node
+            for node in part.nodes
+        ]
+        return replace(part, nodes=tuple(nodes), constants=constants, weights=weights)
+
+    def inner(attribute: Any) -> Any:
+        return converted(attribute) if isinstance(attribute, SourceGraph) else attribute
+
+    result = converted(graph)
+    converted.cache_clear()
+    return result
 
 
 def _part(graph: SourceGraph, inputs: Inputs, outputs: Outputs) -> SourceGraph:

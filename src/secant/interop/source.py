@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
 
 from secant.base.errors import ArgumentError, ModelError
 from secant.tensor import Tensor
@@ -27,11 +26,12 @@ class SourceNode:
     outputs: tuple[str, ...]
     attributes: dict[str, Any]  # numbers, text, arrays, SourceGraphs, and tuples of those
 
-    @property
+    @functools.cached_property
     def subgraphs(self) -> list[SourceGraph]:
-        return [attribute for attribute in self.attributes.values() if isinstance(attribute, SourceGraph)]
+        groups = (attribute if isinstance(attribute, tuple) else (attribute,) for attribute in self.attributes.values())
+        return [item for group in groups for item in group if isinstance(item, SourceGraph)]
 
-    @property
+    @functools.cached_property
     def reads(self) -> list[str]:
         """Its inputs, and the values that its subgraphs take from outside."""
         return [*filter(None, self.inputs), *(name for graph in self.subgraphs for name in graph.captured)]
@@ -40,18 +40,38 @@ class SourceNode:
         return f'node "{self.name}" ({self.op})'
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False, repr=False)
+class Contained(Spec):
+    """The Spec of the tensors in a sequence or an optional."""
+
+    containers: tuple[str, ...]  # "sequence" or "optional", the outermost first
+
+    def __init__(self, container: str, inner: Spec) -> None:
+        super().__init__(inner.shape, inner.dtype)
+        object.__setattr__(self, "containers", (container, *getattr(inner, "containers", ())))
+
+    @property
+    def is_tensor(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return " of ".join([*self.containers, super().__repr__()])
+
+
+@dataclass(frozen=True, eq=False)
 class SourceGraph:
     format: str  # the package of secant.interop that has its ops
     file: str  # as errors name it
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     nodes: tuple[SourceNode, ...]
-    constants: dict[str, np.ndarray]
+    constants: dict[str, Any]  # mostly arrays
     declared: dict[str, Spec]  # binding for inputs, a hint for other values
     unreadable: dict[str, str] = field(default_factory=dict)  # value -> its type, which secant does not have
     metadata: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)  # a Model moves its weights here from `constants`
+    trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
+    aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
 
     @property
     def names(self) -> list[str]:
@@ -59,19 +79,24 @@ class SourceGraph:
         results = [name for node in self.nodes for name in node.outputs if name]
         return list(dict.fromkeys([*self.inputs, *self.weights, *self.constants, *self.unreadable, *results]))
 
-    @property
+    @functools.cached_property
     def captured(self) -> list[str]:
         """The values that a subgraph reads from the graphs around it."""
         own = set(self.names)
         return [name for name in (*(n for node in self.nodes for n in node.reads), *self.outputs) if name not in own]
 
+    def all_graphs(self) -> list[SourceGraph]:
+        """This graph and its subgraphs, each once."""
+        found = [self]
+        seen = set(found)
+        for graph in found:
+            inside = [inner for node in graph.nodes for inner in node.subgraphs if inner not in seen]
+            found += dict.fromkeys(inside)
+            seen.update(inside)
+        return found
+
     def all_nodes(self) -> Iterator[SourceNode]:
-        """The nodes, with those of subgraphs."""
-        pending = [self]
-        while pending:
-            for node in pending.pop().nodes:
-                pending += node.subgraphs
-                yield node
+        return (node for graph in self.all_graphs() for node in graph.nodes)
 
     def in_order(self) -> SourceGraph:
         """With each node after those that it reads, and otherwise in the file's order."""

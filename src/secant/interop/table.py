@@ -12,7 +12,7 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
-from secant.base.errors import UnsupportedError
+from secant.base.errors import TraceError
 from secant.base.sizes import Size
 from secant.interop.source import SourceNode
 from secant.interpreters.staging import known_elements
@@ -49,9 +49,12 @@ OUTPUT_COUNT = "output_count"  # a keyword parameter of this name is told how ma
 
 def elements(x: Tensor) -> list[Any]:
     """The numbers in an input that decides a shape. Integers among them may be symbolic sizes."""
-    known = known_elements(x.value)
+    known = known_elements(x.value) if isinstance(x, Tensor) else x
     if known is None:
-        raise UnsupportedError("the shape of the result depends on the numbers in an input of the model.")
+        raise TraceError(
+            "the shape of the result depends on numbers that are being traced. Call the model outside jit and vmap "
+            "(it is compiled already), or give it the input that decides the shape as a NumPy array from outside them."
+        )
     return known.ravel().tolist()
 
 
@@ -90,7 +93,7 @@ class ForeignOp:
         if len(node.inputs) > len(self._inputs) and not self._is_variadic:
             return f"has {len(node.inputs)} inputs, but the op takes {len(self._inputs)}"
         for parameter, name in zip(self._inputs, node.inputs + ("",) * len(self._inputs)):
-            if not name and parameter.default is parameter.empty:
+            if not name and parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
                 return f"lacks the input {parameter.name!r}"
         given = self.keywords(node)
         missing = [name for name, p in self._attributes.items() if p.default is p.empty and name not in given]

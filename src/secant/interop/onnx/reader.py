@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto
 
 from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
+from secant.interop.onnx.functions import Inliner
 from secant.interop.onnx.tensors import DTYPES, read_tensor, type_name
 from secant.interop.onnx.wire import parse
-from secant.interop.source import SourceGraph, SourceNode
+from secant.interop.source import Contained, SourceGraph, SourceNode
 from secant.transforms.spec import Spec
 
 HEADER_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
@@ -32,7 +33,8 @@ def read(file: ModelFile) -> SourceGraph:
     for part, is_there in (("graph with outputs", model.graph.output), ("opset version", versions)):
         if not is_there:
             raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it has no {part}.")
-    graph = _Reader(file, versions).graph(model.graph, places)
+    imported = {_domain(opset.domain): opset.version for f in model.functions for opset in f.opset_import}
+    graph = _Reader(file, imported | versions, Inliner(model.functions, file.label)).graph(model.graph, places)
     if undefined := graph.captured:
         raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
     metadata = {name: _text(getattr(model, name)) for name in HEADER_FIELDS if getattr(model, name)}
@@ -49,8 +51,8 @@ def _domain(domain: str) -> str:
 
 
 class _Reader:
-    def __init__(self, file: ModelFile, versions: dict[str, int]) -> None:
-        self._file, self._versions = file, versions
+    def __init__(self, file: ModelFile, versions: dict[str, int], inliner: Inliner) -> None:
+        self._file, self._versions, self._inliner = file, versions, inliner
         self._attribute_readers: dict[int, Callable[[AttributeProto], Any]] = {
             AttributeProto.FLOAT: lambda attribute: attribute.f,
             AttributeProto.INT: lambda attribute: attribute.i,
@@ -67,7 +69,7 @@ class _Reader:
         }
         stored |= {_text(sparse.values.name): "sparse tensor" for sparse in proto.sparse_initializer}
         nodes = []
-        for node in map(self._node, proto.node):
+        for node in map(self._node, self._inliner.expanded(proto.node)):
             if node.op != "Constant":
                 nodes.append(node)
             elif len(node.outputs) != 1 or len(node.attributes) != 1 or node.outputs[0] in stored:
@@ -76,7 +78,10 @@ class _Reader:
                 stored[node.outputs[0]] = _constant(*next(iter(node.attributes.items())))
         # Old files list their weights among the inputs too.
         inputs = tuple(dict.fromkeys(name for info in proto.input if (name := _text(info.name)) not in stored))
-        types = {_text(info.name): _declared(info) for info in (*proto.value_info, *proto.output, *proto.input)}
+        types = {
+            _text(info.name): _declared(info.type, _text(info.name))
+            for info in (*proto.value_info, *proto.output, *proto.input)
+        }
         contents = stored | {name: types[name] for name in inputs}
         return SourceGraph(
             format="onnx",
@@ -119,9 +124,12 @@ def _constant(attribute: str, content: Any) -> np.ndarray | str:
     )
 
 
-def _declared(info: ValueInfoProto) -> Spec | str:
+def _declared(proto: TypeProto, name: str) -> Spec | str:
     """A value's Spec, or the name of its type if that is no tensor of secant's."""
-    kind, tensor = info.type.WhichOneof("value"), info.type.tensor_type
+    kind, tensor = proto.WhichOneof("value"), proto.tensor_type
+    if kind in ("sequence_type", "optional_type"):
+        inner = _declared(getattr(proto, kind).elem_type, name)
+        return Contained(kind.removesuffix("_type"), inner) if isinstance(inner, Spec) else inner
     if kind != "tensor_type":
         return (kind or "undefined").removesuffix("_type")
     if tensor.elem_type not in DTYPES:
@@ -131,5 +139,5 @@ def _declared(info: ValueInfoProto) -> Spec | str:
         if size.HasField("dim_value") and size.dim_value >= 0:
             shape.append(size.dim_value)
         else:  # -1, "?" and nothing all mean a free size that is like no other
-            shape.append(_text(size.dim_param) if size.dim_param not in ("", "?") else f"{_text(info.name)}_{axis}")
+            shape.append(_text(size.dim_param) if size.dim_param not in ("", "?") else f"{name}_{axis}")
     return Spec(shape if tensor.HasField("shape") else None, DTYPES[tensor.elem_type])

@@ -1,0 +1,104 @@
+"""How values go into and come out of a compiled stage, which itself takes and gives only tensors."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from secant.base.dtypes import ALL, EXACT, DType, bool_
+from secant.base.trees import map_leaves
+from secant.core.value import ArrayType, Concrete
+from secant.interpreters.staging import from_sizes, known_elements
+from secant.ops.conversion import value_of
+from secant.primitives.movement import on_device
+from secant.tensor import Buffer, Parameter, Tensor, wrap
+
+MOST_SIZES = 16  # in one tensor
+LARGEST_SIZE = 2**31 - 2  # anything more is a marker, such as "to the end"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pattern:
+    dtype: DType
+    shape: tuple[int, ...]
+    elements: tuple[int | None, ...]  # None where the element is a size of the carrier
+
+
+class AsSizes(NamedTuple):
+    """Integers that decide a shape. They travel as the shape of a tensor that nothing reads, so that the stage knows
+    them while it is traced, and treats them as free sizes once they vary."""
+
+    pattern: _Pattern
+    carrier: Tensor
+
+    def tensor(self) -> Tensor:
+        sizes = iter(self.carrier.shape)
+        elements = np.array([next(sizes) if x is None else x for x in self.pattern.elements], dtype=object)
+        return wrap(from_sizes(elements.reshape(self.pattern.shape), self.pattern.dtype))
+
+
+def as_sizes(x: Tensor | np.ndarray) -> AsSizes | None:
+    if x.dtype not in EXACT or x.size > MOST_SIZES:
+        return None
+    known = known_elements(x.value) if isinstance(x, Tensor) else x
+    if known is None:
+        return None
+    elements = known.ravel().tolist()
+    pattern = tuple(None if 2 <= element <= LARGEST_SIZE and x.dtype.itemsize >= 4 else element for element in elements)
+    carrier = object.__new__(Tensor)
+    shape = tuple(element for element, kept in zip(elements, pattern) if kept is None)
+    carrier._value = Concrete(ArrayType(shape, bool_), np.empty(0), None)
+    return AsSizes(_Pattern(x.dtype, known.shape, pattern), carrier)
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.dtype in ALL)
+
+
+class _Opaque:
+    """A result that jit must pass on as it is."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+class _Record(NamedTuple):
+    kind: _Opaque
+    fields: dict[str, Any]
+
+
+def packed(value: Any) -> Any:
+    """A stage's result as a tree whose tensors jit finds. A weight stays the cell that it is."""
+
+    def leaf(x: Any) -> Any:
+        if isinstance(x, Tensor) and not isinstance(x, Parameter | Buffer):
+            return x
+        if dataclasses.is_dataclass(x) and not isinstance(x, type):
+            return _Record(_Opaque(type(x)), packed(vars(x)))
+        return _Opaque(x)
+
+    return map_leaves(leaf, value)
+
+
+def unpacked(value: Any) -> Any:
+    if isinstance(value, Tensor) or value is None:
+        return value
+    if isinstance(value, _Opaque):
+        return value.content
+    if isinstance(value, _Record):
+        record = object.__new__(value.kind.content)
+        vars(record).update(unpacked(value.fields))
+        return record
+    if isinstance(value, dict):
+        return {key: unpacked(item) for key, item in value.items()}
+    items = list(map(unpacked, value))
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def moved(value: Any, device: str) -> Any:
+    """The value with its tensors on a device."""
+    if isinstance(value, list):
+        return [moved(item, device) for item in value]
+    if not is_numeric(value) or (isinstance(value, Tensor) and value.device == device):
+        return value
+    return wrap(on_device(value_of(value, "a value"), device))

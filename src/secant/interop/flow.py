@@ -1,0 +1,74 @@
+"""Branches and loops in a model, the same for every format.
+
+While a model traces a stage of its own, whatever needs real numbers raises TraceError, and the model then runs that
+node between stages. Inside a user's jit or vmap there is no such way out, so secant's own control flow serves.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from secant.base.errors import ModelError, TraceError
+from secant.base.sizes import hints
+from secant.interpreters.staging import known_elements
+from secant.tensor import Tensor
+from secant.transforms import cond, while_loop
+
+_in_stage: ContextVar[bool] = ContextVar("in_stage", default=False)
+
+
+@contextmanager
+def tracing_stage() -> Iterator[None]:
+    token = _in_stage.set(True)
+    try:
+        yield
+    finally:
+        _in_stage.reset(token)
+
+
+def require_eager() -> None:
+    """End the stage before this node."""
+    if _in_stage.get():
+        raise TraceError("this node runs between compiled stages.")
+
+
+def _truth(predicate: Tensor) -> bool | None:
+    """None if it is not known until the program runs."""
+    if predicate.size != 1:
+        raise ModelError(f"a condition must be one element, but has the shape {hints(predicate.shape)}.")
+    known = known_elements(predicate.value)
+    return None if known is None else bool(known.item())
+
+
+def branch(predicate: Tensor, if_true: Callable[[], Sequence[Any]], if_false: Callable[[], Sequence[Any]]) -> list[Any]:
+    truth = _truth(predicate)
+    if truth is not None:
+        return list(if_true() if truth else if_false())
+    require_eager()
+    return cond(predicate, lambda: list(if_true()), lambda: list(if_false()))
+
+
+def loop(condition: Callable[..., Tensor], body: Callable[..., Sequence[Any]], state: Sequence[Any]) -> list[Any]:
+    """Each turn calls the compiled body, so shapes may change, and gradients follow the turns that were taken."""
+    require_eager()
+    while truth := _truth(condition(*state)):
+        state = body(*state)
+    return list(state) if truth is not None else _traced_loop(condition, body, state)
+
+
+def _traced_loop(condition: Callable[..., Tensor], body: Callable[..., Sequence[Any]], state: Sequence[Any]) -> Any:
+    def whole(carried: list[Any]) -> list[Any]:
+        return [start if tensor is None else tensor for tensor, start in zip(carried, state)]
+
+    def step(carried: list[Any]) -> list[Any]:
+        following = body(*whole(carried))
+        if any(tensor is None and new is not start for tensor, new, start in zip(carried, following, state)):
+            raise TraceError(
+                "this loop collects values for a number of turns that depends on data, so it cannot be part of a "
+                "function under jit or vmap. Call the model outside them: it is compiled already."
+            )
+        return [None if tensor is None else new for tensor, new in zip(carried, following)]
+
+    tensors = [x if isinstance(x, Tensor) else None for x in state]
+    return whole(while_loop(lambda carried: condition(*whole(carried)), step, tensors))
