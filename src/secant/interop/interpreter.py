@@ -15,24 +15,22 @@ from typing import Any
 import numpy as np
 
 from secant.base.errors import ModelError, SecantError, TraceError, located
-from secant.base.sizes import Scope, Shape, Size, Symbolic
+from secant.base.sizes import Shape
 from secant.core.backend import DEFAULT_DEVICE
 from secant.core.cells import Frame, assign_all
 from secant.core.tracing import this_thread
-from secant.core.value import ArrayType, from_host
+from secant.core.value import from_host
 from secant.interop import analysis, flow
 from secant.interop.crossing import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.table import Use, elements, table_of
-from secant.interpreters.staging import Staging
-from secant.tensor import Buffer, Tensor, wrap
+from secant.tensor import Buffer, wrap
 from secant.transforms.jit import Jitted
 from secant.transforms.recording import FreeSizes
 from secant.transforms.spec import Spec
-from secant.transforms.traced import STAND_IN_SIZE
 
 
-class _Values(dict[str, Any]):
+class Values(dict[str, Any]):
     """Values by name. Constants become part of a trace, and weights, being cells, inputs of it."""
 
     def __init__(self, graph: SourceGraph, given: Mapping[str, Any]) -> None:
@@ -65,11 +63,11 @@ class Runner:
         return Runner, (self.graph, self._device)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        nodes, values = self.graph.nodes, _Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
+        nodes, values = self.graph.nodes, Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
         if this_thread.staging is not None:  # the enclosing trace compiles it along with the rest
             values.update({name: wrap(from_host(x.copy())) for name, x in values.items() if _is_numeric_array(x)})
             for node in nodes:
-                self._run(node, values)
+                self.run_node(node, values)
             return [values[name] for name in self.graph.outputs]
         place = self._run_stage(0, values)
         while place < len(nodes):
@@ -79,7 +77,7 @@ class Runner:
             place = self._run_stage(place + 1, values)
         return [values[name] for name in self.graph.outputs]
 
-    def _run_stage(self, start: int, values: _Values) -> int:
+    def _run_stage(self, start: int, values: Values) -> int:
         """Run as many nodes as one program can, and say where that ended."""
         if start == len(self.graph.nodes) or any(
             name in values and not is_numeric(values[name]) for name in self.graph.nodes[start].reads
@@ -104,7 +102,7 @@ class Runner:
 
     def _trace(self, start: int, hidden: frozenset[str], tensors: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
         given = tensors | {name: carried.tensor() for name, carried in sizes.items()}
-        values, end = _Values(self.graph, given), start
+        values, end = Values(self.graph, given), start
         this_thread.staging.device = self._device
         with flow.tracing_stage(), suppress(TraceError):
             for node in self.graph.nodes[start:]:
@@ -115,24 +113,24 @@ class Runner:
         live = {name: x for name, x in values.items() if name not in given and self._last_read.get(name, -1) >= end}
         return end, packed(live)
 
-    def _run_or_undo(self, node: SourceNode, values: _Values) -> None:
+    def _run_or_undo(self, node: SourceNode, values: Values) -> None:
         """A node that fails half way runs again eagerly, so what it wrote until then must not count."""
         with Frame() as frame:
-            self._run(node, values)
+            self.run_node(node, values)
         assign_all([cell for cell, _ in frame.written.values()], [value for _, value in frame.written.values()])
 
-    def _run_eagerly(self, node: SourceNode, values: _Values) -> None:
+    def _run_eagerly(self, node: SourceNode, values: Values) -> None:
         """On the default device, where the tensors that ops make for themselves are."""
         given = {name: values[name] for name in node.reads}
-        near = _Values(self.graph, {name: moved(x, DEFAULT_DEVICE) for name, x in given.items()})
+        near = Values(self.graph, {name: moved(x, DEFAULT_DEVICE) for name, x in given.items()})
         before = {name: near[name].value for name, x in given.items() if isinstance(x, Buffer) and near[name] is not x}
-        self._run(node, near)
+        self.run_node(node, near)
         for name, value in before.items():
             if near[name].value is not value:
                 given[name].assign(near[name].value, name)
         values.update({name: near[name] for name in node.outputs if name})
 
-    def _run(self, node: SourceNode, values: _Values) -> None:
+    def run_node(self, node: SourceNode, values: Values) -> None:
         op = table_of(self.graph.format).find(node)
         assert op is not None
         with located(f"{self.graph.file}, {node}"):
@@ -152,7 +150,7 @@ class Runner:
         results = [wrap(from_host(x.copy())) if _is_numeric_array(x) else x for x in results]
         values.update((name, x) for name, x in zip(node.outputs, results) if name)
 
-    def _bound(self, attribute: Any, values: _Values) -> Any:
+    def _bound(self, attribute: Any, values: Values) -> Any:
         """An attribute, with a Routine in place of each subgraph."""
         if isinstance(attribute, tuple):
             return tuple(self._bound(item, values) for item in attribute)
@@ -210,32 +208,3 @@ def _free_sizes(specs: Sequence[Spec | None], shapes: Sequence[Shape]) -> FreeSi
         [size if isinstance(size, str) else None for size in (own if len(own) == len(shape) else shape)]
         for own, shape in zip(declared, shapes)
     ]
-
-
-def infer_specs(graph: SourceGraph) -> dict[str, Spec]:
-    """The type of each value, from a trace with free sizes. Where that cannot tell, what the file declares."""
-    declared = {name: graph.declared.get(name) for name in graph.inputs}
-    inputs = {name: spec for name, spec in declared.items() if spec and spec.is_tensor and spec.shape is not None}
-    scope, table, runner = Scope(), table_of(graph.format), Runner(graph, DEFAULT_DEVICE)
-    labels = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
-    free: dict[Any, Size] = {label: scope.free_size(label, STAND_IN_SIZE) for label in labels}
-    with (
-        Staging(scope) as staging,
-        Frame(lambda _, value: staging.new_input(value.type)),
-        flow.tracing_stage(),
-    ):
-        values = _Values(graph, {})
-        values.update({name: values[name] for name in (*graph.constants, *graph.weights)})
-        for name, spec in inputs.items():
-            shape: Any = tuple(free.get(size, size) for size in spec.shape or ())
-            values[name] = wrap(staging.new_input(ArrayType(shape, spec.dtype)))
-        for node in graph.nodes:
-            if table.find(node) and all(name in values for name in node.reads):
-                with suppress(SecantError):
-                    runner._run(node, values)
-    traced = {
-        name: Spec([str(size) if isinstance(size, Symbolic) else size for size in x.shape], x.dtype)
-        for name, x in values.items()
-        if isinstance(x, Tensor)
-    }
-    return {name: spec for name in graph.names if (spec := traced.get(name) or graph.declared.get(name))}

@@ -18,8 +18,9 @@ from secant.core.value import ArrayType, Concrete
 from secant.interop import analysis
 from secant.interop.crossing import is_numeric
 from secant.interop.inputs import by_name, conformed
-from secant.interop.interpreter import Runner, infer_specs
+from secant.interop.interpreter import Runner
 from secant.interop.source import SourceGraph
+from secant.interop.specs import infer_specs
 from secant.nn.module import Module
 from secant.ops.conversion import value_of
 from secant.primitives.movement import on_device
