@@ -45,6 +45,20 @@ def test_an_array_is_written_through_a_mask(tensor):
     assert x.tolist() == [[1, 21], [31, 4]]
 
 
+def test_an_empty_mask_fits_any_axis(tensor, run):
+    def read_and_write(x, mask):
+        x[mask] = 0
+        return x[mask]
+
+    x = tensor([[1, 2, 3]])
+    assert run(read_and_write, x, tensor([], dtype=sc.bool)).shape == (0, 3)
+    assert x.tolist() == [[1, 2, 3]]
+
+
+def test_a_diagonal_may_lie_past_any_integer():
+    assert sc.eye(1, k=2**70).tolist() == [[0]]
+
+
 OTHER_LIBRARIES = """
 import numpy as np, scipy.special, sklearn, sklearn.decomposition
 import secant as sc

@@ -11,6 +11,7 @@ from secant.base.sizes import Shape, Size, Symbolic, ceil_divide, hint, hints, l
 from secant.core.backend import check_device
 from secant.core.value import Value
 from secant.ops.arguments import (
+    MAX_ELEMENTS,
     ShapeLike,
     as_choice,
     as_device,
@@ -397,4 +398,7 @@ def _diagonals(shape: Shape, device: str | None) -> Value:
 
 
 def _offset(k: Any, name: str = "k") -> Value:
-    return number_as(k if isinstance(k, Tensor) and k.dtype in dtypes.INTEGERS else as_size(k, name), name, int64)
+    offset = k if isinstance(k, Tensor) and k.dtype in dtypes.INTEGERS else as_size(k, name)
+    if isinstance(offset, int):  # one that does not fit int64 lies past every matrix too
+        offset = min(max(offset, -MAX_ELEMENTS), MAX_ELEMENTS)
+    return number_as(offset, name, int64)

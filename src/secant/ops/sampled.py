@@ -83,12 +83,15 @@ def _slopes(f: Value, axis: int, spacing: TensorLike) -> Value:
         raise ShapeError(f"a slope takes two samples, but axis {axis} of {hints(f.shape)} has fewer.")
     if gaps.ndim > 1 or (gaps.ndim and not must_equal(gaps.size, size)):
         raise ShapeError(f"a spacing must be a number or {hint(size)} coordinates, not {hints(gaps.shape)}.")
-    along = replaced((1,) * f.ndim, axis, size - 1)
-    gaps = reshape_to(_differences(gaps, 0), along) if gaps.ndim else broadcast_to(gaps, along)
-    gaps = gaps.astype(f.dtype)
-    chords = _differences(f, axis) / gaps
-    (left, right), (left_gap, right_gap) = _neighbours(chords, axis), _neighbours(gaps, axis)
-    inner = (left * right_gap + right * left_gap) / (left_gap + right_gap)  # the nearer chord counts for more
+    if gaps.ndim:
+        gaps = reshape_to(_differences(gaps, 0), replaced((1,) * f.ndim, axis, size - 1)).astype(f.dtype)
+        chords = _differences(f, axis) / gaps
+        (left, right), (left_gap, right_gap) = _neighbours(chords, axis), _neighbours(gaps, axis)
+        inner = (left * right_gap + right * left_gap) / (left_gap + right_gap)  # the nearer chord counts for more
+    else:
+        gap, count = gaps.astype(f.dtype), settled(size - 2)
+        chords = _differences(f, axis) / gap
+        inner = (slice_axis(f, axis, 2, count) - slice_axis(f, axis, 0, count)) / (2 * gap)
     return concat(slice_axis(chords, axis, 0, 1), inner, slice_axis(chords, axis, size - 2, 1), axis=axis)
 
 
