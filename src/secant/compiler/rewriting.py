@@ -99,6 +99,6 @@ class _Rewriter(Staging):
         return self.var_of(value)
 
 
-def rewrite(graph: Graph, *rule_sets: Rules) -> Graph:
+def rewrite(graph: Graph, *rule_sets: Mapping[str, list[Rule]]) -> Graph:
     with _Rewriter(graph, rule_sets) as rewriter:
         return rewriter.graph(graph.evaluate([rewriter.new_input(var.type, var.steady) for var in graph.inputs]))

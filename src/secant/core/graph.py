@@ -11,6 +11,7 @@ import numpy as np
 from secant.base.caching import Cache
 from secant.base.sizes import Scope, Size, Symbolic
 from secant.base.trees import flatten, map_leaves
+from secant.core.observing import Origin, current_origin, visiting
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Typed, Value, from_host
 
@@ -33,6 +34,7 @@ class Node:
     inputs: tuple[Var, ...]
     outputs: tuple[Var, ...]
     params: dict[str, Any]  # hashable values: sizes, dtypes, tuples of them, and subgraphs
+    origin: Origin | None = field(default_factory=current_origin)
 
     @property
     def has_effect(self) -> bool:
@@ -78,7 +80,7 @@ class Graph:
                 values[var] = from_host(var.constant)
             return values[var]
 
-        for node in self.nodes:
+        for node in visiting(self.nodes):
             operands = [read(var) for var in node.inputs]
             params = with_sizes(node.params, size_of) if size_of else node.params
             result = apply(node, operands, params) if apply else node.primitive(*operands, **params)
@@ -125,7 +127,7 @@ class Subgraph(Graph):
 
         nodes = [
             Node(n.primitive, tuple(map(copy, n.inputs)), tuple(map(copy, n.outputs)), with_sizes(n.params, size_of))
-            for n in self.nodes
+            for n in visiting(self.nodes)
         ]
         for node in nodes:
             for var in node.outputs:

@@ -8,6 +8,7 @@ from secant.base.caching import compiling
 from secant.base.config import listeners
 from secant.base.errors import DeviceError
 from secant.core.backend import backend_of
+from secant.core.observing import observers
 from secant.core.registry import primitives
 from secant.core.tracing import running, this_thread
 from secant.core.value import Concrete, Value
@@ -63,6 +64,8 @@ class Primitive:
         if run is None:
             with compiling:
                 run = backend_of[device].prepare(self, [operand.type for operand in operands], params, device)
+                for observer in observers:
+                    run = observer.around_op(run, self)
                 if len(prepared) >= KEPT_EAGER_OPS:
                     del prepared[next(iter(prepared))]
                 prepared[key] = run

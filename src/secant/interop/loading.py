@@ -20,8 +20,13 @@ def load(
     `path` is a file, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs` names the
     values to compute. `inputs` names values to start from, or maps names to the Specs that replace the file's.
 
-        model = sc.load("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
-        model(input_ids=ids, attention_mask=mask, token_type_ids=0 * ids)["last_hidden_state"]
+    >>> import onnx.parser, tempfile
+    >>> text = '<ir_version: 10, opset_import: ["" : 21]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     onnx.save(onnx.parser.parse_model(text), f"{folder}/model.onnx")
+    ...     model = sc.load(folder)
+    >>> model(x=[-1.0, 2.0])
+    {'y': Tensor([0., 2.], dtype=float32)}
     """
     # Imported here, so that `import secant` does not wait for onnx and protobuf.
     from secant.interop.files import opened

@@ -11,6 +11,7 @@ from secant.base.config import config
 from secant.base.sizes import Size
 from secant.core.backend import backend_of
 from secant.core.graph import Graph, Var
+from secant.core.observing import observed, observers
 from secant.core.primitive import Primitive, common_device
 from secant.core.registry import batchers, gradients, transposes
 from secant.core.value import ArrayType, Concrete, Linear, Value, from_host
@@ -27,7 +28,7 @@ class _Call(Primitive):
         device = common_device(device, graph.device)
         backend = backend_of[device]
         program = graph.derived.get((backend, config.instruction_set), lambda: backend.compile(graph))
-        return program(operands, params["sizes"], device)
+        return (observed(program, graph) if observers else program)(operands, params["sizes"], device)
 
 
 def _call_type(*operands: ArrayType, graph: Graph, sizes: tuple[Size, ...]) -> list[ArrayType]:

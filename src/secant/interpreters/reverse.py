@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from secant.base.errors import UnsupportedError
 from secant.core.graph import Graph, Node, Var
+from secant.core.observing import visiting
 from secant.core.registry import transposes
 from secant.core.value import Linear, Value, from_host, owned
 from secant.interpreters.forward import FlatFunction, jvp
@@ -74,7 +75,7 @@ def transpose(graph: Graph, inputs: Sequence[Value | None], cotangents: Tangents
                 totals[var] = totals[var] + part if var in totals else part
 
     linear_nodes = []
-    for node in graph.nodes:
+    for node in visiting(graph.nodes):
         if all(var in known or var.constant is not None for var in node.inputs):
             result = node.primitive(*map(operand, node.inputs), **node.params)
             known.update(zip(node.outputs, result if node.primitive.many_results else [result]))
@@ -82,7 +83,7 @@ def transpose(graph: Graph, inputs: Sequence[Value | None], cotangents: Tangents
             linear_nodes.append(node)
 
     accumulate(graph.outputs, cotangents)
-    for node in reversed(linear_nodes):
+    for node in visiting(reversed(linear_nodes), backward=True):
         incoming: list[Any] = [totals.pop(var, None) for var in node.outputs]
         if any(incoming):
             operands = list(map(operand, node.inputs))

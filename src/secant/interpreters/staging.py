@@ -16,6 +16,7 @@ from secant.base.errors import UnsupportedError
 from secant.base.sizes import Scope, Size, Symbolic, is_static, product
 from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
+from secant.core.observing import origins_wanted
 from secant.core.primitive import Primitive, common_device
 from secant.core.registry import customised, kernels
 from secant.core.tracing import Interpreter, this_thread
@@ -138,7 +139,8 @@ class Staging(Recorder):
             return None
         if not any(array.dtype == object for array in known):
             folded = _on_host(primitive, [from_host(array) for array in known], params)
-            return Staged(self, result, None, to_host(folded))
+            is_hidden_nan = origins_wanted and np.any(to_host(folded) != to_host(folded))  # sc.debug must see it arise
+            return None if is_hidden_nan else Staged(self, result, None, to_host(folded))
         if primitive.name not in SIZE_ARITHMETIC or result.dtype not in (int32, int64, bool_):
             return None
         if primitive.name == "take":

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 from secant.base.sizes import Size
 from secant.core.backend import backend_of
 from secant.core.graph import Graph, Subgraph
+from secant.core.observing import observed, observers
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Concrete, Typed, Value
 from secant.interpreters.batching import batch
 from secant.interpreters.forward import jvp
-from secant.interpreters.staging import Staging
+from secant.interpreters.staging import Staging, stage_primitive
 from secant.primitives.rules import Tangents, zeros_like
 
 Item = TypeVar("Item")
@@ -24,6 +25,9 @@ class Control(Primitive):
         super().__init__(name, type_rule, family="control", many_results=True)
 
     def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> Any:
+        if observers:  # they look inside programs
+            graph = stage_primitive(self, types_of(operands), params)
+            return observed(backend_of[device].compile(graph), graph)(operands, (), device)
         return backend_of[device].prepare(self, [x.type for x in operands], params, device)(*operands)
 
 

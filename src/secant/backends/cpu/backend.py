@@ -10,6 +10,7 @@ from secant.backends.cpu.targets import current_target
 from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
+from secant.core.registry import cpu_stand_ins
 from secant.core.value import ArrayType, Concrete
 from secant.interpreters.staging import stage_primitive
 from secant.primitives.movement import region
@@ -27,9 +28,9 @@ class CpuBackend(Backend):
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
     ) -> Callable[..., Any]:
-        if primitive.family == "host":
+        if primitive.family == "host" and primitive.name not in cpu_stand_ins:
             return backend_of["reference"].prepare(primitive, types, params, device)
-        if primitive.name == "slice" and math.prod(params["shape"]) <= SMALL_SLICE:
+        if primitive.name == "slice" and math.prod(params["shape"]) <= SMALL_SLICE and "slice" not in cpu_stand_ins:
             return _sliced_on_host(ArrayType(params["shape"], types[0].dtype), params, device)
         program = Program(stage_primitive(primitive, types, params), current_target())
         if primitive.many_results:

@@ -23,7 +23,7 @@ class Caption(NamedTuple):
 
 
 def captions(steps: Sequence[Step], groups: Mapping[Step, Group]) -> list[Caption]:
-    """Where a group takes several steps, each but the last also says what it does, as in "matmul (pack)"."""
+    """Where a group takes several steps, each but the last also says what it does, as in "matmul (packing)"."""
     last = {groups[step]: step for step in steps if step in groups}
     return [_caption(step, groups.get(step), last) for step in steps]
 

@@ -22,6 +22,7 @@ class Lowering:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
         self.steps: list[Step] = []
+        self.groups: dict[Step, Group] = {}  # what each step computes, for those who look
         self.constants: dict[Buffer, np.ndarray] = {}
         self.rewritten: set[Any] = set()  # buffers that hold different values at different times
         self.views: dict[Var, View] = {}
@@ -47,7 +48,9 @@ class Lowering:
         self._last_reader.update((_viewed(var), group) for group in groups for var in group.inputs)
         self._last_reader.update(dict.fromkeys(map(_viewed, graph.outputs)))
         for group in groups:
+            first = len(self.steps)
             self._lower(group)
+            self.groups.update({step: group for step in self.steps[first:] if step not in self.groups})
         return list(map(self.view, graph.outputs))
 
     def _lower(self, group: Group) -> None:

@@ -39,6 +39,7 @@ class Program:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph = optimize(graph)
         lowered = Lowering(self.graph, target)
+        self.groups = lowered.groups
         self._constants = list(lowered.constants.values())
         given = [*lowered.inputs, *lowered.constants]
         self._filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in given]
@@ -61,18 +62,27 @@ class Program:
         self._prepared: tuple[list[weakref.ref[Concrete]], np.ndarray] | None = None
         self._sized: Cache[_Sized] = Cache(128)
 
-    def __call__(self, inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
+    def __call__(
+        self, inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None, run_timed: Any = None
+    ) -> list[Concrete]:
         plan, allocators, types = self._sized.get((sizes, config.num_threads), lambda: self._for_sizes(sizes))
         arrays = [value.buffer for value in inputs] + self._constants
         arrays.append(self._prepared_weights(inputs, arrays) if self.preparation.steps else plan.table)
         arrays += [allocate() for allocate in allocators]
-        if report := self._run(plan.table, plan.new_arena(), *arrays):
+        if run_timed:
+            run_timed(self.schedule, plan, arrays)
+        elif report := self._run(plan.table, plan.new_arena(), *arrays):
             raise self.schedule.failure(report, plan)
         # A result that is an input keeps that input's class, and so stays borrowed if it was.
         return [
             (type(inputs[i]) if i < len(inputs) else Concrete)(result, arrays[i].reshape(result.shape), device)
             for i, result in zip(self._result_arrays, types)
         ]
+
+    @property
+    def kept_bytes(self) -> int:
+        """Of the prepared weights that it holds now."""
+        return self._prepared_bytes if self._prepared else 0
 
     def _for_sizes(self, sizes: tuple[int, ...]) -> _Sized:
         size_of = self.graph.scope.assign(sizes)

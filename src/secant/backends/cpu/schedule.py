@@ -38,7 +38,7 @@ class Schedule:
     """`places` says where the buffers lie that the caller provides. The rest go into the arena."""
 
     def __init__(self, steps: Sequence[Step], places: Mapping[Buffer, Place], target: Target) -> None:
-        self.steps = steps
+        self.steps, self.places, self.target = steps, places, target
         self._arena = Arena(steps, places)
         self._libraries: list[Library] = []
         words: list[Any] = [0] * HEADER_WORDS

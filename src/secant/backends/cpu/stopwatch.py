@@ -26,8 +26,8 @@ MOST_SPANS = 1 << 16  # in one call, which only a loop reaches. The totals count
 class Timings(NamedTuple):
     """Of one call, in nanoseconds of the monotonic clock. Steps are numbered by their place in the schedule."""
 
-    totals: list[tuple[int, int]]  # (calls, time) for each step
-    spans: list[tuple[int, int, int]]  # (step, start, end)
+    totals: list[list[int]]  # (calls, time) for each step
+    spans: list[list[int]]  # (step, start, end)
 
 
 def _stamp_kernel(fn: Function, arguments: Any, task: Any) -> None:

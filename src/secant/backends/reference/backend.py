@@ -1,5 +1,6 @@
 """Runs each primitive with its NumPy kernel."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from secant.core.backend import Backend, Executable, to_host
 from secant.core.graph import Graph, Node
 from secant.core.primitive import Composite, Primitive
 from secant.core.registry import kernels
-from secant.core.value import ArrayType, Concrete
+from secant.core.value import ArrayType, Concrete, from_host
 from secant.interpreters.staging import stage_primitive
 
 
@@ -43,6 +44,8 @@ class ReferenceBackend(Backend):
         if isinstance(primitive, Composite) and key not in kernels:
             results = self.compile(stage_primitive(primitive.decomposition, types, params))(operands, (), device)
             return results if primitive.many_results else results[0]
+        if primitive.family == "control":
+            params = {**params, "run": functools.partial(self._run_subgraph, device)}
         arrays = [to_host(operand) for operand in operands]
         borrowed = [array for array, operand in zip(arrays, operands) if operand.borrowed]
 
@@ -57,6 +60,9 @@ class ReferenceBackend(Backend):
             return list(map(own, result, result_type)) if primitive.many_results else own(result, result_type)
         except MemoryError:
             raise OutOfMemoryError(f"there is not enough memory for a result of {result_type}.") from None
+
+    def _run_subgraph(self, device: str | None, graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return list(map(to_host, self.compile(graph)(list(map(from_host, arrays)), (), device)))
 
     def compile(self, graph: Graph) -> Executable:
         def run(inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None) -> list[Concrete]:

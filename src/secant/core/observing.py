@@ -1,0 +1,89 @@
+"""Hooks for the tools of sc.debug. While no tool is on, an eager call never meets them."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from secant.base.errors import current_place
+
+if TYPE_CHECKING:
+    from secant.core.backend import Executable
+    from secant.core.graph import Graph, Node
+    from secant.core.primitive import Primitive
+
+
+class Observer:
+    """A tool that stands between a call and what a back end made for it."""
+
+    def around_op(self, run: Callable[..., Any], primitive: Primitive) -> Callable[..., Any]:
+        return run
+
+    def around_program(self, program: Executable, graph: Graph) -> Executable:
+        return program
+
+
+observers: list[Observer] = []
+origins_wanted: list[Observer] = []  # while there is one, each new Node notes its Origin
+
+
+def observed(program: Executable, graph: Graph) -> Executable:
+    for observer in observers:
+        program = observer.around_program(program, graph)
+    return program
+
+
+class Origin(NamedTuple):
+    """Where an op was asked for. The nodes that transforms derive from a node inherit its origin."""
+
+    file: str
+    line: int
+    function: str
+    op: str  # the public one, if there was one
+    place: str  # in a model
+    is_backward: bool = False
+
+
+class _Visit(threading.local):
+    origin: Origin | None = None
+
+
+_visit = _Visit()
+
+
+def current_origin() -> Origin | None:
+    return (_visit.origin or _from_stack()) if origins_wanted else None
+
+
+def _from_stack() -> Origin:
+    frame: FrameType = sys._getframe()
+    op = ""
+    while frame.f_back and _is_own(frame):
+        if frame.f_back.f_globals.get("__name__") == "secant.ops.definition":
+            op = frame.f_code.co_name
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, op, current_place.get())
+
+
+def _is_own(frame: FrameType) -> bool:
+    """By its module, since the methods that dataclasses generate have no file."""
+    return frame.f_globals.get("__name__", "").startswith("secant.")
+
+
+def visiting(nodes: Iterable[Node], backward: bool = False) -> Iterable[Node]:
+    """The nodes. Whatever is done during one's turn has that node's origin."""
+    return _each_as_origin(nodes, backward) if origins_wanted else nodes
+
+
+def _each_as_origin(nodes: Iterable[Node], backward: bool) -> Iterator[Node]:
+    outer = _visit.origin
+    try:
+        for node in nodes:
+            origin = node.origin or outer
+            _visit.origin = origin._replace(is_backward=True) if origin and backward else origin
+            yield node
+    finally:
+        _visit.origin = outer

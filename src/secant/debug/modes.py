@@ -1,0 +1,22 @@
+"""Switching a tool on and off."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from secant.base.caching import compiling
+from secant.core.observing import Observer, observers
+from secant.core.primitive import prepared
+
+
+@contextmanager
+def observed_by(observer: Observer) -> Iterator[None]:
+    """Eager ops are prepared afresh at both ends, since the observer becomes a part of what is kept for each."""
+    with compiling:
+        observers.append(observer)
+        prepared.clear()
+    try:
+        yield
+    finally:
+        with compiling:
+            observers.remove(observer)
+            prepared.clear()

@@ -1,0 +1,47 @@
+"""What the compiler makes of a function: its optimised graph, and its code."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from secant.base.errors import ArgumentError, DTypeError
+from secant.core.graph import Graph
+from secant.ops.arguments import as_choice
+from secant.transforms.traced import TracedFunction, trace
+
+
+def graph_of(fun: Callable[..., Any] | Graph, examples: Sequence[Any]) -> Graph:
+    if isinstance(fun, TracedFunction) and not examples:
+        return fun.graph
+    if isinstance(fun, Graph):
+        if examples:
+            raise ArgumentError("a graph has its types already. Pass it alone.")
+        return fun
+    if not callable(fun):
+        raise DTypeError(f"fun must be a function or a graph, not {type(fun).__name__}. Pass f and x, not f(x).")
+    return trace(fun, *examples).graph
+
+
+def optimized(fun: Callable[..., Any] | Graph, *examples: Any) -> Graph:
+    """The graph that the CPU's kernels are made from, for arguments like these or for what `sc.trace` gave.
+
+    >>> print(sc.debug.optimized(lambda x: sc.exp(x.T.T) * sc.exp(x) / 4, sc.ones((2, 3))))
+    graph(v0: float32[2, 3]):
+      v1: float32[2, 3] = exp(v0)
+      v2: float32[2, 3] = multiply(v1, v1)
+      v3: float32[2, 3] = multiply(v2, 0.25)
+      return v3
+    """
+    from secant.backends.cpu.optimization import optimize
+
+    return optimize(graph_of(fun, examples))
+
+
+def generated_code(fun: Callable[..., Any] | Graph, *examples: Any, language: str = "ir") -> str:
+    """The code of each CPU kernel, under a line that names its ops: as LLVM "ir", or as "assembly".
+
+    >>> "llvm.sqrt" in sc.debug.generated_code(sc.sqrt, sc.ones(100))
+    True
+    """
+    from secant.backends.cpu.listing import listing
+
+    return listing(graph_of(fun, examples), assembly=as_choice(language, "language", ("ir", "assembly")) != "ir")

@@ -1,0 +1,39 @@
+"""Importer ops: the meaning of a model file's ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+from secant.extend.registration import Change, Registration, require_free, require_functions, require_name
+from secant.interop.table import FORMATS, ForeignOp, table_of
+from secant.ops.arguments import as_choice, as_int
+
+
+def importer_op(
+    name: str,
+    function: Callable[..., Any],
+    *,
+    format: str = "onnx",
+    since: int = 1,
+    outputs: int | None = 1,
+    replace: bool = False,
+) -> Registration:
+    """Let `sc.load` open models with this op. An op of a custom ONNX domain is named as in "com.example.Gate".
+
+    The function's positional parameters are the node's inputs, and its keyword-only ones the node's attributes. It
+    serves every version of the op from `since` on, and gives at most `outputs` results.
+
+    >>> def gate(x, *, beta=1.0):
+    ...     return x * sc.sigmoid(beta * x)
+    >>> with sc.extend.importer_op("com.example.Gate", gate):
+    ...     "com.example.Gate" in sc.extend.registered().importer_ops["onnx"]
+    True
+    """
+    require_name(name)
+    require_functions("function", function)
+    table, since = table_of(as_choice(format, "format", FORMATS)), as_int(since, "since", least=0)
+    versions = table.get(name, [])
+    require_free(bool(versions), f"the {format} op {name!r}", replace)
+    new = ForeignOp(function, since, None if outputs is None else as_int(outputs, "outputs", least=1))
+    return Registration(
+        f"{format} op", name, [Change(table, name, [*(op for op in versions if op.since < since), new])]
+    )

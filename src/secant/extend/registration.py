@@ -1,0 +1,121 @@
+"""Restoring. A registration lies over what the tables held before, and can be taken away again in any order."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, Self
+
+from secant.base.caching import compiling, empty_all
+from secant.base.errors import ArgumentError, DTypeError
+from secant.core.primitive import Primitive, prepared
+from secant.core.registry import primitives
+
+ABSENT = object()
+
+
+class Change(NamedTuple):
+    table: dict[Any, Any]
+    key: Hashable
+    entry: Any  # ABSENT hides what was there
+
+
+# (the table's id, key) -> who has put what there, oldest first. The first is nobody's: what was there to begin with.
+_layers: dict[tuple[int, Hashable], list[tuple["Registration | None", Any]]] = {}
+active: list["Registration"] = []
+
+
+class Registration:
+    """What every function of `sc.extend` returns. It is in effect until `restore()`, or the end of its `with` block.
+
+    >>> with sc.extend.gradient("floor", lambda dx, x, y: dx, replace=True):
+    ...     sc.grad(sc.floor)(2.5)
+    Tensor(1., dtype=float32)
+    >>> sc.grad(sc.floor)(2.5)
+    Tensor(0., dtype=float32)
+    """
+
+    def __init__(self, kind: str, name: str, changes: Sequence[Change], owner: "Registration | None" = None) -> None:
+        self.kind, self.name = kind, name
+        self._changes, self._owner = changes, owner
+        with compiling:
+            for table, key, entry in changes:
+                _layers.setdefault((id(table), key), [(None, table.get(key, ABSENT))]).append((self, entry))
+                _put(table, key, entry)
+            active.append(self)
+            _forget_what_was_made()
+
+    def restore(self) -> None:
+        """Put back what was there before. For an op, the kernels and rules that were given to it go too."""
+        with compiling:
+            if self not in active:
+                return
+            for dependent in [other for other in active if other._owner is self]:
+                dependent.restore()
+            active.remove(self)
+            for table, key, _ in self._changes:
+                layers = _layers[id(table), key]
+                layers[:] = [layer for layer in layers if layer[0] is not self]
+                _put(table, key, layers[-1][1])
+                if len(layers) == 1:
+                    del _layers[id(table), key]
+            _forget_what_was_made()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.restore()
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name!r}{'' if self in active else ', restored'}>"
+
+
+def _put(table: dict[Any, Any], key: Hashable, entry: Any) -> None:
+    if entry is ABSENT:
+        table.pop(key, None)
+    else:
+        table[key] = entry
+
+
+def _forget_what_was_made() -> None:
+    prepared.clear()
+    empty_all()
+
+
+def owner_of(name: str) -> Registration | None:
+    """The user's registration that defines an op at present, if there is one."""
+    return _layers.get((id(primitives), name), [(None, None)])[-1][0]
+
+
+def is_built_in(name: str) -> bool:
+    return _layers.get((id(primitives), name), [(None, primitives.get(name, ABSENT))])[0][1] is not ABSENT
+
+
+def unlisted(primitive: Primitive) -> Primitive:
+    """A primitive that was just made, out of the registry that making it has put it in."""
+    return primitives.pop(primitive.name)
+
+
+def primitive_of(op: Any) -> Primitive:
+    """The primitive or composite that a name, a user's op or a function such as `sc.tan` stands for."""
+    name = op if isinstance(op, str) else getattr(op, "__name__", None)
+    if name not in primitives:
+        raise ArgumentError(
+            f"there is no primitive or composite {name or op!r}. sc.extend.registered() lists them, and "
+            "print(sc.trace(f, x)) shows those that a function is made of."
+        )
+    return primitives[name]
+
+
+def require_free(exists: bool, what: str, replace: bool) -> None:
+    if exists and not replace:
+        raise ArgumentError(f"{what} exists already. Pass replace=True to replace it.")
+
+
+def require_name(name: Any) -> None:
+    if not isinstance(name, str) or not name:
+        raise DTypeError(f"name must be a string that is not empty, not {name!r:.60}")
+
+
+def require_functions(argument: str, *functions: Any) -> None:
+    for function in functions:
+        if not callable(function):
+            raise DTypeError(f"{argument} must be a function, not {type(function).__name__}.")

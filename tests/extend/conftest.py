@@ -1,0 +1,15 @@
+import pytest
+
+import secant as sc
+
+
+@pytest.fixture(autouse=True)
+def _restore_everything():
+    yield
+    for extension in sc.extend.registered().extensions:
+        extension.restore()
+
+
+@pytest.fixture(params=["cpu", "reference"])
+def device(request):
+    return request.param
