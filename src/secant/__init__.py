@@ -1,16 +1,17 @@
 """secant: tensors with automatic differentiation, compiled for your CPU, and models opened from their files."""
 
+import importlib as _importlib
+import typing as _typing
+
 import secant.backends as _backends  # noqa: F401  (it registers the devices)
-from secant import debug as debug
-from secant import extend as extend
 from secant import fft as fft
 from secant import image as image
 from secant import linalg as linalg
 from secant import nn as nn
 from secant import random as random
-from secant import special as special
 from secant import signal as signal
 from secant import sparse as sparse
+from secant import special as special
 from secant import strings as strings
 from secant.base.config import config as config
 from secant.base.dtypes import (  # noqa: F401
@@ -31,7 +32,6 @@ from secant.base.dtypes import (  # noqa: F401
 )
 from secant.base.dtypes import bool_ as bool  # noqa: F401
 from secant.base.errors import *
-from secant.debug import profile as profile
 from secant.interop import load as load
 from secant.ops import *
 from secant.ops.inspection import __array_namespace_info__ as __array_namespace_info__
@@ -40,3 +40,20 @@ from secant.transforms import *
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
+
+# Most programs never use the tools, so these are imported when they are first named.
+if _typing.TYPE_CHECKING:
+    from secant import debug as debug
+    from secant import extend as extend
+    from secant.debug import profile as profile
+else:
+
+    def __getattr__(name):
+        if name in ("debug", "extend"):
+            return _importlib.import_module(f"secant.{name}")
+        if name == "profile":
+            return __getattr__("debug").profile
+        raise AttributeError(f"module 'secant' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), "debug", "extend", "profile"})

@@ -53,6 +53,15 @@ def test_the_shortcut_of_binary_ops_follows():
     assert (x + x).tolist() == [1, 2]
 
 
+def test_the_shortcuts_of_indexing_follow():
+    x = sc.zeros(3) + 1
+    with extend.kernel("update_slice", lambda x, update, **region: x, replace=True):
+        x[0] = 5
+    with extend.kernel("slice", lambda x, shape, **region: np.zeros(shape, x.dtype), replace=True):
+        assert x[0] == 0
+    assert x.tolist() == [1, 1, 1]
+
+
 def test_derivative_graphs_follow(device):
     x, inner = sc.asarray(X, device=device), sc.jit(lambda x: sc.sin(x).sum())
     slopes = [sc.grad(inner), sc.jit(sc.grad(inner)), sc.grad(sc.trace(inner, x))]
@@ -76,6 +85,37 @@ def test_every_family_can_be_replaced(name, kernel, f):
     with extend.kernel(name, kernel, device="cpu", replace=True):
         assert not f(sc.ones((2, 2))).any() and not sc.jit(f)(sc.ones((2, 2))).any()
     assert f(sc.ones((2, 2))).all()
+
+
+def test_a_replacement_cannot_use_what_it_replaces(device):
+    with (
+        extend.elementwise("exp", lambda x: sc.exp(x) + 1, replace=True),
+        pytest.raises(sc.ArgumentError, match="itself"),
+    ):
+        sc.exp(sc.ones(2, device=device))
+
+
+def test_replacements_take_free_sizes_in_loops_and_under_grad():
+    def f(x):
+        return sc.scan(lambda carry, _: (sc.nn.softmax(sc.exp(carry)), None), x, None, length=2)[0][0]
+
+    def plain(x, axis=0):
+        return x / sc.sum(x, axis=axis, keepdims=True)
+
+    slope, expected = sc.jit(sc.grad(f)), sc.grad(lambda x: plain(plain(x * x) ** 2)[0])
+    extend.elementwise("exp", lambda x: x * x, lambda x, y: 2 * x, replace=True)
+    extend.composite("softmax", plain, replace=True)
+    for size in (3, 4, 5):
+        x = sc.arange(1.0, size + 1)
+        np.testing.assert_allclose(slope(x), expected(x), rtol=1e-4)
+    assert slope.trace_count == 2
+
+
+def test_a_devices_own_kernel_serves_inside_loops():
+    extend.backend("mine")
+    extend.kernel("exp", np.square, device="mine")
+    x = sc.asarray([2.0], device="mine")
+    assert sc.scan(lambda carry, _: (sc.exp(carry), None), x, None, length=2)[0].tolist() == [16]
 
 
 def test_a_replacement_keeps_the_built_in_type():

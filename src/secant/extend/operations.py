@@ -251,10 +251,16 @@ def _decomposed(name: str, type_rule: Any, decomposition: Callable[..., Any], ma
     return changes
 
 
-def _in_place_of(built_in: Primitive, decomposition: Callable[..., Any]) -> list[Change]:
+def _in_place_of(built_in: Primitive, given: Callable[..., Any]) -> list[Change]:
     """Other ops hold a built-in primitive itself, so it stays, with its type. How it is computed changes."""
     require_computed(built_in)
     name = built_in.name
+
+    def decomposition(*operands: Value, **params: Any) -> Any:
+        graph = stage_primitive(given, [x.type for x in operands], params)
+        if any(node.primitive is built_in for node in graph.nodes):
+            raise ArgumentError(f"the replacement of {name!r} uses {name} itself. Use other ops, or a NumPy kernel.")
+        return as_returned(built_in, graph.evaluate(operands))
 
     def on_host(*arrays: np.ndarray, **params: Any) -> Any:
         operands = list(map(from_host, arrays))

@@ -8,6 +8,7 @@ from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hint, hints, is_one, larger, settled, smaller
 from secant.core.ownership import exclusive_array
 from secant.core.primitive import common_device
+from secant.core.registry import customised
 from secant.core.value import Value
 from secant.ops.arguments import as_axes, as_axis, as_int, as_size, possible
 from secant.ops.conversion import TensorLike, is_scalar, value_of, widest_dtype
@@ -57,7 +58,8 @@ def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
     selection = Selection(items, x.shape, "setitem")
     while update.ndim > len(selection.shape) and is_one(update.shape[0]):
         update = reshape_to(update, update.shape[1:])
-    if update.interpreter is None and (array := exclusive_array(x)) is not None:
+    is_built_in = "update_slice" not in customised and "scatter" not in customised
+    if update.interpreter is None and is_built_in and (array := exclusive_array(x)) is not None:
         selection.write_in_place(array, update)
     else:
         x.assign(selection.write(x.value, update), "x")

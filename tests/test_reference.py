@@ -1,0 +1,33 @@
+"""The API reference is current, and every public function has an example."""
+
+import doctest
+import inspect
+import sys
+
+from scripts import api_reference
+from secant.tensor import functions
+
+
+def test_the_reference_is_current():
+    written = {path.name: path.read_text(encoding="utf-8") for path in api_reference.FOLDER.glob("*.md")}
+    fresh = api_reference.pages()
+    stale = sorted(name for name in written.keys() | fresh.keys() if written.get(name) != fresh.get(name))
+    assert not stale, "Run: python scripts/api_reference.py"
+
+
+def test_every_public_function_has_an_example():
+    public = {name: item for name, item in api_reference.public().items() if not inspect.isclass(item)}
+    assert {"sc.tan", "sc.grad", "sc.nn.relu", "sc.extend.kernel"} <= public.keys()
+    assert [name for name, function in public.items() if ">>>" not in (function.__doc__ or "")] == []
+
+
+def test_every_op_is_in_the_reference():
+    listed = set(map(id, api_reference.public().values()))
+    assert {name for name, op in functions.items() if id(op) not in listed} == {"getitem", "setitem"}
+
+
+def test_every_example_is_one_that_the_doctests_find():
+    items = [item for item in api_reference.public().values() if ">>>" in (item.__doc__ or "")]
+    modules = {sys.modules[item.__module__] for item in items}
+    found = {test.docstring for module in modules for test in doctest.DocTestFinder().find(module)}
+    assert [item for item in items if item.__doc__ not in found] == []
