@@ -76,7 +76,7 @@ def test_a_bad_path_is_named(path, error, cause):
         (b"", "is empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html>\n<title>404</title>", "HTML page"),
-        (b'{"error": "Entry not found"}', "not an ONNX model"),
+        (b'{"error": "Entry not found"}', "JSON, but not a model.*Entry not found"),
         (b"PK\3\4 and no more", "zip that cannot be unpacked"),
     ],
 )

@@ -5,15 +5,29 @@ import os
 import shutil
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
 
-from secant.base.errors import ArgumentError, MissingFileError, ModelError
+from secant.base.errors import ArgumentError, MissingFileError, ModelError, SecantError
+from secant.interop import recognition
+from secant.interop.recognition import KERAS_CONFIG, KERAS_WEIGHTS
 
-SUFFIXES = (".onnx",)  # by which a model is found in a folder
+# The suffixes by which a model is found in a folder -> what it must contain, where other files have the suffix too
+SUFFIXES = {
+    ".onnx": b"",
+    ".pb": b"",
+    ".keras": b"",
+    ".json": recognition.TOPOLOGY,
+    ".h5": b"model_config",
+    ".hdf5": b"model_config",
+}
+COMPANIONS = ("fingerprint.pb", "keras_metadata.pb")  # of a SavedModel
+# In a folder without a model, such a file is what the user took for one.
+NEAR_MISSES = ("model.json", ".h5", ".hdf5", ".tflite", ".pt", ".pth", ".safetensors", ".gguf", ".ort", ".pbtxt")
+DEEPEST = 4  # levels of folders that are searched
 
 # How a file begins, in lower case -> what was saved in the model's place
 IMPOSTORS = {
@@ -77,64 +91,126 @@ def opened(path: str | os.PathLike[str]) -> Iterator[ModelFile]:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"load: path must be a str or a Path, not {type(path).__name__}.")
     label = os.fsdecode(path)
-    local = Path(os.path.expanduser(label))
-    if label.startswith("hf://"):
-        yield _downloaded(label)
-    elif not label or not os.path.exists(local):
+    file = _downloaded(label) if label.startswith("hf://") else _local(label)
+    if file.path.is_dir():
+        file = _in_folder(file.path, label)
+    if _is_zip(file.path):
+        with tempfile.TemporaryDirectory(prefix="secant-") as folder:
+            yield _in_zip(file, Path(folder))
+    else:
+        yield file
+
+
+def _local(label: str) -> ModelFile:
+    path = Path(os.path.expanduser(label))
+    if not label or not os.path.exists(path):
         advice = " Download it first, or use hf://owner/repo/file.onnx." if "://" in label else ""
         raise MissingFileError(f"there is no file {label!r}.{advice}")
-    elif local.is_dir():
-        yield _in_folder(local, label)
-    elif _is_zip(local):
-        with tempfile.TemporaryDirectory(prefix="secant-") as folder:
-            _unzip(local, folder, label)
-            yield _in_folder(Path(folder), label)
-    else:
-        yield ModelFile(local, label)
+    return ModelFile(path, label)
 
 
 def _in_folder(folder: Path, label: str) -> ModelFile:
-    """The one model in a folder, or else in the folders just inside it."""
-    for pattern in ("[!.]*", "[!.]*/[!.]*", "[!.]*/[!.]*/[!.]*"):
-        found = sorted(path for path in folder.glob(pattern) if path.suffix.lower() in SUFFIXES and path.is_file())
-        names = [path.relative_to(folder).as_posix() for path in found]
-        if len(found) > 1:
-            raise ArgumentError(f"{label} holds several models: {', '.join(names)}. Pass the path of one.")
-        if found:
-            return ModelFile(found[0], os.path.join(label, names[0]))
-    raise MissingFileError(f"{label} holds no model: no file in it ends with {' or '.join(SUFFIXES)}.")
+    """The one model in a folder, or else in the folders inside it."""
+    seen: list[str] = []
+    for depth in range(1, DEEPEST + 1):
+        paths = sorted(filter(os.path.isfile, folder.glob("/".join(["[!.]*"] * depth))))
+        names = [path.relative_to(folder).as_posix() for path in paths]
+        if name := _only([name for name in names if _is_model(folder / name)], label):
+            return ModelFile(folder / name, os.path.join(label, name))
+        seen += names
+    name = _near_miss(seen, label)
+    return ModelFile(folder / name, os.path.join(label, name))
+
+
+def _is_model(path: Path) -> bool:
+    mark = SUFFIXES.get(path.suffix.lower())
+    if mark is None or path.name.lower() in COMPANIONS:
+        return False
+    if not mark or (path.name == KERAS_CONFIG and os.path.isfile(path.with_name(KERAS_WEIGHTS))):
+        return True
+    with suppress(SecantError), ModelFile(path, path.name).mapped() as content:
+        return content.find(mark) >= 0
+    return False
+
+
+def _only(names: Sequence[str], label: str) -> str | None:
+    if len(names) > 1:
+        raise ArgumentError(f"{label} holds several models: {', '.join(names)}. Pass the path of one.")
+    return names[0] if names else None
+
+
+def _near_miss(names: Sequence[str], label: str) -> str:
+    """The file whose own error best tells why there is no model."""
+    for ending in NEAR_MISSES:
+        if found := [name for name in names if name.lower().endswith(ending)]:
+            return found[0]
+    raise MissingFileError(
+        f"{label} holds no model: no .onnx, .pb, .keras, .h5 or .hdf5 file, and no JSON of a TF.js model."
+    )
 
 
 def _is_zip(path: Path) -> bool:
     if not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:
-        return file.read(4) == b"PK\3\4"
+        return file.read(4) == recognition.ZIP_START
 
 
-def _unzip(path: Path, folder: str, label: str) -> None:
+def _in_zip(file: ModelFile, folder: Path) -> ModelFile:
+    """The model in a zip, which for Keras is the zip itself."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file.path) as archive:
+            recognition.refuse_foreign_zip(archive, file.label)
+            if recognition.is_keras_archive(archive):
+                return file
             size = sum(member.file_size for member in archive.infolist())
             if size > shutil.disk_usage(folder).free // 2:
-                raise ModelError(f"{label} would unpack to {size:,} bytes, more than half of the free disk.")
+                raise ModelError(f"{file.label} would unpack to {size:,} bytes, more than half of the free disk.")
             archive.extractall(folder)  # which keeps every member inside the folder, and makes no links
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
-        raise ModelError(f"{label} is a zip that cannot be unpacked: {error}.") from error
+    except SecantError:
+        raise
+    except Exception as error:  # zipfile passes on the errors of each decompressor, and many built-in ones
+        raise ModelError(
+            f"{file.label} is a zip that cannot be unpacked, so it is cut off or damaged: {error}."
+        ) from error
+    return _in_folder(folder, file.label)
 
 
 def _downloaded(address: str) -> ModelFile:
     import huggingface_hub
 
-    parts = address.removeprefix("hf://").split("/", 2)
-    if len(parts) < 3 or not all(parts):
+    owner, repository, name = [*address.removeprefix("hf://").rstrip("/").split("/", 2), "", ""][:3]
+    if not owner or not repository or (not name and PurePosixPath(repository).suffix in SUFFIXES):
         raise ArgumentError(f"{address!r} must have the form hf://owner/repo/file.onnx, or …/repo@revision/….")
-    repository, _, revision = f"{parts[0]}/{parts[1]}".partition("@")
+    repository, _, revision = f"{owner}/{repository}".partition("@")
+
+    def ask(what: str, request: Callable[..., Any], *arguments: str) -> Any:
+        try:
+            return request(repository, *arguments, revision=revision or None)
+        except Exception as error:  # the hub's errors share no base class with those of its HTTP client
+            raise MissingFileError(f"{what} could not be fetched for {address}: {error}") from error
 
     def download(name: str) -> Path:
-        try:
-            return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision or None))
-        except Exception as error:  # the hub's errors share no base class with those of its HTTP client
-            raise MissingFileError(f"{name} could not be fetched for {address}: {error}") from error
+        return Path(ask(name, huggingface_hub.hf_hub_download, name))
 
-    return ModelFile(download(parts[2]), address, lambda name: download(str(PurePosixPath(parts[2]).parent / name)))
+    if PurePosixPath(name).suffix in ("", ".savedmodel"):
+        name = _in_listing(ask("the list of files", huggingface_hub.list_repo_files), name, address)
+    return ModelFile(download(name), address, lambda other: download(str(PurePosixPath(name).parent / other)))
+
+
+def _in_listing(names: Sequence[str], folder: str, label: str) -> str:
+    """The one model in a folder of a repository, as far as names tell."""
+    if folder in names:
+        return folder
+    paths = [path for path in map(PurePosixPath, sorted(names)) if path.is_relative_to(folder)]
+    models = [
+        path
+        for path in paths
+        if (SUFFIXES.get(path.suffix.lower()) == b"" and path.name not in COMPANIONS)
+        or path.name == "model.json"
+        or (path.name == KERAS_CONFIG and path.with_name(KERAS_WEIGHTS) in paths)
+    ]
+    depth = min((len(path.parts) for path in models), default=0)
+    nearest = [str(path) for path in models if len(path.parts) == depth]
+    hdf5 = [str(path) for path in paths if path.suffix.lower() in (".h5", ".hdf5")]
+    return _only(nearest or hdf5, label) or _near_miss(list(map(str, paths)), label)

@@ -1,10 +1,25 @@
 """load: from a path to a Model."""
 
+import importlib
 import os
 
 from secant.base.errors import ArgumentError
 from secant.core.backend import DEFAULT_DEVICE, check_device
+from secant.interop.files import opened
 from secant.interop.model import Inputs, Model, Outputs
+from secant.interop.recognition import Format, format_of
+from secant.interop.source import SourceGraph
+
+# The module of secant.interop whose `read` gives a source graph. Each is imported when it is first needed.
+READERS = {
+    Format.ONNX: "onnx.reader",
+    Format.GRAPH_DEF: "tensorflow.graphdef",
+    Format.SAVED_MODEL: "tensorflow.saved_model",
+    Format.TFJS_GRAPH: "tfjs.graph",
+    Format.TFJS_LAYERS: "keras.tfjs",
+    Format.KERAS_HDF5: "keras.h5",
+    Format.KERAS_ARCHIVE: "keras.archive",
+}
 
 
 def load(
@@ -15,10 +30,11 @@ def load(
     outputs: Outputs = None,
     signature: str | None = None,
 ) -> Model:
-    """Open an ONNX model as a Module that is compiled, in eval mode, and differentiable by weights and inputs.
+    """Open an ONNX, TensorFlow, TF.js or Keras model as a Module that is compiled, in eval mode, and differentiable.
 
     `path` is a file, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs` names the
     values to compute. `inputs` names values to start from, or maps names to the Specs that replace the file's.
+    `signature` picks one of a SavedModel's.
 
     >>> import onnx.parser, tempfile
     >>> text = '<ir_version: 10, opset_import: ["" : 21]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
@@ -28,13 +44,20 @@ def load(
     >>> model(x=[-1.0, 2.0])
     {'y': Tensor([0., 2.], dtype=float32)}
     """
-    # Imported here, so that `import secant` does not wait for onnx and protobuf.
-    from secant.interop.files import opened
-    from secant.interop.onnx.reader import read
-
     check_device(device)
-    if signature is not None:
-        raise ArgumentError(f"load: an ONNX model has no signatures, so signature={signature!r} selects nothing.")
+    return Model(read(path, signature)[1], device, inputs, outputs)
+
+
+def read(path: str | os.PathLike[str], signature: str | None = None) -> tuple[Format, SourceGraph]:
+    """The format and the graph of a model, supported or not."""
     with opened(path) as file:
-        graph = read(file)
-    return Model(graph, device, inputs, outputs)
+        with file.mapped() as content:
+            format = format_of(content, file.path, file.label)
+        reader = importlib.import_module(f"secant.interop.{READERS[format]}").read
+        if format is Format.SAVED_MODEL:
+            return format, reader(file, signature)
+        if signature is not None:
+            raise ArgumentError(
+                f"load: {file.label} ({format}) has no signatures, so signature={signature!r} selects nothing."
+            )
+        return format, reader(file)
