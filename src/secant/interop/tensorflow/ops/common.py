@@ -1,15 +1,30 @@
 """The table of TensorFlow's ops, and the conventions that many of them share."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
+from secant import ops
+from secant.base import dtypes
+from secant.base.dtypes import DType
+from secant.base.errors import AxisError, ModelError, TraceError
+from secant.base.sizes import Size
 from secant.interop.table import Function, OpTable
+from secant.interpreters.staging import from_sizes, known_elements
+from secant.sparse.rows import TEXT
+from secant.tensor import Tensor, wrap
+
+Item = TypeVar("Item")
+Text: TypeAlias = np.ndarray  # of str
 
 TABLE = OpTable()
 
 # These only repeat the types or the number of a node's inputs, so readers leave them out.
 IMPLIED_ATTRIBUTES = frozenset(
-    "N T TArgs TI Ta Taxis Tb Tblock_shape Tcrops Tdim Tidx Tindices Tlabels Tlen Tmultiples Tnumsegments "
-    "Tpaddings Tperm Tparams Tsegmentids Tshape Tshift Tsplits Tvalues T_threshold S SrcT U index_type Index".split()
+    "Index N S SrcT T TArgs TI T_threshold Ta Taxis Tb Tblock_shape Tcomplex Tcrops Tdim Tidx Tindex Tindices Tk "
+    "Tlabels Tlen Tmultiples Tnumsegments Tpaddings Tparams Tperm Treal Tsegmentids Tshape Tshift Tvalues U".split()
 )
 
 
@@ -22,3 +37,76 @@ def tf_op(*names: str, outputs: int | None = 1) -> Callable[[Function], Function
         return function
 
     return add
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise AxisError(f"there is no axis {axis} among {rank}.")
+    return int(axis) % rank
+
+
+def one_each(items: Iterable[Item], count: int, name: str) -> list[Item]:
+    listed = list(items)
+    if len(listed) != count:
+        raise ModelError(f"{name} must have {count} elements, not {len(listed)}.")
+    return listed
+
+
+def only(items: Iterable[Item], name: str) -> Item:
+    """A scalar, which old graphs also write as a vector of one."""
+    return one_each(items, 1, name)[0]
+
+
+def pairs(flat: Iterable[Item], count: int, name: str) -> list[tuple[Item, Item]]:
+    """The rows of a matrix that has (before, after) for each axis."""
+    listed = one_each(flat, 2 * count, name)
+    return list(zip(listed[::2], listed[1::2]))
+
+
+def along(x: Tensor, axis: int, start: Size | None, stop: Size | None) -> Tensor:
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def size_tensor(sizes: Any, dtype: DType = dtypes.int64) -> Tensor:
+    """Sizes as a tensor, in which those that are symbolic stay so."""
+    return wrap(from_sizes(sizes, dtype))
+
+
+def numbers(x: Tensor) -> np.ndarray:
+    """The elements of x, for an op that cannot be compiled. While x is traced this raises, and the op runs eagerly."""
+    known = known_elements(x.value)
+    if known is None:
+        raise TraceError("the op needs the numbers in its input, but they are being traced.")
+    return np.asarray(known).astype(x.dtype)
+
+
+def is_text(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind in "OSTU"
+
+
+def on_strings_too(text_results: int | None = None) -> Callable[[Function], Function]:
+    """Lets an op that only moves or compares elements take strings, by running it on their ranks in a vocabulary.
+
+    Its first `text_results` results, or all, become strings again. The empty string is 0, so it is what pads.
+    """
+
+    def decorate(function: Function) -> Any:
+        @functools.wraps(function)
+        def run(*inputs: Any, **attributes: Any) -> Any:
+            texts = [x for x in inputs if is_text(x)]
+            if not texts:
+                return function(*inputs, **attributes)
+            words = sorted({"", *(word for x in texts for word in x.ravel().tolist())})
+            ranks, vocabulary = {word: rank for rank, word in enumerate(words)}, np.array(words, TEXT)
+
+            def coded(x: Text) -> Tensor:
+                return ops.asarray(np.array([ranks[word] for word in x.ravel().tolist()], np.int64).reshape(x.shape))
+
+            found = function(*(coded(x) if is_text(x) else x for x in inputs), **attributes)
+            results = [found] if isinstance(found, Tensor) else list(found)
+            results[:text_results] = [vocabulary[numbers(x), ...] for x in results[:text_results]]
+            return results[0] if isinstance(found, Tensor) else results
+
+        return run
+
+    return decorate

@@ -1,0 +1,273 @@
+"""Resizing, cropping, colour, and the suppression of boxes. Images are (batch, height, width, channels)."""
+
+import math
+from typing import Any, Literal
+
+from secant import image, ops
+from secant.base.dtypes import float32, int32
+from secant.base.errors import ShapeError
+from secant.base.sizes import hints, smaller
+from secant.interop.table import Integers, Numbers, Sizes
+from secant.interop.tensorflow.ops.common import one_each, only, size_tensor, tf_op
+from secant.tensor import Tensor
+
+Interpolation = Literal["NEAREST", "BILINEAR"]
+FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
+
+
+def _register_resize(name: str, method: str) -> None:
+    @tf_op(name)
+    def resize(x: Tensor, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+        x = x if method == "nearest" else ops.astype(x, float32)
+        return image.resize(x, size, method, align_corners=align_corners, half_pixel_centers=half_pixel_centers)
+
+
+_register_resize("ResizeNearestNeighbor", "nearest")
+_register_resize("ResizeBilinear", "bilinear")
+
+
+def _mixed(x: Tensor, weights: list[Tensor]) -> Tensor:
+    """The images under a matrix (new, old) for their rows and one for their columns."""
+    down, across = (ops.astype(matrix, float32) for matrix in weights)
+    return ops.einsum("xw,nywc->nyxc", across, ops.einsum("yh,nhwc->nywc", down, ops.astype(x, float32)))
+
+
+def _ramp(size: Any) -> Tensor:
+    return ops.astype(ops.arange(size), float32)
+
+
+def _scale(old: Any, new: Any, align_corners: bool) -> Tensor:
+    """The old pixels for each new one, rounded as TensorFlow rounds it."""
+    less = int(align_corners and new > 1)
+    return ops.astype(size_tensor(old - less), float32) / ops.astype(size_tensor(new - less), float32)
+
+
+def _cubic(distance: Tensor, a: float) -> Tensor:
+    """Keys' kernel."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((distance - 5) * distance + 8) * distance * a - 4 * a
+    return ops.where(distance <= 1, near, ops.where(distance < 2, far, 0))
+
+
+@tf_op("ResizeBicubic")
+def resize_bicubic(x: Tensor, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+    """TensorFlow reads its weights from a table with 1,024 steps a pixel, which shows in the third digit."""
+    y, shift = ops.astype(x, float32), 0.5 if half_pixel_centers else 0.0
+    for axis, new in enumerate(one_each(size, 2, "size"), 1):
+        old = x.shape[axis]
+        centres = ((_ramp(new) + shift) * _scale(old, new, align_corners) - shift)[:, None]
+        taps = ops.floor(centres) + _ramp(4) - 1
+        weights = _cubic(ops.abs(ops.round((centres - taps) * 1024) / 1024), -0.5 if half_pixel_centers else -0.75)
+        places = ops.astype(taps, int32)
+        inside = ops.clip(places, 0, size_tensor(old - 1, int32))
+        if half_pixel_centers:
+            weights = ops.where(places == inside, weights, 0)
+            weights = weights / ops.sum(weights, axis=1, keepdims=True)
+        y = ops.sum(ops.take(y, inside, axis=axis) * ops.reshape(weights, (new, 4, *[1] * (3 - axis))), axis=axis + 1)
+    return y
+
+
+@tf_op("ResizeArea")
+def resize_area(x: Tensor, size: Sizes, *, align_corners: bool = False) -> Tensor:
+    def shares(old: Any, new: Any) -> Tensor:
+        scale, pixels = _scale(old, new, align_corners), _ramp(old)
+        starts = _ramp(new)[:, None] * scale
+        ends = ops.where(ops.arange(old) == old - 1, math.inf, pixels + 1)  # the last pixel goes on past the edge
+        return ops.maximum(ops.minimum(starts + scale, ends) - ops.maximum(starts, pixels), 0) / scale
+
+    return _mixed(x, [shares(old, new) for old, new in zip(x.shape[1:3], one_each(size, 2, "size"))])
+
+
+def _lanczos(distance: Tensor, radius: int) -> Tensor:
+    angle = math.pi * ops.maximum(distance, 1e-3)
+    weights = radius * ops.sin(angle) * ops.sin(angle / radius) / (angle * angle)
+    return ops.where(distance > radius, 0, ops.where(distance <= 1e-3, 1, weights))
+
+
+def _mitchell(distance: Tensor) -> Tensor:
+    near = (7 / 6 * distance - 2) * distance * distance + 8 / 9
+    far = ((-7 / 18 * distance + 2) * distance - 10 / 3) * distance + 16 / 9
+    return ops.where(distance < 1, near, ops.where(distance < 2, far, 0))
+
+
+KERNELS: dict[str, Any] = {
+    "box": lambda d: ops.where(d < 0.5, 1.0, ops.where(d == 0.5, 0.5, ops.zeros_like(d))),
+    "gaussian": lambda d: ops.where(d < 1.5, ops.exp(-2 * d * d), 0),
+    "keyscubic": lambda d: _cubic(d, -0.5),
+    "lanczos1": lambda d: _lanczos(d, 1),
+    "lanczos3": lambda d: _lanczos(d, 3),
+    "lanczos5": lambda d: _lanczos(d, 5),
+    "mitchellcubic": _mitchell,
+    "triangle": lambda d: ops.maximum(1 - d, 0),
+}
+Kernel = Literal["box", "gaussian", "keyscubic", "lanczos1", "lanczos3", "lanczos5", "mitchellcubic", "triangle"]
+
+
+@tf_op("ScaleAndTranslate")
+def scale_and_translate(
+    x: Tensor, size: Sizes, scale: Tensor, shift: Tensor, *, kernel_type: Kernel = "lanczos3", antialias: bool = True
+) -> Tensor:
+    def weights(axis: int, old: Any, new: Any) -> Tensor:
+        step = 1 / scale[axis]
+        centres = ((_ramp(new) + 0.5) * step - step * shift[axis])[:, None]
+        distances = ops.abs(_ramp(old) + 0.5 - centres)
+        found = KERNELS[kernel_type](distances / ops.maximum(step, 1) if antialias else distances)
+        total = ops.sum(found, axis=1, keepdims=True)
+        counts = (centres >= 0) & (centres <= ops.astype(size_tensor(old), float32)) & (ops.abs(total) > 1e-35)
+        return ops.where(counts, found / ops.where(counts, total, 1), 0)
+
+    return _mixed(x, [weights(axis, x.shape[axis + 1], new) for axis, new in enumerate(one_each(size, 2, "size"))])
+
+
+@tf_op("CropAndResize")
+def crop_and_resize(
+    x: Tensor,
+    boxes: Tensor,
+    which: Tensor,
+    size: Sizes,
+    *,
+    method: Literal["bilinear", "nearest"] = "bilinear",
+    extrapolation_value: float = 0.0,
+) -> Tensor:
+    return image.crop_and_resize(ops.astype(x, float32), boxes, which, size, method, extrapolation_value)
+
+
+@tf_op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
+def transform(
+    x: Tensor,
+    transforms: Tensor,
+    size: Sizes,
+    fill: Tensor | None = None,
+    *,
+    interpolation: Interpolation,
+    fill_mode: FillMode = "CONSTANT",
+    dtype: Any = None,  # that of x
+) -> Tensor:
+    value = 0 if fill is None else ops.astype(fill, x.dtype)
+    method, mode = interpolation.lower(), fill_mode.lower()
+    return ops.astype(
+        image.transform(x, transforms, method, fill_mode=mode, fill_value=value, output_shape=size), x.dtype
+    )
+
+
+# Colour
+
+
+@tf_op("RGBToHSV")
+def rgb_to_hsv(x: Tensor) -> Tensor:
+    red, green, blue = one_each(ops.unstack(x, axis=-1), 3, "a pixel")
+    value = ops.max(x, axis=-1)
+    spread = value - ops.min(x, axis=-1)
+    by = ops.where(spread > 0, spread, 1)
+    sector = ops.where(green == value, (blue - red) / by + 2, (red - green) / by + 4)
+    hue = ops.where(red == value, (green - blue) / by, sector) / 6
+    saturation = ops.where(value > 0, spread / ops.where(value > 0, value, 1), 0)
+    return ops.stack([ops.where(hue < 0, hue + 1, hue), saturation, value], axis=-1)
+
+
+@tf_op("HSVToRGB")
+def hsv_to_rgb(x: Tensor) -> Tensor:
+    hue, saturation, value = one_each(ops.unstack(x, axis=-1), 3, "a pixel")
+    ramps = [ops.abs(6 * hue - 3) - 1, 2 - ops.abs(6 * hue - 2), 2 - ops.abs(6 * hue - 4)]
+    return ops.stack([(1 + saturation * (ops.clip(ramp, 0, 1) - 1)) * value for ramp in ramps], axis=-1)
+
+
+@tf_op("AdjustHue")
+def adjust_hue(x: Tensor, delta: Tensor) -> Tensor:
+    hue, saturation, value = ops.unstack(rgb_to_hsv(x), axis=-1)
+    return hsv_to_rgb(ops.stack([(hue + ops.astype(delta, x.dtype)) % 1, saturation, value], axis=-1))
+
+
+@tf_op("AdjustSaturation")
+def adjust_saturation(x: Tensor, factor: Tensor) -> Tensor:
+    hue, saturation, value = ops.unstack(rgb_to_hsv(x), axis=-1)
+    return hsv_to_rgb(ops.stack([hue, ops.clip(saturation * ops.astype(factor, x.dtype), 0, 1), value], axis=-1))
+
+
+@tf_op("AdjustContrastv2")
+def adjust_contrast(x: Tensor, factor: Tensor) -> Tensor:
+    mean = ops.mean(x, axis=(-3, -2), keepdims=True)
+    return (x - mean) * ops.astype(factor, x.dtype) + mean
+
+
+# Boxes
+
+
+@tf_op("NonMaxSuppression")
+def suppress_by_attribute(boxes: Tensor, scores: Tensor, most: Sizes, *, iou_threshold: float = 0.5) -> Tensor:
+    return suppress(boxes, scores, most, [iou_threshold])
+
+
+@tf_op("NonMaxSuppressionV2", "NonMaxSuppressionV3")
+def suppress(boxes: Tensor, scores: Tensor, most: Sizes, overlap: Numbers, floor: Numbers | None = None) -> Tensor:
+    return suppress_softly(boxes, scores, most, overlap, floor or [-math.inf], [0.0])[0]
+
+
+@tf_op("NonMaxSuppressionV4", outputs=2)
+def suppress_and_count(
+    boxes: Tensor,
+    scores: Tensor,
+    most: Sizes,
+    overlap: Numbers,
+    floor: Numbers,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Tensor]:
+    return suppress_softly(boxes, scores, most, overlap, floor, [0.0], pad_to_max_output_size=pad_to_max_output_size)[
+        ::2
+    ]
+
+
+@tf_op("NonMaxSuppressionV5", outputs=3)
+def suppress_softly(
+    boxes: Tensor,
+    scores: Tensor,
+    most: Sizes,
+    overlap: Numbers,
+    floor: Numbers,
+    sigma: Numbers,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Tensor]:
+    settings: list[Any] = [only(setting, "each setting") for setting in (most, overlap, floor, sigma)]
+    if pad_to_max_output_size:
+        indices, kept, count = image.non_max_suppression_padded(boxes, scores, *settings)
+    else:
+        indices, kept = image.non_max_suppression_with_scores(boxes, scores, *settings)
+        count = size_tensor(indices.size)
+    return [ops.astype(indices, int32), kept, ops.astype(count, int32)]
+
+
+@tf_op("CombinedNonMaxSuppression", outputs=4)
+def suppress_in_each_class(
+    boxes: Tensor,
+    scores: Tensor,
+    most_per_class: Integers,
+    most: Integers,
+    overlap: Numbers,
+    floor: Numbers,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> list[Tensor]:
+    """The best boxes of all classes, their scores and classes, padded with zeros, and how many each image has."""
+    if (boxes.ndim, scores.ndim) != (4, 3):
+        raise ShapeError(f"boxes {hints(boxes.shape)} must have 4 axes, and scores {hints(scores.shape)} 3.")
+    batch, count, classes = scores.shape
+    each, total = only(most_per_class, "max_output_size_per_class"), only(most, "max_total_size")
+    total = min(total, each * int(classes)) if pad_per_class else total
+    each = int(smaller(each, count))
+    corners = ops.broadcast_to(ops.moveaxis(boxes, 2, 1), (batch, classes, count, 4))
+    limits = only(overlap, "iou_threshold"), only(floor, "score_threshold")
+    found = image.non_max_suppression_padded(corners, scores.mT, each, *limits)
+    merits = ops.where(ops.arange(each) < found.valid[..., None], found.scores, -math.inf)
+    best, places = ops.topk(ops.reshape(merits, (batch, classes * each)), min(total, int(classes) * each))
+    chosen = ops.reshape(ops.take_along_axis(corners, found.indices[..., None], axis=2), (batch, classes * each, 4))
+    chosen = ops.take_along_axis(ops.clip(chosen, 0, 1) if clip_boxes else chosen, places[..., None], axis=1)
+    valid, room = best > -math.inf, [(0, 0), (0, total - best.shape[1])]
+    return [
+        ops.pad(ops.where(valid[..., None], chosen, 0), [*room, (0, 0)]),
+        ops.pad(ops.where(valid, best, 0), room),
+        ops.pad(ops.where(valid, ops.astype(places // max(each, 1), float32), 0), room),
+        ops.sum(valid, axis=1, dtype=int32),
+    ]

@@ -1,0 +1,64 @@
+"""The ops of quantization-aware training, which round floats to a grid. Within its range the gradient passes."""
+
+from typing import Any, Literal
+
+from secant import ops
+from secant.base.dtypes import float32
+from secant.interop.tensorflow.ops.common import axis_of, tf_op
+from secant.tensor import Tensor
+
+Rounding = Literal["HALF_TO_EVEN", "HALF_UP"]
+
+
+def _straight_through(x: Tensor, rounded: Tensor) -> Tensor:
+    return ops.stop_gradient(rounded) + (x - ops.stop_gradient(x))
+
+
+@tf_op("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False) -> Tensor:
+    """The range is moved so that 0 lies on the grid. One from 0 to 0 gives zeros."""
+    first, last, is_unset = int(narrow_range), 2**num_bits - 1, (low == 0) & (high == 0)
+    span = ops.where(is_unset, 1, high - low)
+    step = span / (last - first)
+    zero = ops.floor(ops.clip(first - low / step, first, last) + 0.5)
+    bottom = (first - zero) * step
+    inside = ops.clip(x, bottom, (last - zero) * step)
+    rounded = ops.floor((inside - bottom) * ((last - first) / span) + 0.5) * step + bottom
+    return ops.where(is_unset, 0, _straight_through(inside, rounded))
+
+
+@tf_op("FakeQuantWithMinMaxArgs")
+def fake_quantize_by_attributes(
+    x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Tensor:
+    low, high = ops.asarray(min, dtype=float32), ops.asarray(max, dtype=float32)
+    return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
+
+
+@tf_op("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def quantize_and_dequantize(
+    x: Tensor,
+    low: Tensor,
+    high: Tensor,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: Rounding = "HALF_TO_EVEN",
+    narrow_range: bool = False,
+    axis: int = -1,  # this one means none: the whole tensor has one range
+) -> Tensor:
+    """The grid is centred on 0, and as fine as lets it hold both ends of the range."""
+    kept = None if axis == -1 else axis_of(axis, x.ndim)
+    if not range_given:
+        over: dict[str, Any] = {"axis": tuple(one for one in range(x.ndim) if one != kept), "keepdims": True}
+        low, high = ops.stop_gradient(ops.min(x, **over)), ops.stop_gradient(ops.max(x, **over))
+    elif kept is not None:
+        low, high = (ops.reshape(end, (end.size, *[1] * (x.ndim - 1 - kept))) for end in (low, high))
+    first = narrow_range - 2 ** (num_bits - 1) if signed_input else 0
+    last, largest = 2 ** (num_bits - signed_input) - 1, float(ops.finfo(x.dtype).max)
+    by_low, by_high = ops.where(first * low > 0, first / low, largest), ops.where(last * high > 0, last / high, largest)
+    scale, step = ops.minimum(by_low, by_high), ops.where(by_low < by_high, low / first, high / last)
+    inside = ops.clip(x, first * step, last * step) if range_given else x
+    whole = ops.round(inside * scale) if round_mode == "HALF_TO_EVEN" else ops.floor(inside * scale + 0.5)
+    return _straight_through(inside, whole * step)

@@ -1,0 +1,138 @@
+"""Sparse tensors, which are (indices, values, shape), and ragged ones, which are (splits, values)."""
+
+from typing import Any
+
+import numpy as np
+
+from secant import ops, sparse
+from secant.base.dtypes import DType, int64
+from secant.base.errors import ModelError, UnsupportedError
+from secant.interop.table import Integers, Known, Sizes, Weight, elements
+from secant.interop.tensorflow.ops.common import axis_of, numbers, on_strings_too, one_each, size_tensor, tf_op
+from secant.interop.tensorflow.ops.layers import adjoint_of
+from secant.sparse.rows import splits_from
+from secant.tensor import Tensor
+
+
+@tf_op("SparseToDense")
+@on_strings_too()
+def to_dense(
+    indices: Tensor, shape: Sizes, values: Tensor, default: Tensor, *, validate_indices: bool = True
+) -> Tensor:
+    return sparse.to_dense(indices, values, shape, default)
+
+
+@tf_op("SparseReshape", outputs=2)
+def reshape(indices: Tensor, shape: Sizes, new_shape: Sizes) -> list[Tensor]:
+    moved, sizes = sparse.reshape(indices, shape, new_shape)
+    return [moved, size_tensor(sizes)]
+
+
+@tf_op("SparseFillEmptyRows", outputs=4)
+def fill_empty_rows(indices: Tensor, values: Any, shape: Sizes, default: Any) -> list[Any]:
+    return list(
+        sparse.fill_empty_rows(indices, values, shape, default if isinstance(default, Tensor) else default.item())
+    )
+
+
+def _in_order(indices: np.ndarray, values: Tensor) -> list[Tensor]:
+    """The values, and then their indices, in row-major order."""
+    order = np.lexsort(indices.T[::-1])
+    return [ops.take(values, order, axis=0), ops.asarray(indices[order])]
+
+
+@tf_op("SparseReorder", outputs=2)
+def reorder(indices: Tensor, values: Any, shape: Tensor) -> list[Any]:
+    return on_strings_too(1)(_in_order)(numbers(indices), values)[::-1]
+
+
+@tf_op("SparseConcat", outputs=3)
+def concat(*inputs: Any, concat_dim: int) -> list[Any]:
+    """The inputs are all indices, then all values, then all shapes."""
+    count = len(inputs) // 3
+    indices, shapes = [numbers(x) for x in inputs[:count]], np.array([numbers(x) for x in inputs[2 * count :]])
+    joined = np.arange(shapes.shape[1]) == axis_of(concat_dim, shapes.shape[1])
+    starts = (np.cumsum(shapes, axis=0) - shapes) * joined
+    places = np.concatenate([part + start for part, start in zip(indices, starts)])
+    values = on_strings_too()(lambda *parts: ops.concat(parts))(*inputs[count : 2 * count])
+    shape = ops.asarray(np.where(joined, shapes.sum(axis=0), shapes[0]))
+    return [*reorder(ops.asarray(places), values, shape), shape]
+
+
+@tf_op("SparseSlice", outputs=3)
+def sparse_slice(indices: Tensor, values: Any, shape: Integers, start: Integers, size: Integers) -> list[Any]:
+    places, sizes = numbers(indices) - start, np.clip(np.subtract(shape, start), 0, size)
+    kept = np.flatnonzero(np.all((places >= 0) & (places < sizes), axis=1))
+    return [ops.asarray(places[kept]), values[kept], ops.asarray(sizes)]
+
+
+@tf_op("SparseTensorDenseAdd")
+def add_to_dense(indices: Tensor, values: Tensor, shape: Tensor, dense: Tensor) -> Tensor:
+    return ops.tensor_scatter_add(dense, indices, values)
+
+
+@tf_op("SparseTensorDenseMatMul")
+def matmul(
+    indices: Tensor, values: Weight, shape: Sizes, dense: Weight, *, adjoint_a: bool = False, adjoint_b: bool = False
+) -> Tensor:
+    row, column = (1, 0) if adjoint_a else (0, 1)
+    rows = ops.take(adjoint_of(dense) if adjoint_b else dense, indices[:, column], axis=0)
+    count: Any = one_each(shape, 2, "a_shape")[row]
+    return ops.segment_sum(rows * (ops.conj(values) if adjoint_a else values)[:, None], indices[:, row], count)
+
+
+@tf_op("RaggedRange", outputs=2)
+def ragged_range(starts: Tensor, limits: Tensor, deltas: Tensor, *, Tsplits: DType = int64) -> list[Tensor]:
+    splits, values = sparse.ragged_range(starts, limits, deltas)
+    return [ops.astype(splits, Tsplits), values]
+
+
+@tf_op("RaggedGather", outputs=None)
+def ragged_gather(
+    *inputs: Any, Tsplits: DType = int64, PARAMS_RAGGED_RANK: int = 1, OUTPUT_RAGGED_RANK: int = 1
+) -> list[Any]:
+    *splits, values, indices = inputs
+    levels, picked = sparse.ragged_gather(splits, values, indices)
+    return [*(ops.astype(level, Tsplits) for level in levels[len(levels) - OUTPUT_RAGGED_RANK :]), picked]
+
+
+@tf_op("RaggedTensorToSparse", outputs=3)
+def ragged_to_sparse(*inputs: Any, Tsplits: DType = int64, RAGGED_RANK: int = 1) -> list[Any]:
+    *splits, values = inputs
+    levels, inner = [numbers(level).astype(np.int64) for level in splits], list(map(int, values.shape[1:]))
+    shape = [len(levels[0]) - 1, *(np.diff(level).max(initial=0) for level in levels), *inner]
+    places = np.arange(shape[0])[:, None]
+    for lengths in [*map(np.diff, levels), *inner]:
+        lengths = np.broadcast_to(lengths, len(places))
+        rows = np.repeat(np.arange(len(places)), lengths)
+        places = np.column_stack([places[rows], np.arange(len(rows)) - splits_from(lengths)[rows]])
+    return [ops.asarray(places), values.reshape((values.size,)), ops.asarray(np.array(shape, np.int64))]
+
+
+@tf_op("RaggedTensorToTensor")
+@on_strings_too()
+def ragged_to_dense(
+    shape: Known,
+    values: Tensor,
+    default: Tensor,
+    *partitions: Tensor,
+    row_partition_types: tuple[str, ...],
+    num_row_partition_tensors: int = 1,
+) -> Tensor:
+    levels: list[Any] = []
+    count = 0  # the rows that the next partition cuts
+    for kind, partition in zip(one_each(row_partition_types, len(partitions), "row_partition_types"), partitions):
+        if kind == "FIRST_DIM_SIZE":
+            count = int(numbers(partition))
+        elif kind == "VALUE_ROWIDS":
+            levels.append(np.searchsorted(numbers(partition), np.arange(count + 1)))
+            count = int(partition.size)
+        elif kind == "ROW_SPLITS":
+            levels.append(partition)
+            count = int(numbers(partition)[-1]) if "VALUE_ROWIDS" in row_partition_types else 0
+        else:
+            raise UnsupportedError(f"{kind} is not supported among row_partition_types.")
+    sizes = elements(shape) if shape.ndim else [-1] * (len(levels) + values.ndim)
+    if any(size not in (-1, own) for size, own in zip(sizes[len(levels) + 1 :], values.shape[1:], strict=True)):
+        raise ModelError("the shape cannot change the axes that are not ragged.")
+    return sparse.ragged_to_dense(levels, values, sizes[: len(levels) + 1], default)
