@@ -18,11 +18,23 @@ KNOWN_TO_DIFFER = [
 ]
 
 
+DEVICE = "reference"
+
+
 def as_array(x):
+    if x is None or isinstance(x, list):  # an optional or a sequence
+        return x and [as_array(item) for item in x]
     return onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
 
 
 def agrees(got, want, case):
+    if want is None:
+        return got is None
+    if isinstance(want, list):
+        return isinstance(got, list) and len(got) == len(want) and all(agrees(*pair, case) for pair in zip(got, want))
+    got = np.asarray(got)
+    if want.dtype.kind in "OU":
+        return (got.shape, got.tolist()) == (want.shape, want.tolist())
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return False
     if want.dtype.kind in "biu":
@@ -32,9 +44,9 @@ def agrees(got, want, case):
 
 
 def passes(case, folder):
-    model = sc.load(save(case.model, folder), device="reference")
+    model = sc.load(save(case.model, folder), device=DEVICE)
     return all(
-        agrees(np.asarray(got), as_array(want), case)
+        agrees(got, as_array(want), case)
         for inputs, outputs in case.data_sets
         for got, want in zip(model(*map(as_array, inputs)).values(), outputs, strict=True)
     )

@@ -12,7 +12,8 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto
 from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
 from secant.interop.onnx.functions import Inliner
-from secant.interop.onnx.tensors import DTYPES, read_tensor, type_name
+from secant.interop.onnx.narrow import spec_of
+from secant.interop.onnx.tensors import ELEMENT_TYPES, read_tensor, type_name
 from secant.interop.onnx.wire import parse
 from secant.interop.source import Contained, SourceGraph, SourceNode
 from secant.transforms.spec import Spec
@@ -111,7 +112,7 @@ class _Reader:
 
     def _tensor(self, proto: TensorProto, name: str, place: range | None = None) -> np.ndarray | str:
         """Its numbers, or the name of its type if secant has none such. That matters only if the value is needed."""
-        if proto.data_type not in DTYPES:
+        if proto.data_type not in ELEMENT_TYPES:
             return type_name(proto.data_type)
         return read_tensor(proto, name, self._file, place)
 
@@ -119,6 +120,8 @@ class _Reader:
 def _constant(attribute: str, content: Any) -> np.ndarray | str:
     if attribute in LITERALS and np.asarray(content).dtype.kind in "if":
         return np.array(content, LITERALS[attribute])
+    if attribute in ("value_string", "value_strings") and np.asarray(content).dtype.kind == "U":
+        return np.array(content)
     return (
         content if attribute == "value" and isinstance(content, np.ndarray | str) else attribute.removeprefix("value_")
     )
@@ -132,7 +135,7 @@ def _declared(proto: TypeProto, name: str) -> Spec | str:
         return Contained(kind.removesuffix("_type"), inner) if isinstance(inner, Spec) else inner
     if kind != "tensor_type":
         return (kind or "undefined").removesuffix("_type")
-    if tensor.elem_type not in DTYPES:
+    if tensor.elem_type not in ELEMENT_TYPES:
         return type_name(tensor.elem_type)
     shape: list[int | str] = []
     for axis, size in enumerate(tensor.shape.dim):
@@ -140,4 +143,4 @@ def _declared(proto: TypeProto, name: str) -> Spec | str:
             shape.append(size.dim_value)
         else:  # -1, "?" and nothing all mean a free size that is like no other
             shape.append(_text(size.dim_param) if size.dim_param not in ("", "?") else f"{name}_{axis}")
-    return Spec(shape if tensor.HasField("shape") else None, DTYPES[tensor.elem_type])
+    return spec_of(shape if tensor.HasField("shape") else None, ELEMENT_TYPES[tensor.elem_type])

@@ -10,8 +10,11 @@ from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.files import ModelFile, refuse_impostor
+from secant.interop.onnx.narrow import BITS, NARROW, unpacked
 
 FLOAT: int = TensorProto.FLOAT
+INT32: int = TensorProto.INT32
+STRING: int = TensorProto.STRING
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: dtypes.bool_,
@@ -30,6 +33,7 @@ DTYPES: dict[int, DType] = {
     TensorProto.COMPLEX64: dtypes.complex64,
     TensorProto.COMPLEX128: dtypes.complex128,
 }
+ELEMENT_TYPES: dict[int, DType] = {**DTYPES, **NARROW, STRING: np.dtype(str)}  # the others are NumPy arrays
 
 
 def type_name(code: int) -> str:
@@ -42,17 +46,24 @@ def dtype_of(code: int) -> DType:
     return DTYPES[code]
 
 
+def element_type(code: int) -> DType:
+    """The dtype of any value: a tensor's, or that of an array of strings or of narrow numbers."""
+    return ELEMENT_TYPES[code] if code in ELEMENT_TYPES else dtype_of(code)
+
+
 def read_tensor(tensor: TensorProto, name: str, file: ModelFile, place: range | None) -> np.ndarray:
     """A tensor's numbers. `place` is where in the file its raw data lies, if that was left out of the message.
 
     Nothing is allocated for what a tensor claims to hold, only for the bytes that are there.
     """
-    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+    dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
     subject = f"in {file.label}, the tensor {name!r} of {dtype}{list(shape)}"
     if min(shape, default=0) < 0:
         raise ModelError(f"{subject} has a negative size.")
-    size = math.prod(shape) * dtype.itemsize
+    size = -(-math.prod(shape) * BITS.get(dtype, 8 * dtype.itemsize) // 8)
     try:
+        if tensor.data_type == STRING:
+            return np.array([text.decode(errors="surrogateescape") for text in tensor.string_data], str).reshape(shape)
         if tensor.data_location == TensorProto.EXTERNAL:
             raw = _external_bytes({entry.key: entry.value for entry in tensor.external_data}, size, file, subject)
         elif place is not None:
@@ -63,6 +74,8 @@ def read_tensor(tensor: TensorProto, name: str, file: ModelFile, place: range | 
             return np.require(numpy_helper.to_array(tensor), dtype, ["C", "A"])
         if raw.size != size:
             raise ModelError(f"{subject} needs {size:,} bytes, but has {raw.size:,}. The file is damaged.")
+        if dtype in BITS:
+            return unpacked(raw, dtype, math.prod(shape)).reshape(shape)
         return (raw != 0 if dtype == dtypes.bool_ else raw.view(dtype)).reshape(shape)
     except ModelError:
         raise

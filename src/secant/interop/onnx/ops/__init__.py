@@ -2,13 +2,25 @@
 
 from secant.interop.onnx.ops import (  # noqa: F401
     activations,
+    attention,
+    casts,
     control,
     elementwise,
     images,
     indexing,
     layers,
+    losses,
+    microsoft,
+    quantization,
+    random,
+    recurrent,
     reductions,
+    sampling,
+    scattering,
+    searching,
     sequences,
     shapes,
+    signals,
+    text,
 )
 from secant.interop.onnx.ops.common import TABLE as TABLE

@@ -56,6 +56,17 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return x * ops.sigmoid(alpha * x)
 
 
+@onnx_op("SwiGLU", since=28)
+def swish_gate(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return swish(gate, alpha=alpha) * x
+
+
+@onnx_op("GeGLU", since=29)
+def gelu_gate(gate: Tensor, x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    wide = ops.astype(gate, dtypes.promote(gate.dtype, dtypes.float32))
+    return ops.astype(nn.gelu(wide, approximate=approximate) * x, x.dtype)
+
+
 @onnx_op("Mish", since=18)
 def mish(x: Tensor) -> Tensor:
     return x * ops.tanh(nn.softplus(x))
@@ -86,7 +97,7 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     return ops.astype(ops.where(x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0)), x.dtype)
 
 
-def _log_softmax(x: Tensor, axis: int) -> Tensor:
+def log_softmax(x: Tensor, axis: int) -> Tensor:
     """ONNX asks for relative accuracy even in a probability next to 1, so that one is found from all the others."""
     y = nn.log_softmax(ops.astype(x, dtypes.promote(x.dtype, dtypes.float32)), axis)
     leads = y > -0.5
@@ -113,5 +124,5 @@ def _register_along_axis(name: str, function: Callable[[Tensor, int], Tensor]) -
 
 
 _register_along_axis("Softmax", nn.softmax)
-_register_along_axis("LogSoftmax", _log_softmax)
+_register_along_axis("LogSoftmax", log_softmax)
 _register_along_axis("Hardmax", _hardmax)

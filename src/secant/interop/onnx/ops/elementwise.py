@@ -3,13 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from secant import ops
 from secant.base import dtypes
 from secant.interop.onnx.ops.common import TABLE, onnx_op
-from secant.interop.onnx.tensors import dtype_of
-from secant.interop.table import Carried, Flag, Measured, Term
+from secant.interop.table import Flag, Term
 from secant.ops.definition import foreign_names
 from secant.tensor import Tensor, functions
 
@@ -96,15 +95,14 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return ops.where(condition, x, y)
 
 
-# `saturate` and `round_mode` concern only the 8-bit floats, which dtype_of refuses.
-@onnx_op("Cast", since=6)
-def cast(x: Carried, *, to: int, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
-    return ops.astype(x, dtype_of(to))
+@onnx_op("Round", since=11)
+def round_to_even(x: Tensor) -> Tensor:
+    return ops.round(x)
 
 
-@onnx_op("CastLike", since=15)
-def cast_like(x: Carried, target: Measured, *, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
-    return ops.astype(x, target.dtype)
+@onnx_op("Equal", since=7)
+def equal(a: Any, b: Any) -> Tensor:
+    return ops.asarray(a == b)  # they may be strings
 
 
 def _register_counterpart(name: str, function: Callable[..., Tensor]) -> None:

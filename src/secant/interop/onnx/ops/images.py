@@ -9,7 +9,7 @@ import numpy as np
 
 from secant import nn, ops
 from secant.base.errors import ModelError, ShapeError
-from secant.base.sizes import Size, hints
+from secant.base.sizes import Size, ceil_divide, hints, product
 from secant.interop.onnx.ops.common import axes_of, one_each, onnx_op, pairs
 from secant.interop.padding import Padding, extents, same_padding, transposed_padding
 from secant.interop.table import Flag, Ints, Numbers, Sizes, Weight
@@ -92,7 +92,7 @@ def conv_transpose(
     return nn.conv_transpose(x, weight, bias, stride=stride, padding=padding, groups=group, dilation=dilation)
 
 
-@onnx_op("MaxPool", since=1)
+@onnx_op("MaxPool", since=1, outputs=2)
 def max_pool(
     x: Tensor,
     *,
@@ -101,11 +101,43 @@ def max_pool(
     ceil_mode: Flag = 0,
     dilations: Ints = (),
     pads: Ints = (),
-    storage_order: Flag = 0,  # it concerns only the second output, which is refused
+    storage_order: Flag = 0,
+    strides: Ints = (),
+    output_count: int,
+) -> list[Tensor]:
+    window, rounds_up = _window(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
+    if output_count == 1:
+        return [nn.max_pool(x, kernel_shape, ceil_mode=rounds_up, **window._asdict())]
+    y, places = nn.max_pool_with_indices(x, kernel_shape, ceil_mode=rounds_up, **window._asdict())
+    area = product(x.shape[2:])
+    if storage_order:  # count down the columns
+        places = ops.ravel(ops.reshape(ops.arange(area), x.shape[:1:-1]).T)[places]
+    planes = ops.reshape(ops.arange(x.shape[0] * x.shape[1]), (*x.shape[:2], *(1,) * len(kernel_shape)))
+    return [y, planes * area + places]
+
+
+@onnx_op("LpPool", since=2)
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = _window(x, kernel_shape, auto_pad, pads, strides, dilations)
-    return nn.max_pool(x, kernel_shape, ceil_mode=_rounds_up(ceil_mode, auto_pad), **window._asdict())
+    window, rounds_up = _window(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
+    stride, padding, dilation = window
+    if rounds_up:  # more zeros complete the last window, unless it would start in the padding
+        axes = zip(x.shape[2:], extents(kernel_shape, dilation), stride, padding)
+        padding = []
+        for size, reach, step, (before, after) in axes:
+            last = min(ceil_divide(size + before + after - reach, step), (size + before - 1) // step)
+            padding.append((before, max(0, last * step + reach - size - before)))
+    padded = ops.pad(ops.abs(x) ** p, [(0, 0), (0, 0), *padding])
+    return (nn.avg_pool(padded, kernel_shape, stride, dilation=dilation) * math.prod(kernel_shape)) ** (1 / p)
 
 
 @onnx_op("AveragePool", since=7)

@@ -77,3 +77,12 @@ def one_hot(indices: Tensor, depth: Numbers, values: Tensor, *, axis: int = -1) 
     chosen = ops.expand_dims(ops.astype(indices, dtypes.int64), axis=axis)
     classes = ops.reshape(ops.arange(count), (count, *(1,) * (indices.ndim - axis)))
     return ops.where(ops.where(chosen < 0, chosen + count, chosen) == classes, values[1], values[0])
+
+
+@onnx_op("ReverseSequence", since=10)
+def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: Flag = 1, time_axis: Flag = 0) -> Tensor:
+    if batch_axis == time_axis:
+        raise ModelError("batch_axis and time_axis must differ.")
+    steps = ops.arange(x.shape[time_axis])[:, None]
+    source = ops.where(steps < lengths, lengths - 1 - steps, steps)
+    return ops.swapaxes(ops.swapaxes(x, 0, time_axis)[source, ops.arange(lengths.shape[0])], 0, time_axis)

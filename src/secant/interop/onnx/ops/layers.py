@@ -1,14 +1,14 @@
-"""Products, norms and dropout."""
+"""Products and norms."""
 
 from typing import Any, Literal
 
-from secant import nn, ops
+from secant import linalg, nn, ops
 from secant.base import dtypes
-from secant.base.errors import ShapeError, UnsupportedError
+from secant.base.errors import ShapeError
 from secant.base.sizes import hints, product, same_shape
-from secant.interop.onnx.ops.common import axes_of, axis_of, only, onnx_op
+from secant.interop.onnx.ops.common import axes_of, axis_of, onnx_op
 from secant.interop.onnx.tensors import FLOAT, dtype_of
-from secant.interop.table import Flag, Ints, Measured, Numbers, Weight
+from secant.interop.table import Flag, Ints, Weight
 from secant.tensor import Tensor
 
 
@@ -34,10 +34,53 @@ def gemm(
     return ops.astype(y if c is None or beta == 0 else y + _scaled(c, beta), a.dtype)
 
 
+@onnx_op("Einsum", since=12)
+def einsum(*operands: Weight, equation: str) -> Tensor:
+    return ops.astype(ops.einsum(equation.replace(" ", ""), *operands), operands[0].dtype)
+
+
+@onnx_op("GroupedMatMul", since=29)
+def grouped_matmul(
+    x: Tensor, weights: Weight, groups: Tensor, bias: Weight | None = None, *, transB: int = 0
+) -> Tensor:
+    """Few rows fetch their matrices. Many are multiplied by all of them, which copies none."""
+    weights = weights.mT if transB else weights
+    if groups.size <= weights.shape[0]:
+        y = (x[:, None, None] @ weights[groups])[:, :, 0]
+    else:
+        y = (x @ weights)[groups, ops.arange(x.shape[0])[:, None]]
+    return y if bias is None else y + bias[groups]
+
+
+@onnx_op("Det", since=11)
+def determinant(x: Tensor) -> Tensor:
+    return ops.astype(linalg.det(_stashed(x, FLOAT)), x.dtype)
+
+
 def _scaled(x: Tensor, factor: float) -> Tensor:
     if factor == 1:
         return x
     return x * factor if x.dtype in dtypes.FLOATS else ops.astype(x, dtypes.float64) * factor
+
+
+@onnx_op("BatchNormalization", since=14, outputs=3)
+def batch_normalization_in_either_mode(
+    x: Tensor,
+    scale: Weight,
+    bias: Weight,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: Flag = 0,
+) -> list[Tensor]:
+    if not training_mode:
+        return [batch_normalization(x, scale, bias, mean, variance, epsilon=epsilon)]
+    wide, over = _stashed(x, FLOAT), (0, *range(2, x.ndim))
+    now = ops.mean(wide, axis=over), ops.var(wide, axis=over)
+    running = (ops.astype(old * momentum + new * (1 - momentum), old.dtype) for old, new in zip((mean, variance), now))
+    return [batch_normalization(x, scale, bias, *now, epsilon=epsilon), *running]
 
 
 @onnx_op("BatchNormalization", since=7)
@@ -51,7 +94,6 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,  # it matters only in training mode
     spatial: Flag = 1,
-    training_mode: Literal[0] = 0,
 ) -> Tensor:
     # Without `spatial` each position has statistics of its own, as if it were a channel.
     channels = x if spatial and x.ndim > 1 else ops.reshape(x, (x.shape[0], product(x.shape[1:])))
@@ -149,22 +191,3 @@ def local_response_normalization(
     squares = ops.pad(wide * wide, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
     neighbours = [squares[:, first : first + x.shape[1]] for first in range(size)]
     return ops.astype(wide / (bias + alpha / size * sum(neighbours[1:], neighbours[0])) ** beta, x.dtype)
-
-
-@onnx_op("Dropout", since=7, outputs=2)
-def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
-    return [x, ops.ones_like(x)]
-
-
-@onnx_op("Dropout", since=10, outputs=2)
-def dropout_with_bool_mask(x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
-    return dropout(x)
-
-
-@onnx_op("Dropout", since=12, outputs=2)
-def dropout(
-    x: Tensor, ratio: Measured | None = None, training_mode: Numbers | None = None, *, seed: int = 0
-) -> list[Tensor]:
-    if training_mode and only(training_mode, "training_mode"):
-        raise UnsupportedError("Dropout in training mode is not supported. Export the model in eval mode.")
-    return [x, ops.ones_like(x, dtype=dtypes.bool_)]

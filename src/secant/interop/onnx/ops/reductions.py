@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from secant import ops
+from secant import ops, scan
 from secant.base import dtypes
 from secant.base.sizes import product, same
 from secant.interop.onnx.ops.common import axes_of, axis_of, only, onnx_op
@@ -85,6 +85,17 @@ def _register_running(name: str, since: int, accumulate: Callable[..., Tensor]) 
         without_last: Any = (*[slice(None)] * along, slice(-1))
         totals = totals[without_last] if exclusive else totals
         return ops.flip(totals, axis=along) if reverse else totals
+
+
+@onnx_op("LogCumSumExp", since=29)
+def running_log_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    def step(total: Tensor, term: Tensor) -> tuple[Tensor, Tensor]:
+        total = ops.logaddexp(total, term)
+        return total, total
+
+    terms = ops.moveaxis(_floats(x), axis, 0)
+    _, totals = scan(step, ops.full(terms.shape[1:], -ops.inf, dtype=terms.dtype), terms)
+    return ops.astype(ops.moveaxis(totals, 0, axis), x.dtype)
 
 
 for _name, _row in REDUCTIONS.items():

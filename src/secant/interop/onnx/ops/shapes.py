@@ -55,8 +55,8 @@ def arange(start: Known, limit: Known, delta: Known, *, stash_type: int = FLOAT)
 
 
 @onnx_op("Identity", since=1)
-def identity(x: Carried) -> Tensor:
-    return x
+def identity(x: Carried) -> list[Tensor]:
+    return [x]  # which may be a sequence
 
 
 @onnx_op("Reshape", since=5)
@@ -153,6 +153,14 @@ def pad(
         return ops.pad(_cropped(x, widths), added, mode=mode)
     number = 0 if filler is None or filler.size == 0 else ops.reshape(filler, ())
     return _cropped(ops.pad(x, added, constant_values=number), widths)
+
+
+@onnx_op("CenterCropPad", since=18)
+def center_crop_pad(x: Tensor, shape: Sizes, *, axes: Ints | None = None) -> Tensor:
+    changed = axes_of(axes, x.ndim)
+    growth = [new - x.shape[axis] for axis, new in zip(changed, one_each(shape, len(changed), "shape"))]
+    before = [total // 2 if total >= 0 else -(-total // 2) for total in growth]
+    return pad(x, [*before, *(total - first for total, first in zip(growth, before))], None, list(changed))
 
 
 def _cropped(x: Tensor, widths: list[tuple[Any, Any]]) -> Tensor:

@@ -1,0 +1,42 @@
+"""Losses over classes, which lie along axis 1."""
+
+from typing import Literal
+
+from secant import ops
+from secant.base import dtypes
+from secant.interop.onnx.ops.activations import log_softmax
+from secant.interop.onnx.ops.common import onnx_op
+from secant.tensor import Tensor
+
+Reduction = Literal["none", "sum", "mean"]
+
+
+@onnx_op("NegativeLogLikelihoodLoss", since=12)
+def negative_log_likelihood(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    counts = ops.ones_like(target, dtype=dtypes.bool_) if ignore_index is None else target != ignore_index
+    classes = ops.where(counts, target, 0)
+    shares = ops.astype(counts if weight is None else ops.where(counts, weight[classes], 0), x.dtype)
+    losses = ops.where(counts, -ops.take_along_axis(x, classes[:, None], axis=1)[:, 0] * shares, 0)
+    if reduction == "none":
+        return losses
+    return ops.sum(losses) if reduction == "sum" else ops.sum(losses) / ops.sum(shares)
+
+
+@onnx_op("SoftmaxCrossEntropyLoss", since=12, outputs=2)
+def softmax_cross_entropy(
+    scores: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int | None = None,
+    reduction: Reduction = "mean",
+) -> list[Tensor]:
+    logs = log_softmax(scores, 1)
+    return [negative_log_likelihood(logs, target, weight, ignore_index=ignore_index, reduction=reduction), logs]

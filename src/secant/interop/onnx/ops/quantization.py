@@ -1,0 +1,232 @@
+"""Quantized values, and the products of them. Sums of integers are exact."""
+
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+from secant import ops
+from secant.base import dtypes
+from secant.base.dtypes import DType
+from secant.base.errors import ShapeError
+from secant.base.sizes import ceil_divide, hints
+from secant.interop.onnx.narrow import BITS, is_integer, narrowed, widened
+from secant.interop.onnx.ops.common import axis_of, onnx_op
+from secant.interop.onnx.ops.images import AutoPad, conv
+from secant.interop.onnx.tensors import dtype_of, element_type
+from secant.interop.table import Flag, Ints
+from secant.tensor import Tensor
+
+EXACT_DEPTH = 256  # float32 holds a sum of this many products of two 8-bit differences exactly
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+    """A scale or zero point for all of x, for each place on an axis or for each block, made to broadcast."""
+    if parameter.size == 1:
+        return ops.reshape(parameter, ())
+    axis = axis_of(axis, x.ndim)
+    if not block_size:
+        return ops.reshape(parameter, (x.shape[axis], *(1,) * (x.ndim - axis - 1)))
+    if parameter.ndim != x.ndim or parameter.shape[axis] != ceil_divide(x.shape[axis], block_size):
+        raise ShapeError(f"{hints(parameter.shape)} does not fit the blocks of {block_size} in {hints(x.shape)}.")
+    return ops.take(parameter, ops.arange(x.shape[axis]) // block_size, axis=axis)
+
+
+def _saturated(steps: Tensor, zero_point: Tensor | int, dtype: DType) -> Any:
+    """The nearest integers, counted from the zero point and held within the dtype."""
+    limits = ml_dtypes.iinfo(dtype)
+    wide = ops.astype(steps, dtypes.promote(steps.dtype, dtypes.float32))
+    levels = ops.clip(ops.round(wide) + zero_point, int(limits.min), int(limits.max))
+    return narrowed(levels, dtype) if dtype in BITS else ops.astype(levels, dtype)
+
+
+@onnx_op("QuantizeLinear", since=10)
+def quantize_linear(
+    x: Tensor,
+    scale: Any,
+    zero_point: Any = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: Flag = 1,
+) -> list[Any]:
+    dtype = zero_point.dtype if zero_point is not None else element_type(output_dtype) if output_dtype else dtypes.uint8
+    step = _spread(widened(scale), x, axis, block_size)
+    working = dtype_of(precision) if precision else step.dtype if step.dtype in dtypes.FLOATS else dtypes.float64
+    steps = ops.astype(x, working) / ops.astype(step, working)
+    zero = 0 if zero_point is None else _spread(widened(zero_point), x, axis, block_size)
+    if is_integer(dtype):
+        return [_saturated(steps, zero, dtype)]
+    return [narrowed(steps if zero_point is None else steps + zero, dtype, bool(saturate))]
+
+
+@onnx_op("DequantizeLinear", since=10)
+def dequantize_linear(
+    x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Tensor:
+    levels, step = ops.astype(widened(x), dtypes.float32), widened(scale)
+    if zero_point is not None:
+        levels = levels - _spread(widened(zero_point), levels, axis, block_size)
+    y = levels * _spread(step, levels, axis, block_size)
+    return ops.astype(y, dtype_of(output_dtype) if output_dtype else step.dtype)
+
+
+@onnx_op("DynamicQuantizeLinear", since=11, outputs=3)
+def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
+    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    scale = ops.where(high == low, 1, (high - low) / 255)
+    zero_point = _saturated(-low / scale, 0, dtypes.uint8)
+    return [_saturated(x / scale, zero_point, dtypes.uint8), scale, zero_point]
+
+
+def _centred(x: Any, zero_point: Any, axis: int, dtype: DType = dtypes.float32) -> Tensor:
+    levels = ops.astype(widened(x), dtype)
+    return levels if zero_point is None else levels - _along(widened(zero_point), levels, axis)
+
+
+def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+    """The parameters of a batch of matrices have its axes already."""
+    return parameter if parameter.ndim > 1 else _spread(parameter, x, axis)
+
+
+@onnx_op("MatMulInteger", since=10)
+def matmul_integer(
+    a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
+) -> Tensor:
+    """Floats multiply fastest, so the sum is taken in pieces that are too short to round."""
+    left, right = _centred(a, a_zero_point, -2), _centred(b, b_zero_point, -1)
+    depth = int(left.shape[-1])
+    if right.ndim == 1 or depth != right.shape[-2] or depth <= EXACT_DEPTH:
+        wide = dtypes.float32 if depth <= EXACT_DEPTH else dtypes.float64
+        return ops.astype(ops.astype(left, wide) @ ops.astype(right, wide), dtypes.int32)
+    pieces = [slice(first, first + EXACT_DEPTH) for first in range(0, depth, EXACT_DEPTH)]
+    sums = [ops.astype(left[..., piece] @ right[..., piece, :], dtypes.int32) for piece in pieces]
+    return sum(sums[1:], sums[0])
+
+
+@onnx_op("QLinearMatMul", since=10)
+def quantized_matmul(
+    a: Any,
+    a_scale: Tensor,
+    a_zero_point: Any,
+    b: Any,
+    b_scale: Tensor,
+    b_zero_point: Any,
+    y_scale: Tensor,
+    y_zero_point: Any,
+) -> list[Any]:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):  # 8-bit floats
+        total = _centred(a, a_zero_point, -2) @ _centred(b, b_zero_point, -1)
+    else:
+        total = matmul_integer(a, b, a_zero_point, b_zero_point)
+    factor = _along(a_scale, total, -2) * _along(b_scale, total, -1) / _along(y_scale, total, -2)
+    steps, zero = ops.astype(total, dtypes.float32) * factor, _along(widened(y_zero_point), total, -2)
+    dtype = y_zero_point.dtype
+    return [_saturated(steps, zero, dtype) if is_integer(dtype) else narrowed(steps + zero, dtype)]
+
+
+@onnx_op("ConvInteger", since=10)
+def conv_integer(
+    x: Tensor,
+    weight: Tensor,
+    x_zero_point: Tensor | None = None,
+    weight_zero_point: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    image, taps = _centred(x, x_zero_point, 1, dtypes.float64), _centred(weight, weight_zero_point, 0, dtypes.float64)
+    window: Any = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    return ops.astype(ops.round(conv(image, taps, auto_pad=auto_pad, group=group, **window)), dtypes.int32)
+
+
+@onnx_op("QLinearConv", since=10)
+def quantized_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    weight: Tensor,
+    weight_scale: Tensor,
+    weight_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window: Any = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    total = conv_integer(x, weight, x_zero_point, weight_zero_point, auto_pad=auto_pad, group=group, **window)
+    if bias is not None:
+        total = total + _spread(bias, total, 1)
+    factor = _spread(x_scale, total, 1) * _spread(weight_scale, total, 1) / _spread(y_scale, total, 1)
+    return _saturated(ops.astype(total, dtypes.float32) * factor, _spread(y_zero_point, total, 1), y_zero_point.dtype)
+
+
+@onnx_op("com.microsoft.MatMulIntegerToFloat", since=1)
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero_point: Tensor | None = None,
+    b_zero_point: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    y = ops.astype(matmul_integer(a, b, a_zero_point, b_zero_point), dtypes.float32) * (a_scale * b_scale)
+    return ops.astype(y if bias is None else y + bias, a_scale.dtype)
+
+
+@onnx_op("com.microsoft.DynamicQuantizeMatMul", since=1)
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero_point: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    levels, scale, zero_point = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(levels, b, scale, b_scale, zero_point, b_zero_point, bias)
+
+
+def _codes(packed: Tensor, bits: int, rows: int) -> Tensor:
+    """(rows, codes) from bytes that hold several codes each, the first in the lowest bits."""
+    shifts = ops.arange(0, 8, bits, dtype=dtypes.uint8)
+    return ops.reshape((packed[..., None] >> shifts) & (2**bits - 1), (rows, -1))
+
+
+@onnx_op("com.microsoft.MatMulNBits", since=1)
+def matmul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    group_indices: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: Literal[2, 4, 8] = 4,
+    accuracy_level: int = 0,  # the least accuracy that will do
+    weight_prepacked: Literal[0] = 0,
+) -> Tensor:
+    blocks = ceil_divide(K, block_size)
+    if zero_points is None:
+        zero_points = ops.full((N, blocks), 2 ** (bits - 1), dtype=a.dtype)
+    elif zero_points.dtype == dtypes.uint8:
+        zero_points = _codes(zero_points, bits, N)[:, :blocks]
+    codes = ops.astype(_codes(b, bits, N), a.dtype)
+    zero, step = ops.reshape(zero_points, (N, blocks)), ops.reshape(scales, (N, blocks))
+    if group_indices is None:
+        weight = (ops.reshape(codes, (N, blocks, block_size)) - zero[..., None]) * step[..., None]
+    else:
+        weight = (codes[:, :K] - zero[:, group_indices[:K]]) * step[:, group_indices[:K]]
+    y = a @ ops.reshape(weight, (N, -1))[:, :K].mT
+    return y if bias is None else y + bias

@@ -1,0 +1,70 @@
+"""Ops that rank or select by value. All but TopK give a shape that depends on the numbers."""
+
+import math
+
+import numpy as np
+
+from secant import image, ops
+from secant.base import dtypes
+from secant.interop.onnx.ops.common import axis_of, only, onnx_op
+from secant.interop.table import Flag, Sizes
+from secant.tensor import Tensor
+
+
+@onnx_op("TopK", since=1, outputs=2)
+def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> list[Tensor]:
+    return top_k(x, [k], axis=axis)
+
+
+@onnx_op("TopK", since=10, outputs=2)
+def top_k(x: Tensor, k: Sizes, *, axis: int = -1, largest: Flag = 1, sorted: Flag = 1) -> list[Tensor]:
+    return list(ops.topk(x, only(k, "K"), axis=axis, largest=bool(largest)))
+
+
+@onnx_op("NonZero", since=9)
+def nonzero(x: Tensor) -> Tensor:
+    return ops.argwhere(ops.atleast_1d(x)).mT[: x.ndim]
+
+
+@onnx_op("Compress", since=9)
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    return ops.take(x, ops.flatnonzero(condition), axis=axis)
+
+
+@onnx_op("Unique", since=11, outputs=4)
+def unique(x: Tensor, *, axis: int | None = None, sorted: Flag = 1) -> list[Tensor]:
+    if axis is None:
+        x, axis = ops.ravel(x), 0
+    # Ranks order whole slices as their elements would, whatever the dtype.
+    ranks = np.unique_inverse(np.asarray(x, np.float32 if x.dtype == dtypes.bfloat16 else None)).inverse_indices
+    _, first, inverse, counts = np.unique(ranks, True, True, True, axis=axis_of(axis, x.ndim))
+    if not sorted:
+        order = np.argsort(first)
+        first, inverse, counts = first[order], np.argsort(order)[inverse], counts[order]
+    places = [ops.asarray(part.ravel(), dtype=dtypes.int64, device=x.device) for part in (first, inverse, counts)]
+    return [ops.take(x, places[0], axis=axis), *places]
+
+
+@onnx_op("NonMaxSuppression", since=10)
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    most: Tensor | None = None,
+    iou_threshold: Tensor | None = None,
+    score_threshold: Tensor | None = None,
+    *,
+    center_point_box: Flag = 0,
+) -> Tensor:
+    limit = 0 if most is None else max(0, min(int(most.item()), int(boxes.shape[1])))
+    # ONNX drops a box whose overlap exceeds the threshold, and sc.image one whose overlap reaches it.
+    overlap = np.float32(0 if iou_threshold is None else iou_threshold.item())
+    overlap = min(max(float(np.nextafter(overlap, np.float32(2))), 1e-30), 1.0)
+    lowest = -math.inf if score_threshold is None else score_threshold.item()
+    if center_point_box:
+        boxes = ops.concat([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], axis=-1)
+    chosen = [
+        (batch, kind, box)
+        for batch, kind in np.argwhere(np.asarray(ops.any(scores > lowest, axis=2))).tolist()
+        for box in image.non_max_suppression(boxes[batch], scores[batch, kind], limit, overlap, lowest).tolist()
+    ]
+    return ops.asarray(np.array(chosen, np.int64).reshape(-1, 3), device=boxes.device)
