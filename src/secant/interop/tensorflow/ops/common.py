@@ -23,8 +23,41 @@ TABLE = OpTable()
 
 # These only repeat the types or the number of a node's inputs, so readers leave them out.
 IMPLIED_ATTRIBUTES = frozenset(
-    "Index N S SrcT T TArgs TI T_threshold Ta Taxis Tb Tblock_shape Tcomplex Tcrops Tdim Tidx Tindex Tindices Tk "
-    "Tlabels Tlen Tmultiples Tnumsegments Tpaddings Tparams Tperm Treal Tsegmentids Tshape Tshift Tvalues U".split()
+    [
+        "Index",
+        "N",
+        "S",
+        "SrcT",
+        "T",
+        "TArgs",
+        "TI",
+        "T_threshold",
+        "Ta",
+        "Taxis",
+        "Tb",
+        "Tblock_shape",
+        "Tcomplex",
+        "Tcrops",
+        "Tdim",
+        "Tidx",
+        "Tindex",
+        "Tindices",
+        "Tk",
+        "Tlabels",
+        "Tlen",
+        "Tmultiples",
+        "Tnumsegments",
+        "Tpaddings",
+        "Tparams",
+        "Tperm",
+        "Treal",
+        "Tsegmentids",
+        "Tshape",
+        "Tshift",
+        "Tvalues",
+        "U",
+        "shape_type",
+    ]
 )
 
 
@@ -74,7 +107,7 @@ def size_tensor(sizes: Any, dtype: DType = dtypes.int64) -> Tensor:
 
 def numbers(x: Tensor) -> np.ndarray:
     """The elements of x, for an op that cannot be compiled. While x is traced this raises, and the op runs eagerly."""
-    known = known_elements(x.value)
+    known = known_elements(x.value) if isinstance(x, Tensor) else x
     if known is None:
         raise TraceError("the op needs the numbers in its input, but they are being traced.")
     return np.asarray(known).astype(x.dtype)

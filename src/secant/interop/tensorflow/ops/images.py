@@ -4,12 +4,14 @@ import math
 from typing import Any, Literal
 
 from secant import image, ops
-from secant.base.dtypes import float32, int32
+from secant.base.dtypes import float32, float64, int32
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, smaller
+from secant.core.value import Value
+from secant.image.sampling import as_images, sampled
 from secant.interop.table import Integers, Numbers, Sizes
 from secant.interop.tensorflow.ops.common import one_each, only, size_tensor, tf_op
-from secant.tensor import Tensor
+from secant.tensor import Tensor, wrap
 
 Interpolation = Literal["NEAREST", "BILINEAR"]
 FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
@@ -145,9 +147,28 @@ def transform(
 ) -> Tensor:
     value = 0 if fill is None else ops.astype(fill, x.dtype)
     method, mode = interpolation.lower(), fill_mode.lower()
+    if mode == "wrap":
+        return ops.astype(_wrapped_transform(x, transforms, size, method), x.dtype)
     return ops.astype(
         image.transform(x, transforms, method, fill_mode=mode, fill_value=value, output_shape=size), x.dtype
     )
+
+
+def _wrapped_transform(images: Tensor, transforms: Tensor, size: list[Any], method: str) -> Tensor:
+    """TensorFlow counts the turns by the distance between the outer pixels, so its image does not repeat exactly."""
+
+    def wrapped(position: Tensor, pixels: Any) -> Value:
+        last = ops.astype(size_tensor(pixels - 1), float32)
+        turns = ops.trunc(position / ops.maximum(last, 1))
+        turns = ops.where(position < 0, turns - 1, ops.where(position > last, turns, 0))
+        return ops.astype(position - turns * (last + 1), float64).value
+
+    a, b, c, d, e, f, g, h = ops.unstack(ops.reshape(transforms, (-1, 8, 1, 1)), axis=1)
+    y, x = _ramp(size[0])[:, None], _ramp(size[1])
+    depth = g * x + h * y + 1
+    y, x = wrapped((d * x + e * y + f) / depth, images.shape[1]), wrapped((a * x + b * y + c) / depth, images.shape[2])
+    pixels, which = as_images(images, method), ops.arange(images.shape[0])[:, None, None].value
+    return wrap(sampled(pixels, which, y, x, method, "nearest", pixels.like(0)))
 
 
 # Colour

@@ -6,12 +6,13 @@ from secant import ops
 from secant.base.dtypes import float32
 from secant.interop.tensorflow.ops.common import axis_of, tf_op
 from secant.tensor import Tensor
+from secant.transforms.derivatives import stop_gradient
 
 Rounding = Literal["HALF_TO_EVEN", "HALF_UP"]
 
 
 def _straight_through(x: Tensor, rounded: Tensor) -> Tensor:
-    return ops.stop_gradient(rounded) + (x - ops.stop_gradient(x))
+    return stop_gradient(rounded) + (x - stop_gradient(x))
 
 
 @tf_op("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
@@ -52,7 +53,7 @@ def quantize_and_dequantize(
     kept = None if axis == -1 else axis_of(axis, x.ndim)
     if not range_given:
         over: dict[str, Any] = {"axis": tuple(one for one in range(x.ndim) if one != kept), "keepdims": True}
-        low, high = ops.stop_gradient(ops.min(x, **over)), ops.stop_gradient(ops.max(x, **over))
+        low, high = stop_gradient(ops.min(x, **over)), stop_gradient(ops.max(x, **over))
     elif kept is not None:
         low, high = (ops.reshape(end, (end.size, *[1] * (x.ndim - 1 - kept))) for end in (low, high))
     first = narrow_range - 2 ** (num_bits - 1) if signed_input else 0

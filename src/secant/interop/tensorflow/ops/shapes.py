@@ -25,6 +25,7 @@ from secant.interop.tensorflow.ops.common import (
 from secant.primitives.rules import broadcast_shapes
 from secant.sparse.rows import TEXT
 from secant.tensor import Tensor
+from secant.transforms.derivatives import stop_gradient
 
 # Values that pass through. They may be lists or tables too.
 
@@ -40,8 +41,8 @@ def identities(*values: Carried) -> list[Any]:
 
 
 @tf_op("StopGradient", "PreventGradient")
-def stop_gradient(x: Tensor, *, message: str = "") -> list[Any]:
-    return [ops.stop_gradient(x) if isinstance(x, Tensor) else x]
+def without_gradient(x: Tensor, *, message: str = "") -> list[Any]:
+    return [stop_gradient(x) if isinstance(x, Tensor) else x]
 
 
 @tf_op("CheckNumerics", "CheckNumericsV2")

@@ -1,5 +1,6 @@
 """Strings. They are arrays of str, so lengths and positions in bytes are those of their UTF-8."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from secant.base import dtypes
 from secant.base.dtypes import DType, float32, int64
 from secant.base.errors import ArgumentError, UnsupportedError
 from secant.interop.table import Integers, Ints
-from secant.interop.tensorflow.ops.common import Text, axis_of, is_text, numbers, size_tensor, tf_op
+from secant.interop.tensorflow.ops.common import Text, axis_of, is_text, numbers, only, size_tensor, tf_op
 from secant.interop.tensorflow.ops.patterns import compiled, replacement
 from secant.sparse.rows import TEXT, splits_from
 from secant.tensor import Tensor
@@ -97,10 +98,12 @@ def join_along(x: Text, axes: Integers, *, keep_dims: bool = False, separator: s
 
 @tf_op("UnsortedSegmentJoin")
 def join_segments(x: Text, ids: Tensor, count: Integers, *, separator: str = "") -> Text:
-    which = numbers(ids).ravel()
-    rows = x.reshape(which.size, *x.shape[ids.ndim :])
-    segments = [join_along(rows[which == segment], [0], separator=separator) for segment in range(count[0])]
-    return np.array(segments, TEXT).reshape(count[0], *rows.shape[1:])
+    """No separator follows a string that is still empty."""
+    joined = np.zeros((only(count, "num_segments"), *x.shape[ids.ndim :]), TEXT)
+    for place, segment in np.ndenumerate(numbers(ids)):
+        so_far = joined[segment, ...]
+        so_far[...] = _each(lambda old, new: old + separator + new if old else new, so_far, x[(*place, ...)])
+    return joined
 
 
 @tf_op("Substr")
@@ -252,4 +255,4 @@ def from_code_points(
         return chr(replacement_char) if errors == "replace" else ""
 
     characters, ends = list(map(character, numbers(points).tolist())), numbers(splits).tolist()
-    return np.array(["".join(characters[start:end]) for start, end in zip(ends, ends[1:])], TEXT)
+    return np.array(["".join(characters[start:end]) for start, end in itertools.pairwise(ends)], TEXT)
