@@ -2,6 +2,7 @@
 
 python -m benchmarks.accuracy                     # every 127th float32
 python -m benchmarks.accuracy --stride 1 tan exp  # all 2³² of them
+python -m benchmarks.accuracy --special 3000      # sc.special in both widths, against mpmath
 """
 
 import argparse
@@ -11,6 +12,7 @@ import numpy as np
 
 from secant.backends.cpu.targets import runnable_targets
 from tests.compiler.scalar_kernels import in_float64, run, ulps
+from tests.special.cases import CASES, arguments_and_answers, worst_error
 
 UNARY = [
     *("reciprocal", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sigmoid", "erf"),
@@ -47,12 +49,24 @@ def worst_errors(name: str, stride: int, targets: list[str]) -> list[tuple[float
     return list(worst.values())
 
 
+def print_special(count: int) -> None:
+    print("| Function | Arguments | Floor | ULP, float32 | ULP, float64 |\n|---|---|---:|---:|---:|")
+    for case in CASES:
+        errors = (
+            worst_error(case, *arguments_and_answers(case, dtype, count))[0] for dtype in (np.float32, np.float64)
+        )
+        print(f"| `{case.function}` | {case.where} | {case.floor or ''} |", *(f"{e:.1f} |" for e in errors), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("functions", nargs="*", default=UNARY + BINARY)
     parser.add_argument("--stride", type=int, default=127, help="1 tries every float32, in minutes a function")
     parser.add_argument("--instruction-set", action="append", choices=runnable_targets(), help="may be repeated")
+    parser.add_argument("--special", type=int, metavar="COUNT", help="arguments from each region of a special function")
     options = parser.parse_args()
+    if options.special:
+        return print_special(options.special)
     if unknown := set(options.functions) - {*UNARY, *BINARY}:
         parser.error(f"cannot measure {', '.join(sorted(unknown))}. Use any of: {', '.join(UNARY + BINARY)}.")
     targets = options.instruction_set or ["host"]

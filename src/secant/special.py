@@ -1,6 +1,6 @@
 """Special functions, under SciPy's names. They take real numbers, and give NaN outside their domains."""
 
-from secant.base.dtypes import FLOATS
+from secant.base.dtypes import FLOATS, float64
 from secant.base.errors import ArgumentError
 from secant.base.sizes import product
 from secant.composites import activations, incomplete_gamma
@@ -187,7 +187,10 @@ def polygamma(n: TensorLike, x: TensorLike, /, *, out: Tensor | None = None) -> 
     """
     if isinstance(n, int | float) and not (n >= 0 and n % 1 == 0):
         raise ArgumentError(f"n must be a whole number, 0 or more, not {n}.")
-    return _apply(composite.polygamma, out, n=n, x=x)
+    order, value = promoted({"n": n, "x": x}, FLOATS)
+    # It is n! times a zeta function, either of which can leave the range of float32 where their product does not.
+    dtype = value.dtype if isinstance(n, int | float) and n <= 2 else float64
+    return deliver(composite.polygamma(order.astype(dtype), value.astype(dtype)).astype(value.dtype), out)
 
 
 @op(namespace="special")

@@ -13,6 +13,8 @@ def special(name, *arguments, first=(), dtypes=PLAIN, **options):
     """`first` are numbers that go before the arguments."""
 
     def call(xp, *operands):
+        if xp is not sc and "softmax" in name and not operands[0].size:
+            return operands[0]  # SciPy looks for the largest element of nothing
         return getattr(sc.special if xp is sc else scipy.special, name)(*first, *operands, **options)
 
     return sample(f"special.{name}", *arguments, call=call, dtypes=dtypes)

@@ -102,7 +102,8 @@ def test_every_way_of_running_gives_the_same_numbers(name, parameters, law):
         return Jitted(function, free_sizes=lambda shapes: [["a", "b"]])
 
     eager, reference = drawn("cpu", lambda f: f), drawn("reference", lambda f: f)
-    np.testing.assert_array_equal(drawn("cpu", compiled), eager)
+    folded = 1e-6 * (name == "truncated_normal")  # jit works out ndtr of constant bounds while it traces, in float64
+    np.testing.assert_allclose(drawn("cpu", compiled), eager, rtol=folded)
     np.testing.assert_array_equal(drawn("reference", compiled), reference)
     tolerance = 0 if name == "uniform" or eager.dtype.kind != "f" else 1e-5
     np.testing.assert_allclose(eager, reference, rtol=tolerance, atol=tolerance)
@@ -187,7 +188,7 @@ def test_tiny_concentrations_give_no_nan(rng):
 
 def test_a_rejection_loop_ends_whatever_its_parameter(rng, device):
     x = rng.gamma(None, sc.asarray([np.nan, -1, 0, 1e-45, 3e38, np.inf], device=device))
-    assert sc.isnan(x).tolist() == [True] * 3 + [False] * 3
+    assert sc.isnan(x).tolist() == [True, True, True, False, False, True]
     with pytest.raises(sc.ArgumentError, match="lam must be from 0"):
         sc.jit(lambda lam: rng.poisson(None, lam))(sc.asarray([np.nan, -1, np.inf, 1e30], device=device))
 
@@ -247,6 +248,28 @@ def test_choice_without_replacement(rng):
     assert_frequencies(second[first == 3], [1, 0, 2, 0])
 
 
+def test_picks_need_one_trace_for_all_sizes(rng, device):
+    def picks(x):
+        return [
+            rng.categorical(x),
+            rng.permutation(x, axis=1),
+            rng.choice(x.shape[1], x.shape[0], p=x[0]),
+            rng.choice(x, x.shape[0] - 1, replace=False),
+            rng.integers(x.shape[0], x.shape[1], device=device),
+            rng.dirichlet(None, x).argmax(1),
+            sc.nn.dropout(x, generator=rng),
+        ]
+
+    compiled = Jitted(picks, free_sizes=lambda shapes: [["a", "b"]])
+    for shape in [(3, 7), (9, 4)]:
+        x, results = sc.arange(1.0, math.prod(shape) + 1, device=device).reshape(shape), []
+        for function in (picks, compiled):
+            rng.seed(3)
+            results.append([result.tolist() for result in function(x)])
+        assert results[0] == results[1]
+    assert compiled.trace_count == 1
+
+
 def test_parameters_give_the_shape_the_dtype_and_the_device(rng, device):
     x = rng.normal(loc=sc.asarray([[0.0], [100.0]], dtype=sc.float64, device=device), scale=[1, 2, 0])
     assert (x.shape, x.dtype, x.device) == ((2, 3), sc.float64, device)
@@ -256,6 +279,8 @@ def test_parameters_give_the_shape_the_dtype_and_the_device(rng, device):
 
 def test_a_tensor_parameter_out_of_range_gives_nan(rng, device):
     assert sc.isnan(rng.normal(scale=sc.asarray([1.0, -1.0], device=device))).tolist() == [False, True]
+    assert sc.isnan(rng.normal(loc=sc.asarray([1.0, sc.inf], device=device))).tolist() == [False, True]
+    assert sc.isnan(rng.uniform(high=sc.asarray([1.0, sc.inf], device=device))).tolist() == [False, True]
     assert sc.isnan(rng.uniform(low=sc.asarray([0.0, 2.0], device=device))).tolist() == [False, True]
 
 
@@ -287,6 +312,7 @@ def test_draws_are_differentiable_by_their_parameters(rng, transform, device):
         (lambda r: r.normal(3, device="tpu"), "tpu"),
         (lambda r: r.normal(3, sc.zeros(3), device="reference"), "to_device"),
         (lambda r: r.uniform(3, 2, 1), "low must not be more than high"),
+        (lambda r: r.uniform(3, 0, math.inf), "high must be finite"),
         (lambda r: r.integers(3, 0), "low must be less than high"),
         (lambda r: r.integers(3, 257, dtype=sc.uint8), "must fit uint8"),
         (lambda r: r.integers(3, sc.asarray(-1), 5, dtype=sc.uint64), "must fit uint64"),

@@ -67,7 +67,7 @@ def test_poles_ends_and_nan_of_two_arguments(name, firsts, seconds, device, dtyp
     a, b = np.array(list(itertools.product(firsts, seconds)), dtype).T
     with np.errstate(all="ignore"):
         expected = getattr(scipy.special, name)(a.astype(np.float64), b.astype(np.float64)).astype(dtype)
-    expected[np.isnan(a)] = nan
+    expected[np.isnan(a) | np.isnan(b)] = nan
     found = getattr(sc.special, name)(sc.asarray(a, device=device), b)
     np.testing.assert_allclose(found, expected, rtol=200 * np.finfo(dtype).eps, atol=np.finfo(dtype).tiny)
 
@@ -79,6 +79,12 @@ def test_whole_numbers_come_out_exactly(dtype):
     np.testing.assert_array_equal(sc.special.cbrt(n**3), n)
     np.testing.assert_array_equal(sc.special.sinc(n), n == 0)
     np.testing.assert_array_equal(sc.special.gamma(np.arange(1, 14, dtype=dtype)), np.cumprod([1, *range(1, 13)]))
+
+
+def test_a_high_polygamma_does_not_overflow_on_the_way():
+    np.testing.assert_allclose(
+        sc.special.polygamma([40, 15], [30.0, 500.0]), scipy.special.polygamma([40, 15], [30, 500]), rtol=1e-7
+    )
 
 
 def test_the_upper_incomplete_gamma_keeps_its_digits_for_a_tiny_a():

@@ -8,10 +8,23 @@ from secant.base.dtypes import FLOATS
 from secant.base.series import LOG_SQRT_TWO_PI, SINC, STIRLING
 from secant.composites.precision import widened
 from secant.core.primitive import Composite
+from secant.core.registry import gradients
 from secant.core.value import ArrayType, Value
 from secant.primitives.elementwise import abs, atanh, chain, exp, floor, isinf, isnan, log, log1p, round, select, sin
 from secant.primitives.rules import broadcast_shapes, common_dtype
-from secant.primitives.special import digamma, erfcinv, erfcx, i0e, i1e, lgamma, ndtr, polynomial, tgamma, zeta
+from secant.primitives.special import (
+    digamma,
+    erfcinv,
+    erfcx,
+    i0e,
+    i1_over_x_near_zero,
+    i1e,
+    lgamma,
+    ndtr,
+    polynomial,
+    tgamma,
+    zeta,
+)
 
 LARGE = 10  # from here on eight terms of Stirling's series are exact in float64
 
@@ -113,6 +126,15 @@ def i0(x: Value) -> Value:
 @elementwise
 def i1(x: Value) -> Value:
     return select(isinf(x), x, _unscaled(i1e(x), x))
+
+
+def _i1_slope(x: Value) -> Value:
+    return i0(x) - select(abs(x) < 0.5, i1_over_x_near_zero(x), select(isinf(i1(x)), 0, i1(x) / x))
+
+
+# By the product rule, terms would cancel near 0.
+gradients["i0"] = lambda x, dx: (i0(*x), chain(*dx, i1(*x)))
+gradients["i1"] = lambda x, dx: (i1(*x), chain(*dx, _i1_slope(*x)))
 
 
 @elementwise

@@ -36,9 +36,13 @@ def _erfcx_slope(x: Value, y: Value) -> Value:
     return select(x > 5, -2 * y * rest, 2 * x * y - 1 / HALF_SQRT_PI)
 
 
+def i1_over_x_near_zero(x: Value) -> Value:
+    """For |x| < ½. As a series it has a value and derivatives at 0."""
+    return 0.5 * polynomial(0.25 * x * x, bessel_series(1, 8))
+
+
 def _i1e_slope(x: Value, y: Value) -> Value:
-    series = 0.5 * polynomial(0.25 * x * x, bessel_series(1, 8)) * exp(-abs(x))  # y / x, which is 0 / 0 at 0
-    return i0e(x) - select(abs(x) < 0.5, series, y / x) - sign(x) * y
+    return i0e(x) - select(abs(x) < 0.5, i1_over_x_near_zero(x) * exp(-abs(x)), y / x) - sign(x) * y
 
 
 exp2 = Elementwise("exp2", FLOATS, lambda x, y: math.log(2) * y)

@@ -10,22 +10,37 @@ from secant.base.dtypes import DType, float64, uint64
 from secant.base.sizes import Shape
 from secant.composites.activations import softmax
 from secant.composites.incomplete_gamma import quantile_slope
-from secant.composites.precision import widened
 from secant.composites.special import ndtri
 from secant.core.primitive import Composite
 from secant.core.registry import gradients
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import chain, exp, expm1, isinf, log, log1p, nextafter, select, sigmoid, sqrt, tan
+from secant.primitives.elementwise import (
+    chain,
+    exp,
+    expm1,
+    isfinite,
+    isinf,
+    log,
+    log1p,
+    nextafter,
+    select,
+    sigmoid,
+    sqrt,
+    tan,
+)
 from secant.primitives.random import binomial_variate, gamma_variate, poisson_variate
 from secant.primitives.special import ndtr
 from secant.random.noise import Noise
 
 
 def distribution(recipe: Callable[..., Value]) -> Composite:
-    """Make `recipe(noise, *parameters)` a composite of the state, the lane and the parameters."""
+    """Make `recipe(noise, *parameters)` a composite of the state, the lane and the parameters.
+
+    The recipe works in the parameters' dtype, and its result is rounded to the draw's.
+    """
 
     def decomposition(state: Value, lane: Value, *parameters: Value, shape: Shape, dtype: DType) -> Value:
-        return recipe(Noise(state, lane, shape), *parameters).astype(dtype)
+        return recipe(Noise(state, lane, shape, dtype), *parameters).astype(dtype)
 
     def type_rule(*operands: ArrayType, shape: Shape, dtype: DType) -> ArrayType:
         return ArrayType(shape, dtype)
@@ -37,6 +52,11 @@ def distribution(recipe: Callable[..., Value]) -> Composite:
 def _valid_if(condition: Value, x: Any) -> Value:
     """NaN marks a parameter that is out of range. Applied to the parameter, it costs nothing for each element."""
     return select(condition, x, math.nan)
+
+
+def _spread(loc: Value, scale: Value) -> Value:
+    """The scale, if both are in range. Results are kept finite, which must not hide a parameter that has diverged."""
+    return _valid_if(isfinite(loc) & isfinite(scale) & (scale >= 0), scale)
 
 
 def _clipped(x: Value, low: Any, high: Any) -> Value:
@@ -59,8 +79,8 @@ def location_and_scale(standard: Callable[[Noise, DType], Value]) -> Composite:
     """The distribution of `loc + scale * standard(noise, dtype)`."""
 
     def recipe(noise: Noise, loc: Value, scale: Value) -> Value:
-        x = standard(noise, widened(loc).dtype)
-        return _finite(widened(loc) + _valid_if(scale >= 0, widened(scale)) * x, loc.dtype)
+        x = standard(noise, loc.dtype)
+        return _finite(loc + _spread(loc, scale) * x, noise.dtype)
 
     recipe.__name__ = standard.__name__
     return distribution(recipe)
@@ -84,8 +104,9 @@ def bernoulli(noise: Noise, p: Value) -> Value:
 
 @distribution
 def uniform(noise: Noise, low: Value, high: Value) -> Value:
-    start, end = 0.5 * widened(low), 0.5 * widened(high)  # halved, so that the width cannot overflow
-    x = (2 * (start + _valid_if(low <= high, end - start) * noise.unit(start.dtype))).astype(low.dtype)
+    start, end = 0.5 * low, 0.5 * high  # halved, so that the width cannot overflow
+    width = _valid_if((low <= high) & isfinite(end - start), end - start)
+    x, low, high = (value.astype(noise.dtype) for value in (2 * (start + width * noise.unit(low.dtype)), low, high))
     return select(x >= high, nextafter(high, low), select(x < low, low, x))  # rounding can reach the excluded end
 
 
@@ -95,13 +116,19 @@ exponential = location_and_scale(Noise.exponential)
 
 @distribution
 def lognormal(noise: Noise, mean: Value, sigma: Value) -> Value:
-    x = noise.normal(widened(mean).dtype)
-    return _positive(exp(widened(mean) + _valid_if(sigma >= 0, widened(sigma)) * x), mean.dtype)
+    x = noise.normal(mean.dtype)
+    return _positive(exp(mean + _spread(mean, sigma) * x), noise.dtype)
 
 
 @location_and_scale
 def gumbel(noise: Noise, dtype: DType) -> Value:
     return -log(noise.exponential(dtype))
+
+
+@distribution
+def perturbed(noise: Noise, logits: Value) -> Value:
+    """With Gumbel's noise added, each logit is the largest as often as softmax says. One of -inf stays so."""
+    return logits - log(noise.exponential(logits.dtype))
 
 
 @location_and_scale
@@ -135,13 +162,10 @@ def _between(noise: Noise, lower: Value, upper: Value) -> Value:
 
 
 @distribution
-def truncated_normal(noise: Noise, *parameters: Value) -> Value:
-    loc, scale, lower, upper = map(widened, parameters)
+def truncated_normal(noise: Noise, loc: Value, scale: Value, lower: Value, upper: Value) -> Value:
     sign = select(lower > 0, -1, lower.like(1))
     x = sign * _between(noise, select(lower > 0, -upper, lower), select(lower > 0, -lower, upper))
-    return _finite(
-        loc + _valid_if((scale >= 0) & (lower <= upper), scale) * _clipped(x, lower, upper), parameters[0].dtype
-    )
+    return _finite(loc + _valid_if(lower <= upper, _spread(loc, scale)) * _clipped(x, lower, upper), noise.dtype)
 
 
 @gradients.register("gamma_variate")
@@ -153,47 +177,42 @@ def _gamma_variate_derivative(primals: Sequence[Value], tangents: Any) -> tuple[
 
 def _gamma_factors(noise: Noise, a: Value) -> tuple[Value, Value]:
     """x and y for which x exp(y) has the gamma law. For a small `a` that product can underflow."""
-    a = _valid_if(a > 0, widened(a))
+    a = _valid_if(a > 0, a)
     x = gamma_variate(noise.bits(), select(a < 1, a + 1, a))
-    return select(isinf(a), a, x), select(a < 1, _finite(-noise.exponential(a.dtype) / a, a.dtype), 0)
-
-
-def _log_gamma(noise: Noise, a: Value) -> Value:
-    x, y = _gamma_factors(noise, a)
-    return log(x) + y
+    return x, select(a < 1, _finite(-noise.exponential(a.dtype) / a, a.dtype), 0)
 
 
 @distribution
 def gamma(noise: Noise, a: Value, scale: Value) -> Value:
     x, y = _gamma_factors(noise, a)
-    return _positive(x * exp(y) * _valid_if(scale >= 0, widened(scale)), a.dtype)
+    return _positive(x * exp(y) * _spread(a, scale), noise.dtype)
 
 
 @distribution
 def chisquare(noise: Noise, df: Value) -> Value:
-    x, y = _gamma_factors(noise, 0.5 * widened(df))
-    return _positive(2 * x * exp(y), df.dtype)
+    x, y = _gamma_factors(noise, 0.5 * df)
+    return _positive(2 * x * exp(y), noise.dtype)
 
 
 @distribution
 def beta(noise: Noise, a: Value, b: Value) -> Value:
     (x, x_exponent), (y, y_exponent) = _gamma_factors(noise, a), _gamma_factors(noise, b)
-    below_one = 1 - float(ml_dtypes.finfo(a.dtype).epsneg)
-    return _positive(sigmoid(log(x / y) + (x_exponent - y_exponent)), a.dtype, below_one)
+    below_one = 1 - float(ml_dtypes.finfo(noise.dtype).epsneg)
+    return _positive(sigmoid(log(x / y) + (x_exponent - y_exponent)), noise.dtype, below_one)
 
 
 @distribution
 def dirichlet(noise: Noise, alpha: Value) -> Value:
-    logarithms = _log_gamma(noise, alpha)
-    return _positive(softmax(logarithms, axis=logarithms.ndim - 1), alpha.dtype)
+    x, y = _gamma_factors(noise, alpha)
+    return _positive(softmax(log(x) + y, axis=x.ndim - 1), noise.dtype)
 
 
 @distribution
 def standard_t(noise: Noise, df: Value) -> Value:
-    half = 0.5 * widened(df)
+    half = 0.5 * df
     x, y = _gamma_factors(noise, half)
     spread = _finite(select(isinf(half) & (half > 0), 1, sqrt(half / x) * exp(-0.5 * y)), half.dtype)
-    return _finite(noise.normal(half.dtype) * spread, df.dtype)
+    return _finite(noise.normal(half.dtype) * spread, noise.dtype)
 
 
 @distribution

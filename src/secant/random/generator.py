@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from secant.base.dtypes import ALL, INTEGERS, REAL, UNSIGNED, DType, bool_, extremes, float64, int64, uint32, uint64
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError
 from secant.base.sizes import Size, hint, hints, must_equal, must_reach, product
-from secant.composites.precision import widened
 from secant.core.primitive import Composite, common_device
 from secant.core.value import Value, constant
 from secant.ops.arguments import ShapeLike, as_axis, as_device, as_flag, as_shape, as_size, possible
@@ -88,8 +87,8 @@ class Generator:
         return kind(on_device(self._state.advance(), device), lane.value, *parameters, shape=shape, dtype=dtype)
 
     def _floats(self, kind: Composite, shape: ShapeLike, dtype: Any, device: str | None, **named: TensorLike) -> Tensor:
-        parameters = floats(named, dtype)
-        return wrap(self._draw(kind, shape, parameters, parameters[0].dtype, device))
+        parameters, dtype = floats(named, dtype)
+        return wrap(self._draw(kind, shape, parameters, dtype, device))
 
     # Floats
 
@@ -293,11 +292,11 @@ class Generator:
         >>> sc.random.Generator(0).dirichlet(2, [1.0, 1.0, 1.0]).shape
         (2, 3)
         """
-        (weights,) = floats({"alpha": alpha}, dtype)
+        (weights,), dtype = floats({"alpha": alpha}, dtype)
         if not weights.ndim:
             raise ShapeError("alpha must have a concentration for each proportion, but it is a single number.")
         shape = (*shape_of_draw(shape, [weights.shape[:-1]]), weights.shape[-1])
-        return wrap(self._draw(distributions.dirichlet, shape, [weights], weights.dtype, device))
+        return wrap(self._draw(distributions.dirichlet, shape, [weights], dtype, device))
 
     # Integers and bools
 
@@ -391,8 +390,8 @@ class Generator:
                 [1, 2],
                 [1, 2]], dtype=int64)
         """
-        (scores,) = floats({"logits": logits}, None)
-        scores = widened(moved_last(stop_gradient(scores), [as_axis(axis, scores.ndim)]))
+        (scores,), _ = floats({"logits": logits}, None)
+        scores = moved_last(stop_gradient(scores), [as_axis(axis, scores.ndim)])
         *rows, count = scores.shape
         dtype = dtype_among(int64 if dtype is None else dtype, INTEGERS)
         if not must_reach(count, 1):
@@ -403,7 +402,7 @@ class Generator:
         # Beside a large logit the noise would be rounded away.
         peak = reduce_max(scores, axes=(scores.ndim - 1,))
         scores = select(scores.equals(peak), 0, scores - peak)
-        noisy = self._draw(distributions.gumbel, shape, [scores, scores.like(1)], scores.dtype, device)
+        noisy = self._draw(distributions.perturbed, shape, [scores], scores.dtype, device)
         return wrap(argmax(noisy, -1).value.astype(dtype))
 
     @named_in_errors
@@ -455,7 +454,7 @@ class Generator:
         """A random order of `count` items, in which each comes next with a chance in proportion to its weight."""
         if weights is None:
             return argsort(self._draw(distributions.bits, (count,), [], uint64, device)).value
-        noisy = self._draw(distributions.gumbel, (count,), [log(weights), weights.like(1)], float64, device)
+        noisy = self._draw(distributions.perturbed, (count,), [log(weights)], float64, device)
         return argsort(noisy, descending=True).value
 
 
@@ -476,7 +475,7 @@ def _picked(items: Value | None, indices: Value, axis: int) -> Tensor:
 
 
 def _weights(p: TensorLike, count: Size, least_positive: Size) -> Value:
-    (weights,) = floats({"p": p}, float64)
+    (weights,), _ = floats({"p": p}, float64)
     if weights.ndim != 1 or not must_equal(weights.shape[0], count) or not must_reach(count, 1):
         raise ShapeError(f"p must have a weight for each of {hint(count)} items, not the shape {hints(weights.shape)}.")
     weights = stop_gradient(weights)

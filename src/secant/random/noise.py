@@ -52,7 +52,8 @@ class Tail(NamedTuple):
 class Noise:
     """The randomness of one draw. Each method gives numbers that are independent of all that came before."""
 
-    def __init__(self, state: Value, lane: Value, shape: Shape) -> None:
+    def __init__(self, state: Value, lane: Value, shape: Shape, dtype: DType) -> None:
+        self.dtype = dtype  # of the draw's result
         self._key, self._used = threefry(state, lane.astype(uint64)), 0
         self.counter = iota(shape=shape, start=0).astype(uint64)
 

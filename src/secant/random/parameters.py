@@ -1,5 +1,6 @@
 """Checking the parameters of a draw. A Python number that is out of range is an error at once."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,24 +8,23 @@ import numpy as np
 
 from secant.base import dtypes
 from secant.base.config import config
-from secant.base.dtypes import EXACT, FLOATS, INTEGERS, REAL, DType, int64, uint64
+from secant.base.dtypes import FLOATS, INTEGERS, ORDERED, DType, int64, uint64
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, current_place
 from secant.base.sizes import Shape, hints, is_one, must_equal
 from secant.core.value import Value
 from secant.ops.arguments import ShapeLike, as_shape
-from secant.ops.conversion import TensorLike, is_scalar, promoted, scalar_as, value_of, widest_dtype
+from secant.ops.conversion import TensorLike, is_scalar, result_dtype, scalar_as, value_of, widest_dtype
 from secant.primitives.elementwise import floor
 from secant.primitives.indexing import Complaint, checked
 from secant.primitives.movement import stop_gradient
 from secant.primitives.rules import broadcast_shapes
 
-_POSITIVE = ("more than 0", lambda x: x > 0)
-_NOT_NEGATIVE = ("0 or more", lambda x: x >= 0)
-
 # A parameter's name -> its range in words, and the test of it
 RANGES: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    **dict.fromkeys(("scale", "sigma"), _NOT_NEGATIVE),
-    **dict.fromkeys(("a", "b", "df"), _POSITIVE),
+    **dict.fromkeys(("loc", "mean", "low", "high"), ("finite", lambda x: -math.inf < x < math.inf)),
+    **dict.fromkeys(("scale", "sigma"), ("0 or more, and finite", lambda x: 0 <= x < math.inf)),
+    **dict.fromkeys(("a", "b"), ("more than 0, and finite", lambda x: 0 < x < math.inf)),
+    "df": ("more than 0", lambda x: x > 0),
     "p": ("from 0 to 1", lambda x: 0 <= x <= 1),
 }
 
@@ -40,21 +40,23 @@ def dtype_among(dtype: Any, allowed: frozenset[DType]) -> DType:
     return dtype
 
 
-def floats(parameters: dict[str, TensorLike], dtype: Any) -> list[Value]:
-    """The parameters in the float that was asked for, or else in the one in which they meet."""
+def floats(parameters: dict[str, TensorLike], dtype: Any) -> tuple[list[Value], DType]:
+    """The parameters in float32 at least, and the draw's float: the one asked for, or else that in which they meet."""
     for name, x in parameters.items():
         if name in RANGES and is_number(x) and not RANGES[name][1](x):
             raise ArgumentError(f"{name} must be {RANGES[name][0]}, not {x}.")
+    found = {name: _of_kind(x, name, ORDERED, "real") for name, x in parameters.items()}
     if dtype is None:
-        return promoted(parameters, FLOATS)
+        common = result_dtype(list(found.values()))
+        dtype = common if common in FLOATS else config.default_float
     dtype = dtype_among(dtype, FLOATS)
-    return [value_of(_of_kind(x, name, REAL | EXACT, "real"), name, dtype) for name, x in parameters.items()]
+    return [value_of(x, name, dtypes.promote(dtype, dtypes.float32)) for name, x in found.items()], dtype
 
 
 def probability(p: TensorLike) -> Value:
     """A Python number keeps all its digits, and a narrow float is widened."""
-    (value,) = floats({"p": p}, dtypes.float64 if is_scalar(p) else None)
-    return value.astype(dtypes.promote(value.dtype, config.default_float))
+    (value,), _ = floats({"p": p}, dtypes.float64 if is_scalar(p) else None)
+    return value
 
 
 def _of_kind(x: TensorLike, name: str, allowed: frozenset[DType], kind: str) -> Any:
@@ -87,7 +89,7 @@ def for_counts(x: TensorLike, name: str, highest: int, op: str, whole: bool = Fa
     rule = f"{name} must be {'a whole number ' * whole}from 0 to {highest:g}"
     if is_number(x) and not (0 <= x <= highest and (not whole or x % 1 == 0)):
         raise ArgumentError(f"{rule}, not {x}.")
-    value = stop_gradient(*floats({name: x}, dtypes.float64))
+    value = stop_gradient(*floats({name: x}, dtypes.float64)[0])
     if not is_number(x):
         is_inside = (value >= 0) & (value <= highest)
         require(is_inside & floor(value).equals(value) if whole else is_inside, f"{rule}.", op)

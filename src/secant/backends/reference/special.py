@@ -70,8 +70,11 @@ def tgamma(x: float) -> float:
 def lgamma(x: float) -> float:
     if 0.5 < x < 2.5:  # math.lgamma loses its digits at the roots 1 and 2, so here is the Taylor series about them
         t = x - round(x)
-        near_two = t * np.polyval(_LGAMMA_NEAR_TWO, t)
+        near_two = t * float(np.polyval(_LGAMMA_NEAR_TWO, t))
         return near_two - math.log1p(t) if x < 1.5 else near_two
+    if -10 < x < -1 and not _is_pole(x):
+        steps = round(1.75 - x)
+        return lgamma(x + steps) - math.log(abs(math.prod(x + k for k in range(steps))))
     if 2.5 <= x < 10:
         return math.log(x - 1) + lgamma(x - 1)
     return math.inf if _is_pole(x) or x > 2.5599833278516383e305 else math.lgamma(x)
@@ -85,7 +88,7 @@ def digamma(x: float) -> float:
         return digamma(1 - x) - math.pi * math.sin(math.pi * (0.5 - abs(r))) / math.sin(math.pi * r)
     if 1 <= x <= 2:  # the Taylor series about the root
         t = x - DIGAMMA_ROOT[0] - DIGAMMA_ROOT[1]
-        return t * np.polyval(_DIGAMMA_NEAR_ROOT, t)
+        return t * float(np.polyval(_DIGAMMA_NEAR_ROOT, t))
     if x < 10:
         return digamma(x + 1) - 1 / x if x < 1 else digamma(x - 1) + 1 / (x - 1)
     return math.fsum([math.log(x), -0.5 / x, *(-b / (2 * k) * x ** (-2 * k) for k, b in enumerate(BERNOULLI, 1))])

@@ -11,7 +11,7 @@ from secant.compiler.scalar.exponential import exp, log, pow
 from secant.compiler.scalar.fits import DIGAMMA, LGAMMA
 from secant.compiler.scalar.floats import WIDE, at_least, at_most, isfinite, polynomial
 from secant.compiler.scalar.forms import form, transcendental
-from secant.compiler.scalar.program import Scalar, multiply_add, rare, repeat, select
+from secant.compiler.scalar.program import Scalar, library, multiply_add, rare, repeat, select
 
 # dtype -> from where on the asymptotic series hold, and how many of their terms count
 ASYMPTOTIC = {float32: (6, 5), float64: (10, 12)}
@@ -56,7 +56,7 @@ def lgamma(x: Scalar) -> Scalar:
     return select(size.equals(math.inf), size, select(x < -(2.0**-30), reflected, right))
 
 
-@transcendental
+@form("tgamma", [float32])
 def tgamma(x: Scalar) -> Scalar:
     t, whole = _off_integer(x), x.unary("round")
     # Past these the result is infinite or 0, and only the parity of the steps counts.
@@ -69,6 +69,15 @@ def tgamma(x: Scalar) -> Scalar:
 
     result, _ = repeat((exp(_lgamma_near_two(t)), x.like(2)), lambda result, k: abs(k - whole) > 0, step)
     return select(x.equals(math.inf), x, select((x < 0) & t.equals(0), math.nan, result))
+
+
+@form("tgamma", [float64])
+def _tgamma_in_float64(x: Scalar) -> Scalar:
+    """The C library's, which can miss a factorial that float64 holds exactly."""
+    is_factorial = x.unary("floor").equals(x) & (x >= 1) & (x <= 23)
+    first = x.like(1), select(is_factorial, x - 1, 0)
+    factorial, _ = repeat(first, lambda product, k: k > 1, lambda product, k: (product * k, k - 1))
+    return select(is_factorial, factorial, library("tgamma", x))
 
 
 @form("digamma", WIDE)

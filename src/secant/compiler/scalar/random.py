@@ -42,7 +42,7 @@ def threefry(key: Scalar, counter: Scalar) -> Scalar:
 
 
 def _uniforms(key: Scalar, counter: Scalar, dtype: DType) -> list[Scalar]:
-    """Three positive numbers, up to 1. A float32 takes one word and a float64 two. One that is not used costs nothing."""
+    """Three positive numbers, up to 1. A float32 takes one word and a float64 two. An unused one costs nothing."""
     pairs = [_encrypted(_words(key), (counter + i, counter.like(0))) for i in range(3)]
     if dtype == float32:
         return [((word >> 1).view(int32).cast(dtype) + 0.5) * 2.0**-31 for word in (*pairs[0], pairs[1][0])]
