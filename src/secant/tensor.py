@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -162,8 +163,17 @@ class Tensor(Cell):
             self._viewed = (*(ref for ref in source._viewed if ref() is not None), weakref.ref(source))
         return self
 
+    def standing_for(self, argument: Any) -> Self:
+        """Note that inside a transform this takes an argument's place, so it is a view if that is one."""
+        self._viewed = argument._viewed if isinstance(argument, Tensor) else ()
+        return self
+
+    @property
+    def is_view(self) -> bool:
+        return any(ref() is not None for ref in self._viewed)
+
     def refuse_if_view(self) -> None:
-        if any(ref() is not None for ref in self._viewed):
+        if self.is_view:
             raise ArgumentError(
                 "this tensor was cut from another, and writing to it would not change that one, as it would in NumPy. "
                 "Write to the original, as in x[0, 1] = v, or call .copy() first."
@@ -271,8 +281,18 @@ class Tensor(Cell):
     def __format__(self, spec: str) -> str:
         return format(self._number("a format"), spec) if spec else str(self)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        duplicate = wrap(self.value, type(self))  # a Value never changes, so it can be shared
+        if self.is_host_state:
+            duplicate._value = self._value
+        vars(duplicate).update(deepcopy(self._attributes(), memo))
+        return duplicate
+
+    def _attributes(self) -> dict[str, Any]:
+        return {name: item for name, item in vars(self).items() if name not in ("_value", "_viewed", "_made_in")}
+
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: item for name, item in vars(self).items() if name not in ("_value", "_viewed", "_made_in")}
+        state = self._attributes()
         return _restored, (type(self), self._numbers("pickling or copying"), self._value.device), state or None
 
 
@@ -293,7 +313,7 @@ class Parameter(Tensor, Watched):
 
     @frozen.setter
     def frozen(self, frozen: bool) -> None:
-        self.version += frozen != self._frozen
+        self._version += frozen != self._frozen
         self._frozen = frozen
 
 

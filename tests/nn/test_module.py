@@ -81,6 +81,12 @@ def test_a_state_dict_is_a_snapshot_and_loads_whole_or_not_at_all():
     assert loss(model).item() == 12
 
 
+def test_a_module_may_have_any_attribute():
+    model = Network()
+    model.version, model.name = "v1", "network"
+    assert (model.version, sc.jit(loss)(model).item()) == ("v1", 12)
+
+
 def test_a_pattern_that_matches_nothing_is_an_error():
     with pytest.raises(sc.ArgumentError, match=r"'head\.\*' matches no parameter"):
         Network().freeze("head.*")

@@ -1,5 +1,7 @@
 """`x[i] = v` reuses x's memory when nothing else holds it, and only then."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,10 @@ def test_compiled_writes_spare_what_is_still_needed(tensor):
 
     results = sc.jit(function)(tensor([1, 2, 3]))
     assert [result.tolist() for result in results] == [[13, 12, 8], [2, 4, 0], [1, 2, 3]]
+
+
+def test_threads_that_write_different_elements_lose_none():
+    x = sc.zeros(8000)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda first: [x.__setitem__(i, 1) for i in range(first, 8000, 4)], range(4)))
+    assert x.sum().item() == 8000

@@ -283,3 +283,52 @@ def test_scipy_fits_an_ode_in_float64():
 def test_misuse_says_what_to_do(call, advice):
     with pytest.raises(sc.SecantError, match=advice):
         call()
+
+
+def test_a_loop_of_no_turns_may_index_an_empty_tensor():
+    x = sc.zeros(0)
+    assert sc.scan(lambda total, i: (total + x[i], None), 0.0, sc.arange(0))[0].item() == 0
+    with pytest.raises(IndexError, match="is empty"):
+        sc.scan(lambda total, i: (total + x[i], None), 0.0, sc.arange(1))
+
+
+def read_before(x, i):
+    old = x[0]
+    x[i] = i + 1
+    return old
+
+
+def element(x, i):
+    x[i, 3] = x[i - 1, 3] + 1
+    return x[i]
+
+
+def in_a_branch(x, i):
+    def write():
+        x[i] = 7
+
+    sc.cond(i % 2 == 0, write, lambda: None)
+    return x[i]
+
+
+@pytest.mark.parametrize("write", [read_before, element, in_a_branch])
+def test_no_step_of_a_loop_copies_the_tensor_that_it_writes_to(write):
+    def function(x, flow=sc):
+        x = x.copy()
+        return flow.scan(lambda i, _: (i + 1, write(x, i).copy()), sc.asarray(0), length=4)[1], x
+
+    assert_same(sc.jit(function)(sc.zeros((50, 4))), function(sc.zeros((50, 4)), Python))
+    assert program_of(function, sc.Spec((100_000, 4))).schedule.plan(int).new_arena().nbytes < 100_000
+
+
+def test_a_part_of_the_state_that_the_loss_ignores_adds_nothing():
+    def loss(w):
+        return sc.scan(lambda s, _: ((s[0] * w.sum(), (s[1] * np.inf) @ w), None), (1.0, sc.ones((2, 2))), length=2)[0][
+            0
+        ]
+
+    assert sc.grad(loss)(sc.ones((2, 2))).tolist() == [[8, 8], [8, 8]]
+
+
+def test_a_scalar_from_a_branch_is_rounded_once_under_vmap():
+    assert sc.vmap(lambda x: sc.cond(x > 0, lambda: 0.1, lambda: 0.2) * x)(np.ones(2)).tolist() == [0.1, 0.1]

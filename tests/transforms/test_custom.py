@@ -131,3 +131,22 @@ def closing_over(y):
 def test_misuse_says_what_to_do(function, advice, wrap):
     with pytest.raises(sc.SecantError, match=advice):
         sc.grad(wrap(function))(sc.asarray(1.0))
+
+
+def test_a_rule_may_be_jitted():
+    function = with_rule(sc.jit(lambda x, dx: (sc.sin(*x), 10 * sc.cos(*x) * dx[0])))
+    assert [result.item() for result in sc.value_and_grad(lambda x: function(x) + x)(0.0)] == [0, 11]
+
+
+def test_a_module_is_refused_rather_than_its_rule_skipped():
+    module = sc.nn.Module()
+    module.weight = sc.nn.Parameter(2.0)
+    with pytest.raises(sc.ArgumentError, match="weights as tensors"):
+        sc.grad(sc.custom_vjp(lambda module: module.weight * 3))(module)
+
+
+def test_bwd_adds_nothing_from_lanes_that_took_another_branch():
+    normalised = sc.custom_vjp(lambda x: x)
+    normalised.defvjp(lambda x: (x, None), lambda _, g: (g / abs(g),))
+    mapped = sc.vmap(lambda x: sc.cond(x > 0, normalised, lambda x: 2 * x, x))
+    assert sc.grad(lambda x: mapped(x).sum())(sc.asarray([1.0, -1.0])).tolist() == [1, 2]

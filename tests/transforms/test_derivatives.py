@@ -117,3 +117,37 @@ def test_misuse_says_what_to_do(call, error, advice):
     with pytest.raises(sc.SecantError, match=advice) as caught:
         call()
     assert isinstance(caught.value, error)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, sc.jit])
+def test_an_array_that_is_filled_again_keeps_each_of_its_values(wrap):
+    batch = np.ones(3)
+
+    def loss(x):
+        total = 0
+        for number in (1, 2):
+            batch[:] = number
+            total = total + sc.sum(x * batch)
+        return total
+
+    assert wrap(sc.grad(loss))(np.ones(3)).tolist() == [3, 3, 3]
+
+
+def test_writes_to_one_tensor_under_two_names_are_refused():
+    x = sc.zeros((2, 2))
+
+    def write_both(a, b=x):
+        a += 1
+        b += 10
+        return a.sum()
+
+    for call in (lambda: sc.grad(write_both)(x), lambda: sc.vmap(write_both)(x, x)):
+        with pytest.raises(sc.TraceError, match="two names"):
+            call()
+    assert not x.any()
+
+
+def test_argnums_may_be_a_numpy_integer():
+    assert sc.grad(sc.multiply, argnums=np.int64(1))(2.0, 3.0).item() == 2
+    with pytest.raises(sc.DTypeError, match="argnums must be an int"):
+        sc.grad(sc.sin, argnums=None)

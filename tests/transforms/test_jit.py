@@ -1,5 +1,7 @@
 import math
 import pickle
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -180,3 +182,101 @@ def test_a_traced_value_that_is_kept_is_an_error(transform, use):
 def test_an_unhashable_argument_is_named():
     with pytest.raises(sc.DTypeError, match="set is neither a tensor nor hashable"):
         sc.jit(lambda options: 1)({1, 2})
+
+
+@pytest.mark.parametrize(
+    "transform", [sc.jit, sc.vmap, sc.grad, lambda f: lambda x: sc.scan(lambda _, r: (0, f(r)), 0, x)]
+)
+def test_writing_to_a_view_raises_inside_a_transform_too(transform):
+    def write(rows):
+        rows[0] = 5
+        return rows.sum()
+
+    x, function = sc.zeros((2, 2, 2)), transform(write)
+    if transform is sc.jit:
+        function(x[0].copy())
+    with pytest.raises(sc.ArgumentError, match="cut from another"):
+        function(x[0])
+
+
+def test_an_inner_jit_converts_its_arguments_and_gives_new_tensors():
+    def outer(x):
+        y = sc.jit(lambda x: x)(x)
+        y += sc.jit(lambda z: z.exp())(np.float32([0]))
+        return x, y
+
+    assert [result.item() for result in sc.jit(outer)(sc.ones(1))] == [1, 2]
+
+
+def test_arithmetic_on_int_arguments_is_pythons_or_raises():
+    assert sc.jit(lambda x, n: x * ((n > 0) - (n < 0)) * 10**n)(sc.asarray(1.0), 2).item() == 100
+    for function, n in [(lambda n: 2**-n, 2), (lambda n: 10**n, 20), (lambda n: n * n, 2**40)]:
+        with pytest.raises(sc.IntegerOverflowError, match=r"2\.0 \*\* -n"):
+            sc.jit(function)(n)
+
+
+class Settings:
+    pass
+
+
+def test_a_plain_objects_attributes_are_not_baked_in():
+    settings, f = Settings(), sc.jit(lambda settings: settings.weight * settings.scale)
+    for weight, scale in [(1.0, 2), (5.0, 2), (5.0, 3)]:
+        settings.weight, settings.scale = sc.asarray(weight), scale
+        assert f(settings).item() == weight * scale
+
+
+def test_a_result_that_hides_tensors_is_an_error():
+    with pytest.raises(sc.DTypeError, match="NamedTuple"):
+        sc.jit(lambda x: types.SimpleNamespace(y=x * 2))(1.0)
+
+
+def test_text_and_division_by_zero_with_a_free_size():
+    f = sc.jit(lambda x: (f"{x.shape[0]:02d}", str(x.shape[0])))
+    assert [f(np.zeros(n)) for n in (2, 3, 4)] == [("02", "2"), ("03", "3"), ("04", "4")]
+    g = sc.jit(lambda x: sc.asarray(x.shape[0]) // 0)
+    assert [g(np.zeros(n)).item() for n in (2, 3)] == [0, 0]
+
+
+def test_constants_have_the_same_bits_whether_or_not_their_size_is_free():
+    fixed, free = (sc.jit(lambda x: x * sc.sin(sc.arange(x.shape[0]) * 0.37)) for _ in range(2))
+    free(sc.ones(5)), free(sc.ones(6))
+    assert fixed(sc.ones(200)).tolist() == free(sc.ones(200)).tolist()
+
+
+def test_a_traced_function_may_wait_for_a_thread_that_compiles():
+    with ThreadPoolExecutor(1) as pool:
+        f = sc.jit(lambda x: x + pool.submit(lambda: sc.ones(3737).sum().item()).result(timeout=60))
+        assert f(1.0).item() == 3738
+
+
+def test_a_change_to_an_arguments_dict_is_refused():
+    with pytest.raises(sc.TraceError, match="change a copy"):
+        sc.jit(lambda state: state.update(w=state["w"] + 1))({"w": sc.ones(1)})
+
+
+def test_an_argument_that_is_also_a_modules_weight():
+    module = sc.nn.Module()
+    module.w = sc.nn.Parameter(2.0)
+    assert sc.jit(lambda p: sc.grad(lambda module: module.w * p)(module))(module.w)["w"].item() == 4
+
+
+def test_an_inverted_or_rounded_number_stays_a_number():
+    result = sc.jit(lambda n, x: x * ~n + round(n / 3))(2, np.int8([1]))
+    assert (result.dtype, result.item()) == (sc.int8, -2)
+
+
+def test_a_jitted_convolution_can_be_transformed_after_its_channels_have_varied():
+    plain = sc.jit(sc.nn.conv1d)
+    depthwise = sc.jit(lambda x, w: sc.square(sc.nn.conv1d(x, w, groups=x.shape[1])).sum())
+    for c in (3, 4, 5):
+        assert (sc.vmap(plain)(sc.ones((2, 1, c, 6)), sc.ones((2, 5, c, 3))) == 3 * c).all()
+        second = sc.grad(lambda w, x: sc.grad(depthwise, 1)(x, w).sum())(sc.ones((c, 1, 3)), sc.ones((1, c, 6)))
+        assert (second == 24).all()
+
+
+def test_a_whole_sum_has_the_same_bits_whether_or_not_its_size_is_free():
+    fixed, free = (sc.jit(lambda x: x.T.sum()) for _ in range(2))
+    free(np.ones((3, 4))), free(np.ones((5, 6)))
+    for x in np.random.default_rng(0).standard_normal((8, 100, 150)):
+        assert fixed(x).item() == free(x).item()

@@ -125,7 +125,9 @@ def _terms(size: Size) -> Terms:
 def _scope(left: Size, right: Size) -> Scope:
     scopes = {side.scope for side in (left, right) if isinstance(side, Symbolic)}
     if len(scopes) > 1:
-        raise TraceError(f"the sizes {left} and {right} come from different traces. Read shapes inside the function.")
+        raise TraceError(
+            f"the sizes {left!r} and {right!r} come from different traces. Read shapes inside the function."
+        )
     return scopes.pop()
 
 
@@ -275,6 +277,12 @@ class Symbolic:
             raise AttributeError(name)
         return getattr(int(self), name)
 
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if self.scope.is_open else repr(self)
+
+    def __str__(self) -> str:
+        return format(self)
+
     def __repr__(self) -> str:
         parts = []
         for term, factor in sorted(self.terms.items(), key=lambda item: -len(item[0])):
@@ -288,7 +296,7 @@ Shape: TypeAlias = tuple[Size, ...]
 
 
 def _bracketed(size: Size) -> str:
-    return f"({size})" if len(_terms(size)) > 1 else str(size)
+    return f"({size!r})" if len(_terms(size)) > 1 else repr(size)
 
 
 def hint(size: Size) -> int:
@@ -360,6 +368,12 @@ def larger(first: Size, second: Size) -> Size:
 def settled(size: Size) -> Size:
     """A size for use in a shape: one that happens to be below 2 is fixed."""
     return int(size) if hint(size) < 2 else size
+
+
+def fixed(size: Size) -> Size:
+    """The size as an int. Once the guards are final, that is possible only if one of them says what it is."""
+    is_free = isinstance(size, Symbolic) and not size.scope.is_open and not same(size, size.hint)
+    return size if is_free else int(size)
 
 
 def ceil_divide(dividend: Any, divisor: Any) -> Any:

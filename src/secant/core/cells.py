@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
+from secant.base.errors import TraceError
 from secant.core.backend import to_host
 from secant.core.tracing import running, this_thread
 from secant.core.value import Concrete, Value, from_host
@@ -48,7 +49,7 @@ def open_frames() -> frozenset[int]:
 class Watched:
     """An object whose settings a trace may bake in. It raises its version when one changes, and the trace is redone."""
 
-    version = 0
+    _version = 0
 
     def watch(self) -> None:
         frame = _open.frame if running else None
@@ -59,21 +60,21 @@ class Watched:
 
 
 class Snapshot:
-    """A Watched object as a trace first saw it. Its lists and dicts can change without its version, so they count."""
+    """An object as a trace first saw it: a Watched one's version or another's attributes, and its lists and dicts."""
 
-    def __init__(self, subject: Watched) -> None:
+    def __init__(self, subject: Any) -> None:
         attributes = object.__getattribute__(subject, "__dict__")
-        self.subject, self._attributes, self._version = subject, attributes, attributes.get("version")
+        self.subject, self._attributes, self._version = subject, attributes, attributes.get("_version")
         self._containers: dict[int, tuple[Any, list[Any]]] = {}
-        pending = list(attributes.values())
+        pending = list(attributes.values()) if issubclass(type(subject), Watched) else [attributes]
         while pending:
             item = pending.pop()
-            if isinstance(item, list | tuple | dict) and id(item) not in self._containers:
+            if isinstance(item, list | tuple | set | dict) and id(item) not in self._containers:
                 self._containers[id(item)] = item, _contents(item)
                 pending += self._containers[id(item)][1]
 
     def is_current(self) -> bool:
-        return self._attributes.get("version") == self._version and all(
+        return self._attributes.get("_version") == self._version and all(
             len(now := _contents(container)) == len(before) and all(map(operator.is_, now, before))
             for container, before in self._containers.values()
         )
@@ -133,5 +134,10 @@ def _read(cell: Cell, frame: Frame | None) -> Value:
 
 def assign_all(cells: list[Any], values: list[Value]) -> None:
     """Write many cells. Outside a transform this is one step of the interpreter, so Ctrl-C cannot split it."""
+    if len(set(map(id, cells))) < len(cells):
+        raise TraceError(
+            "the function writes to one tensor under two names, such as an argument and a variable from outside, so "
+            "one write would be lost. Use one name, or pass a copy."
+        )
     attribute = "value" if _open.frame is not None else "_value"
     list(map(setattr, cells, [attribute] * len(cells), list(map(_as_kept_by, cells, values))))

@@ -4,8 +4,7 @@ import sys
 
 import numpy as np
 
-from secant.core.cells import Cell
-from secant.core.tracing import running
+from secant.core.cells import Cell, open_frames
 from secant.core.value import Concrete, from_host
 
 
@@ -30,7 +29,7 @@ _ONE_VALUE, _ONE_ARRAY = _references_of_a_sole_owner()  # measured, since Python
 
 def exclusive_array(cell: Cell) -> np.ndarray | None:
     """The cell's own host array, ready to be written to, or None if anything else can still reach it."""
-    if running or type(cell._value) is not Concrete or not isinstance(cell._value.buffer, np.ndarray):
+    if open_frames() or type(cell._value) is not Concrete or not isinstance(cell._value.buffer, np.ndarray):
         return None
     values, *arrays = _references(cell)
     if values != _ONE_VALUE or any(count != _ONE_ARRAY for count in arrays) or not cell._value.buffer.flags.writeable:

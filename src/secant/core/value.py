@@ -25,7 +25,7 @@ class ArrayType(NamedTuple):
     dtype: DType
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{self.dtype}[{', '.join(map(repr, self.shape))}]"
 
 
 class Typed:

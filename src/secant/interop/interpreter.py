@@ -85,6 +85,6 @@ def _traced_specs(graph: SourceGraph, stand_in: int) -> dict[str, Spec]:
                 with suppress(SecantError):
                     _run(graph, node, values)
     return {
-        name: Spec([str(size) if isinstance(size, Symbolic) else size for size in x.shape], x.dtype)
+        name: Spec([repr(size) if isinstance(size, Symbolic) else size for size in x.shape], x.dtype)
         for name, x in values.items()
     }

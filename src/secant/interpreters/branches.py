@@ -31,7 +31,7 @@ from secant.interpreters.subgraphs import (
 )
 from secant.primitives.elementwise import where
 from secant.primitives.indexing import take
-from secant.primitives.movement import iota, on_device
+from secant.primitives.movement import iota, on_device, stop_gradient
 from secant.primitives.reductions import reduce_min, reduce_sum
 from secant.primitives.rules import Tangents, reshape_to, zeros_like
 
@@ -86,7 +86,10 @@ def only_active(values: Sequence[Value], is_batched: Flags, active: Value) -> li
     numbers = iota(shape=active.shape, start=0)
     first = reduce_min(where(active, numbers, from_sizes(active.shape[0] - 1)), axes=(0,))
     sources = where(active, numbers, first)
-    return [take(x, sources, axis=0) if flag else x for x, flag in zip(values, is_batched, strict=True)]
+    return [
+        by_lane(active, [x], [take(stop_gradient(x), sources, axis=0)])[0] if flag else x
+        for x, flag in zip(values, is_batched, strict=True)
+    ]
 
 
 def by_lane(mask: Value, if_true: Sequence[Value], if_false: Sequence[Value]) -> list[Value]:

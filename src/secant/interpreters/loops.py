@@ -163,21 +163,36 @@ def _scan_transpose(
     known_sequences = chosen(sequences, is_known[fixed + carried :])
     for_state, for_results = cut(cotangents, carried)
 
+    fixed_known, given = chosen(constants, is_known[:fixed]), list(filter(None, for_results))
+
+    def pulled(flows: Flags, cs: list[Value], ct_state: list[Value], elements: list[Value]) -> list[Value | None]:
+        xs, cts = cut(elements, len(known_sequences))
+        return transpose(body, spread(cs + xs, is_known), [*spread(ct_state, flows), *spread(cts, for_results)])
+
+    def reached(flows: Flags) -> list[bool]:
+        found: list[bool] = []
+        elements = [ArrayType(x.shape[1:], x.dtype) for x in (*known_sequences, *given)]
+
+        def probe(*inputs: list[Value]) -> list[Value]:
+            found.extend(map(bool, pulled(flows, *inputs)))
+            return []
+
+        subgraph(probe, fixed_known, chosen(start, flows), elements)
+        return found[fixed : fixed + carried]
+
+    # A part of the state that no cotangent reaches gets none, not zeros: zero times infinity would be NaN.
+    flows = settle(list(map(bool, for_state)), reached)
+    wanted = [*is_linear[:fixed], *flows, *is_linear[fixed + carried :]]
+
     def step(cs: list[Value], state: list[Value], elements: list[Value]) -> list[Value]:
-        (sums, ct_state), (xs, cts) = cut(state, len(summed)), cut(elements, len(known_sequences))
-        found = transpose(body, spread(cs + xs, is_known), [*ct_state, *spread(cts, for_results)])
-        terms, rest = cut(filled(found, body.inputs, is_linear), len(summed))
+        sums, ct_state = cut(state, len(summed))
+        terms, rest = cut(filled(pulled(flows, cs, ct_state, elements), body.inputs, wanted), len(summed))
         return [*(total + term for total, term in zip(sums, terms)), *rest]
 
-    results = _scan_of(
-        step,
-        chosen(constants, is_known[:fixed]),
-        [*map(zeros_like, summed), *filled(for_state, start, [True] * carried)],
-        [*known_sequences, *filter(None, for_results)],
-        length=length,
-        reverse=not reverse,
+    first = [*map(zeros_like, summed), *filled(for_state, start, flows)]
+    return spread(
+        _scan_of(step, fixed_known, first, known_sequences + given, length=length, reverse=not reverse), wanted
     )
-    return spread(results, is_linear)
 
 
 @batchers.register("scan")

@@ -21,15 +21,16 @@ class Tape(Recorder):
 
     def __init__(self) -> None:
         super().__init__()
-        self.residuals: dict[Value, Var] = {}
+        self.scope.is_open = False  # tangents have their primals' shapes, which are settled
+        self.residuals: dict[Value, tuple[Var, Value]] = {}
 
     def var_of(self, value: Value) -> Var:
         if isinstance(value, Staged) and value.interpreter is self:
             assert value.var is not None
             return value.var
         if value not in self.residuals:
-            self.residuals[value] = Var(value.type)
-        return self.residuals[value]
+            self.residuals[value] = Var(value.type), owned(value)  # now, since the caller may fill its array again
+        return self.residuals[value][0]
 
 
 class Linearization(NamedTuple):
@@ -53,7 +54,7 @@ def linearize(
         results, tangents = jvp(function, primals, inputs)
         graph = tape.graph([tangent for tangent in tangents if tangent is not None])
     used = {var for node in graph.nodes for var in node.inputs}
-    residuals = {var: owned(value) for value, var in tape.residuals.items() if var in used}
+    residuals = {var: value for var, value in tape.residuals.values() if var in used}
     graph.inputs = [*graph.inputs, *residuals]
     return results, Linearization(graph, list(residuals.values()), [tangent is not None for tangent in tangents])
 
@@ -99,5 +100,6 @@ def _require_linear(node: Node, operands: Sequence[Any]) -> None:
     if name not in transposes or (is_product and all(are_linear)) or (name == "divide" and are_linear[1]):
         raise UnsupportedError(
             f"reverse mode cannot go back through {name} of a tangent. A derivative rule must be linear in its "
-            "tangents: only add them, move them, and multiply them by other values."
+            "tangents: only add them, move them, and multiply them by other values. Compute anything else outside "
+            "the cond or scan that handles them."
         )

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from secant.base.dtypes import DType, bool_, int32, int64
+from secant.base.dtypes import COMPLEX, EXACT, DType, bool_, int32, int64
 from secant.base.errors import UnsupportedError
-from secant.base.sizes import Scope, Size, Symbolic, is_static, product
+from secant.base.sizes import Scope, Size, Symbolic, is_static, product, same
 from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.observing import origins_wanted
@@ -32,6 +32,8 @@ SIZE_ARITHMETIC = frozenset(
     | {"add", "subtract", "multiply", "floor_divide", "remainder", "negative", "abs", "maximum", "minimum"}
     | {"equal", "not_equal", "less", "less_equal", "reduce_sum", "reduce_prod", "reduce_max", "reduce_min"}
 )
+CORRECTLY_ROUNDED = frozenset({"divide", "reciprocal", "sqrt", "chain", "floor", "ceil", "trunc", "round", "pad"})
+ORDER_DEPENDENT = frozenset({"reduce_sum", "reduce_prod"})
 
 
 class Staged(Value):
@@ -138,10 +140,14 @@ class Staging(Recorder):
         if _holds_sizes(params) or primitive.name in customised:
             return None
         if not any(array.dtype == object for array in known):
+            if not _is_exact(primitive, {result.dtype, *(x.dtype for x in operands)}):
+                return None
             folded = _on_host(primitive, [from_host(array) for array in known], params)
             is_hidden_nan = origins_wanted and np.any(to_host(folded) != to_host(folded))  # sc.debug must see it arise
             return None if is_hidden_nan else Staged(self, result, None, to_host(folded))
         if primitive.name not in SIZE_ARITHMETIC or result.dtype not in (int32, int64, bool_):
+            return None
+        if primitive.name in ("floor_divide", "remainder") and any(same(size, 0) for size in known[1].flat):
             return None
         if primitive.name == "take":
             known[1] = known[1].astype(int64)
@@ -155,6 +161,12 @@ class Staging(Recorder):
         shape = (1,) if sizes.ndim else ()
         parts = [self.record(iota, [], {"shape": shape, "start": n}, ArrayType(shape, int64)) for n in sizes.flat]
         return self.var_of(reshape_to(concat(*parts, axis=0) if parts[1:] else parts[0], sizes.shape).astype(dtype))
+
+
+def _is_exact(primitive: Primitive, dtypes: set[DType]) -> bool:
+    """Whether every back end gives the same bits. Else a result would depend on whether a size was free."""
+    is_plain = primitive.name in SIZE_ARITHMETIC | CORRECTLY_ROUNDED and primitive.name not in ORDER_DEPENDENT
+    return dtypes <= EXACT or primitive.family == "view" or (is_plain and dtypes.isdisjoint(COMPLEX))
 
 
 def _on_host(primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:

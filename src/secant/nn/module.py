@@ -6,6 +6,8 @@ import fnmatch
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from secant.base.sizes import hints
@@ -44,12 +46,14 @@ class Module(Trainable):
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not (name in vars(self) and vars(self)[name] is value):  # `self.mean += 1` sets the same tensor again
-            object.__setattr__(self, "version", self.version + 1)
+        if (
+            isinstance(value, np.ndarray) or vars(self).get(name, self) is not value
+        ):  # `self.mean += 1` sets the same tensor again
+            object.__setattr__(self, "_version", self._version + 1)
         object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
-        object.__setattr__(self, "version", self.version + 1)
+        object.__setattr__(self, "_version", self._version + 1)
         object.__delattr__(self, name)
 
     def members(self) -> Iterable[tuple[str, Any]]:

@@ -15,6 +15,7 @@ from secant.base.sizes import Symbolic, hints
 from secant.base.trees import flatten
 from secant.core.value import ArrayType, Borrowed, Value, from_host
 from secant.interpreters.staging import from_sizes
+from secant.primitives import elementwise
 from secant.primitives.indexing import Complaint, checked
 from secant.primitives.movement import concat
 from secant.primitives.rules import reshape_to
@@ -27,8 +28,20 @@ class TracedScalar(Tensor):
     """A Python number that was passed to a jitted function. It is an input of the program, held in 64 bits, and like
     the number itself it takes the dtype of the tensor that it meets."""
 
+    def __round__(self, decimals: int | None = None) -> Any:
+        value = self.value
+        if decimals is not None:
+            return wrap(round(wrap(value), decimals).value, TracedScalar)
+        return wrap(elementwise.round(value).astype(dtypes.int64) if self.dtype.kind == "f" else value, TracedScalar)
+
     def __repr__(self) -> str:
         return f"TracedScalar({self.dtype})"
+
+
+def _require_int64(exact: Value) -> None:
+    """Python's ints grow, and a negative power makes a float. A program can do neither, so it raises instead."""
+    fits = (elementwise.abs(exact) < 2.0**63) & elementwise.floor(exact).equals(exact)
+    checked(fits.astype(dtypes.int64), low=1, high=1, complaint=Complaint("scalar", "", "jit", current_place.get()))
 
 
 def _among_scalars(name: str) -> Any:
@@ -42,8 +55,15 @@ def _among_scalars(name: str) -> Any:
         dtype = functools.reduce(dtypes.promote, map(widest_dtype, scalars))
         if "truediv" in name:
             dtype = dtypes.promote(dtype, dtypes.float64)
-        result = on_tensors(*(wrap(scalar_as(scalar, dtype, "a scalar")) for scalar in scalars))
-        return wrap(result.value, TracedScalar)
+        elif not any(bits in name for bits in ("and", "or_", "xor", "invert")):
+            dtype = dtypes.promote(dtype, dtypes.int64)
+
+        def computed(dtype: DType) -> Value:
+            return on_tensors(*(wrap(scalar_as(scalar, dtype, "a scalar")) for scalar in scalars)).value
+
+        if dtype == dtypes.int64 and any(growing in name for growing in ("add", "sub", "mul", "pow")):
+            _require_int64(computed(dtypes.float64))
+        return wrap(computed(dtype), TracedScalar)
 
     return method
 
@@ -52,7 +72,7 @@ for _operator in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and
     setattr(TracedScalar, f"__r{_operator}__", _among_scalars(f"__r{_operator}__"))
     setattr(TracedScalar, f"__{_operator}__", _among_scalars(f"__{_operator}__"))
     setattr(TracedScalar, f"__i{_operator}__", _among_scalars(f"__{_operator}__"))
-for _operator in ("neg", "pos", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
+for _operator in ("neg", "pos", "invert", "abs", "lt", "le", "gt", "ge", "eq", "ne"):
     setattr(TracedScalar, f"__{_operator}__", _among_scalars(f"__{_operator}__"))
 
 _WIDEST = {bool: dtypes.bool_, int: dtypes.int64, Symbolic: dtypes.int64, float: dtypes.float64}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from secant.base import dtypes
+from secant.base.caching import compiling
 from secant.base.dtypes import DType
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hint, hints, is_one, larger, settled, smaller
@@ -49,6 +50,11 @@ def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
     Tensor([0, 1, 0, 0], dtype=int64)
     """
     x.refuse_if_view()
+    with compiling:  # threads that write to different elements would otherwise overwrite each other's copies
+        _write(x, key, value)
+
+
+def _write(x: Tensor, key: Any, value: TensorLike) -> None:
     items, update = parse(key), _converted(value, x.dtype)
     common_device(x.value.device, update.device)
     arrays = [item for item in items if isinstance(item, Value)]

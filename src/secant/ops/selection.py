@@ -137,6 +137,7 @@ class Selection:
     """The elements that the items of an index select from a tensor of some shape. `shape` is that of the result."""
 
     def __init__(self, items: list[Any], shape: Shape, op: str) -> None:
+        items = _with_integers_as_arrays(items)
         self._axes = [new for item, axes in with_axes(items, shape) for new in _axes_of(item, axes, shape, op)]
         self._sizes = possible(tuple(axis.size for axis in self._axes))
         self._starts, self._lengths, self._steps = (tuple(axis.span[i] for axis in self._axes) for i in range(3))
@@ -191,6 +192,14 @@ class Selection:
 
     def _gather(self, region: Value) -> Value:
         return reshape_to(permuted(region, self._order), self._gathered)
+
+
+def _with_integers_as_arrays(items: list[Any]) -> list[Any]:
+    """In `x[i, 3]` with a tensor i, the 3 joins the indices. Cutting out its column first would copy that column."""
+    places = [i for i, item in enumerate(items) if isinstance(item, int | Symbolic | Value)]
+    if not any(isinstance(item, Value) for item in items) or places[-1] - places[0] >= len(places):
+        return items
+    return [size_value(item) if isinstance(item, int) and abs(item) < 2**63 else item for item in items]
 
 
 def _axes_of(item: Any, axes: range, shape: Shape, op: str) -> list[_Axis]:

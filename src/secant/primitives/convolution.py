@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from secant.base.dtypes import NUMERIC
 from secant.base.errors import ShapeError
-from secant.base.sizes import Shape, hint, hints, must_equal, must_reach
+from secant.base.sizes import Shape, fixed, hint, hints, must_equal, must_reach
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
 from secant.primitives.movement import Widths
@@ -39,7 +39,7 @@ class Geometry(NamedTuple):
 
 def fixed_filters(filters: Shape, geometry: Geometry) -> Shape:
     """The window and the width of a group choose the algorithm and the order of its sums, so they are never free."""
-    return (*map(int, filters[:-2]), *(map(int, filters[-2:]) if geometry.groups > 1 else filters[-2:]))
+    return (*map(fixed, filters[:-2]), *(map(fixed, filters[-2:]) if geometry.groups > 1 else filters[-2:]))
 
 
 def _conv_type(x: ArrayType, filters: ArrayType, geometry: Geometry) -> ArrayType:
@@ -65,7 +65,8 @@ def _input_gradient_type(dy: ArrayType, filters: ArrayType, geometry: Geometry, 
 
 
 def _filter_gradient_type(x: ArrayType, dy: ArrayType, geometry: Geometry, window: Shape) -> ArrayType:
-    return ArrayType((*window, x.shape[-1] // geometry.groups, dy.shape[-1]), common_dtype([x, dy], NUMERIC))
+    width = fixed(x.shape[-1]) // geometry.groups if geometry.groups > 1 else x.shape[-1]
+    return ArrayType((*window, width, dy.shape[-1]), common_dtype([x, dy], NUMERIC))
 
 
 conv = Primitive("conv", _conv_type, family="product")

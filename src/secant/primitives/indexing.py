@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from secant.base.dtypes import int64
 from secant.base.errors import IntegerOverflowError, OutOfRangeError, SecantError, current_place
-from secant.base.sizes import Size, must_reach
+from secant.base.sizes import Size
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Typed, Value
 from secant.primitives.elementwise import select
@@ -18,7 +18,7 @@ from secant.primitives.rules import Tangents, common_dtype, full, if_linear, lin
 class Complaint(NamedTuple):
     """What to say when a check fails, which in compiled code is long after the op was called."""
 
-    about: str  # "index" or "integer"
+    about: str  # "index", "integer" or "scalar"
     subject: str  # the axis, or the dtype that the integer must fit
     op: str
     place: str
@@ -29,6 +29,13 @@ class Complaint(NamedTuple):
         )
         if self.about == "index":
             error = OutOfRangeError(f"index {found} is out of range for {self.subject}, whose size is {high + 1}.")
+        if self.about == "index" and high < 0:
+            error = OutOfRangeError(f"{self.subject} is empty, so no index is in range.")
+        if self.about == "scalar":
+            error = IntegerOverflowError(
+                "arithmetic on int arguments gave a fraction, or more than 64 bits. Use a float, as in 2.0 ** -n, or "
+                "list the argument in static_argnums."
+            )
         error.op, error.place = self.op, self.place
         return error
 
@@ -41,8 +48,6 @@ def checked_indices(indices: Value, size: Size, axis: int, op: str, from_end: bo
     """Integers of any dtype as indices for an axis of this size. A negative one counts `from_end`, or is an error."""
     if indices.dtype.kind == "u" and indices.dtype.itemsize == 8:
         indices = select(indices < 2**63, indices, 2**63 - 1)  # it must not wrap round to a valid negative index
-    if not must_reach(size, 1) and must_reach(indices.size, 1):
-        raise OutOfRangeError(f"axis {axis} is empty, so no index is in range.")
     complaint = Complaint("index", f"axis {axis}", op, current_place.get())
     return checked(indices.astype(int64), low=-size if from_end else 0, high=size - 1, complaint=complaint)
 

@@ -10,7 +10,7 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, Size, hint, hints, is_one, must_equal, product
 from secant.core.backend import backend_of, to_host
 from secant.core.primitive import Primitive
-from secant.core.registry import gradients, primitives
+from secant.core.registry import gradients, primitives, transposes
 from secant.core.value import ArrayType, Concrete, Typed, Value
 from secant.primitives.rules import Tangents, common_dtype, if_linear, linear, reshape_to, sum_to, zeros_like
 
@@ -132,6 +132,7 @@ iota = Primitive("iota", lambda shape, start: ArrayType(shape, int64), family="v
 
 stop_gradient = Primitive("stop_gradient", lambda x: x, family="view")
 gradients["stop_gradient"] = lambda primals, tangents: (stop_gradient(*primals), None)
+transposes["stop_gradient"] = lambda ct, x: [None]
 
 
 class _Place(Primitive):

@@ -67,7 +67,7 @@ over_leading_axes(det)
 
 # cofactors(x) is the gradient of det, and cofactors(x, *directions) is its derivative along each direction in turn.
 # No inverse is among these rules, so det has derivatives of every order at singular matrices too.
-cofactors = Primitive("cofactors", broadcast_type, family="host")
+cofactors: Primitive = Primitive("cofactors", broadcast_type, family="host")
 over_broadcast_stacks(cofactors)
 
 

@@ -36,8 +36,8 @@ class Leaf:
         return wrap(self.value, TracedScalar if self.is_scalar else Tensor)
 
     def as_result(self) -> Tensor:
-        """Outside a trace there is nothing left for a scalar to meet, so it takes its default dtype."""
-        return self.as_tensor() if this_thread.staging is not None else wrap(self.converted(None))
+        """Outside every transform there is nothing left for a scalar to meet, so it takes its default dtype."""
+        return self.as_tensor() if open_frames() else wrap(self.converted(None))
 
     def converted(self, dtype: Any) -> Value:
         if not self.is_scalar:

@@ -17,6 +17,7 @@ from secant.ops.conversion import TensorLike, result_dtype, value_of
 from secant.primitives.movement import on_device
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
+from secant.transforms.arguments import require_function
 from secant.transforms.bodies import Body, Leaf, Surroundings, trace_body
 
 
@@ -27,12 +28,6 @@ def _predicate(value: Value, what: str) -> Value:
             "choose element by element with sc.where."
         )
     return reshape_to(value, ()).astype(bool_)
-
-
-def _require_functions(name: str, **functions: Any) -> None:
-    for argument, function in functions.items():
-        if not callable(function):
-            raise DTypeError(f"{name}: {argument} must be a function, not {type(function).__name__}.")
 
 
 def _agree(first: Leaf, second: Leaf, complaint: Callable[[str, str], str]) -> Any:
@@ -89,7 +84,7 @@ def cond(pred: TensorLike, true_fn: Callable[..., Any], false_fn: Callable[..., 
     >>> sc.jit(lambda x: sc.cond(x > 0, sc.sqrt, sc.negative, x))(sc.asarray(-4.0))
     Tensor(4., dtype=float32)
     """
-    _require_functions("cond", true_fn=true_fn, false_fn=false_fn)
+    require_function("cond", true_fn=true_fn, false_fn=false_fn)
     predicate = _predicate(value_of(pred, "cond: pred"), "cond: pred")
     return _branch("cond", predicate, [functools.partial(function, *operands) for function in (true_fn, false_fn)])
 
@@ -100,7 +95,7 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
     >>> sc.grad(sc.checkpoint(lambda x: sc.sin(sc.sin(x))))(0.0)
     Tensor(1., dtype=float32)
     """
-    _require_functions("checkpoint", fun=fun)
+    require_function("checkpoint", fun=fun)
 
     @functools.wraps(fun, updated=())
     def checkpointed(*arguments: Any, **keywords: Any) -> Any:
@@ -152,7 +147,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     >>> sc.while_loop(lambda x: x < 100, lambda x: x * 2, 3)
     Tensor(192, dtype=int64)
     """
-    _require_functions("while_loop", cond_fun=cond_fun, body_fun=body_fun)
+    require_function("while_loop", cond_fun=cond_fun, body_fun=body_fun)
     carry = _Carry("while_loop", init_val)
 
     def trace(function: Callable[[Any], Any]) -> Body:
@@ -207,14 +202,15 @@ def scan(
     >>> sc.scan(lambda total, x: (total + x, total), 0, sc.asarray([1, 2, 3]))
     (Tensor(6, dtype=int64), Tensor([0, 1, 3], dtype=int64))
     """
-    _require_functions("scan", f=f)
+    require_function("scan", f=f)
     carry, (leaves, xs_structure) = _Carry("scan", init), flatten(xs)
     sequences = [value_of(leaf, "scan: xs") for leaf in leaves]
     steps, count = _length(sequences, length), len(carry.leaves)
     elements = [ArrayType(x.shape[1:], x.dtype) for x in sequences]
 
     def function(inputs: list[Tensor]) -> Any:
-        returned = f(unflatten(carry.structure, inputs[:count]), unflatten(xs_structure, inputs[count:]))
+        rows = [row.viewing(row) for row in inputs[count:]]  # writing to one would not reach xs
+        returned = f(unflatten(carry.structure, inputs[:count]), unflatten(xs_structure, rows))
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise ArgumentError("scan: f must return a pair (state, y). With nothing to collect, return (state, None).")
         return carry.nested(returned[0]), returned[1]

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from secant.base.dtypes import INEXACT
-from secant.base.errors import ArgumentError, SecantError, ShapeError, UnsupportedError
+from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, UnsupportedError
 from secant.base.sizes import hints, must_equal
-from secant.base.trees import Structure, flatten, leaves_like, unflatten
-from secant.core.cells import assign_all
-from secant.core.tracing import this_thread
+from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unflatten
+from secant.core.cells import Trainable, assign_all
+from secant.core.tracing import running, this_thread
 from secant.core.value import Value, owned
 from secant.interpreters.custom import NoRule, call_with_rule, closure_error, is_inexact, linear_with_transpose
 from secant.interpreters.forward import ForwardMode
@@ -34,12 +34,12 @@ class _Tree:
     """A tree's tensors as Values. Its other leaves, numbers among them, stay as they are."""
 
     def __init__(self, tree: Any, name: str) -> None:
-        self._leaves, self.structure = flatten(tree)
-        self.is_tensor = [isinstance(x, Tensor | np.ndarray | np.generic) and not is_scalar(x) for x in self._leaves]
-        self.values = [value_of(leaf, name) for leaf in chosen(self._leaves, self.is_tensor)]
+        self.leaves, self.structure = flatten(tree)
+        self.is_tensor = [isinstance(x, Tensor | np.ndarray | np.generic) and not is_scalar(x) for x in self.leaves]
+        self.values = [value_of(leaf, name) for leaf in chosen(self.leaves, self.is_tensor)]
 
     def holding(self, values: Sequence[Value], other: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
-        pairs = zip(spread(values, self.is_tensor), self._leaves)
+        pairs = zip(spread(values, self.is_tensor), self.leaves)
         return unflatten(self.structure, [wrap(value) if value else other(leaf) for value, leaf in pairs])
 
 
@@ -59,6 +59,10 @@ def _matching(
             )
         matched.append(value)
     return matched
+
+
+def _as_tensor(leaf: Any) -> Any:
+    return wrap(value_of(leaf, "an argument")) if isinstance(leaf, np.ndarray | np.number) else leaf
 
 
 def _pair(returned: Any, complaint: str) -> Any:
@@ -91,12 +95,19 @@ class _Custom:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
-        bound = inspect.signature(self._function).bind(*positional, **keywords)
+        if not running:
+            return self._function(*map_leaves(_as_tensor, positional), **keywords)
+        try:
+            bound = inspect.signature(self._function).bind(*positional, **keywords)
+        except TypeError as error:
+            raise DTypeError(f"{self._name}: {error}.") from None
         bound.apply_defaults()
         if keywords.keys() & bound.kwargs.keys():
             raise ArgumentError(f"{self._name}: keyword-only arguments cannot reach the rule. Make them positional.")
         constants = [x for place, x in enumerate(bound.args) if place in self._constant]
         given = _Tree(tuple(x for place, x in enumerate(bound.args) if place not in self._constant), self._name)
+        if any(isinstance(leaf, Trainable) for leaf in given.leaves):
+            raise ArgumentError(f"{self._name}: a rule cannot take a Module. Pass its weights as tensors.")
         interpreters = filter(None, [this_thread.staging, *(x.interpreter for x in given.values)])
         top = max(interpreters, key=lambda interpreter: interpreter.level, default=None)
         if top is None or isinstance(top, Tape):
@@ -108,6 +119,11 @@ class _Custom:
         result, moved = self._derivative(constants, given, primals, filled(tangents, primals, is_inexact(primals)))
         if any(x.interpreter and x.interpreter.level >= mode.level for x in (*result.values, *moved)):
             raise closure_error()
+        if any(isinstance(x.interpreter, Tape) for x in result.values):
+            raise ArgumentError(
+                f"{self._name}: the rule's result must not depend on a tangent. Compute it outside any cond or scan "
+                "that handles the tangents."
+            )
         return result.holding(list(map(mode.pair, result.values, spread(moved, is_inexact(result.values)))))
 
     def _as_node(self, constants: list[Any], given: _Tree) -> Any:

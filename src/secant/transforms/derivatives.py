@@ -1,7 +1,7 @@
 """grad, value_and_grad, vjp and jvp. They take nested tuples, lists and dicts of tensors, and Modules."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from secant.base import dtypes
@@ -17,6 +17,7 @@ from secant.ops.definition import op
 from secant.primitives import movement
 from secant.primitives.rules import Tangents, full, zeros_like
 from secant.tensor import Tensor, wrap
+from secant.transforms.arguments import positions, require_function
 
 Argnums = int | Sequence[int]
 
@@ -25,6 +26,7 @@ class Flat:
     """A user's function as one from Values to Values: its result's leaves, its aux's, then the cells that it wrote."""
 
     def __init__(self, name: str, function: Callable[..., Any], arguments: Sequence[Any], has_aux: bool) -> None:
+        require_function(name, fun=function)
         self._name, self._function, self._has_aux = name, function, has_aux
         self._leaves, self._structure = flatten(tuple(arguments))
         # A Module stands for the dict of its parameters.
@@ -58,7 +60,7 @@ class Flat:
                         frame.values.setdefault(id(weight), (weight, next(traced)))
                     arguments.append(leaf)
                 else:
-                    inner: Tensor = wrap(next(traced))
+                    inner: Tensor = wrap(next(traced)).standing_for(leaf)
                     arguments.append(inner)
                     passed.append((leaf, inner, inner.value))
             outputs = self._flattened(self._function(*unflatten(self._structure, arguments)))
@@ -164,11 +166,8 @@ def jvp(
 
 def of_chosen_arguments(name: str, fun: Callable[..., Any], argnums: Argnums, has_aux: bool) -> Callable[..., Flat]:
     """For each call, `fun` as a function of the arguments at `argnums` alone."""
-    if not callable(fun):
-        raise DTypeError(
-            f"{name}: fun must be a function, not {type(fun).__name__}. Write {name}(f)(x), not {name}(f(x))."
-        )
-    chosen = [argnums] if isinstance(argnums, int) else list(argnums)
+    require_function(name, fun=fun)
+    chosen = positions(argnums, f"{name}: argnums")
 
     def flat_for(*arguments: Any, **keywords: Any) -> Flat:
         count = len(arguments)
@@ -205,7 +204,7 @@ def value_and_grad(fun: Callable[..., Any], argnums: Argnums = 0, has_aux: bool 
         value = flat.result_like(results)
         _require_scalar(value)
         gradients = pull_back([movement.on_device(full((), 1, value.dtype), results[0].device)])
-        return (value, aux) if has_aux else value, gradients[0] if isinstance(argnums, int) else gradients
+        return (value, aux) if has_aux else value, gradients if isinstance(argnums, Iterable) else gradients[0]
 
     return with_gradient
 

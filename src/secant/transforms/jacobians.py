@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from secant.base.dtypes import COMPLEX, INEXACT
@@ -84,7 +84,7 @@ def _jacobian(name: str, blocks_of: Any, fun: Callable[..., Any], argnums: Argnu
         flat = flat_for(*arguments, **keywords)
         rows, aux = blocks_of(flat, holo)
         by_input = [unflatten(flat.input_structure, map(wrap, row)) for row in rows]
-        tree = unflatten(flat.result_structure, [row[0] if isinstance(argnums, int) else row for row in by_input])
+        tree = unflatten(flat.result_structure, [row if isinstance(argnums, Iterable) else row[0] for row in by_input])
         return (tree, aux) if has_aux else tree
 
     return jacobian

@@ -2,15 +2,23 @@
 
 import functools
 import inspect
+import os
+import threading
 import types
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from secant.base.caching import Cache, compiling
-from secant.base.errors import DTypeError
+import numpy as np
+
+from secant.base.caching import Cache
 from secant.base.sizes import Shape, Size, hints
-from secant.core.tracing import this_thread
+from secant.base.trees import flatten, map_leaves
+from secant.core.tracing import running, this_thread
+from secant.interpreters.reverse import Tape
+from secant.ops.conversion import value_of
+from secant.tensor import Tensor, wrap
+from secant.transforms.arguments import positions, require_function
 from secant.transforms.recording import Arguments, FreeSizes, Recording, Static, record
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
@@ -22,6 +30,7 @@ class _Family:
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self.recordings: deque[Recording] = deque(maxlen=KEPT_RECORDINGS)
         self.matches: Cache[list[Any]] = Cache(256)  # shapes -> [recording, its free sizes]
+        self.locks: dict[int, Any] = {}  # by process, since a fork may copy one that is held
         self._first = shapes
         self._varied: set[tuple[int, int]] = set()
 
@@ -34,6 +43,15 @@ class _Family:
             [f"n{firsts.index(first)}" if (i, axis) in self._varied else None for axis, first in enumerate(shape)]
             for i, shape in enumerate(self._first)
         ]
+
+
+def _as_tensor(x: Tensor | np.ndarray) -> Tensor:
+    return wrap(value_of(x, "jit: an array"))
+
+
+def _holds_tangents(tree: Any) -> bool:
+    """Whether a user's derivative rule is calling. Its ops on tangents must be told apart from its others."""
+    return any(isinstance(x, Tensor) and isinstance(x._value.interpreter, Tape) for x in flatten(tree)[0])
 
 
 class Jitted:
@@ -55,12 +73,12 @@ class Jitted:
         self.trace_count = 0
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
-        if this_thread.staging is not None:  # the enclosing jit compiles it along with the rest
-            return self._function(*positional, **keywords)
         if self._static:
             count = len(positional)
             positional = tuple(Static(x) if {i, i - count} & self._static else x for i, x in enumerate(positional))
             keywords = {name: Static(x) if name in self._static else x for name, x in keywords.items()}
+        if this_thread.staging is not None or (running and _holds_tangents((positional, keywords))):
+            return self._inlined(positional, keywords)
         arguments = Arguments((positional, keywords))
         recording, sizes = self._recording_for(arguments)
         if shared := recording.shared_with(arguments):
@@ -68,12 +86,23 @@ class Jitted:
             recording, sizes = self._recording_for(arguments)
         return recording.replay(arguments, sizes)
 
+    def _inlined(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """The enclosing trace takes the ops. Arguments still become tensors, and results are still new ones."""
+
+        def inner(x: Any) -> Any:
+            return x.content if isinstance(x, Static) else _as_tensor(x) if isinstance(x, np.ndarray) else x
+
+        positional, keywords = map_leaves(inner, (positional, keywords))
+        result = self._function(*positional, **keywords)
+        return map_leaves(lambda x: _as_tensor(x) if isinstance(x, Tensor | np.ndarray) else x, result)
+
     def _recording_for(self, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
         family = self._families.get(arguments.kind, lambda: _Family(arguments.shapes))
-        match = family.matches.get(arguments.shapes, lambda: [self._find(family, arguments)])
-        if not match[0][0].is_current():
-            with compiling:
-                match[0] = self._find(family, arguments)
+        match = family.matches.get(arguments.shapes, list)
+        if not match or not match[0][0].is_current():
+            # Not the lock of all compilation, since the user's Python may wait for a thread that needs that.
+            with family.locks.setdefault(os.getpid(), threading.RLock()):
+                match[:] = [self._find(family, arguments)]
         return match[0]
 
     def _find(self, family: _Family, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
@@ -108,8 +137,8 @@ class Jitted:
 def jit(
     fun: Callable[..., Any] | None = None,
     *,
-    static_argnums: int | Sequence[int] = (),
-    static_argnames: str | Sequence[str] = (),
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Sequence[str] | None = None,
 ) -> Any:
     """`fun` as one compiled program, with its ops fused.
 
@@ -123,10 +152,9 @@ def jit(
     """
     if fun is None:
         return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
-    if not callable(fun):
-        raise DTypeError(f"jit: fun must be a function, not {type(fun).__name__}. Write jit(f)(x), not jit(f(x)).")
-    static: list[Any] = [static_argnums] if isinstance(static_argnums, int) else [*static_argnums]
-    static += [static_argnames] if isinstance(static_argnames, str) else static_argnames
+    require_function("jit", fun=fun)
+    static: list[Any] = [] if static_argnums is None else [*positions(static_argnums, "jit: static_argnums")]
+    static += [static_argnames] if isinstance(static_argnames, str) else static_argnames or ()
     if static:  # an argument is static whether it is passed by position or by name
         parameters = inspect.signature(fun).parameters.values()
         pairs = [(i, p.name) for i, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD]

@@ -4,14 +4,17 @@ Tensors, arrays and numbers among the arguments become inputs, and so does every
 reads. Every tensor that it writes becomes an output. Anything else is part of the recording.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from secant.base.config import config
-from secant.base.errors import DTypeError
+from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
 from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all
@@ -78,7 +81,8 @@ class Arguments:
                 self.sources.append(leaf)
                 self.values.append(value)
         inputs = [(x.type.dtype, len(x.type.shape), x.device, is_scalar(s)) for x, s in zip(self.values, self.sources)]
-        self.kind: Hashable = (self.structure, tuple(self.slots), tuple(inputs), config.default_float)
+        views = [i for i, x in enumerate(self.sources) if isinstance(x, Tensor) and x._viewed and x.is_view]
+        self.kind: Hashable = (self.structure, tuple(self.slots), tuple(inputs), tuple(views), config.default_float)
         self.shapes = tuple([value.type.shape for value in self.values])
 
 
@@ -115,12 +119,13 @@ class Recording:
         sizes = tuple(found.values())
         return sizes if self.graph.scope.admits(sizes) else None
 
+    @functools.cached_property
+    def _outside(self) -> frozenset[int]:
+        return frozenset(id(cell) for cell in (*self.cells, *self.written) if isinstance(cell, Cell))
+
     def shared_with(self, arguments: Arguments) -> frozenset[int]:
-        """Arguments that the function also reaches from outside, where a write makes that matter."""
-        if not self.written:
-            return frozenset()
-        outside = {id(cell) for cell in (*self.cells, *self.written) if isinstance(cell, Cell)}
-        return frozenset(outside.intersection(map(id, arguments.sources)))
+        """Arguments that the function also reaches from outside. Writes and `grad` must see each as one tensor."""
+        return self._outside.intersection(map(id, arguments.sources))
 
     def replay(self, arguments: Arguments, sizes: tuple[Size, ...]) -> Any:
         inputs = [*arguments.values, *[cell.value for cell in self.cells]]
@@ -128,7 +133,7 @@ class Recording:
             outputs = iter(call(*inputs, graph=self.graph, sizes=sizes))
         else:
             for snapshot in self.watched:
-                snapshot.subject.watch()
+                Watched.watch(snapshot.subject)
             outputs = iter(self.graph.evaluate(inputs, sizes))
         leaves = [wrap(next(outputs)) if leaf is Tensor else self._plain(leaf, sizes) for leaf in self.result_leaves]
         if self.written:
@@ -159,10 +164,13 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         for shape, value, source in zip(shapes, arguments.values, arguments.sources):
             staging.device = common_device(staging.device, value.device)
             kind = TracedScalar if is_scalar(source) else Tensor
-            passed.append(wrap(staging.new_input(ArrayType(shape, value.dtype)), kind))
+            passed.append(wrap(staging.new_input(ArrayType(shape, value.dtype)), kind).standing_for(source))
+        settings = [leaf for slot in arguments.slots if isinstance(slot, Static) for leaf in flatten(slot.content)[0]]
+        frame.watched.update({id(leaf): Snapshot(leaf) for leaf in settings if _is_plain_object(leaf)})
         before = [tensor.value for tensor in passed]
         tree = [passed[slot] if isinstance(slot, int) else slot.content for slot in arguments.slots]
-        leaves, structure = flatten(function(unflatten(arguments.structure, tree)))
+        leaves, structure = flatten(_called(function, unflatten(arguments.structure, tree)))
+        _refuse_hidden_tensors(leaves, staging)
         is_output = [isinstance(leaf, Tensor | np.ndarray) for leaf in leaves]
         outputs = [value_of(leaf, "jit: a result") for leaf, is_out in zip(leaves, is_output) if is_out]
         written: list[tuple[Any, Value]] = [*frame.written.values()]
@@ -173,6 +181,32 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         var.steady = id(cell) not in frame.written
     leaves = [Tensor if is_out else leaf for leaf, is_out in zip(leaves, is_output)]
     return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, [*frame.watched.values()])
+
+
+def _called(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The function gets copies of the caller's lists and dicts, so a change to one would be lost."""
+    leaves, structure = flatten(tree)
+    result = function(tree)
+    now, structure_now = flatten(tree)
+    if structure_now != structure or not all(map(operator.is_, now, leaves)):
+        raise TraceError(
+            "jit: the function changes a list or a dict among its arguments, which the caller would not see. Write "
+            "into the tensor, as in state['w'][...] = new, or change a copy and return that."
+        )
+    return result
+
+
+def _is_plain_object(leaf: Any) -> bool:
+    return not isinstance(leaf, Watched | Cell | type | ModuleType) and isinstance(getattr(leaf, "__dict__", 0), dict)
+
+
+def _refuse_hidden_tensors(results: Sequence[Any], staging: Staging) -> None:
+    for result in filter(_is_plain_object, results):
+        if any(isinstance(x, Tensor) and x._value.interpreter is staging for x in flatten(vars(result))[0]):
+            raise DTypeError(
+                f"jit: the function returns a {type(result).__name__} with tensors in it, where jit cannot reach "
+                "them. Return them in a tuple, a NamedTuple, a list or a dict."
+            )
 
 
 def _with_free_sizes(shapes: Sequence[Shape], free: FreeSizes, scope: Scope) -> list[Shape]:

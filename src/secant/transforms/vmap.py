@@ -17,6 +17,7 @@ from secant.primitives.movement import iota, permuted
 from secant.primitives.reductions import reduce_max
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, lane, wrap
+from secant.transforms.arguments import require_function
 
 
 def _axis_of_each_leaf(axes: Any, tree: Any, name: str) -> list[Any]:
@@ -81,8 +82,9 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_size
     >>> sc.vmap(sc.grad(lambda w, x: w * x * x), in_axes=(None, 0))(1.0, sc.asarray([1.0, 2.0, 3.0]))
     Tensor([1., 4., 9.], dtype=float32)
     """
-    if not callable(fun):
-        raise DTypeError(f"vmap: fun must be a function, not {type(fun).__name__}. Write vmap(f)(x), not vmap(f(x)).")
+    require_function("vmap", fun=fun)
+    if axis_size is not None and not hasattr(axis_size, "__index__"):
+        raise DTypeError(f"vmap: axis_size must be an integer, not {axis_size!r}.")
 
     @functools.wraps(fun, updated=())
     def mapped(*positional: Any, **keywords: Any) -> Any:
@@ -94,7 +96,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_size
 
         with Batching() as batching, Frame() as frame:
             frame.values[id(lane)] = lane, Batched(batching, numbers)
-            inner = {i: wrap(Batched(batching, x)) for i, x in stacked.items()}
+            inner = {i: wrap(Batched(batching, x)).standing_for(leaves[i]) for i, x in stacked.items()}
             before = {i: tensor.value for i, tensor in inner.items()}
             arguments = unflatten(structure, [inner.get(i, leaf) for i, leaf in enumerate(leaves)])
             returned = fun(*arguments[0], **arguments[1])

@@ -29,15 +29,25 @@ def lower_cond(
             is_new = view.buffer not in [operand.buffer for operand in operands]
             lowering.views[var] = view if is_new else lowering.copied(view)  # an operand's memory may be reused later
         return
-    results = list(map(lowering.destination, group.anchor.outputs))
+    # A result that one branch leaves as it came lies in that operand's memory, which the other branch may write to.
+    inputs, results, taken = list(operands), [], set()
+    for place, var in enumerate(group.anchor.outputs):
+        kept = (b.inputs.index(b.outputs[place]) for b in branches if b.outputs[place] in b.inputs)
+        source = next((number for number in kept if number not in taken), None)
+        if source is None:
+            results.append(View.new(var.type))
+        else:
+            taken.add(source)
+            inputs[source], steady[source] = lowering.writable(group, 1 + source), False
+            results.append(inputs[source])
     lowering.rewritten.update(result.buffer for result in results)
     otherwise, end = Label(), Label()
     _jump_unless(lowering, predicate, otherwise)
     endings: list[list[Step]] = [[Jump(end, None, []), otherwise], [end]]
     for branch, ending in zip(branches, endings):
-        for view, result in zip(lowering.inline(optimize(branch), operands, steady), results):
-            lowering.copy(view, result)
+        _carry_on(lowering, lowering.inline(optimize(branch), inputs, steady, disposable=results), results)
         lowering.steps += ending
+    lowering.holds(group.anchor.outputs, results)
 
 
 @kernels.register(("cpu", "while_loop"))

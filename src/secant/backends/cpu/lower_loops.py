@@ -70,9 +70,10 @@ def _blocks(rows: int, columns: int, depth: int, *strides: int) -> tuple[int, in
     return block_rows, block_columns, ceil_divide(rows, block_rows) * ceil_divide(columns, block_columns)
 
 
-def _blocked(loop: Loop, depth: Size = 1) -> tuple[Loop, Computed]:
+def _blocked(loop: Loop, depth: Size = 1, is_ordered: bool = False) -> tuple[Loop, Computed]:
     rows, columns = product(axis.size for axis in loop.rows), 1 if loop.reduces_inner else loop.inner.size
-    block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, depth, *loop.inner.strides)
+    strides = () if is_ordered else loop.inner.strides  # blocks that decide the order of a sum follow from sizes alone
+    block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, depth, *strides)
     return loop._replace(block_rows=block_rows, block_columns=block_columns), tasks
 
 
@@ -82,8 +83,9 @@ def _written(body: Body, memory: Sequence[Buffer]) -> list[Buffer]:
 
 def _flat(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Computed]:
     axes = _axes(shape, views, range(len(shape)))
-    inner = _pop_inner(axes, len(views), avoid_short=not any(step.is_reduction for step in body.steps))
-    return _blocked(_loop(body, views, axes, inner))
+    reduces = any(step.is_reduction for step in body.steps)
+    inner = _pop_inner(axes, len(views), avoid_short=not reduces)
+    return _blocked(_loop(body, views, axes, inner), is_ordered=reduces)
 
 
 def _map(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
@@ -134,7 +136,7 @@ def _split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) 
 def _most_blocks(loop: Loop) -> Size:
     """A bound on what `_blocks` gives. Its blocks, counted whole, are more than half of TASK_ELEMENTS."""
     rows, columns = product(axis.size for axis in loop.rows), loop.inner.size
-    return 4 * (rows * columns // TASK_ELEMENTS + columns // STRIDED_COLUMNS + 2)
+    return 4 * (rows * columns // TASK_ELEMENTS + columns // TASK_ELEMENTS + 2)
 
 
 @kernels.register(("cpu", "loop"))

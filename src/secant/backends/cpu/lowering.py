@@ -4,14 +4,16 @@ A CPU kernel in the registry is `lower(lowering, group, *operand views, **params
 anchor, or under "loop" for a group of elementwise ops and reductions. A primitive with none becomes a host step.
 """
 
+import math
 from collections.abc import Sequence
+from operator import eq, gt
 from typing import Any
 
 import numpy as np
 
 from secant.backends.cpu.steps import HostStep, Step
 from secant.backends.cpu.targets import Target
-from secant.base.sizes import Shape
+from secant.base.sizes import Shape, hint
 from secant.compiler.fusion import Group, fuse
 from secant.compiler.views import VIEW_RULES, Buffer, View
 from secant.core.graph import Graph, Var
@@ -27,7 +29,7 @@ class Lowering:
         self.rewritten: set[Any] = set()  # buffers that hold different values at different times
         self.views: dict[Var, View] = {}
         self.steady: set[Var] = set()  # the values that follow from weights and constants alone
-        self._last_reader: dict[Var, Group | None] = {}  # None if the value is a result
+        self._readers: dict[Var, list[tuple[Var, float]]] = {}  # of a value's memory: through which view, and when
         self._disposable: set[Var] = set()  # values with memory of their own that nothing outside needs
         inputs = [View.new(var.type) for var in graph.inputs]
         views = self.inline(graph, inputs, [var.steady for var in graph.inputs])
@@ -45,8 +47,9 @@ class Lowering:
             if all(var in self.steady or var.constant is not None for var in node.inputs):
                 self.steady.update(node.outputs, node.inputs)
         groups = fuse(graph)
-        self._last_reader.update((_viewed(var), group) for group in groups for var in group.inputs)
-        self._last_reader.update(dict.fromkeys(map(_viewed, graph.outputs)))
+        reads = [(var, group.position) for group in groups for var in group.inputs]
+        for var, when in [*reads, *((var, math.inf) for var in graph.outputs)]:
+            self._readers.setdefault(_viewed(var), []).append((var, when))
         for group in groups:
             first = len(self.steps)
             self._lower(group)
@@ -93,13 +96,12 @@ class Lowering:
         needs that any more, else a copy."""
         operand = group.inputs[place]
         origin, view = _viewed(operand), self.view(operand)
-        is_spent = self._last_reader[origin] is group and list(map(_viewed, group.inputs)).count(origin) == 1
-        if not (
-            origin in self._disposable
-            and is_spent
-            and view.is_whole_buffer
-            and view.buffer is self.views[origin].buffer
-        ):
+        now, later = ([var for var, when in self._readers[origin] if test(when, group.position)] for test in (eq, gt))
+        is_own = origin in self._disposable and view.is_whole_buffer and view.buffer is self.views[origin].buffer
+        still_needed = [var for var in dict.fromkeys(later) if is_own and self.view(var).buffer is view.buffer]
+        if is_own and len(now) == 1 and 2 * sum(hint(var.size) for var in still_needed) <= hint(origin.size):
+            self.views.update({var: self.copied(self.view(var)) for var in still_needed})  # a few small slices
+        else:
             view = self.copied(view)
         self.rewritten.add(view.buffer)
         return view
