@@ -43,7 +43,7 @@ Numbers: TypeAlias = Annotated[list[Any], Use.LISTED]
 Ints: TypeAlias = tuple[int, ...]  # an attribute
 Flag: TypeAlias = Literal[0, 1]
 
-FORMATS = ("onnx",)  # those that have a table
+FORMATS = ("onnx", "tensorflow", "keras")  # those that have a table
 OUTPUT_COUNT = "output_count"  # a keyword parameter of this name is told how many outputs the node has
 
 

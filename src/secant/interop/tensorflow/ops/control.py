@@ -1,0 +1,82 @@
+"""Branches and loops, and the ops that only hand a value on, which may be a list or a table too."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+import secant as sc
+from secant.base.errors import ModelError
+from secant.interop import flow
+from secant.interop.table import Carried, Measured
+from secant.interop.tensorflow.ops.common import tf_op
+from secant.tensor import Tensor
+
+Routine: TypeAlias = Callable[..., list[Any]]
+
+
+def _truth(x: Tensor | np.ndarray) -> Tensor:
+    """A scalar is true unless it is zero or "". Any other tensor is true unless it is empty."""
+    if x.ndim:
+        return sc.asarray(bool(x.size != 0))
+    if isinstance(x, np.ndarray) and x.dtype.kind in "OUT":
+        return sc.asarray(x.item() != "")
+    return sc.astype(sc.asarray(x), sc.bool)
+
+
+@tf_op("If", "StatelessIf", outputs=None)
+def if_(predicate: Tensor, *, then_branch: Routine, else_branch: Routine) -> list[Any]:
+    return flow.branch(_truth(predicate), then_branch, else_branch)
+
+
+@tf_op("Case", "StatelessCase", outputs=None)
+def case(index: Tensor, *, branches: tuple[Routine, ...]) -> list[Any]:
+    """An index out of range selects the last branch."""
+
+    def among(low: int, high: int) -> list[Any]:
+        if high - low == 1:
+            return branches[low]()
+        middle = (low + high) // 2
+        return flow.branch((index >= 0) & (index < middle), lambda: among(low, middle), lambda: among(middle, high))
+
+    if not branches:
+        raise ModelError("the node has no branches.")
+    return among(0, len(branches))
+
+
+@tf_op("While", "StatelessWhile", outputs=None)
+def while_(*state: Any, cond: Routine, body: Routine) -> list[Any]:
+    return flow.loop(lambda *values: _truth(cond(*values)[0]), body, state)
+
+
+@tf_op("Exit", "NextIteration", "LoopCond")
+def handed_on(x: Carried) -> list[Any]:
+    return [x]
+
+
+@tf_op("IdentityN", outputs=None)
+def identity_n(*values: Carried) -> list[Any]:
+    return list(values)
+
+
+@tf_op("PlaceholderWithDefault")
+def placeholder_with_default(x: Carried, *, dtype: Any = None, shape: Any = None) -> list[Any]:
+    return [x]
+
+
+@tf_op("Enter")
+def enter(x: Carried, *, frame_name: str, is_constant: bool = False, parallel_iterations: int = 10) -> list[Any]:
+    return [x]
+
+
+@tf_op("Switch", outputs=2)
+def switch(x: Carried, predicate: Measured) -> list[Any]:
+    """Both sides get the value. Their nodes have become the branches of an If, which runs only one."""
+    return [x, x]
+
+
+@tf_op("Const", "Placeholder", "PlaceholderV2", "NoOp", "Merge", "PartitionedCall", "StatefulPartitionedCall")
+@tf_op("Assert", "PrintV2")
+def resolved(*inputs: Any) -> NoReturn:
+    """The readers turn these into constants, inputs and subgraphs, or drop them because they give no value."""
+    raise ModelError("the op gives no value here.")

@@ -1,0 +1,132 @@
+"""Variables and lookup tables. The readers give an op the variable's own cell, or the table, in place of a handle.
+
+An op that writes also gives a result, although TensorFlow's may not, so that an output can wait for it.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import secant as sc
+from secant.base.errors import ShapeError
+from secant.interop import flow
+from secant.interop.table import Carried, Measured, Weight
+from secant.interop.tensorflow.nodes import TABLES, VARIABLES
+from secant.interop.tensorflow.ops.common import tf_op
+from secant.interop.tensorflow.ops.control import resolved
+from secant.interop.tensorflow.ops.indexing import gather, gather_nd
+from secant.tensor import Tensor, wrap
+
+tf_op(*VARIABLES, *(name for name in TABLES if "Dense" not in name))(resolved)
+tf_op("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")(resolved)
+
+
+@tf_op("ReadVariableOp")
+def read_variable(variable: Carried, *, dtype: Any = None) -> Any:
+    """What it holds now, which later assignments do not change."""
+    return wrap(variable.value) if isinstance(variable, Tensor) else variable
+
+
+@tf_op("AssignVariableOp", "Assign")
+def assign(
+    variable: Tensor, x: Tensor, *, dtype: Any = None, validate_shape: bool = False, use_locking: bool = True
+) -> Any:
+    if x.shape != variable.shape:
+        raise ShapeError(f"a variable keeps its shape {variable.shape}, and cannot take a value of {x.shape}.")
+    variable[...] = x
+    return read_variable(variable)
+
+
+def _updating(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def update(variable: Tensor, x: Tensor, *, dtype: Any = None, use_locking: bool = False) -> Tensor:
+        return assign(variable, combine(variable, x))
+
+    return update
+
+
+tf_op("AssignAddVariableOp", "AssignAdd")(_updating(operator.add))
+tf_op("AssignSubVariableOp", "AssignSub")(_updating(operator.sub))
+
+
+@tf_op("ResourceScatterUpdate", "ScatterUpdate")
+def scatter_update(
+    variable: Tensor, indices: Tensor, x: Tensor, *, dtype: Any = None, use_locking: bool = True
+) -> Tensor:
+    variable[indices] = x
+    return read_variable(variable)
+
+
+@tf_op("ResourceGather")
+def gather_variable(
+    variable: Weight, indices: Tensor, *, dtype: Any = None, batch_dims: int = 0, validate_indices: bool = True
+) -> Tensor:
+    return gather(variable, indices, [batch_dims], batch_dims=batch_dims)
+
+
+@tf_op("ResourceGatherNd")
+def gather_nd_variable(variable: Weight, indices: Tensor, *, dtype: Any = None) -> Tensor:
+    return gather_nd(variable, indices)
+
+
+@tf_op("VariableShape")
+def variable_shape(variable: Measured, *, out_type: Any = sc.int32) -> Tensor:
+    return sc.asarray(variable.shape, dtype=out_type)
+
+
+@tf_op("VarIsInitializedOp", "IsVariableInitialized")
+def is_initialized(variable: Measured, *, dtype: Any = None) -> Tensor:
+    return sc.asarray(True)
+
+
+class Table:
+    """A hash table from strings or integers to values of one dtype and shape."""
+
+    def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
+        self.dtype, self.shape = np.dtype(object if dtype is str else dtype), shape
+        self.entries: dict[Any, Any] = {}
+
+    def insert(self, keys: np.ndarray, values: np.ndarray) -> None:
+        self.entries.update(zip(keys.ravel().tolist(), values.reshape(keys.size, *self.shape).tolist()))
+
+    def find(self, keys: np.ndarray, default: np.ndarray) -> np.ndarray:
+        defaults = np.broadcast_to(default, keys.shape + self.shape).reshape(keys.size, *self.shape)
+        found = map(self.entries.get, keys.ravel().tolist(), defaults.tolist())
+        return np.array(list(found), self.dtype).reshape(keys.shape + self.shape)
+
+
+@tf_op("LookupTableFind", "LookupTableFindV2")
+def find(table: Table, keys: Any, default: Any, *, Tin: Any = None, Tout: Any = None) -> np.ndarray:
+    flow.require_eager()
+    return table.find(np.asarray(keys), np.asarray(default))
+
+
+@tf_op("LookupTableSize", "LookupTableSizeV2")
+def size(table: Table) -> Tensor:
+    flow.require_eager()
+    return sc.asarray(len(table.entries), dtype=sc.int64)
+
+
+@tf_op("LookupTableInsert", "LookupTableInsertV2")
+def insert(table: Table, keys: Any, values: Any, *, Tin: Any = None, Tout: Any = None) -> Tensor:
+    flow.require_eager()
+    table.insert(np.asarray(keys), np.asarray(values))
+    return size(table)
+
+
+@tf_op("LookupTableRemoveV2")
+def remove(table: Table, keys: Any, *, Tin: Any = None) -> Tensor:
+    flow.require_eager()
+    for key in np.asarray(keys).ravel().tolist():
+        table.entries.pop(key, None)
+    return size(table)
+
+
+@tf_op("LookupTableImport", "LookupTableImportV2", "InitializeTable", "InitializeTableV2")
+def fill(
+    table: Table, keys: Any, values: Any, *, Tin: Any = None, Tout: Any = None, Tkey: Any = None, Tval: Any = None
+) -> Tensor:
+    flow.require_eager()
+    table.entries = {}
+    return insert(table, keys, values)
