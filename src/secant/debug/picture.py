@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
@@ -51,10 +51,15 @@ def draw(fun: Callable[..., Any] | Graph, *examples: Any) -> Picture:
     >>> "float32[n, 3]" in picture.svg
     True
     """
+    return picture_of((title, _boxes(graph)) for title, graph in _panels("", graph_of(fun, examples)))
+
+
+def picture_of(panels: Iterable[tuple[str, list["Box"]]]) -> Picture:
+    """Panels side by side. Each has a title, and boxes that come after their sources."""
     shapes: list[str] = []
     left, height = float(GAP), 0.0
-    for title, graph in _panels("", graph_of(fun, examples)):
-        rows = _rows(graph)
+    for title, boxes in panels:
+        rows = _rows(boxes)
         right, bottom = _place(rows, left, GAP + 2 * LINE * bool(title))
         shapes += [f'<text x="{left:.0f}" y="{GAP + LINE}" font-weight="bold">{escape(title)}</text>'] * bool(title)
         shapes += [shape for row in rows for box in row for shape in _edges(box)]
@@ -69,11 +74,11 @@ def draw(fun: Callable[..., Any] | Graph, *examples: Any) -> Picture:
 
 
 @dataclass(eq=False)
-class _Box:
+class Box:
     lines: list[str]  # none where an edge merely passes through a row
     kind: str = ""
-    sources: list["_Box"] = field(default_factory=list)
-    readers: list["_Box"] = field(default_factory=list)
+    sources: list["Box"] = field(default_factory=list)
+    readers: list["Box"] = field(default_factory=list)
     row: int = 0
     x: float = 0  # of its middle
     top: float = 0
@@ -106,39 +111,45 @@ def _label(node: Node, place: int) -> list[str]:
     ]
 
 
-def _rows(graph: Graph) -> list[list[_Box]]:
-    """The boxes by row. Every edge joins neighbouring rows, through empty boxes where it is longer."""
-    box_of = {var: _Box([f"input {i}", str(var.type)], "input") for i, var in enumerate(graph.inputs)}
+def _boxes(graph: Graph) -> list[Box]:
+    box_of = {var: Box([f"input {i}", str(var.type)], "input") for i, var in enumerate(graph.inputs)}
     boxes = list(box_of.values())
 
-    def source(var: Var) -> _Box:
+    def source(var: Var) -> Box:
         if var.constant is None:
             return box_of[var]
-        boxes.append(_Box([str(var.constant) if not var.ndim else f"constant {var.type}"], "constant"))
+        boxes.append(Box([str(var.constant) if not var.ndim else f"constant {var.type}"], "constant"))
         return boxes[-1]
 
-    def add(lines: list[str], kind: str, inputs: Any) -> _Box:
+    def add(lines: list[str], kind: str, inputs: Any) -> Box:
         sources = list(map(source, inputs))
-        boxes.append(_Box(lines, kind, sources, row=1 + max((box.row for box in sources), default=-1)))
+        boxes.append(Box(lines, kind, sources))
         return boxes[-1]
 
     for place, node in enumerate(graph.nodes):
         box_of.update(dict.fromkeys(node.outputs, add(_label(node, place), node.primitive.family, node.inputs)))
     for i, var in enumerate(graph.outputs):
         add([f"output {i}"], "output", [var])
-    first_reader: dict[_Box, int] = {}
+    return boxes
+
+
+def _rows(boxes: list[Box]) -> list[list[Box]]:
+    """The boxes by row. Every edge joins neighbouring rows, through empty boxes where it is longer."""
+    for box in boxes:
+        box.row = 1 + max((source.row for source in box.sources), default=-1)
+    first_reader: dict[Box, int] = {}
     for box in reversed(boxes):  # weights and constants move down to where they are needed
         box.row = first_reader.get(box, box.row + 1) - 1
         first_reader.update({other: min(box.row, first_reader.get(other, box.row)) for other in box.sources})
 
-    rows: list[list[_Box]] = [[] for _ in range(1 + max((box.row for box in boxes), default=0))]
-    trails: dict[_Box, list[_Box]] = {}  # a box, and below it the empty boxes that all its long edges share
+    rows: list[list[Box]] = [[] for _ in range(1 + max((box.row for box in boxes), default=0))]
+    trails: dict[Box, list[Box]] = {}  # a box, and below it the empty boxes that all its long edges share
     for box in boxes:
         rows[box.row].append(box)
         for i, origin in enumerate(box.sources):
             trail = trails.setdefault(origin, [origin])
             while trail[-1].row < box.row - 1:
-                trail.append(_Box([], sources=[trail[-1]], row=trail[-1].row + 1))
+                trail.append(Box([], sources=[trail[-1]], row=trail[-1].row + 1))
                 trail[-2].readers.append(trail[-1])
                 rows[trail[-1].row].append(trail[-1])
             box.sources[i] = trail[box.row - 1 - origin.row]
@@ -146,7 +157,7 @@ def _rows(graph: Graph) -> list[list[_Box]]:
     return rows
 
 
-def _place(rows: list[list[_Box]], left: float, top: float) -> tuple[float, float]:
+def _place(rows: list[list[Box]], left: float, top: float) -> tuple[float, float]:
     """Sweep down and up, drawing each box to the middle of its neighbours. Gives the right and the bottom edge."""
     for row in rows:
         _spread(row, [0.0] * len(row))
@@ -168,7 +179,7 @@ def _place(rows: list[list[_Box]], left: float, top: float) -> tuple[float, floa
     return max((box.x + box.width / 2 for box in boxes), default=left), top - ROW_GAP
 
 
-def _spread(row: list[_Box], wanted: list[float]) -> None:
+def _spread(row: list[Box], wanted: list[float]) -> None:
     """Put boxes as near to where they want to be as their order allows: those that collide move as one block."""
     steps = [(first.width + second.width) / 2 + GAP for first, second in itertools.pairwise(row)]
     offsets = list(itertools.accumulate(steps, initial=0.0))
@@ -185,7 +196,7 @@ def _spread(row: list[_Box], wanted: list[float]) -> None:
         box.x = start + offset
 
 
-def _edges(box: _Box) -> Iterator[str]:
+def _edges(box: Box) -> Iterator[str]:
     """Operands arrive along the top of a box, in their order."""
     for i, source in enumerate(box.sources, 1):
         x = box.x + box.width * (i / (len(box.sources) + 1) - 0.5)
@@ -195,7 +206,7 @@ def _edges(box: _Box) -> Iterator[str]:
         yield f'<path d="{curve}{"" if box.lines else f"V{box.bottom:.0f}"}" fill="none" stroke="#64748b"/>'
 
 
-def _drawn(box: _Box) -> str:
+def _drawn(box: Box) -> str:
     lines = ["".join(c if c.isprintable() else " " for c in line) for line in box.lines]
     texts = [
         f'<text x="{box.x:.0f}" y="{box.top + LINE * i:.0f}" text-anchor="middle" '

@@ -1,0 +1,145 @@
+"""The commands, their options and their help. Each makes a report, which is printed as text or as JSON."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import secant
+from secant.base.errors import SecantError
+from secant.cli import benchmark, inspection, lookup, running, terminal
+from secant.core.backend import DEFAULT_DEVICE
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+ModelPath = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A file, a folder or a zip with one model, or hf://owner/repo/file.")
+]
+Device = Annotated[str, typer.Option(metavar="NAME", help="Where the model runs: cpu or reference.")]
+Signature = Annotated[str | None, typer.Option(metavar="NAME", help="Which signature of a SavedModel to use.")]
+Values = Annotated[
+    list[str] | None,
+    typer.Option("--value", metavar="NAME", help="Compute this value instead of the outputs. May be repeated."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+
+
+def _examples(*commands: str) -> str:
+    return "\n".join(["\b", "Examples:", *(f"  secant {command}" for command in commands)])  # \b keeps the lines
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"secant {secant.__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog=_examples("inspect model.onnx", "run model.onnx in.npz -o out.npz", "bench model.h5", "ops rsqrt"))
+def start(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Inspect, run and time ONNX, TensorFlow, TF.js and Keras models, without their frameworks."""
+
+
+@app.command(
+    epilog=_examples(
+        "inspect model.onnx",
+        "inspect saved_model/ --signature serving_default --weights",
+        "inspect tm-my-image-model.zip --picture graph.svg",
+    )
+)
+def inspect(
+    model: ModelPath,
+    weights: Annotated[bool, typer.Option("--weights", help="List every weight, not only the largest.")] = False,
+    values: Annotated[bool, typer.Option("--values", help="List every inner value and its type.")] = False,
+    picture: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Draw the graph into this file.")] = None,
+    signature: Signature = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a model's inputs, outputs, weights and ops, and anything that secant does not support."""
+    report = inspection.inspect(model, signature, values, picture)
+    terminal.print_json(report) if as_json else inspection.show(report, weights)
+
+
+@app.command(
+    epilog=_examples(
+        "run model.onnx inputs.npz --output outputs.npz",
+        "run model.keras image.npy --value dense/linear",
+        "run model.onnx input_ids=ids.npy attention_mask=mask.npy --json",
+    )
+)
+def run(
+    model: ModelPath,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="INPUTS...", help="An .npz of inputs by name; or .npy files, in order or as NAME=FILE."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write an .npz, or an .npy of one output.")
+    ] = None,
+    values: Values = None,
+    device: Device = DEFAULT_DEVICE,
+    signature: Signature = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a model on NumPy files, and print or save its outputs."""
+    outputs = running.run(model, inputs or [], output, values or None, device, signature)
+    terminal.print_json(running.report(outputs, output)) if as_json else running.show(outputs, output)
+
+
+@app.command(
+    epilog=_examples(
+        "bench model.onnx",
+        "bench model.onnx --size batch_size=8 --size sequence_length=128",
+        "bench model.json --input inputs.npz --runs 100 --json",
+    )
+)
+def bench(
+    model: ModelPath,
+    sizes: Annotated[
+        list[str] | None,
+        typer.Option("--size", metavar="NAME=N", help="Set a free size: by default 1 if first, else 64. Repeatable."),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="FILE", help="Real inputs, as `run` takes them. The rest are made up."),
+    ] = None,
+    runs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many calls to time. By default, two seconds' worth.")
+    ] = None,
+    values: Values = None,
+    device: Device = DEFAULT_DEVICE,
+    signature: Signature = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time a model's loading, its first call and later calls, on made-up inputs."""
+    report = benchmark.bench(model, sizes or [], inputs or [], runs, values or None, device, signature)
+    terminal.print_json(report) if as_json else benchmark.show(report)
+
+
+@app.command(epilog=_examples("ops", "ops rsqrt", "ops RealDiv --json"))
+def ops(
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="secant's, TensorFlow's or ONNX's name. Without it, list all.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show an op's gradient, its kernels by back end, and its names in TensorFlow and ONNX."""
+    report, show = (lookup.listing(), lookup.show_listing) if name is None else (lookup.find(name), lookup.show)
+    terminal.print_json(report) if as_json else show(report)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0, with 1 after an error in a file or a model, and with 2 after one in the command's syntax."""
+    try:
+        app(arguments, prog_name="secant")
+    except (SecantError, OSError, MemoryError) as error:
+        terminal.print_error(str(error) or "there is not enough memory.")
+        raise SystemExit(1) from None

@@ -1,0 +1,130 @@
+"""`secant inspect`. It reads the source graph, so it has something to tell of a model that cannot be loaded too."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.filesize import decimal
+
+from secant.base.errors import UnsupportedError
+from secant.cli import terminal
+from secant.cli.arrays import check_target
+from secant.cli.drawing import draw
+from secant.cli.terminal import Report, described, print_section, type_text
+from secant.interop import analysis
+from secant.interop.loading import read
+from secant.interop.source import SourceGraph, SourceNode
+from secant.interop.specs import infer_specs
+from secant.interop.table import table_of
+from secant.tensor import Parameter
+from secant.transforms.spec import Spec
+
+SOFTMAXES = ("Softmax", "activations.softmax")
+PASSING_ON = ("Identity", "Reshape", "Squeeze", "Flatten", "Cast", "TimeDistributed")  # they may follow a last softmax
+LARGEST_SHOWN = 10  # weights
+LONGEST_METADATA = 200  # characters of an entry, as text
+
+
+def inspect(path: str, signature: str | None, with_values: bool, picture: Path | None) -> Report:
+    if picture:
+        check_target(picture, (".svg",))
+    with terminal.working("Reading"):
+        format, whole = read(path, signature)
+        graph = whole.between(whole.inputs, whole.outputs)  # as sc.load takes it
+        unsupported = _unsupported(graph)
+    specs = graph.declared
+    if with_values or picture or not specs.keys() >= set(graph.outputs):
+        with terminal.working("Working out shapes"):
+            specs = infer_specs(_supported_part(graph)) | graph.declared
+    if picture:
+        with terminal.working("Drawing"):
+            draw(graph, specs).save(picture)
+    weights = list(_weights(graph))
+    report = {
+        "model": path,
+        "format": str(format),
+        "inputs": {name: described(specs.get(name)) for name in graph.inputs},
+        "outputs": {name: described(specs.get(name)) for name in graph.outputs},
+        "logits": {name: logits for name in graph.outputs if (logits := _logits(graph, name))},
+        "parameters": sum(weight["size"] for weight in weights if weight["trains"]),
+        "weight_bytes": sum(weight["bytes"] for weight in weights),
+        "weights": weights,
+        "ops": dict(Counter(node.op for node in graph.all_nodes()).most_common()),
+        "unsupported": unsupported,
+        "metadata": graph.metadata,
+        "picture": picture and str(picture),
+    }
+    return report | ({"values": {name: described(specs.get(name)) for name in graph.names}} if with_values else {})
+
+
+def _unsupported(graph: SourceGraph) -> list[str]:
+    try:
+        analysis.require_supported(graph)
+    except UnsupportedError as error:
+        return [line.strip() for line in str(error).split("\n")[1:-1]]  # between the opening and the advice
+    return []
+
+
+def _supported_part(graph: SourceGraph) -> SourceGraph:
+    table = table_of(graph.format)
+
+    def is_supported(node: SourceNode) -> bool:
+        nodes = [node, *(inner for subgraph in node.subgraphs for inner in subgraph.all_nodes())]
+        return all((op := table.find(each)) and not op.lacks(each) for each in nodes)
+
+    return replace(graph, nodes=tuple(filter(is_supported, graph.nodes)))
+
+
+def _weights(graph: SourceGraph) -> Iterator[Report]:
+    for part, kinds in analysis.weight_kinds(graph).items():
+        for name, kind in kinds.items():
+            array: np.ndarray = part.constants[name]
+            counts = {"size": array.size, "bytes": array.nbytes, "trains": kind is Parameter}
+            yield {"name": name} | described(Spec(array.shape, array.dtype)) | counts
+
+
+def _logits(graph: SourceGraph, output: str) -> str | None:
+    """The value that goes into the softmax that makes an output, if one does."""
+    for node in reversed(graph.nodes):
+        if output in node.outputs:
+            if not node.inputs or node.op not in SOFTMAXES + PASSING_ON:
+                return None
+            output = node.inputs[0]
+            if node.op in SOFTMAXES:
+                return output
+    return None
+
+
+def _typed(entries: Mapping[str, Report]) -> list[tuple[str, str]]:
+    return [(name, type_text(entry)) for name, entry in entries.items()]
+
+
+def _shortened(value: Any) -> str:
+    text = str(value)
+    return text if len(text) <= LONGEST_METADATA else f"{text[:LONGEST_METADATA]}... (--json has all of it)"
+
+
+def show(report: Report, all_weights: bool) -> None:
+    terminal.print_line(f"{report['model']}: {report['format']}", "bold")
+    print_section("Inputs", _typed(report["inputs"]))
+    print_section("Outputs", _typed(report["outputs"]))
+    logits = [(name, f"is the softmax of {value}") for name, value in report["logits"].items()]
+    print_section("Logits (get them with --value, or with outputs= of sc.load)", logits)
+    weights = report["weights"]
+    shown = weights if all_weights else sorted(weights, key=lambda weight: -weight["size"])[:LARGEST_SHOWN]
+    title = f"Weights: {len(weights):,} in {decimal(report['weight_bytes'])}, with {report['parameters']:,} parameters"
+    rows = [(weight["name"], type_text(weight), "" if weight["trains"] else "does not train") for weight in shown]
+    print_section(title + " (the largest; --weights lists all)" * (len(shown) < len(weights)), rows)
+    print_section(f"Ops: {sum(report['ops'].values()):,}", report["ops"].items())
+    print_section("Values", _typed(report.get("values", {})))
+    print_section("Metadata", [(key, _shortened(value)) for key, value in report["metadata"].items()])
+    title = "Not supported (--value runs a part that does without, and sc.extend.importer_op supplies an op)"
+    print_section(title, [[line] for line in report["unsupported"]], "bold red")
+    if not report["unsupported"]:
+        terminal.print_line()
+        terminal.print_line("Every op is supported.", "green")
+    if report["picture"]:
+        terminal.print_line(f"Wrote {report['picture']}")
