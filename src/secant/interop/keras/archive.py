@@ -1,0 +1,136 @@
+"""Reads a `.keras` file: a zip of config.json and an HDF5 file whose groups are named by class and position."""
+
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+
+from secant.base.errors import ModelError
+from secant.interop.files import ModelFile
+from secant.interop.keras.config import MODELS, WRAPPERS, Layer, Writer, parse, reading, snake_case
+from secant.interop.keras.graph import source_graph
+from secant.interop.keras.hdf5 import Contents
+from secant.interop.keras.weights import Slot, give, slots_of
+from secant.interop.source import SourceGraph
+
+LARGEST_JSON = 256 << 20
+MOST_EXPANSION = 200  # of a member over SMALL bytes. Keras itself compresses nothing
+SMALL = 16 << 20
+WEIGHTS = "model.weights.h5"
+
+# Other spellings of a step in a weight's path, without their leading underscore
+_SPELLINGS = {
+    "layer_checkpoint_dependencies": "layers",
+    "query_dense": "query",
+    "key_dense": "key",
+    "value_dense": "value",
+    "output_dense": "attention_output",
+}
+
+
+def read(file: ModelFile) -> SourceGraph:
+    """`file` is the zip, or the config.json of one that is unpacked."""
+    with file.mapped() as data:
+        is_zip = data[:2] == b"PK"
+    with reading(file.label):
+        config, metadata = (_json(file, name, is_zip) for name in ("config.json", "metadata.json"))
+        model, writer = parse(config), Writer.of(metadata["keras_version"])
+        with _member(file, WEIGHTS, is_zip) as (stream, size), h5py.File(stream, "r") as root:
+            _Groups(Contents(root, size)).fill(model, "")
+        return source_graph(model, writer, file.label, metadata)
+
+
+def _json(file: ModelFile, name: str, is_zip: bool) -> Any:
+    with _member(file, name, is_zip) as (stream, size):
+        if size > LARGEST_JSON:
+            raise ModelError(f"its {name} has {size:,} bytes, and the limit is {LARGEST_JSON:,}.")
+        return json.load(stream)
+
+
+@contextmanager
+def _member(file: ModelFile, name: str, is_zip: bool) -> Iterator[tuple[IO[bytes], int]]:
+    """One of the model's files, and its size. It is unpacked to disk, since HDF5 seeks, and memory is for weights."""
+    if not is_zip:
+        path: Path = file.beside(name)
+        with path.open("rb") as stream:
+            yield stream, path.stat().st_size
+        return
+    with tempfile.TemporaryFile(prefix="secant-") as copy:
+        try:
+            with zipfile.ZipFile(file.path) as archive:
+                if name not in archive.namelist():
+                    raise ModelError(f"it has no {name}.")
+                member = archive.getinfo(name)
+                size = member.file_size  # zipfile stops there, whatever the stream holds
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ModelError(f"its {name} is compressed by another method than deflate.")
+                if size > max(SMALL, MOST_EXPANSION * file.path.stat().st_size):
+                    raise ModelError(f"its {name} would unpack to {size:,} bytes, over {MOST_EXPANSION} times the zip.")
+                with archive.open(member) as packed:
+                    shutil.copyfileobj(packed, copy)
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise ModelError(f"it is a zip that cannot be unpacked: {error}.") from error
+        copy.seek(0)
+        yield copy, size
+
+
+class _Groups:
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+        self.below: dict[str, dict[str, h5py.Dataset]] = defaultdict(dict)  # group -> the arrays at any depth in it
+        self.shared: dict[int, Layer] = {}
+        for path, dataset in contents.datasets().items():
+            # Some versions wrote backslashes on Windows.
+            steps = [_SPELLINGS.get(step.lstrip("_"), step.lstrip("_")) for step in re.split(r"[/\\]", path)]
+            for depth in range(1, len(steps)):
+                self.below["/" + "/".join(steps[:depth])]["/".join(steps[depth:])] = dataset
+
+    def fill(self, layer: Layer, group: str) -> None:
+        if layer.shared_id is not None and self.shared.setdefault(layer.shared_id, layer) is not layer:
+            layer.weights, layer.inner = self.shared[layer.shared_id].weights, self.shared[layer.shared_id].inner
+        elif layer.kind in (*MODELS, *WRAPPERS):
+            for inner, step in zip(layer.inner, self._steps(layer, group)):
+                self.fill(inner, f"{group}/{step}")
+        elif (slots := slots_of(layer)) is not None:
+            self._fill_known(layer, slots, group)
+        else:  # its own variables first, then those of the layers in it
+            for path in sorted(self.below[group], key=lambda path: (not path.startswith("vars/"), _naturally(path))):
+                give(layer, Slot(path.replace("vars/", "")), self.contents.array(self.below[group][path], path))
+
+    def _fill_known(self, layer: Layer, slots: list[Slot], group: str) -> None:
+        taken: Counter[str] = Counter()
+        for slot in slots:
+            part = "cell/" if "recurrent_kernel" in dict.fromkeys(s.role for s in slots) else ""
+            part = "" if layer.kind.endswith("Cell") else part + "".join(slot.role.rpartition("/")[:2])
+            dataset = self.below[group].get(f"{part}vars/{taken[part]}")
+            give(layer, slot, self.contents.array(dataset, f"{layer.name}/{slot.role}"))
+            taken[part] += 1
+
+    def _steps(self, layer: Layer, group: str) -> list[str]:
+        """Where the layers inside a layer lie, from its own group."""
+        if layer.kind == "TimeDistributed":
+            return ["layer"]
+        if layer.kind == "Bidirectional":
+            return ["forward_layer", "backward_layer"]
+        if layer.kind == "RNN" and f"{group}/cell/cells" not in self.below:
+            return ["cell"] * len(layer.inner)
+        steps, counts = [], Counter[str]()
+        for inner in layer.inner:
+            name = snake_case("Functional" if inner.class_name == "Model" else inner.class_name)
+            number = f"_{counts[name]}" if counts[name] else ""
+            steps.append(f"{'cell/cells' if layer.kind == 'RNN' else 'layers'}/{name}{number}")
+            counts[name] += not inner.kind.startswith("ops.")
+        return steps
+
+
+def _naturally(path: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(8), path)

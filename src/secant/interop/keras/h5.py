@@ -1,0 +1,62 @@
+"""Reads a Keras `.h5` file: the configuration is an attribute, and each outermost layer lists its weights in order."""
+
+import json
+
+import h5py
+
+from secant.base.errors import ModelError
+from secant.interop.files import ModelFile
+from secant.interop.keras.config import Layer, Writer, parse, reading
+from secant.interop.keras.graph import source_graph
+from secant.interop.keras.hdf5 import Contents, text
+from secant.interop.keras.weights import give, give_named, leaves, slots_of
+from secant.interop.source import SourceGraph
+
+
+def read(file: ModelFile) -> SourceGraph:
+    with file.mapped() as data:
+        size = len(data)
+    with reading(file.label), file.path.open("rb") as stream, h5py.File(stream, "r") as root:
+        if "model_config" not in root.attrs:
+            raise ModelError("it holds no architecture, at most weights. Write it with model.save, not save_weights.")
+        version = text(root.attrs.get("keras_version", ""))
+        writer, contents = Writer.of(version), Contents(root, size)
+        model = parse(json.loads(text(root.attrs["model_config"])))
+        for layer in model.inner:
+            _fill(layer, contents)
+        return source_graph(model, writer, file.label, {"keras_version": version})
+
+
+def _weight_names(group: h5py.Group) -> list[str]:
+    """A list that is too long for one attribute goes on in weight_names0, weight_names1…"""
+    names = list(group.attrs.get("weight_names", ()))
+    for number in range(len(group.attrs)):
+        names += list(group.attrs.get(f"weight_names{number}", ()))
+    return [text(name) for name in names]
+
+
+def _fill(outer: Layer, contents: Contents) -> None:
+    group = contents.find(f"model_weights/{outer.name}")
+    names = [] if group is None else _weight_names(group)
+    stored = [(name, contents.array(contents.find(name, group), name)) for name in names]
+    wanted, shared = [], {}
+    for layer, around in leaves(outer):
+        if layer.shared_id is not None and shared.setdefault(layer.shared_id, layer) is not layer:
+            layer.weights = shared[layer.shared_id].weights
+        elif (slots := slots_of(layer)) is not None:
+            wanted += [(layer, slot) for slot in slots]
+        else:  # how many weights a custom layer has, only their names tell
+            is_alone = all(len(holder.inner) == 1 for holder in around)
+            own = {name for name, _ in stored if is_alone or layer.name in name.split("/")}
+            for name, array in stored:
+                if name in own:
+                    give_named(layer, name, array)
+            stored = [(name, array) for name, array in stored if name not in own]
+    if len(wanted) != len(stored):
+        raise ModelError(
+            f"the layer {outer.name!r} ({outer.class_name}) needs {len(wanted)} weights, but {len(stored)} are stored. "
+            f"If its class is not Keras's own, supply it with sc.extend.importer_op(..., format='keras', replace=True)."
+        )
+    wanted.sort(key=lambda pair: not (pair[0].trains and pair[1].trains))  # what trains is stored first
+    for (layer, slot), (_, array) in zip(wanted, stored):
+        give(layer, slot, array)

@@ -1,0 +1,69 @@
+"""Reading an HDF5 file that may be damaged: nothing outside it is touched, and no size in it is believed."""
+
+from typing import Any
+
+import h5py
+import ml_dtypes
+import numpy as np
+
+from secant.base.errors import ModelError
+
+MOST_EXPANSION = 1100  # a little over what deflate can reach
+MOST_ENTRIES = 1_000_000
+OWN_FILTERS = (1, 2, 3, 32000)  # deflate, shuffle, checksum and LZF. Another would have HDF5 search for a plugin
+
+
+class Contents:
+    """An open file's groups and arrays. Together the arrays may be only so much larger than the file."""
+
+    def __init__(self, root: h5py.File, size: int) -> None:
+        self.root, self._size = root, size
+        self._allowance = size * MOST_EXPANSION
+
+    def find(self, path: str, start: h5py.Group | None = None) -> Any:
+        """The group or array at a path, or None. Each step is looked at before it is taken."""
+        here = self.root if start is None else start
+        for part in filter(None, path.split("/")):
+            if not isinstance(here, h5py.Group) or not here.id.links.exists(part.encode()):
+                return None
+            if not isinstance(here.get(part, getlink=True), h5py.HardLink):
+                raise ModelError(f"{path!r} is a link, but a model may read only what is in its own file.")
+            here = here[part]
+        return here
+
+    def datasets(self) -> dict[str, h5py.Dataset]:
+        """Every array, by its path."""
+        found, seen, pending = {}, set(), [("", self.root)]
+        while pending:
+            path, entry = pending.pop()
+            if isinstance(entry, h5py.Dataset):
+                found[path[1:]] = entry
+            elif isinstance(entry, h5py.Group) and entry.id not in seen:
+                seen.add(entry.id)
+                pending += [(f"{path}/{name}", self.find(name, entry)) for name in entry]
+            if len(found) + len(seen) > MOST_ENTRIES:
+                raise ModelError(f"it has more than {MOST_ENTRIES:,} groups and arrays.")
+        return found
+
+    def array(self, dataset: Any, name: str) -> np.ndarray:
+        if not isinstance(dataset, h5py.Dataset):
+            raise ModelError(f"the weight {name!r} is missing.")
+        layout = dataset.id.get_create_plist()
+        if dataset.is_virtual or layout.get_external_count():
+            raise ModelError(f"the weight {name!r} is stored elsewhere, but a model may read only its own file.")
+        filters = [layout.get_filter(number)[0] for number in range(layout.get_nfilters())]
+        is_bfloat16 = dataset.dtype == np.dtype("V2")
+        if not set(filters) <= set(OWN_FILTERS) or not (dataset.dtype.kind in "biuf" or is_bfloat16):
+            raise ModelError(f"the weight {name!r} is not stored as plain numbers.")
+        stored = min(dataset.id.get_storage_size(), self._size)
+        self._allowance -= dataset.nbytes * (1 if filters else MOST_EXPANSION // 2)
+        if dataset.nbytes > stored * (MOST_EXPANSION if filters else 1) or self._allowance < 0:
+            raise ModelError(f"the weight {name!r} claims {dataset.nbytes:,} bytes, more than the file holds.")
+        array = np.asarray(dataset[...])
+        return (
+            array.view(ml_dtypes.bfloat16) if is_bfloat16 else array.astype(array.dtype.newbyteorder("="), copy=False)
+        )
+
+
+def text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)

@@ -1,0 +1,96 @@
+"""Normalisation layers. `affine` is gamma and beta, less those that `scale` and `center` leave out."""
+
+from typing import Any
+
+import numpy as np
+
+import secant as sc
+from secant import nn
+from secant.interop.keras.ops.common import Axes, floating, layer, sorted_axes, spread, widened
+from secant.interop.keras.ops.core import unit_length
+from secant.interop.table import Weight
+from secant.tensor import Tensor
+
+
+def _affine(weights: tuple[Tensor, ...], scale: bool, center: bool) -> tuple[Tensor | None, Tensor | None]:
+    return weights[0] if scale else None, weights[-1] if center else None
+
+
+def _shifted(y: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: tuple[int, ...]) -> Tensor:
+    y = y if gamma is None else y * spread(gamma, y, axes)
+    return y if beta is None else y + spread(beta, y, axes)
+
+
+@layer("BatchNormalization")
+def batch_normalization(
+    x: Tensor, *weights: Weight, axis: Axes = -1, epsilon: float = 1e-3, center: bool = True, scale: bool = True
+) -> Tensor:
+    axes, (mean, variance) = sorted_axes(axis, x.ndim), weights[-2:]
+    x, (gamma, beta) = floating(x, mean), _affine(weights[:-2], scale, center)
+    if not axes[1:]:
+        return sc.moveaxis(nn.batch_norm(sc.moveaxis(x, axes[0], 1), mean, variance, gamma, beta, epsilon), 1, axes[0])
+    return _shifted((x - spread(mean, x, axes)) * sc.rsqrt(spread(variance, x, axes) + epsilon), gamma, beta, axes)
+
+
+@layer("LayerNormalization")
+def layer_normalization(
+    x: Tensor,
+    *affine: Weight,
+    axis: Axes = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+    rms_scaling: bool = False,
+) -> Tensor:
+    x, axes = floating(x, *affine[:1]), sorted_axes(axis, x.ndim)
+    if rms_scaling:  # despite its name, it divides by the deviation
+        return _shifted(x * sc.rsqrt(sc.var(x, axis=axes, keepdims=True) + epsilon), affine[0], None, axes)
+    last = tuple(range(x.ndim - len(axes), x.ndim))
+    y = nn.layer_norm(sc.moveaxis(x, axes, last), [x.shape[a] for a in axes], *_affine(affine, scale, center), epsilon)
+    return sc.moveaxis(y, last, axes)
+
+
+@layer("RMSNormalization")
+def rms_normalization(x: Tensor, scale: Weight, *, axis: Axes = -1, epsilon: float = 1e-6) -> Tensor:
+    return x * sc.rsqrt(sc.mean(x * x, axis=axis, keepdims=True) + epsilon) * scale
+
+
+@layer("GroupNormalization")
+def group_normalization(
+    x: Tensor,
+    mask: Tensor | None = None,
+    *affine: Weight,
+    groups: int = 32,
+    axis: int = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+    writer: Any,
+) -> Tensor:
+    moved = sc.moveaxis(floating(x, *affine[:1]), axis, 1)
+    grouped = moved.reshape(x.shape[0], x.shape[axis] if groups == -1 else groups, -1)
+    if mask is None or writer.version >= (3, 0):
+        y = nn.layer_norm(grouped, grouped.shape[-1:], eps=epsilon)
+    else:  # only Keras 2 leaves what is masked out of the statistics
+        live = sc.moveaxis(sc.broadcast_to(widened(mask, x), x.shape), axis, 1).reshape(grouped.shape).astype(x.dtype)
+        share = live / sc.maximum(sc.sum(live, axis=-1, keepdims=True), 1)
+        centred = grouped - sc.sum(grouped * share, axis=-1, keepdims=True)
+        y = centred * sc.rsqrt(sc.sum(centred * centred * share, axis=-1, keepdims=True) + epsilon)
+    y = sc.moveaxis(y.reshape(moved.shape), 1, axis)
+    return _shifted(y, *_affine(affine, scale, center), sorted_axes(axis, x.ndim))
+
+
+@layer("UnitNormalization")
+def unit_normalization(x: Tensor, *, axis: Axes = -1) -> Tensor:
+    return unit_length(floating(x), axis)
+
+
+@layer("Normalization")
+def normalization(
+    x: Tensor, *adapted: Tensor, axis: Axes | None = -1, invert: bool = False, mean: Any = None, variance: Any = None
+) -> Tensor:
+    x, axes = floating(x), sorted_axes(() if axis is None else axis, x.ndim)
+    statistics = adapted[:2] or [sc.asarray(np.asarray(given, x.dtype)) for given in (mean, variance)]
+    centre, square = (part.reshape(()) if part.size == 1 else spread(part, x, axes) for part in statistics)
+    deviation = sc.maximum(sc.sqrt(square), 1e-7)
+    return centre + x * deviation if invert else (x - centre) / deviation

@@ -1,0 +1,211 @@
+"""Ops that were applied to a model's tensors outside any layer: "ops.X" in Keras 3, and "tf.x" in Keras 2.
+
+Each function has the parameters of the op that it stands for, since a file gives them by position or by name.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import secant as sc
+from secant import nn
+from secant.base.errors import UnsupportedError
+from secant.interop.keras.config import mapped
+from secant.interop.keras.ops.activations import ACTIVATIONS, relu
+from secant.interop.keras.ops.common import Place, layer
+from secant.interop.keras.ops.core import unit_length
+from secant.interop.keras.ops.images import resized
+from secant.interop.table import elements
+from secant.tensor import Tensor
+
+
+def _register(names: str, function: Callable[..., Any]) -> None:
+    def run(*tensors: Tensor, arguments: Any) -> Any:
+        positional, keywords = mapped(arguments, Place, lambda place: tensors[place.number])
+        return function(*positional, **keywords)
+
+    run.operation = function  # type: ignore[attr-defined]
+    layer(*names.split(), outputs=None)(run)
+
+
+def _sizes(value: Any) -> Any:
+    """Sizes, of which some or all were computed from a shape."""
+    return mapped(value, Tensor, lambda x: elements(x) if x.ndim else elements(x)[0])
+
+
+def _tensor(value: Any, like: Any = None) -> Any:
+    """JSON lists carry no type, so they take that of the tensor that they meet."""
+    return np.asarray(value, getattr(like, "dtype", np.float32)) if isinstance(value, tuple) else value
+
+
+def _get_item(x: Tensor, key: Any = None, slice_spec: Any = None, var: None = None) -> Tensor:
+    index = key if slice_spec is None else slice_spec
+    index = mapped(index, dict, lambda parts: slice(parts["start"], parts["stop"], parts["step"]))
+    return x[mapped(index, slice, lambda part: slice(*_sizes((part.start, part.stop, part.step))))]
+
+
+def _matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    a, b = _tensor(a, b), _tensor(b, a)
+    return sc.matmul(sc.swapaxes(a, -1, -2) if transpose_a else a, sc.swapaxes(b, -1, -2) if transpose_b else b)
+
+
+def _split(value: Tensor, num_or_size_splits: Any, axis: int = 0, num: None = None) -> Any:
+    if isinstance(num_or_size_splits, int):
+        return sc.split(value, num_or_size_splits, axis=axis)
+    sizes = [value.shape[axis] - sum(num_or_size_splits) - 1 if size == -1 else size for size in num_or_size_splits]
+    return sc.split(value, np.cumsum(sizes)[:-1].tolist(), axis=axis)
+
+
+def _pad(x: Tensor, widths: Any, mode: str, filler: Any) -> Tensor:
+    return sc.pad(x, widths, mode.lower(), constant_values=filler or 0)
+
+
+def _resize(
+    images: Tensor, size: Any, method: str = "bilinear", preserve_aspect_ratio: bool = False, antialias: bool = False
+) -> Tensor:
+    if preserve_aspect_ratio:
+        raise UnsupportedError("preserve_aspect_ratio=True is not supported.")
+    return resized(images, _sizes(size), method, "channels_last", half_pixel_centers=True, antialias=antialias)
+
+
+def _cast(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Tensor:
+    return sc.asarray(x) if dtype is None else sc.asarray(x).astype(dtype)
+
+
+def _camel(name: str) -> str:
+    return name.title().replace("_", "")
+
+
+def _register_unary(names: str, function: Callable[..., Any]) -> None:
+    _register(names, lambda x: function(x))
+
+
+def _register_binary(name: str, others: str) -> None:
+    function = getattr(sc, name)
+    _register(f"ops.{_camel(name)} tf.math.{name} {others}", lambda x, y: function(_tensor(x, y), _tensor(y, x)))
+
+
+def _register_reduction(name: str) -> None:
+    function = getattr(sc, name)
+    _register(
+        f"ops.{_camel(name)} tf.math.reduce_{name}",
+        lambda x, axis=None, keepdims=False, initial=None, dtype=None: _reduced(
+            function, x, axis, keepdims, initial, dtype
+        ),
+    )
+
+
+def _reduced(function: Any, x: Tensor, axis: Any, keepdims: bool | None, initial: Any, dtype: Any) -> Tensor:
+    if initial is not None:
+        raise UnsupportedError("a reduction with initial= is not supported.")
+    return function(_cast(x, dtype), axis=axis, keepdims=bool(keepdims))
+
+
+for _name in [
+    "abs",
+    "ceil",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "logical_not",
+    "negative",
+    "reciprocal",
+    "rsqrt",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "tan",
+]:
+    _register_unary(f"ops.{_camel(_name)} tf.math.{_name}", getattr(sc, _name))
+for _name in [
+    "hard_sigmoid",
+    "hard_silu",
+    "log_sigmoid",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "softsign",
+    "tanh",
+]:
+    _register_unary(f"ops.{_camel(_name)} tf.math.{_name} tf.nn.{_name}", ACTIVATIONS[_name])
+for _name in ["all", "any", "logsumexp", "max", "mean", "min", "prod", "std", "sum"]:
+    _register_reduction(_name)
+for _name, _others in {
+    "add": "tf.__operators__.add tf.nn.bias_add",
+    "divide": "ops.TrueDivide tf.math.truediv",
+    "equal": "tf.__operators__.eq",
+    "not_equal": "tf.__operators__.ne",
+    "floor_divide": "tf.math.floordiv tf.compat.v1.floor_div",
+    "mod": "tf.math.floormod",
+    "pow": "ops.Power",
+    **dict.fromkeys(["greater", "greater_equal", "less", "less_equal", "logical_and", "logical_or", "logical_xor"], ""),
+    **dict.fromkeys(["maximum", "minimum", "multiply", "squared_difference", "subtract"], ""),
+}.items():
+    _register_binary(_name, _others)
+
+_OTHERS: dict[str, Callable[..., Any]] = {
+    "ops.Absolute": lambda x: sc.abs(x),
+    "ops.Argmax": lambda x, axis=None, keepdims=False: sc.argmax(x, axis=axis, keepdims=keepdims).astype(sc.int32),
+    "ops.BroadcastTo tf.broadcast_to": lambda x, shape: sc.broadcast_to(x, _sizes(shape)),
+    "ops.Cast ops.ConvertToTensor tf.cast tf.convert_to_tensor": _cast,
+    "ops.Clip": lambda x, x_min, x_max: sc.clip(x, x_min, x_max),
+    "ops.Concatenate tf.concat": lambda xs, axis=0: sc.concat(list(xs), axis=axis),
+    "ops.Einsum": lambda *operands, subscripts: sc.einsum(subscripts, *operands),
+    "ops.Elu tf.nn.elu": lambda x, alpha=1.0: nn.elu(x, alpha),
+    "ops.ExpandDims tf.expand_dims": lambda x, axis: sc.expand_dims(x, axis=axis),
+    "ops.Flip tf.reverse": lambda x, axis=None: sc.flip(x, axis=axis),
+    "ops.Gelu tf.nn.gelu": lambda x, approximate=False: nn.gelu(x, "tanh" if approximate else "none"),
+    "ops.GetItem tf.__operators__.getitem": _get_item,
+    "ops.LeakyRelu": lambda x, negative_slope=0.2: nn.leaky_relu(x, negative_slope),
+    "ops.LogSoftmax tf.nn.log_softmax": lambda x, axis=-1: nn.log_softmax(x, -1 if axis is None else axis),
+    "ops.Matmul tf.linalg.matmul": _matmul,
+    "ops.Moveaxis": lambda x, source, destination: sc.moveaxis(x, source, destination),
+    "ops.OnesLike tf.ones_like": lambda x, dtype=None: sc.ones_like(x, dtype=dtype),
+    "ops.Pad": lambda x, constant_values=None, *, pad_width, mode="constant": _pad(x, pad_width, mode, constant_values),
+    "ops.ReLU": relu,
+    "ops.Repeat tf.repeat": lambda x, repeats, axis=None: sc.repeat(x, repeats, axis=axis),
+    "ops.Reshape": lambda x, newshape: sc.reshape(x, _sizes(newshape)),
+    "ops.Softmax tf.nn.softmax": lambda x, axis=-1: nn.softmax(x, -1 if axis is None else axis),
+    "ops.Split": lambda x, indices_or_sections, axis=0: sc.split(x, indices_or_sections, axis=axis),
+    "ops.Squeeze tf.compat.v1.squeeze tf.squeeze": lambda x, axis=None: sc.squeeze(x, axis=axis),
+    "ops.Stack tf.stack": lambda xs, axis=0: sc.stack(list(xs), axis=axis),
+    "ops.StopGradient tf.stop_gradient": lambda x: sc.stop_gradient(x),
+    "ops.Swapaxes": lambda x, axis1, axis2: sc.swapaxes(x, axis1, axis2),
+    "ops.Take": lambda x, indices, axis=None: sc.take(x, indices, axis=axis),
+    "ops.Tile": lambda x, repeats: sc.tile(x, repeats),
+    "ops.Transpose": lambda x, axes=None: sc.transpose(x, axes),
+    "ops.Var tf.math.reduce_variance": lambda x, axis=None, keepdims=False: sc.var(x, axis=axis, keepdims=keepdims),
+    "ops.Where": lambda condition, x1, x2: sc.where(condition, x1, x2),
+    "ops.ZerosLike tf.zeros_like": lambda x, dtype=None: sc.zeros_like(x, dtype=dtype),
+    "tf.clip_by_value": lambda x, clip_value_min, clip_value_max: sc.clip(x, clip_value_min, clip_value_max),
+    "tf.compat.v1.gather tf.gather": lambda x, indices, axis=0: sc.take(x, indices, axis=axis or 0),
+    "tf.compat.v1.pad tf.pad": lambda x, paddings, mode="CONSTANT", constant_values=0: _pad(
+        x, paddings, mode, constant_values
+    ),
+    "tf.compat.v1.shape tf.shape": lambda x, out_type="int32": sc.asarray(list(x.shape), dtype=out_type or "int32"),
+    "tf.compat.v1.transpose tf.transpose": lambda x, perm=None, conjugate=False: sc.transpose(x, perm),
+    "tf.identity": lambda x: x,
+    "tf.image.resize": _resize,
+    "tf.math.argmax": lambda x, axis=None, output_type="int64": sc.argmax(x, axis=axis or 0).astype(output_type),
+    "tf.math.l2_normalize": lambda x, axis=None: unit_length(x, axis),
+    "tf.nn.depth_to_space": lambda x, block_size: sc.depth_to_space(x, block_size),
+    "tf.nn.leaky_relu": lambda x, alpha=0.2: nn.leaky_relu(x, alpha),
+    "tf.reshape": lambda x, shape: sc.reshape(x, _sizes(shape)),
+    "tf.split": _split,
+    "tf.tile": lambda x, multiples: sc.tile(x, _sizes(multiples)),
+    "tf.unstack": lambda x, num=None, axis=0: sc.unstack(x, axis=axis),
+    "tf.where": lambda condition, x, y: sc.where(condition, x, y),
+}
+for _names, _function in _OTHERS.items():
+    _register(_names, _function)

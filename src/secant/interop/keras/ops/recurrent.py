@@ -1,0 +1,138 @@
+"""Recurrent layers. Each takes x, its mask, three weights, two initial states and the Buffers of a stateful layer."""
+
+from typing import Any, Literal
+
+import secant as sc
+from secant.base.errors import UnsupportedError
+from secant.interop import recurrent
+from secant.interop.keras.ops.common import TABLE, Axes, DataFormat, Off, floating, layer, ranks, widened
+from secant.interop.keras.ops.images import conv
+from secant.interop.recurrent import Activation, State
+from secant.interop.table import Weight
+from secant.tensor import Tensor
+
+_CONVOLUTIONAL = ranks("ConvLSTM{}D")
+STATE_COUNTS = {"SimpleRNN": 1, "GRU": 1, "LSTM": 2, **dict.fromkeys(_CONVOLUTIONAL, 2)}
+
+
+def _activation(name: Any) -> Activation:
+    versions = TABLE.get(f"activations.{name or 'linear'}") if not isinstance(name, dict) else None
+    if not versions:
+        raise UnsupportedError(f"the activation {name!r} is not supported.")
+    return versions[-1].function
+
+
+def _register(kind: str) -> None:
+    @layer(kind, outputs=1 + STATE_COUNTS[kind])
+    def recurrent_layer(
+        x: Tensor,
+        mask: Tensor | None = None,
+        kernel: Weight | None = None,
+        recurrent_kernel: Weight | None = None,
+        bias: Weight | None = None,
+        *states: Any,
+        units: int,
+        activation: str = "tanh",
+        recurrent_activation: str = "keras2_hard_sigmoid",
+        reset_after: bool = False,
+        return_sequences: bool = False,
+        go_backwards: bool = False,
+        zero_output_for_mask: bool = False,
+        time_major: bool = False,
+        stateful: bool = False,
+        use_bias: bool = True,
+        unit_forget_bias: bool = True,
+    ) -> tuple[Tensor, ...]:
+        assert kernel is not None and recurrent_kernel is not None
+        cell: recurrent.Cell = recurrent.SimpleCell(recurrent_kernel, _activation(activation))
+        gates = (_activation(activation), _activation(recurrent_activation))
+        if kind == "LSTM":
+            cell = recurrent.LSTMCell(recurrent_kernel, *gates)
+        elif kind == "GRU":
+            bias, after = sc.unstack(bias) if bias is not None and reset_after else (bias, None)
+            cell = recurrent.GRUCell(recurrent_kernel, after, *gates, reset_after)
+        x = floating(x, kernel)
+        if not time_major:
+            x, mask = sc.swapaxes(x, 0, 1), None if mask is None else sc.swapaxes(mask, 0, 1)
+        zeros = sc.zeros((x.shape[1], recurrent_kernel.shape[0]), dtype=x.dtype)
+        outputs, last = recurrent.run(
+            cell,
+            x,
+            kernel,
+            bias,
+            tuple(zeros if state is None else state for state in states[: STATE_COUNTS[kind]]),
+            mask=None if mask is None else mask.astype(sc.bool),
+            masked_output="zero" if zero_output_for_mask else "previous",
+            reverse=go_backwards,
+        )
+        for kept, state in zip(states[2:], last):
+            kept[...] = sc.stop_gradient(state)
+        y = _returned(outputs, return_sequences, go_backwards)
+        return sc.swapaxes(y, 0, 1) if return_sequences and not time_major else y, *last
+
+
+for _kind in ("SimpleRNN", "GRU", "LSTM"):
+    _register(_kind)
+
+
+def _returned(outputs: Tensor, return_sequences: bool, go_backwards: bool) -> Tensor:
+    """Keras gives the steps in the order in which it took them."""
+    if not return_sequences:
+        return outputs[0 if go_backwards else -1]
+    return sc.flip(outputs, axis=0) if go_backwards else outputs
+
+
+@layer("RNN.reverse")
+def reverse_time(x: Tensor) -> Tensor:
+    return sc.flip(x, axis=1)
+
+
+@layer(*_CONVOLUTIONAL, outputs=3)
+def conv_lstm(
+    x: Tensor,
+    mask: Tensor | None = None,
+    kernel: Weight | None = None,
+    recurrent_kernel: Weight | None = None,
+    bias: Weight | None = None,
+    *states: Any,
+    filters: int,
+    kernel_size: Axes,
+    strides: Axes = 1,
+    padding: Literal["valid", "same"] = "valid",
+    data_format: DataFormat = "channels_last",
+    dilation_rate: Axes = 1,
+    activation: str = "tanh",
+    recurrent_activation: str = "keras2_hard_sigmoid",
+    return_sequences: bool = False,
+    go_backwards: bool = False,
+    zero_output_for_mask: bool = False,
+    stateful: Off = False,
+    time_major: Off = False,
+    use_bias: bool = True,
+    unit_forget_bias: bool = True,
+    cell: Any = None,  # TF.js repeats the other options here
+) -> tuple[Tensor, ...]:
+    assert kernel is not None and recurrent_kernel is not None
+    squash, gate, axis = (
+        _activation(activation),
+        _activation(recurrent_activation),
+        1 if data_format == "channels_first" else -1,
+    )
+    window: dict[str, Any] = {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
+    projected = conv(sc.swapaxes(x, 0, 1), kernel, bias, data_format=data_format, **window)
+
+    def step(carried: State, now: State) -> tuple[State, Tensor]:
+        (hidden, memory, previous), (inputs, live) = carried, now
+        gates = inputs + conv(hidden, recurrent_kernel, padding="same", data_format=data_format)
+        admit, keep, candidate, show = sc.split(gates, 4, axis=axis)
+        new_memory = gate(keep) * memory + gate(admit) * squash(candidate)
+        new_hidden, live = gate(show) * squash(new_memory), widened(live, hidden)
+        output = sc.where(live, new_hidden, 0 if zero_output_for_mask else previous)
+        return (sc.where(live, new_hidden, hidden), sc.where(live, new_memory, memory), output), output
+
+    zeros = sc.zeros_like(sc.split(projected[0], 4, axis=axis)[0])
+    start = (*(zeros if state is None else state for state in states[:2]), zeros)
+    lives = sc.ones(projected.shape[:2], dtype=sc.bool) if mask is None else sc.swapaxes(mask, 0, 1)
+    last, outputs = sc.scan(step, start, (projected, lives), reverse=go_backwards)
+    y = _returned(outputs, return_sequences, go_backwards)
+    return sc.swapaxes(y, 0, 1) if return_sequences else y, *last[:2]

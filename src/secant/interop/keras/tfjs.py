@@ -1,0 +1,77 @@
+"""Reads a TensorFlow.js layers model: a Keras configuration in model.json, and weights that are found by name."""
+
+import itertools
+import json
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from secant.base.errors import MissingFileError, ModelError
+from secant.interop.files import ModelFile
+from secant.interop.keras.config import WRAPPERS, Layer, Writer, parse, reading
+from secant.interop.keras.graph import source_graph
+from secant.interop.keras.weights import give, give_named, leaves, slots_of
+from secant.interop.source import SourceGraph
+from secant.interop.tfjs.weights import read_weights
+
+
+def read(file: ModelFile) -> SourceGraph:
+    with reading(file.label):
+        with file.mapped() as data:
+            document = json.loads(data[:])
+        topology = document.get("modelTopology", document)
+        model = parse(topology.get("model_config", topology))
+        _fill(model, dict(read_weights(document.get("weightsManifest", []), file)))
+        metadata = {key: document[key] for key in ("generatedBy", "convertedBy") if document.get(key)}
+        metadata |= (document.get("userDefinedMetadata") or {}) | _teachable_machine(file)
+        return source_graph(model, Writer.of(topology.get("keras_version"), is_tfjs=True), file.label, metadata)
+
+
+def _teachable_machine(file: ModelFile) -> dict[str, Any]:
+    """The metadata.json beside the model. An audio project calls its labels wordLabels."""
+    try:
+        metadata = json.loads(file.beside("metadata.json").read_bytes())
+    except MissingFileError:
+        return {}
+    except ValueError as error:
+        raise ModelError(f"the metadata.json beside it is damaged ({error}).") from error
+    if not isinstance(metadata, dict):
+        return {}
+    return ({"labels": metadata["wordLabels"]} if "wordLabels" in metadata else {}) | metadata
+
+
+def _fill(model: Layer, stored: dict[str, np.ndarray]) -> None:
+    """Writers differ in the scopes that they put around a layer's name and after it, so the closest name is taken."""
+    mentioning = defaultdict(list)
+    for name in stored:
+        for step in set(name.split("/")[:-1]):
+            mentioning[step].append(name)
+    taken: set[str] = set()
+    for layer, around in leaves(model):
+        owners = [layer, *(holder for holder in reversed(around) if holder.kind in WRAPPERS)]
+        names = list(dict.fromkeys(name for owner in owners for name in mentioning[owner.name.split("/")[-1]]))
+        if (slots := slots_of(layer)) is None:
+            for name in names:
+                give_named(layer, name, stored[name])
+        for slot in slots or ():
+            *part, role = slot.role.split("/")
+            # Keras 3 calls a depthwise kernel "kernel", and TF.js numbers a name that it has seen.
+            ending = re.compile(rf".*/({role}|{role.removeprefix('depthwise_')})(_\d+)?(:0)?")
+            fitting = [name for name in names if ending.fullmatch(name) and set(part) <= set(name.split("/"))]
+            if not fitting:
+                raise ModelError(f"its weightsManifest lacks the weight '{layer.name}/{slot.role}'.")
+            name = max(fitting, key=lambda name: (_closeness(name, layer, around), name not in taken))
+            taken.add(name)
+            give(layer, slot, stored[name])
+
+
+def _closeness(name: str, layer: Layer, around: tuple[Layer, ...]) -> int:
+    steps, chain = name.split("/"), (*around, layer)
+    score = sum(holder.name.split("/")[-1] in steps for holder in chain)
+    for holder, inner in itertools.pairwise(chain):
+        if holder.kind == "Bidirectional":
+            side = "forward" if inner is holder.inner[0] else "backward"
+            score += 2 * any(step.startswith(side) for step in steps)
+    return score
