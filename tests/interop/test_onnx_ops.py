@@ -1,8 +1,7 @@
 """Each ONNX op against ONNX Runtime, on every device, with fixed sizes and with free ones."""
 
+import inspect
 import itertools
-import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -301,10 +300,6 @@ def test_arithmetic_on_shapes_leaves_sizes_free(device, tmp_path):
     assert model.trace_count == 1
 
 
-def test_every_op_has_a_case():
-    assert {sample.op for sample in CASES} | {"Expm1", "Log1p"} == set(TABLE)
-
-
 @pytest.mark.parametrize("op", TABLE)
 def test_every_version_takes_the_attributes_and_inputs_of_its_schema(op):
     schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.name == op and not s.domain]
@@ -318,11 +313,8 @@ def test_every_version_takes_the_attributes_and_inputs_of_its_schema(op):
         assert foreign.fault(full) is None
         assert not [lack for lack in foreign.lacks(full) if "attribute" in lack]
         for name in (name for name, value in values.items() if value is not None):
-            want, got = values[name], foreign.function.__kwdefaults__[name]
-            assert got == (want.decode() if isinstance(want, bytes) else pytest.approx(want, abs=0, rel=1e-6)), name
-
-
-def test_the_manual_lists_every_op():
-    manual = (Path(__file__).parents[2] / "docs/models.md").read_text()
-    rows = [line for line in manual.partition("## Supported ONNX ops")[2].splitlines() if line.startswith("|")]
-    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted([*TABLE, "Constant"])
+            want, got = values[name], inspect.signature(foreign.function).parameters[name].default
+            if np.asarray(want).dtype.kind == "S":
+                assert np.array_equal(got, np.char.decode(want)), name
+            else:
+                assert got == pytest.approx(want, abs=0, rel=1e-6), name

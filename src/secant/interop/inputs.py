@@ -54,6 +54,8 @@ def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
     fits = (type(x) is np.ndarray or (type(x) is Tensor and x.device == device)) and x.dtype == spec.dtype
     if spec.dtype.kind == "U":
         x = _text(x, name)
+    elif not fits and not spec.is_tensor:
+        raise DTypeError(f"the input {name!r} must be a NumPy array of {spec.dtype}, which ml_dtypes provides.")
     elif not fits:
         what = f"the input {name!r}"
         value = value_of(x, what)

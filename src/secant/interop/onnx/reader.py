@@ -104,7 +104,9 @@ class _Reader:
 
     def _attribute(self, proto: AttributeProto, node: str) -> Any:
         if proto.type == AttributeProto.GRAPH:
-            return self.graph(proto.g)  # protobuf has already limited how deeply these nest
+            inner = self.graph(proto.g)  # protobuf has already limited how deeply these nest
+            # Its inputs need no declared type, since the op passes them.
+            return replace(inner, unreadable={k: kind for k, kind in inner.unreadable.items() if k not in inner.inputs})
         if proto.type == AttributeProto.TENSOR:
             return self._tensor(proto.t, node)
         reader = self._attribute_readers.get(proto.type)

@@ -3,6 +3,7 @@
 from secant.interop.onnx.ops import (  # noqa: F401
     activations,
     attention,
+    blocks,
     casts,
     control,
     elementwise,
@@ -22,5 +23,6 @@ from secant.interop.onnx.ops import (  # noqa: F401
     shapes,
     signals,
     text,
+    training,
 )
 from secant.interop.onnx.ops.common import TABLE as TABLE

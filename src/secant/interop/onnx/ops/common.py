@@ -1,10 +1,15 @@
 """The table of ONNX ops, and the conventions that many of them share."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import numpy as np
+
+from secant import ops
 from secant.base.errors import AxisError, ModelError
-from secant.interop.table import OpTable
+from secant.interop import flow
+from secant.interop.table import Function, OpTable
 
 Item = TypeVar("Item")
 
@@ -39,3 +44,32 @@ def pairs(flat: Iterable[Item], count: int, name: str) -> list[tuple[Item, Item]
     """ONNX lists the beginnings of all axes, and then their ends."""
     listed = one_each(flat, 2 * count, name)
     return list(zip(listed[:count], listed[count:]))
+
+
+def also_arrays(*data: int) -> Callable[[Function], Function]:
+    """Lets an op that only moves elements take strings and narrow numbers, by moving their places instead.
+
+    `data` numbers the inputs whose elements it moves. Without any, that is all of them.
+    """
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def op(*inputs: Any, **attributes: Any) -> Any:
+            moved = [number for number in data or range(len(inputs)) if number < len(inputs)]
+            if not isinstance(inputs[moved[0]], np.ndarray):
+                return function(*inputs, **attributes)
+            flow.require_eager()
+            arguments, first = list(inputs), 0
+            for number in moved:
+                x = inputs[number]
+                arguments[number], first = ops.reshape(ops.arange(first, first + x.size), x.shape), first + x.size
+            pool, places = (
+                np.concatenate([inputs[number].ravel() for number in moved]),
+                function(*arguments, **attributes),
+            )
+            parts = places if isinstance(places, list) else [places]
+            return [pool[np.asarray(part).ravel()].reshape(part.shape) for part in parts]
+
+        return op
+
+    return decorate

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from secant import ops
 from secant.base import dtypes
-from secant.interop.onnx.ops.common import TABLE, onnx_op
+from secant.interop.onnx.ops.common import TABLE, also_arrays, onnx_op
 from secant.interop.table import Flag, Term
 from secant.ops.definition import foreign_names
 from secant.tensor import Tensor, functions
@@ -91,6 +91,7 @@ def is_infinite(x: Tensor, *, detect_negative: Flag = 1, detect_positive: Flag =
 
 
 @onnx_op("Where", since=9)
+@also_arrays(1, 2)
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return ops.where(condition, x, y)
 

@@ -6,7 +6,7 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, Symbolic, hints
-from secant.interop.onnx.ops.common import axes_of, axis_of, one_each, only, onnx_op
+from secant.interop.onnx.ops.common import also_arrays, axes_of, axis_of, one_each, only, onnx_op
 from secant.interop.table import Carried, Flag, Integers, Ints, Numbers, Sizes, Weight
 from secant.tensor import Tensor
 
@@ -19,6 +19,7 @@ def slice_by_attributes(x: Carried, *, starts: Ints, ends: Ints, axes: Ints | No
 
 
 @onnx_op("Slice", since=10)
+@also_arrays(0)
 def slice_by_inputs(
     x: Carried, starts: Sizes, ends: Sizes, axes: Integers | None = None, steps: Integers | None = None
 ) -> Tensor:
@@ -39,11 +40,13 @@ def _slice(size: Size, start: Size, end: Size, step: int) -> slice:
 
 
 @onnx_op("Gather", since=1)
+@also_arrays(0)
 def gather(x: Weight, indices: Tensor, *, axis: int = 0) -> Tensor:
     return ops.take(x, indices, axis=axis)
 
 
 @onnx_op("GatherElements", since=11)
+@also_arrays(0)
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, x.ndim)
     if indices.ndim != x.ndim or any(indices.shape[one] > x.shape[one] for one in range(x.ndim) if one != axis):
@@ -53,6 +56,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 
 @onnx_op("GatherND", since=11)
+@also_arrays(0)
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     rank = indices.ndim - 1
     batches = [
@@ -80,6 +84,7 @@ def one_hot(indices: Tensor, depth: Numbers, values: Tensor, *, axis: int = -1) 
 
 
 @onnx_op("ReverseSequence", since=10)
+@also_arrays(0)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: Flag = 1, time_axis: Flag = 0) -> Tensor:
     if batch_axis == time_axis:
         raise ModelError("batch_axis and time_axis must differ.")

@@ -8,7 +8,6 @@ from secant.base import dtypes
 from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hints, product
 from secant.interop.onnx.ops.common import axis_of, onnx_op
-from secant.interop.onnx.ops.elementwise import divide
 from secant.interop.onnx.ops.indexing import gather_elements
 from secant.interop.table import Ints, Sizes
 from secant.tensor import Tensor
@@ -34,7 +33,8 @@ def _written(x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor
         wide = dtypes.promote(x.dtype, dtypes.float32) if x.dtype in dtypes.FLOATS else dtypes.int64
         x, updates, dtype = ops.astype(x, wide), ops.astype(updates, wide), x.dtype
         counts = ops.scatter_add(ops.ones_like(x), rows, ops.ones_like(updates))
-        return ops.astype(divide(ops.scatter_add(x, rows, updates), counts), dtype)
+        totals = ops.scatter_add(x, rows, updates)
+        return ops.astype(totals / counts if dtype in dtypes.FLOATS else totals // counts, dtype)
     everything = ops.concat([x, updates]), ops.concat([ops.arange(x.shape[0]), rows])
     return ops.astype(SEGMENTED[reduction](*everything, x.shape[0]), x.dtype)
 

@@ -1,12 +1,13 @@
 """Ops that rank or select by value. All but TopK give a shape that depends on the numbers."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from secant import image, ops
 from secant.base import dtypes
-from secant.interop.onnx.ops.common import axis_of, only, onnx_op
+from secant.interop.onnx.ops.common import also_arrays, axis_of, only, onnx_op
 from secant.interop.table import Flag, Sizes
 from secant.tensor import Tensor
 
@@ -27,22 +28,23 @@ def nonzero(x: Tensor) -> Tensor:
 
 
 @onnx_op("Compress", since=9)
+@also_arrays(0)
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     return ops.take(x, ops.flatnonzero(condition), axis=axis)
 
 
 @onnx_op("Unique", since=11, outputs=4)
-def unique(x: Tensor, *, axis: int | None = None, sorted: Flag = 1) -> list[Tensor]:
+def unique(x: Any, *, axis: int | None = None, sorted: Flag = 1) -> list[Any]:
     if axis is None:
-        x, axis = ops.ravel(x), 0
+        x, axis = x.ravel(), 0
     # Ranks order whole slices as their elements would, whatever the dtype.
     ranks = np.unique_inverse(np.asarray(x, np.float32 if x.dtype == dtypes.bfloat16 else None)).inverse_indices
     _, first, inverse, counts = np.unique(ranks, True, True, True, axis=axis_of(axis, x.ndim))
     if not sorted:
         order = np.argsort(first)
         first, inverse, counts = first[order], np.argsort(order)[inverse], counts[order]
-    places = [ops.asarray(part.ravel(), dtype=dtypes.int64, device=x.device) for part in (first, inverse, counts)]
-    return [ops.take(x, places[0], axis=axis), *places]
+    places = [ops.asarray(part.ravel(), dtype=dtypes.int64) for part in (first, inverse, counts)]
+    return [(np.take if isinstance(x, np.ndarray) else ops.take)(x, first, axis=axis), *places]
 
 
 @onnx_op("NonMaxSuppression", since=10)
@@ -67,4 +69,4 @@ def non_max_suppression(
         for batch, kind in np.argwhere(np.asarray(ops.any(scores > lowest, axis=2))).tolist()
         for box in image.non_max_suppression(boxes[batch], scores[batch, kind], limit, overlap, lowest).tolist()
     ]
-    return ops.asarray(np.array(chosen, np.int64).reshape(-1, 3), device=boxes.device)
+    return ops.asarray(np.array(chosen, np.int64).reshape(-1, 3))

@@ -9,7 +9,7 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import ceil_divide, hints, product
-from secant.interop.onnx.ops.common import axes_of, axis_of, one_each, only, onnx_op, pairs
+from secant.interop.onnx.ops.common import also_arrays, axes_of, axis_of, one_each, only, onnx_op, pairs
 from secant.interop.onnx.tensors import FLOAT, dtype_of
 from secant.interop.table import Carried, Flag, Integers, Ints, Known, Measured, Sizes, elements
 from secant.interpreters.staging import from_sizes
@@ -30,9 +30,11 @@ def size_of(x: Measured) -> Tensor:
 
 
 @onnx_op("ConstantOfShape", since=9)
-def constant_of_shape(shape: Sizes, *, value: np.ndarray | str | None = None) -> Tensor:
+def constant_of_shape(shape: Sizes, *, value: np.ndarray | str | None = None) -> Tensor | np.ndarray:
     if isinstance(value, str):
         raise UnsupportedError(f"secant has no dtype for the ONNX type {value}.")
+    if value is not None and value.dtype not in dtypes.ALL:
+        return np.full([int(size) for size in shape], value.reshape(()))
     return ops.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape)
 
 
@@ -60,6 +62,7 @@ def identity(x: Carried) -> list[Tensor]:
 
 
 @onnx_op("Reshape", since=5)
+@also_arrays(0)
 def reshape(x: Carried, shape: Sizes, *, allowzero: Flag = 0) -> Tensor:
     if not allowzero:
         if any(size == 0 for size in shape[x.ndim :]):
@@ -69,6 +72,7 @@ def reshape(x: Carried, shape: Sizes, *, allowzero: Flag = 0) -> Tensor:
 
 
 @onnx_op("Flatten", since=1)
+@also_arrays(0)
 def flatten(x: Carried, *, axis: int = 1) -> Tensor:
     axis = axis if axis == x.ndim else axis_of(axis, x.ndim)
     return ops.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
@@ -80,6 +84,7 @@ def squeeze_by_attribute(x: Carried, *, axes: Ints = ()) -> Tensor:
 
 
 @onnx_op("Squeeze", since=13)
+@also_arrays(0)
 def squeeze(x: Carried, axes: Integers | None = None) -> Tensor:
     ones = axes or [axis for axis, size in enumerate(x.shape) if size == 1]
     return ops.squeeze(x, axis=tuple(set(axes_of(ones, x.ndim))))
@@ -91,26 +96,31 @@ def unsqueeze_by_attribute(x: Carried, *, axes: Ints) -> Tensor:
 
 
 @onnx_op("Unsqueeze", since=13)
+@also_arrays(0)
 def unsqueeze(x: Carried, axes: Integers) -> Tensor:
     return ops.expand_dims(x, axis=axes_of(axes, x.ndim + len(axes)))
 
 
 @onnx_op("Transpose", since=1)
+@also_arrays(0)
 def transpose(x: Carried, *, perm: Ints | None = None) -> Tensor:
     return x.T if perm is None else ops.permute_dims(x, perm)
 
 
 @onnx_op("Expand", since=8)
+@also_arrays(0)
 def expand(x: Carried, shape: Sizes) -> Tensor:
     return ops.broadcast_to(x, broadcast_shapes(x.shape, tuple(shape)))
 
 
 @onnx_op("Tile", since=6)
+@also_arrays(0)
 def tile(x: Tensor, repeats: Sizes) -> Tensor:
     return ops.tile(x, tuple(one_each(repeats, x.ndim, "repeats")))
 
 
 @onnx_op("Concat", since=4)
+@also_arrays()
 def concat(*parts: Tensor, axis: int) -> Tensor:
     return ops.concat(parts, axis=axis)
 
@@ -121,6 +131,7 @@ def split_by_attribute(x: Carried, *, axis: int = 0, split: Ints = (), output_co
 
 
 @onnx_op("Split", since=13, outputs=None)
+@also_arrays(0)
 def split_by_input(
     x: Carried, split: Sizes | None = None, *, axis: int = 0, num_outputs: int | None = None, output_count: int
 ) -> list[Tensor]:
