@@ -13,7 +13,6 @@ from secant.base.errors import AxisError, ModelError, TraceError
 from secant.base.sizes import Size
 from secant.interop.table import Function, OpTable
 from secant.interpreters.staging import from_sizes, known_elements
-from secant.sparse.rows import TEXT
 from secant.tensor import Tensor, wrap
 
 Item = TypeVar("Item")
@@ -22,43 +21,11 @@ Text: TypeAlias = np.ndarray  # of str
 TABLE = OpTable()
 
 # These only repeat the types or the number of a node's inputs, so readers leave them out.
-IMPLIED_ATTRIBUTES = frozenset(
-    [
-        "Index",
-        "N",
-        "S",
-        "SrcT",
-        "T",
-        "TArgs",
-        "TI",
-        "T_threshold",
-        "Ta",
-        "Taxis",
-        "Tb",
-        "Tblock_shape",
-        "Tcomplex",
-        "Tcrops",
-        "Tdim",
-        "Tidx",
-        "Tindex",
-        "Tindices",
-        "Tk",
-        "Tlabels",
-        "Tlen",
-        "Tmultiples",
-        "Tnumsegments",
-        "Tpaddings",
-        "Tparams",
-        "Tperm",
-        "Treal",
-        "Tsegmentids",
-        "Tshape",
-        "Tshift",
-        "Tvalues",
-        "U",
-        "shape_type",
-    ]
-)
+_IMPLIED = """
+    Index N S SrcT T TArgs TI T_threshold Ta Taxis Tb Tblock_shape Tcomplex Tcrops Tdim Tidx Tindex Tindices Tk Tlabels
+    Tlen Tmultiples Tnumsegments Tpaddings Tparams Tperm Treal Tsegmentids Tshape Tshift Tvalues U shape_type
+"""
+IMPLIED_ATTRIBUTES = frozenset(_IMPLIED.split())
 
 
 def tf_op(*names: str, outputs: int | None = 1) -> Callable[[Function], Function]:
@@ -130,7 +97,7 @@ def on_strings_too(text_results: int | None = None) -> Callable[[Function], Func
             if not texts:
                 return function(*inputs, **attributes)
             words = sorted({"", *(word for x in texts for word in x.ravel().tolist())})
-            ranks, vocabulary = {word: rank for rank, word in enumerate(words)}, np.array(words, TEXT)
+            ranks, vocabulary = {word: rank for rank, word in enumerate(words)}, np.array(words, object)
 
             def coded(x: Text) -> Tensor:
                 return ops.asarray(np.array([ranks[word] for word in x.ravel().tolist()], np.int64).reshape(x.shape))

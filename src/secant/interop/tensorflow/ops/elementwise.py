@@ -143,7 +143,13 @@ def _register_part(name: str, part: Callable[..., Tensor]) -> None:
     tf_op(name)(lambda x, *, Tout=None: part(x))
 
 
-for _name, _part in {"Real": ops.real, "Imag": ops.imag, "Angle": ops.angle, "ComplexAbs": ops.abs}.items():
+PARTS: dict[str, Callable[..., Tensor]] = {
+    "Real": ops.real,
+    "Imag": ops.imag,
+    "Angle": ops.angle,
+    "ComplexAbs": ops.abs,
+}
+for _name, _part in PARTS.items():
     _register_part(_name, _part)
 
 

@@ -166,9 +166,12 @@ def _wrapped_transform(images: Tensor, transforms: Tensor, size: list[Any], meth
     a, b, c, d, e, f, g, h = ops.unstack(ops.reshape(transforms, (-1, 8, 1, 1)), axis=1)
     y, x = _ramp(size[0])[:, None], _ramp(size[1])
     depth = g * x + h * y + 1
-    y, x = wrapped((d * x + e * y + f) / depth, images.shape[1]), wrapped((a * x + b * y + c) / depth, images.shape[2])
+    rows, columns = (
+        wrapped((d * x + e * y + f) / depth, images.shape[1]),
+        wrapped((a * x + b * y + c) / depth, images.shape[2]),
+    )
     pixels, which = as_images(images, method), ops.arange(images.shape[0])[:, None, None].value
-    return wrap(sampled(pixels, which, y, x, method, "nearest", pixels.like(0)))
+    return wrap(sampled(pixels, which, rows, columns, method, "nearest", pixels.like(0)))
 
 
 # Colour

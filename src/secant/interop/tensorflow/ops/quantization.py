@@ -1,9 +1,9 @@
-"""The ops of quantization-aware training, which round floats to a grid. Within its range the gradient passes."""
+"""Floats on a grid. Where quantization-aware training rounds to one, the gradient passes within its range."""
 
 from typing import Any, Literal
 
 from secant import ops
-from secant.base.dtypes import float32
+from secant.base.dtypes import DType, extremes, float32
 from secant.interop.tensorflow.ops.common import axis_of, tf_op
 from secant.tensor import Tensor
 from secant.transforms.derivatives import stop_gradient
@@ -63,3 +63,29 @@ def quantize_and_dequantize(
     inside = ops.clip(x, first * step, last * step) if range_given else x
     whole = ops.round(inside * scale) if round_mode == "HALF_TO_EVEN" else ops.floor(inside * scale + 0.5)
     return _straight_through(inside, whole * step)
+
+
+@tf_op("Dequantize")
+def dequantize(
+    x: Tensor,
+    low: Tensor,
+    high: Tensor,
+    *,
+    mode: Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"] = "MIN_COMBINED",
+    narrow_range: bool = False,
+    axis: int = -1,
+    dtype: DType = float32,
+) -> Tensor:
+    """Frozen graphs store their weights so, in a quarter of the space."""
+    (first, last), whole = map(float, extremes(x.dtype)), ops.astype(x, float32)
+    if axis != -1:
+        low, high = (ops.reshape(end, (end.size, *[1] * (x.ndim - 1 - axis_of(axis, x.ndim)))) for end in (low, high))
+    if mode == "SCALED":
+        return ops.astype(
+            whole * (ops.maximum(low / (first + narrow_range), high / last) if first else high / last), dtype
+        )
+    step = (high - low) / (last - first)
+    if mode == "MIN_FIRST":  # the range is moved so that 0 lies on the grid
+        steps = low / ops.where(step == 0, 1, step)
+        low = ops.where(step == 0, low, ops.trunc(steps + ops.copysign(0.5, steps)) * step)
+    return ops.astype((whole - first) * step + low, dtype)

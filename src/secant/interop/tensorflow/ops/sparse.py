@@ -102,7 +102,8 @@ def ragged_to_sparse(*inputs: Any, Tsplits: DType = int64, RAGGED_RANK: int = 1)
     levels, inner = [numbers(level).astype(np.int64) for level in splits], list(map(int, values.shape[1:]))
     shape = [len(levels[0]) - 1, *(np.diff(level).max(initial=0) for level in levels), *inner]
     places = np.arange(shape[0])[:, None]
-    for lengths in [*map(np.diff, levels), *inner]:
+    counts: list[Any] = [*map(np.diff, levels), *inner]
+    for lengths in counts:
         lengths = np.broadcast_to(lengths, len(places))
         rows = np.repeat(np.arange(len(places)), lengths)
         places = np.column_stack([places[rows], np.arange(len(rows)) - splits_from(lengths)[rows]])

@@ -36,6 +36,16 @@ def _decoded(data: bytes) -> str:
         raise UnsupportedError(f"the result {data!r:.60} is not UTF-8, as secant's strings have to be.") from None
 
 
+def _spelled(text: str) -> str:
+    """With a character for each byte, so that a function of characters works on bytes."""
+    return text.encode(errors="surrogateescape").decode("latin-1")
+
+
+def _unspelled(x: Text) -> Text:
+    """Bytes that are no longer UTF-8 become surrogates, which only an array of objects can hold."""
+    return _each(lambda text: text.encode("latin-1").decode(errors="surrogateescape"), x, dtype=object)
+
+
 # Splitting and joining
 
 
@@ -48,8 +58,8 @@ def _as_sparse(rows: Iterable[list[str]]) -> list[Any]:
 
 @tf_op("StringSplit", outputs=3)
 def split_at_characters(x: Text, delimiters: Text, *, skip_empty: bool = True) -> list[Any]:
-    indices, tokens, shape = strings.split(x, delimiters.item(), skip_empty)
-    return [indices, tokens, size_tensor(shape)]
+    indices, tokens, shape = strings.split(_each(_spelled, x), _spelled(delimiters.item()), skip_empty)
+    return [indices, _unspelled(tokens), size_tensor(shape)]
 
 
 @tf_op("StringSplitV2", outputs=3)
@@ -72,11 +82,16 @@ def ngrams(
     preserve_short_sequences: bool,
     Tsplits: DType = int64,
 ) -> list[Any]:
-    pads: dict[str, Any] = {"left_pad": left_pad, "right_pad": right_pad, "pad_width": pad_width}
+    pads: dict[str, Any] = {"left_pad": _spelled(left_pad), "right_pad": _spelled(right_pad), "pad_width": pad_width}
     grams, ends = strings.ngrams(
-        tokens, splits, ngram_widths, separator, **pads, preserve_short=preserve_short_sequences
+        _each(_spelled, tokens),
+        splits,
+        ngram_widths,
+        _spelled(separator),
+        **pads,
+        preserve_short=preserve_short_sequences,
     )
-    return [grams, ops.astype(ends, splits.dtype)]
+    return [_unspelled(grams), ops.astype(ends, splits.dtype)]
 
 
 @tf_op("StringJoin")
@@ -144,7 +159,9 @@ def length(x: Text, *, unit: Unit = "BYTE") -> Tensor:
 
 @tf_op("StringToHashBucketFast")
 def hash_bucket(x: Text, *, num_buckets: int) -> Tensor:
-    return strings.to_hash_bucket_fast(x, num_buckets)
+    return strings.to_hash_bucket_fast(
+        _each(lambda text: text.encode(errors="surrogateescape"), x, dtype=object), num_buckets
+    )
 
 
 @tf_op("StaticRegexReplace")
