@@ -104,11 +104,8 @@ NEAREST = {
 # A reader turns these into inputs, weights and subgraphs, so they need not be in the format's table.
 RESOLVED = {
     "onnx": "Constant",
-    "tensorflow": "Const Placeholder PlaceholderWithDefault NoOp VarHandleOp Variable VariableV2 PartitionedCall "
-    "StatefulPartitionedCall If StatelessIf Case StatelessCase While StatelessWhile Enter Exit LoopCond Merge "
-    "NextIteration Switch RefEnter RefExit RefMerge RefNextIteration RefSwitch HashTable HashTableV2",
-    "keras": "InputLayer Sequential Functional TimeDistributed Bidirectional RNN StackedRNNCells SimpleRNNCell "
-    "GRUCell LSTMCell ConvLSTM2DCell Activation",
+    "tensorflow": "RefEnter RefExit RefMerge RefNextIteration RefSwitch",
+    "keras": "InputLayer Sequential Functional RNN StackedRNNCells SimpleRNNCell GRUCell LSTMCell ConvLSTM2DCell",
 }
 
 FORMATS = ("onnx", "tensorflow")

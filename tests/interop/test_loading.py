@@ -1,0 +1,202 @@
+"""Every format is found, however its files are named, packed or fetched. Each model here is relu(x)."""
+
+import gzip
+import io
+import json
+import pickle
+import shutil
+import zipfile
+from contextlib import suppress
+
+import h5py
+import numpy as np
+import pytest
+
+import secant as sc
+from secant.interop.loading import READERS, read
+from secant.interop.recognition import Format
+from tests.interop.building import assert_close, build, floats, node
+
+X = floats(2, 3)
+
+
+def field(number, *parts):
+    """A field of a protocol buffer that holds text or a message."""
+    content = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+    size = len(content)
+    return bytes([number << 3 | 2, *([size] if size < 128 else [size & 127 | 128, size >> 7])]) + content
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def hdf5(**attributes):
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as root:
+        root.attrs.update(attributes)
+    return buffer.getvalue()
+
+
+def windows_json(document):
+    return json.dumps(document, indent=2).replace("\n", "\r\n").encode("utf-8-sig")
+
+
+FLOAT = b"\x30\x01"
+GRAPH = field(1, field(1, "x"), field(2, "Placeholder"), field(5, field(1, "dtype"), field(2, FLOAT)))
+GRAPH += field(1, field(1, "y"), field(2, "Relu"), field(3, "x"))
+ANY_FLOATS = b"\x10\x01" + field(3, b"\x18\x01")
+SIGNATURE = [field(n, field(1, x), field(2, field(1, f"{x}:0"), ANY_FLOATS)) for n, x in [(1, "x"), (2, "y")]]
+META_GRAPH = [field(1, field(4, "serve")), field(2, GRAPH), field(5, field(1, "serving_default"), field(2, *SIGNATURE))]
+NODES = [
+    {"name": "x", "op": "Placeholder", "attr": {"dtype": {"type": "DT_FLOAT"}}},
+    {"name": "y", "op": "Relu", "input": ["x"]},
+]
+LAYERS = [
+    {"class_name": "InputLayer", "config": {"name": "x", "batch_input_shape": [None, 3]}},
+    {"class_name": "ReLU", "config": {"name": "y"}},
+]
+KERAS = {"class_name": "Sequential", "config": {"name": "model", "layers": LAYERS}}
+MEMBERS = {
+    "config.json": json.dumps(KERAS).encode(),
+    "metadata.json": b'{"keras_version": "3.5.0"}',
+    "model.weights.h5": hdf5(),
+}
+TFJS_COMPANIONS = {"metadata.json": b'{"labels": ["cat"]}', "labels.txt": b"0 cat"}
+
+# A model's files. The first is the one that stands for it.
+MODELS = {
+    "onnx": (Format.ONNX, {"model.onnx": build([node("Relu", "x")], {"x": X}).SerializeToString()}),
+    "graphdef": (Format.GRAPH_DEF, {"frozen.pb": GRAPH}),
+    "saved model": (
+        Format.SAVED_MODEL,
+        {
+            "saved_model.pb": b"\x08\x01" + field(2, *META_GRAPH),
+            "fingerprint.pb": b"\x08\x07",
+            "keras_metadata.pb": b"",
+        },
+    ),
+    "tfjs graph": (
+        Format.TFJS_GRAPH,
+        {"model.json": windows_json({"modelTopology": {"node": NODES}, "weightsManifest": []}), **TFJS_COMPANIONS},
+    ),
+    "tfjs layers": (
+        Format.TFJS_LAYERS,
+        {"model.json": windows_json({"modelTopology": KERAS, "weightsManifest": []}), **TFJS_COMPANIONS},
+    ),
+    "h5": (Format.KERAS_HDF5, {"model.hdf5": hdf5(model_config=json.dumps(KERAS), keras_version="2.15.0")}),
+    "keras": (Format.KERAS_ARCHIVE, {"model.keras": zipped(MEMBERS), "best.weights.h5": hdf5()}),
+    "unpacked keras": (Format.KERAS_ARCHIVE, MEMBERS),
+}
+SINGLE_FILES = [name for name in MODELS if name != "unpacked keras"]
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder / next(iter(files))
+
+
+def assert_opens(path, format):
+    assert read(path)[0] is format
+    assert_close(sc.load(path, device="reference")(X)["y"], np.maximum(X, 0))
+
+
+def test_every_format_has_a_reader_and_a_sample():
+    assert set(Format) == set(READERS) == {format for format, _ in MODELS.values()}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_file_its_folder_and_a_zip_of_that_load(tmp_path, model):
+    format, files = MODELS[model]
+    folder = tmp_path / "mon modèle [v2]"
+    assert_opens(write(folder, files), format)
+    assert_opens(folder, format)
+    assert_opens(shutil.make_archive(tmp_path / "FLAT", "zip", folder), format)
+    litter = {f"__MACOSX/export/._{name}": b"resource fork" for name in files}
+    nested = zipped({f"export/1/{name}": content for name, content in files.items()} | litter)
+    assert_opens(write(tmp_path, {"download": nested}), format)
+
+
+@pytest.mark.parametrize("model", SINGLE_FILES)
+def test_content_decides_whatever_the_name(tmp_path, model):
+    format, files = MODELS[model]
+    own, content = next(iter(files.items()))
+    for name in ("réseau (1)", "model.pb", "model.onnx", "model.h5", "face.json", "saved_model.pb"):
+        assert_opens(write(tmp_path, {name: content}), format)
+    assert_opens(write(tmp_path / "upper", {own.upper(): content}).parent, format)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("place", ["/export/{}", "/export/", ""])
+def test_a_file_a_folder_or_a_repository_loads_by_name(tmp_path, monkeypatch, model, place):
+    format, files = MODELS[model]
+    served = {f"export/{name}": content for name, content in files.items()} | {"README.md": b""}
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repository, revision: list(served))
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download", lambda _, name, revision: write(tmp_path, {name: served[name]})
+    )
+    assert_opens("hf://owner/repo" + place.format(next(iter(files))), format)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("damage", ["empty", "cut off", "HTML", "LFS"])
+def test_a_failed_download_is_named_with_its_cause(tmp_path, model, damage):
+    name, content = next(iter(MODELS[model][1].items()))
+    content = {
+        "empty": b"",
+        "cut off": content[: len(content) // 2],
+        "HTML": b"<!DOCTYPE html><title>404</title>",
+        "LFS": b"version https://git-lfs.github.com/spec/v1\n",
+    }[damage]
+    for path in (write(tmp_path, MODELS[model][1] | {name: content}), tmp_path):
+        with pytest.raises(sc.ModelError, match=rf"{name}.*({damage}|truncated)"):
+            sc.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("model.tflite", b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
+        ("model.pt", zipped({"model/data.pkl": b""}), "PyTorch"),
+        ("model.pth", pickle.dumps({}, 2), "PyTorch"),
+        ("model.safetensors", b'\x08\0\0\0\0\0\0\0{"a": 1}', "safetensors"),
+        ("model.gguf", b"GGUF\3\0\0\0", "GGUF"),
+        ("model.h5", hdf5(layer_names=["dense"]), "at most weights"),
+        ("model.json", json.dumps(KERAS).encode(), "no weights"),
+        ("model.json", b'{"a": ' + b"[" * 100_000, "does not parse"),
+        ("graph.pbtxt", b'node {\n  name: "x"\n}', "as text"),
+        ("model.onnx", gzip.compress(b"model"), "Unpack it"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_secant_does_not_open_is_named_for_what_it_is(tmp_path, name, content, cause):
+    for path in (write(tmp_path, {name: content}), tmp_path):
+        with pytest.raises(sc.SecantError, match=rf"{name}.*{cause}"):
+            sc.load(path)
+
+
+def test_a_missing_shard_is_named(tmp_path):
+    manifest = [{"paths": ["shard1of1.bin"], "weights": [{"name": "w", "shape": [1], "dtype": "float32"}]}]
+    for topology in (KERAS, {"node": NODES}):
+        write(tmp_path, {"model.json": windows_json({"modelTopology": topology, "weightsManifest": manifest})})
+        with pytest.raises(sc.MissingFileError, match=r"model\.json.*shard1of1\.bin.*missing"):
+            sc.load(tmp_path)
+
+
+def test_only_a_saved_model_has_signatures(tmp_path):
+    assert list(sc.load(write(tmp_path, MODELS["saved model"][1]), signature="serving_default").outputs) == ["y"]
+    with pytest.raises(sc.ArgumentError, match="has no signatures"):
+        sc.load(write(tmp_path, MODELS["h5"][1]), signature="serving_default")
+
+
+def test_a_changed_byte_of_a_zip_gives_a_model_or_a_secant_error(tmp_path):
+    content, rng = zipped(MODELS["onnx"][1]), np.random.default_rng(0)
+    for place in range(len(content)):
+        with suppress(sc.SecantError):
+            read(write(tmp_path, {"model.zip": content[:place] + rng.bytes(1) + content[place + 1 :]}))
