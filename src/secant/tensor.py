@@ -304,17 +304,14 @@ def _printable(value: Concrete) -> np.ndarray:
 class Parameter(Tensor, Watched):
     """A Module's weight. It trains unless it is frozen."""
 
-    _frozen = False
-
     @property
     def frozen(self) -> bool:
         self.watch()
-        return self._frozen
+        return bool(self._version)
 
     @frozen.setter
     def frozen(self, frozen: bool) -> None:
-        self._version += frozen != self._frozen
-        self._frozen = frozen
+        self._version = bool(frozen)
 
 
 class Buffer(Tensor):

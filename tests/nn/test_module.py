@@ -81,6 +81,15 @@ def test_a_state_dict_is_a_snapshot_and_loads_whole_or_not_at_all():
     assert loss(model).item() == 12
 
 
+def test_going_back_to_a_mode_traces_nothing():
+    model = Network().eval()
+    run = sc.jit(model)
+    for mode in (True, False) * 3:
+        model.train(mode)
+        assert run(1.0).item() == (12 if mode else 0)
+    assert run.trace_count == 2
+
+
 def test_a_module_may_have_any_attribute():
     model = Network()
     model.version, model.name = "v1", "network"

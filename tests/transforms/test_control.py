@@ -332,3 +332,19 @@ def test_a_part_of_the_state_that_the_loss_ignores_adds_nothing():
 
 def test_a_scalar_from_a_branch_is_rounded_once_under_vmap():
     assert sc.vmap(lambda x: sc.cond(x > 0, lambda: 0.1, lambda: 0.2) * x)(np.ones(2)).tolist() == [0.1, 0.1]
+
+
+@pytest.mark.parametrize("outer", [sc.jit, sc.vmap, lambda f: lambda x: sc.jvp(f, (x,), (x,))[0]])
+def test_a_loop_may_pull_back_through_a_vjp_from_outside(outer):
+    def function(x):
+        _, pull = sc.vjp(sc.sin, x)
+        return sc.scan(lambda ct, _: (sc.jit(pull)(ct)[0], None), x, length=2)[0]
+
+    np.testing.assert_allclose(outer(function)(np.ones(2)), np.cos(1) ** 2)
+
+
+def test_a_long_chain_of_branches_is_differentiated_once_each():
+    def chain(x, depth):
+        return sc.cond(x > depth, lambda: x * depth, lambda: chain(x, depth - 1)) if depth else x
+
+    assert sc.jit(sc.grad(lambda x: chain(x, 30)))(7.5).item() == 7

@@ -42,14 +42,20 @@ def _as_kept_by(cell: Cell, value: Value) -> Value:
     return from_host(to_host(value)) if cell.is_host_state and isinstance(value, Concrete) else value
 
 
+def holding(value: Value) -> Cell:
+    cell = Cell()
+    cell._value, cell._made_in = value, open_frames()
+    return cell
+
+
 def open_frames() -> frozenset[int]:
     return _open.frame.lineage if _open.frame else frozenset()
 
 
 class Watched:
-    """An object whose settings a trace may bake in. It raises its version when one changes, and the trace is redone."""
+    """An object whose attributes a trace may bake in. The trace holds only while they are as it saw them."""
 
-    _version = 0
+    _version: Any = 0  # for changes that leave every attribute the same object, and all that counts of a Cell
 
     def watch(self) -> None:
         frame = _open.frame if running else None
@@ -60,13 +66,13 @@ class Watched:
 
 
 class Snapshot:
-    """An object as a trace first saw it: a Watched one's version or another's attributes, and its lists and dicts."""
+    """An object as a trace first saw it: its attributes, and what is in the lists and dicts among them."""
 
     def __init__(self, subject: Any) -> None:
         attributes = object.__getattribute__(subject, "__dict__")
-        self.subject, self._attributes, self._version = subject, attributes, attributes.get("_version")
+        self.subject, self._attributes, self._version = subject, attributes, attributes.get("_version", 0)
         self._containers: dict[int, tuple[Any, list[Any]]] = {}
-        pending = list(attributes.values()) if issubclass(type(subject), Watched) else [attributes]
+        pending = [] if issubclass(type(subject), Cell) else [attributes]
         while pending:
             item = pending.pop()
             if isinstance(item, list | tuple | set | dict) and id(item) not in self._containers:
@@ -74,7 +80,7 @@ class Snapshot:
                 pending += self._containers[id(item)][1]
 
     def is_current(self) -> bool:
-        return self._attributes.get("_version") == self._version and all(
+        return self._attributes.get("_version", 0) == self._version and all(
             len(now := _contents(container)) == len(before) and all(map(operator.is_, now, before))
             for container, before in self._containers.values()
         )

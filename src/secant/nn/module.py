@@ -46,15 +46,9 @@ class Module(Trainable):
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if (
-            isinstance(value, np.ndarray) or vars(self).get(name, self) is not value
-        ):  # `self.mean += 1` sets the same tensor again
+        if isinstance(value, np.ndarray):  # `self.table *= 2` sets the same array again
             object.__setattr__(self, "_version", self._version + 1)
         object.__setattr__(self, name, value)
-
-    def __delattr__(self, name: str) -> None:
-        object.__setattr__(self, "_version", self._version + 1)
-        object.__delattr__(self, name)
 
     def members(self) -> Iterable[tuple[str, Any]]:
         """Where to look for weights and Modules, by name."""

@@ -8,7 +8,7 @@ from secant.base import dtypes
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import hints
 from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unflatten
-from secant.core.cells import Frame, Trainable, assign_all
+from secant.core.cells import Frame, Trainable, assign_all, holding
 from secant.core.value import Value, owned
 from secant.interpreters import forward
 from secant.interpreters.reverse import linearize
@@ -124,8 +124,11 @@ def _reverse(flat: Flat) -> tuple[list[Value], Any, Callable[[Tangents], Any]]:
     results, aux = flat.finish(outputs)
     untouched = [None] * (len(outputs) - len(results))
 
+    # In cells, so that a loop or a jitted function that pulls back can take them as inputs.
+    saved = list(map(holding, linearization.residuals))
+
     def pull_back(cotangents: Tangents) -> Any:
-        totals = linearization.pull_back([*cotangents, *untouched])
+        totals = linearization._replace(residuals=[cell.value for cell in saved]).pull_back([*cotangents, *untouched])
         return unflatten(flat.input_structure, map(wrap, filled_on_device(totals, flat.inputs)))
 
     return results, aux, pull_back

@@ -22,6 +22,7 @@ from secant.transforms.arguments import positions, require_function
 from secant.transforms.recording import Arguments, FreeSizes, Recording, Static, record
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
+KEPT_STALE = 2  # a Module may come back to an earlier mode, but these may also hold on to its old weights
 
 
 class _Family:
@@ -106,11 +107,11 @@ class Jitted:
         return match[0]
 
     def _find(self, family: _Family, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
-        for recording in list(family.recordings):
-            if not recording.is_current():
-                family.recordings.remove(recording)
-            elif (sizes := recording.sizes_for(arguments.shapes)) is not None:
+        for recording in family.recordings:
+            if recording.is_current() and (sizes := recording.sizes_for(arguments.shapes)) is not None:
                 return recording, sizes
+        for stale in [recording for recording in family.recordings if not recording.is_current()][KEPT_STALE:]:
+            family.recordings.remove(stale)
         recording = record(lambda call: self._function(*call[0], **call[1]), arguments, self._free(family, arguments))
         self.trace_count += 1
         family.recordings.appendleft(recording)
