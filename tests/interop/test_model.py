@@ -147,7 +147,7 @@ def test_everything_unsupported_is_listed_after_pruning(load):
     proto = build(nodes, {"x": X}, {"words": np.array(["a"], object)})
     with pytest.raises(sc.UnsupportedError) as error:
         load(proto)
-    for what in ("com.example.Mystery", "Inner", "LeakyRelu with the attribute 'beta'", "mode='RDC'", "type string"):
+    for what in ("com.example.Mystery", "Inner", "LeakyRelu with the attribute 'beta'", "mode='RDC'", "importer_op"):
         assert what in str(error.value)
     assert_close(load(proto, outputs=["a"])(X)["a"], np.maximum(X, 0))
 
@@ -158,14 +158,13 @@ def test_an_input_that_decides_a_shape_selects_a_program(load):
         assert_close(model(X, ints(*shape))["y"], X.reshape(shape))
     assert model.trace_count == 2
     assert sc.jit(lambda x: model(x, ints(1, 6)))(X)["y"].shape == (1, 6)
-    with pytest.raises(sc.TraceError, match="'shape' decides a shape"):
+    with pytest.raises(sc.TraceError, match="depends on numbers that are being traced"):
         sc.jit(model)(X, ints(3, 2))
 
 
-def test_a_shape_that_depends_on_data_is_refused(load):
-    nodes = [node("ArgMax", "x", "place", keepdims=0), node("ConstantOfShape", "place")]
-    with pytest.raises(sc.UnsupportedError, match=r"depends on the numbers.*ConstantOfShape"):
-        load(build(nodes, {"x": X}))(X)
+def test_a_shape_may_depend_on_data(load):
+    nodes = [node("ArgMax", "x", "place", axis=1, keepdims=0), node("ConstantOfShape", "place")]
+    assert load(build(nodes, {"x": X}))(X)["y"].shape == tuple(X.argmax(axis=1))
 
 
 def test_cuts_share_weights_and_compose(load):

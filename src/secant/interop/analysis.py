@@ -38,6 +38,7 @@ def require_supported(graph: SourceGraph) -> None:
         ]
         raise UnsupportedError(
             f"{graph.file} needs what secant does not support:{''.join(lines)}\n"
+            f'To supply one, call sc.extend.importer_op(NAME, function, format="{graph.format}") before loading. '
             "To load a part of the model that does without, pass outputs= or inputs=."
         )
 
