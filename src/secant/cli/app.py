@@ -63,7 +63,7 @@ def inspect(
     signature: Signature = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a model's inputs, outputs, weights and ops, and anything that secant does not support."""
+    """Show inputs, outputs, weights, ops and what is unsupported."""
     report = inspection.inspect(model, signature, values, picture)
     terminal.print_json(report) if as_json else inspection.show(report, weights)
 
@@ -119,7 +119,7 @@ def bench(
     signature: Signature = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time a model's loading, its first call and later calls, on made-up inputs."""
+    """Time loading and calling a model, on made-up inputs."""
     report = benchmark.bench(model, sizes or [], inputs or [], runs, values or None, device, signature)
     terminal.print_json(report) if as_json else benchmark.show(report)
 
@@ -131,7 +131,7 @@ def ops(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show an op's gradient, its kernels by back end, and its names in TensorFlow and ONNX."""
+    """Show an op's gradient, kernels, and TensorFlow and ONNX names."""
     report, show = (lookup.listing(), lookup.show_listing) if name is None else (lookup.find(name), lookup.show)
     terminal.print_json(report) if as_json else show(report)
 

@@ -64,7 +64,7 @@ def _unsupported(graph: SourceGraph) -> list[str]:
     try:
         analysis.require_supported(graph)
     except UnsupportedError as error:
-        return [line.strip() for line in str(error).split("\n")[1:-1]]  # between the opening and the advice
+        return [line.strip() for line in str(error).split("\n") if line.startswith("  ")]  # the indented list
     return []
 
 
