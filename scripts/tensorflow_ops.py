@@ -44,7 +44,7 @@ def main() -> None:
         index[name] = []
         for result in results_of(case):
             if result.dtype == object:
-                index[name].append(["T", result.shape, [text.decode() for text in result.flat]])
+                index[name].append(["T", result.shape, [text.decode(errors="surrogateescape") for text in result.flat]])
             else:
                 index[name].append([result.dtype.name, result.shape, len(data)])
                 data += result.tobytes()

@@ -412,6 +412,8 @@ case("RaggedTensorToTensor", long(-1, 3, 2), f(3, 2), 9.0, [np.int64(4), long(0,
 lines = (" Héllo,  wÖrld! ", "", "a,b,,c\n", "x_1 [2]")
 case("StringSplit", lines, " ,")
 case("StringSplit", lines, ",", skip_empty=False)
+case("StringSplit", lines, "")
+case("Substr", ("é", "é"), (0, 1), (1, 1))
 case("StringSplitV2", lines, "")
 case("StringSplitV2", lines, ",")
 case("StringSplitV2", lines, ",", maxsplit=1)

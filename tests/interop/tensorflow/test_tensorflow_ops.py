@@ -21,7 +21,7 @@ def recorded():
 
     def array(dtype, shape, content):
         if dtype == "T":
-            return np.array(content, dtype).reshape(shape)
+            return np.array(content, object).reshape(shape)
         return np.frombuffer(data, dtype, int(np.prod(shape)), content).reshape(shape)
 
     return {name: [array(*result) for result in results] for name, results in index.items()}
@@ -44,7 +44,7 @@ def run(op, inputs, attributes=None, count=1, device="reference"):
 
 
 def assert_same(found, expected):
-    found = found.astype("T") if found.dtype.kind == "U" else found
+    found = found.astype(object) if found.dtype.kind in "TU" else found
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind in "fc":
         np.testing.assert_allclose(found, expected, rtol=2e-5, atol=1e-5)
@@ -121,6 +121,20 @@ def test_random_ops_draw_from_their_distributions(op, inputs, attributes, dtype,
     assert (drawn.mean(), drawn.std()) == pytest.approx((mean, deviation), abs=0.08)
 
 
+def test_strings_may_be_cut_inside_a_character():
+    grams = {"separator": "", "ngram_widths": (2,), "left_pad": "", "right_pad": "", "pad_width": 0}
+    nodes = [
+        ("StringSplit", "x nothing", "places bytes", {}),
+        ("GatherV2", "bytes order axis", "picked", {}),
+        ("StringNGrams", "picked splits", "pairs", grams | {"preserve_short_sequences": False}),
+        ("StringToHashBucketFast", "pairs", "buckets", {"num_buckets": 1000}),
+    ]
+    constants = {"nothing": "", "order": (1, 2, 0), "axis": 0, "splits": (0, 3)}
+    found = Model(graph_of(nodes, {"x": sc.Spec((1,), str)}, constants, "pairs buckets"), "reference")(["hé"])
+    assert found["pairs"].tolist() == ["é", "\udca9h"]
+    assert found["buckets"].tolist() == sc.strings.to_hash_bucket_fast(["é", b"\xa9h"], 1000).tolist()
+
+
 def test_arithmetic_on_shapes_leaves_sizes_free():
     nodes = [
         ("Conv2D", "x filter", "features", {"strides": twos, "padding": "SAME"}),
@@ -179,7 +193,6 @@ def test_gradients_where_the_formula_does_not_tell(op, others, slopes):
         ("MaxPool", [f(1, 1, 1, 4)], {"ksize": (1, 1, 1, 2), "strides": ones, "padding": "VALID"}, "the channels"),
         ("Slice", [f(3), (2,), (2,)], {}, "not within"),
         ("EnsureShape", [f(3)], {"shape": (2,)}, r"requires the shape \(2,\)"),
-        ("Substr", ["é", 0, 1], {}, "not UTF-8"),
         ("StaticRegexFullMatch", ["a"], {"pattern": r"\p{Greek}"}, "Greek"),
         ("StringToNumber", ["1_0"], {}, "not a number"),
     ],

@@ -13,6 +13,7 @@ from secant.base.errors import AxisError, ModelError, TraceError
 from secant.base.sizes import Size
 from secant.interop.table import Function, OpTable
 from secant.interpreters.staging import from_sizes, known_elements
+from secant.sparse.rows import TEXT
 from secant.tensor import Tensor, wrap
 
 Item = TypeVar("Item")
@@ -26,6 +27,7 @@ _IMPLIED = """
     Tlen Tmultiples Tnumsegments Tpaddings Tparams Tperm Treal Tsegmentids Tshape Tshift Tvalues U shape_type
 """
 IMPLIED_ATTRIBUTES = frozenset(_IMPLIED.split())
+RESULT_TYPES = {"Ones": "T", "Zeros": "T", "TensorListElementShape": "shape_type"}  # exceptions, which no input tells
 
 
 def tf_op(*names: str, outputs: int | None = 1) -> Callable[[Function], Function]:
@@ -84,10 +86,26 @@ def is_text(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind in "OSTU"
 
 
-def on_strings_too(text_results: int | None = None) -> Callable[[Function], Function]:
+def encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def decoded(data: bytes) -> str:
+    """TensorFlow's strings are any bytes. Those that are not UTF-8 become lone surrogates, as in file names."""
+    return data.decode(errors="surrogateescape")
+
+
+def text_array(texts: list[str]) -> Text:
+    try:
+        return np.array(texts, TEXT)
+    except (UnicodeEncodeError, TypeError):  # NumPy's strings hold no surrogates, and pieces may have joined up
+        return np.array([decoded(encoded(text)) for text in texts], object)
+
+
+def on_strings_too(text_results: slice = slice(None)) -> Callable[[Function], Function]:
     """Lets an op that only moves or compares elements take strings, by running it on their ranks in a vocabulary.
 
-    Its first `text_results` results, or all, become strings again. The empty string is 0, so it is what pads.
+    The results in `text_results` become strings again. The empty string is 0, so it is what pads.
     """
 
     def decorate(function: Function) -> Any:
@@ -97,14 +115,14 @@ def on_strings_too(text_results: int | None = None) -> Callable[[Function], Func
             if not texts:
                 return function(*inputs, **attributes)
             words = sorted({"", *(word for x in texts for word in x.ravel().tolist())})
-            ranks, vocabulary = {word: rank for rank, word in enumerate(words)}, np.array(words, object)
+            ranks, vocabulary = {word: rank for rank, word in enumerate(words)}, text_array(words)
 
             def coded(x: Text) -> Tensor:
                 return ops.asarray(np.array([ranks[word] for word in x.ravel().tolist()], np.int64).reshape(x.shape))
 
             found = function(*(coded(x) if is_text(x) else x for x in inputs), **attributes)
             results = [found] if isinstance(found, Tensor) else list(found)
-            results[:text_results] = [vocabulary[numbers(x), ...] for x in results[:text_results]]
+            results[text_results] = [vocabulary[numbers(x), ...] for x in results[text_results]]
             return results[0] if isinstance(found, Tensor) else results
 
         return run

@@ -15,6 +15,7 @@ from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import hints
 from secant.interop.table import Carried, Term, Weight
 from secant.interop.tensorflow.ops.common import TABLE, is_text, numbers, on_strings_too, tf_op
+from secant.interop.tensorflow.ops.strings import join
 from secant.ops.definition import foreign_names
 from secant.tensor import Tensor, functions
 
@@ -23,7 +24,8 @@ from secant.tensor import Tensor, functions
 
 @tf_op("Add", "AddV2")
 def add(x: Term, y: Term) -> Any:
-    return np.asarray(np.add(x, y), x.dtype if x.dtype.kind == "T" else "T") if is_text(x) else x + y
+    operands: list[Any] = [x, y]
+    return join(*operands) if is_text(x) else x + y
 
 
 @tf_op("AddN", "AccumulateNV2")
@@ -77,7 +79,7 @@ def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 def _register_comparison(name: str, compare: Callable[..., Tensor], if_incompatible: bool) -> None:
     @tf_op(name)
-    @on_strings_too(0)
+    @on_strings_too(slice(0))
     def comparison(x: Tensor, y: Tensor, *, incompatible_shape_error: bool = True) -> Tensor:
         try:
             return compare(x, y)

@@ -264,7 +264,7 @@ def upper_bound(lines: Tensor, values: Tensor, *, out_type: DType = int32) -> Te
 
 
 @tf_op("UniqueWithCountsV2", outputs=3)
-@on_strings_too(1)
+@on_strings_too(slice(1))
 def unique_slices_with_counts(x: Tensor, axis: Integers, *, out_idx: DType = int32) -> list[Tensor]:
     """In the order in which they first occur."""
     if not axis and x.ndim != 1:
@@ -294,7 +294,7 @@ def unique(x: Tensor, *, out_idx: DType = int32) -> list[Tensor]:
 
 
 @tf_op("ListDiff", outputs=2)
-@on_strings_too(1)
+@on_strings_too(slice(1))
 def difference(x: Tensor, y: Tensor, *, out_idx: DType = int32) -> list[Tensor]:
     kept = np.flatnonzero(~np.isin(numbers(x), numbers(y)))
     return [ops.take(x, kept, axis=0), ops.asarray(kept.astype(out_idx))]

@@ -29,32 +29,28 @@ def reshape(indices: Tensor, shape: Sizes, new_shape: Sizes) -> list[Tensor]:
 
 
 @tf_op("SparseFillEmptyRows", outputs=4)
-def fill_empty_rows(indices: Tensor, values: Any, shape: Sizes, default: Any) -> list[Any]:
-    return list(
-        sparse.fill_empty_rows(indices, values, shape, default if isinstance(default, Tensor) else default.item())
-    )
-
-
-def _in_order(indices: np.ndarray, values: Tensor) -> list[Tensor]:
-    """The values, and then their indices, in row-major order."""
-    order = np.lexsort(indices.T[::-1])
-    return [ops.take(values, order, axis=0), ops.asarray(indices[order])]
+@on_strings_too(slice(1, 2))
+def fill_empty_rows(indices: Tensor, values: Tensor, shape: Sizes, default: Tensor) -> list[Tensor]:
+    return list(sparse.fill_empty_rows(indices, values, shape, default))
 
 
 @tf_op("SparseReorder", outputs=2)
-def reorder(indices: Tensor, values: Any, shape: Tensor) -> list[Any]:
-    return on_strings_too(1)(_in_order)(numbers(indices), values)[::-1]
+@on_strings_too(slice(1, 2))
+def reorder(indices: Tensor, values: Tensor, shape: Tensor) -> list[Tensor]:
+    order = np.lexsort(numbers(indices).T[::-1])
+    return [ops.take(indices, order, axis=0), ops.take(values, order, axis=0)]
 
 
 @tf_op("SparseConcat", outputs=3)
-def concat(*inputs: Any, concat_dim: int) -> list[Any]:
+@on_strings_too(slice(1, 2))
+def concat(*inputs: Tensor, concat_dim: int) -> list[Tensor]:
     """The inputs are all indices, then all values, then all shapes."""
     count = len(inputs) // 3
     indices, shapes = [numbers(x) for x in inputs[:count]], np.array([numbers(x) for x in inputs[2 * count :]])
     joined = np.arange(shapes.shape[1]) == axis_of(concat_dim, shapes.shape[1])
     starts = (np.cumsum(shapes, axis=0) - shapes) * joined
     places = np.concatenate([part + start for part, start in zip(indices, starts)])
-    values = on_strings_too()(lambda *parts: ops.concat(parts))(*inputs[count : 2 * count])
+    values = ops.concat(inputs[count : 2 * count])
     shape = ops.asarray(np.where(joined, shapes.sum(axis=0), shapes[0]))
     return [*reorder(ops.asarray(places), values, shape), shape]
 
@@ -88,6 +84,7 @@ def ragged_range(starts: Tensor, limits: Tensor, deltas: Tensor, *, Tsplits: DTy
 
 
 @tf_op("RaggedGather", outputs=None)
+@on_strings_too(slice(-1, None))
 def ragged_gather(
     *inputs: Any, Tsplits: DType = int64, PARAMS_RAGGED_RANK: int = 1, OUTPUT_RAGGED_RANK: int = 1
 ) -> list[Any]:

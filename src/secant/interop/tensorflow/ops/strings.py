@@ -12,7 +12,18 @@ from secant.base import dtypes
 from secant.base.dtypes import DType, float32, int64
 from secant.base.errors import ArgumentError, UnsupportedError
 from secant.interop.table import Integers, Ints
-from secant.interop.tensorflow.ops.common import Text, axis_of, is_text, numbers, only, size_tensor, tf_op
+from secant.interop.tensorflow.ops.common import (
+    Text,
+    axis_of,
+    decoded,
+    encoded,
+    is_text,
+    numbers,
+    only,
+    size_tensor,
+    text_array,
+    tf_op,
+)
 from secant.interop.tensorflow.ops.patterns import compiled, replacement
 from secant.sparse.rows import TEXT, splits_from
 from secant.tensor import Tensor
@@ -23,27 +34,20 @@ SPACES = " \t\n\v\f\r"
 REPLACEMENT = 0xFFFD
 
 
-def _each(function: Callable[..., Any], *arrays: np.ndarray, dtype: Any = TEXT) -> np.ndarray:
+def _each(function: Callable[..., Any], *arrays: np.ndarray, dtype: Any = str) -> np.ndarray:
     """The function of each element of the arrays, which broadcast."""
     spread = np.broadcast_arrays(*arrays)
-    return np.array(list(map(function, *(x.ravel().tolist() for x in spread))), dtype).reshape(spread[0].shape)
-
-
-def _decoded(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        raise UnsupportedError(f"the result {data!r:.60} is not UTF-8, as secant's strings have to be.") from None
+    results = list(map(function, *(x.ravel().tolist() for x in spread)))
+    return (text_array(results) if dtype is str else np.array(results, dtype)).reshape(spread[0].shape)
 
 
 def _spelled(text: str) -> str:
     """With a character for each byte, so that a function of characters works on bytes."""
-    return text.encode(errors="surrogateescape").decode("latin-1")
+    return encoded(text).decode("latin-1")
 
 
 def _unspelled(x: Text) -> Text:
-    """Bytes that are no longer UTF-8 become surrogates, which only an array of objects can hold."""
-    return _each(lambda text: text.encode("latin-1").decode(errors="surrogateescape"), x, dtype=object)
+    return _each(lambda text: decoded(text.encode("latin-1")), x)
 
 
 # Splitting and joining
@@ -52,7 +56,7 @@ def _unspelled(x: Text) -> Text:
 def _as_sparse(rows: Iterable[list[str]]) -> list[Any]:
     rows = list(rows)
     indices = np.array([(i, j) for i, row in enumerate(rows) for j in range(len(row))], np.int64).reshape(-1, 2)
-    tokens = np.array([token for row in rows for token in row], TEXT)
+    tokens = text_array([token for row in rows for token in row])
     return [ops.asarray(indices), tokens, size_tensor([len(rows), max(map(len, rows), default=0)])]
 
 
@@ -65,8 +69,8 @@ def split_at_characters(x: Text, delimiters: Text, *, skip_empty: bool = True) -
 @tf_op("StringSplitV2", outputs=3)
 def split_at_separator(x: Text, separator: Text, *, maxsplit: int = -1) -> list[Any]:
     """An empty separator stands for any run of ASCII's white space."""
-    mark, most = separator.item().encode() or None, maxsplit if maxsplit > 0 else -1
-    return _as_sparse([part.decode() for part in text.encode().split(mark, most)] for text in x.tolist())
+    mark, most = encoded(separator.item()) or None, maxsplit if maxsplit > 0 else -1
+    return _as_sparse([decoded(part) for part in encoded(text).split(mark, most)] for text in x.tolist())
 
 
 @tf_op("StringNGrams", outputs=2)
@@ -108,27 +112,27 @@ def join_along(x: Text, axes: Integers, *, keep_dims: bool = False, separator: s
         [int(np.prod([x.shape[i] for i in part])) for part in (kept, joined)]
     )
     shape = [1 if axis in joined else size for axis, size in enumerate(x.shape) if keep_dims or axis in kept]
-    return np.array([separator.join(line) for line in lines.tolist()], TEXT).reshape(shape)
+    return text_array([separator.join(line) for line in lines.tolist()]).reshape(shape)
 
 
 @tf_op("UnsortedSegmentJoin")
 def join_segments(x: Text, ids: Tensor, count: Integers, *, separator: str = "") -> Text:
     """No separator follows a string that is still empty."""
-    joined = np.zeros((only(count, "num_segments"), *x.shape[ids.ndim :]), TEXT)
+    joined = np.full((only(count, "num_segments"), *x.shape[ids.ndim :]), "", object)
     for place, segment in np.ndenumerate(numbers(ids)):
         so_far = joined[segment, ...]
         so_far[...] = _each(lambda old, new: old + separator + new if old else new, so_far, x[(*place, ...)])
-    return joined
+    return _each(str, joined)
 
 
 @tf_op("Substr")
 def substring(x: Text, starts: Tensor, lengths: Tensor, *, unit: Unit = "BYTE") -> Text:
     def part(text: str, start: int, length: int) -> str:
-        units = text.encode() if unit == "BYTE" else text
+        units = encoded(text) if unit == "BYTE" else text
         if abs(start) > len(units):
             raise ArgumentError(f"there is no position {start} in {text!r:.60}")
         found = units[start:] if length < 0 else units[start:][:length]
-        return found if isinstance(found, str) else _decoded(found)
+        return found if isinstance(found, str) else decoded(found)
 
     return _each(part, x, numbers(starts), numbers(lengths))
 
@@ -139,12 +143,12 @@ def substring(x: Text, starts: Tensor, lengths: Tensor, *, unit: Unit = "BYTE") 
 @tf_op("StringLower")
 def lower(x: Text, *, encoding: Literal["", "utf-8"] = "") -> Text:
     """Without an encoding only ASCII's letters change."""
-    return _each(lambda text: text.lower() if encoding else text.encode().lower().decode(), x)
+    return _each(lambda text: text.lower() if encoding else decoded(encoded(text).lower()), x)
 
 
 @tf_op("StringUpper")
 def upper(x: Text, *, encoding: Literal["", "utf-8"] = "") -> Text:
-    return _each(lambda text: text.upper() if encoding else text.encode().upper().decode(), x)
+    return _each(lambda text: text.upper() if encoding else decoded(encoded(text).upper()), x)
 
 
 @tf_op("StringStrip")
@@ -154,14 +158,12 @@ def strip(x: Text) -> Text:
 
 @tf_op("StringLength")
 def length(x: Text, *, unit: Unit = "BYTE") -> Tensor:
-    return ops.asarray(_each(lambda text: len(text.encode() if unit == "BYTE" else text), x, dtype=np.int32))
+    return ops.asarray(_each(lambda text: len(encoded(text) if unit == "BYTE" else text), x, dtype=np.int32))
 
 
 @tf_op("StringToHashBucketFast")
 def hash_bucket(x: Text, *, num_buckets: int) -> Tensor:
-    return strings.to_hash_bucket_fast(
-        _each(lambda text: text.encode(errors="surrogateescape"), x, dtype=object), num_buckets
-    )
+    return strings.to_hash_bucket_fast(_each(encoded, x, dtype=object), num_buckets)
 
 
 @tf_op("StaticRegexReplace")
@@ -239,12 +241,14 @@ def code_points_with_offsets(
     x: Text,
     *,
     input_encoding: Literal["UTF-8", "utf-8", "UTF8", "utf8"],
-    errors: Errors = "replace",  # the strings are valid, so it has no effect
+    errors: Errors = "replace",  # it has no effect, since only valid strings are taken
     replacement_char: int = REPLACEMENT,
     replace_control_characters: Literal[False] = False,
     Tsplits: DType = int64,
 ) -> list[Tensor]:
     texts = x.ravel().tolist()
+    if any(map(re.compile(r"[\udc80-\udcff]").search, texts)):
+        raise UnsupportedError("strings that are not valid UTF-8 cannot be decoded.")
     points = np.array([ord(character) for text in texts for character in text], np.int32)
     starts = [splits_from([len(character.encode()) for character in text])[:-1] for text in texts]
     splits = splits_from(list(map(len, texts))).astype(Tsplits)
