@@ -73,7 +73,8 @@ g (float[n, 2] x, int64 place) => (y) {
 
 FUNCTIONS = """
 g (float[n, 2] x) => (float[n, 2] y) { h = local.Outer<slope = 0.25>(x)  y = local.Outer<slope = 3.0>(h) }
-<domain: "local", opset_import: ["" : 18, "local" : 1]> Outer<slope> (a) => (b) { h = local.Inner<alpha: float = @slope>(a)  b = Neg(h) }
+<domain: "local", opset_import: ["" : 18, "local" : 1]>
+Outer<slope> (a) => (b) { h = local.Inner<alpha: float = @slope>(a)  b = Neg(h) }
 <domain: "local", opset_import: ["" : 18]> Inner<alpha> (a) => (b) { b = LeakyRelu<alpha: float = @alpha>(a) }
 """
 

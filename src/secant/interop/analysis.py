@@ -54,7 +54,8 @@ def _backwards(graph: SourceGraph) -> Iterator[tuple[SourceNode, str, Use]]:
 
 def _bulky_values(graph: SourceGraph) -> set[str]:
     """The values that follow from weights or from inputs such as images, and so are never known while tracing."""
-    table, bulky = table_of(graph.format), set()
+    table = table_of(graph.format)
+    bulky: set[str] = set()
     for part in graph.all_graphs():
         bulky.update(part.weights, part.trainable)
         bulky.update(name for name, x in part.constants.items() if _is_weighty(x) and x.size > LARGEST_PLAIN)

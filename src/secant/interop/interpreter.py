@@ -57,7 +57,9 @@ class Runner:
 
     @property
     def trace_count(self) -> int:
-        return sum(part.trace_count for part in (*self._stages.values(), *self._inner.values()))
+        return sum(stage.trace_count for stage in self._stages.values()) + sum(
+            x.trace_count for x in self._inner.values()
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self.graph, self._device)
