@@ -39,7 +39,7 @@ def run(op, inputs, attributes=None, count=1, device="reference"):
     flat = [x for item in map(tensor, inputs) for x in (item if isinstance(item, list) else [item])]
     named, outputs = {f"x{i}": x for i, x in enumerate(flat)}, " ".join(f"y{i}" for i in range(count))
     nodes, first = [(op, " ".join(named), outputs, attributes or {})], named.pop("x0")
-    spec = sc.Spec(first.shape, str if first.dtype.kind == "T" else first.dtype)
+    spec = sc.Spec(first.shape, str if first.dtype.kind in "OT" else first.dtype)
     return [np.asarray(y) for y in Model(graph_of(nodes, {"x0": spec}, named, outputs), device)(first).values()]
 
 
@@ -97,6 +97,7 @@ def test_the_ops_that_only_tensorflow_js_has():
     assert_same(found, np.maximum(y, 0))
     (lines,) = run("Conv1D", [x[0], weight[0]], {"stride": 2, "padding": "SAME"})
     assert_same(lines, run("Conv2D", [x, weight[:1]], {"strides": (1, 1, 2, 1), "padding": "SAME"})[0][0])
+    assert run("GatherNd", [np.array(["é\udcc3"], object), ((0,),)], {"decodes": True})[0].tolist() == ["é\ufffd"]
     assert_same(run("Ones", [(2, 1)], {"T": sc.int32})[0], np.ones((2, 1), np.int32))
     assert_same(run("Zeros", [(2, 1)])[0], np.zeros((2, 1), np.float32))
 

@@ -26,7 +26,7 @@ from secant.interop.tensorflow.nodes import (
     value_name,
 )
 from secant.interop.tensorflow.ops import TABLE
-from secant.interop.tensorflow.ops.common import IMPLIED_ATTRIBUTES
+from secant.interop.tensorflow.ops.common import IMPLIED_ATTRIBUTES, RESULT_TYPES
 from secant.interop.tensorflow.ports import PORTS
 from secant.interop.tensorflow.tensors import Decoder
 from secant.transforms.spec import Spec
@@ -165,7 +165,8 @@ class Conversion:
         inputs = list(node.inputs)
         if inputs and (READS_STATE.fullmatch(node.op) or WRITES_STATE.fullmatch(node.op)):
             inputs[0] = held.name if (held := self.source(inputs[0])).op in VARIABLES | TABLES else inputs[0]
-        attributes = {key: value for key, value in node.attributes.items() if key not in IMPLIED_ATTRIBUTES}
+        implied = IMPLIED_ATTRIBUTES - {RESULT_TYPES.get(node.op)}
+        attributes = {key: value for key, value in node.attributes.items() if key not in implied}
         for key, body in node.bodies.items():
             attributes[key] = tuple(map(self._subgraph, body)) if isinstance(body, tuple) else self._subgraph(body)
         results = (value_name(name, index) for index in range(self._output_count(node)))

@@ -25,6 +25,7 @@ _OPS_BY_OUTPUTS = {
     "output_indices output_values empty_row_indicator reverse_index_map": "SparseFillEmptyRows",
     "output_indices output_shape": "SparseReshape",
     "output_indices output_values output_shape": "SparseReorder SparseConcat SparseSlice",
+    "decoded_indices decoded_values decoded_shape log_probability": "CTCGreedyDecoder",
     "rt_nested_splits rt_dense_values": "RaggedRange",
     "sparse_indices sparse_values sparse_dense_shape": "RaggedTensorToSparse",
     "key counter alg": "StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg",

@@ -22,6 +22,8 @@ TYPES: dict[str, tuple[Any, str]] = {
     "uint16": (dtypes.uint16, "int_val"),
     "uint32": (dtypes.uint32, "uint32_val"),
     "uint64": (dtypes.uint64, "uint64_val"),
+    "qint8": (dtypes.int8, "int_val"),
+    "quint8": (dtypes.uint8, "int_val"),
     "half": (dtypes.float16, "half_val"),
     "bfloat16": (dtypes.bfloat16, "half_val"),
     "float": (dtypes.float32, "float_val"),

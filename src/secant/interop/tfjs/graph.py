@@ -72,6 +72,9 @@ def _with_base64(item: dict[str, Any]) -> dict[str, Any]:
 def _graph(topology: Any) -> Any:
     proto = json_format.ParseDict(topology, schema.new("Graph"), ignore_unknown_fields=True)
     free_old_placeholders(proto)
+    for node in [*proto.node, *(node for function in proto.library.function for node in function.node_def)]:
+        if node.op == "GatherNd":
+            node.attr["decodes"].b = True  # here TF.js changes strings that are not UTF-8
     return proto
 
 

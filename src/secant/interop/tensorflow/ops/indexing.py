@@ -11,7 +11,8 @@ from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, hints, must_reach, product
 from secant.interop.table import Carried, Integers, Sizes, Weight
-from secant.interop.tensorflow.ops.common import axis_of, numbers, on_strings_too, one_each, only, tf_op
+from secant.interop.tensorflow.ops.common import axis_of, is_text, numbers, on_strings_too, one_each, only, tf_op
+from secant.interop.tensorflow.ops.strings import made_valid
 from secant.ops.coordinates import flat_offsets
 from secant.tensor import Tensor, wrap
 
@@ -136,9 +137,10 @@ def gather_rows(x: Weight, indices: Tensor, *, validate_indices: bool = True) ->
 
 
 @tf_op("GatherNd")
-@on_strings_too()
-def gather_nd(x: Tensor, indices: Tensor, *, bad_indices_policy: BadIndices = "") -> Tensor:
-    return ops.gather_nd(x, indices)
+def gather_nd(x: Any, indices: Tensor, *, bad_indices_policy: BadIndices = "", decodes: bool = False) -> Any:
+    """TensorFlow.js `decodes` the strings on their way, so that U+FFFD takes the place of what is not UTF-8."""
+    found = on_strings_too()(ops.gather_nd)(x, indices)
+    return made_valid(found) if decodes and is_text(found) else found
 
 
 @tf_op("ScatterNd")

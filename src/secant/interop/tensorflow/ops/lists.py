@@ -205,8 +205,8 @@ def length(items: TensorList) -> Tensor:
 
 
 @tf_op("TensorListElementShape")
-def element_shape(items: TensorList) -> Tensor:
-    return sc.asarray(-1 if items.shape is None else items.shape, dtype=sc.int32)
+def element_shape(items: TensorList, *, shape_type: Any = sc.int32) -> Tensor:
+    return sc.asarray(-1 if items.shape is None else items.shape, dtype=shape_type)
 
 
 @tf_op("TensorArrayV3", outputs=2)

@@ -50,6 +50,10 @@ def _unspelled(x: Text) -> Text:
     return _each(lambda text: decoded(text.encode("latin-1")), x)
 
 
+def made_valid(x: Text) -> Text:
+    return _each(lambda text: encoded(text).decode(errors="replace"), x)
+
+
 # Splitting and joining
 
 
