@@ -135,7 +135,7 @@ class Expander:
             if inner not in names:
                 raise ValueError(f"the function {name!r} reads {reference!r}, which nothing defines")
             index = int(rest.pop()) if rest and rest[-1].isdigit() else 0
-            if rest and (outputs := self._ports(ops[inner])):
+            if rest and (outputs := self._ports(ops[inner], written[inner].attributes)):
                 index += outputs.index(rest[0])
             elif rest and first_ports.setdefault(inner, rest[0]) != rest[0]:
                 written[inner].attributes["outputs of an unknown order"] = True  # which no op accepts
@@ -154,7 +154,9 @@ class Expander:
             self._add(node, nodes, depth + 1)
         return Body([], outputs, nodes)
 
-    def _ports(self, op: str) -> list[str]:
+    def _ports(self, op: str, attributes: dict[str, Any]) -> list[str]:
+        if op == "RaggedGather":  # a list of outputs, and then one more
+            return ["output_nested_splits"] * min(attributes["OUTPUT_RAGGED_RANK"], 64) + ["output_dense_values"]
         if op in self._functions:
             return [result.name for result in self._functions[op].signature.output_arg]
         return PORTS.get(op, [])
