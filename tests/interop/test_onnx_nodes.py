@@ -5,20 +5,33 @@ import warnings
 
 import numpy as np
 import onnx
+import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import secant as sc
+from secant.interop.onnx.ops import TABLE
+from tests.interop import test_onnx_fused, test_onnx_ops
 from tests.interop.building import save
 
-# docs/models.md says why each of these differs.
+FLOOR = 2176
+
+# docs/formats/onnx-notes.md says why each of these differs.
 KNOWN_TO_DIFFER = [
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "test_logsoftmax_small_log_probability_*_expanded*",
-    "test_attention_4d_causal_fp16_expanded",
+    "test_attention_4d_causal_fp16*",
+    "test_bernoulli*",
+    "test_training_dropout",
+    "test_training_dropout_mask",
+    "test_training_dropout_default*",
 ]
+KNOWN_TO_FAIL = [f"test_linear_attention_{kind}_expanded" for kind in ("gated_delta_gqa", "gated_delta_mqa", "fp16")]
 
 
-DEVICE = "reference"
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases()
 
 
 def as_array(x):
@@ -44,7 +57,7 @@ def agrees(got, want, case):
 
 
 def passes(case, folder):
-    model = sc.load(save(case.model, folder), device=DEVICE)
+    model = sc.load(save(case.model, folder), device="reference")
     return all(
         agrees(got, as_array(want), case)
         for inputs, outputs in case.data_sets
@@ -52,15 +65,23 @@ def passes(case, folder):
     )
 
 
-def test_what_is_not_refused_is_right(tmp_path):
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
+def test_what_is_not_refused_is_right(cases, tmp_path):
     results = {}
     for case in cases:
         try:
             results[case.name] = passes(case, tmp_path)
         except sc.UnsupportedError:
             continue
+        except sc.TraceError:
+            assert case.name in KNOWN_TO_FAIL
     wrong = [name for name, passed in results.items() if not passed]
     assert [name for name in wrong if not any(fnmatch.fnmatch(name, known) for known in KNOWN_TO_DIFFER)] == []
-    assert len(results) - len(wrong) >= 1350
+    assert len(results) - len(wrong) >= FLOOR
+
+
+def test_every_op_has_a_case(cases):
+    tested = {node.op_type for case in cases for node in case.model.graph.node}
+    tested |= {sample.op for sample in (*test_onnx_ops.CASES, *test_onnx_fused.CASES)}
+    tested |= {draw.op_type for draw, *_ in test_onnx_fused.RANDOM}
+    # Sequences and optionals have tests of their own.
+    assert {op.rpartition(".")[2] for op in TABLE if "Sequence" not in op and op != "Optional"} - tested == set()

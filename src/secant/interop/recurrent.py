@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-import secant as sc
+from secant import ops
 from secant.tensor import Tensor
+from secant.transforms import scan
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 State: TypeAlias = tuple[Tensor, ...]  # (hidden,), or (hidden, memory) for an LSTM
@@ -17,13 +18,13 @@ Cell: TypeAlias = Callable[[State, Tensor], State]  # from the state and one ste
 
 def clipped(activation: Activation, limit: float | None) -> Activation:
     """The activation, with its input held within ±limit."""
-    return activation if limit is None else lambda x: activation(sc.clip(x, -limit, limit))
+    return activation if limit is None else lambda x: activation(ops.clip(x, -limit, limit))
 
 
 @dataclass(frozen=True, eq=False)
 class SimpleCell:
     recurrent_kernel: Tensor
-    activation: Activation = sc.tanh
+    activation: Activation = ops.tanh
 
     def __call__(self, state: State, projected: Tensor) -> State:
         return (self.activation(projected + state[0] @ self.recurrent_kernel),)
@@ -35,8 +36,8 @@ class GRUCell:
 
     recurrent_kernel: Tensor
     recurrent_bias: Tensor | None = None
-    activation: Activation = sc.tanh
-    gate_activation: Activation = sc.sigmoid
+    activation: Activation = ops.tanh
+    gate_activation: Activation = ops.sigmoid
     reset_after: bool = False
 
     def __call__(self, state: State, projected: Tensor) -> State:
@@ -44,7 +45,7 @@ class GRUCell:
         units = self.recurrent_kernel.shape[0]
         gates, candidate = slice(0, 2 * units), slice(2 * units, None)
         recurrent = self._recurrent(hidden, slice(None) if self.reset_after else gates)
-        update, reset = sc.split(self.gate_activation(projected[:, gates] + recurrent[:, gates]), 2, axis=1)
+        update, reset = ops.split(self.gate_activation(projected[:, gates] + recurrent[:, gates]), 2, axis=1)
         kept = reset * recurrent[:, candidate] if self.reset_after else self._recurrent(reset * hidden, candidate)
         return (update * hidden + (1 - update) * self.activation(projected[:, candidate] + kept),)
 
@@ -58,8 +59,8 @@ class LSTMCell:
     """`order` spells the gates as the kernels hold them: input, forget, candidate and output."""
 
     recurrent_kernel: Tensor
-    activation: Activation = sc.tanh
-    gate_activation: Activation = sc.sigmoid
+    activation: Activation = ops.tanh
+    gate_activation: Activation = ops.sigmoid
     output_activation: Activation | None = None  # of the memory; `activation` if None
     order: str = "ifco"
     peepholes: tuple[Tensor, Tensor, Tensor] | None = None  # of the input, forget and output gates
@@ -67,7 +68,7 @@ class LSTMCell:
 
     def __call__(self, state: State, projected: Tensor) -> State:
         hidden, memory = state
-        gates = dict(zip(self.order, sc.split(projected + hidden @ self.recurrent_kernel, 4, axis=1)))
+        gates = dict(zip(self.order, ops.split(projected + hidden @ self.recurrent_kernel, 4, axis=1)))
 
         def gate(name: str, seen: Tensor) -> Tensor:
             if self.peepholes is None:
@@ -82,7 +83,7 @@ class LSTMCell:
 
 def mask_of(lengths: Tensor, x: Tensor) -> Tensor:
     """(time, batch): which steps of x lie within each sequence's length."""
-    return sc.arange(x.shape[0], dtype=lengths.dtype, device=x.device)[:, None] < lengths
+    return ops.arange(x.shape[0], dtype=lengths.dtype, device=x.device)[:, None] < lengths
 
 
 def run(
@@ -109,12 +110,12 @@ def run(
     def masked_step(carried: tuple[State, Tensor], now: tuple[Tensor, Tensor]) -> tuple[tuple[State, Tensor], Tensor]:
         (before, previous), (inputs, live) = carried, now
         after = cell(before, inputs)
-        output = sc.where(live, after[0], previous if masked_output == "previous" else 0)
-        return (tuple(sc.where(live, new, old) for new, old in zip(after, before)), output), output
+        output = ops.where(live, after[0], previous if masked_output == "previous" else 0)
+        return (tuple(ops.where(live, new, old) for new, old in zip(after, before)), output), output
 
     if mask is None:
-        state, outputs = sc.scan(step, tuple(state), projected, reverse=reverse)
+        state, outputs = scan(step, tuple(state), projected, reverse=reverse)
     else:
-        start = (tuple(state), sc.zeros_like(state[0]))
-        (state, _), outputs = sc.scan(masked_step, start, (projected, mask[:, :, None]), reverse=reverse)
+        start = (tuple(state), ops.zeros_like(state[0]))
+        (state, _), outputs = scan(masked_step, start, (projected, mask[:, :, None]), reverse=reverse)
     return outputs, state

@@ -229,6 +229,8 @@ def multi_head_attention(
     _refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     if key is None or value is None:
         raise UnsupportedError("a packed query, key and value are not supported.")
+    if unidirectional and key.shape[-2] != query.shape[1]:
+        raise UnsupportedError("unidirectional attention needs as many new keys as queries.")
     if bias is not None:
         width = query.shape[2]
         query = query + bias[:width]
@@ -288,13 +290,18 @@ def group_query_attention(
     if do_rotary:
         if cos is None or sin is None:
             raise ModelError("do_rotary needs cos_cache and sin_cache.")
-        positions = start[:, 0, 0] + ops.arange(queries) if positions is None else positions
+        if positions is None:
+            positions = start[:, 0, 0] + ops.arange(queries)
+        elif total == queries:  # a first prompt counts on from the first position
+            positions = positions[:1, :1] + ops.arange(queries)
         query, key = (rotated(x, cos[positions], sin[positions], rotary_interleaved) for x in (query, key))
     size = total if past_key is None else max(total, past_key.shape[2])
     key, value = _cached(past_key, key, start, size), _cached(past_value, value, start, size)
 
     behind = distances(queries, total, start)
+    behind = ops.where(ops.arange(total) < lengths, behind, -1)
     allowed = (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0
+    allowed = allowed | ~ops.any(allowed, axis=-1, keepdims=True)  # so that padding beyond the window makes no NaN
     scores = scores_of(query, key[:, :, :total], scale, softcap)
     scores = ops.where(allowed, scores if attention_bias is None else scores + attention_bias[..., :total], -math.inf)
     if head_sink is None and smooth_softmax != 1:

@@ -8,7 +8,7 @@ import numpy as np
 from secant import ops
 from secant.base import dtypes
 from secant.base.dtypes import DType
-from secant.base.errors import ShapeError
+from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import ceil_divide, hints
 from secant.interop.onnx.narrow import BITS, is_integer, narrowed, widened
 from secant.interop.onnx.ops.common import axis_of, onnx_op
@@ -217,6 +217,8 @@ def matmul_n_bits(
     accuracy_level: int = 0,  # the least accuracy that will do
     weight_prepacked: Literal[0] = 0,
 ) -> Tensor:
+    if group_indices is not None:
+        raise UnsupportedError("the deprecated input 'g_idx' is not supported.")
     blocks = ceil_divide(K, block_size)
     if zero_points is None:
         zero_points = ops.full((N, blocks), 2 ** (bits - 1), dtype=a.dtype)
@@ -224,9 +226,6 @@ def matmul_n_bits(
         zero_points = _codes(zero_points, bits, N)[:, :blocks]
     codes = ops.astype(_codes(b, bits, N), a.dtype)
     zero, step = ops.reshape(zero_points, (N, blocks)), ops.reshape(scales, (N, blocks))
-    if group_indices is None:
-        weight = (ops.reshape(codes, (N, blocks, block_size)) - zero[..., None]) * step[..., None]
-    else:
-        weight = (codes[:, :K] - zero[:, group_indices[:K]]) * step[:, group_indices[:K]]
+    weight = (ops.reshape(codes, (N, blocks, block_size)) - zero[..., None]) * step[..., None]
     y = a @ ops.reshape(weight, (N, -1))[:, :K].mT
     return y if bias is None else y + bias

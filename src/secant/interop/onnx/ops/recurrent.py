@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from secant import nn, ops, scan
+from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop import recurrent
@@ -13,6 +13,7 @@ from secant.interop.onnx.ops.common import one_each, onnx_op
 from secant.interop.recurrent import Activation, Cell, GRUCell, LSTMCell, SimpleCell, clipped
 from secant.interop.table import Flag, Weight
 from secant.tensor import Tensor
+from secant.transforms import scan
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Floats = tuple[float, ...]
@@ -68,6 +69,8 @@ def _layer(
         cell, input_bias = make_cell(way, None if bias is None else ops.reshape(bias[way], (2, -1)))
         state = tuple(ops.zeros((x.shape[1], units), dtype=x.dtype) if part is None else part[way] for part in initial)
         output, state = recurrent.run(cell, x, kernel[way].mT, input_bias, state, mask=mask, reverse=reverse)
+        if lengths is not None:  # ONNX Runtime ends an empty sequence in zeros, and the specification is silent
+            state = tuple(ops.where(lengths[:, None] > 0, part, 0) for part in state)
         outputs.append(output)
         states.append(state)
     y = ops.stack(outputs, axis=1)

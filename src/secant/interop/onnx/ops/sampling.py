@@ -28,7 +28,7 @@ def _terms(x: Tensor, taps: Sequence[Sequence[Tap]], images: Tensor | None = Non
     terms = []
     for corner in itertools.product(*taps):
         indices, weights = zip(*corner)
-        terms.append(last[(batch, *indices)] * math.prod(weights)[..., None])
+        terms.append(last[(batch, *indices)] * functools.reduce(ops.multiply, weights)[..., None])
     return terms
 
 

@@ -36,7 +36,7 @@ def _written(x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor
         totals = ops.scatter_add(x, rows, updates)
         return ops.astype(totals / counts if dtype in dtypes.FLOATS else totals // counts, dtype)
     everything = ops.concat([x, updates]), ops.concat([ops.arange(x.shape[0]), rows])
-    return ops.astype(SEGMENTED[reduction](*everything, x.shape[0]), x.dtype)
+    return ops.astype(SEGMENTED[reduction](*everything, int(x.shape[0])), x.dtype)
 
 
 @onnx_op("Scatter", since=9)

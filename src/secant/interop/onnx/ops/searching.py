@@ -8,7 +8,7 @@ import numpy as np
 from secant import image, ops
 from secant.base import dtypes
 from secant.interop.onnx.ops.common import also_arrays, axis_of, only, onnx_op
-from secant.interop.table import Flag, Sizes
+from secant.interop.table import Flag, Integers
 from secant.tensor import Tensor
 
 
@@ -18,7 +18,7 @@ def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> list[Tensor]:
 
 
 @onnx_op("TopK", since=10, outputs=2)
-def top_k(x: Tensor, k: Sizes, *, axis: int = -1, largest: Flag = 1, sorted: Flag = 1) -> list[Tensor]:
+def top_k(x: Tensor, k: Integers, *, axis: int = -1, largest: Flag = 1, sorted: Flag = 1) -> list[Tensor]:
     return list(ops.topk(x, only(k, "K"), axis=axis, largest=bool(largest)))
 
 
@@ -59,11 +59,13 @@ def non_max_suppression(
 ) -> Tensor:
     limit = 0 if most is None else max(0, min(int(most.item()), int(boxes.shape[1])))
     # ONNX drops a box whose overlap exceeds the threshold, and sc.image one whose overlap reaches it.
-    overlap = np.float32(0 if iou_threshold is None else iou_threshold.item())
-    overlap = min(max(float(np.nextafter(overlap, np.float32(2))), 1e-30), 1.0)
+    allowed = np.float32(0 if iou_threshold is None else iou_threshold.item())
+    overlap = min(max(float(np.nextafter(allowed, np.float32(2))), 1e-30), 1.0)
     lowest = -math.inf if score_threshold is None else score_threshold.item()
     if center_point_box:
         boxes = ops.concat([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], axis=-1)
+    if allowed >= 1:  # nothing exceeds it, just as boxes without an area overlap nothing
+        boxes = ops.zeros_like(boxes)
     chosen = [
         (batch, kind, box)
         for batch, kind in np.argwhere(np.asarray(ops.any(scores > lowest, axis=2))).tolist()

@@ -10,7 +10,7 @@ from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import hints
 from secant.interop.onnx.ops.common import axis_of, only, onnx_op
 from secant.interop.onnx.tensors import FLOAT, dtype_of
-from secant.interop.table import Flag, Integers, Numbers, Sizes
+from secant.interop.table import Flag, Integers, Numbers
 from secant.tensor import Tensor
 
 
@@ -27,14 +27,14 @@ def _parts(y: Tensor, like: Tensor) -> Tensor:
 
 @onnx_op("DFT", since=17)
 def dft_by_attribute(
-    x: Tensor, length: Sizes | None = None, *, axis: int = 1, inverse: Flag = 0, onesided: Flag = 0
+    x: Tensor, length: Integers | None = None, *, axis: int = 1, inverse: Flag = 0, onesided: Flag = 0
 ) -> Tensor:
     return dft(x, length, [axis], inverse=inverse, onesided=onesided)
 
 
 @onnx_op("DFT", since=20)
 def dft(
-    x: Tensor, length: Sizes | None = None, axis: Integers | None = None, *, inverse: Flag = 0, onesided: Flag = 0
+    x: Tensor, length: Integers | None = None, axis: Integers | None = None, *, inverse: Flag = 0, onesided: Flag = 0
 ) -> Tensor:
     transform = [[fft.fft, fft.rfft], [fft.ifft, fft.irfft]][inverse][onesided]
     along = axis_of(only(axis, "axis") if axis else -2, x.ndim)
@@ -47,6 +47,8 @@ def stft(
 ) -> Tensor:
     samples = x if x.ndim == 2 else _joined(x)
     size = only(length, "frame_length") if length else int(x.shape[1] if window is None else window.shape[0])
+    # Vocoders divide one part of a bin by the other, and in float32 both may cancel to exactly 0.
+    samples = ops.astype(samples, dtypes.promote(samples.dtype, dtypes.float64))
     frames = signal.frame(samples, size, only(step, "frame_step"))
     return _parts((fft.rfft if onesided else fft.fft)(frames if window is None else frames * window), x)
 

@@ -84,5 +84,6 @@ def tf_idf_vectorizer(
                 for gram in zip(*(row[place * step :] for place in range(size))):
                     if gram in columns:
                         found[columns[gram]] += 1
-    scale = np.array(weights if weights and mode != "TF" else 1, np.float32)
+    scale = np.ones(counts.shape[-1], np.float32)
+    scale[list(ngram_indexes)] = weights if weights and mode != "TF" else 1
     return ops.asarray((np.minimum(counts, 1) if mode == "IDF" else counts) * scale)
