@@ -139,7 +139,7 @@ def gather_rows(x: Weight, indices: Tensor, *, validate_indices: bool = True) ->
 @tf_op("GatherNd")
 def gather_nd(x: Any, indices: Tensor, *, bad_indices_policy: BadIndices = "", decodes: bool = False) -> Any:
     """TensorFlow.js `decodes` the strings on their way, so that U+FFFD takes the place of what is not UTF-8."""
-    found = on_strings_too()(ops.gather_nd)(x, indices)
+    found: Any = on_strings_too()(ops.gather_nd)(x, indices)
     return made_valid(found) if decodes and is_text(found) else found
 
 

@@ -107,7 +107,7 @@ def _segment_sum_by_root(data: Tensor, ids: Tensor, count: Any) -> Tensor:
 
 
 def _register_segments(kind: str, fold: Callable[..., Tensor]) -> None:
-    """The three forms differ in what an empty segment has for its maximum and minimum."""
+    """The two forms differ in what an empty segment has for its maximum and minimum."""
     is_extreme = kind in ("Max", "Min")
 
     def unsorted(data: Tensor, ids: Tensor, count: Sizes) -> Tensor:
@@ -123,7 +123,7 @@ def _register_segments(kind: str, fold: Callable[..., Tensor]) -> None:
         return ops.where(_members(data, ids, y.shape[0]) > 0, y, 0) if is_extreme else y
 
     if kind != "Mean":
-        tf_op(f"UnsortedSegment{kind}", f"Segment{kind}V2")(unsorted)
+        tf_op(f"UnsortedSegment{kind}")(unsorted)
 
 
 def _register_sparse_segments(kind: str, fold: Callable[..., Tensor]) -> None:
