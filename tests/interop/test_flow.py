@@ -178,8 +178,7 @@ def test_functions_that_never_end_are_refused_quickly(depth, calls, cause, path_
     text = "g (float[1] x) => (y) { y = local.F0(x) }"
     for n in range(depth):
         inner = calls or (f"local.F{n + 1}(a)" if n + 1 < depth else "Neg(a)")
-        text += (
-            f'<domain: "local", opset_import: ["" : 18]> F{n} (a) => (b) {{ l = {inner}  r = {inner}  b = Add(l, r) }}'
-        )
+        text += '<domain: "local", opset_import: ["" : 18]>'
+        text += f"F{n} (a) => (b) {{ l = {inner}  r = {inner}  b = Add(l, r) }}"
     with pytest.raises(sc.ModelError, match=cause):
         sc.load(path_of(text))

@@ -13,7 +13,7 @@ from secant.interop.onnx.ops import TABLE
 from tests.interop import test_onnx_fused, test_onnx_ops
 from tests.interop.building import save
 
-FLOOR = 2176
+FLOOR = 2179
 
 # docs/formats/onnx-notes.md says why each of these differs.
 KNOWN_TO_DIFFER = [
@@ -25,7 +25,6 @@ KNOWN_TO_DIFFER = [
     "test_training_dropout_mask",
     "test_training_dropout_default*",
 ]
-KNOWN_TO_FAIL = [f"test_linear_attention_{kind}_expanded" for kind in ("gated_delta_gqa", "gated_delta_mqa", "fp16")]
 
 
 @pytest.fixture(scope="module")
@@ -72,8 +71,6 @@ def test_what_is_not_refused_is_right(cases, tmp_path):
             results[case.name] = passes(case, tmp_path)
         except sc.UnsupportedError:
             continue
-        except sc.TraceError:
-            assert case.name in KNOWN_TO_FAIL
     wrong = [name for name, passed in results.items() if not passed]
     assert [name for name in wrong if not any(fnmatch.fnmatch(name, known) for known in KNOWN_TO_DIFFER)] == []
     assert len(results) - len(wrong) >= FLOOR

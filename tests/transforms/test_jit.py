@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import secant as sc
+from secant.transforms.jit import Jitted
 
 
 def test_new_values_compile_nothing_and_numbers_are_inputs():
@@ -280,3 +281,15 @@ def test_a_whole_sum_has_the_same_bits_whether_or_not_its_size_is_free():
     free(np.ones((3, 4))), free(np.ones((5, 6)))
     for x in np.random.default_rng(0).standard_normal((8, 100, 150)):
         assert fixed(x).item() == free(x).item()
+
+
+def test_a_free_size_that_comes_out_as_one_still_broadcasts():
+    def function(x):
+        pooled = sc.nn.avg_pool1d(sc.nn.conv1d(x, sc.ones((2, 2, 3)), stride=4), 2)
+        return pooled.mean(axis=2, keepdims=True) * x + pooled
+
+    free = Jitted(function, free_sizes=lambda _: [[None, None, "n"]])
+    for n in (7, 9, 14):
+        x = sc.arange(2.0 * n).reshape(1, 2, n)
+        np.testing.assert_allclose(free(x), function(x), rtol=1e-6)
+    assert free.trace_count == 1

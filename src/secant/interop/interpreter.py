@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from secant.base.dtypes import EXACT
 from secant.base.errors import ModelError, SecantError, TraceError, located
 from secant.base.sizes import Shape
 from secant.core.backend import DEFAULT_DEVICE
@@ -24,6 +25,7 @@ from secant.interop import analysis, flow
 from secant.interop.crossing import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.table import Use, elements, table_of
+from secant.interpreters.staging import from_sizes, known_elements
 from secant.tensor import Buffer, wrap
 from secant.transforms.jit import Jitted
 from secant.transforms.recording import FreeSizes
@@ -49,7 +51,7 @@ class Runner:
 
     def __init__(self, graph: SourceGraph, device: str) -> None:
         self.graph, self._device = graph, device
-        self._deciding = analysis.deciding_values(graph)
+        self.deciding = analysis.deciding_values(graph)
         self._last_read = {name: place for place, node in enumerate(graph.nodes) for name in node.reads}
         self._last_read |= dict.fromkeys(graph.outputs, len(graph.nodes))
         self._stages: dict[tuple[Any, ...], Jitted] = {}
@@ -89,7 +91,7 @@ class Runner:
         for name, value in values.items():
             if not is_numeric(value):
                 hidden.append(name)
-            elif name in self._deciding and (carried := as_sizes(value)):
+            elif name in self.deciding and (carried := as_sizes(value)):
                 sizes[name] = carried
             else:
                 tensors[name] = value if self._device == DEFAULT_DEVICE else moved(value, self._device)
@@ -183,13 +185,22 @@ class Routine:
 
     def __init__(self, graph: SourceGraph, runner: Runner, captured: Sequence[Any]) -> None:
         self.graph, self._runner, self._captured = graph, runner, captured
+        # Inside a traced loop or branch, a tensor from outside is no longer known. Sizes have to stay so.
+        names = runner.graph.inputs[len(graph.inputs) :]
+        is_size = [
+            name in runner.deciding and isinstance(x, Tensor) and x.dtype in EXACT for name, x in zip(names, captured)
+        ]
+        self._sizes = [known_elements(x.value) if flag else None for x, flag in zip(captured, is_size)]
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if len(inputs) != len(self.graph.inputs):
             raise ModelError(f"a subgraph takes {len(self.graph.inputs)} inputs, but is given {len(inputs)}.")
-        outputs = self._runner(*inputs, *self._captured)
         if this_thread.staging is not None:
-            return outputs
+            pairs = zip(self._captured, self._sizes)
+            return self._runner(
+                *inputs, *(x if sizes is None else wrap(from_sizes(sizes, x.dtype)) for x, sizes in pairs)
+            )
+        outputs = self._runner(*inputs, *self._captured)
         return [x if isinstance(x, Buffer) else moved(x, DEFAULT_DEVICE) for x in outputs]
 
 

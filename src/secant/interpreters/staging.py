@@ -13,7 +13,7 @@ import numpy as np
 
 from secant.base.dtypes import COMPLEX, EXACT, DType, bool_, int32, int64
 from secant.base.errors import UnsupportedError
-from secant.base.sizes import Scope, Size, Symbolic, is_static, product, same
+from secant.base.sizes import Scope, Size, Symbolic, fixed, hint, is_static, product, same
 from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.observing import origins_wanted
@@ -83,9 +83,11 @@ class Recorder(Interpreter):
 
     def _settled(self, type: ArrayType) -> ArrayType:
         """A size that happens to be 0 or 1 is fixed, so that rules can tell broadcasting from the shapes alone."""
-        if not self.scope.is_open or is_static(type.shape):
+        if is_static(type.shape):
             return type
-        return ArrayType(tuple(int(size) if size < 2 else size for size in type.shape), type.dtype)
+        # A pass works the same shapes out again, and by then a guard says which of their sizes are so small.
+        is_small = [(size if self.scope.is_open else hint(size)) < 2 for size in type.shape]
+        return ArrayType(tuple(fixed(size) if small else size for size, small in zip(type.shape, is_small)), type.dtype)
 
 
 class Staging(Recorder):

@@ -6,6 +6,7 @@ anchor, or under "loop" for a group of elementwise ops and reductions. A primiti
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import eq, gt
 from typing import Any
 
@@ -83,7 +84,7 @@ class Lowering:
             return view
         rule, operands = VIEW_RULES[var.node.primitive.name], [self.views[x] for x in var.node.inputs]
         view = rule(*operands, **var.node.params) or rule(self.copied(operands[0]), **var.node.params)
-        return view
+        return replace(view, shape=var.shape)  # which spells a size of 1 as a plain int
 
     def destination(self, var: Var) -> View:
         """New memory for a value that a kernel is about to write."""
