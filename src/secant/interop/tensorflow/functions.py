@@ -126,7 +126,7 @@ class Expander:
             raise ValueError(f"the function {name!r} takes {len(parameters)} inputs, but is given {len(arguments)}")
         bound, written = dict(zip(parameters, arguments)), self._nodes(function.node_def, in_function=True)
         names = {inner: self.fresh(f"{scope}/{inner}") for inner in written}
-        ops, first_ports = {inner: node.op for inner, node in written.items()}, {}  # type: ignore[var-annotated]
+        first_ports: dict[str, str] = {}
 
         def value(reference: str) -> str:
             if reference in bound:
@@ -135,7 +135,7 @@ class Expander:
             if inner not in names:
                 raise ValueError(f"the function {name!r} reads {reference!r}, which nothing defines")
             index = int(rest.pop()) if rest and rest[-1].isdigit() else 0
-            if rest and (outputs := self._ports(ops[inner], written[inner].attributes)):
+            if rest and (outputs := self._ports(written[inner].op, written[inner].attributes)):
                 index += outputs.index(rest[0])
             elif rest and first_ports.setdefault(inner, rest[0]) != rest[0]:
                 written[inner].attributes["outputs of an unknown order"] = True  # which no op accepts

@@ -12,7 +12,7 @@ from secant.interop.tensorflow.nodes import TABLES, VARIABLES, maker, value_name
 from secant.interop.tensorflow.state import FROM_FILE, FROM_TENSORS, State
 from secant.interop.tensorflow.tensors import Decoder
 
-NEVER_OUTPUTS = {*PLACEHOLDERS, *VARIABLES, *TABLES, "Const", "NoOp", "Assert", "PrintV2", "SaveV2", "Switch"}
+NEVER_OUTPUTS = {*PLACEHOLDERS, *VARIABLES, *TABLES, "Const", "NoOp", "Assert", "PrintV2", "SaveV2", "Switch", "Exit"}
 FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # before this version of the format, the shape [] meant any shape
 
 
@@ -41,7 +41,10 @@ def free_old_placeholders(proto: Any) -> None:
 def unread_values(expander: Expander, conversion: Conversion) -> dict[str, str]:
     read = {maker(name) for node in expander.written.values() for name in node.earlier}
     ends = [node for name, node in conversion.nodes.items() if name in expander.written and name not in read]
-    ends = [node for node in ends if node.op not in NEVER_OUTPUTS and not conversion.writes(node)]
+    ends = [
+        node for node in ends if expander.written[node.name].op not in NEVER_OUTPUTS and not conversion.writes(node)
+    ]
+    ends = [node for node in ends if not node.name.endswith("/pred_id")]  # which tf.cond makes, needed or not
     values = [value_name(n.name, i) for n in ends for i in range(len(n.inputs) if n.op == "IdentityN" else 1)]
     if not values:
         raise ValueError("it has no node that computes anything")

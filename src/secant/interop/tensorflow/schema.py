@@ -15,9 +15,10 @@ from secant.interop.files import ModelFile
 
 # In the order of their numbers. A reference to a variable of the type has that number plus REFERENCE.
 TYPE_NAMES = (
-    "invalid float double int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 bfloat16 qint16 "
-    "quint16 uint16 complex128 half resource variant uint32 uint64"
-).split()
+    "invalid", "float", "double", "int32", "uint8", "int16", "int8", "string", "complex64", "int64", "bool", "qint8",
+    "quint8", "qint32", "bfloat16", "qint16", "quint16", "uint16", "complex128", "half", "resource", "variant",
+    "uint32", "uint64",
+)  # fmt: skip
 REFERENCE = 100
 
 # A field is name:number:type. `*` repeats a type, `{}` maps strings to it, and `?` makes the field one of a choice.

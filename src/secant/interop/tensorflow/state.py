@@ -5,6 +5,7 @@ Each assignment is noted, and its value is worked out only if the model needs th
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -78,12 +79,21 @@ class State:
             key, part = (self._text(listed, port(origin(value, self._nodes))) for listed in node.inputs[1:])
             self.keys[variable], content = key, self._restore(key, part)
         else:
-            conversion = Conversion(Expander(self._graph, self._decoder), self._decoder, self._roots, self.stored)
-            model = Model(conversion.graph(self._file.path.name, {}, {value: value}), "reference", outputs=[value])
-            content = np.array(model()[value])
+            content = self._computed(value)
         if isinstance(content, str):
             raise UnsupportedError(f"secant has no dtype for {content}")
         return content
+
+    def _computed(self, value: str) -> np.ndarray:
+        """Variables are left as their nodes at first, so that only those that the value needs are read."""
+        conversion = Conversion(Expander(self._graph, self._decoder), self._decoder, self._roots, lambda node: node)
+        graph = conversion.graph(self._file.path.name, {}, {value: value}).between([], [value])
+        if graph.inputs:
+            raise UnsupportedError(f"it needs the input {graph.inputs[0]!r}")
+        contents = {name: self.stored(x) if isinstance(x, Node) else x for name, x in graph.constants.items()}
+        if reasons := [content for content in contents.values() if isinstance(content, str)]:
+            raise UnsupportedError(f"it needs a {reasons[0]}")
+        return np.array(Model(replace(graph, constants=contents), "reference")()[value])
 
     def _text(self, value: str, index: int) -> str:
         """One of the keys that a restore op lists. To decode them all for each variable would take quadratic time."""
