@@ -97,6 +97,7 @@ class _Builder:
         self.nodes: list[SourceNode] = []
         self.constants: dict[str, np.ndarray] = {}
         self.trainable: dict[str, bool] = {}
+        self._unmasked: set[str] = set()  # values whose mask a layer has taken away
         self._stored: dict[int, str] = {}  # one stored array is one weight, whichever layers hold it
 
     def add(self, op: str, name: str, inputs: list[str], count: int = 1, /, **attributes: Any) -> list[str]:
@@ -167,6 +168,9 @@ class _Builder:
         return [done[call_of(link)][link.output] for link in ends]
 
     def layer(self, layer: Layer, name: str, home: str, call: Call, count: int = 1) -> list[Value]:
+        call = Call(*mapped(call, Value, lambda x: Value(x.name) if x.name in self._unmasked else x))
+        if masks.consumes(layer.kind, self.writer):
+            self._unmasked.update(x.name for x in found_in(call, Value))
         if layer.kind in MODELS:
             given = call.positional[0] if call.positional else call.keywords["inputs"]
             if isinstance(given, dict) and isinstance(keys := layer.options.get("input_layers"), dict):
@@ -282,6 +286,9 @@ class _Builder:
         keeps = masks.keeps(layer.kind, self.writer) or (op and getattr(op.function, "supports_masking", False))
         return x.mask if keeps else ""
 
+    def _onward(self, mask: str) -> str:
+        return mask if self.writer.version < masks.RECURRENT_LAYERS_END_MASKS else ""
+
     def _time_distributed(self, layer: Layer, name: str, home: str, call: Call) -> list[Value]:
         """Time is folded into the batch for the inner layer, and out of it again."""
         tensors, inner = found_in(call.positional, Value), layer.inner[0]
@@ -296,7 +303,7 @@ class _Builder:
         if y.mask and not mask and self.writer.version < (3, 0):
             (mask,) = self.add("TimeDistributed", f"{name}/mask", [y.mask, tensors[0].name])
         attributes = self._attributes(layer.kind, layer.options)
-        return [Value(*self.add("TimeDistributed", name, [y.name, tensors[0].name], **attributes), mask)]
+        return [Value(*self.add("TimeDistributed", name, [y.name, tensors[0].name], **attributes), self._onward(mask))]
 
     def _recurrent(self, layer: Layer, name: str, home: str, x: Value, states: list[str]) -> list[Value]:
         if layer.kind == "Bidirectional":
@@ -321,7 +328,7 @@ class _Builder:
             finals += last
             if not is_last and options.get("go_backwards"):
                 (y,) = self.add("RNN.reverse", f"{name}{part}/reversed", [y])
-        values = [Value(y, x.mask if options.get("return_sequences") else "")]
+        values = [Value(y, self._onward(x.mask) if options.get("return_sequences") else "")]
         values += map(Value, finals if options.get("return_state") else ())
         return self.renamed(name, values) if cells[1:] else values
 
@@ -347,7 +354,7 @@ class _Builder:
         attributes = self._attributes(layer.kind, layer.options)
         if attributes.get("merge_mode", "concat") is not None:
             ends = self.add("Bidirectional", f"{name}/merged", ends, **attributes)
-        return self.renamed(name, [Value(end, x.mask if sequences else "") for end in ends] + finals)
+        return self.renamed(name, [Value(end, self._onward(x.mask) if sequences else "") for end in ends] + finals)
 
 
 def _with_masks(values: list[Value]) -> list[str]:

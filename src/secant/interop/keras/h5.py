@@ -12,6 +12,8 @@ from secant.interop.keras.hdf5 import Contents, text
 from secant.interop.keras.weights import give, give_named, leaves, slots_of
 from secant.interop.source import SourceGraph
 
+RANDOM_STATES = ("StateVar:0", "seed_generator_state")  # which some versions store among the weights
+
 
 def read(file: ModelFile) -> SourceGraph:
     with file.mapped() as data:
@@ -32,7 +34,7 @@ def _weight_names(group: h5py.Group) -> list[str]:
     names = list(group.attrs.get("weight_names", ()))
     for number in range(len(group.attrs)):
         names += list(group.attrs.get(f"weight_names{number}", ()))
-    return [text(name) for name in names]
+    return [name for name in map(text, names) if not name.endswith(RANDOM_STATES)]
 
 
 def _fill(outer: Layer, contents: Contents) -> None:

@@ -106,8 +106,14 @@ def thresholded_relu(x: Tensor, *, theta: float = 1.0) -> Tensor:
 
 
 @layer("Softmax")
-def softmax(x: Tensor, mask: Tensor | None = None, *, axis: Axes = -1, writer: Writer) -> Tensor:
-    """Where a mask hides a whole row, Keras 2 gives even weights and Keras 3 zeros."""
+def softmax(
+    x: Tensor, mask: Tensor | None = None, *, axis: Axes = -1, robust_masking: bool = False, writer: Writer
+) -> Tensor:
+    return masked_softmax(x, mask, axis, zeroes=writer.version >= (3, 0))
+
+
+def masked_softmax(x: Tensor, mask: Tensor | None, axis: Axes, zeroes: bool) -> Tensor:
+    """A row that the mask hides altogether gets even weights, unless `zeroes`."""
     axes = sorted_axes(axis, x.ndim)
     if mask is not None:
         mask = mask.astype(sc.bool)
@@ -117,4 +123,4 @@ def softmax(x: Tensor, mask: Tensor | None = None, *, axis: Axes = -1, writer: W
         y = y / sc.sum(y, axis=axes, keepdims=True)
     else:
         y = nn.softmax(x, axes[0])
-    return y if mask is None or writer.version < (3, 0) else sc.where(mask, y, 0)
+    return sc.where(mask, y, 0) if zeroes and mask is not None else y

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import secant as sc
 from secant.interop.keras.config import Writer
-from secant.interop.keras.ops.activations import softmax
+from secant.interop.keras.ops.activations import masked_softmax, softmax
 from secant.interop.keras.ops.common import Axes, Off, floating, layer, sorted_axes, widened
 from secant.interop.table import Weight
 from secant.tensor import Tensor
@@ -42,6 +42,9 @@ def multi_head_attention(
     attention_axes: Axes | None = None,
     use_causal_mask: bool = False,
     use_gate: Off = False,
+    dropout: float = 0.0,
+    softmax_robust_masking: bool = False,
+    return_attention_scores: bool = False,
     writer: Writer,
     # The weights tell these.
     num_heads: int = 0,
@@ -52,7 +55,6 @@ def multi_head_attention(
     value_dim: int | None = None,
     output_shape: Any = None,
     use_bias: bool = True,
-    return_attention_scores: bool = False,
 ) -> tuple[Tensor, Tensor]:
     step = len(weights) // 4
     *inward, outward = (weights[start : start + step] for start in range(0, len(weights), step))
@@ -71,7 +73,10 @@ def multi_head_attention(
     mask = _visible(scores, use_causal_mask, *given)
     while mask is not None and mask.ndim < scores.ndim:
         mask = sc.expand_dims(mask, axis=-2 * len(axes) - 1)
-    scores = softmax(scores, mask, axis=tuple(range(-len(axes), 0)), writer=writer)
+    # Keras 3 zeroes a row that is all hidden, but not in its fused attention.
+    is_fused = writer.version >= (3, 7) and not (dropout or return_attention_scores or query.ndim != 3)
+    zeroes = writer.version >= (3, 0) and not is_fused
+    scores = masked_softmax(scores, mask, tuple(range(-len(axes), 0)), zeroes)
     y = (scores.reshape(flat.shape) @ v).reshape([*outer, *asking, v.shape[-1]])
     y = _projected(sc.moveaxis(y, places, axes), outward[0], outward[1] if outward[1:] else None, inner=2)
     return y, scores

@@ -20,7 +20,9 @@ _TRAINING_OPTIONS = frozenset(
     [
         "dtype",
         "name",
+        "trainable",
         "training",
+        "rng_type",
         "seed",
         "autocast",
         "batch_input_shape",

@@ -11,6 +11,7 @@ from secant.tensor import Tensor
 
 MERGING = (*MERGES, "Average", "Concatenate")
 SKIPPING = ("Multiply", "Maximum", "Minimum")  # in Keras 3 these leave out what is masked
+RECURRENT_LAYERS_END_MASKS = (3, 16)  # from this version on, and so does TimeDistributed
 
 _KEEPING = frozenset(
     [
@@ -46,6 +47,11 @@ _KEEPING_IN_KERAS_3 = ("Identity", "Normalization", "Rescaling")
 def keeps(kind: str, writer: Writer) -> bool:
     """Whether a layer's result has the mask of its first input. Any other layer ends a mask."""
     return kind in _KEEPING or (kind in _KEEPING_IN_KERAS_3 and writer.version >= (3, 0))
+
+
+def consumes(kind: str, writer: Writer) -> bool:
+    """Whether a layer takes the masks off its inputs, so that the layers that read them later find none."""
+    return kind == "MultiHeadAttention" and writer.version >= (3, 7)
 
 
 def survives(masked: list[bool], kind: str, writer: Writer) -> bool:

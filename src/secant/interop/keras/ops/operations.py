@@ -142,7 +142,7 @@ for _name in [
 for _name in ["all", "any", "logsumexp", "max", "mean", "min", "prod", "std", "sum"]:
     _register_reduction(_name)
 for _name, _others in {
-    "add": "tf.__operators__.add tf.nn.bias_add",
+    "add": "tf.__operators__.add",
     "divide": "ops.TrueDivide tf.math.truediv",
     "equal": "tf.__operators__.eq",
     "not_equal": "tf.__operators__.ne",
@@ -199,6 +199,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "tf.image.resize": _resize,
     "tf.math.argmax": lambda x, axis=None, output_type="int64": sc.argmax(x, axis=axis or 0).astype(output_type),
     "tf.math.l2_normalize": lambda x, axis=None: unit_length(x, axis),
+    "tf.nn.bias_add": lambda x, bias: x + _tensor(bias, x),
     "tf.nn.depth_to_space": lambda x, block_size: sc.depth_to_space(x, block_size),
     "tf.nn.leaky_relu": lambda x, alpha=0.2: nn.leaky_relu(x, alpha),
     "tf.reshape": lambda x, shape: sc.reshape(x, _sizes(shape)),

@@ -1,0 +1,1 @@
+collect_ignore = ["make_models.py"]  # it needs TensorFlow

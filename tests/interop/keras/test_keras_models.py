@@ -1,0 +1,96 @@
+"""Models that the real Keras 3 and Keras 2 saved, against the results that they gave. make_models.py makes them."""
+
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import secant as sc
+from secant.interop.table import table_of
+
+ARCHIVE = Path(__file__).with_name("models.zip")
+FOLDER = os.environ.get("KERAS_MODELS")
+NAMES = sorted(os.listdir(FOLDER) if FOLDER else zipfile.ZipFile(ARCHIVE).namelist())
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    if FOLDER:
+        return Path(FOLDER)
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        archive.extractall(unpacked := tmp_path_factory.mktemp("keras"))
+    return unpacked
+
+
+def case(path):
+    arrays = dict(np.load(path.with_suffix(".npz")))
+    inputs = {name: arrays.pop(name) for name in list(arrays) if name.startswith("x")}
+    return inputs, [arrays[f"arr_{number}"] for number in range(len(arrays))]
+
+
+def check(path, device="reference"):
+    inputs, expected = case(path)
+    results = sc.load(path, device=device)(inputs)
+    pairs = zip(results.items(), expected, strict=True)
+    wrong = [name for (name, got), want in pairs if got.shape != want.shape or not close(got, want)]
+    assert not wrong
+
+
+def close(got, want):
+    return np.allclose(np.asarray(got), want, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.endswith(".npz") and "custom" not in name])
+def test_a_model_gives_what_keras_gave(folder, name):
+    check(folder / name)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.endswith(".npz") and "custom" in name])
+def test_a_custom_layer_and_a_lambda_are_listed_and_can_be_supplied(folder, name):
+    with pytest.raises(sc.UnsupportedError, match=r'(?s)Gain, at "gain".*Lambda:double, at "double"'):
+        sc.load(folder / name)
+    table = table_of("keras")
+    table.register("Gain", since=1)(lambda x, gain, *, power: x * gain**power)
+    table.register("Lambda:double", since=1)(lambda x: 2 * x)
+    try:
+        check(folder / name)
+        assert len(sc.load(folder / name).parameters()) == 3
+    finally:
+        del table["Gain"], table["Lambda:double"]
+
+
+@pytest.mark.parametrize("name", ["keras-nested.keras", "tf_keras-nested.h5"])
+def test_nested_and_shared_layers_have_one_name_each(folder, name):
+    model, (inputs, expected) = sc.load(folder / name, device="reference"), case(folder / name)
+    dense = [
+        f"{layer}/{role}" for layer in ("shared", "body/last", "head/first", "head/out") for role in ("kernel", "bias")
+    ]
+    assert set(model.parameters()) == {*dense, "body/norm/gamma", "body/norm/beta"}
+    assert {"body/frozen/kernel", "body/norm/moving_mean"} < set(model.state_dict())
+    assert list(model.outputs) == ["head", "head@1"]
+    logits = model.cut(outputs="head/out/linear")(inputs)["head/out/linear"]
+    assert close(sc.nn.softmax(logits), expected[0])
+
+
+def test_a_nested_model_is_compiled(folder):
+    check(folder / "keras-nested.keras", "cpu")
+
+
+@pytest.mark.parametrize("name", ["keras-recurrent.keras", "keras-attention.keras"])
+def test_gradients_by_the_weights_match_finite_differences(folder, name):
+    model, (inputs, _) = sc.load(folder / name, device="reference"), case(folder / name)
+
+    def loss(model):
+        return sum(sc.sum(sc.sin(y)) for y in model(inputs).values())
+
+    gradients, rng = sc.grad(loss)(model), np.random.default_rng(0)
+    start = {key: np.array(weight) for key, weight in model.parameters().items()}
+    steps = {key: rng.normal(0, 1e-3, weight.shape).astype(np.float32) for key, weight in start.items()}
+    losses = []
+    for sign in (1, -1):
+        model.load_state_dict({key: start[key] + sign * steps[key] for key in start}, strict=False)
+        losses.append(float(loss(model)))
+    predicted = sum(np.sum(np.asarray(gradients[key]) * steps[key]) for key in start)
+    assert predicted == pytest.approx((losses[0] - losses[1]) / 2, rel=1e-2)
