@@ -167,6 +167,11 @@ def test_an_unsupported_assignment_is_not_left_out(tmp_path):
         sc.load(write(tmp_path, [*nodes, node("y", "Neg", "x", "^step")]))
 
 
+def test_a_placeholder_that_nothing_reads_is_no_input(tmp_path):
+    nodes = [placeholder("x"), placeholder("stray", "DT_VARIANT"), node("y", "Neg", "x")]
+    assert list(sc.load(write(tmp_path, nodes)).inputs) == ["x"]
+
+
 def test_a_long_chain_loads(tmp_path):
     nodes = [placeholder("0"), *(node(str(n + 1), "Identity", str(n)) for n in range(5000))]
     assert sc.load(write(tmp_path, nodes[::-1]), device="reference")(X)["5000"].tolist() == X.tolist()

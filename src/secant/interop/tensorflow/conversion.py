@@ -96,7 +96,8 @@ class Conversion:
         ends = {self._fresh(key) if key in inputs and inputs[key] != v else key: v for key, v in outputs.items()}
         nodes = self._nodes(self.nodes)
         nodes += [self._copy(v, key, writers) for key, v in ends.items() if key != self._name(v) and key not in inputs]
-        declared = {self._name(value): spec for value, spec in self._fed.items()}
+        used = {*inputs, *ends, *(name for node in nodes for name in node.reads)}  # freezing leaves stray placeholders
+        declared = {name: spec for value, spec in self._fed.items() if (name := self._name(value)) in used}
         contents = {self._name(name): content for name, content in self._contents.items()} | declared
         graph = SourceGraph(
             format="tensorflow",

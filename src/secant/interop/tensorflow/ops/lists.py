@@ -20,7 +20,7 @@ from secant.tensor import Tensor
 
 LONGEST = 2**24
 
-PartialShape: TypeAlias = tuple[int, ...] | None  # -1 is an unknown size, and None an unknown rank
+PartialShape: TypeAlias = tuple[Any, ...] | None  # -1 is an unknown size, and None an unknown rank
 
 
 @dataclass(frozen=True, eq=False)
