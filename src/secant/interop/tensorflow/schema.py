@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message, message_factory, text_format
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message, message_factory
 
 from secant.base.errors import ModelError, SecantError
 from secant.interop.files import ModelFile
@@ -67,7 +67,7 @@ MESSAGES = {
 }
 
 Field = descriptor_pb2.FieldDescriptorProto
-PARSE_ERRORS = (message.DecodeError, json_format.Error, text_format.Error)
+PARSE_ERRORS = (message.DecodeError, json_format.Error)
 
 
 def new(name: str) -> Any:
@@ -83,8 +83,6 @@ def parse(name: str, content: bytes | memoryview) -> Any:
 
 def parse_file(name: str, file: ModelFile) -> Any:
     with file.mapped() as content, memoryview(content) as view:
-        if file.path.suffix.lower() == ".pbtxt":
-            return text_format.Parse(str(view, "utf-8-sig"), new(name), allow_unknown_field=True)
         return parse(name, view)
 
 
