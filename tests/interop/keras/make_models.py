@@ -2,8 +2,8 @@
 
     python make_models.py keras|tf_keras FOLDER [CASE…]
 
-It needs TensorFlow, so no test runs it. models.zip holds some of its results, and test_keras_models.py checks all that lie
-in the folder that KERAS_MODELS names.
+It needs TensorFlow, so no test runs it. test_keras_models.py checks those of its results that are in models.zip, or
+all in the folder that KERAS_MODELS names.
 """
 
 import importlib

@@ -1,9 +1,11 @@
 """Models that the real Keras 3 and Keras 2 saved, against the results that they gave. make_models.py makes them."""
 
+import json
 import os
 import zipfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -72,6 +74,23 @@ def test_nested_and_shared_layers_have_one_name_each(folder, name):
     assert list(model.outputs) == ["head", "head@1"]
     logits = model.cut(outputs="head/out/linear")(inputs)["head/out/linear"]
     assert close(sc.nn.softmax(logits), expected[0])
+
+
+@pytest.mark.parametrize("stem", ["tf_keras-recurrent", "tf_keras-attention", "tf_keras-nested", "keras-recurrent"])
+def test_a_model_converted_to_tfjs_gives_the_same(folder, tmp_path, stem):
+    with h5py.File(folder / f"{stem}.h5") as file:
+        topology = {
+            "keras_version": file.attrs["keras_version"],
+            "model_config": json.loads(file.attrs["model_config"]),
+        }
+        groups = file["model_weights"].values()
+        weights = {name: group[name][...] for group in groups for name in group.attrs["weight_names"]}
+    entries = [{"name": name.removesuffix(":0"), "shape": x.shape, "dtype": "float32"} for name, x in weights.items()]
+    manifest = [{"paths": ["weights.bin"], "weights": entries}]
+    (tmp_path / "model.json").write_text(json.dumps({"modelTopology": topology, "weightsManifest": manifest}))
+    (tmp_path / "weights.bin").write_bytes(b"".join(x.tobytes() for x in weights.values()))
+    (tmp_path / "model.npz").write_bytes((folder / f"{stem}.npz").read_bytes())
+    check(tmp_path / "model.json")
 
 
 def test_a_nested_model_is_compiled(folder):

@@ -18,7 +18,7 @@ from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
 from secant.interop.keras.config import MODELS, WRAPPERS, Layer, Writer, parse, reading, snake_case
 from secant.interop.keras.graph import source_graph
-from secant.interop.keras.hdf5 import Contents
+from secant.interop.keras.hdf5 import Contents, opened
 from secant.interop.keras.weights import Slot, give, slots_of
 from secant.interop.source import SourceGraph
 
@@ -44,8 +44,8 @@ def read(file: ModelFile) -> SourceGraph:
     with reading(file.label):
         config, metadata = (_json(file, name, is_zip) for name in ("config.json", "metadata.json"))
         model, writer = parse(config), Writer.of(metadata["keras_version"])
-        with _member(file, WEIGHTS, is_zip) as (stream, size), h5py.File(stream, "r") as root:
-            _Groups(Contents(root, size)).fill(model, "")
+        with _member(file, WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
+            _Groups(contents).fill(model, "")
         return source_graph(model, writer, file.label, metadata)
 
 

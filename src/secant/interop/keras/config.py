@@ -101,7 +101,8 @@ def parse(entry: dict[str, Any], depth: int = 0, trains: bool = True) -> Layer:
     if depth > DEEPEST:
         raise ModelError(f"its layers are nested more than {DEEPEST} deep.")
     class_name, config = entry["class_name"].rpartition(">")[2], entry["config"]
-    options = {"layers": config} if isinstance(config, list) else dict(config)  # a Sequential before Keras 2.2.3
+    # Before Keras 2.2.3, a Sequential was only a list.
+    options: dict[str, Any] = {"layers": config} if isinstance(config, list) else dict(config)
     kind = _kind(entry, class_name, options)
     name = options.pop("name", None) or entry.get("name") or snake_case(class_name)
     if not isinstance(name, str):
@@ -110,7 +111,7 @@ def parse(entry: dict[str, Any], depth: int = 0, trains: bool = True) -> Layer:
     layer = Layer(kind, class_name, name, trains, {}, shared_id=entry.get("shared_object_id"))
     layer.inner = [parse(inner, depth + 1, trains) for inner in _inner_entries(kind, options)]
     if class_name == "Lambda":  # its code is never looked at
-        options = options.get("arguments") or {}
+        options = dict(options.get("arguments") or {})
     elif class_name in OP_LAMBDAS:
         del options["function"]
     layer.options = {key: _decoded(value) for key, value in options.items()}
@@ -142,6 +143,7 @@ def _inner_entries(kind: str, options: dict[str, Any]) -> list[dict[str, Any]]:
         return [options.pop("layer")]
     if kind == "RNN":
         cell = options.pop("cell")
+        options.pop("cells", None)  # TF.js repeats them here
         return list(cell["config"]["cells"]) if cell["class_name"] == "StackedRNNCells" else [cell]
     if kind == "Bidirectional":
         forward = options.pop("layer")

@@ -109,7 +109,7 @@ class _Builder:
 
     def renamed(self, name: str, values: list[Value]) -> list[Value]:
         names = [f"{name}:{number}" if number else name for number in range(len(values))]
-        return [Value(*self.add("Identity", new, [value.name]), value.mask) for new, value in zip(names, values)]
+        return [Value(self.add("Identity", new, [value.name])[0], value.mask) for new, value in zip(names, values)]
 
     def weight(self, name: str, array: np.ndarray, trains: bool) -> str:
         name = self._stored.setdefault(id(array), name)
@@ -220,7 +220,9 @@ class _Builder:
         if "key" in slots[2:3] and len(tensors) > 2:  # an attention's optional third tensor
             named["key"] = tensors.pop(2)
         tensors += [value for key in named if key not in slots for value in found_in(named[key], Value)]
-        first = tensors[0] if tensors else next(iter(by_name.values()))
+        if not tensors and not by_name:
+            raise ModelError(f"the layer {name!r} has no input.")
+        first = [*tensors, *by_name.values()][0]
         optional = {f"{key}_mask": value.mask for key, value in by_name.items()} | {
             "mask": _given_mask(call) or first.mask
         }
@@ -303,7 +305,9 @@ class _Builder:
         if y.mask and not mask and self.writer.version < (3, 0):
             (mask,) = self.add("TimeDistributed", f"{name}/mask", [y.mask, tensors[0].name])
         attributes = self._attributes(layer.kind, layer.options)
-        return [Value(*self.add("TimeDistributed", name, [y.name, tensors[0].name], **attributes), self._onward(mask))]
+        return [
+            Value(self.add("TimeDistributed", name, [y.name, tensors[0].name], **attributes)[0], self._onward(mask))
+        ]
 
     def _recurrent(self, layer: Layer, name: str, home: str, x: Value, states: list[str]) -> list[Value]:
         if layer.kind == "Bidirectional":
@@ -343,7 +347,7 @@ class _Builder:
         half, sequences = len(states) // 2, layer.inner[0].options.get("return_sequences")
         ends, finals = [], []
         for side, inner, given in zip(("forward", "backward"), layer.inner, (states[:half], states[half:])):
-            if self.writer.version >= (2, 3) and not self.writer.is_tfjs:
+            if self.writer.version >= (2, 3):
                 inner = replace(inner, options=inner.options | {"zero_output_for_mask": bool(sequences)})
             part = inner.name if inner.name.startswith(side) else f"{side}_{inner.name}"
             y, *last = self._recurrent(inner, f"{name}/{part}", f"{home}/{part}", x, given)

@@ -8,8 +8,8 @@ from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
 from secant.interop.keras.config import Layer, Writer, parse, reading
 from secant.interop.keras.graph import source_graph
-from secant.interop.keras.hdf5 import Contents, text
-from secant.interop.keras.weights import give, give_named, leaves, slots_of
+from secant.interop.keras.hdf5 import Contents, opened, text
+from secant.interop.keras.weights import Slot, give, give_named, leaves, slots_of
 from secant.interop.source import SourceGraph
 
 RANDOM_STATES = ("StateVar:0", "seed_generator_state")  # which some versions store among the weights
@@ -18,11 +18,12 @@ RANDOM_STATES = ("StateVar:0", "seed_generator_state")  # which some versions st
 def read(file: ModelFile) -> SourceGraph:
     with file.mapped() as data:
         size = len(data)
-    with reading(file.label), file.path.open("rb") as stream, h5py.File(stream, "r") as root:
+    with reading(file.label), file.path.open("rb") as stream, opened(stream, size) as contents:
+        root = contents.root
         if "model_config" not in root.attrs:
             raise ModelError("it holds no architecture, at most weights. Write it with model.save, not save_weights.")
         version = text(root.attrs.get("keras_version", ""))
-        writer, contents = Writer.of(version), Contents(root, size)
+        writer = Writer.of(version)
         model = parse(json.loads(text(root.attrs["model_config"])))
         for layer in model.inner:
             _fill(layer, contents)
@@ -41,7 +42,8 @@ def _fill(outer: Layer, contents: Contents) -> None:
     group = contents.find(f"model_weights/{outer.name}")
     names = [] if group is None else _weight_names(group)
     stored = [(name, contents.array(contents.find(name, group), name)) for name in names]
-    wanted, shared = [], {}
+    wanted: list[tuple[Layer, Slot]] = []
+    shared: dict[int, Layer] = {}
     for layer, around in leaves(outer):
         if layer.shared_id is not None and shared.setdefault(layer.shared_id, layer) is not layer:
             layer.weights = shared[layer.shared_id].weights

@@ -1,6 +1,10 @@
 """Reading an HDF5 file that may be damaged: nothing outside it is touched, and no size in it is believed."""
 
-from typing import Any
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
 
 import h5py
 import ml_dtypes
@@ -9,8 +13,45 @@ import numpy as np
 from secant.base.errors import ModelError
 
 MOST_EXPANSION = 1100  # a little over what deflate can reach
+HEAP, HEAP_HEADER = b"GCOL\1", struct.Struct("<H6xQ")  # of a heap and of each object in it: a number and a size
 MOST_ENTRIES = 1_000_000
 OWN_FILTERS = (1, 2, 3, 32000)  # deflate, shuffle, checksum and LZF. Another would have HDF5 search for a plugin
+
+
+class _Checked(io.RawIOBase):
+    """The stream that HDF5 reads. It checks each heap of strings, where a wrong size makes HDF5 loop for ever."""
+
+    def __init__(self, stream: IO[bytes], size: int) -> None:
+        self._stream, self._size = stream, size
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._stream.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        start = self.tell()
+        if self._stream.read(len(HEAP)) == HEAP:
+            self._check_heap(start)
+        self.seek(start)
+        return self._stream.readinto(buffer)  # type: ignore[attr-defined]
+
+    def _check_heap(self, start: int) -> None:
+        place, end = start + HEAP_HEADER.size, start + self._header(start)[1]
+        while place + HEAP_HEADER.size <= end <= self._size:
+            number, size = self._header(place)
+            step = HEAP_HEADER.size + (size + 7) // 8 * 8 if number else size  # number 0 is the free space
+            if not 0 < step <= end - place:
+                raise ModelError("its HDF5 text is damaged.")
+            place += step
+
+    def _header(self, place: int) -> tuple[int, int]:
+        self.seek(place)
+        return HEAP_HEADER.unpack(self._stream.read(HEAP_HEADER.size).ljust(HEAP_HEADER.size, b"\0"))
+
+
+@contextmanager
+def opened(stream: IO[bytes], size: int) -> Iterator["Contents"]:
+    with h5py.File(_Checked(stream, size), "r") as root:
+        yield Contents(root, size)
 
 
 class Contents:

@@ -24,9 +24,9 @@ def _along(mask: Tensor | None, new_axis: int) -> Tensor | None:
     return None if mask is None else sc.expand_dims(mask, axis=new_axis)
 
 
-def _projected(x: Tensor, kernel: Tensor, bias: Tensor | None = None, inner: int = 1) -> Tensor:
+def _projected(x: Tensor, kernel: Tensor, *bias: Tensor, inner: int = 1) -> Tensor:
     y = sc.tensordot(floating(x, kernel), kernel, inner)
-    return y if bias is None else y + bias
+    return y + bias[0] if bias else y
 
 
 @layer("MultiHeadAttention", "GroupedQueryAttention", outputs=2)
@@ -78,7 +78,7 @@ def multi_head_attention(
     zeroes = writer.version >= (3, 0) and not is_fused
     scores = masked_softmax(scores, mask, tuple(range(-len(axes), 0)), zeroes)
     y = (scores.reshape(flat.shape) @ v).reshape([*outer, *asking, v.shape[-1]])
-    y = _projected(sc.moveaxis(y, places, axes), outward[0], outward[1] if outward[1:] else None, inner=2)
+    y = _projected(sc.moveaxis(y, places, axes), *outward, inner=2)
     return y, scores
 
 

@@ -1,0 +1,176 @@
+"""Keras and TF.js files that the tests write themselves: each writer's habits, state, and damage."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import secant as sc
+
+KERNEL, BIAS = np.array([[1, -2], [3, 4]], np.float32), np.array([0.5, -9], np.float32)
+X = np.array([[1, 2]], np.float32)
+
+
+def layer(class_name, name, **config):
+    return {"class_name": class_name, "config": {"name": name, **config}}
+
+
+def sequential(*layers, name="model"):
+    return layer("Sequential", name, layers=list(layers))
+
+
+def dense(**config):
+    return layer("Dense", "dense", units=2, batch_input_shape=[None, 2], **config)
+
+
+def tfjs(folder, topology, weights):
+    entries = [{"name": name, "shape": array.shape, "dtype": "float32"} for name, array in weights.items()]
+    manifest = [{"paths": ["weights.bin"], "weights": entries}]
+    (folder / "model.json").write_text(json.dumps({"modelTopology": topology, "weightsManifest": manifest}))
+    (folder / "weights.bin").write_bytes(b"".join(array.tobytes() for array in weights.values()))
+    return folder
+
+
+def h5(path, config, write_kernel=lambda group: group.create_dataset("kernel", data=KERNEL), version="2.0.8"):
+    with h5py.File(path, "w") as file:
+        file.attrs.update(model_config=json.dumps(config), keras_version=version)
+        group = file.create_group("model_weights/dense")
+        group.attrs["weight_names"], group["bias"] = ["kernel", "bias"], BIAS
+        write_kernel(group)
+    return path
+
+
+def load(path):
+    return sc.load(path, device="reference")
+
+
+def test_a_teachable_machine_export_opens_as_downloaded(tmp_path):
+    body = sequential(layer("Flatten", "flatten", batch_input_shape=[None, 2]), name="sequential_1")
+    head = sequential(dense(activation="relu"), name="sequential_3")
+    tfjs(tmp_path, sequential(body, head), {"dense/kernel": KERNEL, "dense/bias": BIAS})
+    (tmp_path / "metadata.json").write_text('{"labels": ["cat", "dog"], "imageSize": 224}')
+    model = load(tmp_path)
+    assert model.metadata["labels"] == ["cat", "dog"]
+    assert list(model.parameters()) == ["sequential_3/dense/kernel", "sequential_3/dense/bias"]
+    np.testing.assert_allclose(model(sequential_1_input=X)["sequential_3"], [[7.5, 0]])
+
+
+def test_a_tfjs_file_written_from_keras_3_loads(tmp_path):
+    tensor = {"class_name": "__keras_tensor__", "config": {"shape": [None, 2], "keras_history": ["x", 0, 0]}}
+    policy = {"module": "keras", "class_name": "DTypePolicy", "config": {"name": "float32"}}
+    layers = [
+        layer("InputLayer", "x", batch_shape=[None, 2], dtype="float32") | {"inbound_nodes": []},
+        layer("Dense", "dense", units=2, trainable=True, dtype=policy) | {"inbound_nodes": [{"args": [tensor]}]},
+    ]
+    config = layer("Functional", "model", layers=layers, input_layers=["x", 0, 0], output_layers=[["dense", 0, 0]])
+    weights = {"model/dense/bias": BIAS, "model/dense/kernel": KERNEL}
+    model = load(tfjs(tmp_path, {"keras_version": "3.8.0", "model_config": config}, weights))
+    np.testing.assert_allclose(model(X)["dense"], X @ KERNEL + BIAS)
+
+
+@pytest.mark.parametrize(("version", "slope"), [("2.0.8", 0.2), ("3.1.0", 1 / 6)])
+def test_hard_sigmoid_has_its_writers_slope(tmp_path, version, slope):
+    config = {"class_name": "Sequential", "config": [dense(activation="hard_sigmoid")]}
+    model = load(h5(tmp_path / "m.h5", config, version=version))
+    np.testing.assert_allclose(model(0 * X)["dense"], [[0.5 + 0.5 * slope, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_a_stateful_layer_goes_on_where_it_stopped(tmp_path, device):
+    rnn = layer("SimpleRNN", "rnn", units=2, stateful=True, use_bias=False, batch_input_shape=[1, None, 2])
+    tfjs(tmp_path, sequential(rnn), {"rnn/kernel": KERNEL / 9, "rnn/recurrent_kernel": KERNEL.T / 9})
+    model, x = sc.load(tmp_path, device=device), np.ones((1, 2, 2), np.float32)
+    model(x)
+    second = model(x)["rnn"]
+    model.load_state_dict({"rnn/state_0": np.zeros((1, 2), np.float32)}, strict=False)
+    np.testing.assert_allclose(model(np.ones((1, 4, 2), np.float32))["rnn"], second, rtol=1e-6)
+
+
+def test_unknown_options_and_activations_are_listed_with_advice(tmp_path):
+    path = h5(tmp_path / "m.h5", sequential(dense(novel=1, activation="mine")))
+    with pytest.raises(sc.UnsupportedError, match=r"(?s)attribute 'novel'.*activations\.mine.*importer_op"):
+        load(path)
+
+
+def _virtual(group, other):
+    layout = h5py.VirtualLayout((2, 2), "f4")
+    layout[:] = h5py.VirtualSource(other, "model_weights/dense/kernel", (2, 2))
+    group.create_virtual_dataset("kernel", layout)
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda group, other: group.__setitem__("kernel", h5py.ExternalLink(other, "model_weights")), "is a link"),
+        (lambda group, other: group.create_dataset("kernel", (2, 2), "f4", external=[(other, 0, 16)]), "elsewhere"),
+        (_virtual, "elsewhere"),
+        (lambda group, other: group.create_dataset("kernel", (1 << 20, 1 << 20), "f4", chunks=(8, 8)), "claims"),
+        (lambda group, other: None, "missing"),
+    ],
+)
+def test_a_weight_that_is_not_in_the_file_is_refused(tmp_path, write, cause):
+    other = str(h5(tmp_path / "other.h5", sequential(dense())))
+    with pytest.raises(sc.ModelError, match=rf"m\.h5.*{cause}"):
+        load(h5(tmp_path / "m.h5", sequential(dense()), lambda group: write(group, other)))
+
+
+def test_a_zip_does_not_expand_without_bound(tmp_path):
+    with zipfile.ZipFile(tmp_path / "m.keras", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("config.json", bytes(20 << 20))
+        archive.writestr("model.weights.h5", b"")
+    with pytest.raises(sc.ModelError, match="would unpack"):
+        load(tmp_path / "m.keras")
+
+
+def test_a_cycle_and_deep_nesting_are_errors(tmp_path):
+    looped = layer("ReLU", "a") | {"inbound_nodes": [[["a", 0, 0, {}]]]}
+    cycle = layer("Model", "model", layers=[looped], input_layers=[], output_layers=[["a", 0, 0]])
+    deep = layer("ReLU", "a")
+    for _ in range(40):
+        deep = sequential(deep)
+    for config, cause in ((cycle, "cycle"), (deep, "nested")):
+        with pytest.raises(sc.ModelError, match=cause):
+            load(tfjs(tmp_path, config, {}))
+
+
+def test_a_long_chain_of_layers_runs(tmp_path):
+    chain = [layer("Dropout", f"d{n}", rate=0.1, batch_input_shape=[None, 2]) for n in range(2000)]
+    np.testing.assert_array_equal(load(tfjs(tmp_path, sequential(*chain), {}))(X)["d1999"], X)
+
+
+def _places(node):
+    for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
+        yield node, key
+        yield from _places(node[key])
+
+
+@pytest.mark.parametrize("name", ["keras-nested.keras", "keras-recurrent.keras"])
+def test_a_damaged_configuration_gives_no_raw_exception(tmp_path, name):
+    with zipfile.ZipFile(Path(__file__).with_name("models.zip")) as models, zipfile.ZipFile(models.open(name)) as model:
+        model.extractall(tmp_path)
+    config, rng = json.loads((tmp_path / "config.json").read_text()), np.random.default_rng(0)
+    places, junk = list(_places(config)), [None, -1, 10**12, "x", [], {}, [[]], 0.5, True]
+    for _ in range(60):
+        holder, key = places[rng.integers(len(places))]
+        before, holder[key] = holder[key], junk[rng.integers(len(junk))]
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        holder[key] = before
+        try:
+            load(tmp_path)
+        except sc.SecantError as error:
+            assert str(tmp_path) in str(error)
+
+
+def test_damaged_bytes_give_no_raw_exception(tmp_path):
+    whole, rng = h5(tmp_path / "m.h5", sequential(dense())).read_bytes(), np.random.default_rng(0)
+    for trial in range(100):
+        data = np.frombuffer(whole, np.uint8).copy()
+        data[rng.choice(np.flatnonzero(data), 2)] = rng.integers(256, size=2)
+        (tmp_path / "m.h5").write_bytes(data[: rng.integers(len(data)) if trial % 5 == 0 else None].tobytes())
+        try:
+            load(tmp_path / "m.h5")
+        except sc.SecantError as error:
+            assert "m.h5" in str(error)
