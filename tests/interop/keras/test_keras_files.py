@@ -164,6 +164,13 @@ def test_a_damaged_configuration_gives_no_raw_exception(tmp_path, name):
             assert str(tmp_path) in str(error)
 
 
+def test_a_damaged_string_type_is_an_error(tmp_path):
+    whole = h5(tmp_path / "m.h5", sequential(dense())).read_bytes()
+    (tmp_path / "m.h5").write_bytes(whole.replace(b"\x19\x01\x01\x00", b"\x19\x07\x01\x00"))
+    with pytest.raises(sc.ModelError, match=r"m\.h5"):
+        load(tmp_path / "m.h5")
+
+
 def test_damaged_bytes_give_no_raw_exception(tmp_path):
     whole, rng = h5(tmp_path / "m.h5", sequential(dense())).read_bytes(), np.random.default_rng(0)
     for trial in range(100):

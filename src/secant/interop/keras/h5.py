@@ -8,7 +8,7 @@ from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
 from secant.interop.keras.config import Layer, Writer, parse, reading
 from secant.interop.keras.graph import source_graph
-from secant.interop.keras.hdf5 import Contents, opened, text
+from secant.interop.keras.hdf5 import Contents, opened, texts
 from secant.interop.keras.weights import Slot, give, give_named, leaves, slots_of
 from secant.interop.source import SourceGraph
 
@@ -22,9 +22,9 @@ def read(file: ModelFile) -> SourceGraph:
         root = contents.root
         if "model_config" not in root.attrs:
             raise ModelError("it holds no architecture, at most weights. Write it with model.save, not save_weights.")
-        version = text(root.attrs.get("keras_version", ""))
+        version = "".join(texts(root, "keras_version"))
         writer = Writer.of(version)
-        model = parse(json.loads(text(root.attrs["model_config"])))
+        model = parse(json.loads("".join(texts(root, "model_config"))))
         for layer in model.inner:
             _fill(layer, contents)
         return source_graph(model, writer, file.label, {"keras_version": version})
@@ -32,10 +32,10 @@ def read(file: ModelFile) -> SourceGraph:
 
 def _weight_names(group: h5py.Group) -> list[str]:
     """A list that is too long for one attribute goes on in weight_names0, weight_names1…"""
-    names = list(group.attrs.get("weight_names", ()))
+    names = texts(group, "weight_names")
     for number in range(len(group.attrs)):
-        names += list(group.attrs.get(f"weight_names{number}", ()))
-    return [name for name in map(text, names) if not name.endswith(RANDOM_STATES)]
+        names += texts(group, f"weight_names{number}")
+    return [name for name in names if not name.endswith(RANDOM_STATES)]
 
 
 def _fill(outer: Layer, contents: Contents) -> None:

@@ -106,5 +106,10 @@ class Contents:
         )
 
 
-def text(value: Any) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+def texts(group: h5py.Group, name: str) -> list[str]:
+    """The strings in an attribute, if there is one. Its type is checked first, since HDF5 crashes on a damaged one."""
+    if name not in group.attrs or (attribute := group.attrs.get_id(name)).shape in (None, (0,)):
+        return []
+    if not isinstance(attribute.get_type(), h5py.h5t.TypeStringID):
+        raise ModelError(f"its attribute {name!r} is damaged: it holds no text.")
+    return [text.decode() if isinstance(text, bytes) else text for text in np.array(group.attrs[name], object).flat]
