@@ -26,7 +26,7 @@ from secant.interop.crossing import AsSizes, as_sizes, is_numeric, moved, packed
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.table import Use, elements, table_of
 from secant.interpreters.staging import from_sizes, known_elements
-from secant.tensor import Buffer, wrap
+from secant.tensor import Buffer, Tensor, wrap
 from secant.transforms.jit import Jitted
 from secant.transforms.recording import FreeSizes
 from secant.transforms.spec import Spec
