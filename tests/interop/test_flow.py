@@ -162,9 +162,9 @@ def test_a_loop_of_no_turns(path_of):
 
 
 def test_sequences_and_optionals_go_in_and_out(path_of):
-    text = """g (optional(seq(float[n])) maybe) => (has, same) { has = OptionalHasElement(maybe)  same = Identity(maybe) }"""
+    text = "g (optional(seq(float[n])) x) => (has, same) { has = OptionalHasElement(x)  same = Identity(x) }"
     model = sc.load(path_of(text))
-    assert repr(model.inputs["maybe"]) == "optional of sequence of Spec(('n',), float32)"
+    assert repr(model.inputs["x"]) == "optional of sequence of Spec(('n',), float32)"
     assert model(None) == {"has": False, "same": None}
     assert [item.tolist() for item in model([[1.0], [2.0, 3.0]])["same"]] == [[1], [2, 3]]
     with pytest.raises(sc.DTypeError, match="must be a list"):
