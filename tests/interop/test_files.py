@@ -9,6 +9,8 @@ import onnx
 import pytest
 
 import secant as sc
+from secant.interop import wire
+from secant.interop.files import ModelFile
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
 
 X = floats(2, 3)
@@ -208,3 +210,11 @@ def test_a_chain_of_20000_nodes_runs(tmp_path):
 def test_importing_secant_imports_no_reader():
     code = "import secant, sys; assert not {'onnx', 'huggingface_hub', 'google.protobuf'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_large_constant_is_not_parsed_by_protobuf(tmp_path):
+    weight = floats(300, 300)
+    nodes = [node("Constant", "", "w", value=onnx.numpy_helper.from_array(weight)), node("Mul", "x,w")]
+    path = save(build(nodes, {"x": floats(300)}), tmp_path)
+    assert wire.parse(onnx.ModelProto(), ModelFile(path, "model")).ByteSize() < 1000
+    np.testing.assert_array_equal(sc.load(path).parameters()["w"], weight)

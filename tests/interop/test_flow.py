@@ -182,3 +182,19 @@ def test_functions_that_never_end_are_refused_quickly(depth, calls, cause, path_
         text += f"F{n} (a) => (b) {{ l = {inner}  r = {inner}  b = Add(l, r) }}"
     with pytest.raises(sc.ModelError, match=cause):
         sc.load(path_of(text))
+
+
+def test_negative_integers_that_decide_a_shape_are_free_too(path_of):
+    model = sc.load(path_of("g (float[50] x, int64[1] k) => (y) <int64[1] end = {50}> { y = Slice(x, k, end) }"))
+    for k in range(2, 30):
+        assert model(floats(50), ints(-k))["y"].tolist() == floats(50)[-k:].tolist()
+    assert model.trace_count == 2
+
+
+def test_a_small_weight_trains_although_it_also_decides_a_size(path_of):
+    text = """g (float[3] x) => (y) <float[3] w = {1, 2, 3}, int64[1] start = {0}> {
+        h = Mul(x, w)  k = ArgMax(h)  y = Slice(h, start, k)
+    }"""
+    model = sc.load(path_of(text))
+    assert sc.grad(lambda model: model([4.0, 5.0, 6.0])["y"].sum())(model)["w"].tolist() == [4, 5, 0]
+    assert model.outputs["y"].dtype is None

@@ -158,8 +158,19 @@ def test_an_input_that_decides_a_shape_selects_a_program(load):
         assert_close(model(X, ints(*shape))["y"], X.reshape(shape))
     assert model.trace_count == 2
     assert sc.jit(lambda x: model(x, ints(1, 6)))(X)["y"].shape == (1, 6)
+    jitted = sc.jit(sc.grad(lambda x, shape: model(x, shape)["y"][0].sum()))
+    for shape in [(3, 2), (2, 3), (3, 2)]:
+        assert jitted(X, ints(*shape).astype(np.int32)).sum().item() == shape[1]
+    assert jitted.trace_count == 2
     with pytest.raises(sc.TraceError, match="depends on numbers that are being traced"):
-        sc.jit(model)(X, ints(3, 2))
+        sc.jit(lambda x, shape: model(x, shape[::-1]))(X, ints(3, 2))
+
+
+def test_a_buffer_that_is_unfrozen_stays_shared_with_a_cut(load):
+    model = load(build([node("Pow", "x,w", "h"), node("Relu", "h")], {"x": X}, {"w": np.float32([1, 2, 3])}))
+    part = model.cut(outputs="h")
+    model.unfreeze("w").load_state_dict({"w": np.float32([2, 2, 2])})
+    assert_close(part(X)["h"], X * X)
 
 
 def test_a_shape_may_depend_on_data(load):

@@ -36,7 +36,7 @@ def test_an_input_must_have_its_narrow_dtype(tmp_path):
     x = floats(3).astype(ml_dtypes.float8_e5m2)
     model = sc.load(save(build([node("Cast", "x", to=TensorProto.FLOAT)], {"x": x}, opset=21), tmp_path))
     assert model.inputs["x"].dtype == x.dtype
-    assert model.outputs["y"].dtype == sc.float32
+    assert repr(model.outputs["y"]) == "Spec(unknown)"  # the file does not declare it, and such an input is not traced
     assert np.array_equal(model(x)["y"], x.astype(np.float32))
     with pytest.raises(sc.DTypeError, match="NumPy array of float8_e5m2"):
         model(floats(3))

@@ -134,6 +134,13 @@ def test_a_missing_or_short_shard_is_named(tmp_path):
         sc.load(path)
 
 
+def test_a_shard_that_has_grown_is_named(tmp_path):
+    path, shard = dense(tmp_path), tmp_path / "shard5.bin"
+    shard.write_bytes(b"\r" + shard.read_bytes())
+    with pytest.raises(ModelError, match=r"shard5\.bin.* holds 1 bytes more"):
+        sc.load(path)
+
+
 def test_a_weight_that_claims_terabytes_is_not_allocated(tmp_path):
     with pytest.raises(ModelError, match="4,000,000,000,000 bytes"):
         sc.load(dense(tmp_path, weight("w", [10**6, 10**6])))

@@ -79,6 +79,15 @@ def deciding_values(graph: SourceGraph) -> set[str]:
     return deciding
 
 
+def _flowing_values(graph: SourceGraph) -> set[str]:
+    """The values whose numbers reach an output, other than by deciding a shape."""
+    flowing = {name for part in graph.all_graphs() for name in part.outputs}
+    for node, name, use in _backwards(graph):
+        if use not in (Use.KNOWN, Use.LISTED, Use.MEASURED) and not flowing.isdisjoint(node.outputs):
+            flowing.add(name)
+    return flowing
+
+
 def _is_weighty(constant: Any) -> bool:
     return isinstance(constant, np.ndarray) and constant.dtype in ALL and constant.ndim > 0
 
@@ -88,14 +97,17 @@ def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]
     reaches: dict[str, set[Use]] = defaultdict(set)
     for node, name, use in _backwards(graph):
         reaches[name].update(*(reaches[output] for output in node.outputs) if use is Use.CARRIED else [{use}])
-    deciding = deciding_values(graph)
+    deciding, flowing = deciding_values(graph), _flowing_values(graph)
 
     def kind_of(name: str, array: Any, marked: bool | None) -> type[Tensor] | None:
         if marked is not None and isinstance(array, np.ndarray) and array.dtype in ALL:
             return Parameter if marked and array.dtype in FLOATS else Buffer
-        if name in deciding or not _is_weighty(array) or array.size <= (0 if array.dtype in FLOATS else LARGEST_PLAIN):
+        if not _is_weighty(array) or array.size <= (0 if array.dtype in FLOATS else LARGEST_PLAIN):
             return None
-        return Parameter if _trains(array, reaches[name]) else Buffer
+        trains = _trains(array, reaches[name])
+        if name in deciding and not (trains and name in flowing):
+            return None
+        return Parameter if trains else Buffer
 
     return {
         part: {name: kind for name, x in part.constants.items() if (kind := kind_of(name, x, part.trainable.get(name)))}
@@ -134,7 +146,7 @@ def readers_of_weights(graph: SourceGraph) -> dict[str, list[str]]:
             from_weight.update(node.outputs)
     for node, name, use in uses:
         if name in from_weight:
-            readers[name][node.name] = None
+            readers[name].update(dict.fromkeys([node.name, node.name.removesuffix("/linear")]))  # a layer, too
             for output in node.outputs if use is Use.CARRIED else ():
                 readers[name].update(readers[output])
     return {name: list(readers[name]) for name in weights}

@@ -21,7 +21,7 @@ LARGEST_SIZE = 2**31 - 2  # anything more is a marker, such as "to the end"
 class _Pattern:
     dtype: DType
     shape: tuple[int, ...]
-    elements: tuple[int | None, ...]  # None where the element is a size of the carrier
+    elements: tuple[int | str, ...]  # "+" or "-" where the element is a size of the carrier, with that sign
 
 
 class AsSizes(NamedTuple):
@@ -33,7 +33,8 @@ class AsSizes(NamedTuple):
 
     def tensor(self) -> Tensor:
         sizes = iter(self.carrier.shape)
-        elements = np.array([next(sizes) if x is None else x for x in self.pattern.elements], dtype=object)
+        signed = [x if isinstance(x, int) else next(sizes) * (-1 if x == "-" else 1) for x in self.pattern.elements]
+        elements = np.array(signed, dtype=object)
         return wrap(from_sizes(elements.reshape(self.pattern.shape), self.pattern.dtype))
 
 
@@ -44,9 +45,10 @@ def as_sizes(x: Tensor | np.ndarray) -> AsSizes | None:
     if known is None:
         return None
     elements = known.ravel().tolist()
-    pattern = tuple(None if 2 <= element <= LARGEST_SIZE and x.dtype.itemsize >= 4 else element for element in elements)
+    is_free = [2 <= abs(element) <= LARGEST_SIZE and x.dtype.itemsize >= 4 for element in elements]
+    pattern = tuple(("-" if element < 0 else "+") if free else element for element, free in zip(elements, is_free))
     carrier = object.__new__(Tensor)
-    shape = tuple(element for element, kept in zip(elements, pattern) if kept is None)
+    shape = tuple(abs(element) for element, free in zip(elements, is_free) if free)
     carrier._value = Concrete(ArrayType(shape, bool_), np.empty(0), None)
     return AsSizes(_Pattern(x.dtype, known.shape, pattern), carrier)
 

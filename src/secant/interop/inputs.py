@@ -63,10 +63,11 @@ def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
             value = value_of(x, what, dtypes.float64)  # so that Python floats are rounded once
         x = wrap(on_device(_cast(value, spec.dtype, what), device))
     if spec.shape is not None and not _has_shape(x.shape, spec.shape):
+        dtype = "str" if spec.dtype.kind == "U" else f"sc.{spec.dtype}"
         raise ShapeError(
             f"the input {name!r} has the shape {hints(x.shape)}, but the model declares {spec.shape}. To run it on "
             f"each of a batch, use sc.vmap(model). If it works at other sizes too, say so with "
-            f"sc.load(path, inputs={{{name!r}: sc.Spec(shape, sc.{spec.dtype})}}), where a free size is a string."
+            f"sc.load(path, inputs={{{name!r}: sc.Spec(shape, {dtype})}}), where a free size is a string."
         )
     return x
 

@@ -28,7 +28,7 @@ from secant.interop.table import Use, elements, table_of
 from secant.interpreters.staging import from_sizes, known_elements
 from secant.tensor import Buffer, Tensor, wrap
 from secant.transforms.jit import Jitted
-from secant.transforms.recording import FreeSizes
+from secant.transforms.recording import FreeSizes, want_numbers
 from secant.transforms.spec import Spec
 
 
@@ -70,6 +70,9 @@ class Runner:
         nodes, values = self.graph.nodes, Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
         if this_thread.staging is not None:  # the enclosing trace compiles it along with the rest
             values.update({name: wrap(from_host(x.copy())) for name, x in values.items() if _is_numeric_array(x)})
+            for name in self.deciding.intersection(values):
+                if isinstance(values[name], Tensor):
+                    want_numbers(values[name].value)
             for node in nodes:
                 self.run_node(node, values)
             return [values[name] for name in self.graph.outputs]

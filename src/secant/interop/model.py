@@ -19,7 +19,7 @@ from secant.interop import analysis
 from secant.interop.crossing import is_numeric
 from secant.interop.inputs import by_name, conformed
 from secant.interop.interpreter import Runner
-from secant.interop.source import SourceGraph
+from secant.interop.source import SourceGraph, Unknown
 from secant.interop.specs import infer_specs
 from secant.nn.module import Module
 from secant.ops.conversion import value_of
@@ -77,7 +77,7 @@ class Model(Module):
     def outputs(self) -> dict[str, Spec]:
         graph = self._graph
         own = {name: graph.aliases.get(name, name) for name in self._output_names}
-        return {shown: graph.declared.get(name) or self.values.get(name) or Spec(None) for shown, name in own.items()}
+        return {shown: graph.declared.get(name) or self.values.get(name) or Unknown() for shown, name in own.items()}
 
     def cut(self, inputs: Inputs = None, outputs: Outputs = None) -> Model:
         """The model between any values, sharing its weights. The arguments are those of `sc.load`."""
@@ -99,7 +99,7 @@ class Model(Module):
         """As for any Module. A float weight that was not taken for a parameter becomes one if it is named in full."""
         for weights, name in itertools.product([part.weights for part in self._graph.all_graphs()], patterns):
             if isinstance(weights.get(name), Buffer) and weights[name].dtype in FLOATS:
-                weights[name] = wrap(weights[name].value, Parameter)
+                weights[name].__class__ = Parameter  # the same cell, which a cut may share
                 self._runner = Runner(self._graph, self.device)
         return super().unfreeze(*patterns)
 

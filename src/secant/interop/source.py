@@ -58,6 +58,16 @@ class Contained(Spec):
         return " of ".join([*self.containers, super().__repr__()])
 
 
+class Unknown(Spec):
+    """The Spec of a value whose type the file does not declare, and that cannot be told without running the model."""
+
+    def __init__(self) -> None:
+        vars(self).update(shape=None, dtype=None)
+
+    def __repr__(self) -> str:
+        return "Spec(unknown)"
+
+
 @dataclass(frozen=True, eq=False)
 class SourceGraph:
     format: str  # the package of secant.interop that has its ops

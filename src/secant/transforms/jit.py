@@ -19,7 +19,7 @@ from secant.interpreters.reverse import Tape
 from secant.ops.conversion import value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms.arguments import positions, require_function
-from secant.transforms.recording import Arguments, FreeSizes, Recording, Static, record
+from secant.transforms.recording import Arguments, FreeSizes, NumbersWanted, Recording, Static, record
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
 KEPT_STALE = 2  # a Module may come back to an earlier mode, but these may also hold on to its old weights
@@ -71,6 +71,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static, self._free_sizes = function, frozenset(static), free_sizes
         self._families: Cache[_Family] = Cache(64)
+        self._guarded: frozenset[int] = frozenset()  # the leaves among the arguments that decide a shape in a model
         self.trace_count = 0
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
@@ -80,12 +81,17 @@ class Jitted:
             keywords = {name: Static(x) if name in self._static else x for name, x in keywords.items()}
         if this_thread.staging is not None or (running and _holds_tangents((positional, keywords))):
             return self._inlined(positional, keywords)
-        arguments = Arguments((positional, keywords))
-        recording, sizes = self._recording_for(arguments)
-        if shared := recording.shared_with(arguments):
-            arguments = Arguments((positional, keywords), by_identity=shared)
-            recording, sizes = self._recording_for(arguments)
-        return recording.replay(arguments, sizes)
+        while True:
+            arguments = Arguments((positional, keywords), guarded=self._guarded)
+            try:
+                recording, sizes = self._recording_for(arguments)
+                if shared := recording.shared_with(arguments):
+                    arguments = Arguments((positional, keywords), by_identity=shared, guarded=self._guarded)
+                    recording, sizes = self._recording_for(arguments)
+            except NumbersWanted as wanted:
+                self._guarded |= {place for place, slot in enumerate(arguments.slots) if slot == wanted.number}
+            else:
+                return recording.replay(arguments, sizes)
 
     def _inlined(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """The enclosing trace takes the ops. Arguments still become tensors, and results are still new ones."""
@@ -112,7 +118,10 @@ class Jitted:
                 return recording, sizes
         for stale in [recording for recording in family.recordings if not recording.is_current()][KEPT_STALE:]:
             family.recordings.remove(stale)
-        recording = record(lambda call: self._function(*call[0], **call[1]), arguments, self._free(family, arguments))
+        free = self._free(family, arguments)
+        recording = record(
+            lambda call: self._function(*call[0], **call[1]), arguments, free, may_guard=self._free_sizes is None
+        )
         self.trace_count += 1
         family.recordings.appendleft(recording)
         return recording, hints(recording.graph.scope.free_sizes)

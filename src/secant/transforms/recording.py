@@ -6,7 +6,7 @@ reads. Every tensor that it writes becomes an output. Anything else is part of t
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -14,21 +14,24 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from secant.base.config import config
+from secant.base.dtypes import EXACT
 from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
+from secant.core.backend import to_host
 from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all
 from secant.core.graph import Graph
 from secant.core.primitive import common_device
 from secant.core.tracing import this_thread
-from secant.core.value import ArrayType, Value, owned
+from secant.core.value import ArrayType, Concrete, Value, from_host, owned
 from secant.interpreters.calls import call
-from secant.interpreters.staging import Staging
+from secant.interpreters.staging import Staged, Staging
 from secant.ops.conversion import TracedScalar, is_scalar, scalar_as, value_of, widest_dtype
 from secant.tensor import Tensor, wrap
 
 # For each input, for each axis: a name if the size is free, else None.
 FreeSizes: TypeAlias = Sequence[Sequence[str | None]]
+MOST_GUARDED = 16  # elements of an argument whose value selects a program
 
 
 class Static:
@@ -58,17 +61,54 @@ def _identity(leaf: Any) -> Any:
     return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf  # -0.0 is not 0.0, and NaN is NaN
 
 
+class NumbersWanted(Exception):
+    """Ends a trace that needs the numbers of one of its inputs. jit then makes a program for each value of it."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class _Tracing(Staging):
+    """The staging of a jitted function, whose first inputs are its arguments."""
+
+    guardable: Sequence[bool] = ()
+
+
+def want_numbers(value: Value) -> None:
+    """If this is a small integer argument of the function that jit is tracing, have it traced again as a constant."""
+    if isinstance(value, Staged) and isinstance(staging := value.interpreter, _Tracing):
+        var = value.var
+        while var and var.node and var.node.primitive.name in ("convert", "checked", "reshape"):
+            var = var.node.inputs[0]
+        for number, (own, is_guardable) in enumerate(zip(staging.inputs, staging.guardable)):
+            if own is var and is_guardable:
+                raise NumbersWanted(number)
+
+
+class Guarded(Static):
+    """An array or a number among the arguments whose value selects the program."""
+
+    def __init__(self, source: Any, value: Concrete) -> None:
+        numbers = to_host(value).copy()
+        self.content = source if is_scalar(source) else numbers
+        self._key = (is_scalar(source), value.type, numbers.tobytes())
+
+
 class Arguments:
     """One call's arguments, taken apart into the inputs and a hashable `kind` that says everything but their sizes."""
 
-    def __init__(self, tree: Any, by_identity: frozenset[int] = frozenset(), distinct: bool = False) -> None:
+    def __init__(
+        self, tree: Any, by_identity: Collection[int] = (), distinct: bool = False, guarded: Collection[int] = ()
+    ) -> None:
         leaves, self.structure = flatten(tree)
         self.sources: list[Any] = []  # what each input came from
         self.values: list[Value] = []
         self.slots: list[int | Static] = []  # for each leaf, its input's number or its content
         numbers: dict[int, int] = {}
-        for leaf in leaves:
+        for place, leaf in enumerate(leaves):
             value = None if id(leaf) in by_identity else _input_value(leaf)
+            if place in guarded and isinstance(value, Concrete) and _is_guardable(value):
+                leaf, value = Guarded(leaf, value), None
             if value is None:
                 self.slots.append(leaf if isinstance(leaf, Static) else Static(leaf))
                 continue
@@ -84,6 +124,10 @@ class Arguments:
         views = [i for i, x in enumerate(self.sources) if isinstance(x, Tensor) and x._viewed and x.is_view]
         self.kind: Hashable = (self.structure, tuple(self.slots), tuple(inputs), tuple(views), config.default_float)
         self.shapes = tuple([value.type.shape for value in self.values])
+
+
+def _is_guardable(value: Value) -> bool:
+    return isinstance(value, Concrete) and value.dtype in EXACT and value.size <= MOST_GUARDED
 
 
 def _input_value(leaf: Any) -> Value | None:
@@ -146,7 +190,7 @@ class Recording:
         return self.graph.scope.assign(sizes)(leaf) if isinstance(leaf, Symbolic) else leaf
 
 
-def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes) -> Recording:
+def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes, may_guard: bool = False) -> Recording:
     """Trace `function(tree of arguments)`."""
     scope = Scope()
     shapes = _with_free_sizes(arguments.shapes, free, scope)
@@ -159,7 +203,8 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         staging.device = common_device(staging.device, value.device)
         return staging.new_input(ArrayType(tuple(map(int, value.shape)), value.dtype), steady=True)
 
-    with Staging(scope) as staging, Frame(as_input) as frame:
+    with _Tracing(scope) as staging, Frame(as_input) as frame:
+        staging.guardable = [may_guard and _is_guardable(value) for value in arguments.values]
         passed = []
         for shape, value, source in zip(shapes, arguments.values, arguments.sources):
             staging.device = common_device(staging.device, value.device)
@@ -168,7 +213,7 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         settings = [leaf for slot in arguments.slots if isinstance(slot, Static) for leaf in flatten(slot.content)[0]]
         frame.watched.update({id(leaf): Snapshot(leaf) for leaf in settings if _is_plain_object(leaf)})
         before = [tensor.value for tensor in passed]
-        tree = [passed[slot] if isinstance(slot, int) else slot.content for slot in arguments.slots]
+        tree = [passed[slot] if isinstance(slot, int) else _content(slot) for slot in arguments.slots]
         leaves, structure = flatten(_called(function, unflatten(arguments.structure, tree)))
         _refuse_hidden_tensors(leaves, staging)
         is_output = [isinstance(leaf, Tensor | np.ndarray) for leaf in leaves]
@@ -181,6 +226,11 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         var.steady = id(cell) not in frame.written
     leaves = [Tensor if is_out else leaf for leaf, is_out in zip(leaves, is_output)]
     return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, [*frame.watched.values()])
+
+
+def _content(slot: Static) -> Any:
+    is_array = isinstance(slot, Guarded) and isinstance(slot.content, np.ndarray)
+    return wrap(from_host(slot.content)) if is_array else slot.content
 
 
 def _called(function: Callable[[Any], Any], tree: Any) -> Any:

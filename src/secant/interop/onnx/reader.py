@@ -1,21 +1,20 @@
 """From an ONNX file to a source graph. Nothing that it returns holds on to the protobuf."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
 from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
 from secant.interop.onnx.functions import Inliner
 from secant.interop.onnx.narrow import spec_of
 from secant.interop.onnx.tensors import ELEMENT_TYPES, read_tensor, type_name
-from secant.interop.onnx.wire import parse
 from secant.interop.source import Contained, SourceGraph, SourceNode
+from secant.interop.wire import parse
 from secant.transforms.spec import Spec
 
 HEADER_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
@@ -26,8 +25,7 @@ LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": 
 
 def read(file: ModelFile) -> SourceGraph:
     try:
-        with file.mapped() as content:
-            model, places = parse(content)
+        model = parse(ModelProto(), file)
     except (DecodeError, UnicodeDecodeError) as error:
         raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it does not parse.") from error
     versions = {_domain(opset.domain): opset.version for opset in model.opset_import}
@@ -35,7 +33,7 @@ def read(file: ModelFile) -> SourceGraph:
         if not is_there:
             raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it has no {part}.")
     imported = {_domain(opset.domain): opset.version for f in model.functions for opset in f.opset_import}
-    graph = _Reader(file, imported | versions, Inliner(model.functions, file.label)).graph(model.graph, places)
+    graph = _Reader(file, imported | versions, Inliner(model.functions, file.label)).graph(model.graph)
     if undefined := graph.captured:
         raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
     metadata = {name: _text(getattr(model, name)) for name in HEADER_FIELDS if getattr(model, name)}
@@ -63,11 +61,8 @@ class _Reader:
             AttributeProto.STRINGS: lambda attribute: tuple(map(_text, attribute.strings)),
         }
 
-    def graph(self, proto: GraphProto, places: Sequence[range | None] = ()) -> SourceGraph:
-        stored = {
-            _text(tensor.name): self._tensor(tensor, _text(tensor.name), place)
-            for tensor, place in zip_longest(proto.initializer, places)
-        }
+    def graph(self, proto: GraphProto) -> SourceGraph:
+        stored = {_text(tensor.name): self._tensor(tensor, _text(tensor.name)) for tensor in proto.initializer}
         stored |= {_text(sparse.values.name): "sparse tensor" for sparse in proto.sparse_initializer}
         nodes = []
         for node in map(self._node, self._inliner.expanded(proto.node)):
@@ -112,11 +107,11 @@ class _Reader:
         reader = self._attribute_readers.get(proto.type)
         return reader(proto) if reader else AttributeProto.AttributeType.Name(proto.type).lower()
 
-    def _tensor(self, proto: TensorProto, name: str, place: range | None = None) -> np.ndarray | str:
+    def _tensor(self, proto: TensorProto, name: str) -> np.ndarray | str:
         """Its numbers, or the name of its type if secant has none such. That matters only if the value is needed."""
         if proto.data_type not in ELEMENT_TYPES:
             return type_name(proto.data_type)
-        return read_tensor(proto, name, self._file, place)
+        return read_tensor(proto, name, self._file)
 
 
 def _constant(attribute: str, content: Any) -> np.ndarray | str:

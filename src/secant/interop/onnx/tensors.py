@@ -11,6 +11,7 @@ from secant.base.dtypes import DType
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.files import ModelFile, refuse_impostor
 from secant.interop.onnx.narrow import BITS, NARROW, unpacked
+from secant.interop.wire import weight_bytes
 
 FLOAT: int = TensorProto.FLOAT
 INT32: int = TensorProto.INT32
@@ -51,8 +52,8 @@ def element_type(code: int) -> DType:
     return ELEMENT_TYPES[code] if code in ELEMENT_TYPES else dtype_of(code)
 
 
-def read_tensor(tensor: TensorProto, name: str, file: ModelFile, place: range | None) -> np.ndarray:
-    """A tensor's numbers. `place` is where in the file its raw data lies, if that was left out of the message.
+def read_tensor(tensor: TensorProto, name: str, file: ModelFile) -> np.ndarray:
+    """A tensor's numbers.
 
     Nothing is allocated for what a tensor claims to hold, only for the bytes that are there.
     """
@@ -66,10 +67,8 @@ def read_tensor(tensor: TensorProto, name: str, file: ModelFile, place: range | 
             return np.array([text.decode(errors="surrogateescape") for text in tensor.string_data], str).reshape(shape)
         if tensor.data_location == TensorProto.EXTERNAL:
             raw = _external_bytes({entry.key: entry.value for entry in tensor.external_data}, size, file, subject)
-        elif place is not None:
-            raw = np.fromfile(file.path, np.uint8, len(place), offset=place.start)
         elif tensor.HasField("raw_data"):
-            raw = np.frombuffer(tensor.raw_data, np.uint8)
+            raw = weight_bytes(tensor.raw_data)
         else:
             return np.require(numpy_helper.to_array(tensor), dtype, ["C", "A"])
         if raw.size != size:

@@ -11,6 +11,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message, message_factory
 
 from secant.base.errors import ModelError, SecantError
+from secant.interop import wire
 from secant.interop.files import ModelFile
 
 # In the order of their numbers. A reference to a variable of the type has that number plus REFERENCE.
@@ -82,8 +83,7 @@ def parse(name: str, content: bytes | memoryview) -> Any:
 
 
 def parse_file(name: str, file: ModelFile) -> Any:
-    with file.mapped() as content, memoryview(content) as view:
-        return parse(name, view)
+    return wire.parse(new(name), file)
 
 
 @contextmanager

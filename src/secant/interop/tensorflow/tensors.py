@@ -8,6 +8,7 @@ import numpy as np
 
 from secant.base import dtypes
 from secant.interop.tensorflow.schema import REFERENCE, TYPE_NAMES
+from secant.interop.wire import weight_bytes
 
 MOST_FILLED = 2**30  # bytes of a model's constants that are stored as one number to repeat
 
@@ -105,7 +106,7 @@ class Decoder:
             raise ValueError(f"the tensor {name!r} has the shape {shape}")
         dtype, field = TYPES[kind]
         if dtype is not str and (content := proto.tensor_content):
-            return from_bytes(np.frombuffer(content, np.uint8), dtype, shape, name)
+            return from_bytes(weight_bytes(content), dtype, shape, name)
         listed = _listed(getattr(proto, field), dtype, field)
         missing = math.prod(shape) - listed.size
         self._filled += missing * listed.itemsize

@@ -21,6 +21,11 @@ def read_weights(manifest: Any, file: ModelFile) -> dict[str, np.ndarray]:
             shards = _Shards(group["paths"], file)
             for entry in group["weights"]:
                 weights[entry["name"]] = _weight(entry, shards, f"in {file.label}, the weight {entry['name']!r}")
+            if shards.left:
+                raise ModelError(
+                    f"{', '.join(group['paths'])} holds {shards.left:,} bytes more than the weights of {file.label}. "
+                    "It belongs to another model, or was changed on its way, as by a transfer in text mode."
+                )
     except SecantError:
         raise
     except OSError as error:
