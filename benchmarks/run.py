@@ -1,6 +1,7 @@
 """Time secant beside its peers, and print the table that docs/performance.md holds."""
 
 import argparse
+import compileall
 import json
 import os
 import re
@@ -96,8 +97,10 @@ def main() -> None:
 
     import limits
 
+    import secant
     from secant.backends.cpu.targets import current_target
 
+    compileall.compile_dir(Path(secant.__file__).parent, quiet=1)  # as pip did for the peers
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])  # every engine gets the same cores
     target, peak_flops = current_target(), limits.peak_flops(THREADS)
     print(f"{target.cpu} ({target.name}), {THREADS} threads, measured peak {peak_flops / 1e9:.0f} GFLOP/s.")

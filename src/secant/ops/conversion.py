@@ -141,7 +141,7 @@ def value_of(x: TensorLike, name: str, dtype: DType | None = None) -> Value:
 
 
 def _numeric(x: Any, name: str) -> np.ndarray:
-    if isinstance(x, np.ma.MaskedArray):
+    if hasattr(x, "mask") and isinstance(x, np.ma.MaskedArray):  # numpy.ma is slow to import
         raise DTypeError(f"{name} is a masked array, and secant has no masks. Pass {name}.filled(value).")
     try:
         array = np.asarray(x)
