@@ -332,6 +332,13 @@ def wrap(value: Value, kind: type[Tensor] = Tensor, share: bool = False) -> Any:
     return tensor
 
 
+def placeholder(type: ArrayType) -> Tensor:
+    """A tensor with a type and no numbers, for a trace that reads only its shape and dtype."""
+    tensor = object.__new__(Tensor)
+    tensor._value = Concrete(type, np.empty(0), None)
+    return tensor
+
+
 def host_cell(array: np.ndarray) -> Tensor:
     """State that belongs to no trace and no device, and so goes with operands on any."""
     tensor = object.__new__(Tensor)

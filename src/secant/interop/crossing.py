@@ -7,11 +7,11 @@ import numpy as np
 
 from secant.base.dtypes import ALL, EXACT, DType, bool_
 from secant.base.trees import map_leaves
-from secant.core.value import ArrayType, Concrete
+from secant.core.value import ArrayType
 from secant.interpreters.staging import from_sizes, known_elements
 from secant.ops.conversion import value_of
 from secant.primitives.movement import on_device
-from secant.tensor import Buffer, Parameter, Tensor, wrap
+from secant.tensor import Buffer, Parameter, Tensor, placeholder, wrap
 
 MOST_SIZES = 16  # in one tensor
 LARGEST_SIZE = 2**31 - 2  # anything more is a marker, such as "to the end"
@@ -47,9 +47,8 @@ def as_sizes(x: Tensor | np.ndarray) -> AsSizes | None:
     elements = known.ravel().tolist()
     is_free = [2 <= abs(element) <= LARGEST_SIZE and x.dtype.itemsize >= 4 for element in elements]
     pattern = tuple(("-" if element < 0 else "+") if free else element for element, free in zip(elements, is_free))
-    carrier = object.__new__(Tensor)
     shape = tuple(abs(element) for element, free in zip(elements, is_free) if free)
-    carrier._value = Concrete(ArrayType(shape, bool_), np.empty(0), None)
+    carrier = placeholder(ArrayType(shape, bool_))
     return AsSizes(_Pattern(x.dtype, known.shape, pattern), carrier)
 
 

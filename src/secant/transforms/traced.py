@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import Shape, hints
 from secant.base.trees import flatten, unflatten
-from secant.core.value import ArrayType, Concrete
-from secant.tensor import Tensor
+from secant.core.value import ArrayType
+from secant.tensor import Tensor, placeholder
 from secant.transforms.recording import Arguments, Recording, record
 from secant.transforms.spec import Spec
 
@@ -73,6 +71,4 @@ def _stand_in(spec: Spec) -> Tensor:
     if spec.shape is None:
         raise ShapeError("trace: a Spec needs a shape, such as ('batch', 3).")
     shape: Shape = tuple(STAND_IN_SIZE if isinstance(size, str) else size for size in spec.shape)
-    tensor = object.__new__(Tensor)
-    tensor._value = Concrete(ArrayType(shape, spec.dtype), np.empty(0), None)  # tracing reads only its type
-    return tensor
+    return placeholder(ArrayType(shape, spec.dtype))

@@ -128,7 +128,7 @@ class PaddedAxis(NamedTuple):
 
 
 class Padding(NamedTuple):
-    x: Dense | None  # None if the inside is already in place
+    x: Dense
     filler: Dense
     out: Dense
     rows: tuple[PaddedAxis, ...]
@@ -153,6 +153,5 @@ def pad_kernel(fn: Function, pad: Padding, task: Reg) -> None:
         for first, last in ((0, start), (stop, inner.padded)):
             for column, lanes in vectors(fn, first, last, width):
                 (out + column).store(filler, lanes.mask)
-        if pad.x:
-            for column, lanes in vectors(fn, start, stop, width):
-                (out + column).store((pad.x.start + (source + column)).load(*lanes), lanes.mask)
+        for column, lanes in vectors(fn, start, stop, width):
+            (out + column).store((pad.x.start + (source + column)).load(*lanes), lanes.mask)
