@@ -22,6 +22,7 @@ __all__ = [
     "ShapeError",
     "TraceError",
     "UnsupportedError",
+    "WriteError",
 ]
 
 
@@ -86,6 +87,10 @@ class ModelError(SecantError, ValueError):
 
 class MissingFileError(SecantError, FileNotFoundError):
     """A file is not there."""
+
+
+class WriteError(SecantError, OSError):
+    """A file cannot be written."""
 
 
 class UnsupportedError(SecantError, NotImplementedError, ValueError):

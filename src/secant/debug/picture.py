@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
+from secant.base.atomic import write_file
 from secant.core.graph import Graph, Node, Var
-from secant.debug.saving import save_text
 from secant.debug.stages import graph_of
 
 CHARACTER, LINE, PADDING, GAP, ROW_GAP = 7.3, 15, 8, 18, 34  # in pixels, for a monospace font of 12
@@ -38,7 +38,7 @@ class Picture:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it to a file, which any browser opens."""
-        save_text(path, self.svg)
+        write_file(path, self.svg)
 
     def _repr_svg_(self) -> str:
         return self.svg

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from secant.base.atomic import write_file
 from secant.core.backend import Executable
 from secant.core.graph import Graph, with_sizes
 from secant.core.observing import Observer
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Concrete
 from secant.debug.modes import observed_by
-from secant.debug.saving import save_text
 
 SHOWN_ROWS = 30
 WIDEST_NAME = 56
@@ -103,7 +103,7 @@ class Profile:
             }
             for key, thread, start, end in self._spans.copy()
         ]
-        save_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
+        write_file(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
 
     def __repr__(self) -> str:
         return self.table()

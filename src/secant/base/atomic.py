@@ -1,0 +1,100 @@
+"""Writing files so that nobody ever sees half of one, and a failure leaves the old one whole.
+
+A file is written under a hidden name in its own folder, flushed to the disk, and renamed into place. Its companions,
+such as a model's weights, get new names, so that the old file keeps its own until that one rename.
+"""
+
+import mmap
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from secant.base.errors import MissingFileError, SecantError, WriteError
+
+TOKEN_BYTES = 6
+LONGEST_STEM = 48  # in characters, so that a name stays within a file system's 255 bytes
+
+
+class Draft:
+    """A file being written at `path`, which will replace `target`."""
+
+    def __init__(self, target: Path) -> None:
+        self.target = target
+        self.path = target.with_name(f".{_new_name(target)}{target.suffix}")
+        self.companions: list[Path] = []
+
+    def companion(self, suffix: str) -> Path:
+        """A new path beside the target, for a file that the draft refers to by its name. A failure removes it."""
+        self.companions.append(self.target.with_name(_new_name(self.target) + suffix))
+        return self.companions[-1]
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Draft]:
+    """Write `draft.path` inside the block, and it becomes `path` at the end. A link is replaced, not followed."""
+    target = writable_path(path)
+    draft = Draft(target)
+    is_complete = False
+    try:
+        yield draft
+        for written in (*draft.companions, draft.path):
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.exists() and not target.is_symlink():
+                shutil.copymode(target, written)
+        is_complete = True
+        os.replace(draft.path, target)
+    except OSError as error:
+        if isinstance(error, SecantError):
+            raise
+        raise WriteError(f"cannot save {os.fspath(path)!r}: {error.strerror or error}.") from error
+    finally:
+        # Ctrl-C may come just after the rename, when the companions are already in use.
+        if not is_complete or draft.path.exists():
+            for written in (draft.path, *draft.companions):
+                with suppress(OSError):
+                    written.unlink()
+
+
+def write_file(path: str | os.PathLike[str], content: bytes | str) -> None:
+    with replacing(path) as draft:
+        draft.path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def writable_path(path: str | os.PathLike[str]) -> Path:
+    """The absolute path, if a file can go there. Call it before long work, to fail early."""
+    target = Path(path).absolute()
+    if target.is_dir():
+        raise WriteError(f"cannot save {os.fspath(path)!r}: it is a folder. Give a file's name.")
+    if not target.parent.is_dir():
+        raise MissingFileError(f"cannot save {os.fspath(path)!r}: there is no folder {str(target.parent)!r}.")
+    return target
+
+
+def remove_companions(path: str | os.PathLike[str], names: Iterable[str]) -> None:
+    """Remove the companions that a replaced file named, if `Draft.companion` made them and nothing else needs them.
+
+    A copy of the old file may lie in the folder under any name, so a companion stays while any file there mentions it.
+    """
+    target = Path(path).absolute()
+    is_ours = re.compile(rf"{re.escape(_stem(target))}-[0-9a-f]{{{2 * TOKEN_BYTES}}}[\w.-]*").fullmatch
+    with suppress(OSError):  # what cannot be read or removed only takes room
+        unused = set(filter(is_ours, names))
+        for other in target.parent.iterdir():
+            if unused and other.is_file() and other.stat().st_size and not is_ours(other.name):
+                with other.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                    unused = {name for name in unused if content.find(name.encode()) < 0}
+        for name in unused:
+            target.with_name(name).unlink(missing_ok=True)
+
+
+def _stem(target: Path) -> str:
+    """In ASCII, so that a companion's name is spelt alike in JSON, in a URL and on every file system."""
+    return re.sub(r"[^\w-]", "_", target.stem, flags=re.ASCII)[:LONGEST_STEM]
+
+
+def _new_name(target: Path) -> str:
+    return f"{_stem(target)}-{os.urandom(TOKEN_BYTES).hex()}"
