@@ -8,6 +8,7 @@ from secant import fft as fft
 from secant import image as image
 from secant import linalg as linalg
 from secant import nn as nn
+from secant import optim as optim
 from secant import random as random
 from secant import signal as signal
 from secant import sparse as sparse

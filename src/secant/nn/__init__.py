@@ -4,6 +4,8 @@ from secant.nn.activations import *
 from secant.nn.convolution import *
 from secant.nn.dense import *
 from secant.nn.dropout import *
+from secant.nn.layers import *
+from secant.nn.losses import *
 from secant.nn.module import Module as Module
 from secant.nn.morphology import *
 from secant.nn.normalization import *

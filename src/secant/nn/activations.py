@@ -8,6 +8,7 @@ from secant.base.sizes import hints, is_one, must_equal
 from secant.composites import activations as composite
 from secant.composites.precision import widened
 from secant.core.value import Value
+from secant.nn.probabilities import mark_softmax
 from secant.ops.arguments import as_axis, as_choice, number_as
 from secant.ops.conversion import TensorLike, deliver, promoted
 from secant.ops.definition import op
@@ -180,7 +181,7 @@ def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     Tensor([0.5, 0.5], dtype=float32)
     """
     (value,) = promoted({"x": x}, FLOATS)
-    return wrap(composite.softmax(value, axis=as_axis(axis, value.ndim)))
+    return mark_softmax(wrap(composite.softmax(value, axis=as_axis(axis, value.ndim))))
 
 
 @op(tensorflow="LogSoftmax", method=False)

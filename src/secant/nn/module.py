@@ -60,22 +60,22 @@ class Module(Trainable):
 
     def parameters(self) -> dict[str, Parameter]:
         """The weights that train, by name. One that is used in several places has its first name."""
-        return {name: w for name, w in self._weights().items() if isinstance(w, Parameter) and not w.frozen}
+        return {name: w for name, w in self.named_weights().items() if isinstance(w, Parameter) and not w.frozen}
 
     def state_dict(self) -> dict[str, Tensor]:
         """Every weight as it is now, by name. Later training does not change these tensors."""
-        return {name: wrap(weight.value) for name, weight in self._weights().items()}
+        return {name: wrap(weight.value) for name, weight in self.named_weights().items()}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Set the weights: all of them, or none if one does not fit. Unless `strict`, names may be missing or extra."""
-        weights = self._weights()
+        weights = self.named_weights()
         missing, extra = (
             [name for name in weights if name not in state],
             [name for name in state if name not in weights],
         )
         if strict and (missing or extra):
             raise ArgumentError(
-                f"load_state_dict: the state lacks {_some(missing)} and has the unknown {_some(extra)}. "
+                f"load_state_dict: the state lacks {some(missing)} and has the unknown {some(extra)}. "
                 "Pass strict=False to load the rest."
             )
         targets, values = [], []
@@ -116,16 +116,17 @@ class Module(Trainable):
         names = {name: [name] for name, member in members if isinstance(member, Parameter)}
         for prefix, member in members:
             for name, others in member.aliases().items() if isinstance(member, Module) else ():
-                names.get(_joined(prefix, name), []).extend(_joined(prefix, _dotted(other)) for other in others)
+                names.get(joined(prefix, name), []).extend(joined(prefix, _dotted(other)) for other in others)
         chosen: dict[str, None] = {}
         for pattern in patterns:
             found = [n for n in names if any(fnmatch.fnmatchcase(_dotted(x), _dotted(pattern)) for x in names[n])]
             if not found:
-                raise ArgumentError(f"the pattern {pattern!r} matches no parameter. There are {_some(list(names))}.")
+                raise ArgumentError(f"the pattern {pattern!r} matches no parameter. There are {some(list(names))}.")
             chosen.update(dict.fromkeys(found))
         return [member for name, member in members if name in chosen]
 
-    def _weights(self) -> dict[str, Tensor]:
+    def named_weights(self) -> dict[str, Tensor]:
+        """Every Parameter and Buffer itself, frozen ones too."""
         return {name: member for name, member in self._walk() if isinstance(member, Parameter | Buffer)}
 
     def _walk(self) -> Iterator[tuple[str, Any]]:
@@ -143,10 +144,10 @@ class Module(Trainable):
                 inside = member.members() if isinstance(member, Module) else member.items()
             elif isinstance(member, list | tuple):
                 inside = enumerate(member)
-            pending += reversed([(_joined(name, str(key)), child) for key, child in inside])
+            pending += reversed([(joined(name, str(key)), child) for key, child in inside])
 
 
-def _joined(prefix: str, name: str) -> str:
+def joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
@@ -154,5 +155,5 @@ def _dotted(name: str) -> str:
     return name.removeprefix("/").replace("/", ".")
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "") or "none"

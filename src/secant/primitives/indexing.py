@@ -6,7 +6,7 @@
 from typing import Any, NamedTuple
 
 from secant.base.dtypes import int64
-from secant.base.errors import IntegerOverflowError, OutOfRangeError, SecantError, current_place
+from secant.base.errors import ArgumentError, IntegerOverflowError, OutOfRangeError, SecantError, current_place
 from secant.base.sizes import Size
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Typed, Value
@@ -18,8 +18,8 @@ from secant.primitives.rules import Tangents, common_dtype, full, if_linear, lin
 class Complaint(NamedTuple):
     """What to say when a check fails, which in compiled code is long after the op was called."""
 
-    about: str  # "index", "integer" or "scalar"
-    subject: str  # the axis, or the dtype that the integer must fit
+    about: str  # "index", "integer", "scalar", "label" or "condition"
+    subject: str  # the axis, the dtype that the integer must fit, or the message for a condition
     op: str
     place: str
 
@@ -36,6 +36,13 @@ class Complaint(NamedTuple):
                 "arithmetic on int arguments gave a fraction, or more than 64 bits. Use a float, as in 2.0 ** -n, or "
                 "list the argument in static_argnums."
             )
+        if self.about == "label":
+            error = OutOfRangeError(
+                f"the label {found} is out of range for {high + 1} classes. Number the labels from 0 to {high}, or "
+                "give the model an output for each class."
+            )
+        if self.about == "condition":
+            error = ArgumentError(self.subject)
         error.op, error.place = self.op, self.place
         return error
 

@@ -1,0 +1,35 @@
+"""Making a layer's first weights."""
+
+from typing import Any
+
+from secant import ops, random
+from secant.base.config import config
+from secant.base.dtypes import FLOATS, DType
+from secant.base.errors import DTypeError
+from secant.base.sizes import Shape
+from secant.ops.arguments import dtype_or
+from secant.tensor import Buffer, Parameter, wrap
+
+
+class Weights:
+    """Makes weights of one float dtype on one device. Random ones come from the default generator."""
+
+    def __init__(self, device: str | None, dtype: Any) -> None:
+        self.device = device
+        self.dtype: DType = dtype_or(dtype, config.default_float)
+        if self.dtype not in FLOATS:
+            raise DTypeError(f"a layer's dtype must be a float, not {self.dtype}.")
+
+    def uniform(self, shape: Shape, fan_in: float) -> Parameter:
+        """Within 1 / sqrt(fan_in) of zero."""
+        bound = fan_in**-0.5
+        return wrap(random.uniform(shape, -bound, bound, dtype=self.dtype, device=self.device).value, Parameter)
+
+    def normal(self, shape: Shape) -> Parameter:
+        return wrap(random.normal(shape, dtype=self.dtype, device=self.device).value, Parameter)
+
+    def full(self, shape: Shape, number: float) -> Parameter:
+        return wrap(ops.full(shape, number, dtype=self.dtype, device=self.device).value, Parameter)
+
+    def buffer(self, shape: Shape, number: float, dtype: DType | None = None) -> Buffer:
+        return wrap(ops.full(shape, number, dtype=dtype or self.dtype, device=self.device).value, Buffer)

@@ -1,0 +1,65 @@
+"""Matching gradients to weights by name. Both may be nested in dicts, lists and tuples, as `grad` gives them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from secant.base.dtypes import FLOATS
+from secant.base.errors import ArgumentError, DTypeError, ShapeError
+from secant.base.sizes import hints
+from secant.core.value import Value
+from secant.nn.module import Module, joined, some
+from secant.ops.conversion import value_of
+from secant.primitives.rules import reshape_to
+from secant.tensor import Parameter, Tensor
+
+
+def named(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves under dotted names. A Module stands for its parameters, frozen ones too."""
+    if isinstance(tree, Module):
+        tree = {name: weight for name, weight in tree.named_weights().items() if isinstance(weight, Parameter)}
+    if isinstance(tree, Mapping | list | tuple):
+        for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from named(child, joined(prefix, str(key)))
+    else:
+        yield prefix, tree
+
+
+def named_weights(tree: Any) -> dict[str, Tensor]:
+    weights = dict(named(tree))
+    for name, weight in weights.items():
+        if not isinstance(weight, Tensor):
+            raise DTypeError(
+                f"the weights must be a Module, or tensors in a dict or a list, but {name or 'the argument'} is of "
+                f"type {type(weight).__name__}. Pass the model itself, or convert arrays with sc.asarray."
+            )
+        if trains(weight) and weight.dtype not in FLOATS:
+            raise DTypeError(f"the weight {name!r} is {weight.dtype}, and only floats train. Freeze it.")
+    return weights
+
+
+def trains(weight: Tensor) -> bool:
+    return not (isinstance(weight, Parameter) and weight.frozen)
+
+
+def matched(weights: Mapping[str, Tensor], gradients: Any) -> dict[str, Value]:
+    """The gradients of the weights that train, in their order. One with several names gets the sum, at its first."""
+    given = {name: gradient for name, gradient in named(gradients) if gradient is not None}
+    if isinstance(gradients, Module) or ("" in given and "" not in weights):
+        raise DTypeError(f"gradients must be the dict that sc.grad gives, not a {type(gradients).__name__}.")
+    if unknown := [name for name in given if name not in weights]:
+        raise ArgumentError(
+            f"there is no weight for the gradients {some(unknown)}. The weights are {some(list(weights))}. Pass the "
+            "gradients by the same model that the optimizer was made for."
+        )
+    first_names = {id(weight): name for name, weight in reversed(list(weights.items()))}
+    found: dict[str, Value] = {}
+    for name, weight in weights.items():
+        if name in given and trains(weight):
+            gradient, first = value_of(given[name], f"the gradient of {name!r}"), first_names[id(weight)]
+            if gradient.ndim != weight.ndim or gradient.shape != weight.shape:
+                raise ShapeError(f"{name!r} has the shape {weight.shape}, but its gradient {hints(gradient.shape)}.")
+            gradient = reshape_to(gradient, weight.shape)
+            found[first] = found[first] + gradient if first in found else gradient
+    if not found:
+        raise ArgumentError("there is no gradient for any weight that trains. Unfreeze some, with model.unfreeze().")
+    return found

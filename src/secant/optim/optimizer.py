@@ -1,0 +1,278 @@
+"""What all optimizers share: one compiled step that accumulates, clips, follows a schedule and applies a rule."""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from secant.base.dtypes import DType, float64, int64
+from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError
+from secant.core.cells import Watched, assign_all
+from secant.core.tracing import this_thread
+from secant.core.value import Value, from_host, owned
+from secant.nn.module import some
+from secant.ops.arguments import as_int, number_as
+from secant.ops.conversion import TensorLike, value_of
+from secant.ops.steps import summed
+from secant.optim.naming import matched, named_weights, trains
+from secant.optim.schedules import Schedule, scheduled
+from secant.optim.settings import setting
+from secant.optim.state import Record, Records, lasting, slots_for, working_dtype
+from secant.primitives import elementwise
+from secant.primitives.elementwise import maximum, minimum, select, sqrt
+from secant.primitives.movement import on_device
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor, host_cell, wrap
+from secant.transforms.jit import jit
+
+
+class Optimizer(Watched):
+    """The base of the optimizers. `weights` is a Module, or tensors in dicts and lists.
+
+    Every optimizer takes these options. `schedule` changes the learning rate with the number of updates. `accumulate`
+    makes one update from the mean of that many gradients. `clip_value` limits each element of that mean, and then
+    `clip_norm` limits the norm of all of it.
+
+    A subclass writes `slots`, `factors` and `update`.
+
+    >>> w = sc.asarray([1.0, 1.0])
+    >>> sc.optim.SGD(w, lr=1.0, clip_norm=0.5).step(sc.asarray([0.0, 100.0]))
+    >>> w
+    Tensor([1. , 0.5], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        weights: Any,
+        lr: float,
+        weight_decay: float = 0.0,
+        *,
+        schedule: Any = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        accumulate: int = 1,
+        maximize: bool = False,
+    ) -> None:
+        self.weights = list(weights) if isinstance(weights, Iterator | type({}.values())) else weights
+        with self._named_in_errors():
+            found = list(named_weights(self.weights).values())
+            if not found:
+                raise ArgumentError("there are no weights to train. A Module's weights must be sc.nn.Parameter.")
+            if schedule is not None and not (isinstance(schedule, Schedule) or callable(schedule)):
+                raise DTypeError(f"schedule must be a Schedule or a function of the step, not {schedule!r:.60}")
+            self.accumulate = as_int(accumulate, "accumulate", 1)
+        self.weight_decay = setting(self, "weight_decay", weight_decay)
+        self.clip_norm = None if clip_norm is None else setting(self, "clip_norm", clip_norm, positive=True)
+        self.clip_value = None if clip_value is None else setting(self, "clip_value", clip_value, positive=True)
+        self.schedule, self.maximize = schedule, maximize
+        self._lr = host_cell(np.array(setting(self, "lr", lr), float64))
+        self._steps = lasting(np.array(0, int64), found[0].device)
+        self._accumulated = lasting(np.array(0, int64), found[0].device)  # gradients since the last update
+        self._records = Records()
+        self._compiled_step = jit(self._step)
+
+    # The rule
+
+    def slots(self) -> dict[str, float]:
+        """The names of the arrays that the rule keeps for each weight, and the number that each starts with."""
+        return {}
+
+    def factors(self, lr: Tensor, count: Tensor) -> Sequence[Tensor]:
+        """Numbers that `update` needs, computed for all weights at once. `count` is 1 in a weight's first update."""
+        return [lr]
+
+    def update(self, weight: Tensor, gradient: Tensor, state: dict[str, Tensor], /, *factors: Any) -> Tensor:
+        """One weight's next value. It puts its slots' next values in `state`."""
+        raise NotImplementedError
+
+    def decayed(self, weight: Tensor, gradient: Tensor, lr: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight and its gradient after weight decay."""
+        return weight, gradient + self.weight_decay * weight
+
+    # Stepping
+
+    @property
+    def lr(self) -> Any:
+        """The learning rate, before any schedule. Setting it compiles nothing. Under `jit` it is a tensor."""
+        return float(self._lr) if this_thread.staging is None else wrap(self._lr.value)
+
+    @lr.setter
+    def lr(self, lr: TensorLike) -> None:
+        is_traced = this_thread.staging is not None and isinstance(lr, Tensor)
+        self._lr.value = number_as(lr if is_traced else setting(self, "lr", lr), "lr", float64)
+
+    @property
+    def current_lr(self) -> Any:
+        """The learning rate of the next update, after the schedule."""
+        lr = self._scheduled_lr()
+        return float(lr) if this_thread.staging is None else lr
+
+    @property
+    def steps(self) -> Tensor:
+        """How many updates have been made."""
+        return wrap(self._steps.value)
+
+    def step(self, gradients: Any) -> None:
+        """Update the weights. One that is frozen or has no gradient here stays as it is, and so does its state."""
+        with self._named_in_errors():
+            self._compiled_step(gradients)
+
+    def _step(self, given: Any) -> None:
+        self.watch()
+        weights = named_weights(self.weights)
+        by_name = matched(weights, given)
+        if self.accumulate > 1:  # an earlier call may have given a gradient that this one lacks
+            by_name = {name: by_name.get(name) or weight.value.like(0) for name, weight in self._held().items()}
+            by_name = {name: gradient for name, gradient in by_name.items() if trains(weights[name])}
+        records = self._records.of([weights[name] for name in by_name], self._all_slots())
+        gradients = [g.astype(working_dtype(record.weight)) for g, record in zip(by_name.values(), records)]
+        is_due = None
+        if self.accumulate > 1:
+            is_due, gradients = self._accumulating(records, gradients)
+        gradients, lr = self._clipped(gradients), self._scheduled_lr().value
+        made = self._steps.value.like(1) if is_due is None else is_due.astype(int64)
+        self._steps.value = self._steps.value + made
+        for counts in {id(record.counts): record.counts for record in records}.values():
+            own = [(record, gradient) for record, gradient in zip(records, gradients) if record.counts is counts]
+            takes_part = np.zeros(len(counts), int64)
+            takes_part[[record.place for record, _ in own]] = 1
+            factors = functools.cache(functools.partial(self._factors, lr, counts.value + 1))
+            counts.value = counts.value + from_host(takes_part) * made
+            for record, gradient in own:
+                self._apply(record, gradient, factors(gradient.dtype), is_due)
+
+    def _scheduled_lr(self) -> Tensor:
+        self.watch()
+        lr = wrap(on_device(self._lr.value, self._steps.device))
+        return lr if self.schedule is None else scheduled(self.schedule, lr, self.steps)
+
+    def _factors(self, lr: Value, counts: Value, dtype: DType) -> list[Tensor]:
+        rate = wrap(lr.astype(dtype))
+        return [rate, *self.factors(rate, wrap(counts.astype(dtype)))]
+
+    def _accumulating(self, records: list[Record], gradients: list[Value]) -> tuple[Value, list[Value]]:
+        """Whether an update is due, and the mean gradients for it."""
+        count = self._accumulated.value + 1
+        is_due, means = count >= self.accumulate, []
+        self._accumulated.value = select(is_due, 0, count)
+        for record, gradient in zip(records, gradients):
+            total = record.slots["accumulated"].value + gradient
+            record.slots["accumulated"].value = select(is_due, 0, total)
+            means.append(total / count.astype(total.dtype))
+        return is_due, means
+
+    def _clipped(self, gradients: list[Value]) -> list[Value]:
+        if (limit := self.clip_value) is not None:
+            gradients = [minimum(maximum(g, g.like(-limit)), g.like(limit)) for g in gradients]
+        if self.clip_norm is None:
+            return gradients
+        dtype = max((g.dtype for g in gradients), key=lambda dtype: dtype.itemsize)
+        squares = [reshape_to(summed(g * g, tuple(range(g.ndim))), ()).astype(dtype) for g in gradients]
+        norm = sqrt(functools.reduce(operator.add, squares))
+        scale = minimum(self.clip_norm / (norm + 1e-6), norm.like(1))
+        return [g * scale.astype(g.dtype) for g in gradients]
+
+    def _apply(self, record: Record, gradient: Value, factors: list[Tensor], is_due: Value | None) -> None:
+        def write(cell: Tensor, new: Value) -> None:
+            cell.value = new if is_due is None else select(is_due, new, cell.value)
+
+        stored, copy = record.weight.value, record.slots.get("float32")
+        wide = stored.astype(gradient.dtype)
+        if copy is not None:  # where the copy does not round to the weight, something else has written the weight
+            wide = select(copy.value.astype(stored.dtype).equals(stored), copy.value, wide)
+        lr, *own = [factor[record.place] if factor.ndim else factor for factor in factors]
+        weight, slope = wrap(wide), wrap(-gradient if self.maximize else gradient)
+        if self.weight_decay:
+            weight, slope = self.decayed(weight, slope, lr)
+        state = {name: wrap(record.slots[name].value) for name in self.slots()}
+        new = self.update(weight, slope, state, *own).value
+        for name, slot in state.items():
+            write(record.slots[name], _flushed(slot.value))
+        if copy is not None:
+            write(copy, new)
+        write(record.weight, new.astype(stored.dtype))
+
+    # Saving
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """All that changes in training, as a flat dict. An optimizer made with the same settings resumes from it."""
+        state = {name: wrap(cell.value) for name, cell in self._own_cells().items()}
+        held = self._held()
+        for name, record in zip(held, self._records.of(list(held.values()), self._all_slots())):
+            state[f"step/{name}"] = Tensor(np.asarray(record.counts)[record.place])
+            state |= {f"{slot}/{name}": wrap(record.slots[slot].value) for slot in self._slots_of(record.weight)}
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Set all of the state, or none of it if a name or a shape does not fit."""
+        with self._named_in_errors():
+            weights = {
+                name: weight
+                for name, weight in self._distinct().items()
+                if trains(weight) or f"step/{name}" in state  # it may have been frozen since
+            }
+            shapes = {name: cell.shape for name, cell in self._own_cells().items()}
+            for name, weight in weights.items():
+                shapes |= {f"step/{name}": (), **{f"{slot}/{name}": weight.shape for slot in self._slots_of(weight)}}
+            values = _fitting(state, shapes)
+        cells, records = self._own_cells(), self._records.of(list(weights.values()), self._all_slots())
+        counts = {id(record.counts): (record.counts, np.array(record.counts)) for record in records}
+        for name, record in zip(weights, records):
+            cells |= {f"{slot}/{name}": record.slots[slot] for slot in self._slots_of(record.weight)}
+            counts[id(record.counts)][1][record.place] = int(wrap(values[f"step/{name}"]))
+        writes = [(cell, values[name]) for name, cell in cells.items()]
+        writes += [(cell, from_host(numbers)) for cell, numbers in counts.values()]
+        assign_all([cell for cell, _ in writes], [on_device(x, cell.device).astype(cell.dtype) for cell, x in writes])
+
+    def _own_cells(self) -> dict[str, Tensor]:
+        of_schedule = self.schedule.state() if isinstance(self.schedule, Schedule) else {}
+        own = {"lr": self._lr, "step": self._steps, "accumulated": self._accumulated}
+        return own | {f"schedule/{name}": cell for name, cell in of_schedule.items()}
+
+    def _distinct(self) -> dict[str, Tensor]:
+        """Each weight under its first name."""
+        firsts: dict[int, tuple[str, Tensor]] = {}
+        for name, weight in named_weights(self.weights).items():
+            firsts.setdefault(id(weight), (name, weight))
+        return dict(firsts.values())
+
+    def _held(self) -> dict[str, Tensor]:
+        """The weights that train, or have trained."""
+        known = self._records.known()
+        return {name: weight for name, weight in self._distinct().items() if trains(weight) or id(weight) in known}
+
+    def _all_slots(self) -> dict[str, float]:
+        return self.slots() | ({"accumulated": 0.0} if self.accumulate > 1 else {})
+
+    def _slots_of(self, weight: Tensor) -> list[str]:
+        return list(slots_for(weight, self._all_slots()))
+
+    @contextlib.contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except SecantError as error:
+            error.op = error.op or type(self).__name__
+            raise
+
+
+def _flushed(moment: Value) -> Value:
+    """A moment that gets no gradient decays to a subnormal number and sticks there, where arithmetic is slow."""
+    return select(elementwise.abs(moment) < float(np.finfo(moment.dtype).tiny), 0, moment)
+
+
+def _fitting(state: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, Value]:
+    missing, extra = [name for name in shapes if name not in state], [name for name in state if name not in shapes]
+    if missing or extra:
+        raise ArgumentError(
+            f"the state lacks {some(missing)} and has the unknown {some(extra)}. Load it into the same kind of "
+            "optimizer, with the same settings and the same weights frozen."
+        )
+    values = {name: owned(value_of(state[name], repr(name))) for name in shapes}
+    for name, value in values.items():
+        if value.shape != shapes[name]:
+            raise ShapeError(f"the state's {name!r} must have the shape {shapes[name]}, not {value.shape}.")
+    return values
