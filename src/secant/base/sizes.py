@@ -82,6 +82,22 @@ class Scope:
         guards = self.guards.values()
         return all(value >= 2 for value in values) and all(g.relation(evaluate(g.size), 0) == g.outcome for g in guards)
 
+    def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
+        """Answer from the hint, and guard the answer. What `is_required` is an op's check, and not a choice."""
+        key = (id(size), relation)
+        if key not in self.guards:
+            if not self.is_open:
+                raise TraceError(f"the size {size} belongs to a trace that has ended. Read shapes inside the function.")
+            self.guards[key] = Guard(size, relation, relation(size.hint, 0))
+        return self.guards[key].outcome
+
+    def smaller(self, first: Symbolic, second: Size) -> Size:
+        return second if first > second else first
+
+    def is_small(self, size: Symbolic) -> bool:
+        """Whether a size in a shape is 0 or 1, and so has to be fixed."""
+        return size < 2
+
     def polynomial(self, terms: Terms) -> Size:
         """Equal polynomials are one object, and a constant one is an int."""
         terms = {term: factor for term, factor in sorted(terms.items()) if factor}
@@ -208,17 +224,12 @@ def _bounds(size: Size) -> tuple[float, float]:
     return low, high
 
 
-def _decide(size: Size, relation: Callable[[Any, Any], Any]) -> bool:
+def _decide(size: Size, relation: Callable[[Any, Any], Any], is_required: bool = False) -> bool:
     """`size == 0` or `size >= 0`: proved if it can be, else answered from the hint and guarded."""
     low, high = _bounds(size)
     if not isinstance(size, Symbolic) or low > 0 or high < 0 or (low == 0 and relation is operator.ge):
         return relation(hint(size), 0)
-    guards, key = size.scope.guards, (id(size), relation)
-    if key not in guards:
-        if not size.scope.is_open:
-            raise TraceError(f"the size {size} belongs to a trace that has ended. Read shapes inside the function.")
-        guards[key] = Guard(size, relation, relation(size.hint, 0))
-    return guards[key].outcome
+    return size.scope.assume(size, relation, is_required)
 
 
 class Symbolic:
@@ -351,14 +362,16 @@ def must_reach(size: Size, least: Size) -> bool:
 
 def _required(size: Size, relation: Callable[[Any, Any], Any]) -> bool:
     is_open = isinstance(size, Symbolic) and size.scope.is_open
-    return _decide(size, relation) if is_open else relation(hint(size), 0)
+    return _decide(size, relation, is_required=True) if is_open else relation(hint(size), 0)
 
 
 def smaller(first: Size, second: Size) -> Size:
     """`min` that guards only what it cannot prove. On a tie the symbolic size wins, so that it stays free."""
     if not isinstance(first, Symbolic):
         first, second = second, first
-    return second if _bounds(first - second)[0] >= 0 or first > second else first
+    if _bounds(first - second)[0] >= 0:
+        return second
+    return first.scope.smaller(first, second) if isinstance(first, Symbolic) else first
 
 
 def larger(first: Size, second: Size) -> Size:
@@ -368,6 +381,10 @@ def larger(first: Size, second: Size) -> Size:
 def settled(size: Size) -> Size:
     """A size for use in a shape: one that happens to be below 2 is fixed."""
     return int(size) if hint(size) < 2 else size
+
+
+def is_small(size: Size) -> bool:
+    return size.scope.is_small(size) if isinstance(size, Symbolic) else size < 2
 
 
 def fixed(size: Size) -> Size:

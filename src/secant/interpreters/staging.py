@@ -13,7 +13,7 @@ import numpy as np
 
 from secant.base.dtypes import COMPLEX, EXACT, DType, bool_, int32, int64
 from secant.base.errors import UnsupportedError
-from secant.base.sizes import Scope, Size, Symbolic, fixed, hint, is_static, product, same
+from secant.base.sizes import Scope, Size, Symbolic, fixed, hint, is_small, is_static, product, same
 from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.observing import origins_wanted
@@ -86,8 +86,8 @@ class Recorder(Interpreter):
         if is_static(type.shape):
             return type
         # A pass works the same shapes out again, and by then a guard says which of their sizes are so small.
-        is_small = [(size if self.scope.is_open else hint(size)) < 2 for size in type.shape]
-        return ArrayType(tuple(fixed(size) if small else size for size, small in zip(type.shape, is_small)), type.dtype)
+        smalls = [is_small(size if self.scope.is_open else hint(size)) for size in type.shape]
+        return ArrayType(tuple(fixed(size) if small else size for size, small in zip(type.shape, smalls)), type.dtype)
 
 
 class Staging(Recorder):

@@ -12,6 +12,7 @@ from secant.nn.probabilities import mark_softmax
 from secant.ops.arguments import as_axis, as_choice, number_as
 from secant.ops.conversion import TensorLike, deliver, promoted
 from secant.ops.definition import op
+from secant.ops.landmarks import landmark
 from secant.primitives.elementwise import expm1, logaddexp, select, sigmoid
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
@@ -51,6 +52,7 @@ def relu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(tensorflow="Relu6", method=False)
+@landmark
 def relu6(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x held between 0 and 6. The gradient at both is 0.
 
@@ -62,6 +64,7 @@ def relu6(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(tensorflow="LeakyRelu", method=False)
+@landmark
 def leaky_relu(x: TensorLike, /, negative_slope: float = 0.01, *, out: Tensor | None = None) -> Tensor:
     """x where it is positive, else x times the slope.
 
@@ -89,6 +92,7 @@ def prelu(x: TensorLike, /, weight: TensorLike, *, out: Tensor | None = None) ->
 
 
 @op(tensorflow="Elu", method=False)
+@landmark
 def elu(x: TensorLike, /, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor:
     """x where it is positive, else alpha * (exp(x) - 1).
 
@@ -99,6 +103,7 @@ def elu(x: TensorLike, /, alpha: float = 1.0, *, out: Tensor | None = None) -> T
 
 
 @op(tensorflow="Selu", method=False)
+@landmark
 def selu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1.
 
@@ -134,6 +139,7 @@ def silu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(onnx="Softplus", tensorflow="Softplus", method=False)
+@landmark
 def softplus(x: TensorLike, /, beta: float = 1.0, threshold: float = 20.0, *, out: Tensor | None = None) -> Tensor:
     """log(1 + exp(beta * x)) / beta, and x itself where beta * x is above the threshold.
 
@@ -150,6 +156,7 @@ def softplus(x: TensorLike, /, beta: float = 1.0, threshold: float = 20.0, *, ou
 
 
 @op(method=False)
+@landmark
 def hardsigmoid(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """A straight line from 0 at x = -3 to 1 at x = 3, and flat beyond.
 
@@ -160,6 +167,7 @@ def hardsigmoid(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(onnx="HardSwish", method=False)
+@landmark
 def hardswish(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x * hardsigmoid(x).
 

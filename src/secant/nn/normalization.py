@@ -9,6 +9,7 @@ from secant.nn.spatial import per_axis
 from secant.ops.arguments import ShapeLike, as_shape, number_as, possible, promoted_if_given
 from secant.ops.conversion import TensorLike, promoted
 from secant.ops.definition import op
+from secant.ops.landmarks import landmark
 from secant.ops.padding import padded
 from secant.ops.steps import averaged
 from secant.primitives.convolution import windows
@@ -20,6 +21,7 @@ __all__ = ["batch_norm", "layer_norm", "local_response_norm"]
 
 
 @op(method=False)
+@landmark
 def layer_norm(
     x: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5
 ) -> Tensor:
@@ -42,6 +44,7 @@ def layer_norm(
 
 
 @op(method=False)
+@landmark
 def batch_norm(
     x: TensorLike,
     running_mean: TensorLike,

@@ -21,6 +21,7 @@ from secant.nn.spatial import (
 from secant.ops.arguments import as_flag, possible
 from secant.ops.conversion import TensorLike, promoted
 from secant.ops.definition import op
+from secant.ops.landmarks import landmark
 from secant.ops.padding import padded
 from secant.ops.steps import filled, without_axes
 from secant.primitives.convolution import Geometry, windows
@@ -86,6 +87,7 @@ def framed(images: Value, widths: Widths, filler: Any) -> Value:
 
 
 @op(method=False)
+@landmark
 def max_pool(
     x: TensorLike,
     kernel_size: PerAxis,
@@ -137,6 +139,7 @@ def max_pool_with_indices(
 
 
 @op(method=False)
+@landmark
 def avg_pool(
     x: TensorLike,
     kernel_size: PerAxis,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from secant import ops
 from secant.base import dtypes
 from secant.base.sizes import Size, exact_quotient, same
+from secant.ops.landmarks import landmark
 from secant.tensor import Tensor
 
 
@@ -85,6 +86,7 @@ class Resampling:
     antialias: bool = False
     filler: float = 0.0  # for what a crop takes from outside
 
+    @landmark
     def resize(self, x: Tensor, stretches: dict[int, Stretch]) -> Tensor:
         stretches = {axis: stretch for axis, stretch in stretches.items() if not self._keeps(stretch)}
         if self.mode == "nearest":
