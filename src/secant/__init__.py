@@ -33,6 +33,7 @@ from secant.base.dtypes import (  # noqa: F401
 )
 from secant.base.dtypes import bool_ as bool  # noqa: F401
 from secant.base.errors import *
+from secant.interop import export as export
 from secant.interop import load as load
 from secant.ops import *
 from secant.ops.inspection import __array_namespace_info__ as __array_namespace_info__

@@ -1,0 +1,128 @@
+"""The free sizes of a file, which cannot be traced again when one of them changes.
+
+So a size is free from 1 upwards, a `min` of two sizes stays symbolic, and every guard is examined. One that an op
+requires only narrows the sizes that are valid. Any other must come out the same at all of them.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from secant.base.sizes import Atom, Guard, Scope, Size, Symbolic, hint, product, structural_key
+from secant.core.observing import Origin, current_origin
+
+TRIED = 2**16  # combinations of sizes at which a guard is examined
+MOST_ELEMENTS = 2**30  # the product of the sizes in one combination
+
+
+class Assumption(NamedTuple):
+    guard: Guard
+    origin: Origin | None
+
+    def __str__(self) -> str:
+        size, relation, outcome = self.guard
+        left = size.scope.polynomial({term: factor for term, factor in size.terms.items() if factor > 0})
+        sign = {operator.eq: ("!=", "=="), operator.ge: ("<", ">=")}[relation][outcome]
+        return f"{left!r} {sign} {left - size!r}"
+
+
+class FileScope(Scope):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: list[str] = []  # of the free sizes, which are the first atoms
+        self.minima: dict[int, tuple[Size, Size]] = {}  # by the number of the atom
+        self.requirements: dict[Any, Assumption] = {}
+        self.choices: list[Assumption] = []
+        self._minimum_of: dict[Any, Size] = {}
+
+    def free_size(self, name: str, hint: int) -> Size:
+        self.names.append(name)
+        return self._new_atom(Atom(name, hint, least=1))
+
+    def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
+        outcome = super().assume(size, relation, is_required)
+        assumption = Assumption(Guard(size, relation, outcome), current_origin())
+        if is_required and outcome:
+            self.requirements.setdefault((id(size), relation), assumption)
+        else:
+            self.choices.append(assumption)
+        return outcome
+
+    def smaller(self, first: Symbolic, second: Size) -> Size:
+        key = structural_key((first, second))
+        if key not in self._minimum_of:
+            at_first, at_second = map(self.tried, (first, second))
+            if np.all(at_first <= at_second) or np.all(at_first >= at_second):
+                return first if np.all(at_first <= at_second) else second
+            least = min(np.min(at_first), np.min(at_second))
+            self.minima[len(self.atoms)] = first, second
+            atom = Atom(f"min({first!r}, {second!r})", min(hint(first), hint(second)), least if least >= 0 else -np.inf)
+            self._minimum_of[key] = self._new_atom(atom)
+        return self._minimum_of[key]
+
+    def is_small(self, size: Symbolic) -> bool:
+        """ONNX broadcasts by itself, so a size that is only sometimes 1 needs no guard."""
+        return size.hint < 2
+
+    def assign(self, values: Sequence[Any]) -> Callable[[Size], Any]:
+        """As for any scope, but the values may be arrays."""
+
+        @functools.cache
+        def atom(index: int) -> Any:
+            if index in self.minima:
+                return np.minimum(*map(evaluate, self.minima[index]))
+            quotient_of = self.atoms[index].quotient_of
+            return np.floor_divide(*map(evaluate, quotient_of)) if quotient_of else values[index]
+
+        def evaluate(size: Size) -> Any:
+            if not isinstance(size, Symbolic):
+                return size
+            return sum(factor * product(map(atom, term)) for term, factor in size.terms.items())
+
+        return evaluate
+
+    def broken_choice(self) -> Assumption | None:
+        """The first choice that would have gone the other way at some valid size."""
+        is_valid = np.ones(TRIED, bool)
+        for (size, relation, _), _ in self.requirements.values():
+            is_valid &= relation(self.tried(size), 0)
+        for choice in {(id(each.guard.size), each.guard.relation): each for each in reversed(self.choices)}.values():
+            size, relation, outcome = choice.guard
+            found = self.tried(size)[is_valid]
+            passes_zero = relation is operator.eq and found.min() < 0 < found.max()  # perhaps between two that we try
+            if passes_zero or np.any(relation(found, 0) != outcome):
+                return choice
+        return None
+
+    def equalities(self) -> list[Assumption]:
+        """What ops took to be equal, and is not so at every size."""
+        required = self.requirements.values()
+        return [each for each in required if each.guard.relation is operator.eq and self.tried(each.guard.size).any()]
+
+    def _new_atom(self, atom: Atom) -> Size:
+        self.atoms.append(atom)
+        return self.polynomial({(len(self.atoms) - 1,): 1})
+
+    def tried(self, size: Size) -> Any:
+        with np.errstate(all="ignore"):
+            return self._at_combinations(size)
+
+    @functools.cached_property
+    def _at_combinations(self) -> Callable[[Size], Any]:
+        """Sizes of every order of magnitude, small ones most densely. The first combination is the hints."""
+        rng, count = np.random.default_rng(0), len(self.names)
+        hints = np.array([atom.hint for atom in self.atoms[:count]], np.int64)[:, None]
+        shares = rng.dirichlet(np.ones(count), TRIED).T * rng.uniform(0, 1, TRIED)
+        sizes = np.where(rng.random(shares.shape) < 1 / (count + 1), hints, MOST_ELEMENTS**shares).astype(np.int64)
+        sizes[:, :1] = hints
+        sizes[:, 1:4097] = np.arange(1, 4097)
+        return self.assign(list(sizes))
+
+
+def can_be_zero(size: Size) -> bool:
+    if isinstance(size, Symbolic) and isinstance(size.scope, FileScope):
+        return bool(np.any(size.scope.tried(size) <= 0))
+    return size == 0

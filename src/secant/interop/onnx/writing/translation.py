@@ -1,0 +1,80 @@
+"""From a graph of primitives to a graph of ONNX nodes, in two passes.
+
+The first is the compiler's own rewriting, with the early forms in front: they put convolutions and pools in ONNX's
+layout, and the transposes between layers cancel. The second replaces every primitive that is left by its form.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from secant.base.errors import UnsupportedError
+from secant.compiler import layout, simplify
+from secant.compiler.rewriting import rewrite
+from secant.core.graph import Graph, Subgraph
+from secant.core.observing import current_origin
+from secant.core.primitive import Composite, Primitive
+from secant.core.registry import primitives
+from secant.core.value import Value
+from secant.interop.onnx.writing import nodes
+from secant.interop.onnx.writing.tracing import Call, shown, whole
+from secant.interpreters.staging import Staging
+
+WRITTEN_AS_THEY_ARE = (nodes.onnx_node, nodes.onnx_map, nodes.onnx_sizes)
+
+# Rules that see the graph before any form does, in the manner of the compiler's.
+preparations: list[Callable[..., Any]] = []
+
+
+def translated(graph: Graph) -> Graph:
+    first = {name: [*preparations, _early] for name in primitives}
+    simple = rewrite(graph, first, simplify.rules, layout.rules)
+    with _Translator(graph.scope, graph.device) as translator:
+        return translator.graph(simple.evaluate([translator.new_input(var.type) for var in simple.inputs]))
+
+
+def _early(primitive: Primitive, *operands: Value, **params: Any) -> Any:
+    if primitive is whole:
+        return _landmark(*operands, **params)
+    form = nodes.early_forms.get(primitive.name)
+    return form and _applied(form, primitive, operands, params)
+
+
+def _landmark(*operands: Value, call: Call, body: Subgraph) -> list[Value] | None:
+    result = body.outputs[0].type
+    if any(x.dtype != result.dtype for x in operands):
+        return None
+    found = nodes.landmark_forms[call.name](result, **call.settings, **dict(zip(call.tensors, operands)))
+    return found and [found]
+
+
+class _Translator(Staging):
+    def record(self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any], result: Any) -> Any:
+        if primitive in WRITTEN_AS_THEY_ARE:
+            return super().record(primitive, operands, params, result)
+        form = nodes.forms.get(primitive.name) or nodes.early_forms.get(primitive.name)
+        found = form and _applied(form, primitive, operands, params)
+        if found is None and isinstance(primitive, Composite):
+            return primitive.decomposition(*operands, **params)
+        if found is None:
+            lack = f"ONNX has no op for it in {operands[-1].dtype}" if form else "ONNX has no such op"
+            raise refusal(primitive, f"{lack}. Compute it outside, or give it a form with sc.extend.onnx_form.")
+        return found
+
+
+def _applied(form: Callable[..., Any], primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:
+    try:
+        return form(primitive.type_rule(*(x.type for x in operands), **params), *operands, **params)
+    except _Refusal:
+        raise
+    except UnsupportedError as error:
+        raise refusal(primitive, str(error)) from None
+
+
+class _Refusal(UnsupportedError):
+    """It already names its op."""
+
+
+def refusal(primitive: Primitive, why: str) -> UnsupportedError:
+    origin = current_origin()
+    within = f", which {origin.op} uses," if origin and origin.op.rpartition(".")[2] not in ("", primitive.name) else ""
+    return _Refusal(f"{primitive.name}{within} cannot be written: {why}{shown(origin)}")
