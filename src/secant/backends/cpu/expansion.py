@@ -1,53 +1,15 @@
-"""Rules that restate, in terms of the CPU's few kernels, what has no kernel of its own."""
+"""Rules that restate ops in the forms that the CPU's kernels want, after those that all targets share."""
 
-import itertools
-import math
 from typing import Any
 
-from secant.base import dtypes
-from secant.base.sizes import Shape, Size, ceil_divide, is_one, product, same
+from secant.base.sizes import same
+from secant.compiler.expansion import zero_padded
 from secant.compiler.rewriting import Rules
-from secant.core.graph import Subgraph
 from secant.core.primitive import Primitive
 from secant.core.value import Value
-from secant.interpreters.loops import while_loop
-from secant.interpreters.subgraphs import cut, subgraph
-from secant.primitives import elementwise, movement
-from secant.primitives.convolution import Geometry, conv, fixed_filters, windows
-from secant.primitives.indexing import scatter, take
-from secant.primitives.matmul import swap_last
-from secant.primitives.movement import Widths, concat, iota, pad, permuted
-from secant.primitives.reductions import reduce_sum
-from secant.primitives.rules import full, reshape_to
+from secant.primitives.convolution import Geometry
 
 rules = Rules()
-
-PRODUCT_DTYPES = frozenset({dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64})
-
-
-@rules.on("matmul", "conv", "conv_input_gradient", "conv_filter_gradient")
-def in_a_wider_dtype(primitive: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
-    if x.dtype in PRODUCT_DTYPES:
-        return None
-    if x.dtype in dtypes.COMPLEX:
-        (a, b), (c, d) = ((elementwise.real(z), elementwise.imag(z)) for z in (x, y))
-        ac, bd, ad, bc = (primitive(*pair, **params) for pair in ((a, c), (b, d), (a, d), (b, c)))
-        return elementwise.complex(ac - bd, ad + bc)
-    wide = dtypes.float32 if x.dtype in dtypes.FLOATS else dtypes.int64 if x.dtype.itemsize == 8 else dtypes.int32
-    return primitive(x.astype(wide), y.astype(wide), **params).astype(x.dtype)
-
-
-@rules.on("matmul")
-def by_one_column(_: Primitive, x: Value, y: Value) -> Value | None:
-    """A tile would be nearly all padding, so this is a fused multiply and sum."""
-    if not is_one(y.shape[-1]):
-        return None
-    terms = x * swap_last(y)
-    return reduce_sum(terms, axes=(terms.ndim - 1,))
-
-
-def _padded(x: Value, widths: Widths) -> Value:
-    return pad(x, x.like(0), widths=((0, 0), *widths, (0, 0)))
 
 
 @rules.on("conv", "conv_filter_gradient")
@@ -56,111 +18,4 @@ def pad_first(primitive: Primitive, x: Value, other: Value, geometry: Geometry, 
     if all(same(width, 0) for pair in geometry.padding for width in pair):
         return None
     bare = geometry._replace(padding=((0, 0),) * len(geometry.padding))
-    return primitive(_padded(x, geometry.padding), other, geometry=bare, **params)
-
-
-@rules.on("conv_filter_gradient")
-def depthwise_filter_gradient(_: Primitive, x: Value, dy: Value, geometry: Geometry, window: Shape) -> Value | None:
-    if geometry.groups == 1 or not same(x.shape[-1], geometry.groups) or not same(dy.shape[-1], geometry.groups):
-        return None
-    patches = windows(x, window=window, strides=geometry.strides, dilations=geometry.dilations)
-    terms = patches * reshape_to(dy, (*dy.shape[:-1], *(1,) * len(window), dy.shape[-1]))
-    return reshape_to(reduce_sum(terms, axes=tuple(range(x.ndim - 1))), (*window, 1, x.shape[-1]))
-
-
-@rules.on("conv_input_gradient")
-def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry, spatial: Shape) -> Value:
-    """A convolution of dy with the mirrored filters, for each phase of the stride. No zeros are multiplied.
-
-    Along an axis, place `q * stride + phase` of the padded input receives `dy[q + (phase - tap * dilation) / stride]`
-    from each tap for which that divides. The phases are interleaved, and the padding is cut off.
-    """
-    rank, groups, strides = len(spatial), geometry.groups, geometry.strides
-    *window, width, out_channels = fixed_filters(filters.shape, geometry)
-    swapped = permuted(
-        reshape_to(filters, (*window, width, groups, out_channels // groups)), (*range(rank), rank + 2, rank + 1, rank)
-    )
-    # Only the stretch of q that reaches the unpadded input is computed.
-    firsts = [before // stride for (before, _), stride in zip(geometry.padding, strides)]
-    skipped = [before % stride for (before, _), stride in zip(geometry.padding, strides)]
-    counts = [ceil_divide(size + skip, stride) for size, skip, stride in zip(spatial, skipped, strides)]
-    channels = width * groups
-    parts = []
-    for phases in itertools.product(*map(range, strides)):
-        found = list(map(_taps_of_phase, phases, window, strides, geometry.dilations))
-        if any(same(count, 0) for _, count, *_ in found):
-            parts.append(full((dy.shape[0], *counts, channels), 0, dy.dtype))
-            continue
-        lasts, taps, steps, dilations, shifts = zip(*found)
-        mirrored = movement.slice(
-            swapped,
-            starts=(*lasts, 0, 0, 0),
-            shape=(*taps, *swapped.shape[rank:]),
-            steps=(*(-step for step in steps), 1, 1, 1),
-        )
-        padding = tuple(
-            (-first - shift, first + shift + count + (tap_count - 1) * dilation - size)
-            for first, shift, count, tap_count, dilation, size in zip(
-                firsts, shifts, counts, taps, dilations, dy.shape[1:]
-            )
-        )
-        mirrored = reshape_to(mirrored, (*taps, out_channels // groups, channels))
-        parts.append(conv(dy, mirrored, geometry=Geometry((1,) * rank, dilations, padding, groups)))
-    whole = _interleaved(parts, strides)
-    return movement.slice(whole, starts=(0, *skipped, 0), shape=(dy.shape[0], *spatial, channels), steps=(1,) * dy.ndim)
-
-
-def _taps_of_phase(phase: int, window: Any, stride: int, dilation: int) -> tuple[Size, Size, int, int, Size]:
-    """The last tap that reaches this phase, how many do, how far apart they are among the taps and in dy, and how far
-    from q the last one reads."""
-    step = stride // math.gcd(stride, dilation)
-    first = next((tap for tap in range(step) if (phase - tap * dilation) % stride == 0), None)
-    count = 0 if first is None else ceil_divide(window - first, step)
-    last = (first or 0) + (count - 1) * step
-    return last, count, step, step * dilation // stride, (phase - last * dilation) // stride
-
-
-def _interleaved(parts: list[Value], strides: tuple[int, ...]) -> Value:
-    """Images, one for each phase in row-major order, as one that is `strides` times as large."""
-    batch, *counts, channels = parts[0].shape
-    spread = (batch, *(size for count in counts for size in (count, 1)), channels)
-    parts = [reshape_to(part, spread) for part in parts]
-    for axis, stride in reversed(list(enumerate(strides))):
-        parts = [concat(*parts[i : i + stride], axis=2 * axis + 2) for i in range(0, len(parts), stride)]
-    return reshape_to(parts[0], (batch, *(count * stride for count, stride in zip(counts, strides)), channels))
-
-
-@rules.on("overlap_add")
-def as_scatter(_: Primitive, x: Value, spatial: Shape, **steps: Any) -> Value:
-    batch, channels, count = x.shape[0], x.shape[-1], product(x.shape[1:-1])
-    places = windows(iota(shape=(1, *spatial, 1), start=0), window=x.shape[1 + len(spatial) : -1], **steps)
-    zeros, updates = full((batch, product(spatial), channels), 0, x.dtype), reshape_to(x, (batch, count, channels))
-    summed = scatter(zeros, reshape_to(places, (count,)), updates, axis=1, add=True)
-    return reshape_to(summed, (batch, *spatial, channels))
-
-
-@rules.on("scan")
-def as_while_loop(
-    scan: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, length: Size, reverse: bool
-) -> list[Value]:
-    """The loop also carries its step's number, and the results that it has collected, which are written in place."""
-    constants, start, sequences = cut(operands, fixed, carried)
-    collected = [full((length, *var.shape), 0, var.dtype) for var in body.outputs[carried:]]
-    groups = constants, sequences, [iota(shape=(), start=length - 1 if reverse else 0)], start, collected
-
-    def step(
-        cs: list[Value], xs: list[Value], counter: list[Value], state: list[Value], ys: list[Value]
-    ) -> list[Value]:
-        (i,) = counter
-        following, elements = cut(body.evaluate([*cs, *state, *(take(x, i, axis=0) for x in xs)]), carried)
-        return [
-            i + (-1 if reverse else 1),
-            *following,
-            *(scatter(y, i, e, axis=0, add=False) for y, e in zip(ys, elements)),
-        ]
-
-    def goes_on(_: Any, __: Any, counter: list[Value], *rest: Any) -> list[Value]:
-        return [counter[0] >= 0 if reverse else counter[0] < iota(shape=(), start=length)]
-
-    graphs = {"condition": subgraph(goes_on, *groups), "body": subgraph(step, *groups)}
-    return while_loop(*(x for group in groups for x in group), **graphs, fixed=fixed + len(sequences))[1:]
+    return primitive(zero_padded(x, geometry.padding), other, geometry=bare, **params)

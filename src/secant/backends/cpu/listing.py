@@ -1,7 +1,7 @@
 """A program as a person reads it: a name for each step, and the code of its kernels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import secant.backends.cpu.backend  # noqa: F401  (it registers the kernels)
 from secant.backends.cpu.launch import Callee, Generator, Launch, generate
@@ -11,15 +11,9 @@ from secant.backends.cpu.optimization import optimize
 from secant.backends.cpu.steps import HostStep, Step
 from secant.backends.cpu.targets import Target, current_target
 from secant.base.trees import flatten
+from secant.compiler.bodies import Caption, caption_of
 from secant.compiler.fusion import Group
 from secant.core.graph import Graph
-from secant.core.value import ArrayType
-
-
-class Caption(NamedTuple):
-    name: str  # the ops that are fused in the step
-    operands: tuple[ArrayType, ...]
-    results: tuple[ArrayType, ...]
 
 
 def captions(steps: Sequence[Step], groups: Mapping[Step, Group]) -> list[Caption]:
@@ -31,13 +25,10 @@ def captions(steps: Sequence[Step], groups: Mapping[Step, Group]) -> list[Captio
 def _caption(step: Step, group: Group | None, last: Mapping[Group, Step]) -> Caption:
     if group is None:
         return Caption("copy", (), ())
-    nodes = [*filter(None, [group.anchor]), *group.nodes]
-    name = ", ".join(node.primitive.name for node in nodes)
+    caption = caption_of(group)
     if isinstance(step, Launch) and last[group] is not step:
-        name += f" ({step.generator.__name__.removesuffix('_kernel')})"
-    made = {var for node in nodes for var in node.outputs}
-    operands = [var for var in dict.fromkeys(group.inputs) if var not in made and (var.ndim or var.constant is None)]
-    return Caption(name, tuple(var.type for var in operands), tuple(var.type for var in group.outputs))
+        return caption._replace(name=f"{caption.name} ({step.generator.__name__.removesuffix('_kernel')})")
+    return caption
 
 
 def listing(graph: Graph, assembly: bool) -> str:

@@ -1,7 +1,5 @@
 """Joining, padding, indexing and scanning, as launches."""
 
-from typing import Any
-
 from secant.backends.cpu.kernels import data
 from secant.backends.cpu.kernels.data import Dense, PaddedAxis
 from secant.backends.cpu.launch import Computed, Fixed, Launch
@@ -12,20 +10,7 @@ from secant.compiler.fusion import Group
 from secant.compiler.views import View
 from secant.core.registry import kernels
 from secant.primitives.indexing import Complaint
-from secant.primitives.movement import Widths, replaced
-
-
-def _result(lowering: Lowering, group: Group) -> View:
-    assert group.anchor is not None
-    return lowering.destination(group.anchor.outputs[0])
-
-
-def _in_place(lowering: Lowering, group: Group) -> View:
-    """The result's memory, which starts out holding the first operand."""
-    assert group.anchor is not None
-    out = lowering.writable(group, 0)
-    lowering.holds(group.anchor.outputs, [out])
-    return out
+from secant.primitives.movement import Widths
 
 
 def _dense(lowering: Lowering, view: View) -> Dense:
@@ -48,23 +33,13 @@ def _by_columns(outer: Size, inner: Size) -> Size:
     return outer * ceil_divide(inner, data.TASK_COLUMNS)
 
 
-@kernels.register(("cpu", "concat"))
-def lower_concat(lowering: Lowering, group: Group, *parts: View, axis: int) -> None:
-    out, rank = _result(lowering, group), len(group.shape)
-    start: Size = 0
-    for part in parts:
-        lowering.copy(part, out.sliced(replaced((0,) * rank, axis, start), part.shape, (1,) * rank))
-        start += part.shape[axis]
-
-
-@kernels.register(("cpu", "update_slice"))
-def lower_update_slice(lowering: Lowering, group: Group, x: View, update: View, starts: Shape, steps: Any) -> None:
-    lowering.copy(update, _in_place(lowering, group).sliced(starts, update.shape, steps))
+kernels["cpu", "concat"] = Lowering.concat
+kernels["cpu", "update_slice"] = Lowering.update_slice
 
 
 @kernels.register(("cpu", "pad"))
 def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: Widths) -> None:
-    source, filling, out = _dense(lowering, x), _dense(lowering, filler), _result(lowering, group)
+    source, filling, out = _dense(lowering, x), _dense(lowering, filler), lowering.result(group)
     axes = [PaddedAxis(before, size, padded) for (before, _), size, padded in zip(widths, x.shape, out.shape)]
     # The last padded axis and those after it make one row.
     last = max(axis for axis, pair in enumerate(widths) if not all(same(width, 0) for width in pair))
@@ -77,7 +52,7 @@ def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: W
 
 @kernels.register(("cpu", "checked"))
 def lower_checked(lowering: Lowering, group: Group, x: View, low: Size, high: Size, complaint: Complaint) -> None:
-    check = data.Check(_dense(lowering, x), Dense(_result(lowering, group).buffer), product(x.shape), low, high)
+    check = data.Check(_dense(lowering, x), Dense(lowering.result(group).buffer), product(x.shape), low, high)
     launch = Launch(
         data.check_kernel, check, 1, [check.out.memory], lambda found, size_of: complaint.error(found, size_of(high))
     )
@@ -88,7 +63,7 @@ def lower_checked(lowering: Lowering, group: Group, x: View, low: Size, high: Si
 def lower_take(lowering: Lowering, group: Group, x: View, indices: View, axis: int) -> None:
     (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
     task_rows, tasks = _by_rows(outer * count, inner)
-    table, places, out = _dense(lowering, x), _dense(lowering, indices), Dense(_result(lowering, group).buffer)
+    table, places, out = _dense(lowering, x), _dense(lowering, indices), Dense(lowering.result(group).buffer)
     arguments = data.Indexing(table, out, places, outer, size, count, inner, task_rows)
     lowering.steps.append(Launch(data.take_kernel, arguments, tasks, [out.memory]))
 
@@ -98,7 +73,7 @@ def lower_scatter(
     lowering: Lowering, group: Group, x: View, indices: View, updates: View, axis: int, add: bool
 ) -> None:
     (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
-    picked, places, out = _dense(lowering, updates), _dense(lowering, indices), _in_place(lowering, group)
+    picked, places, out = _dense(lowering, updates), _dense(lowering, indices), lowering.in_place(group)
     arguments = data.Indexing(Dense(out.buffer), picked, places, outer, size, count, inner, add=add)
     lowering.steps.append(Launch(data.scatter_kernel, arguments, _by_columns(outer, inner), [arguments.table.memory]))
 
@@ -108,7 +83,7 @@ def lower_recurrence(lowering: Lowering, group: Group, terms: View, factors: Vie
     outer, size, inner = _around(terms.shape, axis)
     has_one_factor = not factors.shape
     operands = _dense(lowering, terms), _dense(lowering, factors if has_one_factor else factors.broadcast(terms.shape))
-    out = Dense(_result(lowering, group).buffer)
+    out = Dense(lowering.result(group).buffer)
     first, direction = (size - 1, -1) if reverse else (0, 1)
     arguments = data.Recurrence(*operands, out, has_one_factor, size, inner, first, direction)
     lowering.steps.append(Launch(data.recurrence_kernel, arguments, _by_columns(outer, inner), [out.memory]))

@@ -4,44 +4,19 @@ from collections.abc import Sequence
 
 from secant.backends.cpu.kernels import loops
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
-from secant.backends.cpu.kernels.loops import Body, Loop, Step
+from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.launch import Callee, Computed, Fixed, Launch
 from secant.backends.cpu.lowering import Lowering
-from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, same_shape
+from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product
+from secant.compiler.bodies import Body, Step, body_of
 from secant.compiler.fusion import LONGEST_ROW, Group
 from secant.compiler.views import Buffer, View, merged_axes
-from secant.core.graph import Var
 from secant.core.registry import kernels
 
 TASK_ELEMENTS = LONGEST_ROW  # enough work to be worth handing to another thread
 SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes empty
 WIDE_LANES, WIDE_STEPS = 32, 8  # a longer body would spill so wide a vector
 STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
-
-
-def _body(lowering: Lowering, group: Group) -> tuple[Body, list[View]]:
-    """The group's steps, and the views of its memory operands: first those that it loads, then those that it stores."""
-    steps: list[Step] = []
-    numbers: dict[Var, int] = {}
-    views: list[View] = []
-
-    def add(var: Var, step: Step) -> None:
-        numbers[var] = len(steps)
-        steps.append(step)
-
-    if group.anchor:
-        add(group.anchor.outputs[0], Step("load", (), group.anchor.outputs[0].dtype))
-    for node in group.nodes:
-        for var in node.inputs:
-            if var not in numbers:
-                add(var, Step("load", (len(views),), var.dtype))
-                views.append(lowering.view(var))
-        (result,) = node.outputs
-        operands, per_row = tuple(numbers[var] for var in node.inputs), not same_shape(result.shape, group.shape)
-        add(result, Step(node.primitive.name, operands, result.dtype, group.passes[result], per_row))
-    outputs = sorted(group.outputs, key=numbers.__getitem__)
-    stores = tuple((numbers[var], len(views) + i) for i, var in enumerate(outputs))
-    return Body(tuple(steps), stores), [*views, *map(lowering.destination, outputs)]
 
 
 def _axes(shape: Shape, views: Sequence[View], which: Sequence[int]) -> list[Axis]:
@@ -141,7 +116,7 @@ def _most_blocks(loop: Loop) -> Size:
 
 @kernels.register(("cpu", "loop"))
 def lower_loop(lowering: Lowering, group: Group) -> None:
-    body, views = _body(lowering, group)
+    body, views = body_of(lowering, group)
     if group.is_split:
         _split(lowering, body, views, group.shape)
     elif group.axes:
@@ -157,7 +132,7 @@ def lower_copy(lowering: Lowering, source: View, destination: View) -> None:
 
 def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]:
     """What a product's kernel calls with each finished block, and the buffers that this writes."""
-    body, views = _body(lowering, group)
+    body, views = body_of(lowering, group)
     *leading, last = range(len(group.shape))
     (inner,) = _axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
     loop = _loop(body, views, _axes(group.shape, views, leading), inner)

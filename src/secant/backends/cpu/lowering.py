@@ -1,63 +1,24 @@
-"""From a graph to launches. This keeps the views; the `lower_*` modules register how each kind of group is run.
+"""From a graph to launches. The `lower_*` modules register how each kind of group is run.
 
 A CPU kernel in the registry is `lower(lowering, group, *operand views, **params)`, under the name of the group's
 anchor, or under "loop" for a group of elementwise ops and reductions. A primitive with none becomes a host step.
 """
 
-import math
-from collections.abc import Sequence
-from dataclasses import replace
-from operator import eq, gt
-from typing import Any
-
-import numpy as np
-
-from secant.backends.cpu.steps import HostStep, Step
+from secant.backends.cpu.steps import HostStep
 from secant.backends.cpu.targets import Target
-from secant.base.sizes import Shape, hint
-from secant.compiler.fusion import Group, fuse
-from secant.compiler.views import VIEW_RULES, Buffer, View
-from secant.core.graph import Graph, Var
+from secant.compiler.fusion import Group
+from secant.compiler.lowering import BaseLowering
+from secant.compiler.views import View
+from secant.core.graph import Graph
 from secant.core.registry import kernels
 
 
-class Lowering:
+class Lowering(BaseLowering):
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
-        self.steps: list[Step] = []
-        self.groups: dict[Step, Group] = {}  # what each step computes, for those who look
-        self.constants: dict[Buffer, np.ndarray] = {}
-        self.rewritten: set[Any] = set()  # buffers that hold different values at different times
-        self.views: dict[Var, View] = {}
-        self.steady: set[Var] = set()  # the values that follow from weights and constants alone
-        self._readers: dict[Var, list[tuple[Var, float]]] = {}  # of a value's memory: through which view, and when
-        self._disposable: set[Var] = set()  # values with memory of their own that nothing outside needs
-        inputs = [View.new(var.type) for var in graph.inputs]
-        views = self.inline(graph, inputs, [var.steady for var in graph.inputs])
-        self.inputs: list[Any] = [view.buffer for view in inputs]
-        self.outputs: list[Any] = [(view if view.is_whole_buffer else self.copied(view)).buffer for view in views]
+        super().__init__(graph)
 
-    def inline(
-        self, graph: Graph, inputs: Sequence[View], steady: Sequence[bool], disposable: Sequence[View] = ()
-    ) -> list[View]:
-        """Add a graph's steps, and say where its outputs lie. It may write over the `disposable` inputs."""
-        self.views.update(zip(graph.inputs, inputs, strict=True))
-        self._disposable.update(var for var, view in zip(graph.inputs, inputs) if view in disposable)
-        self.steady.update(var for var, flag in zip(graph.inputs, steady) if flag)
-        for node in graph.nodes:
-            if all(var in self.steady or var.constant is not None for var in node.inputs):
-                self.steady.update(node.outputs, node.inputs)
-        groups = fuse(graph)
-        reads = [(var, group.position) for group in groups for var in group.inputs]
-        for var, when in [*reads, *((var, math.inf) for var in graph.outputs)]:
-            self._readers.setdefault(_viewed(var), []).append((var, when))
-        for group in groups:
-            first = len(self.steps)
-            self._lower(group)
-            self.groups.update({step: group for step in self.steps[first:] if step not in self.groups})
-        return list(map(self.view, graph.outputs))
-
-    def _lower(self, group: Group) -> None:
+    def lower(self, group: Group) -> None:
         node = group.anchor
         if node is None:
             kernels["cpu", "loop"](self, group)
@@ -67,72 +28,5 @@ class Lowering:
             operands = [self.dense(self.view(var)) for var in node.inputs]
             self.steps.append(HostStep(node, operands, list(map(self.destination, node.outputs))))
 
-    def view(self, var: Var) -> View:
-        """Where a value lies. Chains of view nodes are resolved here, when something first reads them."""
-        chain = [var]
-        while chain[-1] not in self.views and chain[-1].node and chain[-1].node.inputs:
-            chain.append(chain[-1].node.inputs[0])
-        for link in reversed(chain):
-            if link not in self.views:
-                self.views[link] = self._resolved(link)
-        return self.views[var]
-
-    def _resolved(self, var: Var) -> View:
-        if var.node is None:
-            view: Any = View.new(var.type)
-            self.constants[view.buffer] = np.require(var.constant, requirements=["C", "A"])
-            return view
-        rule, operands = VIEW_RULES[var.node.primitive.name], [self.views[x] for x in var.node.inputs]
-        view = rule(*operands, **var.node.params) or rule(self.copied(operands[0]), **var.node.params)
-        return replace(view, shape=var.shape)  # which spells a size of 1 as a plain int
-
-    def destination(self, var: Var) -> View:
-        """New memory for a value that a kernel is about to write."""
-        self.views[var] = View.new(var.type)
-        self._disposable.add(var)
-        return self.views[var]
-
-    def writable(self, group: Group, place: int) -> View:
-        """Memory that holds the anchor's operand at this place, and may be written over: its own, if nothing else
-        needs that any more, else a copy."""
-        operand = group.inputs[place]
-        origin, view = _viewed(operand), self.view(operand)
-        now, later = ([var for var, when in self._readers[origin] if test(when, group.position)] for test in (eq, gt))
-        is_own = origin in self._disposable and view.is_whole_buffer and view.buffer is self.views[origin].buffer
-        still_needed = [var for var in dict.fromkeys(later) if is_own and self.view(var).buffer is view.buffer]
-        if is_own and len(now) == 1 and 2 * sum(hint(var.size) for var in still_needed) <= hint(origin.size):
-            self.views.update({var: self.copied(self.view(var)) for var in still_needed})  # a few small slices
-        else:
-            view = self.copied(view)
-        self.rewritten.add(view.buffer)
-        return view
-
-    def holds(self, variables: Sequence[Var], views: Sequence[View]) -> None:
-        """Note that values now lie in memory that `writable` gave."""
-        self.views.update(zip(variables, views, strict=True))
-        self._disposable.update(variables)
-
     def copy(self, source: View, destination: View) -> None:
         kernels["cpu", "copy"](self, source, destination)
-
-    def copied(self, view: View) -> View:
-        destination = View.new(view.type)
-        self.copy(view, destination)
-        return destination
-
-    def in_memory(self, view: View) -> View:
-        return view if view.buffer else self.copied(view)
-
-    def dense(self, view: View) -> View:
-        return view if view.is_dense else self.copied(view)
-
-    def reshaped(self, view: View, shape: Shape) -> View:
-        result: Any = self.in_memory(view).reshaped(shape) or self.copied(view).reshaped(shape)
-        return result
-
-
-def _viewed(var: Var) -> Var:
-    """The value whose memory this one is a view of, or itself."""
-    while var.node and var.node.primitive.family == "view" and var.node.inputs:
-        var = var.node.inputs[0]
-    return var

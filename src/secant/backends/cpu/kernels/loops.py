@@ -10,7 +10,6 @@ if it is kept, each lane is a reduction of its own. Float sums and products accu
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
@@ -30,28 +29,11 @@ from secant.backends.cpu.render import apply
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.sizes import ceil_divide
+from secant.compiler.bodies import Body, Step
 from secant.core.registry import primitives
 
 # A later pass computes these again. Anything dearer waits in the memory of a result that is still to be written.
 CHEAP = frozenset({"add", "subtract", "multiply", "negative", "chain", "where", "convert", "equal", "less", "abs"})
-
-
-class Step(NamedTuple):
-    name: str  # a primitive's, or "load"
-    operands: tuple[int, ...]  # earlier steps; for a load, the number of the memory operand
-    dtype: DType
-    level: int = 0  # the first pass that can use it
-    per_row: bool = False  # whether it has one value for all of the reduced axes
-
-    @property
-    def is_reduction(self) -> bool:
-        return self.name != "load" and primitives[self.name].family == "reduction"
-
-
-@dataclass(frozen=True)
-class Body:
-    steps: tuple[Step, ...]
-    stores: tuple[tuple[int, int], ...]  # (step, memory operand)
 
 
 class Loop(NamedTuple):

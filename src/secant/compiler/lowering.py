@@ -1,0 +1,148 @@
+"""From a graph to steps: where each value lies, and which memory may be written over. A target adds the steps."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import eq, gt
+from typing import Any
+
+import numpy as np
+
+from secant.base.sizes import Shape, Size, hint
+from secant.compiler.fusion import Group, fuse
+from secant.compiler.views import VIEW_RULES, Buffer, View
+from secant.core.graph import Graph, Var
+from secant.primitives.movement import replaced
+
+
+class BaseLowering(ABC):
+    def __init__(self, graph: Graph) -> None:
+        self.steps: list[Any] = []
+        self.groups: dict[Any, Group] = {}  # what each step computes, for those who look
+        self.constants: dict[Buffer, np.ndarray] = {}
+        self.rewritten: set[Any] = set()  # buffers that hold different values at different times
+        self.views: dict[Var, View] = {}
+        self.steady: set[Var] = set()  # the values that follow from weights and constants alone
+        self._readers: dict[Var, list[tuple[Var, float]]] = {}  # of a value's memory: through which view, and when
+        self._disposable: set[Var] = set()  # values with memory of their own that nothing outside needs
+        inputs = [View.new(var.type) for var in graph.inputs]
+        views = self.inline(graph, inputs, [var.steady for var in graph.inputs])
+        self.inputs: list[Any] = [view.buffer for view in inputs]
+        self.outputs: list[Any] = [(view if view.is_whole_buffer else self.copied(view)).buffer for view in views]
+
+    def inline(
+        self, graph: Graph, inputs: Sequence[View], steady: Sequence[bool], disposable: Sequence[View] = ()
+    ) -> list[View]:
+        """Add a graph's steps, and say where its outputs lie. It may write over the `disposable` inputs."""
+        self.views.update(zip(graph.inputs, inputs, strict=True))
+        self._disposable.update(var for var, view in zip(graph.inputs, inputs) if view in disposable)
+        self.steady.update(var for var, flag in zip(graph.inputs, steady) if flag)
+        for node in graph.nodes:
+            if all(var in self.steady or var.constant is not None for var in node.inputs):
+                self.steady.update(node.outputs, node.inputs)
+        groups = fuse(graph)
+        reads = [(var, group.position) for group in groups for var in group.inputs]
+        for var, when in [*reads, *((var, math.inf) for var in graph.outputs)]:
+            self._readers.setdefault(_viewed(var), []).append((var, when))
+        for group in groups:
+            first = len(self.steps)
+            self.lower(group)
+            self.groups.update({step: group for step in self.steps[first:] if step not in self.groups})
+        return list(map(self.view, graph.outputs))
+
+    @abstractmethod
+    def lower(self, group: Group) -> None:
+        """Add the steps that compute a group."""
+
+    @abstractmethod
+    def copy(self, source: View, destination: View) -> None:
+        """Add a step that copies."""
+
+    def view(self, var: Var) -> View:
+        """Where a value lies. Chains of view nodes are resolved here, when something first reads them."""
+        chain = [var]
+        while chain[-1] not in self.views and chain[-1].node and chain[-1].node.inputs:
+            chain.append(chain[-1].node.inputs[0])
+        for link in reversed(chain):
+            if link not in self.views:
+                self.views[link] = self._resolved(link)
+        return self.views[var]
+
+    def _resolved(self, var: Var) -> View:
+        if var.node is None:
+            view: Any = View.new(var.type)
+            self.constants[view.buffer] = np.require(var.constant, requirements=["C", "A"])
+            return view
+        rule, operands = VIEW_RULES[var.node.primitive.name], [self.views[x] for x in var.node.inputs]
+        view = rule(*operands, **var.node.params) or rule(self.copied(operands[0]), **var.node.params)
+        return replace(view, shape=var.shape)  # which spells a size of 1 as a plain int
+
+    def destination(self, var: Var) -> View:
+        """New memory for a value that a kernel is about to write."""
+        self.views[var] = View.new(var.type)
+        self._disposable.add(var)
+        return self.views[var]
+
+    def writable(self, group: Group, place: int) -> View:
+        """Memory that holds the anchor's operand at this place, and may be written over: its own, if nothing else
+        needs that any more, else a copy."""
+        operand = group.inputs[place]
+        origin, view = _viewed(operand), self.view(operand)
+        now, later = ([var for var, when in self._readers[origin] if test(when, group.position)] for test in (eq, gt))
+        is_own = origin in self._disposable and view.is_whole_buffer and view.buffer is self.views[origin].buffer
+        still_needed = [var for var in dict.fromkeys(later) if is_own and self.view(var).buffer is view.buffer]
+        if is_own and len(now) == 1 and 2 * sum(hint(var.size) for var in still_needed) <= hint(origin.size):
+            self.views.update({var: self.copied(self.view(var)) for var in still_needed})  # a few small slices
+        else:
+            view = self.copied(view)
+        self.rewritten.add(view.buffer)
+        return view
+
+    def holds(self, variables: Sequence[Var], views: Sequence[View]) -> None:
+        """Note that values now lie in memory that `writable` gave."""
+        self.views.update(zip(variables, views, strict=True))
+        self._disposable.update(variables)
+
+    def copied(self, view: View) -> View:
+        destination = View.new(view.type)
+        self.copy(view, destination)
+        return destination
+
+    def in_memory(self, view: View) -> View:
+        return view if view.buffer else self.copied(view)
+
+    def dense(self, view: View) -> View:
+        return view if view.is_dense else self.copied(view)
+
+    def reshaped(self, view: View, shape: Shape) -> View:
+        result: Any = self.in_memory(view).reshaped(shape) or self.copied(view).reshaped(shape)
+        return result
+
+    def result(self, group: Group) -> View:
+        assert group.anchor is not None
+        return self.destination(group.anchor.outputs[0])
+
+    def in_place(self, group: Group) -> View:
+        """The result's memory, which starts out holding the first operand."""
+        assert group.anchor is not None
+        out = self.writable(group, 0)
+        self.holds(group.anchor.outputs, [out])
+        return out
+
+    def concat(self, group: Group, *parts: View, axis: int) -> None:
+        out, rank = self.result(group), len(group.shape)
+        start: Size = 0
+        for part in parts:
+            self.copy(part, out.sliced(replaced((0,) * rank, axis, start), part.shape, (1,) * rank))
+            start += part.shape[axis]
+
+    def update_slice(self, group: Group, x: View, update: View, starts: Shape, steps: Any) -> None:
+        self.copy(update, self.in_place(group).sliced(starts, update.shape, steps))
+
+
+def _viewed(var: Var) -> Var:
+    """The value whose memory this one is a view of, or itself."""
+    while var.node and var.node.primitive.family == "view" and var.node.inputs:
+        var = var.node.inputs[0]
+    return var
