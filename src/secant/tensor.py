@@ -61,6 +61,7 @@ class Tensor(Cell):
     __array_priority__ = 1000  # so that `ndarray * tensor` gives a Tensor
 
     _viewed: tuple[weakref.ref[Tensor], ...] = ()  # the tensors of which NumPy would have made this one a view
+    adapter: Any = None  # what nn.lora has added to a weight
 
     def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
         self._value = wrap(functions["asarray"](data, dtype=dtype, device=device).value)._value

@@ -1,5 +1,6 @@
 """What a source graph tells before it runs: whether it is supported, what decides its shapes, and what trains."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from secant.tensor import Buffer, Parameter, Tensor
 LARGEST_PLAIN = 64  # integer constants up to this size are indices and sizes, not weights
 LARGEST_EPSILON = 1e-3
 MASKED_OUT = -1e4  # what BERT adds to a score to hide it. Others add less
+READS_LEVELS = re.compile("Integer|QLinear|[qQ]uantize|NBits")  # ops whose integer matrices are weights, however small
 
 
 def require_supported(graph: SourceGraph) -> None:
@@ -97,14 +99,18 @@ def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]
     reaches: dict[str, set[Use]] = defaultdict(set)
     for node, name, use in _backwards(graph):
         reaches[name].update(*(reaches[output] for output in node.outputs) if use is Use.CARRIED else [{use}])
+    scales = _scales_of_levels(graph)
+    levels = {name for node in graph.all_nodes() if READS_LEVELS.search(node.op) for name in node.inputs}
     deciding, flowing = deciding_values(graph), _flowing_values(graph)
 
     def kind_of(name: str, array: Any, marked: bool | None) -> type[Tensor] | None:
         if marked is not None and isinstance(array, np.ndarray) and array.dtype in ALL:
-            return Parameter if marked and array.dtype in FLOATS else Buffer
-        if not _is_weighty(array) or array.size <= (0 if array.dtype in FLOATS else LARGEST_PLAIN):
+            return Parameter if marked and array.dtype in FLOATS and Use.ASSIGNED not in reaches[name] else Buffer
+        if not _is_weighty(array):
             return None
-        trains = _trains(array, reaches[name])
+        if array.size <= (0 if array.dtype in FLOATS or (array.ndim > 1 and name in levels) else LARGEST_PLAIN):
+            return None
+        trains = name not in scales and _trains(array, reaches[name])
         if name in deciding and not (trains and name in flowing):
             return None
         return Parameter if trains else Buffer
@@ -115,8 +121,15 @@ def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]
     }
 
 
+def _scales_of_levels(graph: SourceGraph) -> set[str]:
+    """What a dynamically quantized product multiplies its input's scale by: the scale of its integer weight."""
+    nodes = list(graph.all_nodes())
+    dynamic = {name for node in nodes if node.op == "DynamicQuantizeLinear" for name in node.outputs[1:2]}
+    return {name for node in nodes if node.op == "Mul" and not dynamic.isdisjoint(node.inputs) for name in node.inputs}
+
+
 def _trains(array: np.ndarray, uses: set[Use]) -> bool:
-    if array.dtype not in FLOATS:
+    if array.dtype not in FLOATS or Use.ASSIGNED in uses:
         return False
     return Use.WEIGHT in uses or (Use.TERM in uses and not _is_epsilon(array) and not _is_mask(array))
 

@@ -12,16 +12,21 @@ import numpy as np
 
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, SecantError
-from secant.base.trees import map_leaves
 from secant.core.backend import backend_of
+from secant.core.cells import Watched
 from secant.core.value import ArrayType, Concrete
-from secant.interop import analysis
+from secant.interop import adapters, analysis
 from secant.interop.crossing import is_numeric
+from secant.interop.editing import edited
 from secant.interop.inputs import by_name, conformed
 from secant.interop.interpreter import Runner
+from secant.interop.softmaxes import logits_of_outputs
 from secant.interop.source import SourceGraph, Unknown
 from secant.interop.specs import infer_specs
-from secant.nn.module import Module
+from secant.interop.variants import Variants
+from secant.nn.adapter import Site
+from secant.nn.module import Module, joined
+from secant.nn.probabilities import mark_softmax
 from secant.ops.conversion import value_of
 from secant.primitives.movement import on_device
 from secant.tensor import Buffer, Parameter, wrap
@@ -45,33 +50,46 @@ class Model(Module):
         analysis.require_supported(part)
         self._graph = part = _with_weights(part, device)
         self._output_names = _names(outputs, "outputs") or list(part.outputs)  # as the user spelled them
-        self._ignored = frozenset(graph.inputs).difference(part.inputs)  # so that a cut takes the whole model's dict
+        self._ignored = frozenset([*graph.inputs, *graph.defaults]).difference(
+            part.inputs
+        )  # a cut takes the whole dict
         self.inputs = {name: part.declared[name] for name in part.inputs}
         self.device, self.metadata, self.training = device, dict(graph.metadata), False
-        self._runner = Runner(part, device)
+        self._logits, self._variants = logits_of_outputs(part), Variants(part, device, Watched())
 
     def forward(self, /, *positional: Any, **keywords: Any) -> dict[str, Any]:
         specs, device, graph = self.inputs, self.device, self._graph
         if graph.aliases:
             positional = tuple(_renamed(x, graph.aliases) if isinstance(x, Mapping) else x for x in positional)
             keywords = _renamed(keywords, graph.aliases)
+        overridden = _among(graph.defaults, positional, keywords) if graph.defaults else ()
+        if overridden:
+            specs = specs | {name: graph.defaults[name] for name in overridden}
         try:
             given = by_name(specs, self._ignored, positional, keywords)
             arguments = [conformed(given[name], name, spec, device) for name, spec in specs.items()]
         except SecantError as error:
             error.op = graph.file
             raise
-        results = dict(zip(graph.outputs, self._runner(*arguments)))
-        return {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
+        results = dict(zip(graph.outputs, self._variants.runner(self.training, overridden)(*arguments)))
+        outputs = {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
+        for name, output in outputs.items() if self._logits else ():
+            if logits := self._logits.get(graph.aliases.get(name, name)):
+                mark_softmax(output, f"Train on the value before it: model.cut(outputs={logits!r}).")
+        return outputs
+
+    @property
+    def _runner(self) -> Runner:
+        return self._variants.runner(self.training)
 
     @property
     def trace_count(self) -> int:
         """How often the model's stages have been traced, other than inside an enclosing jit."""
-        return self._runner.trace_count
+        return self._variants.trace_count
 
     @functools.cached_property
     def values(self) -> dict[str, Spec]:
-        return infer_specs(self._graph)
+        return _Specs(infer_specs(self._graph), self._graph.aliases)
 
     @functools.cached_property
     def outputs(self) -> dict[str, Spec]:
@@ -80,9 +98,10 @@ class Model(Module):
         return {shown: graph.declared.get(name) or self.values.get(name) or Unknown() for shown, name in own.items()}
 
     def cut(self, inputs: Inputs = None, outputs: Outputs = None) -> Model:
-        """The model between any values, sharing its weights. The arguments are those of `sc.load`."""
+        """The model between any values, sharing its weights and adapters. The arguments are those of `sc.load`."""
         part = Model(self._graph, self.device, inputs, outputs)
         part._ignored |= self._ignored
+        part.training, part._variants = self.training, Variants(part._graph, self.device, self._variants.revision)
         return part
 
     def members(self) -> Iterable[tuple[str, Any]]:
@@ -93,18 +112,50 @@ class Model(Module):
         return [*weights.items(), *super().members()]
 
     def aliases(self) -> Mapping[str, Iterable[str]]:
-        return analysis.readers_of_weights(self._graph)
+        readers = analysis.readers_of_weights(self._graph)
+        adapted = [(name, weight) for name, weight in self.members() if getattr(weight, "adapter", None)]
+        for name, weight in adapted:  # what finds a weight finds its adapter
+            names = [name, *readers.get(name, ()), *filter(None, weight.adapter.readers)]
+            readers |= {joined(name, role): names for role in weight.adapter.factors()}
+        return readers
+
+    def sites(self) -> Iterable[Site]:
+        """Where `nn.lora` can put an adapter."""
+        return adapters.sites(self._graph, self._variants.revision)
 
     def unfreeze(self, *patterns: str) -> Self:
         """As for any Module. A float weight that was not taken for a parameter becomes one if it is named in full."""
         for weights, name in itertools.product([part.weights for part in self._graph.all_graphs()], patterns):
             if isinstance(weights.get(name), Buffer) and weights[name].dtype in FLOATS:
                 weights[name].__class__ = Parameter  # the same cell, which a cut may share
-                self._runner = Runner(self._graph, self.device)
+                self._variants.revision._version += 1
         return super().unfreeze(*patterns)
 
     def __repr__(self) -> str:
         return f"Model({self._graph.file!r}, inputs={list(self.inputs)}, outputs={self._output_names})"
+
+
+class _Specs(dict[str, Spec]):
+    """Specs by name, which also answer to the other spellings of a name, such as TensorFlow's with `:0`."""
+
+    def __init__(self, specs: Mapping[str, Spec], aliases: Mapping[str, str]) -> None:
+        super().__init__(specs)
+        self._aliases = aliases
+
+    def __getitem__(self, name: str) -> Spec:
+        return super().__getitem__(self._aliases.get(name, name))
+
+    def __contains__(self, name: Any) -> bool:
+        return super().__contains__(self._aliases.get(name, name))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(self._aliases.get(name, name), default)
+
+
+def _among(names: Mapping[str, Any], positional: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[str, ...]:
+    """Those of the names that a call passes."""
+    passed = positional[0] if len(positional) == 1 and isinstance(positional[0], Mapping) else {}
+    return tuple(sorted(name for name in {*passed, *keywords} if name in names))
 
 
 def _fresh(output: Any, device: str) -> Any:
@@ -128,24 +179,15 @@ def _with_weights(graph: SourceGraph, device: str) -> SourceGraph:
     """The graph with each weight's numbers in a cell, and nowhere else."""
     kinds = analysis.weight_kinds(graph)
 
-    @functools.cache  # a subgraph that several nodes share stays one
     def converted(part: SourceGraph) -> SourceGraph:
         constants, weights = dict(part.constants), dict(part.weights)
         for name, kind in kinds[part].items():
             array = np.require(constants.pop(name), requirements=["C", "A"])
             value = Concrete(ArrayType(array.shape, array.dtype), backend_of[device].upload(array), device)
             weights[name] = wrap(value, kind)
-        nodes = [
-            replace(node, attributes=map_leaves(inner, node.attributes)) if node.subgraphs else node
-            for node in part.nodes
-        ]
-        return replace(part, nodes=tuple(nodes), constants=constants, weights=weights)
+        return replace(part, constants=constants, weights=weights)
 
-    def inner(attribute: Any) -> Any:
-        return converted(attribute) if isinstance(attribute, SourceGraph) else attribute
-
-    result = converted(graph)
-    converted.cache_clear()
+    result = edited(graph, converted)
     return result
 
 
@@ -171,7 +213,8 @@ def _part(graph: SourceGraph, inputs: Inputs, outputs: Outputs) -> SourceGraph:
     declared = {name: graph.declared[name] for name in graph.inputs if name in graph.declared}
     declared = declared | specs if isinstance(inputs, Mapping) else graph.declared | specs
     unreadable = {name: kind for name, kind in graph.unreadable.items() if name in part.inputs and name not in specs}
-    return replace(part, declared=declared, unreadable=part.unreadable | unreadable)
+    defaults = {name: graph.defaults[name] for name in part.names if name in graph.defaults and name not in part.inputs}
+    return replace(part, declared=declared, defaults=defaults, unreadable=part.unreadable | unreadable)
 
 
 def _names(given: Inputs, argument: str) -> list[str]:

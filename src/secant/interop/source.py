@@ -82,6 +82,7 @@ class SourceGraph:
     weights: dict[str, Tensor] = field(default_factory=dict)  # a Model moves its weights here from `constants`
     trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
     aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
+    defaults: dict[str, Spec] = field(default_factory=dict)  # the inputs that have a value unless a caller passes one
 
     @property
     def names(self) -> list[str]:

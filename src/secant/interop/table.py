@@ -25,6 +25,8 @@ class Use(enum.Enum):
     DATA = enum.auto()
     WEIGHT = enum.auto()  # a float constant that arrives here trains
     TERM = enum.auto()  # so does one here, unless it looks like an epsilon or a mask
+    STATISTIC = enum.auto()  # a running mean or variance, which the op updates in training
+    ASSIGNED = enum.auto()  # the op writes to it, so it is state and does not train
     CARRIED = enum.auto()  # the result is this input, cast, sliced or reshaped
     MEASURED = enum.auto()  # only its shape and dtype are read
     KNOWN = enum.auto()  # its elements decide a shape, so they are known while the op is traced
@@ -33,6 +35,8 @@ class Use(enum.Enum):
 
 Weight: TypeAlias = Annotated[Tensor, Use.WEIGHT]
 Term: TypeAlias = Annotated[Tensor, Use.TERM]
+Statistic: TypeAlias = Annotated[Tensor, Use.STATISTIC]
+Assigned: TypeAlias = Annotated[Tensor, Use.ASSIGNED]
 Carried: TypeAlias = Annotated[Tensor, Use.CARRIED]
 Measured: TypeAlias = Annotated[Tensor, Use.MEASURED]
 Known: TypeAlias = Annotated[Tensor, Use.KNOWN]
@@ -45,6 +49,7 @@ Flag: TypeAlias = Literal[0, 1]
 
 FORMATS = ("onnx", "tensorflow", "keras")  # those that have a table
 OUTPUT_COUNT = "output_count"  # a keyword parameter of this name is told how many outputs the node has
+LEARNING = "learning"  # and one of this name is True once `model.train()` has been called
 
 
 def elements(x: Tensor) -> list[Any]:
@@ -68,6 +73,10 @@ class ForeignOp:
         self._inputs = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
         self._uses = [_use(p.annotation) for p in self._inputs]
         self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in self._inputs)
+        self.learns = LEARNING in self._attributes
+
+    def input_name(self, position: int) -> str:
+        return self._inputs[min(position, len(self._inputs) - 1)].name
 
     def uses(self, node: SourceNode) -> list[tuple[str, Use]]:
         """Each input of the node, with its use."""
@@ -80,7 +89,7 @@ class ForeignOp:
         """What the node asks for and this op does not have."""
         found = []
         for name, value in node.attributes.items():
-            if name not in self._attributes or name == OUTPUT_COUNT:
+            if name not in self._attributes or name in (OUTPUT_COUNT, LEARNING):
                 found.append(f"the attribute {name!r}")
             elif get_origin(modes := self._attributes[name].annotation) is Literal and not _is_among(value, modes):
                 found.append(f"{name}={value!r}")
@@ -121,7 +130,11 @@ class OpTable(dict[str, list[ForeignOp]]):
         return add
 
     def find(self, node: SourceNode) -> ForeignOp | None:
-        return next((op for op in reversed(self.get(node.op, [])) if op.since <= node.version), None)
+        versions = self.get(node.op) or OWN_OPS.get(node.op, [])
+        return next((op for op in reversed(versions) if op.since <= node.version), None)
+
+
+OWN_OPS = OpTable()  # of the nodes that secant itself adds to a graph of any format
 
 
 @functools.cache

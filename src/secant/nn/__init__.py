@@ -5,6 +5,7 @@ from secant.nn.convolution import *
 from secant.nn.dense import *
 from secant.nn.dropout import *
 from secant.nn.layers import *
+from secant.nn.lora import *
 from secant.nn.losses import *
 from secant.nn.module import Module as Module
 from secant.nn.morphology import *

@@ -4,6 +4,7 @@ from secant.base.dtypes import NUMERIC
 from secant.base.errors import ShapeError
 from secant.base.sizes import hint, hints, must_equal
 from secant.core.value import Value
+from secant.nn.adapter import Adapted
 from secant.ops.arguments import possible, promoted_if_given
 from secant.ops.conversion import TensorLike, value_of
 from secant.ops.definition import op
@@ -23,6 +24,9 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor
     >>> sc.nn.linear([1.0, 2.0], [[1.0, 10.0]], [0.5])
     Tensor([21.5], dtype=float32)
     """
+    if isinstance(weight, Adapted):  # as two thin products, so that the whole matrix needs no gradient
+        adapter, y = weight.base.adapter, linear(x, weight.base, bias)
+        return y + linear(linear(x, adapter.lora_A), adapter.lora_B * adapter.scale).astype(y.dtype)
     values = promoted_if_given({"x": x, "weight": weight}, {"bias": bias}, NUMERIC)
     value, matrix = values["x"], values["weight"]
     if matrix.ndim != 2 or not value.ndim or not must_equal(value.shape[-1], matrix.shape[1]):

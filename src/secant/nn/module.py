@@ -43,7 +43,8 @@ class Module(Trainable):
     def __getattribute__(self, name: str) -> Any:
         if running:
             Watched.watch(self)
-        return object.__getattribute__(self, name)
+        found = object.__getattribute__(self, name)
+        return found.adapter.added_to(found) if type(found) is Parameter and found.adapter else found
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, np.ndarray):  # `self.table *= 2` sets the same array again
@@ -119,7 +120,7 @@ class Module(Trainable):
                 names.get(joined(prefix, name), []).extend(joined(prefix, _dotted(other)) for other in others)
         chosen: dict[str, None] = {}
         for pattern in patterns:
-            found = [n for n in names if any(fnmatch.fnmatchcase(_dotted(x), _dotted(pattern)) for x in names[n])]
+            found = [n for n in names if any(is_match(x, pattern) for x in names[n])]
             if not found:
                 raise ArgumentError(f"the pattern {pattern!r} matches no parameter. There are {some(list(names))}.")
             chosen.update(dict.fromkeys(found))
@@ -144,11 +145,17 @@ class Module(Trainable):
                 inside = member.members() if isinstance(member, Module) else member.items()
             elif isinstance(member, list | tuple):
                 inside = enumerate(member)
+            elif isinstance(member, Tensor) and member.adapter:
+                inside = member.adapter.factors().items()
             pending += reversed([(joined(name, str(key)), child) for key, child in inside])
 
 
 def joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def is_match(name: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(_dotted(name), _dotted(pattern))
 
 
 def _dotted(name: str) -> str:

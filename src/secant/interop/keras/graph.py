@@ -98,6 +98,7 @@ class _Builder:
         self.constants: dict[str, np.ndarray] = {}
         self.trainable: dict[str, bool] = {}
         self._unmasked: set[str] = set()  # values whose mask a layer has taken away
+        self._is_held = False  # within a call with training=False, which holds for the layers inside too
         self._stored: dict[int, str] = {}  # one stored array is one weight, whichever layers hold it
 
     def add(self, op: str, name: str, inputs: list[str], count: int = 1, /, **attributes: Any) -> list[str]:
@@ -168,6 +169,16 @@ class _Builder:
         return [done[call_of(link)][link.output] for link in ends]
 
     def layer(self, layer: Layer, name: str, home: str, call: Call, count: int = 1) -> list[Value]:
+        # Keras 3 also writes training=False for a layer that was given nothing but has that default, as Dropout has.
+        is_meant = self.writer.version < (3, 0) or layer.kind in (*MODELS, "BatchNormalization")
+        is_held = is_meant and call.keywords.get("training") is False
+        was_held = self._is_held
+        self._is_held = was_held or is_held or (layer.kind == "BatchNormalization" and not layer.trains)
+        results = self._unfolded(layer, name, home, call, count)
+        self._is_held = was_held
+        return results
+
+    def _unfolded(self, layer: Layer, name: str, home: str, call: Call, count: int) -> list[Value]:
         call = Call(*mapped(call, Value, lambda x: Value(x.name) if x.name in self._unmasked else x))
         if masks.consumes(layer.kind, self.writer):
             self._unmasked.update(x.name for x in found_in(call, Value))
@@ -201,6 +212,8 @@ class _Builder:
         for key in ("activation", "recurrent_activation"):
             if attributes.get(key) == "hard_sigmoid" and self.writer.version < (3, 0) and is_built_in(op):
                 attributes[key] = "keras2_hard_sigmoid"
+        if op and op.learns:
+            attributes["training"] = not self._is_held
         return attributes | ({"writer": self.writer} if "writer" in asked else {})
 
     def _plain(self, layer: Layer, name: str, home: str, call: Call, count: int) -> list[Value]:

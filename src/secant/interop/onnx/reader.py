@@ -72,12 +72,13 @@ class _Reader:
                 raise ModelError(f"in {self._file.label}, {node} must have one attribute and one new output.")
             else:
                 stored[node.outputs[0]] = _constant(*next(iter(node.attributes.items())))
-        # Old files list their weights among the inputs too.
+        # An input that is also stored has a default. Old files list all their weights so.
         inputs = tuple(dict.fromkeys(name for info in proto.input if (name := _text(info.name)) not in stored))
         types = {
             _text(info.name): _declared(info.type, _text(info.name))
             for info in (*proto.value_info, *proto.output, *proto.input)
         }
+        listed = {_text(info.name) for info in proto.input}
         contents = stored | {name: types[name] for name in inputs}
         return SourceGraph(
             format="onnx",
@@ -88,6 +89,7 @@ class _Reader:
             constants={name: array for name, array in stored.items() if isinstance(array, np.ndarray)},
             declared={name: spec for name, spec in types.items() if isinstance(spec, Spec)},
             unreadable={name: kind for name, kind in contents.items() if isinstance(kind, str)},
+            defaults={name: spec for name in stored if name in listed and isinstance(spec := types[name], Spec)},
         ).in_order()
 
     def _node(self, proto: NodeProto) -> SourceNode:

@@ -108,6 +108,7 @@ class Conversion:
             constants={name: x for name, x in contents.items() if not isinstance(x, str | Spec)},
             declared={name: spec for name, spec in declared.items() if isinstance(spec, Spec)},
             unreadable={name: kind for name, kind in contents.items() if isinstance(kind, str)},
+            defaults=_defaults(nodes),
         )
         if undefined := graph.captured:
             raise ValueError(f"the value {undefined[0]!r} is not defined where it is read")
@@ -190,6 +191,12 @@ class Conversion:
         ends = [self._copy(v, self._fresh("result"), () if n else writers) for n, v in enumerate(results)]
         inputs, outputs = tuple(map(self._name, body.inputs)), tuple(end.name for end in ends)
         return SourceGraph("tensorflow", self._file, inputs, outputs, (*nodes, *ends), {}, {}).between(inputs, outputs)
+
+
+def _defaults(nodes: Iterable[SourceNode]) -> dict[str, Spec]:
+    optional = {node.outputs[0]: node.attributes for node in nodes if node.op == "PlaceholderWithDefault"}
+    specs = {name: spec_of(name, given.get("dtype", ""), given.get("shape")) for name, given in optional.items()}
+    return {name: spec for name, spec in specs.items() if isinstance(spec, Spec)}
 
 
 def spec_of(name: str, dtype: Any, shape: tuple[int, ...] | None) -> Spec | str:

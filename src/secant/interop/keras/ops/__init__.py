@@ -9,6 +9,7 @@ from secant.interop.keras.ops import (  # noqa: F401
     core,
     images,
     masks,
+    noise,
     norms,
     operations,
     preprocessing,

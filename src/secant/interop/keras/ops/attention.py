@@ -8,6 +8,7 @@ import secant as sc
 from secant.interop.keras.config import Writer
 from secant.interop.keras.ops.activations import masked_softmax, softmax
 from secant.interop.keras.ops.common import Axes, Off, floating, layer, sorted_axes, widened
+from secant.interop.keras.ops.noise import dropout as dropped
 from secant.interop.table import Weight
 from secant.tensor import Tensor
 
@@ -45,6 +46,8 @@ def multi_head_attention(
     dropout: float = 0.0,
     softmax_robust_masking: bool = False,
     return_attention_scores: bool = False,
+    training: bool = True,
+    learning: bool = False,
     writer: Writer,
     # The weights tell these.
     num_heads: int = 0,
@@ -77,7 +80,8 @@ def multi_head_attention(
     is_fused = writer.version >= (3, 7) and not (dropout or return_attention_scores or query.ndim != 3)
     zeroes = writer.version >= (3, 0) and not is_fused
     scores = masked_softmax(scores, mask, tuple(range(-len(axes), 0)), zeroes)
-    y = (scores.reshape(flat.shape) @ v).reshape([*outer, *asking, v.shape[-1]])
+    shares = dropped(scores, rate=dropout, training=training, learning=learning)
+    y = (shares.reshape(flat.shape) @ v).reshape([*outer, *asking, v.shape[-1]])
     y = _projected(sc.moveaxis(y, places, axes), *outward, inner=2)
     return y, scores
 

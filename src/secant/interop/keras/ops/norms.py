@@ -8,6 +8,7 @@ import secant as sc
 from secant import nn
 from secant.interop.keras.ops.common import Axes, floating, layer, sorted_axes, spread, widened
 from secant.interop.keras.ops.core import unit_length
+from secant.interop.statistics import moments, track
 from secant.interop.table import Weight
 from secant.tensor import Tensor
 
@@ -23,10 +24,24 @@ def _shifted(y: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: tuple[i
 
 @layer("BatchNormalization")
 def batch_normalization(
-    x: Tensor, *weights: Weight, axis: Axes = -1, epsilon: float = 1e-3, center: bool = True, scale: bool = True
+    x: Tensor,
+    mask: Tensor | None = None,
+    *weights: Weight,
+    axis: Axes = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+    momentum: float = 0.99,
+    training: bool = True,
+    learning: bool = False,
+    writer: Any,
 ) -> Tensor:
     axes, (mean, variance) = sorted_axes(axis, x.ndim), weights[-2:]
     x, (gamma, beta) = floating(x, mean), _affine(weights[:-2], scale, center)
+    if learning and training:
+        counted = None if mask is None or writer.version < (3, 0) else widened(mask, x)
+        mean, variance = moments(x, axes, counted)
+        track(weights[-2:], (mean, variance), momentum)
     if not axes[1:]:
         return sc.moveaxis(nn.batch_norm(sc.moveaxis(x, axes[0], 1), mean, variance, gamma, beta, epsilon), 1, axes[0])
     return _shifted((x - spread(mean, x, axes)) * sc.rsqrt(spread(variance, x, axes) + epsilon), gamma, beta, axes)

@@ -1,4 +1,4 @@
-"""Preprocessing layers, and the layers that do nothing outside training."""
+"""Preprocessing layers, and the layers of augmentation, which secant passes over."""
 
 import inspect
 from typing import Any, Literal
@@ -7,16 +7,14 @@ import numpy as np
 
 import secant as sc
 from secant.interop.keras.config import Writer
-from secant.interop.keras.ops.common import DataFormat, Off, floating, layer, ranks, spatial_axes
+from secant.interop.keras.ops.common import DataFormat, Off, floating, layer, spatial_axes
 from secant.interop.keras.ops.images import Interpolation, resized
 from secant.tensor import Tensor
 
 _FILLING = "fill_mode fill_value interpolation"
 
-# Layers that pass their input on in inference -> their options
+# Layers that pass their input on, as they do in inference -> their options
 TRAINING_ONLY = {
-    **dict.fromkeys(["Dropout", "AlphaDropout", "GaussianDropout", *ranks("SpatialDropout{}D")], "rate noise_shape"),
-    "GaussianNoise": "stddev",
     "ActivityRegularization": "l1 l2",
     "RandomFlip": "mode",
     "RandomRotation": _FILLING,

@@ -7,6 +7,7 @@ from secant.base.errors import UnsupportedError
 from secant.interop import recurrent
 from secant.interop.keras.ops.common import TABLE, Axes, DataFormat, Off, floating, layer, ranks, widened
 from secant.interop.keras.ops.images import conv
+from secant.interop.keras.ops.noise import kept_share
 from secant.interop.recurrent import Activation, State
 from secant.interop.table import Weight
 from secant.tensor import Tensor
@@ -20,6 +21,10 @@ def _activation(name: Any) -> Activation:
     if not versions:
         raise UnsupportedError(f"the activation {name!r} is not supported.")
     return versions[-1].function
+
+
+def _forgetful(cell: recurrent.Cell, share: Tensor) -> recurrent.Cell:
+    return lambda state, projected: cell((state[0] * share, *state[1:]), projected)
 
 
 def _register(kind: str) -> None:
@@ -42,6 +47,10 @@ def _register(kind: str) -> None:
         stateful: bool = False,
         use_bias: bool = True,
         unit_forget_bias: bool = True,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        training: bool = True,
+        learning: bool = False,
     ) -> tuple[Tensor, ...]:
         assert kernel is not None and recurrent_kernel is not None
         cell: recurrent.Cell = recurrent.SimpleCell(recurrent_kernel, _activation(activation))
@@ -55,6 +64,9 @@ def _register(kind: str) -> None:
         if not time_major:
             x, mask = sc.swapaxes(x, 0, 1), None if mask is None else sc.swapaxes(mask, 0, 1)
         zeros = sc.zeros((x.shape[1], recurrent_kernel.shape[0]), dtype=x.dtype)
+        if learning and training:  # every step drops the same features
+            x = x * kept_share(x.shape[1:], dropout, x) if dropout else x
+            cell = _forgetful(cell, kept_share(zeros.shape, recurrent_dropout, x)) if recurrent_dropout else cell
         outputs, last = recurrent.run(
             cell,
             x,

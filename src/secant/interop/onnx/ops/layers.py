@@ -8,7 +8,8 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import hints, product, same_shape
 from secant.interop.onnx.ops.common import axes_of, axis_of, onnx_op
 from secant.interop.onnx.tensors import FLOAT, dtype_of
-from secant.interop.table import Flag, Ints, Weight
+from secant.interop.statistics import blended, moments, track
+from secant.interop.table import Flag, Ints, Statistic, Weight
 from secant.tensor import Tensor
 
 
@@ -68,18 +69,22 @@ def batch_normalization_in_either_mode(
     x: Tensor,
     scale: Weight,
     bias: Weight,
-    mean: Tensor,
-    variance: Tensor,
+    mean: Statistic,
+    variance: Statistic,
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: Flag = 0,
+    learning: bool = False,
 ) -> list[Tensor]:
     if not training_mode:
-        return [batch_normalization(x, scale, bias, mean, variance, epsilon=epsilon)]
-    wide, over = _stashed(x, FLOAT), (0, *range(2, x.ndim))
-    now = ops.mean(wide, axis=over), ops.var(wide, axis=over)
-    running = (ops.astype(old * momentum + new * (1 - momentum), old.dtype) for old, new in zip((mean, variance), now))
+        return [
+            batch_normalization(x, scale, bias, mean, variance, epsilon=epsilon, momentum=momentum, learning=learning)
+        ]
+    now = moments(x, [1])
+    running = [blended(old, new, momentum) for old, new in zip((mean, variance), now)]
+    if learning:
+        track((mean, variance), now, momentum)
     return [batch_normalization(x, scale, bias, *now, epsilon=epsilon), *running]
 
 
@@ -88,15 +93,19 @@ def batch_normalization(
     x: Tensor,
     scale: Weight,
     bias: Weight,
-    mean: Tensor,
-    variance: Tensor,
+    mean: Statistic,
+    variance: Statistic,
     *,
     epsilon: float = 1e-5,
-    momentum: float = 0.9,  # it matters only in training mode
+    momentum: float = 0.9,
     spatial: Flag = 1,
+    learning: bool = False,
 ) -> Tensor:
     # Without `spatial` each position has statistics of its own, as if it were a channel.
     channels = x if spatial and x.ndim > 1 else ops.reshape(x, (x.shape[0], product(x.shape[1:])))
+    if learning:
+        running, (mean, variance) = (mean, variance), moments(channels, [1])
+        track(running, (mean, variance), momentum)
     mean, variance, scale, bias = (ops.reshape(vector, (vector.size,)) for vector in (mean, variance, scale, bias))
     y = nn.batch_norm(channels, mean, variance, scale, bias, eps=epsilon)
     return ops.reshape(ops.astype(y, x.dtype), x.shape)

@@ -48,20 +48,26 @@ def multinomial(logits: Tensor, *, dtype: int = INT32, sample_size: int = 1, see
 
 
 @onnx_op("Dropout", since=7, outputs=2)
-def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
-    return [x, ops.ones_like(x)]
+def dropout_by_attribute(x: Tensor, *, ratio: float = 0.5, learning: bool = False) -> list[Tensor]:
+    y, kept = dropout_with_bool_mask(x, ratio=ratio, learning=learning)
+    return [y, ops.astype(kept, x.dtype)]
 
 
 @onnx_op("Dropout", since=10, outputs=2)
-def dropout_with_bool_mask(x: Tensor, *, ratio: float = 0.5) -> list[Tensor]:
-    return dropout(x)
+def dropout_with_bool_mask(x: Tensor, *, ratio: float = 0.5, learning: bool = False) -> list[Tensor]:
+    return dropout(x, ops.asarray(ratio), learning=learning)
 
 
 @onnx_op("Dropout", since=12, outputs=2)
 def dropout(
-    x: Tensor, ratio: Tensor | None = None, training_mode: Numbers | None = None, *, seed: int = 0
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Numbers | None = None,
+    *,
+    seed: int = 0,
+    learning: bool = False,
 ) -> list[Tensor]:
-    if not (training_mode and only(training_mode, "training_mode")):
+    if not (learning or (training_mode and only(training_mode, "training_mode"))):
         return [x, ops.ones_like(x, dtype=dtypes.bool_)]
     share = 0.5 if ratio is None else ops.reshape(ratio, ())
     kept = random.uniform(x.shape, dtype=dtypes.float32) >= share

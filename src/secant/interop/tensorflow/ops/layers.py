@@ -7,12 +7,15 @@ from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import hints
-from secant.interop.table import Weight
+from secant.interop.statistics import moments, track
+from secant.interop.table import Statistic, Weight
 from secant.interop.tensorflow.ops.common import size_tensor, tf_op
 from secant.interop.tensorflow.ops.elementwise import prelu
 from secant.tensor import Tensor
 
 Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
+
+KERAS_MOMENTUM = 0.99  # for a batch norm that was exported for inference, which keeps none of its own
 
 # The attributes `grad_*` and `*_is_sparse` are hints about speed.
 
@@ -84,23 +87,25 @@ def batch_norm(
     x: Tensor,
     scale: Weight,
     offset: Weight,
-    mean: Tensor,
-    variance: Tensor,
+    mean: Statistic,
+    variance: Statistic,
     *,
     epsilon: float = 1e-4,
     exponential_avg_factor: float = 1.0,
     data_format: Layout = "NHWC",
     is_training: bool = True,
+    learning: bool = False,
 ) -> list[Tensor]:
     """The result, the running statistics, those that were used, and a placeholder for cuDNN's scratch space."""
     channels = 1 if data_format.startswith("NC") else x.ndim - 1
     used = running = [mean, variance]
-    if is_training:
-        wide, others = ops.astype(x, scale.dtype), tuple(axis for axis in range(x.ndim) if axis != channels)
-        used = [ops.mean(wide, axis=others), ops.var(wide, axis=others)]
+    if is_training or learning:
+        used = list(moments(x, [channels]))
         count = ops.astype(size_tensor(x.size // x.shape[channels]), scale.dtype)
         running = [used[0], used[1] * count / ops.maximum(count - 1, 1)]
-        if exponential_avg_factor != 1:
+        if not is_training:
+            track((mean, variance), running, 1 - exponential_avg_factor or KERAS_MOMENTUM)
+        elif exponential_avg_factor != 1:
             running = [old + exponential_avg_factor * (new - old) for old, new in zip((mean, variance), running)]
     y = nn.batch_norm(ops.moveaxis(x, channels, 1), used[0], used[1], scale, offset, eps=epsilon)
     return [ops.astype(ops.moveaxis(y, 1, channels), x.dtype), *running, *used, ops.zeros((), dtype=scale.dtype)]

@@ -12,7 +12,7 @@ import numpy as np
 import secant as sc
 from secant.base.errors import ShapeError
 from secant.interop import flow
-from secant.interop.table import Carried, Measured, Weight
+from secant.interop.table import Assigned, Carried, Measured, Weight
 from secant.interop.tensorflow.nodes import TABLES, VARIABLES
 from secant.interop.tensorflow.ops.common import tf_op
 from secant.interop.tensorflow.ops.control import resolved
@@ -31,7 +31,7 @@ def read_variable(variable: Carried, *, dtype: Any = None) -> Any:
 
 @tf_op("AssignVariableOp", "Assign")
 def assign(
-    variable: Tensor, x: Tensor, *, dtype: Any = None, validate_shape: bool = False, use_locking: bool = True
+    variable: Assigned, x: Tensor, *, dtype: Any = None, validate_shape: bool = False, use_locking: bool = True
 ) -> Any:
     if x.shape != variable.shape:
         raise ShapeError(f"a variable keeps its shape {variable.shape}, and cannot take a value of {x.shape}.")
@@ -40,7 +40,7 @@ def assign(
 
 
 def _updating(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    def update(variable: Tensor, x: Tensor, *, dtype: Any = None, use_locking: bool = False) -> Tensor:
+    def update(variable: Assigned, x: Tensor, *, dtype: Any = None, use_locking: bool = False) -> Tensor:
         return assign(variable, combine(variable, x))
 
     return update
@@ -52,7 +52,7 @@ tf_op("AssignSubVariableOp", "AssignSub")(_updating(operator.sub))
 
 @tf_op("ResourceScatterUpdate", "ScatterUpdate")
 def scatter_update(
-    variable: Tensor, indices: Tensor, x: Tensor, *, dtype: Any = None, use_locking: bool = True
+    variable: Assigned, indices: Tensor, x: Tensor, *, dtype: Any = None, use_locking: bool = True
 ) -> Tensor:
     variable[indices] = x
     return read_variable(variable)

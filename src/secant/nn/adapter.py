@@ -1,0 +1,76 @@
+"""Adapter: the low-rank change that LoRA hangs on a weight, and the weight as it reads with that change."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from secant import ops
+from secant.base.errors import ArgumentError
+from secant.core.cells import Watched
+from secant.core.value import Value
+from secant.tensor import Parameter, Tensor, wrap
+
+
+class Layout(NamedTuple):
+    """A weight seen as a matrix: the axes before `split` are its rows, and the rest its columns."""
+
+    shape: tuple[int, ...]
+    split: int
+    rows_are_outputs: bool
+
+    @property
+    def features(self) -> tuple[int, int]:
+        """How many inputs and outputs it has."""
+        rows, columns = math.prod(self.shape[: self.split]), math.prod(self.shape[self.split :])
+        return (columns, rows) if self.rows_are_outputs else (rows, columns)
+
+
+class Site(NamedTuple):
+    """A place where a weight could get an adapter."""
+
+    weight: Tensor
+    layout: Layout
+    names: tuple[str, ...]  # by which a pattern finds it. The first is the weight's own
+    holder: Watched  # whose version tells the traces that the place has changed
+    reader: str = ""  # the node, if an adapter can apply to some uses of the weight alone
+
+
+@dataclass(eq=False)
+class Adapter:
+    """`scale * lora_B @ lora_A`, which is (outputs, inputs), in the layout of the weight that it is added to."""
+
+    lora_A: Parameter
+    lora_B: Parameter
+    scale: float
+    layout: Layout
+    readers: frozenset[str] = frozenset()
+
+    def factors(self) -> dict[str, Parameter]:
+        return {"lora_A": self.lora_A, "lora_B": self.lora_B}
+
+    def added_to(self, weight: Tensor) -> Adapted:
+        total = wrap(low_rank_sum(weight, self.lora_A, self.lora_B, self.scale, self.layout).value, Adapted)
+        total.base = weight
+        return total
+
+
+def low_rank_sum(weight: Tensor, lora_a: Tensor, lora_b: Tensor, scale: float, layout: Layout) -> Tensor:
+    scaled = lora_b * scale
+    change = scaled @ lora_a if layout.rows_are_outputs else lora_a.mT @ scaled.mT
+    return ops.astype(weight + ops.reshape(change, layout.shape), weight.dtype)
+
+
+class Adapted(Tensor):
+    """What a layer's attribute reads as once its weight, `base`, has an adapter."""
+
+    base: Parameter
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        self.assign(self.value, "the target")
+
+    def assign(self, new: Value, target: str) -> None:
+        raise ArgumentError(
+            f"{target} is the sum of a weight and its LoRA adapter, so the write would be lost. Use load_state_dict."
+        )
