@@ -12,10 +12,11 @@ import numpy as np
 
 from secant.base import dlpack, dtypes
 from secant.base.dtypes import DType
-from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, TraceError
 from secant.base.sizes import Shape, Size, hints
 from secant.core.backend import DEFAULT_DEVICE, backend_of, to_host
 from secant.core.cells import Cell, Watched, open_frames
+from secant.core.primitive import shortcuts
 from secant.core.registry import Registry
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host, owned
@@ -26,19 +27,32 @@ from secant.primitives.movement import on_device
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the Array API
 
 functions = Registry("public op")  # name -> the function. The ops fill it, and the operators below read it
+new_tensor = object.__new__
 
 
 def _operators(name: str) -> tuple[Any, Any, Any]:
     """An operator, its reflection and its in-place form."""
+    target = f"the target of the in-place {name}"
 
     def forward(self: Tensor, other: Any) -> Any:
+        if type(other) is Tensor and not running:  # the commonest call of all looks for its shortcut itself
+            x: Any = self._value
+            y: Any = other._value
+            is_plain = type(x) is type(y) is Concrete and x.device == y.device == DEFAULT_DEVICE
+            if is_plain and (shortcut := shortcuts.get((name, x.type, y.type))):
+                result = new_tensor(Tensor)
+                try:
+                    result._value = shortcut[0](x, y)
+                    return result
+                except SecantError:  # the op raises it again, under its name
+                    pass
         return functions[name](self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
         return functions[name](other, self)
 
     def in_place(self: Tensor, other: Any) -> Any:
-        self.assign(functions[name](self, other).value, f"the target of the in-place {name}")
+        self.assign(forward(self, other).value, target)
         return self
 
     return forward, reflected, in_place
@@ -119,8 +133,9 @@ class Tensor(Cell):
     __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
     __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
-    __lt__, __le__ = _method("less"), _method("less_equal")
-    __gt__, __ge__ = _method("greater"), _method("greater_equal")
+    __lt__, __le__, __gt__, __ge__ = (
+        _operators(name)[0] for name in ("less", "less_equal", "greater", "greater_equal")
+    )
     __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
     __invert__ = _method("bitwise_invert")
     __getitem__ = _method("getitem")
@@ -152,6 +167,9 @@ class Tensor(Cell):
 
     def assign(self, new: Value, target: str) -> None:
         """Rebind the cell. `target` names it in errors."""
+        if not running and type(new) is Concrete and new.type == self._value.type and new.device == self._value.device:
+            self._value = new
+            return
         if len(new.shape) != self.ndim or new.shape != self.shape:
             raise ShapeError(f"{target} has the shape {hints(self.shape)}, but the result has {hints(new.shape)}.")
         if new.dtype != self.dtype:
@@ -183,10 +201,11 @@ class Tensor(Cell):
     # Reading
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        array = np.array(self._numbers("np.asarray"), dtype=dtype, copy=copy)
-        if not copy and (dtype is None or dtype == self.dtype):
-            array = array.view()
-            array.flags.writeable = False
+        array = self._numbers("np.asarray")
+        if copy or (dtype is not None and dtype != self.dtype):
+            return np.array(array, dtype=dtype, copy=copy)
+        array = array.view()
+        array.setflags(write=False)
         return array
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
@@ -246,6 +265,8 @@ class Tensor(Cell):
 
     def _numbers(self, use: str) -> np.ndarray:
         value = self.value
+        if isinstance(value, Concrete):
+            return to_host(value)
         elements = known_elements(value)
         if elements is not None:
             return elements.astype(value.dtype) if elements.dtype == object else elements
@@ -326,7 +347,7 @@ def wrap(value: Value, kind: type[Tensor] = Tensor, share: bool = False) -> Any:
             value = this_thread.staging.lift(value)
         elif value.borrowed or value.device is None:
             value = on_device(value if share else owned(value), value.device or DEFAULT_DEVICE)
-    tensor = object.__new__(kind)
+    tensor = new_tensor(kind)
     tensor._value = value
     if running:
         tensor._made_in = open_frames()
@@ -335,14 +356,14 @@ def wrap(value: Value, kind: type[Tensor] = Tensor, share: bool = False) -> Any:
 
 def placeholder(type: ArrayType) -> Tensor:
     """A tensor with a type and no numbers, for a trace that reads only its shape and dtype."""
-    tensor = object.__new__(Tensor)
+    tensor = new_tensor(Tensor)
     tensor._value = Concrete(type, np.empty(0), None)
     return tensor
 
 
 def host_cell(array: np.ndarray) -> Tensor:
     """State that belongs to no trace and no device, and so goes with operands on any."""
-    tensor = object.__new__(Tensor)
+    tensor = new_tensor(Tensor)
     tensor._value, tensor.is_host_state = from_host(array), True
     return tensor
 

@@ -11,13 +11,24 @@ from secant.core.backend import backend_of
 from secant.core.observing import observers
 from secant.core.registry import primitives
 from secant.core.tracing import running, this_thread
-from secant.core.value import Concrete, Value
+from secant.core.value import ArrayType, Concrete, Value
 
 KEPT_EAGER_OPS = 2048
 
 # (primitive, device, *operand types, *params) -> the function that runs it. A plain dict, since every eager call looks.
 prepared: dict[tuple[Any, ...], Callable[..., Any]] = {}
-listeners.append(prepared.clear)
+
+# (public op, *its arguments' types and settings) -> (a function of its tensors' Values, whether that gives a view)
+shortcuts: dict[tuple[Any, ...], tuple[Callable[..., Any], bool]] = {}
+
+
+def forget_eager_ops() -> None:
+    with compiling:
+        prepared.clear()
+        shortcuts.clear()
+
+
+listeners.append(forget_eager_ops)
 
 _type_of = operator.attrgetter("type")
 
@@ -59,17 +70,21 @@ class Primitive:
         return top.process(self, operands, params)
 
     def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> Any:
-        key = (self, device, *map(_type_of, operands), *params.items())
-        run = prepared.get(key)
-        if run is None:
-            with compiling:
-                run = backend_of[device].prepare(self, [operand.type for operand in operands], params, device)
+        run = prepared.get((self, device, *map(_type_of, operands), *params.items()))
+        return (run or self.prepared([operand.type for operand in operands], params, device))(*operands)
+
+    def prepared(self, types: Sequence[ArrayType], params: dict[str, Any], device: str | None) -> Callable[..., Any]:
+        """The function that runs this op on operands of these types."""
+        key = (self, device, *types, *params.items())
+        with compiling:
+            if key not in prepared:
+                run = backend_of[device].prepare(self, types, params, device)
                 for observer in observers:
                     run = observer.around_op(run, self)
                 if len(prepared) >= KEPT_EAGER_OPS:
                     del prepared[next(iter(prepared))]
                 prepared[key] = run
-        return run(*operands)
+            return prepared[key]
 
     def __repr__(self) -> str:
         return self.name

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from secant.base.caching import compiling
 from secant.core.observing import Observer, observers
-from secant.core.primitive import prepared
+from secant.core.primitive import forget_eager_ops
 
 
 @contextmanager
@@ -13,10 +13,10 @@ def observed_by(observer: Observer) -> Iterator[None]:
     """Eager ops are prepared afresh at both ends, since the observer becomes a part of what is kept for each."""
     with compiling:
         observers.append(observer)
-        prepared.clear()
+        forget_eager_ops()
     try:
         yield
     finally:
         with compiling:
             observers.remove(observer)
-            prepared.clear()
+            forget_eager_ops()

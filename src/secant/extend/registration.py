@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from secant.base.caching import compiling, empty_all
 from secant.base.errors import ArgumentError, DTypeError
-from secant.core.primitive import Primitive, prepared
+from secant.core.primitive import Primitive, forget_eager_ops
 from secant.core.registry import primitives
 
 ABSENT = object()
@@ -76,7 +76,7 @@ def _put(table: dict[Any, Any], key: Hashable, entry: Any) -> None:
 
 
 def _forget_what_was_made() -> None:
-    prepared.clear()
+    forget_eager_ops()
     empty_all()
 
 

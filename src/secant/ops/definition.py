@@ -5,8 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from secant.base.errors import SecantError
+from secant.core.primitive import shortcuts
 from secant.core.registry import Registry
-from secant.tensor import Tensor, functions
+from secant.core.tracing import running
+from secant.core.value import Concrete
+from secant.ops.shortcuts import note_call, signature
+from secant.tensor import Tensor, functions, new_tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,8 +38,25 @@ def op(
 
         @functools.wraps(function)
         def public(*arguments: Any, **keywords: Any) -> Any:
+            key: Any = [name]
+            values: list[Concrete] = []
             try:
-                return function(*arguments, **keywords)
+                if running or not signature(arguments, key, values) or not values:
+                    return function(*arguments, **keywords)
+                if keywords:
+                    key += dict, *keywords
+                    if not signature(keywords.values(), key, values):
+                        return function(*arguments, **keywords)
+                if shortcut := shortcuts.get(key := tuple(key)):
+                    result = new_tensor(Tensor)
+                    try:
+                        result._value = shortcut[0](*values)
+                    except SecantError:  # the long way raises it again, and says where
+                        return function(*arguments, **keywords)
+                    return result.viewing(arguments[0]) if shortcut[1] else result
+                result = function(*arguments, **keywords)
+                note_call(key, function, arguments, keywords)
+                return result
             except SecantError as error:
                 error.op = name
                 raise

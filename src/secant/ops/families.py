@@ -1,11 +1,6 @@
 """The bodies that elementwise ops share: convert, promote, apply the primitive, deliver."""
 
-from typing import Any
-
 from secant.base.dtypes import EXACT, INEXACT
-from secant.core.primitive import prepared
-from secant.core.tracing import running
-from secant.core.value import Concrete
 from secant.ops.conversion import TensorLike, deliver, promoted, scalar_as
 from secant.primitives.elementwise import Elementwise
 from secant.tensor import Tensor
@@ -20,15 +15,6 @@ def unary(primitive: Elementwise, x: TensorLike, out: Tensor | None) -> Tensor:
 
 
 def binary(primitive: Elementwise, x1: TensorLike, x2: TensorLike, out: Tensor | None) -> Tensor:
-    if type(x1) is type(x2) is Tensor and out is None and not running:
-        # Operands like those of an earlier call need no conversion and no checks.
-        first: Any = x1._value
-        second: Any = x2._value
-        run = prepared.get((primitive, first.device, first.type, second.type))
-        if run and type(first) is type(second) is Concrete and first.device == second.device:
-            result = object.__new__(Tensor)
-            result._value = run(first, second)
-            return result
     if type(x1) is type(x2) is Tensor and x1.dtype is x2.dtype and x1.dtype in primitive.accepts:
         return deliver(primitive(x1.value, x2.value), out)
     if type(x2) in _REAL_NUMBERS and _is_float_for(primitive, x1):

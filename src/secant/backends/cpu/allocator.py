@@ -4,27 +4,38 @@ most kernels do."""
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
+from secant.base.dtypes import uint8
 from secant.base.errors import OutOfMemoryError
 from secant.compiler.memory import ALIGNMENT
 from secant.core.value import ArrayType
 
 SMALLEST_POOLED = 32 << 10
 MOST_IDLE_BYTES = 256 << 20
-MOST_IDLE_BLOCKS = 64
+MOST_SPARE_BYTES = 32 << 20
+ARENAS = "arenas"
 
-# The oldest first. Only single dict operations touch it, since a lease may end on any thread at any moment.
-_idle: dict[int, tuple[np.ndarray, int]] = {}  # -> (block, aligned address)
-_tickets = itertools.count()
+
+class _Block(NamedTuple):
+    memory: np.ndarray
+    address: int  # aligned
+    size: int  # from there on
+
+
+# A size of block, or ARENAS -> (when it became idle, the block), the oldest first. Only single operations touch a
+# list, since a lease may end on any thread at any moment.
+_idle: dict[Hashable, list[tuple[int, _Block]]] = {ARENAS: []}
+_clock = itertools.count()
 
 
 class _Usage:
-    """Bytes on lease. No update of them holds a call, so none is interrupted by another thread."""
+    """In bytes. No update of them holds a call, so none is interrupted by another thread."""
 
-    now = peak = 0
+    leased = peak = idle = 0
 
 
 _usage = _Usage()
@@ -33,59 +44,78 @@ _usage = _Usage()
 class _Lease:
     """The base of an array that lives in a block. When the last view of it goes, the block is idle again."""
 
-    def __init__(self, block: tuple[np.ndarray, int], nbytes: int) -> None:
-        self._block, self._nbytes = block, nbytes
-        _usage.now += nbytes
-        if _usage.now > _usage.peak:
-            _usage.peak = _usage.now
-        self.__array_interface__ = {"version": 3, "shape": (nbytes,), "typestr": "|u1", "data": (block[1], False)}
+    __slots__ = ("__array_interface__", "_block", "_home", "_nbytes")
+
+    def __init__(self, block: _Block, nbytes: int, home: list[tuple[int, _Block]]) -> None:
+        self._block, self._nbytes, self._home = block, nbytes, home
+        _usage.leased += nbytes
+        if _usage.leased > _usage.peak:
+            _usage.peak = _usage.leased
+        self.__array_interface__ = {"version": 3, "shape": (nbytes,), "typestr": "|u1", "data": (block.address, False)}
 
     def __del__(self) -> None:
-        if _idle is None or _usage is None:  # the interpreter is shutting down
+        if _clock is None or _usage is None:  # the interpreter is shutting down
             return
-        _usage.now -= self._nbytes
-        _idle[next(_tickets)] = self._block
-        blocks = _idle.copy()
-        total, count = sum(memory.size for memory, _ in blocks.values()), len(blocks)
-        for ticket, (memory, _) in blocks.items():
-            if total <= MOST_IDLE_BYTES and count <= MOST_IDLE_BLOCKS:
-                break
-            _idle.pop(ticket, None)
-            total, count = total - memory.size, count - 1
+        _usage.leased -= self._nbytes
+        _usage.idle += self._block.size
+        self._home.append((next(_clock), self._block))
+        if _usage.idle > MOST_IDLE_BYTES:
+            release_idle(keep=MOST_IDLE_BYTES)
 
 
 def allocator_for(type: ArrayType) -> Callable[[], np.ndarray]:
     """A function that gives an uninitialised array of this type."""
-    nbytes = math.prod(map(int, type.shape)) * type.dtype.itemsize
-    if nbytes < SMALLEST_POOLED and max(type.shape, default=0) < SMALLEST_POOLED:
-        return functools.partial(np.empty, type.shape, type.dtype)
-    return functools.partial(_leased, type, nbytes)
-
-
-def idle_bytes() -> int:
-    return sum(memory.size for memory, _ in _idle.copy().values())
-
-
-def release_idle() -> None:
-    _idle.clear()
-
-
-def peak_bytes(reset: bool) -> int:
-    peak, _usage.peak = _usage.peak, _usage.now if reset else _usage.peak
-    return peak
-
-
-def _leased(type: ArrayType, nbytes: int) -> np.ndarray:
+    shape, dtype = type
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < SMALLEST_POOLED and (nbytes or max(shape) < SMALLEST_POOLED):
+        return functools.partial(np.empty, shape, dtype)
     grain = 1 << max(nbytes.bit_length() - 3, 0)  # four sizes of block for each doubling
-    size = -(-nbytes // grain) * grain + ALIGNMENT
-    tickets = (ticket for ticket, (memory, _) in reversed(_idle.copy().items()) if memory.size == size)
-    block = next(filter(None, (_idle.pop(ticket, None) for ticket in tickets)), None)
+    size = -(-nbytes // grain) * grain
+    return functools.partial(_leased, type, nbytes, size, _idle.setdefault(size, []))
+
+
+def new_arena(nbytes: int) -> np.ndarray:
+    """Memory for one call's temporaries. Any arena that is large enough serves, so new sizes touch no fresh pages."""
+    if nbytes < SMALLEST_POOLED:
+        return np.empty(nbytes, uint8)
+    # One that is too small is dropped, and the next has room to grow: pages cost nothing until they are touched.
+    return _leased(ArrayType((nbytes,), uint8), nbytes, nbytes + min(nbytes, MOST_SPARE_BYTES), _idle[ARENAS])
+
+
+def _leased(type: ArrayType, nbytes: int, size: int, home: list[tuple[int, _Block]]) -> np.ndarray:
+    block = _taken(home, -1)
     try:
-        if block is None:
-            memory = np.empty(size, np.uint8)
-            block = memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT
-        return np.asarray(_Lease(block, nbytes)).view(type.dtype).reshape(type.shape)
+        if block is None or block.size < nbytes:
+            memory = np.empty(size + ALIGNMENT, uint8)
+            block = _Block(memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT, size)
+        return np.ndarray(*type, np.asarray(_Lease(block, nbytes, home)))
     except (MemoryError, ValueError):
         raise OutOfMemoryError(
             f"there is not enough memory for {type}, which takes {nbytes / 2**30:.3g} GiB."
         ) from None
+
+
+def _taken(home: list[tuple[int, _Block]], place: int) -> _Block | None:
+    try:
+        _, block = home.pop(place)
+    except IndexError:
+        return None
+    _usage.idle -= block.size
+    return block
+
+
+def idle_bytes() -> int:
+    return _usage.idle
+
+
+def release_idle(keep: int = 0) -> None:
+    """Free the blocks that have been idle longest."""
+    ages = sorted((since, id(home), home) for home in list(_idle.values()) for since, _ in home.copy())
+    for *_, home in ages:
+        if _usage.idle > keep:
+            _taken(home, 0)
+
+
+def peak_bytes(reset: bool) -> int:
+    peak, _usage.peak = _usage.peak, _usage.leased if reset else _usage.peak
+    return peak

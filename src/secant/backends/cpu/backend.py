@@ -24,6 +24,12 @@ def _sliced_on_host(result: ArrayType, params: dict[str, Any], device: str | Non
     return lambda x: Concrete(result, x.buffer[key].copy(), device)
 
 
+def _reshaped(result: ArrayType, device: str | None) -> Callable[[Concrete], Concrete]:
+    """The same bytes, which stay borrowed if they were."""
+    shape = result.shape
+    return lambda x: type(x)(result, x.buffer.reshape(shape), device)
+
+
 class CpuBackend(Backend):
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
@@ -32,6 +38,8 @@ class CpuBackend(Backend):
             return backend_of["reference"].prepare(primitive, types, params, device)
         if primitive.name == "slice" and math.prod(params["shape"]) <= SMALL_SLICE and "slice" not in cpu_stand_ins:
             return _sliced_on_host(ArrayType(params["shape"], types[0].dtype), params, device)
+        if primitive.name == "reshape" and "reshape" not in cpu_stand_ins:
+            return _reshaped(primitive.type_rule(*types, **params), device)
         program = Program(stage_primitive(primitive, types, params), current_target())
         if primitive.many_results:
             return lambda *operands: program(operands, (), device)

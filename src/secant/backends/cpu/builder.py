@@ -209,6 +209,10 @@ class Pointer:
     def atomic_load(self) -> Reg:
         return self.fn.assign(f"load atomic i64, {self} seq_cst, align 8", int64)
 
+    def publish(self, value: Index) -> None:
+        """Store an int64. A thread that sees it also sees all that this one stored before."""
+        self.fn.emit(f"store atomic {self.fn.index(value)}, {self} release, align 8")
+
     def atomic(self, operation: str, value: Index) -> Reg:
         """Apply "add", "sub" or "xchg" to an int64, and give what it held before."""
         return self.fn.assign(f"atomicrmw {operation} {self}, {self.fn.index(value)} seq_cst", int64)

@@ -8,9 +8,11 @@
     a host step    HOST_STEP, a Python function, its words
     a jump         JUMP, where to, and if it is conditional the buffer and the offset of a bool
 
-A launch's tasks are dealt to the threads in runs, so that a thread tends to meet the data that it wrote last. One that
-runs out takes from the others, so nobody waits for a thread that is asleep or descheduled. A worker spins briefly
-between launches, then sleeps on its lock. Callers on many threads take turns with the pool.
+Tasks are numbered on from launch to launch, so a launch is published by three stores, however many threads there are,
+and a thread that comes late can claim nothing of one that has ended. Each thread has a run of the tasks, so that it
+tends to meet the data that it wrote last. One that runs out takes from others, and the caller from all, so nobody waits
+for a thread that is asleep or descheduled. A worker spins briefly between launches, then sleeps on its lock; sleepers
+are woken along a tree. Callers on many threads take turns with the pool.
 """
 
 import ctypes
@@ -25,21 +27,25 @@ from secant.backends.cpu.launch import ERROR_BASE
 from secant.backends.cpu.linker import Library
 from secant.backends.cpu.steps import HOST_STEP, JUMP
 from secant.backends.cpu.targets import runnable_targets
-from secant.base.config import MAX_THREADS, config, listeners
+from secant.base.config import MAX_THREADS, config, listeners, usable_cores
 from secant.base.dtypes import bool_, int32, int64
 
 # The pool's state, in words. What different threads write lies on different cache lines.
 LINE = 16
-THREADS, STARTED, TURN = range(3)
-EPOCH, KERNEL, WORDS, BASES = range(LINE, LINE + 4)  # the current launch, and a count that rises with each
-PENDING = 2 * LINE  # its unfinished tasks
+THREADS, STARTED, TURN, PATIENCE = range(4)
+FIRST, TAKERS, END, KERNEL, WORDS, BASES = range(LINE, LINE + 6)  # the current launch
+DONE = 2 * LINE  # how many tasks have ever been finished
 FIRST_SLOT = 3 * LINE
-LEFT, END, ASLEEP, LOCK, INDEX = range(5)  # in each thread's slot
+NEXT = 0  # in each thread's slot: the task after the last that was claimed from its run
+ASLEEP, LOCK, INDEX = range(LINE // 2, LINE // 2 + 3)
 
+NEIGHBOURS = 8  # whose runs a worker always helps with
+BRANCHES = 4  # of the tree along which threads wake each other
 HEADER_WORDS = 3
 JUMPS_BETWEEN_SIGNALS = 1 << 16
 PARALLEL_JUMP_WEIGHT = 1 << 10  # turns of a loop that is worth threads are long
 SPINS = 8192  # a few hundred microseconds
+SPINS_BETWEEN_YIELDS = 256
 ARRAY_DATA = 2  # the word of a NumPy array that points to its elements, fixed by NumPy's ABI
 METH_FASTCALL = 0x80
 PYTHON_FUNCTIONS = (
@@ -62,70 +68,89 @@ def _relax(fn: Function, spins: Variable) -> None:
     if fn.module.target.architecture == "x86_64":
         fn.call("llvm.x86.sse2.pause", [])
     spins.value += 1
-    with fn.when((spins.value & 255).equals(0)):
+    with fn.when((spins.value % SPINS_BETWEEN_YIELDS).equals(0)):
         fn.call("sched_yield", [], int32)
 
 
 def _drain(module: Module) -> Function:
-    """Run tasks until none is left. A claimed task keeps its launch open, so the launch is read after the claim."""
-    fn = module.function("drain", ["ptr", "i64"], private=True)
-    state, me = fn.parameters
-    threads, done = state[THREADS], Variable(fn.index(0))
-    with fn.when(me < threads), fn.loop(me, me + threads) as turn:
-        slot = _slot(state, turn % threads)
-        with fn.repeat_while(lambda: (slot + LEFT).atomic_load() > 0):
-            left = (slot + LEFT).atomic_load()
-            with fn.when(left > 0), fn.when((slot + LEFT).compare_and_swap(left, left - 1)):
-                kernel, words, bases = (fn.pointer(state[word], int64) for word in (KERNEL, WORDS, BASES))
-                fn.call(kernel, [words, bases, slot[END] - left])
-                done.value += 1
-    with fn.when(done.value > 0):
-        (state + PENDING).atomic("sub", done.value)
+    """Take part in the launch whose tasks end at `end`, and say whether this thread found work there."""
+    fn = module.function("drain", ["ptr", "i64", "i64"], returns="i64", private=True)
+    state, me, end = fn.parameters
+    # In the reverse order of the stores. If another launch has begun meanwhile, this one seems to have no tasks.
+    takers = (state + TAKERS).atomic_load()
+    first = (state + FIRST).atomic_load()
+    tasks, distance, total = end - first, Variable(fn.index(0)), Variable(fn.index(0))
+
+    def run_of(thread: Reg) -> tuple[Pointer, Reg, Reg]:
+        return _slot(state, thread) + NEXT, first + tasks * thread // takers, first + tasks * (thread + 1) // takers
+
+    with fn.when((tasks > 0) & (me < takers)):
+        own, _, own_stop = run_of(me)
+        with fn.when(own.atomic_load() < own_stop):  # else the launch is nearly over, and more threads would not help
+            _wake_children(fn, state, me, takers)
+        with fn.repeat_while(lambda: distance.value < takers):
+            (counter, start, stop), done = run_of((me + distance.value) % takers), Variable(fn.index(0))
+            with fn.repeat_while(lambda: counter.atomic_load() < stop):
+                seen = counter.atomic_load()
+                task = fn.max(seen, start)
+                # A claimed task keeps its launch open, so the launch is read after the claim.
+                with fn.when(task < stop), fn.when(counter.compare_and_swap(seen, task + 1)):
+                    kernel, words, bases = (fn.pointer(state[word], int64) for word in (KERNEL, WORDS, BASES))
+                    fn.call(kernel, [words, bases, task - first])
+                    done.value += 1
+            with fn.when(done.value > 0):
+                (state + DONE).atomic("add", done.value)
+            total.value += done.value
+            # Far runs are looked at sparsely: were every worker to look at all, the looking would cost most.
+            is_sparse = (me > 0) & (distance.value >= NEIGHBOURS)
+            distance.value = fn.select(is_sparse, 2 * distance.value, distance.value + 1)
+    fn.leave(total.value)
     return fn
+
+
+def _wake_children(fn: Function, state: Pointer, me: Reg, takers: Reg) -> None:
+    with fn.loop(BRANCHES * me + 1, fn.min(BRANCHES * (me + 1) + 1, takers)) as child:
+        slot = _slot(state, child)
+        with fn.when((slot + ASLEEP).atomic_load() > 0), fn.when((slot + ASLEEP).atomic("xchg", 0) > 0):
+            fn.call("PyThread_release_lock", [slot[LOCK]])
 
 
 def _worker(module: Module, drain: Function) -> Function:
     fn = module.function("worker", ["ptr"], private=True)
     (slot,) = fn.parameters
-    me = slot[INDEX]
+    me, spins = slot[INDEX], Variable(fn.index(0))
     state = slot + (0 - FIRST_SLOT - me * LINE)
     with fn.repeat_while(lambda: me > 0):
-        epoch, spins = (state + EPOCH).atomic_load(), Variable(fn.index(0))
-        fn.call(drain, [state, me])
+        end = (state + END).atomic_load()
+        with fn.when(fn.call(drain, [state, me, end], int64) > 0):
+            spins.value = 0
 
         def is_idle() -> Reg:
-            return (state + EPOCH).atomic_load().equals(epoch) | (me >= state[THREADS])
+            return (state + END).atomic_load().equals(end)
 
-        with fn.repeat_while(lambda: is_idle() & (spins.value < SPINS)):
+        with fn.repeat_while(lambda: is_idle() & (spins.value < state[PATIENCE])):
             _relax(fn, spins)
-        with fn.when(spins.value >= SPINS):
+        with fn.when(spins.value >= state[PATIENCE]):
             (slot + ASLEEP).atomic("xchg", 1)
-            # Whoever clears the flag decides: if a caller did, it releases the lock, and that must be consumed.
+            # Whoever clears the flag decides: if a waker did, it releases the lock, and that must be consumed.
             must_wait = Variable(is_idle())
             with fn.when(~must_wait.value):
                 must_wait.value = (slot + ASLEEP).atomic("xchg", 0).equals(0)
             with fn.when(must_wait.value):
                 _acquire(fn, slot[LOCK])
+            spins.value = 0
     return fn
 
 
 def _share_out(fn: Function, drain: Function, state: Pointer, launch: Pointer, bases: Pointer) -> None:
-    tasks, threads = launch[1], state[THREADS]
+    tasks, first = launch[1], state[END]
     state[KERNEL], state[WORDS], state[BASES] = launch[2], fn.address(launch + 3), fn.address(bases)
-    (state + PENDING).atomic("xchg", tasks)
-    takers = fn.min(threads, tasks)
-    with fn.loop(0, takers) as thread:
-        slot, end = _slot(state, thread), tasks * (thread + 1) // takers
-        slot[END] = end
-        (slot + LEFT).atomic("xchg", end - tasks * thread // takers)
-    (state + EPOCH).atomic("add", 1)
-    with fn.loop(1, takers) as thread:
-        asleep = _slot(state, thread) + ASLEEP
-        with fn.when(asleep.atomic_load() > 0), fn.when(asleep.atomic("xchg", 0) > 0):
-            fn.call("PyThread_release_lock", [_slot(state, thread)[LOCK]])
-    fn.call(drain, [state, 0])
+    (state + FIRST).publish(first)
+    (state + TAKERS).publish(fn.min(state[THREADS], tasks))
+    (state + END).atomic("xchg", first + tasks)
+    fn.call(drain, [state, 0, first + tasks], int64)
     spins = Variable(fn.index(0))
-    with fn.repeat_while(lambda: (state + PENDING).atomic_load() > 0):
+    with fn.repeat_while(lambda: (state + DONE).atomic_load() < first + tasks):
         _relax(fn, spins)
 
 
@@ -235,11 +260,15 @@ def entry_point() -> Callable[..., bytes | bool]:
     state = words[-words.ctypes.data // 8 % LINE :]
     python.Py_IncRef(ctypes.py_object((library, definition, state)))  # workers outlive the interpreter
 
+    cores = usable_cores()
+
     def apply_settings() -> None:
         state[THREADS] = config.num_threads
+        # Where threads outnumber cores, one that spins keeps one that has work from running.
+        state[PATIENCE] = SPINS if config.num_threads <= cores else SPINS_BETWEEN_YIELDS
 
     def forget_workers() -> None:
-        state[THREADS + 1 :] = 0
+        state[STARTED] = state[TURN] = state[LINE:] = 0
 
     apply_settings()
     listeners.append(apply_settings)
