@@ -43,19 +43,25 @@ from secant.transforms import *
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 
-# Most programs never use the tools, so these are imported when they are first named.
+# Many programs never use these, so they are imported when they are first named.
 if _typing.TYPE_CHECKING:
+    from secant import data as data
     from secant import debug as debug
+    from secant import distributed as distributed
     from secant import extend as extend
+    from secant import training as training
     from secant.debug import profile as profile
+    from secant.training import fit as fit
 else:
+    _LAZY_PACKAGES = ("data", "debug", "distributed", "extend", "training")
+    _LAZY_FUNCTIONS = {"fit": "training", "profile": "debug"}
 
     def __getattr__(name):
-        if name in ("debug", "extend"):
+        if name in _LAZY_PACKAGES:
             return _importlib.import_module(f"secant.{name}")
-        if name == "profile":
-            return __getattr__("debug").profile
+        if name in _LAZY_FUNCTIONS:
+            return getattr(_importlib.import_module(f"secant.{_LAZY_FUNCTIONS[name]}"), name)
         raise AttributeError(f"module 'secant' has no attribute {name!r}")
 
     def __dir__():
-        return sorted({*globals(), "debug", "extend", "profile"})
+        return sorted({*globals(), *_LAZY_PACKAGES, *_LAZY_FUNCTIONS})

@@ -13,6 +13,7 @@ import numpy as np
 from secant.base import dlpack, dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, TraceError
+from secant.base.ranks import launch
 from secant.base.sizes import Shape, Size, hints
 from secant.core.backend import DEFAULT_DEVICE, backend_of, to_host
 from secant.core.cells import Cell, Watched, open_frames
@@ -368,8 +369,8 @@ def host_cell(array: np.ndarray) -> Tensor:
     return tensor
 
 
-# Under vmap, a number that differs for each lane. Random draws mix it in.
-lane = host_cell(np.array(0, np.int64))
+# A number that differs for each rank, and under vmap for each lane. Random draws mix it in.
+lane = host_cell(np.array(launch.rank << 32, np.int64))
 
 
 def _restored(kind: type[Tensor], numbers: np.ndarray, device: str | None) -> Tensor:

@@ -91,6 +91,13 @@ def remove_companions(path: str | os.PathLike[str], names: Iterable[str]) -> Non
             target.with_name(name).unlink(missing_ok=True)
 
 
+def remove_drafts(path: str | os.PathLike[str]) -> None:
+    """Remove the drafts of this file that killed processes left. Nobody else may be writing it."""
+    target = Path(path).absolute()
+    for draft in target.parent.glob(f".{_stem(target)}-{'[0-9a-f]' * 2 * TOKEN_BYTES}{target.suffix}"):
+        draft.unlink(missing_ok=True)
+
+
 def _stem(target: Path) -> str:
     """In ASCII, so that a companion's name is spelt alike in JSON, in a URL and on every file system."""
     return re.sub(r"[^\w-]", "_", target.stem, flags=re.ASCII)[:LONGEST_STEM]

@@ -8,6 +8,7 @@ from typing import Any
 
 from secant.base.dtypes import DType, as_dtype, float32, float64
 from secant.base.errors import ArgumentError
+from secant.base.ranks import launch
 
 MAX_THREADS = 256
 
@@ -54,6 +55,13 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path
     return max(1, min(cores, MAX_THREADS, *limits))
 
 
+def _cores_of_this_rank() -> int:
+    """Ranks on one machine share its cores, unless their launcher has bound each to cores of its own."""
+    can_be_bound = launch.local_size > 1 and hasattr(os, "sched_getaffinity")
+    is_bound = can_be_bound and os.sched_getaffinity(0) != os.sched_getaffinity(os.getppid())
+    return usable_cores() if is_bound else max(1, usable_cores() // launch.local_size)
+
+
 def _words(path: Path) -> list[str]:
     return path.read_text().split() if os.access(path, os.R_OK) else []
 
@@ -78,7 +86,7 @@ def _wide_float(value: Any) -> DType:
 
 
 _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
-    "num_threads": (lambda: os.environ.get("SECANT_NUM_THREADS") or usable_cores(), _thread_count),
+    "num_threads": (lambda: os.environ.get("SECANT_NUM_THREADS") or _cores_of_this_rank(), _thread_count),
     "cache_dir": (lambda: os.environ.get("SECANT_CACHE_DIR") or _user_cache(), lambda path: Path(path).expanduser()),
     "instruction_set": (lambda: os.environ.get("SECANT_INSTRUCTION_SET") or "host", str),
     "default_float": (lambda: float32, _wide_float),

@@ -9,13 +9,17 @@ import numpy as np
 __all__ = [
     "ArgumentError",
     "AxisError",
+    "CheckpointError",
     "DTypeError",
     "DeviceError",
+    "DistributedError",
     "ExchangeError",
     "IntegerOverflowError",
     "LinAlgError",
     "MissingFileError",
+    "MissingPackageError",
     "ModelError",
+    "NonFiniteError",
     "OutOfMemoryError",
     "OutOfRangeError",
     "SecantError",
@@ -83,6 +87,22 @@ class OutOfMemoryError(SecantError, MemoryError):
 
 class ModelError(SecantError, ValueError):
     """A model file is damaged or breaks its format's rules."""
+
+
+class CheckpointError(SecantError, ValueError):
+    """A checkpoint is damaged, or does not fit the model, the optimizer or the data."""
+
+
+class NonFiniteError(SecantError, FloatingPointError, ValueError):
+    """Training gave a loss, a gradient or a weight that is NaN or infinite."""
+
+
+class DistributedError(SecantError, RuntimeError):
+    """The ranks cannot reach each other, or do not make the same calls."""
+
+
+class MissingPackageError(SecantError, ImportError):
+    """A feature needs one of secant's extras, which is not installed."""
 
 
 class MissingFileError(SecantError, FileNotFoundError):

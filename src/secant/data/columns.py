@@ -1,0 +1,141 @@
+"""Data as columns: nested tuples and dicts whose leaves each have one item for every example."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from secant.base.config import config
+from secant.base.errors import ArgumentError, DTypeError, ShapeError
+from secant.tensor import Tensor
+
+MOST_LISTED_COLUMNS = 3  # a list of so few arrays, such as [x, y], stands for a tuple
+
+
+def is_nested(data: Any) -> bool:
+    """Whether this holds columns. Otherwise it is one."""
+    if isinstance(data, list):
+        return 2 <= len(data) <= MOST_LISTED_COLUMNS and all(getattr(item, "ndim", 0) for item in data)
+    return isinstance(data, tuple | Mapping)
+
+
+def is_indexable(data: Any) -> bool:
+    return hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, str | bytes)
+
+
+def holds_numbers(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype.kind not in "OSUT"
+
+
+def named_columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Each column, with the expression that reaches it."""
+    if is_nested(data):
+        for key, part in data.items() if isinstance(data, Mapping) else enumerate(data):
+            yield from named_columns(part, f"{name}[{key!r}]")
+    elif data is not None:
+        yield name, data
+
+
+def map_columns(function: Any, data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {key: map_columns(function, part) for key, part in data.items()}
+    if is_nested(data):
+        return _tuple_like(data, [map_columns(function, part) for part in data])
+    return None if data is None else function(data)
+
+
+def _tuple_like(model: Any, parts: list[Any]) -> tuple[Any, ...]:
+    return type(model)(*parts) if hasattr(model, "_fields") else tuple(parts)
+
+
+def count_examples(data: Any, name: str) -> int:
+    lengths = {}
+    for path, column in named_columns(data, name):
+        if not is_indexable(column) or getattr(column, "ndim", 1) == 0:
+            raise DTypeError(
+                f"{path} must be an array or a list with an item for each example, not {column!r:.60}. Examples go in "
+                "a list, and columns in a tuple or a dict."
+            )
+        lengths[path] = len(column)
+    if len(set(lengths.values())) > 1:
+        shown = ", ".join(f"{path} has {length}" for path, length in lengths.items())
+        raise ShapeError(f"inputs and labels must have the same number of examples, but {shown}.")
+    if not any(lengths.values()):
+        raise ArgumentError(f"{name} has no examples.")
+    return max(lengths.values())
+
+
+def by_position(column: Any) -> Any:
+    """A column that `[i]` indexes by position, which a table of pandas does by label."""
+    return np.asarray(column) if isinstance(column, Tensor) or hasattr(column, "iloc") else column
+
+
+def rows_of(column: Any, rows: np.ndarray, pad: Any) -> Any:
+    if holds_numbers(column):
+        return np.asarray(column[rows])
+    return collate([column[row] for row in rows.tolist()], pad)
+
+
+def collate(examples: Sequence[Any], pad: Any = None) -> Any:
+    """One batch, nested as each example is. Numbers become arrays, and anything else, such as text, a list."""
+    first = examples[0]
+    if isinstance(first, Mapping):
+        _require_alike(examples, lambda x: isinstance(x, Mapping) and x.keys() == first.keys())
+        return {key: collate([example[key] for example in examples], pad) for key in first}
+    if _is_record(first):
+        _require_alike(examples, lambda x: _is_record(x) and len(x) == len(first))
+        return _tuple_like(first, [collate(parts, pad) for parts in zip(*examples)])
+    if first is None:
+        _require_alike(examples, lambda x: x is None)
+        return None
+    arrays = [as_numbers(example) for example in examples]
+    if not all(map(holds_numbers, arrays)):
+        return [x.item() if isinstance(x, np.generic) else x for x in examples]
+    if len({array.shape for array in arrays}) > 1:
+        arrays = _padded(arrays, pad)
+    is_python = not any(hasattr(example, "dtype") for example in examples)
+    return _narrowed(np.stack(arrays)) if is_python else np.stack(arrays)
+
+
+def _is_record(example: Any) -> bool:
+    """Whether an example has parts. A list of numbers, or of such lists, is one array."""
+    if isinstance(example, list):
+        return len({(type(part) in (int, float, bool), np.ndim(part) > 0) for part in example}) > 1
+    return isinstance(example, tuple)
+
+
+def _require_alike(examples: Sequence[Any], is_like_first: Any) -> None:
+    for example in examples:
+        if not is_like_first(example):
+            raise ArgumentError(f"examples must have the same parts, unlike {examples[0]!r:.80} and {example!r:.80}.")
+
+
+def as_numbers(item: Any) -> Any:
+    """A NumPy array, if the item is a regular block of numbers. Else the item."""
+    if hasattr(item, "__array__") or hasattr(item, "__array_interface__"):
+        array = np.asarray(item)
+    elif isinstance(item, int | float | complex | list):
+        try:
+            array = np.array(item) if item != [] else np.zeros(0, np.int64)
+        except ValueError:  # its rows differ in length
+            return item
+        array = array if isinstance(item, list) and item and hasattr(item[0], "dtype") else _narrowed(array)
+    else:
+        return item
+    return array if holds_numbers(array) else item
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """Python floats take the default float, as they do in every op."""
+    return array.astype(config.default_float) if array.dtype == np.float64 else array
+
+
+def _padded(arrays: list[np.ndarray], pad: Any) -> list[np.ndarray]:
+    shapes = list(dict.fromkeys(array.shape for array in arrays))
+    if pad is None or len({len(shape) for shape in shapes}) > 1:
+        raise ShapeError(
+            f"examples of the shapes {shapes[0]} and {shapes[1]} cannot be in one batch. Give them one shape with map, "
+            "or fill up the shorter ones, as in sc.data.Dataset(data).batches(32, pad=0)."
+        )
+    longest = np.max(shapes, axis=0)
+    return [np.pad(x, [(0, missing) for missing in longest - x.shape], constant_values=pad) for x in arrays]

@@ -1,0 +1,111 @@
+"""Saving training as it stands, and going back to it. Under mpiexec every rank calls, and rank 0 handles the file."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from secant.base.errors import CheckpointError, DTypeError, SecantError
+from secant.distributed.world import from_every_rank, on_first_rank, rank
+from secant.nn.module import Module
+from secant.training import checkpoint_file
+from secant.training.checkpoint_file import Checkpoint, file_at
+from secant.training.randomness import random_state, set_random_state
+
+MOST_NAMED = 10
+
+
+def save_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Any = None, notes: Any = None) -> None:
+    """Write the weights, the optimizer with its schedule, and the random state, all or nothing.
+
+    `path` is a folder, or a file that ends in .safetensors. `notes` is anything that JSON can hold, such as a step.
+
+    >>> import tempfile
+    >>> model = sc.nn.Linear(2, 1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sc.training.save_checkpoint(folder, model, notes={"step": 7})
+    ...     sc.training.load_checkpoint(folder, model)
+    {'step': 7}
+    """
+    try:
+        json.dumps(notes)
+    except (TypeError, ValueError) as error:
+        raise DTypeError(f"save_checkpoint: notes must be numbers, strings, lists and dicts: {error}.") from error
+    file = file_at(path)
+    on_first_rank(lambda: checkpoint_file.prepare(file), "prepare a checkpoint")
+    save(file, model, optimizer, best={}, notes=notes)
+
+
+def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Any = None, *, best: bool = False) -> Any:
+    """Set the weights, and return the notes. With an optimizer, its state and the random state are set too.
+
+    `best` takes the weights of the epoch that early stopping found best. What does not fit changes nothing.
+
+    >>> sc.training.load_checkpoint("nowhere", sc.nn.Linear(2, 1))  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    secant.base.errors.MissingFileError: there is no checkpoint at ...
+    """
+    file = file_at(path)
+    checkpoint = on_first_rank(lambda: checkpoint_file.read(file), "read a checkpoint")
+    if best:
+        groups = checkpoint.groups
+        if not groups["best"]:
+            raise CheckpointError(f"{str(file)!r} has no best epoch, since it was written without early stopping.")
+        checkpoint = checkpoint._replace(groups={**groups, "model": {**groups["model"], **groups["best"]}})
+    restore(file, checkpoint, model, optimizer)
+    return checkpoint.state.get("notes")
+
+
+def save(file: Path, model: Module, optimizer: Any, best: Mapping[str, Any], **state: Any) -> None:
+    state["random"] = from_every_rank(random_state(model), "random states")
+    state["optimizer"] = None if optimizer is None else type(optimizer).__name__
+
+    def write() -> None:
+        groups = {"model": model.state_dict(), "optimizer": {} if optimizer is None else optimizer.state_dict()}
+        checkpoint_file.write(file, Checkpoint({**groups, "best": best}, state))
+
+    on_first_rank(write, "write a checkpoint")
+
+
+def restore(file: Path, checkpoint: Checkpoint, model: Module, optimizer: Any) -> None:
+    """All of it, or none."""
+    advice = "Use the one that wrote it, or another folder to start afresh."
+    if differences := _differences(checkpoint.groups["model"], model.state_dict()):
+        raise CheckpointError(f"{str(file)!r} does not fit the model: {differences}. {advice}")
+    if optimizer is not None:
+        misfit, kind = f"{str(file)!r} does not fit the optimizer", type(optimizer).__name__
+        if (saved := checkpoint.state["optimizer"]) != kind:
+            raise CheckpointError(f"{misfit}: it has the state of {saved or 'none'}, not of {kind}. {advice}")
+        try:
+            optimizer.load_state_dict(checkpoint.groups["optimizer"])
+        except SecantError as error:
+            raise CheckpointError(f"{misfit}: {error}") from error
+        set_random_state(model, own(checkpoint.state["random"]))
+    model.load_state_dict(checkpoint.groups["model"])
+
+
+def own(by_rank: list[Any]) -> Any:
+    """This rank's item. A run may go on with more ranks than it had."""
+    return by_rank[rank() % len(by_rank)]
+
+
+def _differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    def kind(x: Any) -> str:
+        return f"{x.dtype}{list(x.shape)}"
+
+    shared = [name for name in wanted if name in saved]
+    found = {
+        "it lacks": [repr(name) for name in wanted if name not in saved],
+        "the model lacks": [repr(name) for name in saved if name not in wanted],
+        "it has": [
+            f"{name!r} as {kind(saved[name])} instead of {kind(wanted[name])}"
+            for name in shared
+            if kind(saved[name]) != kind(wanted[name])
+        ],
+    }
+    return "; ".join(f"{opening} {_listed(names)}" for opening, names in found.items() if names)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)

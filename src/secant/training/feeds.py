@@ -1,0 +1,150 @@
+"""Whatever `fit` is given as data, as one kind of thing: this rank's share of each batch, from any place on."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any
+
+import numpy as np
+
+from secant.base.errors import ArgumentError, DTypeError
+from secant.base.trees import flatten, map_leaves
+from secant.data.columns import (
+    as_numbers,
+    collate,
+    count_examples,
+    holds_numbers,
+    is_indexable,
+    map_columns,
+    named_columns,
+)
+from secant.data.dataset import Batches, Share, share_of
+from secant.distributed import size
+from secant.tensor import Tensor
+
+DEFAULT_BATCH_SIZE = 32
+
+
+class Indexed:
+    """Data in which any batch can be found at once."""
+
+    def __init__(self, batches: Batches, name: str) -> None:
+        if not len(batches):
+            raise ArgumentError(f"{name} has fewer examples than one batch of {batches.size}, and drop_last is set.")
+        self._batches, self._name = batches, name
+        self.length: int | None = len(batches)
+        self.has_fixed_shapes = batches.has_fixed_shapes
+        # What must stay the same for a batch's number to mean the same examples.
+        self.order = {"examples": len(batches.dataset), "batch_size": batches.size}
+        self.order |= {"shuffle": batches.shuffle, "seed": batches.seed}
+
+    def pass_over(self, epochs: int) -> None:
+        """An epoch's order does not depend on the earlier ones."""
+
+    def shares(self, epoch: int, start: int = 0) -> Iterator[Share]:
+        return (Share(_as_arrays(batch, self._name), weight) for batch, weight in self._batches.shares(epoch, start))
+
+
+class Streamed:
+    """An iterable, or a function that gives one for each epoch. Its items are batches, unless there is a batch size."""
+
+    has_fixed_shapes = False
+
+    def __init__(self, source: Any, name: str, batch_size: int | None) -> None:
+        self._source, self._name, self._batch_size = source, name, batch_size
+        self.order = {"batch_size": batch_size}
+        self.length = math.ceil(len(source) / (batch_size or 1)) if isinstance(source, Sized) else None
+
+    def pass_over(self, epochs: int) -> None:
+        """Run through earlier epochs, since the source may shuffle with a generator of its own."""
+        for _ in range(epochs):
+            _skip(self._items())
+
+    def shares(self, epoch: int, start: int = 0) -> Iterator[Share]:
+        items = self._items()
+        _skip(itertools.islice(items, start))
+        return map(self._share, items)
+
+    def _items(self) -> Iterator[Any]:
+        source = self._source if isinstance(self._source, Iterable) else self._source()
+        if not isinstance(source, Iterable):
+            raise DTypeError(f"{self._name} is a function, so it must return an iterable, not {source!r:.60}.")
+        items = iter(source)
+        if self._batch_size is None:
+            return items
+        return map(collate, iter(lambda: list(itertools.islice(items, self._batch_size)), []))
+
+    def _share(self, item: Any) -> Share:
+        is_parts = isinstance(item, list) and all(np.ndim(part) and hasattr(part, "dtype") for part in item)
+        batch = _as_arrays(tuple(item) if is_parts else item, self._name)
+        rows = map_leaves(lambda x: x if getattr(x, "ndim", 0) else None, batch)
+        arrays = flatten(rows)[0]
+        if size() > 1 or (isinstance(batch, tuple) and len(arrays) == 2) or not arrays:
+            own, weight = share_of(count_examples(rows, "batch"))
+            return Share(map_leaves(lambda x: x[own] if getattr(x, "ndim", 0) else x, batch), weight)
+        return Share(batch, float(len(arrays[0])))  # parts may differ in length, as a graph's nodes and edges do
+
+
+Feed = Indexed | Streamed
+
+
+def feeds_for(data: Any, validation: Any, batch_size: int | None, epochs: int, seed: int) -> tuple[Feed, Feed | None]:
+    """The feeds for training and for validation."""
+    if isinstance(data, Batches) and batch_size not in (None, data.size):
+        raise ArgumentError(f"data is in batches of {data.size} already. Leave out batch_size={batch_size}.")
+    data = _batched(data, "data", batch_size, shuffle=True, seed=seed)
+    if isinstance(validation, int | float | np.number):
+        if validation and not isinstance(data, Batches):
+            raise ArgumentError("a fraction cannot be held out of an iterable. Pass data of its own as validation.")
+        data, validation = data.split(validation, seed) if validation else (data, None)
+    elif validation is not None:
+        validation = _batched(validation, "validation", batch_size)
+    held_out = None if validation is None else _feed(validation, "validation", batch_size, epochs)
+    return _feed(data, "data", batch_size, epochs), held_out
+
+
+def _batched(data: Any, name: str, batch_size: int | None, **order: Any) -> Any:
+    if not is_indexable(data) or (batch_size is None and _is_list_of_batches(data)):
+        return data
+    count_examples(data, name)  # for errors under this name
+    return Batches(data, batch_size or DEFAULT_BATCH_SIZE, **order)
+
+
+def _is_list_of_batches(data: Any) -> bool:
+    """Whether its first item is nested arrays of one length. A label that is a single number marks an example."""
+    if not isinstance(data, list) or not data or hasattr(data[0], "dtype"):
+        return False
+    shapes = {getattr(column, "shape", ())[:1] for _, column in named_columns(data[0], "")}
+    return len(shapes) == 1 and () not in shapes
+
+
+def _feed(data: Any, name: str, batch_size: int | None, epochs: int) -> Feed:
+    if isinstance(data, Batches):
+        return Indexed(data, name)
+    if isinstance(data, str | bytes) or not (isinstance(data, Iterable) or callable(data)):
+        raise DTypeError(
+            f"{name} must be arrays, a sc.data.Dataset or an iterable of batches, not {data!r:.60}. "
+            "sc.data.images reads a folder."
+        )
+    if isinstance(data, Iterator) and epochs > 1:
+        raise ArgumentError(
+            f"{name} is an iterator, which is used up after one epoch. Pass a list, or the function that makes it."
+        )
+    return Streamed(data, name, batch_size)
+
+
+def _as_arrays(batch: Any, name: str) -> Any:
+    """Lists of numbers and other libraries' tensors as arrays. Under jit, anything else would select a program."""
+    batch = map_columns(lambda x: x if isinstance(x, Tensor | int | float) else as_numbers(x), batch)
+    for path, column in named_columns(batch, "batch"):
+        if not isinstance(column, Tensor | int | float) and not holds_numbers(column):
+            raise DTypeError(
+                f"in {name}, {path} is {column!r:.60}, which is no regular array of numbers. Turn it into one, as in "
+                "sc.data.Dataset(data).batches(32, shuffle=True).map(tokenize)."
+            )
+    return batch
+
+
+def _skip(items: Iterator[Any]) -> None:
+    for _ in items:
+        pass

@@ -1,0 +1,114 @@
+"""fit: check the arguments, and put a run together from them."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from secant.base.errors import ArgumentError, DTypeError, SecantError, TraceError
+from secant.core.tracing import this_thread
+from secant.nn.module import Module
+from secant.ops.arguments import as_flag, as_int
+from secant.optim import Optimizer
+from secant.training import modes
+from secant.training.checkpoint_file import file_at
+from secant.training.feeds import feeds_for
+from secant.training.history import History
+from secant.training.metrics import by_name
+from secant.training.progress import Display
+from secant.training.run import Run
+from secant.training.steps import Steps, runner
+from secant.training.stopping import EarlyStopping
+
+
+def fit(
+    model: Module,
+    data: Any,
+    *,
+    loss: Callable[[Any, Any], Any],
+    optimizer: Optimizer,
+    epochs: int = 1,
+    batch_size: int | None = None,
+    validation: Any = None,
+    metrics: Any = None,
+    early_stopping: int | EarlyStopping | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: int | None = None,
+    after_epoch: Callable[[History], Any] | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    jit: bool = True,
+) -> History:
+    """Train a model, and return the mean loss and metrics of each epoch. Under mpiexec the ranks share every batch.
+
+    data:             nested arrays or anything indexable, which is shuffled; or batches from sc.data or any iterable
+    loss:             `loss(model, batch)` gives the batch's mean loss, or that and a dict of metrics
+    batch_size:       32 by default. An iterable's items are batches without it, and examples with it
+    validation:       a fraction of the data to hold out, or data of its own
+    metrics:          functions of `(model, batch)` in a dict or a list, or "accuracy"
+    early_stopping:   how many epochs without improvement to wait, or a sc.training.EarlyStopping
+    checkpoint:       a folder to save in after each epoch, and to resume from if a checkpoint is there
+    checkpoint_every: also save after every so many batches
+    after_epoch:      a function that is given the history
+    seed:             decides the shuffling, and what is held out
+    jit:              False runs each step op by op, for a loss that needs real numbers
+
+    >>> x = np.linspace(-1, 1, 64, dtype=np.float32)[:, None]
+    >>> model = sc.nn.Linear(1, 1)
+    >>> def loss(model, batch):
+    ...     return sc.mean((model(batch[0]) - batch[1]) ** 2)
+    >>> history = sc.fit(model, (x, 3 * x), loss=loss, optimizer=sc.optim.SGD(model, lr=0.5), epochs=9)
+    >>> history["loss"][-1] < 1e-3
+    True
+    """
+    try:
+        _require_parts(model, loss, optimizer, after_epoch)
+        epochs, seed, jit = as_int(epochs, "epochs", 0), as_int(seed, "seed", 0), as_flag(jit, "jit")
+        batch_size = None if batch_size is None else as_int(batch_size, "batch_size", 1)
+        if not isinstance(checkpoint, str | os.PathLike | None):
+            raise DTypeError(f"checkpoint must be the path of a folder, not {checkpoint!r:.60}.")
+        if checkpoint_every is not None and checkpoint is None:
+            raise ArgumentError("checkpoint_every needs a folder to write to. Pass checkpoint too.")
+        if not isinstance(early_stopping, EarlyStopping | None):
+            early_stopping = EarlyStopping(early_stopping)
+        training, held_out = feeds_for(data, validation, batch_size, epochs, seed)
+        steps = Steps(model, loss, optimizer, by_name(metrics))
+        run = Run(
+            model=model,
+            optimizer=optimizer,
+            epochs=epochs,
+            data=training,
+            train=runner(steps.train, training.has_fixed_shapes, jit),
+            validation=held_out,
+            validate=runner(steps.validate, bool(held_out and held_out.has_fixed_shapes), jit),
+            stopping=early_stopping,
+            after_epoch=after_epoch,
+            file=None if checkpoint is None else file_at(checkpoint),
+            checkpoint_every=None if checkpoint_every is None else as_int(checkpoint_every, "checkpoint_every", 1),
+            display=Display(as_flag(progress, "progress")),
+        )
+        with modes.for_training(model):
+            run.to_the_end()
+    except SecantError as error:
+        error.op = error.op or "fit"
+        if isinstance(error, TraceError) and jit:
+            error.add_note("fit compiles the loss. Pass jit=False to run it op by op.")
+        raise
+    return run.history
+
+
+def _require_parts(model: Any, loss: Any, optimizer: Any, after_epoch: Any) -> None:
+    if this_thread.staging is not None:
+        raise ArgumentError("it compiles its own step, so call it outside jit.")
+    if not isinstance(model, Module):
+        raise DTypeError(f"model must be a sc.nn.Module, not {model!r:.60}.")
+    if not model.parameters():
+        raise ArgumentError("the model has no weights that train. Unfreeze some, or give it a new head.")
+    if not callable(loss) or getattr(loss, "__module__", "").startswith("secant.nn"):
+        raise DTypeError(
+            f"loss must be a function of (model, batch), not {loss!r:.60}. Write, for example, "
+            "lambda model, batch: sc.nn.cross_entropy(model(batch[0]), batch[1])."
+        )
+    if not isinstance(optimizer, Optimizer):
+        raise DTypeError(f"optimizer must be one such as sc.optim.AdamW(model), not {optimizer!r:.60}.")
+    if after_epoch is not None and not callable(after_epoch):
+        raise DTypeError(f"after_epoch must be a function of the history, not {after_epoch!r:.60}.")

@@ -1,0 +1,196 @@
+"""A run of training: the loop over epochs and batches, and the place in it that a checkpoint keeps."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from secant import distributed
+from secant.base.errors import ArgumentError, CheckpointError, NonFiniteError
+from secant.data.dataset import Share
+from secant.distributed.world import from_every_rank, on_first_rank
+from secant.nn.module import Module
+from secant.optim import Optimizer
+from secant.tensor import Parameter
+from secant.training import checkpoint_file, checkpoints, modes
+from secant.training.feeds import Feed
+from secant.training.history import History
+from secant.training.progress import Display, listing
+from secant.training.randomness import random_state, set_random_state
+from secant.training.stopping import EarlyStopping
+
+Step = Callable[[Share], tuple[dict[str, float], float]]
+
+
+@dataclass
+class Tally:
+    """The batches of an epoch so far."""
+
+    batches: int = 0
+    examples: float = 0.0
+    sums: dict[str, float] = field(default_factory=dict)
+
+    def add(self, means: Mapping[str, float], examples: float) -> None:
+        self.batches, self.examples = self.batches + 1, self.examples + examples
+        # A metric that a resumed run has added was not measured on the earlier batches.
+        before = dict.fromkeys(means, 0.0 if self.batches == 1 else math.nan) | self.sums
+        self.sums = {name: before[name] + mean * examples for name, mean in means.items()}
+
+    @property
+    def means(self) -> dict[str, float]:
+        return {name: total / self.examples for name, total in self.sums.items()}
+
+
+@dataclass
+class Run:
+    model: Module
+    optimizer: Optimizer
+    epochs: int
+    data: Feed
+    train: Step
+    validation: Feed | None
+    validate: Step
+    stopping: EarlyStopping | None
+    after_epoch: Callable[[History], Any] | None
+    file: Path | None
+    checkpoint_every: int | None
+    display: Display
+
+    def __post_init__(self) -> None:
+        self.history, self._tally = History(), Tally()
+        self._best: Mapping[str, Any] = {}
+        self._random_at_start: Any = None  # of this epoch, from which an iterable may have drawn its order
+        self._unbounded = set(self._not_finite()) if self.file else set()  # such as a mask of -inf
+
+    def to_the_end(self) -> None:
+        if not self._resume():
+            distributed.broadcast(self.model)
+            distributed.broadcast(self.optimizer)
+        while not self._is_over():
+            self._epoch()
+        if self.stopping and self.history.epochs < self.epochs:
+            self.display.say(f"stopped early, with no improvement since epoch {self.stopping.best_epoch(self.history)}")
+        if self._best and self.stopping and self.stopping.restore_best:
+            self.model.load_state_dict(self._best, strict=False)
+
+    def _is_over(self) -> bool:
+        return self.history.epochs >= self.epochs or bool(self.stopping and self.stopping.is_due(self.history))
+
+    def _epoch(self) -> None:
+        epoch, began = self.history.epochs, time.perf_counter()
+        title = f"epoch {epoch + 1}/{self.epochs}"
+        with self.display.bar(title, self._tally.batches, self.data.length) as advance:
+            for share in self._remaining(epoch):
+                self._step(share)
+                advance(self._tally.means)
+        numbers = _means_of(self._tally, "data") | self._validated(epoch)
+        for name in dict.fromkeys([*self.history, *numbers]):
+            self.history.setdefault(name, [math.nan] * epoch).append(numbers.get(name, math.nan))
+        self._tally = Tally()
+        if self.stopping and self.stopping.best_epoch(self.history) > epoch and self.stopping.restore_best:
+            frozen = {name for name, w in self.model.named_weights().items() if isinstance(w, Parameter) and w.frozen}
+            self._best = {name: weight for name, weight in self.model.state_dict().items() if name not in frozen}
+        if hasattr(schedule := self.optimizer.schedule, "step"):  # one that waits for a plateau
+            schedule.step(numbers.get("val_loss", numbers["loss"]))
+        if self.after_epoch:
+            self.after_epoch(self.history)
+        self._save()
+        self.display.say(f"{title}  {listing(numbers)}  ({time.perf_counter() - began:.1f} s)")
+
+    def _remaining(self, epoch: int) -> Iterator[Share]:
+        if self.file is None:
+            return self.data.shares(epoch)
+        now = random_state(self.model)
+        if not self._tally.batches:
+            self._random_at_start = now
+            return self.data.shares(epoch)
+        set_random_state(self.model, self._random_at_start)
+        shares = self.data.shares(epoch, self._tally.batches)
+        set_random_state(self.model, now)
+        return shares
+
+    def _step(self, share: Share) -> None:
+        try:
+            self._tally.add(*self.train(share))
+        except NonFiniteError as error:
+            raise NonFiniteError(
+                f"{error} in batch {self._tally.batches + 1} of epoch {self.history.epochs + 1}. The weights and the "
+                "optimizer are as they were before that batch. Look for NaN in the data, lower the learning rate, or "
+                "find the op with sc.debug.stop_at_nan()."
+            ) from None
+        if self.checkpoint_every and self._tally.batches % self.checkpoint_every == 0:
+            self._save()
+
+    def _validated(self, epoch: int) -> dict[str, float]:
+        if self.validation is None:
+            return {}
+        tally = Tally()
+        with modes.for_validation(self.model), self.display.bar("validation", 0, self.validation.length) as advance:
+            for share in self.validation.shares(epoch):
+                tally.add(*self.validate(share))
+                advance(tally.means)
+        means = _means_of(tally, "validation")
+        if math.isnan(means["loss"]):
+            raise NonFiniteError(
+                f"the validation loss is NaN after epoch {epoch + 1}, so no checkpoint was written for that epoch. "
+                "Look for NaN in the validation data, or lower the learning rate."
+            )
+        return {f"val_{name}": mean for name, mean in means.items()}
+
+    # Checkpoints
+
+    def _not_finite(self) -> list[str]:
+        return [name for name, weight in self.model.parameters().items() if not np.isfinite(np.asarray(weight)).all()]
+
+    def _save(self) -> None:
+        if self.file is None:
+            return
+        if broken := [name for name in self._not_finite() if name not in self._unbounded]:
+            raise NonFiniteError(
+                f"{broken[0]!r} became NaN or infinite, so no checkpoint was written. Lower the learning rate."
+            )
+        starts = from_every_rank(self._random_at_start, "random states") if self._tally.batches else None
+        place = {"history": self.history, "epoch": vars(self._tally), "order": self.data.order, "random": starts}
+        checkpoints.save(self.file, self.model, self.optimizer, self._best, fit=place)
+
+    def _resume(self) -> bool:
+        file = self.file
+        if file is None:
+            return False
+
+        def find() -> Any:
+            checkpoint_file.prepare(file)
+            return checkpoint_file.read(file) if file.exists() else None
+
+        if (checkpoint := on_first_rank(find, "read a checkpoint")) is None:
+            return False
+        if (place := checkpoint.state.get("fit")) is None:
+            raise CheckpointError(
+                f"{str(file)!r} was not written by fit. Read it with sc.training.load_checkpoint, and give fit a "
+                "folder of its own."
+            )
+        self.history, self._tally = History(place["history"]), Tally(**place["epoch"])
+        if self._tally.batches and place["order"] != self.data.order:
+            raise CheckpointError(
+                f"{str(file)!r} was written within an epoch over {place['order']}, but the data is {self.data.order}. "
+                "Finish that epoch with the same data, or use another folder to start afresh."
+            )
+        checkpoints.restore(file, checkpoint, self.model, self.optimizer)
+        self._best = checkpoint.groups["best"]
+        self._random_at_start = place["random"] and checkpoints.own(place["random"])
+        self.display.say(f"resuming from {file} after {self.history.epochs} epochs and {self._tally.batches} batches")
+        if not self._is_over():
+            for feed in filter(None, (self.data, self.validation)):
+                feed.pass_over(self.history.epochs)
+            set_random_state(self.model, checkpoints.own(checkpoint.state["random"]))
+        return True
+
+
+def _means_of(tally: Tally, name: str) -> dict[str, float]:
+    if not tally.batches:
+        raise ArgumentError(f"{name} gave no batches. An iterable must start again for each epoch.")
+    return tally.means

@@ -1,0 +1,126 @@
+"""The two programs that `fit` runs: a step of training, and one of validation."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from secant import distributed
+from secant.base.dtypes import FLOATS, INEXACT, float64, int64
+from secant.base.errors import ArgumentError, NonFiniteError, SecantError, ShapeError
+from secant.base.sizes import Shape, hints
+from secant.base.trees import map_leaves
+from secant.core.cells import Frame
+from secant.data.dataset import Share
+from secant.nn.module import Module, some
+from secant.ops.creation import asarray
+from secant.optim import Optimizer
+from secant.optim.naming import named_weights, trains
+from secant.primitives.indexing import Complaint, checked
+from secant.tensor import Buffer, Tensor
+from secant.training.metrics import Metric
+from secant.transforms.derivatives import value_and_grad
+from secant.transforms.jit import Jitted
+from secant.transforms.recording import FreeSizes
+
+IMAGE_RANK = 4  # batches of pictures seldom differ in their other sizes, and kernels gain from knowing those
+
+
+class Steps:
+    """Each step gives the means of the loss and the metrics over the batch of all ranks, and that batch's size."""
+
+    def __init__(self, model: Module, loss: Metric, optimizer: Optimizer, metrics: Mapping[str, Metric]) -> None:
+        self._model, self._loss, self._optimizer, self._metrics = model, loss, optimizer, metrics
+        self._names = _names_in_optimizer(model, optimizer)
+        self._buffers = [w for w in model.named_weights().values() if isinstance(w, Buffer) and w.dtype in FLOATS]
+
+    def train(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:
+        measured = self._measured(batch)
+        before = [buffer.value for buffer in self._buffers]
+        (loss, reported), gradients = value_and_grad(self._loss_and_report, has_aux=True)(self._model, batch)
+        numbers, gradients = _merged(loss, reported, measured), {name: gradients[name] for name in self._names}
+        if distributed.size() > 1:
+            # Running statistics are averaged too, so that every rank keeps the same model.
+            changed = [buffer for buffer, value in zip(self._buffers, before) if buffer.value is not value]
+            numbers, gradients, statistics = distributed.mean((numbers, gradients, changed), weight)
+            for buffer, mean in zip(changed, statistics):
+                buffer.value = mean.value
+        _require_finite(numbers["loss"], "the loss")
+        for name, gradient in gradients.items():
+            _require_finite(gradient, f"the gradient of {name!r}")
+        self._optimizer.step({self._names[name]: gradient for name, gradient in gradients.items()})
+        return numbers, distributed.sum(asarray(weight, dtype=float64))
+
+    def validate(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:
+        measured = self._measured(batch)
+        with Frame():
+            numbers = _merged(*self._loss_and_report(self._model, batch), measured)
+        return distributed.mean(numbers, weight), distributed.sum(asarray(weight, dtype=float64))
+
+    def _measured(self, batch: Any) -> dict[str, Any]:
+        """A Frame drops what a metric writes. So it sees the loss's own dropout, and shares its forward pass."""
+        measured = {}
+        for name, metric in self._metrics.items():
+            with Frame():
+                measured[name] = metric(self._model, batch)
+        return measured
+
+    def _loss_and_report(self, model: Module, batch: Any) -> tuple[Tensor, Mapping[str, Any]]:
+        result = self._loss(model, batch)
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
+        loss, reported = result if is_pair else (result, {})
+        if not isinstance(loss, Tensor) or loss.dtype not in INEXACT:
+            raise ArgumentError(f"loss must return a float tensor, or one and a dict of metrics, not {result!r:.80}.")
+        if loss.ndim:
+            raise ShapeError(f"loss must return one number, but its shape is {hints(loss.shape)}. Take the mean.")
+        return loss, dict(reported)
+
+
+def _names_in_optimizer(model: Module, optimizer: Optimizer) -> dict[str, str]:
+    """For each weight that trains, the optimizer's name for it, which differs if that was made for a part."""
+    own = {id(weight): name for name, weight in model.parameters().items()}
+    held = {name: weight for name, weight in named_weights(optimizer.weights).items() if trains(weight)}
+    if foreign := [name for name, weight in held.items() if id(weight) not in own]:
+        raise ArgumentError(
+            f"the optimizer has weights that are not this model's: {some(foreign)}. Make it for this model."
+        )
+    return {own[id(weight)]: name for name, weight in held.items()}
+
+
+def _merged(loss: Tensor, reported: Mapping[str, Any], measured: Mapping[str, Any]) -> dict[str, Tensor]:
+    pairs = [("loss", loss), *reported.items(), *measured.items()]
+    names = [name for name, _ in pairs]
+    if not all(isinstance(name, str) and not name.startswith("val_") and names.count(name) == 1 for name in names):
+        raise ArgumentError(f'the loss and the metrics need different names without "val_", but have {names}.')
+    return {name: asarray(number).mean() for name, number in pairs}
+
+
+class _NotFinite(Complaint):
+    def error(self, found: int, high: int) -> SecantError:
+        return NonFiniteError(f"{self.subject} is NaN or infinite")
+
+
+def _require_finite(x: Tensor, subject: str) -> None:
+    """A compiled program makes all its checks before it writes any state."""
+    checked(x.isfinite().all().value.astype(int64), low=1, high=1, complaint=_NotFinite("finite", subject, "", ""))
+
+
+def runner(
+    step: Callable[..., Any], has_fixed_shapes: bool, compiled: bool
+) -> Callable[[Share], tuple[dict[str, float], float]]:
+    """A step as a function of Python numbers. Sizes that may vary are free from the first call, so it compiles once."""
+    function = Jitted(step, free_sizes=functools.partial(_free_sizes, has_fixed_shapes)) if compiled else step
+
+    def run(share: Share) -> tuple[dict[str, float], float]:
+        batch = share.batch if compiled else map_leaves(asarray, share.batch)
+        numbers, count = function(batch, share.weight)
+        return {name: float(number) for name, number in numbers.items()}, float(count)
+
+    return run
+
+
+def _free_sizes(has_fixed_shapes: bool, shapes: Sequence[Shape]) -> FreeSizes:
+    def name(shape: Shape, axis: int) -> str | None:
+        may_vary = not has_fixed_shapes and len(shape) < IMAGE_RANK
+        return "batch" if axis == 0 else f"length{axis}" if may_vary else None
+
+    return [[name(shape, axis) for axis in range(len(shape))] for shape in shapes]
