@@ -15,7 +15,7 @@ from secant.ops.definition import op
 from secant.ops.padding import padded
 from secant.ops.steps import filled, positions, size_value
 from secant.primitives.convolution import windows
-from secant.primitives.elementwise import cos
+from secant.primitives.elementwise import cos, select
 from secant.primitives.movement import slice_axis
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
@@ -73,10 +73,8 @@ def _raised_cosine(length: Size, mean: float, periodic: bool, dtype: Any, device
     if dtype not in FLOATS:
         raise DTypeError(f"dtype must be a float, not {dtype}.")
     period = shape[0] - (not as_flag(periodic, "periodic"))
-    if is_one(shape[0]):
-        return wrap(filled(shape, 1, dtype, as_device(device)))
     turns = positions(shape, 0, as_device(device)).astype(float64) / size_value(period, float64)
-    return wrap((mean - (1 - mean) * cos(2 * math.pi * turns)).astype(dtype))
+    return wrap(select(size_value(shape[0]).equals(1), 1, mean - (1 - mean) * cos(2 * math.pi * turns)).astype(dtype))
 
 
 @op(namespace="signal")

@@ -40,6 +40,8 @@ class Guard(NamedTuple):
 class Scope:
     """The free sizes of one trace, the expressions made of them, and the guards on them."""
 
+    may_specialise = True  # whether sizes that fail a guard can be traced again
+
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
         self.guards: dict[Hashable, Guard] = {}
@@ -381,6 +383,11 @@ def larger(first: Size, second: Size) -> Size:
 def settled(size: Size) -> Size:
     """A size for use in a shape: one that happens to be below 2 is fixed."""
     return int(size) if hint(size) < 2 else size
+
+
+def may_specialise(*sizes: Size) -> bool:
+    """Whether a shortcut may guard these sizes. If not, the general way must serve."""
+    return all(size.scope.may_specialise for size in sizes if isinstance(size, Symbolic))
 
 
 def is_small(size: Size) -> bool:

@@ -102,7 +102,7 @@ def crop_and_resize(
     def along(axis: int, start: Value, end: Value) -> tuple[Value, Value]:
         """The positions, and whether they lie in the image."""
         last = size_value(value.shape[axis] - 1, float64)
-        if is_one(shape[axis]):
+        if shape[axis] == 1:
             position = (start + end) * last / 2
         else:
             i, gaps = positions(shape, axis, value.device).astype(float64), size_value(shape[axis] - 1, float64)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from secant.base.dtypes import as_dtype, bool_, int64
 from secant.base.errors import ShapeError
-from secant.base.sizes import Shape, Size, hint, hints, is_one, must_equal, product
+from secant.base.sizes import Shape, Size, hint, hints, is_one, may_specialise, must_equal, product
 from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.ops.arguments import as_choice, as_flag, possible
@@ -133,7 +133,8 @@ def _best_pair(terms: Sequence[Term], output: Labels, sizes: dict[str, Size]) ->
     linked = [(i, j) for i, j in pairs if set(terms[i].labels) & set(terms[j].labels)]
     # The order decides cost and rounding, so a trace must serve only sizes that would choose it. With the best pair
     # in front, `min` leaves just the guards that say so.
-    return min(sorted(linked or pairs, key=lambda pair: hints(cost(pair))), key=cost)
+    ranked = sorted(linked or pairs, key=lambda pair: hints(cost(pair)))
+    return min(ranked, key=cost) if may_specialise(*sizes.values()) else ranked[0]
 
 
 def _contracted(left: Term, right: Term, kept: Labels) -> Term:

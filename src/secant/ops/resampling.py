@@ -5,13 +5,14 @@ keeps exact the ties that rounding modes differ on.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from secant import ops
 from secant.base import dtypes
-from secant.base.sizes import Size, exact_quotient, same
+from secant.base.sizes import Size, exact_quotient, larger, may_specialise, same, smaller
 from secant.ops.landmarks import landmark
 from secant.tensor import Tensor
 
@@ -35,7 +36,7 @@ def _symmetric(i: Tensor, axis: Stretch) -> Tensor:
 
 
 def _corners(i: Tensor, axis: Stretch) -> Tensor:
-    return i * (axis.old - 1) / (axis.new - 1) if axis.new > 1 else 0 * i
+    return i * (axis.old - 1) / larger(axis.new - 1, 1)
 
 
 def _cropped(i: Tensor, axis: Stretch) -> Tensor:
@@ -47,7 +48,7 @@ def _cropped(i: Tensor, axis: Stretch) -> Tensor:
 COORDINATES: dict[str, Callable[[Tensor, Stretch], Tensor]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
-    "pytorch_half_pixel": lambda i, axis: _half_pixel(i, axis) if axis.new > 1 else 0 * i,
+    "pytorch_half_pixel": lambda i, axis: _half_pixel(i, axis) * smaller(axis.new - 1, 1),
     "tf_half_pixel_for_nn": lambda i, axis: (i + 0.5) * axis.down / axis.up,
     "asymmetric": lambda i, axis: i * axis.down / axis.up,
     "align_corners": _corners,
@@ -107,7 +108,8 @@ class Resampling:
 
     def _keeps(self, stretch: Stretch) -> bool:
         is_whole = self.coordinates != "tf_crop_and_resize" or stretch.region == (0, 1)
-        return is_whole and stretch.old == stretch.new and stretch.up == stretch.down
+        equal = operator.eq if may_specialise(*stretch[:4]) else same
+        return is_whole and equal(stretch.old, stretch.new) and equal(stretch.up, stretch.down)
 
     def _repeats(self, stretch: Stretch) -> int | None:
         factor = exact_quotient(stretch.up, stretch.down)

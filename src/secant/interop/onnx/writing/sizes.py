@@ -30,6 +30,8 @@ class Assumption(NamedTuple):
 
 
 class FileScope(Scope):
+    may_specialise = False
+
     def __init__(self) -> None:
         super().__init__()
         self.names: list[str] = []  # of the free sizes, which are the first atoms
@@ -67,8 +69,8 @@ class FileScope(Scope):
         """ONNX broadcasts by itself, so a size that is only sometimes 1 needs no guard."""
         return size.hint < 2
 
-    def assign(self, values: Sequence[Any]) -> Callable[[Size], Any]:
-        """As for any scope, but the values may be arrays."""
+    def _evaluator(self, values: Sequence[Any]) -> Callable[[Size], Any]:
+        """As `assign`, for an array of floats for each free size."""
 
         @functools.cache
         def atom(index: int) -> Any:
@@ -80,7 +82,7 @@ class FileScope(Scope):
         def evaluate(size: Size) -> Any:
             if not isinstance(size, Symbolic):
                 return size
-            return sum(factor * product(map(atom, term)) for term, factor in size.terms.items())
+            return sum(float(factor) * product(map(atom, term)) for term, factor in size.terms.items())
 
         return evaluate
 
@@ -112,14 +114,17 @@ class FileScope(Scope):
 
     @functools.cached_property
     def _at_combinations(self) -> Callable[[Size], Any]:
-        """Sizes of every order of magnitude, small ones most densely. The first combination is the hints."""
+        """Sizes of every order of magnitude, small ones most densely. The first combination is the hints.
+
+        They are floats, since a polynomial of them must not wrap round.
+        """
         rng, count = np.random.default_rng(0), len(self.names)
         hints = np.array([atom.hint for atom in self.atoms[:count]], np.int64)[:, None]
         shares = rng.dirichlet(np.ones(count), TRIED).T * rng.uniform(0, 1, TRIED)
-        sizes = np.where(rng.random(shares.shape) < 1 / (count + 1), hints, MOST_ELEMENTS**shares).astype(np.int64)
+        sizes = np.where(rng.random(shares.shape) < 1 / (count + 1), hints, MOST_ELEMENTS**shares).round()
         sizes[:, :1] = hints
         sizes[:, 1:4097] = np.arange(1, 4097)
-        return self.assign(list(sizes))
+        return self._evaluator(list(sizes))
 
 
 def can_be_zero(size: Size) -> bool:

@@ -4,7 +4,8 @@ The first is the compiler's own rewriting, with the early forms in front: they p
 layout, and the transposes between layers cancel. The second replaces every primitive that is left by its form.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from secant.base.errors import UnsupportedError
@@ -26,10 +27,15 @@ preparations: list[Callable[..., Any]] = []
 
 
 def translated(graph: Graph) -> Graph:
-    first = {name: [*preparations, _early] for name in primitives}
+    first = {name: [_prepared, _early] for name in primitives}
     simple = rewrite(graph, first, simplify.rules, layout.rules)
     with _Translator(graph.scope, graph.device) as translator:
         return translator.graph(simple.evaluate([translator.new_input(var.type) for var in simple.inputs]))
+
+
+def _prepared(primitive: Primitive, *operands: Value, **params: Any) -> Any:
+    with _naming(primitive):
+        return next(filter(None, (rule(primitive, *operands, **params) for rule in preparations)), None)
 
 
 def _early(primitive: Primitive, *operands: Value, **params: Any) -> Any:
@@ -56,25 +62,26 @@ class _Translator(Staging):
         if found is None and isinstance(primitive, Composite):
             return primitive.decomposition(*operands, **params)
         if found is None:
-            lack = f"ONNX has no op for it in {operands[-1].dtype}" if form else "ONNX has no such op"
-            raise refusal(primitive, f"{lack}. Compute it outside, or give it a form with sc.extend.onnx_form.")
+            with _naming(primitive):
+                raise UnsupportedError("ONNX has no such op. Compute it outside, or give it sc.extend.onnx_form.")
         return found
 
 
 def _applied(form: Callable[..., Any], primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:
-    try:
+    with _naming(primitive):
         return form(primitive.type_rule(*(x.type for x in operands), **params), *operands, **params)
-    except _Refusal:
-        raise
+
+
+@contextmanager
+def _naming(primitive: Primitive) -> Iterator[None]:
+    """Have a refusal name the primitive that it began with, and the user's op and line."""
+    try:
+        yield
     except UnsupportedError as error:
-        raise refusal(primitive, str(error)) from None
-
-
-class _Refusal(UnsupportedError):
-    """It already names its op."""
-
-
-def refusal(primitive: Primitive, why: str) -> UnsupportedError:
-    origin = current_origin()
-    within = f", which {origin.op} uses," if origin and origin.op.rpartition(".")[2] not in ("", primitive.name) else ""
-    return _Refusal(f"{primitive.name}{within} cannot be written: {why}{shown(origin)}")
+        if error.op:
+            raise
+        origin = current_origin()
+        user = f" (in {origin.op})" if origin and origin.op not in ("", primitive.name) else ""
+        refusal = UnsupportedError(f"{primitive.name}{user} cannot be written: {error}{shown(origin)}")
+        refusal.op = "export"
+        raise refusal from None

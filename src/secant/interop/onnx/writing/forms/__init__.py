@@ -1,3 +1,13 @@
 """The ONNX form of each primitive, by family. Importing a family registers its forms."""
 
-from secant.interop.onnx.writing.forms import control, elementwise, layers, structure  # noqa: F401
+from secant.interop.onnx.writing.forms import (  # noqa: F401
+    control,
+    doubles,
+    elementwise,
+    layers,
+    matrices,
+    pairs,
+    scalar,
+    structure,
+    suppression,
+)

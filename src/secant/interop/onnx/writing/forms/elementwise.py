@@ -10,7 +10,7 @@ from secant.base import dtypes
 from secant.base.dtypes import FLOATS, INTEGERS, SIGNED, DType, bool_, float64
 from secant.compiler.rewriting import uniform_number
 from secant.composites.precision import widened
-from secant.core.value import ArrayType, Value
+from secant.core.value import ArrayType, Value, constant
 from secant.interop.onnx.writing.nodes import form, forms, node
 from secant.primitives import elementwise as p
 from secant.primitives.elementwise import select
@@ -102,11 +102,11 @@ def _pow(result: ArrayType, x: Value, y: Value) -> Value:
     rest, square = select(is_negative, p.remainder(y, y.like(2)), y), x
     for _ in range(8 * x.dtype.itemsize if exponent is None else max(exponent, 1).bit_length()):
         total = select(p.remainder(rest, rest.like(2)).equals(1), total * square, total)
-        rest, square = _quotient(rest, rest.like(2)), square * square
+        rest, square = quotient(rest, rest.like(2)), square * square
     return select(is_negative & ~p.abs(x).equals(1), 0, total) if x.dtype in SIGNED else total
 
 
-def _quotient(x: Value, y: Value) -> Value:
+def quotient(x: Value, y: Value) -> Value:
     """Of integers, rounded towards 0."""
     return node("Div", x, y, like=p.add.type_rule(x.type, y.type))
 
@@ -127,7 +127,7 @@ def _safe(divisor: Value) -> Value:
 def _fmod(result: ArrayType, x: Value, y: Value) -> Value:
     if x.dtype in FLOATS:
         return node("Mod", x, y, like=result, fmod=1)
-    return x - _quotient(x, _safe(y)) * _safe(y)
+    return x - quotient(x, _safe(y)) * _safe(y)
 
 
 @form("remainder")
@@ -149,7 +149,7 @@ def _floor_divide(result: ArrayType, x: Value, y: Value) -> Value:
         rest = p.fmod(x, y)
         whole = p.round((x - rest) / y) - (_differ_in_sign(rest, y) & ~rest.equals(0)).astype(x.dtype)
         return select(p.isinf(x) | p.isinf(y) | y.equals(0), x / y, whole).astype(result.dtype)
-    whole = _quotient(x, _safe(y))
+    whole = quotient(x, _safe(y))
     if x.dtype in SIGNED:
         whole -= (_differ_in_sign(x, y) & ~(whole * _safe(y)).equals(x)).astype(x.dtype)
     if _is_safe(y):
@@ -205,6 +205,16 @@ def _signbit(x: Value) -> Value:
 @formula
 def _copysign(x: Value, y: Value) -> Value:
     return p.abs(x) * select(p.signbit(y), x.like(-1), 1)
+
+
+@formula
+def _exp2(x: Value) -> Value:
+    return p.pow(x.like(2), x)
+
+
+@formula
+def _cbrt(x: Value) -> Value:
+    return p.copysign(p.pow(p.abs(x).astype(float64), constant(1 / 3, float64)).astype(x.dtype), x)
 
 
 @formula
