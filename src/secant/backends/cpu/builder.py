@@ -129,6 +129,10 @@ class Reg:
         other = f"{self.type} poison" if second is None else second
         return self.fn.assign(f"shufflevector {self}, {other}, {self.fn.vector(order, int32)}", self.dtype, len(order))
 
+    def across(self, operation: str) -> Reg:
+        """The integer lanes combined by an operation such as "add" or "smax"."""
+        return self.fn.call(f"llvm.vector.reduce.{operation}.{suffix_of(self.dtype, self.lanes)}", [self], self.dtype)
+
     def any(self) -> Reg:
         if self.lanes == 1:
             return self

@@ -116,7 +116,7 @@ def _launch(
     ]
     *outer, run = depths or [Axis(1, (1,))]
     sizes = product(batch_shape), row_count, columns, depth, tile.rows, tile.columns, left.dtype.itemsize
-    block_rows, block_columns, tasks = Computed.parts(3, _blocks, *sizes)
+    block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes)
     epilogue, written = epilogue_of(lowering, group)
     arguments = Product(
         tile,
@@ -152,7 +152,7 @@ def _packed(lowering: Lowering, right: View, tile: Tile) -> View:
     return packed.broadcast((*batch, *shape[-2:]))
 
 
-def _blocks(*sizes: int) -> tuple[int, int, int]:
+def block_sizes(*sizes: int) -> tuple[int, int, int]:
     return _best_blocks(*sizes, config.num_threads)
 
 

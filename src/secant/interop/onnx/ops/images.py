@@ -27,7 +27,7 @@ class _Window(NamedTuple):
     dilation: list[int]
 
 
-def _window(x: Tensor, taps: Sequence[Size], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> _Window:
+def window_of(x: Tensor, taps: Sequence[Size], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> _Window:
     rank = len(taps)
     if x.ndim != rank + 2:
         raise ShapeError(f"the window {hints(taps)} needs an input with {rank + 2} axes, not {hints(x.shape)}.")
@@ -42,7 +42,7 @@ def _window(x: Tensor, taps: Sequence[Size], auto_pad: str, pads: Ints, strides:
     return _Window(stride, padding, dilation)
 
 
-def _taps(weight: Tensor, kernel_shape: Ints) -> Sequence[Size]:
+def taps_of(weight: Tensor, kernel_shape: Ints) -> Sequence[Size]:
     if kernel_shape and kernel_shape != weight.shape[2:]:
         raise ModelError(f"kernel_shape is {kernel_shape}, but the weight has the shape {hints(weight.shape)}.")
     return weight.shape[2:]
@@ -61,7 +61,7 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = _window(x, _taps(weight, kernel_shape), auto_pad, pads, strides, dilations)
+    window = window_of(x, taps_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
     return nn.conv(x, weight, bias, groups=group, **window._asdict())
 
 
@@ -80,8 +80,8 @@ def conv_transpose(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    taps, sizes = _taps(weight, kernel_shape), x.shape[2:]
-    stride, padding, dilation = _window(x, taps, "NOTSET", pads if auto_pad == "NOTSET" else (), strides, dilations)
+    taps, sizes = taps_of(weight, kernel_shape), x.shape[2:]
+    stride, padding, dilation = window_of(x, taps, "NOTSET", pads if auto_pad == "NOTSET" else (), strides, dilations)
     extra = one_each(output_padding or [0] * len(taps), len(taps), "output_padding")
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-len(taps) :] or [size * step for size, step in zip(sizes, stride)]
@@ -105,7 +105,7 @@ def max_pool(
     strides: Ints = (),
     output_count: int,
 ) -> list[Tensor]:
-    window, rounds_up = _window(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
+    window, rounds_up = window_of(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
     if output_count == 1:
         return [nn.max_pool(x, kernel_shape, ceil_mode=rounds_up, **window._asdict())]
     y, places = nn.max_pool_with_indices(x, kernel_shape, ceil_mode=rounds_up, **window._asdict())
@@ -128,7 +128,7 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window, rounds_up = _window(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
+    window, rounds_up = window_of(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
     stride, padding, dilation = window
     if rounds_up:  # more zeros complete the last window, unless it would start in the padding
         axes = zip(x.shape[2:], extents(kernel_shape, dilation), stride, padding)
@@ -152,7 +152,7 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window, rounds_up = _window(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
+    window, rounds_up = window_of(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
     counted = bool(count_include_pad)
     return nn.avg_pool(x, kernel_shape, ceil_mode=rounds_up, count_include_pad=counted, **window._asdict())
 

@@ -10,14 +10,15 @@ from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import ceil_divide, hints
+from secant.composites import quantized
 from secant.interop.onnx.narrow import BITS, is_integer, narrowed, widened
 from secant.interop.onnx.ops.common import axis_of, onnx_op
-from secant.interop.onnx.ops.images import AutoPad, conv
+from secant.interop.onnx.ops.images import AutoPad, taps_of, window_of
 from secant.interop.onnx.tensors import dtype_of, element_type
 from secant.interop.table import Flag, Ints
-from secant.tensor import Tensor
-
-EXACT_DEPTH = 256  # float32 holds a sum of this many products of two 8-bit differences exactly
+from secant.nn.spatial import as_widths, channels_first, channels_last, per_axis
+from secant.primitives.convolution import Geometry
+from secant.tensor import Tensor, wrap
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -34,10 +35,11 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
 
 def _saturated(steps: Tensor, zero_point: Tensor | int, dtype: DType) -> Any:
     """The nearest integers, counted from the zero point and held within the dtype."""
+    levels = ops.round(ops.astype(steps, dtypes.promote(steps.dtype, dtypes.float32))) + zero_point
+    if dtype not in BITS:
+        return ops.astype(levels, dtype)  # which saturates
     limits = ml_dtypes.iinfo(dtype)
-    wide = ops.astype(steps, dtypes.promote(steps.dtype, dtypes.float32))
-    levels = ops.clip(ops.round(wide) + zero_point, int(limits.min), int(limits.max))
-    return narrowed(levels, dtype) if dtype in BITS else ops.astype(levels, dtype)
+    return narrowed(ops.clip(levels, int(limits.min), int(limits.max)), dtype)
 
 
 @onnx_op("QuantizeLinear", since=10)
@@ -66,24 +68,31 @@ def quantize_linear(
 def dequantize_linear(
     x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
-    levels, step = ops.astype(widened(x), dtypes.float32), widened(scale)
-    if zero_point is not None:
-        levels = levels - _spread(widened(zero_point), levels, axis, block_size)
-    y = levels * _spread(step, levels, axis, block_size)
+    levels = widened(x)
+    step = _spread(widened(scale), levels, axis, block_size)
+    zero = _spread(_zero(zero_point, levels), levels, axis, block_size)
+    if levels.dtype in quantized.BYTES and (step.dtype, zero.dtype) == (dtypes.float32, levels.dtype):
+        y = wrap(quantized.dequantize(levels.value, step.value, zero.value))
+    else:
+        y = (ops.astype(levels, dtypes.float32) - zero) * step
     return ops.astype(y, dtype_of(output_dtype) if output_dtype else step.dtype)
+
+
+def _zero(zero_point: Any, levels: Tensor) -> Tensor:
+    return ops.zeros((), dtype=levels.dtype) if zero_point is None else widened(zero_point)
 
 
 @onnx_op("DynamicQuantizeLinear", since=11, outputs=3)
 def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
-    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    low, high = wrap(quantized.value_range(x.value))
     scale = ops.where(high == low, 1, (high - low) / 255)
     zero_point = _saturated(-low / scale, 0, dtypes.uint8)
     return [_saturated(x / scale, zero_point, dtypes.uint8), scale, zero_point]
 
 
-def _centred(x: Any, zero_point: Any, axis: int, dtype: DType = dtypes.float32) -> Tensor:
-    levels = ops.astype(widened(x), dtype)
-    return levels if zero_point is None else levels - _along(widened(zero_point), levels, axis)
+def _centred(x: Any, zero_point: Any, axis: int) -> Tensor:
+    levels = widened(x)
+    return levels - _along(_zero(zero_point, levels), levels, axis)
 
 
 def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -95,15 +104,10 @@ def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
 ) -> Tensor:
-    """Floats multiply fastest, so the sum is taken in pieces that are too short to round."""
-    left, right = _centred(a, a_zero_point, -2), _centred(b, b_zero_point, -1)
-    depth = int(left.shape[-1])
-    if right.ndim == 1 or depth != right.shape[-2] or depth <= EXACT_DEPTH:
-        wide = dtypes.float32 if depth <= EXACT_DEPTH else dtypes.float64
-        return ops.astype(ops.astype(left, wide) @ ops.astype(right, wide), dtypes.int32)
-    pieces = [slice(first, first + EXACT_DEPTH) for first in range(0, depth, EXACT_DEPTH)]
-    sums = [ops.astype(left[..., piece] @ right[..., piece, :], dtypes.int32) for piece in pieces]
-    return sum(sums[1:], sums[0])
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    zeros = _along(_zero(a_zero_point, a), left, -2), _along(_zero(b_zero_point, b), right, -1)
+    total = wrap(quantized.integer_matmul(left.value, right.value, *(zero.value for zero in zeros)))
+    return ops.squeeze(total, axis=(-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
 
 @onnx_op("QLinearMatMul", since=10)
@@ -141,9 +145,14 @@ def conv_integer(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    image, taps = _centred(x, x_zero_point, 1, dtypes.float64), _centred(weight, weight_zero_point, 0, dtypes.float64)
-    window: Any = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    return ops.astype(ops.round(conv(image, taps, auto_pad=auto_pad, group=group, **window)), dtypes.int32)
+    window = window_of(x, taps_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
+    rank = x.ndim - 2
+    steps = per_axis(window.stride, rank, "strides"), per_axis(window.dilation, rank, "dilations")
+    geometry = Geometry(*steps, as_widths(window.padding, rank), *per_axis(group, 1, "group"))
+    image, filters = wrap(channels_last(x.value)), ops.permute_dims(weight, (*range(2, rank + 2), 1, 0))
+    zeros = _spread(_zero(x_zero_point, x), image, -1), _spread(_zero(weight_zero_point, weight), filters, -1)
+    operands = (operand.value for operand in (image, filters, *zeros))
+    return wrap(channels_first(quantized.integer_conv(*operands, geometry=geometry)))
 
 
 @onnx_op("QLinearConv", since=10)

@@ -1,0 +1,81 @@
+"""What the products of narrow numbers share: a task's block of the result, and the tiles of rows inside it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.kernels.access import Axis, count_of, located
+from secant.backends.cpu.kernels.microkernel import CACHE_LINE, Tile
+from secant.backends.cpu.kernels.product import BLOCK_BYTES, MOST_BLOCK_ROWS
+from secant.base.dtypes import DType, bool_, int64, uint8
+from secant.base.sizes import ceil_divide
+
+HEIGHTS = (6, 2, 1)
+
+
+class Tiling(NamedTuple):
+    """A left operand that is read where it lies, and how the result is cut into tasks."""
+
+    tile: Tile
+    left: Any
+    offset: Index
+    batch: tuple[Axis, ...]  # these three move the left operand
+    rows: tuple[Axis, ...]
+    depth: tuple[Axis, ...]  # the last is a run of neighbouring elements
+    columns: Index
+    block_rows: Index
+    block_columns: Index
+    epilogue: Any
+
+
+class Block:
+    """One task's part of the result, summed on its stack."""
+
+    def __init__(self, fn: Function, tiling: Tiling, task: Reg, dtype: DType) -> None:
+        self._fn, self._tiling, self.stride = fn, tiling, tiling.block_columns
+        all_rows = count_of(fn, tiling.rows)
+        down, across = ceil_divide(all_rows, tiling.block_rows), ceil_divide(tiling.columns, tiling.block_columns)
+        self.matrix, place = task // (down * across), task % (down * across)
+        # Neighbouring tasks, which one thread takes, share their piece of the larger operand.
+        by_rows = all_rows > tiling.columns
+        first_row = fn.select(by_rows, place // across, place % down) * tiling.block_rows
+        self.first_column = fn.select(by_rows, place % across, place // down) * tiling.block_columns
+        self.rows = fn.min(tiling.block_rows, all_rows - first_row)
+        self.columns = fn.min(tiling.block_columns, tiling.columns - self.first_column)
+        self.sums = fn.scratch(dtype, BLOCK_BYTES // dtype.itemsize)
+        self._result_row, self._row_offsets = self.matrix * all_rows + first_row, fn.scratch(int64, MOST_BLOCK_ROWS)
+        start = located([tiling.offset], tiling.batch, self.matrix)
+        with fn.loop(0, self.rows) as i:
+            (self._row_offsets[i],) = located(start, tiling.rows, first_row + i)
+
+    def left_row(self, row: Index) -> Pointer:
+        return self._tiling.left + self._row_offsets[row]
+
+    def copy_left(self, first: Reg, length: Reg, destination: Pointer, stride: int) -> None:
+        """Bring a slab of each row's depth together, run by run."""
+        fn, (*outer, run), done = self._fn, self._tiling.depth, Variable(self._fn.index(0))
+        with fn.repeat_while(lambda: done.value < length):
+            place, within = done.value, (first + done.value) % run.size
+            (offset,) = located([within], outer, (first + place) // run.size)
+            count = fn.min(run.size - within, length - place)
+            with fn.loop(0, self.rows) as i:
+                ends = [destination + (i * stride + place), self.left_row(i) + offset]
+                fn.call("llvm.memcpy.p0.p0.i64", [*ends, count * destination.dtype.itemsize, fn.constant(0, bool_)])
+            done.value = place + count
+
+    def tiles(self, upcoming: Pointer, count: Index, heights: Sequence[int] = HEIGHTS) -> Iterator[tuple[Reg, int]]:
+        """Loop over the rows in the tallest tiles that fit, giving the first row and the height of each. The body of
+        the Python `for` is emitted once for each height. Meanwhile `count` upcoming elements are prefetched."""
+        fn, done = self._fn, self._fn.index(0)
+        per_row = count * upcoming.dtype.itemsize // self.rows
+        for height in heights:
+            stop = self.rows - (self.rows - done) % height
+            with fn.loop(done, stop, height) as row:
+                if height == heights[0]:  # a few rows finish too soon for it to help
+                    with fn.loop(row * per_row, (row + height) * per_row, CACHE_LINE) as byte:
+                        (upcoming.to(uint8) + byte).prefetch(level=2)
+                yield row, height
+            done = stop
+
+    def finish(self) -> None:
+        self._tiling.epilogue(self.sums, self.stride, self._result_row, self.rows, self.first_column, self.columns)

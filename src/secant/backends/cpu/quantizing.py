@@ -1,0 +1,110 @@
+"""Rules that hand quantized composites to the CPU's own kernels, and the primitives that stand for those kernels."""
+
+from secant.base.dtypes import float32, int32, uint8
+from secant.base.sizes import Shape, is_one, product, same
+from secant.compiler import simplify
+from secant.compiler.rewriting import Rules, made_by, rewrite
+from secant.composites.quantized import dequantize, integer_conv, integer_matmul
+from secant.core.graph import Graph
+from secant.core.primitive import Primitive
+from secant.core.value import ArrayType, Value
+from secant.primitives.convolution import Geometry, windows
+from secant.primitives.movement import pad, permuted
+from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
+
+DEEPEST = 2**31 // 255**2  # int32 holds a sum of this many products
+
+rules = Rules()  # these come before the composites are decomposed
+fusing = Rules(call=[simplify.inline])  # a pass of their own, as they look for composites among a product's operands
+
+
+def _product_type(left: ArrayType, right: ArrayType, *zeros: ArrayType, depth_axes: int) -> ArrayType:
+    return ArrayType((*left.shape[:-depth_axes], right.shape[-1]), int32)
+
+
+# (*batch, *rows, *depth) by (*batch, depth, columns); one zero point for the left, and int32 ones for the columns.
+byte_product = Primitive("byte_product", _product_type, family="product")
+float32_range = Primitive("float32_range", lambda x: ArrayType((2,), float32))
+
+
+def with_quantized_products(graph: Graph) -> Graph:
+    """Products of dequantized values become products of their levels."""
+    return rewrite(graph, fusing) if _dequantizes(graph) else graph
+
+
+def _dequantizes(graph: Graph) -> bool:
+    return any(
+        node.primitive is dequantize or (node.primitive.name == "call" and _dequantizes(node.params["graph"]))
+        for node in graph.nodes
+    )
+
+
+def _in_rank(x: Value, rank: int) -> Value:
+    return reshape_to(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+@fusing.on("transpose")
+def transpose_levels(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | None:
+    made = made_by(x, dequantize)
+    return made and dequantize(*(permuted(_in_rank(operand, x.ndim), axes) for operand in made.operands))
+
+
+@fusing.on("reshape")
+def reshape_levels(_: Primitive, x: Value, shape: Shape) -> Value | None:
+    found = _levels(x, ())
+    return dequantize(reshape_to(found[0], shape), *found[1:]) if found else None
+
+
+def _levels(x: Value, varying: tuple[int, ...]) -> list[Value] | None:
+    """The levels, scale and zero point of a dequantized value, if those vary only along these axes from the end."""
+    if not (made := made_by(x, dequantize)):
+        return None
+    levels, *parameters = made.operands
+    if not all(is_one(y.shape[axis]) or axis in varying for y in parameters for axis in range(-y.ndim, 0)):
+        return None
+    return [levels, *(reshape_to(y, y.shape[-1:] if varying else ()) for y in parameters)]
+
+
+@fusing.on("matmul", "conv")
+def in_integers(primitive: Primitive, x: Value, y: Value, **params: Geometry) -> Value | None:
+    """Batches of matrices and groups of channels are too small to repay their packing."""
+    left, right, depth = _levels(x, ()), _levels(y, (-1,)), product(y.shape[:-1])
+    is_one_matrix = params["geometry"].groups == 1 if params else y.ndim == 2
+    if not (left and right and is_one_matrix and isinstance(depth, int) and depth <= DEEPEST):
+        return None
+    total = (integer_conv if params else integer_matmul)(left[0], right[0], left[2], right[2], **params)
+    return total.astype(float32) * (left[1] * right[1])
+
+
+def _as_byte_product(left: Value, right: Value, left_zero: Value, right_zero: Value, depth_axes: int) -> Value:
+    packed_zero = right_zero.astype(int32) - (128 if right.dtype == uint8 else 0)
+    return byte_product(left, right, reshape_to(left_zero, ()), packed_zero, depth_axes=depth_axes)
+
+
+@rules.on("integer_matmul")
+def matmul_of_bytes(_: Primitive, x: Value, y: Value, x_zero: Value, y_zero: Value) -> Value | None:
+    if not is_one(x_zero.size) or (y_zero.ndim > 1 and not is_one(y_zero.shape[-2])):
+        return None
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    if is_one(product(y.shape[:-2])):
+        y, y_zero = reshape_to(y, y.shape[-2:]), reshape_to(y_zero, y_zero.shape[-1:])
+    else:
+        y = broadcast_to(y, (*batch, *y.shape[-2:]))
+    return _as_byte_product(broadcast_to(x, (*batch, *x.shape[-2:])), y, x_zero, y_zero, depth_axes=1)
+
+
+@rules.on("integer_conv")
+def conv_of_bytes(
+    _: Primitive, x: Value, filters: Value, x_zero: Value, filter_zero: Value, geometry: Geometry
+) -> Value | None:
+    if geometry.groups > 1 or not is_one(x_zero.size) or not is_one(product(filter_zero.shape[:-1])):
+        return None
+    padded = pad(x, reshape_to(x_zero, ()), widths=((0, 0), *geometry.padding, (0, 0)))
+    patches = windows(padded, window=filters.shape[:-2], strides=geometry.strides, dilations=geometry.dilations)
+    right = reshape_to(filters, (product(filters.shape[:-1]), filters.shape[-1]))
+    return _as_byte_product(patches, right, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), filters.ndim - 1)
+
+
+@rules.on("value_range")
+def range_of_float32(_: Primitive, x: Value) -> Value | None:
+    return float32_range(x) if x.dtype == float32 and not same(x.size, 0) else None

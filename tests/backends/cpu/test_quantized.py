@@ -1,0 +1,171 @@
+"""The products of narrow numbers against NumPy, in every form that an instruction set gives them."""
+
+import numpy as np
+import pytest
+
+import secant as sc
+from secant.backends.cpu import backend, launch, linker
+from secant.backends.cpu.kernels import instructions
+from secant.backends.cpu.kernels.instructions import DOTS
+from secant.backends.cpu.targets import INSTRUCTION_SETS, runnable_targets
+from secant.composites import quantized
+from secant.primitives.convolution import Geometry
+from secant.tensor import wrap
+from secant.transforms.jit import Jitted
+
+HOST = runnable_targets()["host"]
+BYTE_DOTS = [dot for dot in DOTS if dot.left != sc.bfloat16]
+SET_OF_DOT = {"avx512vnni": "avx512", "avxvnni": "avx2", "dotprod": "neon", "avx512bf16": "avx512"}
+SETS = {target.name: target for target in INSTRUCTION_SETS}
+
+
+def emulated(dot):
+    """The instruction in plain IR, as its manual describes it."""
+
+    def add(totals, left, right):
+        count = 4 * totals.lanes
+        factors = left.cast("bitcast", sc.int8, count).cast("zext" if dot.left == sc.uint8 else "sext", sc.int32)
+        terms = factors * right.cast("bitcast", sc.int8, count).cast("sext", sc.int32)
+        return sum((terms.shuffle(range(first, count, 4)) for first in range(4)), totals)
+
+    return dot._replace(add=add)
+
+
+@pytest.fixture(params=[*SETS, *(dot.feature for dot in BYTE_DOTS)])
+def form(request, monkeypatch):
+    """What this CPU lacks is still tested with its layout, its vector width and its tiles."""
+    like = SETS[SET_OF_DOT.get(request.param, request.param)]
+    target = HOST._replace(name=request.param, vector_bytes=like.vector_bytes, registers=like.registers)
+    dots = [dot for dot in DOTS if dot.feature == request.param]
+    if dots and f"+{request.param}" not in HOST.features.split(","):
+        dots = [emulated(dots[0])._replace(feature="sse2" if HOST.architecture == "x86_64" else "neon")]
+    monkeypatch.setattr(instructions, "DOTS", dots)
+    if request.param == "neon":
+        monkeypatch.setattr(instructions, "PAIRS_OF_SHORTS", {})
+    monkeypatch.setattr(backend, "current_target", lambda: runnable_targets().get(request.param, target))
+
+
+def compiled(composite, free=False, **params):
+    def function(*operands):
+        return wrap(composite(*(x.value for x in operands), **params))
+
+    return Jitted(function, free_sizes=(lambda shapes: [["n"] * len(shape) for shape in shapes]) if free else None)
+
+
+def levels(shape, low=0, high=255, dtype=np.uint8):
+    return np.random.default_rng(shape).integers(low, high + 1, shape).astype(dtype)
+
+
+def assert_exact(x, y, x_zero, y_zero, free=False):
+    x_zero, y_zero = np.asarray(x_zero, x.dtype), np.asarray(y_zero, y.dtype)
+    got = compiled(quantized.integer_matmul, free)(x, y, x_zero, y_zero)
+    assert got.dtype == sc.int32
+    np.testing.assert_array_equal(got, (x.astype(float) - x_zero) @ (y.astype(float) - y_zero))
+
+
+@pytest.mark.parametrize("sizes", [(2, 3, 64), (9, 33, 127), (203, 811, 191), (17, 384, 1085)])
+@pytest.mark.parametrize(
+    ("activations", "weights"),
+    [((110, 150), (-30, 30)), ((0, 255), (-64, 64)), ((0, 255), (-128, 127))],
+    ids=["short sums", "pairs", "saturating"],
+)
+def test_products_are_exact(form, sizes, activations, weights):
+    x, y = levels(sizes[:2], *activations), levels(sizes[1:], *weights, np.int8)
+    assert_exact(x, y, 131, levels(sizes[2:], -128, 127, np.int8))
+
+
+def test_products_are_exact_on_both_sides_of_each_bound(form):
+    """16 equal products meet in a short sum, and 2 in a pair."""
+    for level, zero, pair in [(255, 0, (64, 64)), (255, 0, (64, 65)), (255, 0, (-64, -64)), (255, 0, (-64, -65)),
+                              (255, 0, (-128, -128)), (0, 255, (127, 127)), (255, 0, (8, 8)), (255, 0, (8, 9)),
+                              (255, 224, (64, 64)), (255, 223, (64, 64)), (223, 255, (-64, -64)),
+                              (222, 255, (64, 64))]:  # fmt: skip
+        weights = np.tile(np.array(pair, np.int8)[:, None], (200, 64))
+        assert_exact(np.full((7, 400), level, np.uint8), weights, zero, np.zeros(64))
+
+
+def test_one_outlier_is_noticed_wherever_it_lies(form):
+    for place in range(0, 400, 13):
+        x, y = np.full((7, 400), 250, np.uint8), np.ones((400, 64), np.int8)
+        x[place % 7, place & -32 :][:32], y[place & -32 :, place % 64][:32] = 0, 60
+        assert_exact(x, y, 250, np.zeros(64))
+        y[place & -2 :, 63 - place % 64][:2] = 127
+        assert_exact(x, y, 0, np.zeros(64))
+
+
+def test_signed_levels_and_unsigned_weights(form):
+    assert_exact(levels((13, 77), -128, 127, np.int8), levels((77, 61)), -7, levels((61,)))
+    assert_exact(levels((13, 77), -9, 9, np.int8), levels((77, 61), 100, 150), 3, levels((61,), 128, 128))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "left_zero", "right_zero"),
+    [
+        ((1, 70001), (70001, 1), (), ()),
+        ((5, 1), (1, 7), (), (7,)),
+        ((2, 0), (0, 3), (), ()),
+        ((2, 1, 13, 5), (3, 5, 7), (), (3, 1, 7)),
+        ((13, 5), (1, 1, 5, 7), (1,), (7,)),
+        ((2, 13, 5), (5, 7), (2, 13, 1), ()),
+    ],
+)
+def test_shapes_and_zero_points_broadcast(left, right, left_zero, right_zero):
+    assert_exact(levels(left), levels(right), levels(left_zero, 100, 150), levels(right_zero, 100, 150))
+
+
+@pytest.mark.parametrize("threads", [2, 7])
+def test_free_sizes_and_many_threads(threads, settings):
+    settings(num_threads=threads)
+    assert_exact(levels((3, 101, 500)), levels((500, 301)), 3, levels((301,)), free=True)
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "geometry"),
+    [
+        ((2, 13, 11, 3), (3, 4, 3, 19), Geometry((2, 1), (1, 1), ((1, 2), (0, 3)))),
+        ((1, 9, 7, 150), (3, 3, 150, 21), Geometry((1, 2), (2, 2), ((2, 2), (1, 1)))),
+        ((2, 41, 1), (5, 1, 19), Geometry((1,), (3,), ((0, 0),))),
+        ((1, 8, 8, 6), (3, 3, 1, 6), Geometry((1, 1), (1, 1), ((1, 1), (1, 1)), groups=6)),
+        ((1, 5, 5, 80), (3, 3, 40, 6), Geometry((1, 1), (1, 1), ((1, 1), (1, 1)), groups=2)),
+    ],
+)
+def test_convolutions_are_exact(image, filters, geometry):
+    x, w, x_zero, w_zero = levels(image), levels(filters), np.array(9, np.uint8), levels(filters[-1:], 0, 9)
+    got = compiled(quantized.integer_conv, geometry=geometry)(x, w, x_zero, w_zero)
+    centred = (sc.asarray(a.astype(float) - zero, device="reference") for a, zero in ((x, x_zero), (w, w_zero)))
+    np.testing.assert_array_equal(got, wrap(quantized.conv(*(a.value for a in centred), geometry=geometry)))
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (301, 333)])
+@pytest.mark.parametrize("shift", [-9, 0, 9])
+def test_the_range_holds_zero_and_every_number(shape, shift):
+    x = np.array(np.random.default_rng(0).standard_normal(shape) + shift, np.float32)
+    np.testing.assert_array_equal(compiled(quantized.value_range)(x), [min(x.min(), 0), max(x.max(), 0)])
+    for nan in (np.nan, -np.nan):
+        x.flat[-1] = nan
+        assert np.isnan(compiled(quantized.value_range)(x)).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "feature", "instruction"),
+    [
+        ("avx512", "avx512vnni", b"vpdpbusd"),
+        ("avx2", "avxvnni", b"{vex}\tvpdpbusd"),
+        ("neon", "dotprod", b"sdot"),
+        ("avx512", "avx512bw", b"vpmaddubsw"),
+        ("neon", "neon", b"smull"),
+    ],
+)
+def test_every_form_compiles_to_its_instruction(name, feature, instruction, monkeypatch):
+    target, listings = SETS[name]._replace(features=f"{SETS[name].features},+{feature}"), []
+
+    class Listed:
+        def __init__(self, module, exports, *_, **__):
+            listings.append(linker.compile_ir(str(module), target, assembly=True))
+            self.addresses = dict.fromkeys(exports, 0)
+
+    monkeypatch.setattr(launch, "Library", Listed)
+    monkeypatch.setattr(launch, "_libraries", launch.Cache(1024))
+    operands = levels((9, 70)), levels((70, 64)), levels(()), levels(())
+    backend.Program(sc.trace(compiled(quantized.integer_matmul), *operands).graph, target)
+    assert any(instruction in listing for listing in listings)
