@@ -1,7 +1,10 @@
-"""What a launcher such as mpiexec says about this process. Reading that needs no MPI library."""
+"""This process as one of the ranks that a launcher such as mpiexec started. Nothing here loads an MPI library."""
 
+import functools
 import os
-from typing import NamedTuple
+import signal
+import sys
+from typing import Any, NamedTuple
 
 # The variables with a process's rank, the number of ranks, and the number on this machine.
 LAUNCHERS = (
@@ -25,4 +28,20 @@ def _read_launch() -> Launch:
     return Launch()
 
 
+def _end_all_ranks(show: Any, *error: Any) -> None:
+    """After an uncaught exception. A plain exit would leave the other ranks waiting for this one."""
+    try:
+        show(*error)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+            mpi.COMM_WORLD.Abort(1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a launcher ends all the ranks when a signal ends one
+        signal.raise_signal(signal.SIGTERM)
+
+
 launch = _read_launch()
+if launch.size > 1:
+    sys.excepthook = functools.partial(_end_all_ranks, sys.excepthook)

@@ -98,9 +98,9 @@ def collate(examples: Sequence[Any], pad: Any = None) -> Any:
 
 
 def _is_record(example: Any) -> bool:
-    """Whether an example has parts. A list of numbers, or of such lists, is one array."""
+    """Whether an example has parts. A list of numbers is one array, and a list of words is one text."""
     if isinstance(example, list):
-        return len({(type(part) in (int, float, bool), np.ndim(part) > 0) for part in example}) > 1
+        return not holds_numbers(as_numbers(example)) and not all(isinstance(part, str) for part in example)
     return isinstance(example, tuple)
 
 

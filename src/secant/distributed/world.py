@@ -7,7 +7,6 @@ are about to do, and a rank that ends its script says so in the same way.
 import atexit
 import functools
 import os
-import sys
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -106,18 +105,8 @@ def _world() -> Any:
             f"{launch.size} ranks were started, but MPI sees {MPI.COMM_WORLD.size}. Use the mpiexec of the library "
             f"that mpi4py loads, which is {MPI.get_vendor()[0]}."
         )
-    sys.excepthook = functools.partial(_end_all_ranks, sys.excepthook, MPI.COMM_WORLD)
     atexit.register(_leave, MPI, os.getpid())
     return MPI.COMM_WORLD.Dup()  # so that the script's own messages never meet ours
-
-
-def _end_all_ranks(show: Any, world: Any, *error: Any) -> None:
-    try:
-        show(*error)
-        sys.stdout.flush()
-        sys.stderr.flush()
-    finally:
-        world.Abort(1)
 
 
 def _leave(mpi: Any, process: int) -> None:
