@@ -84,19 +84,21 @@ def _fourier(name: str, parts: Parts, result: ArrayType, axis: int, norm: str) -
     is_inverse, dtype = name.startswith("i"), parts[0].dtype
     length = result.shape[axis] if is_inverse else parts[0].shape[axis]
     given = _mirrored(parts, axis, length) if name == "irfft" else parts[:1] if name == "rfft" else parts
+    if is_inverse:  # the forward transform with the parts swapped, since runtimes scale their own inverse in float32
+        given = given[::-1]
     # Runtimes lose digits at lengths that are no power of two, so they are given more. DFT wants a batch axis.
     x = concat(*(reshape_to(part, (1, *part.shape, 1)) for part in given), axis=given[0].ndim + 1).astype(float64)
     like = ArrayType((1, *result.shape, 2), float64)
-    settings = {"inverse": int(is_inverse), "onesided": int(name == "rfft")}
     if exists("DFT", "axis"):
-        y = node("DFT", x, like=like, axis=axis + 1, **settings)
+        y = node("DFT", x, like=like, axis=axis + 1, onesided=int(name == "rfft"))
     else:
-        y = node("DFT", x, None, scalar(axis + 1), like=like, **settings)
-    if norm != "backward":
-        count = size_value(length, float64)
-        scale = p.sqrt(count) if norm == "ortho" else count
-        y = y * scale if is_inverse else y / scale
-    real, imag = (reshape_to(slice_axis(y.astype(dtype), y.ndim - 1, part, 1), result.shape) for part in (0, 1))
+        y = node("DFT", x, None, scalar(axis + 1), like=like, onesided=int(name == "rfft"))
+    if norm == "ortho":
+        y /= p.sqrt(size_value(length, float64))
+    elif is_inverse == (norm == "backward"):
+        y /= size_value(length, float64)
+    order = (1, 0) if is_inverse else (0, 1)
+    real, imag = (reshape_to(slice_axis(y.astype(dtype), y.ndim - 1, part, 1), result.shape) for part in order)
     return real if name == "irfft" else (real, imag)
 
 

@@ -11,8 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from secant.base.dtypes import FLOATS, DType, float64, int64
-from secant.base.errors import UnsupportedError
 from secant.base.sizes import Shape
+from secant.base.trees import flatten, unflatten
 from secant.compiler.scalar import program_for
 from secant.compiler.scalar.program import Loop, Scalar
 from secant.core.registry import primitives
@@ -84,17 +84,15 @@ class _Renderer:
 
     def _loop(self, loop: Loop) -> list[Value]:
         """All elements go round until the last is done. Those that are done stand still."""
-        inputs, shape = self._leaves["input"], self._shape
-        if not all(isinstance(x, Value) for x in inputs):
-            raise UnsupportedError("ONNX has no op for it on complex numbers.")
+        (inputs, structure), shape = flatten(self._leaves["input"]), self._shape
         start = [broadcast_to(self.value(first), shape) for first in loop.first]
 
         def goes_on(fixed: list[Value], state: list[Value]) -> list[Value]:
-            going = _Renderer(fixed, shape, state).value(loop.condition).astype(int64)
+            going = _Renderer(unflatten(structure, fixed), shape, state).value(loop.condition).astype(int64)
             return [reshape_to(reduce_sum(going, axes=tuple(range(going.ndim))), ()) > 0]
 
         def turn(fixed: list[Value], state: list[Value]) -> list[Value]:
-            inner = _Renderer(fixed, shape, state)
+            inner = _Renderer(unflatten(structure, fixed), shape, state)
             return [p.where(inner.value(loop.condition), inner.value(new), x) for new, x in zip(loop.updates, state)]
 
         graphs = {"condition": subgraph(goes_on, inputs, start), "body": subgraph(turn, inputs, start)}
