@@ -105,6 +105,7 @@ def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]
 
     def kind_of(name: str, array: Any, marked: bool | None) -> type[Tensor] | None:
         if marked is not None and isinstance(array, np.ndarray) and array.dtype in ALL:
+            marked = marked or _is_held_back(graph.format, name, reaches[name])
             return Parameter if marked and array.dtype in FLOATS and Use.ASSIGNED not in reaches[name] else Buffer
         if not _is_weighty(array):
             return None
@@ -119,6 +120,11 @@ def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]
         part: {name: kind for name, x in part.constants.items() if (kind := kind_of(name, x, part.trainable.get(name)))}
         for part in graph.all_graphs()
     }
+
+
+def _is_held_back(format: str, name: str, uses: set[Use]) -> bool:
+    """Whether a weight that the file does not train is one of a Keras layer that was frozen, and so could train."""
+    return format == "keras" and Use.WEIGHT in uses and not name.rpartition("/")[2].startswith("moving_")
 
 
 def _scales_of_levels(graph: SourceGraph) -> set[str]:

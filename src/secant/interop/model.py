@@ -41,6 +41,7 @@ class Model(Module):
 
     inputs, outputs: the Spec of each, by name
     values:          the same for every value of the graph whose type can be told
+    logits:          for each output that is a softmax's, the name of the value before it
     metadata:        what else the file says
     """
 
@@ -55,7 +56,9 @@ class Model(Module):
         )  # a cut takes the whole dict
         self.inputs = {name: part.declared[name] for name in part.inputs}
         self.device, self.metadata, self.training = device, dict(graph.metadata), False
-        self._logits, self._variants = logits_of_outputs(part), Variants(part, device, Watched())
+        logits, own = logits_of_outputs(part), {name: graph.aliases.get(name, name) for name in self._output_names}
+        self.logits = {shown: logits[name] for shown, name in own.items() if name in logits}
+        self._variants = Variants(part, device, Watched())
 
     def forward(self, /, *positional: Any, **keywords: Any) -> dict[str, Any]:
         specs, device, graph = self.inputs, self.device, self._graph
@@ -73,9 +76,8 @@ class Model(Module):
             raise
         results = dict(zip(graph.outputs, self._variants.runner(self.training, overridden)(*arguments)))
         outputs = {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
-        for name, output in outputs.items() if self._logits else ():
-            if logits := self._logits.get(graph.aliases.get(name, name)):
-                mark_softmax(output, f"Train on the value before it: model.cut(outputs={logits!r}).")
+        for name, logits in self.logits.items():
+            mark_softmax(outputs[name], f"Train on the value before it: model.cut(outputs={logits!r}).")
         return outputs
 
     @property
@@ -185,6 +187,8 @@ def _with_weights(graph: SourceGraph, device: str) -> SourceGraph:
             array = np.require(constants.pop(name), requirements=["C", "A"])
             value = Concrete(ArrayType(array.shape, array.dtype), backend_of[device].upload(array), device)
             weights[name] = wrap(value, kind)
+            if kind is Parameter and not part.trainable.get(name, True):
+                weights[name].frozen = True
         return replace(part, constants=constants, weights=weights)
 
     result = edited(graph, converted)
