@@ -101,6 +101,7 @@ def everything(folder):
         "transforms": transforms(),
         "fit": fitted((X, Y), batch_size=8),
         "iterable": fitted([(X[:7], Y[:7]), (X[7:], Y[7:])], progress=False),
+        "shared already": fitted(lambda: sc.data.Dataset((X, Y)).batches(8), progress=False),
         "resumed": resumed(folder / f"run{distributed.rank()}"),
         "nan": error_of(lambda: fitted([(X[:7], spoiled[:7])], progress=False)),
         "mismatch": error_of(lambda: distributed.sum(np.ones(2 + distributed.rank()))),

@@ -75,7 +75,12 @@ def test_random_draws_differ_by_rank(ranks):
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "batch_size"), [("fit", (X, Y), 8), ("iterable", [(X[:7], Y[:7]), (X[7:], Y[7:])], None)]
+    ("name", "data", "batch_size"),
+    [
+        ("fit", (X, Y), 8),
+        ("iterable", [(X[:7], Y[:7]), (X[7:], Y[7:])], None),
+        ("shared already", lambda: zip(X, Y), 8),
+    ],
 )
 def test_fit_gives_what_one_process_does(ranks, name, data, batch_size):
     alone = on_ranks.fitted(data, batch_size=batch_size)

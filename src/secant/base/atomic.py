@@ -92,10 +92,10 @@ def remove_companions(path: str | os.PathLike[str], names: Iterable[str]) -> Non
 
 
 def remove_drafts(path: str | os.PathLike[str]) -> None:
-    """Remove the drafts of this file that killed processes left. Nobody else may be writing it."""
+    """Remove the drafts that killed processes left, and folders named after them. Nobody may be writing the file."""
     target = Path(path).absolute()
-    for draft in target.parent.glob(f".{_stem(target)}-{'[0-9a-f]' * 2 * TOKEN_BYTES}{target.suffix}"):
-        draft.unlink(missing_ok=True)
+    for draft in target.parent.glob(f".{_stem(target)}-{'[0-9a-f]' * 2 * TOKEN_BYTES}{target.suffix}*"):
+        (shutil.rmtree if draft.is_dir() else os.unlink)(draft)
 
 
 def _stem(target: Path) -> str:

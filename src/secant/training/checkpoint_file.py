@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import tempfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,11 +52,16 @@ def write(file: Path, checkpoint: Checkpoint) -> None:
     }
     state = json.dumps(checkpoint.state)
     metadata = {"format": FORMAT, "version": str(VERSION), "state": state, "crc32": _checksum(arrays, state)}
-    with replacing(file) as draft:
+    # The library makes a private file of its own beside the one that it writes. In this folder, `prepare` finds that.
+    with replacing(file) as draft, tempfile.TemporaryDirectory(prefix=draft.path.name, dir=file.parent) as folder:
+        written = Path(folder, FILE_NAME)
         try:
-            safetensors.numpy.save_file(arrays, draft.path, metadata)
+            safetensors.numpy.save_file(arrays, written, metadata)
         except safetensors.SafetensorError as error:
             raise WriteError(f"cannot save {str(file)!r}: {error}.") from error
+        draft.path.touch()
+        shutil.copymode(draft.path, written)
+        written.replace(draft.path)
 
 
 def read(file: Path) -> Checkpoint:

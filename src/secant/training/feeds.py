@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import zlib
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
@@ -19,7 +20,7 @@ from secant.data.columns import (
     named_columns,
 )
 from secant.data.dataset import Batches, Share, share_of
-from secant.distributed import size
+from secant.distributed.world import from_every_rank, size
 from secant.tensor import Tensor
 
 DEFAULT_BATCH_SIZE = 32
@@ -79,10 +80,12 @@ class Streamed:
         batch = _as_arrays(tuple(item) if is_parts else item, self._name)
         rows = map_leaves(lambda x: x if getattr(x, "ndim", 0) else None, batch)
         arrays = flatten(rows)[0]
-        if size() > 1 or (isinstance(batch, tuple) and len(arrays) == 2) or not arrays:
+        if size() > 1 and _is_same_on_every_rank(arrays):
             own, weight = share_of(count_examples(rows, "batch"))
             return Share(map_leaves(lambda x: x[own] if getattr(x, "ndim", 0) else x, batch), weight)
-        return Share(batch, float(len(arrays[0])))  # parts may differ in length, as a graph's nodes and edges do
+        # Unless they are inputs and labels, the parts may differ in length, as a graph's nodes and edges do.
+        is_pair = isinstance(batch, tuple) and len(arrays) == 2
+        return Share(batch, float(count_examples(rows if is_pair else tuple(arrays[:1]), "batch")))
 
 
 Feed = Indexed | Streamed
@@ -143,6 +146,11 @@ def _as_arrays(batch: Any, name: str) -> Any:
                 "sc.data.Dataset(data).batches(32, shuffle=True).map(tokenize)."
             )
     return batch
+
+
+def _is_same_on_every_rank(arrays: list[Any]) -> bool:
+    """If not, each rank has read a share of its own already, and splitting that again would drop examples."""
+    return len(set(from_every_rank(tuple(zlib.crc32(np.asarray(x).tobytes()) for x in arrays), "a batch"))) == 1
 
 
 def _skip(items: Iterator[Any]) -> None:

@@ -122,6 +122,8 @@ class Run:
                 "optimizer are as they were before that batch. Look for NaN in the data, lower the learning rate, or "
                 "find the op with sc.debug.stop_at_nan()."
             ) from None
+        if self.stopping and self._tally.batches == 1:  # so that a wrong name does not cost an epoch
+            self.stopping.monitored([*self._tally.sums, *(f"val_{n}" for n in self._tally.sums if self.validation)])
         if self.checkpoint_every and self._tally.batches % self.checkpoint_every == 0:
             self._save()
 

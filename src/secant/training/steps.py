@@ -1,7 +1,8 @@
 """The two programs that `fit` runs: a step of training, and one of validation."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from secant import distributed
@@ -9,14 +10,16 @@ from secant.base.dtypes import FLOATS, INEXACT, float64, int64
 from secant.base.errors import ArgumentError, NonFiniteError, SecantError, ShapeError
 from secant.base.sizes import Shape, hints
 from secant.base.trees import map_leaves
-from secant.core.cells import Frame
+from secant.core.cells import Frame, assign_all
+from secant.core.value import Value
 from secant.data.dataset import Share
+from secant.interpreters.forward import ForwardMode
 from secant.nn.module import Module, some
 from secant.ops.creation import asarray
 from secant.optim import Optimizer
 from secant.optim.naming import named_weights, trains
 from secant.primitives.indexing import Complaint, checked
-from secant.tensor import Buffer, Tensor
+from secant.tensor import Buffer, Tensor, wrap
 from secant.training.metrics import Metric
 from secant.transforms.derivatives import value_and_grad
 from secant.transforms.jit import Jitted
@@ -31,36 +34,33 @@ class Steps:
     def __init__(self, model: Module, loss: Metric, optimizer: Optimizer, metrics: Mapping[str, Metric]) -> None:
         self._model, self._loss, self._optimizer, self._metrics = model, loss, optimizer, metrics
         self._names = _names_in_optimizer(model, optimizer)
-        self._buffers = [w for w in model.named_weights().values() if isinstance(w, Buffer) and w.dtype in FLOATS]
 
     def train(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:
         measured = self._measured(batch)
-        before = [buffer.value for buffer in self._buffers]
-        (loss, reported), gradients = value_and_grad(self._loss_and_report, has_aux=True)(self._model, batch)
+        with _writes_held_back() as written:
+            (loss, reported), gradients = value_and_grad(self._loss_and_report, has_aux=True)(self._model, batch)
         numbers, gradients = _merged(loss, reported, measured), {name: gradients[name] for name in self._names}
-        if distributed.size() > 1:
-            # Running statistics are averaged too, so that every rank keeps the same model.
-            changed = [buffer for buffer, value in zip(self._buffers, before) if buffer.value is not value]
-            numbers, gradients, statistics = distributed.mean((numbers, gradients, changed), weight)
-            for buffer, mean in zip(changed, statistics):
-                buffer.value = mean.value
+        cells, values = [cell for cell, _ in written.values()], [value for _, value in written.values()]
+        # Running statistics are averaged too, so that every rank keeps the same model.
+        statistics = {i: wrap(x) for i, x in enumerate(values) if isinstance(cells[i], Buffer) and x.dtype in FLOATS}
+        numbers, gradients, statistics = distributed.mean((numbers, gradients, statistics), weight)
         _require_finite(numbers["loss"], "the loss")
         for name, gradient in gradients.items():
             _require_finite(gradient, f"the gradient of {name!r}")
+        assign_all(cells, [statistics[i].value if i in statistics else x for i, x in enumerate(values)])
         self._optimizer.step({self._names[name]: gradient for name, gradient in gradients.items()})
         return numbers, distributed.sum(asarray(weight, dtype=float64))
 
     def validate(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:
         measured = self._measured(batch)
-        with Frame():
-            numbers = _merged(*self._loss_and_report(self._model, batch), measured)
+        numbers = _merged(*self._loss_and_report(self._model, batch), measured)
         return distributed.mean(numbers, weight), distributed.sum(asarray(weight, dtype=float64))
 
     def _measured(self, batch: Any) -> dict[str, Any]:
-        """A Frame drops what a metric writes. So it sees the loss's own dropout, and shares its forward pass."""
+        """What a metric writes is dropped. So it sees the loss's own dropout, and shares its forward pass."""
         measured = {}
         for name, metric in self._metrics.items():
-            with Frame():
+            with _writes_held_back():
                 measured[name] = metric(self._model, batch)
         return measured
 
@@ -73,6 +73,13 @@ class Steps:
         if loss.ndim:
             raise ShapeError(f"loss must return one number, but its shape is {hints(loss.shape)}. Take the mean.")
         return loss, dict(reported)
+
+
+@contextmanager
+def _writes_held_back() -> Iterator[dict[int, tuple[Any, Value]]]:
+    """Gives what is written to outside tensors, which keep their values."""
+    with ForwardMode(), Frame() as frame:  # a Frame counts only under a transform, and without jit there is no other
+        yield frame.written
 
 
 def _names_in_optimizer(model: Module, optimizer: Optimizer) -> dict[str, str]:

@@ -38,6 +38,7 @@ class EarlyStopping:
         return 1 if as_choice(self.mode or implied, f"the mode for {name!r}", ("min", "max")) == "min" else -1
 
     def monitored(self, names: list[str]) -> str:
+        """Which of a history's names it watches."""
         name = self.monitor or ("val_loss" if "val_loss" in names else "loss")
         if name not in names:
             raise ArgumentError(f"early stopping monitors {name!r}, but the history has {', '.join(map(repr, names))}.")
