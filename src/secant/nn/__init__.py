@@ -1,6 +1,10 @@
 """Modules, and the functions that neural networks are made of."""
 
+from secant.nn import init as init
 from secant.nn.activations import *
+from secant.nn.attention import *
+from secant.nn.distances import *
+from secant.nn.resizing import *
 from secant.nn.convolution import *
 from secant.nn.dense import *
 from secant.nn.dropout import *

@@ -8,17 +8,29 @@ from secant.base.sizes import hints, is_one, must_equal
 from secant.composites import activations as composite
 from secant.composites.precision import widened
 from secant.core.value import Value
+from secant.nn.checks import named_in_errors
 from secant.nn.probabilities import mark_softmax
 from secant.ops.arguments import as_axis, as_choice, number_as
 from secant.ops.conversion import TensorLike, deliver, promoted
 from secant.ops.definition import op
 from secant.ops.landmarks import landmark
-from secant.primitives.elementwise import expm1, logaddexp, select, sigmoid
+from secant.ops.manipulation import split
+from secant.primitives.elementwise import abs, expm1, logaddexp, select, sigmoid, tanh
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
 __all__ = [
+    "celu",
     "elu",
+    "glu",
+    "hardshrink",
+    "hardtanh",
+    "logsigmoid",
+    "mish",
+    "softshrink",
+    "softsign",
+    "tanhshrink",
+    "threshold",
     "gelu",
     "hardsigmoid",
     "hardswish",
@@ -201,3 +213,104 @@ def log_softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     """
     (value,) = promoted({"x": x}, FLOATS)
     return wrap(composite.log_softmax(value, axis=as_axis(axis, value.ndim)))
+
+
+@named_in_errors
+def celu(x: TensorLike, /, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor:
+    """x where it is positive, else alpha * (exp(x / alpha) - 1).
+
+    >>> print(f"{sc.nn.celu(-1.0, 2.0):.4f}")
+    -0.7869
+    """
+    return _activate(lambda x: select(x > 0, x, alpha * expm1(x / alpha)), x, out)
+
+
+@named_in_errors
+def mish(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """x * tanh(softplus(x)).
+
+    >>> print(f"{sc.nn.mish(1.0):.4f}")
+    0.8651
+    """
+    return _activate(lambda x: x * tanh(logaddexp(x, x.like(0))), x, out)
+
+
+@named_in_errors
+def logsigmoid(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of `sigmoid`, accurate where that is too small for a float.
+
+    >>> sc.nn.logsigmoid(-1000.0)
+    Tensor(-1000., dtype=float32)
+    """
+    return _activate(lambda x: -logaddexp(-x, x.like(0)), x, out)
+
+
+@named_in_errors
+def softsign(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """x / (1 + |x|).
+
+    >>> sc.nn.softsign([-1.0, 3.0])
+    Tensor([-0.5 ,  0.75], dtype=float32)
+    """
+    return _activate(lambda x: x / (1 + abs(x)), x, out)
+
+
+@named_in_errors
+def tanhshrink(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
+    """x - tanh(x).
+
+    >>> print(f"{sc.nn.tanhshrink(1.0):.4f}")
+    0.2384
+    """
+    return _activate(lambda x: x - tanh(x), x, out)
+
+
+@named_in_errors
+def hardtanh(x: TensorLike, /, min_val: float = -1.0, max_val: float = 1.0, *, out: Tensor | None = None) -> Tensor:
+    """x held between two limits. The gradient at both is 0.
+
+    >>> sc.nn.hardtanh([-2.0, 0.5])
+    Tensor([-1. ,  0.5], dtype=float32)
+    """
+    return _activate(lambda x: select(x <= min_val, min_val, select(x >= max_val, max_val, x)), x, out)
+
+
+@named_in_errors
+def hardshrink(x: TensorLike, /, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
+    """x, but 0 within `lambd` of zero.
+
+    >>> sc.nn.hardshrink([0.25, 2.0])
+    Tensor([0., 2.], dtype=float32)
+    """
+    return _activate(lambda x: select(abs(x) <= lambd, 0, x), x, out)
+
+
+@named_in_errors
+def softshrink(x: TensorLike, /, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
+    """x moved towards zero by `lambd`, and no further.
+
+    >>> sc.nn.softshrink([0.25, 2.0])
+    Tensor([0. , 1.5], dtype=float32)
+    """
+    return _activate(lambda x: select(abs(x) <= lambd, 0, select(x > 0, x - lambd, x + lambd)), x, out)
+
+
+@named_in_errors
+def threshold(x: TensorLike, /, threshold: float, value: float, *, out: Tensor | None = None) -> Tensor:
+    """x where it is above the threshold, else `value`.
+
+    >>> sc.nn.threshold([1.0, 2.0], 1.5, 0.0)
+    Tensor([0., 2.], dtype=float32)
+    """
+    return _activate(lambda x: select(x <= threshold, value, x), x, out)
+
+
+@named_in_errors
+def glu(x: TensorLike, /, axis: int = -1) -> Tensor:
+    """The first half of x along an axis, times the sigmoid of the second half.
+
+    >>> sc.nn.glu([4.0, 0.0])
+    Tensor([2.], dtype=float32)
+    """
+    values, gates = split(*promoted({"x": x}, FLOATS), 2, axis)
+    return wrap(values.value * sigmoid(gates.value))

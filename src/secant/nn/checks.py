@@ -1,10 +1,33 @@
-"""Checks on the numbers in a tensor. Compiled code makes them too, before it writes any state."""
+"""Checks that layers and losses share. Compiled code makes those on numbers too, before it writes any state."""
 
-from secant.base.dtypes import int64
-from secant.base.errors import current_place
-from secant.base.sizes import Size
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from secant.base.dtypes import FLOATS, int64
+from secant.base.errors import ArgumentError, DTypeError, SecantError, current_place
+from secant.base.sizes import Shape, Size, must_equal
 from secant.core.value import Value
+from secant.ops.conversion import TensorLike, promoted
 from secant.primitives.indexing import Complaint, checked
+from secant.tensor import Tensor, wrap
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def named_in_errors(function: Function) -> Function:
+    """For a function made of public ops: its errors carry its name, not that of an op inside."""
+
+    @functools.wraps(function)
+    def public(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except SecantError as error:
+            error.op = function.__name__
+            raise
+
+    return public  # type: ignore[return-value]
 
 
 def require(condition: Value, message: str, op: str) -> None:
@@ -15,3 +38,19 @@ def require(condition: Value, message: str, op: str) -> None:
 def checked_labels(labels: Value, classes: Size, op: str) -> Value:
     """The labels, which are int64, if each is one of the classes."""
     return checked(labels, low=0, high=classes - 1, complaint=Complaint("label", "", op, current_place.get()))
+
+
+def floats(x: TensorLike, name: str = "x") -> Tensor:
+    if isinstance(x, dict):
+        raise DTypeError(f"{name} is a dict, such as a loaded model returns. Pick one of its values: {list(x)}.")
+    return wrap(*promoted({name: x}, FLOATS))
+
+
+def has_shape(x: Value | Tensor, shape: Shape) -> bool:
+    return x.ndim == len(shape) and all(map(must_equal, x.shape, shape))
+
+
+def fraction(number: Any, name: str) -> float:
+    if not isinstance(number, numbers.Real) or not 0 <= float(number) <= 1:
+        raise ArgumentError(f"{name} must be a number from 0 to 1, not {number!r:.60}")
+    return float(number)

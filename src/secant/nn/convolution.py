@@ -58,7 +58,7 @@ def conv(
     window, rank = filters.shape[:-2], images.ndim - 2
     strides, dilations = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     widths = (
-        _named_padding(padding, window, strides, dilations) if isinstance(padding, str) else as_widths(padding, rank)
+        named_padding(padding, window, strides, dilations) if isinstance(padding, str) else as_widths(padding, rank)
     )
     geometry = Geometry(strides, dilations, widths, _group_count(groups))
     padded = (before + size + after for size, (before, after) in zip(images.shape[1:-1], widths))
@@ -122,7 +122,7 @@ def _group_count(groups: int) -> int:
     return per_axis(groups, 1, "groups")[0]
 
 
-def _named_padding(name: str, window: Shape, strides: tuple[int, ...], dilations: tuple[int, ...]) -> Widths:
+def named_padding(name: str, window: Shape, strides: tuple[int, ...], dilations: tuple[int, ...]) -> Widths:
     if as_choice(name, "padding", ("valid", "same")) == "valid":
         return ((0, 0),) * len(window)
     if set(strides) != {1}:

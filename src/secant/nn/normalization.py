@@ -1,10 +1,13 @@
 """Normalization."""
 
+import numpy as np
+
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hints, must_equal, must_reach, product
 from secant.composites.precision import widened
 from secant.core.value import Value
+from secant.nn.checks import named_in_errors
 from secant.nn.spatial import per_axis
 from secant.ops.arguments import ShapeLike, as_shape, number_as, possible, promoted_if_given
 from secant.ops.conversion import TensorLike, promoted
@@ -17,7 +20,7 @@ from secant.primitives.elementwise import pow, rsqrt
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
-__all__ = ["batch_norm", "layer_norm", "local_response_norm"]
+__all__ = ["batch_norm", "group_norm", "layer_norm", "local_response_norm", "rms_norm"]
 
 
 @op(method=False)
@@ -30,17 +33,8 @@ def layer_norm(
     >>> print(f"{sc.nn.layer_norm([1.0, 2.0, 3.0], 3)[2]:.4f}")
     1.2247
     """
-    values = promoted_if_given({"x": x}, {"weight": weight, "bias": bias}, FLOATS)
-    value, shape = values.pop("x"), as_shape(normalized_shape, "normalized_shape")
-    if not shape or not _matches(value.shape[-len(shape) :], shape):
-        raise ShapeError(f"normalized_shape {hints(shape)} must be the last sizes of x {hints(value.shape)}.")
-    learnt = _each_of_shape(values, shape, "normalized_shape")
-    axes, wide = tuple(range(value.ndim - len(shape), value.ndim)), widened(value)
-    centred = wide - averaged(wide, axes)
-    result = centred * rsqrt(averaged(centred * centred, axes) + number_as(eps, "eps", wide.dtype))
-    result = result * learnt["weight"] if "weight" in learnt else result
-    result = result + learnt["bias"] if "bias" in learnt else result
-    return wrap(result.astype(value.dtype))
+    value, axes, learnt = _over_last_axes(x, normalized_shape, weight=weight, bias=bias)
+    return wrap(_scaled_and_shifted(_standardised(widened(value), axes, eps), learnt).astype(value.dtype))
 
 
 @op(method=False)
@@ -94,6 +88,61 @@ def local_response_norm(x: TensorLike, size: int, alpha: float = 1e-4, beta: flo
     means = reshape_to(averaged(windows(lines, window=(size,), strides=(1,), dilations=(1,)), (2,)), value.shape)
     base = number_as(k, "k", wide.dtype) + number_as(alpha, "alpha", wide.dtype) * means
     return wrap((wide * pow(base, -number_as(beta, "beta", wide.dtype))).astype(value.dtype))
+
+
+@named_in_errors
+def rms_norm(x: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = None, eps: float | None = None) -> Tensor:
+    """x over the root of its mean square over its last axes, whose sizes are given, then scaled.
+
+    By default `eps` is the rounding error of the dtype in which that is computed, float32 at least.
+
+    >>> sc.nn.rms_norm([3.0, -3.0], 2, eps=0).round(4)
+    Tensor([ 1., -1.], dtype=float32)
+    """
+    value, axes, learnt = _over_last_axes(x, normalized_shape, weight=weight)
+    wide = widened(value)
+    least = number_as(float(np.finfo(wide.dtype).eps) if eps is None else eps, "eps", wide.dtype)
+    return wrap(_scaled_and_shifted(wide * rsqrt(averaged(wide * wide, axes) + least), learnt).astype(value.dtype))
+
+
+@named_in_errors
+def group_norm(
+    x: TensorLike, num_groups: int, weight: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5
+) -> Tensor:
+    """Each example of x (batch, channels, …) standardised over each group of channels, then scaled and shifted.
+
+    >>> sc.nn.group_norm([[1.0, 3.0, 10.0, 30.0]], 2, eps=0).round(4)
+    Tensor([[-1.,  1., -1.,  1.]], dtype=float32)
+    """
+    values = promoted_if_given({"x": x}, {"weight": weight, "bias": bias}, FLOATS)
+    value, groups = values.pop("x"), per_axis(num_groups, 1, "num_groups")[0]
+    if value.ndim < 2 or not must_equal(value.shape[1] % groups, 0):
+        raise ShapeError(f"x {hints(value.shape)} must be (batch, channels, …), with channels for {groups} equal groups.")
+    learnt = _each_of_shape(values, value.shape[1:2], "one number a channel")
+    learnt = {name: reshape_to(item, (*item.shape, *(1,) * (value.ndim - 2))) for name, item in learnt.items()}
+    rows = reshape_to(widened(value), (value.shape[0], groups, value.shape[1] // groups * product(value.shape[2:])))
+    result = reshape_to(_standardised(rows, (2,), eps), value.shape)
+    return wrap(_scaled_and_shifted(result, learnt).astype(value.dtype))
+
+
+def _over_last_axes(
+    x: TensorLike, normalized_shape: ShapeLike, **learnt: TensorLike
+) -> tuple[Value, tuple[int, ...], dict[str, Value]]:
+    values = promoted_if_given({"x": x}, learnt, FLOATS)
+    value, shape = values.pop("x"), as_shape(normalized_shape, "normalized_shape")
+    if not shape or not _matches(value.shape[-len(shape) :], shape):
+        raise ShapeError(f"normalized_shape {hints(shape)} must be the last sizes of x {hints(value.shape)}.")
+    return value, tuple(range(value.ndim - len(shape), value.ndim)), _each_of_shape(values, shape, "normalized_shape")
+
+
+def _standardised(x: Value, axes: tuple[int, ...], eps: float) -> Value:
+    centred = x - averaged(x, axes)
+    return centred * rsqrt(averaged(centred * centred, axes) + number_as(eps, "eps", x.dtype))
+
+
+def _scaled_and_shifted(x: Value, learnt: dict[str, Value]) -> Value:
+    x = x * learnt["weight"] if "weight" in learnt else x
+    return x + learnt["bias"] if "bias" in learnt else x
 
 
 def _matches(first: Shape, second: Shape) -> bool:

@@ -23,10 +23,7 @@ def mark_softmax(tensor: Tensor, advice: str = OWN_ADVICE) -> Tensor:
     return tensor
 
 
-def refuse_softmax(logits: Any) -> None:
+def refuse_softmax(logits: Any, why: str = "This loss applies its own, and a model hardly learns through two.") -> None:
     mark = vars(logits).get("_softmax") if isinstance(logits, Tensor) else None
     if mark is not None and mark.value is logits._value:
-        raise ArgumentError(
-            f"logits is the output of a softmax. This loss applies its own, and a model hardly learns through two. "
-            f"{mark.advice}"
-        )
+        raise ArgumentError(f"the input is the output of a softmax. {why} {mark.advice}")

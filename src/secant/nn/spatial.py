@@ -37,11 +37,11 @@ def channels_first(x: Value) -> Value:
 
 
 def per_axis(setting: PerAxis, rank: int, name: str, least: int = 1) -> tuple[int, ...]:
-    return tuple(int(_bounded(item, name, least)) for item in _spread(setting, rank, name))
+    return tuple(int(_bounded(item, name, least)) for item in spread(setting, rank, name))
 
 
 def as_widths(padding: Padding, rank: int, least: int = 0) -> Widths:
-    pairs = [_spread(item, 2, "each axis's padding") for item in _spread(padding, rank, "padding")]
+    pairs = [spread(item, 2, "each axis's padding") for item in spread(padding, rank, "padding")]
     return tuple((_bounded(before, "padding", least), _bounded(after, "padding", least)) for before, after in pairs)
 
 
@@ -50,7 +50,7 @@ def extent(taps: Size, dilation: int) -> Size:
     return (taps - 1) * dilation + 1
 
 
-def _spread(setting: Any, count: int, name: str) -> list[Any]:
+def spread(setting: Any, count: int, name: str) -> list[Any]:
     items = listed(setting)
     if len(items) not in (1, count):
         raise ArgumentError(f"{name} must have one entry or {count}, not {len(items)}: {setting!r:.60}")

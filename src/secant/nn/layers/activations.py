@@ -1,19 +1,262 @@
-"""Activations as layers."""
+"""Activations as layers. `inplace` is accepted for PyTorch's sake and changes nothing: the input is never written."""
 
-from secant.nn.activations import relu
+from typing import Any
+
+from secant import ops
+from secant.nn import activations
+from secant.nn.layers.building import Weights, plain_layer
 from secant.nn.module import Module
+from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
 
-__all__ = ["ReLU"]
+__all__ = ['ReLU', 'ReLU6', 'LeakyReLU', 'ELU', 'CELU', 'SELU', 'GELU', 'SiLU', 'Mish', 'Sigmoid', 'LogSigmoid', 'Tanh', 'Softplus', 'Softsign', 'Hardsigmoid', 'Hardswish', 'Hardtanh', 'Hardshrink', 'Softshrink', 'Tanhshrink', 'Threshold', 'GLU', 'Softmax', 'LogSoftmax', 'PReLU']
 
 
+@plain_layer
 class ReLU(Module):
-    """`relu` as a layer.
+    """`relu` as a layer."""
 
-    >>> sc.nn.ReLU()([-1.0, 2.0])
-    Tensor([0., 2.], dtype=float32)
-    """
+    inplace: bool = False
 
     def forward(self, x: TensorLike) -> Tensor:
-        return relu(x)
+        return activations.relu(x)
+
+
+@plain_layer
+class ReLU6(Module):
+    """`relu6` as a layer."""
+
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.relu6(x)
+
+
+@plain_layer
+class LeakyReLU(Module):
+    """`leaky_relu` as a layer."""
+
+    negative_slope: float = 0.01
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.leaky_relu(x, self.negative_slope)
+
+
+@plain_layer
+class ELU(Module):
+    """`elu` as a layer."""
+
+    alpha: float = 1.0
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.elu(x, self.alpha)
+
+
+@plain_layer
+class CELU(Module):
+    """`celu` as a layer."""
+
+    alpha: float = 1.0
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.celu(x, self.alpha)
+
+
+@plain_layer
+class SELU(Module):
+    """`selu` as a layer."""
+
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.selu(x)
+
+
+@plain_layer
+class GELU(Module):
+    """`gelu` as a layer."""
+
+    approximate: str = "none"
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.gelu(x, self.approximate)
+
+
+@plain_layer
+class SiLU(Module):
+    """`silu` as a layer."""
+
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.silu(x)
+
+
+@plain_layer
+class Mish(Module):
+    """`mish` as a layer."""
+
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.mish(x)
+
+
+@plain_layer
+class Sigmoid(Module):
+    """`sigmoid` as a layer."""
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return ops.sigmoid(x)
+
+
+@plain_layer
+class LogSigmoid(Module):
+    """`logsigmoid` as a layer."""
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.logsigmoid(x)
+
+
+@plain_layer
+class Tanh(Module):
+    """`tanh` as a layer."""
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return ops.tanh(x)
+
+
+@plain_layer
+class Softplus(Module):
+    """`softplus` as a layer."""
+
+    beta: float = 1.0
+    threshold: float = 20.0
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.softplus(x, self.beta, self.threshold)
+
+
+@plain_layer
+class Softsign(Module):
+    """`softsign` as a layer."""
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.softsign(x)
+
+
+@plain_layer
+class Hardsigmoid(Module):
+    """`hardsigmoid` as a layer."""
+
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.hardsigmoid(x)
+
+
+@plain_layer
+class Hardswish(Module):
+    """`hardswish` as a layer."""
+
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.hardswish(x)
+
+
+@plain_layer
+class Hardtanh(Module):
+    """`hardtanh` as a layer."""
+
+    min_val: float = -1.0
+    max_val: float = 1.0
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.hardtanh(x, self.min_val, self.max_val)
+
+
+@plain_layer
+class Hardshrink(Module):
+    """`hardshrink` as a layer."""
+
+    lambd: float = 0.5
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.hardshrink(x, self.lambd)
+
+
+@plain_layer
+class Softshrink(Module):
+    """`softshrink` as a layer."""
+
+    lambd: float = 0.5
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.softshrink(x, self.lambd)
+
+
+@plain_layer
+class Tanhshrink(Module):
+    """`tanhshrink` as a layer."""
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.tanhshrink(x)
+
+
+@plain_layer
+class Threshold(Module):
+    """`threshold` as a layer."""
+
+    threshold: float
+    value: float
+    inplace: bool = False
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.threshold(x, self.threshold, self.value)
+
+
+@plain_layer
+class GLU(Module):
+    """`glu` as a layer."""
+
+    dim: int = -1
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.glu(x, self.dim)
+
+
+@plain_layer
+class Softmax(Module):
+    """`softmax` as a layer."""
+
+    dim: int = -1
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.softmax(x, self.dim)
+
+
+@plain_layer
+class LogSoftmax(Module):
+    """`log_softmax` as a layer."""
+
+    dim: int = -1
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.log_softmax(x, self.dim)
+
+
+class PReLU(Module):
+    """`prelu` as a layer, which learns one slope, or one for each channel."""
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: str | None = None, dtype: Any = None) -> None:
+        self.num_parameters = as_int(num_parameters, "num_parameters", 1)
+        self.weight = Weights(device, dtype).full((self.num_parameters,), init)
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return activations.prelu(x, self.weight)

@@ -1,15 +1,40 @@
-"""Modules that hold other Modules."""
+"""Modules that hold other Modules. A plain list or dict serves too, as an attribute of your own Module."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any, Self
 
 from secant.base.errors import DTypeError, OutOfRangeError
 from secant.nn.module import Module
+from secant.tensor import Parameter, Tensor
 
-__all__ = ["Sequential"]
+__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
-class Sequential(Module):
+class _Container(Module):
+    """Its items are named as if they were its attributes."""
+
+    _items: Any
+
+    def _named_items(self) -> Iterable[tuple[str, Any]]:
+        return self._items.items()
+
+    def _accepted(self, item: Any) -> Any:
+        kind = type(self).__name__
+        if isinstance(item, type):
+            raise DTypeError(f"{kind}: {item.__name__} is a class. Make a layer of it: {item.__name__}().")
+        if not callable(item):
+            advice = f" Write {kind}(*layers)." if isinstance(item, list | tuple) and kind == "Sequential" else ""
+            raise DTypeError(f"{kind}: a layer must be a Module or a function, not {type(item).__name__}.{advice}")
+        return item
+
+    def members(self) -> Iterable[tuple[str, Any]]:
+        return [*self._named_items(), *(member for member in super().members() if member[0] != "_items")]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+class Sequential(_Container):
     """Layers or functions, each called on the result of the one before. They are named by position, or by a dict.
 
     The first takes all the arguments. A dict of one value, such as a loaded model returns, is unwrapped.
@@ -20,57 +45,108 @@ class Sequential(Module):
     """
 
     def __init__(self, *layers: Any) -> None:
-        is_named = len(layers) == 1 and isinstance(layers[0], Mapping)
-        self._layers: dict[str, Any] = {}
-        for name, layer in layers[0].items() if is_named else enumerate(layers):
-            self._layers[str(name)] = _callable(layer)
-
-    def members(self) -> Iterable[tuple[str, Any]]:
-        return [*self._layers.items(), *(member for member in super().members() if member[0] != "_layers")]
+        named = layers[0].items() if len(layers) == 1 and isinstance(layers[0], Mapping) else enumerate(layers)
+        self._items = {str(name): self._accepted(layer) for name, layer in named}
 
     def forward(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if not self._layers:
+        if not self._items:
             return arguments[0]
-        first, *rest = self._layers.values()
+        first, *rest = self._items.values()
         x = _unwrapped(first(*arguments, **keywords))
         for layer in rest:
             x = _unwrapped(layer(x))
         return x
 
-    def __len__(self) -> int:
-        return len(self._layers)
-
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._layers.values())
+        return iter(self._items.values())
 
     def __getitem__(self, key: int | str | slice) -> Any:
         """A layer, or for a slice a Sequential that shares these layers and their names."""
         if isinstance(key, slice):
-            return Sequential(dict(list(self._layers.items())[key]))
-        return self._layers[self._name(key)]
+            return Sequential(dict(list(self._items.items())[key]))
+        return self._items[self._name(key)]
 
     def __setitem__(self, key: int | str, layer: Any) -> None:
-        self._layers[self._name(key)] = _callable(layer)
+        self._items[self._name(key)] = self._accepted(layer)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_items", ()):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._items[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_items", ()):
+            self[name] = value
+        else:
+            super().__setattr__(name, value)
 
     def append(self, layer: Any) -> Self:
-        number = max([len(self), *(int(name) + 1 for name in self._layers if name.isdecimal())])
-        self._layers[str(number)] = _callable(layer)
+        """Add a layer at the end."""
+        number = max([len(self), *(int(name) + 1 for name in self._items if name.isdecimal())])
+        self._items[str(number)] = self._accepted(layer)
         return self
 
     def _name(self, key: int | str) -> str:
-        if key not in (self._layers if isinstance(key, str) else range(-len(self), len(self))):
-            raise OutOfRangeError(f"Sequential: there is no layer {key!r} among {list(self._layers)}.")
-        return key if isinstance(key, str) else list(self._layers)[key]
-
-
-def _callable(layer: Any) -> Any:
-    if isinstance(layer, type):
-        raise DTypeError(f"Sequential: {layer.__name__} is a class. Make a layer of it: {layer.__name__}().")
-    if not callable(layer):
-        advice = " Write Sequential(*layers)." if isinstance(layer, list | tuple) else ""
-        raise DTypeError(f"Sequential: a layer must be a Module or a function, not {type(layer).__name__}.{advice}")
-    return layer
+        if key not in (self._items if isinstance(key, str) else range(-len(self), len(self))):
+            raise OutOfRangeError(f"Sequential: there is no layer {key!r} among {list(self._items)}.")
+        return key if isinstance(key, str) else list(self._items)[key]
 
 
 def _unwrapped(x: Any) -> Any:
     return next(iter(x.values())) if isinstance(x, dict) and len(x) == 1 else x
+
+
+class ModuleList(_Container, MutableSequence[Any]):
+    """A list of Modules."""
+
+    def __init__(self, items: Iterable[Any] = ()) -> None:
+        self._items = list(map(self._accepted, items))
+
+    def _named_items(self) -> Iterable[tuple[str, Any]]:
+        return [(str(number), item) for number, item in enumerate(self._items)]
+
+    def __getitem__(self, key: Any) -> Any:
+        return type(self)(self._items[key]) if isinstance(key, slice) else self._items[key]
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self._items[key] = list(map(self._accepted, item)) if isinstance(key, slice) else self._accepted(item)
+
+    def __delitem__(self, key: Any) -> None:
+        del self._items[key]
+
+    def insert(self, index: int, value: Any) -> None:
+        self._items.insert(index, self._accepted(value))
+
+
+class ModuleDict(_Container, MutableMapping[str, Any]):
+    """A dict of Modules."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # it is a Module first, and those are told apart by identity
+
+    def __init__(self, items: Any = ()) -> None:
+        self._items = {name: self._accepted(item) for name, item in dict(items).items()}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._items[name]
+
+    def __setitem__(self, name: str, item: Any) -> None:
+        self._items[name] = self._accepted(item)
+
+    def __delitem__(self, name: str) -> None:
+        del self._items[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+
+class _OfParameters:
+    def _accepted(self, item: Any) -> Tensor:
+        return item if isinstance(item, Parameter) else Parameter(item)
+
+
+class ParameterList(_OfParameters, ModuleList):
+    """A list of Parameters. Other tensors and arrays become Parameters."""
+
+
+class ParameterDict(_OfParameters, ModuleDict):
+    """A dict of Parameters. Other tensors and arrays become Parameters."""

@@ -1,6 +1,7 @@
-"""Making a layer's first weights."""
+"""What layers are built with: their settings, and their first weights."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar, dataclass_transform
 
 from secant import ops, random
 from secant.base.config import config
@@ -9,6 +10,15 @@ from secant.base.errors import DTypeError
 from secant.base.sizes import Shape
 from secant.ops.arguments import dtype_or
 from secant.tensor import Buffer, Parameter, wrap
+
+
+Layer = TypeVar("Layer")
+
+
+@dataclass_transform(eq_default=False)
+def plain_layer(kind: type[Layer]) -> type[Layer]:
+    """Give a layer that has only settings a constructor that takes them."""
+    return dataclass(eq=False, repr=False)(kind)
 
 
 class Weights:
@@ -30,6 +40,9 @@ class Weights:
 
     def full(self, shape: Shape, number: float) -> Parameter:
         return wrap(ops.full(shape, number, dtype=self.dtype, device=self.device).value, Parameter)
+
+    def scale_and_shift(self, shape: Shape, scale: bool, shift: bool) -> tuple[Parameter | None, Parameter | None]:
+        return self.full(shape, 1) if scale else None, self.full(shape, 0) if shift else None
 
     def buffer(self, shape: Shape, number: float, dtype: DType | None = None) -> Buffer:
         return wrap(ops.full(shape, number, dtype=dtype or self.dtype, device=self.device).value, Buffer)

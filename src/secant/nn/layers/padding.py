@@ -1,0 +1,146 @@
+"""Padding as layers. `padding` is one number, or two for each axis from the last backwards: (left, right, top, bottom).
+
+A negative number crops.
+"""
+
+from typing import ClassVar
+
+from secant import ops
+from secant.base.errors import ShapeError
+from secant.base.sizes import hints
+from secant.nn.layers.building import plain_layer
+from secant.nn.module import Module
+from secant.nn.spatial import PerAxis, spread
+from secant.ops.arguments import as_int
+from secant.ops.conversion import TensorLike, value_of
+from secant.tensor import Tensor, wrap
+
+__all__ = ['ZeroPad1d', 'ZeroPad2d', 'ZeroPad3d', 'ConstantPad1d', 'ConstantPad2d', 'ConstantPad3d', 'ReflectionPad1d', 'ReflectionPad2d', 'ReflectionPad3d', 'ReplicationPad1d', 'ReplicationPad2d', 'ReplicationPad3d', 'CircularPad1d', 'CircularPad2d', 'CircularPad3d']
+
+
+@plain_layer
+class _Pad(Module):
+    rank: ClassVar[int]
+    mode: ClassVar[str] = "constant"
+
+    padding: PerAxis
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return self._padded(x, 0)
+
+    def _padded(self, x: TensorLike, filler: float) -> Tensor:
+        x = wrap(value_of(x, "x"))
+        if x.ndim < self.rank:
+            raise ShapeError(f"x {hints(x.shape)} must have {self.rank} axes or more.")
+        sides = [as_int(side, "padding") for side in spread(self.padding, 2 * self.rank, "padding")]
+        pairs = [(0, 0)] * (x.ndim - self.rank) + list(zip(sides[::2], sides[1::2]))[::-1]
+        widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
+        kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
+        return ops.pad(x, widths, self.mode, constant_values=filler)[kept]
+
+
+@plain_layer
+class _ConstantPad(_Pad):
+    value: float
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return self._padded(x, self.value)
+
+
+class ZeroPad1d(_Pad):
+    """Zeros round (length)."""
+
+    rank = 1
+
+
+class ZeroPad2d(_Pad):
+    """Zeros round (height, width)."""
+
+    rank = 2
+
+
+class ZeroPad3d(_Pad):
+    """Zeros round (depth, height, width)."""
+
+    rank = 3
+
+
+class ConstantPad1d(_ConstantPad):
+    """A number round (length)."""
+
+    rank = 1
+
+
+class ConstantPad2d(_ConstantPad):
+    """A number round (height, width)."""
+
+    rank = 2
+
+
+class ConstantPad3d(_ConstantPad):
+    """A number round (depth, height, width)."""
+
+    rank = 3
+
+
+class ReflectionPad1d(_Pad):
+    """A border round (length) that mirrors x, without repeating its edge."""
+
+    mode = "reflect"
+    rank = 1
+
+
+class ReflectionPad2d(_Pad):
+    """A border round (height, width) that mirrors x, without repeating its edge."""
+
+    mode = "reflect"
+    rank = 2
+
+
+class ReflectionPad3d(_Pad):
+    """A border round (depth, height, width) that mirrors x, without repeating its edge."""
+
+    mode = "reflect"
+    rank = 3
+
+
+class ReplicationPad1d(_Pad):
+    """A border round (length) that repeats the edge of x."""
+
+    mode = "edge"
+    rank = 1
+
+
+class ReplicationPad2d(_Pad):
+    """A border round (height, width) that repeats the edge of x."""
+
+    mode = "edge"
+    rank = 2
+
+
+class ReplicationPad3d(_Pad):
+    """A border round (depth, height, width) that repeats the edge of x."""
+
+    mode = "edge"
+    rank = 3
+
+
+class CircularPad1d(_Pad):
+    """A border round (length) from the opposite side of x."""
+
+    mode = "wrap"
+    rank = 1
+
+
+class CircularPad2d(_Pad):
+    """A border round (height, width) from the opposite side of x."""
+
+    mode = "wrap"
+    rank = 2
+
+
+class CircularPad3d(_Pad):
+    """A border round (depth, height, width) from the opposite side of x."""
+
+    mode = "wrap"
+    rank = 3

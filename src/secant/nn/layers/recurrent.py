@@ -1,0 +1,257 @@
+"""Recurrent layers, and their single steps as cells.
+
+A layer projects the inputs of all steps in one product, and then runs one compiled loop over time.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from secant import ops
+from secant.base.dtypes import INTEGERS
+from secant.base.errors import ArgumentError, DTypeError, ShapeError
+from secant.base.sizes import Shape, hints, must_equal, must_reach
+from secant.nn.activations import relu
+from secant.nn.checks import floats, fraction, has_shape, require
+from secant.nn.dense import linear
+from secant.nn.dropout import dropout
+from secant.nn.layers.building import Weights
+from secant.nn.module import Module
+from secant.ops.arguments import as_choice, as_int
+from secant.ops.conversion import TensorLike, value_of
+from secant.tensor import Tensor, wrap
+from secant.transforms.control import scan
+from secant.transforms.jit import jit
+
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
+
+State = tuple[Tensor, ...]  # the hidden state, and for an LSTM its cells
+
+
+def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    (reset, update, new), (hidden_reset, hidden_update, hidden_new) = (
+        ops.split(x, 3, axis=-1) for x in (from_input, from_hidden)
+    )
+    candidate = ops.tanh(new + ops.sigmoid(reset + hidden_reset) * hidden_new)
+    return (candidate + ops.sigmoid(update + hidden_update) * (state[0] - candidate),)
+
+
+def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    enter, forget, candidate, output = ops.split(from_input + from_hidden, 4, axis=-1)
+    cells = ops.sigmoid(forget) * state[1] + ops.sigmoid(enter) * ops.tanh(candidate)
+    return ops.sigmoid(output) * ops.tanh(cells), cells
+
+
+# kind -> its number of gates, and the next state from the projections of the input and of the hidden state
+KINDS: dict[str, tuple[int, Callable[[Tensor, Tensor, State], State]]] = {
+    "tanh": (1, lambda from_input, from_hidden, state: (ops.tanh(from_input + from_hidden),)),
+    "relu": (1, lambda from_input, from_hidden, state: (relu(from_input + from_hidden),)),
+    "gru": (3, _gru),
+    "lstm": (4, _lstm),
+}
+WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+
+
+def _advanced(kind: str, weights: dict[str, Any], from_input: Tensor, state: State) -> State:
+    hidden, *rest = KINDS[kind][1](from_input, linear(state[0], weights["weight_hh"], weights["bias_hh"]), state)
+    return hidden if weights["weight_hr"] is None else linear(hidden, weights["weight_hr"]), *rest
+
+
+@jit
+def _over_time(
+    kind: str, weights: dict[str, Any], x: Tensor, state: State, is_real: Tensor | None, reverse: bool
+) -> tuple[State, Tensor]:
+    """x is (time, batch, features). Where a step is not real but padding, the state passes through it."""
+
+    def step(state: State, inputs: tuple[Tensor, Tensor | None]) -> tuple[State, Tensor]:
+        from_input, counts = inputs
+        new = _advanced(kind, weights, from_input, state)
+        if counts is None:
+            return new, new[0]
+        return tuple(ops.where(counts, *pair) for pair in zip(new, state)), ops.where(counts, new[0], 0)
+
+    x = x if is_real is None else ops.where(is_real, x, 0)  # padding may be NaN, which a product would spread
+    return scan(step, state, (linear(x, weights["weight_ih"], weights["bias_ih"]), is_real), reverse=reverse)
+
+
+class _Recurrent(Module):
+    """What layers and cells share."""
+
+    kind: str
+
+    def _set_up(self, input_size: int, hidden_size: int, bias: bool, proj_size: int = 0) -> None:
+        self.input_size, self.hidden_size = as_int(input_size, "input_size", 1), as_int(hidden_size, "hidden_size", 1)
+        self.bias, self.proj_size = bias, as_int(proj_size, "proj_size", 0)
+        if self.proj_size and (self.kind != "lstm" or self.proj_size >= self.hidden_size):
+            raise ArgumentError("proj_size is only for an LSTM, and must be less than hidden_size.")
+
+    def _make_weights(self, suffix: str, inputs: int, make: Weights) -> None:
+        rows = KINDS[self.kind][0] * self.hidden_size
+        shapes: dict[str, Shape] = {"weight_ih": (rows, inputs), "weight_hh": (rows, self.proj_size or self.hidden_size)}
+        shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
+        shapes |= {"weight_hr": (self.proj_size, self.hidden_size)} if self.proj_size else {}
+        for name, shape in shapes.items():
+            setattr(self, name + suffix, make.uniform(shape, self.hidden_size))
+
+    def _weights(self, suffix: str = "") -> dict[str, Any]:
+        return {name: getattr(self, name + suffix, None) for name in WEIGHTS}
+
+    def _input(self, x: TensorLike, layouts: dict[int, str], suffix: str = "") -> Tensor:
+        """x in the dtype of the results, which the state must have from the start."""
+        x = floats(x)
+        if x.ndim not in layouts or not must_equal(x.shape[-1], self.input_size):
+            wanted = " or ".join(f"({layout}{self.input_size})" for layout in layouts.values())
+            raise ShapeError(f"x must be {wanted}, not {hints(x.shape)}.")
+        return ops.astype(x, ops.result_type(x, self._weights(suffix)["weight_ih"]))
+
+    def _first_state(self, hx: Any, leading: Shape, x: Tensor) -> State:
+        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + (self.kind == "lstm")]
+        if hx is None:
+            return tuple(ops.zeros((*leading, width), dtype=x.dtype, device=x.device) for width in widths)
+        if self.kind == "lstm" and not (isinstance(hx, tuple | list) and len(hx) == 2):
+            raise DTypeError("the state hx must be a pair (h, c).")
+        state = tuple(wrap(value_of(part, "hx", x.dtype)) for part in (hx if self.kind == "lstm" else [hx]))
+        for part, width in zip(state, widths):
+            if not has_shape(part, (*leading, width)):
+                raise ShapeError(f"the state hx must be {hints((*leading, width))}, not {hints(part.shape)}.")
+        return state
+
+
+def _shown(state: State) -> Any:
+    return state if len(state) > 1 else state[0]
+
+
+class _Cell(_Recurrent):
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: str | None = None, dtype: Any = None
+    ) -> None:
+        self._set_up(input_size, hidden_size, bias)
+        self._make_weights("", self.input_size, Weights(device, dtype))
+
+    def forward(self, x: TensorLike, hx: Any = None) -> Any:
+        x, weights = self._input(x, {2: "batch, ", 1: ""}), self._weights()
+        from_input = linear(x, weights["weight_ih"], weights["bias_ih"])
+        return _shown(_advanced(self.kind, weights, from_input, self._first_state(hx, x.shape[:-1], x)))
+
+
+class RNNCell(_Cell):
+    """One step of `RNN`: `h = cell(x, h)`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self.kind = self.nonlinearity = as_choice(nonlinearity, "nonlinearity", ("tanh", "relu"))
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+
+
+class GRUCell(_Cell):
+    """One step of `GRU`: `h = cell(x, h)`."""
+
+    kind = "gru"
+
+
+class LSTMCell(_Cell):
+    """One step of `LSTM`: `h, c = cell(x, (h, c))`."""
+
+    kind = "lstm"
+
+
+class _Layers(_Recurrent):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self._set_up(input_size, hidden_size, bias, proj_size)
+        self.num_layers, self.dropout = as_int(num_layers, "num_layers", 1), fraction(dropout, "dropout")
+        self.batch_first, self.bidirectional = batch_first, bool(bidirectional)
+        outputs = (self.proj_size or self.hidden_size) * (1 + self.bidirectional)
+        for layer in range(self.num_layers):
+            for suffix in self._suffixes(layer):
+                self._make_weights(suffix, outputs if layer else self.input_size, Weights(device, dtype))
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def forward(self, x: TensorLike, hx: Any = None, *, lengths: TensorLike = None) -> tuple[Tensor, Any]:
+        """The last layer's output at each step, and the last state of each layer and direction.
+
+        `lengths` gives the number of real steps in each padded sequence. Outputs past them are zeros.
+        """
+        x = self._input(x, {3: "batch, time, " if self.batch_first else "time, batch, ", 2: "time, "}, "_l0")
+        is_batch = x.ndim == 3
+        x = ops.swapaxes(x, 0, 1) if is_batch and self.batch_first else x
+        if not must_reach(x.shape[0], 1):
+            raise ShapeError("x must have one step or more.")
+        first = self._first_state(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1]), x)
+        is_real = None if lengths is None else self._real_steps(lengths, x)
+        last: list[State] = []
+        for layer in range(self.num_layers):
+            x = dropout(x, self.dropout) if layer and self.dropout and self.training else x
+            outputs = []
+            for direction, suffix in enumerate(self._suffixes(layer)):
+                start = tuple(part[len(last)] for part in first)
+                state, output = _over_time(self.kind, self._weights(suffix), x, start, is_real, bool(direction))
+                last.append(state)
+                outputs.append(output)
+            x = ops.concat(outputs, axis=-1)
+        return ops.swapaxes(x, 0, 1) if is_batch and self.batch_first else x, _shown(tuple(map(ops.stack, zip(*last))))
+
+    def _real_steps(self, given: TensorLike, x: Tensor) -> Tensor:
+        lengths = wrap(value_of(given, "lengths"))
+        if lengths.dtype not in INTEGERS or not has_shape(lengths, x.shape[1:-1]):
+            raise ShapeError(f"lengths must be integers of the shape {hints(x.shape[1:-1])}, not {lengths.value.type}.")
+        lengths = ops.astype(lengths, int)
+        fits = (lengths >= 0) & (lengths <= x.shape[0])
+        require(fits.value, "lengths must be from 0 to the number of steps in x.", type(self).__name__)
+        time = ops.reshape(ops.arange(x.shape[0], device=x.device), (x.shape[0], *(1,) * (x.ndim - 1)))
+        return time < lengths[..., None]
+
+
+class RNN(_Layers):
+    """Layers of h = tanh(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh): `outputs, h = rnn(x)`.
+
+    `options` are those of `GRU`.
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *rest: Any, **options: Any
+    ) -> None:
+        self.kind = self.nonlinearity = as_choice(nonlinearity, "nonlinearity", ("tanh", "relu"))
+        super().__init__(input_size, hidden_size, num_layers, *rest, **options)
+
+
+class GRU(_Layers):
+    """Gated recurrent layers: `outputs, h = gru(x)`. The weights' rows are the reset, update and new gates.
+
+    x is (time, batch, features), or (batch, time, features) with `batch_first`. The state is (layers * directions,
+    batch, hidden size) either way. Pass one as the second argument to start from it, and `lengths=` for padded batches.
+
+    >>> outputs, h = sc.nn.GRU(3, 4, bidirectional=True)(sc.ones((5, 2, 3)))
+    >>> outputs.shape, h.shape
+    ((5, 2, 8), (2, 2, 4))
+    """
+
+    kind = "gru"
+
+
+class LSTM(_Layers):
+    """Long short-term memory: `outputs, (h, c) = lstm(x)`. Its rows are the input, forget, cell and output gates.
+
+    It is called as `GRU` is. With `proj_size`, h is projected down to that size in each step.
+    """
+
+    kind = "lstm"

@@ -1,0 +1,156 @@
+"""Changing the spatial sizes of channels-first tensors: interpolation, and pooling to a given size."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+from secant import ops
+from secant.base.errors import ArgumentError, ShapeError
+from secant.base.sizes import Size, hints, must_reach
+from secant.nn.checks import floats, named_in_errors
+from secant.nn.spatial import PerAxis, spatial_rank, spread, with_rank
+from secant.ops.arguments import as_choice, as_size
+from secant.ops.conversion import TensorLike, value_of
+from secant.ops.resampling import Resampling, Stretch
+from secant.tensor import Tensor, wrap
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "interpolate",
+]
+
+# mode -> the filter, and where the new elements lie among the old
+MODES = {
+    "nearest": ("nearest", "asymmetric"),
+    "nearest-exact": ("nearest", "tf_half_pixel_for_nn"),
+    "linear": ("linear", "half_pixel"),
+    "bilinear": ("linear", "half_pixel"),
+    "trilinear": ("linear", "half_pixel"),
+    "bicubic": ("cubic", "half_pixel"),
+}
+
+
+@named_in_errors
+def interpolate(
+    x: TensorLike,
+    size: PerAxis = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """x (batch, channels, *spatial) at a new size, or with its sizes times a factor and rounded down.
+
+    The mode is "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
+
+    >>> sc.nn.interpolate([[[0.0, 4.0]]], scale_factor=2, mode="linear")
+    Tensor([[[0., 1., 3., 4.]]], dtype=float32)
+    """
+    x = wrap(value_of(x, "x"))
+    rank, mode = spatial_rank(x.value), as_choice(mode, "mode", [*MODES, "area"])
+    if (size is None) == (scale_factor is None):
+        raise ArgumentError("give one of size and scale_factor.")
+    if align_corners and (mode == "area" or MODES[mode][0] == "nearest"):
+        raise ArgumentError(f"align_corners has no meaning for the mode {mode!r}.")
+    if size is None:
+        stretches = list(map(_scaled, x.shape[2:], spread(scale_factor, rank, "scale_factor")))
+    else:
+        sizes = [as_size(new, "size", 1) for new in spread(size, rank, "size")]
+        stretches = [Stretch(old, new, new, old) for old, new in zip(x.shape[2:], sizes)]
+    if not all(must_reach(length, 1) for stretch in stretches for length in stretch[:2]):
+        raise ShapeError(f"neither x {hints(x.shape)} nor the result may be empty along a spatial axis.")
+    if mode == "area":
+        return adaptive_pool(x, [stretch.new for stretch in stretches], ops.mean)
+    kind, coordinates = MODES[mode]
+    return Resampling(kind, "align_corners" if align_corners else coordinates).resize(x, dict(enumerate(stretches, 2)))
+
+
+def _scaled(old: Size, factor: Any) -> Stretch:
+    if not isinstance(factor, int | float) or not 0 < factor < math.inf:
+        raise ArgumentError(f"scale_factor must be a number more than 0, not {factor!r:.60}")
+    up, down = Fraction(factor).limit_denominator(2**20).as_integer_ratio()
+    return Stretch(old, old * up // down, up, down)
+
+
+def adaptive_pool(x: TensorLike, output_size: PerAxis, reduce: Callable[..., Tensor]) -> Tensor:
+    """Output i of n covers the elements from floor(i * size / n) up to ceil((i + 1) * size / n)."""
+    x = floats(x)
+    sizes = spread(output_size, x.ndim - 2, "output_size")
+    counts = {axis: int(as_size(n, "output_size", 1)) for axis, n in enumerate(sizes, 2) if n is not None}
+    if not all(must_reach(size, 1) for size in x.shape[2:]):
+        raise ShapeError(f"x {hints(x.shape)} must not be empty along a spatial axis.")
+    if whole := tuple(axis for axis, count in counts.items() if count == 1):
+        x = reduce(x, axis=whole, keepdims=True)
+    for axis, count in counts.items():
+        size, before = x.shape[axis], (slice(None),) * axis
+        if count > 1 and size % count == 0:
+            x = reduce(ops.reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :])), axis=axis + 1)
+        elif count > 1:
+            windows = [slice(i * int(size) // count, -(-(i + 1) * int(size) // count)) for i in range(count)]
+            x = ops.stack([reduce(x[(*before, window)], axis=axis) for window in windows], axis=axis)
+    return x
+
+
+@named_in_errors
+def adaptive_avg_pool1d(x: TensorLike, output_size: PerAxis) -> Tensor:
+    """The mean of each of so many windows over x (batch, channels, length). None keeps a size.
+
+    >>> sc.nn.adaptive_avg_pool1d(sc.ones((1, 3, 8)), 2).shape
+    (1, 3, 2)
+    """
+    return with_rank(1, adaptive_pool, x, output_size, ops.mean)
+
+
+@named_in_errors
+def adaptive_avg_pool2d(x: TensorLike, output_size: PerAxis) -> Tensor:
+    """The mean of each of so many windows over x (batch, channels, height, width). None keeps a size.
+
+    >>> sc.nn.adaptive_avg_pool2d(sc.ones((1, 3, 8, 6)), 1).shape
+    (1, 3, 1, 1)
+    """
+    return with_rank(2, adaptive_pool, x, output_size, ops.mean)
+
+
+@named_in_errors
+def adaptive_avg_pool3d(x: TensorLike, output_size: PerAxis) -> Tensor:
+    """The mean of each of so many windows over x (batch, channels, depth, height, width). None keeps a size.
+
+    >>> sc.nn.adaptive_avg_pool3d(sc.ones((1, 3, 8, 6, 4)), (2, None, 1)).shape
+    (1, 3, 2, 6, 1)
+    """
+    return with_rank(3, adaptive_pool, x, output_size, ops.mean)
+
+
+@named_in_errors
+def adaptive_max_pool1d(x: TensorLike, output_size: PerAxis) -> Tensor:
+    """The maximum of each of so many windows over x (batch, channels, length). None keeps a size.
+
+    >>> sc.nn.adaptive_max_pool1d(sc.ones((1, 3, 8)), 2).shape
+    (1, 3, 2)
+    """
+    return with_rank(1, adaptive_pool, x, output_size, ops.max)
+
+
+@named_in_errors
+def adaptive_max_pool2d(x: TensorLike, output_size: PerAxis) -> Tensor:
+    """The maximum of each of so many windows over x (batch, channels, height, width). None keeps a size.
+
+    >>> sc.nn.adaptive_max_pool2d(sc.ones((1, 3, 8, 6)), 1).shape
+    (1, 3, 1, 1)
+    """
+    return with_rank(2, adaptive_pool, x, output_size, ops.max)
+
+
+@named_in_errors
+def adaptive_max_pool3d(x: TensorLike, output_size: PerAxis) -> Tensor:
+    """The maximum of each of so many windows over x (batch, channels, depth, height, width). None keeps a size.
+
+    >>> sc.nn.adaptive_max_pool3d(sc.ones((1, 3, 8, 6, 4)), (2, None, 1)).shape
+    (1, 3, 2, 6, 1)
+    """
+    return with_rank(3, adaptive_pool, x, output_size, ops.max)
