@@ -117,7 +117,9 @@ def group_norm(
     values = promoted_if_given({"x": x}, {"weight": weight, "bias": bias}, FLOATS)
     value, groups = values.pop("x"), per_axis(num_groups, 1, "num_groups")[0]
     if value.ndim < 2 or not must_equal(value.shape[1] % groups, 0):
-        raise ShapeError(f"x {hints(value.shape)} must be (batch, channels, …), with channels for {groups} equal groups.")
+        raise ShapeError(
+            f"x {hints(value.shape)} must be (batch, channels, …), with channels for {groups} equal groups."
+        )
     learnt = _each_of_shape(values, value.shape[1:2], "one number a channel")
     learnt = {name: reshape_to(item, (*item.shape, *(1,) * (value.ndim - 2))) for name, item in learnt.items()}
     rows = reshape_to(widened(value), (value.shape[0], groups, value.shape[1] // groups * product(value.shape[2:])))

@@ -10,7 +10,33 @@ from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
 
-__all__ = ['ReLU', 'ReLU6', 'LeakyReLU', 'ELU', 'CELU', 'SELU', 'GELU', 'SiLU', 'Mish', 'Sigmoid', 'LogSigmoid', 'Tanh', 'Softplus', 'Softsign', 'Hardsigmoid', 'Hardswish', 'Hardtanh', 'Hardshrink', 'Softshrink', 'Tanhshrink', 'Threshold', 'GLU', 'Softmax', 'LogSoftmax', 'PReLU']
+__all__ = [
+    "CELU",
+    "ELU",
+    "GELU",
+    "GLU",
+    "SELU",
+    "Hardshrink",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "LeakyReLU",
+    "LogSigmoid",
+    "LogSoftmax",
+    "Mish",
+    "PReLU",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Softshrink",
+    "Softsign",
+    "Tanh",
+    "Tanhshrink",
+    "Threshold",
+]
 
 
 @plain_layer
@@ -254,7 +280,9 @@ class LogSoftmax(Module):
 class PReLU(Module):
     """`prelu` as a layer, which learns one slope, or one for each channel."""
 
-    def __init__(self, num_parameters: int = 1, init: float = 0.25, device: str | None = None, dtype: Any = None) -> None:
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: str | None = None, dtype: Any = None
+    ) -> None:
         self.num_parameters = as_int(num_parameters, "num_parameters", 1)
         self.weight = Weights(device, dtype).full((self.num_parameters,), init)
 

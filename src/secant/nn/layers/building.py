@@ -11,7 +11,6 @@ from secant.base.sizes import Shape
 from secant.ops.arguments import dtype_or
 from secant.tensor import Buffer, Parameter, wrap
 
-
 Layer = TypeVar("Layer")
 
 

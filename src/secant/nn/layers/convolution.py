@@ -15,9 +15,14 @@ from secant.ops.arguments import as_choice, as_int
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
 
-__all__ = ['Conv1d', 'Conv2d', 'Conv3d', 'ConvTranspose1d', 'ConvTranspose2d', 'ConvTranspose3d']
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
-PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # -> those of `pad`
+PADDING_MODES = {
+    "zeros": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}  # -> those of `pad`
 
 
 class _Filters(Module):
@@ -25,7 +30,9 @@ class _Filters(Module):
 
     rank: ClassVar[int]
 
-    def _set_up(self, channels: tuple[int, int], window: PerAxis, stride: PerAxis, dilation: PerAxis, groups: int) -> None:
+    def _set_up(
+        self, channels: tuple[int, int], window: PerAxis, stride: PerAxis, dilation: PerAxis, groups: int
+    ) -> None:
         self.in_channels = as_int(channels[0], "in_channels", 1)
         self.out_channels = as_int(channels[1], "out_channels", 1)
         self.kernel_size = per_axis(window, self.rank, "kernel_size")

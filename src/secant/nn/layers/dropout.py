@@ -13,7 +13,7 @@ from secant.nn.module import Module
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
 
-__all__ = ['Dropout1d', 'Dropout2d', 'Dropout3d', 'Dropout', 'AlphaDropout', 'GaussianDropout', 'GaussianNoise']
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "GaussianDropout", "GaussianNoise"]
 
 
 class Dropout(Module):

@@ -10,7 +10,27 @@ from secant.nn.module import Module
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
 
-__all__ = ['CrossEntropyLoss', 'NLLLoss', 'BCELoss', 'BCEWithLogitsLoss', 'KLDivLoss', 'MSELoss', 'L1Loss', 'HuberLoss', 'SmoothL1Loss', 'PoissonNLLLoss', 'GaussianNLLLoss', 'HingeLoss', 'SoftMarginLoss', 'MultiMarginLoss', 'HingeEmbeddingLoss', 'MarginRankingLoss', 'CosineEmbeddingLoss', 'TripletMarginLoss', 'CTCLoss']
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CTCLoss",
+    "CosineEmbeddingLoss",
+    "CrossEntropyLoss",
+    "GaussianNLLLoss",
+    "HingeEmbeddingLoss",
+    "HingeLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "MultiMarginLoss",
+    "NLLLoss",
+    "PoissonNLLLoss",
+    "SmoothL1Loss",
+    "SoftMarginLoss",
+    "TripletMarginLoss",
+]
 
 
 @plain_layer

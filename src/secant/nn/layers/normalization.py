@@ -17,7 +17,18 @@ from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor, wrap
 from secant.transforms.derivatives import stop_gradient
 
-__all__ = ['BatchNorm1d', 'BatchNorm2d', 'BatchNorm3d', 'InstanceNorm1d', 'InstanceNorm2d', 'InstanceNorm3d', 'GroupNorm', 'LayerNorm', 'LocalResponseNorm', 'RMSNorm']
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "GroupNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "LayerNorm",
+    "LocalResponseNorm",
+    "RMSNorm",
+]
 
 
 class _ChannelNorm(Module):
@@ -150,7 +161,10 @@ class GroupNorm(Module):
         device: str | None = None,
         dtype: Any = None,
     ) -> None:
-        self.num_groups, self.num_channels = as_int(num_groups, "num_groups", 1), as_int(num_channels, "num_channels", 1)
+        self.num_groups, self.num_channels = (
+            as_int(num_groups, "num_groups", 1),
+            as_int(num_channels, "num_channels", 1),
+        )
         if self.num_channels % self.num_groups:
             raise ArgumentError(f"{num_groups} groups must divide num_channels, {num_channels}.")
         self.eps, self.affine = eps, affine

@@ -86,7 +86,10 @@ class _Recurrent(Module):
 
     def _make_weights(self, suffix: str, inputs: int, make: Weights) -> None:
         rows = KINDS[self.kind][0] * self.hidden_size
-        shapes: dict[str, Shape] = {"weight_ih": (rows, inputs), "weight_hh": (rows, self.proj_size or self.hidden_size)}
+        shapes: dict[str, Shape] = {
+            "weight_ih": (rows, inputs),
+            "weight_hh": (rows, self.proj_size or self.hidden_size),
+        }
         shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
         shapes |= {"weight_hr": (self.proj_size, self.hidden_size)} if self.proj_size else {}
         for name, shape in shapes.items():
@@ -228,7 +231,13 @@ class RNN(_Layers):
     """
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *rest: Any, **options: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *rest: Any,
+        **options: Any,
     ) -> None:
         self.kind = self.nonlinearity = as_choice(nonlinearity, "nonlinearity", ("tanh", "relu"))
         super().__init__(input_size, hidden_size, num_layers, *rest, **options)

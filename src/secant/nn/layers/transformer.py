@@ -60,7 +60,9 @@ class _Layer(Module):
             self.norm3 = LayerNorm(d_model, layer_norm_eps, **common)
         self.dropout, self.norm_first = Dropout(dropout), norm_first
         is_function = callable(activation)
-        self.activation: Any = activation if is_function else ACTIVATIONS[as_choice(activation, "activation", ACTIVATIONS)]
+        self.activation: Any = (
+            activation if is_function else ACTIVATIONS[as_choice(activation, "activation", ACTIVATIONS)]
+        )
 
     def _block(self, x: Tensor, norm: LayerNorm, function: Callable[[Tensor], Tensor]) -> Tensor:
         return x + self.dropout(function(norm(x))) if self.norm_first else norm(x + self.dropout(function(x)))

@@ -123,7 +123,9 @@ def nll_loss(
     """
     refuse_softmax(x, "This loss takes log-probabilities, such as log_softmax gives.")
     scores = wide(x, "x")
-    return _negative_log_likelihood(scores, *label_mask(scores, "x", labels, ignore_index, "nll_loss"), weight, reduction)
+    return _negative_log_likelihood(
+        scores, *label_mask(scores, "x", labels, ignore_index, "nll_loss"), weight, reduction
+    )
 
 
 def _require_probabilities(x: Tensor, subject: str, op: str, advice: str = "") -> None:

@@ -90,7 +90,13 @@ def poisson_nll_loss(
 
 @named_in_errors
 def gaussian_nll_loss(
-    x: TensorLike, target: TensorLike, var: TensorLike, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+    x: TensorLike,
+    target: TensorLike,
+    var: TensorLike,
+    *,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
 ) -> Tensor:
     """The negative log-likelihood of a target whose mean is x and whose variance is `var`, or `eps` if that is more.
 
