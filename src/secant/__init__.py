@@ -8,7 +8,6 @@ from secant import fft as fft
 from secant import image as image
 from secant import linalg as linalg
 from secant import nn as nn
-from secant import optim as optim
 from secant import random as random
 from secant import signal as signal
 from secant import sparse as sparse
@@ -49,11 +48,12 @@ if _typing.TYPE_CHECKING:
     from secant import debug as debug
     from secant import distributed as distributed
     from secant import extend as extend
+    from secant import optim as optim
     from secant import training as training
     from secant.debug import profile as profile
     from secant.training import fit as fit
 else:
-    _LAZY_PACKAGES = ("data", "debug", "distributed", "extend", "training")
+    _LAZY_PACKAGES = ("data", "debug", "distributed", "extend", "optim", "training")
     _LAZY_FUNCTIONS = {"fit": "training", "profile": "debug"}
 
     def __getattr__(name):

@@ -1,15 +1,15 @@
 """Modules, and the functions that neural networks are made of."""
 
-from secant.nn import init as init
+import importlib as _importlib
+import typing as _typing
+
 from secant.nn.activations import *
 from secant.nn.attention import *
 from secant.nn.convolution import *
 from secant.nn.dense import *
 from secant.nn.distances import *
 from secant.nn.dropout import *
-from secant.nn.layers import *
 from secant.nn.lora import *
-from secant.nn.losses import *
 from secant.nn.module import Module as Module
 from secant.nn.morphology import *
 from secant.nn.normalization import *
@@ -19,3 +19,26 @@ from secant.ops.elementwise import sigmoid as sigmoid
 from secant.ops.elementwise import tanh as tanh
 from secant.tensor import Buffer as Buffer
 from secant.tensor import Parameter as Parameter
+
+# A program that only runs a loaded model needs none of these, so they are imported when one is first named.
+if _typing.TYPE_CHECKING:
+    from secant.nn import init as init
+    from secant.nn.layers import *
+    from secant.nn.losses import *
+else:
+
+    def _for_training():
+        packages = [_importlib.import_module(f"secant.nn.{name}") for name in ("layers", "losses")]
+        return {name: item for package in packages for name, item in vars(package).items() if callable(item)}
+
+    def __getattr__(name):
+        if name in ("init", "losses"):
+            return _importlib.import_module(f"secant.nn.{name}")
+        if not name.startswith("_"):
+            globals().update(_for_training())
+        if name not in globals():
+            raise AttributeError(f"module 'secant.nn' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *_for_training(), "init"})

@@ -312,5 +312,5 @@ def glu(x: TensorLike, /, axis: int = -1) -> Tensor:
     >>> sc.nn.glu([4.0, 0.0])
     Tensor([2.], dtype=float32)
     """
-    values, gates = split(*promoted({"x": x}, FLOATS), 2, axis)
+    values, gates = split(promoted({"x": x}, FLOATS)[0], 2, axis)
     return wrap(values.value * sigmoid(gates.value))

@@ -43,7 +43,7 @@ def checked_labels(labels: Value, classes: Size, op: str) -> Value:
 def floats(x: TensorLike, name: str = "x") -> Tensor:
     if isinstance(x, dict):
         raise DTypeError(f"{name} is a dict, such as a loaded model returns. Pick one of its values: {list(x)}.")
-    return wrap(*promoted({name: x}, FLOATS))
+    return wrap(promoted({name: x}, FLOATS)[0])
 
 
 def has_shape(x: Value | Tensor, shape: Shape) -> bool:

@@ -104,7 +104,7 @@ def eye_(tensor: Tensor) -> Tensor:
     """
     if _target(tensor).ndim != 2:
         raise ShapeError(f"the tensor must be a matrix, not {tensor.shape}.")
-    return _filled(tensor, ops.eye(*tensor.shape, device=tensor.device))
+    return _filled(tensor, ops.eye(len(tensor), int(tensor.shape[1]), device=tensor.device))
 
 
 @named_in_errors

@@ -8,7 +8,7 @@ from typing import TypeVar
 from secant.base.dtypes import FLOATS, float32, float64
 from secant.base.errors import ArgumentError, DTypeError
 from secant.nn.adapter import Adapter, Layout, Site
-from secant.nn.layers.weights import Weights
+from secant.nn.building import Weights
 from secant.nn.module import Module, is_match, joined, some
 from secant.ops.arguments import as_int
 from secant.tensor import Parameter, Tensor

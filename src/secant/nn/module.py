@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import fnmatch
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,8 @@ from secant.base.sizes import hints
 from secant.core.cells import Trainable, Watched, assign_all
 from secant.core.tracing import running
 from secant.core.value import owned
-from secant.ops.conversion import value_of
+from secant.nn.describing import Summary, outline, results_seen, summarised
+from secant.ops.conversion import TensorLike, value_of
 from secant.primitives.movement import on_device
 from secant.tensor import Buffer, Parameter, Tensor, wrap
 
@@ -38,7 +40,13 @@ class Module(Trainable):
         raise UnsupportedError(f"{type(self).__name__} cannot be called until it defines forward.")
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self.forward(*arguments, **keywords)
+        result = self.forward(*arguments, **keywords)
+        if (seen := results_seen.get()) is not None:
+            seen[id(self)] = result
+        return result
+
+    def __repr__(self) -> str:
+        return outline(self)
 
     def __getattribute__(self, name: str) -> Any:
         if running:
@@ -49,7 +57,16 @@ class Module(Trainable):
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, np.ndarray):  # `self.table *= 2` sets the same array again
             object.__setattr__(self, "_version", self._version + 1)
-        object.__setattr__(self, name, value)
+        held = vars(self).get(name)
+        is_plain = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Parameter | Buffer)
+        if is_plain and isinstance(held, Parameter | Buffer):  # in the weight's place, it would silently not be one
+            held.assign(value_of(value, name), f"{type(self).__name__}.{name}")
+        else:
+            object.__setattr__(self, name, value)
+
+    def register_buffer(self, name: str, tensor: TensorLike) -> None:
+        """Keep state that does not train. It is short for setting the attribute to a `Buffer`."""
+        setattr(self, name, None if tensor is None else Buffer(tensor))
 
     def members(self) -> Iterable[tuple[str, Any]]:
         """Where to look for weights and Modules, by name."""
@@ -103,13 +120,38 @@ class Module(Trainable):
         return self
 
     def train(self, mode: bool = True) -> Self:
-        for _, member in self._walk():
-            if isinstance(member, Module) and member.training != mode:
-                member.training = mode
+        """Turn on dropout, and have batch norms use and track the statistics of each batch, as in a new Module."""
+        for module in self.named_modules().values():
+            if module.training != mode:
+                module.training = mode
         return self
 
     def eval(self) -> Self:
+        """Turn off dropout, and have batch norms use their running statistics."""
         return self.train(False)
+
+    def named_modules(self) -> dict[str, Module]:
+        """This Module, whose name is empty, and every one inside it."""
+        return {name: member for name, member in self._walk() if isinstance(member, Module)}
+
+    def apply(self, function: Callable[[Module], Any]) -> Self:
+        """Call a function on every Module, on the inner ones before the one that holds them."""
+        modules = self.named_modules()
+        for name in sorted(modules, key=lambda name: -name.count(".") - bool(name)):
+            function(modules[name])
+        return self
+
+    def to_device(self, device: str) -> Self:
+        """A copy whose weights are on a device. This Module stays where it is, and so do its optimizers."""
+        moved = copy.deepcopy(self)
+        for _, member in moved._walk():
+            if isinstance(member, Tensor) and not member.is_host_state:
+                member._value = member.to_device(device).value  # no program has seen the copy yet
+        return moved
+
+    def summary(self, /, *arguments: Any, **keywords: Any) -> Summary:
+        """A table of the layers and their weights, as text. Given inputs, it shows the shape of each layer's result."""
+        return summarised(self, arguments, keywords)
 
     def matching(self, patterns: Iterable[str]) -> list[Parameter]:
         """The parameters that these globs name. `/` counts as `.`, and a leading one is dropped."""

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from secant.base.dtypes import DType, float64, int64
-from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError
+from secant.base.errors import ArgumentError, SecantError, ShapeError
 from secant.core.cells import Watched, assign_all
 from secant.core.tracing import this_thread
 from secant.core.value import Value, from_host, owned
 from secant.nn.module import some
-from secant.ops.arguments import as_int, number_as
+from secant.ops.arguments import number_as
 from secant.ops.conversion import TensorLike, value_of
 from secant.ops.steps import summed
 from secant.optim.naming import matched, named_weights, trains
-from secant.optim.schedules import Schedule, scheduled
-from secant.optim.settings import setting
+from secant.optim.schedules import checked_schedule, scheduled, state_of
+from secant.optim.settings import setting, whole
 from secant.optim.state import Record, Records, lasting, slots_for, working_dtype
 from secant.primitives import elementwise
 from secant.primitives.elementwise import maximum, minimum, select, sqrt
@@ -61,13 +61,11 @@ class Optimizer(Watched):
             found = list(named_weights(self.weights).values())
             if not found:
                 raise ArgumentError("there are no weights to train. A Module's weights must be sc.nn.Parameter.")
-            if schedule is not None and not (isinstance(schedule, Schedule) or callable(schedule)):
-                raise DTypeError(f"schedule must be a Schedule or a function of the step, not {schedule!r:.60}")
-            self.accumulate = as_int(accumulate, "accumulate", 1)
+            self.schedule = checked_schedule(schedule)
         self.weight_decay = setting(self, "weight_decay", weight_decay)
         self.clip_norm = None if clip_norm is None else setting(self, "clip_norm", clip_norm, positive=True)
         self.clip_value = None if clip_value is None else setting(self, "clip_value", clip_value, positive=True)
-        self.schedule, self.maximize = schedule, maximize
+        self.accumulate, self.maximize = whole(self, "accumulate", accumulate), maximize
         self._lr = host_cell(np.array(setting(self, "lr", lr), float64))
         self._steps = lasting(np.array(0, int64), found[0].device)
         self._accumulated = lasting(np.array(0, int64), found[0].device)  # gradients since the last update
@@ -147,7 +145,7 @@ class Optimizer(Watched):
     def _scheduled_lr(self) -> Tensor:
         self.watch()
         lr = wrap(on_device(self._lr.value, self._steps.device))
-        return lr if self.schedule is None else scheduled(self.schedule, lr, self.steps)
+        return scheduled(self.schedule, lr, self.steps.astype(float64))
 
     def _factors(self, lr: Value, counts: Value, dtype: DType) -> list[Tensor]:
         rate = wrap(lr.astype(dtype))
@@ -228,9 +226,8 @@ class Optimizer(Watched):
         assign_all([cell for cell, _ in writes], [on_device(x, cell.device).astype(cell.dtype) for cell, x in writes])
 
     def _own_cells(self) -> dict[str, Tensor]:
-        of_schedule = self.schedule.state() if isinstance(self.schedule, Schedule) else {}
         own = {"lr": self._lr, "step": self._steps, "accumulated": self._accumulated}
-        return own | {f"schedule/{name}": cell for name, cell in of_schedule.items()}
+        return own | state_of(self.schedule, "schedule/")
 
     def _distinct(self) -> dict[str, Tensor]:
         """Each weight under its first name."""

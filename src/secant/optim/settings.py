@@ -5,7 +5,7 @@ import numbers
 from typing import Any
 
 from secant.base.errors import ArgumentError, DTypeError
-from secant.ops.arguments import plain
+from secant.ops.arguments import as_int, plain
 
 
 def setting(owner: object, name: str, number: Any, *, below: float = math.inf, positive: bool = False) -> float:
@@ -18,3 +18,7 @@ def setting(owner: object, name: str, number: Any, *, below: float = math.inf, p
         least, most = "more than 0" if positive else "0 or more", "finite" if below == math.inf else f"below {below}"
         raise ArgumentError(f"{where} must be {least} and {most}, not {number}.")
     return float(number)
+
+
+def whole(owner: object, name: str, number: Any, least: int = 1) -> int:
+    return as_int(number, f"{type(owner).__name__}: {name}", least)

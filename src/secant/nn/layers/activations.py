@@ -4,8 +4,7 @@ from typing import Any
 
 from secant import ops
 from secant.nn import activations
-from secant.nn.layers.building import Weights, plain_layer
-from secant.nn.module import Module
+from secant.nn.building import Layer, Weights, plain_layer
 from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
@@ -40,7 +39,7 @@ __all__ = [
 
 
 @plain_layer
-class ReLU(Module):
+class ReLU(Layer):
     """`relu` as a layer."""
 
     inplace: bool = False
@@ -50,7 +49,7 @@ class ReLU(Module):
 
 
 @plain_layer
-class ReLU6(Module):
+class ReLU6(Layer):
     """`relu6` as a layer."""
 
     inplace: bool = False
@@ -60,7 +59,7 @@ class ReLU6(Module):
 
 
 @plain_layer
-class LeakyReLU(Module):
+class LeakyReLU(Layer):
     """`leaky_relu` as a layer."""
 
     negative_slope: float = 0.01
@@ -71,7 +70,7 @@ class LeakyReLU(Module):
 
 
 @plain_layer
-class ELU(Module):
+class ELU(Layer):
     """`elu` as a layer."""
 
     alpha: float = 1.0
@@ -82,7 +81,7 @@ class ELU(Module):
 
 
 @plain_layer
-class CELU(Module):
+class CELU(Layer):
     """`celu` as a layer."""
 
     alpha: float = 1.0
@@ -93,7 +92,7 @@ class CELU(Module):
 
 
 @plain_layer
-class SELU(Module):
+class SELU(Layer):
     """`selu` as a layer."""
 
     inplace: bool = False
@@ -103,7 +102,7 @@ class SELU(Module):
 
 
 @plain_layer
-class GELU(Module):
+class GELU(Layer):
     """`gelu` as a layer."""
 
     approximate: str = "none"
@@ -113,7 +112,7 @@ class GELU(Module):
 
 
 @plain_layer
-class SiLU(Module):
+class SiLU(Layer):
     """`silu` as a layer."""
 
     inplace: bool = False
@@ -123,7 +122,7 @@ class SiLU(Module):
 
 
 @plain_layer
-class Mish(Module):
+class Mish(Layer):
     """`mish` as a layer."""
 
     inplace: bool = False
@@ -133,7 +132,7 @@ class Mish(Module):
 
 
 @plain_layer
-class Sigmoid(Module):
+class Sigmoid(Layer):
     """`sigmoid` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
@@ -141,7 +140,7 @@ class Sigmoid(Module):
 
 
 @plain_layer
-class LogSigmoid(Module):
+class LogSigmoid(Layer):
     """`logsigmoid` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
@@ -149,7 +148,7 @@ class LogSigmoid(Module):
 
 
 @plain_layer
-class Tanh(Module):
+class Tanh(Layer):
     """`tanh` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
@@ -157,7 +156,7 @@ class Tanh(Module):
 
 
 @plain_layer
-class Softplus(Module):
+class Softplus(Layer):
     """`softplus` as a layer."""
 
     beta: float = 1.0
@@ -168,7 +167,7 @@ class Softplus(Module):
 
 
 @plain_layer
-class Softsign(Module):
+class Softsign(Layer):
     """`softsign` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
@@ -176,7 +175,7 @@ class Softsign(Module):
 
 
 @plain_layer
-class Hardsigmoid(Module):
+class Hardsigmoid(Layer):
     """`hardsigmoid` as a layer."""
 
     inplace: bool = False
@@ -186,7 +185,7 @@ class Hardsigmoid(Module):
 
 
 @plain_layer
-class Hardswish(Module):
+class Hardswish(Layer):
     """`hardswish` as a layer."""
 
     inplace: bool = False
@@ -196,7 +195,7 @@ class Hardswish(Module):
 
 
 @plain_layer
-class Hardtanh(Module):
+class Hardtanh(Layer):
     """`hardtanh` as a layer."""
 
     min_val: float = -1.0
@@ -208,7 +207,7 @@ class Hardtanh(Module):
 
 
 @plain_layer
-class Hardshrink(Module):
+class Hardshrink(Layer):
     """`hardshrink` as a layer."""
 
     lambd: float = 0.5
@@ -218,7 +217,7 @@ class Hardshrink(Module):
 
 
 @plain_layer
-class Softshrink(Module):
+class Softshrink(Layer):
     """`softshrink` as a layer."""
 
     lambd: float = 0.5
@@ -228,7 +227,7 @@ class Softshrink(Module):
 
 
 @plain_layer
-class Tanhshrink(Module):
+class Tanhshrink(Layer):
     """`tanhshrink` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
@@ -236,7 +235,7 @@ class Tanhshrink(Module):
 
 
 @plain_layer
-class Threshold(Module):
+class Threshold(Layer):
     """`threshold` as a layer."""
 
     threshold: float
@@ -248,7 +247,7 @@ class Threshold(Module):
 
 
 @plain_layer
-class GLU(Module):
+class GLU(Layer):
     """`glu` as a layer."""
 
     dim: int = -1
@@ -258,7 +257,7 @@ class GLU(Module):
 
 
 @plain_layer
-class Softmax(Module):
+class Softmax(Layer):
     """`softmax` as a layer."""
 
     dim: int = -1
@@ -268,7 +267,7 @@ class Softmax(Module):
 
 
 @plain_layer
-class LogSoftmax(Module):
+class LogSoftmax(Layer):
     """`log_softmax` as a layer."""
 
     dim: int = -1
@@ -277,7 +276,7 @@ class LogSoftmax(Module):
         return activations.log_softmax(x, self.dim)
 
 
-class PReLU(Module):
+class PReLU(Layer):
     """`prelu` as a layer, which learns one slope, or one for each channel."""
 
     def __init__(

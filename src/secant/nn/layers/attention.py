@@ -7,11 +7,10 @@ from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.nn import init
 from secant.nn.attention import attention_weights, causal_bias, mask_bias
+from secant.nn.building import Layer, Weights
 from secant.nn.checks import floats, fraction, has_shape
 from secant.nn.dense import linear
-from secant.nn.layers.building import Weights
 from secant.nn.layers.dense import Linear
-from secant.nn.module import Module
 from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
@@ -19,7 +18,7 @@ from secant.tensor import Tensor
 __all__ = ["MultiheadAttention"]
 
 
-class MultiheadAttention(Module):
+class MultiheadAttention(Layer):
     """Attention in several heads, between projections (Vaswani and others, 2017).
 
     Inputs are (positions, batch, features), or (batch, positions, features) with `batch_first`, or have no batch axis.

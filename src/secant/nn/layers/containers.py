@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any, Self
 
-from secant.base.errors import DTypeError, OutOfRangeError
+from secant.base.errors import DTypeError, OutOfRangeError, SecantError
 from secant.nn.module import Module
 from secant.tensor import Parameter, Tensor
 
@@ -49,13 +49,13 @@ class Sequential(_Container):
         self._items = {str(name): self._accepted(layer) for name, layer in named}
 
     def forward(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if not self._items:
-            return arguments[0]
-        first, *rest = self._items.values()
-        x = _unwrapped(first(*arguments, **keywords))
-        for layer in rest:
-            x = _unwrapped(layer(x))
-        return x
+        for name, layer in self._items.items():
+            try:
+                arguments, keywords = (_unwrapped(layer(*arguments, **keywords)),), {}
+            except SecantError as error:
+                error.place = error.place or f"layer {name} of a Sequential ({type(layer).__name__})"
+                raise
+        return arguments[0]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._items.values())

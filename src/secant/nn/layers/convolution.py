@@ -7,9 +7,8 @@ from secant import ops
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.core.value import Value
+from secant.nn.building import Layer, Weights
 from secant.nn.convolution import conv, conv_transpose, named_padding
-from secant.nn.layers.building import Weights
-from secant.nn.module import Module
 from secant.nn.spatial import Padding, PerAxis, as_widths, per_axis, with_rank
 from secant.ops.arguments import as_choice, as_int
 from secant.ops.conversion import TensorLike
@@ -25,7 +24,7 @@ PADDING_MODES = {
 }  # -> those of `pad`
 
 
-class _Filters(Module):
+class _Filters(Layer):
     """What a convolution and its transpose share."""
 
     rank: ClassVar[int]

@@ -4,10 +4,9 @@ from typing import Any, Self
 
 from secant import ops
 from secant.base.errors import OutOfRangeError, ShapeError
+from secant.nn.building import Layer, Weights
 from secant.nn.checks import floats
 from secant.nn.dense import embedding, linear
-from secant.nn.layers.building import Weights
-from secant.nn.module import Module
 from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike
 from secant.tensor import Parameter, Tensor
@@ -16,7 +15,7 @@ from secant.transforms.derivatives import stop_gradient
 __all__ = ["Bilinear", "Embedding", "Linear"]
 
 
-class Linear(Module):
+class Linear(Layer):
     """x @ weight.T + bias, on the last axis. The weight is (out features, in features).
 
     >>> sc.nn.Linear(4, 3)(sc.ones((2, 4))).shape
@@ -36,7 +35,7 @@ class Linear(Module):
         return linear(x, self.weight, self.bias)
 
 
-class Bilinear(Module):
+class Bilinear(Layer):
     """x1 @ weight[k] @ x2 + bias[k] for each output k, on the last axis."""
 
     def __init__(
@@ -60,7 +59,7 @@ class Bilinear(Module):
         return result if self.bias is None else result + self.bias
 
 
-class Embedding(Module):
+class Embedding(Layer):
     """A vector for each index. That of `padding_idx` starts as zeros and gets no gradient.
 
     >>> sc.nn.Embedding(10, 2, padding_idx=0)([0])

@@ -7,16 +7,16 @@ from secant import ops, random
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints
 from secant.nn.activations import SELU_ALPHA, SELU_SCALE
+from secant.nn.building import Layer
 from secant.nn.checks import floats, fraction
 from secant.nn.dropout import dropout
-from secant.nn.module import Module
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
 
 __all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "GaussianDropout", "GaussianNoise"]
 
 
-class Dropout(Module):
+class Dropout(Layer):
     """`dropout` as a layer. `inplace` is accepted for PyTorch's sake and changes nothing.
 
     >>> sc.nn.Dropout(0.5).eval()([1.0, 2.0])
@@ -84,7 +84,7 @@ class GaussianDropout(Dropout):
         return x * random.normal(x.shape, 1.0, math.sqrt(self.p / (1 - self.p)), dtype=x.dtype, device=x.device)
 
 
-class GaussianNoise(Module):
+class GaussianNoise(Layer):
     """Adds normal noise with a mean of 0 and this standard deviation."""
 
     def __init__(self, std: float) -> None:

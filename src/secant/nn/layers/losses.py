@@ -5,8 +5,7 @@ from dataclasses import KW_ONLY, fields
 from typing import Any, ClassVar
 
 from secant.nn import losses
-from secant.nn.layers.building import plain_layer
-from secant.nn.module import Module
+from secant.nn.building import Layer, plain_layer
 from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor
 
@@ -34,7 +33,7 @@ __all__ = [
 
 
 @plain_layer
-class _Loss(Module):
+class _Loss(Layer):
     function: ClassVar[Callable[..., Tensor]]
 
     def forward(self, *tensors: TensorLike, **named: Any) -> Tensor:

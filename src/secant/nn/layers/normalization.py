@@ -7,9 +7,8 @@ from secant.base.dtypes import int64
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal, must_reach, product
 from secant.composites.precision import widened
+from secant.nn.building import Layer, Weights, plain_layer
 from secant.nn.checks import floats, fraction
-from secant.nn.layers.building import Weights, plain_layer
-from secant.nn.module import Module
 from secant.nn.normalization import batch_norm, group_norm, layer_norm, local_response_norm, rms_norm
 from secant.nn.spatial import with_rank
 from secant.ops.arguments import ShapeLike, as_int, as_shape
@@ -31,7 +30,7 @@ __all__ = [
 ]
 
 
-class _ChannelNorm(Module):
+class _ChannelNorm(Layer):
     """Standardises each channel by the statistics of the input, or in evaluation by their running averages."""
 
     rank: ClassVar[int]
@@ -149,7 +148,7 @@ class InstanceNorm3d(_InstanceNorm):
     rank = 3
 
 
-class GroupNorm(Module):
+class GroupNorm(Layer):
     """`group_norm` as a layer."""
 
     def __init__(
@@ -174,7 +173,7 @@ class GroupNorm(Module):
         return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class LayerNorm(Module):
+class LayerNorm(Layer):
     """`layer_norm` as a layer."""
 
     def __init__(
@@ -195,7 +194,7 @@ class LayerNorm(Module):
         return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
-class RMSNorm(Module):
+class RMSNorm(Layer):
     """`rms_norm` as a layer."""
 
     def __init__(
@@ -215,7 +214,7 @@ class RMSNorm(Module):
 
 
 @plain_layer
-class LocalResponseNorm(Module):
+class LocalResponseNorm(Layer):
     """`local_response_norm` as a layer."""
 
     size: int

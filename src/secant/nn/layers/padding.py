@@ -8,8 +8,7 @@ from typing import ClassVar
 from secant import ops
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints
-from secant.nn.layers.building import plain_layer
-from secant.nn.module import Module
+from secant.nn.building import Layer, plain_layer
 from secant.nn.spatial import PerAxis, spread
 from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike, value_of
@@ -35,7 +34,7 @@ __all__ = [
 
 
 @plain_layer
-class _Pad(Module):
+class _Pad(Layer):
     rank: ClassVar[int]
     mode: ClassVar[str] = "constant"
 

@@ -3,8 +3,7 @@
 from typing import ClassVar
 
 from secant import ops
-from secant.nn.layers.building import plain_layer
-from secant.nn.module import Module
+from secant.nn.building import Layer, plain_layer
 from secant.nn.pooling import avg_pool, max_pool, max_pool_with_indices
 from secant.nn.resizing import adaptive_pool
 from secant.nn.spatial import Padding, PerAxis, with_rank
@@ -28,7 +27,7 @@ __all__ = [
 
 
 @plain_layer
-class _MaxPool(Module):
+class _MaxPool(Layer):
     rank: ClassVar[int]
 
     kernel_size: PerAxis
@@ -47,7 +46,7 @@ class _MaxPool(Module):
 
 
 @plain_layer
-class _AvgPool(Module):
+class _AvgPool(Layer):
     rank: ClassVar[int]
 
     kernel_size: PerAxis
@@ -62,7 +61,7 @@ class _AvgPool(Module):
 
 
 @plain_layer
-class _AdaptiveAvgPool(Module):
+class _AdaptiveAvgPool(Layer):
     rank: ClassVar[int]
 
     output_size: PerAxis
@@ -72,7 +71,7 @@ class _AdaptiveAvgPool(Module):
 
 
 @plain_layer
-class _AdaptiveMaxPool(Module):
+class _AdaptiveMaxPool(Layer):
     rank: ClassVar[int]
 
     output_size: PerAxis

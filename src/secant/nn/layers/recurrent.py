@@ -11,11 +11,10 @@ from secant.base.dtypes import INTEGERS
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Shape, hints, must_equal, must_reach
 from secant.nn.activations import relu
+from secant.nn.building import Layer, Weights
 from secant.nn.checks import floats, fraction, has_shape, require
 from secant.nn.dense import linear
 from secant.nn.dropout import dropout
-from secant.nn.layers.building import Weights
-from secant.nn.module import Module
 from secant.ops.arguments import as_choice, as_int
 from secant.ops.conversion import TensorLike, value_of
 from secant.tensor import Tensor, wrap
@@ -73,7 +72,7 @@ def _over_time(
     return scan(step, state, (linear(x, weights["weight_ih"], weights["bias_ih"]), is_real), reverse=reverse)
 
 
-class _Recurrent(Module):
+class _Recurrent(Layer):
     """What layers and cells share."""
 
     kind: str

@@ -5,8 +5,7 @@ from typing import Any
 from secant import ops
 from secant.base.errors import ArgumentError
 from secant.base.sizes import product
-from secant.nn.layers.building import plain_layer
-from secant.nn.module import Module
+from secant.nn.building import Layer, plain_layer
 from secant.nn.resizing import interpolate
 from secant.nn.spatial import PerAxis, with_rank
 from secant.ops.arguments import ShapeLike, as_axis, listed
@@ -16,7 +15,7 @@ from secant.tensor import Tensor
 __all__ = ["Flatten", "Identity", "Permute", "PixelShuffle", "PixelUnshuffle", "Reshape", "Unflatten", "Upsample"]
 
 
-class Identity(Module):
+class Identity(Layer):
     """Gives its input. It ignores its own arguments, so that it can stand in for any layer."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
@@ -27,7 +26,7 @@ class Identity(Module):
 
 
 @plain_layer
-class Flatten(Module):
+class Flatten(Layer):
     """Joins the axes from `start_dim` to `end_dim` into one.
 
     >>> sc.nn.Flatten()(sc.ones((2, 3, 4))).shape
@@ -46,7 +45,7 @@ class Flatten(Module):
 
 
 @plain_layer
-class Unflatten(Module):
+class Unflatten(Layer):
     """Splits one axis into several. One of their sizes may be -1."""
 
     dim: int
@@ -59,7 +58,7 @@ class Unflatten(Module):
 
 
 @plain_layer
-class Reshape(Module):
+class Reshape(Layer):
     """Gives each example this shape, in which one size may be -1. The batch axis stays."""
 
     shape: ShapeLike
@@ -70,7 +69,7 @@ class Reshape(Module):
 
 
 @plain_layer
-class Permute(Module):
+class Permute(Layer):
     """Puts all the axes in this order. `Permute((0, 3, 1, 2))` moves the channels of images from last to first."""
 
     dims: tuple[int, ...]
@@ -80,7 +79,7 @@ class Permute(Module):
 
 
 @plain_layer
-class Upsample(Module):
+class Upsample(Layer):
     """`interpolate` as a layer."""
 
     size: PerAxis = None
@@ -93,7 +92,7 @@ class Upsample(Module):
 
 
 @plain_layer
-class PixelShuffle(Module):
+class PixelShuffle(Layer):
     """Turns (batch, channels * r * r, height, width) into (batch, channels, height * r, width * r)."""
 
     upscale_factor: int
@@ -103,7 +102,7 @@ class PixelShuffle(Module):
 
 
 @plain_layer
-class PixelUnshuffle(Module):
+class PixelUnshuffle(Layer):
     """Undoes `PixelShuffle`."""
 
     downscale_factor: int

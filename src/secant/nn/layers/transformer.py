@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from secant import ops
 from secant.nn import init
 from secant.nn.activations import gelu, relu
+from secant.nn.building import Layer
 from secant.nn.checks import floats
 from secant.nn.layers.attention import MultiheadAttention
 from secant.nn.layers.containers import ModuleList
@@ -30,7 +31,7 @@ __all__ = [
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": relu, "gelu": gelu}
 
 
-class _Layer(Module):
+class _Layer(Layer):
     """Attention blocks and then a feed-forward block, each added to its input."""
 
     has_memory: ClassVar[bool]
@@ -120,7 +121,7 @@ class TransformerDecoderLayer(_Layer):
         return self._block(self._block(x, self.norm2, recall), self.norm3, self._feed_forward)
 
 
-class _Stack(Module):
+class _Stack(Layer):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         self.layers = ModuleList(copy.deepcopy(layer) for _ in range(as_int(num_layers, "num_layers", 1)))
         self.norm = norm
@@ -153,7 +154,7 @@ class TransformerDecoder(_Stack):
         return self._through_layers(tgt, memory, *masks, **named_masks)
 
 
-class Transformer(Module):
+class Transformer(Layer):
     """An encoder and a decoder. It has no embeddings and no encoding of positions."""
 
     def __init__(

@@ -113,7 +113,8 @@ def cosine_embedding_loss(
     >>> sc.nn.cosine_embedding_loss([[1.0, 0.0]], [[0.0, 2.0]], [1])
     Tensor(1., dtype=float32)
     """
-    cosines = cosine_similarity(*paired(x1=x1, x2=x2), axis=-1)
+    first, second = paired(x1=x1, x2=x2)
+    cosines = cosine_similarity(first, second, axis=-1)
     is_alike = _signs(cosines, target, "cosine_embedding_loss") > 0
     return reduced(ops.where(is_alike, 1 - cosines, relu(cosines - margin)), reduction)
 

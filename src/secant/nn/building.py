@@ -1,21 +1,45 @@
 """What layers are built with: their settings, and their first weights."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, dataclass_transform
 
 from secant import ops, random
 from secant.base.config import config
 from secant.base.dtypes import FLOATS, DType
-from secant.base.errors import DTypeError
+from secant.base.errors import DTypeError, SecantError
 from secant.base.sizes import Shape
+from secant.nn.module import Module
 from secant.ops.arguments import dtype_or
 from secant.tensor import Buffer, Parameter, wrap
 
-Layer = TypeVar("Layer")
+Kind = TypeVar("Kind")
+
+
+class Layer(Module):
+    """A built-in layer. Its errors carry its name, unless they are those of an op or of a layer inside."""
+
+    def __init_subclass__(cls) -> None:
+        for name in ("__init__", "forward"):
+            if cls.__module__.startswith("secant.") and name in vars(cls):
+                setattr(cls, name, _naming_its_class(vars(cls)[name]))
+
+
+def _naming_its_class(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def public(self: Layer, /, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return method(self, *arguments, **keywords)
+        except SecantError as error:
+            error.op = error.op or type(self).__name__
+            raise
+
+    return public
 
 
 @dataclass_transform(eq_default=False)
-def plain_layer(kind: type[Layer]) -> type[Layer]:
+def plain_layer(kind: type[Kind]) -> type[Kind]:
     """Give a layer that has only settings a constructor that takes them."""
     return dataclass(eq=False, repr=False)(kind)
 
