@@ -7,10 +7,10 @@ from secant.base.dtypes import FLOATS, bool_
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.nn.activations import softmax
-from secant.nn.checks import floats, has_shape, named_in_errors
+from secant.nn.checks import beside, floats, has_shape, named_in_errors
 from secant.nn.dropout import dropout
-from secant.ops.conversion import TensorLike, value_of
-from secant.tensor import Tensor, wrap
+from secant.ops.conversion import TensorLike
+from secant.tensor import Tensor
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -35,7 +35,8 @@ def scaled_dot_product_attention(
     Tensor([[0.],
             [1.]], dtype=float32)
     """
-    query, key, value = floats(query, "query"), floats(key, "key"), floats(value, "value")
+    query = floats(query, "query")
+    key, value = floats(key, "key", query), floats(value, "value", query)
     if not (
         min(query.ndim, key.ndim, value.ndim) >= 2
         and must_equal(query.shape[-1], key.shape[-1])
@@ -52,7 +53,7 @@ def scaled_dot_product_attention(
 
 def mask_bias(mask: TensorLike, name: str, query: Tensor, hides: bool) -> Tensor:
     """What a mask adds to the scores. `hides` is the bool that shuts a position out."""
-    found = wrap(value_of(mask, name))
+    found = beside(mask, name, query)
     if found.dtype == bool_:
         found = ops.where(found == hides, -math.inf, 0.0)
     if found.dtype not in FLOATS:

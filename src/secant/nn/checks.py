@@ -5,12 +5,13 @@ import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from secant.base.dtypes import FLOATS, int64
+from secant.base.dtypes import FLOATS, DType, int64
 from secant.base.errors import ArgumentError, DTypeError, SecantError, current_place
 from secant.base.sizes import Shape, Size, must_equal
 from secant.core.value import Value
-from secant.ops.conversion import TensorLike, promoted
+from secant.ops.conversion import TensorLike, promoted, value_of
 from secant.primitives.indexing import Complaint, checked
+from secant.primitives.movement import on_device
 from secant.tensor import Tensor, wrap
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,10 +41,16 @@ def checked_labels(labels: Value, classes: Size, op: str) -> Value:
     return checked(labels, low=0, high=classes - 1, complaint=Complaint("label", "", op, current_place.get()))
 
 
-def floats(x: TensorLike, name: str = "x") -> Tensor:
+def beside(x: TensorLike, name: str, other: Tensor | None, dtype: DType | None = None) -> Tensor:
+    """An argument as a Tensor. An array or a list, which has no device, goes to that of the other."""
+    value = value_of(x, name, dtype)
+    return wrap(value if other is None or value.device else on_device(value, other.device))
+
+
+def floats(x: TensorLike, name: str = "x", near: Tensor | None = None) -> Tensor:
     if isinstance(x, dict):
         raise DTypeError(f"{name} is a dict, such as a loaded model returns. Pick one of its values: {list(x)}.")
-    return wrap(promoted({name: x}, FLOATS)[0])
+    return beside(promoted({name: x}, FLOATS)[0], name, near)
 
 
 def has_shape(x: Value | Tensor, shape: Shape) -> bool:

@@ -29,7 +29,8 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float 
     >>> sc.nn.cosine_similarity([[3.0, 4.0]], [[2.0, 0.0]])
     Tensor([0.6], dtype=float32)
     """
-    first, second = ops.broadcast_arrays(floats(x1, "x1"), floats(x2, "x2"))
+    first = floats(x1, "x1")
+    first, second = ops.broadcast_arrays(first, floats(x2, "x2", first))
     return ops.sum(normalize(first, 2, axis, eps) * normalize(second, 2, axis, eps), axis=axis)
 
 
@@ -40,4 +41,4 @@ def pairwise_distance(x1: TensorLike, x2: TensorLike, p: float = 2.0, eps: float
     >>> sc.nn.pairwise_distance([[3.0, 4.0]], [[0.0, 0.0]], eps=0)
     Tensor([5.], dtype=float32)
     """
-    return vector_norm(floats(x1, "x1") - floats(x2, "x2") + eps, axis=-1, ord=p)
+    return vector_norm(floats(ops.subtract(x1, x2)) + eps, axis=-1, ord=p)

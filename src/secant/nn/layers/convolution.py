@@ -8,6 +8,7 @@ from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.core.value import Value
 from secant.nn.building import Layer, Weights
+from secant.nn.checks import beside
 from secant.nn.convolution import conv, conv_transpose, named_padding
 from secant.nn.spatial import Padding, PerAxis, as_widths, per_axis, with_rank
 from secant.ops.arguments import as_choice, as_int
@@ -86,7 +87,10 @@ class _Conv(_Filters):
     def _filtered(self, x: TensorLike) -> Tensor:
         widths = self._widths()
         if self.padding_mode != "zeros":
-            x, widths = ops.pad(x, ((0, 0), (0, 0), *widths), PADDING_MODES[self.padding_mode]), 0
+            x, widths = (
+                ops.pad(beside(x, "x", self.weight), ((0, 0), (0, 0), *widths), PADDING_MODES[self.padding_mode]),
+                0,
+            )
         return conv(x, self.weight, self.bias, self.stride, widths, self.dilation, self.groups)
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 from secant import ops
 from secant.base.errors import OutOfRangeError, ShapeError
 from secant.nn.building import Layer, Weights
-from secant.nn.checks import floats
+from secant.nn.checks import beside, floats
 from secant.nn.dense import embedding, linear
 from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike
@@ -98,4 +98,4 @@ class Embedding(Layer):
         rows = embedding(indices, self.weight)
         if self.padding_idx is None:
             return rows
-        return ops.where(ops.equal(indices, self.padding_idx)[..., None], stop_gradient(rows), rows)
+        return ops.where(beside(indices, "indices", rows)[..., None] == self.padding_idx, stop_gradient(rows), rows)

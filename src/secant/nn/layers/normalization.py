@@ -12,7 +12,7 @@ from secant.nn.checks import floats, fraction
 from secant.nn.normalization import batch_norm, group_norm, layer_norm, local_response_norm, rms_norm
 from secant.nn.spatial import with_rank
 from secant.ops.arguments import ShapeLike, as_int, as_shape
-from secant.ops.conversion import TensorLike
+from secant.ops.conversion import TensorLike, value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms.derivatives import stop_gradient
 
@@ -55,7 +55,7 @@ class _ChannelNorm(Layer):
             self.num_batches_tracked = make.buffer((), 0, int64)
 
     def _normalised(self, x: TensorLike, over_batch: bool) -> Tensor:
-        x = floats(x)
+        x = floats(x, "x", self.running_mean if self.track_running_stats else self.weight)
         if not must_equal(x.shape[1], self.num_features):
             raise ShapeError(f"x {hints(x.shape)} must have {self.num_features} channels on axis 1.")
         if self.track_running_stats and not self.training:
@@ -89,7 +89,7 @@ class _ChannelNorm(Layer):
 
 class _BatchNorm(_ChannelNorm):
     def forward(self, x: TensorLike) -> Tensor:
-        x = floats(x)
+        x = value_of(x, "x")
         if x.ndim != self.rank + 2 and (self.rank, x.ndim) != (1, 2):
             raise ShapeError(f"x {hints(x.shape)} must have a batch axis, channels and {self.rank} more.")
         return self._normalised(x, over_batch=True)

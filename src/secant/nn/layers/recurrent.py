@@ -12,12 +12,12 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Shape, hints, must_equal, must_reach
 from secant.nn.activations import relu
 from secant.nn.building import Layer, Weights
-from secant.nn.checks import floats, fraction, has_shape, require
+from secant.nn.checks import beside, floats, fraction, has_shape, require
 from secant.nn.dense import linear
 from secant.nn.dropout import dropout
 from secant.ops.arguments import as_choice, as_int
-from secant.ops.conversion import TensorLike, value_of
-from secant.tensor import Tensor, wrap
+from secant.ops.conversion import TensorLike
+from secant.tensor import Tensor
 from secant.transforms.control import scan
 from secant.transforms.jit import jit
 
@@ -99,11 +99,12 @@ class _Recurrent(Layer):
 
     def _input(self, x: TensorLike, layouts: dict[int, str], suffix: str = "") -> Tensor:
         """x in the dtype of the results, which the state must have from the start."""
-        x = floats(x)
+        weight = self._weights(suffix)["weight_ih"]
+        x = floats(x, "x", weight)
         if x.ndim not in layouts or not must_equal(x.shape[-1], self.input_size):
             wanted = " or ".join(f"({layout}{self.input_size})" for layout in layouts.values())
             raise ShapeError(f"x must be {wanted}, not {hints(x.shape)}.")
-        return ops.astype(x, ops.result_type(x, self._weights(suffix)["weight_ih"]))
+        return ops.astype(x, ops.result_type(x, weight))
 
     def _first_state(self, hx: Any, leading: Shape, x: Tensor) -> State:
         widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + (self.kind == "lstm")]
@@ -111,7 +112,7 @@ class _Recurrent(Layer):
             return tuple(ops.zeros((*leading, width), dtype=x.dtype, device=x.device) for width in widths)
         if self.kind == "lstm" and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise DTypeError("the state hx must be a pair (h, c).")
-        state = tuple(wrap(value_of(part, "hx", x.dtype)) for part in (hx if self.kind == "lstm" else [hx]))
+        state = tuple(beside(part, "hx", x, x.dtype) for part in (hx if self.kind == "lstm" else [hx]))
         for part, width in zip(state, widths):
             if not has_shape(part, (*leading, width)):
                 raise ShapeError(f"the state hx must be {hints((*leading, width))}, not {hints(part.shape)}.")
@@ -213,7 +214,7 @@ class _Layers(_Recurrent):
         return ops.swapaxes(x, 0, 1) if is_batch and self.batch_first else x, _shown(tuple(map(ops.stack, zip(*last))))
 
     def _real_steps(self, given: TensorLike, x: Tensor) -> Tensor:
-        lengths = wrap(value_of(given, "lengths"))
+        lengths = beside(given, "lengths", x)
         if lengths.dtype not in INTEGERS or not has_shape(lengths, x.shape[1:-1]):
             raise ShapeError(f"lengths must be integers of the shape {hints(x.shape[1:-1])}, not {lengths.value.type}.")
         lengths = ops.astype(lengths, int)

@@ -69,8 +69,9 @@ class _Layer(Layer):
         return x + self.dropout(function(norm(x))) if self.norm_first else norm(x + self.dropout(function(x)))
 
     def _self_attention(self, x: TensorLike, mask: TensorLike, padding_mask: TensorLike, is_causal: bool) -> Tensor:
+        x = floats(x, "the input", self.norm1.weight)
         return self._block(
-            floats(x), self.norm1, lambda y: self.self_attn(y, y, y, padding_mask, False, mask, is_causal=is_causal)[0]
+            x, self.norm1, lambda y: self.self_attn(y, y, y, padding_mask, False, mask, is_causal=is_causal)[0]
         )
 
     def _feed_forward(self, x: Tensor) -> Tensor:

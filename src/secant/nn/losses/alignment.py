@@ -4,10 +4,10 @@ from secant import ops
 from secant.base.dtypes import INTEGERS, int64
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal
-from secant.nn.checks import checked_labels, has_shape, named_in_errors, require
+from secant.nn.checks import beside, checked_labels, has_shape, named_in_errors, require
 from secant.nn.losses.common import reduced, wide
 from secant.nn.probabilities import refuse_softmax
-from secant.ops.conversion import TensorLike, value_of
+from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor, wrap
 from secant.transforms.control import scan
 from secant.transforms.jit import jit
@@ -36,7 +36,8 @@ def ctc_loss(
     0.2877
     """
     refuse_softmax(log_probs, "This loss takes log-probabilities, such as log_softmax gives.")
-    scores, labels = wide(log_probs, "log_probs"), _integers(targets, "targets")
+    scores = wide(log_probs, "log_probs")
+    labels = _integers(targets, "targets", scores)
     if scores.ndim != 3 or labels.ndim != 2 or not must_equal(scores.shape[1], labels.shape[0]):
         raise ShapeError(
             f"log_probs {hints(scores.shape)} must be (time, batch, classes), and targets {hints(labels.shape)} must "
@@ -56,15 +57,15 @@ def ctc_loss(
     return reduced(losses / ops.maximum(lengths, 1) if reduction == "mean" else losses, reduction)
 
 
-def _integers(x: TensorLike, name: str) -> Tensor:
-    value = value_of(x, name)
+def _integers(x: TensorLike, name: str, near: Tensor) -> Tensor:
+    value = beside(x, name, near).value
     if value.dtype not in INTEGERS:
         raise DTypeError(f"{name} must be integers, not {value.dtype}.")
     return wrap(value.astype(int64))
 
 
 def _lengths(given: TensorLike, name: str, labels: Tensor, longest: TensorLike) -> Tensor:
-    lengths = _integers(given, name)
+    lengths = _integers(given, name, labels)
     if not has_shape(lengths, labels.shape[:1]):
         raise ShapeError(f"{name} must be {hints(labels.shape[:1])}, one an example, not {hints(lengths.shape)}.")
     require(((lengths >= 0) & (lengths <= longest)).value, f"{name} must be from 0 to the padded length.", "ctc_loss")

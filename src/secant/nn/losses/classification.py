@@ -5,7 +5,7 @@ from secant.base.dtypes import EXACT, int64
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hint, hints, is_one
 from secant.nn.activations import log_softmax
-from secant.nn.checks import checked_labels, fraction, has_shape, named_in_errors, require
+from secant.nn.checks import beside, checked_labels, fraction, has_shape, named_in_errors, require
 from secant.nn.losses.common import paired, reduced, require_same_length, shaped_as, weighted, wide
 from secant.nn.probabilities import refuse_softmax
 from secant.ops.arguments import as_int
@@ -33,7 +33,7 @@ def _class_axis(scores: Tensor, name: str) -> int:
 def _class_weights(weight: TensorLike, scores: Tensor, axis: int) -> Tensor | None:
     if weight is None:
         return None
-    weights, classes = wrap(value_of(weight, "weight", scores.dtype)), scores.shape[axis]
+    weights, classes = beside(weight, "weight", scores, scores.dtype), scores.shape[axis]
     if not has_shape(weights, (classes,)):
         raise ShapeError(f"weight must hold a number for each of {hint(classes)} classes, not {hints(weights.shape)}.")
     return ops.reshape(weights, (classes, *(1,) * (scores.ndim - axis - 1)))
@@ -44,7 +44,7 @@ def label_mask(scores: Tensor, name: str, given: TensorLike, ignored: int | None
 
     A comparison fuses with a softmax and its gradient, which indexing would not.
     """
-    labels, axis = wrap(value_of(given, "labels")), _class_axis(scores, name)
+    labels, axis = beside(given, "labels", scores), _class_axis(scores, name)
     wanted = (*scores.shape[:axis], *scores.shape[axis + 1 :])
     if axis:
         require_same_length(scores, labels, name, "labels")

@@ -4,9 +4,9 @@ from secant import ops
 from secant.base.errors import ShapeError
 from secant.base.sizes import hint, hints, must_equal
 from secant.composites.precision import widened
-from secant.nn.checks import floats, has_shape
+from secant.nn.checks import beside, floats, has_shape
 from secant.ops.arguments import as_choice
-from secant.ops.conversion import TensorLike, value_of
+from secant.ops.conversion import TensorLike
 from secant.tensor import Tensor, wrap
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -21,8 +21,8 @@ def reduced(losses: Tensor, reduction: str, count: Tensor | None = None) -> Tens
     return ops.mean(losses) if count is None else ops.sum(losses) / count
 
 
-def wide(x: TensorLike, name: str) -> Tensor:
-    return wrap(widened(floats(x, name).value))
+def wide(x: TensorLike, name: str, near: Tensor | None = None) -> Tensor:
+    return wrap(widened(floats(x, name, near).value))
 
 
 def require_same_length(output: Tensor, target: Tensor, output_name: str, target_name: str) -> None:
@@ -35,7 +35,7 @@ def require_same_length(output: Tensor, target: Tensor, output_name: str, target
 
 def shaped_as(output: Tensor, output_name: str, other: TensorLike, name: str) -> Tensor:
     """An operand that must have the output's shape, in the output's dtype."""
-    found = wrap(value_of(other, name, output.dtype))
+    found = beside(other, name, output, output.dtype)
     if found.ndim == output.ndim:
         require_same_length(output, found, output_name, name)
     if not has_shape(found, output.shape):
@@ -56,7 +56,7 @@ def paired(**operands: TensorLike) -> list[Tensor]:
 def weighted(losses: Tensor, weight: TensorLike, name: str = "weight") -> Tensor:
     if weight is None:
         return losses
-    product = losses * wrap(value_of(weight, name, losses.dtype))
+    product = losses * beside(weight, name, losses, losses.dtype)
     if not has_shape(product, losses.shape):
         raise ShapeError(f"{name} must broadcast to {hints(losses.shape)}, but it makes that {hints(product.shape)}.")
     return product

@@ -105,7 +105,8 @@ def gaussian_nll_loss(
     >>> sc.nn.gaussian_nll_loss([0.0], [2.0], [1.0])
     Tensor(2., dtype=float32)
     """
-    error, variance = _error(x, target), wide(var, "var")
+    error = _error(x, target)
+    variance = wide(var, "var", error)
     if variance.ndim and has_shape(variance, error.shape[:-1]):
         variance = variance[..., None]
     require((~(variance < 0)).value, "var must not be negative.", "gaussian_nll_loss")
