@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import secant as sc
 from secant.base.sizes import Scope, exact_quotient, must_equal, same
+from secant.transforms.matching import matcher
 
 ARITHMETIC = (operator.add, operator.sub, operator.mul)
 leaves = st.sampled_from(["a", "b"]) | st.integers(-9, 9)
@@ -27,6 +28,10 @@ def evaluate(expression, a, b):
     return {"a": a, "b": b}.get(expression, expression)
 
 
+def admits(scope, values):
+    return matcher([scope.free_sizes], scope).bound()([values]) == values
+
+
 def free_sizes(*hints):
     scope = Scope()
     return scope, *(scope.free_size(name, hint) for name, hint in zip("ab", hints))
@@ -46,7 +51,7 @@ def test_guards_admit_exactly_the_sizes_that_give_the_same_answer(expression, re
     scope, a, b = free_sizes(*traced)
     answer = relation(evaluate(expression, a, b), 3)
     assert answer == relation(evaluate(expression, *traced), 3)
-    assert scope.admits(later) == (answer == relation(evaluate(expression, *later), 3))
+    assert admits(scope, later) == (answer == relation(evaluate(expression, *later), 3))
 
 
 def test_equal_expressions_have_one_spelling():
@@ -61,14 +66,14 @@ def test_same_never_guards_but_learns_from_guards():
     scope, a, b = free_sizes(5, 5)
     assert not same(a, b) and not scope.guards
     assert must_equal(a, b) and same(b, a)
-    assert scope.admits((7, 7)) and not scope.admits((7, 8))
+    assert admits(scope, (7, 7)) and not admits(scope, (7, 8))
 
 
 @pytest.mark.parametrize("read", [int, float, hash, range, lambda n: n in {5}, lambda n: n**0.5, lambda n: n / 2])
 def test_python_that_needs_the_number_fixes_it(read):
     scope, a = free_sizes(5)
     assert read(a) == read(5)
-    assert scope.admits((5,)) and not scope.admits((6,))
+    assert admits(scope, (5,)) and not admits(scope, (6,))
 
 
 def test_a_size_cannot_be_read_after_its_trace():

@@ -53,7 +53,7 @@ def test_temporaries_share_memory():
         return x
 
     program = compiled(deep, (1000, 64), (64, 64))
-    assert program.schedule.plan(int).new_arena().nbytes < 3 * 1000 * 64 * 4
+    assert program.schedule.plan().arena_bytes < 3 * 1000 * 64 * 4
 
 
 def test_equal_work_is_done_once():

@@ -225,7 +225,7 @@ def test_checkpoint_keeps_less():
                 h = wrap(block)(h, w)
             return h.sum()
 
-        return program_of(sc.grad(loss), sc.Spec((16, 16)), sc.Spec((1000, 16))).schedule.plan(int).new_arena().nbytes
+        return program_of(sc.grad(loss), sc.Spec((16, 16)), sc.Spec((1000, 16))).schedule.plan().arena_bytes
 
     assert deep(sc.checkpoint) < deep(lambda block: block) / 3
 
@@ -318,7 +318,7 @@ def test_no_step_of_a_loop_copies_the_tensor_that_it_writes_to(write):
         return flow.scan(lambda i, _: (i + 1, write(x, i).copy()), sc.asarray(0), length=4)[1], x
 
     assert_same(sc.jit(function)(sc.zeros((50, 4))), function(sc.zeros((50, 4)), Python))
-    assert program_of(function, sc.Spec((100_000, 4))).schedule.plan(int).new_arena().nbytes < 100_000
+    assert program_of(function, sc.Spec((100_000, 4))).schedule.plan().arena_bytes < 100_000
 
 
 def test_a_part_of_the_state_that_the_loss_ignores_adds_nothing():

@@ -1,10 +1,12 @@
 """The bounded cache that holds traces, programs and machine code, and the lock under which they are made."""
 
+import gc
 import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 Entry = TypeVar("Entry")
@@ -15,6 +17,18 @@ os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release)
 os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many objects and frees few, such as importing. Seeking cycles would take a third of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Cache(Generic[Entry]):
     """Keeps the entries that were used last. A hit takes no lock."""
 
@@ -22,20 +36,25 @@ class Cache(Generic[Entry]):
         self._capacity = capacity
         self._entries: OrderedDict[Hashable, Entry] = OrderedDict()
 
-    def get(self, key: Hashable, make: Callable[[], Entry]) -> Entry:
-        try:
-            self._entries.move_to_end(key)
-            return self._entries[key]
-        except KeyError:
-            pass
+    def get(self, key: Hashable, make: Callable[..., Entry], *arguments: Any) -> Entry:
+        entry = self._entries.get(key)
+        if entry is not None:
+            try:  # noqa: SIM105  (suppress would double the time)
+                self._entries.move_to_end(key)
+            except KeyError:  # another thread has just dropped it
+                pass
+            return entry
         with compiling:
             entry = self._entries.get(key)
             if entry is None:
-                entry = self._entries[key] = make()
+                entry = self._entries[key] = make(*arguments)
                 _filled.add(self)
                 if len(self._entries) > self._capacity:
                     self._entries.popitem(last=False)
             return entry
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self._capacity,)
 
     def __len__(self) -> int:
         return len(self._entries)

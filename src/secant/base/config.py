@@ -41,6 +41,10 @@ class Config:
         for listener in listeners:
             listener()
 
+    def affecting_results(self) -> list[Any]:
+        """The settings that what is traced or compiled may depend on."""
+        return [getattr(self, name) for name in _SETTINGS if name not in ("num_threads", "cache_dir")]
+
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={getattr(self, name)!r}' for name in _SETTINGS)})"
 

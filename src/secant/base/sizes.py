@@ -12,11 +12,12 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Integral, Number
 from typing import Any, NamedTuple, TypeAlias
 
-from secant.base.errors import TraceError
+from secant.base.errors import TraceError, current_place
 
 Monomial: TypeAlias = tuple[int, ...]  # indices of atoms, sorted
 Terms: TypeAlias = dict[Monomial, int]
@@ -35,6 +36,14 @@ class Guard(NamedTuple):
     size: Symbolic
     relation: Callable[[Any, Any], Any]
     outcome: bool
+    place: str  # the node of a model, or the line of the user's code
+
+
+def _calling_line() -> str:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("secant."):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
 
 
 class Scope:
@@ -48,6 +57,14 @@ class Scope:
         self.is_open = True
         self._quotients: dict[Hashable, int] = {}
         self._interned: dict[Hashable, Symbolic] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"guards": list(self.guards.values()), "_quotients": None}  # their keys hold ids
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.guards = {(id(guard.size), guard.relation): guard for guard in state["guards"]}
+        self._quotients = {structural_key(x.quotient_of): i for i, x in enumerate(self.atoms) if x.quotient_of}
 
     def free_size(self, name: str, hint: int) -> Size:
         """A new free size. All of them are made before any arithmetic, and in the order that `assign` takes."""
@@ -78,19 +95,13 @@ class Scope:
 
         return evaluate
 
-    def admits(self, values: Sequence[Size]) -> bool:
-        """Whether a trace made in this scope is right for these free sizes."""
-        evaluate = self.assign(values)
-        guards = self.guards.values()
-        return all(value >= 2 for value in values) and all(g.relation(evaluate(g.size), 0) == g.outcome for g in guards)
-
     def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
         """Answer from the hint, and guard the answer. What `is_required` is an op's check, and not a choice."""
         key = (id(size), relation)
         if key not in self.guards:
             if not self.is_open:
                 raise TraceError(f"the size {size} belongs to a trace that has ended. Read shapes inside the function.")
-            self.guards[key] = Guard(size, relation, relation(size.hint, 0))
+            self.guards[key] = Guard(size, relation, relation(size.hint, 0), current_place.get() or _calling_line())
         return self.guards[key].outcome
 
     def smaller(self, first: Symbolic, second: Size) -> Size:

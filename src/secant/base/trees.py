@@ -36,24 +36,31 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
     return None if any(leaves is None for leaves in found) else [leaf for leaves in found for leaf in leaves or ()]
 
 
+_CONTAINERS = (tuple, list, dict, type(None))
+
+
 def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
-    if isinstance(tree, tuple | list):
-        return type(tree), (), tuple([_take_apart(child, leaves) for child in tree])
-    if isinstance(tree, dict):
-        return dict, tuple(tree), tuple([_take_apart(child, leaves) for child in tree.values()])
-    if tree is None:
-        return type(None), (), ()
-    leaves.append(tree)
-    return None
+    if not isinstance(tree, _CONTAINERS):
+        leaves.append(tree)
+        return None
+    kind, keys, parts = (dict, tuple(tree), tree.values()) if isinstance(tree, dict) else (type(tree), (), tree or ())
+    children: list[Structure] = []
+    for part in parts:  # every jitted call comes here, so a leaf costs no call of its own
+        if isinstance(part, _CONTAINERS):
+            children.append(_take_apart(part, leaves))
+        else:
+            leaves.append(part)
+            children.append(None)
+    return kind, keys, tuple(children)
 
 
 def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, keys, children = structure
-    parts = [_put_together(child, leaves) for child in children]
+    parts = [next(leaves) if child is None else _put_together(child, leaves) for child in children]
     if kind is dict:
         return dict(zip(keys, parts))
     if kind is type(None):
         return None
-    return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
+    return kind(*parts) if kind is not tuple and hasattr(kind, "_fields") else kind(parts)

@@ -24,7 +24,7 @@ class Arena:
 
     def __init__(self, steps: Sequence[Step], outside: Collection[Buffer]) -> None:
         last_use = {buffer: step for step in steps for buffer in (*step.reads, *step.writes)}
-        self._slots: list[list[Buffer]] = []
+        self.slots: list[list[Buffer]] = []
         widths: list[int] = []
         slot_of: dict[Buffer, int] = {}
         free: list[int] = []  # the latest first, since its bytes are the likeliest to be in the cache
@@ -37,17 +37,14 @@ class Arena:
                 smaller = [slot for slot in free if widths[slot] < need]
                 slot = fitting[0] if fitting else max(smaller, key=widths.__getitem__, default=len(widths))
                 if slot == len(widths):
-                    self._slots.append([])
+                    self.slots.append([])
                     widths.append(0)
                 else:
                     free.remove(slot)
-                self._slots[slot].append(buffer)
+                self.slots[slot].append(buffer)
                 slot_of[buffer], widths[slot] = slot, max(widths[slot], need)
             ended = dict.fromkeys(b for b in (*step.reads, *step.writes) if b in slot_of and last_use[b] is step)
             free[:0] = [slot_of[buffer] for buffer in ended]
-
-    def layout(self, size_of: Callable[[Size], int]) -> tuple[dict[Buffer, int], int]:
-        return lay_out(self._slots, size_of)
 
 
 def lay_out(slots: Sequence[Sequence[Buffer]], size_of: Callable[[Size], int]) -> tuple[dict[Buffer, int], int]:

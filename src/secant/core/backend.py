@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from secant.base.caching import compiling
+from secant.base.caching import collector_paused, compiling
 from secant.base.errors import DeviceError
 from secant.core.registry import backends
 from secant.core.value import ArrayType, Concrete
@@ -49,7 +49,7 @@ class _Started(dict[str | None, Backend]):
     def __missing__(self, device: str | None) -> Backend:
         if device is None:
             return self.setdefault(None, self[DEFAULT_DEVICE])
-        with compiling:
+        with compiling, collector_paused():
             if device not in self:
                 self[device] = backends[check_device(device)]()
             return self[device]

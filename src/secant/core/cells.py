@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from secant.base.errors import TraceError
@@ -80,9 +80,36 @@ class Snapshot:
                 pending += self._containers[id(item)][1]
 
     def is_current(self) -> bool:
-        return self._attributes.get("_version", 0) == self._version and all(
-            len(now := _contents(container)) == len(before) and all(map(operator.is_, now, before))
-            for container, before in self._containers.values()
+        return Watchlist([self]).is_current()
+
+    def changed_attributes(self) -> list[str]:
+        """Those that have been set, added or removed since."""
+        _, contents = self._containers.get(id(self._attributes), (None, []))
+        before, now = dict(zip(contents, contents[len(contents) // 2 :])), self._attributes
+        return [name for name in before | now if before.get(name) is not now.get(name) and name != "_version"]
+
+
+class Watchlist:
+    """Tests many snapshots at once, without a Python call for each: a training step watches every weight and layer."""
+
+    def __init__(self, snapshots: Sequence[Snapshot]) -> None:
+        self._attributes = [snapshot._attributes for snapshot in snapshots]
+        self._versions = [snapshot._version for snapshot in snapshots]
+        self._views: list[Any] = []
+        self._lengths: list[int] = []
+        self._contents: list[Any] = []
+        for container, contents in (pair for snapshot in snapshots for pair in snapshot._containers.values()):
+            views = [container, container.values()] if isinstance(container, dict) else [container]
+            if not isinstance(container, tuple):
+                self._views += views
+                self._lengths += [len(contents) // len(views)] * len(views)
+                self._contents += contents
+
+    def is_current(self) -> bool:
+        return not self._attributes or (
+            list(map(dict.get, self._attributes, itertools.repeat("_version"), itertools.repeat(0))) == self._versions
+            and list(map(len, self._views)) == self._lengths
+            and all(map(operator.is_, itertools.chain.from_iterable(self._views), self._contents))
         )
 
 

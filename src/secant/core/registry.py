@@ -43,4 +43,6 @@ kernels = Registry("kernel")  # (device, name) -> whatever that back end runs or
 customised = Registry("user's kernel")  # name -> True. Such an op is never folded while tracing: its device runs it
 cpu_stand_ins = Registry("stand-in")  # name -> [rewriting rule], which the CPU applies before its own
 
+registrations: list[Any] = []  # all that is in effect of what users have given, the oldest first
+
 backends = Registry("back end")  # device -> function that makes its Backend

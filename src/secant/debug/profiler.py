@@ -130,7 +130,13 @@ class _Timer(Observer):
             self._note_once((f"a program of {len(graph.nodes)} ops", (), _types(results), True), start, end)
             return results
 
-        return functools.partial(self._step_by_step, program) if isinstance(program, Program) else as_a_whole
+        if not isinstance(program, Program):
+            return as_a_whole
+        if program.graph is None:  # it came from disk, without its steps
+            program = graph.derived.get(
+                ("with steps", program.schedule.target), Program, graph, program.schedule.target
+            )
+        return functools.partial(self._step_by_step, program)
 
     def _step_by_step(self, program: Any, inputs: Any, sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
         from secant.backends.cpu.listing import captions

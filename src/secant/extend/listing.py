@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from secant.core.primitive import Primitive
-from secant.core.registry import backends, batchers, gradients, primitives, transposes
+from secant.core.registry import backends, batchers, gradients, primitives, registrations, transposes
 from secant.extend.devices import has_kernel
-from secant.extend.registration import Registration, active
+from secant.extend.registration import Registration
 from secant.interop.table import FORMATS, table_of
 
 
@@ -51,7 +51,9 @@ def registered() -> Registered:
     ['cpu', 'reference']
     """
     ops = {name: _entry(primitives[name]) for name in sorted(primitives)}
-    return Registered(ops, list(backends), {format: sorted(table_of(format)) for format in FORMATS}, list(active))
+    return Registered(
+        ops, list(backends), {format: sorted(table_of(format)) for format in FORMATS}, list(registrations)
+    )
 
 
 def _entry(primitive: Primitive) -> OpEntry:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from secant.base.caching import compiling, empty_all
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.primitive import Primitive, forget_eager_ops
-from secant.core.registry import primitives
+from secant.core.registry import primitives, registrations
 
 ABSENT = object()
 
@@ -19,7 +19,6 @@ class Change(NamedTuple):
 
 # (the table's id, key) -> who has put what there, oldest first. The first is nobody's: what was there to begin with.
 _layers: dict[tuple[int, Hashable], list[tuple["Registration | None", Any]]] = {}
-active: list["Registration"] = []
 
 
 class Registration:
@@ -39,17 +38,17 @@ class Registration:
             for table, key, entry in changes:
                 _layers.setdefault((id(table), key), [(None, table.get(key, ABSENT))]).append((self, entry))
                 _put(table, key, entry)
-            active.append(self)
+            registrations.append(self)
             _forget_what_was_made()
 
     def restore(self) -> None:
         """Put back what was there before. For an op, the kernels and rules that were given to it go too."""
         with compiling:
-            if self not in active:
+            if self not in registrations:
                 return
-            for dependent in [other for other in active if other._owner is self]:
+            for dependent in [other for other in registrations if other._owner is self]:
                 dependent.restore()
-            active.remove(self)
+            registrations.remove(self)
             for table, key, _ in self._changes:
                 layers = _layers[id(table), key]
                 layers[:] = [layer for layer in layers if layer[0] is not self]
@@ -65,7 +64,7 @@ class Registration:
         self.restore()
 
     def __repr__(self) -> str:
-        return f"<{self.kind} {self.name!r}{'' if self in active else ', restored'}>"
+        return f"<{self.kind} {self.name!r}{'' if self in registrations else ', restored'}>"
 
 
 def _put(table: dict[Any, Any], key: Hashable, entry: Any) -> None:

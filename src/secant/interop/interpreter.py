@@ -24,6 +24,7 @@ from secant.core.value import from_host
 from secant.interop import analysis, flow
 from secant.interop.crossing import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
 from secant.interop.source import SourceGraph, SourceNode
+from secant.interop.stored_traces import StoredTraces
 from secant.interop.table import Use, elements, table_of
 from secant.interpreters.staging import from_sizes, known_elements
 from secant.tensor import Buffer, Tensor, wrap
@@ -55,13 +56,13 @@ class Runner:
         self._last_read = {name: place for place, node in enumerate(graph.nodes) for name in node.reads}
         self._last_read |= dict.fromkeys(graph.outputs, len(graph.nodes))
         self._stages: dict[tuple[Any, ...], Jitted] = {}
+        self._stored = StoredTraces(graph, device)
         self._inner: dict[SourceGraph, Runner] = {}
 
     @property
-    def trace_count(self) -> int:
-        return sum(stage.trace_count for stage in self._stages.values()) + sum(
-            x.trace_count for x in self._inner.values()
-        )
+    def stages(self) -> list[Jitted]:
+        """Those that have been reached so far, in subgraphs too."""
+        return [*self._stages.values(), *(stage for inner in self._inner.values() for stage in inner.stages)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self.graph, self._device)
@@ -102,13 +103,14 @@ class Runner:
         if key not in self._stages:
             specs = [self.graph.declared.get(name) if name in self.graph.inputs else None for name in tensors]
             trace = functools.partial(self._trace, start, frozenset(hidden))
-            self._stages.setdefault(key, Jitted(trace, free_sizes=functools.partial(_free_sizes, specs)))
+            free_sizes = functools.partial(_free_sizes, specs)
+            self._stages.setdefault(key, Jitted(trace, (), free_sizes, self._stored.of_stage(key)))
         end, results = self._stages[key](tensors, sizes)
         values.update(unpacked(results))
         return end
 
-    def _trace(self, start: int, hidden: frozenset[str], tensors: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
-        given = tensors | {name: carried.tensor() for name, carried in sizes.items()}
+    def _trace(self, start: int, hidden: frozenset[str], inputs: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
+        given = inputs | {name: carried.tensor() for name, carried in sizes.items()}
         values, end = Values(self.graph, given), start
         this_thread.staging.device = self._device
         with flow.tracing_stage(), suppress(TraceError):

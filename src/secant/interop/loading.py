@@ -3,6 +3,7 @@
 import importlib
 import os
 
+from secant.base.caching import collector_paused
 from secant.base.errors import ArgumentError
 from secant.core.backend import DEFAULT_DEVICE, check_device
 from secant.interop.files import opened
@@ -45,7 +46,8 @@ def load(
     {'y': Tensor([0., 2.], dtype=float32)}
     """
     check_device(device)
-    return Model(read(path, signature)[1], device, inputs, outputs)
+    with collector_paused():
+        return Model(read(path, signature)[1], device, inputs, outputs)
 
 
 def read(path: str | os.PathLike[str], signature: str | None = None) -> tuple[Format, SourceGraph]:

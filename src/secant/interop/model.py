@@ -87,7 +87,12 @@ class Model(Module):
     @property
     def trace_count(self) -> int:
         """How often the model's stages have been traced, other than inside an enclosing jit."""
-        return self._variants.trace_count
+        return sum(stage.trace_count for stage in self._variants.stages)
+
+    @property
+    def trace_reasons(self) -> list[str]:
+        """Why, for the latest of those times."""
+        return [reason for stage in self._variants.stages for reason in stage.trace_reasons]
 
     @functools.cached_property
     def values(self) -> dict[str, Spec]:

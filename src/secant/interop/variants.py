@@ -9,6 +9,7 @@ from secant.interop.adapters import with_adapters
 from secant.interop.interpreter import Runner
 from secant.interop.source import SourceGraph
 from secant.interop.training_mode import in_training
+from secant.transforms.jit import Jitted
 
 
 class Variants:
@@ -27,8 +28,8 @@ class Variants:
         return Variants, (self._graph, self._device, self.revision)
 
     @property
-    def trace_count(self) -> int:
-        return sum(runner.trace_count for runner in self._by_graph.values())
+    def stages(self) -> list[Jitted]:
+        return [stage for runner in self._by_graph.values() for stage in runner.stages]
 
     def runner(self, training: bool, overridden: tuple[str, ...] = ()) -> Runner:
         """`overridden` are inputs with a default that the caller passes, after the others."""

@@ -77,11 +77,12 @@ for _operator in ("neg", "pos", "invert", "abs", "lt", "le", "gt", "ge", "eq", "
 
 _WIDEST = {bool: dtypes.bool_, int: dtypes.int64, Symbolic: dtypes.int64, float: dtypes.float64}
 _WIDEST[complex] = dtypes.complex128
+_SCALARS = (*_WIDEST, TracedScalar)
 
 
 def is_scalar(x: Any) -> bool:
     """Whether x takes the dtype of what it meets. NumPy's scalars have their own."""
-    return isinstance(x, int | float | complex | Symbolic | TracedScalar) and not isinstance(x, np.generic)
+    return isinstance(x, _SCALARS) and not isinstance(x, np.generic)
 
 
 def widest_dtype(scalar: Any) -> DType:
@@ -124,7 +125,10 @@ def _number_as(number: Any, spelling: str, dtype: DType) -> Value:
 
 def value_of(x: TensorLike, name: str, dtype: DType | None = None) -> Value:
     """The argument called `name` as a Value, converted if a dtype is given. A NumPy array is read in place."""
-    if is_scalar(x):
+    if type(x) is np.ndarray and dtype is None and x.dtype in dtypes.ALL and (flags := x.flags).c_contiguous:
+        if flags.aligned:
+            return Borrowed(ArrayType(x.shape, x.dtype), x, None)
+    elif is_scalar(x):
         return scalar_as(x, _meeting(None, widest_dtype(x)) if dtype is None else dtype, name)
     if isinstance(x, Tensor):
         return x.value if dtype is None else x.value.astype(dtype)

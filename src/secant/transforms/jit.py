@@ -5,23 +5,24 @@ import inspect
 import os
 import threading
 import types
-from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from secant.base.caching import Cache
-from secant.base.sizes import Shape, Size, hints
+from secant.base.sizes import Shape, Size
 from secant.base.trees import flatten, map_leaves
 from secant.core.tracing import running, this_thread
 from secant.interpreters.reverse import Tape
 from secant.ops.conversion import value_of
 from secant.tensor import Tensor, wrap
+from secant.transforms import reasons
 from secant.transforms.arguments import positions, require_function
-from secant.transforms.recording import Arguments, FreeSizes, NumbersWanted, Recording, Static, record
+from secant.transforms.recording import Arguments, FreeSizes, Kind, NumbersWanted, Recording, Static, record
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
+KEPT_REASONS = 100
 KEPT_STALE = 2  # a Module may come back to an earlier mode, but these may also hold on to its old weights
 
 
@@ -29,11 +30,21 @@ class _Family:
     """The recordings for one kind of arguments, which differ in the sizes that they take."""
 
     def __init__(self, shapes: Sequence[Shape]) -> None:
-        self.recordings: deque[Recording] = deque(maxlen=KEPT_RECORDINGS)
-        self.matches: Cache[list[Any]] = Cache(256)  # shapes -> [recording, its free sizes]
+        self.recordings: tuple[Recording, ...] = ()  # the oldest, and so the most special, first
         self.locks: dict[int, Any] = {}  # by process, since a fork may copy one that is held
         self._first = shapes
         self._varied: set[tuple[int, int]] = set()
+
+    def match(self, shapes: Sequence[Shape]) -> tuple[Recording, tuple[Size, ...]] | None:
+        for recording in self.recordings:
+            sizes = recording.sizes_for(shapes)
+            if type(sizes) is tuple and recording.is_current():
+                return recording, sizes
+        return None
+
+    def add(self, recording: Recording) -> None:
+        stale = [other for other in self.recordings if not other.is_current()][:-KEPT_STALE]
+        self.recordings = (*(other for other in self.recordings if other not in stale), recording)[-KEPT_RECORDINGS:]
 
     def free_sizes(self, shapes: Sequence[Shape]) -> FreeSizes:
         """A size is free once it has been seen to vary. Those that began equal are guessed to stay so."""
@@ -46,6 +57,14 @@ class _Family:
         ]
 
 
+class Store(Protocol):
+    """Where recordings outlast the process."""
+
+    def fetch(self, arguments: Arguments, free: FreeSizes) -> Recording | None: ...
+
+    def store(self, arguments: Arguments, free: FreeSizes, recording: Recording) -> None: ...
+
+
 def _as_tensor(x: Tensor | np.ndarray) -> Tensor:
     return wrap(value_of(x, "jit: an array"))
 
@@ -56,7 +75,9 @@ def _holds_tangents(tree: Any) -> bool:
 
 
 class Jitted:
-    """A function that runs as a compiled program. `trace_count` says how often its Python has been traced.
+    """A function that runs as a compiled program.
+
+    `trace_count` says how often its Python has been traced, and `trace_reasons` why, for the latest of those times.
 
     `free_sizes` names sizes that are free from the first call on. It is given the shapes of the tensors and numbers
     among the arguments, one for each place where one stands.
@@ -67,12 +88,16 @@ class Jitted:
         function: Callable[..., Any],
         static: Sequence[int | str] = (),
         free_sizes: Callable[[Sequence[Shape]], FreeSizes] | None = None,
+        store: Store | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static, self._free_sizes = function, frozenset(static), free_sizes
         self._families: Cache[_Family] = Cache(64)
         self._guarded: frozenset[int] = frozenset()  # the leaves among the arguments that decide a shape in a model
+        self._store = store
+        self._last_kind: Kind | None = None  # that was traced
         self.trace_count = 0
+        self.trace_reasons: list[str] = []
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         if self._static:
@@ -104,27 +129,36 @@ class Jitted:
         return map_leaves(lambda x: _as_tensor(x) if isinstance(x, Tensor | np.ndarray) else x, result)
 
     def _recording_for(self, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
-        family = self._families.get(arguments.kind, lambda: _Family(arguments.shapes))
-        match = family.matches.get(arguments.shapes, list)
-        if not match or not match[0][0].is_current():
-            # Not the lock of all compilation, since the user's Python may wait for a thread that needs that.
-            with family.locks.setdefault(os.getpid(), threading.RLock()):
-                match[:] = [self._find(family, arguments)]
-        return match[0]
+        family = self._families.get(arguments.kind, _Family, arguments.shapes)
+        if match := family.match(arguments.shapes):
+            return match
+        # Not the lock of all compilation, since the user's Python may wait for a thread that needs that.
+        with family.locks.setdefault(os.getpid(), threading.RLock()):
+            return family.match(arguments.shapes) or self._trace(family, arguments)
 
-    def _find(self, family: _Family, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
-        for recording in family.recordings:
-            if recording.is_current() and (sizes := recording.sizes_for(arguments.shapes)) is not None:
-                return recording, sizes
-        for stale in [recording for recording in family.recordings if not recording.is_current()][KEPT_STALE:]:
-            family.recordings.remove(stale)
-        free = self._free(family, arguments)
-        recording = record(
-            lambda call: self._function(*call[0], **call[1]), arguments, free, may_guard=self._free_sizes is None
-        )
+    def _trace(self, family: _Family, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
+        reason, free = self._reason(family, arguments), self._free(family, arguments)
+        recording = self._store and self._store.fetch(arguments, free)
+        if not recording or type(recording.sizes_for(arguments.shapes)) is not tuple:
+            may_guard = self._free_sizes is None
+            recording = record(lambda call: self._function(*call[0], **call[1]), arguments, free, may_guard)
+            if self._store:
+                self._store.store(arguments, free, recording)
         self.trace_count += 1
-        family.recordings.appendleft(recording)
-        return recording, hints(recording.graph.scope.free_sizes)
+        self.trace_reasons, self._last_kind = [*self.trace_reasons, reason][-KEPT_REASONS:], arguments.kind
+        family.add(recording)
+        return recording, recording.sizes_for(arguments.shapes)
+
+    def _reason(self, family: _Family, arguments: Arguments) -> str:
+        if self._last_kind is None:
+            return reasons.FIRST_CALL
+        names = reasons.leaf_names(self._function, arguments.structure)
+        if not family.recordings:
+            return reasons.other_kind(self._last_kind, arguments.kind, names)
+        latest = family.recordings[-1]
+        if not latest.is_current():
+            return reasons.other_attributes(latest.watched)
+        return reasons.other_sizes(latest.sizes_for(arguments.shapes), latest.shapes, arguments, names)
 
     def _free(self, family: _Family, arguments: Arguments) -> FreeSizes:
         varied = family.free_sizes(arguments.shapes)
@@ -154,7 +188,7 @@ def jit(
 
     Tensors, arrays and numbers are inputs, so new values compile nothing, and a size that has been seen to vary
     becomes free. Bools, strings, Modules and static arguments select a program. Tensors from outside are read afresh
-    on every call, and writes to them take effect.
+    on every call, and writes to them take effect. The result's `trace_reasons` says why it was compiled each time.
 
     >>> f = sc.jit(lambda x, scale: sc.sqrt(x) * scale)
     >>> f(sc.asarray([4.0, 9.0]), 10)

@@ -6,20 +6,20 @@ reads. Every tensor that it writes becomes an output. Anything else is part of t
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from secant.base.config import config
-from secant.base.dtypes import EXACT
+from secant.base.dtypes import EXACT, DType
 from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
 from secant.core.backend import to_host
-from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all
+from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, assign_all
 from secant.core.graph import Graph
 from secant.core.primitive import common_device
 from secant.core.tracing import this_thread
@@ -28,10 +28,14 @@ from secant.interpreters.calls import call
 from secant.interpreters.staging import Staged, Staging
 from secant.ops.conversion import TracedScalar, is_scalar, scalar_as, value_of, widest_dtype
 from secant.tensor import Tensor, wrap
+from secant.transforms.matching import matcher
 
 # For each input, for each axis: a name if the size is free, else None.
 FreeSizes: TypeAlias = Sequence[Sequence[str | None]]
 MOST_GUARDED = 16  # elements of an argument whose value selects a program
+
+_ARRAYS = frozenset({Tensor, np.ndarray})
+_FROM_NUMPY = np.ndarray | np.generic
 
 
 class Static:
@@ -41,6 +45,9 @@ class Static:
         self.content = content
         leaves, structure = flatten(content)
         self._key = (structure, *map(_identity, leaves))
+
+    def __repr__(self) -> str:
+        return f"Static({self.content!r})"
 
     def __hash__(self) -> int:
         try:
@@ -94,8 +101,20 @@ class Guarded(Static):
         self._key = (is_scalar(source), value.type, numbers.tobytes())
 
 
+class Kind(NamedTuple):
+    """Everything about a call's arguments but their sizes and numbers."""
+
+    structure: Structure
+    slots: tuple[int | Static, ...]
+    inputs: tuple[tuple[DType, int, str | None, bool], ...]  # dtype, rank, device, and whether it is a Python number
+    views: tuple[int, ...]
+    default_float: DType
+
+
 class Arguments:
-    """One call's arguments, taken apart into the inputs and a hashable `kind` that says everything but their sizes."""
+    """One call's arguments, taken apart into the inputs and their hashable `kind`."""
+
+    __slots__ = ("kind", "shapes", "slots", "sources", "structure", "values")
 
     def __init__(
         self, tree: Any, by_identity: Collection[int] = (), distinct: bool = False, guarded: Collection[int] = ()
@@ -105,25 +124,29 @@ class Arguments:
         self.values: list[Value] = []
         self.slots: list[int | Static] = []  # for each leaf, its input's number or its content
         numbers: dict[int, int] = {}
+        inputs: list[tuple[DType, int, str | None, bool]] = []
+        shapes, views = [], []
         for place, leaf in enumerate(leaves):
-            value = None if id(leaf) in by_identity else _input_value(leaf)
-            if place in guarded and isinstance(value, Concrete) and _is_guardable(value):
+            is_tensor, number = isinstance(leaf, Tensor), len(inputs)
+            value = None if by_identity and id(leaf) in by_identity else leaf.value if is_tensor else _input_value(leaf)
+            if guarded and place in guarded and isinstance(value, Concrete) and _is_guardable(value):
                 leaf, value = Guarded(leaf, value), None
             if value is None:
                 self.slots.append(leaf if isinstance(leaf, Static) else Static(leaf))
-                continue
-            # One tensor passed twice is one cell, so that a write through either name is seen through both.
-            number = len(self.values)
-            if isinstance(leaf, Tensor) and not distinct:
-                number = numbers.setdefault(id(leaf), number)
-            self.slots.append(number)
-            if number == len(self.values):
+            elif is_tensor and not distinct and numbers.setdefault(id(leaf), number) != number:
+                # One tensor passed twice is one cell, so that a write through either name is seen through both.
+                self.slots.append(numbers[id(leaf)])
+            else:
+                shape, dtype = value.type
+                self.slots.append(number)
                 self.sources.append(leaf)
                 self.values.append(value)
-        inputs = [(x.type.dtype, len(x.type.shape), x.device, is_scalar(s)) for x, s in zip(self.values, self.sources)]
-        views = [i for i, x in enumerate(self.sources) if isinstance(x, Tensor) and x._viewed and x.is_view]
-        self.kind: Hashable = (self.structure, tuple(self.slots), tuple(inputs), tuple(views), config.default_float)
-        self.shapes = tuple([value.type.shape for value in self.values])
+                shapes.append(shape)
+                inputs.append((dtype, len(shape), value.device, type(leaf) not in _ARRAYS and is_scalar(leaf)))
+                if is_tensor and leaf._viewed and leaf.is_view:
+                    views.append(number)
+        self.kind = Kind(self.structure, tuple(self.slots), tuple(inputs), tuple(views), config.default_float)
+        self.shapes = tuple(shapes)
 
 
 def _is_guardable(value: Value) -> bool:
@@ -131,9 +154,7 @@ def _is_guardable(value: Value) -> bool:
 
 
 def _input_value(leaf: Any) -> Value | None:
-    if isinstance(leaf, Tensor):
-        return leaf.value
-    if isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, str):
+    if isinstance(leaf, _FROM_NUMPY) and not isinstance(leaf, str):
         return value_of(leaf, "jit: an array argument")
     if is_scalar(leaf) and not isinstance(leaf, bool):
         return scalar_as(leaf, widest_dtype(leaf), "jit: an argument")
@@ -150,18 +171,14 @@ class Recording:
     result_structure: Structure
     watched: list[Snapshot]
 
-    def is_current(self) -> bool:
-        return all(map(Snapshot.is_current, self.watched))
+    @functools.cached_property
+    def is_current(self) -> Callable[[], bool]:
+        return Watchlist(self.watched).is_current
 
-    def sizes_for(self, shapes: Sequence[Shape]) -> tuple[Size, ...] | None:
-        """The free sizes that give these shapes, if the recording is right for them."""
-        found: dict[int, Size] = {}
-        for own, given in zip(self.shapes, shapes):
-            for size, actual in zip(own, given):
-                if (found.setdefault(id(size), actual) if isinstance(size, Symbolic) else size) != actual:
-                    return None
-        sizes = tuple(found.values())
-        return sizes if self.graph.scope.admits(sizes) else None
+    @functools.cached_property
+    def sizes_for(self) -> Callable[[Sequence[Shape]], Any]:
+        """From the arguments' shapes to the free sizes, as a plain tuple, or else to a Mismatch."""
+        return matcher(self.shapes, self.graph.scope).bound()
 
     @functools.cached_property
     def _outside(self) -> frozenset[int]:

@@ -29,7 +29,7 @@ class TracedFunction:
         if _form(arguments) != self._form:
             raise ArgumentError(f"this graph takes ({expected}), nested as when it was traced, but got ({given}).")
         sizes = self._recording.sizes_for(arguments.shapes)
-        if sizes is None:
+        if type(sizes) is not tuple:
             raise ShapeError(
                 f"this graph, traced for ({expected}), does not hold for ({given}). A free size must be 2 or more and "
                 "pass the tests that the function made on it. Trace again, or use sc.jit, which does so by itself."

@@ -5,8 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from secant.backends.cpu import lower_control, lower_data, lower_loops, lower_products, lower_quantized  # noqa: F401  (they register the kernels)
+from secant.backends.cpu.linker import COMPILER
 from secant.backends.cpu.program import Program
 from secant.backends.cpu.targets import current_target
+from secant.base.caching import collector_paused
+from secant.core import storing
 from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
@@ -46,4 +49,12 @@ class CpuBackend(Backend):
         return program.as_function(device)
 
     def compile(self, graph: Graph) -> Executable:
-        return Program(graph, current_target())
+        target = current_target()
+        key = (own := storing.fingerprint_of(graph)) and storing.fingerprint((own, target, COMPILER))
+        if key and (stored := storing.fetch(key)):
+            return stored
+        with collector_paused():
+            program = Program(graph, target)
+            if key:
+                storing.store(key, program)
+        return program

@@ -11,6 +11,7 @@ In machine code every kernel is `void kernel(int64 *words, void **bases, ...)`. 
 and a buffer is two of them: which base it lies in, and how many bytes in.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -20,6 +21,7 @@ from secant.backends.cpu.linker import Library
 from secant.backends.cpu.targets import Target
 from secant.base.caching import Cache
 from secant.base.dtypes import int64
+from secant.base.formulas import FormulaWriter, Term
 from secant.base.sizes import Size, Symbolic, is_static
 from secant.base.trees import flatten, unflatten
 from secant.compiler.views import Buffer
@@ -36,7 +38,10 @@ class Fixed(int):
 
 
 class Computed:
-    """A number that a Python function works out from the actual sizes, such as the size of a block."""
+    """A number that a Python function works out from the actual sizes, such as the size of a block.
+
+    The function runs for each new size, so it must be quick where the work is small. It may read the settings.
+    """
 
     def __init__(self, function: Callable[..., Any], *sizes: Any, part: int | None = None) -> None:
         self.function, self.sizes, self.part = function, sizes, part
@@ -46,9 +51,13 @@ class Computed:
         """One for each result of a function that gives several."""
         return [cls(function, *sizes, part=part) for part in range(count)]
 
-    def evaluate(self, size_of: Callable[[Size], int]) -> int:
-        result = self.function(*(x.evaluate(size_of) if isinstance(x, Computed) else size_of(x) for x in self.sizes))
-        return result if self.part is None else result[self.part]
+    def term(self, writer: FormulaWriter) -> Term:
+        result = writer.call(self.function, *(term_for(size, writer) for size in self.sizes))
+        return result if self.part is None else writer.call(operator.getitem, result, self.part)
+
+
+def term_for(word: Any, writer: FormulaWriter) -> Term:
+    return word.term(writer) if isinstance(word, Computed) else writer.term(word)
 
 
 @dataclass(eq=False)
@@ -89,14 +98,11 @@ def _is_runtime(leaf: Any) -> bool:
     return type(leaf) is int or isinstance(leaf, Symbolic | Computed)
 
 
-def link(
-    generator: Generator, arguments: Any, parameters: Sequence[str], target: Target, keep: list[Library]
-) -> list[Any]:
-    """The kernel's address, then its words. Sizes and buffers are still to be filled in; a buffer stands twice."""
+def link(generator: Generator, arguments: Any, parameters: Sequence[str], target: Target) -> list[Any]:
+    """The kernel, then its words. Addresses, sizes and buffers are still to be filled in; a buffer stands twice."""
     leaves, structure = flatten(arguments)
     key = (generator, target, structure, tuple(map(_signature, leaves)))
     library = _libraries.get(key, lambda: Library(generate(generator, arguments, parameters, target), ["kernel"]))
-    keep.append(library)
     words: list[Any] = []
     callees = []
     for leaf in leaves:
@@ -105,8 +111,8 @@ def link(
         words += [leaf] * (2 if isinstance(leaf, Buffer) else isinstance(leaf, Callee) or _is_runtime(leaf))
     for place, callee in callees:  # a callee's word says where its own address and words begin
         words[place] = len(words)
-        words += link(callee.generator, callee.arguments, callee.parameters, target, keep)
-    return [library.addresses["kernel"], *words]
+        words += link(callee.generator, callee.arguments, callee.parameters, target)
+    return [library, *words]
 
 
 def _signature(leaf: Any) -> Hashable:

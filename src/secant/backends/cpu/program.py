@@ -1,9 +1,10 @@
 """A compiled graph: the schedule that each call runs, and the one that prepares its weights."""
 
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,24 +18,27 @@ from secant.backends.cpu.targets import Target
 from secant.base.caching import Cache, compiling
 from secant.base.config import config
 from secant.base.dtypes import uint8
-from secant.base.sizes import hint
+from secant.base.formulas import Formula, FormulaWriter
+from secant.base.sizes import hint, hints
 from secant.compiler.memory import hoist, lay_out
-from secant.core.graph import Graph
+from secant.core.graph import Graph, Var
 from secant.core.value import ArrayType, Concrete
+
+KEPT_PLANS = 256
+
+# For some sizes: the plan, an allocator for each buffer that the program fills, and the results' types.
+_Sized: TypeAlias = tuple[Plan, tuple[Sequence[Callable[[], np.ndarray]], Sequence[ArrayType]]]
 
 
 def _is_repeatable(step: Any) -> bool:
     return isinstance(step, Launch) and step.is_pure and step.has_fixed_sizes
 
 
-class _Sized(NamedTuple):
-    plan: Plan
-    allocators: list[Callable[[], np.ndarray]]  # for the buffers that the program fills
-    result_types: list[ArrayType]
-
-
 class Program:
-    """Its arrays are, in order: the inputs, the constants, the prepared weights, and the buffers of the results."""
+    """Its arrays are, in order: the inputs, the constants, the prepared weights, and the buffers of the results.
+
+    A copy from disk runs the same, but has no `graph`, `groups` or steps to look at.
+    """
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph = optimize(graph)
@@ -42,42 +46,55 @@ class Program:
         self.groups = lowered.groups
         self._constants = list(lowered.constants.values())
         given = [*lowered.inputs, *lowered.constants]
-        self._filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in given]
-        self._steady = [i for i, var in enumerate(graph.inputs) if var.steady]
+        filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in given]
+        self._is_steady = [var.steady for var in graph.inputs]
         scalars = {buffer for buffer, array in lowered.constants.items() if array.size == 1}
-        steady = {lowered.inputs[i] for i in self._steady} | (lowered.constants.keys() - scalars)
-        ahead, rest = hoist(lowered.steps, steady, scalars, {*self._filled, *lowered.rewritten}, _is_repeatable)
+        steady = {*itertools.compress(lowered.inputs, self._is_steady)} | (lowered.constants.keys() - scalars)
+        ahead, rest = hoist(lowered.steps, steady, scalars, {*filled, *lowered.rewritten}, _is_repeatable)
 
         places: dict[Any, Place] = {buffer: (i, 0) for i, buffer in enumerate(given)}
         read_later = {buffer for launch in rest for buffer in launch.reads}
         kept = dict.fromkeys(buffer for launch in ahead for buffer in launch.writes if buffer in read_later)
         offsets, self._prepared_bytes = lay_out([[buffer] for buffer in kept], hint)
         places |= {buffer: (len(given), offset) for buffer, offset in offsets.items()}
-        places |= {buffer: (len(given) + 1 + i, 0) for i, buffer in enumerate(self._filled)}
+        places |= {buffer: (len(given) + 1 + i, 0) for i, buffer in enumerate(filled)}
         self._result_arrays = [places[buffer][0] for buffer in lowered.outputs]
+        self._input_count = len(graph.inputs)
+        self._results = _results_formula(graph.outputs, [lowered.outputs.index(buffer) for buffer in filled])
 
-        self._run = entry_point()
-        self.preparation = Schedule(ahead, places, target)
-        self.schedule = Schedule(rest, places, target)
+        self.preparation = Schedule(ahead, places, target, graph.scope) if ahead else None
+        self.schedule = Schedule(rest, places, target, graph.scope)
+        self._start()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | dict.fromkeys(("graph", "groups", "_run", "_results_for", "_prepared"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
+
+    def _start(self) -> None:
+        self._run, self._results_for = entry_point(), self._results.bound()
         self._prepared: tuple[list[weakref.ref[Concrete]], np.ndarray] | None = None
-        self._sized: Cache[_Sized] = Cache(128)
+        self._sized: Cache[_Sized] = Cache(KEPT_PLANS)
 
     def __call__(
         self, inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None, run_timed: Any = None
     ) -> list[Concrete]:
-        plan, allocators, types = self._sized.get((sizes, config.num_threads), lambda: self._for_sizes(sizes))
-        arrays = [value.buffer for value in inputs] + self._constants
-        arrays.append(self._prepared_weights(inputs, arrays) if self.preparation.steps else plan.table)
-        arrays += [allocate() for allocate in allocators]
+        plan, (allocators, types) = self._sized.get((sizes, config.num_threads), self._for_sizes, sizes)
+        arrays = [*map(_buffer_of, inputs), *self._constants]
+        arrays.append(self._prepared_weights(inputs, arrays) if self.preparation else plan.table)
+        arrays += map(operator.call, allocators)
         if run_timed:
             run_timed(self.schedule, plan, arrays)
         elif report := self._run(plan.table, plan.new_arena(), *arrays):
             raise self.schedule.failure(report, plan)
-        # A result that is an input keeps that input's class, and so stays borrowed if it was.
-        return [
-            (type(inputs[i]) if i < len(inputs) else Concrete)(result, arrays[i].reshape(result.shape), device)
-            for i, result in zip(self._result_arrays, types)
-        ]
+        results = []
+        for i, result in zip(self._result_arrays, types):
+            # A result that is an input keeps that input's class, and so stays borrowed if it was.
+            kind, array = type(inputs[i]) if i < self._input_count else Concrete, arrays[i]
+            results.append(kind(result, array if array.shape == result.shape else array.reshape(result.shape), device))
+        return results
 
     @property
     def kept_bytes(self) -> int:
@@ -85,20 +102,19 @@ class Program:
         return self._prepared_bytes if self._prepared else 0
 
     def _for_sizes(self, sizes: tuple[int, ...]) -> _Sized:
-        size_of = self.graph.scope.assign(sizes)
-        allocators = [allocator_for(ArrayType((size_of(buffer.size),), buffer.dtype)) for buffer in self._filled]
-        types = [ArrayType(tuple(map(size_of, var.shape)), var.dtype) for var in self.graph.outputs]
-        return _Sized(self.schedule.plan(size_of), allocators, types)
+        return self.schedule.plan(sizes), self._results_for(sizes)
 
     def _prepared_weights(self, inputs: Sequence[Concrete], arrays: list[np.ndarray]) -> np.ndarray:
         """Packed and folded weights. Values are immutable, so they hold until a weight is another Value."""
-        weights = [inputs[i] for i in self._steady]
+        weights = list(itertools.compress(inputs, self._is_steady))
         if (block := self._block_for(weights)) is not None:
             return block
+        assert self.preparation is not None
         with compiling:
             if (block := self._block_for(weights)) is None:
                 self._prepared = None  # its memory can serve again
-                plan, block = self.preparation.plan(hint), allocator_for(ArrayType((self._prepared_bytes,), uint8))()
+                plan = self.preparation.plan(hints(self.schedule.scope.free_sizes))
+                block = allocator_for(ArrayType((self._prepared_bytes,), uint8))()
                 self._run(plan.table, plan.new_arena(), *arrays, block)
                 if not any(weight.borrowed for weight in weights):
                     self._prepared = list(map(weakref.ref, weights)), block
@@ -106,19 +122,24 @@ class Program:
 
     def _block_for(self, weights: list[Concrete]) -> np.ndarray | None:
         prepared = self._prepared
-        return prepared[1] if prepared and all(map(operator.is_, weights, map(operator.call, prepared[0]))) else None
+        return prepared[1] if prepared and list(map(operator.call, prepared[0])) == weights else None
 
     def as_function(self, device: str | None) -> Callable[..., Concrete]:
         """A quicker way to call a program of fixed sizes and one result, which is what an eager op is."""
-        if self.preparation.steps or len(self._filled) != 1:
+        plan, (allocators, (result,)) = self._for_sizes(())
+        if self.preparation or not allocators:
             return lambda *inputs: self(inputs, (), device)[0]
-        plan, _, (result,) = self._for_sizes(())
-        allocate, table, new_arena = allocator_for(result), plan.table, plan.new_arena
-        run, constants = self._run, (*self._constants, table)
+        (allocate,), table, run, constants = allocators, plan.table, self._run, (*self._constants, plan.table)
 
         def call(*inputs: Concrete) -> Concrete:
             array = allocate()
-            if report := run(table, new_arena(), *map(_buffer_of, inputs), *constants, array):
+            if report := run(table, plan.new_arena(), *map(_buffer_of, inputs), *constants, array):
+                raise self.schedule.failure(report, plan)
+            return Concrete(result, array, device)
+
+        def call_with_one(x: Concrete) -> Concrete:
+            array = allocate()
+            if report := run(table, table, x.buffer, table, array):
                 raise self.schedule.failure(report, plan)
             return Concrete(result, array, device)
 
@@ -128,8 +149,16 @@ class Program:
                 raise self.schedule.failure(report, plan)
             return Concrete(result, array, device)
 
-        is_plain = len(self.schedule.steps) == 1 and not self._constants and new_arena() is table
-        return call_with_two if is_plain and len(self.graph.inputs) == 2 else call
+        plain: dict[int, Callable[..., Concrete]] = {1: call_with_one, 2: call_with_two}
+        return call if self._constants or plan.arena_bytes else plain.get(self._input_count, call)
+
+
+def _results_formula(outputs: Sequence[Var], fresh: Sequence[int]) -> Formula:
+    """From the sizes to an allocator for each output that needs new memory, and the type of every output."""
+    writer = FormulaWriter()
+    types = [writer.call(ArrayType, writer.gathered(map(writer.term, x.shape)), writer.term(x.dtype)) for x in outputs]
+    allocators = [writer.call(allocator_for, types[place]) for place in fresh]
+    return writer.finish(writer.gathered(map(writer.gathered, (allocators, types))))
 
 
 _buffer_of = operator.attrgetter("buffer")

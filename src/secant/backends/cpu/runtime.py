@@ -42,6 +42,7 @@ ASLEEP, LOCK, INDEX = range(LINE // 2, LINE // 2 + 3)
 NEIGHBOURS = 8  # whose runs a worker always helps with
 BRANCHES = 4  # of the tree along which threads wake each other
 HEADER_WORDS = 3
+IS_LONG, IS_PARALLEL = 1, 2  # in the header
 JUMPS_BETWEEN_SIGNALS = 1 << 16
 PARALLEL_JUMP_WEIGHT = 1 << 10  # turns of a loop that is worth threads are long
 SPINS = 8192  # a few hundred microseconds
@@ -174,7 +175,7 @@ def _entry(module: Module, drain: Function, worker: Function) -> None:
         bases[i] = fn.pointer(objects[i], int64)[ARRAY_DATA]
     state, table, error = fn.pointer(own[ARRAY_DATA], int64), fn.pointer(bases[0], int64), fn.scratch(int64, 2)
     bases[ERROR_BASE], error[0] = fn.address(error), 0
-    is_long, is_parallel = table[1] > 0, (table[2] > 0) & (state[THREADS] > 1)
+    is_long, is_parallel = table[IS_LONG] > 0, (table[IS_PARALLEL] > 0) & (state[THREADS] > 1)
     python_thread = Variable(fn.index(0))
 
     def leave_python() -> None:
@@ -208,7 +209,7 @@ def _entry(module: Module, drain: Function, worker: Function) -> None:
             fn.leave(fn.call("PyBytes_FromStringAndSize", [error, 16], int64))
         with fn.when(tasks.equals(JUMP)):
             _jump(fn, step, bases, place)
-            jumps.value += fn.select(table[2] > 0, PARALLEL_JUMP_WEIGHT, 1)
+            jumps.value += fn.select(table[IS_PARALLEL] > 0, PARALLEL_JUMP_WEIGHT, 1)
         with fn.when(tasks.equals(HOST_STEP) | (jumps.value >= JUMPS_BETWEEN_SIGNALS), rarely=True):
             enter_python()
             _call_python(fn, step, bases)

@@ -1,23 +1,26 @@
 """A schedule: steps in order, linked, and laid out as the table that the native runtime walks."""
 
+import collections
+import functools
+import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from secant.backends.cpu.allocator import allocator_for
-from secant.backends.cpu.launch import Computed, Launch, link
+from secant.backends.cpu.allocator import new_arena
+from secant.backends.cpu.launch import Computed, Launch, link, term_for
 from secant.backends.cpu.linker import Library
-from secant.backends.cpu.runtime import HEADER_WORDS
+from secant.backends.cpu.runtime import HEADER_WORDS, IS_LONG, IS_PARALLEL
 from secant.backends.cpu.steps import HOST_STEP, JUMP, HostStep, Jump, Label, Step
 from secant.backends.cpu.targets import Target
-from secant.base.dtypes import uint8
+from secant.base.config import config
 from secant.base.errors import OutOfMemoryError
-from secant.base.sizes import Size, Symbolic
-from secant.compiler.memory import Arena
+from secant.base.formulas import FormulaWriter, Term
+from secant.base.sizes import Scope, Size, Symbolic
+from secant.compiler.memory import ALIGNMENT, Arena
 from secant.compiler.views import Buffer
-from secant.core.value import ArrayType
 
 ARENA_BASE = 1
 FIRST_ARRAY_BASE = 2
@@ -30,63 +33,123 @@ class Plan(NamedTuple):
     """A schedule for actual sizes. Run it as `run(table, new_arena(), *arrays)`."""
 
     table: np.ndarray
-    new_arena: Callable[[], np.ndarray]
-    size_of: Callable[[Size], int]
+    arena_bytes: int
+    sizes: tuple[int, ...]
+
+    def new_arena(self) -> np.ndarray:
+        return new_arena(self.arena_bytes) if self.arena_bytes else self.table
 
 
 class Schedule:
-    """`places` says where the buffers lie that the caller provides. The rest go into the arena."""
+    """`places` says where the buffers lie that the caller provides. The rest go into the arena.
 
-    def __init__(self, steps: Sequence[Step], places: Mapping[Buffer, Place], target: Target) -> None:
-        self.steps, self.places, self.target = steps, places, target
-        self._arena = Arena(steps, places)
-        self._libraries: list[Library] = []
+    It is kept as a table with gaps, and a formula for what fills them. A copy from disk has only those, and no steps.
+    """
+
+    _planner: tuple[int, Callable[[Any], Any]] | None = None  # the formula, bound for a number of threads
+
+    def __init__(self, steps: Sequence[Step], places: Mapping[Buffer, Place], target: Target, scope: Scope) -> None:
+        self.steps, self.places, self.target, self.scope = steps, places, target, scope
         words: list[Any] = [0] * HEADER_WORDS
-        self._starts: dict[Step, int] = {}
+        starts: dict[Step, int] = {}
         for step in steps:
-            self._starts[step] = len(words)
+            starts[step] = len(words)
             if not isinstance(step, Label):
-                own = self._words_of(step, target)
+                own = _words_of(step, target)
                 words += [len(own) + 1, *own]
-        words = [len(words), *(self._starts[word] if isinstance(word, Label) else word for word in words[1:])]
-        self._task_places = [start + 1 for step, start in self._starts.items() if isinstance(step, Launch)]
-        self._has_jumps = any(isinstance(step, Jump) for step in steps)
-        self._buffers = {word for word in words if isinstance(word, Buffer)}
-        self._sized = [(i, word) for i, word in enumerate(words) if isinstance(word, Symbolic | Computed)]
-        self._temporary: list[tuple[int, Buffer]] = []
-        for i, buffer in enumerate(words):
-            if isinstance(buffer, Buffer):
-                array, offset = places.get(buffer, (ARENA_BASE - FIRST_ARRAY_BASE, 0))
+        words[0] = len(words)
+        launches = {start: step for step, start in starts.items() if isinstance(step, Launch)}
+        self._on_failure = {start: step.on_failure for start, step in launches.items() if step.on_failure}
+        self._addressed = [(i, word) for i, word in enumerate(words) if isinstance(word, Library | HostStep)]
+
+        writer = FormulaWriter()
+        offsets, arena_bytes = _arena_layout(Arena(steps, places), writer)
+        buffers = dict.fromkeys(word for word in words if isinstance(word, Buffer))
+        for i, word in enumerate(words):
+            if isinstance(word, Buffer):
+                array, offset = places.get(word) or (ARENA_BASE - FIRST_ARRAY_BASE, offsets[word])
                 words[i : i + 2] = FIRST_ARRAY_BASE + array, offset
-                self._temporary += [(i + 1, buffer)] * (buffer not in places)
-        self._words = [word if isinstance(word, int) else 0 for word in words]
+            elif isinstance(word, Symbolic | Computed):
+                words[i] = term_for(word, writer)
+            elif isinstance(word, Label):
+                words[i] = starts[word]
+        words[IS_PARALLEL] = writer.call(operator.ge, _largest([words[start + 1] for start in launches], writer), 2)
+        is_large = writer.call(operator.ge, writer.term(_total_bytes(buffers)), LONG_WORK_BYTES)
+        has_jumps = any(isinstance(step, Jump) for step in steps)
+        words[IS_LONG] = 1 if has_jumps else writer.call(operator.or_, words[IS_PARALLEL], is_large)
 
-    def _words_of(self, step: Launch | HostStep | Jump, target: Target) -> list[Any]:
-        if isinstance(step, Launch):
-            return [step.tasks, *link(step.generator, step.arguments, ["i64"], target, self._libraries)]
-        if isinstance(step, HostStep):
-            return [HOST_STEP, id(step), *step.words]
-        flag = step.unless
-        return [JUMP, step.target, *([flag.buffer, flag.buffer, flag.offset] if flag else [])]
+        gaps = {i: word for i, word in enumerate(words) if isinstance(word, str)}
+        numbers = {term: number for number, term in enumerate(dict.fromkeys([arena_bytes, *gaps.values()]))}
+        self._gaps, self._fillers = np.array(list(gaps)), np.array([numbers[term] for term in gaps.values()])
+        self._formula = writer.finish(writer.gathered(numbers))
+        self._table = _as_words([word if isinstance(word, int) else 0 for word in words]).copy()
+        self._fill_in_addresses()
 
-    def plan(self, size_of: Callable[[Size], int]) -> Plan:
-        words = self._words.copy()
-        offsets, arena_bytes = self._arena.layout(size_of)
-        for i, buffer in self._temporary:
-            words[i] = offsets[buffer]
-        for i, size in self._sized:
-            words[i] = size.evaluate(size_of) if isinstance(size, Computed) else size_of(size)
-        words[2] = any(words[i] > 1 for i in self._task_places)
-        touched = sum(size_of(buffer.size) * buffer.dtype.itemsize for buffer in self._buffers)
-        words[1] = words[2] or self._has_jumps or touched > LONG_WORK_BYTES
-        try:
-            table = np.array(words, np.int64)
-        except OverflowError:
-            raise OutOfMemoryError("a tensor is too large for its elements to be counted in 64 bits.") from None
-        return Plan(table, allocator_for(ArrayType((arena_bytes,), uint8)) if arena_bytes else lambda: table, size_of)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"steps": (), "places": {}, "_planner": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._fill_in_addresses()
+
+    def _fill_in_addresses(self) -> None:
+        owners = dict.fromkeys(owner for _, owner in self._addressed)
+        addresses = {x: x.addresses["kernel"] if isinstance(x, Library) else id(x) for x in owners}
+        for place, owner in self._addressed:
+            self._table[place] = addresses[owner]
+
+    def plan(self, sizes: tuple[int, ...] = ()) -> Plan:
+        planner = self._planner
+        if planner is None or planner[0] != config.num_threads:
+            planner = self._planner = config.num_threads, self._formula.bound()
+        numbers, table = planner[1](sizes), self._table.copy()
+        table[self._gaps] = _as_words(numbers)[self._fillers]
+        return Plan(table, numbers[0], sizes)
 
     def failure(self, report: Any, plan: Plan) -> Exception:
         """The error for what the runtime gave back when a check failed."""
         place, found = struct.unpack("qq", report)
-        launch: Any = next(step for step, start in self._starts.items() if start == place and isinstance(step, Launch))
-        return launch.on_failure(found, plan.size_of)
+        return self._on_failure[place](found, self.scope.assign(plan.sizes))
+
+
+def _words_of(step: Launch | HostStep | Jump, target: Target) -> list[Any]:
+    if isinstance(step, Launch):
+        return [step.tasks, *link(step.generator, step.arguments, ["i64"], target)]
+    if isinstance(step, HostStep):
+        return [HOST_STEP, step, *step.words]
+    flag = step.unless
+    return [JUMP, step.target, *([flag.buffer, flag.buffer, flag.offset] if flag else [])]
+
+
+def _as_words(numbers: Sequence[int]) -> np.ndarray:
+    try:
+        return np.frombuffer(struct.pack(f"{len(numbers)}q", *numbers), np.int64)
+    except struct.error:
+        raise OutOfMemoryError("a tensor is too large for its elements to be counted in 64 bits.") from None
+
+
+def _arena_layout(arena: Arena, writer: FormulaWriter) -> tuple[dict[Buffer, Term], Term]:
+    """Each buffer's offset in bytes, and the total."""
+    offsets: dict[Buffer, Term] = {}
+    total: Term = 0
+    for slot in arena.slots:
+        offsets.update(dict.fromkeys(slot, total))
+        distinct = {(writer.term(buffer.size), buffer.dtype): buffer for buffer in slot}.values()
+        padded = _largest([writer.term(buffer.nbytes + (ALIGNMENT - 1)) for buffer in distinct], writer)
+        total = writer.call(operator.add, total, writer.call(operator.and_, padded, -ALIGNMENT))
+    return offsets, total
+
+
+def _largest(terms: Sequence[Term], writer: FormulaWriter) -> Term:
+    known: Term = max((term for term in terms if isinstance(term, int)), default=0)
+    others: list[Term] = sorted({term for term in terms if isinstance(term, str)})  # the constants first
+    return functools.reduce(functools.partial(writer.call, max), others, known)
+
+
+def _total_bytes(buffers: Mapping[Buffer, Any]) -> Size:
+    """Equal sizes are counted first, since arithmetic on free ones is slow."""
+    sizes = {id(buffer.size): buffer.size for buffer in buffers}
+    weights: collections.Counter[int] = collections.Counter()
+    for buffer in buffers:
+        weights[id(buffer.size)] += buffer.dtype.itemsize
+    return sum(sorted((sizes[key] * weight for key, weight in weights.items()), key=lambda x: isinstance(x, Symbolic)))

@@ -47,7 +47,7 @@ class HostStep:
     is_pure = False  # it may raise, so it runs only where the program does
 
     def __init__(self, node: Node, operands: Sequence[View], results: Sequence[View]) -> None:
-        self.node = node
+        self._primitive = node.primitive
         self.reads: list[Any] = [view.buffer for view in operands]
         self.writes: list[Any] = [view.buffer for view in results]
         self._views = [*operands, *results]
@@ -70,7 +70,7 @@ class HostStep:
         params = unflatten(self._structure, [next(words) if isinstance(x, Symbolic) else x for x in self._params])
         # Copies, so that neither a kernel nor a traceback can keep or change the program's memory.
         operands = [Borrowed(ArrayType(x.shape, x.dtype), x.copy(), None) for x in arrays[: len(self.reads)]]
-        primitive = self.node.primitive
+        primitive = self._primitive
         found = backend_of["reference"].prepare(primitive, [x.type for x in operands], params, None)(*operands)
         for destination, result in zip(arrays[len(self.reads) :], found if primitive.many_results else [found]):
             destination[...] = to_host(result)

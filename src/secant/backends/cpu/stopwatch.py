@@ -58,9 +58,11 @@ def run_timed(schedule: Schedule, plan: Plan, arrays: Sequence[np.ndarray], note
         for number, step in enumerate(schedule.steps):
             is_work = isinstance(step, Launch | HostStep)
             steps += [step, Launch(_stamp_kernel, (buffer, number, first_span), 1, [])] if is_work else [step]
-        _stamped[schedule] = Schedule(steps, {**schedule.places, buffer: (len(arrays), 0)}, schedule.target)
+        _stamped[schedule] = Schedule(
+            steps, {**schedule.places, buffer: (len(arrays), 0)}, schedule.target, schedule.scope
+        )
     stamped = _stamped[schedule]
-    plan = stamped.plan(plan.size_of)
+    plan = stamped.plan(plan.sizes)
     if report := entry_point()(plan.table, plan.new_arena(), *arrays, log):
         raise stamped.failure(report, plan)
     spans = log[first_span : first_span + 3 * log[COUNT]]

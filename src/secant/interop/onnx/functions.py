@@ -3,9 +3,8 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
-
 from secant.base.errors import ModelError
+from secant.interop.onnx.schema import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 DEEPEST_CALL = 64
 MOST_NODES = 1_000_000  # from all the calls together

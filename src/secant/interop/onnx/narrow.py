@@ -5,10 +5,10 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto
 
 from secant import ops
 from secant.base.dtypes import DType
+from secant.interop.onnx.schema import TensorProto
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
 from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
 from secant.interop.onnx.functions import Inliner
 from secant.interop.onnx.narrow import spec_of
+from secant.interop.onnx.schema import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 from secant.interop.onnx.tensors import ELEMENT_TYPES, read_tensor, type_name
 from secant.interop.source import Contained, SourceGraph, SourceNode
 from secant.interop.wire import parse

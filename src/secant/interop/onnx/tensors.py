@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
 
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.files import ModelFile, refuse_impostor
 from secant.interop.onnx.narrow import BITS, NARROW, unpacked
+from secant.interop.onnx.schema import TensorProto
 from secant.interop.wire import weight_bytes
 
 FLOAT: int = TensorProto.FLOAT
@@ -70,6 +70,8 @@ def read_tensor(tensor: TensorProto, name: str, file: ModelFile) -> np.ndarray:
         elif tensor.HasField("raw_data"):
             raw = weight_bytes(tensor.raw_data)
         else:
+            from onnx import numpy_helper
+
             return np.require(numpy_helper.to_array(tensor), dtype, ["C", "A"])
         if raw.size != size:
             raise ModelError(f"{subject} needs {size:,} bytes, but has {raw.size:,}. The file is damaged.")

@@ -23,7 +23,7 @@ class Assumption(NamedTuple):
     origin: Origin | None
 
     def __str__(self) -> str:
-        size, relation, outcome = self.guard
+        size, relation, outcome, _ = self.guard
         left = size.scope.polynomial({term: factor for term, factor in size.terms.items() if factor > 0})
         sign = {operator.eq: ("!=", "=="), operator.ge: ("<", ">=")}[relation][outcome]
         return f"{left!r} {sign} {left - size!r}"
@@ -46,7 +46,7 @@ class FileScope(Scope):
 
     def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
         outcome = super().assume(size, relation, is_required)
-        assumption = Assumption(Guard(size, relation, outcome), current_origin())
+        assumption = Assumption(self.guards[id(size), relation], current_origin())
         if is_required and outcome:
             self.requirements.setdefault((id(size), relation), assumption)
         else:
@@ -89,10 +89,10 @@ class FileScope(Scope):
     def broken_choice(self) -> Assumption | None:
         """The first choice that would have gone the other way at some valid size."""
         is_valid = np.ones(TRIED, bool)
-        for (size, relation, _), _ in self.requirements.values():
+        for (size, relation, *_), _ in self.requirements.values():
             is_valid &= relation(self.tried(size), 0)
         for choice in {(id(each.guard.size), each.guard.relation): each for each in reversed(self.choices)}.values():
-            size, relation, outcome = choice.guard
+            size, relation, outcome, _ = choice.guard
             found = self.tried(size)[is_valid]
             passes_zero = relation is operator.eq and found.min() < 0 < found.max()  # perhaps between two that we try
             if passes_zero or np.any(relation(found, 0) != outcome):

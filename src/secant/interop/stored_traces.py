@@ -1,0 +1,66 @@
+"""A model's traces on disk, so that the next process to run it need not trace it.
+
+They are found by the model's graph itself, not by its file. Weights are inputs of a trace, so only their types count.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from secant.base.caching import Cache
+from secant.core import storing
+from secant.interop.source import SourceGraph
+from secant.transforms.recording import Arguments, FreeSizes, Recording
+
+
+class StoredTraces:
+    """Of all the stages of one graph on one device."""
+
+    def __init__(self, graph: SourceGraph, device: str) -> None:
+        self._graph, self._device = graph, device
+        self._found: Cache[list[Any]] = Cache(1)
+
+    def of_stage(self, stage: Any) -> "_Stage":
+        return _Stage(self, stage)
+
+    def identity(self) -> list[Any]:
+        """The graph's fingerprint if it has one, its weights, and what stands for each in an entry."""
+        return self._found.get(None, self._identify)
+
+    def _identify(self) -> list[Any]:
+        parts = self._graph.all_graphs()
+        weights = list({id(weight): weight for part in parts for weight in part.weights.values()}.values())
+        if sum(len(part.nodes) for part in parts) < storing.FEWEST_NODES:
+            return [None, weights, {}]
+        numbers = {id(weight): number for number, weight in enumerate(weights)}
+        types = [(type(weight), weight._value.type, weight.device) for weight in weights]
+        graph = replace(self._graph, metadata={})
+        return [storing.fingerprint((graph, types, self._device), numbers), weights, numbers]
+
+
+@dataclass
+class _Stage:
+    traces: StoredTraces
+    stage: Any
+
+    def fetch(self, arguments: Arguments, free: FreeSizes) -> Recording | None:
+        key = self._key(arguments, free)
+        entry = key and storing.fetch(key, self.traces.identity()[1].__getitem__)
+        if not entry:
+            return None
+        recording, fingerprint = entry
+        storing.keep_fingerprint(recording.graph, fingerprint)
+        return recording
+
+    def store(self, arguments: Arguments, free: FreeSizes, recording: Recording) -> None:
+        if not recording.watched and (key := self._key(arguments, free)):
+            entry = replace(recording), storing.fingerprint_of(recording.graph)  # the copy has no cached properties
+            storing.store(key, entry, self.traces.identity()[2])
+
+    def _key(self, arguments: Arguments, free: FreeSizes) -> str | None:
+        """Kernels are tuned to the sizes that were traced, so free ones count by their magnitude."""
+        sizes = [
+            [(name, size.bit_length() // 2) if name and size > 1 else size for name, size in zip(names, shape)]
+            for names, shape in zip(free, arguments.shapes)
+        ]
+        own = self.traces.identity()[0]
+        return own and storing.fingerprint(repr((own, self.stage, arguments.kind, sizes)))
