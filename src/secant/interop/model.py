@@ -35,6 +35,8 @@ from secant.transforms.spec import Spec
 Inputs: TypeAlias = str | Sequence[str] | Mapping[str, Spec] | None
 Outputs: TypeAlias = str | Sequence[str] | None
 
+DESCRIPTIONS = ("inputs", "outputs", "values", "metadata")  # attributes that are long, and hold no weights
+
 
 class Model(Module):
     """A model from a file, as `sc.load` gives it. Call it with a dict, by position or by keyword; it returns a dict.
@@ -51,9 +53,7 @@ class Model(Module):
         analysis.require_supported(part)
         self._graph = part = _with_weights(part, device)
         self._output_names = _names(outputs, "outputs") or list(part.outputs)  # as the user spelled them
-        self._ignored = frozenset([*graph.inputs, *graph.defaults]).difference(
-            part.inputs
-        )  # a cut takes the whole dict
+        self._ignored = frozenset({*graph.inputs, *graph.defaults} - {*part.inputs})  # a cut takes the whole's dict
         self.inputs = {name: part.declared[name] for name in part.inputs}
         self.device, self.metadata, self.training = device, dict(graph.metadata), False
         logits, own = logits_of_outputs(part), {name: graph.aliases.get(name, name) for name in self._output_names}
@@ -116,7 +116,7 @@ class Model(Module):
         for name, weight in (item for part in self._graph.all_graphs() for item in part.weights.items()):
             while weights.setdefault(name, weight) is not weight:  # two branches may use one name
                 name += "'"
-        return [*weights.items(), *super().members()]
+        return [*weights.items(), *((name, item) for name, item in super().members() if name not in DESCRIPTIONS)]
 
     def aliases(self) -> Mapping[str, Iterable[str]]:
         readers = analysis.readers_of_weights(self._graph)
