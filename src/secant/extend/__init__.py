@@ -3,6 +3,7 @@
 from secant.core.backend import Backend
 from secant.core.value import ArrayType, Concrete
 from secant.extend.devices import NumpyBackend, backend, kernel
+from secant.extend.exporters import onnx_form, onnx_node
 from secant.extend.importers import importer_op
 from secant.extend.listing import OpEntry, Registered, registered
 from secant.extend.operations import Op, composite, elementwise, primitive
@@ -25,6 +26,8 @@ __all__ = [
     "gradient",
     "importer_op",
     "kernel",
+    "onnx_form",
+    "onnx_node",
     "primitive",
     "registered",
     "transpose",

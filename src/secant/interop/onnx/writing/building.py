@@ -18,6 +18,7 @@ from secant.core.graph import Graph
 from secant.core.value import ArrayType, Value
 from secant.interop.onnx.writing import forms, nodes
 from secant.interop.onnx.writing.files import write_model
+from secant.interop.onnx.writing.nodes import OPSETS
 from secant.interop.onnx.writing.serializing import Serializer
 from secant.interop.onnx.writing.sizes import Assumption
 from secant.interop.onnx.writing.tracing import Trace, noting_origins, require_no_choice, shown, traced
@@ -30,7 +31,6 @@ from secant.tensor import Tensor
 from secant.transforms.spec import Spec
 
 DEFAULT_OPSET = 20  # the first with Gelu
-OPSETS = range(13, 25)
 
 # A free size has no value, so it is traced as each of these until one suits the function's windows and tables.
 STAND_INS = (64, 960, 12, 2)
@@ -152,7 +152,7 @@ def _tied_sizes(trace: Trace) -> list[Assumption]:
     def is_tie(size: Symbolic) -> bool:
         atoms = [term for term in size.terms if term]
         is_plain = all(len(term) == 1 and term[0] < len(trace.scope.names) for term in atoms)
-        return is_plain and len(size.terms) == 2
+        return is_plain and len(size.terms) == 2 and (len(atoms) == 1 or sum(size.terms.values()) == 0)
 
     return [each for each in trace.scope.equalities() if is_tie(each.guard.size)]
 

@@ -7,7 +7,7 @@ with `node` and with other primitives, which are translated in their turn. One t
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import onnx
 
@@ -16,10 +16,13 @@ from secant.base.dtypes import DType, bfloat16, bool_, float16, float32, float64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size, is_static
 from secant.core.primitive import Primitive
-from secant.core.registry import Function
+from secant.core.registry import Function, primitives
 from secant.core.value import ArrayType, Value
 from secant.interpreters.staging import from_sizes
 
+Kind = TypeVar("Kind", bound=Primitive)
+
+OPSETS = range(13, 25)
 opset: ContextVar[int] = ContextVar("opset")
 
 forms: dict[str, Callable[..., Any]] = {}  # by the name of a primitive
@@ -46,13 +49,19 @@ class Operator(NamedTuple):
     version: int = 1  # of a domain other than ONNX's own
 
 
-onnx_node = Primitive("onnx_node", lambda *_, operator, results: list(results), many_results=True)
+def private(primitive: Kind) -> Kind:
+    """A primitive that only the writer uses, taken out of the registry, where each needs its rules and kernels."""
+    del primitives[primitive.name]
+    return primitive
+
+
+onnx_node = private(Primitive("onnx_node", lambda *_, operator, results: list(results), many_results=True))
 
 # A node with one operand and a result of its type, which moves through transposes as any elementwise op does.
-onnx_map = Primitive("onnx_map", lambda x, operator: x, family="elementwise")
+onnx_map = private(Primitive("onnx_map", lambda x, operator: x, family="elementwise"))
 
 # Sizes as an int64 vector, computed from the shapes of the file's inputs.
-onnx_sizes = Primitive("onnx_sizes", lambda sizes: ArrayType((len(sizes),), int64))
+onnx_sizes = private(Primitive("onnx_sizes", lambda sizes: ArrayType((len(sizes),), int64)))
 
 _FLOATS = frozenset({float16, float32, float64})
 _WORDS = _FLOATS | {int32, int64}
@@ -109,7 +118,9 @@ def mapped(name: str, x: Value, **attributes: Any) -> Value:
 
 def operator_of(name: str, attributes: dict[str, Any], absent: tuple[int, ...] = (), captured: int = 0) -> Operator:
     if not exists(name, *attributes):
-        since = next(v for v in range(opset.get(), onnx.defs.onnx_opset_version() + 1) if _has(v, name, *attributes))
+        later = (version for version in range(opset.get(), OPSETS.stop) if _has(version, name, *attributes))
+        if (since := next(later, None)) is None:
+            raise UnsupportedError(f"ONNX has no op {name} with the attributes {list(attributes)}.")
         raise UnsupportedError(f"it needs ONNX's {name} as of opset {since}. Pass opset={since} or more.")
     return Operator(name, tuple(attributes.items()), absent, captured)
 

@@ -99,6 +99,18 @@ class FileScope(Scope):
                 return choice
         return None
 
+    def mended_hint(self) -> dict[str, int]:
+        """Another hint for one free size, with which the equality that failed last would hold, if one is found."""
+        if not self.choices or self.choices[-1].guard[1:] != (operator.eq, False):
+            return {}
+        difference = self.choices[-1].guard.size
+        for index, name in enumerate(self.names):
+            if factor := difference.terms.get((index,)):
+                change, rest = divmod(difference.hint, factor)
+                if not rest and self.atoms[index].hint - change >= 2:
+                    return {name: self.atoms[index].hint - change}
+        return {}
+
     def equalities(self) -> list[Assumption]:
         """What ops took to be equal, and is not so at every size."""
         required = self.requirements.values()

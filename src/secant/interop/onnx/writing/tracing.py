@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secant.base.dtypes import FLOATS
-from secant.base.errors import TraceError
+from secant.base.errors import ShapeError, TraceError
 from secant.base.trees import flatten
 from secant.core.cells import Cell, Frame
 from secant.core.graph import Graph, Subgraph
@@ -18,6 +18,7 @@ from secant.core.observing import Observer, Origin, origins_wanted
 from secant.core.primitive import Composite
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Value
+from secant.interop.onnx.writing.nodes import private
 from secant.interop.onnx.writing.sizes import Assumption, FileScope
 from secant.interpreters.staging import Staging
 from secant.interpreters.subgraphs import subgraph, types_of
@@ -36,8 +37,23 @@ class Trace(NamedTuple):
 
 
 def traced(function: Callable[..., Mapping[str, Value]], specs: Sequence[Spec], hints: Mapping[str, int]) -> Trace:
-    """The graph of a function that takes a Tensor for each Spec, with each free size at its hint."""
-    scope = FileScope()
+    """The graph of a function that takes a Tensor for each Spec, with each free size at its hint.
+
+    Where an op needs the sizes to be related, as a mask is as long as a cache and a prompt, the hints are made so.
+    """
+    for _ in hints:
+        try:
+            return _traced(function, specs, hints, scope := FileScope())
+        except ShapeError:
+            if not (mended := scope.mended_hint()):
+                raise
+            hints = {**hints, **mended}
+    return _traced(function, specs, hints, FileScope())
+
+
+def _traced(
+    function: Callable[..., Mapping[str, Value]], specs: Sequence[Spec], hints: Mapping[str, int], scope: FileScope
+) -> Trace:
     free = {name: scope.free_size(name, hint) for name, hint in hints.items()}
     read: list[tuple[Cell, Value]] = []
 
@@ -101,7 +117,7 @@ def landmark(*operands: Value, call: Call, body: Subgraph) -> list[Value]:
     return body.evaluate(operands)
 
 
-whole = Composite(landmark, lambda *operands, call, body: types_of(body.outputs))
+whole = private(Composite(landmark, lambda *operands, call, body: types_of(body.outputs)))
 whole.many_results = True
 
 

@@ -27,7 +27,7 @@ preparations: list[Callable[..., Any]] = []
 
 
 def translated(graph: Graph) -> Graph:
-    first = {name: [_prepared, _early] for name in primitives}
+    first = {name: [_prepared, _early] for name in (*primitives, whole.name)}
     simple = rewrite(graph, first, simplify.rules, layout.rules)
     with _Translator(graph.scope, graph.device) as translator:
         return translator.graph(simple.evaluate([translator.new_input(var.type) for var in simple.inputs]))

@@ -7,6 +7,7 @@ from secant.interop.onnx.writing.forms import (  # noqa: F401
     layers,
     matrices,
     pairs,
+    patterns,
     scalar,
     structure,
     suppression,

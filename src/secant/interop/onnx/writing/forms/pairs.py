@@ -12,7 +12,7 @@ from secant.compiler.rewriting import made_by, uniform_number
 from secant.core.primitive import Composite, Primitive
 from secant.core.value import ArrayType, Value, from_host
 from secant.interop.onnx.writing.forms.scalar import rendered
-from secant.interop.onnx.writing.nodes import exists, node, scalar
+from secant.interop.onnx.writing.nodes import exists, node, private, scalar
 from secant.interop.onnx.writing.translation import preparations
 from secant.interpreters.staging import known_elements
 from secant.ops.steps import positions, size_value
@@ -25,7 +25,7 @@ from secant.primitives.rules import broadcast_to, reshape_to, zeros_like
 Parts = tuple[Value, Value]
 
 # It stands for a complex value until every reader has taken its parts, and then nothing needs it.
-pair = Primitive("complex_pair", lambda real, imag: ArrayType(real.shape, dtypes.complex_of(real.dtype)))
+pair = private(Primitive("complex_pair", lambda real, imag: ArrayType(real.shape, dtypes.complex_of(real.dtype))))
 
 EACH_PART = frozenset({"update_slice", "pad", "concat", "take", "scatter", "reduce_sum", "overlap_add", "where"})
 FROM_REALS = frozenset({"complex", "rfft", "eig", "eigvals"})

@@ -7,7 +7,7 @@ from secant.base import dtypes
 from secant.base.dtypes import FLOATS, int64, uint64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Shape, Size, is_one, is_static, larger, product, same
-from secant.compiler.rewriting import uniform_number
+from secant.compiler.rewriting import made_by, uniform_number
 from secant.composites.precision import widened
 from secant.core.value import ArrayType, Value, constant
 from secant.interop.onnx.writing.nodes import (
@@ -18,6 +18,7 @@ from secant.interop.onnx.writing.nodes import (
     forms,
     node,
     nodes,
+    onnx_node,
     opset,
     scalar,
     vector,
@@ -25,7 +26,7 @@ from secant.interop.onnx.writing.nodes import (
 from secant.interop.onnx.writing.sizes import can_be_zero
 from secant.interpreters.loops import scan
 from secant.interpreters.subgraphs import subgraph
-from secant.ops.steps import taken_along
+from secant.ops.steps import moved_last, taken_along
 from secant.primitives import elementwise as p
 from secant.primitives.elementwise import select
 from secant.primitives.indexing import scatter, take
@@ -165,7 +166,21 @@ def _extreme(name: str) -> Callable[..., Value]:
     return extreme
 
 
-forms["reduce_sum"] = lambda result, x, axes: reduced("ReduceSum", x, axes, result) if axes else x
+@form("reduce_sum")
+def _sum(result: ArrayType, x: Value, axes: Axes) -> Value:
+    if not axes:
+        return x
+    widening = made_by(x, onnx_node)
+    is_count = widening and widening.params["operator"].name == "Cast" and widening.operands[0].dtype.itemsize == 1
+    if x.dtype in FLOATS or is_count:
+        return reduced("ReduceSum", x, axes, result)
+    # Runtimes add integers up as floats, but multiply matrices of them exactly.
+    count = product(x.shape[axis] for axis in axes)
+    return reshape_to(
+        reshape_to(moved_last(x, axes), (product(result.shape), count)) @ full((count, 1), 1, x.dtype), result.shape
+    )
+
+
 forms["reduce_prod"] = lambda result, x, axes: reduced("ReduceProd", x, axes, result) if axes else x
 forms["reduce_max"], forms["reduce_min"] = _extreme("ReduceMax"), _extreme("ReduceMin")
 
