@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import secant as sc
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -22,6 +24,13 @@ def test_a_pages_code_runs(page):
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), names)
     assert names["gradients"].keys() == names["model"].parameters().keys()
+
+
+@pytest.mark.parametrize("page", ["training.md", "distributed.md"])
+def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sc.random.seed(0)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)), {})
 
 
 def test_links_lead_somewhere():

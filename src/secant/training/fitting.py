@@ -103,7 +103,7 @@ def _require_parts(model: Any, loss: Any, optimizer: Any, after_epoch: Any) -> N
         raise DTypeError(f"model must be a sc.nn.Module, not {model!r:.60}.")
     if not model.parameters():
         raise ArgumentError("the model has no weights that train. Unfreeze some, or give it a new head.")
-    if not callable(loss) or getattr(loss, "__module__", "").startswith("secant.nn"):
+    if not callable(loss) or str(getattr(loss, "__module__", "")).startswith("secant.nn"):
         raise DTypeError(
             f"loss must be a function of (model, batch), not {loss!r:.60}. Write, for example, "
             "lambda model, batch: sc.nn.cross_entropy(model(batch[0]), batch[1])."

@@ -17,6 +17,9 @@ class History(dict[str, list[float]]):
     2
     """
 
+    def __init__(self, /, **columns: list[float]) -> None:
+        super().__init__(columns)
+
     @property
     def epochs(self) -> int:
         """How many epochs have been finished."""

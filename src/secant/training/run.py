@@ -175,14 +175,14 @@ class Run:
                 f"{str(file)!r} was not written by fit. Read it with sc.training.load_checkpoint, and give fit a "
                 "folder of its own."
             )
-        self.history, self._tally = History(place["history"]), Tally(**place["epoch"])
+        self.history, self._tally = History(**place["history"]), Tally(**place["epoch"])
         if self._tally.batches and place["order"] != self.data.order:
             raise CheckpointError(
                 f"{str(file)!r} was written within an epoch over {place['order']}, but the data is {self.data.order}. "
                 "Finish that epoch with the same data, or use another folder to start afresh."
             )
         checkpoints.restore(file, checkpoint, self.model, self.optimizer)
-        self._best = checkpoint.groups["best"]
+        self._best = checkpoint.groups["best"] if self.stopping else {}
         self._random_at_start = place["random"] and checkpoints.own(place["random"])
         self.display.say(f"resuming from {file} after {self.history.epochs} epochs and {self._tally.batches} batches")
         if not self._is_over():
