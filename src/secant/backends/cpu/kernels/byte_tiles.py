@@ -14,6 +14,7 @@ operands, their sums of squares, multiply to less than SHORT_ENERGY. The zero po
 at minus what a row of zero points gives.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -25,10 +26,11 @@ from secant.backends.cpu.kernels.tiling import Block
 from secant.base.dtypes import int8, int16, int32, int64
 
 SHORT_ENERGY = 1 << 30
+UNROLL = 2  # further, LLVM reorders the sums and runs out of registers
 SLAB_WORDS, GROUP_WORDS = SLAB // WORD, GROUP // WORD
 
 Adder = Callable[[Reg, Reg, Reg], Reg]
-Totals = list[list[Variable]]  # by row and vector
+Totals = list[list[Reg]]  # by row and vector
 
 
 class Piece(NamedTuple):
@@ -45,45 +47,49 @@ class Piece(NamedTuple):
         count = self.words * self.tile.columns
         return self.block.tiles(self.right + count, count)
 
-    def add_to_block(self, row: Reg, vector: Index, value: Reg) -> None:
-        place = self.block.sums + (row * self.block.stride + self.column) + vector * self.tile.lanes
-        place.store(place.load(value.lanes) + value)
+    def places(self, row: Reg, height: int) -> list[Pointer]:
+        """Where each row of a tile begins in the block."""
+        first = self.block.sums + (row * self.block.stride + self.column)
+        return list(itertools.accumulate([self.block.stride] * (height - 1), initial=first))
 
 
-def _totals(starts: list[Reg], height: int) -> Totals:
-    return [list(map(Variable, starts)) for _ in range(height)]
+def _add_at(place: Pointer, value: Reg) -> None:
+    place.store(place.load(value.lanes) + value)
 
 
-def _add_words(piece: Piece, add: Adder, totals: Totals, left: Pointer, word: Reg, count: int) -> None:
-    """`count` steps, from this word on. `left` is the tile's first row."""
-    tile, left, right = piece.tile, left + word, piece.right + word * piece.tile.columns
-    for step in range(count):
-        weights = [(right + (step * tile.vectors + v) * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
-        for i, row in enumerate(totals):
-            factor = left[i * SLAB_WORDS + step].splat(tile.lanes)
-            for total, weight in zip(row, weights):
-                total.value = add(total.value, factor, weight)
+def _sums(piece: Piece, add: Adder, starts: list[Reg], left: Pointer, height: int, words: tuple[Index, Index]) -> Totals:
+    """A tile's sums over a range of words. `left` is its first row."""
+    tile, totals = piece.tile, [list(map(Variable, starts)) for _ in range(height)]
+    with left.fn.loop(*words, UNROLL) as word:
+        factors, right = left + word, piece.right + word * tile.columns
+        for step in range(UNROLL):
+            weights = [(right + (step * tile.vectors + v) * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
+            for i, row in enumerate(totals):
+                factor = factors[i * SLAB_WORDS + step].splat(tile.lanes)
+                for total, weight in zip(row, weights):
+                    total.value = add(total.value, factor, weight)
+    return [[total.value for total in row] for row in totals]
 
 
 def by_dots(fn: Function, piece: Piece, add: Adder, zero_points: Pointer | None) -> None:
-    def sums(left: Pointer, height: int, starts: list[Reg]) -> Totals:
-        totals = _totals(starts, height)
-        with fn.loop(0, piece.words, 2) as word:
-            _add_words(piece, add, totals, left, word, 2)
-        return totals
-
-    starts = [fn.constant(0, piece.block.sums.dtype, piece.tile.lanes)] * piece.tile.vectors
+    lanes, words = piece.tile.lanes, (0, piece.words)
+    starts = [fn.constant(0, piece.block.sums.dtype, lanes)] * piece.tile.vectors
     if zero_points is not None:
-        starts = [-total.value for total in sums(zero_points, 1, starts)[0]]
+        starts = [-total for total in _sums(piece, add, starts, zero_points, 1, words)[0]]
     for row, height in piece.tiles():
-        for i, totals in enumerate(sums(piece.left + row * SLAB_WORDS, height, starts)):
+        sums = _sums(piece, add, starts, piece.left + row * SLAB_WORDS, height, words)
+        for place, totals in zip(piece.places(row, height), sums):
             for v, total in enumerate(totals):
-                piece.add_to_block(row + i, v, total.value)
+                _add_at(place + v * lanes, total)
 
 
 def add_through_pairs(totals: Reg, left: Reg, right: Reg) -> Reg:
     """What a dot instruction does, where no pair saturates."""
     return totals + _widened_pairs(pairs_of_bytes(left, right))
+
+
+def _add_short(totals: Reg, left: Reg, right: Reg) -> Reg:
+    return totals + pairs_of_bytes(left, right)
 
 
 def _widened_pairs(shorts: Reg) -> Reg:
@@ -97,20 +103,17 @@ def by_short_sums(fn: Function, piece: Piece, zero_points: Pointer) -> None:
     def start(word: Reg, vector: int) -> Pointer:
         return starts + word * (len(across) * lanes // GROUP_WORDS) + vector * lanes
 
-    def sums(left: Pointer, height: int, word: Reg, firsts: list[Reg]) -> Totals:
-        totals = _totals(firsts, height)
-        _add_words(piece, lambda total, x, y: total + pairs_of_bytes(x, y), totals, left, word, GROUP_WORDS)
-        return totals
-
     with fn.loop(0, piece.words, GROUP_WORDS) as word:
-        for v, total in enumerate(sums(zero_points, 1, word, [fn.constant(0, int16, lanes) for _ in across])[0]):
-            start(word, v).store(-total.value)
+        zeros = [fn.constant(0, int16, lanes) for _ in across]
+        for v, total in enumerate(_sums(piece, _add_short, zeros, zero_points, 1, (word, word + GROUP_WORDS))[0]):
+            start(word, v).store(-total)
     for row, height in piece.tiles():
+        left, places = piece.left + row * SLAB_WORDS, piece.places(row, height)
         with fn.loop(0, piece.words, GROUP_WORDS) as word:
             firsts = [start(word, v).load(lanes) for v in across]
-            for i, totals in enumerate(sums(piece.left + row * SLAB_WORDS, height, word, firsts)):
+            for place, totals in zip(places, _sums(piece, _add_short, firsts, left, height, (word, word + GROUP_WORDS))):
                 for v, total in enumerate(totals):
-                    piece.add_to_block(row + i, v, _widened_pairs(total.value))
+                    _add_at(place + v * piece.tile.lanes, _widened_pairs(total))
 
 
 def by_widening(fn: Function, piece: Piece, centred: Pointer) -> None:
@@ -119,16 +122,16 @@ def by_widening(fn: Function, piece: Piece, centred: Pointer) -> None:
     tile, lanes = piece.tile, 2 * piece.tile.lanes
     for row, height in piece.tiles():
         with fn.loop(0, tile.vectors, tile.vectors // 2) as half:
-            totals = _totals([fn.constant(0, int32, tile.lanes)] * tile.vectors, height)
-            with fn.loop(0, piece.words, 2) as word:
+            totals = [[Variable(fn.constant(0, int32, tile.lanes)) for _ in range(tile.vectors)] for _ in range(height)]
+            with fn.loop(0, piece.words, UNROLL) as word:
                 left = centred.to(int64) + (row * SLAB_WORDS + word)
-                for step in range(2):
+                for step in range(UNROLL):
                     right = (piece.right + (word * tile.columns + half * tile.lanes) + step * tile.columns).to(int8)
                     weights = [(right + v * lanes).load(lanes).cast("sext", int16) for v in range(tile.vectors)]
                     for i, row_totals in enumerate(totals):
                         factor = left[i * SLAB_WORDS + step].splat(lanes // WORD).cast("bitcast", int16, lanes)
                         for total, weight in zip(row_totals, weights):
                             total.value += pairs_of_shorts(factor, weight)
-            for i, row_totals in enumerate(totals):
+            for place, row_totals in zip(piece.places(row, height), totals):
                 for v, (first, second) in enumerate(zip(row_totals[::2], row_totals[1::2])):
-                    piece.add_to_block(row + i, half + v, neighbours_added(joined(first.value, second.value)))
+                    _add_at(place + (half + v) * tile.lanes, neighbours_added(joined(first.value, second.value)))
