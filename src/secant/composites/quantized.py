@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from secant.base.dtypes import DType, float32, int8, int32, uint8
 from secant.base.errors import DTypeError, ShapeError
-from secant.base.sizes import hint, hints, product, same_shape
+from secant.base.sizes import ceil_divide, hint, hints, product, same_shape
 from secant.core.primitive import Composite
-from secant.core.value import ArrayType, Value
+from secant.core.value import ArrayType, Value, from_host
+from secant.primitives import movement
 from secant.primitives.convolution import Geometry, conv
-from secant.primitives.elementwise import maximum, minimum
+from secant.primitives.elementwise import bitwise_right_shift, maximum, minimum
 from secant.primitives.matmul import matmul
 from secant.primitives.movement import concat
 from secant.primitives.reductions import reduce_max, reduce_min
@@ -63,3 +66,37 @@ def integer_conv(x: Value, filters: Value, x_zero: Value, filter_zero: Value, *,
     """In the layout of `conv`. Floats multiply faster, so they serve small groups, where they cannot round."""
     dtype = float32 if geometry.groups > 1 and hint(product(filters.shape[:-1])) <= EXACT_DEPTH else int32
     return conv(_centred(x, x_zero, dtype), _centred(filters, filter_zero, dtype), geometry=geometry).astype(int32)
+
+
+def codes_of(packed: Value, bits: int) -> Value:
+    """(rows, codes) from rows of bytes that hold several codes each, the first in the lowest bits."""
+    rows, count = packed.shape
+    shifts = from_host(np.arange(0, 8, bits, dtype=uint8))
+    codes = bitwise_right_shift(reshape_to(packed, (rows, count, 1)), shifts) & (2**bits - 1)
+    return reshape_to(codes, (rows, count * 8 // bits))
+
+
+def _unpacked_type(
+    codes: ArrayType, scales: ArrayType, zeros: ArrayType, bits: int, span: int, depth: int
+) -> ArrayType:
+    rows, spans = codes.shape[0], ceil_divide(depth, span)
+    fits = same_shape(codes.shape, (rows, spans * span * bits // 8)) and codes.dtype == uint8
+    if not (fits and span * bits % 8 == 0 and all(same_shape(x.shape, (rows, spans)) for x in (scales, zeros))):
+        raise ShapeError(
+            f"{codes}, {scales} and {zeros} are not the {bits}-bit codes, the scales and the zero points of rows of "
+            f"{depth} weights in blocks of {span}."
+        )
+    return ArrayType((rows, depth), scales.dtype)
+
+
+@_composite(_unpacked_type)
+def unpack(codes: Value, scales: Value, zeros: Value, *, bits: int, span: int, depth: int) -> Value:
+    """Rows of `depth` weights from packed codes, which have a scale and a zero point for each span of a row.
+
+    A product with the transpose of this can read the codes as they are.
+    """
+    rows, spans = scales.shape
+    levels = reshape_to(codes_of(codes, bits), (rows, spans, span))
+    zeros, scales = (reshape_to(x, (rows, spans, 1)) for x in (zeros, scales))
+    weights = reshape_to(_centred(levels, zeros, scales.dtype) * scales, (rows, spans * span))
+    return movement.slice(weights, starts=(0, 0), shape=(rows, depth), steps=(1, 1))

@@ -136,6 +136,32 @@ def test_convolutions_are_exact(image, filters, geometry):
     np.testing.assert_array_equal(got, wrap(quantized.conv(*(a.value for a in centred), geometry=geometry)))
 
 
+def by_unpacked(bits, span, depth):
+    def function(x, *parts):
+        return x @ wrap(quantized.unpack(*(part.value for part in parts), bits=bits, span=span, depth=depth)).T
+
+    return function
+
+
+@pytest.mark.parametrize(
+    ("form", "bits", "span"),
+    [*((name, 4, 32) for name in SETS), ("avx2", 2, 16), ("avx2", 8, 256), ("avx2", 4, 24)],
+    indirect=["form"],
+)
+def test_packed_codes_multiply_as_their_weights_do(form, bits, span):
+    depth, columns, random = 589, 125, np.random.default_rng(0)
+    spans = -(-depth // span)
+    codes, zeros = levels((columns, spans, span), 0, 2**bits - 1), levels((columns, spans), 0, 2**bits - 1)
+    scales = random.standard_normal((columns, spans), np.float32)
+    weights = ((codes - zeros[..., None].astype(float)) * scales[..., None]).reshape(columns, -1)[:, :depth]
+    packed = (codes.reshape(columns, -1, 8 // bits) << np.arange(0, 8, bits)).sum(axis=-1).astype(np.uint8)
+    function = sc.jit(by_unpacked(bits, span, depth))
+    for rows in (1, 3, 4, 5, 201):
+        x = random.standard_normal((rows, depth), np.float32)
+        want = x @ weights.T
+        np.testing.assert_allclose(function(x, packed, scales, zeros), want, rtol=0, atol=2e-6 * np.abs(want).max())
+
+
 @pytest.mark.parametrize("shape", [(), (7,), (301, 333)])
 @pytest.mark.parametrize("shift", [-9, 0, 9])
 def test_the_range_holds_zero_and_every_number(shape, shift):

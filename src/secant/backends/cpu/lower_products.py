@@ -104,7 +104,7 @@ def _launch(
     if is_usable and (same(right.strides[-2], tile.columns) or (hint(row_count) <= FEW_ROWS and not is_weight)):
         right_strides: Any = (right.strides[-2], tile.columns)
     else:
-        right = _packed(lowering, right, tile)
+        right = in_panels(lowering, right, tile)
         right_strides = (tile.columns, depth * tile.columns)
     if same(right_strides[0], tile.columns):
         right_strides = (Fixed(tile.columns), right_strides[1])
@@ -135,7 +135,7 @@ def _launch(
     lowering.steps.append(Launch(product_kernel, arguments, tasks, written))
 
 
-def _packed(lowering: Lowering, right: View, tile: Tile) -> View:
+def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:
     """Only the strides of the result's batch axes have their usual meaning."""
     *batch, depth, columns = right.shape
     distinct = [1 if same(stride, 0) else size for size, stride in zip(batch, right.strides)]

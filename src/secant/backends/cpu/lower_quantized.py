@@ -6,12 +6,13 @@ from typing import Any
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
 from secant.backends.cpu.kernels.byte_packing import GROUP, SLAB, WORD, BytePacking, byte_packing_kernel, rounded_up
 from secant.backends.cpu.kernels.byte_product import ByteProduct, byte_product_kernel
+from secant.backends.cpu.kernels.code_product import CodeProduct, code_product_kernel
 from secant.backends.cpu.kernels.microkernel import Tile, tile_for
 from secant.backends.cpu.kernels.tiling import Tiling
 from secant.backends.cpu.kernels.value_range import Range, value_range_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_loops import TASK_ELEMENTS, epilogue_of
-from secant.backends.cpu.lower_products import block_sizes
+from secant.backends.cpu.lower_products import block_sizes, in_panels
 from secant.backends.cpu.lowering import Lowering
 from secant.base.dtypes import float32, int32
 from secant.base.sizes import ceil_divide, hint, product, same
@@ -70,6 +71,15 @@ def _packed_bytes(lowering: Lowering, right: View, tile: Tile) -> list[Buffer]:
     arguments = BytePacking(*source, depth, columns, strides, Fixed(tile.columns), *written)
     lowering.steps.append(Launch(byte_packing_kernel, arguments, tasks, written))
     return written
+
+
+@kernels.register(("cpu", "code_product"))
+def lower_code_product(lowering: Lowering, group: Group, left: View, *weights: View, bits: int, span: int) -> None:
+    tile = tile_for(lowering.target, float32, hint(group.shape[-1]))
+    codes, scales, zeros = (in_panels(lowering, view, tile).buffer for view in weights)
+    tiling, tasks, written = _tiling(lowering, group, left, tile)
+    arguments = CodeProduct(tiling, codes, scales, zeros, Fixed(bits), span)
+    lowering.steps.append(Launch(code_product_kernel, arguments, tasks, written))
 
 
 @kernels.register(("cpu", "float32_range"))

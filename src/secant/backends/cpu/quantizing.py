@@ -1,21 +1,24 @@
 """Rules that hand quantized composites to the CPU's own kernels, and the primitives that stand for those kernels."""
 
-from secant.base.dtypes import float32, int32, uint8
-from secant.base.sizes import Shape, is_one, product, same
+from secant.backends.cpu.kernels.code_product import SLAB, STEP
+from secant.base.dtypes import HALVES, float32, int32, uint8
+from secant.base.sizes import Shape, ceil_divide, is_one, product, same
 from secant.compiler import simplify
 from secant.compiler.rewriting import Rules, made_by, rewrite
-from secant.composites.quantized import dequantize, integer_conv, integer_matmul
+from secant.composites.quantized import dequantize, integer_conv, integer_matmul, unpack
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
 from secant.primitives.convolution import Geometry, windows
-from secant.primitives.movement import pad, permuted
+from secant.primitives.matmul import swap_last
+from secant.primitives.movement import pad, permuted, transpose
 from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
 
 DEEPEST = 2**31 // 255**2  # int32 holds a sum of this many products
 
 rules = Rules()  # these come before the composites are decomposed
-fusing = Rules(call=[simplify.inline])  # a pass of their own, as they look for composites among a product's operands
+# A pass of their own, as they look for composites among the operands of a product.
+fusing = Rules(call=[simplify.inline])
 
 
 def _product_type(left: ArrayType, right: ArrayType, *zeros: ArrayType, depth_axes: int) -> ArrayType:
@@ -24,6 +27,10 @@ def _product_type(left: ArrayType, right: ArrayType, *zeros: ArrayType, depth_ax
 
 # (*batch, *rows, *depth) by (*batch, depth, columns); one zero point for the left, and int32 ones for the columns.
 byte_product = Primitive("byte_product", _product_type, family="product")
+# (*rows, depth) by codes, scales and zero points that have the result's columns.
+code_product = Primitive(
+    "code_product", lambda x, codes, *_, **__: ArrayType((*x.shape[:-1], codes.shape[-1]), float32), family="product"
+)
 float32_range = Primitive("float32_range", lambda x: ArrayType((2,), float32))
 
 
@@ -34,7 +41,7 @@ def with_quantized_products(graph: Graph) -> Graph:
 
 def _dequantizes(graph: Graph) -> bool:
     return any(
-        node.primitive is dequantize or (node.primitive.name == "call" and _dequantizes(node.params["graph"]))
+        node.primitive in (dequantize, unpack) or (node.primitive.name == "call" and _dequantizes(node.params["graph"]))
         for node in graph.nodes
     )
 
@@ -74,6 +81,34 @@ def in_integers(primitive: Primitive, x: Value, y: Value, **params: Geometry) ->
         return None
     total = (integer_conv if params else integer_matmul)(left[0], right[0], left[2], right[2], **params)
     return total.astype(float32) * (left[1] * right[1])
+
+
+@fusing.on("matmul")
+def by_levels(_: Primitive, x: Value, y: Value) -> Value | None:
+    """Only the weights are quantized, to 8 bits."""
+    right = _levels(y, (-1,)) if y.ndim == 2 and isinstance(y.shape[0], int) else None
+    if not right:
+        return None
+    scales, zeros = (broadcast_to(own, (ceil_divide(y.shape[0], SLAB), y.shape[1])) for own in right[1:])
+    return _as_code_product(x, right[0], scales, zeros, bits=8, span=SLAB)
+
+
+@fusing.on("matmul")
+def by_codes(_: Primitive, x: Value, y: Value) -> Value | None:
+    swapped = made_by(y, transpose)
+    made = swapped and swapped.params["axes"] == (1, 0) and made_by(swapped.operands[0], unpack)
+    if not made or x.dtype not in {float32, *HALVES} or SLAB % made.params["span"] or made.params["span"] % STEP:
+        return None
+    codes, scales, zeros = map(swap_last, made.operands)
+    return _as_code_product(x, codes, scales, zeros, made.params["bits"], made.params["span"])
+
+
+def _as_code_product(x: Value, codes: Value, scales: Value, zeros: Value, bits: int, span: int) -> Value:
+    depth = ceil_divide(x.shape[-1], STEP) * STEP
+    left = pad(x, x.like(0), widths=(*[(0, 0)] * (x.ndim - 1), (0, depth - x.shape[-1]))).astype(float32)
+    codes = pad(codes, codes.like(0), widths=((0, depth * bits // 8 - codes.shape[0]), (0, 0)))  # or cut
+    zeros = zeros if zeros.dtype == codes.dtype else zeros.astype(float32)
+    return code_product(left, codes, scales.astype(float32), zeros, bits=bits, span=span).astype(x.dtype)
 
 
 def _as_byte_product(left: Value, right: Value, left_zero: Value, right_zero: Value, depth_axes: int) -> Value:

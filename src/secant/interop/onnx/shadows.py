@@ -37,7 +37,7 @@ def _floats(x: Any) -> Tensor:
 
 
 def _centred(x: Any, zero_point: Any, axis: int) -> Tensor:
-    return _floats(x) if zero_point is None else _floats(x) - quantization._along(_floats(zero_point), x, axis)
+    return _floats(x) if zero_point is None else _floats(x) - quantization.along(_floats(zero_point), x, axis)
 
 
 def _unsaturated(result: Any, steps: Tensor, zero_point: Any) -> Tensor:
@@ -54,12 +54,12 @@ def _unsaturated(result: Any, steps: Tensor, zero_point: Any) -> Tensor:
 def _quantize(
     result: Any, x: Tensor, scale: Any, zero_point: Any = None, *, axis: int = 1, block_size: int = 0, **_: Any
 ) -> Tensor:
-    zero = 0 if zero_point is None else quantization._spread(_floats(zero_point), x, axis, block_size)
-    return _unsaturated(result, _floats(x) / quantization._spread(_floats(scale), x, axis, block_size), zero)
+    zero = 0 if zero_point is None else quantization.spread(_floats(zero_point), x, axis, block_size)
+    return _unsaturated(result, _floats(x) / quantization.spread(_floats(scale), x, axis, block_size), zero)
 
 
 def _dequantize(_: Any, x: Tensor, scale: Any, *__: Any, axis: int = 1, block_size: int = 0, **___: Any) -> Tensor:
-    return x * quantization._spread(_floats(scale), x, axis, block_size)
+    return x * quantization.spread(_floats(scale), x, axis, block_size)
 
 
 def _product(_: Any, a: Any, b: Any, a_zero_point: Any = None, b_zero_point: Any = None) -> Tensor:
@@ -84,7 +84,7 @@ def _dynamic_product(_: Any, a: Tensor, b: Any, b_scale: Any, b_zero_point: Any 
 
 def _requantized_product(result: Any, *inputs: Any) -> Tensor:
     a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale = inputs[:7]
-    total, along = _product(None, a, b, a_zero_point, b_zero_point), quantization._along
+    total, along = _product(None, a, b, a_zero_point, b_zero_point), quantization.along
     factor = along(a_scale, total, -2) * along(b_scale, total, -1) / along(y_scale, total, -2)
     return _requantized(result, total * factor)
 
@@ -92,7 +92,7 @@ def _requantized_product(result: Any, *inputs: Any) -> Tensor:
 def _requantized_convolution(result: Any, *inputs: Any, **window: Any) -> Tensor:
     x, x_scale, x_zero_point, weight, scale, zero_point, y_scale = inputs[:7]
     total = _convolution(None, x, weight, x_zero_point, zero_point, **window)
-    return _requantized(result, total * quantization._spread(x_scale * scale / y_scale, total, 1))
+    return _requantized(result, total * quantization.spread(x_scale * scale / y_scale, total, 1))
 
 
 def _requantized(result: Any, steps: Tensor) -> Tensor:

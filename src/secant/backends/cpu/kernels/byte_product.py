@@ -4,7 +4,7 @@ for a slab of the depth:
     copy the block's rows of the slab onto the stack, and measure them
     for panel in the block's columns:
         block -= the rows' sums * the columns' zero points
-        block += (rows - their zero point) @ piece            by one of the microkernels of `byte_tiles.py`
+        block += (rows - their zero point) @ piece            by `dot_tiles.py` or `byte_tiles.py`
 epilogue(block)
 """
 
@@ -14,7 +14,8 @@ from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels import byte_tiles
 from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, load, located
 from secant.backends.cpu.kernels.byte_packing import GROUP, SATURATES, SLAB, WORD, rounded_up
-from secant.backends.cpu.kernels.byte_tiles import SHORT_ENERGY, Piece
+from secant.backends.cpu.kernels.byte_tiles import SHORT_ENERGY, SLAB_WORDS
+from secant.backends.cpu.kernels.dot_tiles import Piece, by_dots
 from secant.backends.cpu.kernels.instructions import dot_for, has_pairs_of_bytes, pairs_of_shorts
 from secant.backends.cpu.kernels.product import MOST_BLOCK_ROWS
 from secant.backends.cpu.kernels.tiling import Block, Tiling
@@ -66,6 +67,10 @@ class _Rows:
             self.sums[i] = pairs_of_shorts(total.value, total.value.like(1)).across("add")
         return energy.value.across("smax").cast("sext", int64)
 
+    def words(self, row: Reg, height: int) -> list[Pointer]:
+        first = self.bytes.to(int32) + row * SLAB_WORDS
+        return [first + i * SLAB_WORDS for i in range(height)]
+
     def _in_dtype(self, levels: Reg) -> Reg:
         """Moving the levels and their zero point by 128 changes no difference between them."""
         return levels if levels.dtype == self._dtype else levels ^ -128
@@ -88,10 +93,11 @@ def byte_product_kernel(fn: Function, product: ByteProduct, task: Reg) -> None:
         pieces = product.packed + depth_before // WORD * panels * tile.columns
         with fn.loop(0, block.columns, tile.columns) as column:
             place = block.first_column + column
-            _take_off_right_zero(fn, product, block, column, rows.sums, is_first=slab.equals(0))
-            piece = Piece(tile, block, column, rows.bytes.to(int32), pieces + place * words, words)
+            _take_off_right_zero(fn, product, block, column, rows.sums)
+            right, count = pieces + place * words, words * tile.columns
+            piece = Piece(tile, block, column, rows.words, right, words, upcoming=(right + count, count))
             if dot:
-                byte_tiles.by_dots(fn, piece, dot.add, rows.zero_points.to(int32))
+                by_dots(fn, piece, dot.add, rows.zero_points.to(int32))
             else:
                 own = product.energies[(block.matrix * slabs + slab) * panels + place // tile.columns]
                 _without_dots(fn, piece, rows, energy, own.cast("sext", int64))
@@ -107,20 +113,16 @@ def _without_dots(fn: Function, piece: Piece, rows: _Rows, left_energy: Reg, rig
     with fn.when(~saturates & is_short):
         byte_tiles.by_short_sums(fn, piece, rows.zero_points.to(int32))
     with fn.when(~saturates & ~is_short):
-        byte_tiles.by_dots(fn, piece, byte_tiles.add_through_pairs, rows.zero_points.to(int32))
+        by_dots(fn, piece, byte_tiles.add_through_pairs, rows.zero_points.to(int32))
     with fn.when(saturates):
         byte_tiles.by_widening(fn, piece, rows.centred)
 
 
-def _take_off_right_zero(
-    fn: Function, product: ByteProduct, block: Block, column: Reg, row_sums: Pointer, is_first: Reg
-) -> None:
-    """This also gives the block its first values. Weights are mostly symmetric, and then it does nothing else."""
+def _take_off_right_zero(fn: Function, product: ByteProduct, block: Block, column: Reg, row_sums: Pointer) -> None:
+    """Weights are mostly symmetric, and then this does nothing."""
     width, (memory, offset) = product.tiling.tile.columns, product.right_zero
     (start,) = located([offset + (block.first_column + column) * product.zero_stride], product.zero_batch, block.matrix)
     zero = load(fn, memory, start, product.zero_stride, first_lanes(fn, block.columns - column, width))
-    with fn.when(is_first), fn.loop(0, block.rows) as i:
-        (block.sums + (i * block.stride + column)).store(zero.like(0))
     with fn.when(zero.differs(0).any()), fn.loop(0, block.rows) as i:
         place = block.sums + (i * block.stride + column)
         place.store(place.load(width) - row_sums[i].splat(width) * zero)

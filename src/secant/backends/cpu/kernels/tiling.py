@@ -1,6 +1,6 @@
 """What the products of narrow numbers share: a task's block of the result, and the tiles of rows inside it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
@@ -29,7 +29,7 @@ class Tiling(NamedTuple):
 
 
 class Block:
-    """One task's part of the result, summed on its stack."""
+    """One task's part of the result, summed on its stack from zero."""
 
     def __init__(self, fn: Function, tiling: Tiling, task: Reg, dtype: DType) -> None:
         self._fn, self._tiling, self.stride = fn, tiling, tiling.block_columns
@@ -47,9 +47,15 @@ class Block:
         start = located([tiling.offset], tiling.batch, self.matrix)
         with fn.loop(0, self.rows) as i:
             (self._row_offsets[i],) = located(start, tiling.rows, first_row + i)
+            with fn.loop(0, self.columns, tiling.tile.columns) as column:
+                (self.sums + (i * self.stride + column)).store(fn.constant(0, dtype, tiling.tile.columns))
 
-    def left_row(self, row: Index) -> Pointer:
+    def _left_row(self, row: Index) -> Pointer:
         return self._tiling.left + self._row_offsets[row]
+
+    def left_from(self, word: Index) -> Callable[[Reg, int], list[Pointer]]:
+        """The left operand in place, as words of the sums' dtype: so many rows, from this one on."""
+        return lambda row, height: [self._left_row(row + i).to(self.sums.dtype) + word for i in range(height)]
 
     def copy_left(self, first: Reg, length: Reg, destination: Pointer, stride: int) -> None:
         """Bring a slab of each row's depth together, run by run."""
@@ -59,23 +65,28 @@ class Block:
             (offset,) = located([within], outer, (first + place) // run.size)
             count = fn.min(run.size - within, length - place)
             with fn.loop(0, self.rows) as i:
-                ends = [destination + (i * stride + place), self.left_row(i) + offset]
+                ends = [destination + (i * stride + place), self._left_row(i) + offset]
                 fn.call("llvm.memcpy.p0.p0.i64", [*ends, count * destination.dtype.itemsize, fn.constant(0, bool_)])
             done.value = place + count
 
-    def tiles(self, upcoming: Pointer, count: Index, heights: Sequence[int] = HEIGHTS) -> Iterator[tuple[Reg, int]]:
+    def row_tiles(self, heights: Sequence[int]) -> Iterator[tuple[Reg, int]]:
         """Loop over the rows in the tallest tiles that fit, giving the first row and the height of each. The body of
-        the Python `for` is emitted once for each height. Meanwhile `count` upcoming elements are prefetched."""
-        fn, done = self._fn, self._fn.index(0)
-        per_row = count * upcoming.dtype.itemsize // self.rows
+        the Python `for` is emitted once for each height."""
+        done = self._fn.index(0)
         for height in heights:
             stop = self.rows - (self.rows - done) % height
-            with fn.loop(done, stop, height) as row:
-                if height == heights[0]:  # a few rows finish too soon for it to help
-                    with fn.loop(row * per_row, (row + height) * per_row, CACHE_LINE) as byte:
-                        (upcoming.to(uint8) + byte).prefetch(level=2)
+            with self._fn.loop(done, stop, height) as row:
                 yield row, height
             done = stop
+
+    def tiles(self, upcoming: Pointer, count: Reg) -> Iterator[tuple[Reg, int]]:
+        """The same, while `count` upcoming elements are prefetched."""
+        per_row = count * upcoming.dtype.itemsize // self.rows
+        for row, height in self.row_tiles(HEIGHTS):
+            if height == HEIGHTS[0]:  # a few rows finish too soon for it to help
+                with self._fn.loop(row * per_row, (row + height) * per_row, CACHE_LINE) as byte:
+                    (upcoming.to(uint8) + byte).prefetch(level=2)
+            yield row, height
 
     def finish(self) -> None:
         self._tiling.epilogue(self.sums, self.stride, self._result_row, self.rows, self.first_column, self.columns)

@@ -9,7 +9,7 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ShapeError, UnsupportedError
-from secant.base.sizes import ceil_divide, hints
+from secant.base.sizes import Shape, ceil_divide, hints
 from secant.composites import quantized
 from secant.interop.onnx.narrow import BITS, is_integer, narrowed, widened
 from secant.interop.onnx.ops.common import axis_of, onnx_op
@@ -20,17 +20,23 @@ from secant.nn.spatial import as_widths, channels_first, channels_last, per_axis
 from secant.primitives.convolution import Geometry
 from secant.tensor import Tensor, wrap
 
+LONGEST_SPAN = 256  # of packed codes that share a scale
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
+
+def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or zero point for all of x, for each place on an axis or for each block, made to broadcast."""
     if parameter.size == 1:
         return ops.reshape(parameter, ())
     axis = axis_of(axis, x.ndim)
     if not block_size:
         return ops.reshape(parameter, (x.shape[axis], *(1,) * (x.ndim - axis - 1)))
-    if parameter.ndim != x.ndim or parameter.shape[axis] != ceil_divide(x.shape[axis], block_size):
-        raise ShapeError(f"{hints(parameter.shape)} does not fit the blocks of {block_size} in {hints(x.shape)}.")
+    _require_blocks(parameter, x.shape, axis, block_size)
     return ops.take(parameter, ops.arange(x.shape[axis]) // block_size, axis=axis)
+
+
+def _require_blocks(parameter: Tensor, shape: Shape, axis: int, block_size: int) -> None:
+    if parameter.ndim != len(shape) or parameter.shape[axis] != ceil_divide(shape[axis], block_size):
+        raise ShapeError(f"{hints(parameter.shape)} does not fit the blocks of {block_size} in {hints(shape)}.")
 
 
 def _saturated(steps: Tensor, zero_point: Tensor | int, dtype: DType) -> Any:
@@ -55,10 +61,10 @@ def quantize_linear(
     saturate: Flag = 1,
 ) -> list[Any]:
     dtype = zero_point.dtype if zero_point is not None else element_type(output_dtype) if output_dtype else dtypes.uint8
-    step = _spread(widened(scale), x, axis, block_size)
+    step = spread(widened(scale), x, axis, block_size)
     working = dtype_of(precision) if precision else step.dtype if step.dtype in dtypes.FLOATS else dtypes.float64
     steps = ops.astype(x, working) / ops.astype(step, working)
-    zero = 0 if zero_point is None else _spread(widened(zero_point), x, axis, block_size)
+    zero = 0 if zero_point is None else spread(widened(zero_point), x, axis, block_size)
     if is_integer(dtype):
         return [_saturated(steps, zero, dtype)]
     return [narrowed(steps if zero_point is None else steps + zero, dtype, bool(saturate))]
@@ -68,14 +74,40 @@ def quantize_linear(
 def dequantize_linear(
     x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
+    if x.dtype in BITS and is_integer(x.dtype) and x.ndim == 2 and x.size and widened(scale).dtype in dtypes.FLOATS:
+        y = _through_codes(x, widened(scale), zero_point, axis, block_size)
+        if y is not None:
+            return ops.astype(y, dtype_of(output_dtype)) if output_dtype else y
     levels = widened(x)
-    step = _spread(widened(scale), levels, axis, block_size)
-    zero = _spread(_zero(zero_point, levels), levels, axis, block_size)
+    step = spread(widened(scale), levels, axis, block_size)
+    zero = spread(_zero(zero_point, levels), levels, axis, block_size)
     if levels.dtype in quantized.BYTES and (step.dtype, zero.dtype) == (dtypes.float32, levels.dtype):
         y = wrap(quantized.dequantize(levels.value, step.value, zero.value))
     else:
         y = (ops.astype(levels, dtypes.float32) - zero) * step
     return ops.astype(y, dtype_of(output_dtype) if output_dtype else step.dtype)
+
+
+def _through_codes(x: np.ndarray, scale: Tensor, zero_point: Any, axis: int, block_size: int) -> Tensor | None:
+    """A matrix of 2-bit or 4-bit integers, dequantized from packed codes, which a product can then read instead."""
+    bits, lowest = BITS[x.dtype], int(ml_dtypes.iinfo(x.dtype).min)
+    zero = ops.astype(_zero(zero_point, scale) - lowest, dtypes.uint8)
+    if block_size and scale.size > 1:
+        deep, span = axis_of(axis, 2), block_size
+        _require_blocks(scale, x.shape, deep, span)
+    else:  # the spans lie across the axis that has the scales
+        deep, span = 1 - axis_of(axis, 2) if scale.size > 1 else 0, LONGEST_SPAN
+        scale, zero = (ops.expand_dims(ops.reshape(part, (-1,)), axis=deep) for part in (scale, zero))
+    if span * bits % 8 or span > LONGEST_SPAN:
+        return None
+    levels = np.moveaxis(x.astype(np.int8) - lowest, deep, 1)
+    rows, depth = levels.shape
+    codes = np.pad(levels.view(np.uint8), ((0, 0), (0, -depth % span))).reshape(rows, -1, 8 // bits)
+    packed = sum(codes[..., place] << place * bits for place in range(8 // bits))
+    shape = (rows, ceil_divide(depth, span))
+    parts = [ops.broadcast_to(part if deep or not part.ndim else part.T, shape).value for part in (scale, zero)]
+    y = wrap(quantized.unpack(ops.asarray(packed).value, *parts, bits=bits, span=span, depth=depth))
+    return y if deep else y.T
 
 
 def _zero(zero_point: Any, levels: Tensor) -> Tensor:
@@ -92,12 +124,12 @@ def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
 
 def _centred(x: Any, zero_point: Any, axis: int) -> Tensor:
     levels = widened(x)
-    return levels - _along(_zero(zero_point, levels), levels, axis)
+    return levels - along(_zero(zero_point, levels), levels, axis)
 
 
-def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+def along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     """The parameters of a batch of matrices have its axes already."""
-    return parameter if parameter.ndim > 1 else _spread(parameter, x, axis)
+    return parameter if parameter.ndim > 1 else spread(parameter, x, axis)
 
 
 @onnx_op("MatMulInteger", since=10)
@@ -105,7 +137,7 @@ def matmul_integer(
     a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
 ) -> Tensor:
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    zeros = _along(_zero(a_zero_point, a), left, -2), _along(_zero(b_zero_point, b), right, -1)
+    zeros = along(_zero(a_zero_point, a), left, -2), along(_zero(b_zero_point, b), right, -1)
     total = wrap(quantized.integer_matmul(left.value, right.value, *(zero.value for zero in zeros)))
     return ops.squeeze(total, axis=(-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
@@ -125,8 +157,8 @@ def quantized_matmul(
         total = _centred(a, a_zero_point, -2) @ _centred(b, b_zero_point, -1)
     else:
         total = matmul_integer(a, b, a_zero_point, b_zero_point)
-    factor = _along(a_scale, total, -2) * _along(b_scale, total, -1) / _along(y_scale, total, -2)
-    steps, zero = ops.astype(total, dtypes.float32) * factor, _along(widened(y_zero_point), total, -2)
+    factor = along(a_scale, total, -2) * along(b_scale, total, -1) / along(y_scale, total, -2)
+    steps, zero = ops.astype(total, dtypes.float32) * factor, along(widened(y_zero_point), total, -2)
     dtype = y_zero_point.dtype
     return [_saturated(steps, zero, dtype) if is_integer(dtype) else narrowed(steps + zero, dtype)]
 
@@ -150,7 +182,7 @@ def conv_integer(
     steps = per_axis(window.stride, rank, "strides"), per_axis(window.dilation, rank, "dilations")
     geometry = Geometry(*steps, as_widths(window.padding, rank), *per_axis(group, 1, "group"))
     image, filters = wrap(channels_last(x.value)), ops.permute_dims(weight, (*range(2, rank + 2), 1, 0))
-    zeros = _spread(_zero(x_zero_point, x), image, -1), _spread(_zero(weight_zero_point, weight), filters, -1)
+    zeros = spread(_zero(x_zero_point, x), image, -1), spread(_zero(weight_zero_point, weight), filters, -1)
     operands = (operand.value for operand in (image, filters, *zeros))
     return wrap(channels_first(quantized.integer_conv(*operands, geometry=geometry)))
 
@@ -177,9 +209,9 @@ def quantized_conv(
     window: Any = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     total = conv_integer(x, weight, x_zero_point, weight_zero_point, auto_pad=auto_pad, group=group, **window)
     if bias is not None:
-        total = total + _spread(bias, total, 1)
-    factor = _spread(x_scale, total, 1) * _spread(weight_scale, total, 1) / _spread(y_scale, total, 1)
-    return _saturated(ops.astype(total, dtypes.float32) * factor, _spread(y_zero_point, total, 1), y_zero_point.dtype)
+        total = total + spread(bias, total, 1)
+    factor = spread(x_scale, total, 1) * spread(weight_scale, total, 1) / spread(y_scale, total, 1)
+    return _saturated(ops.astype(total, dtypes.float32) * factor, spread(y_zero_point, total, 1), y_zero_point.dtype)
 
 
 @onnx_op("com.microsoft.MatMulIntegerToFloat", since=1)
@@ -204,12 +236,6 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(levels, b, scale, b_scale, zero_point, b_zero_point, bias)
 
 
-def _codes(packed: Tensor, bits: int, rows: int) -> Tensor:
-    """(rows, codes) from bytes that hold several codes each, the first in the lowest bits."""
-    shifts = ops.arange(0, 8, bits, dtype=dtypes.uint8)
-    return ops.reshape((packed[..., None] >> shifts) & (2**bits - 1), (rows, -1))
-
-
 @onnx_op("com.microsoft.MatMulNBits", since=1)
 def matmul_n_bits(
     a: Tensor,
@@ -228,13 +254,11 @@ def matmul_n_bits(
 ) -> Tensor:
     if group_indices is not None:
         raise UnsupportedError("the deprecated input 'g_idx' is not supported.")
-    blocks = ceil_divide(K, block_size)
     if zero_points is None:
-        zero_points = ops.full((N, blocks), 2 ** (bits - 1), dtype=a.dtype)
+        zero_points = ops.full((N, ceil_divide(K, block_size)), 2 ** (bits - 1), dtype=dtypes.uint8)
     elif zero_points.dtype == dtypes.uint8:
-        zero_points = _codes(zero_points, bits, N)[:, :blocks]
-    codes = ops.astype(_codes(b, bits, N), a.dtype)
-    zero, step = ops.reshape(zero_points, (N, blocks)), ops.reshape(scales, (N, blocks))
-    weight = (ops.reshape(codes, (N, blocks, block_size)) - zero[..., None]) * step[..., None]
-    y = a @ ops.reshape(weight, (N, -1))[:, :K].mT
+        codes = quantized.codes_of(ops.reshape(zero_points, (N, -1)).value, bits)
+        zero_points = wrap(codes)[:, : ceil_divide(K, block_size)]
+    parts = (ops.reshape(part, (N, -1)).value for part in (b, scales, zero_points))
+    y = a @ wrap(quantized.unpack(*parts, bits=bits, span=block_size, depth=K)).mT
     return y if bias is None else y + bias

@@ -1,0 +1,100 @@
+"""Quantized models against ONNX Runtime, and whether their products reach the kernels that are made for them."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import helper
+
+import secant as sc
+from tests.interop.building import assert_close, build, floats, node, onnxruntime_session, save
+
+
+def levels(*shape, dtype=np.int8, low=-64, high=64):
+    """Small enough that ONNX Runtime does not saturate."""
+    return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
+
+
+def steps(*shape):
+    return np.asarray(np.abs(floats(*shape)) / 50 + 0.01, np.float32)
+
+
+def check(nodes, x, constants, kernel, folder, tolerance=1e-5):
+    proto = build(nodes, {"x": sc.Spec(("batch", *x.shape[1:]), x.dtype)}, constants, opset=21)
+    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    path = save(proto, folder)
+    (want,) = onnxruntime_session(path).run(None, {"x": x})
+    for device in ("reference", "cpu"):
+        model = sc.load(path, device=device)
+        assert_close(model(x)["y"], want, tolerance)
+    with sc.debug.profile() as profile:
+        model(x)
+    assert kernel in {own.name.split(",")[0] for own in profile.kernels}
+    return model
+
+
+QUANTIZED_X = [node("QuantizeLinear", "x,step,zero", "q"), node("DequantizeLinear", "q,step,zero", "a")]
+
+
+@pytest.mark.parametrize(
+    ("product", "x", "weights", "axis", "kernel"),
+    [
+        (node("MatMul", "a,w"), floats(2, 5, 70), levels(70, 19), 1, "byte_product"),
+        (node("Gemm", "a,w", transB=1, alpha=0.5), floats(3, 70), levels(19, 70), 0, "byte_product"),
+        (node("Conv", "a,w", pads=[1, 2, 0, 1]), floats(2, 5, 9, 8), levels(19, 5, 3, 3), 0, "byte_product"),
+        (node("MatMul", "x,w"), floats(2, 301), levels(301, 19), 1, "code_product"),
+        (node("MatMul", "a,w"), floats(3, 70), levels(70, 70), 0, "matmul"),  # a scale for each place of the depth
+    ],
+)
+def test_products_of_dequantized_values(product, x, weights, axis, kernel, tmp_path):
+    count = weights.shape[axis]
+    constants = {"step": np.float32(0.02), "zero": np.uint8(120), "b": weights, "s": steps(count), "z": levels(count)}
+    check([*QUANTIZED_X, node("DequantizeLinear", "b,s,z", "w", axis=axis), product], x, constants, kernel, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "settings", "transposed"),
+    [
+        (ml_dtypes.int4, (3, 19), {"axis": 0, "block_size": 32}, 0),
+        (ml_dtypes.uint4, (19, 5), {"axis": 1, "block_size": 16}, 1),
+        (ml_dtypes.int4, (19,), {"axis": 1}, 0),
+        (ml_dtypes.uint4, (), {}, 0),
+    ],
+)
+def test_four_bit_weights_stay_packed(dtype, shape, settings, transposed, tmp_path):
+    low = int(ml_dtypes.iinfo(dtype).min)
+    weights, zeros = (levels(*own, dtype=dtype, low=low, high=low + 16) for own in ((71, 19), shape))
+    nodes = [node("DequantizeLinear", "b,s,z", "w", **settings), node("Gemm", "x,w", transB=transposed)]
+    constants = {"b": weights.T if transposed else weights, "s": steps(*shape), "z": zeros}
+    check(nodes, floats(3, 71), constants, "code_product", tmp_path)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize("zeros", [None, levels(19, 2, dtype=np.uint8), floats(19, 3) + 8])
+def test_matmul_n_bits_and_its_gradient(rows, zeros, tmp_path):
+    inputs, sizes = "x,b,s" if zeros is None else "x,b,s,z", {"K": 71, "N": 19, "block_size": 32}
+    constants = {"b": levels(19, 3, 16, dtype=np.uint8), "s": steps(19, 3)} | ({} if zeros is None else {"z": zeros})
+    x, product = floats(rows, 71), node("MatMulNBits", inputs, domain="com.microsoft", **sizes)
+    model = check([product], x, constants, "code_product", tmp_path)
+    weights = np.asarray(model(np.eye(71, dtype=np.float32))["y"])
+    assert_close(sc.grad(lambda x: model(x)["y"].sum())(x), np.tile(weights.sum(axis=1), (rows, 1)))
+
+
+def test_dynamic_quantization(tmp_path):
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "q,step,zero"),
+        node("MatMulInteger", "q,b,zero,z", "total"),
+        node("Cast", "total", "numbers", to=1),
+        node("Mul", "numbers,step"),
+    ]
+    constants = {"b": levels(70, 19), "z": levels(19)}
+    model = check(nodes, floats(4, 5, 70), constants, "byte_product", tmp_path)
+    batches = floats(3, 4, 5, 70)  # each has a range of its own
+    assert_close(sc.vmap(model)(batches)["y"], np.stack([model(x)["y"] for x in batches]))
+
+
+def test_levels_of_the_wrong_dtype_are_refused(tmp_path):
+    path = save(
+        build([node("MatMulInteger", "x,b,z")], {"x": levels(2, 3)}, {"b": levels(3, 4), "z": np.uint8(1)}), tmp_path
+    )
+    with pytest.raises(sc.DTypeError, match=r"both int8 or both uint8(.|\n)*MatMulInteger"):
+        sc.load(path)(levels(2, 3))
