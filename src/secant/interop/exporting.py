@@ -3,9 +3,10 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
-from secant.base.errors import ArgumentError, SecantError
+from secant.base.errors import ArgumentError, DTypeError, SecantError
 from secant.base.sizes import hints
 from secant.base.trees import flatten, unflatten
 from secant.interop.model import Model
@@ -54,6 +55,9 @@ def with_names(
     """The Spec of each of the file's inputs, and `f` as a function from named tensors to named tensors."""
     signature = _signature(f)
     arguments = _by_name(f.inputs if inputs is None and isinstance(f, Model) else inputs, signature)
+    for name, given in arguments.items():
+        if isinstance(given, tuple | list) and any(isinstance(item, str | Number) for item in flatten(given)[0]):
+            raise DTypeError(f"the input {name!r} must be an array or a sc.Spec(shape, dtype), not {given!r:.60}")
     leaves, structure = flatten(arguments)
     names = _distinct([name for name, _ in _named_leaves(arguments, "")], "inputs")
     call = f if isinstance(f, Model) else _caller(f, signature, list(arguments))
@@ -90,9 +94,12 @@ def _caller(f: Callable[..., Any], signature: inspect.Signature, names: list[str
             return False
         return True
 
-    by_keyword = takes(**dict.fromkeys(names))
-    if by_keyword and (set(names) <= set(signature.parameters) or not takes(*names)):
-        return lambda arguments: f(**arguments)
+    def by_keyword(arguments: dict[str, Any]) -> Any:
+        bound = signature.bind(**arguments)  # which makes them positional where it can, as grad needs
+        return f(*bound.args, **bound.kwargs)
+
+    if takes(**dict.fromkeys(names)) and (set(names) <= set(signature.parameters) or not takes(*names)):
+        return by_keyword
     if takes(*names):
         return lambda arguments: f(*arguments.values())
     if names and takes(names):

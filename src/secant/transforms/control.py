@@ -7,7 +7,7 @@ from typing import Any
 
 from secant.base.dtypes import bool_
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
-from secant.base.sizes import Size, Symbolic, hint, hints, must_equal
+from secant.base.sizes import Size, Symbolic, hint, hints, is_small, must_equal
 from secant.base.trees import Structure, flatten, leaves_like, unflatten
 from secant.core.cells import assign_all
 from secant.core.value import ArrayType, Value, constant
@@ -189,7 +189,7 @@ def _length(sequences: Sequence[Value], length: Any) -> Size:
         raise ArgumentError("scan: give xs to step along, or a length of 0 or more.")
     if not all(must_equal(lengths[0], other) for other in lengths):
         raise ShapeError(f"scan: xs and length must agree on the number of steps, but give {list(map(hint, lengths))}.")
-    return lengths[0] if lengths[0] > 1 else int(lengths[0])
+    return int(lengths[0]) if is_small(lengths[0]) else lengths[0]
 
 
 def scan(

@@ -91,7 +91,7 @@ class FileScope(Scope):
         is_valid = np.ones(TRIED, bool)
         for (size, relation, *_), _ in self.requirements.values():
             is_valid &= relation(self.tried(size), 0)
-        for choice in {(id(each.guard.size), each.guard.relation): each for each in reversed(self.choices)}.values():
+        for choice in {(id(each.guard.size), each.guard.relation): each for each in self.choices}.values():
             size, relation, outcome, _ = choice.guard
             found = self.tried(size)[is_valid]
             passes_zero = relation is operator.eq and found.min() < 0 < found.max()  # perhaps between two that we try
@@ -101,7 +101,7 @@ class FileScope(Scope):
 
     def mended_hint(self) -> dict[str, int]:
         """Another hint for one free size, with which the equality that failed last would hold, if one is found."""
-        if not self.choices or self.choices[-1].guard[1:] != (operator.eq, False):
+        if not self.choices or self.choices[-1].guard[1:3] != (operator.eq, False):
             return {}
         difference = self.choices[-1].guard.size
         for index, name in enumerate(self.names):

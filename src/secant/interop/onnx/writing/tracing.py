@@ -126,7 +126,7 @@ def _kept(scope: FileScope, function: Callable[..., Tensor], arguments: Any, key
     bound = inspect.signature(function).bind(*arguments, **keywords)
     bound.apply_defaults()
     settings = dict(bound.arguments)
-    names = [name for name, x in settings.items() if isinstance(x, Tensor | np.ndarray)]
+    names = [name for name, x in settings.items() if isinstance(x, Tensor | Value | np.ndarray)]
     if (
         settings.get("out") is not None
         or any(settings[name].dtype not in FLOATS for name in names)

@@ -95,7 +95,7 @@ def _slice(result: ArrayType, x: Value, starts: Shape, shape: Shape, steps: Axes
     if not axes:
         return x
     # A negative bound counts from the end, so bounds of a backward slice are all counted from there.
-    firsts = [starts[a] - (x.shape[a] if steps[a] < 0 else 0) for a in axes]
+    firsts = [larger(starts[a], 0) - x.shape[a] if steps[a] < 0 else starts[a] for a in axes]
     ends = [first + shape[a] * steps[a] for first, a in zip(firsts, axes)]
     return node("Slice", x, *map(vector, (firsts, ends, axes, [steps[a] for a in axes])), like=result)
 

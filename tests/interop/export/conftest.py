@@ -1,0 +1,13 @@
+import pytest
+
+from tests.interop.export.running import Exported
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "f.onnx"
+
+
+@pytest.fixture
+def exported(path):
+    return lambda function, *inputs, **options: Exported(function, path, *inputs, **options)

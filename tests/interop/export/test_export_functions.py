@@ -1,0 +1,207 @@
+"""Whole functions: transforms, control flow, layers, and what free sizes allow."""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import secant as sc
+from secant import nn
+from tests.interop.export.running import assert_same, normal
+
+ROWS = sc.Spec(("n", 3))
+IMAGES = sc.Spec(("batch", 3, "height", "width"))
+W = normal(3, 3)
+
+
+def recurrent(x, reverse=False):
+    def step(h, row):
+        h = sc.tanh(h @ W + row * x[0])
+        return h, h * x.shape[0]
+
+    last, all_of_them = sc.scan(step, sc.zeros_like(x[0]), x, reverse=reverse)
+    return last + all_of_them
+
+
+def halved_until_small(x):
+    return sc.while_loop(lambda s: sc.max(abs(s[0])) > 0.1, lambda s: (s[0] / 2, s[1] + x), (x, x))[1]
+
+
+def branching(x):
+    return sc.cond(sc.sum(x) > 0, lambda y: nn.layer_norm(y, 3) * x, lambda y: -(y @ W), x)
+
+
+@sc.custom_vjp
+def straight_through(x):
+    return sc.round(x)
+
+
+straight_through.defvjp(lambda x: (sc.round(x), None), lambda _, g: (2 * g,))
+
+
+def gradient_of(f):
+    return sc.grad(lambda x: sc.sum(sc.sin(f(x))))
+
+
+FUNCTIONS = {
+    "scan": recurrent,
+    "scan backwards": lambda x: recurrent(x, reverse=True),
+    "scan of no steps at size 1": lambda x: sc.scan(lambda c, row: (c + row, c), x[0], x[1:]),
+    "scan with no sequence": lambda x: sc.scan(lambda c, _: (c * x, None), x, None, length=x.shape[0])[0],
+    "while": halved_until_small,
+    "cond": lambda x: (branching(x), branching(-x)),
+    "cond in scan": lambda x: sc.scan(lambda c, row: (branching(c + row), c), x[0], x)[1],
+    "gradient of scan": gradient_of(recurrent),
+    "gradient of cond": gradient_of(branching),
+    "gradient of checkpoint": gradient_of(sc.checkpoint(lambda x: sc.tanh(x @ W))),
+    "custom derivative": gradient_of(lambda x: straight_through(x) * x),
+    "hessian": sc.hessian(lambda x: sc.sum(sc.tan(x / 3) * sc.mean(x))),
+    "vmap of while": sc.vmap(halved_until_small),
+    "vmap of cond": sc.vmap(branching),
+    "nested jit": sc.jit(lambda x: sc.jit(sc.jit(sc.exp))(x) + 1),
+    "slices that clamp": lambda x: (x[:2], x[2:], x[-3:], x[:9:2], x[5::-2], x[-5::-1], x[:-1], x[: x.shape[0] // 2]),
+    "gradient of those": gradient_of(lambda x: sc.concat([x[:2], x[3:], x[5::-2]])),
+    "sizes as numbers": lambda x: x / x.shape[0] + (x.shape[0] - 4) // 3,
+    "padding to a multiple": lambda x: sc.pad(x, ((0, -x.shape[0] % 4), (0, 0))).reshape(-1, 12),
+    "an input and a constant as outputs": lambda x: (x, x, sc.ones(2, device=x.device)),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_one_file_serves_every_size(exported, name):
+    file = exported(FUNCTIONS[name], ROWS)
+    imported = sc.load(file.path, device="reference")
+    for size in (1, 2, 7):
+        file.check(normal(size, 3))
+        assert_same(map(np.asarray, imported(normal(size, 3)).values()), file(normal(size, 3)))
+
+
+def network(x):
+    ones = np.ones(4, np.float32)
+    x = nn.conv2d(x, normal(4, 3, 3, 3), normal(4), padding=1)
+    y = nn.max_pool2d(nn.relu(nn.batch_norm(x, normal(4), ones, ones, normal(4))), 3, 2, 1)
+    y = nn.avg_pool2d(nn.hardswish(nn.conv2d(y, normal(4, 1, 3, 3), padding=1, groups=4)) + y, 3, 1, 1)
+    y = nn.relu6(nn.conv_transpose2d(y, normal(4, 4, 2, 2), normal(4), stride=2))
+    y = sc.moveaxis(sc.image.resize(sc.moveaxis(y, 1, -1), x.shape[2:]), -1, 1)
+    y = nn.gelu(nn.linear(sc.mean(y * x, axis=(2, 3)), sc.asarray(normal(5, 4)), normal(5)))
+    return nn.softmax(nn.layer_norm(y, 5, normal(5), normal(5)))
+
+
+def test_layers_are_one_node_each_with_no_transposes(exported):
+    def on_cpu(x):
+        return network(x.to_device("cpu"))
+
+    file = exported(on_cpu, IMAGES)
+    layers = "Conv BatchNormalization Relu MaxPool Conv HardSwish AveragePool ConvTranspose Clip Resize ReduceMean Gemm"
+    of_sizes = {"Shape", "Gather", "Concat", "Add", "Mul", "Div", "Squeeze"}
+    assert [op for op in file.ops if op not in of_sizes] == [*layers.split(), "Gelu", "LayerNormalization", "Softmax"]
+    for shape in [(1, 3, 1, 1), (2, 3, 9, 6)]:
+        file.check(normal(*shape), device="cpu")
+
+
+def test_channels_last_costs_one_transpose_at_each_end(exported):
+    def layer(x):
+        return nn.relu(sc.moveaxis(nn.conv2d(sc.moveaxis(x, -1, 1), normal(3, 3, 3, 3), padding=1), 1, -1) + normal(3))
+
+    file = exported(lambda x: layer(layer(layer(x)) + 1), sc.Spec(("n", "h", "w", 3)))
+    assert file.ops.count("Transpose") == 2
+    file.check(normal(2, 4, 5, 3))
+
+
+@pytest.mark.parametrize("opset", [13, 17, 18, 23])
+def test_other_opsets(exported, opset):
+    file = exported(
+        lambda x: nn.gelu(nn.layer_norm(nn.hardswish(recurrent(x)), 3)).max(0).reshape(1, -1), ROWS, opset=opset
+    )
+    assert ("Gelu" in file.ops, "LayerNormalization" in file.ops) == (opset >= 20, opset >= 17)
+    file.check(normal(4, 3))
+
+
+def test_an_op_that_needs_a_later_opset_says_so(exported):
+    with pytest.raises(sc.UnsupportedError, match="bitwise_and.*opset=18"):
+        exported(lambda x: x & 3, np.arange(3), opset=17)
+
+
+@pytest.mark.parametrize(
+    ("function", "shown"),
+    [
+        (lambda x: x if x.shape[0] % 2 else -x, "x.shape[0] % 2"),
+        (lambda x: x if x.shape[0] > 1 else -x, "n >= 2"),
+        (lambda x: x if x.shape[0] != 100_003 else -x, "n != 100003"),
+        (lambda x: x if x.shape[0] < 5000 else -x, "x.shape[0] < 5000"),
+        (lambda x: x / len(x), "len(x)"),
+        (lambda x: sum(row for row in x), "for row in x"),
+        (lambda x: sc.squeeze(x), "squeeze depends on whether n != 1"),
+        (lambda x: sc.scan(lambda c, row: (c * int(x.shape[0]), c), x[0], x), "int(x.shape[0])"),
+    ],
+)
+def test_a_choice_on_a_free_size_shows_its_line(exported, function, shown):
+    with pytest.raises(sc.TraceError, match="test_export_functions.py") as caught:
+        exported(function, ROWS)
+    assert shown in str(caught.value)
+
+
+def test_two_free_sizes_that_must_be_equal_are_refused(exported):
+    with pytest.raises(sc.TraceError, match="n == m|m == n"):
+        exported(lambda x, y: x + y, ROWS, sc.Spec(("m", 3)))
+    with pytest.raises(sc.TraceError, match="n == 3"):
+        exported(lambda x: W @ x, ROWS)
+
+
+def test_a_cache_may_be_empty_and_sizes_that_do_not_fit_fail(exported):
+    def attend(cache, new, mask):
+        return sc.concat([cache, new]) * mask[:, None]
+
+    file = exported(attend, sc.Spec(("past", 3)), ROWS, sc.Spec(("total",)))
+    for past in (0, 1, 5):
+        file.check(normal(past, 3), normal(2, 3), normal(past + 2))
+    with pytest.raises(onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument, match="past"):
+        file(normal(4, 3), normal(2, 3), normal(1))
+
+
+def test_a_short_table_cut_to_the_length(exported):
+    file = exported(lambda x: x + sc.asarray(normal(16, 3), device=x.device)[: x.shape[0]], ROWS)
+    for size in (1, 16):
+        file.check(normal(size, 3))
+
+
+def test_a_long_chain_needs_no_recursion(exported):
+    def chain(x):
+        for _ in range(1500):
+            x = sc.sin(x)
+        return x
+
+    assert len(exported(chain, ROWS).ops) == 1500
+
+
+def test_state_and_random_draws_are_refused(exported):
+    count = sc.zeros(())
+
+    def counting(x):
+        count[...] += 1
+        return x
+
+    with pytest.raises(sc.UnsupportedError, match="keeps no state"):
+        exported(counting, ROWS)
+    with pytest.raises(sc.UnsupportedError, match="dropout.*random numbers"):
+        exported(lambda x: nn.dropout(x, 0.5), ROWS)
+    assert float(count) == 0
+
+
+def test_a_users_primitive_is_refused_until_it_has_a_form(exported):
+    with sc.extend.primitive("scaled_softsign", lambda x, by: x, lambda x, by: by * x / (1 + abs(x))) as op:
+        with pytest.raises(sc.UnsupportedError, match=r"(?s)scaled_softsign.*onnx_form.*op\(x, by=2\)"):
+            exported(lambda x: op(x, by=2), ROWS)
+        sc.extend.onnx_form(op, lambda x, by: by * sc.extend.onnx_node("Softsign", x, like=x))
+        file = exported(lambda x: op(x, by=2), ROWS)
+        assert file.ops == ["Softsign", "Mul"]
+        file.check(normal(5, 3))
+
+
+def test_a_form_may_use_a_custom_domain(path):
+    def form(x):
+        return sc.extend.onnx_node("com.example.Gate", x, like=x, beta=2.0)
+
+    with sc.extend.elementwise("gate", lambda x: x * sc.sigmoid(2 * x)) as gate, sc.extend.onnx_form(gate, form):
+        sc.export(gate, path, inputs={"x": ROWS})
+    with sc.extend.importer_op("com.example.Gate", lambda x, *, beta: x + beta):
+        np.testing.assert_array_equal(sc.load(path, device="reference")(W)["output"], W + 2)
