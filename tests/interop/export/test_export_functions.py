@@ -69,7 +69,7 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_one_file_serves_every_size(exported, name):
     file = exported(FUNCTIONS[name], ROWS)
-    imported = sc.load(file.path, device="reference")
+    imported = sc.load(file.path)
     for size in (1, 2, 7):
         file.check(normal(size, 3))
         assert_same(map(np.asarray, imported(normal(size, 3)).values()), file(normal(size, 3)))

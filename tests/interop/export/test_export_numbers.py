@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import secant as sc
+from secant.composites.quantized import integer_matmul
+from secant.tensor import wrap
 
 SPECIAL = [0, -0.0, 1, -1, 0.5, -0.5, 2.5, -3, 1e-8, -1e-8, 1e-30, 30, -100, 1e9, 1e30, -1e30, np.inf, -np.inf, np.nan]
 UNARY = "sign rsqrt expm1 log1p log2 tan asin acos atan sinh cosh asinh acosh atanh erf trunc signbit isfinite argsort"
@@ -51,3 +53,14 @@ def test_bfloat16_is_computed_in_float32_and_rounded(exported):
 
     x = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
     np.testing.assert_allclose(exported(f, x)(x)[0], f(sc.asarray(x, device="reference")), rtol=2**-7)
+
+
+def test_a_product_of_bytes_is_exact(exported):
+    def f(*tensors):
+        return wrap(integer_matmul(*(x.value for x in tensors)))
+
+    x, y = np.full((3, 40), 255, np.uint8), np.tile(np.int8([127, -128]), (40, 1))
+    zeros = np.array(1, np.uint8), np.int8([0, 5])
+    file = exported(f, x, y, *zeros)
+    assert "MatMulInteger" in file.ops
+    np.testing.assert_array_equal(file(x, y, *zeros)[0], (x.astype(int) - 1) @ (y.astype(int) - zeros[1]))

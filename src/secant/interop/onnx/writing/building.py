@@ -108,7 +108,7 @@ def _graph_of(function: NamedFunction, inputs: dict[str, Spec], ties_sizes: bool
             if tied := _tied_sizes(trace):
                 if not ties_sizes:
                     raise TraceError(
-                        f"the function needs {tied[0]}, so the two cannot both be free. Write them alike in inputs=."
+                        f"the function needs {tied[0]}, so a size is not as free as inputs= says. Write both alike."
                         + shown(tied[0].origin)
                     )
                 return _graph_of(function, _with_tie(inputs, tied[0]), ties_sizes)
@@ -165,18 +165,18 @@ def _with_tie(inputs: dict[str, Spec], tie: Assumption) -> dict[str, Spec]:
 
 def _with_size_checks(trace: Trace) -> Graph:
     """Where two sizes that were taken to be equal are not, one might broadcast. The file must fail there instead."""
-    differences = [each.guard.size for each in trace.scope.equalities()]
-    if not differences:
+    equalities = trace.scope.equalities()
+    if not equalities:
         return trace.graph
+    differences = [each.guard.size for each in equalities]
+    gather = nodes.Operator("Gather", label=f"check that {' and '.join(map(str, equalities))}")
 
     def checked(*inputs: Value) -> list[Value]:
         first, *others = trace.graph.evaluate(inputs)
         # Unless every difference is 0, this index is past the one row that there is.
         index = nodes.node("ReduceL1", nodes.vector(differences), like=ArrayType((), int64), keepdims=0)
-        shape = nodes.node("Gather", reshape_to(nodes.vector(first.shape), (1, first.ndim)), index, like=row(first))
+        shape = nodes.vector(first.shape)
+        (shape,) = nodes.onnx_node(reshape_to(shape, (1, first.ndim)), index, operator=gather, results=(shape.type,))
         return [forms.structure.reshaped(first, shape, first.type), *others]
-
-    def row(x: Value) -> ArrayType:
-        return ArrayType((x.ndim,), int64)
 
     return stage(checked, trace.graph.inputs, like=trace.graph)

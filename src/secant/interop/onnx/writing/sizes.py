@@ -16,6 +16,7 @@ from secant.core.observing import Origin, current_origin
 
 TRIED = 2**16  # combinations of sizes at which a guard is examined
 MOST_ELEMENTS = 2**30  # the product of the sizes in one combination
+MIRRORED = str.maketrans("<>", "><")
 
 
 class Assumption(NamedTuple):
@@ -26,7 +27,9 @@ class Assumption(NamedTuple):
         size, relation, outcome, _ = self.guard
         left = size.scope.polynomial({term: factor for term, factor in size.terms.items() if factor > 0})
         sign = {operator.eq: ("!=", "=="), operator.ge: ("<", ">=")}[relation][outcome]
-        return f"{left!r} {sign} {left - size!r}"
+        if isinstance(left, Symbolic):
+            return f"{left!r} {sign} {left - size!r}"
+        return f"{left - size!r} {sign.translate(MIRRORED)} {left}"
 
 
 class FileScope(Scope):

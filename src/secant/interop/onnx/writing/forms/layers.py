@@ -5,7 +5,7 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from secant.base.dtypes import FLOATS, bfloat16, float16, float32
+from secant.base.dtypes import FLOATS, bfloat16, float16, float32, int32, uint8
 from secant.base.sizes import Shape, Size, exact_quotient, is_static, product, same
 from secant.compiler.rewriting import made_by
 from secant.core.primitive import Primitive
@@ -123,6 +123,20 @@ def _conv(result: ArrayType, x: Value, filters: Value, geometry: Geometry) -> Va
     if not _is_attribute(geometry.padding):
         x, geometry = _padded(x, geometry.padding), _no_padding(geometry)
     return _layer("Conv", result, x, filters, geometry)
+
+
+def _unsigned(levels: Value) -> Value:
+    """Levels and their zero point may both move by 128. With signed ones, runtimes' sums saturate on some CPUs."""
+    return levels if levels.dtype == uint8 else (levels.astype(int32) + 128).astype(uint8)
+
+
+@form("integer_matmul", table=early_forms)
+def _integer_matmul(result: ArrayType, x: Value, y: Value, x_zero: Value, y_zero: Value) -> Value | None:
+    is_by_column = y.ndim == 2 and y_zero.ndim > 0 and same(y_zero.size, y_zero.shape[-1])
+    if not is_one(x_zero.size) or not (is_one(y_zero.size) or is_by_column):
+        return None
+    zeros = reshape_to(x_zero, ()), reshape_to(y_zero, () if is_one(y_zero.size) else (y_zero.size,))
+    return node("MatMulInteger", *map(_unsigned, (x, y, *zeros)), like=result)
 
 
 @form("conv_filter_gradient", table=early_forms)
