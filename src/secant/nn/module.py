@@ -142,7 +142,9 @@ class Module(Trainable):
         return self
 
     def to_device(self, device: str) -> Self:
-        """A copy whose weights are on a device. This Module stays where it is, and so do its optimizers."""
+        """A copy whose weights are on a device, or this Module if they are there already. Make optimizers after it."""
+        if {weight.device for weight in self.named_weights().values()} == {device}:
+            return self
         moved = copy.deepcopy(self)
         for _, member in moved._walk():
             if isinstance(member, Tensor) and not member.is_host_state:

@@ -1,13 +1,13 @@
 """Matching gradients to weights by name. Both may be nested in dicts, lists and tuples, as `grad` gives them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import hints
 from secant.core.value import Value
-from secant.nn.module import Module, joined, some
+from secant.nn.module import Module, is_match, joined, some
 from secant.ops.conversion import value_of
 from secant.primitives.rules import reshape_to
 from secant.tensor import Parameter, Tensor
@@ -27,6 +27,8 @@ def named(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def named_weights(tree: Any) -> dict[str, Tensor]:
     weights = dict(named(tree))
     for name, weight in weights.items():
+        if isinstance(weight, float):
+            raise DTypeError(f"{name} is a number, not a weight. Give some weights their own settings with groups=.")
         if not isinstance(weight, Tensor):
             raise DTypeError(
                 f"the weights must be a Module, or tensors in a dict or a list, but {name or 'the argument'} is of "
@@ -37,6 +39,15 @@ def named_weights(tree: Any) -> dict[str, Tensor]:
     return weights
 
 
+def matching(tree: Any, pattern: str) -> Sequence[Tensor]:
+    if isinstance(tree, Module):
+        return tree.matching([pattern])
+    weights = named_weights(tree)
+    if found := [weight for name, weight in weights.items() if is_match(name, pattern)]:
+        return found
+    raise ArgumentError(f"the pattern {pattern!r} matches no weight. There are {some(list(weights))}.")
+
+
 def trains(weight: Tensor) -> bool:
     return not (isinstance(weight, Parameter) and weight.frozen)
 
@@ -44,8 +55,11 @@ def trains(weight: Tensor) -> bool:
 def matched(weights: Mapping[str, Tensor], gradients: Any) -> dict[str, Value]:
     """The gradients of the weights that train, in their order. One with several names gets the sum, at its first."""
     given = {name: gradient for name, gradient in named(gradients) if gradient is not None}
-    if isinstance(gradients, Module) or ("" in given and "" not in weights):
-        raise DTypeError(f"gradients must be the dict that sc.grad gives, not a {type(gradients).__name__}.")
+    is_pair = isinstance(gradients, tuple) and "0" in given and "0" not in weights
+    if is_pair or isinstance(gradients, Module) or ("" in given and "" not in weights):
+        raise DTypeError(
+            f"gradients must be the dict that sc.grad gives, or sc.value_and_grad second, not a {type(gradients).__name__}."
+        )
     if unknown := [name for name in given if name not in weights]:
         raise ArgumentError(
             f"there is no weight for the gradients {some(unknown)}. The weights are {some(list(weights))}. Pass the "

@@ -12,12 +12,12 @@ from secant.base.dtypes import DType, float64, int64
 from secant.base.errors import ArgumentError, SecantError, ShapeError
 from secant.core.cells import Watched, assign_all
 from secant.core.tracing import this_thread
-from secant.core.value import Value, from_host, owned
+from secant.core.value import Value, constant, from_host, owned
 from secant.nn.module import some
 from secant.ops.arguments import number_as
 from secant.ops.conversion import TensorLike, value_of
-from secant.ops.steps import summed
-from secant.optim.naming import matched, named_weights, trains
+from secant.ops.steps import filled, summed
+from secant.optim.naming import matched, matching, named_weights, trains
 from secant.optim.schedules import checked_schedule, scheduled, state_of
 from secant.optim.settings import setting, whole
 from secant.optim.state import Record, Records, lasting, slots_for, working_dtype
@@ -34,7 +34,8 @@ class Optimizer(Watched):
 
     Every optimizer takes these options. `schedule` changes the learning rate with the number of updates. `accumulate`
     makes one update from the mean of that many gradients. `clip_value` limits each element of that mean, and then
-    `clip_norm` limits the norm of all of it.
+    `clip_norm` limits the norm of all of it. `groups` gives the weights that a glob matches their own `weight_decay`,
+    or a factor `lr_scale` on the learning rate: `groups={"*.bias": {"weight_decay": 0}}`.
 
     A subclass writes `slots`, `factors` and `update`.
 
@@ -54,14 +55,22 @@ class Optimizer(Watched):
         clip_norm: float | None = None,
         clip_value: float | None = None,
         accumulate: int = 1,
+        groups: Mapping[str, Mapping[str, float]] | None = None,
         maximize: bool = False,
+        **unknown: Any,
     ) -> None:
         self.weights = list(weights) if isinstance(weights, Iterator | type({}.values())) else weights
         with self._named_in_errors():
+            if unknown:
+                raise ArgumentError(
+                    f"there is no option {some(list(unknown))}. Besides its own, every optimizer takes schedule, "
+                    "clip_norm, clip_value, accumulate, groups and maximize."
+                )
             found = list(named_weights(self.weights).values())
             if not found:
                 raise ArgumentError("there are no weights to train. A Module's weights must be sc.nn.Parameter.")
-            self.schedule = checked_schedule(schedule)
+            self.schedule, self.groups = checked_schedule(schedule), groups or {}
+            self._group_settings()  # a mistake in them shows now
         self.weight_decay = setting(self, "weight_decay", weight_decay)
         self.clip_norm = None if clip_norm is None else setting(self, "clip_norm", clip_norm, positive=True)
         self.clip_value = None if clip_value is None else setting(self, "clip_value", clip_value, positive=True)
@@ -86,9 +95,9 @@ class Optimizer(Watched):
         """One weight's next value. It puts its slots' next values in `state`."""
         raise NotImplementedError
 
-    def decayed(self, weight: Tensor, gradient: Tensor, lr: Tensor) -> tuple[Tensor, Tensor]:
+    def decayed(self, weight: Tensor, gradient: Tensor, lr: Tensor, decay: float) -> tuple[Tensor, Tensor]:
         """The weight and its gradient after weight decay."""
-        return weight, gradient + self.weight_decay * weight
+        return weight, gradient + decay * weight
 
     # Stepping
 
@@ -113,9 +122,11 @@ class Optimizer(Watched):
         """How many updates have been made."""
         return wrap(self._steps.value)
 
-    def step(self, gradients: Any) -> None:
+    def step(self, gradients: Any = None) -> None:
         """Update the weights. One that is frozen or has no gradient here stays as it is, and so does its state."""
         with self._named_in_errors():
+            if gradients is None:
+                raise ArgumentError("step takes the gradients: opt.step(sc.grad(loss)(model, batch)).")
             self._compiled_step(gradients)
 
     def _step(self, given: Any) -> None:
@@ -123,15 +134,17 @@ class Optimizer(Watched):
         weights = named_weights(self.weights)
         by_name = matched(weights, given)
         if self.accumulate > 1:  # an earlier call may have given a gradient that this one lacks
-            by_name = {name: by_name.get(name) or weight.value.like(0) for name, weight in self._held().items()}
-            by_name = {name: gradient for name, gradient in by_name.items() if trains(weights[name])}
+            training = {name: weight for name, weight in self._distinct().items() if trains(weight)}
+            by_name = {name: by_name.get(name) or constant(0, weight.dtype) for name, weight in training.items()}
         records = self._records.of([weights[name] for name in by_name], self._all_slots())
         gradients = [g.astype(working_dtype(record.weight)) for g, record in zip(by_name.values(), records)]
         is_due = None
         if self.accumulate > 1:
             is_due, gradients = self._accumulating(records, gradients)
-        gradients, lr = self._clipped(gradients), self._scheduled_lr().value
-        made = self._steps.value.like(1) if is_due is None else is_due.astype(int64)
+        self._update_all(records, self._clipped(gradients), self._scheduled_lr().value, is_due)
+
+    def _update_all(self, records: list[Record], gradients: list[Value], lr: Value, is_due: Value | None) -> None:
+        made, groups = constant(1, int64) if is_due is None else is_due.astype(int64), self._group_settings()
         self._steps.value = self._steps.value + made
         for counts in {id(record.counts): record.counts for record in records}.values():
             own = [(record, gradient) for record, gradient in zip(records, gradients) if record.counts is counts]
@@ -140,15 +153,28 @@ class Optimizer(Watched):
             factors = functools.cache(functools.partial(self._factors, lr, counts.value + 1))
             counts.value = counts.value + from_host(takes_part) * made
             for record, gradient in own:
-                self._apply(record, gradient, factors(gradient.dtype), is_due)
+                group = {"lr_scale": 1.0, "weight_decay": self.weight_decay} | groups.get(id(record.weight), {})
+                self._apply(record, gradient, factors(gradient.dtype, group["lr_scale"]), group["weight_decay"], is_due)
+
+    def _group_settings(self) -> dict[int, dict[str, float]]:
+        """By a weight's id. Where patterns overlap, the later one wins."""
+        settings: dict[int, dict[str, float]] = {}
+        for pattern, group in self.groups.items() if isinstance(self.groups, Mapping) else [("", None)]:
+            if not isinstance(group, Mapping) or not group.keys() <= {"lr_scale", "weight_decay"}:
+                raise ArgumentError(
+                    f"groups must map patterns to dicts of lr_scale and weight_decay, not {self.groups}."
+                )
+            for weight in matching(self.weights, pattern):
+                settings.setdefault(id(weight), {}).update({name: setting(self, name, group[name]) for name in group})
+        return settings
 
     def _scheduled_lr(self) -> Tensor:
         self.watch()
         lr = wrap(on_device(self._lr.value, self._steps.device))
         return scheduled(self.schedule, lr, self.steps.astype(float64))
 
-    def _factors(self, lr: Value, counts: Value, dtype: DType) -> list[Tensor]:
-        rate = wrap(lr.astype(dtype))
+    def _factors(self, lr: Value, counts: Value, dtype: DType, scale: float) -> list[Tensor]:
+        rate = wrap((lr * scale).astype(dtype))
         return [rate, *self.factors(rate, wrap(counts.astype(dtype)))]
 
     def _accumulating(self, records: list[Record], gradients: list[Value]) -> tuple[Value, list[Value]]:
@@ -173,7 +199,9 @@ class Optimizer(Watched):
         scale = minimum(self.clip_norm / (norm + 1e-6), norm.like(1))
         return [g * scale.astype(g.dtype) for g in gradients]
 
-    def _apply(self, record: Record, gradient: Value, factors: list[Tensor], is_due: Value | None) -> None:
+    def _apply(
+        self, record: Record, gradient: Value, factors: list[Tensor], decay: float, is_due: Value | None
+    ) -> None:
         def write(cell: Tensor, new: Value) -> None:
             cell.value = new if is_due is None else select(is_due, new, cell.value)
 
@@ -183,8 +211,8 @@ class Optimizer(Watched):
             wide = select(copy.value.astype(stored.dtype).equals(stored), copy.value, wide)
         lr, *own = [factor[record.place] if factor.ndim else factor for factor in factors]
         weight, slope = wrap(wide), wrap(-gradient if self.maximize else gradient)
-        if self.weight_decay:
-            weight, slope = self.decayed(weight, slope, lr)
+        if decay:
+            weight, slope = self.decayed(weight, slope, lr, decay)
         state = {name: wrap(record.slots[name].value) for name in self.slots()}
         new = self.update(weight, slope, state, *own).value
         for name, slot in state.items():
@@ -207,15 +235,17 @@ class Optimizer(Watched):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set all of the state, or none of it if a name or a shape does not fit."""
         with self._named_in_errors():
-            weights = {
-                name: weight
-                for name, weight in self._distinct().items()
-                if trains(weight) or f"step/{name}" in state  # it may have been frozen since
-            }
+            distinct = self._distinct().items()
+            weights = {name: weight for name, weight in distinct if trains(weight) or f"step/{name}" in state}
             shapes = {name: cell.shape for name, cell in self._own_cells().items()}
             for name, weight in weights.items():
                 shapes |= {f"step/{name}": (), **{f"{slot}/{name}": weight.shape for slot in self._slots_of(weight)}}
             values = _fitting(state, shapes)
+        for name, weight in self._held().items():
+            if name not in weights:  # it is frozen, and had not trained yet when the state was saved
+                weights[name], values[f"step/{name}"] = weight, constant(0, int64)
+                for slot, first in slots_for(weight, self._all_slots()).items():
+                    values[f"{slot}/{name}"] = filled(weight.shape, first, working_dtype(weight), weight.device)
         cells, records = self._own_cells(), self._records.of(list(weights.values()), self._all_slots())
         counts = {id(record.counts): (record.counts, np.array(record.counts)) for record in records}
         for name, record in zip(weights, records):

@@ -128,8 +128,8 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(weights, lr, betas, eps, weight_decay, amsgrad, **options)
 
-    def decayed(self, weight: Tensor, gradient: Tensor, lr: Tensor) -> tuple[Tensor, Tensor]:
-        return weight * (1 - lr * self.weight_decay), gradient
+    def decayed(self, weight: Tensor, gradient: Tensor, lr: Tensor, decay: float) -> tuple[Tensor, Tensor]:
+        return weight * (1 - lr * decay), gradient
 
 
 class Adamax(Optimizer):
