@@ -315,6 +315,8 @@ class Tensor(Cell):
         return {name: item for name, item in vars(self).items() if name not in ("_value", "_viewed", "_made_in")}
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.is_host_state:
+            return host_cell, (np.array(self._numbers("pickling or copying")),)
         state = self._attributes()
         return _restored, (type(self), self._numbers("pickling or copying"), self._value.device), state or None
 

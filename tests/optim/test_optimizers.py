@@ -225,7 +225,7 @@ def test_moments_do_not_decay_into_subnormal_numbers():
         (lambda m: sc.optim.SGD(m).step({"weight": np.ones(3)}), "SGD: there is no weight for the gradients 'weight'"),
         (lambda m: sc.optim.SGD(m).step({"2.bias": np.ones(1)}), r"'2.bias' has the shape \(3,\), but its gradient"),
         (lambda m: sc.optim.SGD(m).step(sc.asarray(1.0)), "must be the dict that sc.grad gives"),
-        (lambda m: sc.optim.SGD(m).step((sc.asarray(1.0), m.state_dict())), "value_and_grad"),
+        (lambda m: sc.optim.SGD(m).step((np.float32(1), m.state_dict())), "value_and_grad"),
         (lambda m: sc.optim.SGD(m).step(), "takes the gradients"),
         (lambda m: sc.optim.SGD(m.freeze()).step({}), "no gradient for any weight that trains"),
         (lambda m: sc.optim.SGD(sc.nn.ReLU()), "no weights to train"),

@@ -111,6 +111,12 @@ class Model(Module):
         part.training, part._variants = self.training, Variants(part._graph, self.device, self._variants.revision)
         return part
 
+    def to_device(self, device: str) -> Self:
+        moved = super().to_device(device)
+        if moved.device != device:
+            moved.device, moved._variants = device, Variants(moved._graph, device, moved._variants.revision)
+        return moved
+
     def members(self) -> Iterable[tuple[str, Any]]:
         weights: dict[str, Any] = {}
         for name, weight in (item for part in self._graph.all_graphs() for item in part.weights.items()):

@@ -31,7 +31,10 @@ def outline(model: Module) -> str:
     for name, module in modules.items():
         outer = _holders(name, modules)
         label = f"{name.removeprefix(outer[-1]).removeprefix('.')}: " if name else ""
-        lines.append(f"{'  ' * len(outer) * bool(name)}{label}{type(module).__name__}({', '.join(_settings(module))})")
+        has_own_repr = name and type(module).__repr__ is not type(model).__repr__
+        settings = ", ".join(_settings(module))
+        text = repr(module).splitlines()[0] if has_own_repr else f"{type(module).__name__}({settings})"
+        lines.append("  " * len(outer) * bool(name) + label + text)
     return "\n".join(lines)
 
 
@@ -63,9 +66,9 @@ def summarised(model: Module, arguments: tuple[Any, ...], keywords: dict[str, An
     rows = [["Layer", "Type", "Output", "Parameters", "Trainable"]]
     for name, module in modules.items():
         shapes = [str(x.shape) for x in flatten(results.get(id(module)))[0] if isinstance(x, Tensor)]
-        parameters, trainable, _ = _counts(owned[name])
-        counts = [f"{parameters:,}", f"{trainable:,}"] if parameters else ["", ""]
-        rows.append([name or "(model)", type(module).__name__, ", ".join(shapes), *counts])
+        rows.append([name or "(model)", type(module).__name__, ", ".join(shapes), *_cells(owned[name])])
+    if len(modules) == 1:  # as a loaded model, which has weights but no layers
+        rows += [[f"  {name}", str(weight.value.type), "", *_cells([weight])] for name, weight in weights.items()]
     columns = [column for column in zip(*rows) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     aligned = [
@@ -77,6 +80,11 @@ def summarised(model: Module, arguments: tuple[Any, ...], keywords: dict[str, An
     megabytes = sum(int(weight.nbytes) for weight in weights.values()) / 1e6
     total = f"Parameters: {parameters:,}. Trainable: {trainable:,}. In buffers: {buffers:,}. {megabytes:,.1f} MB."
     return Summary("\n".join([heading, "-" * len(heading), *lines, "-" * len(heading), total]))
+
+
+def _cells(weights: list[Tensor]) -> list[str]:
+    parameters, trainable, _ = _counts(weights)
+    return [f"{parameters:,}", f"{trainable:,}"] if parameters else ["", ""]
 
 
 def _counts(weights: list[Tensor]) -> tuple[int, ...]:

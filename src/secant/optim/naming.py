@@ -58,7 +58,8 @@ def matched(weights: Mapping[str, Tensor], gradients: Any) -> dict[str, Value]:
     is_pair = isinstance(gradients, tuple) and "0" in given and "0" not in weights
     if is_pair or isinstance(gradients, Module) or ("" in given and "" not in weights):
         raise DTypeError(
-            f"gradients must be the dict that sc.grad gives, or sc.value_and_grad second, not a {type(gradients).__name__}."
+            f"gradients must be the dict that sc.grad gives, not a {type(gradients).__name__}. "
+            "Of what sc.value_and_grad gives, pass the second."
         )
     if unknown := [name for name in given if name not in weights]:
         raise ArgumentError(

@@ -16,15 +16,15 @@ from secant.core.value import Value, constant, from_host, owned
 from secant.nn.module import some
 from secant.ops.arguments import number_as
 from secant.ops.conversion import TensorLike, value_of
-from secant.ops.steps import filled, summed
+from secant.ops.steps import summed
 from secant.optim.naming import matched, matching, named_weights, trains
 from secant.optim.schedules import checked_schedule, scheduled, state_of
 from secant.optim.settings import setting, whole
-from secant.optim.state import Record, Records, lasting, slots_for, working_dtype
+from secant.optim.state import COUNTS, Record, Records, lasting, slots_for, working_dtype
 from secant.primitives import elementwise
 from secant.primitives.elementwise import maximum, minimum, select, sqrt
 from secant.primitives.movement import on_device
-from secant.primitives.rules import reshape_to
+from secant.primitives.rules import broadcast_to, reshape_to
 from secant.tensor import Tensor, host_cell, wrap
 from secant.transforms.jit import jit
 
@@ -133,28 +133,25 @@ class Optimizer(Watched):
         self.watch()
         weights = named_weights(self.weights)
         by_name = matched(weights, given)
+        fed = {id(weights[name]) for name in by_name}
         if self.accumulate > 1:  # an earlier call may have given a gradient that this one lacks
             training = {name: weight for name, weight in self._distinct().items() if trains(weight)}
             by_name = {name: by_name.get(name) or constant(0, weight.dtype) for name, weight in training.items()}
         records = self._records.of([weights[name] for name in by_name], self._all_slots())
         gradients = [g.astype(working_dtype(record.weight)) for g, record in zip(by_name.values(), records)]
-        is_due = None
-        if self.accumulate > 1:
-            is_due, gradients = self._accumulating(records, gradients)
-        self._update_all(records, self._clipped(gradients), self._scheduled_lr().value, is_due)
-
-    def _update_all(self, records: list[Record], gradients: list[Value], lr: Value, is_due: Value | None) -> None:
-        made, groups = constant(1, int64) if is_due is None else is_due.astype(int64), self._group_settings()
-        self._steps.value = self._steps.value + made
+        is_due, gradients = self._accumulating(records, gradients) if self.accumulate > 1 else (None, gradients)
+        gradients, lr, groups = self._clipped(gradients), self._scheduled_lr().value, self._group_settings()
+        self._steps.value = self._steps.value + (1 if is_due is None else is_due.astype(int64))
         for counts in {id(record.counts): record.counts for record in records}.values():
             own = [(record, gradient) for record, gradient in zip(records, gradients) if record.counts is counts]
-            takes_part = np.zeros(len(counts), int64)
-            takes_part[[record.place for record, _ in own]] = 1
-            factors = functools.cache(functools.partial(self._factors, lr, counts.value + 1))
-            counts.value = counts.value + from_host(takes_part) * made
+            factors = functools.cache(functools.partial(self._factors, lr, counts["step"].value + 1))
+            moves = _counted(counts, [record.place for record, _ in own if id(record.weight) in fed], is_due)
             for record, gradient in own:
                 group = {"lr_scale": 1.0, "weight_decay": self.weight_decay} | groups.get(id(record.weight), {})
-                self._apply(record, gradient, factors(gradient.dtype, group["lr_scale"]), group["weight_decay"], is_due)
+                only_if = None if is_due is None else moves[record.place].value
+                self._apply(
+                    record, gradient, factors(gradient.dtype, group["lr_scale"]), group["weight_decay"], only_if
+                )
 
     def _group_settings(self) -> dict[int, dict[str, float]]:
         """By a weight's id. Where patterns overlap, the later one wins."""
@@ -200,10 +197,10 @@ class Optimizer(Watched):
         return [g * scale.astype(g.dtype) for g in gradients]
 
     def _apply(
-        self, record: Record, gradient: Value, factors: list[Tensor], decay: float, is_due: Value | None
+        self, record: Record, gradient: Value, factors: list[Tensor], decay: float, only_if: Value | None
     ) -> None:
         def write(cell: Tensor, new: Value) -> None:
-            cell.value = new if is_due is None else select(is_due, new, cell.value)
+            cell.value = new if only_if is None else select(only_if, new, cell.value)
 
         stored, copy = record.weight.value, record.slots.get("float32")
         wide = stored.astype(gradient.dtype)
@@ -225,34 +222,36 @@ class Optimizer(Watched):
 
     def state_dict(self) -> dict[str, Tensor]:
         """All that changes in training, as a flat dict. An optimizer made with the same settings resumes from it."""
-        state = {name: wrap(cell.value) for name, cell in self._own_cells().items()}
-        held = self._held()
+        state, held = {name: wrap(cell.value) for name, cell in self._own_cells().items()}, self._held()
         for name, record in zip(held, self._records.of(list(held.values()), self._all_slots())):
-            state[f"step/{name}"] = Tensor(np.asarray(record.counts)[record.place])
-            state |= {f"{slot}/{name}": wrap(record.slots[slot].value) for slot in self._slots_of(record.weight)}
+            for key in self._first_state(record.weight):
+                is_count = key in COUNTS
+                found = (
+                    from_host(np.array(record.counts[key])[record.place, ...]) if is_count else record.slots[key].value
+                )
+                state[f"{key}/{name}"] = wrap(found)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set all of the state, or none of it if a name or a shape does not fit."""
+        cells, held = self._own_cells(), self._held()
+        saved = {name: w for name, w in self._distinct().items() if trains(w) or f"step/{name}" in state}
+        shapes = {name: cell.shape for name, cell in cells.items()}
+        for name, weight in saved.items():
+            shapes |= {f"{key}/{name}": () if key in COUNTS else weight.shape for key in self._first_state(weight)}
         with self._named_in_errors():
-            distinct = self._distinct().items()
-            weights = {name: weight for name, weight in distinct if trains(weight) or f"step/{name}" in state}
-            shapes = {name: cell.shape for name, cell in self._own_cells().items()}
-            for name, weight in weights.items():
-                shapes |= {f"step/{name}": (), **{f"{slot}/{name}": weight.shape for slot in self._slots_of(weight)}}
             values = _fitting(state, shapes)
-        for name, weight in self._held().items():
-            if name not in weights:  # it is frozen, and had not trained yet when the state was saved
-                weights[name], values[f"step/{name}"] = weight, constant(0, int64)
-                for slot, first in slots_for(weight, self._all_slots()).items():
-                    values[f"{slot}/{name}"] = filled(weight.shape, first, working_dtype(weight), weight.device)
-        cells, records = self._own_cells(), self._records.of(list(weights.values()), self._all_slots())
-        counts = {id(record.counts): (record.counts, np.array(record.counts)) for record in records}
-        for name, record in zip(weights, records):
-            cells |= {f"{slot}/{name}": record.slots[slot] for slot in self._slots_of(record.weight)}
-            counts[id(record.counts)][1][record.place] = int(wrap(values[f"step/{name}"]))
         writes = [(cell, values[name]) for name, cell in cells.items()]
-        writes += [(cell, from_host(numbers)) for cell, numbers in counts.values()]
+        vectors: dict[int, tuple[Tensor, np.ndarray]] = {}
+        weights = saved | held  # a frozen one that had not trained when the state was saved starts afresh
+        for name, record in zip(weights, self._records.of(list(weights.values()), self._all_slots())):
+            for key, first in self._first_state(record.weight).items():
+                value = values.get(f"{key}/{name}") or constant(first, float64)
+                if (vector := record.counts.get(key)) is not None:
+                    vectors.setdefault(id(vector), (vector, np.array(vector)))[1][record.place] = int(wrap(value))
+                else:
+                    writes.append((record.slots[key], broadcast_to(value, record.weight.shape)))
+        writes += [(vector, from_host(numbers)) for vector, numbers in vectors.values()]
         assign_all([cell for cell, _ in writes], [on_device(x, cell.device).astype(cell.dtype) for cell, x in writes])
 
     def _own_cells(self) -> dict[str, Tensor]:
@@ -274,8 +273,9 @@ class Optimizer(Watched):
     def _all_slots(self) -> dict[str, float]:
         return self.slots() | ({"accumulated": 0.0} if self.accumulate > 1 else {})
 
-    def _slots_of(self, weight: Tensor) -> list[str]:
-        return list(slots_for(weight, self._all_slots()))
+    def _first_state(self, weight: Tensor) -> dict[str, float]:
+        """What is saved of a weight, and the number that each part starts with."""
+        return dict.fromkeys(COUNTS[: 1 + (self.accumulate > 1)], 0.0) | slots_for(weight, self._all_slots())
 
     @contextlib.contextmanager
     def _named_in_errors(self) -> Iterator[None]:
@@ -284,6 +284,17 @@ class Optimizer(Watched):
         except SecantError as error:
             error.op = error.op or type(self).__name__
             raise
+
+
+def _counted(counts: dict[str, Tensor], places: list[int], is_due: Value | None) -> Tensor:
+    """Count a gradient for the weights at these places, and an update for those that now move. Gives which do."""
+    received = from_host(np.isin(np.arange(len(counts["step"])), places).astype(int64))
+    moves = received > 0
+    if is_due is not None:
+        pending = counts["pending"].value + received
+        moves, counts["pending"].value = is_due & (pending > 0), select(is_due, 0, pending)
+    counts["step"].value = counts["step"].value + moves.astype(int64)
+    return wrap(moves)
 
 
 def _flushed(moment: Value) -> Value:

@@ -10,6 +10,8 @@ from secant.core.backend import backend_of
 from secant.core.value import ArrayType, Concrete
 from secant.tensor import Tensor, placeholder
 
+COUNTS = ("step", "pending")  # of a weight's updates, and of the gradients that it has accumulated for the next
+
 
 def lasting(array: np.ndarray, device: str | None) -> Tensor:
     """A cell that takes over an array, and outlives the trace in which it may be made."""
@@ -25,14 +27,14 @@ def working_dtype(weight: Tensor) -> DType:
 class Record(NamedTuple):
     """One weight's state.
 
-    Weights that begin to train together share one vector of their counts of updates, so that factors such as Adam's
-    bias corrections are computed for all of them at once, though each weight has its own count.
+    Weights that begin to train together share the vectors that hold their counts, so that factors such as Adam's bias
+    corrections are computed for all of them at once, though each weight has its own.
     """
 
     weight: Tensor
     slots: dict[str, Tensor]  # each shaped as the weight
-    counts: Tensor
-    place: int  # among the counts
+    counts: dict[str, Tensor]
+    place: int  # in those vectors
 
 
 class Records:
@@ -48,7 +50,7 @@ class Records:
         """The weights' records, which have these slots. A new slot is filled with its number."""
         known = self.known()
         if new := [weight for weight in weights if id(weight) not in known]:
-            counts = lasting(np.zeros(len(new), int64), new[0].device)
+            counts = {name: lasting(np.zeros(len(new), int64), new[0].device) for name in COUNTS}
             self._records += [Record(weight, {}, counts, place) for place, weight in enumerate(new)]
         by_weight = {id(record.weight): record for record in self._records}
         records = [by_weight[id(weight)] for weight in weights]
