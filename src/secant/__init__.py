@@ -35,6 +35,8 @@ from secant.base.errors import *
 from secant.interop import export as export
 from secant.interop import load as load
 from secant.ops import *
+from secant.ops.devices import devices as devices
+from secant.ops.devices import synchronize as synchronize
 from secant.ops.inspection import __array_namespace_info__ as __array_namespace_info__
 from secant.tensor import Tensor as Tensor
 from secant.transforms import *

@@ -15,7 +15,7 @@ from secant.base.dtypes import DType
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, TraceError
 from secant.base.ranks import launch
 from secant.base.sizes import Shape, Size, hints
-from secant.core.backend import DEFAULT_DEVICE, backend_of, to_host
+from secant.core.backend import DEFAULT_DEVICE, backend_of, deferred, to_host
 from secant.core.cells import Cell, Watched, open_frames
 from secant.core.primitive import shortcuts
 from secant.core.registry import Registry
@@ -169,6 +169,8 @@ class Tensor(Cell):
     def assign(self, new: Value, target: str) -> None:
         """Rebind the cell. `target` names it in errors."""
         if not running and type(new) is Concrete and new.type == self._value.type and new.device == self._value.device:
+            if deferred.settle:
+                deferred.settle()
             self._value = new
             return
         if len(new.shape) != self.ndim or new.shape != self.shape:

@@ -20,12 +20,18 @@ class Config:
     cache_dir:       where machine code is kept between runs (SECANT_CACHE_DIR)
     instruction_set: "host", or a narrower one to compile for (SECANT_INSTRUCTION_SET)
     default_float:   the dtype that Python floats take
+    gpu_adapter:     the number, or a part of the name, of the adapter that "webgpu" opens (SECANT_GPU_ADAPTER)
+    gpu_limits:      "adapter", or "portable" to open it with the limits that all adapters have (SECANT_GPU_LIMITS)
+    gpu_threshold:   the CPU computes "webgpu" tensors on the host of up to so many elements (SECANT_GPU_THRESHOLD)
     """
 
     num_threads: int
     cache_dir: Path
     instruction_set: str
     default_float: DType
+    gpu_adapter: str
+    gpu_limits: str
+    gpu_threshold: int
 
     def __getattr__(self, name: str) -> Any:
         # A default is worked out on first use, so that a bad variable cannot break `import secant`.
@@ -89,11 +95,26 @@ def _wide_float(value: Any) -> DType:
     return as_dtype(value)
 
 
+def _gpu_limits(value: Any) -> str:
+    if value not in ("adapter", "portable"):
+        raise ArgumentError(f'gpu_limits (SECANT_GPU_LIMITS) must be "adapter" or "portable", not {value!r}.')
+    return value
+
+
+def _gpu_threshold(value: Any) -> int:
+    if not str(value).strip().isdecimal():
+        raise ArgumentError(f"gpu_threshold (SECANT_GPU_THRESHOLD) must be a count of elements, not {value!r}.")
+    return int(value)
+
+
 _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
     "num_threads": (lambda: os.environ.get("SECANT_NUM_THREADS") or _cores_of_this_rank(), _thread_count),
     "cache_dir": (lambda: os.environ.get("SECANT_CACHE_DIR") or _user_cache(), lambda path: Path(path).expanduser()),
     "instruction_set": (lambda: os.environ.get("SECANT_INSTRUCTION_SET") or "host", str),
     "default_float": (lambda: float32, _wide_float),
+    "gpu_adapter": (lambda: os.environ.get("SECANT_GPU_ADAPTER", ""), str),
+    "gpu_limits": (lambda: os.environ.get("SECANT_GPU_LIMITS") or "adapter", _gpu_limits),
+    "gpu_threshold": (lambda: os.environ.get("SECANT_GPU_THRESHOLD") or 1024, _gpu_threshold),
 }
 
 listeners: list[Callable[[], None]] = []  # called after any setting changes

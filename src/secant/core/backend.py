@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -43,6 +44,18 @@ class Backend(ABC):
     def read(self, buffer: Any) -> np.ndarray:
         """The numbers in a buffer, on the host. Only this waits for a device."""
         return buffer
+
+    def wait(self) -> None:  # noqa: B027  (most back ends have nothing to wait for)
+        """Return once all work that was asked for is done, or raise what it raised."""
+
+
+class _Deferred(threading.local):
+    # Set while a device owes this thread the outcome of a check. It waits for that, and raises if the check failed.
+    # Whoever writes a cell calls it first, so a failed check leaves all state as it was.
+    settle: Callable[[], None] | None = None
+
+
+deferred = _Deferred()
 
 
 class _Started(dict[str | None, Backend]):

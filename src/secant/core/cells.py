@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from secant.base.errors import TraceError
-from secant.core.backend import to_host
+from secant.core.backend import deferred, to_host
 from secant.core.tracing import running, this_thread
 from secant.core.value import Concrete, Value, from_host
 
@@ -35,6 +35,8 @@ class Cell:
         if frame is not None and frame.is_outside(self):
             frame.values[id(self)] = frame.written[id(self)] = (self, _as_kept_by(self, new))
         else:
+            if deferred.settle:
+                deferred.settle()
             self._value = _as_kept_by(self, new)
 
 
@@ -172,5 +174,7 @@ def assign_all(cells: list[Any], values: list[Value]) -> None:
             "the function writes to one tensor under two names, such as an argument and a variable from outside, so "
             "one write would be lost. Use one name, or pass a copy."
         )
+    if deferred.settle:
+        deferred.settle()
     attribute = "value" if _open.frame is not None else "_value"
     list(map(setattr, cells, [attribute] * len(cells), list(map(_as_kept_by, cells, values))))

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     from secant.core.backend import Executable
     from secant.core.graph import Graph, Node
     from secant.core.primitive import Primitive
+    from secant.core.value import ArrayType
 
 
 class Observer:
@@ -34,6 +38,25 @@ def observed(program: Executable, graph: Graph) -> Executable:
     for observer in observers:
         program = observer.around_program(program, graph)
     return program
+
+
+# A back end that queues its work times it itself, and says so with `reports_its_work` on what it has made.
+# Each timer is given (name, operands' types, results' types, where it ran, start, end).
+timers: list[Callable[..., None]] = []
+gpu_counts: Counter[str] = Counter()  # of dispatches, submits and transfers, since the process began
+
+
+def now() -> int:
+    return time.monotonic_ns()  # the clock that native code reads too
+
+
+@contextmanager
+def timed(name: str, operands: Sequence[ArrayType], results: Sequence[ArrayType], where: str) -> Iterator[None]:
+    start = now()
+    yield
+    end = now()
+    for timer in timers:
+        timer(name, tuple(operands), tuple(results), where, start, end)
 
 
 class Origin(NamedTuple):

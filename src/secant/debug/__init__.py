@@ -5,6 +5,7 @@ from secant.debug.nans import NanError, stop_at_nan
 from secant.debug.picture import Picture, draw
 from secant.debug.profiler import Kernel, Profile, profile
 from secant.debug.stages import generated_code, optimized
+from secant.debug.traffic import Traffic, gpu_traffic
 
 __all__ = [
     "Kernel",
@@ -12,8 +13,10 @@ __all__ = [
     "NanError",
     "Picture",
     "Profile",
+    "Traffic",
     "draw",
     "generated_code",
+    "gpu_traffic",
     "memory",
     "optimized",
     "profile",

@@ -4,15 +4,15 @@ import functools
 import json
 import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from secant.base.atomic import write_file
-from secant.core.backend import Executable
+from secant.core.backend import DEFAULT_DEVICE, Executable
 from secant.core.graph import Graph, with_sizes
-from secant.core.observing import Observer
+from secant.core.observing import Observer, now, timers
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Concrete
 from secant.debug.modes import observed_by
@@ -23,21 +23,21 @@ MOST_SPANS = 1_000_000  # in a saved trace. The table counts every call
 
 
 class Kernel(NamedTuple):
-    """A row of a profile: the ops fused in a kernel, its operands' and results' types, and its calls and their time."""
+    """A row of a profile: the ops fused in a kernel, its operands' and results' types, and its calls and their time.
+
+    `where` is the device that really ran it, or for a transfer its direction, as in "cpu -> webgpu".
+    """
 
     name: str
     shapes: str
     is_compiled: bool
     calls: int
     seconds: float
+    where: str
 
 
-# What tells kernels apart: the name, the operands' types, the results' types, and whether it is compiled.
-_Key = tuple[str, tuple[ArrayType, ...], tuple[ArrayType, ...], bool]
-
-
-def _now() -> int:
-    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # the clock that native code reads too
+# What tells kernels apart: the name, the operands' types, the results' types, whether it is compiled, and where.
+_Key = tuple[str, tuple[ArrayType, ...], tuple[ArrayType, ...], bool, str]
 
 
 def _shapes(key: _Key) -> str:
@@ -50,7 +50,7 @@ class Profile:
     def __init__(self) -> None:
         self._totals: dict[_Key, tuple[int, int]] = {}  # calls and nanoseconds
         self._spans: list[tuple[_Key, int, int, int]] = []  # with the thread, the start and the end
-        self._start, self._lock = _now(), threading.Lock()
+        self._start, self._lock = now(), threading.Lock()
 
     def _note(self, totals: Iterable[tuple[_Key, Sequence[int]]], spans: Iterable[tuple[_Key, int, int]]) -> None:
         thread = threading.get_native_id()
@@ -65,15 +65,15 @@ class Profile:
     def kernels(self) -> list[Kernel]:
         """Every kernel that ran, the slowest first."""
         totals = self._totals.copy().items()
-        rows = [Kernel(key[0], _shapes(key), key[3], calls, spent / 1e9) for key, (calls, spent) in totals if calls]
+        rows = [Kernel(key[0], _shapes(key), key[3], n, spent / 1e9, key[4]) for key, (n, spent) in totals if n]
         return sorted(rows, key=lambda kernel: -kernel.seconds)
 
     def table(self, rows: int | None = SHOWN_ROWS) -> str:
         """The slowest kernels as text, or with None all of them."""
         kernels = self.kernels
         total = sum(kernel.seconds for kernel in kernels)
-        cells = [("total ms", "share", "calls", "each µs", "run", "kernel", "shapes")]
-        for name, shapes, is_compiled, calls, seconds in kernels[:rows]:
+        cells = [("total ms", "share", "calls", "each µs", "run", "where", "kernel", "shapes")]
+        for name, shapes, is_compiled, calls, seconds, where in kernels[:rows]:
             numbers = (
                 f"{seconds * 1e3:.3f}",
                 f"{seconds / (total or 1):.1%}",
@@ -81,7 +81,7 @@ class Profile:
                 f"{seconds / calls * 1e6:.1f}",
             )
             short = name if len(name) <= WIDEST_NAME else f"{name[: WIDEST_NAME - 1]}…"
-            cells.append((*numbers, "compiled" if is_compiled else "eager", short, shapes))
+            cells.append((*numbers, "compiled" if is_compiled else "eager", where, short, shapes))
         widths = [max(map(len, column)) for column in zip(*cells)]
         lines = ["  ".join([*map(str.rjust, row[:4], widths), *map(str.ljust, row[4:], widths[4:])]) for row in cells]
         hidden = len(kernels) - len(cells) + 1
@@ -99,7 +99,7 @@ class Profile:
                 "dur": (end - start) / 1e3,
                 "pid": os.getpid(),
                 "tid": thread,
-                "args": {"shapes": _shapes(key)},
+                "args": {"shapes": _shapes(key), "where": key[4]},
             }
             for key, thread, start, end in self._spans.copy()
         ]
@@ -112,24 +112,39 @@ class Profile:
 class _Timer(Observer):
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
+        self._is_compiled = ContextVar("is_compiled", default=False)
+
+    def note_work(self, name: str, operands: Any, results: Any, where: str, start: int, end: int) -> None:
+        self._note_once((name, operands, results, self._is_compiled.get(), where), start, end)
 
     def around_op(self, run: Callable[..., Any], primitive: Primitive) -> Callable[..., Any]:
         def timed(*operands: Concrete) -> Any:
-            start, result, end = _now(), run(*operands), _now()
+            start, result, end = now(), run(*operands), now()
             results = result if primitive.many_results else [result]
-            self._note_once((primitive.name, _types(operands), _types(results), False), start, end)
+            self._note_once((primitive.name, _types(operands), _types(results), False, _where(results)), start, end)
             return result
 
-        return timed
+        return run if hasattr(run, "reports_its_work") else timed
 
     def around_program(self, program: Executable, graph: Graph) -> Executable:
         from secant.backends.cpu.program import Program
 
         def as_a_whole(inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
-            start, results, end = _now(), program(inputs, sizes, device), _now()
-            self._note_once((f"a program of {len(graph.nodes)} ops", (), _types(results), True), start, end)
+            start, results, end = now(), program(inputs, sizes, device), now()
+            self._note_once(
+                (f"a program of {len(graph.nodes)} ops", (), _types(results), True, _where(results)), start, end
+            )
             return results
 
+        def reporting(*arguments: Any) -> list[Concrete]:
+            token = self._is_compiled.set(True)
+            try:
+                return program(*arguments)
+            finally:
+                self._is_compiled.reset(token)
+
+        if hasattr(program, "reports_its_work"):
+            return reporting
         if not isinstance(program, Program):
             return as_a_whole
         if program.graph is None:  # it came from disk, without its steps
@@ -144,7 +159,7 @@ class _Timer(Observer):
 
         def note(timings: Timings) -> None:
             named = with_sizes(captions(program.schedule.steps, program.groups), program.graph.scope.assign(sizes))
-            keys = [(name, operands, results, True) for name, operands, results in named]
+            keys = [(name, operands, results, True, DEFAULT_DEVICE) for name, operands, results in named]
             self._profile._note(zip(keys, timings.totals), ((keys[i], a, b) for i, a, b in timings.spans))
 
         return program(inputs, sizes, device, functools.partial(run_timed, note=note))
@@ -155,6 +170,10 @@ class _Timer(Observer):
 
 def _types(values: Sequence[Concrete]) -> tuple[ArrayType, ...]:
     return tuple(value.type for value in values)
+
+
+def _where(results: Sequence[Concrete]) -> str:
+    return next((value.device for value in results if value.device), DEFAULT_DEVICE)
 
 
 @contextmanager
@@ -168,5 +187,10 @@ def profile() -> Iterator[Profile]:
     True
     """
     found = Profile()
-    with observed_by(_Timer(found)):
-        yield found
+    timer = _Timer(found)
+    timers.append(timer.note_work)
+    try:
+        with observed_by(timer):
+            yield found
+    finally:
+        timers.remove(timer.note_work)

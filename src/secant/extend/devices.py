@@ -107,6 +107,8 @@ def has_kernel(primitive: Primitive, device: str) -> bool:
     """Whether the device has a kernel of its own for it, and so uses neither a decomposition nor the reference's."""
     if device == "cpu":
         return primitive.name in cpu_stand_ins or primitive.family not in ("host", "composite")
+    if device == "webgpu":
+        return primitive.name not in cpu_stand_ins and primitive.family not in ("host", "composite")
     return (device, primitive.name) in kernels
 
 

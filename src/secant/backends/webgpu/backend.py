@@ -1,0 +1,57 @@
+"""The WebGPU back end. An eager op is a compiled program too, of one node."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from secant.backends.webgpu.adapters import chosen_adapter
+from secant.backends.webgpu.device import Device
+from secant.backends.webgpu.program import Program, optimize
+from secant.backends.webgpu.residence import Residence, Stored, is_on_host
+from secant.backends.webgpu.wgsl import SUPPORTED
+from secant.base.config import config
+from secant.core.backend import Backend, Executable, backend_of
+from secant.core.graph import Graph
+from secant.core.observing import timers
+from secant.core.primitive import Primitive
+from secant.core.value import ArrayType, Concrete
+from secant.interpreters.staging import stage_primitive
+
+
+class WebGpuBackend(Backend):
+    def __init__(self, name: str = "webgpu") -> None:
+        self.device = Device(chosen_adapter(), is_portable=config.gpu_limits == "portable")
+        self._residence = Residence(self.device, name)
+
+    def prepare(
+        self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
+    ) -> Callable[..., Any]:
+        result = primitive.type_rule(*types, **params)
+        all_types: list[Any] = [*types, *(result if primitive.many_results else [result])]
+        is_small = all(math.prod(shape) <= config.gpu_threshold for shape, _ in all_types)
+        is_for_cpu = is_small or all(dtype not in SUPPORTED for _, dtype in all_types)
+        # The program would send these to the CPU too, but far more slowly.
+        on_cpu = functools.cache(lambda: backend_of["cpu"].prepare(primitive, types, params, device))
+        program = functools.cache(lambda: self.compile(stage_primitive(primitive, types, params)))
+
+        def run(*operands: Concrete) -> Any:
+            if is_for_cpu and not timers and all(map(is_on_host, operands)):
+                return on_cpu()(*operands)
+            results = program()(operands, (), device)
+            return results if primitive.many_results else results[0]
+
+        run.reports_its_work = True  # type: ignore[attr-defined]
+        return run
+
+    def compile(self, graph: Graph) -> Executable:
+        return Program(optimize(graph), self._residence)
+
+    def read(self, buffer: Stored) -> np.ndarray:
+        return self._residence.read([buffer])[0]
+
+    def wait(self) -> None:
+        self.device.wait()
+        self._residence.settle()

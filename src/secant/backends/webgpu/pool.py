@@ -1,0 +1,75 @@
+"""The pool of a device's buffers. The queue runs in order, so a block may be dealt again while work on it waits."""
+
+import bisect
+import itertools
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+SMALLEST_BLOCK = 256  # bytes. A binding must not be empty
+MOST_IDLE_BYTES = 256 << 20  # beyond which blocks that recent batches did not use are let go
+RECENT_BATCHES = 8
+
+_number_of = operator.attrgetter("number")
+
+
+@dataclass(eq=False)
+class Block:
+    buffer: Any
+    nbytes: int
+    number: int
+    batch: int = -1  # no later batch has used it while it was last held
+
+
+def block_size(nbytes: int) -> int:
+    """Four sizes to each doubling, so that blocks fit many tensors and waste at most a fifth."""
+    unit = max(SMALLEST_BLOCK, 1 << max((nbytes - 1).bit_length() - 3, 0))
+    return max(-(-nbytes // unit), 1) * unit
+
+
+class Pool:
+    """Its caller holds the device's lock, except to `give`, which finalisers do at any time."""
+
+    def __init__(self, create: Callable[[int], Any], on_release: Callable[[], None]) -> None:
+        self.batch = 0  # the one being recorded
+        self._create, self._on_release = create, on_release
+        self._idle: dict[int, list[Block]] = {}
+        self._given: deque[Block] = deque()
+        self._numbers = itertools.count()
+
+    def give(self, blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            block.batch = self.batch
+            self._given.append(block)
+
+    def take(self, nbytes: int, for_upload: bool = False) -> Block:
+        """The oldest that fits, so that a repeated call gets the same blocks and finds its bind groups again.
+
+        An upload overtakes the batch being recorded, and so must not go to a block which that uses.
+        """
+        self._shelve()
+        idle = self._idle.get(nbytes, [])
+        for place, block in enumerate(idle):
+            if not for_upload or block.batch < self.batch:
+                return idle.pop(place)
+        if self.idle_bytes > MOST_IDLE_BYTES:
+            self.release(self.batch - RECENT_BATCHES)
+        return Block(self._create(nbytes), nbytes, next(self._numbers))
+
+    @property
+    def idle_bytes(self) -> int:
+        self._shelve()
+        return sum(nbytes * len(blocks) for nbytes, blocks in self._idle.items())
+
+    def release(self, before_batch: int) -> None:
+        held = self.idle_bytes
+        self._idle = {size: [b for b in blocks if b.batch >= before_batch] for size, blocks in self._idle.items()}
+        if self.idle_bytes != held:
+            self._on_release()
+
+    def _shelve(self) -> None:
+        while self._given:
+            block = self._given.popleft()
+            bisect.insort(self._idle.setdefault(block.nbytes, []), block, key=_number_of)

@@ -1,0 +1,179 @@
+"""Renders the scalar program of an elementwise primitive as a WGSL function.
+
+A WGSL compiler may reorder float arithmetic and assume that nothing is NaN. The scalar program relies on each rounding
+and on IEEE comparisons, so the results of both pass through a uniform whose value the compiler cannot know.
+"""
+
+import functools
+from collections.abc import Sequence
+
+from secant.backends.webgpu.wgsl import ZERO, from_words, literal, to_words, type_of, words
+from secant.base.dtypes import SIGNED, DType, bool_, float32, int32, uint32
+from secant.compiler.scalar.program import Loop, Scalar
+
+FALSE = f"({ZERO} != 0u)"
+ROUNDED = frozenset({"add", "subtract", "multiply", "divide", "sqrt", "multiply_add"})
+
+# Each step's code, with its operands as {0}, {1} and {2}. A table for a kind of dtype comes before COMMON.
+COMMON = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "remainder": "{0} - {0} / {1} * {1}",  # drivers disagree on % of negative numbers
+    "negate": "~{0} + 1",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "shift_left": "{0} << u32({1})",
+    "shift_right": "{0} >> u32({1})",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "select": "select({2}, {1}, {0})",
+    "real": "{0}.x",
+    "imag": "{0}.y",
+    "complex": "vec2({0}, {1})",
+}
+BOOLS = {"xor": "{0} != {1}", "less": "!{0} & {1}", "less_equal": "!{0} | {1}"}
+FLOATS = {
+    "negate": "bitcast<f32>(bitcast<u32>({0}) ^ 0x80000000u)",
+    "abs": "bitcast<f32>(bitcast<u32>({0}) & 0x7fffffffu)",
+    "less": f"({{0}} < {{1}}) != {FALSE}",
+    "less_equal": f"({{0}} <= {{1}}) != {FALSE}",
+    "equal": f"({{0}} == bitcast<f32>(bitcast<u32>({{1}}) ^ {ZERO})) != {FALSE}",
+    "not_equal": f"({{0}} == bitcast<f32>(bitcast<u32>({{1}}) ^ {ZERO})) == {FALSE}",
+    "multiply_add": "fma({0}, {1}, {2})",
+    **{name: f"{name}({{0}})" for name in ("sqrt", "floor", "ceil", "trunc", "round")},
+}
+LONGS = {  # `signed` is the suffix of the functions that differ for int64
+    "add": "long_add({0}, {1})",
+    "subtract": "long_subtract({0}, {1})",
+    "multiply": "long_multiply({0}, {1})",
+    "divide": "long_divide{signed}({0}, {1})",
+    "remainder": "long_subtract({0}, long_multiply(long_divide{signed}({0}, {1}), {1}))",
+    "negate": "long_negate({0})",
+    "shift_left": "long_shift_left({0}, {1})",
+    "shift_right": "long_shift_right{signed}({0}, {1})",
+    "less": "long_less{signed}({0}, {1})",
+    "less_equal": "!long_less{signed}({1}, {0})",
+    "equal": "all({0} == {1})",
+    "not_equal": "any({0} != {1})",
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def function(program: Scalar, dtypes: tuple[DType, ...]) -> str:
+    """The text of a function after its name."""
+    scope = _Scope([], {})
+    result = scope.rounded(program)
+    parameters = ", ".join(f"x{place}: {type_of(dtype)}" for place, dtype in enumerate(dtypes))
+    return "\n  ".join([f"({parameters}) -> {type_of(program.dtype)} {{", *scope.lines, f"return {result};"]) + "\n}"
+
+
+def has_loop(text: str) -> bool:
+    return "loop {" in text or "long_divide" in text
+
+
+def _hidden(code: str) -> str:
+    return f"bitcast<f32>(bitcast<u32>({code}) | {ZERO})"
+
+
+def _portable(node: Scalar) -> Scalar:
+    while isinstance(node.detail, Scalar):
+        node = node.detail
+    return node
+
+
+class _Scope:
+    """The steps that have been rendered so far. A block gets a copy, as its names do not outlive it."""
+
+    def __init__(self, lines: list[str], known: dict[Scalar, str]) -> None:
+        self.lines, self.known = lines, known
+
+    def value(self, node: Scalar) -> str:
+        node = _portable(node)
+        if node not in self.known:
+            self.known[node] = self._render(node)
+        return self.known[node]
+
+    def rounded(self, node: Scalar) -> str:
+        """The value, in a form that the compiler cannot merge with the arithmetic that reads it."""
+        is_open = node.dtype == float32 and _portable(node).step in ROUNDED
+        return _hidden(self.value(node)) if is_open else self.value(node)
+
+    def _declare(self, code: str, keyword: str = "let") -> str:
+        name = f"t{len(self.lines)}"
+        self.lines.append(f"{keyword} {name} = {code};")
+        return name
+
+    def _render(self, node: Scalar) -> str:
+        match node.step:
+            case "input":
+                return f"x{node.detail}"
+            case "constant":
+                return literal(node.detail, node.dtype)
+            case "rare":
+                return self._rare(*node.operands)
+            case "repeat":
+                return self._repeat(node.detail, node.operands[0])
+            case "cast" | "view":
+                (x,), change = node.operands, _cast if node.step == "cast" else _view
+                return self._declare(change(self.rounded(x), x.dtype, node.dtype))
+        dtype = node.operands[-1].dtype
+        own = LONGS if words(dtype) == 2 else {float32: FLOATS, bool_: BOOLS}.get(dtype, {})
+        code = (own.get(node.step) or COMMON[node.step]).format(*self._operands(node), signed=_suffix(dtype))
+        return self._declare(_wrapped(code, node.dtype))
+
+    def _operands(self, node: Scalar) -> Sequence[str]:
+        if node.step == "multiply_add" and _portable(node.operands[0]).step == "multiply_add":
+            # Horner's rule gives a compiler nothing to regroup, and is most of the work.
+            return [self.value(node.operands[0]), *map(self.rounded, node.operands[1:])]
+        return list(map(self.rounded, node.operands))
+
+    def _rare(self, condition: Scalar, slow: Scalar, usual: Scalar) -> str:
+        chosen, result = self.value(condition), self._declare(self.rounded(usual), "var")
+        self.lines.append(f"if ({chosen}) {{")
+        found = _Scope(self.lines, dict(self.known)).rounded(slow)
+        self.lines += [f"{result} = {found};", "}"]
+        return result
+
+    def _repeat(self, loop: Loop, wanted: Scalar) -> str:
+        variables = [self._declare(self.rounded(first), "var") for first in loop.first]
+        self.lines.append("loop {")
+        turn = _Scope(self.lines, self.known | dict(zip(loop.carried, map(self._declare, variables))))
+        goes_on = turn.value(loop.condition)
+        self.lines.append(f"if (!{goes_on}) {{ break; }}")
+        updates = list(map(turn.rounded, loop.updates))
+        self.lines += [*(f"{variable} = {new};" for variable, new in zip(variables, updates)), "}"]
+        self.known |= dict(zip(loop.results(), variables))
+        return variables[wanted.detail]
+
+
+def _suffix(dtype: DType) -> str:
+    return "_signed" if dtype in SIGNED else ""
+
+
+def _wrapped(code: str, dtype: DType) -> str:
+    """A word cut to the width of a narrow dtype, and extended again."""
+    spare = 32 - 8 * dtype.itemsize
+    if spare <= 0 or dtype == bool_:
+        return code
+    return f"extractBits({code}, 0u, {32 - spare}u)" if dtype in SIGNED else f"({code}) & {0xFFFFFFFF >> spare:#x}u"
+
+
+def _view(code: str, source: DType, dtype: DType) -> str:
+    return _wrapped(from_words(to_words(code, source), dtype), dtype)
+
+
+def _cast(code: str, source: DType, dtype: DType) -> str:
+    if dtype == float32:
+        return f"long_to_float{_suffix(source)}({code})" if words(source) == 2 else f"f32({code})"
+    if source == float32:
+        return f"long_from_float({code})" if words(dtype) == 2 else f"{type_of(dtype)}({code})"
+    if words(source) == 2:
+        return code if words(dtype) == 2 else _view(f"{code}.x", uint32, dtype)
+    if words(dtype) == 1:
+        return _view(code, source, dtype)
+    return f"vec2({to_words(code, source)}, {to_words(f'{code} >> 31u', int32) if source in SIGNED else '0u'})"
