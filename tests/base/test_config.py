@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -42,3 +43,14 @@ def test_the_default_float_reaches_jitted_functions(settings):
     assert half(sc.asarray(3)).dtype == sc.float32
     settings(default_float=sc.float64)
     assert half(sc.asarray(3)).dtype == sc.asarray(0.1).dtype == sc.float64
+
+
+def test_ranks_on_one_machine_divide_its_cores(monkeypatch):
+    module = sys.modules[Config.__module__]
+    monkeypatch.delenv("SECANT_NUM_THREADS", raising=False)
+    monkeypatch.setattr(module, "usable_cores", lambda: 8)
+    monkeypatch.setattr(module, "launch", module.launch._replace(size=4, local_size=4))
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: {0}, raising=False)
+    assert Config().num_threads == 2
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: {process})  # bound apart from its launcher
+    assert Config().num_threads == 8

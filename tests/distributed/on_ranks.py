@@ -11,7 +11,7 @@ from secant import distributed
 from secant.distributed import collectives
 
 RNG = np.random.default_rng(0)
-X, Y = RNG.normal(size=(17, 3)), RNG.normal(size=17)  # batches of 7 end in one of 3, and batches of 8 in one of 1
+X, Y = RNG.normal(size=(19, 3)), RNG.normal(size=19)  # batches of 7 end in one of 5, and batches of 9 in one of 1
 
 
 class Line(sc.nn.Module):
@@ -92,14 +92,14 @@ def error_of(call):
 
 def everything(folder):
     sc.random.seed(0)
-    spoiled = np.where(np.arange(17) == 6, np.nan, Y)  # in the last rank's share
+    spoiled = np.where(np.arange(19) == 6, np.nan, Y)  # in the last rank's share
     found = {
         "draws": [sc.random.uniform(4), sc.jit(lambda: sc.random.uniform(4))()],
         "place": (distributed.rank(), distributed.size()),
         "gradients": gradients(),
         "effects": effects(),
         "transforms": transforms(),
-        "fit": fitted((X, Y), batch_size=8),
+        "fit": fitted((X, Y), batch_size=9),
         "iterable": fitted([(X[:7], Y[:7]), (X[7:], Y[7:])], progress=False),
         "shared already": fitted(lambda: sc.data.Dataset((X, Y)).batches(8), progress=False),
         "resumed": resumed(folder / f"run{distributed.rank()}"),

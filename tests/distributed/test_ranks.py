@@ -77,7 +77,7 @@ def test_random_draws_differ_by_rank(ranks):
 @pytest.mark.parametrize(
     ("name", "data", "batch_size"),
     [
-        ("fit", (X, Y), 8),
+        ("fit", (X, Y), 9),
         ("iterable", [(X[:7], Y[:7]), (X[7:], Y[7:])], None),
         ("shared already", lambda: zip(X, Y), 8),
     ],

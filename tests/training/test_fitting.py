@@ -120,6 +120,14 @@ def test_a_loaded_model_is_never_switched_and_every_mode_comes_back(tmp_path, mo
     assert seen[2:] == [(True, True), (False, False)] and body.training and model.training == mode
 
 
+@pytest.mark.parametrize("jit", [True, False])
+def test_batches_go_to_the_models_device(tmp_path, jit):
+    path = onnx_models.save(onnx_models.dense(), tmp_path)
+    options = {"loss": lambda m, b: sc.nn.cross_entropy(m(b[0])["y"], b[1]), "metrics": "accuracy", "epochs": 2}
+    found, expected = fit(sc.load(path, device="reference"), jit=jit, **options), fit(sc.load(path), **options)
+    np.testing.assert_allclose(list(found.values()), list(expected.values()), rtol=1e-5)
+
+
 def test_an_optimizer_for_one_part_trains_that_part():
     model = Net()
     first, last = bits(model.first, model.last)
@@ -180,6 +188,15 @@ def test_nothing_is_saved_after_an_overflow_or_a_validation_loss_of_nan(tmp_path
     assert not list(tmp_path.iterdir())
 
 
+def test_an_integer_in_the_batch_may_decide_a_shape_in_a_loaded_model(tmp_path):
+    nodes = [onnx_models.node("Reshape", "x,shape", "rows"), onnx_models.node("MatMul", "rows,w")]
+    inputs = {"x": sc.Spec(("batch", 3)), "shape": onnx_models.ints(-1, 3)}
+    model = sc.load(onnx_models.save(onnx_models.build(nodes, inputs, {"w": onnx_models.floats(3, 2)}), tmp_path))
+    data = sc.data.Dataset((X, Y)).batches(8).map(lambda batch: (*batch, inputs["shape"]))
+    history = fit(model, data, loss=lambda m, b: sc.nn.cross_entropy(m(b[0], b[2])["y"], b[1]), epochs=2)
+    assert history["loss"][1] < history["loss"][0]
+
+
 def test_memory_stays_flat_over_a_thousand_steps():
     def measure(history):
         gc.collect()
@@ -228,6 +245,7 @@ def test_the_history_plots(tmp_path):
         ({"data": FORMS["batches"][0], "batch_size": 4}, "batches of 8 already"),
         ({"loss": sc.nn.cross_entropy}, r"function of \(model, batch\)"),
         ({"loss": lambda model, batch: model(batch[0])}, "Take the mean"),
+        ({"loss": lambda model, x, y: None}, r"function of \(model, batch\)"),
         ({"loss": lambda model, batch: None}, "must return a float tensor"),
         ({"optimizer": sc.optim.Adam}, r"AdamW\(model\)"),
         ({"optimizer": sc.optim.Adam(sc.nn.Linear(3, 2))}, "not this model's"),

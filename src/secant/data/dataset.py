@@ -23,10 +23,10 @@ class Share(NamedTuple):
     weight: float
 
 
-def share_of(count: int) -> tuple[slice, float]:
+def share_of(count: int, fewest: int = 1) -> tuple[slice, float]:
     """This rank's rows in a batch, and their weight. Too few to go round are all given to every rank."""
     ranks = size()
-    if count < ranks:
+    if count < fewest * ranks:
         return slice(count), count / ranks
     start, stop = (count * place // ranks for place in (rank(), rank() + 1))
     return slice(start, stop), float(stop - start)
@@ -155,7 +155,8 @@ class Batches:
         order = _shuffled(count, self.seed, epoch + 1) if self.shuffle else np.arange(count)
         for number in range(start, len(self)):
             indices = order[number * self.size : (number + 1) * self.size]
-            own, weight = share_of(len(indices))
+            # Sharing out a short last batch must not leave a rank one example, which batch norm would refuse.
+            own, weight = share_of(len(indices), fewest=1 if len(indices) == self.size else 2)
             yield Share(_mapped(self.dataset._batch(indices[own], self.pad), self._functions), weight)
 
     def map(self, function: Callable[[Any], Any]) -> Self:

@@ -1,5 +1,6 @@
 """fit: check the arguments, and put a run together from them."""
 
+import inspect
 import os
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ from secant.training.history import History
 from secant.training.metrics import by_name
 from secant.training.progress import Display
 from secant.training.run import Run
-from secant.training.steps import Steps, runner
+from secant.training.steps import Steps, compiled, op_by_op
 from secant.training.stopping import EarlyStopping
 
 
@@ -72,14 +73,16 @@ def fit(
             early_stopping = EarlyStopping(early_stopping)
         training, held_out = feeds_for(data, validation, batch_size, epochs, seed)
         steps = Steps(model, loss, optimizer, by_name(metrics))
+        device = next(iter(model.parameters().values())).device
+        is_regular = bool(held_out and held_out.has_fixed_shapes)
         run = Run(
             model=model,
             optimizer=optimizer,
             epochs=epochs,
             data=training,
-            train=runner(steps.train, training.has_fixed_shapes, jit),
+            train=compiled(steps.train, training.has_fixed_shapes) if jit else op_by_op(steps.train, device),
             validation=held_out,
-            validate=runner(steps.validate, bool(held_out and held_out.has_fixed_shapes), jit),
+            validate=compiled(steps.validate, is_regular) if jit else op_by_op(steps.validate, device),
             stopping=early_stopping,
             after_epoch=after_epoch,
             file=None if checkpoint is None else file_at(checkpoint),
@@ -103,7 +106,7 @@ def _require_parts(model: Any, loss: Any, optimizer: Any, after_epoch: Any) -> N
         raise DTypeError(f"model must be a sc.nn.Module, not {model!r:.60}.")
     if not model.parameters():
         raise ArgumentError("the model has no weights that train. Unfreeze some, or give it a new head.")
-    if not callable(loss) or str(getattr(loss, "__module__", "")).startswith("secant.nn"):
+    if not _takes_model_and_batch(loss):
         raise DTypeError(
             f"loss must be a function of (model, batch), not {loss!r:.60}. Write, for example, "
             "lambda model, batch: sc.nn.cross_entropy(model(batch[0]), batch[1])."
@@ -112,3 +115,11 @@ def _require_parts(model: Any, loss: Any, optimizer: Any, after_epoch: Any) -> N
         raise DTypeError(f"optimizer must be one such as sc.optim.AdamW(model), not {optimizer!r:.60}.")
     if after_epoch is not None and not callable(after_epoch):
         raise DTypeError(f"after_epoch must be a function of the history, not {after_epoch!r:.60}.")
+
+
+def _takes_model_and_batch(loss: Any) -> bool:
+    try:
+        inspect.signature(loss, follow_wrapped=False).bind(None, None)
+    except (TypeError, ValueError):
+        return False
+    return not str(getattr(loss, "__module__", "")).startswith("secant.nn")  # those take scores and labels

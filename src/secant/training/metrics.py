@@ -23,10 +23,10 @@ def accuracy(model: Any, batch: Any) -> Tensor:
     advice = "Write your own metric(model, batch), and pass it in metrics."
     if not isinstance(batch, tuple | list) or len(batch) != 2:
         raise ArgumentError(f"accuracy needs batches that are pairs (inputs, labels). {advice}")
-    outputs, labels = flatten(model(batch[0]))[0], asarray(batch[1])
+    outputs = flatten(model(batch[0]))[0]
     if len(outputs) != 1 or outputs[0].ndim < 2 or outputs[0].shape[1] < 2:
         raise ShapeError(f"accuracy needs one output with a score for each of two or more classes on axis 1. {advice}")
-    scores = outputs[0]
+    scores, labels = outputs[0], asarray(batch[1], device=outputs[0].device)
     if labels.ndim == scores.ndim and labels.shape == scores.shape:
         labels = labels.argmax(axis=1)
     predicted = scores.argmax(axis=1)

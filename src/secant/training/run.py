@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from secant import distributed
-from secant.base.errors import ArgumentError, CheckpointError, NonFiniteError
+from secant.base.errors import ArgumentError, CheckpointError, NonFiniteError, ShapeError
 from secant.data.dataset import Share
 from secant.distributed.world import from_every_rank, on_first_rank
 from secant.nn.module import Module
@@ -21,9 +21,8 @@ from secant.training.feeds import Feed
 from secant.training.history import History
 from secant.training.progress import Display, listing
 from secant.training.randomness import random_state, set_random_state
+from secant.training.steps import Step
 from secant.training.stopping import EarlyStopping
-
-Step = Callable[[Share], tuple[dict[str, float], float]]
 
 
 @dataclass
@@ -122,6 +121,10 @@ class Run:
                 "optimizer are as they were before that batch. Look for NaN in the data, lower the learning rate, or "
                 "find the op with sc.debug.stop_at_nan()."
             ) from None
+        except ShapeError as error:
+            if share.weight <= 1 and self._tally.batches:
+                error.add_note("This batch has a single example. Dataset.batches(drop_last=True) leaves it out.")
+            raise
         if self.stopping and self._tally.batches == 1:  # so that a wrong name does not cost an epoch
             self.stopping.monitored([*self._tally.sums, *(f"val_{n}" for n in self._tally.sums if self.validation)])
         if self.checkpoint_every and self._tally.batches % self.checkpoint_every == 0:

@@ -25,6 +25,7 @@ from secant.transforms.derivatives import value_and_grad
 from secant.transforms.jit import Jitted
 from secant.transforms.recording import FreeSizes
 
+Step = Callable[[Share], tuple[dict[str, float], float]]
 IMAGE_RANK = 4  # batches of pictures seldom differ in their other sizes, and kernels gain from knowing those
 
 
@@ -44,12 +45,13 @@ class Steps:
         # Running statistics are averaged too, so that every rank keeps the same model.
         statistics = {i: wrap(x) for i, x in enumerate(values) if isinstance(cells[i], Buffer) and x.dtype in FLOATS}
         numbers, gradients, statistics = distributed.mean((numbers, gradients, statistics), weight)
+        count = distributed.sum(asarray(weight, dtype=float64))
         _require_finite(numbers["loss"], "the loss")
         for name, gradient in gradients.items():
             _require_finite(gradient, f"the gradient of {name!r}")
         assign_all(cells, [statistics[i].value if i in statistics else x for i, x in enumerate(values)])
         self._optimizer.step({self._names[name]: gradient for name, gradient in gradients.items()})
-        return numbers, distributed.sum(asarray(weight, dtype=float64))
+        return numbers, count
 
     def validate(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:
         measured = self._measured(batch)
@@ -111,18 +113,19 @@ def _require_finite(x: Tensor, subject: str) -> None:
     checked(x.isfinite().all().value.astype(int64), low=1, high=1, complaint=_NotFinite("finite", subject, "", ""))
 
 
-def runner(
-    step: Callable[..., Any], has_fixed_shapes: bool, compiled: bool
-) -> Callable[[Share], tuple[dict[str, float], float]]:
-    """A step as a function of Python numbers. Sizes that may vary are free from the first call, so it compiles once."""
-    function = Jitted(step, free_sizes=functools.partial(_free_sizes, has_fixed_shapes)) if compiled else step
+def compiled(step: Callable[..., Any], has_fixed_shapes: bool) -> Step:
+    """Sizes that may vary are free from the first call, so it compiles once."""
+    function = Jitted(step, free_sizes=functools.partial(_free_sizes, has_fixed_shapes), may_guard=True)
+    return lambda share: _as_floats(*function(*share))
 
-    def run(share: Share) -> tuple[dict[str, float], float]:
-        batch = share.batch if compiled else map_leaves(asarray, share.batch)
-        numbers, count = function(batch, share.weight)
-        return {name: float(number) for name, number in numbers.items()}, float(count)
 
-    return run
+def op_by_op(step: Callable[..., Any], device: str) -> Step:
+    as_tensor = functools.partial(asarray, device=device)
+    return lambda share: _as_floats(*step(map_leaves(as_tensor, share.batch), share.weight))
+
+
+def _as_floats(numbers: Mapping[str, Tensor], count: Tensor) -> tuple[dict[str, float], float]:
+    return {name: float(number) for name, number in numbers.items()}, float(count)
 
 
 def _free_sizes(has_fixed_shapes: bool, shapes: Sequence[Shape]) -> FreeSizes:

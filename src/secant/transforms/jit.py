@@ -80,7 +80,8 @@ class Jitted:
     `trace_count` says how often its Python has been traced, and `trace_reasons` why, for the latest of those times.
 
     `free_sizes` names sizes that are free from the first call on. It is given the shapes of the tensors and numbers
-    among the arguments, one for each place where one stands.
+    among the arguments, one for each place where one stands. With it, a small integer argument that decides a
+    shape in a model selects a program only if `may_guard`.
     """
 
     def __init__(
@@ -89,12 +90,13 @@ class Jitted:
         static: Sequence[int | str] = (),
         free_sizes: Callable[[Sequence[Shape]], FreeSizes] | None = None,
         store: Store | None = None,
+        may_guard: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static, self._free_sizes = function, frozenset(static), free_sizes
         self._families: Cache[_Family] = Cache(64)
         self._guarded: frozenset[int] = frozenset()  # the leaves among the arguments that decide a shape in a model
-        self._store = store
+        self._store, self._may_guard = store, may_guard or free_sizes is None
         self._last_kind: Kind | None = None  # that was traced
         self.trace_count = 0
         self.trace_reasons: list[str] = []
@@ -140,8 +142,7 @@ class Jitted:
         reason, free = self._reason(family, arguments), self._free(family, arguments)
         recording = self._store and self._store.fetch(arguments, free)
         if not recording or type(recording.sizes_for(arguments.shapes)) is not tuple:
-            may_guard = self._free_sizes is None
-            recording = record(lambda call: self._function(*call[0], **call[1]), arguments, free, may_guard)
+            recording = record(lambda call: self._function(*call[0], **call[1]), arguments, free, self._may_guard)
             if self._store:
                 self._store.store(arguments, free, recording)
         self.trace_count += 1
