@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from secant.base.errors import MissingFileError, SecantError, WriteError
+from secant.base.errors import DTypeError, MissingFileError, SecantError, WriteError
 
 TOKEN_BYTES = 6
 LONGEST_STEM = 48  # in characters, so that a name stays within a file system's 255 bytes
@@ -66,6 +66,8 @@ def write_file(path: str | os.PathLike[str], content: bytes | str) -> None:
 
 def writable_path(path: str | os.PathLike[str]) -> Path:
     """The absolute path, if a file can go there. Call it before long work, to fail early."""
+    if not isinstance(path, str | os.PathLike):
+        raise DTypeError(f"path must be a string or a Path, not {type(path).__name__}.")
     target = Path(path).absolute()
     if target.is_dir():
         raise WriteError(f"cannot save {os.fspath(path)!r}: it is a folder. Give a file's name.")

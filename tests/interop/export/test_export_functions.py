@@ -117,7 +117,7 @@ def test_other_opsets(exported, opset):
 
 
 def test_an_op_that_needs_a_later_opset_says_so(exported):
-    with pytest.raises(sc.UnsupportedError, match="bitwise_and.*opset=18"):
+    with pytest.raises(sc.UnsupportedError, match=r"bitwise_and.*opset=18"):
         exported(lambda x: x & 3, np.arange(3), opset=17)
 
 
@@ -135,13 +135,13 @@ def test_an_op_that_needs_a_later_opset_says_so(exported):
     ],
 )
 def test_a_choice_on_a_free_size_shows_its_line(exported, function, shown):
-    with pytest.raises(sc.TraceError, match="test_export_functions.py") as caught:
+    with pytest.raises(sc.TraceError, match=r"test_export_functions.py") as caught:
         exported(function, ROWS)
     assert shown in str(caught.value)
 
 
 def test_two_free_sizes_that_must_be_equal_are_refused(exported):
-    with pytest.raises(sc.TraceError, match="n == m|m == n"):
+    with pytest.raises(sc.TraceError, match=r"n == m|m == n"):
         exported(lambda x, y: x + y, ROWS, sc.Spec(("m", 3)))
     with pytest.raises(sc.TraceError, match="n == 3"):
         exported(lambda x: W @ x, ROWS)
@@ -182,7 +182,7 @@ def test_state_and_random_draws_are_refused(exported):
 
     with pytest.raises(sc.UnsupportedError, match="keeps no state"):
         exported(counting, ROWS)
-    with pytest.raises(sc.UnsupportedError, match="dropout.*random numbers"):
+    with pytest.raises(sc.UnsupportedError, match=r"dropout.*random numbers"):
         exported(lambda x: nn.dropout(x, 0.5), ROWS)
     assert float(count) == 0
 

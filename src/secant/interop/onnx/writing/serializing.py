@@ -1,6 +1,7 @@
 """From a graph of ONNX nodes to protocol buffers. Large tensors are kept apart, since they may not fit in one."""
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -100,7 +101,7 @@ class Serializer:
         return next(name for number in self._numbers if (name := f"{stem}_{number}") not in self._taken)
 
     def _constant(self, array: np.ndarray) -> str:
-        key = (array.dtype, array.shape, array.tobytes() if array.nbytes <= SMALL_BYTES else id(array))
+        key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
         if key not in self._constants:
             self._constants[key] = self.fresh("constant")
             self.tensors[self._constants[key]] = array

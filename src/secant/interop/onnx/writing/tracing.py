@@ -17,7 +17,7 @@ from secant.core.graph import Graph, Subgraph
 from secant.core.observing import Observer, Origin, origins_wanted
 from secant.core.primitive import Composite
 from secant.core.tracing import this_thread
-from secant.core.value import ArrayType, Value
+from secant.core.value import ArrayType, Concrete, Value
 from secant.interop.onnx.writing.nodes import private
 from secant.interop.onnx.writing.sizes import Assumption, FileScope
 from secant.interpreters.staging import Staging
@@ -32,7 +32,7 @@ class Trace(NamedTuple):
     graph: Graph  # (inputs, outside tensors) -> outputs
     scope: FileScope
     outputs: list[str]
-    read: list[tuple[Cell, Value]]  # the outside tensors
+    read: list[tuple[Cell, Concrete]]  # the outside tensors
     written: list[Cell]
 
 
@@ -55,9 +55,11 @@ def _traced(
     function: Callable[..., Mapping[str, Value]], specs: Sequence[Spec], hints: Mapping[str, int], scope: FileScope
 ) -> Trace:
     free = {name: scope.free_size(name, hint) for name, hint in hints.items()}
-    read: list[tuple[Cell, Value]] = []
+    read: list[tuple[Cell, Concrete]] = []
 
     def as_input(cell: Cell, value: Value) -> Value:
+        if not isinstance(value, Concrete):
+            raise TraceError("the function reads a traced tensor. Export outside jit, grad and the other transforms.")
         read.append((cell, value))
         return staging.new_input(value.type, steady=True)
 

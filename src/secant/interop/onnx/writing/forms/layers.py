@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from secant.base.dtypes import FLOATS, bfloat16, float16, float32, int32, uint8
-from secant.base.sizes import Shape, Size, exact_quotient, is_static, product, same
+from secant.base.sizes import Shape, Size, exact_quotient, is_one, is_static, product, same
 from secant.compiler.rewriting import made_by
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value

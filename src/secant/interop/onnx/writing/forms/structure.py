@@ -97,7 +97,7 @@ def _slice(result: ArrayType, x: Value, starts: Shape, shape: Shape, steps: Axes
     # A negative bound counts from the end, so bounds of a backward slice are all counted from there.
     firsts = [larger(starts[a], 0) - x.shape[a] if steps[a] < 0 else starts[a] for a in axes]
     ends = [first + shape[a] * steps[a] for first, a in zip(firsts, axes)]
-    return node("Slice", x, *map(vector, (firsts, ends, axes, [steps[a] for a in axes])), like=result)
+    return node("Slice", x, vector(firsts), vector(ends), vector(axes), vector([steps[a] for a in axes]), like=result)
 
 
 @form("update_slice")
