@@ -24,6 +24,11 @@ def levels(*shape, dtype=np.uint8):
     return np.random.default_rng(shape).integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
+def softmax_of_levels(**settings):
+    sample = fused("QLinearSoftmax", levels(2, 3, 4), *GRID, np.float32(1 / 256), np.uint8(0))
+    return sample._replace(attributes=sample.attributes | settings)
+
+
 def recurrent(op, gates, states, *more, ways=2, **settings):
     weights = floats(ways, gates * 3, 4), floats(ways, gates * 3, 3), floats(ways, gates * 6)
     initial = [floats(ways, 2, 3, seed=seed) for seed in range(states)]
@@ -43,6 +48,8 @@ QKV, PAST, IDS = (floats(8, 24) / 3, floats(24)), floats(2, 2, 2, 4, 4), i32([1,
 ANGLES = np.cos(floats(9, 8)), np.sin(floats(9, 8))
 REGIONS, STEP = f32([0.5, 1, 4.2, 6], [-3, 2, 3, 11], [2, 2, 2.2, 2.1]), np.float32(0.05)
 WORDS = np.array([["a", "bc", "a"], ["", "é", "bc"]], object)
+GRID, OTHER_GRID = (STEP, np.uint8(120)), (np.float32(0.0713), np.uint8(99))
+SIGNED_GRID = STEP, np.int8(-3)
 CORNERS = np.abs(floats(2, 30, 4))
 
 CASES = [
@@ -205,6 +212,49 @@ CASES = [
         ints([1, 2, 1, 2, 3]),
         **{"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1, "mode": "TFIDF"},
         **{"ngram_counts": [0, 2], "ngram_indexes": [2, 0, 1], "pool_int64s": [1, 2, 1, 2], "weights": [2.0, 3.0, 5.0]},
+    ),
+    fused("QLinearAdd", levels(2, 8), *GRID, levels(8), STEP / 3, np.uint8(7), *OTHER_GRID),
+    fused(
+        "QLinearMul",
+        levels(2, 8, dtype=np.int8),
+        *SIGNED_GRID,
+        levels(8, dtype=np.int8),
+        *SIGNED_GRID,
+        STEP * 3.1,
+        np.int8(0),
+    ),
+    fused("QLinearSigmoid", levels(2, 8), *GRID, STEP / 9, np.uint8(0)),
+    fused("QLinearLeakyRelu", levels(2, 8), *GRID, *OTHER_GRID, alpha=0.3),
+    softmax_of_levels(axis=1, opset=11),
+    softmax_of_levels(axis=1, opset=13),
+    fused("QLinearGlobalAveragePool", levels(2, 3, 4, 5), *GRID, *OTHER_GRID),
+    fused("QLinearAveragePool", levels(2, 3, 4, 5), *GRID, *OTHER_GRID, kernel_shape=[3, 2], pads=[1, 0, 1, 1]),
+    fused(
+        "QLinearConcat",
+        np.array(0.0713, np.float32),
+        np.uint8(99),
+        levels(2, 3),
+        *GRID,
+        levels(2, 4),
+        *OTHER_GRID,
+        axis=1,
+    ),
+    fused("QLinearWhere", levels(2, 3) > 99, levels(2, 3), *GRID, levels(3), *OTHER_GRID, *OTHER_GRID),
+    fused(
+        "QGemm", levels(2, 8), *GRID, levels(3, 8), np.abs(floats(3)), levels(3), i32(900, 5, -7), transB=1, alpha=2.0
+    ),
+    fused("QGemm", levels(2, 8), *GRID, levels(8, 3), STEP / 50, np.uint8(120), None, *OTHER_GRID),
+    fused(
+        "QAttention",
+        levels(2, 3, 8),
+        levels(8, 24),
+        floats(24),
+        STEP / 9,
+        STEP / 9,
+        None,
+        np.uint8(99),
+        np.uint8(130),
+        num_heads=2,
     ),
     fused("DynamicQuantizeMatMul", X, levels(8, 3), floats(3), levels(3), floats(3)),
     fused("MatMulIntegerToFloat", levels(2, 8), levels(8, 3), STEP, floats(3), np.uint8(9), levels(3), floats(3)),

@@ -18,14 +18,14 @@ def steps(*shape):
     return np.asarray(np.abs(floats(*shape)) / 50 + 0.01, np.float32)
 
 
-def check(nodes, x, constants, kernel, folder, tolerance=1e-5):
+def check(nodes, x, constants, kernel, folder, precision=None):
     proto = build(nodes, {"x": sc.Spec(("batch", *x.shape[1:]), x.dtype)}, constants, opset=21)
     proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     path = save(proto, folder)
     (want,) = onnxruntime_session(path).run(None, {"x": x})
     for device in ("reference", "cpu"):
-        model = sc.load(path, device=device)
-        assert_close(model(x)["y"], want, tolerance)
+        model = sc.load(path, device=device, precision=precision)
+        assert_close(model(x)["y"], want)
     with sc.debug.profile() as profile:
         model(x)
     assert kernel in {own.name.split(",")[0] for own in profile.kernels}
@@ -65,7 +65,7 @@ def test_four_bit_weights_stay_packed(dtype, shape, settings, transposed, tmp_pa
     weights, zeros = (levels(*own, dtype=dtype, low=low, high=low + 16) for own in ((71, 19), shape))
     nodes = [node("DequantizeLinear", "b,s,z", "w", **settings), node("Gemm", "x,w", transB=transposed)]
     constants = {"b": weights.T if transposed else weights, "s": steps(*shape), "z": zeros}
-    check(nodes, floats(3, 71), constants, "code_product", tmp_path)
+    check(nodes, floats(3, 71), constants, "code_product", tmp_path, precision="bfloat16")  # which leaves them alone
 
 
 @pytest.mark.parametrize("rows", [1, 9])
@@ -98,3 +98,18 @@ def test_levels_of_the_wrong_dtype_are_refused(tmp_path):
     )
     with pytest.raises(sc.DTypeError, match=r"both int8 or both uint8(.|\n)*MatMulInteger"):
         sc.load(path)(levels(2, 3))
+
+
+@pytest.mark.parametrize("last", [",,wide,zero", ""], ids=["levels", "floats"])
+def test_gradients_pass_through_ops_on_levels(last, tmp_path):
+    nodes = [
+        node("QuantizeLinear", "x,step,zero", "q"),
+        node("QLinearAdd", "q,step,zero,q,step,zero,wide,zero", "twice", domain="com.microsoft"),
+        node("QGemm", f"twice,wide,zero,b,s,z{last}", "out", domain="com.microsoft"),
+        node("DequantizeLinear", "out,wide,zero") if last else node("Identity", "out"),
+    ]
+    grids = {"step": np.float32(0.05), "wide": np.float32(0.11), "zero": np.uint8(128)}
+    weights, x = {"b": levels(70, 19), "s": np.float32(0.002), "z": np.int8(1)}, floats(3, 70)
+    model = check(nodes, x, grids | weights, "byte_product", tmp_path)
+    want = np.tile(2 * weights["s"] * (weights["b"] - np.float32(1)).sum(axis=1), (3, 1))
+    assert_close(sc.grad(lambda x: model(x)["y"].sum())(x), want)

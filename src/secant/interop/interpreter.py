@@ -29,6 +29,7 @@ from secant.interop.table import Use, elements, table_of
 from secant.interpreters.staging import from_sizes, known_elements
 from secant.tensor import Buffer, Tensor, wrap
 from secant.transforms.jit import Jitted
+from secant.transforms.precision import at_precision
 from secant.transforms.recording import FreeSizes, want_numbers
 from secant.transforms.spec import Spec
 
@@ -142,7 +143,7 @@ class Runner:
     def run_node(self, node: SourceNode, values: Values) -> None:
         op = table_of(self.graph.format).find(node)
         assert op is not None
-        with located(f"{self.graph.file}, {node}"):
+        with located(f"{self.graph.file}, {node}"), at_precision(self.graph.precision):
             try:
                 inputs = [_argument(name, use, values) for name, use in op.uses(node)]
                 keywords = op.keywords(node)
@@ -182,6 +183,7 @@ class Runner:
             constants=constants | inner.constants,
             weights=weights | inner.weights,
             declared={},
+            precision=outer.precision,
         )
 
 

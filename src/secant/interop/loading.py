@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from dataclasses import replace
 
 from secant.base.caching import collector_paused
 from secant.base.errors import ArgumentError
@@ -10,6 +11,7 @@ from secant.interop.files import opened
 from secant.interop.model import Inputs, Model, Outputs
 from secant.interop.recognition import Format, format_of
 from secant.interop.source import SourceGraph
+from secant.transforms.precision import checked_precision
 
 # The module of secant.interop whose `read` gives a source graph. Each is imported when it is first needed.
 READERS = {
@@ -30,12 +32,13 @@ def load(
     inputs: Inputs = None,
     outputs: Outputs = None,
     signature: str | None = None,
+    precision: str | None = None,
 ) -> Model:
     """Open an ONNX, TensorFlow, TF.js or Keras model as a Module that is compiled, in eval mode, and differentiable.
 
     `path` is a file, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs` names the
     values to compute. `inputs` names values to start from, or maps names to the Specs that replace the file's.
-    `signature` picks one of a SavedModel's.
+    `signature` picks one of a SavedModel's. `precision` is as for `jit`.
 
     >>> import onnx.parser, tempfile
     >>> text = '<ir_version: 10, opset_import: ["" : 21]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
@@ -46,8 +49,9 @@ def load(
     {'y': Tensor([0., 2.], dtype=float32)}
     """
     check_device(device)
+    checked_precision(precision, "load")
     with collector_paused():
-        return Model(read(path, signature)[1], device, inputs, outputs)
+        return Model(replace(read(path, signature)[1], precision=precision), device, inputs, outputs)
 
 
 def read(path: str | os.PathLike[str], signature: str | None = None) -> tuple[Format, SourceGraph]:

@@ -83,6 +83,7 @@ class SourceGraph:
     trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
     aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
     defaults: dict[str, Spec] = field(default_factory=dict)  # the inputs that have a value unless a caller passes one
+    precision: str | None = None  # of its products, as `sc.load` was asked
 
     @property
     def names(self) -> list[str]:

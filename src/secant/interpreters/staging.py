@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from secant.base.dtypes import COMPLEX, EXACT, DType, bool_, int32, int64
+from secant.base.dtypes import COMPLEX, EXACT, DType, bfloat16, bool_, float32, int32, int64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Scope, Size, Symbolic, fixed, hint, is_small, is_static, product, same
 from secant.core.backend import backend_of, to_host
@@ -93,6 +93,8 @@ class Recorder(Interpreter):
 class Staging(Recorder):
     """Records every op on this thread. Concrete values become the graph's constants."""
 
+    rounds_products = False  # whether the float32 operands of products are rounded to bfloat16
+
     def __enter__(self) -> Self:
         self._outer, this_thread.staging = this_thread.staging, self
         return super().__enter__()
@@ -123,6 +125,8 @@ class Staging(Recorder):
         staged = [self.lift(operand) for operand in operands]
         if primitive is place:
             return self._placed(staged[0], params["device"])
+        if self.rounds_products and primitive.family == "product" and all(map(_may_round, staged)):
+            staged = [self.lift(x.astype(bfloat16).astype(x.dtype)) for x in staged]
         result = primitive.type_rule(*(x.type for x in staged), **params)
         folded = None if primitive.many_results else self._folded(primitive, staged, params, result)
         return folded or self.record(primitive, staged, params, result)
@@ -163,6 +167,14 @@ class Staging(Recorder):
         shape = (1,) if sizes.ndim else ()
         parts = [self.record(iota, [], {"shape": shape, "start": n}, ArrayType(shape, int64)) for n in sizes.flat]
         return self.var_of(reshape_to(concat(*parts, axis=0) if parts[1:] else parts[0], sizes.shape).astype(dtype))
+
+
+def _may_round(x: Staged) -> bool:
+    """Quantized values are narrow already, and have products of their own."""
+    node = x.var and x.var.node
+    while node and node.primitive.family == "view" and node.inputs:
+        node = node.inputs[0].node
+    return x.dtype == float32 and not (node and node.primitive.name in ("dequantize", "unpack"))
 
 
 def _is_exact(primitive: Primitive, dtypes: set[DType]) -> bool:

@@ -19,6 +19,7 @@ from secant.ops.conversion import value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms import reasons
 from secant.transforms.arguments import positions, require_function
+from secant.transforms.precision import AtPrecision, checked_precision
 from secant.transforms.recording import Arguments, FreeSizes, Kind, NumbersWanted, Recording, Static, record
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
@@ -184,19 +185,23 @@ def jit(
     *,
     static_argnums: int | Sequence[int] | None = None,
     static_argnames: str | Sequence[str] | None = None,
+    precision: str | None = None,
 ) -> Any:
     """`fun` as one compiled program, with its ops fused.
 
     Tensors, arrays and numbers are inputs, so new values compile nothing, and a size that has been seen to vary
     becomes free. Bools, strings, Modules and static arguments select a program. Tensors from outside are read afresh
     on every call, and writes to them take effect. The result's `trace_reasons` says why it was compiled each time.
+    With `precision="bfloat16"`, float32 products and convolutions round their operands to that, and sum in float32.
 
     >>> f = sc.jit(lambda x, scale: sc.sqrt(x) * scale)
     >>> f(sc.asarray([4.0, 9.0]), 10)
     Tensor([20., 30.], dtype=float32)
     """
     if fun is None:
-        return functools.partial(jit, static_argnums=static_argnums, static_argnames=static_argnames)
+        return functools.partial(
+            jit, static_argnums=static_argnums, static_argnames=static_argnames, precision=precision
+        )
     require_function("jit", fun=fun)
     static: list[Any] = [] if static_argnums is None else [*positions(static_argnums, "jit: static_argnums")]
     static += [static_argnames] if isinstance(static_argnames, str) else static_argnames or ()
@@ -204,4 +209,4 @@ def jit(
         parameters = inspect.signature(fun).parameters.values()
         pairs = [(i, p.name) for i, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD]
         static += [way for pair in pairs if set(pair) & set(static) for way in pair]
-    return Jitted(fun, static)
+    return Jitted(AtPrecision(fun, precision) if checked_precision(precision, "jit") else fun, static)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.backends.cpu import backend, launch, linker
+from secant.backends.cpu import backend, launch, linker, quantizing
 from secant.backends.cpu.kernels import instructions
 from secant.backends.cpu.kernels.instructions import DOTS
 from secant.backends.cpu.targets import INSTRUCTION_SETS, runnable_targets
@@ -23,6 +23,11 @@ def emulated(dot):
     """The instruction in plain IR, as its manual describes it."""
 
     def add(totals, left, right):
+        if dot.left == sc.bfloat16:
+            x, y = (operand.cast("bitcast", sc.int32) for operand in (left, right))
+            for half in (lambda bits: bits & -65536, lambda bits: bits << 16):
+                totals += half(x).cast("bitcast", sc.float32) * half(y).cast("bitcast", sc.float32)
+            return totals
         count = 4 * totals.lanes
         factors = left.cast("bitcast", sc.int8, count).cast("zext" if dot.left == sc.uint8 else "sext", sc.int32)
         terms = factors * right.cast("bitcast", sc.int8, count).cast("sext", sc.int32)
@@ -42,7 +47,12 @@ def form(request, monkeypatch):
     monkeypatch.setattr(instructions, "DOTS", dots)
     if request.param == "neon":
         monkeypatch.setattr(instructions, "PAIRS_OF_SHORTS", {})
-    monkeypatch.setattr(backend, "current_target", lambda: runnable_targets().get(request.param, target))
+    use(runnable_targets().get(request.param, target), monkeypatch)
+
+
+def use(target, monkeypatch):
+    for module in (backend, quantizing):
+        monkeypatch.setattr(module, "current_target", lambda: target)
 
 
 def compiled(composite, free=False, **params):
@@ -162,6 +172,17 @@ def test_packed_codes_multiply_as_their_weights_do(form, bits, span):
         np.testing.assert_allclose(function(x, packed, scales, zeros), want, rtol=0, atol=2e-6 * np.abs(want).max())
 
 
+@pytest.mark.parametrize("form", ["avx2", "avx512bf16"], indirect=True)
+@pytest.mark.parametrize("sizes", [(1, 2, 64), (203, 811, 191)])
+def test_bfloat16_products_round_their_operands_alone(form, sizes):
+    x, y = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in (sizes[:2], sizes[1:]))
+    want = x.astype(sc.bfloat16).astype(float) @ y.astype(sc.bfloat16).astype(float)
+    with sc.debug.profile() as profile:
+        got = sc.jit(sc.matmul, precision="bfloat16")(x, y)
+    np.testing.assert_allclose(got, want, rtol=0, atol=2e-6 * np.abs(want).max())
+    assert any("bfloat16_product" in kernel.name for kernel in profile.kernels) == bool(instructions.DOTS)
+
+
 @pytest.mark.parametrize("shape", [(), (7,), (301, 333)])
 @pytest.mark.parametrize("shift", [-9, 0, 9])
 def test_the_range_holds_zero_and_every_number(shape, shift):
@@ -180,6 +201,7 @@ def test_the_range_holds_zero_and_every_number(shape, shift):
         ("neon", "dotprod", b"sdot"),
         ("avx512", "avx512bw", b"vpmaddubsw"),
         ("neon", "neon", b"smull"),
+        ("avx512", "avx512bf16", b"vdpbf16ps"),
     ],
 )
 def test_every_form_compiles_to_its_instruction(name, feature, instruction, monkeypatch):
@@ -193,5 +215,10 @@ def test_every_form_compiles_to_its_instruction(name, feature, instruction, monk
     monkeypatch.setattr(launch, "Library", Listed)
     monkeypatch.setattr(launch, "_libraries", launch.Cache(1024))
     operands = levels((9, 70)), levels((70, 64)), levels(()), levels(())
-    backend.Program(sc.trace(compiled(quantized.integer_matmul), *operands).graph, target)
+    use(target, monkeypatch)
+    if feature == "avx512bf16":
+        traced = sc.trace(sc.jit(sc.matmul, precision="bfloat16"), *(x.astype(np.float32) for x in operands[:2]))
+    else:
+        traced = sc.trace(compiled(quantized.integer_matmul), *operands)
+    backend.Program(traced.graph, target)
     assert any(instruction in listing for listing in listings)

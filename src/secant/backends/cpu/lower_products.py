@@ -44,7 +44,7 @@ def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
 def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometry: Geometry) -> None:
     *window, width, out_channels = filters.shape
     rank, groups, depth = len(window), geometry.groups, product(filters.shape[:-1])
-    patches, taps = _patches(lowering, x, tuple(window), geometry), range(rank + 1, 2 * rank + 1)
+    patches, taps = patches_of(lowering, x, tuple(window), geometry), range(rank + 1, 2 * rank + 1)
     if groups > 1 and is_one(width) and same(out_channels, groups):
         right = lowering.reshaped(filters, (depth, out_channels))
         _launch(lowering, group, patches, range(rank + 1), _apart(taps), right, [], is_depthwise=True)
@@ -62,7 +62,7 @@ def lower_filter_gradient(
 ) -> None:
     """The convolution's left operand, transposed: the window's elements are the rows and the pixels are the depth."""
     rank, groups, (width, out_channels) = len(window), geometry.groups, group.shape[-2:]
-    patches = _patches(lowering, x, window, geometry)
+    patches = patches_of(lowering, x, window, geometry)
     right = lowering.reshaped(dy, (product(dy.shape[:-1]), groups, out_channels // groups)).transposed((1, 0, 2))
     left = replace(patches, shape=(*patches.shape[:-1], width))
     steps = [(width, 0, out_channels // groups)]
@@ -74,7 +74,7 @@ def _apart(axes: Sequence[int]) -> list[list[int]]:
     return [[axis] for axis in axes]
 
 
-def _patches(lowering: Lowering, x: View, window: Shape, geometry: Geometry) -> View:
+def patches_of(lowering: Lowering, x: View, window: Shape, geometry: Geometry) -> View:
     is_channels_last = x.buffer is not None and (same(x.strides[-1], 1) or is_one(x.shape[-1]))
     return (x if is_channels_last else lowering.copied(x)).windows(window, geometry.strides, geometry.dilations)
 

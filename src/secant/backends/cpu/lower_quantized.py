@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
+from secant.backends.cpu.kernels.bfloat16_product import Bfloat16Product, bfloat16_product_kernel
 from secant.backends.cpu.kernels.byte_packing import GROUP, SLAB, WORD, BytePacking, byte_packing_kernel, rounded_up
 from secant.backends.cpu.kernels.byte_product import ByteProduct, byte_product_kernel
 from secant.backends.cpu.kernels.code_product import CodeProduct, code_product_kernel
@@ -12,13 +13,14 @@ from secant.backends.cpu.kernels.tiling import Tiling
 from secant.backends.cpu.kernels.value_range import Range, value_range_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_loops import TASK_ELEMENTS, epilogue_of
-from secant.backends.cpu.lower_products import block_sizes, in_panels
+from secant.backends.cpu.lower_products import block_sizes, in_panels, patches_of
 from secant.backends.cpu.lowering import Lowering
 from secant.base.dtypes import float32, int32
 from secant.base.sizes import ceil_divide, hint, product, same
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View, merged_axes
 from secant.core.registry import kernels
+from secant.primitives.convolution import Geometry
 
 RANGE_PART = 2 * TASK_ELEMENTS
 
@@ -47,8 +49,18 @@ def _tiling(
 
 @kernels.register(("cpu", "byte_product"))
 def lower_byte_product(
-    lowering: Lowering, group: Group, left: View, right: View, left_zero: View, right_zero: View, depth_axes: int
+    lowering: Lowering,
+    group: Group,
+    left: View,
+    right: View,
+    left_zero: View,
+    right_zero: View,
+    geometry: Geometry | None,
 ) -> None:
+    depth_axes = len(right.shape) - 1 if geometry else 1
+    if geometry:
+        left = patches_of(lowering, left, right.shape[:-2], geometry)
+        right = lowering.reshaped(right, (product(right.shape[:-1]), right.shape[-1]))
     *batch, _, columns = right.shape
     tile = tile_for(lowering.target, int32, hint(columns))
     tile = replace(tile, vectors=max(tile.vectors, 2))  # widened, a tile is done in two halves
@@ -80,6 +92,14 @@ def lower_code_product(lowering: Lowering, group: Group, left: View, *weights: V
     tiling, tasks, written = _tiling(lowering, group, left, tile)
     arguments = CodeProduct(tiling, codes, scales, zeros, Fixed(bits), span)
     lowering.steps.append(Launch(code_product_kernel, arguments, tasks, written))
+
+
+@kernels.register(("cpu", "bfloat16_product"))
+def lower_bfloat16_product(lowering: Lowering, group: Group, left: View, pairs: View) -> None:
+    tile = tile_for(lowering.target, float32, hint(group.shape[-1]))
+    packed = in_panels(lowering, pairs, replace(tile, lanes=2 * tile.lanes))
+    tiling, tasks, written = _tiling(lowering, group, left, tile)
+    lowering.steps.append(Launch(bfloat16_product_kernel, Bfloat16Product(tiling, packed.buffer), tasks, written))
 
 
 @kernels.register(("cpu", "float32_range"))

@@ -1,7 +1,9 @@
 """Rules that hand quantized composites to the CPU's own kernels, and the primitives that stand for those kernels."""
 
 from secant.backends.cpu.kernels.code_product import SLAB, STEP
-from secant.base.dtypes import HALVES, float32, int32, uint8
+from secant.backends.cpu.kernels.instructions import dot_for
+from secant.backends.cpu.targets import current_target
+from secant.base.dtypes import HALVES, bfloat16, float32, int32, uint8
 from secant.base.sizes import Shape, ceil_divide, is_one, product, same
 from secant.compiler import simplify
 from secant.compiler.rewriting import Rules, made_by, rewrite
@@ -9,7 +11,8 @@ from secant.composites.quantized import dequantize, integer_conv, integer_matmul
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
-from secant.primitives.convolution import Geometry, windows
+from secant.primitives.convolution import Geometry
+from secant.primitives.elementwise import convert
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import pad, permuted, transpose
 from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
@@ -21,15 +24,20 @@ rules = Rules()  # these come before the composites are decomposed
 fusing = Rules(call=[simplify.inline])
 
 
-def _product_type(left: ArrayType, right: ArrayType, *zeros: ArrayType, depth_axes: int) -> ArrayType:
-    return ArrayType((*left.shape[:-depth_axes], right.shape[-1]), int32)
+def _byte_type(x: ArrayType, y: ArrayType, *zeros: ArrayType, geometry: Geometry | None) -> ArrayType:
+    rows = (x.shape[0], *geometry.positions(x.shape[1:-1], y.shape[:-2])) if geometry else x.shape[:-1]
+    return ArrayType((*rows, y.shape[-1]), int32)
 
 
-# (*batch, *rows, *depth) by (*batch, depth, columns); one zero point for the left, and int32 ones for the columns.
-byte_product = Primitive("byte_product", _product_type, family="product")
+# A matmul or, with a geometry, a convolution without padding. Then one zero point, and int32 ones for the columns.
+byte_product = Primitive("byte_product", _byte_type, family="product")
 # (*rows, depth) by codes, scales and zero points that have the result's columns.
 code_product = Primitive(
     "code_product", lambda x, codes, *_, **__: ArrayType((*x.shape[:-1], codes.shape[-1]), float32), family="product"
+)
+# (*rows, depth) by (depth / 2, 2 * columns), in which two neighbours of the depth lie side by side.
+bfloat16_product = Primitive(
+    "bfloat16_product", lambda x, y: ArrayType((*x.shape[:-1], y.shape[-1] // 2), float32), family="product"
 )
 float32_range = Primitive("float32_range", lambda x: ArrayType((2,), float32))
 
@@ -103,17 +111,24 @@ def by_codes(_: Primitive, x: Value, y: Value) -> Value | None:
     return _as_code_product(x, codes, scales, zeros, made.params["bits"], made.params["span"])
 
 
+def _filled_up(x: Value, axis: int) -> Value:
+    """With zeros, to whole steps of the depth."""
+    missing = ceil_divide(x.shape[axis], STEP) * STEP - x.shape[axis]
+    return pad(x, x.like(0), widths=tuple((0, missing if own == axis else 0) for own in range(x.ndim)))
+
+
 def _as_code_product(x: Value, codes: Value, scales: Value, zeros: Value, bits: int, span: int) -> Value:
-    depth = ceil_divide(x.shape[-1], STEP) * STEP
-    left = pad(x, x.like(0), widths=(*[(0, 0)] * (x.ndim - 1), (0, depth - x.shape[-1]))).astype(float32)
-    codes = pad(codes, codes.like(0), widths=((0, depth * bits // 8 - codes.shape[0]), (0, 0)))  # or cut
+    left = _filled_up(x, x.ndim - 1).astype(float32)
+    codes = pad(codes, codes.like(0), widths=((0, left.shape[-1] * bits // 8 - codes.shape[0]), (0, 0)))  # or cut
     zeros = zeros if zeros.dtype == codes.dtype else zeros.astype(float32)
     return code_product(left, codes, scales.astype(float32), zeros, bits=bits, span=span).astype(x.dtype)
 
 
-def _as_byte_product(left: Value, right: Value, left_zero: Value, right_zero: Value, depth_axes: int) -> Value:
+def _as_byte_product(
+    left: Value, right: Value, left_zero: Value, right_zero: Value, geometry: Geometry | None
+) -> Value:
     packed_zero = right_zero.astype(int32) - (128 if right.dtype == uint8 else 0)
-    return byte_product(left, right, reshape_to(left_zero, ()), packed_zero, depth_axes=depth_axes)
+    return byte_product(left, right, reshape_to(left_zero, ()), packed_zero, geometry=geometry)
 
 
 @rules.on("integer_matmul")
@@ -125,7 +140,7 @@ def matmul_of_bytes(_: Primitive, x: Value, y: Value, x_zero: Value, y_zero: Val
         y, y_zero = reshape_to(y, y.shape[-2:]), reshape_to(y_zero, y_zero.shape[-1:])
     else:
         y = broadcast_to(y, (*batch, *y.shape[-2:]))
-    return _as_byte_product(broadcast_to(x, (*batch, *x.shape[-2:])), y, x_zero, y_zero, depth_axes=1)
+    return _as_byte_product(broadcast_to(x, (*batch, *x.shape[-2:])), y, x_zero, y_zero, None)
 
 
 @rules.on("integer_conv")
@@ -135,9 +150,22 @@ def conv_of_bytes(
     if geometry.groups > 1 or not is_one(x_zero.size) or not is_one(product(filter_zero.shape[:-1])):
         return None
     padded = pad(x, reshape_to(x_zero, ()), widths=((0, 0), *geometry.padding, (0, 0)))
-    patches = windows(padded, window=filters.shape[:-2], strides=geometry.strides, dilations=geometry.dilations)
-    right = reshape_to(filters, (product(filters.shape[:-1]), filters.shape[-1]))
-    return _as_byte_product(patches, right, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), filters.ndim - 1)
+    bare = geometry._replace(padding=((0, 0),) * len(geometry.padding))
+    return _as_byte_product(padded, filters, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), bare)
+
+
+@rules.on("matmul")
+def matmul_of_bfloat16(_: Primitive, x: Value, y: Value) -> Value | None:
+    """float32 operands that were bfloat16 a step before."""
+    halves = [made.operands[0] for made in (made_by(x, convert), made_by(y, convert)) if made]
+    if [half.dtype for half in halves] != [bfloat16] * 2 or x.dtype != float32 or y.ndim > 2:
+        return None
+    if not dot_for(current_target(), bfloat16) or is_one(y.shape[-1]):
+        return None
+    left, right = _filled_up(halves[0], x.ndim - 1), _filled_up(halves[1], 0)
+    words, columns = ceil_divide(y.shape[0], STEP) * (STEP // 2), y.shape[1]
+    pairs = permuted(reshape_to(right, (words, 2, columns)), (0, 2, 1))
+    return bfloat16_product(left, reshape_to(pairs, (words, 2 * columns)))
 
 
 @rules.on("value_range")

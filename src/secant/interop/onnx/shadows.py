@@ -5,6 +5,7 @@ comes from a twin of the op that works on the shadows. Where floats come out aga
 The results stay those of the integer ops, and no program computes a twin's own numbers.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,8 +17,9 @@ from secant.base.dtypes import FLOATS, float32
 from secant.composites.straight_through import straight_through
 from secant.interop.editing import edited
 from secant.interop.onnx.narrow import is_integer, widened
-from secant.interop.onnx.ops import quantization
+from secant.interop.onnx.ops import quantization, requantizing
 from secant.interop.onnx.ops.images import conv
+from secant.interop.onnx.ops.microsoft import quantized_attention
 from secant.interop.onnx.tensors import ELEMENT_TYPES
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.table import OWN_OPS, Use, table_of
@@ -95,6 +97,11 @@ def _requantized_convolution(result: Any, *inputs: Any, **window: Any) -> Tensor
     return _requantized(result, total * quantization.spread(x_scale * scale / y_scale, total, 1))
 
 
+def _unrounded(function: Callable[..., requantizing.Unrounded], result: Any, *inputs: Any, **attributes: Any) -> Tensor:
+    numbers, scale, _ = function(*inputs, **attributes)
+    return numbers if scale is None else _requantized(result, numbers / scale)
+
+
 def _requantized(result: Any, steps: Tensor) -> Tensor:
     """The result tells where it is saturated, so that the product need not be computed in floats too."""
     if not is_integer(result.dtype):
@@ -110,10 +117,14 @@ GIVE_LEVELS: dict[str, Callable[..., Tensor]] = {
     "ConvInteger": _convolution,
     "QLinearMatMul": _requantized_product,
     "QLinearConv": _requantized_convolution,
+    **{name: functools.partial(_unrounded, function) for name, function in requantizing.UNROUNDED.items()},
 }
 GIVE_FLOATS: dict[str, Callable[..., Tensor]] = {
     "Cast": lambda _, x, **__: x,
     "DequantizeLinear": _dequantize,
+    "com.microsoft.QAttention": lambda _, *inputs, **settings: quantized_attention(*inputs, **settings, output_count=1)[
+        0
+    ],
     "com.microsoft.MatMulIntegerToFloat": _scaled_product,
     "com.microsoft.DynamicQuantizeMatMul": _dynamic_product,
 }
@@ -175,10 +186,10 @@ class _Shadows:
             node, inputs = replace(node, outputs=(result, scale, *node.outputs[2:])), (*inputs, scale)
         if not result:  # a cut starts there
             return [*before, node]
-        if node.op in GIVE_LEVELS:
+        if node.op in GIVE_LEVELS and (node.op != "com.microsoft.QGemm" or any(node.inputs[7:8])):  # by its y_scale
             return [*before, node, self._shadow(node, result, inputs, **options)]
-        exact = replace(node, outputs=(f"{result}<exact>",))
-        return [*before, exact, SourceNode(node.name, "<shadow>", 1, (*exact.outputs, *inputs), (result,), options)]
+        exact = replace(node, outputs=(f"{result}<exact>", *node.outputs[1:]))
+        return [*before, exact, SourceNode(node.name, "<shadow>", 1, (exact.outputs[0], *inputs), (result,), options)]
 
     def _shadow(self, node: SourceNode, levels: str, inputs: tuple[str, ...], **options: Any) -> SourceNode:
         self._shadows[levels] = f"{levels}<shadow>"

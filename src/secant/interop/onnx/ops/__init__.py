@@ -16,6 +16,7 @@ from secant.interop.onnx.ops import (  # noqa: F401
     random,
     recurrent,
     reductions,
+    requantizing,
     sampling,
     scattering,
     searching,

@@ -110,13 +110,17 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return ops.astype(places == ops.argmax(x, axis=axis, keepdims=True), x.dtype)
 
 
+def over_the_rest(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: int) -> Tensor:
+    """Until version 13, ops such as Softmax took all the axes from `axis` on as one."""
+    if axis_of(axis, x.ndim) == x.ndim - 1:
+        return function(x, x.ndim - 1)
+    return ops.reshape(function(flatten(x, axis=axis), 1), x.shape)
+
+
 def _register_along_axis(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
     @onnx_op(name, since=1)
-    def over_the_rest(x: Tensor, *, axis: int = 1) -> Tensor:
-        """Until version 13 these ops took all the axes from `axis` on as one."""
-        if axis_of(axis, x.ndim) == x.ndim - 1:
-            return function(x, x.ndim - 1)
-        return ops.reshape(function(flatten(x, axis=axis), 1), x.shape)
+    def over_many(x: Tensor, *, axis: int = 1) -> Tensor:
+        return over_the_rest(function, x, axis)
 
     @onnx_op(name, since=13)
     def over_one(x: Tensor, *, axis: int = -1) -> Tensor:

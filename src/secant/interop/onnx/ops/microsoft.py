@@ -1,4 +1,4 @@
-"""The fused ops that ONNX Runtime's optimiser writes into transformers. The quantized ones are in quantization.py."""
+"""The fused ops that ONNX Runtime's optimiser writes into transformers."""
 
 import math
 from typing import Any, Literal
@@ -19,6 +19,7 @@ from secant.interop.onnx.ops.attention import (
 )
 from secant.interop.onnx.ops.common import axis_of, one_each, only, onnx_op
 from secant.interop.onnx.ops.layers import layer_normalization, rms_normalization
+from secant.interop.onnx.ops.quantization import dequantize_linear
 from secant.interop.onnx.tensors import FLOAT
 from secant.interop.table import Flag, Ints, Sizes, Weight
 from secant.tensor import Tensor
@@ -206,6 +207,31 @@ def projected_attention(
         key, value = after(past[0], key), after(past[1], value)
     y = _attend([query, key, value], mask, attention_bias, unidirectional, mask_filter_value, scale)
     return [y, ops.stack([key, value])] if output_count > 1 else [y]
+
+
+@onnx_op("com.microsoft.QAttention", since=1, outputs=2)
+def quantized_attention(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero_point: Tensor | None = None,
+    weight_zero_point: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    num_heads: int,
+    do_rotary: Literal[0] = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: Literal[0] = 0,
+    scale: float | None = None,
+    unidirectional: Flag = 0,
+    output_count: int,
+) -> list[Tensor]:
+    operands = dequantize_linear(x, x_scale, x_zero_point), dequantize_linear(weight, weight_scale, weight_zero_point)
+    settings: Any = {"mask_filter_value": mask_filter_value, "scale": scale, "unidirectional": unidirectional}
+    return projected_attention(*operands, bias, mask, past, num_heads=num_heads, output_count=output_count, **settings)
 
 
 @onnx_op("com.microsoft.MultiHeadAttention", since=1, outputs=3)
