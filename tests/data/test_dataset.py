@@ -46,7 +46,7 @@ def test_examples_of_anything_indexable_are_collated():
     assert first["pair"][0].tolist() == [0, 1, 4] and first["pair"][1].tolist() == [[0, 0], [1, -1], [2, -2]]
 
 
-@pytest.mark.parametrize("column", [np.ones(3), list(np.ones(3)), [np.ones(2)] * 4])
+@pytest.mark.parametrize("column", [np.ones(3), list(np.ones(3)), [np.ones(2)] * 4, [list(np.ones(2))] * 4])
 def test_float64_is_never_narrowed(column):
     assert next(iter(Dataset(column).batches(2))).dtype == np.float64
     assert next(iter(Dataset(column).map(lambda x: x).batches(2))).dtype == np.float64

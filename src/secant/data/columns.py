@@ -93,8 +93,8 @@ def collate(examples: Sequence[Any], pad: Any = None) -> Any:
         return [x.item() if isinstance(x, np.generic) else x for x in examples]
     if len({array.shape for array in arrays}) > 1:
         arrays = _padded(arrays, pad)
-    is_python = not any(hasattr(example, "dtype") for example in examples)
-    return _narrowed(np.stack(arrays)) if is_python else np.stack(arrays)
+    is_wide = any(array.dtype == np.float64 for array in arrays)  # ints among floats must not make it so
+    return np.stack(arrays) if is_wide else _narrowed(np.stack(arrays))
 
 
 def _is_record(example: Any) -> bool:

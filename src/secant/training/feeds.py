@@ -76,7 +76,7 @@ class Streamed:
         return map(collate, iter(lambda: list(itertools.islice(items, self._batch_size)), []))
 
     def _share(self, item: Any) -> Share:
-        is_parts = isinstance(item, list) and all(np.ndim(part) and hasattr(part, "dtype") for part in item)
+        is_parts = isinstance(item, list) and all(getattr(part, "ndim", 0) for part in item)
         batch = _as_arrays(tuple(item) if is_parts else item, self._name)
         rows = map_leaves(lambda x: x if getattr(x, "ndim", 0) else None, batch)
         arrays = flatten(rows)[0]

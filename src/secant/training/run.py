@@ -187,7 +187,9 @@ class Run:
         checkpoints.restore(file, checkpoint, self.model, self.optimizer)
         self._best = checkpoint.groups["best"] if self.stopping else {}
         self._random_at_start = place["random"] and checkpoints.own(place["random"])
-        self.display.say(f"resuming from {file} after {self.history.epochs} epochs and {self._tally.batches} batches")
+        batches, epochs = self._tally.batches, self.history.epochs
+        after = f"batch {batches} of epoch {epochs + 1}" if batches else f"epoch {epochs}"
+        self.display.say(f"resuming from {file}, after {after}")
         if not self._is_over():
             for feed in filter(None, (self.data, self.validation)):
                 feed.pass_over(self.history.epochs)
