@@ -48,3 +48,22 @@ def test_the_example_finds_the_words_that_matter():
     printed = subprocess.check_output([sys.executable, ROOT / "examples/similar_words.py"], text=True)
     gains = {word: float(gain) for word, gain in re.findall(r"^ +(\w+) ([+-]\d\.\d+)", printed, re.MULTILINE)}
     assert set(sorted(gains, key=gains.get)[-2:]) == {"antibiotics", "bacterial"}
+
+
+def test_the_fine_tuning_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text(), re.DOTALL)), names)
+    assert names["history"]["loss"][-1] < 0.8 * names["history"]["loss"][0]
+    assert len(names["gradients"]) == 2 * 12 + 2 and (tmp_path / "reviews.onnx").exists()
+
+
+def test_the_tuned_minilm_sorts_new_requests_in_onnx_runtime(tmp_path):
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/fine_tune_minilm.py"], text=True, cwd=tmp_path)
+    assert int(re.search(r"sorts (\d+) of 12", printed)[1]) >= 11
+    assert float(re.search(r"differ from secant's by (\S+)\.", printed)[1]) < 1e-4
+
+
+def test_grad_cam_finds_the_bow_tie(tmp_path):
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/grad_cam.py"], text=True, cwd=tmp_path)
+    assert re.match(r"bow tie: \d+%, mostly from row 5 and column 3", printed) and (tmp_path / "grad_cam.png").exists()

@@ -9,6 +9,8 @@ from onnx import helper, numpy_helper
 
 import secant as sc
 from tests.interop.building import assert_close, build, dense, floats, ints, node, onnxruntime_session, save
+from tests.interop.keras.test_keras_files import BIAS, KERNEL, sequential, tfjs
+from tests.interop.keras.test_keras_files import dense as keras_dense
 
 RANK, ALPHA = 2, 3
 
@@ -152,6 +154,28 @@ def test_gradients_pass_straight_through_integers(case, inside, tmp_path):
     np.testing.assert_array_equal(y, plain)
     cotangent = floats(*y.shape)
     assert_close(pull(cotangent)[0], np.asarray(sc.vjp(lambda x: in_floats(x, w), x)[1](cotangent)[0]))
+
+
+def test_a_cut_among_the_integers_of_an_adapted_product_is_refused(tmp_path):
+    nodes, x, stored = QUANTIZED_CASES["MatMulInteger"]
+    model = sc.nn.lora(load(build(nodes, {"x": x}, stored), tmp_path))
+    with pytest.raises(sc.SecantError, match="among the integers"):
+        model.cut(outputs="whole")(x)
+
+
+def test_a_4_bit_product_takes_an_adapter(tmp_path):
+    product = node("MatMulNBits", "x,w,scales", domain="com.microsoft", K=32, N=3, block_size=16)
+    x, stored = floats(5, 32), {"w": levels(3, 2, 8).view(np.uint8), "scales": floats(6)}
+    proto = build([product], {"x": x}, stored)
+    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    model = perturb(sc.nn.lora(load(proto, tmp_path), rank=RANK, alpha=ALPHA))
+    assert_close(model(x)["y"], run(proto, tmp_path, x) + x @ change(model, "w").T)
+
+
+def test_a_keras_layer_takes_an_adapter_by_its_name(tmp_path):
+    tfjs(tmp_path, sequential(keras_dense()), {"dense/kernel": KERNEL, "dense/bias": BIAS})
+    model, x = perturb(sc.nn.lora(sc.load(tmp_path), "dense", rank=RANK, alpha=ALPHA)), floats(3, 2)
+    assert_close(model(x)["dense"], x @ (KERNEL + change(model, "dense/kernel").T) + BIAS)
 
 
 def test_no_gradient_passes_where_quantizing_saturates(tmp_path):

@@ -117,6 +117,35 @@ def test_dropout_follows_the_mode(make, variance, is_same_along_time, tmp_path):
     np.testing.assert_array_equal(model.eval()(ONES)["y"], ONES)
 
 
+def test_alpha_dropout_keeps_the_mean_and_the_variance(tmp_path):
+    sc.random.seed(0)
+    x = floats(*ONES.shape)
+    y = np.asarray(sc.load(keras_noise("AlphaDropout", rate=0.25)(tmp_path), device="reference").train()(x)["y"])
+    assert (y.mean(), y.var(), np.mean(y == np.median(y[y < -1]))) == pytest.approx((0, 1, 0.25), abs=0.04)
+
+
+@pytest.mark.parametrize(("option", "last"), [("dropout", {0, 6}), ("recurrent_dropout", {1, 7})])
+def test_a_recurrent_layer_drops_the_same_features_at_every_step(option, last, tmp_path):
+    """The layer adds up its three inputs."""
+    rnn = layer("SimpleRNN", "y", units=1, activation="linear", use_bias=False, batch_input_shape=[None, 3, 1])
+    rnn["config"][option], one = 0.5, np.ones((1, 1), np.float32)
+    model = sc.load(tfjs(tmp_path, sequential(rnn), {"y/kernel": one, "y/recurrent_kernel": one}), device="reference")
+    x = np.ones((64, 3, 1), np.float32)
+    assert set(np.ravel(model(x)["y"])) == {3}
+    assert set(np.ravel(model.train()(x)["y"])) == last
+
+
+def test_statistics_in_plain_arithmetic_do_not_train(tmp_path):
+    nodes = [node("Add", "x,bn/moving_mean", "centred"), node("Mul", "centred,bn/gamma")]
+    proto = build(nodes, {"x": floats(3)}, {"bn/moving_mean": floats(3), "bn/gamma": floats(3)})
+    assert list(sc.load(save(proto, tmp_path)).parameters()) == ["bn/gamma"]
+
+
+def test_gradients_pass_through_unique(tmp_path):
+    model = sc.load(save(build([node("Unique", "x")], {"x": floats(3)}), tmp_path))
+    assert sc.grad(lambda x: model(x)["y"].sum())(np.float32([2, 1, 2])).tolist() == [1, 1, 0]
+
+
 def test_a_graphs_learning_phase_follows_the_mode_and_can_be_passed(tmp_path):
     flag = {"dtype": {"type": "DT_BOOL"}}
     nodes = [tf.placeholder("x"), tf.node("off", "Const", **flag), tf.node("minus", "Neg", "x")]

@@ -16,6 +16,8 @@ from secant.tensor import Buffer, Parameter, Tensor
 LARGEST_PLAIN = 64  # integer constants up to this size are indices and sizes, not weights
 LARGEST_EPSILON = 1e-3
 MASKED_OUT = -1e4  # what BERT adds to a score to hide it. Others add less
+# A batch norm that was written as plain arithmetic adds and multiplies its statistics, so only their names tell them.
+STATISTIC = re.compile(r"(moving|running)_(mean|var|variance)(:0)?$")
 READS_LEVELS = re.compile("Integer|QLinear|[qQ]uantize|NBits")  # ops whose integer matrices are weights, however small
 
 
@@ -111,7 +113,7 @@ def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]
             return None
         if array.size <= (0 if array.dtype in FLOATS or (array.ndim > 1 and name in levels) else LARGEST_PLAIN):
             return None
-        trains = name not in scales and _trains(array, reaches[name])
+        trains = name not in scales and not STATISTIC.search(name) and _trains(array, reaches[name])
         if name in deciding and not (trains and name in flowing):
             return None
         return Parameter if trains else Buffer
@@ -124,7 +126,7 @@ def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]
 
 def _is_held_back(format: str, name: str, uses: set[Use]) -> bool:
     """Whether a weight that the file does not train is one of a Keras layer that was frozen, and so could train."""
-    return format == "keras" and Use.WEIGHT in uses and not name.rpartition("/")[2].startswith("moving_")
+    return format == "keras" and Use.WEIGHT in uses and not STATISTIC.search(name)
 
 
 def _scales_of_levels(graph: SourceGraph) -> set[str]:

@@ -197,9 +197,9 @@ def _with_weights(graph: SourceGraph, device: str) -> SourceGraph:
         for name, kind in kinds[part].items():
             array = np.require(constants.pop(name), requirements=["C", "A"])
             value = Concrete(ArrayType(array.shape, array.dtype), backend_of[device].upload(array), device)
-            weights[name] = wrap(value, kind)
+            weight = weights[name] = wrap(value, kind)
             if kind is Parameter and not part.trainable.get(name, True):
-                weights[name].frozen = True
+                weight.frozen = True
         return replace(part, constants=constants, weights=weights)
 
     result = edited(graph, converted)

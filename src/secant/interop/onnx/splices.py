@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from secant.base.dtypes import FLOATS, DType, float32
+from secant.base.errors import UnsupportedError
 from secant.interop.adapters import is_matrix
 from secant.interop.editing import Readers, Reading, with_input
 from secant.interop.onnx.tensors import ELEMENT_TYPES, FLOAT, element_type
@@ -126,10 +127,16 @@ class Splicer:
 
     def _add(self, part: SourceGraph, name: str, adapter: Adapter) -> None:
         factors = {self.fresh(f"{name}.{role}"): factor for role, factor in adapter.factors().items()}
-        for reading, _ in adaptable(self.readers, part, name):
-            if reading.node.name in adapter.readers:
-                self.weights[part] |= factors
-                _Use(self, reading, name, part.weights[name], list(factors)).splice()
+        uses = [use for use, _ in adaptable(self.readers, part, name) if use.node.name in adapter.readers]
+        for use in self.readers.final(part, name):
+            if use.node.name in adapter.readers and use.node.op in INTEGER_OPS and not uses:
+                raise UnsupportedError(
+                    f"this part of {part.file} begins or ends among the integers of {use.node}, whose LoRA adapter "
+                    "works on the floats around them. Cut the model before it quantizes, or after it scales back."
+                )
+        for use in uses:
+            self.weights[part] |= factors
+            _Use(self, use, name, part.weights[name], list(factors)).splice()
 
     def fresh(self, name: str) -> str:
         """A name that is not in use. A file may have been saved with adapters before."""

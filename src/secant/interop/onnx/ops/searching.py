@@ -10,6 +10,7 @@ from secant.base import dtypes
 from secant.interop.onnx.ops.common import also_arrays, axis_of, only, onnx_op
 from secant.interop.table import Flag, Integers
 from secant.tensor import Tensor
+from secant.transforms.derivatives import stop_gradient
 
 
 @onnx_op("TopK", since=1, outputs=2)
@@ -38,7 +39,8 @@ def unique(x: Any, *, axis: int | None = None, sorted: Flag = 1) -> list[Any]:
     if axis is None:
         x, axis = x.ravel(), 0
     # Ranks order whole slices as their elements would, whatever the dtype.
-    ranks = np.unique_inverse(np.asarray(x, np.float32 if x.dtype == dtypes.bfloat16 else None)).inverse_indices
+    numbers = stop_gradient(x) if isinstance(x, Tensor) else x
+    ranks = np.unique_inverse(np.asarray(numbers, np.float32 if x.dtype == dtypes.bfloat16 else None)).inverse_indices
     _, first, inverse, counts = np.unique(ranks, True, True, True, axis=axis_of(axis, x.ndim))
     if not sorted:
         order = np.argsort(first)
