@@ -163,11 +163,36 @@ def test_a_cut_among_the_integers_of_an_adapted_product_is_refused(tmp_path):
         model.cut(outputs="whole")(x)
 
 
+def with_microsoft(nodes, x, stored):
+    proto = build(nodes, {"x": x}, stored)
+    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return proto
+
+
+@pytest.mark.parametrize("op", ["QGemm", "QAttention"])
+def test_an_adapted_op_on_levels_computes_in_floats(op, tmp_path):
+    scales, bias = np.linspace(0.01, 0.02, 12, dtype=np.float32), levels(12, dtype=np.int32)
+    stored = {"s": np.float32(0.03), "z": np.uint8(128), "ws": scales, "wz": np.zeros(12, np.int8)}
+    if op == "QGemm":
+        x, options = floats(5, 4), {"transB": 1, "alpha": 0.5}
+        stored |= {"w": levels(12, 4), "c": bias, "b": bias.astype(np.float32) * scales * stored["s"]}
+        quantized = node(op, "q,s,z,w,ws,wz,c", domain="com.microsoft", **options)
+        plain = node("Gemm", "f,w,b", beta=0.5, **options)
+    else:
+        x, options = floats(1, 5, 4), {"domain": "com.microsoft", "num_heads": 2}
+        stored |= {"w": levels(4, 12), "b": floats(12)}
+        quantized, plain = node(op, "q,w,b,s,ws,,z,wz", **options), node("Attention", "f,w,b", **options)
+    grid = [node("QuantizeLinear", "x,s,z", "q"), node("DequantizeLinear", "q,s,z", "f")]
+    model = load(with_microsoft([grid[0], quantized], x, stored), tmp_path)
+    delta = change(perturb(sc.nn.lora(model, rank=RANK, alpha=ALPHA)), "w")
+    stored["w"] = stored["w"] * scales[:, None] + delta if op == "QGemm" else stored["w"] * scales + delta.T
+    assert_close(model(x)["y"], run(with_microsoft([*grid, plain], x, stored), tmp_path, x))
+
+
 def test_a_4_bit_product_takes_an_adapter(tmp_path):
     product = node("MatMulNBits", "x,w,scales", domain="com.microsoft", K=32, N=3, block_size=16)
     x, stored = floats(5, 32), {"w": levels(3, 2, 8).view(np.uint8), "scales": floats(6)}
-    proto = build([product], {"x": x}, stored)
-    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    proto = with_microsoft([product], x, stored)
     model = perturb(sc.nn.lora(load(proto, tmp_path), rank=RANK, alpha=ALPHA))
     assert_close(model(x)["y"], run(proto, tmp_path, x) + x @ change(model, "w").T)
 

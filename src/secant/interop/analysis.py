@@ -18,7 +18,7 @@ LARGEST_EPSILON = 1e-3
 MASKED_OUT = -1e4  # what BERT adds to a score to hide it. Others add less
 # A batch norm that was written as plain arithmetic adds and multiplies its statistics, so only their names tell them.
 STATISTIC = re.compile(r"(moving|running)_(mean|var|variance)(:0)?$")
-READS_LEVELS = re.compile("Integer|QLinear|[qQ]uantize|NBits")  # ops whose integer matrices are weights, however small
+READS_LEVELS = re.compile("Integer|Q[A-Z]|[qQ]uantize|NBits")  # ops whose integer matrices are weights, however small
 
 
 def require_supported(graph: SourceGraph) -> None:

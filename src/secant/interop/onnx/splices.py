@@ -28,8 +28,15 @@ PLAIN_VERSION = 13  # of the nodes beside one of another domain. Any from 11 on 
 # The integer ops -> which of their inputs is the weight
 TAKE_FLOATS = {N_BITS: 1, "com.microsoft.DynamicQuantizeMatMul": 1}
 TAKE_DYNAMIC_LEVELS = {"MatMulInteger": 1, "ConvInteger": 1, "com.microsoft.MatMulIntegerToFloat": 1}
-GIVE_LEVELS = {"QLinearMatMul": 3, "QLinearConv": 3}
-INTEGER_OPS = TAKE_FLOATS | TAKE_DYNAMIC_LEVELS | GIVE_LEVELS
+# These are replaced by a float op. Each -> that op, and the roles of its own inputs
+IN_FLOATS = {
+    "QLinearMatMul": ("MatMul", "x x_scale x_zero weight scale zero y_scale y_zero"),
+    "QLinearConv": ("Conv", "x x_scale x_zero weight scale zero y_scale y_zero levels_bias"),
+    "com.microsoft.QGemm": ("Gemm", "x x_scale x_zero weight scale zero levels_bias y_scale y_zero"),
+    "com.microsoft.QAttention": ("com.microsoft.Attention", "x weight bias x_scale scale mask x_zero zero past"),
+}
+INTEGER_OPS = TAKE_FLOATS | TAKE_DYNAMIC_LEVELS
+INTEGER_OPS |= {op: roles.split().index("weight") for op, (_, roles) in IN_FLOATS.items()}
 
 CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv", "DeformConv")
 RECURRENT = ("RNN", "GRU", "LSTM")
@@ -167,7 +174,7 @@ class _Use:
     def splice(self) -> None:
         node, reading = self.node, self.reading
         is_plain_matrix = self.weight.ndim == 2 and all(x.op in (*KEEP_SHAPE, "Transpose") for x in reading.path)
-        if node.op in GIVE_LEVELS:
+        if node.op in IN_FLOATS:
             self._in_floats()
         elif node.op in TAKE_DYNAMIC_LEVELS:
             x, end = _float_ends(self.splicer.readers, reading) or ("", node)
@@ -251,16 +258,27 @@ class _Use:
 
     def _in_floats(self) -> None:
         """Added after the node has rounded its result, a small change would be lost. So the product is of floats."""
-        x, x_scale, x_zero, levels, scale, zero, y_scale, y_zero, *bias = self.node.inputs
-        is_conv = self.node.op in CONVOLUTIONS
-        by_output = (-1, *[1] * (self.weight.ndim - 1)) if is_conv else (-1,)
-        whole, middle = (self._op("Cast", name, to=FLOAT) for name in (levels, zero))
-        centred = self._op("Sub", whole, self._reshaped(middle, by_output))
-        weight = self._op("Add", self._op("Mul", centred, self._reshaped(scale, by_output)), self._change(float32))
-        inputs = [self._op("DequantizeLinear", x, x_scale, x_zero), weight]
-        if any(bias):
-            inputs.append(self._op("Mul", self._op("Cast", *bias, to=FLOAT), self._op("Mul", x_scale, scale)))
-        product = self._op("Conv" if is_conv else "MatMul", *inputs, **self.node.attributes)
-        splice = self.splicer.at(self.reading.part, self.node)
+        node, splice = self.node, self.splicer.at(self.reading.part, self.node)
+        op, roles = IN_FLOATS[node.op]
+        given = defaultdict(str, zip(roles.split(), node.inputs))
+        inputs = [self._op("DequantizeLinear", given["x"], given["x_scale"], given["x_zero"]), self._dequantized(given)]
+        if given["levels_bias"]:  # it counts in the steps of the product
+            step = self._op("Mul", given["x_scale"], given["scale"])
+            inputs.append(self._op("Mul", self._op("Cast", given["levels_bias"], to=FLOAT), step))
+        inputs += [given[role] for role in ("bias", "mask", "past") if role in given]
+        attributes = node.attributes | ({"beta": node.attributes.get("alpha", 1.0)} if op == "Gemm" else {})
+        if given["y_scale"]:
+            op, inputs = "QuantizeLinear", [self._op(op, *inputs, **attributes), given["y_scale"], given["y_zero"]]
+            attributes = {}
         splice.before += self.written
-        splice.node = replace(self.node, op="QuantizeLinear", inputs=(product, y_scale, y_zero), attributes={})
+        splice.node = replace(node, op=op, version=self.version, inputs=tuple(inputs), attributes=attributes)
+
+    def _dequantized(self, given: dict[str, str]) -> str:
+        """The adapted weight. DequantizeLinear has a scale for each output only in later opsets."""
+        by_output = (-1, *[1] * (self.weight.ndim - 1)) if self.adapter.layout.rows_are_outputs else (-1,)
+        levels = self._op("Cast", self.name, to=FLOAT)
+        if given["zero"]:
+            levels = self._op("Sub", levels, self._reshaped(self._op("Cast", given["zero"], to=FLOAT), by_output))
+        return self._op(
+            "Add", self._op("Mul", levels, self._reshaped(given["scale"], by_output)), self._change(float32)
+        )
