@@ -34,6 +34,7 @@ from secant.base.dtypes import bool_ as bool  # noqa: F401
 from secant.base.errors import *
 from secant.interop import export as export
 from secant.interop import load as load
+from secant.interop import save as save
 from secant.ops import *
 from secant.ops.devices import devices as devices
 from secant.ops.devices import synchronize as synchronize

@@ -143,7 +143,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(secant, monkeypatch):
     Path("out.npz").write_text("old")
     before = set(Path().iterdir())
     monkeypatch.setattr(np, "save", fill_the_disk)
-    assert "cannot write 'out.npz': No space left" in secant("run model.onnx x.npy -o out.npz").err
+    assert "cannot save 'out.npz': No space left" in secant("run model.onnx x.npy -o out.npz").err
     assert (Path("out.npz").read_text(), set(Path().iterdir())) == ("old", before)
 
 

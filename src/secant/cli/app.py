@@ -8,7 +8,7 @@ import typer
 
 import secant
 from secant.base.errors import SecantError
-from secant.cli import benchmark, inspection, lookup, running, terminal
+from secant.cli import benchmark, converting, inspection, lookup, running, terminal
 from secant.core.backend import DEFAULT_DEVICE
 
 app = typer.Typer(
@@ -22,11 +22,19 @@ app = typer.Typer(
 ModelPath = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file, a folder or a zip with one model, or hf://owner/repo/file.")
 ]
-Device = Annotated[str, typer.Option(metavar="NAME", help="Where the model runs: cpu or reference.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="Where the model runs: cpu, webgpu or reference.")]
 Signature = Annotated[str | None, typer.Option(metavar="NAME", help="Which signature of a SavedModel to use.")]
 Values = Annotated[
     list[str] | None,
     typer.Option("--value", metavar="NAME", help="Compute this value instead of the outputs. May be repeated."),
+]
+Sizes = Annotated[
+    list[str] | None,
+    typer.Option("--size", metavar="NAME=N", help="Set a free size: by default 1 if first, else 64. Repeatable."),
+]
+Examples = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="FILE", help="Real inputs, as `run` takes them. The rest are made up."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 
@@ -41,11 +49,11 @@ def _show_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog=_examples("inspect model.onnx", "run model.onnx in.npz -o out.npz", "bench model.h5", "ops rsqrt"))
+@app.callback(epilog=_examples("inspect model.onnx", "run model.onnx in.npz -o out.npz", "convert model.h5 model.onnx"))
 def start(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    """Inspect, run and time ONNX, TensorFlow, TF.js and Keras models, without their frameworks."""
+    """Inspect, run, convert and time ONNX, TensorFlow, TF.js and Keras models, without their frameworks."""
 
 
 @app.command(
@@ -96,6 +104,51 @@ def run(
 
 @app.command(
     epilog=_examples(
+        "convert tfjs_folder/ model.onnx",
+        "convert model.keras logits.onnx --value dense/linear --opset 17",
+        "convert frozen.pb model.onnx --shape image=batch,height,width,3 --input image.npy",
+    )
+)
+def convert(
+    model: ModelPath,
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="An .onnx file, or a path of the model's own format.")
+    ],
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="NAME=A,B", help="An input's shape in the file. Names are free. Repeatable."),
+    ] = None,
+    opset: Annotated[int | None, typer.Option(metavar="N", help="The version of ONNX's ops.")] = None,
+    sizes: Sizes = None,
+    inputs: Examples = None,
+    tolerance: Annotated[
+        float, typer.Option(min=0, metavar="X", help="The difference allowed, as a share of the largest value.")
+    ] = 1e-3,
+    values: Values = None,
+    device: Device = DEFAULT_DEVICE,
+    signature: Signature = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a model as ONNX, then run both and show the difference."""
+    report = converting.convert(
+        model,
+        target,
+        shapes=shapes or [],
+        sizes=sizes or [],
+        files=inputs or [],
+        values=values or None,
+        opset=opset,
+        tolerance=tolerance,
+        device=device,
+        signature=signature,
+    )
+    terminal.print_json(report) if as_json else converting.show(report)
+    if report["matches"] is False:
+        raise typer.Exit(1)
+
+
+@app.command(
+    epilog=_examples(
         "bench model.onnx",
         "bench model.onnx --size batch_size=8 --size sequence_length=128",
         "bench model.json --input inputs.npz --runs 100 --json",
@@ -103,14 +156,8 @@ def run(
 )
 def bench(
     model: ModelPath,
-    sizes: Annotated[
-        list[str] | None,
-        typer.Option("--size", metavar="NAME=N", help="Set a free size: by default 1 if first, else 64. Repeatable."),
-    ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", metavar="FILE", help="Real inputs, as `run` takes them. The rest are made up."),
-    ] = None,
+    sizes: Sizes = None,
+    inputs: Examples = None,
     runs: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="How many calls to time. By default, two seconds' worth.")
     ] = None,

@@ -2,13 +2,13 @@
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
+from secant.base.atomic import replacing
 from secant.base.errors import ArgumentError, MissingFileError
 
 STARTS = (b"\x93NUM", b"PK\3\4", b"PK\5\6")  # an .npy, an .npz, and an empty one
@@ -84,7 +84,7 @@ def write_outputs(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     is_single = path.suffix.lower() == ".npy"
     if is_single and len(arrays) != 1:
         raise ArgumentError(f"an .npy holds one array, but there are {len(arrays)}. Write an .npz, or pass --value.")
-    with _replacing(path) as file:
+    with replacing(path.resolve() if path.is_symlink() else path) as draft, draft.path.open("xb") as file:
         if is_single:
             np.save(file, next(iter(arrays.values())), allow_pickle=False)
             return
@@ -92,18 +92,3 @@ def write_outputs(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the path's place only once it is whole."""
-    target = path.resolve()
-    temporary = target.with_name(f".secant-{os.urandom(4).hex()}")
-    try:
-        with temporary.open("xb") as file:
-            yield file
-        temporary.replace(target)
-    except OSError as error:
-        raise ArgumentError(f"cannot write {str(path)!r}: {error.strerror or error}.") from error
-    finally:
-        temporary.unlink(missing_ok=True)

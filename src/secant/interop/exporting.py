@@ -35,15 +35,11 @@ def export(
     ...     sc.load(f"{folder}/f.onnx").outputs
     {'y': Spec(('batch', 3), float32)}
     """
-    from secant.interop.onnx.writing.building import write_onnx
+    from secant.interop.conversion.modules import write_traced
 
     require_function("export", f=f)
     try:
-        specs, function = with_names(f, inputs, outputs)
-        weights = f.named_weights() if isinstance(f, Module) else None
-        is_model = isinstance(f, Model)
-        metadata = f.metadata if isinstance(f, Model) else None
-        write_onnx(function, path, specs, opset=opset, weights=weights, metadata=metadata, ties_sizes=is_model)
+        write_traced(f, path, inputs, outputs, opset)
     except SecantError as error:
         error.op = error.op or "export"
         raise

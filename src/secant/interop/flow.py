@@ -17,6 +17,18 @@ from secant.transforms import cond, while_loop
 
 _in_stage: ContextVar[bool] = ContextVar("in_stage", default=False)
 
+# While a file is traced: what runs a graph in the Runner's place
+file_writer: ContextVar[Callable[[Any, Any], object] | None] = ContextVar("file_writer", default=None)
+
+
+@contextmanager
+def writing_file(run: Callable[[Any, Any], object]) -> Iterator[None]:
+    token = file_writer.set(run)
+    try:
+        yield
+    finally:
+        file_writer.reset(token)
+
 
 @contextmanager
 def tracing_stage() -> Iterator[None]:

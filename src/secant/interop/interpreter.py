@@ -25,8 +25,8 @@ from secant.interop import analysis, flow
 from secant.interop.crossing import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.stored_traces import StoredTraces
-from secant.interop.table import Use, elements, table_of
-from secant.interpreters.staging import from_sizes, known_elements
+from secant.interop.table import ForeignOp, Use, elements, table_of
+from secant.interpreters.staging import Staged, from_sizes, known_elements
 from secant.tensor import Buffer, Tensor, wrap
 from secant.transforms.jit import Jitted
 from secant.transforms.precision import at_precision
@@ -75,8 +75,7 @@ class Runner:
             for name in self.deciding.intersection(values):
                 if isinstance(values[name], Tensor):
                     want_numbers(values[name].value)
-            for node in nodes:
-                self.run_node(node, values)
+            (flow.file_writer.get() or Runner._run_all)(self, values)
             return [values[name] for name in self.graph.outputs]
         place = self._run_stage(0, values)
         while place < len(nodes):
@@ -85,6 +84,10 @@ class Runner:
                 del values[name]
             place = self._run_stage(place + 1, values)
         return [values[name] for name in self.graph.outputs]
+
+    def _run_all(self, values: Values) -> None:
+        for node in self.graph.nodes:
+            self.run_node(node, values)
 
     def _run_stage(self, start: int, values: Values) -> int:
         """Run as many nodes as one program can, and say where that ended."""
@@ -140,8 +143,8 @@ class Runner:
                 given[name].assign(near[name].value, name)
         values.update({name: near[name] for name in node.outputs if name})
 
-    def run_node(self, node: SourceNode, values: Values) -> None:
-        op = table_of(self.graph.format).find(node)
+    def run_node(self, node: SourceNode, values: Values, op: ForeignOp | None = None) -> None:
+        op = op or table_of(self.graph.format).find(node)
         assert op is not None
         with located(f"{self.graph.file}, {node}"), at_precision(self.graph.precision):
             try:
@@ -197,7 +200,7 @@ class Routine:
         is_size = [
             name in runner.deciding and isinstance(x, Tensor) and x.dtype in EXACT for name, x in zip(names, captured)
         ]
-        self._sizes = [known_elements(x.value) if flag else None for x, flag in zip(captured, is_size)]
+        self._sizes = [_known_sizes(x) if flag else None for x, flag in zip(captured, is_size)]
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if len(inputs) != len(self.graph.inputs):
@@ -209,6 +212,12 @@ class Routine:
             )
         outputs = self._runner(*inputs, *self._captured)
         return [x if isinstance(x, Buffer) else moved(x, DEFAULT_DEVICE) for x in outputs]
+
+
+def _known_sizes(x: Tensor) -> np.ndarray | None:
+    """Working out what is not known yet would fix sizes, which a file must keep free."""
+    is_computed = isinstance(x.value, Staged) and x.value.known is None
+    return None if is_computed and flow.file_writer.get() else known_elements(x.value)
 
 
 def _is_numeric_array(value: Any) -> bool:

@@ -20,6 +20,7 @@ from secant.interop.crossing import is_numeric
 from secant.interop.editing import edited
 from secant.interop.inputs import by_name, conformed
 from secant.interop.interpreter import Runner
+from secant.interop.original import following_weights
 from secant.interop.softmaxes import logits_of_outputs
 from secant.interop.source import SourceGraph, Unknown
 from secant.interop.specs import infer_specs
@@ -202,8 +203,7 @@ def _with_weights(graph: SourceGraph, device: str) -> SourceGraph:
                 weight.frozen = True
         return replace(part, constants=constants, weights=weights)
 
-    result = edited(graph, converted)
-    return result
+    return following_weights(graph, edited(graph, converted))
 
 
 def _part(graph: SourceGraph, inputs: Inputs, outputs: Outputs) -> SourceGraph:

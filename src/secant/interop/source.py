@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from secant.base.errors import ArgumentError, ModelError
+from secant.interop.original import Original
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
 
@@ -79,6 +80,7 @@ class SourceGraph:
     declared: dict[str, Spec]  # binding for inputs, a hint for other values
     unreadable: dict[str, str] = field(default_factory=dict)  # value -> its type, which secant does not have
     metadata: dict[str, Any] = field(default_factory=dict)
+    original: Original | None = None  # of a format that can be saved back
     weights: dict[str, Tensor] = field(default_factory=dict)  # a Model moves its weights here from `constants`
     trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
     aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own

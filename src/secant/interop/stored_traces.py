@@ -33,7 +33,7 @@ class StoredTraces:
             return [None, weights, {}]
         numbers = {id(weight): number for number, weight in enumerate(weights)}
         types = [(type(weight), weight._value.type, weight.device) for weight in weights]
-        graph = replace(self._graph, metadata={})
+        graph = replace(self._graph, metadata={}, original=None)
         return [storing.fingerprint((graph, types, self._device), numbers), weights, numbers]
 
 

@@ -35,10 +35,14 @@ def parse(message: Any, file: ModelFile) -> Any:
 
 def weight_bytes(field: bytes) -> np.ndarray:
     """The bytes of a tensor, from what its message holds."""
-    if not field.startswith(_SEAL):
+    if not is_ticket(field):
         return np.frombuffer(field, np.uint8)
     _, offset, length = _TICKET.unpack_from(field)
     return np.fromfile(os.fsdecode(field[_TICKET.size :]), np.uint8, length, offset=offset)
+
+
+def is_ticket(field: bytes) -> bool:
+    return field.startswith(_SEAL)
 
 
 def _lightened(kind: Any, content: mmap, place: range, path: bytes, depth: int) -> bytes:

@@ -13,7 +13,7 @@ import numpy as np
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ArgumentError, AxisError, DTypeError, OutOfMemoryError, ShapeError, TraceError
-from secant.base.sizes import Shape, Size, Symbolic, hint, hints, settled
+from secant.base.sizes import Shape, Size, Symbolic, hint, hints, must_reach, settled
 from secant.core.backend import check_device, to_host
 from secant.core.value import Concrete, Value
 from secant.interpreters.staging import Staged, known_elements
@@ -53,7 +53,7 @@ def as_size(x: Any, name: str, least: int | None = None) -> Size:
         raise DTypeError(f"{name} must be an integer, not {type(size).__name__}: {size!r:.60}")
     if not isinstance(size, Symbolic):
         size = operator.index(size)
-    if least is not None and size < least:
+    if least is not None and not (size >= least if type(size) is int else must_reach(size, least)):
         raise ArgumentError(f"{name} must be {least} or more, not {hint(size)}.")
     return size
 
@@ -68,7 +68,7 @@ def as_sizes(x: ShapeLike, name: str) -> Shape:
 
 def as_shape(x: ShapeLike, name: str = "shape") -> Shape:
     shape = as_sizes(x, name)
-    if any(size < 0 for size in shape):
+    if not all(size >= 0 if type(size) is int else must_reach(size, 0) for size in shape):
         raise ShapeError(f"{name} is {hints(shape)}, but a size cannot be negative.")
     return possible(shape)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from secant.base.dtypes import bool_
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
-from secant.base.sizes import Size, Symbolic, hint, hints, is_small, must_equal
+from secant.base.sizes import Size, Symbolic, hint, hints, is_small, must_equal, must_reach
 from secant.base.trees import Structure, flatten, leaves_like, unflatten
 from secant.core.cells import assign_all
 from secant.core.value import ArrayType, Value, constant
@@ -185,7 +185,7 @@ def _length(sequences: Sequence[Value], length: Any) -> Size:
     lengths = [x.shape[0] for x in sequences]
     if length is not None:
         lengths.append(length if isinstance(length, Symbolic) else operator.index(length))
-    if not lengths or lengths[0] < 0:
+    if not lengths or not must_reach(lengths[0], 0):
         raise ArgumentError("scan: give xs to step along, or a length of 0 or more.")
     if not all(must_equal(lengths[0], other) for other in lengths):
         raise ShapeError(f"scan: xs and length must agree on the number of steps, but give {list(map(hint, lengths))}.")

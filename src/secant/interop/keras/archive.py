@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import h5py
 
@@ -20,12 +20,15 @@ from secant.interop.keras.config import MODELS, WRAPPERS, Layer, Writer, parse, 
 from secant.interop.keras.graph import source_graph
 from secant.interop.keras.hdf5 import Contents, opened
 from secant.interop.keras.weights import Slot, give, slots_of
+from secant.interop.original import with_original
+from secant.interop.recognition import Format
 from secant.interop.source import SourceGraph
 
 LARGEST_JSON = 256 << 20
 MOST_EXPANSION = 200  # of a member over SMALL bytes. Keras itself compresses nothing
 SMALL = 16 << 20
 WEIGHTS = "model.weights.h5"
+DESCRIPTIONS = ("config.json", "metadata.json")
 
 # Other spellings of a step in a weight's path, without their leading underscore
 _SPELLINGS = {
@@ -42,18 +45,31 @@ def read(file: ModelFile) -> SourceGraph:
     with file.mapped() as data:
         is_zip = data[:2] == b"PK"
     with reading(file.label):
-        config, metadata = (_json(file, name, is_zip) for name in ("config.json", "metadata.json"))
+        members = _small_members(file, is_zip)
+        config, metadata = (json.loads(members[name]) for name in DESCRIPTIONS)
         model, writer = parse(config), Writer.of(metadata["keras_version"])
         with _member(file, WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
             _Groups(contents).fill(model, "")
-        return source_graph(model, writer, file.label, metadata)
+            skeleton = members, contents.skeleton()
+        graph = source_graph(model, writer, file.label, metadata)
+        return with_original(graph, Format.KERAS_ARCHIVE, skeleton, contents.arrays)
 
 
-def _json(file: ModelFile, name: str, is_zip: bool) -> Any:
-    with _member(file, name, is_zip) as (stream, size):
-        if size > LARGEST_JSON:
-            raise ModelError(f"its {name} has {size:,} bytes, and the limit is {LARGEST_JSON:,}.")
-        return json.load(stream)
+def _small_members(file: ModelFile, is_zip: bool) -> dict[str, bytes]:
+    """The descriptions, and the assets that Keras will want back."""
+    if is_zip:
+        with zipfile.ZipFile(file.path) as archive:
+            assets = [name for name in archive.namelist() if name.startswith("assets/")]
+    else:
+        folder = file.path.parent
+        assets = [path.relative_to(folder).as_posix() for path in folder.glob("assets/**/*") if path.is_file()]
+    members, room = {}, LARGEST_JSON
+    for name in [*DESCRIPTIONS, *assets]:
+        with _member(file, name, is_zip) as (stream, size):
+            if (room := room - size) < 0:
+                raise ModelError(f"its {name} has {size:,} bytes, and the limit is {LARGEST_JSON:,} in all.")
+            members[name] = stream.read()
+    return members
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from secant.interop.keras.config import Layer, Writer, parse, reading
 from secant.interop.keras.graph import source_graph
 from secant.interop.keras.hdf5 import Contents, opened, texts
 from secant.interop.keras.weights import Slot, give, give_named, leaves, slots_of
+from secant.interop.original import with_original
+from secant.interop.recognition import Format
 from secant.interop.source import SourceGraph
 
 RANDOM_STATES = ("StateVar:0", "seed_generator_state")  # which some versions store among the weights
@@ -27,7 +29,8 @@ def read(file: ModelFile) -> SourceGraph:
         model = parse(json.loads("".join(texts(root, "model_config"))))
         for layer in model.inner:
             _fill(layer, contents)
-        return source_graph(model, writer, file.label, {"keras_version": version})
+        graph = source_graph(model, writer, file.label, {"keras_version": version})
+        return with_original(graph, Format.KERAS_HDF5, contents.skeleton(), contents.arrays)
 
 
 def _weight_names(group: h5py.Group) -> list[str]:

@@ -4,7 +4,7 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import h5py
 import ml_dtypes
@@ -51,14 +51,23 @@ class _Checked(io.RawIOBase):
 @contextmanager
 def opened(stream: IO[bytes], size: int) -> Iterator["Contents"]:
     with h5py.File(_Checked(stream, size), "r") as root:
-        yield Contents(root, size)
+        yield Contents(root, stream, size)
+
+
+class Skeleton(NamedTuple):
+    """An HDF5 file without the bytes of its weights."""
+
+    size: int
+    pieces: dict[int, bytes]  # by offset
 
 
 class Contents:
     """An open file's groups and arrays. Together the arrays may be only so much larger than the file."""
 
-    def __init__(self, root: h5py.File, size: int) -> None:
-        self.root, self._size = root, size
+    def __init__(self, root: h5py.File, stream: IO[bytes], size: int) -> None:
+        self.root, self._stream, self._size = root, stream, size
+        self.arrays: dict[str, np.ndarray] = {}  # those that were read, by path
+        self._spans: list[tuple[int, int]] = []  # where they lie, unless they are chunked
         self._allowance = size * MOST_EXPANSION
 
     def find(self, path: str, start: h5py.Group | None = None) -> Any:
@@ -101,9 +110,22 @@ class Contents:
         if dataset.nbytes > stored * (MOST_EXPANSION if filters else 1) or self._allowance < 0:
             raise ModelError(f"the weight {name!r} claims {dataset.nbytes:,} bytes, more than the file holds.")
         array = np.asarray(dataset[...])
-        return (
+        if (offset := dataset.id.get_offset()) is not None:
+            self._spans.append((offset, offset + dataset.nbytes))
+        native = (
             array.view(ml_dtypes.bfloat16) if is_bfloat16 else array.astype(array.dtype.newbyteorder("="), copy=False)
         )
+        return self.arrays.setdefault(dataset.name, native)
+
+    def skeleton(self) -> Skeleton:
+        """The file, less the arrays that were read."""
+        pieces, start = {}, 0
+        for begin, end in [*sorted(self._spans), (self._size, self._size)]:
+            if start < begin <= self._size:
+                self._stream.seek(start)
+                pieces[start] = self._stream.read(begin - start)
+            start = max(start, end)
+        return Skeleton(self._size, pieces)
 
 
 def texts(group: h5py.Group, name: str) -> list[str]:

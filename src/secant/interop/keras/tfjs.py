@@ -13,33 +13,38 @@ from secant.interop.files import ModelFile
 from secant.interop.keras.config import WRAPPERS, Layer, Writer, parse, reading
 from secant.interop.keras.graph import source_graph
 from secant.interop.keras.weights import give, give_named, leaves, slots_of
+from secant.interop.original import with_original
+from secant.interop.recognition import Format
 from secant.interop.source import SourceGraph
-from secant.interop.tfjs.weights import read_weights
+from secant.interop.tfjs.weights import METADATA, read_weights, skeleton_of
 
 
 def read(file: ModelFile) -> SourceGraph:
     with reading(file.label):
         with file.mapped() as data:
-            document = json.loads(data[:])
-        topology = document.get("modelTopology", document)
+            text = data[:]
+        document = json.loads(text)
+        topology, manifest = document.get("modelTopology", document), document.get("weightsManifest", [])
         model = parse(topology.get("model_config", topology))
-        _fill(model, dict(read_weights(document.get("weightsManifest", []), file)))
+        _fill(model, weights := read_weights(manifest, file))
+        beside, labels = _teachable_machine(file)
         metadata = {key: document[key] for key in ("generatedBy", "convertedBy") if document.get(key)}
-        metadata |= (document.get("userDefinedMetadata") or {}) | _teachable_machine(file)
-        return source_graph(model, Writer.of(topology.get("keras_version"), is_tfjs=True), file.label, metadata)
+        metadata |= (document.get("userDefinedMetadata") or {}) | labels
+        graph = source_graph(model, Writer.of(topology.get("keras_version"), is_tfjs=True), file.label, metadata)
+        return with_original(graph, Format.TFJS_LAYERS, skeleton_of(file, text, manifest, beside), weights)
 
 
-def _teachable_machine(file: ModelFile) -> dict[str, Any]:
-    """The metadata.json beside the model. An audio project calls its labels wordLabels."""
+def _teachable_machine(file: ModelFile) -> tuple[bytes | None, dict[str, Any]]:
+    """The metadata.json beside the model, and what it says. An audio project calls its labels wordLabels."""
     try:
-        metadata = json.loads(file.beside("metadata.json").read_bytes())
+        metadata = json.loads(text := file.beside(METADATA).read_bytes())
     except MissingFileError:
-        return {}
+        return None, {}
     except ValueError as error:
-        raise ModelError(f"the metadata.json beside it is damaged ({error}).") from error
+        raise ModelError(f"the {METADATA} beside it is damaged ({error}).") from error
     if not isinstance(metadata, dict):
-        return {}
-    return ({"labels": metadata["wordLabels"]} if "wordLabels" in metadata else {}) | metadata
+        return None, {}
+    return text, ({"labels": metadata["wordLabels"]} if "wordLabels" in metadata else {}) | metadata
 
 
 def _fill(model: Layer, stored: dict[str, np.ndarray]) -> None:

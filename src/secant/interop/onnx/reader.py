@@ -1,8 +1,10 @@
 """From an ONNX file to a source graph. Nothing that it returns holds on to the protobuf."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -13,14 +15,28 @@ from secant.interop.onnx.functions import Inliner
 from secant.interop.onnx.narrow import spec_of
 from secant.interop.onnx.schema import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 from secant.interop.onnx.tensors import ELEMENT_TYPES, read_tensor, type_name
+from secant.interop.original import with_original
+from secant.interop.recognition import Format
 from secant.interop.source import Contained, SourceGraph, SourceNode
-from secant.interop.wire import parse
+from secant.interop.wire import SMALLEST_LEFT_OUT, parse
 from secant.transforms.spec import Spec
 
 HEADER_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
+JSON_KEYS = "secant.json_keys"  # the entry of the metadata that lists those which are JSON
 
 # The attributes by which a Constant node gives plain numbers.
 LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "external_data")
+
+# Where a subgraph lies: for each node around it, that node's outputs and the attribute's name
+Scope = tuple[tuple[tuple[str, ...], str], ...]
+
+
+class Skeleton(NamedTuple):
+    """An ONNX file whose large tensors are hollow: they are marked as external, but name no file."""
+
+    proto: bytes
+    has_external_data: bool
 
 
 def read(file: ModelFile) -> SourceGraph:
@@ -33,11 +49,20 @@ def read(file: ModelFile) -> SourceGraph:
         if not is_there:
             raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it has no {part}.")
     imported = {_domain(opset.domain): opset.version for f in model.functions for opset in f.opset_import}
-    graph = _Reader(file, imported | versions, Inliner(model.functions, file.label)).graph(model.graph)
+    reader = _Reader(file, imported | versions, Inliner(model.functions, file.label))
+    graph = reader.graph(model.graph, ())
     if undefined := graph.captured:
         raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
-    metadata = {name: _text(getattr(model, name)) for name in HEADER_FIELDS if getattr(model, name)}
-    return replace(graph, metadata=metadata | {_text(entry.key): _text(entry.value) for entry in model.metadata_props})
+    skeleton = Skeleton(model.SerializeToString(), reader.has_external_data)
+    return with_original(replace(graph, metadata=_metadata(model)), Format.ONNX, skeleton, reader.arrays)
+
+
+def _metadata(model: ModelProto) -> dict[str, Any]:
+    header = {name: _text(getattr(model, name)) for name in HEADER_FIELDS if getattr(model, name)}
+    entries = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
+    with suppress(ValueError, LookupError, TypeError, RecursionError):  # another tool may have edited them
+        entries |= {key: json.loads(entries[key]) for key in json.loads(entries.pop(JSON_KEYS, "[]"))}
+    return header | entries
 
 
 def _text(text: Any) -> Any:
@@ -52,6 +77,8 @@ def _domain(domain: str) -> str:
 class _Reader:
     def __init__(self, file: ModelFile, versions: dict[str, int], inliner: Inliner) -> None:
         self._file, self._versions, self._inliner = file, versions, inliner
+        self.arrays: dict[tuple[Scope, str], np.ndarray] = {}
+        self.has_external_data = False
         self._attribute_readers: dict[int, Callable[[AttributeProto], Any]] = {
             AttributeProto.FLOAT: lambda attribute: attribute.f,
             AttributeProto.INT: lambda attribute: attribute.i,
@@ -61,21 +88,22 @@ class _Reader:
             AttributeProto.STRINGS: lambda attribute: tuple(map(_text, attribute.strings)),
         }
 
-    def graph(self, proto: GraphProto) -> SourceGraph:
+    def graph(self, proto: GraphProto, scope: Scope) -> SourceGraph:
         stored = {_text(tensor.name): self._tensor(tensor, _text(tensor.name)) for tensor in proto.initializer}
         stored |= {_text(sparse.values.name): "sparse tensor" for sparse in proto.sparse_initializer}
         nodes = []
-        for node in map(self._node, self._inliner.expanded(proto.node)):
+        for node in (self._node(written, scope) for written in self._inliner.expanded(proto.node)):
             if node.op != "Constant":
                 nodes.append(node)
             elif len(node.outputs) != 1 or len(node.attributes) != 1 or node.outputs[0] in stored:
                 raise ModelError(f"in {self._file.label}, {node} must have one attribute and one new output.")
             else:
                 stored[node.outputs[0]] = _constant(*next(iter(node.attributes.items())))
+        self.arrays |= {(scope, name): array for name, array in stored.items() if isinstance(array, np.ndarray)}
         # An input that is also stored has a default. Old files list all their weights so.
         inputs = tuple(dict.fromkeys(name for info in proto.input if (name := _text(info.name)) not in stored))
         types = {
-            _text(info.name): _declared(info.type, _text(info.name))
+            _text(info.name): declared_type(info.type, _text(info.name))
             for info in (*proto.value_info, *proto.output, *proto.input)
         }
         listed = {_text(info.name) for info in proto.input}
@@ -92,20 +120,27 @@ class _Reader:
             defaults={name: spec for name in stored if name in listed and isinstance(spec := types[name], Spec)},
         ).in_order()
 
-    def _node(self, proto: NodeProto) -> SourceNode:
+    def _node(self, proto: NodeProto, scope: Scope) -> SourceNode:
         domain, op, outputs = _domain(proto.domain), _text(proto.op_type), tuple(map(_text, proto.output))
         name = _text(proto.name) or next(filter(None, outputs), "")
-        attributes = {_text(attribute.name): self._attribute(attribute, name) for attribute in proto.attribute}
+        attributes = {_text(item.name): self._attribute(item, proto, name, scope) for item in proto.attribute}
         op, version = f"{domain}.{op}" if domain else op, self._versions.get(domain, 1)
         return SourceNode(name, op, version, tuple(map(_text, proto.input)), outputs, attributes)
 
-    def _attribute(self, proto: AttributeProto, node: str) -> Any:
+    def _attribute(self, proto: AttributeProto, node: NodeProto, name: str, scope: Scope) -> Any:
         if proto.type == AttributeProto.GRAPH:
-            inner = self.graph(proto.g)  # protobuf has already limited how deeply these nest
+            # Protobuf has already limited how deeply these nest.
+            inner = self.graph(proto.g, (*scope, (tuple(node.output), proto.name)))
             # Its inputs need no declared type, since the op passes them.
             return replace(inner, unreadable={k: kind for k, kind in inner.unreadable.items() if k not in inner.inputs})
         if proto.type == AttributeProto.TENSOR:
-            return self._tensor(proto.t, node)
+            content = self._tensor(proto.t, name)
+            # An attribute is no weight, so its numbers stay in the skeleton.
+            if node.op_type != "Constant" and is_hollow(proto.t) and isinstance(content, np.ndarray):
+                from onnx import numpy_helper
+
+                proto.t.CopyFrom(numpy_helper.from_array(content, proto.t.name))
+            return content
         reader = self._attribute_readers.get(proto.type)
         return reader(proto) if reader else AttributeProto.AttributeType.Name(proto.type).lower()
 
@@ -113,7 +148,18 @@ class _Reader:
         """Its numbers, or the name of its type if secant has none such. That matters only if the value is needed."""
         if proto.data_type not in ELEMENT_TYPES:
             return type_name(proto.data_type)
-        return read_tensor(proto, name, self._file)
+        array = read_tensor(proto, name, self._file)
+        is_external = proto.data_location == TensorProto.EXTERNAL
+        self.has_external_data |= is_external
+        if (is_external or array.nbytes >= SMALLEST_LEFT_OUT) and proto.data_type != TensorProto.STRING:
+            for field in DATA_FIELDS:
+                proto.ClearField(field)
+            proto.data_location = TensorProto.EXTERNAL
+        return array
+
+
+def is_hollow(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL and not tensor.external_data
 
 
 def _constant(attribute: str, content: Any) -> np.ndarray | str:
@@ -126,11 +172,11 @@ def _constant(attribute: str, content: Any) -> np.ndarray | str:
     )
 
 
-def _declared(proto: TypeProto, name: str) -> Spec | str:
+def declared_type(proto: TypeProto, name: str) -> Spec | str:
     """A value's Spec, or the name of its type if that is no tensor of secant's."""
     kind, tensor = proto.WhichOneof("value"), proto.tensor_type
     if kind in ("sequence_type", "optional_type"):
-        inner = _declared(getattr(proto, kind).elem_type, name)
+        inner = declared_type(getattr(proto, kind).elem_type, name)
         return Contained(kind.removesuffix("_type"), inner) if isinstance(inner, Spec) else inner
     if kind != "tensor_type":
         return (kind or "undefined").removesuffix("_type")

@@ -10,6 +10,8 @@ from google.protobuf import json_format
 
 from secant.base import dtypes
 from secant.interop.files import ModelFile
+from secant.interop.original import with_original
+from secant.interop.recognition import Format
 from secant.interop.source import SourceGraph
 from secant.interop.tensorflow import schema
 from secant.interop.tensorflow.conversion import Conversion, spec_of
@@ -18,7 +20,7 @@ from secant.interop.tensorflow.graphdef import free_old_placeholders, table_init
 from secant.interop.tensorflow.nodes import TABLES, canonical, maker
 from secant.interop.tensorflow.state import State
 from secant.interop.tensorflow.tensors import Decoder, dtype_of
-from secant.interop.tfjs.weights import read_weights
+from secant.interop.tfjs.weights import read_weights, skeleton_of
 
 HEADER_FIELDS = ("format", "generatedBy", "convertedBy")
 
@@ -26,10 +28,12 @@ HEADER_FIELDS = ("format", "generatedBy", "convertedBy")
 def read(file: ModelFile) -> SourceGraph:
     with schema.reading(file, "a TF.js graph model"):
         with file.mapped() as content:
-            model = json.loads(content[:], object_hook=_with_base64)
+            document = content[:]
+        model = json.loads(document, object_hook=_with_base64)
         extra = model.get("userDefinedMetadata") or {}
         signature = extra.get("signature") or model.get("signature") or {}
-        decoder = _Decoder(read_weights(model.get("weightsManifest") or [], file))
+        manifest = model.get("weightsManifest") or []
+        decoder = _Decoder(weights := read_weights(manifest, file))
         proto = _graph(model["modelTopology"])
         setup = _graph(model["modelInitializer"]) if model.get("modelInitializer") else proto
         _link_tables(proto, setup, signature, model.get("initializerSignature") or {})
@@ -40,7 +44,8 @@ def read(file: ModelFile) -> SourceGraph:
         conversion = Conversion(expander, decoder, [*expander.written], state.stored, fed)
         graph = conversion.graph(file.path.name, inputs, outputs or unread_values(expander, conversion))
         metadata = {name: model[name] for name in HEADER_FIELDS if model.get(name)}
-        return replace(graph, metadata=metadata | {key: item for key, item in extra.items() if key != "signature"})
+        graph = replace(graph, metadata=metadata | {key: item for key, item in extra.items() if key != "signature"})
+        return with_original(graph, Format.TFJS_GRAPH, skeleton_of(file, document, manifest), weights)
 
 
 class _Decoder(Decoder):
@@ -58,7 +63,9 @@ class _Decoder(Decoder):
         if node.name not in self._weights:
             raise ValueError(f"its weightsManifest lacks the constant {node.name!r}")
         weight, dtype = self._weights[node.name], self.dtype(node.attr["dtype"].type)
-        return weight.astype(dtype, copy=False) if weight.dtype.kind == "i" and dtype in dtypes.INTEGERS else weight
+        if weight.dtype.kind == "i" and dtype in dtypes.INTEGERS:
+            self._weights[node.name] = weight.astype(dtype, copy=False)
+        return self._weights[node.name]
 
 
 def _with_base64(item: dict[str, Any]) -> dict[str, Any]:

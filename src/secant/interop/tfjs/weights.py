@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,21 @@ from secant.interop.files import ModelFile, refuse_impostor
 
 DTYPES = {"float32": np.float32, "int32": np.int32, "bool": np.bool_, "complex64": np.complex64}
 QUANTIZED = {"uint8": np.uint8, "uint16": np.uint16, "float16": np.float16}
+METADATA = "metadata.json"  # where Teachable Machine keeps the labels
+
+
+class Skeleton(NamedTuple):
+    """A TF.js model without its weights."""
+
+    name: str
+    document: bytes
+    shard_sizes: list[list[int]]  # by group
+    metadata: bytes | None
+
+
+def skeleton_of(file: ModelFile, document: bytes, manifest: Any, metadata: bytes | None = None) -> Skeleton:
+    sizes = [[file.beside(name).stat().st_size for name in group["paths"]] for group in manifest]
+    return Skeleton(file.path.name, document, sizes, metadata)
 
 
 def read_weights(manifest: Any, file: ModelFile) -> dict[str, np.ndarray]:
@@ -81,10 +96,10 @@ def _weight(entry: dict[str, Any], shards: _Shards, subject: str) -> np.ndarray:
     dtype = np.dtype(QUANTIZED[quantization["dtype"]] if quantization else DTYPES[kind])
     raw = shards.take(count * dtype.itemsize, subject)
     numbers = raw != 0 if dtype == np.bool_ else raw.view(dtype)
-    return (_dequantized(numbers, quantization, kind) if quantization else numbers).reshape(shape)
+    return (dequantized(numbers, quantization, kind) if quantization else numbers).reshape(shape)
 
 
-def _dequantized(codes: np.ndarray, quantization: dict[str, Any], kind: str) -> np.ndarray:
+def dequantized(codes: np.ndarray, quantization: dict[str, Any], kind: str) -> np.ndarray:
     if codes.dtype == np.float16:
         return codes.astype(DTYPES[kind])
     # JavaScript computes in float64, and rounds halves upwards.

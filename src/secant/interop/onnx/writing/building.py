@@ -1,15 +1,12 @@
 """A whole ONNX model from a function of named tensors. `sc.export` and `sc.save` both come here."""
 
-import json
-import os
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import ModelProto, helper
 
-from secant.base.atomic import writable_path
 from secant.base.dtypes import COMPLEX, int64
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError, UnsupportedError
 from secant.base.sizes import Symbolic
@@ -17,7 +14,6 @@ from secant.core.backend import to_host
 from secant.core.graph import Graph
 from secant.core.value import ArrayType, Value
 from secant.interop.onnx.writing import forms, nodes
-from secant.interop.onnx.writing.files import write_model
 from secant.interop.onnx.writing.nodes import OPSETS
 from secant.interop.onnx.writing.serializing import Serializer
 from secant.interop.onnx.writing.sizes import Assumption
@@ -38,25 +34,22 @@ STAND_INS = (64, 960, 12, 2)
 NamedFunction = Callable[[dict[str, Tensor]], Mapping[str, Any]]
 
 
-def write_onnx(
+def built_model(
     function: NamedFunction,
-    path: str | os.PathLike[str],
     inputs: Mapping[str, Spec],
     *,
     opset: int | None = None,
     weights: Mapping[str, Tensor] | None = None,
-    metadata: Mapping[str, Any] | None = None,
     ties_sizes: bool = False,
-) -> None:
-    """Write `function({name: tensor}) -> {name: tensor}` as an ONNX file.
+) -> tuple[ModelProto, dict[str, np.ndarray]]:
+    """`function({name: tensor}) -> {name: tensor}` as an ONNX model, and the initializers that it still lacks.
 
-    `weights` names the outside tensors that it may read. Metadata that is not text is stored as JSON. With
-    `ties_sizes`, two free sizes that an op needs to be equal get one name, instead of being an error.
+    `weights` names the outside tensors that it may read. With `ties_sizes`, two free sizes that an op needs to be equal
+    get one name, instead of being an error.
     """
     opset = DEFAULT_OPSET if opset is None else as_int(opset, "opset")
     if opset not in OPSETS:
         raise ArgumentError(f"opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset}.")
-    writable_path(path)
     for name, spec in inputs.items():
         if spec.shape is None:
             raise ShapeError(f"the input {name!r} needs a shape. Pass inputs={{{name!r}: sc.Spec(('batch', 3))}}.")
@@ -89,9 +82,7 @@ def write_onnx(
         producer_name="secant",
         producer_version=version("secant"),
     )
-    texts = {key: text if isinstance(text, str) else json.dumps(text) for key, text in (metadata or {}).items()}
-    helper.set_model_props(model, texts)
-    write_model(model, serializer.tensors, path)
+    return model, serializer.tensors
 
 
 def _graph_of(function: NamedFunction, inputs: dict[str, Spec], ties_sizes: bool) -> tuple[Trace, Graph]:

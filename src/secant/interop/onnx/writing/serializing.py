@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from secant.base.sizes import Size, Symbolic
 from secant.core.graph import Graph, Node, Var
-from secant.interop.onnx.writing.nodes import Operator, onnx_sizes
+from secant.interop.onnx.writing.nodes import SEQUENCE, Operator, onnx_defines, onnx_sizes
 from secant.interop.onnx.writing.sizes import FileScope
 
 SMALL_BYTES = 1024  # a tensor up to this size always lies in the graph, where shape inference can read it
@@ -26,7 +26,7 @@ class Serializer:
         self._numbers = itertools.count()
         self._constants: dict[Hashable, str] = {}
         self._main = _Block()
-        self._axes: dict[int, tuple[str, int]] = {}  # the number of a free size -> an input and its axis
+        self._axes: dict[int, tuple[str, int | None]] = {}  # the number of an atom -> a value and its axis
 
     def main_graph(
         self, graph: Graph, inputs: Sequence[str], weights: Sequence[tuple[str, np.ndarray]], outputs: Sequence[str]
@@ -47,11 +47,13 @@ class Serializer:
         wanted = dict(zip(graph.outputs, outputs))
 
         def name_of(var: Var) -> str:
-            return names[var] if var.constant is None else self._constant(var.constant)
+            return names[var] if var.constant is None else self._constant(var.constant, block)
 
         for node in graph.nodes:
             if node.primitive is onnx_sizes:
-                names[node.outputs[0]] = self._sizes(node.params["sizes"])
+                names[node.outputs[0]] = self._sizes(node.params["sizes"], block)
+            elif node.primitive is onnx_defines:
+                self._axes[next(iter(node.params["size"].terms))[0]] = name_of(node.inputs[0]), node.params["axis"]
             else:
                 given = list(map(name_of, node.inputs))
                 names.update(zip(node.outputs, self._node(block, node, given, [wanted.get(y) for y in node.outputs])))
@@ -100,7 +102,9 @@ class Serializer:
     def fresh(self, stem: str) -> str:
         return next(name for number in self._numbers if (name := f"{stem}_{number}") not in self._taken)
 
-    def _constant(self, array: np.ndarray) -> str:
+    def _constant(self, array: np.ndarray, block: "_Block") -> str:
+        if block is not self._main and array.dtype == np.int64 and array.nbytes <= SMALL_BYTES:
+            return self._op(block, "Constant", value=array)  # shape inference reads no numbers from outside a subgraph
         key = (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())
         if key not in self._constants:
             self._constants[key] = self.fresh("constant")
@@ -108,44 +112,48 @@ class Serializer:
         return self._constants[key]
 
     def _described(self, name: str, var: Var) -> onnx.ValueInfoProto:
+        if len(var.shape) == len(SEQUENCE.shape):
+            return helper.make_empty_tensor_value_info(name)
         shape = [repr(size) if isinstance(size, Symbolic) else int(size) for size in var.shape]
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(var.dtype), shape)
 
-    # Sizes are computed in the main graph, from which every subgraph can read them. Each is a vector of one.
+    # Sizes are computed in the main graph, from which every subgraph can read them, but late ones where they are used.
+    # Each is a vector of one.
 
-    def _op(self, name: str, *inputs: str, **attributes: Any) -> str:
-        return self._add(self._main, Operator(name, tuple(attributes.items())), list(inputs), [None])[0]
+    def _op(self, block: "_Block", name: str, *inputs: str, **attributes: Any) -> str:
+        return self._add(block, Operator(name, tuple(attributes.items())), list(inputs), [None])[0]
 
-    def _sizes(self, sizes: Sequence[Size]) -> str:
-        parts = list(map(self._size, sizes))
-        return self._op("Concat", *parts, axis=0) if parts[1:] else parts[0]
+    def _sizes(self, sizes: Sequence[Size], block: "_Block") -> str:
+        block = block if any(map(self._scope.late_atoms, sizes)) else self._main
+        parts = [self._size(size, block) for size in sizes]
+        return self._op(block, "Concat", *parts, axis=0) if parts[1:] else parts[0]
 
-    def _size(self, size: Size) -> str:
+    def _size(self, size: Size, block: "_Block") -> str:
         if not isinstance(size, Symbolic):
-            return self._constant(np.array([size], np.int64))
-        terms = [
-            functools.reduce(functools.partial(self._op, "Mul"), [*map(self._atom, term), *coefficient])
-            for term, factor in size.terms.items()
-            for coefficient in [[] if factor == 1 and term else [self._size(factor)]]
-        ]
-        return functools.reduce(functools.partial(self._op, "Add"), terms)
+            return self._constant(np.array([size], np.int64), block)
+        terms = []
+        for term, factor in size.terms.items():
+            factors = [self._atom(index, block) for index in term]
+            factors += [] if factor == 1 and term else [self._size(factor, block)]
+            terms.append(functools.reduce(functools.partial(self._op, block, "Mul"), factors))
+        return functools.reduce(functools.partial(self._op, block, "Add"), terms)
 
-    def _atom(self, index: int) -> str:
-        if index not in self._main.atoms:
-            self._main.atoms[index] = self._computed_atom(index)
-        return self._main.atoms[index]
+    def _atom(self, index: int, block: "_Block") -> str:
+        if index not in block.atoms:
+            block.atoms[index] = self._computed_atom(index, block)
+        return block.atoms[index]
 
-    def _computed_atom(self, index: int) -> str:
-        atom = self._scope.atoms[index]
+    def _computed_atom(self, index: int, block: "_Block") -> str:
+        atom, op = self._scope.atoms[index], functools.partial(self._op, block)
         if index in self._scope.minima:
-            return self._op("Min", *map(self._size, self._scope.minima[index]))
+            return op("Min", *(self._size(size, block) for size in self._scope.minima[index]))
         if atom.quotient_of is None:
             name, axis = self._axes[index]
-            return self._op("Gather", self._op("Shape", name), self._size(axis), axis=0)
-        dividend, divisor = map(self._size, atom.quotient_of)
+            return name if axis is None else op("Gather", op("Shape", name), self._size(axis, block), axis=0)
+        dividend, divisor = (self._size(size, block) for size in atom.quotient_of)
         if atom.least < 0:  # Div rounds towards 0
-            dividend = self._op("Sub", dividend, self._op("Mod", dividend, divisor))
-        return self._op("Div", dividend, divisor)
+            dividend = op("Sub", dividend, op("Mod", dividend, divisor))
+        return op("Div", dividend, divisor)
 
 
 class _Block:

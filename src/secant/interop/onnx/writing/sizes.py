@@ -16,6 +16,7 @@ from secant.core.observing import Origin, current_origin
 
 TRIED = 2**16  # combinations of sizes at which a guard is examined
 MOST_ELEMENTS = 2**30  # the product of the sizes in one combination
+MOST_FOUND = 2**20  # the largest late size that is tried
 MIRRORED = str.maketrans("<>", "><")
 
 
@@ -39,6 +40,7 @@ class FileScope(Scope):
         super().__init__()
         self.names: list[str] = []  # of the free sizes, which are the first atoms
         self.minima: dict[int, tuple[Size, Size]] = {}  # by the number of the atom
+        self.late: set[int] = set()  # the numbers of the atoms that depend on data
         self.requirements: dict[Any, Assumption] = {}
         self.choices: list[Assumption] = []
         self._minimum_of: dict[Any, Size] = {}
@@ -47,13 +49,24 @@ class FileScope(Scope):
         self.names.append(name)
         return self._new_atom(Atom(name, hint, least=1))
 
+    def late_size(self, hint: int) -> Size:
+        """A size that only the running file knows. A node of `onnx_defines` says where it finds it."""
+        self.late.add(len(self.atoms))
+        return self._new_atom(Atom(f"found_{len(self.late)}", hint, least=0))
+
+    def late_atoms(self, size: Size) -> set[int]:
+        """The late sizes that a size is made of."""
+        atoms = {index for term in getattr(size, "terms", ()) for index in term} if self.late else set()
+        parts = (part for index in atoms for part in self.atoms[index].quotient_of or self.minima.get(index, ()))
+        return (atoms & self.late).union(*map(self.late_atoms, parts))
+
     def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
         outcome = super().assume(size, relation, is_required)
         assumption = Assumption(self.guards[id(size), relation], current_origin())
-        if is_required and outcome:
-            self.requirements.setdefault((id(size), relation), assumption)
-        else:
+        if not (is_required and outcome):
             self.choices.append(assumption)
+        elif not self.late_atoms(size):  # how those relate is the model's own affair
+            self.requirements.setdefault((id(size), relation), assumption)
         return outcome
 
     def smaller(self, first: Symbolic, second: Size) -> Size:
@@ -77,6 +90,9 @@ class FileScope(Scope):
 
         @functools.cache
         def atom(index: int) -> Any:
+            if index in self.late:
+                counts = np.floor(MOST_FOUND ** np.random.default_rng(index).random(TRIED)) - 1
+                return np.concatenate([[self.atoms[index].hint], counts[1:]])
             if index in self.minima:
                 return np.minimum(*map(evaluate, self.minima[index]))
             quotient_of = self.atoms[index].quotient_of
@@ -89,12 +105,14 @@ class FileScope(Scope):
 
         return evaluate
 
-    def broken_choice(self) -> Assumption | None:
+    def broken_choice(self, since: int = 0) -> Assumption | None:
         """The first choice that would have gone the other way at some valid size."""
+        if not (choices := self.choices[since:]):
+            return None
         is_valid = np.ones(TRIED, bool)
         for (size, relation, *_), _ in self.requirements.values():
             is_valid &= relation(self.tried(size), 0)
-        for choice in {(id(each.guard.size), each.guard.relation): each for each in self.choices}.values():
+        for choice in {(id(each.guard.size), each.guard.relation): each for each in choices}.values():
             size, relation, outcome, _ = choice.guard
             found = self.tried(size)[is_valid]
             passes_zero = relation is operator.eq and found.min() < 0 < found.max()  # perhaps between two that we try

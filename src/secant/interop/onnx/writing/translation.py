@@ -20,7 +20,7 @@ from secant.interop.onnx.writing import nodes
 from secant.interop.onnx.writing.tracing import Call, shown, whole
 from secant.interpreters.staging import Staging
 
-WRITTEN_AS_THEY_ARE = (nodes.onnx_node, nodes.onnx_map, nodes.onnx_sizes)
+WRITTEN_AS_THEY_ARE = (nodes.onnx_node, nodes.onnx_map, nodes.onnx_sizes, nodes.onnx_defines)
 
 # Rules that see the graph before any form does, in the manner of the compiler's.
 preparations: list[Callable[..., Any]] = []

@@ -15,7 +15,7 @@ from secant.tensor import Tensor
 Routine: TypeAlias = Callable[..., list[Any]]
 
 
-def _truth(x: Tensor | np.ndarray) -> Tensor:
+def truth(x: Tensor | np.ndarray) -> Tensor:
     """A scalar is true unless it is zero or "". Any other tensor is true unless it is empty."""
     if x.ndim:
         return sc.asarray(bool(x.size != 0))
@@ -26,7 +26,7 @@ def _truth(x: Tensor | np.ndarray) -> Tensor:
 
 @tf_op("If", "StatelessIf", outputs=None)
 def if_(predicate: Tensor, *, then_branch: Routine, else_branch: Routine) -> list[Any]:
-    return flow.branch(_truth(predicate), then_branch, else_branch)
+    return flow.branch(truth(predicate), then_branch, else_branch)
 
 
 @tf_op("Case", "StatelessCase", outputs=None)
@@ -46,7 +46,7 @@ def case(index: Tensor, *, branches: tuple[Routine, ...]) -> list[Any]:
 
 @tf_op("While", "StatelessWhile", outputs=None)
 def while_(*state: Any, cond: Routine, body: Routine) -> list[Any]:
-    return flow.loop(lambda *values: _truth(cond(*values)[0]), body, state)
+    return flow.loop(lambda *values: truth(cond(*values)[0]), body, state)
 
 
 @tf_op("Exit", "NextIteration", "LoopCond")

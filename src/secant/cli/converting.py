@@ -1,0 +1,106 @@
+"""`secant convert`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from secant import random
+from secant.base.errors import ArgumentError, SecantError
+from secant.cli import examples, terminal
+from secant.cli.arrays import flattened, read_inputs
+from secant.cli.terminal import Report
+from secant.interop import Model, load, save
+from secant.interop.saving import formats_for
+from secant.transforms.spec import Spec
+
+
+def convert(
+    source: str,
+    target: str,
+    *,
+    shapes: Sequence[str],
+    sizes: Sequence[str],
+    files: Sequence[str],
+    values: list[str] | None,
+    opset: int | None,
+    tolerance: float,
+    device: str,
+    signature: str | None,
+) -> Report:
+    formats_for(target)
+    chosen = examples.parsed_sizes(sizes)
+    with terminal.working("Loading"):
+        model = load(source, device=device, outputs=values, signature=signature)
+        if shapes:
+            model = model.cut(dict(_parsed_shape(argument, model.inputs) for argument in shapes), values)
+    given = read_inputs(files, list(model.inputs))
+    with terminal.working("Converting"):
+        save(model, target, opset=opset)
+    report: Report = {"model": source, "written": str(Path(target)), "device": device, "tolerance": tolerance}
+    free: dict[str, int] = {}
+    try:
+        with terminal.working("Running both models"):
+            written = load(target, device=device)
+            inputs, free = examples.completed(written.inputs, given, chosen)
+            wanted = _outputs(model, inputs)
+    except SecantError as error:
+        advice = f" {examples.advice(free)}" if free or not given else ""
+        return report | {"outputs": {}, "matches": None, "not_compared": f"{error}{advice}"}
+    with terminal.working("Running both models"):
+        found = _outputs(written, inputs)
+    outputs = {name: _difference(found[name], array) for name, array in wanted.items()}
+    matches = all(entry["relative_difference"] <= tolerance for entry in outputs.values())
+    return report | {"sizes": free, "outputs": outputs, "matches": matches}
+
+
+def _parsed_shape(argument: str, specs: Mapping[str, Spec]) -> tuple[str, Spec]:
+    name, _, listed = argument.rpartition("=")
+    if name not in specs:
+        raise ArgumentError(
+            f"--shape takes an input and its sizes, such as x=batch,224,224,3, not {argument!r}. "
+            f"The inputs are {', '.join(specs)}."
+        )
+    sizes = [size.strip() for size in listed.split(",") if size.strip()]
+    return name, Spec([int(size) if size.removeprefix("-").isdecimal() else size for size in sizes], specs[name].dtype)
+
+
+def _outputs(model: Model, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    random.seed(0)  # so that both models draw the same numbers
+    return flattened(model(inputs))
+
+
+def _difference(found: np.ndarray, wanted: np.ndarray) -> Report:
+    """The largest one, and that as a share of the largest value. Anything but floats is either equal or not."""
+    if found.shape != wanted.shape or wanted.dtype.kind not in "fc":
+        largest = relative = 0.0 if np.array_equal(found, wanted) else np.inf
+    else:
+        differs = (found != wanted) & ~(np.isnan(found) & np.isnan(wanted))
+        gaps = np.abs(found[differs].astype(np.complex128) - wanted[differs])
+        largest = float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
+        scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+        relative = largest / scale if scale else largest
+    described = terminal.described(Spec(wanted.shape, wanted.dtype))
+    return described | {"largest_difference": largest, "relative_difference": relative}
+
+
+def show(report: Report) -> None:
+    terminal.print_line(f"Wrote {report['written']}", "bold")
+    rows = [
+        (
+            name,
+            terminal.type_text(x),
+            f"{x['largest_difference']:.2g}",
+            f"{x['relative_difference']:.2g} of the largest value",
+        )
+        for name, x in report["outputs"].items()
+    ]
+    terminal.print_section("Largest difference between the two models", rows)
+    terminal.print_line()
+    if report["matches"] is None:
+        terminal.print_line(f"The two were not compared: {report['not_compared']}", "yellow")
+    elif report["matches"]:
+        terminal.print_line(f"They match within {report['tolerance']:g}.")
+    else:
+        terminal.print_error(f"they differ by more than {report['tolerance']:g}, so do not rely on the new file.")

@@ -1,0 +1,127 @@
+"""From a Module to an ONNX file: its inputs, its mode, its metadata, and which way it is written."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from secant.base.atomic import writable_path
+from secant.base.errors import ArgumentError, UnsupportedError
+from secant.interop import flow
+from secant.interop.conversion.grafts import Grafts, at_opset, is_onnx
+from secant.interop.conversion.ranks import with_shapes
+from secant.interop.conversion.running import run_for_file
+from secant.interop.exporting import with_names
+from secant.interop.interpreter import Runner, Values
+from secant.interop.model import Model
+from secant.interop.onnx.patching import Patched, patched, set_metadata
+from secant.interop.onnx.writing.building import built_model
+from secant.interop.onnx.writing.files import write_model
+from secant.nn.layers.containers import Sequential
+from secant.nn.module import Module
+from secant.ops.arguments import as_int
+from secant.transforms.spec import Spec
+
+TEXT_OPS = re.compile("String|Regex|LookupTable|Unicode|Substr")
+
+
+def write_module(module: Module, path: Path, inputs: Any, outputs: str | Sequence[str] | None, opset: Any) -> None:
+    writable_path(path)
+    opset = None if opset is None else as_int(opset, "opset")
+    with _evaluating(module):
+        if isinstance(module, Model):
+            module, inputs, outputs = _narrowed(module, inputs, outputs)
+        if is_onnx(module) and inputs is outputs is None and (own := at_opset(patched(module), opset)):
+            set_metadata(own.proto, module.metadata)
+            is_external = module._graph.original.skeleton.has_external_data  # type: ignore[union-attr]
+            write_model(own.proto, {}, path, placed=own.waiting(), is_external=is_external)
+        else:
+            specs = _inferred_inputs(module) if inputs is None else inputs
+            write_traced(module, path, specs, outputs, opset, ties_sizes=inputs is None)
+
+
+@contextmanager
+def _evaluating(module: Module) -> Iterator[None]:
+    training = [member for _, member in module._walk() if isinstance(member, Module) and member.training]
+    try:
+        module.eval()
+        yield
+    finally:
+        for member in training:
+            member.training = True
+
+
+def _narrowed(model: Model, inputs: Any, outputs: Any) -> tuple[Model, Any, Any]:
+    """The names of a loaded model's own values cut it. What is left of the arguments renames."""
+    graph = model._graph
+    known = {*graph.names, *graph.aliases}
+    names = [outputs] if isinstance(outputs, str) else outputs
+    has_specs = isinstance(inputs, Mapping) and all(isinstance(spec, Spec) for spec in inputs.values())
+    starts = inputs if has_specs and known.issuperset(inputs) else None
+    ends = names if isinstance(names, list | tuple) and all(isinstance(x, str) and x in known for x in names) else None
+    if not starts and not ends:
+        return model, inputs, outputs
+    part = model.cut(starts, ends or model._output_names)
+    part.metadata = model.metadata
+    return part, None if starts else inputs, None if ends else outputs
+
+
+def write_traced(
+    f: Callable[..., Any], path: Any, inputs: Any, outputs: Any, opset: Any, ties_sizes: bool = False
+) -> None:
+    """Write a function or a Module as it is traced, in whichever mode it is."""
+    writable_path(path)
+    members = dict(f._walk()) if isinstance(f, Module) else {}
+    models = {name: member for name, member in members.items() if isinstance(member, Model)}
+    for model in models.values():
+        _refuse_text(model)
+    weights = f.named_weights() if isinstance(f, Module) else None
+    is_renamed = isinstance(f, Model) and isinstance(inputs, Mapping) and not set(inputs) & set(f.inputs)
+    specs, function = with_names((lambda *tensors: f(*tensors)) if is_renamed else f, inputs, outputs)
+    grafts = Grafts(models, None if opset is None else as_int(opset, "opset"))
+
+    def run(runner: Runner, values: Values) -> None:
+        if not grafts.place(runner, values):
+            run_for_file(runner, values)
+
+    with flow.writing_file(run):
+        ties_sizes |= isinstance(f, Model)
+        proto, tensors = built_model(function, specs, opset=grafts.opset, weights=weights, ties_sizes=ties_sizes)
+    result = Patched(proto, {})
+    grafts.insert_into(result, taken=tensors)
+    holders = [*reversed(models.values()), members.get("")]
+    found = [own for holder in holders if isinstance(own := getattr(holder, "metadata", None), Mapping)]
+    entries = [(key, item) for own in found for key, item in own.items()]
+    set_metadata(proto, {key: item for key, item in entries if key not in ("producer_name", "producer_version")})
+    write_model(proto, tensors, path, placed=result.waiting())
+
+
+def _refuse_text(model: Model) -> None:
+    """Before tracing says so of the input, since the ops are what the user has to cut away."""
+    graph = model._graph
+    if texts := [name for name, spec in model.inputs.items() if spec.dtype.kind == "U"]:
+        ops = sorted({node.op for node in graph.all_nodes() if TEXT_OPS.search(node.op)})
+        raise UnsupportedError(
+            f"{graph.file} takes strings as {texts[0]!r}, and secant has no ONNX form for ops on them "
+            f"({', '.join(ops) or 'any'}). Cut the model where it has numbers, with inputs=."
+        )
+
+
+def _inferred_inputs(module: Any) -> dict[str, Spec]:
+    """Those of the loaded model that the Module starts with."""
+    while isinstance(module, Sequential) and len(module):
+        module = module[0]
+    if isinstance(module, Model):
+        return with_shapes(module._graph, module.inputs)
+    if not inspect.signature(module.forward if isinstance(module, Module) else module).parameters:
+        return {}
+    members = module._walk() if isinstance(module, Module) else ()
+    first = next((member for _, member in members if isinstance(member, Model)), None)
+    if first is None:
+        raise ArgumentError(
+            f"nothing tells what this {type(module).__name__} takes, since it does not start with a loaded model. "
+            "Describe each argument, as in inputs={'x': sc.Spec(('batch', 3), sc.float32)}."
+        )
+    return with_shapes(first._graph, first.inputs)

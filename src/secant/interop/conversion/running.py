@@ -1,0 +1,60 @@
+"""Tracing a loaded model whole, for a file.
+
+When a model runs, a node that needs real numbers runs between compiled stages, and one that asks about a size leaves
+a guard. A file has neither, so such a node is traced again in a way that leaves the matter to the file.
+"""
+
+from secant.base.errors import SecantError
+from secant.interop.conversion import late, tensorflow
+from secant.interop.conversion import lists as _lists  # noqa: F401  (it adds its forms)
+from secant.interop.interpreter import Runner, Values
+from secant.interop.onnx.writing import nodes
+from secant.interop.source import SourceNode
+from secant.tensor import wrap
+
+
+def run_for_file(runner: Runner, values: Values) -> None:
+    for node in runner.graph.nodes:
+        if runner.graph.format == "tensorflow" and (form := tensorflow.ALWAYS.find(node)):
+            runner.run_node(node, values, form)
+        else:
+            _run_without_choices(runner, node, values)
+
+
+def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> None:
+    """If the second way fails too, the first one's error or choice stands."""
+    scope, failure = late.scope(), None
+    before = len(scope.choices)
+    try:
+        runner.run_node(node, values)
+        if not scope.broken_choice(since=before):
+            return
+    except SecantError as error:
+        failure = error
+    choices = scope.choices[before:]
+    del scope.choices[before:]
+    try:
+        results = _run_loosely(runner, node, values)
+        if not scope.broken_choice(since=before):
+            values.update(results)
+            return
+    except SecantError:
+        pass
+    if failure:
+        raise failure
+    scope.choices[before:] = choices
+
+
+def _run_loosely(runner: Runner, node: SourceNode, values: Values) -> dict[str, object]:
+    """With counts from data as late sizes, and with the sizes that are only computed with as plain tensors."""
+    is_tensorflow = runner.graph.format == "tensorflow"
+    form = tensorflow.WHEN_NEEDED.find(node) if is_tensorflow else None
+    counts = [node.inputs[place] for place in tensorflow.COUNTS.get(node.op, ())] if is_tensorflow else []
+    given = Values(runner.graph, {name: values[name] for name in node.reads})
+    for name, x in list(given.items()):
+        if name in counts:
+            given[name] = late.as_sizes(x)
+        elif not form and late.is_symbolic(x):
+            given[name] = wrap(nodes.node("Identity", x.value, like=x.value.type))
+    runner.run_node(node, given, form)
+    return {name: given[name] for name in node.outputs if name}
