@@ -125,7 +125,9 @@ def _own_name(item: Any) -> str:
 
 
 def _heading(module: str) -> str:
-    stem = module.rpartition(".")[2]
+    package, _, stem = module.rpartition(".")
+    if package in ("secant.nn.layers", "secant.nn.losses"):  # their files are named as those of the functions are
+        return f"{_heading(package)}: {stem}"
     return HEADINGS.get(stem, stem.replace("_", " ").capitalize())
 
 

@@ -307,3 +307,11 @@ def test_gradients_of_a_convolutional_model_agree_with_finite_differences(load, 
         ahead, behind = (loss_at(point | {name: point[name] + step * direction}) for step in (1e-6, -1e-6))
         terms = np.asarray(gradient) * direction
         assert terms.sum() == pytest.approx((ahead - behind) / 2e-6, abs=1e-4 * np.abs(terms).sum()), name
+
+
+def test_a_model_moves_to_another_device_as_a_copy(load):
+    model, x = load(dense(), "cpu"), floats(2, 3)
+    moved = model.to_device("reference")
+    (result,), (original,) = moved(x).values(), model(x).values()
+    assert (moved.device, result.device, original.device) == ("reference", "reference", "cpu")
+    assert_close(result, original)

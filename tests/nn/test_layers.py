@@ -276,6 +276,7 @@ def test_a_softmax_is_not_taken_for_logits(compiled):
         (lambda: nn.ctc_loss(tensor(4, 1, 3), [[1, 3]], [4], [2]), "label 3 is out of range"),
         (lambda: nn.Linear(0, 2), "Linear: in_features must be 1 or more"),
         (lambda: nn.Sequential(nn.ReLU(), nn.Linear(3, 2))(np.ones((1, 4))), r"In layer 1 of a Sequential \(Linear\)"),
+        (lambda: nn.Sequential(nn.GRU(3, 2), nn.Linear(2, 2))(np.ones((1, 3))), "gave a tuple.*picks one"),
         (lambda: nn.Sequential(nn.ReLU), r"ReLU\(\)"),
         (lambda: nn.Sequential([nn.ReLU()]), r"Sequential\(\*layers\)"),
         (lambda: nn.Conv2d(3, 4, 3)(np.ones((1, 8, 8, 3))), "Conv2d: .*moveaxis"),

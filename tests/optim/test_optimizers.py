@@ -102,7 +102,7 @@ def test_resuming_gives_the_same_bits(dtype):
     def start():
         model = network(dtype=dtype)
         plateau = sc.optim.ReduceLROnPlateau(factor=0.5, patience=0)
-        return model, sc.optim.AdamW(model, lr=0.01, accumulate=2, amsgrad=True, schedule=plateau)
+        return model, sc.optim.AdamW(model, lr=0.01, accumulate=2, amsgrad=True, schedule=sc.optim.Warmup(1, plateau))
 
     def go_on(model, opt):
         for _ in range(3):
@@ -118,6 +118,7 @@ def test_resuming_gives_the_same_bits(dtype):
     for holder, state in zip(copies[-1], saved):
         holder.load_state_dict(state)
     expected = go_on(model, opt)
+    assert opt.current_lr == 0.02 / 2**5
     assert [go_on(*pair) for pair in copies] == [expected] * 3
 
 

@@ -59,7 +59,7 @@ class Optimizer(Watched):
         maximize: bool = False,
         **unknown: Any,
     ) -> None:
-        self.weights = list(weights) if isinstance(weights, Iterator | type({}.values())) else weights
+        self.weights = weights
         with self._named_in_errors():
             if unknown:
                 raise ArgumentError(

@@ -196,6 +196,12 @@ class SequentialLR(Schedule):
     def state(self) -> dict[str, Tensor]:
         return {name: cell for i, inner in enumerate(self.schedules) for name, cell in state_of(inner, f"{i}/").items()}
 
+    def step(self, metric: TensorLike) -> None:
+        """Report a metric to the schedules inside that wait for a plateau."""
+        for inner in self.schedules:
+            if hasattr(inner, "step"):
+                inner.step(metric)
+
 
 class Warmup(SequentialLR):
     """Raises the rate in a straight line, to reach it with update number `steps`. Then another schedule may start.

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Mutable
 from typing import Any, Self
 
 from secant.base.errors import DTypeError, OutOfRangeError, SecantError
+from secant.nn.building import Layer
+from secant.nn.layers.shapes import Identity
 from secant.nn.module import Module
 from secant.tensor import Parameter, Tensor
 
@@ -49,8 +51,11 @@ class Sequential(_Container):
         self._items = {str(name): self._accepted(layer) for name, layer in named}
 
     def forward(self, /, *arguments: Any, **keywords: Any) -> Any:
+        first = next(iter(self._items), None)
         for name, layer in self._items.items():
             try:
+                if name != first and isinstance(layer, Layer) and not isinstance(layer, Identity):
+                    _require_one(arguments[0])
                 arguments, keywords = (_unwrapped(layer(*arguments, **keywords)),), {}
             except SecantError as error:
                 error.place = error.place or f"layer {name} of a Sequential ({type(layer).__name__})"
@@ -90,6 +95,16 @@ class Sequential(_Container):
         if key not in (self._items if isinstance(key, str) else range(-len(self), len(self))):
             raise OutOfRangeError(f"Sequential: there is no layer {key!r} among {list(self._items)}.")
         return key if isinstance(key, str) else list(self._items)[key]
+
+
+def _require_one(x: Any) -> None:
+    """An op would take a tuple, such as a recurrent layer's outputs and state, for the rows of one tensor."""
+    if isinstance(x, tuple | dict):
+        keys = list(x) if isinstance(x, dict) else list(range(len(x)))
+        raise DTypeError(
+            f"the layer before gave a {type(x).__name__} with the entries {keys}, but this one takes a tensor. Put a "
+            "function between them that picks one, as in lambda results: results[key]."
+        )
 
 
 def _unwrapped(x: Any) -> Any:

@@ -34,18 +34,18 @@ __all__ = [
 
 @plain_layer
 class _Loss(Layer):
-    function: ClassVar[Callable[..., Tensor]]
+    _function: ClassVar[Callable[..., Tensor]]
 
     def forward(self, *tensors: TensorLike, **named: Any) -> Tensor:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
-        return type(self).function(*tensors, **named, **settings)
+        return type(self)._function(*tensors, **named, **settings)
 
 
 @plain_layer
 class CrossEntropyLoss(_Loss):
     """`cross_entropy` as a Module."""
 
-    function = losses.cross_entropy
+    _function = losses.cross_entropy
 
     weight: TensorLike = None
     _: KW_ONLY
@@ -58,7 +58,7 @@ class CrossEntropyLoss(_Loss):
 class NLLLoss(_Loss):
     """`nll_loss` as a Module."""
 
-    function = losses.nll_loss
+    _function = losses.nll_loss
 
     weight: TensorLike = None
     _: KW_ONLY
@@ -70,7 +70,7 @@ class NLLLoss(_Loss):
 class BCELoss(_Loss):
     """`binary_cross_entropy` as a Module."""
 
-    function = losses.binary_cross_entropy
+    _function = losses.binary_cross_entropy
 
     weight: TensorLike = None
     _: KW_ONLY
@@ -81,7 +81,7 @@ class BCELoss(_Loss):
 class BCEWithLogitsLoss(_Loss):
     """`binary_cross_entropy_with_logits` as a Module."""
 
-    function = losses.binary_cross_entropy_with_logits
+    _function = losses.binary_cross_entropy_with_logits
 
     weight: TensorLike = None
     _: KW_ONLY
@@ -93,7 +93,7 @@ class BCEWithLogitsLoss(_Loss):
 class KLDivLoss(_Loss):
     """`kl_div` as a Module."""
 
-    function = losses.kl_div
+    _function = losses.kl_div
 
     _: KW_ONLY
     reduction: str = "mean"
@@ -104,7 +104,7 @@ class KLDivLoss(_Loss):
 class MSELoss(_Loss):
     """`mse_loss` as a Module."""
 
-    function = losses.mse_loss
+    _function = losses.mse_loss
 
     _: KW_ONLY
     reduction: str = "mean"
@@ -114,7 +114,7 @@ class MSELoss(_Loss):
 class L1Loss(_Loss):
     """`l1_loss` as a Module."""
 
-    function = losses.l1_loss
+    _function = losses.l1_loss
 
     _: KW_ONLY
     reduction: str = "mean"
@@ -124,7 +124,7 @@ class L1Loss(_Loss):
 class HuberLoss(_Loss):
     """`huber_loss` as a Module."""
 
-    function = losses.huber_loss
+    _function = losses.huber_loss
 
     reduction: str = "mean"
     delta: float = 1.0
@@ -134,7 +134,7 @@ class HuberLoss(_Loss):
 class SmoothL1Loss(_Loss):
     """`smooth_l1_loss` as a Module."""
 
-    function = losses.smooth_l1_loss
+    _function = losses.smooth_l1_loss
 
     _: KW_ONLY
     reduction: str = "mean"
@@ -145,7 +145,7 @@ class SmoothL1Loss(_Loss):
 class PoissonNLLLoss(_Loss):
     """`poisson_nll_loss` as a Module."""
 
-    function = losses.poisson_nll_loss
+    _function = losses.poisson_nll_loss
 
     log_input: bool = True
     full: bool = False
@@ -158,7 +158,7 @@ class PoissonNLLLoss(_Loss):
 class GaussianNLLLoss(_Loss):
     """`gaussian_nll_loss` as a Module."""
 
-    function = losses.gaussian_nll_loss
+    _function = losses.gaussian_nll_loss
 
     _: KW_ONLY
     full: bool = False
@@ -170,7 +170,7 @@ class GaussianNLLLoss(_Loss):
 class HingeLoss(_Loss):
     """`hinge_loss` as a Module."""
 
-    function = losses.hinge_loss
+    _function = losses.hinge_loss
 
     _: KW_ONLY
     reduction: str = "mean"
@@ -180,7 +180,7 @@ class HingeLoss(_Loss):
 class SoftMarginLoss(_Loss):
     """`soft_margin_loss` as a Module."""
 
-    function = losses.soft_margin_loss
+    _function = losses.soft_margin_loss
 
     _: KW_ONLY
     reduction: str = "mean"
@@ -190,7 +190,7 @@ class SoftMarginLoss(_Loss):
 class MultiMarginLoss(_Loss):
     """`multi_margin_loss` as a Module."""
 
-    function = losses.multi_margin_loss
+    _function = losses.multi_margin_loss
 
     p: int = 1
     margin: float = 1.0
@@ -203,7 +203,7 @@ class MultiMarginLoss(_Loss):
 class HingeEmbeddingLoss(_Loss):
     """`hinge_embedding_loss` as a Module."""
 
-    function = losses.hinge_embedding_loss
+    _function = losses.hinge_embedding_loss
 
     margin: float = 1.0
     _: KW_ONLY
@@ -214,7 +214,7 @@ class HingeEmbeddingLoss(_Loss):
 class MarginRankingLoss(_Loss):
     """`margin_ranking_loss` as a Module."""
 
-    function = losses.margin_ranking_loss
+    _function = losses.margin_ranking_loss
 
     margin: float = 0.0
     _: KW_ONLY
@@ -225,7 +225,7 @@ class MarginRankingLoss(_Loss):
 class CosineEmbeddingLoss(_Loss):
     """`cosine_embedding_loss` as a Module."""
 
-    function = losses.cosine_embedding_loss
+    _function = losses.cosine_embedding_loss
 
     margin: float = 0.0
     _: KW_ONLY
@@ -236,7 +236,7 @@ class CosineEmbeddingLoss(_Loss):
 class TripletMarginLoss(_Loss):
     """`triplet_margin_loss` as a Module."""
 
-    function = losses.triplet_margin_loss
+    _function = losses.triplet_margin_loss
 
     margin: float = 1.0
     p: float = 2.0
@@ -250,7 +250,7 @@ class TripletMarginLoss(_Loss):
 class CTCLoss(_Loss):
     """`ctc_loss` as a Module."""
 
-    function = losses.ctc_loss
+    _function = losses.ctc_loss
 
     blank: int = 0
     reduction: str = "mean"

@@ -227,7 +227,7 @@ class _Layers(_Recurrent):
 class RNN(_Layers):
     """Layers of h = tanh(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh): `outputs, h = rnn(x)`.
 
-    `options` are those of `GRU`.
+    It is called as `GRU` is.
     """
 
     def __init__(
@@ -236,11 +236,17 @@ class RNN(_Layers):
         hidden_size: int,
         num_layers: int = 1,
         nonlinearity: str = "tanh",
-        *rest: Any,
-        **options: Any,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: str | None = None,
+        dtype: Any = None,
     ) -> None:
         self.kind = self.nonlinearity = as_choice(nonlinearity, "nonlinearity", ("tanh", "relu"))
-        super().__init__(input_size, hidden_size, num_layers, *rest, **options)
+        super().__init__(
+            input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, 0, device, dtype
+        )
 
 
 class GRU(_Layers):
