@@ -53,8 +53,8 @@ class FormulaWriter:
 
     def term(self, item: Any) -> Term:
         """A size's actual value. Anything else stands for itself."""
-        if type(item) is int:
-            return item
+        if isinstance(item, int) and not isinstance(item, bool):
+            return int(item)
         if not isinstance(item, Symbolic):
             return self._constant(item, None)
         if id(item) not in self._sizes:

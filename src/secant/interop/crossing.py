@@ -53,7 +53,7 @@ def as_sizes(x: Tensor | np.ndarray) -> AsSizes | None:
 
 
 def is_numeric(value: Any) -> bool:
-    return isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.dtype in ALL)
+    return value.dtype in ALL if isinstance(value, np.ndarray) else isinstance(value, Tensor)
 
 
 class _Opaque:
@@ -91,7 +91,7 @@ def unpacked(value: Any) -> Any:
         vars(record).update(unpacked(value.fields))
         return record
     if isinstance(value, dict):
-        return {key: unpacked(item) for key, item in value.items()}
+        return {key: item if type(item) is Tensor else unpacked(item) for key, item in value.items()}
     items = list(map(unpacked, value))
     return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
 

@@ -49,6 +49,8 @@ def _listed(specs: Mapping[str, Spec]) -> str:
 
 def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
     """An input as its Spec asks for it. An array that already fits is read in place."""
+    if type(x) is np.ndarray and type(spec) is Spec and x.dtype is spec.dtype and _has_shape(x.shape, spec.shape or ()):
+        return x
     if isinstance(spec, Contained):
         return _contents(x, name, spec.containers, Spec(spec.shape, spec.dtype), device)
     fits = (type(x) is np.ndarray or (type(x) is Tensor and x.device == device)) and x.dtype == spec.dtype
@@ -92,7 +94,10 @@ def _text(x: Any, name: str) -> np.ndarray:
 
 
 def _has_shape(shape: Shape, declared: tuple[int | str, ...]) -> bool:
-    return len(shape) == len(declared) and all(type(want) is str or size == want for size, want in zip(shape, declared))
+    for size, want in zip(shape, declared):  # every call comes here, and `all` would take twice as long
+        if type(want) is not str and size != want:
+            return False
+    return len(shape) == len(declared)
 
 
 def _cast(value: Value, dtype: DType, what: str) -> Value:

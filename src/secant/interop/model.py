@@ -30,7 +30,7 @@ from secant.nn.module import Module, joined
 from secant.nn.probabilities import mark_softmax
 from secant.ops.conversion import value_of
 from secant.primitives.movement import on_device
-from secant.tensor import Buffer, Parameter, wrap
+from secant.tensor import Buffer, Parameter, Tensor, wrap
 from secant.transforms.spec import Spec
 
 Inputs: TypeAlias = str | Sequence[str] | Mapping[str, Spec] | None
@@ -174,6 +174,8 @@ def _among(names: Mapping[str, Any], positional: Sequence[Any], keywords: Mappin
 
 def _fresh(output: Any, device: str) -> Any:
     """A new cell or array, since an output may be a weight, a constant or an input itself."""
+    if type(output) is Tensor and output.device == device:
+        return wrap(output.value)
     if isinstance(output, list):
         return [_fresh(item, device) for item in output]
     if is_numeric(output):

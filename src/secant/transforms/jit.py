@@ -48,12 +48,19 @@ class _Family:
         self.recordings = (*(other for other in self.recordings if other not in stale), recording)[-KEPT_RECORDINGS:]
 
     def free_sizes(self, shapes: Sequence[Shape]) -> FreeSizes:
-        """A size is free once it has been seen to vary. Those that began equal are guessed to stay so."""
+        """A size is free once it has been seen to vary. Those that began equal are guessed to stay so, unless they are
+        axes of one tensor: an image that was square is no sign that the next will be."""
         pairs = [((i, axis), first) for i, shape in enumerate(self._first) for axis, first in enumerate(shape)]
         self._varied.update((i, axis) for (i, axis), first in pairs if shapes[i][axis] != first)
-        firsts = list(dict.fromkeys(first for place, first in pairs if place in self._varied))
+        names: dict[tuple[Size, int], str] = {}
+
+        def name(i: int, axis: int) -> str:
+            first = self._first[i]
+            earlier = sum(first[other] == first[axis] and (i, other) in self._varied for other in range(axis))
+            return names.setdefault((first[axis], earlier), f"n{len(names)}")
+
         return [
-            [f"n{firsts.index(first)}" if (i, axis) in self._varied else None for axis, first in enumerate(shape)]
+            [name(i, axis) if (i, axis) in self._varied else None for axis in range(len(shape))]
             for i, shape in enumerate(self._first)
         ]
 

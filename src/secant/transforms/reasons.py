@@ -100,7 +100,7 @@ def other_sizes(mismatch: Mismatch, own: Sequence[Shape], arguments: Arguments, 
     if isinstance(mismatch, Tied):
         text = f"{told(mismatch.place)} and {told(mismatch.other)}. They had been equal."
     elif isinstance(mismatch, Fixed):
-        text = f"{told(mismatch.place)}, where it was {mismatch.size}. It is free from now on, but for 0 and 1."
+        text = f"{told(mismatch.place)}, where it was {mismatch.size}."
     else:
         text = f"{told(mismatch.place)}. Sizes of 0 and 1 have traces of their own."
     return text[0].upper() + text[1:]

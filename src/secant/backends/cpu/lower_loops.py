@@ -37,6 +37,8 @@ def _pop_inner(axes: list[Axis], operands: int, avoid_short: bool = False) -> Ax
 
 def _blocks(rows: int, columns: int, depth: int, *strides: int) -> tuple[int, int, int]:
     """The rows and columns of a block, and how many blocks there are. `depth` elements are reduced into each."""
+    if 0 < rows * columns * depth <= TASK_ELEMENTS // 4:  # quickly, since a small program may meet new sizes often
+        return rows, columns, 1
     elements = max(TASK_ELEMENTS // max(depth, 1), 1)
     is_strided = rows > SHORT_AXIS and any(abs(stride) > SHORT_AXIS for stride in strides)
     widest = STRIDED_COLUMNS if is_strided else TASK_ELEMENTS

@@ -153,6 +153,12 @@ def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:
 
 
 def block_sizes(*sizes: int) -> tuple[int, int, int]:
+    batch, rows, columns, depth, tile_rows, tile_columns, itemsize = sizes
+    if 0 < rows * columns * depth <= 4 * TASK_COST and rows <= MOST_BLOCK_ROWS // 2:  # a search would take longer
+        height = ceil_divide(rows, tile_rows) * tile_rows
+        width = BLOCK_BYTES // itemsize // (height + tile_rows) // tile_columns * tile_columns
+        width = min(width, 512 // tile_columns * tile_columns, ceil_divide(columns, tile_columns) * tile_columns)
+        return height, width, batch * ceil_divide(columns, width)
     return _best_blocks(*sizes, config.num_threads)
 
 

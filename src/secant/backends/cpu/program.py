@@ -24,7 +24,7 @@ from secant.compiler.memory import hoist, lay_out
 from secant.core.graph import Graph, Var
 from secant.core.value import ArrayType, Concrete
 
-KEPT_PLANS = 256
+KEPT_PLANS = 16  # few, since making one takes microseconds, and least when it reuses the memory of another
 
 # For some sizes: the plan, an allocator for each buffer that the program fills, and the results' types.
 _Sized: TypeAlias = tuple[Plan, tuple[Sequence[Callable[[], np.ndarray]], Sequence[ArrayType]]]

@@ -143,7 +143,7 @@ def _arena_layout(arena: Arena, writer: FormulaWriter) -> tuple[dict[Buffer, Ter
 def _largest(terms: Sequence[Term], writer: FormulaWriter) -> Term:
     known: Term = max((term for term in terms if isinstance(term, int)), default=0)
     others: list[Term] = sorted({term for term in terms if isinstance(term, str)})  # the constants first
-    return functools.reduce(functools.partial(writer.call, max), others, known)
+    return functools.reduce(functools.partial(writer.call, max), [known, *others] if known or not others else others)
 
 
 def _total_bytes(buffers: Mapping[Buffer, Any]) -> Size:
