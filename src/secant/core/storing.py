@@ -9,10 +9,8 @@ import functools
 import importlib
 import io
 import marshal
-import os
 import pickle
 import sys
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType
@@ -21,7 +19,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from secant.base import disk_cache, dtypes
+from secant.base import disk_cache, dtypes, edition
 from secant.base.config import config
 from secant.base.errors import UnsupportedError
 from secant.core.cells import Cell
@@ -40,15 +38,12 @@ KNOWN_PACKAGES = frozenset(
     {"secant", "numpy", "ml_dtypes", "builtins", "collections", "copyreg", "functools", "math", "_operator", "pathlib"}
 )
 
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
-_IMPORTED_AT = time.time_ns()
-
 
 def fingerprint(subject: Any, stand_ins: Mapping[int, Any] | None = None) -> str | None:
     """None if what is made from this cannot be stored. `stand_ins` replace cells, by their ids."""
-    if registrations or observers or _source_at_first_use() is None:
+    if registrations or observers or edition.digest() is None:
         return None
-    versions = _source_at_first_use(), sys.version, np.__version__, ml_dtypes.__version__
+    versions = edition.digest(), sys.version, np.__version__, ml_dtypes.__version__
     content = _pickled((versions, config.affecting_results(), subject), stand_ins or {})
     return disk_cache.digest(content) if content else None
 
@@ -67,7 +62,7 @@ def keep_fingerprint(graph: Graph, known: str | None) -> None:
 def store(key: str, item: Any, stand_ins: Mapping[int, Any] | None = None) -> None:
     content = _pickled(item, stand_ins or {})
     # Modules are imported lazily, so a change to the source may have come in since the fingerprint was made.
-    if content and _source() == _source_at_first_use() and not registrations:
+    if content and edition.is_unchanged() and not registrations:
         disk_cache.write(SHELF, key, content)
 
 
@@ -79,25 +74,6 @@ def fetch(key: str, cell_for: Callable[[Any], Cell] | None = None) -> Any:
         with suppress(UnsupportedError):  # it names a primitive whose module has not been imported
             return unpickler.load()
     return None
-
-
-def _source() -> str | None:
-    """A hash of secant's source files. None if one has changed since the import, as then it is not what runs."""
-    parts = []
-    try:
-        for folder, folders, names in os.walk(_PACKAGE_FOLDER):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(name for name in names if name.endswith(".py")):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    parts += [name.encode(), file.read()]
-                    if os.fstat(file.fileno()).st_ctime_ns > _IMPORTED_AT:
-                        return None
-    except OSError:
-        return None
-    return disk_cache.digest(b"\0".join(parts)) if parts else None
-
-
-_source_at_first_use = functools.cache(_source)
 
 
 def _pickled(item: Any, stand_ins: Mapping[int, Any]) -> bytes | None:
@@ -168,7 +144,7 @@ def _reducer_for(kind: type) -> Callable[[_Pickler, Any], Any]:
         CodeType: _Pickler._code,
         FunctionType: _Pickler._function,
         type: _Pickler._named,
-        type(_source_at_first_use): _Pickler._named,
+        type(edition.digest): _Pickler._named,
     }
     return next((reducer for base, reducer in reducers.items() if issubclass(kind, base)), _Pickler._as_usual)
 

@@ -2,6 +2,10 @@
 
 import importlib
 import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from secant.base.caching import collector_paused
@@ -12,6 +16,8 @@ from secant.interop.model import Inputs, Model, Outputs
 from secant.interop.recognition import Format, format_of
 from secant.interop.source import SourceGraph
 from secant.transforms.precision import checked_precision
+
+CPU_BACKEND = "secant.backends.cpu.backend"
 
 # The module of secant.interop whose `read` gives a source graph. Each is imported when it is first needed.
 READERS = {
@@ -51,7 +57,28 @@ def load(
     check_device(device)
     checked_precision(precision, "load")
     with collector_paused():
-        return Model(replace(read(path, signature)[1], precision=precision), device, inputs, outputs)
+        with _importing_meanwhile(CPU_BACKEND):
+            graph = read(path, signature)[1]
+        return Model(replace(graph, precision=precision), device, inputs, outputs)
+
+
+@contextmanager
+def _importing_meanwhile(module: str) -> Iterator[None]:
+    """Reading weights needs no GIL, so another core can import what running the model will need."""
+
+    def try_import() -> None:
+        with suppress(Exception):  # it is raised again where the module is needed
+            importlib.import_module(module)
+
+    thread = threading.Thread(target=try_import, name="secant importer")
+    if module not in sys.modules:
+        with suppress(RuntimeError):  # the system refuses a thread
+            thread.start()
+    try:
+        yield
+    finally:
+        if thread.is_alive():
+            thread.join()
 
 
 def read(path: str | os.PathLike[str], signature: str | None = None) -> tuple[Format, SourceGraph]:

@@ -66,14 +66,26 @@ def elements(x: Tensor) -> list[Any]:
 class ForeignOp:
     """One op, from one version of its format on. It gives at most `outputs` results; None is any number."""
 
+    _attributes: dict[str, inspect.Parameter]
+    _inputs: list[inspect.Parameter]
+    _uses: list[Use]
+    _is_variadic: bool
+    learns: bool
+
     def __init__(self, function: Callable[..., Any], since: int, outputs: int | None) -> None:
         self.function, self.since, self.outputs = function, since, outputs
-        parameters = inspect.signature(function).parameters.values()
+
+    def __getattr__(self, name: str) -> Any:
+        """The signature is read on first use, since a model needs few of a format's hundreds of ops."""
+        if name not in ForeignOp.__annotations__:
+            raise AttributeError(name)
+        parameters = inspect.signature(self.function).parameters.values()
         self._attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._inputs = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
         self._uses = [_use(p.annotation) for p in self._inputs]
         self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in self._inputs)
         self.learns = LEARNING in self._attributes
+        return getattr(self, name)
 
     def input_name(self, position: int) -> str:
         return self._inputs[min(position, len(self._inputs) - 1)].name

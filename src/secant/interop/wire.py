@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from secant.interop.files import ModelFile
+from secant.interop.files import ModelFile, read_weight
 
 VARINT, SIZED = 0, 2
 FIXED_WIDTHS = {1: 8, 5: 4}  # wire type -> bytes
@@ -38,7 +38,8 @@ def weight_bytes(field: bytes) -> np.ndarray:
     if not is_ticket(field):
         return np.frombuffer(field, np.uint8)
     _, offset, length = _TICKET.unpack_from(field)
-    return np.fromfile(os.fsdecode(field[_TICKET.size :]), np.uint8, length, offset=offset)
+    with open(field[_TICKET.size :], "rb") as file:
+        return read_weight(file, offset, length)
 
 
 def is_ticket(field: bytes) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ModelError, UnsupportedError
-from secant.interop.files import ModelFile, refuse_impostor
+from secant.interop.files import ModelFile, read_weight, refuse_impostor
 from secant.interop.onnx.narrow import BITS, NARROW, unpacked
 from secant.interop.onnx.schema import TensorProto
 from secant.interop.wire import weight_bytes
@@ -97,7 +97,6 @@ def _external_bytes(entries: dict[str, Any], size: int, file: ModelFile, subject
                     f"{subject} needs {size:,} bytes from offset {offset:,} of {location}, which has only "
                     f"{path.stat().st_size:,}. That file is cut off, or the model is damaged."
                 )
-            data.seek(offset)
-            return np.fromfile(data, np.uint8, size)
+            return read_weight(data, offset, size)
     except OSError as error:
         raise ModelError(f"{subject} lies in {location}, which cannot be read: {error.strerror}.") from error

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from secant.base.errors import ModelError, UnsupportedError
-from secant.interop.files import ModelFile, refuse_impostor
+from secant.interop.files import ModelFile, read_weight, refuse_impostor
 from secant.interop.tensorflow import schema
 from secant.interop.tensorflow.tensors import dtype_of, from_bytes, shape_of, strings
 
@@ -63,8 +63,7 @@ class Bundle:
                     f"in {self._file.label}, {key!r} needs {entry.size:,} bytes from offset {entry.offset:,} of "
                     f"{name}, which has only {path.stat().st_size:,}. That file is cut off, or the model is damaged."
                 )
-            shard.seek(entry.offset)
-            return np.fromfile(shard, np.uint8, entry.size)
+            return read_weight(shard, entry.offset, entry.size)
 
 
 def _table(content: bytes) -> Iterator[tuple[bytes, bytes]]:

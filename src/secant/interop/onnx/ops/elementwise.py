@@ -112,8 +112,7 @@ def _register_counterpart(name: str, function: Callable[..., Tensor]) -> None:
         ("x", "out"): lambda x: function(x),
         ("x1", "x2", "out"): lambda a, b: function(a, b),
     }
-    form = forms.get(tuple(inspect.signature(function).parameters))
-    if form and name and name not in TABLE:
+    if name and name not in TABLE and (form := forms.get(tuple(inspect.signature(function).parameters))):
         onnx_op(name, since=1)(form)
 
 
