@@ -1,6 +1,7 @@
 """Matmul, convolution and its filter gradient, each described to the one product kernel as strided axes."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -167,26 +168,25 @@ def _best_blocks(
     batch: int, rows: int, columns: int, depth: int, tile_rows: int, tile_columns: int, itemsize: int, threads: int
 ) -> tuple[int, int, int]:
     """The rows and columns of a block, and the number of tasks. Large blocks fetch less; small ones balance better."""
-
-    def lengths(total: int, unit: int, most: int) -> set[int]:
-        fewest = ceil_divide(total, most // unit * unit)
-        counts = {fewest + more for more in range(4)} | {fewest << doublings for doublings in range(8)}
-        return {ceil_divide(ceil_divide(total, count), unit) * unit for count in counts}
-
-    def tasks(block: tuple[int, int]) -> int:
-        return batch * ceil_divide(rows, block[0]) * ceil_divide(columns, block[1])
-
-    def time(block: tuple[int, int]) -> float:
-        one = (block[0] * block[1] + FETCH_COST * sum(block)) * depth + TASK_COST
-        # Threads never run quite evenly, so part of a task is lost at the end.
-        return one * (ceil_divide(tasks(block), threads) + (0.5 if threads > 1 and tasks(block) > 1 else 0))
-
     if not batch * rows * columns:
         return tile_rows, tile_columns, 0
-    candidates = [
-        (height, width)
-        for height in lengths(rows, tile_rows, MOST_BLOCK_ROWS)
-        for width in lengths(columns, tile_columns, min(512, BLOCK_BYTES // itemsize // (height + tile_rows)))
-    ]
-    best = min(sorted(candidates), key=time)
-    return *best, tasks(best)
+    best, least = (0, 0, 0), math.inf
+    for height, down in _cuts(rows, tile_rows, MOST_BLOCK_ROWS):
+        widest = min(512, BLOCK_BYTES // itemsize // (height + tile_rows))
+        for width, across in _cuts(columns, tile_columns, widest // tile_columns * tile_columns):
+            tasks = batch * down * across
+            # Threads never run quite evenly, so part of a task is lost at the end.
+            turns = -(-tasks // threads) + (0.5 if threads > 1 and tasks > 1 else 0)
+            time = turns * ((height * width + FETCH_COST * (height + width)) * depth + TASK_COST)
+            if time < least:
+                best, least = (height, width, tasks), time
+    return best
+
+
+@functools.lru_cache(maxsize=1024)
+def _cuts(total: int, unit: int, most: int) -> list[tuple[int, int]]:
+    """Ways to cut an axis evenly into whole units: the length of a part, and the number of parts."""
+    fewest = ceil_divide(total, most // unit * unit)
+    counts = [fewest + more for more in range(4)] + [fewest << doublings for doublings in range(1, 8)]
+    lengths = {-(-total // (count * unit)) * unit for count in counts}
+    return [(length, -(-total // length)) for length in sorted(lengths)]
