@@ -88,6 +88,7 @@ def fuse(graph: Graph) -> list[Group]:
     positions = itertools.count()
     groups: list[Group] = []
     source: dict[Var, Group] = {}  # the group that computes a value, or the value that it is a view of
+    last_check = 0  # state is written after every check, so its updates must not join what a check waits for
     for node in graph.nodes:
         family = node.primitive.family
         if family == "view":
@@ -96,12 +97,14 @@ def fuse(graph: Graph) -> list[Group]:
         producers = list(dict.fromkeys(source[var].current for var in node.inputs if var in source))
         viewed = {source[var].current for var in node.inputs if var in source and _is_view(var)}
         is_loop = family in ("elementwise", "reduction")
-        group = _host(node, producers, viewed) if is_loop else None
+        earliest = max([last_check, *(group.position for group in producers)])
+        group = _host(node, producers, viewed, earliest) if is_loop else None
         if group is None:
             shape = next((var.shape for var in (node.inputs if family == "reduction" else node.outputs)), ())
             group = Group(shape, next(positions), anchor=None if is_loop else node)
             groups.append(group)
-        elif any(other.position > group.position for other in producers):
+            last_check = group.position if graph.updates and node.has_effect else last_check
+        elif group.position < earliest:
             group.position = next(positions)
         for other in producers:
             if other is not group and is_loop and other not in viewed and group.can_absorb(other):
@@ -120,13 +123,12 @@ def _is_view(var: Var) -> bool:
     return var.node is not None and var.node.primitive.family == "view"
 
 
-def _host(node: Node, producers: list[Group], viewed: set[Group]) -> Group | None:
+def _host(node: Node, producers: list[Group], viewed: set[Group], earliest: int) -> Group | None:
     """The producer that the node joins. It must run after the other producers, or have no reader and so be movable."""
-    last = max((group.position for group in producers), default=0)
     candidates = [
         group
         for group in producers
-        if group not in viewed and (group.position == last or not group.readers) and group.accepts(node)
+        if group not in viewed and (group.position == earliest or not group.readers) and group.accepts(node)
     ]
     return max(candidates, key=lambda group: (bool(group.anchor or group.axes), group.position), default=None)
 

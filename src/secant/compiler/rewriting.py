@@ -1,6 +1,7 @@
 """Rewriting a graph by tracing it again under rules. What a rule emits is rewritten too, and equal nodes are shared."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from secant.base.sizes import structural_key
@@ -101,4 +102,5 @@ class _Rewriter(Staging):
 
 def rewrite(graph: Graph, *rule_sets: Mapping[str, list[Rule]]) -> Graph:
     with _Rewriter(graph, rule_sets) as rewriter:
-        return rewriter.graph(graph.evaluate([rewriter.new_input(var.type, var.steady) for var in graph.inputs]))
+        inputs = [rewriter.new_input(var.type, var.steady) for var in graph.inputs]
+        return replace(rewriter.graph(graph.evaluate(inputs)), updates=graph.updates)

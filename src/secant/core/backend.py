@@ -27,6 +27,8 @@ Executable: TypeAlias = Callable[[Sequence[Concrete], tuple[int, ...], str | Non
 class Backend(ABC):
     """Runs primitives. Any operand may be host data, whose device is None and whose buffer is a NumPy array."""
 
+    updates_in_place = False  # whether its programs act on `Graph.updates`, in host memory
+
     @abstractmethod
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None

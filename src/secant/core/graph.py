@@ -51,6 +51,8 @@ class Graph:
     outputs: list[Var]
     scope: Scope  # of its symbolic sizes
     device: str | None = None
+    # The place of an output -> that of the input which it replaces, and which a back end may write over.
+    updates: dict[int, int] = field(default_factory=dict)
     derived: Cache[Any] = field(default_factory=lambda: Cache(32))  # its compiled programs and its derivatives
 
     def pruned(self) -> Graph:

@@ -1,11 +1,14 @@
 """Whether a cell's memory may be written in place. Values are immutable, so only if nothing else could notice."""
 
 import sys
+from typing import Any
 
 import numpy as np
 
 from secant.core.cells import Cell, open_frames
 from secant.core.value import Concrete, from_host
+
+CACHE_LINE = 64
 
 
 def _references(cell: Cell) -> list[int]:
@@ -37,3 +40,18 @@ def exclusive_array(cell: Cell) -> np.ndarray | None:
     # A new Value, since what was prepared from the old one is found by its identity.
     cell._value = Concrete(cell._value.type, cell._value.buffer, cell._value.device)
     return cell._value.buffer
+
+
+def make_exclusive(cell: Cell) -> None:
+    """Give a cell whose value is in host memory a copy of its own, unless nothing else can reach that memory."""
+    if exclusive_array(cell) is None:
+        shared: Any = cell._value
+        cell._value = Concrete(shared.type, aligned_copy(shared.buffer), shared.device)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """On a cache line, since a vector that straddles two costs double."""
+    memory = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    copy = memory[-memory.ctypes.data % CACHE_LINE :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy

@@ -6,21 +6,25 @@ reads. Every tensor that it writes becomes an output. Anything else is part of t
 
 import functools
 import operator
+import os
+import threading
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from secant.base.caching import Cache
 from secant.base.config import config
 from secant.base.dtypes import EXACT, DType
 from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
-from secant.core.backend import to_host
-from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, assign_all
+from secant.core.backend import backend_of, to_host
+from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, assign_all, holding, open_frames
 from secant.core.graph import Graph
+from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host, owned
@@ -148,6 +152,14 @@ class Arguments:
         self.kind = Kind(self.structure, tuple(self.slots), tuple(inputs), tuple(views), config.default_float)
         self.shapes = tuple(shapes)
 
+    def make_exclusive(self, number: int) -> None:
+        """See that only this call, and the tensor that it came from, can reach an input's memory."""
+        source = self.sources[number]
+        cell = source if isinstance(source, Cell) else holding(self.values[number])
+        del self.values[number]  # which would count as another holder
+        make_exclusive(cell)
+        self.values.insert(number, cell.value)
+
 
 def _is_guardable(value: Value) -> bool:
     return isinstance(value, Concrete) and value.dtype in EXACT and value.size <= MOST_GUARDED
@@ -170,6 +182,7 @@ class Recording:
     result_leaves: list[Any]  # with the class Tensor where a graph output goes
     result_structure: Structure
     watched: list[Snapshot]
+    _turns: dict[int, Any] = field(default_factory=dict)  # a lock for each process
 
     @functools.cached_property
     def is_current(self) -> Callable[[], bool]:
@@ -189,13 +202,38 @@ class Recording:
         return self._outside.intersection(map(id, arguments.sources))
 
     def replay(self, arguments: Arguments, sizes: tuple[Size, ...]) -> Any:
+        if self.written and this_thread.staging is None and not open_frames():
+            with self._turns.setdefault(os.getpid(), threading.RLock()):  # so that no thread's update is lost
+                return self._replay(arguments, sizes, self._claim_state(arguments))
+        return self._replay(arguments, sizes, self.graph)
+
+    def _claim_state(self, arguments: Arguments) -> Graph:
+        """If the back end can write over the cells' memory, make that their own and give the graph that says so."""
+        device = functools.reduce(common_device, [value.device for value in arguments.values], self.graph.device)
+        if not backend_of[device].updates_in_place or any(value.interpreter for value in arguments.values):
+            return self.graph
+        for cell in self.written:
+            if isinstance(cell, Cell):
+                make_exclusive(cell)
+            else:
+                arguments.make_exclusive(cell)
+        return self._updating_graph
+
+    @functools.cached_property
+    def _updating_graph(self) -> Graph:
+        numbers = {id(cell): number for number, cell in enumerate(self.cells, len(self.shapes))}
+        places = enumerate(self.written, len(self.graph.outputs) - len(self.written))
+        updates = {place: cell if isinstance(cell, int) else numbers[id(cell)] for place, cell in places}
+        return replace(self.graph, updates=updates, derived=Cache(4))
+
+    def _replay(self, arguments: Arguments, sizes: tuple[Size, ...], graph: Graph) -> Any:
         inputs = [*arguments.values, *[cell.value for cell in self.cells]]
         if this_thread.staging is None:
-            outputs = iter(call(*inputs, graph=self.graph, sizes=sizes))
+            outputs = iter(call(*inputs, graph=graph, sizes=sizes))
         else:
             for snapshot in self.watched:
                 Watched.watch(snapshot.subject)
-            outputs = iter(self.graph.evaluate(inputs, sizes))
+            outputs = iter(graph.evaluate(inputs, sizes))
         leaves = [wrap(next(outputs)) if leaf is Tensor else self._plain(leaf, sizes) for leaf in self.result_leaves]
         if self.written:
             targets = [arguments.sources[cell] if isinstance(cell, int) else cell for cell in self.written]
@@ -237,6 +275,9 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         outputs = [value_of(leaf, "jit: a result") for leaf, is_out in zip(leaves, is_output) if is_out]
         written: list[tuple[Any, Value]] = [*frame.written.values()]
         written += [(i, tensor.value) for i, tensor in enumerate(passed) if tensor.value is not before[i]]
+        read = set(map(id, cells))
+        for cell in (cell for cell, _ in frame.written.values() if id(cell) not in read):
+            as_input(cell, cell._value)  # its memory receives the new value
         graph = staging.graph([*outputs, *(value for _, value in written)])
     scope.is_open = False
     for cell, var in zip(cells, graph.inputs[len(passed) :]):

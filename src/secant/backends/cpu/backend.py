@@ -34,6 +34,8 @@ def _reshaped(result: ArrayType, device: str | None) -> Callable[[Concrete], Con
 
 
 class CpuBackend(Backend):
+    updates_in_place = True
+
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
     ) -> Callable[..., Any]:

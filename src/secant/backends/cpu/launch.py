@@ -12,7 +12,7 @@ and a buffer is two of them: which base it lies in, and how many bytes in.
 """
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -67,6 +67,7 @@ class Callee:
     generator: Generator
     arguments: Any
     parameters: tuple[str, ...]
+    pointwise: Collection[Buffer] = ()
 
 
 @dataclass(eq=False)
@@ -76,6 +77,7 @@ class Launch:
     tasks: Size | Computed
     writes: list[Buffer]
     on_failure: Callable[[int, Callable[[Size], int]], Exception] | None = None  # (offending number, size_of)
+    pointwise: Collection[Buffer] = ()  # it reads each element of these just before it writes the same one of a result
     reads: list[Buffer] = field(init=False)
     is_pure: bool = field(init=False)
     has_fixed_sizes: bool = field(init=False)
@@ -84,6 +86,9 @@ class Launch:
         leaves = _all_leaves((self.arguments, self.tasks))
         self.reads = [leaf for leaf in leaves if isinstance(leaf, Buffer) and leaf not in self.writes]
         self.is_pure, self.has_fixed_sizes = self.on_failure is None, is_static(leaves)
+        own = flatten(self.arguments)[0]
+        for callee in (leaf for leaf in own if isinstance(leaf, Callee)):
+            self.pointwise = set(callee.pointwise).difference(leaf for leaf in own if isinstance(leaf, Buffer))
 
 
 def _all_leaves(tree: Any) -> list[Any]:

@@ -1,13 +1,14 @@
 """Groups of elementwise ops and reductions, and plain copies, as launches of the loop kernels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from secant.backends.cpu.kernels import loops
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
 from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.launch import Callee, Computed, Fixed, Launch
 from secant.backends.cpu.lowering import Lowering
-from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product
+from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, same
 from secant.compiler.bodies import Body, Step, body_of
 from secant.compiler.fusion import LONGEST_ROW, Group
 from secant.compiler.views import Buffer, View, merged_axes
@@ -65,9 +66,19 @@ def _flat(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Comput
     return _blocked(_loop(body, views, axes, inner), is_ordered=reduces)
 
 
+def _pointwise(body: Body, views: Sequence[View], shape: Shape) -> set[Any]:
+    """The buffers whose elements are read in the very order in which the results are written."""
+    in_order = [view.is_whole_buffer and same(product(view.shape), product(shape)) for view in views]
+    loaded = len(views) - len(body.stores)
+    if not all(in_order[loaded:]):
+        return set()
+    return {view.buffer for view in views[:loaded]} - {view.buffer for view, ok in zip(views, in_order) if not ok}
+
+
 def _map(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
-    loop, tasks = _flat(body, views, shape)
-    lowering.steps.append(Launch(loops.map_kernel, loop, tasks, _written(body, loop.memory)))
+    (loop, tasks), pointwise = _flat(body, views, shape), _pointwise(body, views, shape)
+    kernel = loops.copy_kernel if pointwise and len(body.steps) == 1 else loops.map_kernel
+    lowering.steps.append(Launch(kernel, loop, tasks, _written(body, loop.memory), pointwise=pointwise))
 
 
 def _reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape, axes: Sequence[int]) -> None:
@@ -138,4 +149,5 @@ def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]
     *leading, last = range(len(group.shape))
     (inner,) = _axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
     loop = _loop(body, views, _axes(group.shape, views, leading), inner)
-    return Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5)), _written(body, loop.memory)
+    epilogue = Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), _pointwise(body, views, group.shape))
+    return epilogue, _written(body, loop.memory)

@@ -10,6 +10,7 @@ import numpy as np
 
 from secant.backends.cpu.allocator import allocator_for
 from secant.backends.cpu.launch import Launch
+from secant.backends.cpu.lower_updates import write_over_inputs
 from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.optimization import optimize
 from secant.backends.cpu.runtime import entry_point
@@ -43,6 +44,7 @@ class Program:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph = optimize(graph)
         lowered = Lowering(self.graph, target)
+        in_place = write_over_inputs(lowered, graph.updates) if graph.updates else {}
         self.groups = lowered.groups
         self._constants = list(lowered.constants.values())
         given = [*lowered.inputs, *lowered.constants]
@@ -53,6 +55,7 @@ class Program:
         ahead, rest = hoist(lowered.steps, steady, scalars, {*filled, *lowered.rewritten}, _is_repeatable)
 
         places: dict[Any, Place] = {buffer: (i, 0) for i, buffer in enumerate(given)}
+        places |= {new: places[old] for new, old in in_place.items()}
         read_later = {buffer for launch in rest for buffer in launch.reads}
         kept = dict.fromkeys(buffer for launch in ahead for buffer in launch.writes if buffer in read_later)
         offsets, self._prepared_bytes = lay_out([[buffer] for buffer in kept], hint)

@@ -45,6 +45,7 @@ class HostStep:
     """A primitive that has no CPU kernel, run by its reference kernel on the program's own dense buffers."""
 
     is_pure = False  # it may raise, so it runs only where the program does
+    pointwise = ()
 
     def __init__(self, node: Node, operands: Sequence[View], results: Sequence[View]) -> None:
         self._primitive = node.primitive

@@ -140,6 +140,13 @@ def map_kernel(fn: Function, loop: Loop, task: Reg) -> None:
         point.store_all(loop.body.stores)
 
 
+def copy_kernel(fn: Function, loop: Loop, task: Reg) -> None:
+    """Of a whole buffer. State that is updated in place is already where it should go."""
+    source, destination = map(fn.address, loop.memory)
+    with fn.when(source.differs(destination)):
+        map_kernel(fn, loop, task)
+
+
 def epilogue_kernel(
     fn: Function, loop: Loop, block: Pointer, block_stride: Reg, row: Reg, rows: Reg, column: Reg, columns: Reg
 ) -> None:

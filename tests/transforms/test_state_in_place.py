@@ -1,0 +1,138 @@
+"""A jitted function writes over the tensors that it updates, and nobody can tell but by the memory."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import secant as sc
+
+
+def address(tensor):
+    return tensor.value.buffer.ctypes.data
+
+
+def numbers(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def swap(a, b, xp):
+    old = a + 0
+    a[...] = b
+    b[...] = old
+
+
+def shift(a, b, xp):
+    a[1:] = a[:-1] * 1
+
+
+def transposed(a, b, xp):
+    a[...] = a.T + b
+
+
+def square(a, b, xp):
+    a[...] = 0.1 * (a @ a) + a
+
+
+def each_from_the_other(a, b, xp):
+    a[...], b[...] = a.T * 0.5 + b, b.T * 0.5 - a
+
+
+def old_after_new(a, b, xp):
+    old = a * 1
+    a += 1
+    return a @ old
+
+
+def both_alike(a, b, xp):
+    a[...] = b[...] = a * 2
+    return a * 1
+
+
+def only_written(a, b, xp):
+    a[...] = 3
+
+
+def old_as_result(a, b, xp):
+    old = xp.asarray(a, copy=True)
+    a *= 2
+    return old
+
+
+def first_row_added(a, b, xp):
+    a[...] = a + a[:1]
+
+
+def centred(a, b, xp):
+    a -= xp.mean(a, axis=0)
+    return xp.sort(a, axis=0)
+
+
+UPDATES = [swap, shift, transposed, square, each_from_the_other, old_after_new, both_alike, only_written]
+
+
+@pytest.mark.parametrize("passed", [False, True])
+@pytest.mark.parametrize("update", [*UPDATES, old_as_result, first_row_added, centred])
+def test_updates_in_place_give_numpys_results(update, passed):
+    expected = numbers(150, 150) / 10, numbers(150, 150, seed=1)
+    a, b = map(sc.asarray, expected)
+    step = sc.jit(lambda *given: update(*(given or (a, b)), sc))
+    results, places = [], set()
+    for _ in range(3):
+        results.append((step(a, b) if passed else step(), update(*expected, np)))
+        places.add((address(a), address(b)))
+    assert len(places) == 1
+    for found, wanted in [*results, *zip((a, b), expected)]:
+        if wanted is not None:
+            assert_allclose(found, wanted, rtol=1e-4, atol=1e-3)
+
+
+def test_whatever_holds_the_old_value_keeps_it():
+    w = sc.zeros(5)
+    step = sc.jit(lambda: w.__iadd__(1))
+    first = step()
+    view, copy = np.asarray(w), w.copy()
+    step(), step()
+    for held in (first, view, copy):
+        assert_array_equal(held, np.ones(5))
+    assert_array_equal(w, np.full(5, 3))
+
+
+def test_a_numpy_argument_is_never_written_to():
+    x = np.zeros(5, np.float32)
+    assert_array_equal(sc.jit(lambda x: x.__iadd__(1))(x), np.ones(5))
+    assert_array_equal(x, np.zeros(5))
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_failed_check_leaves_state_that_was_written_before_it(in_a_loop):
+    w, table = sc.zeros(5), sc.arange(4)
+
+    @sc.jit
+    def step(i):
+        w[...] += 1
+        index = i + sc.astype(w[0], sc.int64)
+        return sc.scan(lambda c, _: (c, table[index]), 0, sc.arange(2))[1] if in_a_loop else table[index]
+
+    step(0)
+    with pytest.raises(IndexError):
+        step(7)
+    assert_array_equal(w, np.ones(5))
+
+
+def test_prepared_weights_follow_an_update():
+    w, x = sc.asarray(numbers(40, 40)), numbers(20, 40)
+    predict, double = sc.jit(lambda x: x @ w), sc.jit(lambda: w.__imul__(2).sum())
+    double()
+    before = predict(x)
+    double()
+    assert_array_equal(predict(x), before * 2)
+
+
+def test_threads_lose_no_update():
+    count = sc.zeros(100_000)
+    step = sc.jit(lambda: count.__iadd__(1)[0])
+    with ThreadPoolExecutor(4) as pool:
+        seen = sorted(pool.map(lambda _: float(step()), range(100)))
+    assert seen == list(range(1, 101))
