@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from secant.core.backend import deferred
 from secant.core.cells import Cell, open_frames
 from secant.core.value import Concrete, from_host
 
@@ -44,6 +45,8 @@ def exclusive_array(cell: Cell) -> np.ndarray | None:
 
 def make_exclusive(cell: Cell) -> None:
     """Give a cell whose value is in host memory a copy of its own, unless nothing else can reach that memory."""
+    if deferred.settle:
+        deferred.settle()
     if exclusive_array(cell) is None:
         shared: Any = cell._value
         cell._value = Concrete(shared.type, aligned_copy(shared.buffer), shared.device)
