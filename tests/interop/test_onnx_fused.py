@@ -256,6 +256,10 @@ CASES = [
         np.uint8(130),
         num_heads=2,
     ),
+    fused("QuantizeLinear", X, STEP / 999, np.int16(5)),
+    fused("DequantizeLinear", levels(2, 3, dtype=np.int16), floats(3), levels(3, dtype=np.int16), axis=1),
+    fused("GatherBlockQuantized", levels(5, 24), IDS, floats(5, 3), levels(5, 2), block_size=16),
+    fused("GatherBlockQuantized", levels(5, 32), IDS - 2, floats(5, 2), block_size=16, bits=8),
     fused("DynamicQuantizeMatMul", X, levels(8, 3), floats(3), levels(3), floats(3)),
     fused("MatMulIntegerToFloat", levels(2, 8), levels(8, 3), STEP, floats(3), np.uint8(9), levels(3), floats(3)),
 ]

@@ -88,6 +88,7 @@ def test_dynamic_quantization(tmp_path):
     ]
     constants = {"b": levels(70, 19), "z": levels(19)}
     model = check(nodes, floats(4, 5, 70), constants, "byte_product", tmp_path)
+    assert model(floats(0, 5, 70))["y"].shape == (0, 5, 19)
     batches = floats(3, 4, 5, 70)  # each has a range of its own
     assert_close(sc.vmap(model)(batches)["y"], np.stack([model(x)["y"] for x in batches]))
 
@@ -113,3 +114,11 @@ def test_gradients_pass_through_ops_on_levels(last, tmp_path):
     model = check(nodes, x, grids | weights, "byte_product", tmp_path)
     want = np.tile(2 * weights["s"] * (weights["b"] - np.float32(1)).sum(axis=1), (3, 1))
     assert_close(sc.grad(lambda x: model(x)["y"].sum())(x), want)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize("inputs", ["table,x,s", "table,x,s,z"])
+def test_rows_of_a_four_bit_table(dtype, inputs, tmp_path):
+    table, zeros = (levels(*shape, dtype=dtype, low=0, high=16) for shape in ((5, 40), (5, 3)))
+    gather = node("GatherBlockQuantized", inputs, domain="com.microsoft", block_size=16)
+    check([gather], np.array([[4, 0, 2], [1, 1, -1]]), {"table": table, "s": steps(5, 3), "z": zeros}, "take", tmp_path)

@@ -6,7 +6,7 @@ import numpy as np
 
 from secant.base.dtypes import DType, float32, int8, int32, uint8
 from secant.base.errors import DTypeError, ShapeError
-from secant.base.sizes import ceil_divide, hint, hints, product, same_shape
+from secant.base.sizes import ceil_divide, hint, hints, product, same, same_shape
 from secant.core.primitive import Composite
 from secant.core.value import ArrayType, Value, from_host
 from secant.primitives import movement
@@ -15,7 +15,7 @@ from secant.primitives.elementwise import bitwise_right_shift, maximum, minimum
 from secant.primitives.matmul import matmul
 from secant.primitives.movement import concat
 from secant.primitives.reductions import reduce_max, reduce_min
-from secant.primitives.rules import broadcast_shapes, reshape_to
+from secant.primitives.rules import broadcast_shapes, full, reshape_to
 
 BYTES = frozenset({int8, uint8})
 EXACT_DEPTH = 256  # float32 holds a sum of this many products of two 8-bit differences exactly
@@ -42,6 +42,8 @@ def _centred_type(levels: ArrayType, zero: ArrayType) -> ArrayType:
 @_composite(lambda x: ArrayType((2,), x.dtype))
 def value_range(x: Value) -> Value:
     """The ends of the shortest interval that holds 0 and all of x. Where x holds a NaN, so does one of the ends."""
+    if same(x.size, 0):
+        return full((2,), 0, x.dtype)
     flat, zero = reshape_to(x, (x.size,)), x.like(0)
     return concat(minimum(reduce_min(flat, axes=(0,)), zero), maximum(reduce_max(flat, axes=(0,)), zero), axis=0)
 
@@ -69,11 +71,11 @@ def integer_conv(x: Value, filters: Value, x_zero: Value, filter_zero: Value, *,
 
 
 def codes_of(packed: Value, bits: int) -> Value:
-    """(rows, codes) from rows of bytes that hold several codes each, the first in the lowest bits."""
-    rows, count = packed.shape
+    """A longer last axis, from bytes that hold several codes each, the first in the lowest bits."""
+    *rows, count = packed.shape
     shifts = from_host(np.arange(0, 8, bits, dtype=uint8))
-    codes = bitwise_right_shift(reshape_to(packed, (rows, count, 1)), shifts) & (2**bits - 1)
-    return reshape_to(codes, (rows, count * 8 // bits))
+    codes = bitwise_right_shift(reshape_to(packed, (*rows, count, 1)), shifts) & (2**bits - 1)
+    return reshape_to(codes, (*rows, count * (8 // bits)))
 
 
 def _unpacked_type(

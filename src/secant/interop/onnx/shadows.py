@@ -112,6 +112,7 @@ def _requantized(result: Any, steps: Tensor) -> Tensor:
 
 GIVE_LEVELS: dict[str, Callable[..., Tensor]] = {
     "QuantizeLinear": _quantize,
+    "com.microsoft.QuantizeLinear": _quantize,
     "DynamicQuantizeLinear": lambda _, x, scale: x / scale,
     "MatMulInteger": _product,
     "ConvInteger": _convolution,
@@ -122,13 +123,19 @@ GIVE_LEVELS: dict[str, Callable[..., Tensor]] = {
 GIVE_FLOATS: dict[str, Callable[..., Tensor]] = {
     "Cast": lambda _, x, **__: x,
     "DequantizeLinear": _dequantize,
+    "com.microsoft.DequantizeLinear": _dequantize,
     "com.microsoft.QAttention": lambda _, *inputs, **settings: quantized_attention(*inputs, **settings, output_count=1)[
         0
     ],
     "com.microsoft.MatMulIntegerToFloat": _scaled_product,
     "com.microsoft.DynamicQuantizeMatMul": _dynamic_product,
 }
-TAKE_FLOATS = ("QuantizeLinear", "DynamicQuantizeLinear", "com.microsoft.DynamicQuantizeMatMul")
+TAKE_FLOATS = (
+    "QuantizeLinear",
+    "com.microsoft.QuantizeLinear",
+    "DynamicQuantizeLinear",
+    "com.microsoft.DynamicQuantizeMatMul",
+)
 
 
 @OWN_OPS.register("<held still>", since=1)

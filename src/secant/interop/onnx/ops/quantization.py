@@ -48,6 +48,7 @@ def _saturated(steps: Tensor, zero_point: Tensor | int, dtype: DType) -> Any:
     return narrowed(ops.clip(levels, int(limits.min), int(limits.max)), dtype)
 
 
+@onnx_op("com.microsoft.QuantizeLinear", since=1)
 @onnx_op("QuantizeLinear", since=10)
 def quantize_linear(
     x: Tensor,
@@ -70,6 +71,7 @@ def quantize_linear(
     return [narrowed(steps if zero_point is None else steps + zero, dtype, bool(saturate))]
 
 
+@onnx_op("com.microsoft.DequantizeLinear", since=1)
 @onnx_op("DequantizeLinear", since=10)
 def dequantize_linear(
     x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
@@ -236,6 +238,37 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(levels, b, scale, b_scale, zero_point, b_zero_point, bias)
 
 
+def _codes(packed: Tensor, bits: int) -> Tensor:
+    return wrap(quantized.codes_of(packed.value, bits))
+
+
+@onnx_op("com.microsoft.GatherBlockQuantized", since=1)
+def gather_block_quantized(
+    x: Any,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Any = None,
+    *,
+    bits: Literal[2, 4, 8] = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Only the rows that are asked for are dequantized. Bytes hold several codes each, along the last axis."""
+    gathered, blocked = axis_of(gather_axis, x.ndim), axis_of(quantize_axis, x.ndim)
+    if gathered == blocked:
+        raise UnsupportedError("gather_axis must differ from quantize_axis.")
+    levels, step = (ops.take(widened(part), indices, axis=gathered) for part in (x, scales))
+    zero = None if zero_points is None else ops.take(widened(zero_points), indices, axis=gathered)
+    if x.dtype == dtypes.uint8:
+        levels = _codes(levels, bits)
+        zero = (
+            ops.asarray(2 ** (bits - 1), dtype=x.dtype) if zero is None else _codes(zero, bits)[..., : step.shape[-1]]
+        )
+    axis = blocked + (indices.ndim - 1) * (blocked > gathered)
+    return dequantize_linear(levels, step, zero, axis=axis, block_size=block_size)
+
+
 @onnx_op("com.microsoft.MatMulNBits", since=1)
 def matmul_n_bits(
     a: Tensor,
@@ -257,8 +290,7 @@ def matmul_n_bits(
     if zero_points is None:
         zero_points = ops.full((N, ceil_divide(K, block_size)), 2 ** (bits - 1), dtype=dtypes.uint8)
     elif zero_points.dtype == dtypes.uint8:
-        codes = quantized.codes_of(ops.reshape(zero_points, (N, -1)).value, bits)
-        zero_points = wrap(codes)[:, : ceil_divide(K, block_size)]
+        zero_points = _codes(ops.reshape(zero_points, (N, -1)), bits)[:, : ceil_divide(K, block_size)]
     parts = (ops.reshape(part, (N, -1)).value for part in (b, scales, zero_points))
     y = a @ wrap(quantized.unpack(*parts, bits=bits, span=block_size, depth=K)).mT
     return y if bias is None else y + bias
