@@ -98,7 +98,12 @@ def saved_error(model: Any, inputs: Arrays) -> float:
         session = onnxruntime.InferenceSession(Path(folder, "tuned.onnx"), options)
     ours = {name: np.asarray(y) for name, y in model(inputs).items()}
     theirs = session.run(list(ours), {given.name: inputs[given.name] for given in session.get_inputs()})
-    pairs = [(got, want) for got, want in zip(theirs, ours.values()) if want.dtype.kind == "f" and want.any()]
+    # Probabilities are compared by their logarithms, in which a softmax that is sure still shows a change.
+    pairs = [
+        np.log(np.stack([got, want]) + 1e-30) if name in model.logits else (got, want)
+        for got, (name, want) in zip(theirs, ours.items())
+    ]
+    pairs = [(got, want) for got, want in pairs if want.dtype.kind == "f" and want.any()]
     return max(np.abs(got - want).max() / np.abs(want).max() for got, want in pairs)
 
 

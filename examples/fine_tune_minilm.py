@@ -81,6 +81,7 @@ class Classifier(sc.nn.Module):
     def __init__(self) -> None:
         self.body = sc.load(f"hf://{REPOSITORY}/onnx/model.onnx")
         self.head = sc.nn.Linear(384, len(TOPICS))
+        self.head.weight[...] = 0  # so few examples would not train a random start away
 
     def forward(self, ids: sc.Tensor, mask: sc.Tensor) -> sc.Tensor:
         hidden = self.body(input_ids=ids, attention_mask=mask, token_type_ids=0 * ids)["last_hidden_state"]
@@ -99,7 +100,7 @@ sc.nn.lora(model.body, "*.query.*", "*.value.*", rank=8)
 print(f"Training {sum(weight.size for weight in model.parameters().values()):,} numbers.")
 
 sentences, labels = examples(slice(None, -HELD_OUT))
-sc.fit(model, (tokens(sentences), labels), loss=loss, optimizer=sc.optim.AdamW(model, lr=2e-3), epochs=8, batch_size=8)
+sc.fit(model, (tokens(sentences), labels), loss=loss, optimizer=sc.optim.AdamW(model, lr=2e-3), epochs=6, batch_size=8)
 
 path = sys.argv[1] if sys.argv[1:] else "requests.onnx"
 spec = sc.Spec(("batch", "tokens"), sc.int64)

@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper, numpy_helper
 
@@ -161,6 +162,29 @@ def test_a_cut_among_the_integers_of_an_adapted_product_is_refused(tmp_path):
     model = sc.nn.lora(load(build(nodes, {"x": x}, stored), tmp_path))
     with pytest.raises(sc.SecantError, match="among the integers"):
         model.cut(outputs="whole")(x)
+
+
+SAVED_CASES = {
+    **{
+        name: (nodes, x, {"w": floats(*shape), "r": floats(1, 6, 2)})
+        for name, (nodes, x, shape, _) in FLOAT_CASES.items()
+    },
+    **QUANTIZED_CASES,
+    "tied": (tied().graph.node, ints(1, 4), {"w": floats(5, 3)}),
+}
+
+
+@pytest.mark.parametrize("case", SAVED_CASES)
+def test_a_saved_file_holds_the_adapter_and_takes_another(case, tmp_path):
+    nodes, x, stored = SAVED_CASES[case]
+    path = save(build(nodes, {"x": x}, stored), tmp_path)
+    for _ in range(2):
+        model = perturb(sc.nn.lora(sc.load(path, device="reference"), "w", rank=RANK, alpha=ALPHA))
+        sc.save(model, path)
+        assert_close(model(x)["y"], onnxruntime_session(path).run(None, {"x": x})[0])
+        assert (len(onnx.load(path).graph.node) == len(nodes)) == (case in FLOAT_CASES)
+        if case.startswith(("QLinear", "dequantized")):  # the adapted weight is now computed, so it takes no other
+            break
 
 
 def with_microsoft(nodes, x, stored):
