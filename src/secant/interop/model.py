@@ -133,7 +133,7 @@ class Model(Module):
             readers |= {joined(name, role): names for role in weight.adapter.factors()}
         return readers
 
-    def sites(self) -> Iterable[Site]:
+    def adapter_sites(self) -> Iterable[Site]:
         """Where `nn.lora` can put an adapter."""
         return adapters.sites(self._graph, self._variants.revision)
 

@@ -39,9 +39,8 @@ class Variants:
         mode = (training, overridden, bool(running))
         if mode not in self._by_mode:
             graph = self._edited(*mode)
-            self._by_mode[mode] = self._by_graph.get(graph) or self._by_graph.setdefault(
-                graph, Runner(graph, self._device)
-            )
+            runner = self._by_graph.get(graph) or Runner(graph, self._device)
+            self._by_mode[mode] = self._by_graph.setdefault(graph, runner)
         return self._by_mode[mode]
 
     def _edited(self, training: bool, overridden: tuple[str, ...], is_transformed: bool) -> SourceGraph:

@@ -11,7 +11,7 @@ from secant.nn.adapter import Adapter, Layout, Site
 from secant.nn.building import Weights
 from secant.nn.module import Module, is_match, joined, some
 from secant.ops.arguments import as_int
-from secant.tensor import Parameter, Tensor
+from secant.tensor import Parameter
 
 AnyModule = TypeVar("AnyModule", bound=Module)
 
@@ -56,10 +56,10 @@ def lora(model: AnyModule, *patterns: str, rank: int = 8, alpha: float = 16) -> 
 
 
 def _sites(model: Module) -> Iterator[Site]:
-    for prefix, module in model._walk():
-        if isinstance(module, Module):
-            for site in module.sites() if hasattr(module, "sites") else _attribute_sites(module):
-                yield site._replace(names=tuple(joined(prefix, name.removeprefix("/")) for name in site.names))
+    """A Module whose weights are not its attributes, such as a loaded model, lists its own."""
+    for prefix, module in model.named_modules().items():
+        for site in module.adapter_sites() if hasattr(module, "adapter_sites") else _attribute_sites(module):
+            yield site._replace(names=tuple(joined(prefix, name.removeprefix("/")) for name in site.names))
 
 
 def _attribute_sites(module: Module) -> Iterator[Site]:
@@ -85,9 +85,6 @@ def _chosen(sites: list[Site], patterns: tuple[str, ...]) -> list[Site]:
 
 
 def _new_adapter(site: Site, rank: int, scale: float) -> Adapter:
-    weight: Tensor = site.weight
-    make, (inputs, outputs) = (
-        Weights(weight.device, float64 if weight.dtype == float64 else float32),
-        site.layout.features,
-    )
+    make = Weights(site.weight.device, float64 if site.weight.dtype == float64 else float32)
+    inputs, outputs = site.layout.features
     return Adapter(make.uniform((rank, inputs), inputs), make.full((outputs, rank), 0), scale, site.layout)

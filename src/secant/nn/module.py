@@ -52,7 +52,7 @@ class Module(Trainable):
         if running:
             Watched.watch(self)
         found = object.__getattribute__(self, name)
-        return found.adapter.added_to(found) if type(found) is Parameter and found.adapter else found
+        return found.adapter.added_to(found) if isinstance(found, Parameter) and found.adapter else found
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, np.ndarray):  # `self.table *= 2` sets the same array again

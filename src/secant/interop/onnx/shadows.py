@@ -102,6 +102,10 @@ def _unrounded(function: Callable[..., requantizing.Unrounded], result: Any, *in
     return numbers if scale is None else _requantized(result, numbers / scale)
 
 
+def _attention(_: Any, *inputs: Any, **settings: Any) -> Tensor:
+    return quantized_attention(*inputs, **settings, output_count=1)[0]
+
+
 def _requantized(result: Any, steps: Tensor) -> Tensor:
     """The result tells where it is saturated, so that the product need not be computed in floats too."""
     if not is_integer(result.dtype):
@@ -124,9 +128,7 @@ GIVE_FLOATS: dict[str, Callable[..., Tensor]] = {
     "Cast": lambda _, x, **__: x,
     "DequantizeLinear": _dequantize,
     "com.microsoft.DequantizeLinear": _dequantize,
-    "com.microsoft.QAttention": lambda _, *inputs, **settings: quantized_attention(*inputs, **settings, output_count=1)[
-        0
-    ],
+    "com.microsoft.QAttention": _attention,
     "com.microsoft.MatMulIntegerToFloat": _scaled_product,
     "com.microsoft.DynamicQuantizeMatMul": _dynamic_product,
 }
