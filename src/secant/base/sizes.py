@@ -104,6 +104,10 @@ class Scope:
             self.guards[key] = Guard(size, relation, relation(size.hint, 0), current_place.get() or _calling_line())
         return self.guards[key].outcome
 
+    def is_undecided(self, size: Symbolic, relation: Callable[[Any, Any], Any]) -> bool:
+        """Whether no guard can settle `size <relation> 0`, so that the program has to compute it."""
+        return False
+
     def smaller(self, first: Symbolic, second: Size) -> Size:
         return second if first > second else first
 

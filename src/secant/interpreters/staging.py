@@ -6,6 +6,7 @@ its own shapes is done while tracing and never reaches a kernel.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -33,6 +34,7 @@ SIZE_ARITHMETIC = frozenset(
     | {"equal", "not_equal", "less", "less_equal", "reduce_sum", "reduce_prod", "reduce_max", "reduce_min"}
 )
 CORRECTLY_ROUNDED = frozenset({"divide", "reciprocal", "sqrt", "chain", "floor", "ceil", "trunc", "round", "pad"})
+COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
 ORDER_DEPENDENT = frozenset({"reduce_sum", "reduce_prod"})
 
 
@@ -155,6 +157,8 @@ class Staging(Recorder):
             return None
         if primitive.name in ("floor_divide", "remainder") and any(same(size, 0) for size in known[1].flat):
             return None
+        if primitive.name in COMPARISONS and any(_is_undecided(primitive, *pair) for pair in np.broadcast(*known)):
+            return None
         if primitive.name == "take":
             known[1] = known[1].astype(int64)
         if primitive.name == "convert" and result.dtype != bool_:
@@ -175,6 +179,12 @@ def _may_round(x: Staged) -> bool:
     while node and node.primitive.family == "view" and node.inputs:
         node = node.inputs[0].node
     return x.dtype == float32 and not (node and node.primitive.name in ("dequantize", "unpack"))
+
+
+def _is_undecided(comparison: Primitive, left: Any, right: Any) -> bool:
+    gap = right - left - 1 if comparison.name == "less" else right - left
+    relation = operator.ge if comparison.name.startswith("less") else operator.eq
+    return isinstance(gap, Symbolic) and gap.scope.is_undecided(gap, relation)
 
 
 def _is_exact(primitive: Primitive, dtypes: set[DType]) -> bool:

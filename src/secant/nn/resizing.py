@@ -7,7 +7,7 @@ from typing import Any
 
 from secant import ops
 from secant.base.errors import ArgumentError, ShapeError
-from secant.base.sizes import Size, hints, must_reach
+from secant.base.sizes import Size, ceil_divide, hints, may_specialise, must_reach
 from secant.nn.checks import floats, named_in_errors
 from secant.nn.spatial import PerAxis, spatial_rank, spread, with_rank
 from secant.ops.arguments import as_choice, as_size
@@ -88,10 +88,11 @@ def adaptive_pool(x: TensorLike, output_size: PerAxis, reduce: Callable[..., Ten
         x = reduce(x, axis=whole, keepdims=True)
     for axis, count in counts.items():
         size, before = x.shape[axis], (slice(None),) * axis
-        if count > 1 and size % count == 0:
+        if count > 1 and may_specialise(size) and size % count == 0:
             x = reduce(ops.reshape(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :])), axis=axis + 1)
         elif count > 1:
-            windows = [slice(i * int(size) // count, -(-(i + 1) * int(size) // count)) for i in range(count)]
+            size = int(size) if may_specialise(size) else size
+            windows = [slice(i * size // count, ceil_divide((i + 1) * size, count)) for i in range(count)]
             x = ops.stack([reduce(x[(*before, window)], axis=axis) for window in windows], axis=axis)
     return x
 

@@ -61,6 +61,8 @@ FUNCTIONS = {
     "slices that clamp": lambda x: (x[:2], x[2:], x[-3:], x[:9:2], x[5::-2], x[-5::-1], x[:-1], x[: x.shape[0] // 2]),
     "gradient of those": gradient_of(lambda x: sc.concat([x[:2], x[3:], x[5::-2]])),
     "sizes as numbers": lambda x: x / x.shape[0] + (x.shape[0] - 4) // 3,
+    "a choice that the file makes": lambda x: sc.cond(sc.asarray(x.shape[0]) > 1, lambda: x, lambda: -x),
+    "adaptive pooling": lambda x: nn.adaptive_avg_pool1d(x.T, 4),
     "padding to a multiple": lambda x: sc.pad(x, ((0, -x.shape[0] % 4), (0, 0))).reshape(-1, 12),
     "an input and a constant as outputs": lambda x: (x, x, sc.ones(2, device=x.device)),
 }
@@ -128,6 +130,7 @@ def test_an_op_that_needs_a_later_opset_says_so(exported):
         (lambda x: x if x.shape[0] > 1 else -x, "n >= 2"),
         (lambda x: x if x.shape[0] != 100_003 else -x, "n != 100003"),
         (lambda x: x if x.shape[0] < 5000 else -x, "x.shape[0] < 5000"),
+        (lambda x: x if x.shape[0] % 2 else x.reshape(2, -1), "x.shape[0] % 2"),
         (lambda x: x / len(x), "len(x)"),
         (lambda x: sum(row for row in x), "for row in x"),
         (lambda x: sc.squeeze(x), "squeeze depends on whether n != 1"),

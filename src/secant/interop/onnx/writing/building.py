@@ -130,7 +130,7 @@ def _require_plain(dtype: Any, what: str) -> None:
 
 def _require_stateless(trace: Trace, names: Mapping[int, str]) -> None:
     for cell in trace.written:
-        what = repr(names[id(cell)]) if id(cell) in names else f"a {cell.value.type} tensor from outside"
+        what = repr(names[id(cell)]) if id(cell) in names else f"a tensor from outside ({cell.value.type})"
         raise UnsupportedError(
             f"the function writes to {what}, but an ONNX file keeps no state between calls. Put a Module in eval() "
             "mode, or take the state as an input and return the new one."

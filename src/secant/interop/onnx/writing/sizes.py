@@ -1,7 +1,8 @@
 """The free sizes of a file, which cannot be traced again when one of them changes.
 
 So a size is free from 1 upwards, a `min` of two sizes stays symbolic, and every guard is examined. One that an op
-requires only narrows the sizes that are valid. Any other must come out the same at all of them.
+requires only narrows the sizes that are valid. Any other is a choice, which must come out the same at all the sizes
+that are valid by then: what is required after it may be required only on the way that it took.
 """
 
 import functools
@@ -42,7 +43,9 @@ class FileScope(Scope):
         self.minima: dict[int, tuple[Size, Size]] = {}  # by the number of the atom
         self.late: set[int] = set()  # the numbers of the atoms that depend on data
         self.requirements: dict[Any, Assumption] = {}
-        self.choices: list[Assumption] = []
+        self.choices: list[Assumption] = []  # those that would have gone the other way at some valid size
+        self._is_valid = np.ones(TRIED, bool)
+        self._invariant: set[Any] = set()
         self._minimum_of: dict[Any, Size] = {}
 
     def free_size(self, name: str, hint: int) -> Size:
@@ -62,12 +65,25 @@ class FileScope(Scope):
 
     def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
         outcome = super().assume(size, relation, is_required)
-        assumption = Assumption(self.guards[id(size), relation], current_origin())
+        key = id(size), relation
+        assumption = Assumption(self.guards[key], current_origin())
         if not (is_required and outcome):
-            self.choices.append(assumption)
-        elif not self.late_atoms(size):  # how those relate is the model's own affair
-            self.requirements.setdefault((id(size), relation), assumption)
+            if self.is_undecided(size, relation):
+                self.choices.append(assumption)
+        elif key not in self.requirements and not self.late_atoms(size):  # how those relate is the model's own affair
+            self.requirements[key] = assumption
+            self._is_valid &= relation(self.tried(size), 0)
         return outcome
+
+    def is_undecided(self, size: Symbolic, relation: Callable[[Any, Any], Any]) -> bool:
+        if (id(size), relation) in self._invariant:
+            return False
+        found = self.tried(size)[self._is_valid]
+        passes_zero = relation is operator.eq and found.min() < 0 < found.max()  # perhaps between two that we try
+        if passes_zero or np.any(relation(found, 0) != relation(size.hint, 0)):
+            return True
+        self._invariant.add((id(size), relation))
+        return False
 
     def smaller(self, first: Symbolic, second: Size) -> Size:
         key = structural_key((first, second))
@@ -106,19 +122,7 @@ class FileScope(Scope):
         return evaluate
 
     def broken_choice(self, since: int = 0) -> Assumption | None:
-        """The first choice that would have gone the other way at some valid size."""
-        if not (choices := self.choices[since:]):
-            return None
-        is_valid = np.ones(TRIED, bool)
-        for (size, relation, *_), _ in self.requirements.values():
-            is_valid &= relation(self.tried(size), 0)
-        for choice in {(id(each.guard.size), each.guard.relation): each for each in choices}.values():
-            size, relation, outcome, _ = choice.guard
-            found = self.tried(size)[is_valid]
-            passes_zero = relation is operator.eq and found.min() < 0 < found.max()  # perhaps between two that we try
-            if passes_zero or np.any(relation(found, 0) != outcome):
-                return choice
-        return None
+        return next(iter(self.choices[since:]), None)
 
     def mended_hint(self) -> dict[str, int]:
         """Another hint for one free size, with which the equality that failed last would hold, if one is found."""
