@@ -59,6 +59,10 @@ def _operators(name: str) -> tuple[Any, Any, Any]:
     return forward, reflected, in_place
 
 
+def _unary(name: str) -> Callable[[Tensor], Any]:
+    return lambda self: functions[name](self)
+
+
 def _method(name: str) -> Callable[..., Any]:
     return lambda self, *arguments: functions[name](self, *arguments)
 
@@ -137,8 +141,7 @@ class Tensor(Cell):
     __lt__, __le__, __gt__, __ge__ = (
         _operators(name)[0] for name in ("less", "less_equal", "greater", "greater_equal")
     )
-    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
-    __invert__ = _method("bitwise_invert")
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, ("negative", "positive", "abs", "bitwise_invert"))
     __getitem__ = _method("getitem")
     __hash__ = None  # type: ignore[assignment]
 

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -28,6 +28,8 @@ from secant.core.observing import observers
 from secant.core.primitive import Primitive
 from secant.core.registry import primitives, registrations
 from secant.core.tracing import Interpreter
+
+Item = TypeVar("Item")
 
 SHELF = "programs"
 FEWEST_NODES = 32  # a smaller graph is made again as quickly as it is read
@@ -74,6 +76,24 @@ def fetch(key: str, cell_for: Callable[[Any], Cell] | None = None) -> Any:
         with suppress(UnsupportedError):  # it names a primitive whose module has not been imported
             return unpickler.load()
     return None
+
+
+class Deferred(Generic[Item]):
+    """A part of an entry that is read only when it is needed, since that may import modules."""
+
+    _content: bytes
+
+    def __init__(self, item: Item) -> None:
+        vars(self)["item"] = item
+
+    @functools.cached_property
+    def item(self) -> Item:
+        return pickle.loads(self._content)
+
+    def __getstate__(self) -> dict[str, bytes]:
+        if not (content := _pickled(self.item, {})):
+            raise pickle.PicklingError("it holds what cannot be stored")
+        return {"_content": content}
 
 
 def _pickled(item: Any, stand_ins: Mapping[int, Any]) -> bytes | None:

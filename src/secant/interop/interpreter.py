@@ -17,9 +17,10 @@ import numpy as np
 from secant.base.dtypes import EXACT
 from secant.base.errors import ModelError, SecantError, TraceError, located
 from secant.base.sizes import Shape
+from secant.base.trees import unflatten
 from secant.core.backend import DEFAULT_DEVICE
 from secant.core.cells import Frame, assign_all
-from secant.core.tracing import this_thread
+from secant.core.tracing import running, this_thread
 from secant.core.value import from_host
 from secant.interop import analysis, flow
 from secant.interop.crossing import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
@@ -28,9 +29,10 @@ from secant.interop.stored_traces import StoredTraces
 from secant.interop.table import ForeignOp, Use, elements, table_of
 from secant.interpreters.staging import Staged, from_sizes, known_elements
 from secant.tensor import Buffer, Tensor, wrap
+from secant.transforms.direct import MISSED, DirectCalls
 from secant.transforms.jit import Jitted
 from secant.transforms.precision import at_precision
-from secant.transforms.recording import FreeSizes, want_numbers
+from secant.transforms.recording import FreeSizes, Recording, want_numbers
 from secant.transforms.spec import Spec
 
 
@@ -58,6 +60,7 @@ class Runner:
         self._last_read |= dict.fromkeys(graph.outputs, len(graph.nodes))
         self._stages: dict[tuple[Any, ...], Jitted] = {}
         self._stored = StoredTraces(graph, device)
+        self._direct = DirectCalls()
         self._inner: dict[SourceGraph, Runner] = {}
 
     @property
@@ -69,6 +72,8 @@ class Runner:
         return Runner, (self.graph, self._device)
 
     def __call__(self, *inputs: Any) -> list[Any]:
+        if not running and (found := self._direct.run(inputs)) is not MISSED:
+            return list(map(found[1].__getitem__, self.graph.outputs))
         nodes, values = self.graph.nodes, Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
         if this_thread.staging is not None:  # the enclosing trace compiles it along with the rest
             values.update({name: wrap(from_host(x.copy())) for name, x in values.items() if _is_numeric_array(x)})
@@ -110,8 +115,18 @@ class Runner:
             free_sizes = functools.partial(_free_sizes, specs)
             self._stages.setdefault(key, Jitted(trace, (), free_sizes, self._stored.of_stage(key)))
         end, results = self._stages[key](tensors, sizes)
+        if start == 0 and not sizes and not hidden and (recording := self._stages[key].latest):
+            self._note_if_whole(recording)
         values.update(unpacked(results))
         return end
+
+    def _note_if_whole(self, recording: Recording) -> None:
+        """A first stage that takes the inputs as they are and gives every output is all that a call needs."""
+        graph = self.graph
+        end, results = unflatten(recording.result_structure, recording.result_leaves)
+        takes_inputs = len(recording.shapes) == len(graph.inputs) and self.deciding.isdisjoint(graph.inputs)
+        if takes_inputs and end == len(graph.nodes) and all(results.get(name) is Tensor for name in graph.outputs):
+            self._direct.learn(recording)
 
     def _trace(self, start: int, hidden: frozenset[str], inputs: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
         given = inputs | {name: carried.tensor() for name, carried in sizes.items()}

@@ -27,7 +27,7 @@ class _Call(Primitive):
         graph = params["graph"]
         device = common_device(device, graph.device)
         backend = backend_of[device]
-        program = graph.derived.get((backend, config.instruction_set), lambda: backend.compile(graph))
+        program = graph.derived.get((backend, config.instruction_set), backend.compile, graph)
         return (observed(program, graph) if observers else program)(operands, params["sizes"], device)
 
 

@@ -19,6 +19,7 @@ from secant.ops.conversion import value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms import reasons
 from secant.transforms.arguments import positions, require_function
+from secant.transforms.direct import MISSED, DirectCalls
 from secant.transforms.precision import AtPrecision, checked_precision
 from secant.transforms.recording import Arguments, FreeSizes, Kind, NumbersWanted, Recording, Static, record
 
@@ -77,6 +78,11 @@ def _as_tensor(x: Tensor | np.ndarray) -> Tensor:
     return wrap(value_of(x, "jit: an array"))
 
 
+def _are_plain(positional: Sequence[Any], arguments: Arguments) -> bool:
+    """Whether each argument is a tensor or an array, and an input of its own."""
+    return len(positional) == len(arguments.values) and all(type(x) in (Tensor, np.ndarray) for x in positional)
+
+
 def _holds_tangents(tree: Any) -> bool:
     """Whether a user's derivative rule is calling. Its ops on tangents must be told apart from its others."""
     return any(isinstance(x, Tensor) and isinstance(x._value.interpreter, Tape) for x in flatten(tree)[0])
@@ -106,10 +112,14 @@ class Jitted:
         self._guarded: frozenset[int] = frozenset()  # the leaves among the arguments that decide a shape in a model
         self._store, self._may_guard = store, may_guard or free_sizes is None
         self._last_kind: Kind | None = None  # that was traced
+        self._direct = DirectCalls()
+        self.latest: Recording | None = None  # that a call has looked up
         self.trace_count = 0
         self.trace_reasons: list[str] = []
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
+        if not running and not keywords and (result := self._direct.run(positional)) is not MISSED:
+            return result
         if self._static:
             count = len(positional)
             positional = tuple(Static(x) if {i, i - count} & self._static else x for i, x in enumerate(positional))
@@ -126,6 +136,9 @@ class Jitted:
             except NumbersWanted as wanted:
                 self._guarded |= {place for place, slot in enumerate(arguments.slots) if slot == wanted.number}
             else:
+                self.latest = recording
+                if not keywords and not recording.written and _are_plain(positional, arguments):
+                    self._direct.learn(recording)
                 return recording.replay(arguments, sizes)
 
     def _inlined(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

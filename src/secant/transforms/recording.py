@@ -8,7 +8,7 @@ import functools
 import operator
 import os
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
@@ -26,7 +26,7 @@ from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, assign_
 from secant.core.graph import Graph
 from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
-from secant.core.tracing import this_thread
+from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host, owned
 from secant.interpreters.calls import call
 from secant.interpreters.staging import Staged, Staging
@@ -194,12 +194,13 @@ class Recording:
         return matcher(self.shapes, self.graph.scope).bound()
 
     @functools.cached_property
-    def _outside(self) -> frozenset[int]:
+    def outside(self) -> frozenset[int]:
+        """The ids of the cells that the function reaches other than as arguments."""
         return frozenset(id(cell) for cell in (*self.cells, *self.written) if isinstance(cell, Cell))
 
     def shared_with(self, arguments: Arguments) -> frozenset[int]:
         """Arguments that the function also reaches from outside. Writes and `grad` must see each as one tensor."""
-        return self._outside.intersection(map(id, arguments.sources))
+        return self.outside.intersection(map(id, arguments.sources))
 
     def replay(self, arguments: Arguments, sizes: tuple[Size, ...]) -> Any:
         if self.written and this_thread.staging is None and not open_frames():
@@ -227,18 +228,25 @@ class Recording:
         return replace(self.graph, updates=updates, derived=Cache(4))
 
     def _replay(self, arguments: Arguments, sizes: tuple[Size, ...], graph: Graph) -> Any:
-        inputs = [*arguments.values, *[cell.value for cell in self.cells]]
+        inputs = [*arguments.values, *map(operator.attrgetter("value" if running else "_value"), self.cells)]
         if this_thread.staging is None:
             outputs = iter(call(*inputs, graph=graph, sizes=sizes))
         else:
             for snapshot in self.watched:
                 Watched.watch(snapshot.subject)
             outputs = iter(graph.evaluate(inputs, sizes))
-        leaves = [wrap(next(outputs)) if leaf is Tensor else self._plain(leaf, sizes) for leaf in self.result_leaves]
+        result = self.result(outputs, sizes)
         if self.written:
             targets = [arguments.sources[cell] if isinstance(cell, int) else cell for cell in self.written]
             pairs = [(cell, owned(value)) for cell, value in zip(targets, outputs) if isinstance(cell, Cell)]
             assign_all([cell for cell, _ in pairs], [value for _, value in pairs])
+        return result
+
+    def result(self, outputs: Iterator[Value], sizes: tuple[Size, ...]) -> Any:
+        """What the function returns, made of the first of the graph's outputs."""
+        if self.result_structure is None and self.result_leaves[0] is Tensor:
+            return wrap(next(outputs))
+        leaves = [wrap(next(outputs)) if leaf is Tensor else self._plain(leaf, sizes) for leaf in self.result_leaves]
         return unflatten(self.result_structure, leaves)
 
     def _plain(self, leaf: Any, sizes: tuple[Size, ...]) -> Any:

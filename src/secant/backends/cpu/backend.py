@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from secant.backends.cpu import lower_control, lower_data, lower_loops, lower_products, lower_quantized  # noqa: F401  (they register the kernels)
 from secant.backends.cpu.linker import COMPILER
 from secant.backends.cpu.program import Program
 from secant.backends.cpu.targets import current_target

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import secant.backends.cpu.backend  # noqa: F401  (it registers the kernels)
 from secant.backends.cpu.launch import Callee, Generator, Launch, generate
 from secant.backends.cpu.linker import compile_ir
-from secant.backends.cpu.lowering import Lowering
-from secant.backends.cpu.optimization import optimize
+from secant.backends.cpu.pipeline import lower
 from secant.backends.cpu.steps import HostStep, Step
 from secant.backends.cpu.targets import Target, current_target
 from secant.base.trees import flatten
@@ -33,7 +31,7 @@ def _caption(step: Step, group: Group | None, last: Mapping[Group, Step]) -> Cap
 
 def listing(graph: Graph, assembly: bool) -> str:
     target = current_target()
-    lowered = Lowering(optimize(graph), target)
+    _, lowered, _ = lower(graph, target)
     first_use: dict[str, int] = {}
     parts = []
     titled = zip(lowered.steps, captions(lowered.steps, lowered.groups))

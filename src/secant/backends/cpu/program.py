@@ -10,9 +10,6 @@ import numpy as np
 
 from secant.backends.cpu.allocator import allocator_for
 from secant.backends.cpu.launch import Launch
-from secant.backends.cpu.lower_updates import write_over_inputs
-from secant.backends.cpu.lowering import Lowering
-from secant.backends.cpu.optimization import optimize
 from secant.backends.cpu.runtime import entry_point
 from secant.backends.cpu.schedule import Place, Plan, Schedule
 from secant.backends.cpu.targets import Target
@@ -42,9 +39,9 @@ class Program:
     """
 
     def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph = optimize(graph)
-        lowered = Lowering(self.graph, target)
-        in_place = write_over_inputs(lowered, graph.updates) if graph.updates else {}
+        from secant.backends.cpu.pipeline import lower
+
+        self.graph, lowered, in_place = lower(graph, target)
         self.groups = lowered.groups
         self._constants = list(lowered.constants.values())
         given = [*lowered.inputs, *lowered.constants]

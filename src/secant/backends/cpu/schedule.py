@@ -18,9 +18,10 @@ from secant.backends.cpu.targets import Target
 from secant.base.config import config
 from secant.base.errors import OutOfMemoryError
 from secant.base.formulas import FormulaWriter, Term
-from secant.base.sizes import Scope, Size, Symbolic
+from secant.base.sizes import Scope, Size, Symbolic, hints
 from secant.compiler.memory import ALIGNMENT, Arena
 from secant.compiler.views import Buffer
+from secant.core.storing import Deferred
 
 ARENA_BASE = 1
 FIRST_ARRAY_BASE = 2
@@ -47,6 +48,7 @@ class Schedule:
     """
 
     _planner: tuple[int, Callable[[Any], Any]] | None = None  # the formula, bound for a number of threads
+    _traced: Any = (None, None)  # what it gives for the traced sizes, which spares a warm start importing its functions
 
     def __init__(self, steps: Sequence[Step], places: Mapping[Buffer, Place], target: Target, scope: Scope) -> None:
         self.steps, self.places, self.target, self.scope = steps, places, target, scope
@@ -59,7 +61,7 @@ class Schedule:
                 words += [len(own) + 1, *own]
         words[0] = len(words)
         launches = {start: step for step, start in starts.items() if isinstance(step, Launch)}
-        self._on_failure = {start: step.on_failure for start, step in launches.items() if step.on_failure}
+        self._on_failure = Deferred({start: step.on_failure for start, step in launches.items() if step.on_failure})
         self._addressed = [(i, word) for i, word in enumerate(words) if isinstance(word, Library | HostStep)]
 
         writer = FormulaWriter()
@@ -81,12 +83,14 @@ class Schedule:
         gaps = {i: word for i, word in enumerate(words) if isinstance(word, str)}
         numbers = {term: number for number, term in enumerate(dict.fromkeys([arena_bytes, *gaps.values()]))}
         self._gaps, self._fillers = np.array(list(gaps)), np.array([numbers[term] for term in gaps.values()])
-        self._formula = writer.finish(writer.gathered(numbers))
+        self._formula = Deferred(writer.finish(writer.gathered(numbers)))
         self._table = _as_words([word if isinstance(word, int) else 0 for word in words]).copy()
         self._fill_in_addresses()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"steps": (), "places": {}, "_planner": None}
+        sizes = hints(self.scope.free_sizes)
+        traced = (sizes, config.num_threads), self._numbers(sizes)
+        return vars(self) | {"steps": (), "places": {}, "_planner": None, "_traced": traced}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -98,18 +102,23 @@ class Schedule:
         for place, owner in self._addressed:
             self._table[place] = addresses[owner]
 
+    def _numbers(self, sizes: tuple[int, ...]) -> Sequence[int]:
+        planner, threads = self._planner, config.num_threads
+        if planner is None or planner[0] != threads:
+            if self._traced[0] == (sizes, threads):
+                return self._traced[1]
+            planner = self._planner = threads, self._formula.item.bound()
+        return planner[1](sizes)
+
     def plan(self, sizes: tuple[int, ...] = ()) -> Plan:
-        planner = self._planner
-        if planner is None or planner[0] != config.num_threads:
-            planner = self._planner = config.num_threads, self._formula.bound()
-        numbers, table = planner[1](sizes), self._table.copy()
+        numbers, table = self._numbers(sizes), self._table.copy()
         table[self._gaps] = _as_words(numbers)[self._fillers]
         return Plan(table, numbers[0], sizes)
 
     def failure(self, report: Any, plan: Plan) -> Exception:
         """The error for what the runtime gave back when a check failed."""
         place, found = struct.unpack("qq", report)
-        return self._on_failure[place](found, self.scope.assign(plan.sizes))
+        return self._on_failure.item[place](found, self.scope.assign(plan.sizes))
 
 
 def _words_of(step: Launch | HostStep | Jump, target: Target) -> list[Any]:

@@ -1,0 +1,65 @@
+"""The short way through a jitted call whose arguments are all tensors or arrays on the CPU, and which writes nothing.
+
+Taking a tree of arguments apart and finding its recording takes as long as a small model runs. So the recordings that
+have served such calls are simply tried in turn.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from secant.base.caching import Cache
+from secant.base.config import config
+from secant.core.backend import DEFAULT_DEVICE
+from secant.core.value import ArrayType, Borrowed, Concrete
+from secant.interpreters.calls import call
+from secant.tensor import Tensor
+from secant.transforms.recording import Recording
+
+KEPT = 4
+MISSED: Any = object()
+
+_value_of = operator.attrgetter("_value")
+
+
+class DirectCalls:
+    """Use it only while no transform is running."""
+
+    def __init__(self) -> None:
+        self._known: Cache[list[Any]] = Cache(2)  # a Cache, so that it is emptied with the traces
+
+    def learn(self, recording: Recording) -> None:
+        """The recording's inputs must be the arguments that `run` will be given, one each and in order."""
+        known = self._known.get(config.default_float, list)
+        if not recording.written and recording.graph.device in (None, DEFAULT_DEVICE):
+            types = [(var.dtype, var.ndim) for var in recording.graph.inputs[: len(recording.shapes)]]
+            known[:] = [(recording, types), *(other for other in known if other[0] is not recording)][:KEPT]
+
+    def run(self, arguments: Sequence[Any]) -> Any:
+        """The function's result, or MISSED."""
+        known = self._known.get(config.default_float, list)
+        if not known:
+            return MISSED
+        values: list[Any] = []
+        tensors, shapes, types = [], [], []
+        for x in arguments:
+            if type(x) is np.ndarray and (flags := x.flags).c_contiguous and flags.aligned:
+                value: Any = Borrowed(tuple.__new__(ArrayType, (x.shape, x.dtype)), x, None)
+            elif type(x) is Tensor and type(value := x._value) is Concrete and value.device == DEFAULT_DEVICE:
+                tensors.append(id(x))
+            else:
+                return MISSED
+            shape, dtype = value.type
+            values.append(value)
+            shapes.append(shape)
+            types.append((dtype, len(shape)))
+        for recording, own_types in known:
+            if types == own_types and type(sizes := recording.sizes_for(shapes)) is tuple and recording.is_current():
+                if tensors and (len(set(tensors)) < len(tensors) or not recording.outside.isdisjoint(tensors)):
+                    break  # one tensor under two names
+                values += map(_value_of, recording.cells)
+                outputs = call.execute(values, {"graph": recording.graph, "sizes": sizes}, DEFAULT_DEVICE)
+                return recording.result(iter(outputs), sizes)
+        return MISSED
