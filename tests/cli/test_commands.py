@@ -1,5 +1,6 @@
 """The command line, as a user types it."""
 
+import copy
 import json
 import re
 import shlex
@@ -15,7 +16,7 @@ import pytest
 import typer.main
 
 import secant as sc
-from secant.cli import benchmark, counterparts, lookup, main
+from secant.cli import benchmark, converting, counterparts, lookup, main
 from secant.cli.app import app
 from secant.ops.definition import foreign_names
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
@@ -245,3 +246,30 @@ def test_help_has_examples_and_the_manual_has_every_option(secant, name):
 def test_it_runs_as_a_module():
     result = subprocess.run([sys.executable, "-m", "secant", "run", "--nonsense"], capture_output=True, text=True)
     assert result.returncode == 2 and "--nonsense" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_convert_writes_the_file_and_compares_the_two_models(secant):
+    report = secant(
+        "convert model.onnx new.onnx --value hidden --shape x=n,3 --size n=4 --device reference --json"
+    ).json
+    entry = {"dtype": "float32", "shape": [4, 4], "largest_difference": 0, "relative_difference": 0}
+    assert (report["outputs"], report["matches"]) == ({"hidden": entry}, True)
+    assert sc.load("new.onnx").outputs == {"hidden": sc.Spec(("n", 4))}
+
+
+def test_convert_fails_if_the_models_differ(secant, monkeypatch):
+    def save_wrongly(model, path, opset):
+        wrong = copy.deepcopy(model)
+        wrong.load_state_dict({"b": floats(4) + 1}, strict=False)
+        sc.save(wrong, path)
+
+    monkeypatch.setattr(converting, "save", save_wrongly)
+    result = secant("convert model.onnx new.onnx --input x.npy")
+    assert result.status == 1 and "differ by more than 0.001" in result.err
+    assert re.search(r"y +float32\[2, 4\] +2 ", result.out)
+
+
+def test_convert_says_when_it_could_not_compare(secant):
+    save(build([node("Gather", "table,i")], {"i": sc.Spec((), sc.int64)}, {"table": floats(1, 2)}), Path())
+    report = secant("convert model.onnx new.onnx --json").json
+    assert report["matches"] is None and "--input" in report["not_compared"]

@@ -31,8 +31,9 @@ def writing_file(run: Callable[[Any, Any], object]) -> Iterator[None]:
 
 
 @contextmanager
-def tracing_stage() -> Iterator[None]:
-    token = _in_stage.set(True)
+def tracing_stage(has_way_out: bool = True) -> Iterator[None]:
+    """The body of a traced loop has no way out: none of its nodes can run between stages."""
+    token = _in_stage.set(has_way_out)
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -210,6 +210,7 @@ class Routine:
 
     def __init__(self, graph: SourceGraph, runner: Runner, captured: Sequence[Any]) -> None:
         self.graph, self._runner, self._captured = graph, runner, captured
+        self._staging = this_thread.staging
         # Inside a traced loop or branch, a tensor from outside is no longer known. Sizes have to stay so.
         names = runner.graph.inputs[len(graph.inputs) :]
         is_size = [
@@ -222,9 +223,9 @@ class Routine:
             raise ModelError(f"a subgraph takes {len(self.graph.inputs)} inputs, but is given {len(inputs)}.")
         if this_thread.staging is not None:
             pairs = zip(self._captured, self._sizes)
-            return self._runner(
-                *inputs, *(x if sizes is None else wrap(from_sizes(sizes, x.dtype)) for x, sizes in pairs)
-            )
+            captured = [x if sizes is None else wrap(from_sizes(sizes, x.dtype)) for x, sizes in pairs]
+            with nullcontext() if this_thread.staging is self._staging else flow.tracing_stage(has_way_out=False):
+                return self._runner(*inputs, *captured)
         outputs = self._runner(*inputs, *self._captured)
         return [x if isinstance(x, Buffer) else moved(x, DEFAULT_DEVICE) for x in outputs]
 

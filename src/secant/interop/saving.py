@@ -1,7 +1,7 @@
 """save: from a Module to a file, in the format that the path asks for."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -87,15 +87,11 @@ def _write_back(model: Module, formats: tuple[Format, ...], path: Path) -> None:
     if original.format in TFJS:
         from secant.interop.tfjs.writer import write
 
-        write(original.skeleton, numbers, _changes(model._graph.metadata, model.metadata), path)
+        write(original.skeleton, numbers, model.metadata, path)
     else:
         from secant.interop.keras.writer import write_archive, write_hdf5
 
         (write_hdf5 if original.format is Format.KERAS_HDF5 else write_archive)(original.skeleton, numbers, path)
-
-
-def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: item for key, item in after.items() if key not in before or before[key] != item}
 
 
 def _original(model: Module, formats: tuple[Format, ...], path: Path) -> Original:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import heapq
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,11 @@ from secant.base.errors import ArgumentError, ModelError
 from secant.interop.original import Original
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
+
+
+def as_json(metadata: Any) -> str:
+    """Users put arrays and other objects among a model's metadata too."""
+    return json.dumps(metadata, separators=(",", ":"), default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
 
 
 @dataclass(frozen=True)

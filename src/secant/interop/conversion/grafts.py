@@ -5,12 +5,13 @@ The trace holds one placeholder for each call. In the finished file, the model's
 
 import itertools
 from collections.abc import Collection, Mapping
+from contextvars import Context
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 import onnx.version_converter
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from secant.base.sizes import Size
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType
 from secant.interop.conversion.late import typed
@@ -20,8 +21,11 @@ from secant.interop.onnx import protos
 from secant.interop.onnx.patching import FREE_INITIALIZERS, Patched, patched
 from secant.interop.onnx.writing.nodes import OPSETS, Operator, onnx_node
 from secant.interop.recognition import Format
+from secant.interop.source import Unknown
+from secant.interop.specs import infer_specs
 from secant.nn.module import joined
 from secant.tensor import Tensor, wrap
+from secant.transforms.spec import Spec
 
 PLACEHOLDERS = "secant.graft"  # their domain
 LEAST_OPSET = 17  # in which most of what surrounds a model can be written
@@ -57,6 +61,7 @@ class Grafts:
         own = {name: patched(model, is_part=True) for name, model in self._models.items()}
         newest = max((_opset_of(each.proto) or 0 for each in own.values()), default=None)
         self.opset = opset if opset is not None or newest is None else min(max(newest, LEAST_OPSET), OPSETS[-1])
+        self.hides_sizes = False  # whether a result has a size that the trace cannot relate to others
         self._files = {name: moved for name, each in own.items() if (moved := at_opset(each, self.opset))}
 
     def place(self, runner: Runner, values: Values) -> bool:
@@ -66,19 +71,19 @@ class Grafts:
         if name is None:
             return False
         model, inputs = self._models[name], [values[name] for name in graph.inputs]
-        specs: list[Any] = [model.values.get(output) for output in graph.outputs]
         if (
             model.training
             or list(graph.inputs) != list(model.inputs)
-            or not all(spec and spec.is_tensor and spec.shape is not None for spec in specs)
             or not all(isinstance(x, Tensor) for x in inputs)
             or any(x.value.interpreter not in (None, staging) for x in (*inputs, *graph.weights.values()))  # grad, vmap
         ):
             return False
-        sizes: dict[Any, Size] = {}
-        for x, spec in zip(inputs, model.inputs.values()):
-            sizes |= {label: size for label, size in zip(spec.shape or (), x.shape) if isinstance(label, str)}
-        shapes = [[sizes.get(size) if isinstance(size, str) else size for size in spec.shape] for spec in specs]
+        specs = _results(model, inputs)
+        if not all(spec.shape is not None and spec.is_tensor for spec in specs):
+            return False
+        sizes = {repr(size): size for x in inputs for size in x.shape}
+        shapes = [[sizes.get(size) if isinstance(size, str) else size for size in spec.shape or ()] for spec in specs]
+        self.hides_sizes |= any(size is None for shape in shapes for size in shape)
         operator = Operator("Model", (("name", name),), domain=PLACEHOLDERS)
 
         def call(types: list[ArrayType]) -> Any:
@@ -117,6 +122,21 @@ class Grafts:
         proto.opset_import.extend(opset for opset in own.proto.opset_import if opset.domain not in domains)
         proto.ir_version = max(proto.ir_version, own.proto.ir_version, FREE_INITIALIZERS)
         return renamed
+
+
+def _results(model: Model, inputs: list[Tensor]) -> list[Spec]:
+    """The types of a model's outputs for these inputs. A free size that an input has is spelt as its `repr`."""
+    graph = model._graph
+    shapes = [[size if isinstance(size, int) else repr(size) for size in x.shape] for x in inputs]
+    given = {name: Spec(shape, x.dtype) for name, shape, x in zip(graph.inputs, shapes, inputs)}
+    known = Context().run(infer_specs, replace(graph, declared=given))  # a trace of its own, which is not for a file
+    # The file's own word counts only where a trace cannot tell. Its names of sizes are not the Module's.
+    declared = {name: spec for name in graph.outputs if (spec := graph.declared.get(name)) and spec.is_tensor}
+    loose = {
+        name: Spec(x.shape and [n if isinstance(n, int) else "?" for n in x.shape], x.dtype)
+        for name, x in declared.items()
+    }
+    return [known.get(name) or loose.get(name) or Unknown() for name in graph.outputs]
 
 
 class _Names(set[str]):

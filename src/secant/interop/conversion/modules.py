@@ -1,5 +1,6 @@
 """From a Module to an ONNX file: its inputs, its mode, its metadata, and which way it is written."""
 
+import copy
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,8 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from onnx import ModelProto
+
 from secant.base.atomic import writable_path
-from secant.base.errors import ArgumentError, UnsupportedError
+from secant.base.errors import ArgumentError, ShapeError, TraceError, UnsupportedError
 from secant.interop import flow
 from secant.interop.conversion.grafts import Grafts, at_opset, is_onnx
 from secant.interop.conversion.ranks import with_shapes
@@ -38,8 +42,9 @@ def write_module(module: Module, path: Path, inputs: Any, outputs: str | Sequenc
             is_external = module._graph.original.skeleton.has_external_data  # type: ignore[union-attr]
             write_model(own.proto, {}, path, placed=own.waiting(), is_external=is_external)
         else:
+            module = _merged(module)
             specs = _inferred_inputs(module) if inputs is None else inputs
-            write_traced(module, path, specs, outputs, opset, ties_sizes=inputs is None)
+            write_traced(module, path, specs, outputs, opset, is_inferred=inputs is None)
 
 
 @contextmanager
@@ -51,6 +56,26 @@ def _evaluating(module: Module) -> Iterator[None]:
     finally:
         for member in training:
             member.training = True
+
+
+def _merged(module: Module) -> Module:
+    """A copy whose adapters are part of their weights. An ONNX model's own nodes see to its own."""
+    members = [member for _, member in module._walk()]
+    if not any(getattr(weight, "adapter", None) for weight in module.named_weights().values()):
+        return module
+    # Weights are copied without their numbers, and a user's other objects, such as a tokenizer, not at all.
+    foreign = [x for x in members if not (isinstance(x, Module | dict | list | tuple) or _is_secants(x))]
+    duplicate = copy.deepcopy(module, {id(x): x for x in foreign})
+    kept = {id(w) for _, member in duplicate._walk() if is_onnx(member) for w in member.named_weights().values()}
+    for name, weight in duplicate.named_weights().items():
+        if weight.adapter and id(weight) not in kept:
+            total, weight.adapter = weight.adapter.added_to(weight), None
+            weight.assign(total.value, name)
+    return duplicate
+
+
+def _is_secants(member: Any) -> bool:
+    return type(member).__module__.startswith("secant.")
 
 
 def _narrowed(model: Model, inputs: Any, outputs: Any) -> tuple[Model, Any, Any]:
@@ -69,9 +94,9 @@ def _narrowed(model: Model, inputs: Any, outputs: Any) -> tuple[Model, Any, Any]
 
 
 def write_traced(
-    f: Callable[..., Any], path: Any, inputs: Any, outputs: Any, opset: Any, ties_sizes: bool = False
+    f: Callable[..., Any], path: Any, inputs: Any, outputs: Any, opset: Any, is_inferred: bool = False
 ) -> None:
-    """Write a function or a Module as it is traced, in whichever mode it is."""
+    """Write a function or a Module as it is traced, in whichever mode it is. Inferred inputs are a model's."""
     writable_path(path)
     members = dict(f._walk()) if isinstance(f, Module) else {}
     models = {name: member for name, member in members.items() if isinstance(member, Model)}
@@ -80,15 +105,23 @@ def write_traced(
     weights = f.named_weights() if isinstance(f, Module) else None
     is_renamed = isinstance(f, Model) and isinstance(inputs, Mapping) and not set(inputs) & set(f.inputs)
     specs, function = with_names((lambda *tensors: f(*tensors)) if is_renamed else f, inputs, outputs)
-    grafts = Grafts(models, None if opset is None else as_int(opset, "opset"))
+    opset = None if opset is None else as_int(opset, "opset")
 
-    def run(runner: Runner, values: Values) -> None:
-        if not grafts.place(runner, values):
-            run_for_file(runner, values)
+    def built(grafts: Grafts) -> tuple[ModelProto, dict[str, np.ndarray]]:
+        def run(runner: Runner, values: Values) -> None:
+            if not grafts.place(runner, values):
+                run_for_file(runner, values)
 
-    with flow.writing_file(run):
-        ties_sizes |= isinstance(f, Model)
-        proto, tensors = built_model(function, specs, opset=grafts.opset, weights=weights, ties_sizes=ties_sizes)
+        ties_sizes = is_inferred or isinstance(f, Model)
+        with flow.writing_file(run):
+            return built_model(function, specs, opset=grafts.opset, weights=weights, ties_sizes=ties_sizes)
+
+    try:
+        proto, tensors = built(grafts := Grafts(models, opset))
+    except (ShapeError, TraceError):
+        if not grafts.hides_sizes:
+            raise
+        proto, tensors = built(grafts := Grafts({}, opset))  # a trace knows how they follow from the inputs
     result = Patched(proto, {})
     grafts.insert_into(result, taken=tensors)
     holders = [*reversed(models.values()), members.get("")]
@@ -115,7 +148,8 @@ def _inferred_inputs(module: Any) -> dict[str, Spec]:
         module = module[0]
     if isinstance(module, Model):
         return with_shapes(module._graph, module.inputs)
-    if not inspect.signature(module.forward if isinstance(module, Module) else module).parameters:
+    parameters = inspect.signature(module.forward if isinstance(module, Module) else module).parameters
+    if not parameters:
         return {}
     members = module._walk() if isinstance(module, Module) else ()
     first = next((member for _, member in members if isinstance(member, Model)), None)
@@ -124,4 +158,10 @@ def _inferred_inputs(module: Any) -> dict[str, Spec]:
             f"nothing tells what this {type(module).__name__} takes, since it does not start with a loaded model. "
             "Describe each argument, as in inputs={'x': sc.Spec(('batch', 3), sc.float32)}."
         )
-    return with_shapes(first._graph, first.inputs)
+    inputs = with_shapes(first._graph, first.inputs)
+    if parameters.keys() <= inputs.keys():
+        return {name: inputs[name] for name in parameters}
+    if len(parameters) == len(inputs) > 1 and len(set(inputs.values())) == 1:
+        # Nothing tells which is which, so they keep the Module's own names.
+        return dict(zip(parameters, inputs.values()))
+    return inputs

@@ -267,6 +267,8 @@ class _Builder:
         if array.dtype.kind not in "biuf":
             raise UnsupportedError(f"{name} is {argument!r}, which is no tensor.")
         self.constants[name] = array
+        if array.dtype.kind == "f" and array.ndim:  # it is part of the configuration, so training it could not be saved
+            self.trainable[name] = False
         return Value(name)
 
     def _activation(self, activation: Any, name: str, inputs: list[str]) -> list[str]:

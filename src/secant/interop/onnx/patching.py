@@ -14,8 +14,8 @@ from secant.interop.adapters import Saved, for_saving
 from secant.interop.model import Model
 from secant.interop.onnx import protos
 from secant.interop.onnx.functions import Inliner
-from secant.interop.onnx.reader import DATA_FIELDS, HEADER_FIELDS, JSON_KEYS, Scope, declared_type, is_hollow
-from secant.interop.source import Contained, SourceGraph, SourceNode
+from secant.interop.onnx.reader import DATA_FIELDS, HEADER_FIELDS, JSON_KEYS, Scope, declared_type, is_hollow, text_of
+from secant.interop.source import Contained, SourceGraph, SourceNode, as_json
 from secant.interop.wire import SMALLEST_LEFT_OUT, is_ticket
 from secant.transforms.spec import Spec
 
@@ -52,15 +52,15 @@ def patched(model: Model, is_part: bool = False) -> Patched:
     is_adapted = any(saved.splices.values())
     if proto.functions and (is_adapted or not is_whole or _functions_hold_weights(model)):
         _inline(proto, graph.file)
-    if not is_whole or any(declared_type(x.type, x.name) != model.inputs.get(x.name) for x in _fed(proto.graph, model)):
-        _cut(proto.graph, model)
-    if is_adapted or not is_whole:
-        proto.ir_version = max(proto.ir_version, FREE_INITIALIZERS)
     numbers = original.numbers(saved.value)
     for scope, part in _scoped(proto.graph, ()):
         for name, tensor in _stored(part, scope, original.cells):
             if (scope, name) in numbers and ((scope, name) in original.cells or _is_left_out(tensor)):
                 result.put(tensor, numbers[scope, name])
+    if not is_whole or any(declared_type(x.type, x.name) != model.inputs.get(x.name) for x in _fed(proto.graph, model)):
+        _cut(proto.graph, model)
+    if is_adapted or not is_whole:
+        proto.ir_version = max(proto.ir_version, FREE_INITIALIZERS)
     if is_adapted:
         _add_adapters(result, proto.graph, graph, saved)
     _require_complete(result, graph.file)
@@ -88,10 +88,10 @@ def _scoped(graph: GraphProto, scope: Scope) -> Iterator[tuple[Scope, GraphProto
 
 def _stored(graph: GraphProto, scope: Scope, weights: Mapping[Any, Any]) -> Iterator[tuple[str, TensorProto]]:
     """A graph's initializers and Constant nodes. A weight that is written as plain numbers becomes a tensor."""
-    yield from ((tensor.name, tensor) for tensor in graph.initializer)
+    yield from ((text_of(tensor.name), tensor) for tensor in graph.initializer)
     for node in graph.node:
         if node.op_type == "Constant" and len(node.attribute) == len(node.output) == 1:
-            (name,), (attribute,) = node.output, node.attribute
+            name, attribute = text_of(node.output[0]), node.attribute[0]
             if (scope, name) in weights and not attribute.HasField("t"):
                 numbers = np.array(helper.get_attribute_value(attribute), weights[scope, name][0].dtype)
                 attribute.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(numbers)))
@@ -210,6 +210,6 @@ def set_metadata(proto: ModelProto, metadata: Mapping[str, Any]) -> None:
         if key in HEADER_FIELDS and key not in listed and type(item) is type(getattr(proto, key)):
             setattr(proto, key, item)
         else:
-            texts[str(key)] = item if isinstance(item, str) else json.dumps(item, default=str)
+            texts[str(key)] = item if isinstance(item, str) else as_json(item)
             encoded += [] if isinstance(item, str) else [str(key)]
     helper.set_model_props(proto, texts | ({JSON_KEYS: json.dumps(encoded)} if encoded else {}))

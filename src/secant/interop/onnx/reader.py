@@ -58,20 +58,20 @@ def read(file: ModelFile) -> SourceGraph:
 
 
 def _metadata(model: ModelProto) -> dict[str, Any]:
-    header = {name: _text(getattr(model, name)) for name in HEADER_FIELDS if getattr(model, name)}
-    entries = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
+    header = {name: text_of(getattr(model, name)) for name in HEADER_FIELDS if getattr(model, name)}
+    entries = {text_of(entry.key): text_of(entry.value) for entry in model.metadata_props}
     with suppress(ValueError, LookupError, TypeError, RecursionError):  # another tool may have edited them
         entries |= {key: json.loads(entries[key]) for key in json.loads(entries.pop(JSON_KEYS, "[]"))}
     return header | entries
 
 
-def _text(text: Any) -> Any:
+def text_of(text: Any) -> Any:
     """Protobuf gives bytes for an attribute's text, and for any other that is not UTF-8."""
     return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
 
 
 def _domain(domain: str) -> str:
-    return "" if domain == "ai.onnx" else _text(domain)
+    return "" if domain == "ai.onnx" else text_of(domain)
 
 
 class _Reader:
@@ -82,15 +82,15 @@ class _Reader:
         self._attribute_readers: dict[int, Callable[[AttributeProto], Any]] = {
             AttributeProto.FLOAT: lambda attribute: attribute.f,
             AttributeProto.INT: lambda attribute: attribute.i,
-            AttributeProto.STRING: lambda attribute: _text(attribute.s),
+            AttributeProto.STRING: lambda attribute: text_of(attribute.s),
             AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats),
             AttributeProto.INTS: lambda attribute: tuple(attribute.ints),
-            AttributeProto.STRINGS: lambda attribute: tuple(map(_text, attribute.strings)),
+            AttributeProto.STRINGS: lambda attribute: tuple(map(text_of, attribute.strings)),
         }
 
     def graph(self, proto: GraphProto, scope: Scope) -> SourceGraph:
-        stored = {_text(tensor.name): self._tensor(tensor, _text(tensor.name)) for tensor in proto.initializer}
-        stored |= {_text(sparse.values.name): "sparse tensor" for sparse in proto.sparse_initializer}
+        stored = {text_of(tensor.name): self._tensor(tensor, text_of(tensor.name)) for tensor in proto.initializer}
+        stored |= {text_of(sparse.values.name): "sparse tensor" for sparse in proto.sparse_initializer}
         nodes = []
         for node in (self._node(written, scope) for written in self._inliner.expanded(proto.node)):
             if node.op != "Constant":
@@ -101,18 +101,18 @@ class _Reader:
                 stored[node.outputs[0]] = _constant(*next(iter(node.attributes.items())))
         self.arrays |= {(scope, name): array for name, array in stored.items() if isinstance(array, np.ndarray)}
         # An input that is also stored has a default. Old files list all their weights so.
-        inputs = tuple(dict.fromkeys(name for info in proto.input if (name := _text(info.name)) not in stored))
+        inputs = tuple(dict.fromkeys(name for info in proto.input if (name := text_of(info.name)) not in stored))
         types = {
-            _text(info.name): declared_type(info.type, _text(info.name))
+            text_of(info.name): declared_type(info.type, text_of(info.name))
             for info in (*proto.value_info, *proto.output, *proto.input)
         }
-        listed = {_text(info.name) for info in proto.input}
+        listed = {text_of(info.name) for info in proto.input}
         contents = stored | {name: types[name] for name in inputs}
         return SourceGraph(
             format="onnx",
             file=self._file.path.name,
             inputs=inputs,
-            outputs=tuple(_text(info.name) for info in proto.output),
+            outputs=tuple(text_of(info.name) for info in proto.output),
             nodes=tuple(nodes),
             constants={name: array for name, array in stored.items() if isinstance(array, np.ndarray)},
             declared={name: spec for name, spec in types.items() if isinstance(spec, Spec)},
@@ -121,11 +121,11 @@ class _Reader:
         ).in_order()
 
     def _node(self, proto: NodeProto, scope: Scope) -> SourceNode:
-        domain, op, outputs = _domain(proto.domain), _text(proto.op_type), tuple(map(_text, proto.output))
-        name = _text(proto.name) or next(filter(None, outputs), "")
-        attributes = {_text(item.name): self._attribute(item, proto, name, scope) for item in proto.attribute}
+        domain, op, outputs = _domain(proto.domain), text_of(proto.op_type), tuple(map(text_of, proto.output))
+        name = text_of(proto.name) or next(filter(None, outputs), "")
+        attributes = {text_of(item.name): self._attribute(item, proto, name, scope) for item in proto.attribute}
         op, version = f"{domain}.{op}" if domain else op, self._versions.get(domain, 1)
-        return SourceNode(name, op, version, tuple(map(_text, proto.input)), outputs, attributes)
+        return SourceNode(name, op, version, tuple(map(text_of, proto.input)), outputs, attributes)
 
     def _attribute(self, proto: AttributeProto, node: NodeProto, name: str, scope: Scope) -> Any:
         if proto.type == AttributeProto.GRAPH:
@@ -187,5 +187,5 @@ def declared_type(proto: TypeProto, name: str) -> Spec | str:
         if size.HasField("dim_value") and size.dim_value >= 0:
             shape.append(size.dim_value)
         else:  # -1, "?" and nothing all mean a free size that is like no other
-            shape.append(_text(size.dim_param) if size.dim_param not in ("", "?") else f"{name}_{axis}")
+            shape.append(text_of(size.dim_param) if size.dim_param not in ("", "?") else f"{name}_{axis}")
     return spec_of(shape if tensor.HasField("shape") else None, ELEMENT_TYPES[tensor.elem_type])

@@ -20,9 +20,7 @@ from secant.interop.tensorflow.graphdef import free_old_placeholders, table_init
 from secant.interop.tensorflow.nodes import TABLES, canonical, maker
 from secant.interop.tensorflow.state import State
 from secant.interop.tensorflow.tensors import Decoder, dtype_of
-from secant.interop.tfjs.weights import read_weights, skeleton_of
-
-HEADER_FIELDS = ("format", "generatedBy", "convertedBy")
+from secant.interop.tfjs.weights import HEADER_FIELDS, read_weights, skeleton_of
 
 
 def read(file: ModelFile) -> SourceGraph:

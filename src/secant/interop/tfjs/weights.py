@@ -11,6 +11,7 @@ from secant.interop.files import ModelFile, refuse_impostor
 
 DTYPES = {"float32": np.float32, "int32": np.int32, "bool": np.bool_, "complex64": np.complex64}
 QUANTIZED = {"uint8": np.uint8, "uint16": np.uint16, "float16": np.float16}
+HEADER_FIELDS = ("format", "generatedBy", "convertedBy")
 METADATA = "metadata.json"  # where Teachable Machine keeps the labels
 
 

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +16,21 @@ import numpy as np
 
 from secant.base.atomic import remove_companions, replacing, write_file
 from secant.base.errors import ArgumentError, WriteError
-from secant.interop.tfjs.weights import DTYPES, METADATA, QUANTIZED, Skeleton, dequantized
+from secant.interop.source import as_json
+from secant.interop.tfjs.weights import DTYPES, HEADER_FIELDS, METADATA, QUANTIZED, Skeleton, dequantized
 
 MODEL = "model.json"  # in a folder or a zip
 PLAIN_NAME = re.compile(r"\w[\w .-]*")
 
 
-def write(skeleton: Skeleton, numbers: Mapping[str, np.ndarray], changes: Mapping[str, Any], path: Path) -> None:
-    """`path` is the JSON, a zip or a folder. `changes` are the entries of the metadata that differ from the file's."""
+def write(skeleton: Skeleton, numbers: Mapping[str, np.ndarray], metadata: Mapping[str, Any], path: Path) -> None:
+    """`path` is the JSON, a zip or a folder."""
     document = json.loads(skeleton.document)
     shards: list[tuple[str, memoryview]] = []
     for group, sizes in zip(document.get("weightsManifest") or [], skeleton.shard_sizes, strict=True):
         content = b"".join([_encoded(entry, numbers[entry["name"]]) for entry in group["weights"]])
         shards += zip(group["paths"], _split(memoryview(content), sizes))
-    labels = _with_changes(document, skeleton.metadata, changes)
+    labels = _with_metadata(document, skeleton.metadata, metadata)
     if path.suffix.lower() == ".zip":
         with tempfile.TemporaryDirectory(prefix="secant-") as folder, replacing(path) as draft:
             _write_files(document, shards, labels, Path(folder, MODEL))
@@ -74,19 +75,18 @@ def _split(content: memoryview, sizes: Sequence[int]) -> list[memoryview]:
     return [content[start:stop] for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
-def _with_changes(document: dict[str, Any], metadata: bytes | None, changes: Mapping[str, Any]) -> bytes | None:
-    """Put each change where its key came from, and give the content of metadata.json."""
-    beside = json.loads(metadata) if metadata else {}
-    edited = dict(beside)
-    for key, item in changes.items():
+def _with_metadata(document: dict[str, Any], labels: bytes | None, metadata: Mapping[str, Any]) -> bytes | None:
+    """Put each entry where its key came from, and give what becomes of `labels`, the content of metadata.json."""
+    beside, changes = json.loads(labels or "{}"), dict[str, Any]()
+    for key, item in json.loads(as_json(metadata)).items():
         own = "wordLabels" if key == "labels" and key not in beside else key
         if own in beside:
-            edited[own] = item
-        elif key in ("format", "generatedBy", "convertedBy"):
+            changes |= {own: item} if item != beside[own] else {}
+        elif key in HEADER_FIELDS:
             document[key] = item
         else:
             document["userDefinedMetadata"] = (document.get("userDefinedMetadata") or {}) | {key: item}
-    return metadata if edited == beside else json.dumps(edited).encode()
+    return as_json(beside | changes).encode() if changes else labels
 
 
 def _write_files(document: Any, shards: Sequence[tuple[str, memoryview]], labels: bytes | None, path: Path) -> None:
@@ -94,13 +94,14 @@ def _write_files(document: Any, shards: Sequence[tuple[str, memoryview]], labels
     if path.name.lower() == METADATA:
         raise ArgumentError(f"{METADATA} is where a model's labels go. Name the model {MODEL}.")
     replaced = _shard_names(path)
-    with replacing(path) as draft:
+    with ExitStack() as drafts:  # nothing is renamed until everything is written
+        if labels is not None:
+            drafts.enter_context(replacing(path.with_name(METADATA))).path.write_bytes(labels)
+        draft = drafts.enter_context(replacing(path))
         names = [draft.companion(".bin").name for _ in shards]
         for name, (_, content) in zip(names, shards):
             path.with_name(name).write_bytes(content)
         draft.path.write_text(_naming(document, names))
-    if labels is not None:
-        write_file(path.with_name(METADATA), labels)
     own = [name for name, _ in shards]
     with suppress(OSError):  # the model is saved, under whichever names
         if len(set(own)) == len(own) and all(_is_free(name, path, replaced) for name in own):
@@ -115,7 +116,7 @@ def _naming(document: Any, names: Sequence[str]) -> str:
     remaining = iter(names)
     for group in document.get("weightsManifest") or []:
         group["paths"] = [next(remaining) for _ in group["paths"]]
-    return json.dumps(document, separators=(",", ":"))
+    return as_json(document)
 
 
 def _shard_names(path: Path) -> list[str]:

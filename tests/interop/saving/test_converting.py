@@ -1,0 +1,117 @@
+"""TensorFlow and Keras models as ONNX. ONNX Runtime must give what their own runtimes gave."""
+
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+
+import secant as sc
+from tests.interop.building import assert_close, floats, onnxruntime_session
+from tests.interop.keras.test_keras_models import ARCHIVE, case
+from tests.interop.saving.tuning import load
+from tests.interop.test_tensorflow_models import CASES, FOLDER, arrays
+from tests.interop.test_tfjs_graph import FLOAT, node, placeholder, weight, write
+
+INT = {"type": "DT_INT32"}
+
+
+def converted(model, folder, **options):
+    sc.save(model, path := folder / "converted.onnx", **options)
+    onnx.checker.check_model(path, full_check=True)
+    session = onnxruntime_session(path)
+    names = [port.name for port in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(None, {x.name: inputs[x.name] for x in session.get_inputs()})))
+
+
+def tensorflow(name):
+    file, _, signature = name.partition(":")
+    return load(FOLDER / f"{file}.zip", signature=signature or None)
+
+
+@pytest.mark.parametrize("name", ["masks", "nested", "recurrent"])
+def test_keras_layers(tmp_path, name):
+    zipfile.ZipFile(ARCHIVE).extractall(tmp_path, [f"keras-{name}.keras", f"keras-{name}.npz"])
+    model, (inputs, expected) = load(tmp_path / f"keras-{name}.keras"), case(tmp_path / f"keras-{name}")
+    found = converted(model, tmp_path)(inputs)
+    assert list(found) == list(model.outputs)
+    for got, want in zip(found.values(), expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["second:control", "frozen"])
+def test_branches_loops_and_lists(tmp_path, name):
+    run = converted(tensorflow(name), tmp_path)
+    for call in CASES[name]:
+        found = run(arrays(call["in"]))
+        for output, want in arrays(call["out"]).items():
+            assert_close(found[output], want)
+
+
+@pytest.mark.parametrize(
+    ("name", "output", "words"),
+    [
+        ("second:tables", "ids", "strings as 'words'.*LookupTableFindV2"),
+        ("first:only", "count", "'calls'.*no state"),
+        ("second:stateful", "before", "no state.*cond"),
+        ("second:lists", "joined", "TensorListSplit"),
+    ],
+)
+def test_what_onnx_cannot_hold_is_refused_by_name(tmp_path, name, output, words):
+    with pytest.raises(sc.UnsupportedError, match=words):
+        sc.save(tensorflow(name), tmp_path / "refused.onnx", outputs=output)
+    assert not list(tmp_path.iterdir())
+
+
+def graph_model(folder, nodes, **constants):
+    stored = {
+        name: np.array(x, np.int32 if np.array(x).dtype.kind == "i" else np.float32) for name, x in constants.items()
+    }
+    nodes = [*nodes, *(node(name, "Const", dtype=INT if x.dtype == np.int32 else FLOAT) for name, x in stored.items())]
+    entries = [weight(name, list(x.shape), x.dtype.name) for name, x in stored.items()]
+    return load(write(folder, nodes, entries, b"".join(x.tobytes() for x in stored.values())))
+
+
+def test_sizes_that_depend_on_data(tmp_path):
+    """A detector's tail: it keeps the boxes above a score, suppresses overlaps, and pads or clips them to three."""
+    nodes = [
+        placeholder("boxes", shape=(-1, 4)),
+        placeholder("scores", shape=(-1,)),
+        node("is_good", "Greater", "scores", "half"),
+        node("places", "Where", "is_good"),
+        node("good", "Reshape", "places", "flat"),
+        node("good_boxes", "GatherV2", "boxes", "good", "zero"),
+        node("good_scores", "GatherV2", "scores", "good", "zero"),
+        node("kept", "NonMaxSuppressionV2", "good_boxes", "good_scores", "ten", "half"),
+        node("found", "GatherV2", "good_scores", "kept", "zero"),
+        node("count", "Shape", "found"),
+        node("shown", "Minimum", "count", "three"),
+        node("clipped", "Slice", "found", "start", "shown"),
+        node("lacking", "Sub", "three", "shown"),
+        node("filler", "Fill", "lacking", "half"),
+        node("y", "ConcatV2", "clipped", "filler", "zero"),
+    ]
+    run = converted(graph_model(tmp_path, nodes, half=0.5, flat=[-1], zero=0, ten=10, three=[3], start=[0]), tmp_path)
+    boxes = np.float32([[start, 0, start + 1, 1] for start in (0, 0.1, 2, 4, 6, 8)])
+    for scores, wanted in [([7, 9, 0], [9, 0.5, 0.5]), ([0, 0], [0.5] * 3), ([7, 6, 3, 0, 8, 2], [8, 7, 3])]:
+        assert run({"boxes": boxes[: len(scores)], "scores": np.float32(scores)})["y"].tolist() == wanted
+
+
+def test_a_slice_whose_bounds_are_data(tmp_path):
+    masks = {"ellipsis_mask": {"i": "1"}, "shrink_axis_mask": {"i": "4"}, "end_mask": {"i": "2"}}
+    nodes = [
+        placeholder("x", shape=(2, -1, 3)),
+        placeholder("begin", "DT_INT32", (3,)),
+        node("y", "StridedSlice", "x", "begin", "begin", "steps", **masks),
+    ]
+    run, x = converted(graph_model(tmp_path, nodes, steps=[1, 2, 1]), tmp_path), floats(2, 6, 3)
+    for row, column in [(1, 2), (-2, -3), (6, 0)]:
+        assert_close(run({"x": x, "begin": np.int32([0, row, column])})["y"], x[..., row::2, column])
+
+
+def test_an_input_without_a_shape_gets_what_its_reader_implies(tmp_path):
+    unshaped = node("x", "Placeholder", dtype=FLOAT, shape={"shape": {"unknownRank": True}})
+    model = graph_model(tmp_path, [unshaped, node("y", "MatMul", "x", "w")], w=floats(3, 2))
+    assert_close(converted(model, tmp_path)({"x": floats(4, 3)})["y"], floats(4, 3) @ floats(3, 2))
+    with pytest.raises(sc.ShapeError, match="inputs="):
+        sc.save(graph_model(tmp_path, [unshaped, node("y", "Relu", "x")]), tmp_path / "unknown.onnx")
