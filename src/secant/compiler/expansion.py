@@ -68,7 +68,7 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
     from each tap for which that divides. The phases are interleaved, and the padding is cut off.
     """
     rank, groups, strides = len(spatial), geometry.groups, geometry.strides
-    *window, width, out_channels = fixed_filters(filters.shape, geometry)
+    *window, width, out_channels = fixed_filters(filters.shape)
     swapped = permuted(
         reshape_to(filters, (*window, width, groups, out_channels // groups)), (*range(rank), rank + 2, rank + 1, rank)
     )

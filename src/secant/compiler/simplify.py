@@ -10,6 +10,7 @@ from secant.compiler.rewriting import Rules, is_computed, made_by, uniform_numbe
 from secant.core.graph import Graph
 from secant.core.primitive import Composite, Primitive
 from secant.core.value import Value
+from secant.primitives.matmul import matmul, swap_last
 from secant.primitives.movement import Widths, broadcast, permuted, reshape, transpose
 from secant.primitives.rules import broadcast_shapes, broadcast_to, full, reshape_to
 
@@ -46,6 +47,14 @@ def merge_transposes(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | N
     if made := made_by(x, transpose):
         return permuted(made.operands[0], [made.params["axes"][axis] for axis in axes])
     return x if list(axes) == sorted(axes) else None
+
+
+@rules.on("transpose")
+def turn_product(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | None:
+    """(aᵀ b)ᵀ, which is the gradient of a weight that is stored transposed, is bᵀ a."""
+    made = made_by(x, matmul) if x.ndim == 2 else None
+    turned = made and made_by(made.operands[0], transpose)
+    return swap_last(made.operands[1]) @ turned.operands[0] if made and turned else None
 
 
 @rules.on("broadcast")

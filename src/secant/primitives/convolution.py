@@ -37,13 +37,13 @@ class Geometry(NamedTuple):
         return tuple(counts)
 
 
-def fixed_filters(filters: Shape, geometry: Geometry) -> Shape:
-    """The window and the width of a group choose the algorithm and the order of its sums, so they are never free."""
-    return (*map(fixed, filters[:-2]), *(map(fixed, filters[-2:]) if geometry.groups > 1 else filters[-2:]))
+def fixed_filters(filters: Shape) -> Shape:
+    """The window and the channels choose the algorithm and the order of its sums, so they are never free."""
+    return tuple(map(fixed, filters))
 
 
 def _conv_type(x: ArrayType, filters: ArrayType, geometry: Geometry) -> ArrayType:
-    *window, channels, out_channels = fixed_filters(filters.shape, geometry)
+    *window, channels, out_channels = fixed_filters(filters.shape)
     if not must_equal(x.shape[-1], channels * geometry.groups):
         raise ShapeError(
             f"the input has {hint(x.shape[-1])} channels, but the weight expects {hint(channels)} in each of "
@@ -60,7 +60,7 @@ def _conv_type(x: ArrayType, filters: ArrayType, geometry: Geometry) -> ArrayTyp
 def _input_gradient_type(dy: ArrayType, filters: ArrayType, geometry: Geometry, spatial: Shape) -> ArrayType:
     if not must_equal(dy.shape[-1], filters.shape[-1]):
         raise ShapeError(f"the input has {hint(dy.shape[-1])} channels, but the weight has {hint(filters.shape[-1])}.")
-    shape = (dy.shape[0], *spatial, fixed_filters(filters.shape, geometry)[-2] * geometry.groups)
+    shape = (dy.shape[0], *spatial, fixed_filters(filters.shape)[-2] * geometry.groups)
     return ArrayType(shape, common_dtype([dy, filters], NUMERIC))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
-from secant.backends.cpu.kernels.microkernel import Tile, tile_for
+from secant.backends.cpu.kernels.microkernel import Tile, float_tile_for
 from secant.backends.cpu.kernels.packing import Packing, packing_kernel
 from secant.backends.cpu.kernels.product import BLOCK_BYTES, MOST_BLOCK_ROWS, Product, product_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
@@ -21,6 +21,7 @@ from secant.core.registry import kernels
 from secant.primitives.convolution import Geometry
 
 FEW_ROWS = 12  # no more rows than this read the right operand too seldom for packing to pay
+MANY_COLUMNS = 64  # so many read a transposed left operand often enough for packing to pay
 
 # What a block costs beyond its arithmetic, in multiply-adds: for each operand element that it fetches, and once.
 FETCH_COST = 6
@@ -75,9 +76,12 @@ def _apart(axes: Sequence[int]) -> list[list[int]]:
     return [[axis] for axis in axes]
 
 
+def channels_last(lowering: Lowering, x: View) -> View:
+    return x if x.buffer is not None and (same(x.strides[-1], 1) or is_one(x.shape[-1])) else lowering.copied(x)
+
+
 def patches_of(lowering: Lowering, x: View, window: Shape, geometry: Geometry) -> View:
-    is_channels_last = x.buffer is not None and (same(x.strides[-1], 1) or is_one(x.shape[-1]))
-    return (x if is_channels_last else lowering.copied(x)).windows(window, geometry.strides, geometry.dilations)
+    return channels_last(lowering, x).windows(window, geometry.strides, geometry.dilations)
 
 
 def _launch(
@@ -95,10 +99,15 @@ def _launch(
     rows = [Axis(*axis) for axis in merged_axes(left.shape, [left.strides], row_axes)]
     depths = [Axis(*axis) for axes in depth_axes for axis in merged_axes(left.shape, [left.strides], axes)]
     row_count = product(axis.size for axis in rows)
-    tile = tile_for(lowering.target, left.dtype, hint(columns))
+    tile = float_tile_for(lowering.target, left.dtype, hint(columns))
     fills_tiles = same(columns % tile.columns, 0)
     if is_depthwise:
         tile = replace(tile, is_depthwise=True, is_ragged=not fills_tiles)
+    elif _is_transposed(rows, depths) and not batch_shape and hint(columns) >= MANY_COLUMNS:
+        turned = View(left.buffer, left.offset, (depth, row_count), (*depths[0].strides, 1))
+        left = in_panels(lowering, turned, Tile(tile.rows, 1))
+        rows = [Axis(ceil_divide(row_count, tile.rows), (depth * tile.rows,)), Axis(tile.rows, (1,))]
+        depths = [Axis(depth, (tile.rows,))]
 
     is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
     is_usable = fills_tiles and same(right.strides[-1], 1)
@@ -126,6 +135,7 @@ def _launch(
         offsets=(left.offset, right.offset, 0, 0),
         batch=(*[single_axis(4)] * (2 - len(batch)), *batch),  # spare axes let one kernel serve most products
         rows=tuple(rows) or (single_axis(1),),
+        row_count=row_count,
         depth=(*(outer or [single_axis(1)]), Axis(run.size, (inner_stride(run.strides[0]),))),
         columns=columns,
         right_strides=right_strides,
@@ -136,6 +146,11 @@ def _launch(
     lowering.steps.append(Launch(product_kernel, arguments, tasks, written))
 
 
+def _is_transposed(rows: Sequence[Axis], depths: Sequence[Axis]) -> bool:
+    """Whether each step along the depth would take the left operand to another cache line."""
+    return len(rows) == len(depths) == 1 and same(rows[0].strides[0], 1) and hint(rows[0].size) > FEW_ROWS
+
+
 def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:
     """Only the strides of the result's batch axes have their usual meaning."""
     *batch, depth, columns = right.shape
@@ -143,14 +158,22 @@ def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:
     shape = (*distinct, depth, ceil_divide(columns, tile.columns) * tile.columns)
     packed = View(Buffer(right.dtype, product(shape)), 0, shape, dense_strides(shape))
     axes = [Axis(*axis) for axis in merged_axes(shape, [right.strides, packed.strides], range(len(batch)))]
-    task_depth = Computed(lambda columns: max(32, TASK_ELEMENTS // max(columns, 1)), columns)
-    tasks = Computed(lambda count, depth, part: count * ceil_divide(depth, part), product(distinct), depth, task_depth)
-    strides = right.strides[-2], inner_stride(right.strides[-1])
+    strides = inner_stride(right.strides[-2]), inner_stride(right.strides[-1])
+    is_turned = int(same(strides[0], 1))
+    *task_sizes, tasks = Computed.parts(3, _packing_tasks, product(distinct), depth, columns, tile.columns, is_turned)
+    widths = Fixed(tile.lanes), Fixed(tile.columns)
     arguments = Packing(
-        right.buffer, packed.buffer, right.offset, tuple(axes), depth, columns, strides, Fixed(tile.columns), task_depth
+        right.buffer, packed.buffer, right.offset, tuple(axes), depth, columns, strides, *widths, *task_sizes
     )
     lowering.steps.append(Launch(packing_kernel, arguments, tasks, [arguments.packed]))
     return packed.broadcast((*batch, *shape[-2:]))
+
+
+def _packing_tasks(count: int, depth: int, columns: int, width: int, is_turned: int) -> tuple[int, int, int]:
+    """A task's share of the depth and of the columns, and the number of tasks. It reads long runs of memory."""
+    task_depth = min(max(depth, 1), 1024) if is_turned else max(32, TASK_ELEMENTS // max(columns, 1))
+    task_columns = ceil_divide(max(TASK_ELEMENTS // task_depth, 1), width) * width
+    return task_depth, task_columns, count * ceil_divide(depth, task_depth) * ceil_divide(columns, task_columns)
 
 
 def block_sizes(*sizes: int) -> tuple[int, int, int]:
@@ -171,9 +194,9 @@ def _best_blocks(
     if not batch * rows * columns:
         return tile_rows, tile_columns, 0
     best, least = (0, 0, 0), math.inf
-    for height, down in _cuts(rows, tile_rows, MOST_BLOCK_ROWS):
+    for height, down in cuts(rows, tile_rows, MOST_BLOCK_ROWS):
         widest = min(512, BLOCK_BYTES // itemsize // (height + tile_rows))
-        for width, across in _cuts(columns, tile_columns, widest // tile_columns * tile_columns):
+        for width, across in cuts(columns, tile_columns, widest // tile_columns * tile_columns):
             tasks = batch * down * across
             # Threads never run quite evenly, so part of a task is lost at the end.
             turns = -(-tasks // threads) + (0.5 if threads > 1 and tasks > 1 else 0)
@@ -184,7 +207,7 @@ def _best_blocks(
 
 
 @functools.lru_cache(maxsize=1024)
-def _cuts(total: int, unit: int, most: int) -> list[tuple[int, int]]:
+def cuts(total: int, unit: int, most: int) -> list[tuple[int, int]]:
     """Ways to cut an axis evenly into whole units: the length of a part, and the number of parts."""
     fewest = ceil_divide(total, most // unit * unit)
     counts = [fewest + more for more in range(4)] + [fewest << doublings for doublings in range(1, 8)]

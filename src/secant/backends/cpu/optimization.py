@@ -1,7 +1,7 @@
 """The passes that run before the CPU's kernels are chosen."""
 
 from secant.backends.cpu import expansion as own
-from secant.backends.cpu import quantizing
+from secant.backends.cpu import lower_winograd, quantizing
 from secant.compiler import expansion, layout, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
@@ -10,4 +10,13 @@ from secant.core.registry import cpu_stand_ins
 
 def optimize(graph: Graph) -> Graph:
     graph = quantizing.with_quantized_products(graph)
-    return rewrite(graph, cpu_stand_ins, quantizing.rules, simplify.rules, layout.rules, expansion.rules, own.rules)
+    return rewrite(
+        graph,
+        cpu_stand_ins,
+        quantizing.rules,
+        simplify.rules,
+        layout.rules,
+        expansion.rules,
+        lower_winograd.rules,
+        own.rules,
+    )

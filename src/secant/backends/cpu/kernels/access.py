@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg
+from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.launch import Fixed
 from secant.base.dtypes import int32, int64
 from secant.base.sizes import Size, same
@@ -51,6 +51,25 @@ def located(offsets: Sequence[Index], axes: Sequence[Axis], index: Index) -> lis
     for axis in reversed(axes[1:]):
         offsets, index = moved(offsets, axis, index % axis.size), index // axis.size
     return moved(offsets, axes[0], index) if axes else list(offsets)
+
+
+def positions(
+    fn: Function, offsets: Sequence[Index], axes: Sequence[Axis], first: Reg, count: Reg
+) -> Iterator[tuple[Reg, list[Index]]]:
+    """A loop over so many positions from the first on, giving the turn's number and the offsets. It divides only
+    where the innermost axis starts anew."""
+    if len(axes) == 1:
+        with fn.loop(0, count) as i:
+            yield i, moved(offsets, axes[0], first + i)
+        return
+    done = Variable(fn.index(0))
+    with fn.repeat_while(lambda: done.value < count):
+        before = done.value
+        start = located(offsets, axes, first + before)
+        length = fn.min(count - before, axes[-1].size - (first + before) % axes[-1].size)
+        with fn.loop(0, length) as i:
+            yield before + i, moved(start, axes[-1], i)
+        done.value = before + length
 
 
 def count_of(fn: Function, axes: Sequence[Axis]) -> Reg:

@@ -19,9 +19,9 @@ from secant.backends.cpu.kernels.access import (
     Lanes,
     count_of,
     load,
-    located,
     moved,
     nested_loops,
+    positions,
     store,
     vectors,
 )
@@ -129,8 +129,7 @@ def _block(fn: Function, loop: Loop, task: Reg, columns: Index) -> tuple[Reg, Re
 
 def _points(fn: Function, loop: Loop, task: Reg) -> Iterator[_Point]:
     first_row, row_stop, first_column, column_stop = _block(fn, loop, task, loop.inner.size)
-    with fn.loop(first_row, row_stop) as row:
-        offsets = located(loop.offsets, loop.rows, row)
+    for _, offsets in positions(fn, loop.offsets, loop.rows, first_row, row_stop - first_row):
         for column, lanes in vectors(fn, first_column, column_stop, width_for(fn.module.target)):
             yield _Point(fn, loop, moved(offsets, loop.inner, column), lanes, lambda _: None)
 
@@ -152,8 +151,7 @@ def epilogue_kernel(
 ) -> None:
     """Step 0 of the body is the product, which is read from the block."""
     block = block.to(loop.body.steps[0].dtype)
-    with fn.loop(0, rows) as i:
-        offsets = moved(located(loop.offsets, loop.rows, row + i), loop.inner, column)
+    for i, offsets in positions(fn, moved(loop.offsets, loop.inner, column), loop.rows, row, rows):
         for j, lanes in vectors(fn, 0, columns, width_for(fn.module.target)):
             point = _Point(fn, loop, moved(offsets, loop.inner, j), lanes, lambda _: None)
             point.values[0] = (block + (i * block_stride + j)).load(*lanes)
@@ -178,8 +176,7 @@ def reduce_kernel(fn: Function, loop: Loop, task: Reg) -> None:
     first_row, row_stop, first_column, column_stop = _block(
         fn, loop, task, 1 if loop.reduces_inner else loop.inner.size
     )
-    with fn.loop(first_row, row_stop) as row:
-        offsets = located(loop.offsets, loop.rows, row)
+    for _, offsets in positions(fn, loop.offsets, loop.rows, first_row, row_stop - first_row):
         if loop.reduces_inner:
             _passes(fn, loop, offsets, ONE_LANE)
         else:

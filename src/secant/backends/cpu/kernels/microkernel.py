@@ -5,7 +5,7 @@
 In a depthwise convolution each column has its own channel of the left operand, so `left[row, k]` is a vector too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer,
 from secant.backends.cpu.kernels.access import first_lanes
 from secant.backends.cpu.targets import Target
 from secant.base.dtypes import DType, uint8
+from secant.base.sizes import ceil_divide
 
 UNROLL = 4
 CACHE_LINE = 64
@@ -20,6 +21,12 @@ PREFETCH_ROWS = 8
 
 # Vectors across a tile of six rows, by how many vector registers there are. A few are left for the operands.
 TILE_VECTORS = {16: 2, 32: 4}
+
+# The same for the tiles of any height: vectors -> the heights, and the share of the peak that such a tile reaches.
+FLOAT_TILES = {
+    16: {2: ((6, 4, 2), 1.0), 3: ((4, 3, 1), 0.95), 1: ((8, 4, 2), 0.7)},
+    32: {4: ((6, 4, 2), 1.0), 3: ((8, 4, 2), 0.95), 2: ((8, 4, 2), 0.9), 1: ((8, 4, 2), 0.7)},
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,13 @@ def tile_for(target: Target, dtype: DType, columns: int) -> Tile:
     return Tile(lanes, vectors)
 
 
+def float_tile_for(target: Target, dtype: DType, columns: int) -> Tile:
+    """The tile that covers a result this wide in the least time."""
+    lanes, shapes = target.vector_bytes // dtype.itemsize, FLOAT_TILES[target.registers]
+    vectors = min(shapes, key=lambda vectors: ceil_divide(columns, lanes * vectors) * vectors / shapes[vectors][1])
+    return Tile(lanes, vectors, heights=shapes[vectors][0])
+
+
 class Slab(NamedTuple):
     runs: Reg
     run_stride: Index
@@ -56,7 +70,50 @@ class Slab(NamedTuple):
     is_first: Reg  # if not, the tile is added to what earlier slabs left
 
 
-def multiply_tile(
+def multiply_panel(
+    fn: Function,
+    tile: Tile,
+    *,
+    row_at: Callable[[Reg], Pointer],
+    rows: Reg,
+    panel: Pointer,
+    slab: Slab,
+    columns: Reg,
+    out: tuple[Pointer, Index],
+    upcoming: Pointer,
+) -> None:
+    """All the rows by one piece of a panel, tile by tile, while the upcoming piece is prefetched. The last tile may
+    overhang, so `row_at` and `out` must reach to the next multiple of the tallest."""
+    tiles, (block, block_stride) = ceil_divide(rows, tile.rows), out
+    share = slab.runs * slab.length * (tile.columns * panel.dtype.itemsize) // tiles
+    row, ahead = Variable(fn.index(0)), Variable(fn.address(upcoming))
+    with fn.repeat_while(lambda: row.value < rows):
+        done = row.value
+        height = _tile_height(fn, tile, rows - done)
+        for candidate in tile.heights:
+            with fn.when(height.equals(candidate)):
+                _multiply_tile(
+                    fn,
+                    tile,
+                    rows=[row_at(done + i) for i in range(candidate)],
+                    panel=panel,
+                    slab=slab,
+                    columns=columns,
+                    out=(block + done * block_stride, block_stride),
+                    prefetch=(fn.pointer(ahead.value, uint8), tiles),
+                )
+        row.value = done + height
+        ahead.value += share
+
+
+def _tile_height(fn: Function, tile: Tile, rows_left: Reg) -> Reg:
+    """The tallest tile, unless a lower one covers the rest. Two middling tiles beat a tall one and a very low one."""
+    tallest, middle, lowest = tile.heights
+    is_middle = (rows_left <= middle) | ((rows_left > tallest) & (rows_left <= 2 * middle))
+    return fn.select(rows_left <= lowest, lowest, fn.select(is_middle, middle, tallest))
+
+
+def _multiply_tile(
     fn: Function,
     tile: Tile,
     *,

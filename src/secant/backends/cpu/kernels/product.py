@@ -13,10 +13,10 @@ tile's width. A task computes one block of the result on its stack, then hands i
 
 from typing import Any, NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.kernels.access import Axis, count_of, located
-from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_tile
-from secant.base.dtypes import int64, uint8
+from secant.backends.cpu.builder import Function, Index, Pointer, Reg
+from secant.backends.cpu.kernels.access import Axis, count_of, located, positions
+from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
+from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
 
 BLOCK_BYTES = 64 << 10
@@ -31,6 +31,7 @@ class Product(NamedTuple):
     offsets: tuple[Index, ...]  # of left and right, and the result's first row and column
     batch: tuple[Axis, ...]  # moves those four
     rows: tuple[Axis, ...]  # moves left, as the depth's axes do
+    row_count: Index
     depth: tuple[Axis, ...]  # at least two; the last is the run that the innermost loop walks
     columns: Index
     right_strides: tuple[Index, Index]  # along the depth, and from one panel to the next
@@ -41,7 +42,7 @@ class Product(NamedTuple):
 
 def product_kernel(fn: Function, product: Product, task: Reg) -> None:
     tile, (depth_stride, panel_stride) = product.tile, product.right_strides
-    all_rows = count_of(fn, product.rows)
+    all_rows = product.row_count
     down, across = ceil_divide(all_rows, product.block_rows), ceil_divide(product.columns, product.block_columns)
     left, right, result_row, result_column = located(product.offsets, product.batch, task // (down * across))
     # Neighbouring tasks, which one thread takes, share their piece of the larger operand.
@@ -53,38 +54,28 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
 
     # A last tile that overhangs repeats the last row.
     row_offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
-    with fn.loop(0, rows + tile.rows) as i:
-        (row_offsets[i],) = located([left], product.rows, first_row + fn.min(i, rows - 1))
+    for i, (offset,) in positions(fn, [left], product.rows, first_row, rows):
+        row_offsets[i] = offset
+    (row_offsets + rows).store(row_offsets[rows - 1].splat(tile.rows))
     block = fn.scratch(product.left.dtype, BLOCK_BYTES // product.left.dtype.itemsize)
     first_panel = product.right + (right + first_column // tile.columns * panel_stride)
-    panels, tiles = ceil_divide(columns, tile.columns), ceil_divide(rows, tile.rows)
+    panels = ceil_divide(columns, tile.columns)
 
     for start, slab, depth in _slabs(fn, product):
-        piece_bytes = slab.runs * slab.length * (tile.columns * product.left.dtype.itemsize)
         with fn.loop(0, panels) as number:
-            panel = first_panel + (number * panel_stride + depth * depth_stride)
-            ahead = _next_piece(fn, product, first_panel, number, panels, depth, slab)
             column = number * tile.columns
             source = product.left + (start + first_column + column if tile.is_depthwise else start)
-            row = Variable(fn.index(0))
-            upcoming = Variable(fn.address(ahead))
-            with fn.repeat_while(lambda: row.value < rows):  # noqa: B023
-                done = row.value
-                height = _tile_height(fn, tile, rows - done)
-                for candidate in tile.heights:
-                    with fn.when(height.equals(candidate)):
-                        multiply_tile(
-                            fn,
-                            tile,
-                            rows=[source + row_offsets[done + i] for i in range(candidate)],
-                            panel=panel,
-                            slab=slab,
-                            columns=columns - column,
-                            out=(block + (done * product.block_columns + column), product.block_columns),
-                            prefetch=(fn.pointer(upcoming.value, uint8), tiles),
-                        )
-                row.value = done + height
-                upcoming.value += piece_bytes // tiles
+            multiply_panel(
+                fn,
+                tile,
+                row_at=lambda i: source + row_offsets[i],  # noqa: B023
+                rows=rows,
+                panel=first_panel + (number * panel_stride + depth * depth_stride),
+                slab=slab,
+                columns=columns - column,
+                out=(block + column, product.block_columns),
+                upcoming=_next_piece(fn, product, first_panel, number, panels, depth, slab),
+            )
     product.epilogue(block, product.block_columns, result_row + first_row, rows, result_column + first_column, columns)
 
 
@@ -132,10 +123,3 @@ def _next_piece(
     after = depth + slab.runs * slab.length
     later = fn.select(after < count_of(fn, product.depth), after * depth_stride, panels * panel_stride)
     return first_panel + fn.select(number + 1 < panels, (number + 1) * panel_stride + depth * depth_stride, later)
-
-
-def _tile_height(fn: Function, tile: Tile, rows_left: Reg) -> Reg:
-    """The tallest tile, unless a lower one covers the rest. Two middling tiles beat a tall one and a very low one."""
-    tallest, middle, lowest = tile.heights
-    is_middle = (rows_left <= middle) | ((rows_left > tallest) & (rows_left <= 2 * middle))
-    return fn.select(rows_left <= lowest, lowest, fn.select(is_middle, middle, tallest))

@@ -1,0 +1,223 @@
+"""A 3×3 convolution by Winograd's minimal filtering (Lavin and Gray, 2016), with a quarter of the multiplications.
+
+The result is cut into square patches of 4×4 pixels, each made from 6×6 pixels of the input. Both those and the filters
+are evaluated at 6×6 points. There the convolution is one matrix product over the channels for each point, and the
+patch is interpolated from the products. A task takes a few patches and a block of the output channels:
+
+    for a slab of the input channels:
+        for patch:  evaluated[point, patch, channel] = the input's 6×6 pixels, with zeros outside the image
+        for point:  products[point, patch, :] += evaluated[point, patch, :] @ filters[point]     by the microkernel
+    for patch:  interpolate, and hand its rows to the epilogue
+
+The points are 0, pairs ±p, and infinity. One pair instead of two gives patches of 2×2 pixels and smaller filters.
+An infinity or a NaN would spread over its whole patch, so such a patch is computed again directly.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.kernels.access import first_lanes, load
+from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
+from secant.base.dtypes import float32, int64
+from secant.base.sizes import ceil_divide
+
+WINDOW = 3
+SLAB_CHANNELS = 128
+POINT_ELEMENTS = 2304  # the most of `evaluated` or `products` at one point; both together fill a second-level cache
+POINT_STRIDE = POINT_ELEMENTS + 16  # so that the points do not all fall in one set of the cache
+WIDEST_BLOCK = 128
+
+
+@dataclass(frozen=True)
+class Points:
+    """The positive one of each pair."""
+
+    positive: tuple[float, ...]
+
+    @property
+    def count(self) -> int:
+        return 2 * len(self.positive) + 2
+
+    @property
+    def patch(self) -> int:
+        return self.count - WINDOW + 1
+
+    def filter_matrix(self) -> np.ndarray:
+        """From a filter's taps to its value at each point, divided as Lagrange's interpolation asks."""
+        finite = [0.0, *(sign * p for p in self.positive for sign in (1, -1))]
+        rows = [t ** np.arange(WINDOW) / np.prod([t - other for other in finite if other != t]) for t in finite]
+        return np.array([*rows, np.arange(WINDOW) == WINDOW - 1])
+
+    def evaluate(self, pixels: Sequence[Reg]) -> list[Reg]:
+        def without(terms: Sequence[Reg], roots: Sequence[float]) -> Sequence[Reg]:
+            for root in roots:  # a factor x² - root²
+                terms = [_add_times(high, -root * root, low) for low, high in zip(terms, terms[2:])]
+            return terms
+
+        pairs = []
+        for p in self.positive:
+            low, high = without(pixels[1:-1], [other for other in self.positive if other != p])
+            pairs += [_add_times(high, p, low), _add_times(high, -p, low)]
+        return [*without(pixels[:-1], self.positive), *pairs, *without(pixels[1:], self.positive)]
+
+    def interpolate(self, values: Sequence[Reg]) -> list[Reg]:
+        at_zero, *pairs, at_infinity = values
+        parts = [(plus + minus, plus - minus) for plus, minus in zip(pairs[::2], pairs[1::2])]
+        pixels = []
+        for power, total in enumerate([at_zero, *[None] * (self.patch - 2), at_infinity]):
+            for p, part in zip(self.positive, parts):
+                total = part[power % 2] * p**power if total is None else _add_times(total, p**power, part[power % 2])
+            pixels.append(total)
+        return pixels  # type: ignore[return-value]
+
+
+def _add_times(total: Reg, factor: float, x: Reg) -> Reg:
+    return total + x if factor == 1 else total - x if factor == -1 else x.intrinsic("fmuladd", factor, total)
+
+
+def _both_ways(transform: Callable[[Sequence[Reg]], list[Reg]], rows: Sequence[Sequence[Reg]]) -> Iterator[Any]:
+    """Transform the rows and then the columns of a square, giving (row, column, value)."""
+    for j, column in enumerate(zip(*map(transform, rows))):
+        for i, value in enumerate(transform(column)):
+            yield i, j, value
+
+
+class Winograd(NamedTuple):
+    points: Points
+    tile: Tile
+    is_ragged: bool  # whether the input channels end inside a vector
+    image: Any
+    offset: Index
+    strides: tuple[Index, ...]  # of the batch, the rows and the columns
+    size: tuple[Index, ...]
+    before: tuple[Index, ...]  # the padding
+    channels: Index
+    slab_channels: Index
+    packed: Any  # (points, panels, channels, a tile's width)
+    filters: Any
+    filter_offset: Index
+    filter_strides: tuple[Index, ...]
+    result: tuple[Index, ...]  # its shape
+    block_patches: Index
+    block_columns: Index
+    epilogue: Any
+
+
+class _Patch(NamedTuple):
+    """Where it begins in the result."""
+
+    image: Reg
+    row: Reg
+    column: Reg
+
+
+def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
+    points, tile, (batch, height, width, all_columns) = conv.points, conv.tile, conv.result
+    down, across = ceil_divide(height, points.patch), ceil_divide(width, points.patch)
+    blocks = ceil_divide(batch * down * across, conv.block_patches)
+    first_patch, first_column = task % blocks * conv.block_patches, task // blocks * conv.block_columns
+    patches = fn.min(conv.block_patches, batch * down * across - first_patch)
+    columns = fn.min(conv.block_columns, all_columns - first_column)
+    evaluated, products = (fn.scratch(float32, points.count**2 * POINT_STRIDE) for _ in range(2))
+
+    def each_patch() -> Iterator[tuple[Reg, _Patch]]:
+        with fn.loop(0, patches) as i:
+            line, column = (first_patch + i) // across, (first_patch + i) % across
+            yield i, _Patch(line // down, line % down * points.patch, column * points.patch)
+
+    zeros = fn.scratch(float32, SLAB_CHANNELS)
+    zeros.store(fn.constant(0, float32, SLAB_CHANNELS))
+    point_stride = ceil_divide(all_columns, tile.columns) * tile.columns * conv.channels
+    with fn.loop(0, conv.channels, conv.slab_channels) as first_channel:
+        depth = fn.min(conv.slab_channels, conv.channels - first_channel)
+        for i, patch in each_patch():
+            _evaluate(fn, conv, patch, first_channel, depth, zeros, evaluated + i * conv.slab_channels)
+        slab = Slab(fn.index(1), 0, depth, 1, tile.columns, is_first=first_channel.equals(0))
+        first_panel = conv.packed + (first_column * conv.channels + first_channel * tile.columns)
+        with fn.loop(0, points.count**2) as point, fn.loop(0, columns, tile.columns) as column:
+            left, right = evaluated + point * POINT_STRIDE, first_panel + point * point_stride
+            following = fn.select(
+                column + tile.columns < columns, (column + tile.columns) * conv.channels, point_stride
+            )
+            multiply_panel(
+                fn,
+                tile,
+                row_at=lambda i: left + i * conv.slab_channels,
+                rows=patches,
+                panel=right + column * conv.channels,
+                slab=slab,
+                columns=columns - column,
+                out=(products + (point * POINT_STRIDE + column), conv.block_columns),
+                upcoming=right + following,
+            )
+
+    pixels = fn.scratch(float32, points.patch**2 * WIDEST_BLOCK)
+    for i, patch in each_patch():
+        is_finite = _interpolate(fn, conv, products + i * conv.block_columns, columns, pixels)
+        with fn.when(~is_finite, rarely=True):
+            _convolve_directly(fn, conv, patch, first_column, columns, pixels)
+        length = fn.min(points.patch, width - patch.column)
+        with fn.loop(0, fn.min(points.patch, height - patch.row)) as row:
+            first_pixel = (patch.image * height + patch.row + row) * width + patch.column
+            line = pixels + row * (points.patch * WIDEST_BLOCK)
+            conv.epilogue(line, WIDEST_BLOCK, first_pixel, length, first_column, columns)
+
+
+def _input_pixel(conv: Winograd, patch: _Patch, down: Index, across: Index) -> tuple[Pointer, Reg]:
+    """The pixel so far from the patch's first, and whether that is inside the image."""
+    row, column = patch.row + down - conv.before[0], patch.column + across - conv.before[1]
+    offset = sum(index * stride for index, stride in zip((patch.image, row, column), conv.strides))
+    return conv.image + (conv.offset + offset), (row >= 0) & (row < conv.size[0]) & (column >= 0) & (
+        column < conv.size[1]
+    )
+
+
+def _evaluate(
+    fn: Function, conv: Winograd, patch: _Patch, first_channel: Reg, depth: Reg, zeros: Pointer, out: Pointer
+) -> None:
+    points, lanes = conv.points, conv.tile.lanes
+    side, sources = points.count, fn.scratch(int64, points.count**2)
+    with fn.loop(0, side) as i:
+        for j in range(side):
+            pixel, is_inside = _input_pixel(conv, patch, i, j)
+            sources[i * side + j] = fn.select(is_inside, fn.address(pixel + first_channel), fn.address(zeros))
+    with fn.loop(0, depth, lanes) as channel:
+        mask = first_lanes(fn, depth - channel, lanes).mask if conv.is_ragged else None
+        flat = [(fn.pointer(sources[i], float32) + channel).load(lanes, mask) for i in range(side * side)]
+        for i, j, value in _both_ways(points.evaluate, [flat[i * side : (i + 1) * side] for i in range(side)]):
+            (out + channel + (i * side + j) * POINT_STRIDE).store(value)
+
+
+def _interpolate(fn: Function, conv: Winograd, products: Pointer, columns: Reg, pixels: Pointer) -> Reg:
+    """Fill the patch's pixels, and say whether all are finite."""
+    points, lanes = conv.points, conv.tile.lanes
+    side, poison = range(points.count), Variable(fn.constant(0, float32, lanes))
+    with fn.loop(0, columns, lanes) as column:
+        square = [[(products + column + (i * points.count + j) * POINT_STRIDE).load(lanes) for j in side] for i in side]
+        totals: dict[int, Reg] = {}
+        for i, j, value in _both_ways(points.interpolate, square):
+            (pixels + column + (i * points.patch + j) * WIDEST_BLOCK).store(value)
+            totals[j] = totals[j] + value if j in totals else value
+        poison.value += sum(totals.values()) * 0
+    return ~poison.value.differs(0).any()
+
+
+def _convolve_directly(
+    fn: Function, conv: Winograd, patch: _Patch, first_column: Reg, columns: Reg, pixels: Pointer
+) -> None:
+    side, lanes, strides = conv.points.patch, conv.tile.lanes, conv.filter_strides
+    with fn.loop(0, side * side) as place, fn.loop(0, columns, lanes) as column:
+        total, present = Variable(fn.constant(0, float32, lanes)), first_lanes(fn, columns - column, lanes)
+        with fn.loop(0, WINDOW) as i, fn.loop(0, WINDOW) as j, fn.loop(0, conv.channels) as channel:
+            pixel, is_inside = _input_pixel(conv, patch, place // side + i, place % side + j)
+            factor = Variable(fn.constant(0, float32))
+            with fn.when(is_inside):
+                factor.value = pixel[channel]
+            tap = sum(index * stride for index, stride in zip((i, j, channel, first_column + column), strides))
+            weights = load(fn, conv.filters, conv.filter_offset + tap, strides[-1], present)
+            total.value = factor.value.splat(lanes).intrinsic("fmuladd", weights, total.value)
+        (pixels + (place * WIDEST_BLOCK + column)).store(total.value)
