@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from secant.base.sizes import Shape, Size, hint
+from secant.base.sizes import Shape, hint
 from secant.compiler.fusion import Group, fuse
+from secant.compiler.placement import is_same_place, place, regions, viewed
 from secant.compiler.views import VIEW_RULES, Buffer, View
 from secant.core.graph import Graph, Var
-from secant.primitives.movement import replaced
 
 
 class BaseLowering(ABC):
+    places_parts = False  # whether a kernel may write to one part of a buffer while it reads another
+
     def __init__(self, graph: Graph) -> None:
         self.steps: list[Any] = []
         self.groups: dict[Any, Group] = {}  # what each step computes, for those who look
@@ -24,6 +26,7 @@ class BaseLowering(ABC):
         self.rewritten: set[Any] = set()  # buffers that hold different values at different times
         self.views: dict[Var, View] = {}
         self.steady: set[Var] = set()  # the values that follow from weights and constants alone
+        self._places: dict[Var, View] = {}  # values that share the memory of a concat or a pad
         self._readers: dict[Var, list[tuple[Var, float]]] = {}  # of a value's memory: through which view, and when
         self._disposable: set[Var] = set()  # values with memory of their own that nothing outside needs
         inputs = [View.new(var.type) for var in graph.inputs]
@@ -42,9 +45,10 @@ class BaseLowering(ABC):
             if all(var in self.steady or var.constant is not None for var in node.inputs):
                 self.steady.update(node.outputs, node.inputs)
         groups = fuse(graph)
+        self._places |= place(groups, graph.outputs, self.steady) if self.places_parts else {}
         reads = [(var, group.position) for group in groups for var in group.inputs]
         for var, when in [*reads, *((var, math.inf) for var in graph.outputs)]:
-            self._readers.setdefault(_viewed(var), []).append((var, when))
+            self._readers.setdefault(viewed(var), []).append((var, when))
         for group in groups:
             first = len(self.steps)
             self.lower(group)
@@ -80,15 +84,16 @@ class BaseLowering(ABC):
 
     def destination(self, var: Var) -> View:
         """New memory for a value that a kernel is about to write."""
-        self.views[var] = View.new(var.type)
-        self._disposable.add(var)
+        self.views[var] = self._places.get(var) or View.new(var.type)
+        if var not in self._places:
+            self._disposable.add(var)
         return self.views[var]
 
     def writable(self, group: Group, place: int) -> View:
         """Memory that holds the anchor's operand at this place, and may be written over: its own, if nothing else
         needs that any more, else a copy."""
         operand = group.inputs[place]
-        origin, view = _viewed(operand), self.view(operand)
+        origin, view = viewed(operand), self.view(operand)
         now, later = ([var for var, when in self._readers[origin] if test(when, group.position)] for test in (eq, gt))
         is_own = origin in self._disposable and view.is_whole_buffer and view.buffer is self.views[origin].buffer
         still_needed = [var for var in dict.fromkeys(later) if is_own and self.view(var).buffer is view.buffer]
@@ -131,18 +136,10 @@ class BaseLowering(ABC):
         return out
 
     def concat(self, group: Group, *parts: View, axis: int) -> None:
-        out, rank = self.result(group), len(group.shape)
-        start: Size = 0
-        for part in parts:
-            self.copy(part, out.sliced(replaced((0,) * rank, axis, start), part.shape, (1,) * rank))
-            start += part.shape[axis]
+        assert group.anchor is not None
+        for part, (_, region) in zip(parts, regions(group.anchor, self.result(group))):
+            if not is_same_place(part, region):
+                self.copy(part, region)
 
     def update_slice(self, group: Group, x: View, update: View, starts: Shape, steps: Any) -> None:
         self.copy(update, self.in_place(group).sliced(starts, update.shape, steps))
-
-
-def _viewed(var: Var) -> Var:
-    """The value whose memory this one is a view of, or itself."""
-    while var.node and var.node.primitive.family == "view" and var.node.inputs:
-        var = var.node.inputs[0]
-    return var

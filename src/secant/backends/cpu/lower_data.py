@@ -7,6 +7,7 @@ from secant.backends.cpu.lower_loops import TASK_ELEMENTS
 from secant.backends.cpu.lowering import Lowering
 from secant.base.sizes import Shape, Size, ceil_divide, is_one, product, same
 from secant.compiler.fusion import Group
+from secant.compiler.placement import is_same_place, regions
 from secant.compiler.views import View
 from secant.core.registry import kernels
 from secant.primitives.indexing import Complaint
@@ -39,13 +40,20 @@ kernels["cpu", "update_slice"] = Lowering.update_slice
 
 @kernels.register(("cpu", "pad"))
 def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: Widths) -> None:
-    source, filling, out = _dense(lowering, x), _dense(lowering, filler), lowering.result(group)
+    assert group.anchor is not None
+    filling, out = _dense(lowering, filler), lowering.result(group)
+    inside = next(
+        (region for _, region in regions(group.anchor, out) if x.buffer is out.buffer or not x.is_dense), None
+    )
+    if inside and not is_same_place(x, inside):
+        lowering.copy(x, inside)
+    source = None if inside else _dense(lowering, x)
     axes = [PaddedAxis(before, size, padded) for (before, _), size, padded in zip(widths, x.shape, out.shape)]
     # The last padded axis and those after it make one row.
     last = max(axis for axis, pair in enumerate(widths) if not all(same(width, 0) for width in pair))
     inner = PaddedAxis(*(size * product(x.shape[last + 1 :]) for size in axes[last]))
     rows = product(out.shape[:last])
-    task_rows, tasks = _by_rows(rows, inner.padded)
+    task_rows, tasks = _by_rows(rows, inner.padded - inner.size + 64 if inside else inner.padded)
     arguments = data.Padding(source, filling, Dense(out.buffer), tuple(axes[:last]), inner, rows, task_rows)
     lowering.steps.append(Launch(data.pad_kernel, arguments, tasks, [arguments.out.memory]))
 

@@ -151,3 +151,20 @@ def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]
     loop = _loop(body, views, _axes(group.shape, views, leading), inner)
     epilogue = Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), _pointwise(body, views, group.shape))
     return epilogue, _written(body, loop.memory)
+
+
+def prefetcher_for(epilogue: Callee) -> Callee:
+    """What a product's kernel calls before each tile. It covers the operands that have rows of their own."""
+    loop = epilogue.arguments
+    streams = [
+        i
+        for i, (memory, stride) in enumerate(zip(loop.memory, loop.inner.strides))
+        if memory and same(stride, 1) and not same(loop.rows[-1].strides[i], 0)
+    ]
+
+    def chosen(items: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(items[i] for i in streams)
+
+    *rows, inner = (Axis(axis.size, chosen(axis.strides)) for axis in (*loop.rows, loop.inner))
+    narrowed = Loop(Body((), ()), chosen(loop.memory), chosen(loop.offsets), tuple(rows), inner)
+    return Callee(loops.prefetch_kernel, narrowed, ("i64",) * 4, epilogue.pointwise)

@@ -11,7 +11,7 @@ from secant.backends.cpu.kernels.microkernel import Tile, float_tile_for
 from secant.backends.cpu.kernels.packing import Packing, packing_kernel
 from secant.backends.cpu.kernels.product import BLOCK_BYTES, MOST_BLOCK_ROWS, Product, product_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
-from secant.backends.cpu.lower_loops import TASK_ELEMENTS, epilogue_of
+from secant.backends.cpu.lower_loops import TASK_ELEMENTS, epilogue_of, prefetcher_for
 from secant.backends.cpu.lowering import Lowering
 from secant.base.config import config
 from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, same
@@ -103,11 +103,6 @@ def _launch(
     fills_tiles = same(columns % tile.columns, 0)
     if is_depthwise:
         tile = replace(tile, is_depthwise=True, is_ragged=not fills_tiles)
-    elif _is_transposed(rows, depths) and not batch_shape and hint(columns) >= MANY_COLUMNS:
-        turned = View(left.buffer, left.offset, (depth, row_count), (*depths[0].strides, 1))
-        left = in_panels(lowering, turned, Tile(tile.rows, 1))
-        rows = [Axis(ceil_divide(row_count, tile.rows), (depth * tile.rows,)), Axis(tile.rows, (1,))]
-        depths = [Axis(depth, (tile.rows,))]
 
     is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
     is_usable = fills_tiles and same(right.strides[-1], 1)
@@ -135,13 +130,14 @@ def _launch(
         offsets=(left.offset, right.offset, 0, 0),
         batch=(*[single_axis(4)] * (2 - len(batch)), *batch),  # spare axes let one kernel serve most products
         rows=tuple(rows) or (single_axis(1),),
-        row_count=row_count,
         depth=(*(outer or [single_axis(1)]), Axis(run.size, (inner_stride(run.strides[0]),))),
         columns=columns,
         right_strides=right_strides,
         block_rows=block_rows,
         block_columns=block_columns,
         epilogue=epilogue,
+        prefetch=prefetcher_for(epilogue),
+        packs_left=_is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS and not is_depthwise,
     )
     lowering.steps.append(Launch(product_kernel, arguments, tasks, written))
 

@@ -14,6 +14,8 @@ from secant.core.registry import kernels
 
 
 class Lowering(BaseLowering):
+    places_parts = True
+
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
         super().__init__(graph)

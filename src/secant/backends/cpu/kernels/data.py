@@ -128,7 +128,7 @@ class PaddedAxis(NamedTuple):
 
 
 class Padding(NamedTuple):
-    x: Dense
+    x: Dense | None  # None if it lies in the result already
     filler: Dense
     out: Dense
     rows: tuple[PaddedAxis, ...]
@@ -153,5 +153,6 @@ def pad_kernel(fn: Function, pad: Padding, task: Reg) -> None:
         for first, last in ((0, start), (stop, inner.padded)):
             for column, lanes in vectors(fn, first, last, width):
                 (out + column).store(filler, lanes.mask)
-        for column, lanes in vectors(fn, start, stop, width):
-            (out + column).store((pad.x.start + (source + column)).load(*lanes), lanes.mask)
+        if pad.x is not None:
+            for column, lanes in vectors(fn, start, stop, width):
+                (out + column).store((pad.x.start + (source + column)).load(*lanes), lanes.mask)

@@ -25,6 +25,7 @@ from secant.backends.cpu.kernels.access import (
     store,
     vectors,
 )
+from secant.backends.cpu.kernels.microkernel import CACHE_LINE
 from secant.backends.cpu.render import apply
 from secant.base import dtypes
 from secant.base.dtypes import DType
@@ -156,6 +157,14 @@ def epilogue_kernel(
             point = _Point(fn, loop, moved(offsets, loop.inner, j), lanes, lambda _: None)
             point.values[0] = (block + (i * block_stride + j)).load(*lanes)
             point.store_all(loop.body.stores)
+
+
+def prefetch_kernel(fn: Function, loop: Loop, row: Reg, rows: Reg, column: Reg, columns: Reg) -> None:
+    """Ask for the memory that an epilogue will read or write for one tile, while the tile is still being summed."""
+    for _, offsets in positions(fn, moved(loop.offsets, loop.inner, column), loop.rows, row, rows):
+        with fn.loop(0, columns, CACHE_LINE // 4) as j:
+            for memory, offset in zip(loop.memory, offsets):
+                (memory + (offset + j)).prefetch(level=2)
 
 
 def split_kernel(fn: Function, loop: Loop, task: Reg) -> None:

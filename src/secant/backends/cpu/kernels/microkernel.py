@@ -81,6 +81,7 @@ def multiply_panel(
     columns: Reg,
     out: tuple[Pointer, Index],
     upcoming: Pointer,
+    before_tile: Callable[[Reg, Reg], None] = lambda row, height: None,
 ) -> None:
     """All the rows by one piece of a panel, tile by tile, while the upcoming piece is prefetched. The last tile may
     overhang, so `row_at` and `out` must reach to the next multiple of the tallest."""
@@ -90,6 +91,7 @@ def multiply_panel(
     with fn.repeat_while(lambda: row.value < rows):
         done = row.value
         height = _tile_height(fn, tile, rows - done)
+        before_tile(done, height)
         for candidate in tile.heights:
             with fn.when(height.equals(candidate)):
                 _multiply_tile(

@@ -14,8 +14,8 @@ tile's width. A task computes one block of the result on its stack, then hands i
 from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
-from secant.backends.cpu.kernels.access import Axis, count_of, located, positions
-from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
+from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, located, positions
+from secant.backends.cpu.kernels.microkernel import CACHE_LINE, PREFETCH_ROWS, Slab, Tile, multiply_panel
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
 
@@ -31,18 +31,19 @@ class Product(NamedTuple):
     offsets: tuple[Index, ...]  # of left and right, and the result's first row and column
     batch: tuple[Axis, ...]  # moves those four
     rows: tuple[Axis, ...]  # moves left, as the depth's axes do
-    row_count: Index
     depth: tuple[Axis, ...]  # at least two; the last is the run that the innermost loop walks
     columns: Index
     right_strides: tuple[Index, Index]  # along the depth, and from one panel to the next
     block_rows: Index
     block_columns: Index
     epilogue: Any
+    prefetch: Any  # asks for the epilogue's memory
+    packs_left: bool
 
 
 def product_kernel(fn: Function, product: Product, task: Reg) -> None:
     tile, (depth_stride, panel_stride) = product.tile, product.right_strides
-    all_rows = product.row_count
+    all_rows = count_of(fn, product.rows)
     down, across = ceil_divide(all_rows, product.block_rows), ceil_divide(product.columns, product.block_columns)
     left, right, result_row, result_column = located(product.offsets, product.batch, task // (down * across))
     # Neighbouring tasks, which one thread takes, share their piece of the larger operand.
@@ -62,21 +63,55 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
     panels = ceil_divide(columns, tile.columns)
 
     for start, slab, depth in _slabs(fn, product):
+        source, offsets = product.left + start, row_offsets
+        if product.packs_left:
+            source, offsets, slab = _packed_left(fn, tile, source + row_offsets[0], rows, slab)
+        is_last = depth + slab.runs * slab.length >= count_of(fn, product.depth)
         with fn.loop(0, panels) as number:
             column = number * tile.columns
-            source = product.left + (start + first_column + column if tile.is_depthwise else start)
+            first = source + (first_column + column) if tile.is_depthwise else source
+
+            def prefetch(row: Reg, height: Reg) -> None:
+                with fn.when(is_last):
+                    product.prefetch(
+                        result_row + first_row + row, height, result_column + first_column + column, tile.columns
+                    )
+
             multiply_panel(
                 fn,
                 tile,
-                row_at=lambda i: source + row_offsets[i],  # noqa: B023
+                row_at=lambda i: first + offsets[i],
                 rows=rows,
                 panel=first_panel + (number * panel_stride + depth * depth_stride),
                 slab=slab,
                 columns=columns - column,
                 out=(block + column, product.block_columns),
                 upcoming=_next_piece(fn, product, first_panel, number, panels, depth, slab),
+                before_tile=prefetch,
             )
     product.epilogue(block, product.block_columns, result_row + first_row, rows, result_column + first_column, columns)
+
+
+def _packed_left(fn: Function, tile: Tile, source: Pointer, rows: Reg, slab: Slab) -> tuple[Pointer, Pointer, Slab]:
+    """A slab of a transposed operand, copied so that each tile reads one run: (tiles, depth, a tile's rows).
+    Gives that memory, the offset of each row in it, and the slab as it lies there."""
+    lanes = 1 << (tile.rows - 1).bit_length()  # a whole vector is copied, and the next one overwrites its excess
+    tile_stride = (SLAB_DEPTH + 8) * tile.rows
+    packed = fn.scratch(source.dtype, (MOST_BLOCK_ROWS // tile.rows + 1) * tile_stride)
+    offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
+    with fn.loop(0, rows + tile.rows) as i:
+        row = fn.min(i, rows - 1)
+        offsets[i] = row // tile.rows * tile_stride + row % tile.rows
+    whole = fn.max(rows - lanes + tile.rows, 0) // tile.rows
+    with fn.loop(0, slab.length) as k:
+        line, out = source + k * slab.stride, packed + k * tile.rows
+        with fn.loop(0, rows, CACHE_LINE // source.dtype.itemsize) as i:
+            (line + (PREFETCH_ROWS * slab.stride + i)).prefetch(level=1)
+        with fn.loop(0, whole) as t:
+            (out + t * tile_stride).store((line + t * tile.rows).load(lanes))
+        with fn.loop(whole, ceil_divide(rows, tile.rows)) as t:
+            (out + t * tile_stride).store((line + t * tile.rows).load(*first_lanes(fn, rows - t * tile.rows, lanes)))
+    return packed, offsets, slab._replace(stride=tile.rows)
 
 
 def _slabs(fn: Function, product: Product) -> Any:
