@@ -103,6 +103,16 @@ def test_one_outlier_is_noticed_wherever_it_lies(form):
         assert_exact(x, y, 0, np.zeros(64))
 
 
+@pytest.mark.parametrize("zero", [0, 64, 131, 200, 255])
+@pytest.mark.parametrize("share", [0.01, 0.06])
+@pytest.mark.parametrize("form", ["avx2", "avx512"], indirect=True)
+def test_outliers_beside_saturating_weights(form, zero, share):
+    x, y = levels((199, 500), max(zero - 9, 0), min(zero + 9, 255)), levels((500, 64), -128, 127, np.int8)
+    x = np.where(np.random.default_rng(0).random(x.shape) < share, levels(x.shape), x)
+    assert_exact(x, y, zero, np.zeros(64))
+    assert_exact((x ^ 128).view(np.int8), y.view(np.uint8), zero - 128, np.ones(64))
+
+
 def test_signed_levels_and_unsigned_weights(form):
     assert_exact(levels((13, 77), -128, 127, np.int8), levels((77, 61)), -7, levels((61,)))
     assert_exact(levels((13, 77), -9, 9, np.int8), levels((77, 61), 100, 150), 3, levels((61,), 128, 128))
@@ -158,7 +168,7 @@ def by_unpacked(bits, span, depth):
     [*((name, 4, 32) for name in SETS), ("avx2", 2, 16), ("avx2", 8, 256), ("avx2", 4, 24)],
     indirect=["form"],
 )
-def test_packed_codes_multiply_as_their_weights_do(form, bits, span):
+def test_packed_codes_multiply_as_their_weights_do(form, bits, span, settings):
     depth, columns, random = 589, 125, np.random.default_rng(0)
     spans = -(-depth // span)
     codes, zeros = levels((columns, spans, span), 0, 2**bits - 1), levels((columns, spans), 0, 2**bits - 1)
@@ -166,6 +176,7 @@ def test_packed_codes_multiply_as_their_weights_do(form, bits, span):
     weights = ((codes - zeros[..., None].astype(float)) * scales[..., None]).reshape(columns, -1)[:, :depth]
     packed = (codes.reshape(columns, -1, 8 // bits) << np.arange(0, 8, bits)).sum(axis=-1).astype(np.uint8)
     function = sc.jit(by_unpacked(bits, span, depth))
+    settings(num_threads=7)
     for rows in (1, 3, 4, 5, 201):
         x = random.standard_normal((rows, depth), np.float32)
         want = x @ weights.T

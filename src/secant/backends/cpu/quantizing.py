@@ -1,4 +1,4 @@
-"""Rules that hand quantized composites to the CPU's own kernels, and the primitives that stand for those kernels."""
+"""Rules that hand quantized and bfloat16 products to their own kernels, and the primitives that stand for those."""
 
 from secant.backends.cpu.kernels.code_product import SLAB, STEP
 from secant.backends.cpu.kernels.instructions import dot_for

@@ -1,6 +1,8 @@
 """bfloat16 products with float32 sums, for CPUs that have the instruction. A word is two neighbours of the depth.
 
-for a slab of the depth:  for panel in the block's columns:  block += left @ piece
+    for a slab of the depth:  for panel in the block's columns:  block += left @ piece
+
+The left operand is read where it lies.
 """
 
 from typing import Any, NamedTuple

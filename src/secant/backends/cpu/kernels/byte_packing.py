@@ -6,7 +6,8 @@ piece. The depth is filled up to whole groups with zeros.
     for panel:  for group in the task's slab:  for word in the group:  four rows, interleaved
 
 Each piece is also measured, for CPUs that add products in 16 bits (see `byte_tiles.py`). Its energy is the largest sum
-of squares among the weights that meet in one such lane during one group, or SATURATES.
+of squares among the weights that meet in one such lane during one group. The bit SATURATES is added to that if two
+neighbouring weights could overflow the lane.
 """
 
 from typing import Any, NamedTuple
@@ -55,7 +56,7 @@ def byte_packing_kernel(fn: Function, packing: BytePacking, task: Reg) -> None:
         return fn.select(k < packing.depth, present, zeros)
 
     for column, lanes in vectors(fn, 0, packing.columns, width):
-        energy = Variable(zeros)
+        energy, largest_pair = Variable(zeros), Variable(zeros)
         with fn.loop(0, length, GROUP) as group:
             squares = [Variable(zeros), Variable(zeros)]
             with fn.loop(group, group + GROUP, WORD) as k:
@@ -64,7 +65,7 @@ def byte_packing_kernel(fn: Function, packing: BytePacking, task: Reg) -> None:
                 (slab + (column * length + k * width) // WORD).store(word)
                 for total, (x, y) in zip(squares, [(a, b), (c, d)]):
                     total.value += x * x + y * y
-                    is_large = (x + y).intrinsic("smax", -(x + y)) > LARGEST_PAIR
-                    energy.value = fn.select(is_large, SATURATES, energy.value)
+                    largest_pair.value = largest_pair.value.intrinsic("smax", x + y).intrinsic("smax", -(x + y))
             energy.value = energy.value.intrinsic("smax", squares[0].value).intrinsic("smax", squares[1].value)
-        packing.energies[task * panels + column // width] = energy.value.across("smax")
+        own, saturates = energy.value.across("smax"), largest_pair.value.across("smax") > LARGEST_PAIR
+        packing.energies[task * panels + column // width] = fn.select(saturates, own | SATURATES, own)

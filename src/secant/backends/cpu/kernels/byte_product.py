@@ -1,25 +1,27 @@
 """The exact product of 8-bit operands, each less its zero point, in int32. It serves matmul and convolution.
 
-for a slab of the depth:
-    copy the block's rows of the slab onto the stack, and measure them
-    for panel in the block's columns:
-        block -= the rows' sums * the columns' zero points
-        block += (rows - their zero point) @ piece            by `dot_tiles.py` or `byte_tiles.py`
-epilogue(block)
+    for a slab of the depth:
+        bring the block's rows of the slab onto the stack
+        for panel in the block's columns:
+            block -= the rows' sums * the columns' zero points
+            block += (rows - their zero point) @ piece
+    epilogue(block)
+
+The microkernel is that of `dot_tiles.py` where the CPU has a dot instruction, and else one of `byte_tiles.py`.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.kernels import byte_tiles
 from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, load, located
 from secant.backends.cpu.kernels.byte_packing import GROUP, SATURATES, SLAB, WORD, rounded_up
-from secant.backends.cpu.kernels.byte_tiles import SHORT_ENERGY, SLAB_WORDS
+from secant.backends.cpu.kernels.byte_rows import Rows, SafeRows, WidenedRows
+from secant.backends.cpu.kernels.byte_tiles import by_pairs, by_widening
 from secant.backends.cpu.kernels.dot_tiles import Piece, by_dots
-from secant.backends.cpu.kernels.instructions import dot_for, has_pairs_of_bytes, pairs_of_shorts
-from secant.backends.cpu.kernels.product import MOST_BLOCK_ROWS
+from secant.backends.cpu.kernels.instructions import dot_for, has_pairs_of_bytes
 from secant.backends.cpu.kernels.tiling import Block, Tiling
-from secant.base.dtypes import DType, int8, int16, int32, int64, uint8
+from secant.base.dtypes import int8, int32, uint8
 from secant.base.sizes import ceil_divide
 
 
@@ -33,89 +35,46 @@ class ByteProduct(NamedTuple):
     zero_stride: Index
 
 
-class _Rows:
-    """A slab of the left operand on the stack, as `dtype`, with what the microkernels need to know of it."""
-
-    def __init__(self, fn: Function, zero: Reg, dtype: DType, is_widened: bool) -> None:
-        self._fn, self._zero, self._dtype = fn, zero, dtype
-        self.bytes, self.sums = fn.scratch(zero.dtype, MOST_BLOCK_ROWS * SLAB), fn.scratch(int32, MOST_BLOCK_ROWS)
-        self.centred = fn.scratch(int16, MOST_BLOCK_ROWS * SLAB) if is_widened else None
-        self.zero_points = fn.scratch(zero.dtype, SLAB)
-        self.zero_points.store(self._in_dtype(zero).splat(SLAB))
-
-    def fill(self, block: Block, first: Reg, length: Reg) -> Reg:
-        """Gives the slab's energy, as `byte_packing.py` has it."""
-        fn, zeros = self._fn, self._zero.splat(GROUP)
-        with fn.when((length % GROUP).differs(0)), fn.loop(0, block.rows) as i:
-            (self.bytes + (i * SLAB + (length & -GROUP))).store(zeros)
-        block.copy_left(first, length, self.bytes, SLAB)
-        energy = Variable(fn.constant(0, int32, 2))
-        with fn.loop(0, block.rows) as i:
-            total = Variable(fn.constant(0, int16, GROUP))
-            with fn.loop(i * SLAB, i * SLAB + length, GROUP) as place:
-                levels = (self.bytes + place).load(GROUP)
-                centred = _as_shorts(levels) - _as_shorts(zeros)
-                total.value += centred
-                if levels.dtype != self._dtype:
-                    (self.bytes + place).store(self._in_dtype(levels))
-                if self.centred:
-                    (self.centred + place).store(centred)
-                    squares = pairs_of_shorts(centred, centred)
-                    while (half := squares.lanes // 2) > 1:
-                        squares = squares.shuffle(range(half)) + squares.shuffle(range(half, 2 * half))
-                    energy.value = energy.value.intrinsic("smax", squares)
-            self.sums[i] = pairs_of_shorts(total.value, total.value.like(1)).across("add")
-        return energy.value.across("smax").cast("sext", int64)
-
-    def words(self, row: Reg, height: int) -> list[Pointer]:
-        first = self.bytes.to(int32) + row * SLAB_WORDS
-        return [first + i * SLAB_WORDS for i in range(height)]
-
-    def _in_dtype(self, levels: Reg) -> Reg:
-        """Moving the levels and their zero point by 128 changes no difference between them."""
-        return levels if levels.dtype == self._dtype else levels ^ -128
-
-
-def _as_shorts(levels: Reg) -> Reg:
-    return levels.cast("zext" if levels.dtype == uint8 else "sext", int16)
-
-
 def byte_product_kernel(fn: Function, product: ByteProduct, task: Reg) -> None:
-    tiling, tile, dot = product.tiling, product.tiling.tile, dot_for(fn.module.target, uint8, int8)
-    block, depth = Block(fn, tiling, task, int32), count_of(fn, tiling.depth)
-    slabs, panels = ceil_divide(depth, SLAB), ceil_divide(tiling.columns, tile.columns)
-    memory, offset = product.left_zero
-    rows = _Rows(fn, memory[offset], dot.left if dot else uint8, is_widened=not dot)
-    with fn.loop(0, slabs) as slab:
-        length = fn.min(SLAB, depth - slab * SLAB)
-        energy, words = rows.fill(block, slab * SLAB, length), rounded_up(length, GROUP) // WORD
-        depth_before = block.matrix * rounded_up(depth, GROUP) + slab * SLAB
-        pieces = product.packed + depth_before // WORD * panels * tile.columns
-        with fn.loop(0, block.columns, tile.columns) as column:
-            place = block.first_column + column
-            _take_off_right_zero(fn, product, block, column, rows.sums)
-            right, count = pieces + place * words, words * tile.columns
-            piece = Piece(tile, block, column, rows.words, right, words, upcoming=(right + count, count))
-            if dot:
-                by_dots(fn, piece, dot.add, rows.zero_points.to(int32))
-            else:
-                own = product.energies[(block.matrix * slabs + slab) * panels + place // tile.columns]
-                _without_dots(fn, piece, rows, energy, own.cast("sext", int64))
+    block = Block(fn, product.tiling, task, int32)
+    with fn.loop(0, ceil_divide(count_of(fn, product.tiling.depth), SLAB)) as slab:
+        _add_slab(fn, product, block, slab)
     block.finish()
 
 
-def _without_dots(fn: Function, piece: Piece, rows: _Rows, left_energy: Reg, right_energy: Reg) -> None:
-    assert rows.centred
-    if not has_pairs_of_bytes(fn.module.target):
-        byte_tiles.by_widening(fn, piece, rows.centred)
-        return
-    saturates, is_short = right_energy >= SATURATES, left_energy * right_energy < SHORT_ENERGY
-    with fn.when(~saturates & is_short):
-        byte_tiles.by_short_sums(fn, piece, rows.zero_points.to(int32))
-    with fn.when(~saturates & ~is_short):
-        by_dots(fn, piece, byte_tiles.add_through_pairs, rows.zero_points.to(int32))
-    with fn.when(saturates):
-        byte_tiles.by_widening(fn, piece, rows.centred)
+def _add_slab(fn: Function, product: ByteProduct, block: Block, slab: Reg) -> None:
+    tile, target, depth = product.tiling.tile, fn.module.target, count_of(fn, product.tiling.depth)
+    slabs, panels = ceil_divide(depth, SLAB), ceil_divide(product.tiling.columns, tile.columns)
+    zero = product.left_zero[0][product.left_zero[1]]
+    first, length = slab * SLAB, fn.min(SLAB, depth - slab * SLAB)
+    packed = product.packed + (block.matrix * rounded_up(depth, GROUP) + first) // WORD * panels * tile.columns
+    words = rounded_up(length, GROUP) // WORD
+
+    def pieces(rows: Rows) -> Iterator[Piece]:
+        with fn.loop(0, block.columns, tile.columns) as column:
+            _take_off_right_zero(fn, product, block, column, rows.sums)
+            right, count = packed + (block.first_column + column) * words, words * tile.columns
+            yield Piece(tile, block, column, rows.words, right, words, upcoming=(right + count, count))
+
+    if dot := dot_for(target, uint8, int8):
+        rows = Rows(fn, zero, dot.left)
+        rows.fill(block, first, length)
+        for piece in pieces(rows):
+            by_dots(fn, piece, dot.add, less=rows.zero_points)
+    elif has_pairs_of_bytes(target):
+        energies = product.energies + ((block.matrix * slabs + slab) * panels + block.first_column // tile.columns)
+        largest = Variable(fn.constant(0, int32))
+        with fn.loop(0, ceil_divide(block.columns, tile.columns)) as panel:
+            largest.value = largest.value.intrinsic("smax", energies[panel])
+        safe = SafeRows(fn, zero, weights_saturate=largest.value >= SATURATES)
+        safe.fill(block, first, length)
+        for piece in pieces(safe):
+            by_pairs(fn, piece, safe, energies[piece.column // tile.columns] & (SATURATES - 1))
+    else:
+        widened = WidenedRows(fn, zero)
+        widened.fill(block, first, length)
+        for piece in pieces(widened):
+            by_widening(fn, piece, widened.centred)
 
 
 def _take_off_right_zero(fn: Function, product: ByteProduct, block: Block, column: Reg, row_sums: Pointer) -> None:

@@ -1,13 +1,14 @@
 """The 8-bit microkernels of CPUs without a dot instruction. Each adds (left - zero point) @ piece, exactly.
 
     for tile in the block's rows:  for word in the slab:  total[row, :] += left[row, word] · piece[word, :]
+    for outlier:  total[its row, :] += what it lost * piece[its depth, :]
 
-AVX2 multiplies bytes only with an instruction that adds two products in 16 bits and saturates (vpmaddubsw). So the
-operands decide, piece by piece:
+AVX2 multiplies bytes only with an instruction that adds two products in 16 bits and saturates (vpmaddubsw). That
+cannot happen with small weights, nor with the clipped levels of `byte_rows.py`. The operands decide, piece by piece:
 
-    by_short_sums       no pair of weights can saturate, and a group's sum fits 16 bits     2 instructions
-    add_through_pairs   no pair of weights can saturate                                     3
-    by_widening         anything                                                            4, for 32 products
+    in short sums   a whole group's sum fits 16 bits     2 instructions for 32 products
+    through pairs   each pair is widened at once         3
+    by widening     there are too many outliers          4
 
 A short sum may wrap on the way, as long as its end fits. By Cauchy and Schwarz it does if the energies of the two
 operands, their sums of squares, multiply to less than SHORT_ENERGY. The zero point is taken off by starting each sum
@@ -16,15 +17,38 @@ at minus what a row of zero points gives.
 
 from secant.backends.cpu.builder import Function, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.byte_packing import GROUP, SLAB, WORD
-from secant.backends.cpu.kernels.dot_tiles import UNROLL, Piece, add_at, tile_sums
+from secant.backends.cpu.kernels.byte_rows import SLAB_WORDS, SafeRows
+from secant.backends.cpu.kernels.dot_tiles import UNROLL, Piece, add_at, by_dots, tile_sums
 from secant.backends.cpu.kernels.instructions import joined, neighbours_added, pairs_of_bytes, pairs_of_shorts
-from secant.base.dtypes import int8, int16, int32, int64
+from secant.base.dtypes import int8, int16, int32, int64, uint32
 
 SHORT_ENERGY = 1 << 30
-SLAB_WORDS, GROUP_WORDS = SLAB // WORD, GROUP // WORD
+GROUP_WORDS = GROUP // WORD
 
 
-def add_through_pairs(totals: Reg, left: Reg, right: Reg) -> Reg:
+def by_pairs(fn: Function, piece: Piece, rows: SafeRows, energy: Reg) -> None:
+    with fn.when(rows.is_complete):
+        is_short = rows.energy * energy.cast("sext", int64) < SHORT_ENERGY
+        with fn.when(is_short):
+            _in_short_sums(fn, piece, rows.zero_points)
+        with fn.when(~is_short):
+            by_dots(fn, piece, _add_through_pairs, less=rows.zero_points)
+        _add_outliers(fn, piece, rows)
+    with fn.when(~rows.is_complete):
+        by_widening(fn, piece, rows.centred)
+
+
+def _add_outliers(fn: Function, piece: Piece, rows: SafeRows) -> None:
+    width = piece.tile.columns
+    with fn.loop(0, rows.outliers) as i:
+        place = rows.places[i].cast("bitcast", uint32)
+        row, k = (x.cast("zext", int64) for x in (place // SLAB, place % SLAB))
+        higher_bits = (8 * (~place & (WORD - 1))).cast("bitcast", int32).splat(width)
+        weights = ((piece.right + k // WORD * width).load(width) << higher_bits) >> 24
+        add_at(piece.places(row, 1)[0], rows.losses[i].splat(width) * weights)
+
+
+def _add_through_pairs(totals: Reg, left: Reg, right: Reg) -> Reg:
     """What a dot instruction does, where no pair saturates."""
     return totals + _widened_pairs(pairs_of_bytes(left, right))
 
@@ -37,7 +61,7 @@ def _widened_pairs(shorts: Reg) -> Reg:
     return pairs_of_shorts(shorts, shorts.like(1))
 
 
-def by_short_sums(fn: Function, piece: Piece, zero_points: Pointer) -> None:
+def _in_short_sums(fn: Function, piece: Piece, zero_points: Pointer) -> None:
     lanes, across = 2 * piece.tile.lanes, range(piece.tile.vectors)
     starts = fn.scratch(int16, SLAB // GROUP * len(across) * lanes)
 
