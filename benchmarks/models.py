@@ -6,29 +6,49 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
 FOLDER = platformdirs.user_cache_path("secant-benchmarks")
 
 
-def minilm() -> Path:
+def minilm(file: str = "model") -> Path:
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"))
 
 
-def resnet50() -> Path:
-    path = FOLDER / "resnet50.onnx"
-    if not path.exists():
-        import torch
-        import transformers
+def image_network(repository: str, batch: int) -> Path:
+    example = {"pixel_values": np.zeros((batch, 3, 224, 224), np.float32)}
+    return _exported(repository, "AutoModelForImageClassification", example, free_axes={})
 
-        network = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50").eval()
-        with _scratch() as scratch:
-            draft = Path(scratch, path.name)
-            image = torch.zeros(1, 3, 224, 224)
-            torch.onnx.export(network, (image,), draft, input_names=["pixel_values"], opset_version=17, dynamo=False)
-            draft.replace(path)
+
+def text_network(repository: str) -> Path:
+    example = dict.fromkeys(["input_ids", "attention_mask"], np.ones((2, 16), np.int64))
+    return _exported(repository, "AutoModel", example, free_axes={0: "batch", 1: "tokens"})
+
+
+def _exported(repository: str, kind: str, example: dict[str, np.ndarray], free_axes: dict[int, str]) -> Path:
+    """A transformers network up to its first output, as PyTorch writes it at opset 17."""
+    batch = free_axes.get(0, len(next(iter(example.values()))))
+    path = FOLDER / f"{repository.replace('/', '--')}-{batch}.onnx"
+    if path.exists():
+        return path
+    import torch
+    import transformers
+
+    class FirstOutput(torch.nn.Module):
+        def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+            return self.network(**dict(zip(example, tensors)))[0]
+
+    module = FirstOutput()
+    module.network = getattr(transformers, kind).from_pretrained(repository, attn_implementation="eager")
+    module.network.config.use_cache = False
+    names = {"input_names": list(example), "output_names": ["y"], "dynamic_axes": dict.fromkeys(example, free_axes)}
+    with _scratch() as scratch:
+        draft, tensors = Path(scratch, path.name), tuple(map(torch.tensor, example.values()))
+        torch.onnx.export(module.eval(), tensors, draft, **names, opset_version=17, dynamo=False)
+        draft.replace(path)
     return path
 
 

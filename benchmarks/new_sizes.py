@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import models
 import numpy as np
-from workloads import THREADS, Inputs, uniform
+from measure import THREADS, Arrays
+from workloads import uniform
 
 WARM_UP_CALLS, NEW_SIZES = 5, 55
 LAYERS, HEADS, HEAD_WIDTH, VOCABULARY = 4, 4, 16, 1000  # of the decoder, which is small so that nothing hides a cost
@@ -26,7 +27,7 @@ TOLERANCE = 1e-3  # of the largest value
 
 class Case(NamedTuple):
     model: Callable[[Path], Path]  # given a scratch folder
-    inputs: Callable[..., Inputs]
+    inputs: Callable[..., Arrays]
     sizes: list[tuple[int, ...]]  # the first five warm up
 
 
@@ -35,17 +36,17 @@ def shuffled(*axes: range) -> list[tuple[int, ...]]:
     return [sizes[i] for i in np.random.default_rng(0).permutation(len(sizes))[: WARM_UP_CALLS + NEW_SIZES]]
 
 
-def sentences(batch: int, length: int) -> Inputs:
+def sentences(batch: int, length: int) -> Arrays:
     ids = np.random.default_rng(0).integers(1000, 30000, (batch, length))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 
-def page(height: int, width: int) -> Inputs:
+def page(height: int, width: int) -> Arrays:
     rows, columns = np.ogrid[:height, :width]
     return {"x": uniform(0.8, 1, 1, 3, height, width) - 2 * np.float32((rows % 48 < 16) & (columns % 9 < 4))}
 
 
-def next_token(past: int) -> Inputs:
+def next_token(past: int) -> Arrays:
     names = [f"{part}{layer}" for layer in range(LAYERS) for part in ("keys", "values")]
     cache = {name: uniform(-1, 1, 1, HEADS, past, HEAD_WIDTH, seed=seed) for seed, name in enumerate(names)}
     return {"token": np.array([[past]]), **cache}
@@ -92,14 +93,14 @@ CASES = {
 }
 
 
-def in_secant(path: str) -> Callable[[Inputs], list[np.ndarray]]:
+def in_secant(path: str) -> Callable[[Arrays], list[np.ndarray]]:
     import secant as sc
 
     model = sc.load(path)
     return lambda inputs: [np.asarray(output) for output in model(inputs).values()]
 
 
-def in_onnx_runtime(path: str) -> Callable[[Inputs], list[np.ndarray]]:
+def in_onnx_runtime(path: str) -> Callable[[Arrays], list[np.ndarray]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -1,172 +1,141 @@
-"""What is timed. For each workload and engine, a function that sets it up and gives the call to time.
+"""What is timed: the main table, and other networks at other sizes."""
 
-Each runs in a process of its own, and imports only its own engine.
-"""
-
-import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import engines
 import models
 import numpy as np
+from measure import Arrays, Call
 
-THREADS = int(os.environ.get("SECANT_NUM_THREADS", "2"))
-
-Call = Callable[[], Any]
-Inputs = dict[str, np.ndarray]
+Setup = Callable[..., Call]
 
 
 @dataclass
 class Workload:
-    engines: dict[str, Callable[..., Call]]  # secant first
+    secant: Setup  # takes the device
+    peers: dict[str, Setup]
+    target: float = 1  # for the fastest peer's time over secant's
     flops: float = 0  # of the direct algorithm; for the limit
     copied_bytes: int = 0  # the limit of work that is bound by memory
-    model: Callable[[], Path] | None = None  # if so, its path is the engines' argument
     tolerance: float = 1e-4  # of the largest value
     start: str = ""  # "warm" or "cold": time a whole process, up to its first result
+    compared_calls: int = 1  # more than one where each call changes the next
+    flat_steps: int = 0  # how many further calls must leave secant's memory as it is
+    seconds: float = 1.5  # of calls, in each round
+    # With published results, every engine is held to them, and a peer that fails gives way to its substitute.
+    error: Callable[[Arrays], float] | None = None
+    substitutes: dict[str, Setup] = field(default_factory=dict)
 
 
 def uniform(low: float, high: float, *shape: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).uniform(low, high, shape).astype(np.float32)
 
 
-def torch_module() -> Any:
-    import torch
-
-    torch.set_num_threads(THREADS)
-    return torch
+def token_ids(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1000, 30000, shape)
 
 
-def eager(function: Callable[..., Any], *make_inputs: Callable[[], np.ndarray], numpy: bool = True) -> dict[str, Any]:
-    """`function(namespace, *arrays)` in each array library."""
-
-    def in_secant() -> Call:
-        import secant as sc
-
-        return partial(function, sc, *(sc.asarray(make()) for make in make_inputs))
-
-    def in_torch() -> Call:
-        torch = torch_module()
-        return partial(function, torch, *(torch.tensor(make()) for make in make_inputs))
-
-    def in_jax() -> Call:
-        import jax.numpy as jnp
-
-        arrays = [jnp.asarray(make()) for make in make_inputs]
-        return lambda: function(jnp, *arrays).block_until_ready()
-
-    def in_numpy() -> Call:
-        return partial(function, np, *(make() for make in make_inputs))
-
-    return {"secant": in_secant, **({"NumPy": in_numpy} if numpy else {}), "PyTorch": in_torch, "JAX": in_jax}
-
-
-def thousand_adds(_: Any, x: Any, y: Any) -> Any:
-    for _ in range(1000):
-        x = x + y
-    return x
-
-
-def chain(xp: Any, rsqrt: Any, x: Any) -> Any:
-    return xp.sum(xp.tan(x) * rsqrt(1 + x * x) + xp.reciprocal(xp.sqrt(2 + x)))
-
-
-chain_input = partial(uniform, -1.4, 1.4, 2**22)
-
-
-def chain_in_secant() -> Call:
-    import secant as sc
-
-    return partial(sc.jit(sc.value_and_grad(partial(chain, sc, sc.rsqrt))), sc.asarray(chain_input()))
-
-
-def chain_in_torch(compiled: bool) -> Call:
-    torch = torch_module()
-    x = torch.tensor(chain_input(), requires_grad=True)
-
-    def function(x: Any) -> Any:
-        return chain(torch, torch.rsqrt, x)
-
-    run = torch.compile(function) if compiled else function
-
-    def call() -> Any:
-        value = run(x)
-        return value.detach(), torch.autograd.grad(value, x)[0]
-
-    return call
-
-
-def chain_in_jax() -> Call:
-    import jax
-
-    function, x = (
-        jax.jit(jax.value_and_grad(partial(chain, jax.numpy, jax.lax.rsqrt))),
-        jax.numpy.asarray(chain_input()),
-    )
-    return lambda: jax.block_until_ready(function(x))
-
-
-def on_model(make_inputs: Callable[[], Inputs]) -> dict[str, Any]:
-    """A model takes NumPy arrays, and its results are read as NumPy arrays, inside the timing."""
-
-    def in_secant(path: str) -> Call:
-        import secant as sc
-
-        model, inputs = sc.load(path), make_inputs()
-        return lambda: [np.asarray(output) for output in model(inputs).values()]
-
-    def in_onnx_runtime(path: str) -> Call:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = THREADS
-        return partial(onnxruntime.InferenceSession(path, options).run, None, make_inputs())
-
-    def in_openvino(path: str) -> Call:
-        import openvino
-
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
-        request, inputs = openvino.Core().compile_model(path, "CPU", settings).create_infer_request(), make_inputs()
-        return lambda: list(request.infer(inputs).values())
-
-    return {"secant": in_secant, "ONNX Runtime": in_onnx_runtime, "OpenVINO": in_openvino}
-
-
-def tokens() -> Inputs:
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-
-
-def image(name: str, side: int) -> Callable[[], Inputs]:
+def page(batch: int, side: int) -> np.ndarray:
     """Dark bars on a light page, so that a text detector has something to find."""
     rows, columns = np.ogrid[:side, :side]
-    return lambda: {name: uniform(0.8, 1, 1, 3, side, side) - 2 * np.float32((rows % 48 < 16) & (columns % 9 < 4))}
+    return uniform(0.8, 1, batch, 3, side, side) - 2 * np.float32((rows % 48 < 16) & (columns % 9 < 4))
 
 
-angles = partial(uniform, 0.01, 10, 2**20)
-short = partial(uniform, 0, 1, 16)
-square = partial(uniform, -1, 1, 1024, 1024)
+def eager(function: Callable[..., Any], *arrays: np.ndarray, with_numpy: bool = True, **facts: Any) -> Workload:
+    setups = {"NumPy": engines.eager_in_numpy, "PyTorch": engines.eager_in_torch, "JAX": engines.eager_in_jax}
+    peers = {name: partial(setup, function, arrays) for name, setup in setups.items() if with_numpy or name != "NumPy"}
+    return Workload(partial(engines.eager_in_secant, function, arrays), peers, **facts)
 
-WORKLOADS = {
-    "chain": Workload(
-        {
-            "secant": chain_in_secant,
-            "PyTorch": partial(chain_in_torch, compiled=False),
-            "torch.compile": partial(chain_in_torch, compiled=True),
-            "JAX": chain_in_jax,
-        },
-        copied_bytes=4 * 2**22,
-    ),
-    "tan": Workload(eager(lambda xp, x: xp.tan(x), angles), copied_bytes=4 * 2**20),
-    "exp": Workload(eager(lambda xp, x: xp.exp(x), angles), copied_bytes=4 * 2**20),
-    "small-ops": Workload(eager(thousand_adds, short, short, numpy=False)),
-    "matmul": Workload(eager(lambda _, x, y: x @ y, square, partial(square, seed=1)), flops=2 * 1024**3),
-    "minilm": Workload(on_model(tokens), flops=2.87e9, model=models.minilm),
-    "resnet50": Workload(on_model(image("pixel_values", 224)), flops=8.18e9, model=models.resnet50),
-    "ppocr-det": Workload(on_model(image("x", 640)), model=models.ppocr_det, tolerance=1e-3),
-    "start-warm": Workload(on_model(tokens), model=models.minilm, start="warm"),
-    "start-cold": Workload(on_model(tokens), model=models.minilm, start="cold"),
+
+def of_angles(function: Callable[..., Any], target: float) -> Workload:
+    x = uniform(0.01, 10, 2**20)
+    return eager(function, x, target=target, copied_bytes=x.nbytes)
+
+
+def small_ops() -> Workload:
+    return eager(engines.thousand_adds, uniform(0, 1, 16), uniform(0, 1, 16), with_numpy=False, target=0.8)
+
+
+def matmul(side: int) -> Workload:
+    return eager(engines.matmul, *(uniform(-1, 1, side, side, seed=seed) for seed in range(2)), flops=2 * side**3)
+
+
+def both_torches(setup: Setup, *arguments: Any) -> dict[str, Setup]:
+    return {"PyTorch": partial(setup, *arguments, False), "torch.compile": partial(setup, *arguments, True)}
+
+
+def chain() -> Workload:
+    x = uniform(-1.4, 1.4, 2**22)
+    peers = both_torches(engines.chain_in_torch, x) | {"JAX": partial(engines.chain_in_jax, x)}
+    return Workload(partial(engines.chain_in_secant, x), peers, target=3, copied_bytes=x.nbytes)
+
+
+def runtimes(path: Path, inputs: Arrays) -> dict[str, Setup]:
+    return {
+        "ONNX Runtime": partial(engines.model_in_onnx_runtime, path, inputs),
+        "OpenVINO": partial(engines.model_in_openvino, path, inputs),
+    }
+
+
+def model(path: Path, inputs: Arrays, **facts: Any) -> Workload:
+    return Workload(partial(engines.model_in_secant, path, inputs), runtimes(path, inputs), **facts)
+
+
+def minilm(file: str = "model", **facts: Any) -> Workload:
+    return model(models.minilm(file), engines.sentences(np, token_ids(1, 128)), **facts)
+
+
+def train_mlp() -> Workload:
+    # Enough batches that they are not learnt by heart while they are timed, which would leave subnormal gradients.
+    labels = np.random.default_rng(0).integers(0, 10, (32, 128))
+    settings = list(zip(uniform(-1, 1, 32, 128, 784), labels)), 1e-4
+    secant, peers = partial(engines.mlp_in_secant, *settings), both_torches(engines.mlp_in_torch, *settings)
+    return Workload(secant, peers, target=1.5, flops=4.11e8, compared_calls=100, flat_steps=1000)
+
+
+def train_minilm() -> Workload:
+    settings = [(token_ids(8, 64), uniform(-1, 1, 8, 64, 384))], 2e-5
+    secant = partial(engines.minilm_in_secant, models.minilm(), *settings)
+    peers = both_torches(engines.minilm_in_torch, *settings)
+    return Workload(secant, peers, target=1.4, flops=3.35e10, compared_calls=4, flat_steps=30)
+
+
+def on_text(repository: str, *shape: int) -> Workload:
+    ids = token_ids(*shape)
+    return model(models.text_network(repository), {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+
+
+def on_images(repository: str, batch: int, **facts: Any) -> Workload:
+    return model(models.image_network(repository, batch), {"pixel_values": page(batch, 224)}, **facts)
+
+
+# Each is made when it is run, as it may have to fetch a model.
+MAIN: dict[str, Callable[[], Workload]] = {
+    "chain": chain,
+    "tan": partial(of_angles, engines.tan, target=1.2),
+    "exp": partial(of_angles, engines.exp, target=1),
+    "small-ops": small_ops,
+    "matmul": partial(matmul, 1024),
+    "minilm": partial(minilm, target=1.15, flops=2.87e9),
+    "minilm-q8": partial(minilm, "model_quantized", tolerance=0.05),  # a rounding that flips is amplified
+    "resnet50": partial(on_images, "microsoft/resnet-50", 1, target=1.25, flops=8.18e9),
+    "ppocr-det": lambda: model(models.ppocr_det(), {"x": page(1, 640)}, target=1.1, tolerance=1e-3),
+    "train-mlp": train_mlp,
+    "train-minilm": train_minilm,
+    "start-warm": partial(minilm, start="warm"),
+    "start-cold": partial(minilm, start="cold", target=0.2),
+}
+
+OTHERS: dict[str, Callable[[], Workload]] = {
+    "distilbert-4x64": partial(on_text, "distilbert/distilbert-base-uncased", 4, 64),
+    "distilbert-1x384": partial(on_text, "distilbert/distilbert-base-uncased", 1, 384),
+    "distilgpt2-1x32": partial(on_text, "distilbert/distilgpt2", 1, 32),
+    "vit-base": partial(on_images, "google/vit-base-patch16-224", 1),
+    "resnet18-4": partial(on_images, "microsoft/resnet-18", 4),
+    "mobilenet-v2": partial(on_images, "google/mobilenet_v2_1.0_224", 1),
+    "convnext-tiny": partial(on_images, "facebook/convnext-tiny-224", 1),
 }

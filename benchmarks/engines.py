@@ -1,0 +1,238 @@
+"""How each engine does each kind of work. A function here sets the work up and gives the call to time.
+
+Each runs in a process of its own, and imports only its own engine. A call gives its results by name.
+"""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from measure import THREADS, Arrays, Call
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # the weights that the ONNX file was exported from
+
+Batches = list[tuple[np.ndarray, np.ndarray]]
+
+
+def torch_module() -> Any:
+    import torch
+
+    torch.set_num_threads(THREADS)
+    return torch
+
+
+def waited_for(call: Call, device: str) -> Call:
+    """A GPU queues its work, so a call that reads nothing back must wait for it."""
+    import secant as sc
+
+    return call if device == "cpu" else lambda: (call(), sc.synchronize(device))[0]
+
+
+# Eager ops: `function(namespace, *arrays)`
+
+
+def eager_in_secant(function: Callable[..., Any], arrays: list[np.ndarray], device: str) -> Call:
+    import secant as sc
+
+    tensors = [sc.asarray(array, device=device) for array in arrays]
+    return waited_for(lambda: {"y": function(sc, *tensors)}, device)
+
+
+def eager_in_numpy(function: Callable[..., Any], arrays: list[np.ndarray]) -> Call:
+    return lambda: {"y": function(np, *arrays)}
+
+
+def eager_in_torch(function: Callable[..., Any], arrays: list[np.ndarray]) -> Call:
+    torch = torch_module()
+    tensors = [torch.tensor(array) for array in arrays]
+    return lambda: {"y": function(torch, *tensors)}
+
+
+def eager_in_jax(function: Callable[..., Any], arrays: list[np.ndarray]) -> Call:
+    import jax.numpy as jnp
+
+    tensors = [jnp.asarray(array) for array in arrays]
+    return lambda: {"y": function(jnp, *tensors).block_until_ready()}
+
+
+def tan(xp: Any, x: Any) -> Any:
+    return xp.tan(x)
+
+
+def exp(xp: Any, x: Any) -> Any:
+    return xp.exp(x)
+
+
+def matmul(_: Any, x: Any, y: Any) -> Any:
+    return x @ y
+
+
+def thousand_adds(_: Any, x: Any, y: Any) -> Any:
+    for _ in range(1000):
+        x = x + y
+    return x
+
+
+# The value and gradient of a chain of elementwise ops
+
+
+def chain(xp: Any, rsqrt: Any, x: Any) -> Any:
+    return xp.sum(xp.tan(x) * rsqrt(1 + x * x) + xp.reciprocal(xp.sqrt(2 + x)))
+
+
+def chain_in_secant(array: np.ndarray, device: str) -> Call:
+    import secant as sc
+
+    function, x = sc.jit(sc.value_and_grad(partial(chain, sc, sc.rsqrt))), sc.asarray(array, device=device)
+    return waited_for(lambda: dict(zip(("value", "gradient"), function(x))), device)
+
+
+def chain_in_torch(array: np.ndarray, compiled: bool) -> Call:
+    torch = torch_module()
+    x = torch.tensor(array, requires_grad=True)
+
+    def function(x: Any) -> Any:
+        return chain(torch, torch.rsqrt, x)
+
+    run = torch.compile(function) if compiled else function
+
+    def call() -> Any:
+        value = run(x)
+        return {"value": value.detach(), "gradient": torch.autograd.grad(value, x)[0]}
+
+    return call
+
+
+def chain_in_jax(array: np.ndarray) -> Call:
+    import jax
+
+    function, x = jax.jit(jax.value_and_grad(partial(chain, jax.numpy, jax.lax.rsqrt))), jax.numpy.asarray(array)
+    return lambda: dict(zip(("value", "gradient"), jax.block_until_ready(function(x))))
+
+
+# Model files: they take NumPy arrays, and their results are read as NumPy arrays, inside the timing
+
+
+def model_in_secant(path: Path, inputs: Arrays, device: str, outputs: list[str] | None = None) -> Call:
+    import secant as sc
+
+    model = sc.load(path, device=device, outputs=outputs)
+    return lambda: {name: np.asarray(output) for name, output in model(inputs).items()}
+
+
+def model_in_onnx_runtime(path: Path, inputs: Arrays) -> Call:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(path, options)
+    names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, session.run(None, inputs)))
+
+
+def model_in_openvino(path: Path, inputs: Arrays) -> Call:
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
+    model = openvino.Core().compile_model(path, "CPU", settings)
+
+    def places(ports: list[Any]) -> dict[str, int]:
+        """A port has many names, and those from a TensorFlow graph end in ":0"."""
+        named = [(name, place) for place, port in enumerate(ports) for name in port.names]
+        return {name.removesuffix(":0"): place for name, place in named} | dict(named)
+
+    request, inlets, outlets = model.create_infer_request(), places(model.inputs), places(model.outputs)
+    given = {inlets[name]: array for name, array in inputs.items()}
+
+    def call() -> Arrays:
+        found = request.infer(given).to_tuple()
+        return {name: found[place] for name, place in outlets.items()}
+
+    return call
+
+
+# Training: a call is one AdamW step on the next batch, and reads its loss
+
+
+def steps_in_secant(model: Any, loss: Callable[..., Any], batches: Batches, lr: float, device: str) -> Call:
+    import secant as sc
+
+    optimizer = sc.optim.AdamW(model, lr=lr)
+    stream = itertools.cycle([[sc.asarray(array, device=device) for array in batch] for batch in batches])
+
+    @sc.jit
+    def step(x: Any, y: Any) -> Any:
+        value, gradients = sc.value_and_grad(loss)(model, x, y)
+        optimizer.step(gradients)
+        return value
+
+    return lambda: {"loss": float(step(*next(stream)))}
+
+
+def steps_in_torch(model: Any, loss: Callable[..., Any], batches: Batches, lr: float, compiled: bool) -> Call:
+    torch = torch_module()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=lr, fused=True)
+    stream = itertools.cycle([[torch.tensor(array) for array in batch] for batch in batches])
+    run = torch.compile(loss) if compiled else loss
+
+    def call() -> Any:
+        value = run(model, *next(stream))
+        value.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return {"loss": value.item()}
+
+    return call
+
+
+def perceptron(nn: Any) -> Any:
+    return nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
+
+
+def first_weights(model: Any) -> Arrays:
+    """The same for both libraries, whose layers have the same names."""
+    generator, state = np.random.default_rng(0), model.state_dict()
+    return {name: generator.uniform(-0.04, 0.04, state[name].shape).astype(np.float32) for name in sorted(state)}
+
+
+def mlp_in_secant(batches: Batches, lr: float, device: str) -> Call:
+    import secant as sc
+
+    model = perceptron(sc.nn).to_device(device)
+    model.load_state_dict(first_weights(model))
+    return steps_in_secant(model, lambda model, x, y: sc.nn.cross_entropy(model(x), y), batches, lr, device)
+
+
+def mlp_in_torch(batches: Batches, lr: float, compiled: bool) -> Call:
+    torch = torch_module()
+    model, cross_entropy = perceptron(torch.nn), torch.nn.functional.cross_entropy
+    model.load_state_dict({name: torch.tensor(array) for name, array in first_weights(model).items()})
+    return steps_in_torch(model, lambda model, x, y: cross_entropy(model(x), y), batches, lr, compiled)
+
+
+def sentences(xp: Any, ids: Any) -> dict[str, Any]:
+    return {"input_ids": ids, "attention_mask": xp.ones_like(ids), "token_type_ids": xp.zeros_like(ids)}
+
+
+def minilm_in_secant(path: Path, batches: Batches, lr: float, device: str) -> Call:
+    import secant as sc
+
+    def loss(model: Any, ids: Any, target: Any) -> Any:
+        return sc.mean(sc.square(model(sentences(sc, ids))["last_hidden_state"] - target))
+
+    return steps_in_secant(sc.load(path, device=device), loss, batches, lr, device)
+
+
+def minilm_in_torch(batches: Batches, lr: float, compiled: bool) -> Call:
+    import transformers
+
+    torch = torch_module()
+    model = transformers.BertModel.from_pretrained(MINILM, add_pooling_layer=False).eval()  # the file has no dropout
+
+    def loss(model: Any, ids: Any, target: Any) -> Any:
+        return torch.nn.functional.mse_loss(model(**sentences(torch, ids)).last_hidden_state, target)
+
+    return steps_in_torch(model, loss, batches, lr, compiled)
