@@ -7,7 +7,18 @@ from secant import fft
 from secant.base.config import config
 from secant.base.dtypes import FLOATS, float64
 from secant.base.errors import DTypeError, ShapeError
-from secant.base.sizes import Size, ceil_divide, hints, is_one, larger, must_equal, product, settled
+from secant.base.sizes import (
+    Size,
+    ceil_divide,
+    hints,
+    is_one,
+    larger,
+    may_specialise,
+    must_equal,
+    product,
+    same,
+    settled,
+)
 from secant.composites.precision import widened
 from secant.ops.arguments import as_device, as_flag, as_int, as_shape, as_size, dtype_or, number_as, possible
 from secant.ops.conversion import TensorLike, promoted, value_of
@@ -40,12 +51,13 @@ def frame(x: TensorLike, /, frame_length: int, frame_step: int, pad_end: bool = 
     filler, pads = number_as(pad_value, "pad_value", value.dtype), as_flag(pad_end, "pad_end")
     count = settled(ceil_divide(size, step) if pads else larger((size - length) // step + 1, 0))
     shape = possible((*batch, count, length))
-    if count == 0:
+    if may_specialise(count) and count == 0:
         return wrap(slice_axis(filled((*batch, 1, length), 0, value.dtype, value.device), len(batch), 0, 0))
     lines = reshape_to(value, (product(batch), size, 1))
-    lines = padded(lines, ((0, 0), (0, length - 1 if pads else 0), (0, 0)), filler)
+    lines = padded(lines, ((0, 0), (0, length - 1 if pads else larger(length - size, 0)), (0, 0)), filler)
     stride = lines.shape[1] if is_one(count) and step > 2**31 else step  # no offset may overflow
-    return wrap(reshape_to(windows(lines, window=(length,), strides=(int(stride),), dilations=(1,)), shape))
+    found = windows(lines, window=(length,), strides=(int(stride),), dilations=(1,))
+    return wrap(reshape_to(found if same(found.shape[1], count) else slice_axis(found, 1, 0, count), shape))
 
 
 @op(namespace="signal")

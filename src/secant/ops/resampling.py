@@ -108,7 +108,8 @@ class Resampling:
 
     def _keeps(self, stretch: Stretch) -> bool:
         is_whole = self.coordinates != "tf_crop_and_resize" or stretch.region == (0, 1)
-        equal = operator.eq if may_specialise(*stretch[:4]) else same
+        shifts = self.coordinates == "tf_half_pixel_for_nn" and (self.mode, self.rounding) != ("nearest", "floor")
+        equal = operator.eq if shifts or may_specialise(*stretch[:4]) else same  # or else resizing changes nothing
         return is_whole and equal(stretch.old, stretch.new) and equal(stretch.up, stretch.down)
 
     def _repeats(self, stretch: Stretch) -> int | None:

@@ -61,8 +61,11 @@ FUNCTIONS = {
     "slices that clamp": lambda x: (x[:2], x[2:], x[-3:], x[:9:2], x[5::-2], x[-5::-1], x[:-1], x[: x.shape[0] // 2]),
     "gradient of those": gradient_of(lambda x: sc.concat([x[:2], x[3:], x[5::-2]])),
     "sizes as numbers": lambda x: x / x.shape[0] + (x.shape[0] - 4) // 3,
-    "a choice that the file makes": lambda x: sc.cond(sc.asarray(x.shape[0]) > 1, lambda: x, lambda: -x),
+    "a choice that the file makes": lambda x: sc.cond(
+        sc.asarray(x.shape[0], device=x.device) > 1, lambda: x, lambda: -x
+    ),
     "adaptive pooling": lambda x: nn.adaptive_avg_pool1d(x.T, 4),
+    "frames, of which there may be none": lambda x: abs(sc.signal.stft(x.T, 4, 2)),
     "padding to a multiple": lambda x: sc.pad(x, ((0, -x.shape[0] % 4), (0, 0))).reshape(-1, 12),
     "an input and a constant as outputs": lambda x: (x, x, sc.ones(2, device=x.device)),
 }
@@ -98,6 +101,21 @@ def test_layers_are_one_node_each_with_no_transposes(exported):
     assert [op for op in file.ops if op not in of_sizes] == [*layers.split(), "Gelu", "LayerNormalization", "Softmax"]
     for shape in [(1, 3, 1, 1), (2, 3, 9, 6)]:
         file.check(normal(*shape), device="cpu")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale_factor": 3},
+        {"scale_factor": 2, "mode": "bilinear", "align_corners": True},
+        {"size": (4, 1), "mode": "bicubic"},
+    ],
+)
+def test_resizing(exported, options):
+    file = exported(lambda x: nn.interpolate(x, **options), IMAGES)
+    assert "Resize" in file.ops
+    for shape in [(1, 3, 1, 1), (2, 3, 4, 7)]:
+        file.check(normal(*shape))
 
 
 def test_channels_last_costs_one_transpose_at_each_end(exported):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -37,6 +38,7 @@ Axes = tuple[int, ...]
 
 # Runtimes have most layers only for these. Other dtypes are spelt out in simpler ops.
 SINGLE = frozenset({float32, float16, bfloat16})
+COORDINATES = frozenset({"half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"})  # of Resize
 
 
 @form("matmul", table=early_forms)
@@ -152,19 +154,15 @@ def _conv_input_gradient(result: ArrayType, dy: Value, filters: Value, geometry:
     (strides, dilations, padding, groups), window = geometry, filters.shape[:-2]
     reach = tuple((n - 1) * step + extent(k, gap) for n, step, k, gap in zip(dy.shape[1:], strides, window, dilations))
     cuts = tuple((before, whole - before - size) for whole, size, (before, _) in zip(reach, spatial, padding))
+    uncut = ArrayType((dy.shape[0], *reach, result.shape[-1]), dy.dtype)
     if dy.dtype not in SINGLE:
-        patches = _flat(dy, groups) @ swap_last(_flat(filters, groups))
-        patches = permuted(
-            reshape_to(patches, (groups, patches.shape[1] * product(window), filters.shape[-2])), (1, 0, 2)
-        )
-        patches = reshape_to(patches, (*dy.shape[:-1], *window, result.shape[-1]))
-        y = _overlap_add(
-            ArrayType((dy.shape[0], *reach, result.shape[-1]), dy.dtype), patches, reach, strides, dilations
-        )
+        products = _flat(dy, groups) @ swap_last(_flat(filters, groups))
+        by_tap = reshape_to(products, (groups, products.shape[1] * product(window), filters.shape[-2]))
+        patches = reshape_to(permuted(by_tap, (1, 0, 2)), (*dy.shape[:-1], *window, result.shape[-1]))
+        y = _overlap_add(uncut, patches, reach, strides, dilations)
     elif _is_attribute(cuts):
         return _layer("ConvTranspose", result, dy, filters, geometry._replace(padding=cuts))
     else:
-        uncut = ArrayType((dy.shape[0], *reach, result.shape[-1]), dy.dtype)
         y = _layer("ConvTranspose", uncut, dy, filters, _no_padding(geometry))
     return _padded(y, tuple((-before, -after) for before, after in cuts))
 
@@ -256,6 +254,8 @@ def _batch_norm(
 @form("resize", table=landmark_forms)
 def _resize(result: ArrayType, self: Resampling, x: Value, stretches: dict[int, Stretch]) -> Value | None:
     """Only where the sizes say it all, and runtimes agree with the specification."""
+    if (self.mode, self.coordinates, self.rounding) == ("nearest", "tf_half_pixel_for_nn", "floor"):
+        self = replace(self, coordinates="half_pixel", rounding="round_prefer_ceil")  # the same, as ONNX now says it
     by_sizes = all(same(each.up * each.old, each.down * each.new) for each in stretches.values())
     if not by_sizes or self.antialias or x.dtype not in SINGLE or x.ndim != 4 or self.coordinates not in COORDINATES:
         return None
@@ -268,23 +268,19 @@ def _resize(result: ArrayType, self: Resampling, x: Value, stretches: dict[int, 
     axes = sorted(list(dict.fromkeys([*axes, *stretches, 3, 2]))[:2])
     order = (*(axis for axis in range(4) if axis not in axes), *axes)
     like = ArrayType(tuple(result.shape[axis] for axis in order), x.dtype)
-    settings = {
-        "nearest": {"nearest_mode": self.rounding},
-        "linear": {},
-        "cubic": {"cubic_coeff_a": float(self.cubic_coefficient), "exclude_outside": int(self.exclude_outside)},
-    }[self.mode]
-    sizes, coordinates = vector(like.shape), {"coordinate_transformation_mode": self.coordinates}
-    y = node("Resize", permuted(x, order), None, None, sizes, like=like, mode=self.mode, **coordinates, **settings)  # type: ignore[arg-type]
+    settings: dict[str, Any] = {"mode": self.mode, "coordinate_transformation_mode": self.coordinates}
+    if self.mode == "nearest":
+        settings["nearest_mode"] = self.rounding
+    if self.mode == "cubic":
+        settings |= {"cubic_coeff_a": float(self.cubic_coefficient), "exclude_outside": int(self.exclude_outside)}
+    y = node("Resize", permuted(x, order), None, None, vector(like.shape), like=like, **settings)
     return permuted(y, inverse(order))
 
 
-COORDINATES = frozenset({"half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"})
-
-
 def _is_exact(stretch: Stretch) -> bool:
-    """Whether the scale is a power of two."""
-    ratios = exact_quotient(stretch.new, stretch.old), exact_quotient(stretch.old, stretch.new)
-    return any(isinstance(ratio, int) and ratio.bit_count() == 1 for ratio in ratios)
+    """Whether float32 holds the scale: a whole number, or 1 over a power of two."""
+    up, down = exact_quotient(stretch.new, stretch.old), exact_quotient(stretch.old, stretch.new)
+    return isinstance(up, int) or (isinstance(down, int) and down.bit_count() == 1)
 
 
 @form("relu", table=early_forms)

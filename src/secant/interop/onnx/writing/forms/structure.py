@@ -35,7 +35,6 @@ from secant.primitives.reductions import reduce_max, reduce_sum
 from secant.primitives.rules import broadcast_to, full, reshape_to
 
 Axes = tuple[int, ...]
-BEFORE_ALL = -(2**63)  # the end of a slice that runs backwards to the first element
 
 # A file cannot raise, so what secant checks is left to the runtime.
 early_forms["checked"] = lambda result, x, **_: x
@@ -176,9 +175,8 @@ def _sum(result: ArrayType, x: Value, axes: Axes) -> Value:
         return reduced("ReduceSum", x, axes, result)
     # Runtimes add integers up as floats, but multiply matrices of them exactly.
     count = product(x.shape[axis] for axis in axes)
-    return reshape_to(
-        reshape_to(moved_last(x, axes), (product(result.shape), count)) @ full((count, 1), 1, x.dtype), result.shape
-    )
+    lines = reshape_to(moved_last(x, axes), (product(result.shape), count))
+    return reshape_to(lines @ full((count, 1), 1, x.dtype), result.shape)
 
 
 forms["reduce_prod"] = lambda result, x, axes: reduced("ReduceProd", x, axes, result) if axes else x
@@ -216,11 +214,8 @@ def _argsort(result: ArrayType, x: Value, count: Size, descending: bool) -> Valu
         return _top(_in_signed_order(x) if x.dtype == uint64 else x, count, descending)
     # NaN has no place in ONNX's order. It sorts as infinity, and a float32 keeps the two apart in a float64.
     if x.dtype != dtypes.float64:
-        return _top(
-            select(p.isnan(x), math.inf, p.minimum(x.astype(dtypes.float64), constant(1e300, dtypes.float64))),
-            count,
-            descending,
-        )
+        numbers = p.minimum(x.astype(dtypes.float64), constant(1e300, dtypes.float64))
+        return _top(select(p.isnan(x), math.inf, numbers), count, descending)
     order = _top(select(p.isnan(x), math.inf, x), x.shape[-1], descending)
     return taken_along(order, _top(taken_along(p.isnan(x), order, x.ndim - 1), count, descending), x.ndim - 1)
 
