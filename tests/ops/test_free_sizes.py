@@ -69,3 +69,13 @@ def test_arithmetic_on_a_shape_held_in_a_tensor_stays_symbolic(tensor):
         x = np.arange(m * n * 4).reshape(m, n, 4)
         assert jitted(tensor(x)).tolist() == (x.reshape(2 * m, -1)[:, :n] + 2 * n - 1).tolist()
     assert jitted.trace_count == 1
+
+
+def test_comparing_a_size_held_in_a_tensor_does_not_fix_it(tensor):
+    def function(x):
+        size = sc.asarray(x.size, device=x.device)
+        return sc.where(size == -1, 0, x) * sc.maximum(size, 1)
+
+    jitted = Jitted(function, free_sizes=lambda shapes: [["n"]])
+    assert [jitted(tensor(np.ones(size))).tolist() for size in (2, 3)] == [[2, 2], [3, 3, 3]]
+    assert jitted.trace_count == 1

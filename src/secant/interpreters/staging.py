@@ -14,7 +14,7 @@ import numpy as np
 
 from secant.base.dtypes import COMPLEX, EXACT, DType, bfloat16, bool_, float32, int32, int64
 from secant.base.errors import UnsupportedError
-from secant.base.sizes import Scope, Size, Symbolic, fixed, hint, is_small, is_static, product, same
+from secant.base.sizes import Scope, Size, Symbolic, fixed, hint, is_small, is_static, larger, product, same, smaller
 from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.observing import origins_wanted
@@ -35,6 +35,7 @@ SIZE_ARITHMETIC = frozenset(
 )
 CORRECTLY_ROUNDED = frozenset({"divide", "reciprocal", "sqrt", "chain", "floor", "ceil", "trunc", "round", "pad"})
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
+EXTREMES = {"maximum": np.vectorize(larger, [object]), "minimum": np.vectorize(smaller, [object])}
 ORDER_DEPENDENT = frozenset({"reduce_sum", "reduce_prod"})
 
 
@@ -157,12 +158,14 @@ class Staging(Recorder):
             return None
         if primitive.name in ("floor_divide", "remainder") and any(same(size, 0) for size in known[1].flat):
             return None
-        if primitive.name in COMPARISONS and any(_is_undecided(primitive, *pair) for pair in np.broadcast(*known)):
+        if primitive.name in COMPARISONS and _is_undecided(primitive, *known):
             return None
         if primitive.name == "take":
             known[1] = known[1].astype(int64)
         if primitive.name == "convert" and result.dtype != bool_:
             return Staged(self, result, None, known[0])
+        if extreme := EXTREMES.get(primitive.name):
+            return self.lift(from_sizes(extreme(*(array.astype(object) for array in known)), result.dtype))
         backend_of["reference"]  # starting it registers its kernels
         return self.lift(from_sizes(kernels["reference", primitive.name](*known, **params), result.dtype))
 
@@ -181,10 +184,11 @@ def _may_round(x: Staged) -> bool:
     return x.dtype == float32 and not (node and node.primitive.name in ("dequantize", "unpack"))
 
 
-def _is_undecided(comparison: Primitive, left: Any, right: Any) -> bool:
-    gap = right - left - 1 if comparison.name == "less" else right - left
+def _is_undecided(comparison: Primitive, left: np.ndarray, right: np.ndarray) -> bool:
     relation = operator.ge if comparison.name.startswith("less") else operator.eq
-    return isinstance(gap, Symbolic) and gap.scope.is_undecided(gap, relation)
+    pairs = np.broadcast(left.astype(object), right.astype(object))  # a NumPy integer would fix the size that it meets
+    gaps = (high - low - (comparison.name == "less") for low, high in pairs)
+    return any(isinstance(gap, Symbolic) and gap.scope.is_undecided(gap, relation) for gap in gaps)
 
 
 def _is_exact(primitive: Primitive, dtypes: set[DType]) -> bool:

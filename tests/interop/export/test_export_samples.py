@@ -26,9 +26,8 @@ INEXPRESSIBLE = {
 
 # What these do depends on a size, so they are refused while it is free.
 NEED_FIXED_SIZES = {
-    *("arange1", "linspace", "squeeze", "unstack1", "getitem", "setitem", "conv", "conv_transpose", "corrcoef"),
+    *("arange1", "squeeze", "unstack1", "getitem", "setitem", "conv", "conv_transpose", "corrcoef"),
     *("convolve", "convolve1", "correlate", "correlate1", "fft.irfft", "fft.hfft", "fft.irfft2", "linalg.qr1"),
-    *("signal.hann_window", "signal.hamming_window"),
 }
 FREE_SIZES = [SIZES, OTHER_SIZES, SIZES | {"a": 1}, SIZES | {"b": 1}, SIZES | dict.fromkeys("abcd", 1)]
 
