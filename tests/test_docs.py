@@ -26,7 +26,7 @@ def test_a_pages_code_runs(page):
     assert names["gradients"].keys() == names["model"].parameters().keys()
 
 
-@pytest.mark.parametrize("page", ["exporting.md", "saving.md", "training.md", "distributed.md"])
+@pytest.mark.parametrize("page", ["exporting.md", "saving.md", "training.md", "distributed.md", "gpu.md"])
 def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sc.random.seed(0)

@@ -47,6 +47,9 @@ class Backend(ABC):
         """The numbers in a buffer, on the host. Only this waits for a device."""
         return buffer
 
+    def release_memory(self) -> None:  # noqa: B027  (most back ends keep none of their own)
+        """Give back the memory that it keeps for later use."""
+
     def wait(self) -> None:  # noqa: B027  (most back ends have nothing to wait for)
         """Return once all work that was asked for is done, or raise what it raised."""
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secant.backends.cpu import allocator
+from secant.core.backend import backend_of
 from secant.core.value import Concrete
 from secant.tensor import Tensor
 
@@ -59,7 +60,7 @@ def memory(*, reset_peak: bool = False) -> Memory:
 
 
 def release_memory() -> None:
-    """Give the idle pool back to the system. It never holds more than 256 MiB.
+    """Give the idle pools back to the system, a GPU's too. The CPU's never holds more than 256 MiB.
 
     >>> sc.debug.release_memory()
     >>> sc.debug.memory().idle_bytes
@@ -67,3 +68,5 @@ def release_memory() -> None:
     """
     gc.collect()
     allocator.release_idle()
+    for backend in list(backend_of.values()):
+        backend.release_memory()

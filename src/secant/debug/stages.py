@@ -37,11 +37,15 @@ def optimized(fun: Callable[..., Any] | Graph, *examples: Any) -> Graph:
 
 
 def generated_code(fun: Callable[..., Any] | Graph, *examples: Any, language: str = "ir") -> str:
-    """The code of each CPU kernel, under a line that names its ops: as LLVM "ir", or as "assembly".
+    """The code of each kernel, under a line that names its ops: the CPU's LLVM "ir" or "assembly", or "wgsl".
 
     >>> "llvm.sqrt" in sc.debug.generated_code(sc.sqrt, sc.ones(100))
     True
+    >>> "@compute" in sc.debug.generated_code(sc.sqrt, sc.ones(100), language="wgsl")
+    True
     """
     from secant.backends.cpu.listing import listing
+    from secant.backends.webgpu.listing import wgsl_listing
 
-    return listing(graph_of(fun, examples), assembly=as_choice(language, "language", ("ir", "assembly")) != "ir")
+    graph, language = graph_of(fun, examples), as_choice(language, "language", ("ir", "assembly", "wgsl"))
+    return wgsl_listing(graph) if language == "wgsl" else listing(graph, assembly=language == "assembly")

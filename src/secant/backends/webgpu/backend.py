@@ -9,6 +9,7 @@ import numpy as np
 
 from secant.backends.webgpu.adapters import chosen_adapter
 from secant.backends.webgpu.device import Device
+from secant.backends.webgpu.probe import probed_arithmetic
 from secant.backends.webgpu.program import Program, optimize
 from secant.backends.webgpu.residence import Residence, Stored, is_on_host
 from secant.backends.webgpu.wgsl import SUPPORTED
@@ -24,6 +25,7 @@ from secant.interpreters.staging import stage_primitive
 class WebGpuBackend(Backend):
     def __init__(self, name: str = "webgpu") -> None:
         self.device = Device(chosen_adapter(), is_portable=config.gpu_limits == "portable")
+        self.device.target = self.device.target._replace(arithmetic=probed_arithmetic(self.device))
         self._residence = Residence(self.device, name)
 
     def prepare(
@@ -51,6 +53,9 @@ class WebGpuBackend(Backend):
 
     def read(self, buffer: Stored) -> np.ndarray:
         return self._residence.read([buffer])[0]
+
+    def release_memory(self) -> None:
+        self.device.release_idle()
 
     def wait(self) -> None:
         self.device.wait()

@@ -14,18 +14,18 @@ import numpy as np
 
 from secant.backends.webgpu import adapters
 from secant.backends.webgpu.pool import Block, Pool, block_size
-from secant.backends.webgpu.shader import Dispatch, Target
+from secant.backends.webgpu.shader import MOST_GROUPS, THREADS, Dispatch, Target
 from secant.base.caching import Cache
 from secant.base.errors import DeviceError, OutOfMemoryError
 from secant.core.observing import gpu_counts
 
 PORTABLE_LIMITS = {
-    "max-storage-buffer-binding-size": 128 << 20,
+    "max-storage-buffer-binding-size": Target().page_bytes,
     "max-buffer-size": 256 << 20,
-    "max-storage-buffers-per-shader-stage": 8,
-    "max-compute-workgroups-per-dimension": 65535,
+    "max-storage-buffers-per-shader-stage": Target().bindings,
+    "max-compute-workgroups-per-dimension": MOST_GROUPS,
     "max-compute-workgroup-storage-size": 16 << 10,
-    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-invocations-per-workgroup": THREADS,
 }
 LARGEST_PAGE = 1 << 30
 MOST_BINDINGS = 24  # Metal has 31 for all kinds of buffers, some of which wgpu takes

@@ -1,7 +1,8 @@
 """From a graph to launches, whose sizes are still symbolic. Each becomes dispatches once they are known."""
 
+import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,16 +11,17 @@ from secant.backends.webgpu.kernels.nest import Bound, Lookup, Nest
 from secant.backends.webgpu.kernels.product import TOTAL, run_product
 from secant.backends.webgpu.kernels.recurrence import run_recurrence
 from secant.backends.webgpu.kernels.scatter import run_scatter
-from secant.backends.webgpu.shader import Target
+from secant.backends.webgpu.shader import Dispatches, Target
 from secant.base.dtypes import DType
 from secant.base.sizes import Shape, Size, hint, is_static, product, same
-from secant.base.trees import flatten
-from secant.compiler.bodies import Body, Step, body_of
+from secant.base.trees import flatten, map_leaves
+from secant.compiler.bodies import Body, Caption, Step, body_of, caption_of
 from secant.compiler.fusion import Group
 from secant.compiler.lowering import BaseLowering
 from secant.compiler.views import Buffer, View
 from secant.core.graph import Graph, Node, Var
 from secant.core.registry import kernels
+from secant.core.value import ArrayType
 from secant.primitives.convolution import Geometry
 from secant.primitives.movement import Widths, replaced
 
@@ -37,12 +39,42 @@ class Launch:
         self.has_fixed_sizes = is_static([*leaves, *(n for x in views for n in (x.offset, *x.shape, *x.strides))])
 
 
+def generated(
+    launches: Sequence[Launch], target: Target, scalars: Mapping[Buffer, Any], size_of: Callable[[Size], int]
+) -> tuple[Dispatches, list[Launch], Callable[[Buffer], Buffer]]:
+    """The dispatches for actual sizes, the launch that each is for, and what stands for each buffer in them."""
+
+    @functools.cache
+    def sized(buffer: Buffer) -> Buffer:
+        return buffer if buffer in scalars else Buffer(buffer.dtype, size_of(buffer.size))
+
+    def actual(leaf: Any) -> Any:
+        if not isinstance(leaf, View):
+            return size_of(leaf)
+        shape, strides = tuple(map(size_of, leaf.shape)), tuple(map(size_of, leaf.strides))
+        return View(leaf.buffer and sized(leaf.buffer), size_of(leaf.offset), shape, strides)
+
+    dispatches = Dispatches(target, scalars)
+    origins: list[Launch] = []
+    for launch in launches:
+        launch.generator(dispatches, *map_leaves(actual, launch.arguments))
+        origins += [launch] * (len(dispatches.found) - len(origins))
+    return dispatches, origins, sized
+
+
 class Lowering(BaseLowering):
     """A kernel in the registry is `lower(lowering, group, *operand views, **params)`, under its anchor's name."""
 
     def __init__(self, graph: Graph, target: Target, spent: Sequence[int] = ()) -> None:
         self._target, self._spent = target, spent
         super().__init__(graph)
+        # These constants are passed as uniforms.
+        self.scalars = {b: array for b, array in self.constants.items() if array.size == 1 and b not in self.outputs}
+
+    def caption(self, launch: Launch) -> Caption:
+        if launch in self.groups:
+            return caption_of(self.groups[launch])
+        return Caption("copy", (), tuple(ArrayType((buffer.size,), buffer.dtype) for buffer in launch.writes))
 
     def inline(
         self, graph: Graph, inputs: Sequence[View], steady: Sequence[bool], disposable: Sequence[View] = ()

@@ -16,6 +16,7 @@ from secant.core.graph import Graph, Node, Var
 from secant.core.registry import kernels
 from secant.primitives.indexing import checked
 
+INTEGERS_PER_FLOAT = 16
 HOST, DEVICE, CONTROL = KINDS = range(3)  # stages take turns in this order
 
 
@@ -44,7 +45,11 @@ def host_nodes(graph: Graph, on_host: Sequence[bool], size_of: Callable[[Size], 
         available.update(node.outputs)
 
     def is_tiny(var: Var) -> bool:
-        return size_of(var.size) <= config.gpu_threshold or (not var.ndim and var.dtype in EXACT)
+        """Integers are mostly indices and counters, which are best kept where they will be checked."""
+        most = (
+            max(INTEGERS_PER_FLOAT * config.gpu_threshold, not var.ndim) if var.dtype in EXACT else config.gpu_threshold
+        )
+        return size_of(var.size) <= most
 
     wanted = set(filter(is_tiny, graph.outputs))
     for node in reversed(graph.nodes):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from secant.backends.webgpu.attention import with_attention
 from secant.backends.webgpu.placement import DEVICE, HOST, Cut, cut, host_nodes
 from secant.backends.webgpu.residence import Residence, is_on_host
 from secant.backends.webgpu.stages import DeviceStage, HostStage
@@ -13,14 +14,20 @@ from secant.compiler import expansion, layout, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.backend import Executable, to_host
 from secant.core.graph import Graph, Node, Var
-from secant.core.registry import cpu_stand_ins
-from secant.core.value import Concrete, from_host
+from secant.core.primitive import Composite
+from secant.core.registry import cpu_stand_ins, kernels
+from secant.core.value import Concrete, Value, from_host
 from secant.interpreters.staging import stage
+
+
+def _decomposed_unless_own(composite: Composite, *operands: Value, **params: Any) -> Any:
+    return None if ("webgpu", composite.name) in kernels else simplify.decompose(composite, *operands, **params)
 
 
 def optimize(graph: Graph) -> Graph:
     """The CPU's stand-ins count here too, or a user's kernel would serve small tensors and not large ones."""
-    return rewrite(graph, cpu_stand_ins, simplify.rules, layout.rules, expansion.rules)
+    simplifying = simplify.rules | {"composite": [_decomposed_unless_own]}
+    return rewrite(with_attention(graph), cpu_stand_ins, simplifying, layout.rules, expansion.rules)
 
 
 class _Stage(NamedTuple):

@@ -2,17 +2,20 @@
 
 A WGSL compiler may reorder float arithmetic and assume that nothing is NaN. The scalar program relies on each rounding
 and on IEEE comparisons, so the results of both pass through a uniform whose value the compiler cannot know.
+A GPU's division and square root may be a few ULP off. Where they are, a step of Newton's corrects them.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from secant.backends.webgpu.wgsl import ZERO, from_words, literal, to_words, type_of, words
 from secant.base.dtypes import SIGNED, DType, bool_, float32, int32, uint32
-from secant.compiler.scalar.program import Loop, Scalar
+from secant.compiler.scalar.floats import fma, isfinite
+from secant.compiler.scalar.program import Loop, Scalar, make, multiply_add, select
 
 FALSE = f"({ZERO} != 0u)"
-ROUNDED = frozenset({"add", "subtract", "multiply", "divide", "sqrt", "multiply_add"})
+ROUNDED = frozenset({"add", "subtract", "multiply", "divide", "sqrt", "multiply_add", "fma", "own_divide", "own_sqrt"})
 
 # Each step's code, with its operands as {0}, {1} and {2}. A table for a kind of dtype comes before COMMON.
 COMMON = {
@@ -37,14 +40,22 @@ COMMON = {
     "complex": "vec2({0}, {1})",
 }
 BOOLS = {"xor": "{0} != {1}", "less": "!{0} & {1}", "less_equal": "!{0} | {1}"}
+# The second operand, in a form that cannot be told to equal the first. Else x - x would be 0 even for NaN, and a fused
+# product could be shared with a plain one.
+SECOND = f"bitcast<f32>(bitcast<u32>({{1}}) ^ {ZERO})"
 FLOATS = {
+    "subtract": f"{{0}} - {SECOND}",
+    "divide": f"{{0}} / {SECOND}",
     "negate": "bitcast<f32>(bitcast<u32>({0}) ^ 0x80000000u)",
     "abs": "bitcast<f32>(bitcast<u32>({0}) & 0x7fffffffu)",
     "less": f"({{0}} < {{1}}) != {FALSE}",
-    "less_equal": f"({{0}} <= {{1}}) != {FALSE}",
-    "equal": f"({{0}} == bitcast<f32>(bitcast<u32>({{1}}) ^ {ZERO})) != {FALSE}",
-    "not_equal": f"({{0}} == bitcast<f32>(bitcast<u32>({{1}}) ^ {ZERO})) == {FALSE}",
+    "less_equal": f"({{0}} <= {SECOND}) != {FALSE}",
+    "equal": f"({{0}} == {SECOND}) != {FALSE}",
+    "not_equal": f"({{0}} == {SECOND}) == {FALSE}",
     "multiply_add": "fma({0}, {1}, {2})",
+    "fma": f"fma({{0}}, {SECOND}, {{2}})",
+    "own_divide": f"{{0}} / {SECOND}",
+    "own_sqrt": "sqrt({0})",
     **{name: f"{name}({{0}})" for name in ("sqrt", "floor", "ceil", "trunc", "round")},
 }
 LONGS = {  # `signed` is the suffix of the functions that differ for int64
@@ -63,16 +74,44 @@ LONGS = {  # `signed` is the suffix of the functions that differ for int64
 }
 
 
+class Arithmetic(NamedTuple):
+    """What an adapter does by itself."""
+
+    is_fused: bool = True  # its fma rounds once
+    is_rounded: bool = True  # its division and square root give the nearest float
+
+
+def _corrected_quotient(x: Scalar, y: Scalar) -> Scalar:
+    scale = select(abs(y) > 2.0**100, y.like(2.0**-32), 1)  # or the reciprocal would underflow
+    x, y = x * scale, y * scale
+    rough = make("own_divide", float32, x, y)
+    return _corrected(rough, fma(-rough, y, x), make("own_divide", float32, y.like(1), y))
+
+
+def _corrected_root(x: Scalar) -> Scalar:
+    rough = x.unary("own_sqrt")
+    return _corrected(rough, fma(-rough, rough, x), make("own_divide", float32, x.like(0.5), rough))
+
+
+def _corrected(rough: Scalar, residual: Scalar, slope: Scalar) -> Scalar:
+    better = multiply_add(residual, slope, rough)
+    return select(isfinite(better) & rough.differs(0), better, rough)
+
+
+CORRECTIONS: dict[str, Callable[..., Scalar]] = {"divide": _corrected_quotient, "sqrt": _corrected_root}
+
+
 @functools.lru_cache(maxsize=1024)
-def function(program: Scalar, dtypes: tuple[DType, ...]) -> str:
+def function(program: Scalar, dtypes: tuple[DType, ...], arithmetic: Arithmetic) -> str:
     """The text of a function after its name."""
-    scope = _Scope([], {})
+    scope = _Scope(arithmetic, [], {})
     result = scope.rounded(program)
     parameters = ", ".join(f"x{place}: {type_of(dtype)}" for place, dtype in enumerate(dtypes))
     return "\n  ".join([f"({parameters}) -> {type_of(program.dtype)} {{", *scope.lines, f"return {result};"]) + "\n}"
 
 
-def has_loop(text: str) -> bool:
+def has_loop(program: Scalar, dtypes: tuple[DType, ...]) -> bool:
+    text = function(program, dtypes, Arithmetic())
     return "loop {" in text or "long_divide" in text
 
 
@@ -80,27 +119,28 @@ def _hidden(code: str) -> str:
     return f"bitcast<f32>(bitcast<u32>({code}) | {ZERO})"
 
 
-def _portable(node: Scalar) -> Scalar:
-    while isinstance(node.detail, Scalar):
-        node = node.detail
-    return node
-
-
 class _Scope:
     """The steps that have been rendered so far. A block gets a copy, as its names do not outlive it."""
 
-    def __init__(self, lines: list[str], known: dict[Scalar, str]) -> None:
-        self.lines, self.known = lines, known
+    def __init__(self, arithmetic: Arithmetic, lines: list[str], known: dict[Scalar, str]) -> None:
+        self.arithmetic, self.lines, self.known = arithmetic, lines, known
+
+    def _form(self, node: Scalar) -> Scalar:
+        """The step as this adapter computes it."""
+        while isinstance(node.detail, Scalar) and not (node.step == "fma" and self.arithmetic.is_fused):
+            node = node.detail
+        is_rough = node.step in CORRECTIONS and node.dtype == float32 and not self.arithmetic.is_rounded
+        return CORRECTIONS[node.step](*node.operands) if is_rough else node
 
     def value(self, node: Scalar) -> str:
-        node = _portable(node)
+        node = self._form(node)
         if node not in self.known:
             self.known[node] = self._render(node)
         return self.known[node]
 
     def rounded(self, node: Scalar) -> str:
         """The value, in a form that the compiler cannot merge with the arithmetic that reads it."""
-        is_open = node.dtype == float32 and _portable(node).step in ROUNDED
+        is_open = node.dtype == float32 and self._form(node).step in ROUNDED
         return _hidden(self.value(node)) if is_open else self.value(node)
 
     def _declare(self, code: str, keyword: str = "let") -> str:
@@ -127,7 +167,7 @@ class _Scope:
         return self._declare(_wrapped(code, node.dtype))
 
     def _operands(self, node: Scalar) -> Sequence[str]:
-        if node.step == "multiply_add" and _portable(node.operands[0]).step == "multiply_add":
+        if node.step == "multiply_add" and node.operands[0].step == "multiply_add":
             # Horner's rule gives a compiler nothing to regroup, and is most of the work.
             return [self.value(node.operands[0]), *map(self.rounded, node.operands[1:])]
         return list(map(self.rounded, node.operands))
@@ -135,14 +175,14 @@ class _Scope:
     def _rare(self, condition: Scalar, slow: Scalar, usual: Scalar) -> str:
         chosen, result = self.value(condition), self._declare(self.rounded(usual), "var")
         self.lines.append(f"if ({chosen}) {{")
-        found = _Scope(self.lines, dict(self.known)).rounded(slow)
+        found = _Scope(self.arithmetic, self.lines, dict(self.known)).rounded(slow)
         self.lines += [f"{result} = {found};", "}"]
         return result
 
     def _repeat(self, loop: Loop, wanted: Scalar) -> str:
         variables = [self._declare(self.rounded(first), "var") for first in loop.first]
         self.lines.append("loop {")
-        turn = _Scope(self.lines, self.known | dict(zip(loop.carried, map(self._declare, variables))))
+        turn = _Scope(self.arithmetic, self.lines, self.known | dict(zip(loop.carried, map(self._declare, variables))))
         goes_on = turn.value(loop.condition)
         self.lines.append(f"if (!{goes_on}) {{ break; }}")
         updates = list(map(turn.rounded, loop.updates))

@@ -15,9 +15,10 @@ import numpy as np
 
 from secant.backends.webgpu.device import Device
 from secant.backends.webgpu.pool import Block
-from secant.backends.webgpu.wgsl import packed, unpacked, words
+from secant.backends.webgpu.wgsl import SUPPORTED, packed, unpacked, words
 from secant.base.config import config
 from secant.base.dtypes import EXACT, DType
+from secant.base.sizes import hint
 from secant.core.backend import deferred
 from secant.core.observing import timed
 from secant.core.value import ArrayType, Concrete
@@ -120,9 +121,12 @@ class Residence:
         self._copies.pop(value, None)
 
     def on_host(self, values: Sequence[Concrete]) -> list[Concrete]:
-        away = [value for value in dict.fromkeys(values) if not is_on_host(value)]
-        arrays = dict(zip(away, self.read([value.buffer for value in away]) if away else ()))
-        return [Concrete(value.type, arrays[value], None) if value in arrays else value for value in values]
+        buffers = {value: value.buffer for value in values}
+        away = {value: buffer for value, buffer in buffers.items() if type(buffer) is Stored}
+        buffers |= zip(away, self.read(list(away.values()))) if away else ()
+        # Another thread may move a value that can go to the device while the CPU is about to read it.
+        stays = [x not in away and (x.dtype not in SUPPORTED or is_small(hint(x.size), x.dtype)) for x in values]
+        return [x if flag else type(x)(x.type, buffers[x], None) for x, flag in zip(values, stays)]
 
     def read(self, wanted: Sequence[Stored]) -> list[np.ndarray]:
         """This raises if a check has failed that the values depend on, or that this thread has not yet heard of."""

@@ -16,6 +16,7 @@ from secant.backends.webgpu.wgsl import from_words, packed, stored_type, to_word
 from secant.base.dtypes import DType
 from secant.base.sizes import Size, ceil_divide
 from secant.compiler.scalar import program_for
+from secant.compiler.scalar.program import Scalar
 from secant.compiler.views import Buffer
 
 THREADS = 256  # in a workgroup. It is the most that every adapter allows
@@ -24,11 +25,12 @@ LARGEST_INDEX = 2**31 - 1
 
 
 class Target(NamedTuple):
-    """What kernels must know of an adapter."""
+    """What kernels must know of an adapter. The defaults are those of a GPU with the portable limits."""
 
-    bindings: int  # storage buffers in one kernel
-    page_bytes: int  # a larger tensor lies in several buffers of this size
-    is_software: bool
+    bindings: int = 8  # storage buffers in one kernel
+    page_bytes: int = 128 << 20  # a larger tensor lies in several buffers of this size
+    is_software: bool = False
+    arithmetic: render.Arithmetic = render.Arithmetic()
 
     def pages(self, size: int, dtype: DType) -> int:
         return max(ceil_divide(size * 4 * words(dtype), self.page_bytes), 1)
@@ -130,7 +132,10 @@ class Shader:
 
     def apply(self, name: str, operands: Sequence[str], dtypes: Sequence[DType], **params: Any) -> str:
         """An elementwise primitive."""
-        text = render.function(program_for(name, *dtypes, **params), tuple(dtypes))
+        return self.call(program_for(name, *dtypes, **params), operands, dtypes)
+
+    def call(self, program: Scalar, operands: Sequence[str], dtypes: Sequence[DType]) -> str:
+        text = render.function(program, tuple(dtypes), self._dispatches.target.arithmetic)
         return self.let(f"{self._functions.setdefault(text, f'op{len(self._functions)}')}({', '.join(operands)})")
 
     def convert(self, code: str, source: DType, dtype: DType) -> str:

@@ -7,15 +7,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from secant.backends.webgpu.device import Device, Kernel
-from secant.backends.webgpu.lowering import Launch, Lowering
+from secant.backends.webgpu.lowering import Launch, Lowering, generated
 from secant.backends.webgpu.residence import Check, Memory, Residence, Stored, device_bytes
 from secant.backends.webgpu.shader import BeyondLimits, Dispatches
 from secant.base.caching import Cache
 from secant.base.sizes import Size, hint
-from secant.base.trees import map_leaves
-from secant.compiler.bodies import caption_of
 from secant.compiler.memory import Arena, hoist
-from secant.compiler.views import Buffer, View
+from secant.compiler.views import Buffer
 from secant.core.backend import backend_of
 from secant.core.graph import Graph, Node, with_sizes
 from secant.core.observing import timed, timers
@@ -63,21 +61,7 @@ class _Plan:
         filled: Sequence[Buffer],
         size_of: Callable[[Size], int],
     ) -> None:
-        @functools.cache
-        def sized(buffer: Buffer) -> Buffer:
-            return buffer if buffer in scalars else Buffer(buffer.dtype, size_of(buffer.size))
-
-        def actual(leaf: Any) -> Any:
-            if not isinstance(leaf, View):
-                return size_of(leaf)
-            shape, strides = tuple(map(size_of, leaf.shape)), tuple(map(size_of, leaf.strides))
-            return View(leaf.buffer and sized(leaf.buffer), size_of(leaf.offset), shape, strides)
-
-        dispatches = Dispatches(device.target, scalars)
-        origins: list[Launch] = []
-        for launch in launches:
-            launch.generator(dispatches, *map_leaves(actual, launch.arguments))
-            origins += [launch] * (len(dispatches.found) - len(origins))
+        dispatches, origins, sized = generated(launches, device.target, scalars, size_of)
         places = {sized(buffer): place for place, buffer in enumerate([*given, *filled])}
         slots = [[sized(buffer)] for buffer in filled] + _slots(dispatches, places)
         places |= {buffer: place for place, slot in enumerate(slots, len(given)) for buffer in slot}
@@ -111,7 +95,7 @@ def _slots(dispatches: Dispatches, outside: Collection[Buffer]) -> list[list[Buf
     return [*slots, *([buffer] for buffer in empty)]
 
 
-def _without_checks(graph: Graph) -> tuple[Graph, list[dict[str, Any]]]:
+def without_checks(graph: Graph) -> tuple[Graph, list[dict[str, Any]]]:
     """The graph with more outputs in place of its checks, namely the numbers to look at. And each check's params."""
     checks: list[tuple[Value, dict[str, Any]]] = []
 
@@ -132,11 +116,10 @@ class DeviceStage:
 
     def __init__(self, graph: Graph, residence: Residence, spent: Sequence[int]) -> None:
         self._residence, self._original, self._spent = residence, graph, spent
-        self._graph, self._checks = _without_checks(graph)
+        self._graph, self._checks = without_checks(graph)
         self._lowered = lowered = Lowering(self._graph, residence.device.target, spent)
-        constants = lowered.constants
-        self._scalars = {b: array for b, array in constants.items() if array.size == 1 and b not in lowered.outputs}
-        self._constants = [buffer for buffer in constants if buffer not in self._scalars]
+        self._scalars = lowered.scalars
+        self._constants = [buffer for buffer in lowered.constants if buffer not in self._scalars]
         self._given = [*lowered.inputs, *self._constants]
         self._filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in self._given]
         steady = [*(buffer for buffer, var in zip(lowered.inputs, graph.inputs) if var.steady), *self._constants]
@@ -214,7 +197,5 @@ class DeviceStage:
         return memories
 
     def _timed(self, size_of: Callable[[Size], int], device: Any, launch: Launch) -> Any:
-        group = self._lowered.groups.get(launch)
-        copied = [ArrayType((buffer.size,), buffer.dtype) for buffer in launch.writes]
-        name, operands, results = with_sizes(caption_of(group) if group else ("copy", (), copied), size_of)
+        name, operands, results = with_sizes(self._lowered.caption(launch), size_of)
         return timed(name, operands, results, device)

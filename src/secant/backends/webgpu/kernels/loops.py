@@ -76,7 +76,7 @@ def _has_loop(body: Body, step: Step) -> bool:
     if step.name in ("load", "convert") or step.is_reduction:
         return False
     dtypes = tuple(body.steps[operand].dtype for operand in step.operands)
-    return render.has_loop(render.function(program_for(step.name, *dtypes), dtypes))
+    return render.has_loop(program_for(step.name, *dtypes), dtypes)
 
 
 def _sharing(nest: Nest, parts: int | None = None) -> Sharing:

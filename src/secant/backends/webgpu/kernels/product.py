@@ -172,8 +172,7 @@ class _Kernel:
         self.grid = parts, batch, ceil_divide(self.rows, tile.rows), ceil_divide(self.columns, tile.columns)
         self.shader = Shader(dispatches, math.prod(self.grid), tile.threads)
         self.part_axis = Axis(parts, [part_stride] * len(nest.views))
-        # A GPU needs the slab's loop unrolled to overlap loads with arithmetic. Software only compiles it more slowly.
-        self.unrolled = 1 if dispatches.target.is_software else tile.depth
+        self.is_software = dispatches.target.is_software
         # A thread's rows and columns come in fours, which are this many fours apart.
         self.down, self.across = tile.rows // tile.own, tile.columns // tile.own
 
@@ -187,7 +186,7 @@ class _Kernel:
         shader.line(f"let first_column = {column} * {tile.columns}u;")
         shader.line(f"let first = part * {length};")
         shader.line(f"let stop = min(first + {length}, {shader.number(depth)});")
-        shader.line(f"let own_row = thread / {self.across}u;")
+        shader.line(f"let own_row = thread / {self.across}u % {self.down}u;")  # a known range spares bounds checks
         shader.line(f"let own_column = thread % {self.across}u;")
         left = _Slab(self, LEFT, self.roles.rows, tile.rows, 0)
         right = _Slab(self, RIGHT, self.roles.columns, tile.columns, left.blocks)
@@ -209,14 +208,22 @@ class _Kernel:
         shader.finish()
 
     def _multiply(self, left: _Slab, right: _Slab, totals: list[list[str]]) -> None:
+        """A GPU needs this unrolled, to overlap loads with arithmetic. Software would only compile it more slowly."""
         shader, fours = self.shader, range(self.tile.own // 4)
-        with shader.loop("0u", f"{self.tile.depth}u", f"{self.unrolled}u") as first:
-            for k in (f"({first} + {step}u)" for step in range(self.unrolled)):
-                column = [shader.let(left.at(k, f"own_row + {i * self.down}u")) for i in fours]
-                row = [shader.let(right.at(k, f"own_column + {j * self.across}u")) for j in fours]
-                for i, line in enumerate(totals):
-                    for total, four in zip(line, row):
-                        shader.line(f"{total} += {column[i // 4]}[{i % 4}] * {four};")
+
+        def add_outer_product(k: str) -> None:
+            column = [shader.let(left.at(k, f"own_row + {i * self.down}u")) for i in fours]
+            row = [shader.let(right.at(k, f"own_column + {j * self.across}u")) for j in fours]
+            for i, line in enumerate(totals):
+                for total, four in zip(line, row):
+                    shader.line(f"{total} += {column[i // 4]}[{i % 4}] * {four};")
+
+        if self.is_software:
+            with shader.loop("0u", f"{self.tile.depth}u") as k:
+                add_outer_product(k)
+        else:
+            for level in range(self.tile.depth):
+                add_outer_product(f"{level}u")
 
     def _epilogue(self, totals: list[list[str]]) -> None:
         """A loop over a copy of the totals, so that the body is compiled once and the totals stay in registers."""

@@ -1,0 +1,175 @@
+"""Each way of dealing work to threads, at sizes that call for it, against the reference back end in float64."""
+
+import numpy as np
+import pytest
+
+import secant as sc
+from secant import nn
+from secant.backends.webgpu import attention
+from secant.backends.webgpu.kernels import product
+from tests.ops.checks import as_list, assert_close, assert_exact, is_inexact, widest
+
+RNG = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RNG.uniform(-1, 1, shape).astype(np.float32)
+
+
+def integers(high, *shape):
+    return RNG.integers(-high, high, shape)
+
+
+def check(function, *arrays, device="webgpu", tolerance=3e-6):
+    """It also checks that no float work went to the CPU."""
+    with sc.profile() as profile:
+        found = sc.jit(function)(*(sc.asarray(x, device=device) for x in arrays))
+    assert {kernel.name for kernel in profile.kernels if kernel.where == "cpu" and "float" in kernel.shapes} == set()
+    expected = function(*(sc.asarray(widest(x), device="reference") for x in arrays))
+    for actual, wanted in zip(as_list(found), map(np.asarray, as_list(expected)), strict=True):
+        assert_close(actual, wanted, tolerance) if is_inexact(wanted) else assert_exact(actual, wanted)
+
+
+def with_gradients(function, count=2):
+    def both(*arguments):
+        y, pull = sc.vjp(lambda *xs: function(*xs, *arguments[count:]), *arguments[:count])
+        return y, *pull(y)
+
+    return both
+
+
+def normalised(x, axis):
+    centred = x - sc.mean(x, axis=axis, keepdims=True)
+    return centred * sc.rsqrt(sc.mean(centred * centred, axis=axis, keepdims=True)), sc.max(x, axis=axis)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((300, 7), 1),
+        ((70, 384), 1),
+        ((3, 1001), 1),
+        ((2, 140_000), 1),
+        ((900, 64), 0),
+        ((70_001, 3), 0),
+        ((5, 40, 8, 12), (1, 3)),
+    ],
+    ids=str,
+)
+def test_reductions_and_passes(shape, axis):
+    check(lambda x: (*normalised(x, axis), sc.sum(x * x, axis=axis)), floats(*shape))
+
+
+def test_softmax_and_attention_with_their_gradients():
+    def attend(q, k, v):
+        return nn.softmax(q @ k.mT / 4, axis=-1) @ v
+
+    check(with_gradients(attend, 3), *(floats(3, 2, 40, 16) for _ in range(3)))
+
+
+@pytest.mark.parametrize(("masked", "shows_weights"), [(False, False), (True, False), (False, True)])
+def test_large_attention_is_one_kernel_unless_its_weights_are_needed(monkeypatch, masked, shows_weights):
+    monkeypatch.setattr(attention, "FEWEST_QUERIES", 100)
+    mask = np.where(np.arange(270) >= np.arange(135)[:, None], floats(135, 270), -np.inf).astype(np.float32)
+
+    def function(q, k, v, mask):
+        weights = nn.softmax(mask + 3 * (q @ k.mT) if masked else q @ k.mT / 3, axis=-1)
+        return [weights @ v, *[weights] * shows_weights]
+
+    with sc.profile() as profile:
+        check(function, floats(2, 3, 135, 8), floats(2, 1, 270, 8), floats(3, 270, 12), mask)
+    on_device = {kernel.name for kernel in profile.kernels if kernel.where == "webgpu"}
+    assert (on_device == {"whole_attention"}) != shows_weights
+
+
+def test_long_integer_reductions_are_exact():
+    check(
+        lambda x, y: (sc.sum(x // y), sc.max(x), sc.any(x == 5)), integers(2**62, 100_003), integers(2**40, 100_003) | 1
+    )
+
+
+@pytest.mark.parametrize("tile", product.TILES, ids=str)
+@pytest.mark.parametrize("is_software", [True, False], ids=["looped", "unrolled"])
+def test_each_tile_with_ragged_edges_and_an_epilogue(variant, monkeypatch, tile, is_software):
+    monkeypatch.setattr(product, "TILES", [tile])
+    operands = floats(2, 133, 52), floats(52, 140), floats(140)
+    check(lambda x, y, bias: nn.relu(x @ y + bias), *operands, device=variant(is_software=is_software))
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, y: x.mT @ y.mT, [(2, 36, 44), (2, 40, 36)]),
+        (lambda x, y: x[1:] @ y[:, ::-1], [(38, 35), (35, 33)]),
+        (lambda x, y: sc.tanh(x @ y / 100), [(9, 70_001), (70_001, 10)]),
+        (lambda x, y: sc.tanh(x @ y / 100), [(2, 70_001), (70_001, 3)]),
+        (lambda x, y: x @ y.T, [(1, 512), (300, 512)]),
+    ],
+    ids=["transposed", "unaligned", "deep", "deep and thin", "one row"],
+)
+def test_products_of_any_layout(function, shapes):
+    check(function, *(floats(*shape) for shape in shapes), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_products_wrap_round(dtype):
+    check(sc.matmul, *(integers(np.iinfo(dtype).max, 40, 40).astype(dtype) for _ in range(2)))
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "options"),
+    [
+        ((2, 8, 13, 12), (12, 8, 3, 3), {"padding": 1}),
+        ((2, 18, 15, 11), (20, 9, 3, 2), {"padding": (2, 1), "stride": (2, 1), "dilation": (1, 2), "groups": 2}),
+        ((2, 8, 20, 20), (8, 1, 3, 3), {"padding": 1, "groups": 8}),
+    ],
+    ids=["plain", "grouped", "depthwise"],
+)
+def test_convolutions_with_their_gradients(image, filters, options):
+    check(with_gradients(lambda x, w: nn.conv2d(x, w, **options)), floats(*image), floats(*filters))
+
+
+@pytest.mark.parametrize(("rows", "count"), [(3, 70_000), (500, 700)])
+def test_gathering_and_its_gradient_with_repeated_indices(rows, count):
+    check(with_gradients(lambda x, i: x[i], 1), floats(rows, 4), integers(rows, count), tolerance=1e-5)
+
+
+def test_the_last_write_to_an_index_wins():
+    def written(x, indices, updates):
+        x = x.copy()
+        x[indices] = updates
+        return x
+
+    check(written, floats(50, 3), integers(50, 2000), floats(2000, 3), tolerance=0)
+
+
+def test_running_sums_and_products_longer_than_a_loop():
+    x = 1 + floats(2, 70_001) / 1000
+    check(lambda x: (sc.cumulative_sum(x, axis=1), sc.cumulative_prod(x, axis=1)), x, tolerance=5e-5)
+    check(with_gradients(lambda x: sc.cumulative_sum(x, axis=0), 1), floats(200, 3))
+
+
+def test_pooling_and_padding_with_their_gradients():
+    check(with_gradients(lambda x: nn.max_pool2d(sc.pad(x, 1), 3, 2, 1), 1), floats(2, 8, 17, 17))
+
+
+def test_tensors_that_lie_in_several_buffers(variant):
+    def function(x, y, i):
+        return sc.tanh(x @ y), sc.sum(x, axis=0), x[i].T, sc.cumulative_sum(x, axis=1), x.astype(sc.int64)
+
+    check(function, floats(90, 64), floats(64, 48), integers(90, 70), device=variant(page_bytes=16384))
+
+
+def test_a_group_is_cut_to_the_bindings_that_there_are():
+    def function(x, w, *terms):
+        sums = [sum(terms[:count], x @ w) for count in range(len(terms))]
+        return *sums[::3], *normalised(sums[-1] * terms[0] + terms[1], -1)
+
+    check(function, *(floats(6, 6) for _ in range(16)))
+
+
+def test_what_no_kernel_can_bind_runs_on_the_cpu(variant):
+    x = floats(90, 64)
+    with sc.profile() as profile:
+        assert_exact(sc.asarray(x, device=variant(page_bytes=1024)) * 2, x * 2)
+    assert [kernel.where for kernel in profile.kernels if kernel.name == "multiply"] == ["cpu"]
