@@ -8,6 +8,7 @@ from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
 from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.launch import Callee, Computed, Fixed, Launch
 from secant.backends.cpu.lowering import Lowering
+from secant.base.dtypes import bool_, float32
 from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, same
 from secant.compiler.bodies import Body, Step, body_of
 from secant.compiler.fusion import LONGEST_ROW, Group
@@ -27,7 +28,12 @@ def _axes(shape: Shape, views: Sequence[View], which: Sequence[int]) -> list[Axi
 def _loop(body: Body, views: Sequence[View], rows: Sequence[Axis], inner: Axis) -> Loop:
     memory, offsets = tuple(view.buffer for view in views), tuple(view.offset for view in views)
     inner = Axis(inner.size, tuple(map(inner_stride, inner.strides)))
-    return Loop(body, memory, offsets, tuple(rows) or (single_axis(len(views)),), inner)
+    is_uniform = [all(same(axis.strides[i], 0) for axis in (*rows, inner)) for i in range(len(views))]
+    rows = [
+        Axis(axis.size, tuple(Fixed(0) if flag else stride for flag, stride in zip(is_uniform, axis.strides)))
+        for axis in rows or [single_axis(len(views))]
+    ]
+    return Loop(body, memory, offsets, tuple(rows), inner)
 
 
 def _pop_inner(axes: list[Axis], operands: int, avoid_short: bool = False) -> Axis:
@@ -75,10 +81,25 @@ def _pointwise(body: Body, views: Sequence[View], shape: Shape) -> set[Any]:
     return {view.buffer for view in views[:loaded]} - {view.buffer for view, ok in zip(views, in_order) if not ok}
 
 
+def _widened(loop: Loop, shape: Shape) -> Loop:
+    """Several vectors at a time, where a long chain of steps runs often enough to repay the longer compilation."""
+    steps = loop.body.steps
+    is_long = len(steps) > WIDE_STEPS or any(step.name not in (*loops.CHEAP, "load") for step in steps)
+    is_plain = all(step.dtype in (float32, bool_) for step in steps) and all(map(_is_fixed, loop.inner.strides))
+    is_large = hint(product(shape)) >= 2 * TASK_ELEMENTS and hint(loop.inner.size) >= WIDE_LANES
+    return loop._replace(width=Fixed(WIDE_LANES)) if is_long and is_plain and is_large else loop
+
+
+def _is_fixed(stride: Size) -> bool:
+    return isinstance(stride, Fixed)
+
+
 def _map(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
     (loop, tasks), pointwise = _flat(body, views, shape), _pointwise(body, views, shape)
     kernel = loops.copy_kernel if pointwise and len(body.steps) == 1 else loops.map_kernel
-    lowering.steps.append(Launch(kernel, loop, tasks, _written(body, loop.memory), pointwise=pointwise))
+    lowering.steps.append(
+        Launch(kernel, _widened(loop, shape), tasks, _written(body, loop.memory), pointwise=pointwise)
+    )
 
 
 def _reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape, axes: Sequence[int]) -> None:
@@ -148,7 +169,7 @@ def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]
     body, views = body_of(lowering, group)
     *leading, last = range(len(group.shape))
     (inner,) = _axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
-    loop = _loop(body, views, _axes(group.shape, views, leading), inner)
+    loop = _widened(_loop(body, views, _axes(group.shape, views, leading), inner), group.shape)
     epilogue = Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), _pointwise(body, views, group.shape))
     return epilogue, _written(body, loop.memory)
 

@@ -123,6 +123,7 @@ def _launch(
     sizes = product(batch_shape), row_count, columns, depth, tile.rows, tile.columns, left.dtype.itemsize
     block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes)
     epilogue, written = epilogue_of(lowering, group)
+    prefetch = prefetcher_for(epilogue)
     arguments = Product(
         tile,
         left.buffer,
@@ -136,7 +137,8 @@ def _launch(
         block_rows=block_rows,
         block_columns=block_columns,
         epilogue=epilogue,
-        prefetch=prefetcher_for(epilogue),
+        prefetch=prefetch,
+        prefetches=int(len(prefetch.arguments.memory) > 1),
         packs_left=_is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS and not is_depthwise,
     )
     lowering.steps.append(Launch(product_kernel, arguments, tasks, written))

@@ -22,10 +22,12 @@ from secant.backends.cpu.kernels.access import (
     moved,
     nested_loops,
     positions,
+    same_fixed,
     store,
     vectors,
 )
 from secant.backends.cpu.kernels.microkernel import CACHE_LINE
+from secant.backends.cpu.launch import Fixed
 from secant.backends.cpu.render import apply
 from secant.base import dtypes
 from secant.base.dtypes import DType
@@ -47,7 +49,7 @@ class Loop(NamedTuple):
     block_columns: Index = 0
     reduced: tuple[Axis, ...] = ()  # besides the inner axis
     reduces_inner: bool = False
-    width: Index = 0  # of `reduce`'s vectors
+    width: Index = Fixed(0)  # of `reduce`'s vectors, or of the several that the others take at a time
 
 
 def width_for(target: Any) -> int:
@@ -128,11 +130,42 @@ def _block(fn: Function, loop: Loop, task: Reg, columns: Index) -> tuple[Reg, Re
     return row, row_stop, column, fn.min(column + loop.block_columns, columns)
 
 
+def _uniform_values(fn: Function, loop: Loop) -> dict[int, Reg]:
+    """The operands that are one number for the whole loop, loaded before it."""
+    values = {}
+    for number, step in enumerate(loop.body.steps):
+        if step.name == "load" and step.operands:
+            (operand,) = step.operands
+            if all(same_fixed(axis.strides[operand], 0) for axis in (*loop.rows, loop.inner)):
+                values[number] = load(fn, loop.memory[operand], loop.offsets[operand], 0, ONE_LANE)
+    return values
+
+
+def _row_points(
+    fn: Function, loop: Loop, offsets: Sequence[Index], start: Index, stop: Index, uniform: dict[int, Reg]
+) -> Iterator[tuple[Reg, _Point]]:
+    """Along a row. Several vectors at a time give the processor independent work while each waits for its last step."""
+    width = width_for(fn.module.target)
+
+    def point(column: Reg, lanes: Lanes) -> tuple[Reg, _Point]:
+        here = moved(offsets, loop.inner, column)
+        return column, _Point(fn, loop, here, lanes, lambda i: uniform[i].splat(lanes.width) if i in uniform else None)
+
+    if loop.width > width:
+        whole = stop - ((fn.index(stop) - start) & (loop.width - 1))
+        with fn.loop(start, whole, loop.width) as column:
+            yield point(column, Lanes(loop.width))
+        start = whole
+    for column, lanes in vectors(fn, start, stop, width):
+        yield point(column, lanes)
+
+
 def _points(fn: Function, loop: Loop, task: Reg) -> Iterator[_Point]:
     first_row, row_stop, first_column, column_stop = _block(fn, loop, task, loop.inner.size)
+    uniform = _uniform_values(fn, loop)
     for _, offsets in positions(fn, loop.offsets, loop.rows, first_row, row_stop - first_row):
-        for column, lanes in vectors(fn, first_column, column_stop, width_for(fn.module.target)):
-            yield _Point(fn, loop, moved(offsets, loop.inner, column), lanes, lambda _: None)
+        for _, point in _row_points(fn, loop, offsets, first_column, column_stop, uniform):
+            yield point
 
 
 def map_kernel(fn: Function, loop: Loop, task: Reg) -> None:
@@ -151,11 +184,10 @@ def epilogue_kernel(
     fn: Function, loop: Loop, block: Pointer, block_stride: Reg, row: Reg, rows: Reg, column: Reg, columns: Reg
 ) -> None:
     """Step 0 of the body is the product, which is read from the block."""
-    block = block.to(loop.body.steps[0].dtype)
+    block, uniform = block.to(loop.body.steps[0].dtype), _uniform_values(fn, loop)
     for i, offsets in positions(fn, moved(loop.offsets, loop.inner, column), loop.rows, row, rows):
-        for j, lanes in vectors(fn, 0, columns, width_for(fn.module.target)):
-            point = _Point(fn, loop, moved(offsets, loop.inner, j), lanes, lambda _: None)
-            point.values[0] = (block + (i * block_stride + j)).load(*lanes)
+        for j, point in _row_points(fn, loop, offsets, 0, columns, uniform):
+            point.values[0] = (block + (i * block_stride + j)).load(*point.lanes)
             point.store_all(loop.body.stores)
 
 

@@ -21,7 +21,7 @@ from secant.base.sizes import ceil_divide
 
 BLOCK_BYTES = 64 << 10
 MOST_BLOCK_ROWS = 192
-SLAB_DEPTH = 384
+SLAB_DEPTH = 512
 
 
 class Product(NamedTuple):
@@ -38,6 +38,7 @@ class Product(NamedTuple):
     block_columns: Index
     epilogue: Any
     prefetch: Any  # asks for the epilogue's memory
+    prefetches: Index  # whether that is worth a call for each tile
     packs_left: bool
 
 
@@ -72,7 +73,7 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
             first = source + (first_column + column) if tile.is_depthwise else source
 
             def prefetch(row: Reg, height: Reg) -> None:
-                with fn.when(is_last):
+                with fn.when(is_last & (product.prefetches > 0)):
                     product.prefetch(
                         result_row + first_row + row, height, result_column + first_column + column, tile.columns
                     )
