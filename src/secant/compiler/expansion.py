@@ -22,6 +22,7 @@ from secant.primitives.rules import full, reshape_to
 
 rules = Rules()
 
+FEW_CHANNELS = 16  # too few to fill a tile, so the phases of a stride are better computed side by side
 PRODUCT_DTYPES = frozenset({dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64})
 
 
@@ -77,7 +78,7 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
     skipped = [before % stride for (before, _), stride in zip(geometry.padding, strides)]
     counts = [ceil_divide(size + skip, stride) for size, skip, stride in zip(spatial, skipped, strides)]
     channels = width * groups
-    parts = []
+    parts: list[Any] = []  # for each phase its zeros, or its filters and their geometry
     for phases in itertools.product(*map(range, strides)):
         found = list(map(_taps_of_phase, phases, window, strides, geometry.dilations))
         if any(same(count, 0) for _, count, *_ in found):
@@ -97,8 +98,14 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
             )
         )
         mirrored = reshape_to(mirrored, (*taps, out_channels // groups, channels))
-        parts.append(conv(dy, mirrored, geometry=Geometry((1,) * rank, dilations, padding, groups)))
-    whole = _interleaved(parts, strides)
+        parts.append((mirrored, Geometry((1,) * rank, dilations, padding, groups)))
+    is_alike = all(same(size % stride, 0) for size, stride in zip(window, strides)) and set(geometry.dilations) == {1}
+    if is_alike and len(parts) > 1 and groups == 1 and channels < FEW_CHANNELS:
+        together = conv(dy, concat(*(mirrored for mirrored, _ in parts), axis=rank + 1), geometry=parts[0][1])
+        whole = _spread(together, strides)
+    else:
+        images = [part if isinstance(part, Value) else conv(dy, part[0], geometry=part[1]) for part in parts]
+        whole = _interleaved(images, strides)
     return movement.slice(whole, starts=(0, *skipped, 0), shape=(dy.shape[0], *spatial, channels), steps=(1,) * dy.ndim)
 
 
@@ -110,6 +117,15 @@ def _taps_of_phase(phase: int, window: Any, stride: int, dilation: int) -> tuple
     count = 0 if first is None else ceil_divide(window - first, step)
     last = (first or 0) + (count - 1) * step
     return last, count, step, step * dilation // stride, (phase - last * dilation) // stride
+
+
+def _spread(x: Value, strides: tuple[int, ...]) -> Value:
+    """An image whose channels are (*phases, channels), as one that is `strides` times as large."""
+    (batch, *counts, all_channels), rank = x.shape, len(strides)
+    channels = all_channels // math.prod(strides)
+    order = (0, *(axis for i in range(1, rank + 1) for axis in (i, rank + i)), 2 * rank + 1)
+    x = permuted(reshape_to(x, (batch, *counts, *strides, channels)), order)
+    return reshape_to(x, (batch, *(count * stride for count, stride in zip(counts, strides)), channels))
 
 
 def _interleaved(parts: list[Value], strides: tuple[int, ...]) -> Value:

@@ -24,6 +24,16 @@ def conv(**options):
     return with_gradients(lambda x, w: nn.conv(x, w / 8, **options))
 
 
+def joined(x, w):
+    """Parts that are written straight into a concat or a pad, read there, and needed after it is written to."""
+    first = nn.relu(nn.conv(x, w, padding=1))
+    second = nn.conv(first, w[:, :8], padding=1)
+    both = sc.concat([first, second * 2, first], axis=1)
+    changed = sc.concat([both, x + 1], axis=1)
+    changed[:, ::2] = 0
+    return changed * 2, nn.conv(both, w, stride=2, padding=1), first - 1
+
+
 CASES = {
     "map": (lambda x, y: sc.where(y < x.T, sc.exp(x.T), y)[::-1, ::3], (131, 257), (131,)),
     "rows": (with_gradients(lambda x: nn.layer_norm(nn.softmax(x) * 50, 77)), (301, 77)),
@@ -41,6 +51,13 @@ CASES = {
     "large 3x3": (conv(padding=1), (2, 64, 18, 23), (80, 64, 3, 3)),
     "groups": (conv(stride=2, groups=3), (2, 6, 41), (21, 2, 5)),
     "depthwise": (conv(stride=2, padding=2, groups=37), (2, 37, 15, 14), (37, 1, 5, 5)),
+    "dilated depthwise": (conv(dilation=(2, 3), groups=272), (1, 272, 7, 23), (272, 1, 3, 3)),
+    "long depthwise": (conv(groups=5), (3, 5, 40), (15, 1, 19)),
+    "larger 3x3": (conv(padding=(0, 2)), (1, 259, 5, 4), (261, 259, 3, 3)),
+    "narrow 3x3": (conv(padding=1), (3, 17, 30, 31), (24, 17, 3, 3)),
+    "joined": (joined, (2, 24, 9, 11), (8, 24, 3, 3)),
+    "turned": (lambda x: (x.mT, sc.permute_dims(x, (2, 0, 1))), (3, 131, 70)),
+    "wide transposed": (lambda x, w: nn.conv_transpose(x, w, stride=2), (1, 9, 7, 5), (9, 17, 4, 3)),
     "transposed": (lambda x, w: nn.conv_transpose(x, w, stride=2), (2, 9, 13, 11), (9, 3, 2, 2)),
     "pooling": (with_gradients(lambda x: nn.max_pool(x, 3, 2, 1) + nn.avg_pool(x, 3, 2, 1)), (2, 21, 17, 12)),
 }

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from secant.base.sizes import same
+from secant.base.dtypes import float32, float64
+from secant.base.sizes import is_one, product, same
 from secant.compiler.expansion import zero_padded
-from secant.compiler.rewriting import Rules
+from secant.compiler.rewriting import Rules, made_by
 from secant.core.primitive import Primitive
 from secant.core.value import Value
-from secant.primitives.convolution import Geometry
+from secant.primitives.convolution import Geometry, windows
+from secant.primitives.reductions import reduce_sum
 
 rules = Rules()
 
@@ -19,3 +21,13 @@ def pad_first(primitive: Primitive, x: Value, other: Value, geometry: Geometry, 
         return None
     bare = geometry._replace(padding=((0, 0),) * len(geometry.padding))
     return primitive(zero_padded(x, geometry.padding), other, geometry=bare, **params)
+
+
+@rules.on("reduce_sum")
+def in_two_stages(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | None:
+    """A sum over all the pixels would be one long walk for each few channels. Summing each line first reads memory
+    in order, and gives every thread some work."""
+    is_tall = len(axes) > 1 and not is_one(product(x.shape[axes[-1] + 1 :])) and not made_by(x, windows)
+    return (
+        reduce_sum(reduce_sum(x, axes=axes[1:]), axes=axes[:1]) if is_tall and x.dtype in (float32, float64) else None
+    )

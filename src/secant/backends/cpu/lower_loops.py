@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from secant.backends.cpu.kernels import loops
+from secant.backends.cpu.kernels import loops, transposing
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
 from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.launch import Callee, Computed, Fixed, Launch
@@ -159,8 +159,27 @@ def lower_loop(lowering: Lowering, group: Group) -> None:
         _map(lowering, body, views, group.shape)
 
 
+def _transposing(source: View, destination: View) -> transposing.Transposing | None:
+    axes = _axes(destination.shape, [source, destination], range(len(destination.shape)))
+    rows, columns = (
+        next((axis for axis in axes if same(axis.strides[side], 1) and hint(axis.size) > SHORT_AXIS), None)
+        for side in range(2)
+    )
+    if not rows or not columns or rows is columns or not source.buffer or source.dtype.itemsize != 4:
+        return None
+    outer = tuple(axis for axis in axes if axis is not rows and axis is not columns) or (single_axis(2),)
+    return transposing.Transposing(
+        source.buffer, destination.buffer, (source.offset, destination.offset), outer, rows, columns
+    )
+
+
 @kernels.register(("cpu", "copy"))
 def lower_copy(lowering: Lowering, source: View, destination: View) -> None:
+    if turned := _transposing(source, destination):
+        squares = ceil_divide(turned.rows.size, transposing.SIDE) * ceil_divide(turned.columns.size, transposing.SIDE)
+        tasks = product(axis.size for axis in turned.outer) * squares
+        lowering.steps.append(Launch(transposing.transposing_kernel, turned, tasks, [turned.destination]))
+        return
     _map(lowering, Body((Step("load", (0,), source.dtype),), ((0, 1),)), [source, destination], destination.shape)
 
 

@@ -47,10 +47,6 @@ def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometr
     *window, width, out_channels = filters.shape
     rank, groups, depth = len(window), geometry.groups, product(filters.shape[:-1])
     patches, taps = patches_of(lowering, x, tuple(window), geometry), range(rank + 1, 2 * rank + 1)
-    if groups > 1 and is_one(width) and same(out_channels, groups):
-        right = lowering.reshaped(filters, (depth, out_channels))
-        _launch(lowering, group, patches, range(rank + 1), _apart(taps), right, [], is_depthwise=True)
-        return
     right = lowering.reshaped(filters, (depth, groups, out_channels // groups)).transposed((1, 0, 2))
     left = replace(patches, shape=(*patches.shape[:-1], width))
     steps = [(width, 0, out_channels // groups)]
@@ -92,7 +88,6 @@ def _launch(
     depth_axes: Sequence[Sequence[int]],
     right: View,
     batch_steps: Sequence[tuple[Size, Size, Size]],
-    is_depthwise: bool = False,
 ) -> None:
     """`right` is (*batch, depth, columns). A batch step moves left, the result's first row and its first column."""
     *batch_shape, depth, columns = right.shape
@@ -101,8 +96,6 @@ def _launch(
     row_count = product(axis.size for axis in rows)
     tile = float_tile_for(lowering.target, left.dtype, hint(columns))
     fills_tiles = same(columns % tile.columns, 0)
-    if is_depthwise:
-        tile = replace(tile, is_depthwise=True, is_ragged=not fills_tiles)
 
     is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
     is_usable = fills_tiles and same(right.strides[-1], 1)
@@ -139,7 +132,7 @@ def _launch(
         epilogue=epilogue,
         prefetch=prefetch,
         prefetches=int(len(prefetch.arguments.memory) > 1),
-        packs_left=_is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS and not is_depthwise,
+        packs_left=_is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS,
     )
     lowering.steps.append(Launch(product_kernel, arguments, tasks, written))
 

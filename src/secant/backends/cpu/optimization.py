@@ -1,7 +1,7 @@
 """The passes that run before the CPU's kernels are chosen."""
 
 from secant.backends.cpu import expansion as own
-from secant.backends.cpu import lower_winograd, quantizing
+from secant.backends.cpu import lower_depthwise, lower_winograd, quantizing
 from secant.compiler import expansion, layout, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
@@ -16,6 +16,7 @@ def optimize(graph: Graph) -> Graph:
         quantizing.rules,
         simplify.rules,
         layout.rules,
+        lower_depthwise.rules,
         expansion.rules,
         lower_winograd.rules,
         own.rules,

@@ -53,23 +53,29 @@ def located(offsets: Sequence[Index], axes: Sequence[Axis], index: Index) -> lis
     return moved(offsets, axes[0], index) if axes else list(offsets)
 
 
-def positions(
+def runs(
     fn: Function, offsets: Sequence[Index], axes: Sequence[Axis], first: Reg, count: Reg
-) -> Iterator[tuple[Reg, list[Index]]]:
-    """A loop over so many positions from the first on, giving the turn's number and the offsets. It divides only
-    where the innermost axis starts anew."""
+) -> Iterator[tuple[Reg, list[Index], Reg]]:
+    """A loop over so many positions from the first on, in runs along the innermost axis. Gives how many came before a
+    run, its offsets and its length."""
     if len(axes) == 1:
-        with fn.loop(0, count) as i:
-            yield i, moved(offsets, axes[0], first + i)
+        yield fn.index(0), moved(offsets, axes[0], first), count
         return
     done = Variable(fn.index(0))
     with fn.repeat_while(lambda: done.value < count):
         before = done.value
-        start = located(offsets, axes, first + before)
         length = fn.min(count - before, axes[-1].size - (first + before) % axes[-1].size)
+        yield before, located(offsets, axes, first + before), length
+        done.value = before + length
+
+
+def positions(
+    fn: Function, offsets: Sequence[Index], axes: Sequence[Axis], first: Reg, count: Reg
+) -> Iterator[tuple[Reg, list[Index]]]:
+    """The same one by one, giving the turn's number and the offsets. It divides only where a run begins."""
+    for before, start, length in runs(fn, offsets, axes, first, count):
         with fn.loop(0, length) as i:
             yield before + i, moved(start, axes[-1], i)
-        done.value = before + length
 
 
 def count_of(fn: Function, axes: Sequence[Axis]) -> Reg:

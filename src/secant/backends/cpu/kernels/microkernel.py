@@ -1,8 +1,6 @@
 """The microkernel: a tile of the result, held in registers while a slab of the depth streams past.
 
-    for run in slab:  for k in run:  total[row, :] += left[row, k] * panel[k, :]
-
-In a depthwise convolution each column has its own channel of the left operand, so `left[row, k]` is a vector too.
+for run in slab:  for k in run:  total[row, :] += left[row, k] * panel[k, :]
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.kernels.access import first_lanes
 from secant.backends.cpu.targets import Target
 from secant.base.dtypes import DType, uint8
 from secant.base.sizes import ceil_divide
@@ -33,8 +30,6 @@ FLOAT_TILES = {
 class Tile:
     lanes: int
     vectors: int
-    is_depthwise: bool = False
-    is_ragged: bool = False  # depthwise only: the channels may end inside a tile
     heights: tuple[int, int, int] = (6, 4, 2)
 
     @property
@@ -78,7 +73,6 @@ def multiply_panel(
     rows: Reg,
     panel: Pointer,
     slab: Slab,
-    columns: Reg,
     out: tuple[Pointer, Index],
     upcoming: Pointer,
     before_tile: Callable[[Reg, Reg], None] = lambda row, height: None,
@@ -100,7 +94,6 @@ def multiply_panel(
                     rows=[row_at(done + i) for i in range(candidate)],
                     panel=panel,
                     slab=slab,
-                    columns=columns,
                     out=(block + done * block_stride, block_stride),
                     prefetch=(fn.pointer(ahead.value, uint8), tiles),
                 )
@@ -122,14 +115,12 @@ def _multiply_tile(
     rows: Sequence[Pointer],
     panel: Pointer,
     slab: Slab,
-    columns: Reg,
     out: tuple[Pointer, Index],
     prefetch: tuple[Pointer, Reg],
 ) -> None:
     """`prefetch` is this tile's share of the next piece of the panel, and among how many tiles that is shared."""
     dtype, lanes, across = panel.dtype, tile.lanes, range(tile.vectors)
     totals = [[Variable(fn.constant(0, dtype, lanes)) for _ in across] for _ in rows]
-    masks = [first_lanes(fn, columns - v * lanes, lanes).mask if tile.is_ragged else None for v in across]
     upcoming, sharers = prefetch
     row_lines = tile.columns * dtype.itemsize // CACHE_LINE
     lines_a_turn = max(row_lines // 2, 1)
@@ -141,11 +132,8 @@ def _multiply_tile(
             ((right + PREFETCH_ROWS * slab.panel_stride).to(uint8) + line * CACHE_LINE).prefetch(level=1)
         weights = [(right + v * lanes).load(lanes) for v in across]
         for row, row_totals in zip(rows, totals):
-            if tile.is_depthwise:
-                factors = [(row + left_offset + v * lanes).load(lanes, masks[v]) for v in across]
-            else:
-                factors = [row[left_offset].splat(lanes)] * tile.vectors
-            for total, factor, weight in zip(row_totals, factors, weights):
+            factor = row[left_offset].splat(lanes)
+            for total, weight in zip(row_totals, weights):
                 is_float = dtype in NATIVE_FLOATS
                 total.value = (
                     factor.intrinsic("fmuladd", weight, total.value) if is_float else total.value + factor * weight
@@ -153,14 +141,13 @@ def _multiply_tile(
 
     with fn.loop(0, slab.runs) as run:
         start, run_panel = run * slab.run_stride, panel + run * slab.length * slab.panel_stride
-        unrolled = 0 if tile.is_depthwise else slab.length & -UNROLL
-        if not tile.is_depthwise:
-            with fn.loop(0, unrolled, UNROLL) as k:
-                for line in range(lines_a_turn):
-                    (upcoming + prefetched.value + line * CACHE_LINE).prefetch(level=2)
-                prefetched.value += prefetch_step
-                for step in range(UNROLL):
-                    add_outer_product(start + (k + step) * slab.stride, run_panel + (k + step) * slab.panel_stride)
+        unrolled = slab.length & -UNROLL
+        with fn.loop(0, unrolled, UNROLL) as k:
+            for line in range(lines_a_turn):
+                (upcoming + prefetched.value + line * CACHE_LINE).prefetch(level=2)
+            prefetched.value += prefetch_step
+            for step in range(UNROLL):
+                add_outer_product(start + (k + step) * slab.stride, run_panel + (k + step) * slab.panel_stride)
         with fn.loop(unrolled, slab.length) as k:
             add_outer_product(start + k * slab.stride, run_panel + k * slab.panel_stride)
 

@@ -5,9 +5,10 @@ depth (the window, then the channels), so a convolution needs no im2col buffer. 
 tile's width. A task computes one block of the result on its stack, then hands it to the epilogue:
 
     for a slab of the depth:                     the order of each sum depends only on the depth
+        if the left operand is transposed:  pack it
         for panel in the block's columns:        this piece of the panel stays in the nearest cache
             for tile in the block's rows:
-                microkernel                      which also prefetches the next piece
+                microkernel                      which also prefetches the next piece, and the epilogue's operands
     epilogue(block)
 """
 
@@ -54,6 +55,8 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
     rows = fn.min(product.block_rows, all_rows - first_row)
     columns = fn.min(product.block_columns, product.columns - first_column)
 
+    top, leftmost = result_row + first_row, result_column + first_column
+
     # A last tile that overhangs repeats the last row.
     row_offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
     for i, (offset,) in positions(fn, [left], product.rows, first_row, rows):
@@ -63,34 +66,33 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
     first_panel = product.right + (right + first_column // tile.columns * panel_stride)
     panels = ceil_divide(columns, tile.columns)
 
-    for start, slab, depth in _slabs(fn, product):
-        source, offsets = product.left + start, row_offsets
-        if product.packs_left:
-            source, offsets, slab = _packed_left(fn, tile, source + row_offsets[0], rows, slab)
-        is_last = depth + slab.runs * slab.length >= count_of(fn, product.depth)
+    def add_slab(source: Pointer, offsets: Pointer, slab: Slab, depth: Reg) -> None:
+        prefetches = (depth + slab.runs * slab.length >= count_of(fn, product.depth)) & (product.prefetches > 0)
         with fn.loop(0, panels) as number:
             column = number * tile.columns
-            first = source + (first_column + column) if tile.is_depthwise else source
 
             def prefetch(row: Reg, height: Reg) -> None:
-                with fn.when(is_last & (product.prefetches > 0)):
-                    product.prefetch(
-                        result_row + first_row + row, height, result_column + first_column + column, tile.columns
-                    )
+                with fn.when(prefetches):
+                    product.prefetch(top + row, height, leftmost + column, tile.columns)
 
             multiply_panel(
                 fn,
                 tile,
-                row_at=lambda i: first + offsets[i],
+                row_at=lambda i: source + offsets[i],
                 rows=rows,
                 panel=first_panel + (number * panel_stride + depth * depth_stride),
                 slab=slab,
-                columns=columns - column,
                 out=(block + column, product.block_columns),
                 upcoming=_next_piece(fn, product, first_panel, number, panels, depth, slab),
                 before_tile=prefetch,
             )
-    product.epilogue(block, product.block_columns, result_row + first_row, rows, result_column + first_column, columns)
+
+    for start, slab, depth in _slabs(fn, product):
+        if product.packs_left:
+            add_slab(*_packed_left(fn, tile, product.left + (start + row_offsets[0]), rows, slab), depth)
+        else:
+            add_slab(product.left + start, row_offsets, slab, depth)
+    product.epilogue(block, product.block_columns, top, rows, leftmost, columns)
 
 
 def _packed_left(fn: Function, tile: Tile, source: Pointer, rows: Reg, slab: Slab) -> tuple[Pointer, Pointer, Slab]:

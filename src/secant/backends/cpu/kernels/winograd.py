@@ -150,7 +150,6 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
                 rows=patches,
                 panel=right + column * conv.channels,
                 slab=slab,
-                columns=columns - column,
                 out=(products + (point * POINT_STRIDE + column), conv.block_columns),
                 upcoming=right + following,
             )
