@@ -57,7 +57,7 @@ def viewed(var: Var) -> Var:
 
 
 def _writes_with_strides(group: Group) -> bool:
-    primitive = group.anchor and group.anchor.primitive
+    primitive = group.anchor.primitive if group.anchor else None
     return primitive is None or primitive.family == "product" or primitive.name == "concat"
 
 
