@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from secant.base.dtypes import NUMERIC
 from secant.base.errors import ShapeError
-from secant.base.sizes import Shape, fixed, hint, hints, must_equal, must_reach
+from secant.base.sizes import Shape, fixed, hint, hints, may_specialise, must_equal, must_reach
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
 from secant.primitives.movement import Widths
@@ -38,8 +38,8 @@ class Geometry(NamedTuple):
 
 
 def fixed_filters(filters: Shape) -> Shape:
-    """The window and the channels choose the algorithm and the order of its sums, so they are never free."""
-    return tuple(map(fixed, filters))
+    """The window and the channels choose the algorithm and the order of its sums, so a program fixes them."""
+    return (*map(fixed, filters[:-2]), *(fixed(size) if may_specialise(size) else size for size in filters[-2:]))
 
 
 def _conv_type(x: ArrayType, filters: ArrayType, geometry: Geometry) -> ArrayType:
