@@ -10,6 +10,23 @@ import secant as sc
 from secant.transforms.jit import Jitted
 
 
+def test_repeated_flat_calls_notice_all_that_changes():
+    outside = sc.asarray([1.0, 2.0])
+    f = sc.jit(lambda x, y: x * outside + y + (x is y) * 100 + (x is outside) * 1000)
+    a, b = sc.ones(2), sc.zeros(2)
+    assert [f(a, b).tolist() for _ in range(3)] == [[1, 2]] * 3
+    assert f(a, a).tolist() == [102, 103]
+    assert f(outside, b).tolist() == [1001, 1004]
+    assert f(np.arange(4, dtype=np.float32)[::2], b).tolist() == [0, 4]
+    assert f(np.ones(2), b).dtype == sc.float64
+    outside[0] = 5
+    assert f(a, b).tolist() == [5, 2]
+    same, array = sc.jit(lambda x: x), np.ones(2)
+    result = [same(array) for _ in range(3)][-1]
+    array[0] = 7
+    assert result.tolist() == [1, 1]
+
+
 def test_new_values_compile_nothing_and_numbers_are_inputs():
     f = sc.jit(lambda x, scale, shift: x * scale + shift)
     for scale, shift in [(2.0, 1), (0.5, -7)]:

@@ -17,7 +17,7 @@ MOST_SIZES = 16  # in one tensor
 LARGEST_SIZE = 2**31 - 2  # anything more is a marker, such as "to the end"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)  # with no attributes that could change, jit need not watch it
 class _Pattern:
     dtype: DType
     shape: tuple[int, ...]

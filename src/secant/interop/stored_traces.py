@@ -11,6 +11,8 @@ from secant.core import storing
 from secant.interop.source import SourceGraph
 from secant.transforms.recording import Arguments, FreeSizes, Recording
 
+FEWEST_NODES = 8  # of the file's, each of which may be a whole layer
+
 
 class StoredTraces:
     """Of all the stages of one graph on one device."""
@@ -29,11 +31,11 @@ class StoredTraces:
     def _identify(self) -> list[Any]:
         parts = self._graph.all_graphs()
         weights = list({id(weight): weight for part in parts for weight in part.weights.values()}.values())
-        if sum(len(part.nodes) for part in parts) < storing.FEWEST_NODES:
+        if sum(len(part.nodes) for part in parts) < FEWEST_NODES:
             return [None, weights, {}]
         numbers = {id(weight): number for number, weight in enumerate(weights)}
         types = [(type(weight), weight._value.type, weight.device) for weight in weights]
-        graph = replace(self._graph, metadata={}, original=None)
+        graph = replace(self._graph, metadata={}, aliases={}, original=None)
         return [storing.fingerprint((graph, types, self._device), numbers), weights, numbers]
 
 

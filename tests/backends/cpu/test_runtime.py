@@ -69,6 +69,32 @@ def test_sleeping_workers_wake_and_many_launches_lose_no_task(settings):
     assert (np.asarray(x) == 3000).all()
 
 
+def test_far_more_threads_than_cores_give_the_same_bits_as_the_count_changes():
+    program = """
+        import time
+        step = sc.jit(lambda x, w: sc.tanh(x @ w) + x.mean())
+        x, w = sc.random.normal((700, 96)), sc.random.normal((96, 96))
+        long, results = sc.arange(3_000_000), set()
+        for turn, threads in enumerate([1, 64, 7, 33, 2, 64] * 3):
+            sc.config.num_threads, y = threads, x
+            for _ in range(20):
+                y = step(y, w)
+            results.add((np.asarray(y).tobytes(), int((long + 1).sum())))
+            time.sleep(turn % 2 / 50)  # the workers fall asleep
+        print([total for _, total in results])
+    """
+    assert run(program) == f"[{sum(range(3_000_001))}]\n"
+
+
+def test_kernels_compiled_side_by_side_are_those_compiled_in_turn(tmp_path):
+    program = "sc.jit(lambda x: sc.nn.softmax(sc.tan(x) @ x.T).cumsum(0).max())(np.ones((9, 9)))"
+    found = []
+    for threads in "18":
+        run(program, SECANT_NUM_THREADS=threads, SECANT_CACHE_DIR=str(tmp_path / threads))
+        found.append({file.name: file.read_bytes() for file in (tmp_path / threads / "cpu").iterdir()})
+    assert found[0] == found[1] and len(found[0]) > 4
+
+
 def test_callers_on_many_threads_compile_once_and_get_their_own_results():
     weight = sc.asarray(np.eye(200, dtype=np.float32))
     f = sc.jit(lambda x: (x @ weight @ weight).mean())

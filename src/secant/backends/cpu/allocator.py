@@ -16,6 +16,7 @@ from secant.core.value import ArrayType
 
 SMALLEST_POOLED = 32 << 10
 MOST_IDLE_BYTES = 256 << 20
+LEAST_CHARGE = 2 << 20  # what a block counts for against that, so that small ones cannot pile up
 MOST_SPARE_BYTES = 32 << 20
 ARENAS = "arenas"
 
@@ -24,6 +25,7 @@ class _Block(NamedTuple):
     memory: np.ndarray
     address: int  # aligned
     size: int  # from there on
+    charge: int
 
 
 # A size of block, or ARENAS -> (when it became idle, the block), the oldest first. Only single operations touch a
@@ -57,7 +59,7 @@ class _Lease:
         if _clock is None or _usage is None:  # the interpreter is shutting down
             return
         _usage.leased -= self._nbytes
-        _usage.idle += self._block.size
+        _usage.idle += self._block.charge
         self._home.append((next(_clock), self._block))
         if _usage.idle > MOST_IDLE_BYTES:
             release_idle(keep=MOST_IDLE_BYTES)
@@ -87,7 +89,7 @@ def _leased(type: ArrayType, nbytes: int, size: int, home: list[tuple[int, _Bloc
     try:
         if block is None or block.size < nbytes:
             memory = np.empty(size + ALIGNMENT, uint8)
-            block = _Block(memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT, size)
+            block = _Block(memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT, size, max(size, LEAST_CHARGE))
         return np.ndarray(*type, np.asarray(_Lease(block, nbytes, home)))
     except (MemoryError, ValueError):
         raise OutOfMemoryError(
@@ -100,20 +102,21 @@ def _taken(home: list[tuple[int, _Block]], place: int) -> _Block | None:
         _, block = home.pop(place)
     except IndexError:
         return None
-    _usage.idle -= block.size
+    _usage.idle -= block.charge
     return block
 
 
 def idle_bytes() -> int:
-    return _usage.idle
+    return sum(block.size for home in list(_idle.values()) for _, block in home.copy())
 
 
 def release_idle(keep: int = 0) -> None:
     """Free the blocks that have been idle longest."""
     ages = sorted((since, id(home), home) for home in list(_idle.values()) for since, _ in home.copy())
     for *_, home in ages:
-        if _usage.idle > keep:
-            _taken(home, 0)
+        if _usage.idle <= keep:
+            break
+        _taken(home, 0)
 
 
 def peak_bytes(reset: bool) -> int:

@@ -52,10 +52,9 @@ class CpuBackend(Backend):
     def compile(self, graph: Graph) -> Executable:
         target = current_target()
         key = (own := storing.fingerprint_of(graph)) and storing.fingerprint((own, target, COMPILER))
-        if key and (stored := storing.fetch(key)):
-            return stored
+        if not key:
+            return Program(graph, target)
         with collector_paused():
-            program = Program(graph, target)
-            if key:
-                storing.store(key, program)
+            if not (program := storing.fetch(key)):
+                storing.store(key, program := Program(graph, target))
         return program
