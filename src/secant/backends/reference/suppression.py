@@ -1,43 +1,83 @@
 """Greedy non-maximum suppression, with the Gaussian decay of Bodla et al., "Soft-NMS", 2017."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
 from secant.core.registry import kernels
 
 Array = np.ndarray
 
+BLOCK = 64  # boxes that are compared with each other at once
+
 
 @kernels.register(("reference", "suppress"))
-def suppress(boxes: Array, scores: Array, count: int, **thresholds: float) -> tuple[Array, Array]:
+def suppress(
+    boxes: Array, scores: Array, count: int, iou_threshold: float, score_threshold: float, sigma: float
+) -> tuple[Array, Array]:
     shape = (*scores.shape[:-1], count)
     indices, decays = np.full(shape, -1, np.int64), np.zeros(shape)
     for at in np.ndindex(shape[:-1]):
-        _choose(boxes[at].astype(np.float64), scores[at].astype(np.float64), indices[at], decays[at], **thresholds)
+        image = boxes[at], scores[at].astype(np.float64), iou_threshold, score_threshold
+        for slot, (index, decay) in enumerate(islice(_soft(*image, sigma) if sigma else _hard(*image), count)):
+            indices[(*at, slot)], decays[(*at, slot)] = index, decay
     return indices, decays
 
 
-def _choose(
-    boxes: Array,
-    scores: Array,
-    indices: Array,
-    decays: Array,
-    iou_threshold: float,
-    score_threshold: float,
-    sigma: float,
-) -> None:
-    """Fill `indices` and `decays` for one image. Each choice costs one pass over the boxes that are still alive."""
-    low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
-    areas = np.prod(high - low, axis=1)
+def _hard(boxes: Array, scores: Array, iou_threshold: float, score_threshold: float) -> Iterator[tuple[int, float]]:
+    """Scores never change, so the boxes are met best first, and most are never looked at."""
+    chosen = np.empty((5, 0))
+    for block in _best_first(scores, np.flatnonzero(scores > score_threshold)):
+        outlines = _outlines(boxes[block])
+        if chosen.size:
+            is_clear = (_overlaps(chosen, outlines) < iou_threshold).all(axis=0)
+            block, outlines = block[is_clear], outlines[:, is_clear]
+        spares, alive, kept = _overlaps(outlines, outlines) < iou_threshold, np.ones(len(block), bool), []
+        for place in range(len(block)):
+            if alive[place]:
+                yield block[place], 1.0
+                alive &= spares[place]
+                kept.append(place)
+        chosen = np.concatenate([chosen, outlines[:, kept]], axis=1)
+
+
+def _best_first(scores: Array, waiting: Array) -> Iterator[Array]:
+    """The waiting indices in blocks, ties in their own order. Only about as many are sorted as are asked for."""
+    batch = 8 * BLOCK
+    while len(waiting):
+        merits, rest = scores[waiting], max(len(waiting) - batch, 0)
+        is_next = merits >= np.partition(merits, rest)[rest]
+        ranked = waiting[is_next][np.argsort(-merits[is_next], kind="stable")]
+        yield from (ranked[start : start + BLOCK] for start in range(0, len(ranked), BLOCK))
+        waiting, batch = waiting[~is_next], 4 * batch
+
+
+def _soft(
+    boxes: Array, scores: Array, iou_threshold: float, score_threshold: float, sigma: float
+) -> Iterator[tuple[int, float]]:
+    """Each choice costs one pass over the boxes that are still alive."""
     alive = np.flatnonzero(scores > score_threshold)
-    decay = np.ones(len(scores))
-    for slot in range(len(indices)):
-        if not len(alive):
-            return
-        best = alive[np.argmax(scores[alive] * decay[alive])]
-        indices[slot], decays[slot] = best, decay[best]
-        sides = np.maximum(np.minimum(high[alive], high[best]) - np.maximum(low[alive], low[best]), 0)
-        shared = sides[:, 0] * sides[:, 1]
-        overlap = np.where(shared > 0, shared / (areas[alive] + areas[best] - shared), 0)
-        if sigma:
-            decay[alive] *= np.exp(-0.5 / sigma * overlap**2)
-        alive = alive[(alive != best) & (overlap < iou_threshold) & (scores[alive] * decay[alive] > score_threshold)]
+    outlines, scores, decay = _outlines(boxes[alive]), scores[alive], np.ones(len(alive))
+    while len(alive):
+        best = np.argmax(scores * decay)
+        yield alive[best], decay[best]
+        (overlap,) = _overlaps(outlines[:, best, None], outlines)
+        decay = decay * np.exp(-0.5 / sigma * overlap**2)
+        stays = (alive != alive[best]) & (overlap < iou_threshold) & (scores * decay > score_threshold)
+        alive, outlines, scores, decay = (x.compress(stays, axis=-1) for x in (alive, outlines, scores, decay))
+
+
+def _outlines(boxes: Array) -> Array:
+    """A column for each box: its low corner, its high corner, and its area."""
+    corners = boxes.T.astype(np.float64, order="C")
+    low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
+    return np.concatenate([low, high, (high[:1] - low[:1]) * (high[1:] - low[1:])])
+
+
+def _overlaps(some: Array, others: Array) -> Array:
+    """The intersection over the union, with a row for each of `some`."""
+    a, b = some[:, :, None], others[:, None, :]
+    sides = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
+    shared = sides[0] * sides[1]
+    return np.where(shared > 0, shared / (b[4] + a[4] - shared), 0)
