@@ -136,6 +136,4 @@ OTHERS: dict[str, Callable[[], Workload]] = {
     "distilgpt2-1x32": partial(on_text, "distilbert/distilgpt2", 1, 32),
     "vit-base": partial(on_images, "google/vit-base-patch16-224", 1),
     "resnet18-4": partial(on_images, "microsoft/resnet-18", 4),
-    "mobilenet-v2": partial(on_images, "google/mobilenet_v2_1.0_224", 1),
-    "convnext-tiny": partial(on_images, "facebook/convnext-tiny-224", 1),
 }

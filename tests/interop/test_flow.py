@@ -39,6 +39,24 @@ g (float[1] x) => (y) <bool go = {1}, float[1] limit = {100}> {
     }>
 }"""
 
+COUNTED = """
+g (float[n, 2] x) => (last, all) <bool go = {1}, float[2] w = {0.5, -1}, float[2] start = {0, 0}, int64 first = {0}> {
+    sizes = Shape(x)
+    turns = Gather(sizes, first)
+    last, all = Loop(turns, go, start) <body = step (int64 i, bool going, float[2] h) => (still, next, float[2] out) {
+        still = Identity(going)  row = Gather(x, i)  kept = Mul(h, w)  next = Add(kept, row)  out = Tanh(next)
+    }>
+}"""
+
+# It could be counted, but its condition ends it early.
+CUT_SHORT = """
+g (float[1] x) => (y) <bool go = {1}, int64 most = {50}, float[1] limit = {100}> {
+    y = Loop(most, go, x) <body = step (int64 i, bool going, float[1] now) => (still, twice) {
+        twice = Add(now, now)
+        still = Less(twice, limit)
+    }>
+}"""
+
 SELECTING = """
 g (float[n, 3] x) => (y) <float[3] w = {1, 2, 3}, float zero = {0}, int64[1] first = {0}, int64[1] rest = {-1}> {
     scores = MatMul(x, w)
@@ -88,6 +106,8 @@ CASES = {
     "If": (BRANCHES, lambda n: {"x": floats(n, 2) + (-1) ** n}),
     "Loop that grows": (GROWING, lambda n: {"turns": np.array(n), "x": floats(1, 2)}),
     "Loop that tests": (DOUBLING, lambda n: {"x": np.float32([n])}),
+    "Loop that counts": (COUNTED, lambda n: {"x": floats(n, 2)}),
+    "Loop cut short": (CUT_SHORT, lambda n: {"x": np.float32([n])}),
     "NonZero": (SELECTING, lambda n: {"x": floats(5 * n, 3)}),
     "Scan": (SCANNING, lambda n: {"start": floats(2), "xs": floats(n, 2)}),
     "sequences": (SEQUENCES, lambda n: {"x": floats(n, 2), "place": np.array(-2)}),
@@ -117,7 +137,7 @@ def test_new_turns_and_sizes_are_not_traced_again(name, path_of):
     assert model.trace_count == before
 
 
-@pytest.mark.parametrize("name", ["If", "Loop that grows", "NonZero", "Scan"])
+@pytest.mark.parametrize("name", ["If", "Loop that grows", "Loop that counts", "NonZero", "Scan"])
 def test_gradients_cross_stages_and_reach_weights_inside(name, path_of):
     model, inputs = sc.load(path_of(CASES[name][0])), CASES[name][1](4)
 
@@ -141,7 +161,7 @@ def test_weights_of_one_name_in_two_branches_stay_apart(path_of):
     assert {name: weight.tolist() for name, weight in weights.items()} == {"outer": [2, 3], "w": [5, 7], "w'": [11, 13]}
 
 
-@pytest.mark.parametrize("name", ["If", "Loop that tests", "Scan"])
+@pytest.mark.parametrize("name", ["If", "Loop that tests", "Loop that counts", "Scan"])
 def test_branches_and_loops_work_inside_jit_and_vmap(name, path_of):
     model, inputs = sc.load(path_of(CASES[name][0])), CASES[name][1](3)
     lanes = {key: np.stack([x, abs(x) + 7]) for key, x in inputs.items()}
@@ -154,6 +174,12 @@ def test_branches_and_loops_work_inside_jit_and_vmap(name, path_of):
 def test_a_size_that_depends_on_data_cannot_be_inside_jit(path_of):
     with pytest.raises(sc.TraceError, match="NonZero"):
         sc.jit(sc.load(path_of(SELECTING)))(floats(4, 3))
+
+
+def test_a_counted_loop_is_part_of_one_program(path_of):
+    model = sc.load(path_of(COUNTED))
+    model(floats(5, 2)), model(floats(9, 2))
+    assert model.trace_count == 1
 
 
 def test_a_loop_of_no_turns(path_of):

@@ -45,9 +45,9 @@ def assert_matches(results, call):
 
 
 @pytest.mark.parametrize("device", ["reference", "cpu"])
-@pytest.mark.parametrize("case", [case for case in CASES if case != "gradient"])
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("gradient")])
 def test_calls_in_turn_match_tensorflow(case, device):
-    model = load(case, device=device)
+    model = load(case, device=device, outputs=list(CASES[case][0]["out"]) if case == "counted" else None)
     for call in CASES[case]:
         assert_matches(model(arrays(call["in"])), call)
 
@@ -77,6 +77,23 @@ def test_a_loop_is_not_traced_again_for_each_turn():
     count = model.trace_count
     model(x=x, n=9)
     assert model.trace_count == count
+
+
+@pytest.mark.parametrize("case", ["counted", "counted_frames"])
+def test_counted_loops_are_one_program_for_every_length(case):
+    calls = [call | {"out": {k: x for k, x in call["out"].items() if not k.startswith("odd")}} for call in CASES[case]]
+    model = load(case, outputs=list(calls[0]["out"]))
+    for call in (calls[0], calls[3]):
+        assert_matches(model(arrays(call["in"])), call)
+    assert model.trace_count == 1
+    assert_matches(sc.jit(model)(arrays(calls[3]["in"])), calls[3])
+
+
+@pytest.mark.parametrize("case", ["counted", "counted_frames"])
+def test_gradients_go_through_counted_loops(case):
+    (call,), model = CASES[f"gradient:{case}"], load(case, outputs=["all", "lagged"], device="reference")
+    gradient = sc.grad(lambda inputs: sum(y.sum() for y in model(inputs).values()))
+    assert_matches(gradient(arrays(call["in"])), call)
 
 
 @pytest.mark.parametrize("name", ["x", "features", "features:0"])

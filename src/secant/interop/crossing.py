@@ -1,12 +1,15 @@
 """How values go into and come out of a compiled stage, which itself takes and gives only tensors."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from secant.base.dtypes import ALL, EXACT, DType, bool_
+from secant.base.sizes import Symbolic
 from secant.base.trees import map_leaves
+from secant.core.backend import DEFAULT_DEVICE
 from secant.core.value import ArrayType
 from secant.interpreters.staging import from_sizes, known_elements
 from secant.ops.conversion import value_of
@@ -56,6 +59,14 @@ def is_numeric(value: Any) -> bool:
     return value.dtype in ALL if isinstance(value, np.ndarray) else isinstance(value, Tensor)
 
 
+class StandIn(ABC):
+    """A dataclass that holds the place, in a trace, of a value that a trace cannot hold. Its sizes may be free."""
+
+    @abstractmethod
+    def built(self) -> Any:
+        """The value itself, as it is needed once the stage has ended."""
+
+
 class _Opaque:
     """A result that jit must pass on as it is."""
 
@@ -72,7 +83,7 @@ def packed(value: Any) -> Any:
     """A stage's result as a tree whose tensors jit finds. A weight stays the cell that it is."""
 
     def leaf(x: Any) -> Any:
-        if isinstance(x, Tensor) and not isinstance(x, Parameter | Buffer):
+        if isinstance(x, Tensor | Symbolic) and not isinstance(x, Parameter | Buffer):
             return x
         if dataclasses.is_dataclass(x) and not isinstance(x, type):
             return _Record(_Opaque(type(x)), packed(vars(x)))
@@ -82,13 +93,16 @@ def packed(value: Any) -> Any:
 
 
 def unpacked(value: Any) -> Any:
-    if isinstance(value, Tensor) or value is None:
+    if isinstance(value, Tensor | int) or value is None:
         return value
     if isinstance(value, _Opaque):
         return value.content
     if isinstance(value, _Record):
         record = object.__new__(value.kind.content)
         vars(record).update(unpacked(value.fields))
+        if isinstance(record, StandIn):
+            vars(record).update({name: moved(x, DEFAULT_DEVICE) for name, x in vars(record).items()})
+            return record.built()
         return record
     if isinstance(value, dict):
         return {key: item if type(item) is Tensor else unpacked(item) for key, item in value.items()}

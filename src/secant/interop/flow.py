@@ -5,15 +5,18 @@ node between stages. Inside a user's jit or vmap there is no such way out, so se
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from secant.base.errors import ModelError, TraceError
+from secant.base.errors import ModelError, SecantError, TraceError
 from secant.base.sizes import hints
+from secant.core.tracing import this_thread
 from secant.interpreters.staging import known_elements
 from secant.tensor import Tensor
 from secant.transforms import cond, while_loop
+
+MOST_SCANNED = 2**24  # turns. A larger count stands for "no limit"
 
 _in_stage: ContextVar[bool] = ContextVar("in_stage", default=False)
 
@@ -60,6 +63,18 @@ def branch(predicate: Tensor, if_true: Callable[[], Sequence[Any]], if_false: Ca
         return list(if_true() if truth else if_false())
     require_eager()
     return cond(predicate, lambda: list(if_true()), lambda: list(if_false()))
+
+
+def as_one_scan(attempt: Callable[[], list[Any] | None]) -> list[Any] | None:
+    """In a trace, a loop whose turns can be counted beforehand is tried as a scan, which is part of the program.
+
+    None if it must run turn by turn: its shapes change, or its body needs real numbers. A true fault shows again then.
+    """
+    if this_thread.staging is None:
+        return None
+    with suppress(SecantError):
+        return attempt()
+    return None
 
 
 def loop(condition: Callable[..., Tensor], body: Callable[..., Sequence[Any]], state: Sequence[Any]) -> list[Any]:

@@ -6,8 +6,9 @@ needs real numbers, such as one whose result's size depends on data, runs eagerl
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
@@ -143,8 +144,14 @@ class Runner:
 
     def _run_or_undo(self, node: SourceNode, values: Values) -> None:
         """A node that fails half way runs again eagerly, so what it wrote until then must not count."""
-        with Frame() as frame:
-            self.run_node(node, values)
+        traced = this_thread.staging.nodes
+        before = len(traced)
+        try:
+            with Frame() as frame:
+                self.run_node(node, values)
+        except TraceError:
+            traced[before:] = [step for step in traced[before:] if not step.has_effect]  # a check keeps its work alive
+            raise
         assign_all([cell for cell, _ in frame.written.values()], [value for _, value in frame.written.values()])
 
     def _run_eagerly(self, node: SourceNode, values: Values) -> None:
@@ -217,6 +224,18 @@ class Routine:
             name in runner.deciding and isinstance(x, Tensor) and x.dtype in EXACT for name, x in zip(names, captured)
         ]
         self._sizes = [_known_sizes(x) if flag else None for x, flag in zip(captured, is_size)]
+
+    @property
+    def surroundings(self) -> Values:
+        """The values that are the same in every call: constants, weights, and what it takes from outside."""
+        closed = self._runner.graph
+        return Values(closed, dict(zip(closed.inputs[len(self.graph.inputs) :], self._captured)))
+
+    def replacing(self, change: Callable[[Any], Any]) -> Routine:
+        """The same, with `change` applied to each value that it takes from outside."""
+        changed = copy.copy(self)
+        changed._captured = list(map(change, self._captured))
+        return changed
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if len(inputs) != len(self.graph.inputs):

@@ -16,6 +16,8 @@ from secant.interop.original import Original
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
 
+HANDING_ON = frozenset({"Identity", "IdentityN", "Enter", "Exit", "NextIteration", "LoopCond"})
+
 
 def as_json(metadata: Any) -> str:
     """Users put arrays and other objects among a model's metadata too."""
@@ -104,6 +106,16 @@ class SourceGraph:
         """The values that a subgraph reads from the graphs around it."""
         own = set(self.names)
         return [name for name in (*(n for node in self.nodes for n in node.reads), *self.outputs) if name not in own]
+
+    @functools.cached_property
+    def makers(self) -> dict[str, SourceNode]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
+
+    def origin(self, name: str) -> str:
+        """The value that this one is, behind the nodes that only hand it on."""
+        while (node := self.makers.get(name)) and node.op in HANDING_ON and len(node.inputs) == len(node.outputs):
+            name = node.inputs[node.outputs.index(name)]
+        return name
 
     def all_graphs(self) -> list[SourceGraph]:
         """This graph and its subgraphs, each once."""

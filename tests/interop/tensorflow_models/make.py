@@ -185,10 +185,62 @@ def first_generation(folder, vocabulary):
     keep("first", folder)
 
 
+def counted(x, w):
+    """Loops whose turns follow from the length of x. Those named "odd" cannot be scans."""
+    n = tf.shape(x)[0]
+    rows = tf.TensorArray(tf.float32, n).unstack(x)
+
+    def blank(size, **options):
+        return tf.TensorArray(tf.float32, size, element_shape=[3], **options)
+
+    def recur(t, h, out):
+        h = tf.tanh(rows.read(t) + tf.linalg.matvec(w, h))
+        return t + 1, h, out.write(t, h)
+
+    def until(limit, body, *start, **options):
+        return tf.while_loop(lambda t, *_: t < limit, body, start, **options)
+
+    steps, last, out = until(n, recur, 0, tf.zeros(3), blank(n), maximum_iterations=1000)
+    again = tf.TensorArray(tf.float32, n, clear_after_read=False).unstack(x)
+    shapes = tf.TensorShape([]), tf.TensorShape([None])
+    results = {
+        "steps": steps,
+        "last": last,
+        "all": out.stack(),
+        "mapped": tf.map_fn(lambda row: row * w[0], x),
+        "lagged": until(n, lambda t, y: (t + 1, y / 2 + again.read(t - 1) * again.read(t)), 1, tf.ones(3))[1],
+        "grown": until(n, lambda t, ys: (t + 1, ys.write(t, -again.read(t))), 0, blank(0, dynamic_size=True))[
+            1
+        ].stack(),
+        "odd_part": until(n, lambda t, ys: (t + 1, ys.write(t, again.read(t))), 0, blank(n + 1))[1].stack(),
+        "odd_order": until(n, lambda t, ys: (t + 1, ys.write(n - 1 - t, again.read(t))), 0, blank(n))[1].stack(),
+        "odd_step": until(n, lambda t, y: (t + 2, y + again.read(t)), 0, tf.zeros(3))[1],
+        "odd_shape": until(n, lambda t, y: (t + 1, tf.concat([y, x[t]], 0)), 0, x[0], shape_invariants=shapes)[1],
+    }
+    if v1.control_flow_v2_enabled():  # only there may an item be written twice
+        results["only"] = until(n, lambda t, ys: (t + 1, ys.write(0, again.read(t))), 0, blank(1))[1].stack()
+    return {name: tf.identity(value, name) for name, value in results.items()}
+
+
+def counted_loops(folder, name):
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 3], "x")
+        outputs = counted(x, tf.constant(W, name="w"))
+        tf.io.write_graph(graph, folder, "counted.pb", as_text=False)
+        gradient = tf.gradients(tf.reduce_sum(outputs["all"]) + tf.reduce_sum(outputs["lagged"]), x)[0]
+        for length in (4, 2, 1, 7):
+            feed = np.sin(np.arange(3 * length, dtype=np.float32)).reshape(length, 3)
+            record(name, {"x": feed}, session.run(outputs, {x: feed}))
+        record(f"gradient:{name}", {"x": feed}, {"x": session.run(gradient, {x: feed})})
+    keep(name, folder)
+
+
 with tempfile.TemporaryDirectory() as scratch:
     Path(scratch, "vocabulary.txt").write_text("a\nb\né\n")
     second_generation(f"{scratch}/second", f"{scratch}/vocabulary.txt")
+    counted_loops(f"{scratch}/counted", "counted")
     v1.disable_control_flow_v2()
+    counted_loops(f"{scratch}/counted_frames", "counted_frames")
     frozen(f"{scratch}/frozen")
     first_generation(f"{scratch}/first", f"{scratch}/vocabulary.txt")
 (HERE / "cases.json").write_text(json.dumps(cases) + "\n")

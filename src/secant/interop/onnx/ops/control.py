@@ -1,15 +1,15 @@
 """If, Loop and Scan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from secant import ops, transforms
 from secant.base.dtypes import float32, int64
-from secant.base.errors import ModelError
+from secant.base.errors import ModelError, TraceError
 from secant.interop import flow
 from secant.interop.interpreter import Routine
 from secant.interop.onnx.ops.common import axis_of, one_each, onnx_op
-from secant.interop.table import Ints, Known
+from secant.interop.table import Ints, Known, elements
 from secant.tensor import Tensor
 
 
@@ -22,6 +22,8 @@ def if_(cond: Known, *, then_branch: Routine, else_branch: Routine) -> list[Any]
 def loop(most_turns: Tensor | None = None, cond: Tensor | None = None, *start: Any, body: Routine) -> list[Any]:
     carried = len(start)
     names = body.graph.outputs[1 + carried :]
+    if most_turns is not None and (scanned := flow.as_one_scan(lambda: _counted(most_turns, cond, start, body))):
+        return scanned
 
     def goes_on(turn: Tensor, going: Tensor, *_: Any) -> Tensor:
         going = going if cond is not None else ops.asarray(True)  # with no condition given, the body's is ignored
@@ -35,6 +37,26 @@ def loop(most_turns: Tensor | None = None, cond: Tensor | None = None, *start: A
     first = [ops.asarray(0, dtype=int64), ops.asarray(True) if cond is None else cond.reshape(())]
     state = flow.loop(goes_on, step, [*first, *start, *[None] * len(names)])[2:]
     return [*state[:carried], *(_stacked(history, body, name) for history, name in zip(state[carried:], names))]
+
+
+def _counted(most_turns: Tensor, cond: Tensor | None, start: Sequence[Any], body: Routine) -> list[Tensor] | None:
+    """The loop as a scan, if nothing can end it early."""
+    (turns,) = elements(most_turns.reshape(()))
+    if (
+        not 1 <= turns <= flow.MOST_SCANNED
+        or not all(isinstance(x, Tensor) for x in start)
+        or (cond is not None and elements(cond) != [True])
+    ):
+        return None
+
+    def turn(*state_and_number: Tensor) -> list[Any]:
+        going, *results = body(state_and_number[-1], ops.asarray(True), *state_and_number[:-1])
+        if (cond is not None and elements(going) != [True]) or not all(isinstance(x, Tensor) for x in results):
+            raise TraceError("the loop may end early, or carries more than tensors.")
+        return results
+
+    state, collected = _scanned(turn, start, [ops.arange(turns, dtype=int64)])
+    return [*state, *collected]
 
 
 def _stacked(history: Any, body: Routine, name: str) -> Tensor:
@@ -53,9 +75,11 @@ def _each(given: Ints | None, count: int, name: str) -> list[int]:
     return [0] * count if given is None else one_each(given, count, name)
 
 
-def _scanned(body: Routine, start: Sequence[Tensor], sequences: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    def step(state: list[Tensor], elements: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        results = body(*state, *elements)
+def _scanned(
+    body: Callable[..., list[Any]], start: Sequence[Tensor], sequences: Sequence[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    def step(state: list[Tensor], items: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = body(*state, *items)
         return results[: len(start)], results[len(start) :]
 
     return transforms.scan(step, list(start), list(sequences))

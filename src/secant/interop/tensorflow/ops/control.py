@@ -1,18 +1,17 @@
 """Branches and loops, and the ops that only hand a value on, which may be a list or a table too."""
 
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
 import secant as sc
 from secant.base.errors import ModelError
 from secant.interop import flow
+from secant.interop.interpreter import Routine
 from secant.interop.table import Carried, Measured
 from secant.interop.tensorflow.ops.common import tf_op
+from secant.interop.tensorflow.ops.counted_loops import counted_loop
 from secant.tensor import Tensor
-
-Routine: TypeAlias = Callable[..., list[Any]]
 
 
 def truth(x: Tensor | np.ndarray) -> Tensor:
@@ -46,7 +45,8 @@ def case(index: Tensor, *, branches: tuple[Routine, ...]) -> list[Any]:
 
 @tf_op("While", "StatelessWhile", outputs=None)
 def while_(*state: Any, cond: Routine, body: Routine) -> list[Any]:
-    return flow.loop(lambda *values: truth(cond(*values)[0]), body, state)
+    scanned = flow.as_one_scan(lambda: counted_loop(state, cond, body))
+    return scanned or flow.loop(lambda *values: truth(cond(*values)[0]), body, state)
 
 
 @tf_op("Exit", "NextIteration", "LoopCond")

@@ -5,81 +5,59 @@ writes. Here the flow is the list itself, and the handle is the dummy.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
-
-import numpy as np
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import secant as sc
-from secant.base.errors import OutOfRangeError, ShapeError
+from secant.base.errors import ShapeError
+from secant.core.tracing import this_thread
 from secant.interop import flow
+from secant.interop.crossing import StandIn
 from secant.interop.table import elements
-from secant.interop.tensorflow.ops.common import tf_op
-from secant.tensor import Tensor
+from secant.interop.tensorflow.ops.common import size_tensor, tf_op
+from secant.interop.tensorflow.ops.list_values import LONGEST, Blank, Filling, PartialShape, Rows, TensorList, rows_of
+from secant.primitives.indexing import checked_indices
+from secant.tensor import Tensor, wrap
 
-LONGEST = 2**24
-
-PartialShape: TypeAlias = tuple[Any, ...] | None  # -1 is an unknown size, and None an unknown rank
+AnyList: TypeAlias = TensorList | StandIn
 
 
-@dataclass(frozen=True, eq=False)
-class TensorList:
-    items: tuple[Any, ...]  # None where nothing was written, which reads as zeros
-    dtype: Any
-    shape: PartialShape
-    grows: bool = False  # by a write past its end
+def _built(items: AnyList) -> TensorList:
+    return items.built() if isinstance(items, StandIn) else items
 
-    def __post_init__(self) -> None:
-        flow.require_eager()
 
-    def resized(self, length: int) -> Self:
-        if not 0 <= length <= LONGEST:
-            raise OutOfRangeError(f"a list may have from 0 to {LONGEST:,} tensors, not {length:,}.")
-        return replace(self, items=self.items[:length] + (None,) * (length - len(self.items)))
+def _blank(length: Tensor, dtype: Any, shape: PartialShape, grows: bool = False) -> AnyList:
+    (count,) = elements(length)
+    blank = Blank(count, dtype, shape, grows)
+    return blank if _is_traced(dtype) and 0 <= count <= LONGEST else blank.built()
 
-    def written(self, indices: Sequence[int], values: Iterable[Any], grow: bool = False) -> Self:
-        length = max(len(self.items), max(indices, default=-1) + 1)
-        target = self.resized(length) if grow or self.grows else self
-        items = list(target.items)
-        for index, value in zip(indices, values, strict=True):
-            items[target._checked(index)] = value
-        return replace(self, items=tuple(items))
 
-    def read(self, indices: Iterable[int], hint: PartialShape = None) -> list[Any]:
-        items = [self.items[self._checked(index)] for index in indices]
-        zeros = self._zeros((), hint) if any(item is None for item in items) else None
-        return [zeros if item is None else item for item in items]
+def _is_traced(dtype: Any) -> bool:
+    return this_thread.staging is not None and dtype is not str
 
-    def stacked(self, indices: Iterable[int], hint: PartialShape) -> Any:
-        items = self.read(indices, hint)
-        return self._library.stack(items) if items else self._zeros((0,), hint)
 
-    def joined(self, hint: PartialShape) -> tuple[Any, Tensor]:
-        """The tensors end to end, and the length of each. `hint` is the shape of a row."""
-        items = self.read(range(len(self.items)), None if hint is None else (-1, *hint))
-        rows = replace(self, shape=self.shape and self.shape[1:])
-        whole = self._library.concat(items) if items else rows._zeros((0,), hint)
-        return whole, sc.asarray([item.shape[0] for item in items], dtype=sc.int64)
+def _length(items: AnyList) -> Any:
+    if isinstance(items, Rows):
+        return items.rows.shape[0]
+    return items.length if isinstance(items, Blank) else len(_built(items).items)
 
-    @property
-    def _library(self) -> Any:
-        return np if self.dtype is str else sc
 
-    def _checked(self, index: int) -> int:
-        if not 0 <= index < len(self.items):
-            raise OutOfRangeError(f"the index {index} is out of range for a list of {len(self.items)} tensors.")
-        return index
+def _item(items: AnyList, index: Tensor, shape: Tensor | None = None) -> Any:
+    if isinstance(items, Rows) and not index.ndim:
+        return items.at(index)
+    return _built(items).read([_number(index)], None if shape is None else _shape(shape))[0]
 
-    def _zeros(self, leading: tuple[int, ...], hint: PartialShape) -> Any:
-        written = next((item.shape for item in self.items if item is not None), None)
-        known = [shape for shape in (self.shape, hint, written) if shape is not None]
-        shape = [next((size for size in sizes if size >= 0), -1) for sizes in zip(*known, strict=True)]
-        if not known or -1 in shape:
-            raise ShapeError("a tensor that was never written is read from a list, and its shape is not known.")
-        if self.dtype is str:
-            return np.full((*leading, *shape), "", object)
-        return sc.zeros((*leading, *shape), dtype=self.dtype)
+
+def _with_item(items: AnyList, index: Tensor, x: Tensor, grow: bool = False) -> AnyList:
+    if isinstance(items, Filling):
+        return items.written(index, x, grow)
+    return _built(items).written([_number(index)], [x], grow)
+
+
+def _gathered(items: AnyList, indices: Tensor, shape: PartialShape) -> Any:
+    if isinstance(items, Rows) and indices.ndim == 1:
+        return items.at(indices)
+    return _built(items).stacked(_numbers(indices), shape)
 
 
 def _numbers(x: Tensor) -> list[int]:
@@ -92,11 +70,7 @@ def _number(x: Tensor) -> int:
 
 
 def _shape(x: Tensor) -> PartialShape:
-    return tuple(_numbers(x)) if x.ndim else None
-
-
-def _rows(x: Any) -> list[Any]:
-    return [x[index, ...] for index in range(len(x))] if isinstance(x, np.ndarray) else list(sc.unstack(x))
+    return tuple(elements(x)) if x.ndim else None
 
 
 def _pieces(x: Any, lengths: Tensor) -> list[Any]:
@@ -107,23 +81,25 @@ def _pieces(x: Any, lengths: Tensor) -> list[Any]:
 
 
 @tf_op("EmptyTensorList")
-def empty(shape: Tensor, most: Tensor, *, element_dtype: Any) -> list[TensorList]:
-    return [TensorList((), element_dtype, _shape(shape))]
+def empty(shape: Tensor, most: Tensor, *, element_dtype: Any) -> list[AnyList]:
+    return [_blank(sc.asarray(0), element_dtype, _shape(shape))]
 
 
 @tf_op("TensorListReserve")
-def reserve(shape: Tensor, length: Tensor, *, element_dtype: Any) -> list[TensorList]:
-    return [TensorList((), element_dtype, _shape(shape)).resized(_number(length))]
+def reserve(shape: Tensor, length: Tensor, *, element_dtype: Any) -> list[AnyList]:
+    return [_blank(length, element_dtype, _shape(shape))]
 
 
 @tf_op("TensorListFromTensor")
-def from_tensor(x: Tensor, shape: Tensor, *, element_dtype: Any) -> list[TensorList]:
+def from_tensor(x: Tensor, shape: Tensor, *, element_dtype: Any) -> list[AnyList]:
+    if _is_traced(element_dtype) and x.ndim:
+        return [Rows(x)]
     flow.require_eager()
-    return [TensorList(tuple(_rows(x)), element_dtype, x.shape[1:])]
+    return [TensorList(tuple(rows_of(x)), element_dtype, x.shape[1:])]
 
 
 @tf_op("TensorListSplit")
-def split(x: Tensor, shape: Tensor, lengths: Tensor, *, element_dtype: Any) -> list[TensorList]:
+def split(x: Tensor, shape: Tensor, lengths: Tensor, *, element_dtype: Any) -> list[AnyList]:
     return [TensorList(tuple(_pieces(x, lengths)), element_dtype, _shape(shape))]
 
 
@@ -135,63 +111,69 @@ def scatter(
     length: Tensor | None = None,
     *,
     element_dtype: Any,
-) -> list[TensorList]:
+) -> list[AnyList]:
     blank = TensorList((), element_dtype, _shape(shape)).resized(0 if length is None else max(_number(length), 0))
-    return [blank.written(_numbers(indices), _rows(x), grow=True)]
+    return [blank.written(_numbers(indices), rows_of(x), grow=True)]
 
 
 @tf_op("TensorListScatterIntoExistingList")
-def scatter_into(items: TensorList, x: Tensor, indices: Tensor, *, element_dtype: Any) -> list[TensorList]:
-    return [items.written(_numbers(indices), _rows(x), grow=True)]
+def scatter_into(items: AnyList, x: Tensor, indices: Tensor, *, element_dtype: Any) -> list[AnyList]:
+    return [_built(items).written(_numbers(indices), rows_of(x), grow=True)]
 
 
 @tf_op("TensorListSetItem")
 def set_item(
-    items: TensorList, index: Tensor, x: Tensor, *, element_dtype: Any, resize_if_index_out_of_bounds: bool = False
-) -> list[TensorList]:
-    return [items.written([_number(index)], [x], grow=resize_if_index_out_of_bounds)]
+    items: AnyList, index: Tensor, x: Tensor, *, element_dtype: Any, resize_if_index_out_of_bounds: bool = False
+) -> list[AnyList]:
+    return [_with_item(items, index, x, resize_if_index_out_of_bounds)]
 
 
 @tf_op("TensorListPushBack")
-def push_back(items: TensorList, x: Tensor, *, element_dtype: Any) -> list[TensorList]:
-    return [replace(items, items=(*items.items, x))]
+def push_back(items: AnyList, x: Tensor, *, element_dtype: Any) -> list[AnyList]:
+    if isinstance(items, Filling):
+        return [items.written(None, x)]
+    whole = _built(items)
+    return [replace(whole, items=(*whole.items, x))]
 
 
 @tf_op("TensorListPopBack", outputs=2)
-def pop_back(items: TensorList, shape: Tensor, *, element_dtype: Any) -> list[Any]:
-    (last,) = items.read([len(items.items) - 1], _shape(shape))
-    return [replace(items, items=items.items[:-1]), last]
+def pop_back(items: AnyList, shape: Tensor, *, element_dtype: Any) -> list[Any]:
+    whole = _built(items)
+    (last,) = whole.read([len(whole.items) - 1], _shape(shape))
+    return [replace(whole, items=whole.items[:-1]), last]
 
 
 @tf_op("TensorListResize")
-def resize(items: TensorList, length: Tensor) -> list[TensorList]:
-    return [items.resized(_number(length))]
+def resize(items: AnyList, length: Tensor) -> list[AnyList]:
+    return [_built(items).resized(_number(length))]
 
 
 @tf_op("TensorListGetItem")
-def get_item(items: TensorList, index: Tensor, shape: Tensor, *, element_dtype: Any) -> list[Any]:
-    return items.read([_number(index)], _shape(shape))
+def get_item(items: AnyList, index: Tensor, shape: Tensor, *, element_dtype: Any) -> list[Any]:
+    return [_item(items, index, shape)]
 
 
 @tf_op("TensorListGather")
-def gather(items: TensorList, indices: Tensor, shape: Tensor, *, element_dtype: Any) -> Any:
-    return items.stacked(_numbers(indices), _shape(shape))
+def gather(items: AnyList, indices: Tensor, shape: Tensor, *, element_dtype: Any) -> Any:
+    return _gathered(items, indices, _shape(shape))
 
 
 @tf_op("TensorListStack")
-def stack(items: TensorList, shape: Tensor, *, element_dtype: Any, num_elements: int = -1) -> Any:
-    if num_elements not in (-1, len(items.items)):
-        raise ShapeError(f"the list should have {num_elements} tensors, but has {len(items.items)}.")
-    return items.stacked(range(len(items.items)), _shape(shape))
+def stack(items: AnyList, shape: Tensor, *, element_dtype: Any, num_elements: int = -1) -> Any:
+    count = _length(items)
+    if num_elements != -1 and num_elements != count:
+        raise ShapeError(f"the list should have {num_elements} tensors, but has {int(count)}.")
+    return items.rows if isinstance(items, Rows) else _built(items).stacked(range(count), _shape(shape))
 
 
 @tf_op("TensorListConcat", outputs=2)
-def concat(items: TensorList, *, element_dtype: Any, element_shape: PartialShape = None) -> tuple[Any, Tensor]:
-    return items.joined(element_shape[1:] if element_shape else None)
+def concat(items: AnyList, *, element_dtype: Any, element_shape: PartialShape = None) -> tuple[Any, Tensor]:
+    return _built(items).joined(element_shape[1:] if element_shape else None)
 
 
 @tf_op("TensorListConcatV2", outputs=2)
-def concat_v2(items: TensorList, shape: Tensor, lengths: Tensor, *, element_dtype: Any) -> tuple[Any, Tensor]:
+def concat_v2(items: AnyList, shape: Tensor, lengths: Tensor, *, element_dtype: Any) -> tuple[Any, Tensor]:
+    items = _built(items)
     row = (_shape(shape) or ())[1:] if shape.ndim else None
     if row is not None and (unwritten := [i for i, x in enumerate(items.items[: lengths.size]) if x is None]):
         sizes = _numbers(lengths)
@@ -200,13 +182,14 @@ def concat_v2(items: TensorList, shape: Tensor, lengths: Tensor, *, element_dtyp
 
 
 @tf_op("TensorListLength")
-def length(items: TensorList) -> Tensor:
-    return sc.asarray(len(items.items), dtype=sc.int32)
+def length(items: AnyList) -> Tensor:
+    return size_tensor(_length(items), sc.int32)
 
 
 @tf_op("TensorListElementShape")
-def element_shape(items: TensorList, *, shape_type: Any = sc.int32) -> Tensor:
-    return sc.asarray(-1 if items.shape is None else items.shape, dtype=shape_type)
+def element_shape(items: AnyList, *, shape_type: Any = sc.int32) -> Tensor:
+    shape = _built(items).shape
+    return sc.asarray(-1 if shape is None else shape, dtype=shape_type)
 
 
 @tf_op("TensorArrayV3", outputs=2)
@@ -220,45 +203,48 @@ def array(
     identical_element_shapes: bool = False,
     tensor_array_name: str = "",
 ) -> list[Any]:
-    return [sc.asarray(0), TensorList((), dtype, element_shape, dynamic_size).resized(_number(length))]
+    return [sc.asarray(0), _blank(length, dtype, element_shape, dynamic_size)]
 
 
 @tf_op("TensorArrayWriteV3")
-def array_write(handle: Tensor, index: Tensor, x: Tensor, items: TensorList) -> list[TensorList]:
-    return [items.written([_number(index)], [x])]
+def array_write(handle: Tensor, index: Tensor, x: Tensor, items: AnyList) -> list[AnyList]:
+    return [_with_item(items, index, x)]
 
 
 @tf_op("TensorArrayScatterV3")
-def array_scatter(handle: Tensor, indices: Tensor, x: Tensor, items: TensorList) -> list[TensorList]:
-    return [replace(items, shape=x.shape[1:]).written(_numbers(indices), _rows(x))]
+def array_scatter(handle: Tensor, indices: Tensor, x: Tensor, items: AnyList) -> list[AnyList]:
+    if isinstance(items, Blank) and not items.grows and x.shape[:1] == indices.shape == (items.length,):
+        places = wrap(checked_indices(indices.value, items.length, 0, "a list", from_end=False))
+        return [Rows(sc.scatter(sc.zeros_like(x), places, x))]
+    return [replace(_built(items), shape=x.shape[1:]).written(_numbers(indices), rows_of(x))]
 
 
 @tf_op("TensorArraySplitV3")
-def array_split(handle: Tensor, x: Tensor, lengths: Tensor, items: TensorList) -> list[TensorList]:
-    return [items.written(range(int(lengths.size)), _pieces(x, lengths))]
+def array_split(handle: Tensor, x: Tensor, lengths: Tensor, items: AnyList) -> list[AnyList]:
+    return [_built(items).written(range(int(lengths.size)), _pieces(x, lengths))]
 
 
 @tf_op("TensorArrayReadV3")
-def array_read(handle: Tensor, index: Tensor, items: TensorList, *, dtype: Any) -> list[Any]:
-    return items.read([_number(index)])
+def array_read(handle: Tensor, index: Tensor, items: AnyList, *, dtype: Any) -> list[Any]:
+    return [_item(items, index)]
 
 
 @tf_op("TensorArrayGatherV3")
 def array_gather(
-    handle: Tensor, indices: Tensor, items: TensorList, *, dtype: Any, element_shape: PartialShape = None
+    handle: Tensor, indices: Tensor, items: AnyList, *, dtype: Any, element_shape: PartialShape = None
 ) -> Any:
-    return items.stacked(_numbers(indices), element_shape)
+    return _gathered(items, indices, element_shape)
 
 
 @tf_op("TensorArrayConcatV3", outputs=2)
 def array_concat(
-    handle: Tensor, items: TensorList, *, dtype: Any, element_shape_except0: PartialShape = None
+    handle: Tensor, items: AnyList, *, dtype: Any, element_shape_except0: PartialShape = None
 ) -> tuple[Any, Tensor]:
-    return items.joined(element_shape_except0)
+    return _built(items).joined(element_shape_except0)
 
 
 @tf_op("TensorArraySizeV3")
-def array_size(handle: Tensor, items: TensorList) -> Tensor:
+def array_size(handle: Tensor, items: AnyList) -> Tensor:
     return length(items)
 
 
