@@ -19,7 +19,7 @@ from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.observing import origins_wanted
 from secant.core.primitive import Primitive, common_device
-from secant.core.registry import customised, kernels
+from secant.core.registry import customised, kernels, primitives
 from secant.core.tracing import Interpreter, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host
 from secant.primitives.movement import concat, iota, place
@@ -248,7 +248,8 @@ def known_elements(value: Value) -> np.ndarray | None:
         if not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
             nodes.append(node)
-    if not needed.isdisjoint(staging.inputs):
+    # A primitive outside the registry is a file's own op, which cannot run here.
+    if not needed.isdisjoint(staging.inputs) or any(node.primitive.name not in primitives for node in nodes):
         return None
 
     def run(node: Node, operands: Any, params: dict[str, Any]) -> Any:

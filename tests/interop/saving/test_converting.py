@@ -97,6 +97,12 @@ def test_sizes_that_depend_on_data(tmp_path):
         assert run({"boxes": boxes[: len(scores)], "scores": np.float32(scores)})["y"].tolist() == wanted
 
 
+def test_an_op_without_a_form_for_its_sizes_is_named(tmp_path):
+    model = graph_model(tmp_path, [placeholder("x", shape=(-1,)), node("y", "Unique", "x")])
+    with pytest.raises(sc.UnsupportedError, match=r'outputs=.*"y" \(Unique\)'):
+        sc.save(model, tmp_path / "unique.onnx")
+
+
 def test_a_slice_whose_bounds_are_data(tmp_path):
     masks = {"ellipsis_mask": {"i": "1"}, "shrink_axis_mask": {"i": "4"}, "end_mask": {"i": "2"}}
     nodes = [

@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -82,6 +83,15 @@ def test_an_unchanged_model_is_the_same_file(tmp_path):
     path = save(wide(), tmp_path)
     sc.save(load(path), tmp_path / "again.onnx")
     assert (tmp_path / "again.onnx").read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.float8_e4m3fn, np.int8])
+def test_narrow_weights_are_packed_again(tmp_path, dtype):
+    constants = {"levels": (floats(3, 3001) * 2).clip(-7, 7).astype(dtype), "scale": np.float32(0.5)}
+    nodes = [node("DequantizeLinear", "levels,scale", "w"), node("MatMul", "x,w")]
+    proto = build(nodes, {"x": sc.Spec(("n", 3))}, constants, opset=21)
+    sc.save(load(path := save(proto, tmp_path)), path)
+    assert onnx.load(path) == proto
 
 
 def test_weights_in_branches_and_constant_nodes_are_patched_in_place(tmp_path):
@@ -173,6 +183,13 @@ def test_a_body_that_is_called_twice_is_stored_once(tmp_path):
 def test_a_body_with_branches_gets_a_head(tmp_path):
     model = nn.Sequential(load(save(branching(), tmp_path)), nn.Linear(600, 2, device="reference"))
     assert "If" in ops_of(check(tuned(model), tmp_path / "head.onnx", X, -X[:2]))
+
+
+def test_a_function_that_names_a_model_with_branches_keeps_them(tmp_path):
+    model = load(save(branching(), tmp_path))
+    sc.export(lambda x: model(x)["y"] * 2, path := tmp_path / "f.onnx", inputs=model.inputs)
+    assert_close(onnxruntime_session(path).run(None, {"x": X})[0], np.asarray(model(X)["y"]) * 2)
+    assert "Greater" in ops_of(onnx.load(path))
 
 
 def test_sizes_that_follow_from_the_inputs_reach_the_head(tmp_path):

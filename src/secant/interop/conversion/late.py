@@ -104,9 +104,10 @@ def is_symbolic(x: Any) -> bool:
 
 
 def as_sizes(x: Tensor) -> Tensor:
-    """Counts that depend on data, as late sizes."""
+    """Counts that depend on data, as late sizes. So too are sizes that are traced as 0 or 1, which would be fixed."""
     flat, sizes = x.reshape((-1,)).astype(int64), known(x)
-    for place in (place for place, size in enumerate(sizes) if size is None):
-        sizes[place] = scope().late_size(STAND_IN)
-        onnx_defines(flat[place : place + 1].value, size=sizes[place], axis=None)
+    for place, size in enumerate(sizes):
+        if size is None or (isinstance(size, Symbolic) and size.hint < 2):
+            sizes[place] = scope().late_size(STAND_IN)
+            onnx_defines(flat[place : place + 1].value, size=sizes[place], axis=None)
     return wrap(from_sizes(np.array(sizes, object).reshape(x.shape), x.dtype))

@@ -14,12 +14,16 @@ from secant.interop.conversion import control, late
 from secant.interop.conversion.control import Items
 from secant.interop.conversion.late import Outline, onnx_op
 from secant.interop.conversion.tensorflow import count_of, tf_form
-from secant.interop.onnx.writing.nodes import SEQUENCE, WIDER
+from secant.interop.onnx.writing.nodes import SEQUENCE, WIDER, opset
 from secant.interop.onnx.writing.sizes import can_be_zero
 from secant.tensor import Tensor
 
+FIRST_OPSET = 14  # in which Identity hands a sequence on
+
 
 def _sequence(name: str, *inputs: Tensor, **attributes: Any) -> Tensor:
+    if opset.get() < FIRST_OPSET:
+        raise UnsupportedError(f"lists of tensors need opset {FIRST_OPSET}. Pass opset={FIRST_OPSET} or more.")
     return onnx_op(name, *inputs, outline=SEQUENCE.shape, of=SEQUENCE.dtype, **attributes)
 
 

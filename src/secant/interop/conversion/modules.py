@@ -102,6 +102,7 @@ def write_traced(
     models = {name: member for name, member in members.items() if isinstance(member, Model)}
     for model in models.values():
         _refuse_text(model)
+    grafted = models | _branching_models(f)
     weights = f.named_weights() if isinstance(f, Module) else None
     is_renamed = isinstance(f, Model) and isinstance(inputs, Mapping) and not set(inputs) & set(f.inputs)
     specs, function = with_names((lambda *tensors: f(*tensors)) if is_renamed else f, inputs, outputs)
@@ -117,7 +118,7 @@ def write_traced(
             return built_model(function, specs, opset=grafts.opset, weights=weights, ties_sizes=ties_sizes)
 
     try:
-        proto, tensors = built(grafts := Grafts(models, opset))
+        proto, tensors = built(grafts := Grafts(grafted, opset))
     except (ShapeError, TraceError):
         if not grafts.hides_sizes:
             raise
@@ -129,6 +130,13 @@ def write_traced(
     entries = [(key, item) for own in found for key, item in own.items()]
     set_metadata(proto, {key: item for key, item in entries if key not in ("producer_name", "producer_version")})
     write_model(proto, tensors, path, placed=result.waiting())
+
+
+def _branching_models(f: Callable[..., Any]) -> dict[str, Model]:
+    """The ONNX models with control flow that a plain function names. Their branches may differ too much for a trace."""
+    named = inspect.getclosurevars(f) if inspect.isfunction(f) else None
+    found = {**named.globals, **named.nonlocals} if named else {}
+    return {name: x for name, x in found.items() if is_onnx(x) and len(x._graph.all_graphs()) > 1}
 
 
 def _refuse_text(model: Model) -> None:

@@ -4,7 +4,7 @@ When a model runs, a node that needs real numbers runs between compiled stages, 
 a guard. A file has neither, so such a node is traced again in a way that leaves the matter to the file.
 """
 
-from secant.base.errors import SecantError
+from secant.base.errors import SecantError, TraceError, UnsupportedError, located
 from secant.interop.conversion import late, tensorflow
 from secant.interop.conversion import lists as _lists  # noqa: F401  (it adds its forms)
 from secant.interop.interpreter import Runner, Values
@@ -40,6 +40,12 @@ def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> No
             return
     except SecantError:
         pass
+    if isinstance(failure, TraceError):  # whose advice is for jit
+        with located(f"{runner.graph.file}, {node}"):
+            raise UnsupportedError(
+                "the op needs the numbers in its inputs, as for the size of its result, and secant has no ONNX form "
+                "for that. Save the part before it, with outputs=."
+            ) from failure
     if failure:
         raise failure
     scope.choices[before:] = choices

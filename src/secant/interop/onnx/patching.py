@@ -15,6 +15,7 @@ from secant.interop.model import Model
 from secant.interop.onnx import protos
 from secant.interop.onnx.functions import Inliner
 from secant.interop.onnx.reader import DATA_FIELDS, HEADER_FIELDS, JSON_KEYS, Scope, declared_type, is_hollow, text_of
+from secant.interop.original import Original
 from secant.interop.source import Contained, SourceGraph, SourceNode, as_json
 from secant.interop.wire import SMALLEST_LEFT_OUT, is_ticket
 from secant.transforms.spec import Spec
@@ -50,7 +51,7 @@ def patched(model: Model, is_part: bool = False) -> Patched:
     result, saved = Patched(ModelProto.FromString(original.skeleton.proto), {}), for_saving(graph)
     proto, is_whole = result.proto, original.is_whole(graph) and not is_part
     is_adapted = any(saved.splices.values())
-    if proto.functions and (is_adapted or not is_whole or _functions_hold_weights(model)):
+    if proto.functions and (is_adapted or not is_whole or _functions_hold_weights(proto, original)):
         _inline(proto, graph.file)
     numbers = original.numbers(saved.value)
     for scope, part in _scoped(proto.graph, ()):
@@ -99,11 +100,8 @@ def _stored(graph: GraphProto, scope: Scope, weights: Mapping[Any, Any]) -> Iter
                 yield name, attribute.t
 
 
-def _functions_hold_weights(model: Model) -> bool:
+def _functions_hold_weights(proto: ModelProto, original: Original) -> bool:
     """A weight in a function is another one for each call, so the calls have to be written out."""
-    original = model._graph.original
-    assert original is not None
-    proto = ModelProto.FromString(original.skeleton.proto)
     inside = (protos.all_tensors(GraphProto(node=function.node)) for function in proto.functions)
     places = {
         (scope, name) for scope, part in _scoped(proto.graph, ()) for name, _ in _stored(part, scope, original.cells)
