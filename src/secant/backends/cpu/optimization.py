@@ -2,6 +2,7 @@
 
 from secant.backends.cpu import expansion as own
 from secant.backends.cpu import lower_depthwise, lower_winograd, quantizing
+from secant.backends.cpu.finding_attention import with_attention
 from secant.compiler import expansion, layout, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
@@ -9,7 +10,7 @@ from secant.core.registry import cpu_stand_ins
 
 
 def optimize(graph: Graph) -> Graph:
-    graph = quantizing.with_quantized_products(graph)
+    graph = with_attention(quantizing.with_quantized_products(graph))
     return rewrite(
         graph,
         cpu_stand_ins,

@@ -1,6 +1,7 @@
 """From a graph to steps. It imports every kernel, so a process whose programs all come from disk never imports it."""
 
 from secant.backends.cpu import (  # noqa: F401  (they register the kernels)
+    lower_attention,
     lower_control,
     lower_data,
     lower_loops,
