@@ -1,53 +1,54 @@
 """Whether a cell's memory may be written in place. Values are immutable, so only if nothing else could notice."""
 
 import sys
+from collections.abc import Iterable
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
 from secant.core.backend import deferred
-from secant.core.cells import Cell, open_frames
+from secant.core.cells import Cell, holding, open_frames
 from secant.core.value import Concrete, from_host
 
 CACHE_LINE = 64
 
 
-def _references(cell: Cell) -> list[int]:
-    """How many hold the cell's value, its buffer, and each array that the buffer is a view of."""
-    counts = [sys.getrefcount(cell._value)]
-    holder = cell._value.buffer  # type: ignore[attr-defined]
+def _references(cell: Cell) -> tuple[int, int]:
+    """How many hold the cell's value, and the most that hold its buffer or an array that the buffer is a view of."""
+    holder, most = cell._value.buffer, 0  # type: ignore[attr-defined]
     while holder is not None:
-        counts.append(sys.getrefcount(holder))
+        if (count := sys.getrefcount(holder)) > most:
+            most = count
         holder = getattr(holder, "base", None)
-    return counts
+    return sys.getrefcount(cell._value), most
 
 
-def _references_of_a_sole_owner() -> list[int]:
-    cell = Cell()
-    cell._value = from_host(np.zeros(1))
-    return _references(cell)
+_SOLE_OWNER = _references(holding(from_host(np.zeros(1))))  # measured, since Python versions count differently
 
 
-_ONE_VALUE, _ONE_ARRAY = _references_of_a_sole_owner()  # measured, since Python versions count differently
+def _claim(cell: Cell) -> bool:
+    """Whether the cell alone can reach its memory. If so it gets a new Value, since what was prepared from the old
+    one is found by its identity."""
+    if type(cell._value) is not Concrete or _references(cell) != _SOLE_OWNER:
+        return False
+    value = cell._value
+    if not isinstance(value.buffer, np.ndarray) or not value.buffer.flags.writeable:
+        return False
+    cell._value = Concrete(value.type, value.buffer, value.device)
+    return True
 
 
 def exclusive_array(cell: Cell) -> np.ndarray | None:
     """The cell's own host array, ready to be written to, or None if anything else can still reach it."""
-    if open_frames() or type(cell._value) is not Concrete or not isinstance(cell._value.buffer, np.ndarray):
-        return None
-    values, *arrays = _references(cell)
-    if values != _ONE_VALUE or any(count != _ONE_ARRAY for count in arrays) or not cell._value.buffer.flags.writeable:
-        return None
-    # A new Value, since what was prepared from the old one is found by its identity.
-    cell._value = Concrete(cell._value.type, cell._value.buffer, cell._value.device)
-    return cell._value.buffer
+    return cell._value.buffer if not open_frames() and _claim(cell) else None  # type: ignore[attr-defined]
 
 
-def make_exclusive(cell: Cell) -> None:
-    """Give a cell whose value is in host memory a copy of its own, unless nothing else can reach that memory."""
+def make_exclusive(cells: Iterable[Cell]) -> None:
+    """Give cells whose values are in host memory copies of their own, unless nothing else can reach that memory."""
     if deferred.settle:
         deferred.settle()
-    if exclusive_array(cell) is None:
+    for cell in filterfalse(_claim, cells):
         shared: Any = cell._value
         cell._value = Concrete(shared.type, aligned_copy(shared.buffer), shared.device)
 

@@ -157,7 +157,7 @@ class Arguments:
         source = self.sources[number]
         cell = source if isinstance(source, Cell) else holding(self.values[number])
         del self.values[number]  # which would count as another holder
-        make_exclusive(cell)
+        make_exclusive([cell])
         self.values.insert(number, cell.value)
 
 
@@ -213,12 +213,15 @@ class Recording:
         device = functools.reduce(common_device, [value.device for value in arguments.values], self.graph.device)
         if not backend_of[device].updates_in_place or any(value.interpreter for value in arguments.values):
             return self.graph
-        for cell in self.written:
-            if isinstance(cell, Cell):
-                make_exclusive(cell)
-            else:
-                arguments.make_exclusive(cell)
+        outside, numbers = self._written_apart
+        make_exclusive(outside)
+        for number in numbers:
+            arguments.make_exclusive(number)
         return self._updating_graph
+
+    @functools.cached_property
+    def _written_apart(self) -> tuple[list[Cell], list[int]]:
+        return [x for x in self.written if isinstance(x, Cell)], [x for x in self.written if isinstance(x, int)]
 
     @functools.cached_property
     def _updating_graph(self) -> Graph:

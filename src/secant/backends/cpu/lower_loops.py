@@ -202,9 +202,17 @@ def prefetcher_for(epilogue: Callee) -> Callee:
         if memory and same(stride, 1) and not same(loop.rows[-1].strides[i], 0)
     ]
 
+    stored = {operand for _, operand in loop.body.stores}
+
     def chosen(items: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(items[i] for i in streams)
 
     *rows, inner = (Axis(axis.size, chosen(axis.strides)) for axis in (*loop.rows, loop.inner))
-    narrowed = Loop(Body((), ()), chosen(loop.memory), chosen(loop.offsets), tuple(rows), inner)
+    narrowed = Loop(
+        Body((), tuple((0, number) for number, i in enumerate(streams) if i in stored)),
+        chosen(loop.memory),
+        chosen(loop.offsets),
+        tuple(rows),
+        inner,
+    )
     return Callee(loops.prefetch_kernel, narrowed, ("i64",) * 4, epilogue.pointwise)

@@ -26,6 +26,7 @@ MANY_COLUMNS = 64  # so many read a transposed left operand often enough for pac
 # What a block costs beyond its arithmetic, in multiply-adds: for each operand element that it fetches, and once.
 FETCH_COST = 6
 TASK_COST = 20_000
+LEFT_PACKING_COST, RIGHT_PACKING_COST = 20, 6  # in fetches, where the task itself packs the operand
 
 
 @kernels.register(("cpu", "matmul"))
@@ -99,12 +100,15 @@ def _launch(
 
     is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
     is_usable = fills_tiles and same(right.strides[-1], 1)
+    packs_left, packs_right = _is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS, False
     if is_usable and (same(right.strides[-2], tile.columns) or (hint(row_count) <= FEW_ROWS and not is_weight)):
         right_strides: Any = (right.strides[-2], tile.columns)
+    elif not is_weight and not packs_left and hint(row_count) <= MOST_BLOCK_ROWS:
+        right_strides, packs_right = tuple(map(inner_stride, right.strides[-2:])), True
     else:
         right = in_panels(lowering, right, tile)
         right_strides = (tile.columns, depth * tile.columns)
-    if same(right_strides[0], tile.columns):
+    if same(right_strides[0], tile.columns) and not packs_right:
         right_strides = (Fixed(tile.columns), right_strides[1])
 
     batch = [
@@ -114,7 +118,11 @@ def _launch(
     ]
     *outer, run = depths or [Axis(1, (1,))]
     sizes = product(batch_shape), row_count, columns, depth, tile.rows, tile.columns, left.dtype.itemsize
-    block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes)
+    costs = (
+        FETCH_COST * (LEFT_PACKING_COST if packs_left else 2),
+        FETCH_COST * (RIGHT_PACKING_COST if packs_right else 1),
+    )
+    block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes, *costs)
     epilogue, written = epilogue_of(lowering, group)
     prefetch = prefetcher_for(epilogue)
     arguments = Product(
@@ -132,7 +140,8 @@ def _launch(
         epilogue=epilogue,
         prefetch=prefetch,
         prefetches=int(len(prefetch.arguments.memory) > 1),
-        packs_left=_is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS,
+        packs_left=packs_left,
+        packs_right=packs_right,
     )
     lowering.steps.append(Launch(product_kernel, arguments, tasks, written))
 
@@ -168,18 +177,28 @@ def _packing_tasks(count: int, depth: int, columns: int, width: int, is_turned: 
 
 
 def block_sizes(*sizes: int) -> tuple[int, int, int]:
-    batch, rows, columns, depth, tile_rows, tile_columns, itemsize = sizes
+    """Takes the arguments of `_best_blocks` after the threads."""
+    batch, rows, columns, depth, tile_rows, tile_columns, itemsize, *_ = sizes
     if 0 < rows * columns * depth <= 4 * TASK_COST and rows <= MOST_BLOCK_ROWS // 2:  # a search would take longer
         height = ceil_divide(rows, tile_rows) * tile_rows
         width = BLOCK_BYTES // itemsize // (height + tile_rows) // tile_columns * tile_columns
         width = min(width, 512 // tile_columns * tile_columns, ceil_divide(columns, tile_columns) * tile_columns)
         return height, width, batch * ceil_divide(columns, width)
-    return _best_blocks(*sizes, config.num_threads)
+    return _best_blocks(config.num_threads, *sizes)
 
 
 @functools.lru_cache(maxsize=1024)
 def _best_blocks(
-    batch: int, rows: int, columns: int, depth: int, tile_rows: int, tile_columns: int, itemsize: int, threads: int
+    threads: int,
+    batch: int,
+    rows: int,
+    columns: int,
+    depth: int,
+    tile_rows: int,
+    tile_columns: int,
+    itemsize: int,
+    row_cost: int = FETCH_COST,
+    column_cost: int = FETCH_COST,
 ) -> tuple[int, int, int]:
     """The rows and columns of a block, and the number of tasks. Large blocks fetch less; small ones balance better."""
     if not batch * rows * columns:
@@ -191,7 +210,7 @@ def _best_blocks(
             tasks = batch * down * across
             # Threads never run quite evenly, so part of a task is lost at the end.
             turns = -(-tasks // threads) + (0.5 if threads > 1 and tasks > 1 else 0)
-            time = turns * ((height * width + FETCH_COST * (height + width)) * depth + TASK_COST)
+            time = turns * ((height * width + row_cost * height + column_cost * width) * depth + TASK_COST)
             if time < least:
                 best, least = (height, width, tasks), time
     return best

@@ -195,8 +195,8 @@ def prefetch_kernel(fn: Function, loop: Loop, row: Reg, rows: Reg, column: Reg, 
     """Ask for the memory that an epilogue will read or write for one tile, while the tile is still being summed."""
     for _, offsets in positions(fn, moved(loop.offsets, loop.inner, column), loop.rows, row, rows):
         with fn.loop(0, columns, CACHE_LINE // 4) as j:
-            for memory, offset in zip(loop.memory, offsets):
-                (memory + (offset + j)).prefetch(level=2)
+            for operand, (memory, offset) in reversed(list(enumerate(zip(loop.memory, offsets)))):
+                (memory + (offset + j)).prefetch(level=2, write=(0, operand) in loop.body.stores)
 
 
 def split_kernel(fn: Function, loop: Loop, task: Reg) -> None:

@@ -30,32 +30,45 @@ class Packing(NamedTuple):
 
 
 def packing_kernel(fn: Function, packing: Packing, task: Reg) -> None:
-    lanes, width, (depth_stride, column_stride) = packing.lanes, packing.width, packing.strides
+    width, (depth_stride, column_stride) = packing.width, packing.strides
     down, across = ceil_divide(packing.depth, packing.task_depth), ceil_divide(packing.columns, packing.task_columns)
     source, packed = located([packing.offset, 0], packing.batch, task // (down * across))
     first, first_column = task // across % down * packing.task_depth, task % across * packing.task_columns
-    stop = fn.min(first + packing.task_depth, packing.depth)
-    is_turned = same_fixed(depth_stride, 1) and packing.source.dtype.itemsize == 4 and lanes % QUAD == 0
-
-    def copy_rows(start: Index, column: Reg, panel: Pointer, is_whole: bool) -> None:
-        with fn.loop(start, stop) as k:
-            for v in range(0, width, lanes):
-                present = Lanes(lanes) if is_whole else first_lanes(fn, packing.columns - column - v, lanes)
-                offset = source + k * depth_stride + (column + v) * column_stride
-                (panel + (k * width + v)).store(load(fn, packing.source, offset, column_stride, present))
-
+    depth = fn.min(packing.task_depth, packing.depth - first)
     with fn.loop(first_column, fn.min(first_column + packing.task_columns, packing.columns), width) as column:
-        panel, is_whole = packing.packed + (packed + column * packing.depth), column + width <= packing.columns
-        with fn.when(is_whole):
-            turned = stop - (stop - first) % QUAD if is_turned else first
-            if is_turned:
-                with fn.loop(0, width, lanes) as v, fn.loop(first, turned, QUAD) as k:
-                    lines = [packing.source + (source + (column + v + i) * column_stride + k) for i in range(lanes)]
-                    for i, row in enumerate(turned_quads(lines)):
-                        (panel + ((k + i) * width + v)).store(row)
-            copy_rows(turned, column, panel, is_whole=True)
-        with fn.when(~is_whole):
-            copy_rows(first, column, panel, is_whole=False)
+        piece = Piece(packing.source + (source + first * depth_stride + column * column_stride), packing.strides, depth)
+        panel = packing.packed + (packed + column * packing.depth + first * width)
+        pack_piece(fn, piece, packing.columns - column, panel, packing.lanes, width)
+
+
+class Piece(NamedTuple):
+    """Some rows of one panel, as they lie in the operand."""
+
+    start: Pointer
+    strides: tuple[Index, Index]
+    depth: Reg
+
+
+def pack_piece(fn: Function, piece: Piece, columns_left: Reg, panel: Pointer, lanes: int, width: int) -> None:
+    start, (depth_stride, column_stride), depth = piece
+
+    def copy_rows(first: Index, is_whole: bool) -> None:
+        with fn.loop(first, depth) as k:
+            for v in range(0, width, lanes):
+                present = Lanes(lanes) if is_whole else first_lanes(fn, columns_left - v, lanes)
+                row = load(fn, start, k * depth_stride + v * column_stride, column_stride, present)
+                (panel + (k * width + v)).store(row)
+
+    with fn.when(columns_left >= width):
+        turned: Index = 0
+        if same_fixed(depth_stride, 1) and start.dtype.itemsize == 4 and lanes % QUAD == 0:
+            turned = depth & -QUAD
+            with fn.loop(0, width, lanes) as v, fn.loop(0, turned, QUAD) as k:
+                for i, row in enumerate(turned_quads([start + ((v + i) * column_stride + k) for i in range(lanes)])):
+                    (panel + ((k + i) * width + v)).store(row)
+        copy_rows(turned, is_whole=True)
+    with fn.when(columns_left < width):
+        copy_rows(0, is_whole=False)
 
 
 def turned_quads(lines: Sequence[Pointer]) -> list[Reg]:

@@ -7,6 +7,7 @@ tile's width. A task computes one block of the result on its stack, then hands i
     for a slab of the depth:                     the order of each sum depends only on the depth
         if the left operand is transposed:  pack it
         for panel in the block's columns:        this piece of the panel stays in the nearest cache
+            if no other task needs the piece:  pack it
             for tile in the block's rows:
                 microkernel                      which also prefetches the next piece, and the epilogue's operands
     epilogue(block)
@@ -15,8 +16,9 @@ tile's width. A task computes one block of the result on its stack, then hands i
 from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
-from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, located, positions
+from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, located, positions, same_fixed
 from secant.backends.cpu.kernels.microkernel import CACHE_LINE, PREFETCH_ROWS, Slab, Tile, multiply_panel
+from secant.backends.cpu.kernels.packing import Piece, pack_piece
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
 
@@ -34,22 +36,24 @@ class Product(NamedTuple):
     rows: tuple[Axis, ...]  # moves left, as the depth's axes do
     depth: tuple[Axis, ...]  # at least two; the last is the run that the innermost loop walks
     columns: Index
-    right_strides: tuple[Index, Index]  # along the depth, and from one panel to the next
+    right_strides: tuple[Index, Index]  # along the depth, and to the next panel or, if it is unpacked, column
     block_rows: Index
     block_columns: Index
     epilogue: Any
     prefetch: Any  # asks for the epilogue's memory
     prefetches: Index  # whether that is worth a call for each tile
     packs_left: bool
+    packs_right: bool
 
 
 def product_kernel(fn: Function, product: Product, task: Reg) -> None:
-    tile, (depth_stride, panel_stride) = product.tile, product.right_strides
+    tile, (depth_stride, across_stride) = product.tile, product.right_strides
     all_rows = count_of(fn, product.rows)
     down, across = ceil_divide(all_rows, product.block_rows), ceil_divide(product.columns, product.block_columns)
     left, right, result_row, result_column = located(product.offsets, product.batch, task // (down * across))
-    # Neighbouring tasks, which one thread takes, share their piece of the larger operand.
-    place, by_rows = task % (down * across), all_rows > product.columns
+    # Neighbouring tasks, which one thread takes, share their piece of the larger operand. The gradient of a layer's
+    # weight is dealt out by its outputs, as the layer was, so that each thread updates the weights in its own cache.
+    place, by_rows = task % (down * across), (all_rows > product.columns) | product.packs_left
     first_row = fn.select(by_rows, place // across, place % down) * product.block_rows
     first_column = fn.select(by_rows, place % across, place // down) * product.block_columns
     rows = fn.min(product.block_rows, all_rows - first_row)
@@ -63,16 +67,29 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
         row_offsets[i] = offset
     (row_offsets + rows).store(row_offsets[rows - 1].splat(tile.rows))
     block = fn.scratch(product.left.dtype, BLOCK_BYTES // product.left.dtype.itemsize)
+    panel_stride = across_stride * tile.columns if product.packs_right else across_stride
     first_panel = product.right + (right + first_column // tile.columns * panel_stride)
-    panels = ceil_divide(columns, tile.columns)
+    panels, all_depth = ceil_divide(columns, tile.columns), count_of(fn, product.depth)
+    packed = fn.scratch(product.right.dtype, (SLAB_DEPTH + 8) * tile.columns if product.packs_right else 1)
 
     def add_slab(source: Pointer, offsets: Pointer, slab: Slab, depth: Reg) -> None:
-        prefetches = (depth + slab.runs * slab.length >= count_of(fn, product.depth)) & (product.prefetches > 0)
+        slab_depth = slab.runs * slab.length
+        is_last = depth + slab_depth >= all_depth
         with fn.loop(0, panels) as number:
-            column = number * tile.columns
+            column, piece = number * tile.columns, first_panel + (number * panel_stride + depth * depth_stride)
+            # The next piece is in the next panel, the next slab or the next task.
+            later = fn.select(is_last, panels * panel_stride, (depth + slab_depth) * depth_stride)
+            upcoming = first_panel + fn.select(
+                number + 1 < panels, (number + 1) * panel_stride + depth * depth_stride, later
+            )
+            if product.packs_right:
+                unpacked = Piece(piece, product.right_strides, slab_depth)
+                pack_piece(fn, unpacked, columns - column, packed, tile.lanes, tile.columns)
 
             def prefetch(row: Reg, height: Reg) -> None:
-                with fn.when(prefetches):
+                if product.packs_right:
+                    _prefetch_share(fn, unpacked._replace(start=upcoming), tile.columns, row, height, rows)
+                with fn.when(is_last & (product.prefetches > 0)):
                     product.prefetch(top + row, height, leftmost + column, tile.columns)
 
             multiply_panel(
@@ -80,10 +97,10 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
                 tile,
                 row_at=lambda i: source + offsets[i],
                 rows=rows,
-                panel=first_panel + (number * panel_stride + depth * depth_stride),
+                panel=packed if product.packs_right else piece,
                 slab=slab,
                 out=(block + column, product.block_columns),
-                upcoming=_next_piece(fn, product, first_panel, number, panels, depth, slab),
+                upcoming=packed if product.packs_right else upcoming,
                 before_tile=prefetch,
             )
 
@@ -141,7 +158,7 @@ def _slabs(fn: Function, product: Product) -> Any:
             run_stride=runs.strides[0],
             length=fn.min(length, run.size - first),
             stride=run.strides[0],
-            panel_stride=product.right_strides[0],
+            panel_stride=product.tile.columns if product.packs_right else product.right_strides[0],
             is_first=before.equals(0),
         )
         yield start, slab, before
@@ -153,11 +170,12 @@ def _balanced(fn: Function, total: Index, most: Index, multiple: int) -> Reg:
     return ceil_divide(ceil_divide(total, parts), multiple) * multiple
 
 
-def _next_piece(
-    fn: Function, product: Product, first_panel: Pointer, number: Reg, panels: Reg, depth: Reg, slab: Slab
-) -> Pointer:
-    """The piece of the right operand that comes after this one: in the next panel, the next slab or the next task."""
-    depth_stride, panel_stride = product.right_strides
-    after = depth + slab.runs * slab.length
-    later = fn.select(after < count_of(fn, product.depth), after * depth_stride, panels * panel_stride)
-    return first_panel + fn.select(number + 1 < panels, (number + 1) * panel_stride + depth * depth_stride, later)
+def _prefetch_share(fn: Function, piece: Piece, width: int, row: Reg, height: Reg, rows: Reg) -> None:
+    """The part of an unpacked piece that falls to these rows of the block."""
+    start, (depth_stride, column_stride), depth = piece
+    line = CACHE_LINE // start.dtype.itemsize
+    depth_step, column_step = (line, 1) if same_fixed(depth_stride, 1) else (1, line)
+    each = ceil_divide(depth, rows)
+    with fn.loop((row * each) & -depth_step, fn.min((row + height) * each, depth) & -depth_step, depth_step) as k:
+        for column in range(0, width, column_step):
+            (start + (k * depth_stride + column * column_stride)).prefetch(level=2)
