@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol, TypeVar
 
-from secant.base.sizes import Size, hint
+from secant.base.sizes import hint
 from secant.compiler.views import Buffer
 
 ALIGNMENT = 64
@@ -45,16 +45,6 @@ class Arena:
                 slot_of[buffer], widths[slot] = slot, max(widths[slot], need)
             ended = dict.fromkeys(b for b in (*step.reads, *step.writes) if b in slot_of and last_use[b] is step)
             free[:0] = [slot_of[buffer] for buffer in ended]
-
-
-def lay_out(slots: Sequence[Sequence[Buffer]], size_of: Callable[[Size], int]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset in bytes, and the total."""
-    offsets: dict[Buffer, int] = {}
-    total = 0
-    for slot in slots:
-        offsets.update(dict.fromkeys(slot, total))
-        total += -(-max(size_of(buffer.size) * buffer.dtype.itemsize for buffer in slot) // ALIGNMENT) * ALIGNMENT
-    return offsets, total
 
 
 def hoist(

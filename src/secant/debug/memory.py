@@ -40,10 +40,10 @@ def memory(*, reset_peak: bool = False) -> Memory:
     >>> sc.debug.memory().tensor_bytes - before.tensor_bytes
     4000
     """
-    from secant.backends.cpu.program import Program
+    from secant.backends.cpu.preparation import prepared_bytes
 
     gc.collect()
-    tensors = prepared = 0
+    tensors = 0
     buffers: dict[int, Any] = {}  # where each starts -> its bytes
     for item in gc.get_objects():
         kind = type(item)  # isinstance would ask other libraries' proxies for their class
@@ -54,9 +54,9 @@ def memory(*, reset_peak: bool = False) -> Memory:
             is_array = isinstance(buffer, np.ndarray)
             start = buffer.ctypes.data if is_array else id(buffer)
             buffers[start] = max(buffers.get(start, 0), buffer.nbytes if is_array else item.size * item.dtype.itemsize)
-        elif kind is Program:
-            prepared += item.kept_bytes
-    return Memory(tensors, sum(buffers.values()), prepared, allocator.idle_bytes(), allocator.peak_bytes(reset_peak))
+    return Memory(
+        tensors, sum(buffers.values()), prepared_bytes(), allocator.idle_bytes(), allocator.peak_bytes(reset_peak)
+    )
 
 
 def release_memory() -> None:

@@ -169,6 +169,27 @@ def test_a_result_keeps_its_numbers_while_its_memory_would_be_reused():
     assert [view.max() for view in views] == list(range(10))
 
 
+def test_programs_share_what_they_prepare_from_the_same_weights_in_the_same_way():
+    rng = np.random.default_rng(0)
+    first, second = (sc.asarray(rng.standard_normal((200, 200), np.float32)) for _ in range(2))
+    functions = [
+        lambda x: sc.tanh(x @ first) @ second,
+        lambda x: (x + 1) @ first + x @ second,
+        lambda x: x @ first.T + x @ (second * 2),
+        lambda x: x @ (second * 3) + x @ (first - second) + x @ (second - first) * 2,
+    ]
+    programs, x = list(map(sc.jit, functions)), sc.asarray(rng.standard_normal((20, 200), np.float32))
+    before = sc.debug.memory().prepared_bytes
+    programs[0](x)
+    once = sc.debug.memory().prepared_bytes - before
+    programs[1](x)
+    assert sc.debug.memory().prepared_bytes - before == once >= 2 * first.nbytes
+    for changed in (second, first, second):
+        for program, function in zip(programs, functions):
+            np.testing.assert_allclose(program(x), function(x), atol=1e-3, rtol=1e-4)
+        changed[0] += 1
+
+
 def test_an_instruction_set_that_the_cpu_lacks_is_an_error(settings):
     settings(instruction_set="mmx")
     with pytest.raises(sc.ArgumentError, match=r"SECANT_INSTRUCTION_SET.*host"):

@@ -37,7 +37,7 @@ class Library:
 
     def __init__(self, module: Module, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> None:
         ir, target = str(module), module.target
-        key = disk_cache.digest(repr((COMPILER, PASSES, target, ir)).encode())
+        self.key = key = disk_cache.digest(repr((COMPILER, PASSES, target, ir)).encode())
         self._exports, self._imports = exports, imports or {}
         self._code = disk_cache.read(SHELF, key)
         self._source = None if self._code else (ir, target, key)

@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,15 +9,14 @@ import numpy as np
 
 from secant.backends.cpu.allocator import allocator_for
 from secant.backends.cpu.launch import Launch
+from secant.backends.cpu.preparation import Preparation
 from secant.backends.cpu.runtime import entry_point
 from secant.backends.cpu.schedule import Place, Plan, Schedule
 from secant.backends.cpu.targets import Target
-from secant.base.caching import Cache, compiling
+from secant.base.caching import Cache
 from secant.base.config import config
-from secant.base.dtypes import uint8
 from secant.base.formulas import Formula, FormulaWriter
-from secant.base.sizes import hint, hints
-from secant.compiler.memory import hoist, lay_out
+from secant.compiler.memory import hoist
 from secant.core.graph import Graph, Var
 from secant.core.value import ArrayType, Concrete
 
@@ -46,28 +44,32 @@ class Program:
         self._constants = list(lowered.constants.values())
         given = [*lowered.inputs, *lowered.constants]
         filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in given]
-        self._is_steady = [var.steady for var in graph.inputs]
         scalars = {buffer for buffer, array in lowered.constants.items() if array.size == 1}
-        steady = {*itertools.compress(lowered.inputs, self._is_steady)} | (lowered.constants.keys() - scalars)
+        steady = {*itertools.compress(lowered.inputs, (var.steady for var in graph.inputs))} | (
+            lowered.constants.keys() - scalars
+        )
         ahead, rest = hoist(lowered.steps, steady, scalars, {*filled, *lowered.rewritten}, _is_repeatable)
 
         places: dict[Any, Place] = {buffer: (i, 0) for i, buffer in enumerate(given)}
         places |= {new: places[old] for new, old in in_place.items()}
         read_later = {buffer for launch in rest for buffer in launch.reads}
-        kept = dict.fromkeys(buffer for launch in ahead for buffer in launch.writes if buffer in read_later)
-        offsets, self._prepared_bytes = lay_out([[buffer] for buffer in kept], hint)
-        places |= {buffer: (len(given), offset) for buffer, offset in offsets.items()}
-        places |= {buffer: (len(given) + 1 + i, 0) for i, buffer in enumerate(filled)}
+        kept = [*dict.fromkeys(buffer for launch in ahead for buffer in launch.writes if buffer in read_later)]
+        places |= {buffer: (i, 0) for i, buffer in enumerate([*kept, *filled], len(given))}
         self._result_arrays = [places[buffer][0] for buffer in lowered.outputs]
         self._input_count = len(graph.inputs)
         self._results = _results_formula(graph.outputs, [lowered.outputs.index(buffer) for buffer in filled])
 
-        self.preparation = Schedule(ahead, places, target, graph.scope) if ahead else None
+        self.preparation: Preparation | None = None
+        if kept:
+            launches: Any = ahead
+            self.preparation = Preparation(
+                launches, kept, lowered.inputs, lowered.constants, places, target, graph.scope
+            )
         self.schedule = Schedule(rest, places, target, graph.scope)
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | dict.fromkeys(("graph", "groups", "_run", "_results_for", "_prepared"))
+        return vars(self) | dict.fromkeys(("graph", "groups", "_run", "_results_for"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -75,7 +77,6 @@ class Program:
 
     def _start(self) -> None:
         self._run, self._results_for = entry_point(), self._results.bound()
-        self._prepared: tuple[list[weakref.ref[Concrete]], np.ndarray] | None = None
         self._sized: Cache[_Sized] = Cache(KEPT_PLANS)
 
     def __call__(
@@ -83,7 +84,8 @@ class Program:
     ) -> list[Concrete]:
         plan, (allocators, types) = self._sized.get((sizes, config.num_threads), self._for_sizes, sizes)
         arrays = [*map(_buffer_of, inputs), *self._constants]
-        arrays.append(self._prepared_weights(inputs, arrays) if self.preparation else plan.table)
+        if self.preparation:
+            arrays += self.preparation.arrays_for(inputs, arrays)
         arrays += map(operator.call, allocators)
         if run_timed:
             run_timed(self.schedule, plan, arrays)
@@ -96,40 +98,15 @@ class Program:
             results.append(kind(result, array if array.shape == result.shape else array.reshape(result.shape), device))
         return results
 
-    @property
-    def kept_bytes(self) -> int:
-        """Of the prepared weights that it holds now."""
-        return self._prepared_bytes if self._prepared else 0
-
     def _for_sizes(self, sizes: tuple[int, ...]) -> _Sized:
         return self.schedule.plan(sizes), self._results_for(sizes)
-
-    def _prepared_weights(self, inputs: Sequence[Concrete], arrays: list[np.ndarray]) -> np.ndarray:
-        """Packed and folded weights. Values are immutable, so they hold until a weight is another Value."""
-        weights = list(itertools.compress(inputs, self._is_steady))
-        if (block := self._block_for(weights)) is not None:
-            return block
-        assert self.preparation is not None
-        with compiling:
-            if (block := self._block_for(weights)) is None:
-                self._prepared = None  # its memory can serve again
-                plan = self.preparation.plan(hints(self.schedule.scope.free_sizes))
-                block = allocator_for(ArrayType((self._prepared_bytes,), uint8))()
-                self._run(plan.table, plan.new_arena(), *arrays, block)
-                if not any(weight.borrowed for weight in weights):
-                    self._prepared = list(map(weakref.ref, weights)), block
-            return block
-
-    def _block_for(self, weights: list[Concrete]) -> np.ndarray | None:
-        prepared = self._prepared
-        return prepared[1] if prepared and list(map(operator.call, prepared[0])) == weights else None
 
     def as_function(self, device: str | None) -> Callable[..., Concrete]:
         """A quicker way to call a program of fixed sizes and one result, which is what an eager op is."""
         plan, (allocators, (result,)) = self._for_sizes(())
         if self.preparation or not allocators:
             return lambda *inputs: self(inputs, (), device)[0]
-        (allocate,), table, run, constants = allocators, plan.table, self._run, (*self._constants, plan.table)
+        (allocate,), table, run, constants = allocators, plan.table, self._run, self._constants
 
         def call(*inputs: Concrete) -> Concrete:
             array = allocate()
@@ -139,13 +116,13 @@ class Program:
 
         def call_with_one(x: Concrete) -> Concrete:
             array = allocate()
-            if report := run(table, table, x.buffer, table, array):
+            if report := run(table, table, x.buffer, array):
                 raise self.schedule.failure(report, plan)
             return Concrete(result, array, device)
 
         def call_with_two(x: Concrete, y: Concrete) -> Concrete:
             array = allocate()
-            if report := run(table, table, x.buffer, y.buffer, table, array):
+            if report := run(table, table, x.buffer, y.buffer, array):
                 raise self.schedule.failure(report, plan)
             return Concrete(result, array, device)
 

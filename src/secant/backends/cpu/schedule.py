@@ -57,10 +57,11 @@ class Schedule:
         for step in steps:
             starts[step] = len(words)
             if not isinstance(step, Label):
-                own = _words_of(step, target)
+                own = words_of(step, target)
                 words += [len(own) + 1, *own]
         words[0] = len(words)
         launches = {start: step for step, start in starts.items() if isinstance(step, Launch)}
+        self.task_places = [start + 1 for start in launches]  # where each launch's number of tasks is
         self._on_failure = Deferred({start: step.on_failure for start, step in launches.items() if step.on_failure})
         self._addressed = [(i, word) for i, word in enumerate(words) if isinstance(word, Library | HostStep)]
 
@@ -75,7 +76,7 @@ class Schedule:
                 words[i] = term_for(word, writer)
             elif isinstance(word, Label):
                 words[i] = starts[word]
-        words[IS_PARALLEL] = writer.call(operator.ge, _largest([words[start + 1] for start in launches], writer), 2)
+        words[IS_PARALLEL] = writer.call(operator.ge, _largest([words[place] for place in self.task_places], writer), 2)
         is_large = writer.call(operator.ge, writer.term(_total_bytes(buffers)), LONG_WORK_BYTES)
         has_jumps = any(isinstance(step, Jump) for step in steps)
         words[IS_LONG] = 1 if has_jumps else writer.call(operator.or_, words[IS_PARALLEL], is_large)
@@ -121,7 +122,7 @@ class Schedule:
         return self._on_failure.item[place](found, self.scope.assign(plan.sizes))
 
 
-def _words_of(step: Launch | HostStep | Jump, target: Target) -> list[Any]:
+def words_of(step: Launch | HostStep | Jump, target: Target) -> list[Any]:
     if isinstance(step, Launch):
         return [step.tasks, *link(step.generator, step.arguments, ["i64"], target)]
     if isinstance(step, HostStep):
