@@ -81,6 +81,7 @@ def multiply_panel(
     overhang, so `row_at` and `out` must reach to the next multiple of the tallest."""
     tiles, (block, block_stride) = ceil_divide(rows, tile.rows), out
     share = slab.runs * slab.length * (tile.columns * panel.dtype.itemsize) // tiles
+    step = fn.min(UNROLL * tile.columns * panel.dtype.itemsize // tiles, _lines_a_turn(tile, panel.dtype) * CACHE_LINE)
     row, ahead = Variable(fn.index(0)), Variable(fn.address(upcoming))
     with fn.repeat_while(lambda: row.value < rows):
         done = row.value
@@ -95,10 +96,15 @@ def multiply_panel(
                     panel=panel,
                     slab=slab,
                     out=(block + done * block_stride, block_stride),
-                    prefetch=(fn.pointer(ahead.value, uint8), tiles),
+                    prefetch=(fn.pointer(ahead.value, uint8), step),
                 )
         row.value = done + height
         ahead.value += share
+
+
+def _lines_a_turn(tile: Tile, dtype: DType) -> int:
+    """How many prefetches each unrolled turn holds: enough for two tiles to share the work."""
+    return max(tile.columns * dtype.itemsize // CACHE_LINE // 2, 2)
 
 
 def _tile_height(fn: Function, tile: Tile, rows_left: Reg) -> Reg:
@@ -118,13 +124,11 @@ def _multiply_tile(
     out: tuple[Pointer, Index],
     prefetch: tuple[Pointer, Reg],
 ) -> None:
-    """`prefetch` is this tile's share of the next piece of the panel, and among how many tiles that is shared."""
+    """`prefetch` is this tile's share of the next piece of the panel, and how far to move in it with each turn."""
     dtype, lanes, across = panel.dtype, tile.lanes, range(tile.vectors)
     totals = [[Variable(fn.constant(0, dtype, lanes)) for _ in across] for _ in rows]
-    upcoming, sharers = prefetch
+    upcoming, prefetch_step = prefetch
     row_lines = tile.columns * dtype.itemsize // CACHE_LINE
-    lines_a_turn = max(row_lines // 2, 1)
-    prefetch_step = fn.min(UNROLL * tile.columns * dtype.itemsize // sharers, lines_a_turn * CACHE_LINE)
     prefetched = Variable(fn.index(0))
 
     def add_outer_product(left_offset: Index, right: Pointer) -> None:
@@ -143,7 +147,7 @@ def _multiply_tile(
         start, run_panel = run * slab.run_stride, panel + run * slab.length * slab.panel_stride
         unrolled = slab.length & -UNROLL
         with fn.loop(0, unrolled, UNROLL) as k:
-            for line in range(lines_a_turn):
+            for line in range(_lines_a_turn(tile, dtype)):
                 (upcoming + prefetched.value + line * CACHE_LINE).prefetch(level=2)
             prefetched.value += prefetch_step
             for step in range(UNROLL):

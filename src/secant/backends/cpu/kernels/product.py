@@ -74,6 +74,7 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
 
     def add_slab(source: Pointer, offsets: Pointer, slab: Slab, depth: Reg) -> None:
         slab_depth = slab.runs * slab.length
+        depth_a_row = ceil_divide(slab_depth, rows)
         is_last = depth + slab_depth >= all_depth
         with fn.loop(0, panels) as number:
             column, piece = number * tile.columns, first_panel + (number * panel_stride + depth * depth_stride)
@@ -88,7 +89,13 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
 
             def prefetch(row: Reg, height: Reg) -> None:
                 if product.packs_right:
-                    _prefetch_share(fn, unpacked._replace(start=upcoming), tile.columns, row, height, rows)
+                    _prefetch_share(
+                        fn,
+                        unpacked._replace(start=upcoming),
+                        tile.columns,
+                        row * depth_a_row,
+                        (row + height) * depth_a_row,
+                    )
                 with fn.when(is_last & (product.prefetches > 0)):
                     product.prefetch(top + row, height, leftmost + column, tile.columns)
 
@@ -170,12 +177,11 @@ def _balanced(fn: Function, total: Index, most: Index, multiple: int) -> Reg:
     return ceil_divide(ceil_divide(total, parts), multiple) * multiple
 
 
-def _prefetch_share(fn: Function, piece: Piece, width: int, row: Reg, height: Reg, rows: Reg) -> None:
-    """The part of an unpacked piece that falls to these rows of the block."""
+def _prefetch_share(fn: Function, piece: Piece, width: int, first: Reg, stop: Reg) -> None:
+    """A stretch of the depth of an unpacked piece."""
     start, (depth_stride, column_stride), depth = piece
     line = CACHE_LINE // start.dtype.itemsize
     depth_step, column_step = (line, 1) if same_fixed(depth_stride, 1) else (1, line)
-    each = ceil_divide(depth, rows)
-    with fn.loop((row * each) & -depth_step, fn.min((row + height) * each, depth) & -depth_step, depth_step) as k:
+    with fn.loop(first & -depth_step, fn.min(stop, depth) & -depth_step, depth_step) as k:
         for column in range(0, width, column_step):
             (start + (k * depth_stride + column * column_stride)).prefetch(level=2)
