@@ -263,3 +263,73 @@ def test_mistakes_are_named(options, message):
 def test_the_perceptron_of_the_example_reads_held_out_digits():
     printed = subprocess.check_output([sys.executable, Path(__file__).parents[2] / "examples/digits.py"], text=True)
     assert float(re.search(r"([\d.]+)%", printed)[1]) > 95
+
+
+def test_weights_that_are_frozen_or_unfrozen_between_epochs_follow():
+    model, weights = Net().freeze("first.*"), []
+
+    def swap(history):
+        weights.extend(bits(model))
+        model.unfreeze().freeze("last.*")
+
+    (start,) = bits(model)
+    fit(model, epochs=2, after_epoch=swap)
+    assert start["first.weight"] == weights[0]["first.weight"] != weights[1]["first.weight"]
+    assert start["last.weight"] != weights[0]["last.weight"] == weights[1]["last.weight"]
+
+
+def test_a_run_that_unfroze_weights_resumes_so_and_ends_with_all_of_its_best_epoch(tmp_path):
+    def run(epochs, checkpoint, early_stopping):
+        sc.random.seed(0)
+        model = Net().freeze("first.*")
+        options = {"validation": (X, 1 - Y), "checkpoint": checkpoint, "early_stopping": early_stopping}
+        history = fit(model, epochs=epochs, after_epoch=lambda h: h.epochs == 1 and model.unfreeze(), **options)
+        return history, bits(model)
+
+    _, first_epoch = run(1, tmp_path, 5)
+    run(2, tmp_path, 5)
+    assert run(3, tmp_path, 5) == (run(3, None, None)[0], first_epoch)
+
+
+def test_what_runs_after_an_epoch_evaluates_and_leaves_the_modes_alone():
+    def run(after_epoch):
+        sc.random.seed(0)
+        model = Net()
+        return fit(model, epochs=2, after_epoch=lambda _: after_epoch(model)), bits(model)
+
+    assert run(lambda model: (model(X), model.eval())) == run(lambda model: None)
+
+
+def test_the_loss_may_be_jitted_and_the_order_kept():
+    model = sc.nn.Linear(3, 2)
+    weight, *_ = in_numpy(np.array(model.weight), np.array(model.bias), BATCHES, 0.1)
+    fit(model, loss=sc.jit(loss), batch_size=8, shuffle=False)
+    np.testing.assert_allclose(model.weight, weight, atol=1e-6)
+
+
+@pytest.mark.parametrize(("options", "lr"), [({"mode": "max"}, 0.1), ({"monitor": "val_size"}, 0.025), ({}, 0.1)])
+def test_a_plateau_is_looked_for_in_the_right_number(options, lr):
+    model = sc.nn.Linear(3, 2)
+    sc.nn.init.zeros_(model.weight)
+    schedule = sc.optim.Warmup(1, then=sc.optim.ReduceLROnPlateau(factor=0.5, patience=0, **options))
+    optimizer = sc.optim.SGD(model, lr=0.1, schedule=schedule)
+    size = {"size": lambda model, _: abs(model.weight).sum()}  # it rises while the loss falls
+    history = fit(model, optimizer=optimizer, epochs=3, validation=(X, Y), metrics=size)
+    assert optimizer.current_lr == lr and sc.training.EarlyStopping(mode="max").best_epoch(history) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "metrics", "message"),
+    [({"mode": "max"}, None, "which metric should rise"), ({"monitor": "accuracy"}, "accuracy", 'Pass mode="max"')],
+)
+def test_a_plateau_in_no_number_or_the_wrong_direction_is_refused_after_one_batch(options, metrics, message):
+    model = sc.nn.Linear(3, 2)
+    optimizer = sc.optim.SGD(model, schedule=sc.optim.ReduceLROnPlateau(**options))
+    with pytest.raises(sc.ArgumentError, match=message):
+        fit(model, BATCHES, optimizer=optimizer, metrics=metrics)
+    assert optimizer.steps == 1
+
+
+def test_accuracy_skips_the_labels_that_the_loss_ignores():
+    scores = sc.asarray([[0.0, 1.0]] * 3)
+    assert sc.training.accuracy(lambda x: x, (scores, [1, -100, 0])) == 0.5

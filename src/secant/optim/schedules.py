@@ -198,9 +198,8 @@ class SequentialLR(Schedule):
 
     def step(self, metric: TensorLike) -> None:
         """Report a metric to the schedules inside that wait for a plateau."""
-        for inner in self.schedules:
-            if hasattr(inner, "step"):
-                inner.step(metric)
+        for inner in plateaus_in(self):
+            inner.step(metric)
 
 
 class Warmup(SequentialLR):
@@ -220,6 +219,7 @@ class ReduceLROnPlateau(Schedule):
     """Multiplies the rate by `factor` when a metric has not improved in more than `patience` calls of `step`.
 
     To count, an improvement must exceed the share `threshold` of the best value. With `mode="max"`, more is better.
+    `sc.fit` reports `monitor`, a name in its history: by default the loss, or with "max" the only metric.
 
     >>> opt = sc.optim.SGD(sc.ones(1), lr=1.0, schedule=sc.optim.ReduceLROnPlateau(factor=0.5, patience=0))
     >>> opt.schedule.step(3.0), opt.schedule.step(3.0), opt.current_lr
@@ -235,11 +235,12 @@ class ReduceLROnPlateau(Schedule):
         *,
         cooldown: int = 0,
         min_lr: float = 0.0,
+        monitor: str | None = None,
     ) -> None:
         self.mode = as_choice(mode, "ReduceLROnPlateau: mode", ("min", "max"))
         self.factor, self.patience = setting(self, "factor", factor, below=1), whole(self, "patience", patience, 0)
         self.threshold, self.min_lr = setting(self, "threshold", threshold), setting(self, "min_lr", min_lr)
-        self.cooldown = whole(self, "cooldown", cooldown, 0)
+        self.cooldown, self.monitor = whole(self, "cooldown", cooldown, 0), monitor
         first = {"scale": 1.0, "best": math.inf, "waited": 0.0, "cooling": 0.0}
         self._cells = {name: host_cell(np.array(number, float64)) for name, number in first.items()}
 
@@ -260,3 +261,10 @@ class ReduceLROnPlateau(Schedule):
         if waited > self.patience:
             scale, waited, cooling = scale * self.factor, 0.0, self.cooldown
         assign_all(list(self._cells.values()), [constant(x, float64) for x in (scale, best, waited, cooling)])
+
+
+def plateaus_in(schedule: Any) -> list[ReduceLROnPlateau]:
+    """The parts of a schedule that wait for a metric, each once."""
+    if isinstance(schedule, SequentialLR):
+        return list(dict.fromkeys(part for inner in schedule.schedules for part in plateaus_in(inner)))
+    return [schedule] if isinstance(schedule, ReduceLROnPlateau) else []

@@ -91,11 +91,13 @@ class Streamed:
 Feed = Indexed | Streamed
 
 
-def feeds_for(data: Any, validation: Any, batch_size: int | None, epochs: int, seed: int) -> tuple[Feed, Feed | None]:
+def feeds_for(
+    data: Any, validation: Any, batch_size: int | None, epochs: int, shuffle: bool, seed: int
+) -> tuple[Feed, Feed | None]:
     """The feeds for training and for validation."""
     if isinstance(data, Batches) and batch_size not in (None, data.size):
         raise ArgumentError(f"data is in batches of {data.size} already. Leave out batch_size={batch_size}.")
-    data = _batched(data, "data", batch_size, shuffle=True, seed=seed)
+    data = _batched(data, "data", batch_size, shuffle=shuffle, seed=seed)
     if isinstance(validation, int | float | np.number):
         if validation and not isinstance(data, Batches):
             raise ArgumentError("a fraction cannot be held out of an iterable. Pass data of its own as validation.")

@@ -35,6 +35,7 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     after_epoch: Callable[[History], Any] | None = None,
+    shuffle: bool = True,
     seed: int = 0,
     progress: bool = True,
     jit: bool = True,
@@ -49,7 +50,8 @@ def fit(
     early_stopping:   how many epochs without improvement to wait, or a sc.training.EarlyStopping
     checkpoint:       a folder to save in after each epoch, and to resume from if a checkpoint is there
     checkpoint_every: also save after every so many batches
-    after_epoch:      a function that is given the history
+    after_epoch:      a function that is given the history, while the model is in evaluation mode
+    shuffle:          False keeps the order of data that fit batches
     seed:             decides the shuffling, and what is held out
     jit:              False runs each step op by op, for a loss that needs real numbers
 
@@ -71,7 +73,7 @@ def fit(
             raise ArgumentError("checkpoint_every needs a folder to write to. Pass checkpoint too.")
         if not isinstance(early_stopping, EarlyStopping | None):
             early_stopping = EarlyStopping(early_stopping)
-        training, held_out = feeds_for(data, validation, batch_size, epochs, seed)
+        training, held_out = feeds_for(data, validation, batch_size, epochs, shuffle, seed)
         steps = Steps(model, loss, optimizer, by_name(metrics))
         device = next(iter(model.parameters().values())).device
         is_regular = bool(held_out and held_out.has_fixed_shapes)
@@ -120,6 +122,8 @@ def _require_parts(model: Any, loss: Any, optimizer: Any, after_epoch: Any) -> N
 def _takes_model_and_batch(loss: Any) -> bool:
     try:
         inspect.signature(loss, follow_wrapped=False).bind(None, None)
-    except (TypeError, ValueError):
+    except TypeError:
         return False
+    except ValueError:  # it has no signature to read, as a jitted function has not
+        pass
     return not str(getattr(loss, "__module__", "")).startswith("secant.nn")  # those take scores and labels

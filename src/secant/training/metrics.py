@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from secant.base.dtypes import int64
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import hints
 from secant.base.trees import flatten
@@ -10,12 +11,13 @@ from secant.ops.creation import asarray
 from secant.tensor import Tensor
 
 Metric = Callable[[Any, Any], Any]
+IGNORED = -100
 
 
 def accuracy(model: Any, batch: Any) -> Tensor:
     """The share of a batch `(inputs, labels)` whose highest score, along axis 1, is at its label.
 
-    Labels are class numbers, or probabilities of the scores' shape.
+    Labels are class numbers, or probabilities of the scores' shape. As in `cross_entropy`, -100 does not count.
 
     >>> sc.training.accuracy(lambda x: x, (sc.asarray([[0.0, 1.0], [1.0, 0.0]]), sc.asarray([1, 1])))
     Tensor(0.5, dtype=float32)
@@ -32,7 +34,8 @@ def accuracy(model: Any, batch: Any) -> Tensor:
     predicted = scores.argmax(axis=1)
     if labels.ndim != predicted.ndim or labels.shape != predicted.shape:
         raise ShapeError(f"accuracy: the labels {hints(labels.shape)} do not fit the scores {hints(scores.shape)}.")
-    return (predicted == labels).mean()
+    counted = (labels.astype(int64) != IGNORED).sum()
+    return (predicted == labels).sum() / counted.clip(min=1)
 
 
 BUILT_IN = {"accuracy": accuracy}

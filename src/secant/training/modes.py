@@ -8,7 +8,7 @@ from secant.nn.module import Module
 
 
 def _modules(model: Module) -> list[Module]:
-    return [member for _, member in model._walk() if isinstance(member, Module)]
+    return list(model.named_modules().values())
 
 
 @contextmanager

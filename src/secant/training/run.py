@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,14 @@ from secant.base.errors import ArgumentError, CheckpointError, NonFiniteError, S
 from secant.data.dataset import Share
 from secant.distributed.world import from_every_rank, on_first_rank
 from secant.nn.module import Module
+from secant.ops.creation import asarray
 from secant.optim import Optimizer
+from secant.optim.schedules import ReduceLROnPlateau, plateaus_in
 from secant.tensor import Parameter
 from secant.training import checkpoint_file, checkpoints, modes
 from secant.training.feeds import Feed
 from secant.training.history import History
+from secant.training.monitoring import monitored
 from secant.training.progress import Display, listing
 from secant.training.randomness import random_state, set_random_state
 from secant.training.steps import Step
@@ -62,6 +65,7 @@ class Run:
     def __post_init__(self) -> None:
         self.history, self._tally = History(), Tally()
         self._best: Mapping[str, Any] = {}
+        self._frozen_at_first = self._frozen()  # a script that starts again does not repeat what after_epoch changed
         self._random_at_start: Any = None  # of this epoch, from which an iterable may have drawn its order
         self._unbounded = set(self._not_finite()) if self.file else set()  # such as a mask of -inf
 
@@ -91,14 +95,19 @@ class Run:
             self.history.setdefault(name, [math.nan] * epoch).append(numbers.get(name, math.nan))
         self._tally = Tally()
         if self.stopping and self.stopping.best_epoch(self.history) > epoch and self.stopping.restore_best:
-            frozen = {name for name, w in self.model.named_weights().items() if isinstance(w, Parameter) and w.frozen}
-            self._best = {name: weight for name, weight in self.model.state_dict().items() if name not in frozen}
-        if hasattr(schedule := self.optimizer.schedule, "step"):  # one that waits for a plateau
-            schedule.step(numbers.get("val_loss", numbers["loss"]))
+            self._best = self.model.state_dict()
+        for plateau, name in self._plateaus(numbers):
+            plateau.step(numbers[name])
         if self.after_epoch:
-            self.after_epoch(self.history)
+            with modes.for_validation(self.model):
+                self.after_epoch(self.history)
         self._save()
         self.display.say(f"{title}  {listing(numbers)}  ({time.perf_counter() - began:.1f} s)")
+
+    def _plateaus(self, names: Collection[str]) -> list[tuple[ReduceLROnPlateau, str]]:
+        """Each schedule that waits for a plateau, and the name of what it watches."""
+        plateaus = plateaus_in(self.optimizer.schedule)
+        return [(p, monitored(names, p.monitor, p.mode, "ReduceLROnPlateau")) for p in plateaus]
 
     def _remaining(self, epoch: int) -> Iterator[Share]:
         if self.file is None:
@@ -125,8 +134,11 @@ class Run:
             if share.weight <= 1 and self._tally.batches:
                 error.add_note("This batch has a single example. Dataset.batches(drop_last=True) leaves it out.")
             raise
-        if self.stopping and self._tally.batches == 1:  # so that a wrong name does not cost an epoch
-            self.stopping.monitored([*self._tally.sums, *(f"val_{n}" for n in self._tally.sums if self.validation)])
+        if self._tally.batches == 1:  # so that a wrong name does not cost an epoch
+            names = [*self._tally.sums, *(f"val_{name}" for name in self._tally.sums if self.validation)]
+            self._plateaus(names)
+            if self.stopping:
+                self.stopping.monitored(names)
         if self.checkpoint_every and self._tally.batches % self.checkpoint_every == 0:
             self._save()
 
@@ -148,6 +160,15 @@ class Run:
 
     # Checkpoints
 
+    def _frozen(self) -> dict[str, bool]:
+        return {name: w.frozen for name, w in self.model.named_weights().items() if isinstance(w, Parameter)}
+
+    def _best_to_save(self) -> dict[str, Any]:
+        """A frozen weight that has not changed since the best epoch is in the file already."""
+        now = self.model.state_dict()
+        still = {name: now[name].value for name, is_frozen in self._frozen().items() if is_frozen}
+        return {name: weight for name, weight in self._best.items() if weight.value is not still.get(name)}
+
     def _not_finite(self) -> list[str]:
         return [name for name, weight in self.model.parameters().items() if not np.isfinite(np.asarray(weight)).all()]
 
@@ -160,7 +181,8 @@ class Run:
             )
         starts = from_every_rank(self._random_at_start, "random states") if self._tally.batches else None
         place = {"history": self.history, "epoch": vars(self._tally), "order": self.data.order, "random": starts}
-        checkpoints.save(self.file, self.model, self.optimizer, self._best, fit=place)
+        place["frozen"] = dict(sorted(self._frozen().items() - self._frozen_at_first.items()))
+        checkpoints.save(self.file, self.model, self.optimizer, self._best_to_save(), fit=place)
 
     def _resume(self) -> bool:
         file = self.file
@@ -185,7 +207,11 @@ class Run:
                 "Finish that epoch with the same data, or use another folder to start afresh."
             )
         checkpoints.restore(file, checkpoint, self.model, self.optimizer)
-        self._best = checkpoint.groups["best"] if self.stopping else {}
+        if self.stopping and (best := checkpoint.groups["best"]):
+            self._best = self.model.state_dict() | {name: asarray(weight) for name, weight in best.items()}
+        weights: Mapping[str, Any] = self.model.named_weights()
+        for name, is_frozen in place.get("frozen", {}).items():
+            weights[name].frozen, self._frozen_at_first[name] = is_frozen, not is_frozen
         self._random_at_start = place["random"] and checkpoints.own(place["random"])
         batches, epochs = self._tally.batches, self.history.epochs
         after = f"batch {batches} of epoch {epochs + 1}" if batches else f"epoch {epochs}"

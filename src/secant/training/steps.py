@@ -34,13 +34,13 @@ class Steps:
 
     def __init__(self, model: Module, loss: Metric, optimizer: Optimizer, metrics: Mapping[str, Metric]) -> None:
         self._model, self._loss, self._optimizer, self._metrics = model, loss, optimizer, metrics
-        self._names = _names_in_optimizer(model, optimizer)
 
     def train(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:
+        names = _names_in_optimizer(self._model, self._optimizer)  # weights may be unfrozen between epochs
         measured = self._measured(batch)
         with _writes_held_back() as written:
             (loss, reported), gradients = value_and_grad(self._loss_and_report, has_aux=True)(self._model, batch)
-        numbers, gradients = _merged(loss, reported, measured), {name: gradients[name] for name in self._names}
+        numbers, gradients = _merged(loss, reported, measured), {name: gradients[name] for name in names}
         cells, values = [cell for cell, _ in written.values()], [value for _, value in written.values()]
         # Running statistics are averaged too, so that every rank keeps the same model.
         statistics = {i: wrap(x) for i, x in enumerate(values) if isinstance(cells[i], Buffer) and x.dtype in FLOATS}
@@ -50,7 +50,7 @@ class Steps:
         for name, gradient in gradients.items():
             _require_finite(gradient, f"the gradient of {name!r}")
         assign_all(cells, [statistics[i].value if i in statistics else x for i, x in enumerate(values)])
-        self._optimizer.step({self._names[name]: gradient for name, gradient in gradients.items()})
+        self._optimizer.step({names[name]: gradient for name, gradient in gradients.items()})
         return numbers, count
 
     def validate(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:

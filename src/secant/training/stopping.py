@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from secant.base.errors import ArgumentError
 from secant.ops.arguments import as_choice, as_int
 from secant.training.history import History
+from secant.training.monitoring import monitored
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,8 @@ class EarlyStopping:
     """Stop when `monitor` has not improved by more than `min_delta` for `patience` epochs in a row.
 
     `monitor` is a name in the history: by default "val_loss", or "loss" without validation. `mode` is "min" or "max",
-    and may be left out for a loss or an accuracy. With `restore_best`, `fit` ends with the best epoch's weights.
+    and may be left out for a loss or an accuracy. With "max" the default is the only metric, in place of the loss.
+    With `restore_best`, `fit` ends with the best epoch's weights.
 
     >>> sc.training.EarlyStopping(2).best_epoch(sc.training.History(loss=[3.0, 1.0, 2.0]))
     2
@@ -39,10 +41,7 @@ class EarlyStopping:
 
     def monitored(self, names: list[str]) -> str:
         """Which of a history's names it watches."""
-        name = self.monitor or ("val_loss" if "val_loss" in names else "loss")
-        if name not in names:
-            raise ArgumentError(f"early stopping monitors {name!r}, but the history has {', '.join(map(repr, names))}.")
-        return name
+        return monitored(names, self.monitor, self.mode, "early stopping")
 
     def best_epoch(self, history: History) -> int:
         """The last epoch that was an improvement, counted from 1. It is 0 if none was."""
