@@ -4,6 +4,7 @@ import collections
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import secant as sc
 from secant.data import Dataset
@@ -104,3 +105,11 @@ def test_a_split_is_disjoint_and_takes_from_every_class():
 def test_mistakes_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.coo_matrix, scipy.sparse.csc_array])
+def test_sparse_matrices_give_dense_examples_and_batches(kind):
+    dense = np.diag(np.float32([1, 2, 3]))
+    data = sc.data.Dataset(kind(dense))
+    np.testing.assert_array_equal(list(data), dense)
+    np.testing.assert_array_equal(np.concatenate(list(data.batches(2))), dense)

@@ -293,3 +293,14 @@ def test_a_softmax_is_not_taken_for_logits(compiled):
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(sc.SecantError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "glu", "normalize"])
+def test_an_axis_may_be_called_dim(name):
+    function, x = getattr(sc.nn, name), sc.asarray([[1.0, 2.0], [4.0, 8.0]], device="reference")
+    assert function(x, dim=0).tolist() == function(x, axis=0).tolist() != function(x).tolist()
+
+
+def test_pytorchs_training_flag_is_not_taken_for_an_epsilon():
+    with pytest.raises(TypeError):
+        sc.nn.batch_norm([[1.0]], [0.0], [1.0], None, None, False)

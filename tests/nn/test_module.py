@@ -108,3 +108,9 @@ def test_a_copy_keeps_ties_and_frozen_weights_and_shares_nothing():
     assert (loss(model).item(), loss(duplicate).item()) == (12, 48)
     assert list(duplicate.parameters()) == ["layers.0.weight"]
     assert pickle.loads(pickle.dumps(model.layers[1].weight)).frozen
+
+
+def test_numbers_that_are_set_in_a_weights_place_are_written_into_it():
+    layer = sc.nn.Linear(1, 2)
+    layer.bias = [1.0, 2.0]
+    assert layer.parameters()["bias"].tolist() == [1.0, 2.0]

@@ -1,6 +1,7 @@
 """Optimizers follow PyTorch, resume to the same bits, and keep up with a model that changes."""
 
 import copy
+import functools
 import json
 import pickle
 from pathlib import Path
@@ -246,3 +247,12 @@ def test_moments_do_not_decay_into_subnormal_numbers():
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(sc.SecantError, match=message):
         mistake(network())
+
+
+@pytest.mark.parametrize("wrap", [sc.jit, sc.checkpoint, functools.partial, lambda block: sc.vmap(block.forward)])
+def test_a_module_that_only_a_wrapper_holds_is_refused_unless_it_is_frozen(wrap):
+    block, head = sc.nn.Linear(2, 2), sc.nn.Linear(2, 2)
+    with pytest.raises(sc.ArgumentError, match="'0' is a function around a Linear"):
+        sc.optim.SGD(sc.nn.Sequential(wrap(block), head))
+    sc.optim.SGD(sc.nn.Sequential(wrap(block), block))
+    sc.optim.SGD(sc.nn.Sequential(wrap(block.freeze()), head))

@@ -20,7 +20,13 @@ def is_nested(data: Any) -> bool:
 
 
 def is_indexable(data: Any) -> bool:
-    return hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, str | bytes)
+    has_items = hasattr(data, "__getitem__") or is_sparse(data)
+    return hasattr(data, "__len__") and has_items and not isinstance(data, str | bytes)
+
+
+def is_sparse(column: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices, which become dense a batch at a time."""
+    return hasattr(column, "tocsr")
 
 
 def holds_numbers(item: Any) -> bool:
@@ -56,7 +62,7 @@ def count_examples(data: Any, name: str) -> int:
                 f"{path} must be an array or a list with an item for each example, not {column!r:.60}. Examples go in "
                 "a list, and columns in a tuple or a dict."
             )
-        lengths[path] = len(column)
+        lengths[path] = column.shape[0] if is_sparse(column) else len(column)
     if len(set(lengths.values())) > 1:
         shown = ", ".join(f"{path} has {length}" for path, length in lengths.items())
         raise ShapeError(f"inputs and labels must have the same number of examples, but {shown}.")
@@ -67,10 +73,18 @@ def count_examples(data: Any, name: str) -> int:
 
 def by_position(column: Any) -> Any:
     """A column that `[i]` indexes by position, which a table of pandas does by label."""
+    if is_sparse(column):
+        return column.tocsr()
     return np.asarray(column) if isinstance(column, Tensor) or hasattr(column, "iloc") else column
 
 
+def row_of(column: Any, row: int) -> Any:
+    return column[[row]].toarray()[0] if is_sparse(column) else column[row]
+
+
 def rows_of(column: Any, rows: np.ndarray, pad: Any) -> Any:
+    if is_sparse(column):
+        return column[rows].toarray()
     if holds_numbers(column):
         return np.asarray(column[rows])
     return collate([column[row] for row in rows.tolist()], pad)

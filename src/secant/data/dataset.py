@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import copy
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from secant.base.errors import ArgumentError, DTypeError, OutOfRangeError
-from secant.data.columns import by_position, collate, count_examples, holds_numbers, map_columns, named_columns, rows_of
+from secant.data.columns import (
+    by_position,
+    collate,
+    count_examples,
+    holds_numbers,
+    map_columns,
+    named_columns,
+    row_of,
+    rows_of,
+)
 from secant.distributed import rank, size
 from secant.ops.arguments import as_flag, as_int
 from secant.transforms.arguments import require_function
@@ -61,7 +69,7 @@ class Dataset:
             raise OutOfRangeError(f"{index!r:.60} is no index into {len(self)} examples.") from None
         if rows.ndim:
             return _changed(self, _rows=rows.reshape(-1))
-        return _mapped(map_columns(operator.itemgetter(int(rows)), self._columns), self._functions)
+        return _mapped(map_columns(lambda column: row_of(column, int(rows)), self._columns), self._functions)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

@@ -8,7 +8,7 @@ from secant.base.sizes import hints, is_one, must_equal
 from secant.composites import activations as composite
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.nn.checks import named_in_errors
+from secant.nn.checks import named_in_errors, takes_dim
 from secant.nn.probabilities import mark_softmax
 from secant.ops.arguments import as_axis, as_choice, number_as
 from secant.ops.conversion import TensorLike, deliver, promoted
@@ -194,6 +194,7 @@ def _hardsigmoid(x: Value) -> Value:
 
 
 @op(tensorflow="Softmax", method=False)
+@takes_dim
 def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along an axis.
 
@@ -205,6 +206,7 @@ def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
 
 
 @op(tensorflow="LogSoftmax", method=False)
+@takes_dim
 def log_softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, accurate where that is too small for a float.
 
@@ -306,6 +308,7 @@ def threshold(x: TensorLike, /, threshold: float, value: float, *, out: Tensor |
 
 
 @named_in_errors
+@takes_dim
 def glu(x: TensorLike, /, axis: int = -1) -> Tensor:
     """The first half of x along an axis, times the sigmoid of the second half.
 

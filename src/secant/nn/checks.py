@@ -31,6 +31,16 @@ def named_in_errors(function: Function) -> Function:
     return public  # type: ignore[return-value]
 
 
+def takes_dim(function: Function) -> Function:
+    """For a function whose `axis` PyTorch calls `dim`: it takes either name."""
+
+    @functools.wraps(function)
+    def public(*arguments: Any, **keywords: Any) -> Any:
+        return function(*arguments, **({"axis": keywords.pop("dim")} if "dim" in keywords else {}), **keywords)
+
+    return public  # type: ignore[return-value]
+
+
 def require(condition: Value, message: str, op: str) -> None:
     """Raise an ArgumentError unless every element is true."""
     checked(condition.astype(int64), low=1, high=1, complaint=Complaint("condition", message, op, current_place.get()))

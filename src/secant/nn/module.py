@@ -58,7 +58,7 @@ class Module(Trainable):
         if isinstance(value, np.ndarray):  # `self.table *= 2` sets the same array again
             object.__setattr__(self, "_version", self._version + 1)
         held = vars(self).get(name)
-        is_plain = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Parameter | Buffer)
+        is_plain = not isinstance(value, Parameter | Buffer | Module | None)
         if is_plain and isinstance(held, Parameter | Buffer):  # in the weight's place, it would silently not be one
             held.assign(value_of(value, name), f"{type(self).__name__}.{name}")
         else:

@@ -45,6 +45,7 @@ def batch_norm(
     running_var: TensorLike,
     weight: TensorLike = None,
     bias: TensorLike = None,
+    *,  # PyTorch has `training` in this place
     eps: float = 1e-5,
 ) -> Tensor:
     """Each channel (axis 1) of x standardised by the statistics given, then scaled and shifted, as in inference.

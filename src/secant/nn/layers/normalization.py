@@ -59,7 +59,7 @@ class _ChannelNorm(Layer):
         if not must_equal(x.shape[1], self.num_features):
             raise ShapeError(f"x {hints(x.shape)} must have {self.num_features} channels on axis 1.")
         if self.track_running_stats and not self.training:
-            return batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, self.eps)
+            return batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
         axes = (0,) * over_batch + tuple(range(2, x.ndim))
         count = product(x.shape[axis] for axis in axes)
         if not must_reach(count, 2):

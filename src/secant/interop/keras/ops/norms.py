@@ -43,7 +43,8 @@ def batch_normalization(
         mean, variance = moments(x, axes, counted)
         track(weights[-2:], (mean, variance), momentum)
     if not axes[1:]:
-        return sc.moveaxis(nn.batch_norm(sc.moveaxis(x, axes[0], 1), mean, variance, gamma, beta, epsilon), 1, axes[0])
+        y = nn.batch_norm(sc.moveaxis(x, axes[0], 1), mean, variance, gamma, beta, eps=epsilon)
+        return sc.moveaxis(y, 1, axes[0])
     return _shifted((x - spread(mean, x, axes)) * sc.rsqrt(spread(variance, x, axes) + epsilon), gamma, beta, axes)
 
 
