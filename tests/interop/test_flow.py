@@ -182,6 +182,24 @@ def test_a_counted_loop_is_part_of_one_program(path_of):
     assert model.trace_count == 1
 
 
+def test_a_weight_behind_an_identity_stays_a_weight_in_later_stages(path_of):
+    text = """g (float[n, 2] x) => (y) <float[2, 2] w = {1, 2, 3, 4}> {
+        same = Identity(w)  places = NonZero(x)  numbers = Cast<to = 1>(places)  y = MatMul(same, numbers)
+    }"""
+    model, inputs = sc.load(path_of(text)), {"x": floats(3, 2)}
+    assert_matches(model, onnxruntime_session(path_of(text)), inputs)
+    assert [cell is model.parameters()["w"] for cell in model._runner.stages[-1].latest.cells] == [True]
+
+
+def test_a_node_that_ends_a_stage_leaves_no_work_in_it(path_of):
+    text = """g (float[1, n, 4] boxes, float[1, 1, n] scores) => (y) <int64 most = {2}> {
+        y = NonMaxSuppression(boxes, scores, most)
+    }"""
+    model, inputs = sc.load(path_of(text)), {"boxes": floats(1, 5, 4), "scores": floats(1, 1, 5)}
+    model(inputs)
+    assert not model._runner.stages[0].latest.graph.nodes
+
+
 def test_a_loop_of_no_turns(path_of):
     y, sums = sc.load(path_of(GROWING))(ints(0)[0], floats(1, 2)).values()
     assert (y.shape, sums.shape) == ((1, 2), (0,))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
@@ -45,6 +45,8 @@ class Values(dict[str, Any]):
         self._graph = graph
 
     def __missing__(self, name: str) -> Any:
+        if (origin := self._graph.origin(name)) != name:
+            return self[origin]
         if name in self._graph.weights:
             return self._graph.weights[name]
         constant = self._graph.constants[name]
@@ -57,8 +59,11 @@ class Runner:
     def __init__(self, graph: SourceGraph, device: str) -> None:
         self.graph, self._device = graph, device
         self.deciding = analysis.deciding_values(graph)
-        self._last_read = {name: place for place, node in enumerate(graph.nodes) for name in node.reads}
-        self._last_read |= dict.fromkeys(graph.outputs, len(graph.nodes))
+        # A node that only hands a value on would end a stage if that is a list, and make a weight into an argument.
+        outputs = set(graph.outputs)
+        self._nodes = [node for node in graph.nodes if not node.only_hands_on or outputs.intersection(node.outputs)]
+        self._last_read = {graph.origin(name): place for place, node in enumerate(self._nodes) for name in node.reads}
+        self._last_read |= dict.fromkeys(graph.outputs, len(self._nodes))
         self._stages: dict[tuple[Any, ...], Jitted] = {}
         self._stored = StoredTraces(graph, device)
         self._direct = DirectCalls()
@@ -75,7 +80,7 @@ class Runner:
     def __call__(self, *inputs: Any) -> list[Any]:
         if not running and (found := self._direct.run(inputs)) is not MISSED:
             return list(map(found[1].__getitem__, self.graph.outputs))
-        nodes, values = self.graph.nodes, Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
+        nodes, values = self._nodes, Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
         if this_thread.staging is not None:  # the enclosing trace compiles it along with the rest
             values.update({name: wrap(from_host(x.copy())) for name, x in values.items() if _is_numeric_array(x)})
             for name in self.deciding.intersection(values):
@@ -92,13 +97,13 @@ class Runner:
         return [values[name] for name in self.graph.outputs]
 
     def _run_all(self, values: Values) -> None:
-        for node in self.graph.nodes:
+        for node in self._nodes:
             self.run_node(node, values)
 
     def _run_stage(self, start: int, values: Values) -> int:
         """Run as many nodes as one program can, and say where that ended."""
-        if start == len(self.graph.nodes) or any(
-            name in values and not is_numeric(values[name]) for name in self.graph.nodes[start].reads
+        if start == len(self._nodes) or any(
+            name in values and not is_numeric(values[name]) for name in self._reads(start)
         ):
             return start
         tensors, sizes, hidden = {}, {}, []
@@ -121,12 +126,15 @@ class Runner:
         values.update(unpacked(results))
         return end
 
+    def _reads(self, place: int) -> Iterator[str]:
+        return map(self.graph.origin, self._nodes[place].reads)
+
     def _note_if_whole(self, recording: Recording) -> None:
         """A first stage that takes the inputs as they are and gives every output is all that a call needs."""
         graph = self.graph
         end, results = unflatten(recording.result_structure, recording.result_leaves)
         takes_inputs = len(recording.shapes) == len(graph.inputs) and self.deciding.isdisjoint(graph.inputs)
-        if takes_inputs and end == len(graph.nodes) and all(results.get(name) is Tensor for name in graph.outputs):
+        if takes_inputs and end == len(self._nodes) and all(results.get(name) is Tensor for name in graph.outputs):
             self._direct.learn(recording)
 
     def _trace(self, start: int, hidden: frozenset[str], inputs: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
@@ -134,10 +142,8 @@ class Runner:
         values, end = Values(self.graph, given), start
         this_thread.staging.device = self._device
         with flow.tracing_stage(), suppress(TraceError):
-            for node in self.graph.nodes[start:]:
-                if not hidden.isdisjoint(node.reads):
-                    break
-                self._run_or_undo(node, values)
+            while end < len(self._nodes) and (not hidden or hidden.isdisjoint(self._reads(end))):
+                self._run_or_undo(self._nodes[end], values)
                 end += 1
         live = {name: x for name, x in values.items() if name not in given and self._last_read.get(name, -1) >= end}
         return end, packed(live)
@@ -198,13 +204,14 @@ class Runner:
 
     def _closed(self, inner: SourceGraph) -> SourceGraph:
         """A subgraph that shares the constants and weights that it names, and takes the other such values as inputs."""
-        outer, names = self.graph, dict.fromkeys(inner.captured)
-        constants = {name: outer.constants[name] for name in names if name in outer.constants}
-        weights = {name: outer.weights[name] for name in names if name in outer.weights}
+        outer, names = self.graph, {name: self.graph.origin(name) for name in inner.captured}
+        constants = {name: outer.constants[origin] for name, origin in names.items() if origin in outer.constants}
+        weights = {name: outer.weights[origin] for name, origin in names.items() if origin in outer.weights}
         others = [name for name in names if name not in constants and name not in weights]
         return replace(
             inner,
             inputs=(*inner.inputs, *others),
+            outputs=tuple(map(inner.origin, inner.outputs)),
             constants=constants | inner.constants,
             weights=weights | inner.weights,
             declared={},

@@ -16,7 +16,7 @@ from secant.interop.original import Original
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
 
-HANDING_ON = frozenset({"Identity", "IdentityN", "Enter", "Exit", "NextIteration", "LoopCond"})
+HANDING_ON = frozenset({"Identity", "IdentityN", "Enter", "Exit", "NextIteration", "LoopCond", "Switch"})
 
 
 def as_json(metadata: Any) -> str:
@@ -44,6 +44,10 @@ class SourceNode:
     def reads(self) -> list[str]:
         """Its inputs, and the values that its subgraphs take from outside."""
         return [*filter(None, self.inputs), *(name for graph in self.subgraphs for name in graph.captured)]
+
+    @property
+    def only_hands_on(self) -> bool:
+        return self.op in HANDING_ON and len(self.inputs) >= len(self.outputs) and all(self.inputs)
 
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.op})'
@@ -113,9 +117,16 @@ class SourceGraph:
 
     def origin(self, name: str) -> str:
         """The value that this one is, behind the nodes that only hand it on."""
-        while (node := self.makers.get(name)) and node.op in HANDING_ON and len(node.inputs) == len(node.outputs):
-            name = node.inputs[node.outputs.index(name)]
-        return name
+        return self._origins.get(name, name)
+
+    @functools.cached_property
+    def _origins(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for node in self.nodes:
+            if node.only_hands_on:
+                given = node.inputs[:1] * 2 if node.op == "Switch" else node.inputs  # its other input is the predicate
+                found.update((new, found.get(old, old)) for old, new in zip(given, node.outputs) if new)
+        return found
 
     def all_graphs(self) -> list[SourceGraph]:
         """This graph and its subgraphs, each once."""

@@ -1,0 +1,23 @@
+"""Non-maximum suppression of many boxes, against the definition."""
+
+import numpy as np
+import pytest
+
+import secant as sc
+
+
+def overlap(a, b):
+    shared = np.prod(np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0))
+    return shared / (np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - shared)
+
+
+@pytest.mark.parametrize(("count", "most", "threshold"), [(700, 700, 0.05), (700, 70, 0.6), (130, 130, 0.3)])
+def test_boxes_are_chosen_greedily_and_ties_in_order(count, most, threshold):
+    generator = np.random.default_rng(count)
+    corners = generator.integers(0, 40, (count, 2))
+    boxes = np.concatenate([corners, corners + generator.integers(4, 17, (count, 2))], axis=1).astype(np.float64)
+    scores, chosen = generator.integers(0, 50, count).astype(np.float64), []
+    for index in sorted(range(count), key=lambda index: -scores[index]):
+        if scores[index] > 1 and all(overlap(boxes[index], boxes[other]) < threshold for other in chosen):
+            chosen.append(index)
+    assert sc.image.non_max_suppression(boxes, scores, most, threshold, 1).tolist() == chosen[:most]
