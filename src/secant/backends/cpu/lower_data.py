@@ -5,7 +5,7 @@ from secant.backends.cpu.kernels.data import Dense, PaddedAxis
 from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_loops import TASK_ELEMENTS
 from secant.backends.cpu.lowering import Lowering
-from secant.base.sizes import Shape, Size, ceil_divide, is_one, product, same
+from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, is_static, product, same
 from secant.compiler.fusion import Group
 from secant.compiler.placement import is_same_place, regions
 from secant.compiler.views import View
@@ -21,7 +21,8 @@ def _dense(lowering: Lowering, view: View) -> Dense:
 
 def _around(shape: Shape, axis: int) -> tuple[Size, Size, Size]:
     inner = product(shape[axis + 1 :])
-    return product(shape[:axis]), shape[axis], Fixed(1) if is_one(inner) else inner
+    is_short = is_one(inner) or (is_static([inner]) and 0 < inner <= data.SHORT_ROW)
+    return product(shape[:axis]), shape[axis], Fixed(hint(inner)) if is_short else inner
 
 
 def _by_rows(rows: Size, length: Size) -> tuple[Computed, Computed]:

@@ -20,8 +20,8 @@ def suppress(
     indices, decays = np.full(shape, -1, np.int64), np.zeros(shape)
     for at in np.ndindex(shape[:-1]):
         image = boxes[at], scores[at].astype(np.float64), iou_threshold, score_threshold
-        for slot, (index, decay) in enumerate(islice(_soft(*image, sigma) if sigma else _hard(*image), count)):
-            indices[(*at, slot)], decays[(*at, slot)] = index, decay
+        if chosen := list(islice(_soft(*image, sigma) if sigma else _hard(*image), count)):
+            indices[at][: len(chosen)], decays[at][: len(chosen)] = zip(*chosen)
     return indices, decays
 
 
@@ -33,11 +33,12 @@ def _hard(boxes: Array, scores: Array, iou_threshold: float, score_threshold: fl
         if chosen.size:
             is_clear = (_overlaps(chosen, outlines) < iou_threshold).all(axis=0)
             block, outlines = block[is_clear], outlines[:, is_clear]
-        spares, alive, kept = _overlaps(outlines, outlines) < iou_threshold, np.ones(len(block), bool), []
-        for place in range(len(block)):
-            if alive[place]:
-                yield block[place], 1.0
-                alive &= spares[place]
+        spared = np.packbits(_overlaps(outlines, outlines) < iou_threshold, axis=1, bitorder="little")
+        alive, kept = -1, []  # a bit for each box
+        for place, index in enumerate(block.tolist()):
+            if alive >> place & 1:
+                yield index, 1.0
+                alive &= int.from_bytes(spared[place].tobytes(), "little")
                 kept.append(place)
         chosen = np.concatenate([chosen, outlines[:, kept]], axis=1)
 

@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.kernels.access import ONE_LANE, load, same_fixed, vectors
+from secant.backends.cpu.kernels.access import ONE_LANE, load, vectors
 from secant.backends.cpu.kernels.loops import accumulator_dtype, converted, width_for
 from secant.backends.cpu.launch import error_words
 from secant.backends.cpu.render import apply
 from secant.base.sizes import ceil_divide
 
 TASK_COLUMNS = 256  # of the kernels that must walk their axis in order, and so split only the inner one
+SHORT_ROW = 4  # elements, such as a pixel's or a box's. Moving them one by one is quicker than a masked vector
 
 
 class Dense(NamedTuple):
@@ -22,8 +23,8 @@ class Dense(NamedTuple):
 
 
 def _along(fn: Function, inner: Index, start: Index = 0, stop: Index | None = None) -> Any:
-    if same_fixed(inner, 1):
-        return [(0, ONE_LANE)]
+    if isinstance(inner, int):
+        return [(column, ONE_LANE) for column in range(inner)]
     return vectors(fn, start, inner if stop is None else stop, width_for(fn.module.target))
 
 
