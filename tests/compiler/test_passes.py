@@ -59,3 +59,16 @@ def test_temporaries_share_memory():
 def test_equal_work_is_done_once():
     nodes = compiled(lambda x: sc.tan(x + 1) * sc.tan(x + 1), (5,)).graph.nodes
     assert [node.primitive.name for node in nodes] == ["add", "tan", "multiply"]
+
+
+def test_the_product_of_a_loop_s_input_is_done_before_the_loop():
+    def network(x, w, u):
+        return sc.scan(lambda h, row: (y := sc.tanh(row @ w.T + h @ u), y), sc.zeros((2, 8)), x, reverse=True)[1]
+
+    program = compiled(network, ("n", 2, 6), (8, 6), (8, 8))
+    assert [node.outputs[0].ndim for node in program.graph.nodes if node.primitive.name == "matmul"] == [3]
+    x, w, u = (np.random.default_rng(0).normal(size=shape) for shape in ((5, 2, 6), (8, 6), (8, 8)))
+    rows = [np.zeros((2, 8))]
+    for row in x[::-1]:
+        rows.append(np.tanh(row @ w.T + rows[-1] @ u))
+    np.testing.assert_allclose(sc.jit(network)(*map(np.float32, (x, w, u))), rows[:0:-1], atol=1e-4)

@@ -5,9 +5,9 @@ import math
 from typing import Any
 
 from secant.base import dtypes
-from secant.base.sizes import Shape, Size, ceil_divide, is_one, product, same
+from secant.base.sizes import Shape, Size, ceil_divide, is_one, is_static, product, same
 from secant.compiler.rewriting import Rules
-from secant.core.graph import Subgraph
+from secant.core.graph import Graph, Subgraph
 from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.interpreters.loops import while_loop
@@ -15,7 +15,7 @@ from secant.interpreters.subgraphs import cut, subgraph
 from secant.primitives import elementwise, movement
 from secant.primitives.convolution import Geometry, conv, fixed_filters, windows
 from secant.primitives.indexing import scatter, take
-from secant.primitives.matmul import swap_last
+from secant.primitives.matmul import matmul, swap_last
 from secant.primitives.movement import Widths, concat, iota, pad, permuted
 from secant.primitives.reductions import reduce_sum
 from secant.primitives.rules import full, reshape_to
@@ -23,6 +23,7 @@ from secant.primitives.rules import full, reshape_to
 rules = Rules()
 
 FEW_CHANNELS = 16  # too few to fill a tile, so the phases of a stride are better computed side by side
+MOST_WIDENING = 16  # of a sequence, by a product that is taken out of its loop
 PRODUCT_DTYPES = frozenset({dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64})
 
 
@@ -145,6 +146,37 @@ def as_scatter(_: Primitive, x: Value, spatial: Shape, **steps: Any) -> Value:
     zeros, updates = full((batch, product(spatial), channels), 0, x.dtype), reshape_to(x, (batch, count, channels))
     summed = scatter(zeros, reshape_to(places, (count,)), updates, axis=1, add=True)
     return reshape_to(summed, (batch, *spatial, channels))
+
+
+@rules.on("scan")
+def products_first(
+    scan: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, **params: Any
+) -> list[Value] | None:
+    """A product of each step's element with a fixed matrix, as of a recurrent layer's input, becomes one large product
+    before the loop, unless all its results at once would take far more memory than the sequence does."""
+    constants, _, sequences = cut(operands, fixed, carried)
+    sequence_of = dict(zip(body.inputs[fixed + carried :], sequences))
+    steady, ahead, products = set(body.inputs[:fixed]), [], []
+    for node in body.nodes:
+        is_steady = [var in steady or var.constant is not None for var in node.inputs]
+        if all(is_steady) and not node.has_effect:
+            steady.update(node.outputs)
+            ahead.append(node)
+        elif node.primitive is matmul and node.inputs[0] in sequence_of and is_steady[1]:
+            shape: Any = node.inputs[1].shape
+            if len(shape) == 2 and is_static(shape) and 1 < shape[1] <= MOST_WIDENING * shape[0]:
+                products.append(node)
+    if not products:
+        return None
+    matrices = Graph(body.inputs[:fixed], ahead, [node.inputs[1] for node in products], body.scope).evaluate(constants)
+    projected = [matmul(sequence_of[node.inputs[0]], matrix) for node, matrix in zip(products, matrices)]
+
+    def step(inputs: list[Value], given: list[Value]) -> list[Value]:
+        found = dict(zip(products, given))
+        return body.evaluate(inputs, apply=lambda node, xs, own: found.get(node) or node.primitive(*xs, **own))
+
+    rest = subgraph(step, body.inputs, [node.outputs[0] for node in products])
+    return scan(*operands, *projected, body=rest, fixed=fixed, carried=carried, **params)
 
 
 @rules.on("scan")

@@ -32,7 +32,7 @@ def _hard(boxes: Array, scores: Array, iou_threshold: float, score_threshold: fl
         outlines = _outlines(boxes[block])
         if chosen.size:
             is_clear = (_overlaps(chosen, outlines) < iou_threshold).all(axis=0)
-            block, outlines = block[is_clear], outlines[:, is_clear]
+            block, outlines = block[is_clear], outlines.compress(is_clear, axis=1)
         spared = np.packbits(_overlaps(outlines, outlines) < iou_threshold, axis=1, bitorder="little")
         alive, kept = -1, []  # a bit for each box
         for place, index in enumerate(block.tolist()):
@@ -40,7 +40,7 @@ def _hard(boxes: Array, scores: Array, iou_threshold: float, score_threshold: fl
                 yield index, 1.0
                 alive &= int.from_bytes(spared[place].tobytes(), "little")
                 kept.append(place)
-        chosen = np.concatenate([chosen, outlines[:, kept]], axis=1)
+        chosen = np.concatenate([chosen, outlines.take(kept, axis=1)], axis=1)
 
 
 def _best_first(scores: Array, waiting: Array) -> Iterator[Array]:
