@@ -97,6 +97,21 @@ def test_sizes_that_depend_on_data(tmp_path):
         assert run({"boxes": boxes[: len(scores)], "scores": np.float32(scores)})["y"].tolist() == wanted
 
 
+def test_a_size_that_is_computed_in_floats_stays_free(tmp_path):
+    nodes = [
+        placeholder("x", shape=(-1,)),
+        node("length", "Shape", "x"),
+        node("real", "Cast", "length", DstT=FLOAT),
+        node("scaled", "Mul", "real", "factor"),
+        node("count", "Cast", "scaled", DstT=INT),
+        node("extra", "Fill", "count", "factor"),
+        node("y", "ConcatV2", "x", "extra", "zero"),
+    ]
+    run = converted(graph_model(tmp_path, nodes, factor=0.75, zero=0), tmp_path)
+    for length in (1, 10, 99):
+        assert_close(run({"x": floats(length)})["y"], np.float32([*floats(length), *[0.75] * (length * 3 // 4)]))
+
+
 def test_an_op_without_a_form_for_its_sizes_is_named(tmp_path):
     model = graph_model(tmp_path, [placeholder("x", shape=(-1,)), node("y", "Unique", "x")])
     with pytest.raises(sc.UnsupportedError, match=r'outputs=.*"y" \(Unique\)'):

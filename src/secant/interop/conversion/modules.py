@@ -29,6 +29,7 @@ from secant.ops.arguments import as_int
 from secant.transforms.spec import Spec
 
 TEXT_OPS = re.compile("String|Regex|LookupTable|Unicode|Substr")
+DYNAMIC_OPS = ("If", "Loop", "NonZero", "NonMaxSuppression", "Unique", "Compress")  # of ONNX
 
 
 def write_module(module: Module, path: Path, inputs: Any, outputs: str | Sequence[str] | None, opset: Any) -> None:
@@ -102,7 +103,7 @@ def write_traced(
     models = {name: member for name, member in members.items() if isinstance(member, Model)}
     for model in models.values():
         _refuse_text(model)
-    grafted = models | _branching_models(f)
+    grafted = models | _dynamic_models(f)
     weights = f.named_weights() if isinstance(f, Module) else None
     is_renamed = isinstance(f, Model) and isinstance(inputs, Mapping) and not set(inputs) & set(f.inputs)
     specs, function = with_names((lambda *tensors: f(*tensors)) if is_renamed else f, inputs, outputs)
@@ -132,11 +133,12 @@ def write_traced(
     write_model(proto, tensors, path, placed=result.waiting())
 
 
-def _branching_models(f: Callable[..., Any]) -> dict[str, Model]:
-    """The ONNX models with control flow that a plain function names. Their branches may differ too much for a trace."""
+def _dynamic_models(f: Callable[..., Any]) -> dict[str, Model]:
+    """The ONNX models that a plain function names, if a trace may not be able to follow their branches or sizes."""
     named = inspect.getclosurevars(f) if inspect.isfunction(f) else None
     found = {**named.globals, **named.nonlocals} if named else {}
-    return {name: x for name, x in found.items() if is_onnx(x) and len(x._graph.all_graphs()) > 1}
+    models = {name: x for name, x in found.items() if is_onnx(x)}
+    return {name: x for name, x in models.items() if any(node.op in DYNAMIC_OPS for node in x._graph.nodes)}
 
 
 def _refuse_text(model: Model) -> None:

@@ -4,6 +4,8 @@ When a model runs, a node that needs real numbers runs between compiled stages, 
 a guard. A file has neither, so such a node is traced again in a way that leaves the matter to the file.
 """
 
+from contextlib import suppress
+
 from secant.base.errors import SecantError, TraceError, UnsupportedError, located
 from secant.interop.conversion import late, tensorflow
 from secant.interop.conversion import lists as _lists  # noqa: F401  (it adds its forms)
@@ -22,36 +24,27 @@ def run_for_file(runner: Runner, values: Values) -> None:
 
 
 def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> None:
-    """If the second way fails too, the first one's error or choice stands."""
-    scope, failure = late.scope(), None
-    before = len(scope.choices)
+    """If neither way does, the first one's error or choice stands."""
+    scope = late.scope()
+    before, undo = len(scope.choices), scope.undoing()
+    # A node with subgraphs is traced once: its own nodes have had both tries, and nesting would multiply them.
+    for run in () if node.subgraphs else (Runner.run_node, _run_loosely):
+        with suppress(SecantError):
+            run(runner, node, values)
+            if len(scope.choices) == before:
+                return
+        undo()
     try:
         runner.run_node(node, values)
-        if not scope.broken_choice(since=before):
-            return
-    except SecantError as error:
-        failure = error
-    choices = scope.choices[before:]
-    del scope.choices[before:]
-    try:
-        results = _run_loosely(runner, node, values)
-        if not scope.broken_choice(since=before):
-            values.update(results)
-            return
-    except SecantError:
-        pass
-    if isinstance(failure, TraceError):  # whose advice is for jit
+    except TraceError as error:  # whose advice is for jit
         with located(f"{runner.graph.file}, {node}"):
             raise UnsupportedError(
                 "the op needs the numbers in its inputs, as for the size of its result, and secant has no ONNX form "
                 "for that. Save the part before it, with outputs=."
-            ) from failure
-    if failure:
-        raise failure
-    scope.choices[before:] = choices
+            ) from error
 
 
-def _run_loosely(runner: Runner, node: SourceNode, values: Values) -> dict[str, object]:
+def _run_loosely(runner: Runner, node: SourceNode, values: Values) -> None:
     """With counts from data as late sizes, and with the sizes that are only computed with as plain tensors."""
     is_tensorflow = runner.graph.format == "tensorflow"
     form = tensorflow.WHEN_NEEDED.find(node) if is_tensorflow else None
@@ -63,4 +56,4 @@ def _run_loosely(runner: Runner, node: SourceNode, values: Values) -> dict[str, 
         elif not form and late.is_symbolic(x):
             given[name] = wrap(nodes.node("Identity", x.value, like=x.value.type))
     runner.run_node(node, given, form)
-    return {name: given[name] for name in node.outputs if name}
+    values.update({name: given[name] for name in node.outputs if name})

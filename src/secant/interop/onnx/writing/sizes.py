@@ -72,8 +72,26 @@ class FileScope(Scope):
                 self.choices.append(assumption)
         elif key not in self.requirements and not self.late_atoms(size):  # how those relate is the model's own affair
             self.requirements[key] = assumption
-            self._is_valid &= relation(self.tried(size), 0)
+            self._is_valid = self._is_valid & relation(self.tried(size), 0)  # a new one, for `undoing`
         return outcome
+
+    def undoing(self) -> Callable[[], None]:
+        """A function that takes back everything that is assumed from now on."""
+        guards, requirements, choices, is_valid = (
+            len(self.guards),
+            len(self.requirements),
+            len(self.choices),
+            self._is_valid,
+        )
+
+        def undo() -> None:
+            for assumed, count in ((self.guards, guards), (self.requirements, requirements)):
+                for key in list(assumed)[count:]:
+                    del assumed[key]
+            del self.choices[choices:]
+            self._is_valid, self._invariant = is_valid, set()
+
+        return undo
 
     def is_undecided(self, size: Symbolic, relation: Callable[[Any, Any], Any]) -> bool:
         if (id(size), relation) in self._invariant:
@@ -121,8 +139,8 @@ class FileScope(Scope):
 
         return evaluate
 
-    def broken_choice(self, since: int = 0) -> Assumption | None:
-        return next(iter(self.choices[since:]), None)
+    def broken_choice(self) -> Assumption | None:
+        return next(iter(self.choices), None)
 
     def mended_hint(self) -> dict[str, int]:
         """Another hint for one free size, with which the equality that failed last would hold, if one is found."""
