@@ -1,5 +1,6 @@
 """A compiled graph: the schedule that each call runs, and the one that prepares its weights."""
 
+import copy
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -82,7 +83,8 @@ class Program:
     def __call__(
         self, inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None, run_timed: Any = None
     ) -> list[Concrete]:
-        plan, (allocators, types) = self._sized.get((sizes, config.num_threads), self._for_sizes, sizes)
+        key = sizes, config.num_threads, self.schedule.first_answer is None
+        plan, (allocators, types) = self._sized.get(key, self._for_sizes, sizes)
         arrays = [*map(_buffer_of, inputs), *self._constants]
         if self.preparation:
             arrays += self.preparation.arrays_for(inputs, arrays)
@@ -107,23 +109,24 @@ class Program:
         if self.preparation or not allocators:
             return lambda *inputs: self(inputs, (), device)[0]
         (allocate,), table, run, constants = allocators, plan.table, self._run, self._constants
+        schedule = copy.copy(self.schedule)  # without its steps, since thousands of these are kept
 
         def call(*inputs: Concrete) -> Concrete:
             array = allocate()
             if report := run(table, plan.new_arena(), *map(_buffer_of, inputs), *constants, array):
-                raise self.schedule.failure(report, plan)
+                raise schedule.failure(report, plan)
             return Concrete(result, array, device)
 
         def call_with_one(x: Concrete) -> Concrete:
             array = allocate()
             if report := run(table, table, x.buffer, array):
-                raise self.schedule.failure(report, plan)
+                raise schedule.failure(report, plan)
             return Concrete(result, array, device)
 
         def call_with_two(x: Concrete, y: Concrete) -> Concrete:
             array = allocate()
             if report := run(table, table, x.buffer, y.buffer, array):
-                raise self.schedule.failure(report, plan)
+                raise schedule.failure(report, plan)
             return Concrete(result, array, device)
 
         plain: dict[int, Callable[..., Concrete]] = {1: call_with_one, 2: call_with_two}

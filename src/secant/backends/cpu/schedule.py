@@ -48,7 +48,9 @@ class Schedule:
     """
 
     _planner: tuple[int, Callable[[Any], Any]] | None = None  # the formula, bound for a number of threads
-    _traced: Any = (None, None)  # what it gives for the traced sizes, which spares a warm start importing its functions
+    # In a copy from disk: sizes, threads, and what the formula gives for them. This spares the first call importing
+    # the formula's functions. If sizes are free it serves only once, so that the import falls on no later new size.
+    first_answer: tuple[tuple[int, ...], int, Sequence[int]] | None = None
 
     def __init__(self, steps: Sequence[Step], places: Mapping[Buffer, Place], target: Target, scope: Scope) -> None:
         self.steps, self.places, self.target, self.scope = steps, places, target, scope
@@ -90,8 +92,8 @@ class Schedule:
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = hints(self.scope.free_sizes)
-        traced = (sizes, config.num_threads), self._numbers(sizes)
-        return vars(self) | {"steps": (), "places": {}, "_planner": None, "_traced": traced}
+        answer = sizes, config.num_threads, self._numbers(sizes)
+        return vars(self) | {"steps": (), "places": {}, "_planner": None, "first_answer": answer}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -106,8 +108,9 @@ class Schedule:
     def _numbers(self, sizes: tuple[int, ...]) -> Sequence[int]:
         planner, threads = self._planner, config.num_threads
         if planner is None or planner[0] != threads:
-            if self._traced[0] == (sizes, threads):
-                return self._traced[1]
+            answer, self.first_answer = self.first_answer, None if sizes else self.first_answer
+            if answer and answer[:2] == (sizes, threads):
+                return answer[2]
             planner = self._planner = threads, self._formula.item.bound()
         return planner[1](sizes)
 
