@@ -45,7 +45,6 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("function", WAYS.values(), ids=WAYS)
 def test_it_names_the_op_and_the_line(function, device):
     error = first_nan(function, sc.asarray([3.0, 1.0], device=device))

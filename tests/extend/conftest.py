@@ -8,8 +8,3 @@ def _restore_everything():
     yield
     for extension in sc.extend.registered().extensions:
         extension.restore()
-
-
-@pytest.fixture(params=["cpu", "reference"])
-def device(request):
-    return request.param

@@ -14,7 +14,7 @@ X = np.float32([0.5, 1.0])
 @pytest.mark.parametrize(
     "replace",
     [
-        lambda device: extend.kernel("exp", np.square, device=device, replace=True),
+        lambda device: extend.kernel("exp", np.square, device=device.replace("webgpu", "cpu"), replace=True),
         lambda device: extend.kernel(sc.exp, np.square, replace=True),
         lambda device: extend.elementwise("exp", lambda x: x * x, replace=True),
         lambda device: extend.composite("exp", lambda x: x * x, replace=True),

@@ -6,8 +6,6 @@ from onnx import helper, numpy_helper
 
 import secant as sc
 
-DEVICES = ["cpu", "reference"]
-
 
 def floats(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)

@@ -7,7 +7,7 @@ import onnx.parser
 import pytest
 
 import secant as sc
-from tests.interop.building import DEVICES, assert_matches, floats, ints, onnxruntime_session, save
+from tests.interop.building import assert_matches, floats, ints, onnxruntime_session, save
 
 HEADER = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>\n'
 
@@ -115,7 +115,6 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
 def test_it_matches_at_every_size(name, device, path_of):
     text, inputs = CASES[name]

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import secant as sc
-from tests.interop.building import DEVICES, assert_close, build, dense, dense_result, floats, ints, node, save
+from tests.interop.building import assert_close, build, dense, dense_result, floats, ints, node, save
 
 X = floats(2, 3)
 
@@ -22,7 +22,6 @@ def difference(dtype=np.float32):
     return build([node("Sub", "a,b")], {"a": sc.Spec(("n",), dtype), "b": sc.Spec(("n",), dtype)})
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_model_is_a_compiled_module_in_eval_mode(load, device):
     model = load(dense(), device)
     assert isinstance(model, sc.nn.Module) and not model.training
@@ -194,7 +193,6 @@ def test_a_cut_ignores_the_inputs_that_it_does_not_need(load):
     assert_close(body(a=X, b=X)["c"], -X)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_weights_are_read_afresh_on_each_call(load, device):
     model = load(dense(), device)
     before = model.state_dict()
@@ -206,7 +204,6 @@ def test_weights_are_read_afresh_on_each_call(load, device):
     assert model.trace_count == 1
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_outputs_alias_neither_inputs_nor_weights(load, device):
     model, x = load(build([node("Identity", "x")], {"x": X}, {"w": floats(3)}, outputs="y,w"), device), X.copy()
     outputs = model(x)

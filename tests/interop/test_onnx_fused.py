@@ -271,7 +271,10 @@ FIRST = {sample.op: sample for sample in reversed(CASES)}
 
 @pytest.mark.parametrize(
     ("sample", "device"),
-    [*((sample, "reference") for sample in CASES), *((FIRST[op], "cpu") for op in COMPILED)],
+    [
+        *((sample, "reference") for sample in CASES),
+        *((FIRST[op], device) for op in COMPILED for device in ("cpu", "webgpu")),
+    ],
     ids=str,
 )
 def test_op_matches_onnxruntime(sample, device, tmp_path):

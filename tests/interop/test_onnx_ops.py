@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 import secant as sc
 from secant.interop.onnx.ops import TABLE
 from secant.interop.source import SourceNode
+from tests.devices import DEVICES
 from tests.interop.building import (
-    DEVICES,
     assert_close,
     assert_matches,
     build,
@@ -234,21 +234,18 @@ def test_resize_in_every_mode(coordinates, sampling, tmp_path):
         check(case("Resize", image, region, *target, **settings), tmp_path, "reference", free)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_resize_positions_are_exact(device, tmp_path):
     sample = case("Resize", np.arange(7, dtype=np.float32), None, None, ints(1), nearest_mode="floor")
     model = sc.load(save(sample.proto(free=True), tmp_path), device=device)
     assert_close(model(sample.inputs[0])["out0"], f32(3))  # 0.5 / (1 / 7) - 0.5 is just below 3 in float32
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("op", "oracle"), [("Expm1", np.expm1), ("Log1p", np.log1p)])
 def test_ops_newer_than_onnxruntime_match_numpy(op, oracle, device, tmp_path):
     model = sc.load(save(case(op, UNIT, opset=29).proto(free=True), tmp_path), device=device)
     assert_close(model(UNIT)["out0"], oracle(UNIT))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("auto_pad", "want"), [("SAME_UPPER", [1, 10, 102, 20]), ("SAME_LOWER", [10, 102, 20, 200])])
 def test_conv_transpose_crops_the_side_that_auto_pad_names(auto_pad, want, device, tmp_path):
     sample = case("ConvTranspose", f32([[1, 2]]), f32([[1, 10, 100]]), strides=[2], auto_pad=auto_pad)
@@ -256,7 +253,6 @@ def test_conv_transpose_crops_the_side_that_auto_pad_names(auto_pad, want, devic
     assert_close(model(sample.inputs[0])["out0"], f32([want]))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_one_trace_serves_a_pyramid_at_every_size(device, tmp_path):
     nodes = [
         node("Conv", "x,w", "half", auto_pad="SAME_UPPER", strides=[2, 2]),
@@ -274,7 +270,6 @@ def test_one_trace_serves_a_pyramid_at_every_size(device, tmp_path):
     assert model.trace_count == 1
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_arithmetic_on_shapes_leaves_sizes_free(device, tmp_path):
     nodes = [
         node("Shape", "x", "shape"),

@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 
 import secant as sc
+from tests.devices import DEVICES
 from tests.interop.building import assert_close, build, floats, node, onnxruntime_session, save
 
 
@@ -23,7 +24,7 @@ def check(nodes, x, constants, kernel, folder, precision=None):
     proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     path = save(proto, folder)
     (want,) = onnxruntime_session(path).run(None, {"x": x})
-    for device in ("reference", "cpu"):
+    for device in reversed(DEVICES):  # the CPU last, since its kernel is looked for
         model = sc.load(path, device=device, precision=precision)
         assert_close(model(x)["y"], want)
     with sc.debug.profile() as profile:

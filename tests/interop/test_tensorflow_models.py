@@ -44,7 +44,6 @@ def assert_matches(results, call):
             np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-6, err_msg=name, strict=True)
 
 
-@pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("gradient")])
 def test_calls_in_turn_match_tensorflow(case, device):
     model = load(case, device=device, outputs=list(CASES[case][0]["out"]) if case == "counted" else None)

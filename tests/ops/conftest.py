@@ -7,11 +7,6 @@ import pytest
 import secant as sc
 
 
-@pytest.fixture(params=["cpu", "reference"])
-def device(request):
-    return request.param
-
-
 @pytest.fixture
 def tensor(device):
     """`sc.asarray` on the device under test."""

@@ -9,7 +9,8 @@ import secant as sc
 
 
 def address(x):
-    return np.asarray(x).ctypes.data
+    buffer = x.value.buffer
+    return buffer.ctypes.data if isinstance(buffer, np.ndarray) else buffer.memory.blocks[0].number
 
 
 @pytest.mark.parametrize("key", [3, (2, 5), np.s_[1:4, ::-2], [4, -1, 4], ([0, 1], [2, -3]), np.s_[None, :, [1, 0]]])
@@ -32,7 +33,7 @@ def test_writing_in_a_loop_copies_nothing(key, size, tensor):
     [np.asarray, sc.Tensor, lambda x: x.copy(), lambda x: x.reshape(2, -1), lambda x: x[:2], sc.jit(lambda x: x)],
 )
 def test_whatever_holds_the_old_numbers_keeps_them(hold, size, tensor):
-    x = tensor(np.zeros(size)) + 1
+    x = tensor(np.zeros(size, np.float32)) + 1
     held = hold(x)
     x[0] = 5
     assert (np.asarray(held) == 1).all() and x[0].item() == 5

@@ -78,7 +78,7 @@ USES = {
 @pytest.mark.parametrize("index", [3, -4, 10**8, -(2**63)])
 def test_an_index_out_of_range_raises(tensor, run, op, index):
     with pytest.raises(sc.OutOfRangeError, match=f"^{op}: index {index} is out of range for axis 0, whose size is 3"):
-        run(USES[op], tensor(np.ones((3, 2), np.float32)), tensor([0, index]))
+        np.asarray(run(USES[op], tensor(np.ones((3, 2), np.float32)), tensor([0, index])))
 
 
 def test_each_index_is_checked_against_its_own_axis(tensor, run):
@@ -88,7 +88,7 @@ def test_each_index_is_checked_against_its_own_axis(tensor, run):
 
 def test_a_huge_unsigned_index_does_not_wrap_round(tensor, run):
     with pytest.raises(sc.OutOfRangeError):
-        run(sc.take, tensor([1, 2]), tensor([2**64 - 1], dtype=sc.uint64))
+        np.asarray(run(sc.take, tensor([1, 2]), tensor([2**64 - 1], dtype=sc.uint64)))
 
 
 def test_a_negative_token_is_an_error(tensor, run):

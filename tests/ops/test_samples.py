@@ -74,6 +74,7 @@ def test_sizes_of_zero_and_one(sample, dtype, device):
         except (ValueError, IndexError):
             with pytest.raises(sc.SecantError):
                 sample.call(sc, *(sc.asarray(array, device=device) for array in arrays))
+                sc.synchronize(device)
         else:
             check_values(sample, on_secant(sample), arrays, dtype, device)
 

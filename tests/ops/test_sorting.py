@@ -150,5 +150,5 @@ def test_interp_at_its_knots_and_past_them(tensor, run):
 )
 def test_errors(tensor, run, function, error, words):
     with pytest.raises(error, match=words) as caught:
-        run(function, tensor([0, 1, 5]))
+        np.asarray(run(function, tensor([0, 1, 5])))
     assert isinstance(caught.value, sc.SecantError)

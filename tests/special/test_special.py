@@ -8,17 +8,17 @@ import pytest
 import scipy.special
 
 import secant as sc
+from tests.devices import DEVICES
 from tests.special.cases import CASES, arguments_and_answers, worst_error
 
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
-both_devices = pytest.mark.parametrize("device", ["cpu", "reference"])
 
 
 @both_dtypes
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.function}, {case.where}")
 def test_error_is_within_its_bound(case, dtype):
     columns, exact = arguments_and_answers(case, dtype, 40)
-    for device in ("cpu", "reference"):
+    for device in DEVICES:
         error, where = worst_error(case, columns, exact, device)
         assert error <= case.bound, f"{error} ULP at {where} on {device}"
 
@@ -38,7 +38,6 @@ UNARY = "erfc erfcx erfinv erfcinv ndtr log_ndtr ndtri gamma gammaln digamma log
 
 
 @both_dtypes
-@both_devices
 @pytest.mark.parametrize("name", [*UNARY.split(), "exp2", "cbrt"])
 def test_poles_ends_and_nan(name, device, dtype):
     x = np.array(EDGES, dtype)
@@ -50,7 +49,6 @@ def test_poles_ends_and_nan(name, device, dtype):
 
 
 @both_dtypes
-@both_devices
 @pytest.mark.parametrize(
     ("name", "firsts", "seconds"),
     [

@@ -126,7 +126,6 @@ def expected(program, name, *arguments):
     return TRANSFORMS[name.removesuffix(" of jit")](lambda x, w: program(Python, x, w))(*arguments)
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize(("program", "name"), CASES)
 def test_control_flow_is_pythons_under_every_transform(program, name, device):
     function = TRANSFORMS[name](lambda x, w: program(sc, x, w))
@@ -176,7 +175,6 @@ def test_a_scalar_takes_the_dtype_that_it_meets(run):
     assert (time.dtype, ys.dtype) == (sc.float32, sc.int64)
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("length", [0, 1])
 def test_very_short_scans(length, device):
     def function(xs):

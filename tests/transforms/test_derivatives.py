@@ -23,7 +23,6 @@ def test_grad_goes_to_any_order():
         assert derivative(np.float64(0.3)).item() == pytest.approx(math.sin(0.3 + order * math.pi / 2), abs=1e-12)
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
 @pytest.mark.parametrize("jitted", list(itertools.product([False, True], repeat=3)))
 def test_jit_and_derivatives_nest_in_any_order(jitted, device):
     inner, middle, outer = (sc.jit if flag else lambda f: f for flag in jitted)

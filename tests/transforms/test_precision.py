@@ -15,7 +15,6 @@ def rounded(x):
     return x.astype(sc.bfloat16).astype(np.float32)
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
 def test_products_and_convolutions_round_but_their_neighbours_do_not(device):
     def function(x, w):
         return x @ w + w[0], sc.nn.conv(x[:, :, None], w.T[:, :, None])[..., 0]

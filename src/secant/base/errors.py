@@ -35,6 +35,7 @@ class SecantError(Exception):
 
     op = ""
     place = ""
+    is_late = False  # a device has only now reported it, so it is not about the op that it travels up through
 
     def __str__(self) -> str:
         cause = super().__str__()

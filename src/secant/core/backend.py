@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -46,6 +47,10 @@ class Backend(ABC):
     def read(self, buffer: Any) -> np.ndarray:
         """The numbers in a buffer, on the host. Only this waits for a device."""
         return buffer
+
+    def overwriting(self, buffer: Any) -> AbstractContextManager[None]:
+        """In this block, an op that replaces some elements of the buffer may do so in place. Nothing else needs it."""
+        return nullcontext()
 
     def release_memory(self) -> None:  # noqa: B027  (most back ends keep none of their own)
         """Give back the memory that it keeps for later use."""

@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
-from secant.core.backend import deferred
+from secant.core.backend import backend_of, deferred
 from secant.core.cells import Cell, holding, open_frames
+from secant.core.tracing import running
 from secant.core.value import Concrete, from_host
 
 CACHE_LINE = 64
@@ -37,6 +39,14 @@ def _claim(cell: Cell) -> bool:
         return False
     cell._value = Concrete(value.type, value.buffer, value.device)
     return True
+
+
+def overwriting(cell: Cell) -> AbstractContextManager[None]:
+    """A block that ends by assigning the cell. If it alone holds memory on a device, that may be written in place."""
+    if running or type(cell._value) is not Concrete or _references(cell) != _SOLE_OWNER:
+        return nullcontext()
+    value = cell._value
+    return nullcontext() if isinstance(value.buffer, np.ndarray) else backend_of[value.device].overwriting(value.buffer)
 
 
 def exclusive_array(cell: Cell) -> np.ndarray | None:

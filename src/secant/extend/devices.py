@@ -68,6 +68,7 @@ def kernel(op: Any, function: Callable[..., Any], *, device: str | None = None, 
 
     The arrays are read-only. The result must have the shape and the dtype that the op's type rule gives. On "cpu" the
     function is a step between native kernels, so the op does not fuse. The default covers "cpu" and "reference".
+    "webgpu" hands an op that has such a kernel on "cpu" to the CPU.
 
     >>> with sc.extend.kernel("tan", lambda x: x + x**3 / 3, device="cpu", replace=True):
     ...     sc.tan(sc.asarray([3.0]))

@@ -51,14 +51,16 @@ def op(
                     result = new_tensor(Tensor)
                     try:
                         result._value = shortcut[0](*values)
-                    except SecantError:  # the long way raises it again, and says where
+                    except SecantError as error:  # the long way raises it again, and says where
+                        if error.is_late:
+                            raise
                         return function(*arguments, **keywords)
                     return result.viewing(arguments[0]) if shortcut[1] else result
                 result = function(*arguments, **keywords)
                 note_call(key, function, arguments, keywords)
                 return result
             except SecantError as error:
-                error.op = name
+                error.op = error.op if error.is_late else name
                 raise
 
         functions[name], foreign_names[name] = public, ForeignNames(onnx, tensorflow)

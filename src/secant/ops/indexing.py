@@ -7,7 +7,7 @@ from secant.base.caching import compiling
 from secant.base.dtypes import DType
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hint, hints, is_one, larger, settled, smaller
-from secant.core.ownership import exclusive_array
+from secant.core.ownership import exclusive_array, overwriting
 from secant.core.primitive import common_device
 from secant.core.registry import customised
 from secant.core.value import Value
@@ -68,7 +68,8 @@ def _write(x: Tensor, key: Any, value: TensorLike) -> None:
     if update.interpreter is None and is_built_in and (array := exclusive_array(x)) is not None:
         selection.write_in_place(array, update)
     else:
-        x.assign(selection.write(x.value, update), "x")
+        with overwriting(x):
+            x.assign(selection.write(x.value, update), "x")
 
 
 def _converted(value: TensorLike, dtype: DType) -> Value:

@@ -161,6 +161,12 @@ def test_a_failed_check_leaves_state_unwritten():
         assert_exact(state, X[0])
 
 
+def test_a_write_in_place_through_a_slice_that_is_the_whole_tensor():
+    x, expected = on_gpu(X[:1]), X[:1].copy()
+    x[::2, [3, 5]] = expected[::2, [3, 5]] = 7
+    assert_exact(x, expected)
+
+
 def test_eight_threads_each_get_their_own_result():
     weight = on_gpu(X)
     function = sc.jit(lambda x: sc.tanh(x @ weight))

@@ -78,7 +78,6 @@ def test_hard_sigmoid_has_its_writers_slope(tmp_path, version, slope):
     np.testing.assert_allclose(model(0 * X)["dense"], [[0.5 + 0.5 * slope, 0]], rtol=1e-6)
 
 
-@pytest.mark.parametrize("device", ["reference", "cpu"])
 def test_a_stateful_layer_goes_on_where_it_stopped(tmp_path, device):
     rnn = layer("SimpleRNN", "rnn", units=2, stateful=True, use_bias=False, batch_input_shape=[1, None, 2])
     tfjs(tmp_path, sequential(rnn), {"rnn/kernel": KERNEL / 9, "rnn/recurrent_kernel": KERNEL.T / 9})

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,14 @@ from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Concrete
 from secant.interpreters.staging import stage_primitive
 
+WRITERS = ("update_slice", "scatter")  # their result is their first operand with some elements replaced
+
+
+def _is_spent(first: Concrete, *others: Concrete) -> bool:
+    """No kernel may both read and write one buffer."""
+    shared = [other.buffer.memory for other in others if not is_on_host(other)]
+    return not is_on_host(first) and first.buffer.memory.is_spent and first.buffer.memory not in shared
+
 
 class WebGpuBackend(Backend):
     def __init__(self, name: str = "webgpu") -> None:
@@ -37,12 +46,16 @@ class WebGpuBackend(Backend):
         is_for_cpu = is_small or all(dtype not in SUPPORTED for _, dtype in all_types)
         # The program would send these to the CPU too, but far more slowly.
         on_cpu = functools.cache(lambda: backend_of["cpu"].prepare(primitive, types, params, device))
-        program = functools.cache(lambda: self.compile(stage_primitive(primitive, types, params)))
+
+        @functools.cache
+        def program(in_place: bool) -> Program:
+            graph = optimize(stage_primitive(primitive, types, params))
+            return Program(graph, self._residence, spent=graph.inputs[:in_place])
 
         def run(*operands: Concrete) -> Any:
             if is_for_cpu and not timers and all(map(is_on_host, operands)):
                 return on_cpu()(*operands)
-            results = program()(operands, (), device)
+            results = program(primitive.name in WRITERS and _is_spent(*operands))(operands, (), device)
             return results if primitive.many_results else results[0]
 
         run.reports_its_work = True  # type: ignore[attr-defined]
@@ -53,6 +66,15 @@ class WebGpuBackend(Backend):
 
     def read(self, buffer: Stored) -> np.ndarray:
         return self._residence.read([buffer])[0]
+
+    @contextmanager
+    def overwriting(self, buffer: Stored) -> Iterator[None]:
+        self._residence.settle()  # the indices must be known to be good, since a write cannot be undone
+        buffer.memory.is_spent = True
+        try:
+            yield
+        finally:
+            buffer.memory.is_spent = False
 
     def release_memory(self) -> None:
         self.device.release_idle()

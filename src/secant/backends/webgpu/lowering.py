@@ -36,7 +36,8 @@ class Launch:
         leaves = flatten(self.arguments)[0]
         views = [leaf for leaf in leaves if isinstance(leaf, View)]
         self.reads: list[Buffer] = [view.buffer for view in views if view.buffer and view.buffer not in self.writes]
-        self.has_fixed_sizes = is_static([*leaves, *(n for x in views for n in (x.offset, *x.shape, *x.strides))])
+        sizes = [size for x in views for size in (x.offset, *x.shape, *x.strides, x.buffer.size if x.buffer else 0)]
+        self.has_fixed_sizes = is_static([*leaves, *sizes])
 
 
 def generated(

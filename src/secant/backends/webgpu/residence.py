@@ -44,10 +44,11 @@ def device_bytes(size: int, dtype: DType) -> int:
 class Memory:
     """Blocks of the pool, which go back when the last value that lies in them is gone."""
 
-    __slots__ = ("_pool", "blocks")
+    __slots__ = ("_pool", "blocks", "is_spent")
 
     def __init__(self, device: Device, sizes: Sequence[int], for_upload: bool = False) -> None:
         self._pool = device.pool
+        self.is_spent = False  # whether an eager op that writes into a copy of it may write into it instead
         self.blocks: list[Block] = []
         for nbytes in sizes:
             self.blocks.append(device.pool.take(nbytes, for_upload))
@@ -62,6 +63,11 @@ class Stored(NamedTuple):
     memory: Memory
     type: ArrayType
     checks: tuple["Check", ...] = ()  # it means something only if these pass
+
+    @property
+    def base(self) -> Memory:
+        """As a NumPy view has, so that `core.ownership` can count who else holds the memory."""
+        return self.memory
 
 
 @dataclass(eq=False)
@@ -138,7 +144,9 @@ class Residence:
         self._unreported.checks, deferred.settle = (), None
         for check in checks:
             if check.offender is not None:
-                raise check.complaint.error(check.offender, check.high)
+                error = check.complaint.error(check.offender, check.high)
+                error.is_late = True
+                raise error
         return arrays[: len(wanted)]
 
     def _downloaded(self, wanted: Sequence[Stored]) -> list[np.ndarray]:

@@ -169,9 +169,8 @@ class DeviceStage:
             memories += plan.record(memories, time)
             if gpu.waiting >= SUBMIT_AFTER_CALL:
                 gpu.submit()
-        return self._finished(
-            inputs, [Stored(memories[i], type) for i, type in zip(self._results, types)], plan, device
-        )
+        outputs = [Stored(memories[place], type) for place, type in zip(self._results, types)]
+        return self._finished(inputs, outputs, plan, device)
 
     def _finished(
         self, inputs: Sequence[Concrete], outputs: list[Stored], plan: _Plan, device: str | None

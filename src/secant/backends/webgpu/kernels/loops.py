@@ -95,7 +95,8 @@ def _sharing(nest: Nest, parts: int | None = None) -> Sharing:
     rows, depth = (rows, depth) if not is_wide else (rows, depth // 4) if is_along else (rows // 4, depth)
 
     most_turns = MOST_TURNS_AROUND_LOOPS if has_loop else MOST_TURNS
-    if depth <= FEW_TURNS or (not is_along and depth <= most_turns and rows * depth >= BUSY_THREADS):
+    has_enough_rows = depth <= 4 * FEW_TURNS or rows * FEW_TURNS >= BUSY_THREADS
+    if depth <= FEW_TURNS or (not is_along and depth <= most_turns and has_enough_rows):
         team = 1
     elif is_along:
         team = min(_power_of_two(depth // 4), THREADS)
