@@ -30,7 +30,7 @@ COMPANIONS = ("fingerprint.pb", "keras_metadata.pb")  # of a SavedModel
 # In a folder without a model, such a file is what the user took for one.
 NEAR_MISSES = ("model.json", ".h5", ".hdf5", ".tflite", ".pt", ".pth", ".safetensors", ".gguf", ".ort", ".pbtxt")
 DEEPEST = 4  # levels of folders that are searched
-PREFAULTED = range(128 << 10, 4 << 20)  # bytes. For more, NumPy asks for huge pages, which is quicker still
+SMALLEST_PREFAULTED = 128 << 10
 
 # How a file begins, in lower case -> what was saved in the model's place
 IMPOSTORS = {
@@ -85,9 +85,10 @@ def read_weight(file: BinaryIO, offset: int, size: int) -> np.ndarray:
     """Up to `size` bytes. They are copied, not mapped: a mapped file that is overwritten would change the live model,
     and one that is cut short would crash it."""
     file.seek(offset)
-    if size not in PREFAULTED or not hasattr(mmap, "MAP_POPULATE"):
+    if size < SMALLEST_PREFAULTED or not hasattr(mmap, "MAP_POPULATE"):
         return np.fromfile(file, np.uint8, size)
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)  # twice as quick as a fault for each page
+    # Twice as quick as a fault for each page. Huge pages can be quicker still, but in a virtual machine often are not.
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
     return np.frombuffer(memory, np.uint8, file.readinto(memory))  # type: ignore[attr-defined]
 
 
