@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
-from secant.backends.cpu.kernels.microkernel import Tile, float_tile_for
+from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, float_tile_for
 from secant.backends.cpu.kernels.packing import Packing, packing_kernel
 from secant.backends.cpu.kernels.product import BLOCK_BYTES, MOST_BLOCK_ROWS, Product, product_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
@@ -132,7 +132,7 @@ def _launch(
         offsets=(left.offset, right.offset, 0, 0),
         batch=(*[single_axis(4)] * (2 - len(batch)), *batch),  # spare axes let one kernel serve most products
         rows=tuple(rows) or (single_axis(1),),
-        depth=(*(outer or [single_axis(1)]), Axis(run.size, (inner_stride(run.strides[0]),))),
+        depth=(*(outer or [Axis(Fixed(1), (0,))]), Axis(run.size, (inner_stride(run.strides[0]),))),
         columns=columns,
         right_strides=right_strides,
         block_rows=block_rows,
@@ -140,6 +140,7 @@ def _launch(
         epilogue=epilogue,
         prefetch=prefetch,
         prefetches=int(len(prefetch.arguments.memory) > 1),
+        has_tail=not same(run.size % UNROLL, 0),
         packs_left=packs_left,
         packs_right=packs_right,
     )

@@ -4,10 +4,12 @@ for run in slab:  for k in run:  total[row, :] += left[row, k] * panel[k, :]
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.kernels.access import same_fixed
 from secant.backends.cpu.targets import Target
 from secant.base.dtypes import DType, uint8
 from secant.base.sizes import ceil_divide
@@ -57,12 +59,13 @@ def float_tile_for(target: Target, dtype: DType, columns: int) -> Tile:
 
 
 class Slab(NamedTuple):
-    runs: Reg
+    runs: Index
     run_stride: Index
     length: Reg
     stride: Index
     panel_stride: Index
     is_first: Reg  # if not, the tile is added to what earlier slabs left
+    has_tail: bool = True  # whether the length may be no multiple of UNROLL
 
 
 def multiply_panel(
@@ -143,7 +146,7 @@ def _multiply_tile(
                     factor.intrinsic("fmuladd", weight, total.value) if is_float else total.value + factor * weight
                 )
 
-    with fn.loop(0, slab.runs) as run:
+    with nullcontext(0) if same_fixed(slab.runs, 1) else fn.loop(0, slab.runs) as run:
         start, run_panel = run * slab.run_stride, panel + run * slab.length * slab.panel_stride
         unrolled = slab.length & -UNROLL
         with fn.loop(0, unrolled, UNROLL) as k:
@@ -152,8 +155,9 @@ def _multiply_tile(
             prefetched.value += prefetch_step
             for step in range(UNROLL):
                 add_outer_product(start + (k + step) * slab.stride, run_panel + (k + step) * slab.panel_stride)
-        with fn.loop(unrolled, slab.length) as k:
-            add_outer_product(start + k * slab.stride, run_panel + k * slab.panel_stride)
+        if slab.has_tail:
+            with fn.loop(unrolled, slab.length) as k:
+                add_outer_product(start + k * slab.stride, run_panel + k * slab.panel_stride)
 
     block, block_stride = out
     places = [(totals[i][v], block + (i * block_stride + v * lanes)) for i in range(len(rows)) for v in across]

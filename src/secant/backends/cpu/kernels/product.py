@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
 from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, located, positions, same_fixed
-from secant.backends.cpu.kernels.microkernel import CACHE_LINE, PREFETCH_ROWS, Slab, Tile, multiply_panel
+from secant.backends.cpu.kernels.microkernel import CACHE_LINE, PREFETCH_ROWS, UNROLL, Slab, Tile, multiply_panel
 from secant.backends.cpu.kernels.packing import Piece, pack_piece
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
@@ -42,6 +42,7 @@ class Product(NamedTuple):
     epilogue: Any
     prefetch: Any  # asks for the epilogue's memory
     prefetches: Index  # whether that is worth a call for each tile
+    has_tail: bool  # whether the run may be no multiple of UNROLL
     packs_left: bool
     packs_right: bool
 
@@ -145,7 +146,7 @@ def _slabs(fn: Function, product: Product) -> Any:
     """Loop over the depth in slabs: parts of a long run, or several short runs. Gives left's offset, the slab, and
     how much depth came before it. An empty depth still has one slab, which writes the zeros."""
     *outer, runs, run = product.depth
-    length = fn.max(_balanced(fn, run.size, SLAB_DEPTH, multiple=4), 1)
+    length = fn.max(_balanced(fn, run.size, SLAB_DEPTH, multiple=UNROLL), 1)
     together = fn.max(_balanced(fn, runs.size, fn.max(SLAB_DEPTH // fn.max(run.size, 1), 1), multiple=1), 1)
     outer_count = count_of(fn, outer)
     run_count = fn.select(outer_count > 0, runs.size, 0)
@@ -161,12 +162,13 @@ def _slabs(fn: Function, product: Product) -> Any:
         )
         before = (index * runs.size + first_run) * run.size + first
         slab = Slab(
-            runs=fn.min(together, run_count - first_run),
+            runs=1 if same_fixed(runs.size, 1) else fn.min(together, run_count - first_run),
             run_stride=runs.strides[0],
             length=fn.min(length, run.size - first),
             stride=run.strides[0],
             panel_stride=product.tile.columns if product.packs_right else product.right_strides[0],
             is_first=before.equals(0),
+            has_tail=product.has_tail,
         )
         yield start, slab, before
 

@@ -136,7 +136,7 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
         depth = fn.min(conv.slab_channels, conv.channels - first_channel)
         for i, patch in each_patch():
             _evaluate(fn, conv, patch, first_channel, depth, zeros, evaluated + i * conv.slab_channels)
-        slab = Slab(fn.index(1), 0, depth, 1, tile.columns, is_first=first_channel.equals(0))
+        slab = Slab(1, 0, depth, 1, tile.columns, is_first=first_channel.equals(0), has_tail=conv.is_ragged)
         first_panel = conv.packed + (first_column * conv.channels + first_channel * tile.columns)
         with fn.loop(0, points.count**2) as point, fn.loop(0, columns, tile.columns) as column:
             left, right = evaluated + point * POINT_STRIDE, first_panel + point * point_stride
