@@ -11,6 +11,7 @@ from secant.compiler.rewriting import Rules, is_computed, is_settled, made_by, s
 from secant.compiler.views import matching_axes
 from secant.core.primitive import Primitive
 from secant.core.value import Value
+from secant.primitives.convolution import conv_filter_gradient
 from secant.primitives.movement import inverse, permuted, transpose
 from secant.primitives.rules import broadcast_shapes, reshape_to
 
@@ -22,7 +23,9 @@ def _pending(*values: Value) -> Axes | None:
     """The axes of the first transpose of a computed value. An input's transpose stays, for its reader to absorb."""
     for value in values:
         if (made := made_by(value, transpose)) and is_computed(made.operands[0]) and not is_settled(value):
-            return made.params["axes"]
+            # A filter's gradient goes on to meet the filter and the optimizer's state, in the layout that they have.
+            if not made_by(made.operands[0], conv_filter_gradient):
+                return made.params["axes"]
     return None
 
 

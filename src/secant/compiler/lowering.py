@@ -44,7 +44,7 @@ class BaseLowering(ABC):
         for node in graph.nodes:
             if all(var in self.steady or var.constant is not None for var in node.inputs):
                 self.steady.update(node.outputs, node.inputs)
-        groups = fuse(graph)
+        groups = self.fused(graph)
         self._places |= place(groups, graph.outputs, self.steady) if self.places_parts else {}
         reads = [(var, group.position) for group in groups for var in group.inputs]
         for var, when in [*reads, *((var, math.inf) for var in graph.outputs)]:
@@ -54,6 +54,9 @@ class BaseLowering(ABC):
             self.lower(group)
             self.groups.update({step: group for step in self.steps[first:] if step not in self.groups})
         return list(map(self.view, graph.outputs))
+
+    def fused(self, graph: Graph) -> list[Group]:
+        return fuse(graph)
 
     @abstractmethod
     def lower(self, group: Group) -> None:

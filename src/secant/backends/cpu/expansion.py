@@ -19,8 +19,12 @@ def pad_first(primitive: Primitive, x: Value, other: Value, geometry: Geometry, 
     """With the zeros in memory, every window is a strided view, and the inner loop has no edge cases."""
     if all(same(width, 0) for pair in geometry.padding for width in pair):
         return None
-    bare = geometry._replace(padding=((0, 0),) * len(geometry.padding))
-    return primitive(zero_padded(x, geometry.padding), other, geometry=bare, **params)
+    x, bare = padded(x, geometry)
+    return primitive(x, other, geometry=bare, **params)
+
+
+def padded(x: Value, geometry: Geometry) -> tuple[Value, Geometry]:
+    return zero_padded(x, geometry.padding), geometry._replace(padding=((0, 0),) * len(geometry.padding))
 
 
 @rules.on("reduce_sum")

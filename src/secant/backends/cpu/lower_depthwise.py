@@ -1,5 +1,6 @@
 """Which convolutions are depthwise, and how they and their filter gradients are launched."""
 
+from secant.backends.cpu.expansion import padded
 from secant.backends.cpu.kernels import depthwise
 from secant.backends.cpu.kernels.access import Axis, single_axis
 from secant.backends.cpu.kernels.depthwise import BLOCK_ELEMENTS, WIDEST_WINDOW, Sliding
@@ -8,7 +9,7 @@ from secant.backends.cpu.lower_loops import epilogue_of
 from secant.backends.cpu.lower_products import channels_last
 from secant.backends.cpu.lowering import Lowering
 from secant.base.dtypes import float32, float64
-from secant.base.sizes import Shape, ceil_divide, hint, product, same
+from secant.base.sizes import Shape, ceil_divide, hint, product
 from secant.compiler.fusion import Group
 from secant.compiler.rewriting import Rules
 from secant.compiler.views import View, dense_strides, merged_axes
@@ -31,15 +32,14 @@ depthwise_gradients = Primitive(
 
 
 def _is_depthwise(x: Value, geometry: Geometry, window: Shape) -> bool:
-    is_padded = not all(same(width, 0) for pair in geometry.padding for width in pair)
-    fits = bool(window) and x.dtype in (float32, float64) and not is_padded
-    return fits and 1 < geometry.groups == hint(x.shape[-1])
+    return bool(window) and x.dtype in (float32, float64) and 1 < geometry.groups == hint(x.shape[-1])
 
 
 @rules.on("conv")
 def by_channel(_: Primitive, x: Value, filters: Value, geometry: Geometry) -> Value | None:
     if not _is_depthwise(x, geometry, filters.shape[:-2]):
         return None
+    x, geometry = padded(x, geometry)
     if (copies := hint(filters.shape[-1]) // geometry.groups) > 1:  # several filters read each channel
         x = reshape_to(
             broadcast(reshape_to(x, (*x.shape, 1)), shape=(*x.shape, copies)), (*x.shape[:-1], copies * geometry.groups)
@@ -55,6 +55,7 @@ def gradient_by_channel(_: Primitive, x: Value, dy: Value, geometry: Geometry, w
         or hint(window[-1]) > WIDEST_WINDOW
     ):
         return None
+    x, geometry = padded(x, geometry)
     shares = depthwise_gradients(x, dy, geometry=geometry, window=window)
     return reshape_to(reduce_sum(shares, axes=(0,)), (*window, 1, x.shape[-1]))
 

@@ -8,6 +8,7 @@ from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
 from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.launch import Callee, Computed, Fixed, Launch
 from secant.backends.cpu.lowering import Lowering
+from secant.base.config import config
 from secant.base.dtypes import bool_, float32
 from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, same
 from secant.compiler.bodies import Body, Step, body_of
@@ -42,11 +43,10 @@ def _pop_inner(axes: list[Axis], operands: int, avoid_short: bool = False) -> Ax
     return axes.pop(longer[-1] if longer and avoid_short else -1) if axes else Axis(1, (1,) * operands)
 
 
-def _blocks(rows: int, columns: int, depth: int, *strides: int) -> tuple[int, int, int]:
-    """The rows and columns of a block, and how many blocks there are. `depth` elements are reduced into each."""
-    if 0 < rows * columns * depth <= TASK_ELEMENTS // 4:  # quickly, since a small program may meet new sizes often
-        return rows, columns, 1
-    elements = max(TASK_ELEMENTS // max(depth, 1), 1)
+def _blocks(rows: int, columns: int, depth: int, work: int, *strides: int) -> tuple[int, int, int]:
+    """The rows and columns of a block, and how many blocks there are. `depth` elements are reduced into each, and a
+    block takes about `work` in all."""
+    elements = max(work // max(depth, 1), 1)
     is_strided = rows > SHORT_AXIS and any(abs(stride) > SHORT_AXIS for stride in strides)
     widest = STRIDED_COLUMNS if is_strided else TASK_ELEMENTS
     block_columns = max(min(columns, widest, ceil_divide(elements, WIDE_LANES) * WIDE_LANES), 1)
@@ -54,10 +54,18 @@ def _blocks(rows: int, columns: int, depth: int, *strides: int) -> tuple[int, in
     return block_rows, block_columns, ceil_divide(rows, block_rows) * ceil_divide(columns, block_columns)
 
 
+def _fair_share(total: int) -> int:
+    """The elements of a task: few enough that every thread gets several, unless all are too few to share."""
+    if total <= TASK_ELEMENTS or config.num_threads == 1:
+        return TASK_ELEMENTS
+    return min(max(total // (8 * config.num_threads), TASK_ELEMENTS // 4), TASK_ELEMENTS)
+
+
 def _blocked(loop: Loop, depth: Size = 1, is_ordered: bool = False) -> tuple[Loop, Computed]:
     rows, columns = product(axis.size for axis in loop.rows), 1 if loop.reduces_inner else loop.inner.size
-    strides = () if is_ordered else loop.inner.strides  # blocks that decide the order of a sum follow from sizes alone
-    block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, depth, *strides)
+    # Blocks that decide the order of a sum follow from sizes alone.
+    shares = (TASK_ELEMENTS,) if is_ordered else (Computed(_fair_share, rows * columns * depth), *loop.inner.strides)
+    block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, depth, *shares)
     return loop._replace(block_rows=block_rows, block_columns=block_columns), tasks
 
 

@@ -149,7 +149,12 @@ def _launch(
 
 def _is_transposed(rows: Sequence[Axis], depths: Sequence[Axis]) -> bool:
     """Whether each step along the depth would take the left operand to another cache line."""
-    return len(rows) == len(depths) == 1 and same(rows[0].strides[0], 1) and hint(rows[0].size) > FEW_ROWS
+    return (
+        bool(rows and depths)
+        and same(rows[-1].strides[0], 1)
+        and hint(rows[-1].size) > FEW_ROWS
+        and not same(depths[-1].strides[0], 1)
+    )
 
 
 def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:

@@ -6,8 +6,9 @@ anchor, or under "loop" for a group of elementwise ops and reductions. A primiti
 
 from secant.backends.cpu.steps import HostStep
 from secant.backends.cpu.targets import Target
-from secant.compiler.fusion import Group
+from secant.compiler.fusion import Group, fuse
 from secant.compiler.lowering import BaseLowering
+from secant.compiler.recomputing import recompute
 from secant.compiler.views import View
 from secant.core.graph import Graph
 from secant.core.registry import kernels
@@ -19,6 +20,12 @@ class Lowering(BaseLowering):
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
         super().__init__(graph)
+
+    def fused(self, graph: Graph) -> list[Group]:
+        groups = fuse(graph)
+        viewed = [var for node in graph.nodes if node.primitive.family == "view" for var in node.inputs]
+        recompute(groups, {*viewed, *graph.outputs})
+        return groups
 
     def lower(self, group: Group) -> None:
         node = group.anchor

@@ -16,8 +16,8 @@ tile's width. A task computes one block of the result on its stack, then hands i
 from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
-from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, located, positions, same_fixed
-from secant.backends.cpu.kernels.microkernel import CACHE_LINE, PREFETCH_ROWS, UNROLL, Slab, Tile, multiply_panel
+from secant.backends.cpu.kernels.access import Axis, count_of, located, positions, same_fixed
+from secant.backends.cpu.kernels.microkernel import CACHE_LINE, UNROLL, Slab, Tile, multiply_panel
 from secant.backends.cpu.kernels.packing import Piece, pack_piece
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
@@ -25,6 +25,7 @@ from secant.base.sizes import ceil_divide
 BLOCK_BYTES = 64 << 10
 MOST_BLOCK_ROWS = 192
 SLAB_DEPTH = 512
+LINES_AT_ONCE = 16  # of a transposed operand, which all the tiles then share
 
 
 class Product(NamedTuple):
@@ -63,10 +64,10 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
     top, leftmost = result_row + first_row, result_column + first_column
 
     # A last tile that overhangs repeats the last row.
-    row_offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
+    row_offsets = fn.scratch(int64, MOST_BLOCK_ROWS + 2 * tile.rows)
     for i, (offset,) in positions(fn, [left], product.rows, first_row, rows):
         row_offsets[i] = offset
-    (row_offsets + rows).store(row_offsets[rows - 1].splat(tile.rows))
+    (row_offsets + rows).store(row_offsets[rows - 1].splat(2 * tile.rows))
     block = fn.scratch(product.left.dtype, BLOCK_BYTES // product.left.dtype.itemsize)
     panel_stride = across_stride * tile.columns if product.packs_right else across_stride
     first_panel = product.right + (right + first_column // tile.columns * panel_stride)
@@ -114,32 +115,37 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
 
     for start, slab, depth in _slabs(fn, product):
         if product.packs_left:
-            add_slab(*_packed_left(fn, tile, product.left + (start + row_offsets[0]), rows, slab), depth)
+            add_slab(*_packed_left(fn, tile, product.left + start, row_offsets, rows, slab), depth)
         else:
             add_slab(product.left + start, row_offsets, slab, depth)
     product.epilogue(block, product.block_columns, top, rows, leftmost, columns)
 
 
-def _packed_left(fn: Function, tile: Tile, source: Pointer, rows: Reg, slab: Slab) -> tuple[Pointer, Pointer, Slab]:
+def _packed_left(
+    fn: Function, tile: Tile, left: Pointer, row_offsets: Pointer, rows: Reg, slab: Slab
+) -> tuple[Pointer, Pointer, Slab]:
     """A slab of a transposed operand, copied so that each tile reads one run: (tiles, depth, a tile's rows).
     Gives that memory, the offset of each row in it, and the slab as it lies there."""
     lanes = 1 << (tile.rows - 1).bit_length()  # a whole vector is copied, and the next one overwrites its excess
-    tile_stride = (SLAB_DEPTH + 8) * tile.rows
-    packed = fn.scratch(source.dtype, (MOST_BLOCK_ROWS // tile.rows + 1) * tile_stride)
+    tile_stride, tiles = (SLAB_DEPTH + 8) * tile.rows, ceil_divide(rows, tile.rows)
+    packed = fn.scratch(left.dtype, (MOST_BLOCK_ROWS // tile.rows + 1) * tile_stride)
     offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
     with fn.loop(0, rows + tile.rows) as i:
         row = fn.min(i, rows - 1)
         offsets[i] = row // tile.rows * tile_stride + row % tile.rows
-    whole = fn.max(rows - lanes + tile.rows, 0) // tile.rows
-    with fn.loop(0, slab.length) as k:
-        line, out = source + k * slab.stride, packed + k * tile.rows
-        with fn.loop(0, rows, CACHE_LINE // source.dtype.itemsize) as i:
-            (line + (PREFETCH_ROWS * slab.stride + i)).prefetch(level=1)
-        with fn.loop(0, whole) as t:
-            (out + t * tile_stride).store((line + t * tile.rows).load(lanes))
-        with fn.loop(whole, ceil_divide(rows, tile.rows)) as t:
-            (out + t * tile_stride).store((line + t * tile.rows).load(*first_lanes(fn, rows - t * tile.rows, lanes)))
-    return packed, offsets, slab._replace(stride=tile.rows)
+    with fn.loop(0, slab.runs) as run, fn.loop(0, slab.length, LINES_AT_ONCE) as first, fn.loop(0, tiles) as t:
+        places = (row_offsets + t * tile.rows).load(lanes)
+        is_scattered = (places - places.lane(0).splat(lanes)).differs(fn.vector(range(lanes), int64)).any()
+        for is_gathered in (False, True):
+            with (
+                fn.when(is_scattered.equals(is_gathered)),
+                fn.loop(first, fn.min(first + LINES_AT_ONCE, slab.length)) as k,
+            ):
+                line = left + (run * slab.run_stride + k * slab.stride)
+                (line + (places.lane(0) + LINES_AT_ONCE * slab.stride)).prefetch(level=2)
+                vector = line.gather(places) if is_gathered else (line + places.lane(0)).load(lanes)
+                (packed + (t * tile_stride + (run * slab.length + k) * tile.rows)).store(vector)
+    return packed, offsets, slab._replace(runs=1, length=slab.runs * slab.length, stride=tile.rows)
 
 
 def _slabs(fn: Function, product: Product) -> Any:
