@@ -57,6 +57,13 @@ g (float[1] x) => (y) <bool go = {1}, int64 most = {50}, float[1] limit = {100}>
     }>
 }"""
 
+RESIZING = """
+g (float[1, 1, 4] x, float[1] width) => (y) <int64[2] leading = {1, 1}> {
+    whole = Cast<to = 7>(width)
+    sizes = Concat<axis = 0>(leading, whole)
+    y = Resize<mode = "linear">(x, "", "", sizes)
+}"""
+
 SELECTING = """
 g (float[n, 3] x) => (y) <float[3] w = {1, 2, 3}, float zero = {0}, int64[1] first = {0}, int64[1] rest = {-1}> {
     scores = MatMul(x, w)
@@ -108,6 +115,7 @@ CASES = {
     "Loop that tests": (DOUBLING, lambda n: {"x": np.float32([n])}),
     "Loop that counts": (COUNTED, lambda n: {"x": floats(n, 2)}),
     "Loop cut short": (CUT_SHORT, lambda n: {"x": np.float32([n])}),
+    "Resize": (RESIZING, lambda n: {"x": floats(1, 1, 4), "width": np.float32([n + 0.5])}),
     "NonZero": (SELECTING, lambda n: {"x": floats(5 * n, 3)}),
     "Scan": (SCANNING, lambda n: {"start": floats(2), "xs": floats(n, 2)}),
     "sequences": (SEQUENCES, lambda n: {"x": floats(n, 2), "place": np.array(-2)}),
@@ -125,7 +133,7 @@ def test_it_matches_at_every_size(name, device, path_of):
     assert_matches(pickle.loads(pickle.dumps(model)), session, inputs(3))
 
 
-@pytest.mark.parametrize("name", ["If", "Loop that grows", "Loop that tests", "NonZero", "Scan"])
+@pytest.mark.parametrize("name", ["If", "Loop that grows", "Loop that tests", "NonZero", "Resize", "Scan"])
 def test_new_turns_and_sizes_are_not_traced_again(name, path_of):
     model, inputs = sc.load(path_of(CASES[name][0])), CASES[name][1]
     for n in range(2, 8):
@@ -197,6 +205,12 @@ def test_a_node_that_ends_a_stage_leaves_no_work_in_it(path_of):
     model, inputs = sc.load(path_of(text)), {"boxes": floats(1, 5, 4), "scores": floats(1, 1, 5)}
     model(inputs)
     assert not model._runner.stages[0].latest.graph.nodes
+
+
+def test_a_node_that_waited_for_sizes_begins_the_next_stage(path_of):
+    model = sc.load(path_of(RESIZING))
+    model(CASES["Resize"][1](7))
+    assert len(model._runner.stages) == 2
 
 
 def test_a_loop_of_no_turns(path_of):

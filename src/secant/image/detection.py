@@ -15,9 +15,10 @@ from secant.ops.indexing import take_along_axis
 from secant.ops.padding import padded
 from secant.ops.steps import summed, without_axes
 from secant.primitives.elementwise import select
-from secant.primitives.movement import slice_axis
+from secant.primitives.movement import on_device, slice_axis
 from secant.primitives.suppression import suppress
 from secant.tensor import Tensor, wrap
+from secant.transforms import jit
 
 __all__ = ["non_max_suppression", "non_max_suppression_padded", "non_max_suppression_with_scores"]
 
@@ -70,8 +71,11 @@ def non_max_suppression_with_scores(
     corners, merits = _boxes_and_scores(boxes, scores)
     if merits.ndim != 1:
         raise ShapeError(f"boxes must be (n, 4), not {hints(corners.shape)}. A batch needs non_max_suppression_padded.")
-    most: Any = smaller(as_size(max_output_size, "max_output_size", 0), merits.shape[0])
-    found = non_max_suppression_padded(corners, merits, most, iou_threshold, score_threshold, soft_nms_sigma)
+    most = as_size(max_output_size, "max_output_size", 0)
+    is_no_limit = isinstance(most, int) and isinstance(merits.shape[0], int) and most >= merits.shape[0]
+    settings = _settings(iou_threshold, score_threshold, soft_nms_sigma)
+    tensors = [wrap(on_device(x, corners.device or merits.device)) for x in (corners, merits)]
+    found = _at_most(*tensors, None if is_no_limit else most, tuple(settings.values()))
     count = known_elements(found.valid.value)
     if count is None:
         raise TraceError(
@@ -102,18 +106,27 @@ def non_max_suppression_padded(
     corners, merits = _boxes_and_scores(boxes, scores)
     (count,), last = as_shape(as_size(max_output_size, "max_output_size", 0)), merits.ndim - 1
     possible((*merits.shape[:-1], count))
-    indices, decays = suppress(
-        corners,
-        merits,
-        count=count,
-        iou_threshold=_between(iou_threshold, "iou_threshold", 0, 1),
-        score_threshold=_between(score_threshold, "score_threshold", -math.inf, math.inf),
-        sigma=_between(soft_nms_sigma, "soft_nms_sigma", 0, math.inf),
-    )
+    settings = _settings(iou_threshold, score_threshold, soft_nms_sigma)
+    indices, decays = suppress(corners, merits, count=count, **settings)
     # The index -1 of the padding reads a zero that is put after the scores.
     kept = take_along_axis(padded(merits, ((0, 0),) * last + ((0, 1),), merits.like(0)), indices).value * decays
     valid = without_axes(summed((indices >= 0).astype(int64), (last,)), [last])
     return Detections(wrap(select(indices < 0, 0, indices)), wrap(kept), wrap(valid))
+
+
+@jit(static_argnums=(2, 3))
+def _at_most(boxes: Tensor, scores: Tensor, most: Any, settings: tuple[float, ...]) -> Detections:
+    """Compiled, as one program then serves every number of boxes."""
+    count: Any = scores.shape[0] if most is None else smaller(most, scores.shape[0])
+    return non_max_suppression_padded(boxes, scores, count, *settings)
+
+
+def _settings(iou_threshold: Any, score_threshold: Any, soft_nms_sigma: Any) -> dict[str, float]:
+    return {
+        "iou_threshold": _between(iou_threshold, "iou_threshold", 0, 1),
+        "score_threshold": _between(score_threshold, "score_threshold", -math.inf, math.inf),
+        "sigma": _between(soft_nms_sigma, "soft_nms_sigma", 0, math.inf),
+    }
 
 
 def _boxes_and_scores(boxes: TensorLike, scores: TensorLike) -> tuple[Value, Value]:

@@ -2,6 +2,7 @@
 
 Nodes are traced into one compiled stage for as long as that works, which for most models is to the end. A node that
 needs real numbers, such as one whose result's size depends on data, runs eagerly, and the next stage begins after it.
+If it needs only sizes that the stage computed, the next stage begins with it.
 """
 
 from __future__ import annotations
@@ -36,6 +37,8 @@ from secant.transforms.precision import at_precision
 from secant.transforms.recording import FreeSizes, Recording, want_numbers
 from secant.transforms.spec import Spec
 
+MOST_TRACES = 8  # of a stage, before its first node is thought to fix the sizes that it is given
+
 
 class Values(dict[str, Any]):
     """Values by name. Constants become part of a trace, and weights, being cells, inputs of it."""
@@ -65,6 +68,7 @@ class Runner:
         self._last_read = {graph.origin(name): place for place, node in enumerate(self._nodes) for name in node.reads}
         self._last_read |= dict.fromkeys(graph.outputs, len(self._nodes))
         self._stages: dict[tuple[Any, ...], Jitted] = {}
+        self._poor_starts: set[int] = set()  # where a stage did nothing, or is traced again and again
         self._stored = StoredTraces(graph, device)
         self._direct = DirectCalls()
         self._inner: dict[SourceGraph, Runner] = {}
@@ -88,12 +92,14 @@ class Runner:
                     want_numbers(values[name].value)
             (flow.file_writer.get() or Runner._run_all)(self, values)
             return [values[name] for name in self.graph.outputs]
-        place = self._run_stage(0, values)
-        while place < len(nodes):
-            self._run_eagerly(nodes[place], values)
-            for name in [name for name in values if self._last_read.get(name, 0) <= place]:
+        start = 0
+        while (end := self._run_stage(start, values)) < len(nodes):
+            if end == start or not self._waited_for_sizes(end, values):
+                self._run_eagerly(nodes[end], values)
+                end += 1
+            for name in [name for name in values if self._last_read.get(name, -1) < end]:
                 del values[name]
-            place = self._run_stage(place + 1, values)
+            start = end
         return [values[name] for name in self.graph.outputs]
 
     def _run_all(self, values: Values) -> None:
@@ -123,8 +129,16 @@ class Runner:
         end, results = self._stages[key](tensors, sizes)
         if start == 0 and not sizes and not hidden and (recording := self._stages[key].latest):
             self._note_if_whole(recording)
+        if end == start or self._stages[key].trace_count > MOST_TRACES:
+            self._poor_starts.add(start)
         values.update(unpacked(results))
         return end
+
+    def _waited_for_sizes(self, place: int, values: Values) -> bool:
+        """Whether a node may have ended a stage only for integers that are known now, and so can begin the next."""
+        if place in self._poor_starts:
+            return False
+        return any(name in self.deciding and name in values for name in self._reads(place))
 
     def _reads(self, place: int) -> Iterator[str]:
         return map(self.graph.origin, self._nodes[place].reads)

@@ -2,14 +2,17 @@
 
 from secant.backends.cpu.kernels import data
 from secant.backends.cpu.kernels.data import Dense, PaddedAxis
+from secant.backends.cpu.kernels.suppression import Suppression, suppression_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_loops import TASK_ELEMENTS
 from secant.backends.cpu.lowering import Lowering
+from secant.base.dtypes import float32, float64, int64
 from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, is_static, product, same
 from secant.compiler.fusion import Group
 from secant.compiler.placement import is_same_place, regions
 from secant.compiler.views import View
 from secant.core.registry import kernels
+from secant.core.value import ArrayType
 from secant.primitives.indexing import Complaint
 from secant.primitives.movement import Widths
 
@@ -96,3 +99,18 @@ def lower_recurrence(lowering: Lowering, group: Group, terms: View, factors: Vie
     first, direction = (size - 1, -1) if reverse else (0, 1)
     arguments = data.Recurrence(*operands, out, has_one_factor, size, inner, first, direction)
     lowering.steps.append(Launch(data.recurrence_kernel, arguments, _by_columns(outer, inner), [out.memory]))
+
+
+@kernels.register(("cpu", "suppress"))
+def lower_suppress(
+    lowering: Lowering, group: Group, boxes: View, scores: View, count: Size, sigma: float, **thresholds: float
+) -> None:
+    assert group.anchor is not None
+    if sigma or scores.dtype not in (float32, float64):
+        return lowering.on_host(group.anchor)
+    operands = _dense(lowering, boxes), _dense(lowering, scores)
+    views = [View.new(ArrayType(scores.shape, int64)), *map(lowering.destination, group.anchor.outputs)]
+    heaps, indices, decays = (Dense(view.buffer) for view in views)
+    job = Suppression(*operands, heaps, indices, decays, scores.shape[-1], count, **thresholds)
+    written = [heaps.memory, indices.memory, decays.memory]
+    lowering.steps.append(Launch(suppression_kernel, job, product(scores.shape[:-1]), written))

@@ -10,7 +10,7 @@ from secant.compiler.fusion import Group, fuse
 from secant.compiler.lowering import BaseLowering
 from secant.compiler.recomputing import recompute
 from secant.compiler.views import View
-from secant.core.graph import Graph
+from secant.core.graph import Graph, Node
 from secant.core.registry import kernels
 
 
@@ -34,8 +34,11 @@ class Lowering(BaseLowering):
         elif ("cpu", node.primitive.name) in kernels:
             kernels["cpu", node.primitive.name](self, group, *map(self.view, node.inputs), **node.params)
         else:
-            operands = [self.dense(self.view(var)) for var in node.inputs]
-            self.steps.append(HostStep(node, operands, list(map(self.destination, node.outputs))))
+            self.on_host(node)
+
+    def on_host(self, node: Node) -> None:
+        operands = [self.dense(self.view(var)) for var in node.inputs]
+        self.steps.append(HostStep(node, operands, list(map(self.destination, node.outputs))))
 
     def copy(self, source: View, destination: View) -> None:
         kernels["cpu", "copy"](self, source, destination)
