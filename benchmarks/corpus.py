@@ -42,7 +42,7 @@ def workload(check: dict[str, Any], row: dict[str, Any], scratch: Path) -> Workl
     on_file, on_conversion = runtimes(path, inputs), {}
     if row["format"] != "onnx":
         on_file = {"OpenVINO": on_file["OpenVINO"]} if row["format"] in READ_BY_OPENVINO else {}
-        with contextlib.suppress(sc.UnsupportedError):  # then only a peer that reads the file can run it
+        with contextlib.suppress(sc.SecantError):  # then only a peer that reads the file can run it
             specs = {name: sc.Spec(array.shape, array.dtype) for name, array in inputs.items()}
             converted = scratch / f"{row['name']}.onnx"
             sc.save(sc.load(path, outputs=outputs), converted, inputs=specs)  # fixed sizes suit the peers best

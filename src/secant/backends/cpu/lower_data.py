@@ -1,5 +1,7 @@
 """Joining, padding, indexing and scanning, as launches."""
 
+from typing import Any
+
 from secant.backends.cpu.kernels import data
 from secant.backends.cpu.kernels.data import Dense, PaddedAxis
 from secant.backends.cpu.kernels.suppression import Suppression, suppression_kernel
@@ -103,7 +105,7 @@ def lower_recurrence(lowering: Lowering, group: Group, terms: View, factors: Vie
 
 @kernels.register(("cpu", "suppress"))
 def lower_suppress(
-    lowering: Lowering, group: Group, boxes: View, scores: View, count: Size, sigma: float, **thresholds: float
+    lowering: Lowering, group: Group, boxes: View, scores: View, count: Size, sigma: float, **thresholds: Any
 ) -> None:
     assert group.anchor is not None
     if sigma or scores.dtype not in (float32, float64):

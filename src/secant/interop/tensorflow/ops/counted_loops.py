@@ -31,7 +31,7 @@ def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any
     lists = [x for x in (*start, *body.surroundings.values()) if isinstance(x, Rows) and same(x.rows.shape[0], turns)]
     overwritten = {slot for slot in filled if same(start[slot].length, 1)}
 
-    def turn(tensors: list[Tensor], now: tuple[Tensor, list[Tensor]]) -> tuple[list[Tensor], list[Tensor]]:
+    def turn(tensors: list[Tensor], now: tuple[Tensor, list[Tensor]]) -> tuple[list[Tensor], list[Any]]:
         number, rows = now
         counts = {slot: sc.astype(number, start[slot].dtype) + first for slot, first in firsts.items()}
         counters = tuple(counts[slot] for slot, first in firsts.items() if same(first, 0))
