@@ -333,3 +333,32 @@ def test_a_plateau_in_no_number_or_the_wrong_direction_is_refused_after_one_batc
 def test_accuracy_skips_the_labels_that_the_loss_ignores():
     scores = sc.asarray([[0.0, 1.0]] * 3)
     assert sc.training.accuracy(lambda x: x, (scores, [1, -100, 0])) == 0.5
+
+
+class Loader:
+    batch_size = 8
+
+    def __iter__(self):
+        return iter(BATCHES)
+
+
+def refilled():
+    x = np.empty(3, np.float32)
+    for row, y in zip(X, Y):
+        x[:] = row
+        yield x, y
+
+
+@pytest.mark.parametrize("data", [Loader(), refilled])
+def test_a_loader_is_not_batched_again_and_a_generator_may_reuse_its_array(data):
+    model = sc.nn.Linear(3, 2)
+    weight, *_ = in_numpy(np.array(model.weight), np.array(model.bias), BATCHES, 0.1)
+    fit(model, data, batch_size=8)
+    np.testing.assert_allclose(model.weight, weight, atol=1e-6)
+
+
+def test_batches_that_were_taken_for_examples_are_named_in_the_error():
+    with pytest.raises(sc.ShapeError, match="item of validation was taken as an example"):
+        fit(sc.nn.Linear(3, 2), batch_size=8, validation=BATCHES[:2])
+    with pytest.raises(sc.ShapeError, match="pass lambda: data"):
+        fit(sc.nn.Linear(3, 2), [(X, Y, 0.5)] * 4)

@@ -16,6 +16,7 @@ from secant.data.columns import (
     count_examples,
     holds_numbers,
     is_indexable,
+    is_nested,
     map_columns,
     named_columns,
 )
@@ -73,7 +74,8 @@ class Streamed:
         items = iter(source)
         if self._batch_size is None:
             return items
-        return map(collate, iter(lambda: list(itertools.islice(items, self._batch_size)), []))
+        examples = (map_leaves(_kept, item) for item in items)
+        return map(collate, iter(lambda: list(itertools.islice(examples, self._batch_size)), []))
 
     def _share(self, item: Any) -> Share:
         is_parts = isinstance(item, list) and all(getattr(part, "ndim", 0) for part in item)
@@ -95,8 +97,8 @@ def feeds_for(
     data: Any, validation: Any, batch_size: int | None, epochs: int, shuffle: bool, seed: int
 ) -> tuple[Feed, Feed | None]:
     """The feeds for training and for validation."""
-    if isinstance(data, Batches) and batch_size not in (None, data.size):
-        raise ArgumentError(f"data is in batches of {data.size} already. Leave out batch_size={batch_size}.")
+    if (own := _own_batch_size(data)) and batch_size not in (None, own):
+        raise ArgumentError(f"data is in batches of {own} already. Leave out batch_size={batch_size}.")
     data = _batched(data, "data", batch_size, shuffle=shuffle, seed=seed)
     if isinstance(validation, int | float | np.number):
         if validation and not isinstance(data, Batches):
@@ -108,11 +110,31 @@ def feeds_for(
     return _feed(data, "data", batch_size, epochs), held_out
 
 
+def _own_batch_size(data: Any) -> int | None:
+    """That of data which says that it is in batches, as a DataLoader of PyTorch does."""
+    if isinstance(data, Batches):
+        return data.size
+    return None if is_indexable(data) else getattr(data, "batch_size", None)
+
+
 def _batched(data: Any, name: str, batch_size: int | None, **order: Any) -> Any:
     if not is_indexable(data) or (batch_size is None and _is_list_of_batches(data)):
         return data
     count_examples(data, name)  # for errors under this name
     return Batches(data, batch_size or DEFAULT_BATCH_SIZE, **order)
+
+
+def how_items_were_read(data: Any, name: str, batch_size: int | None) -> str | None:
+    """A note for an error in the shapes, where the data's items could be either examples or batches."""
+    if _own_batch_size(data) or isinstance(data, int | float | np.number | None):
+        return None
+    if is_indexable(data) and not _is_list_of_batches(data):
+        is_unclear = isinstance(data, list) and not is_nested(data)
+        advice = f"If they are batches, pass lambda: {name}, and no batch_size."
+        return f"Each item of {name} was taken as an example. {advice}" if is_unclear else None
+    if batch_size is None:
+        return f"Each item of {name} was taken as a batch. If they are examples, pass batch_size."
+    return f"Each item of {name} was taken as an example. If they are batches, leave out batch_size."
 
 
 def _is_list_of_batches(data: Any) -> bool:
@@ -135,7 +157,7 @@ def _feed(data: Any, name: str, batch_size: int | None, epochs: int) -> Feed:
         raise ArgumentError(
             f"{name} is an iterator, which is used up after one epoch. Pass a list, or the function that makes it."
         )
-    return Streamed(data, name, batch_size)
+    return Streamed(data, name, None if _own_batch_size(data) else batch_size)
 
 
 def _as_arrays(batch: Any, name: str) -> Any:
@@ -148,6 +170,11 @@ def _as_arrays(batch: Any, name: str) -> Any:
                 "sc.data.Dataset(data).batches(32, shuffle=True).map(tokenize)."
             )
     return batch
+
+
+def _kept(leaf: Any) -> Any:
+    """A generator may fill the same array again for its next example."""
+    return leaf.copy() if isinstance(leaf, np.ndarray | Tensor) else leaf
 
 
 def _is_same_on_every_rank(arrays: list[Any]) -> bool:

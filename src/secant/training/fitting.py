@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from secant.base.errors import ArgumentError, DTypeError, SecantError, TraceError
+from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, TraceError
 from secant.core.tracing import this_thread
 from secant.nn.module import Module
 from secant.ops.arguments import as_flag, as_int
 from secant.optim import Optimizer
 from secant.training import modes
 from secant.training.checkpoint_file import file_at
-from secant.training.feeds import feeds_for
+from secant.training.feeds import feeds_for, how_items_were_read
 from secant.training.history import History
 from secant.training.metrics import by_name
 from secant.training.progress import Display
@@ -97,6 +97,9 @@ def fit(
         error.op = error.op or "fit"
         if isinstance(error, TraceError) and jit:
             error.add_note("fit compiles the loss. Pass jit=False to run it op by op.")
+        for name, given in {"data": data, "validation": validation}.items() if isinstance(error, ShapeError) else ():
+            if note := how_items_were_read(given, name, batch_size):
+                error.add_note(note)
         raise
     return run.history
 
