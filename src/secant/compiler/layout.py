@@ -22,10 +22,11 @@ Axes = tuple[int, ...]
 def _pending(*values: Value) -> Axes | None:
     """The axes of the first transpose of a computed value. An input's transpose stays, for its reader to absorb."""
     for value in values:
-        if (made := made_by(value, transpose)) and is_computed(made.operands[0]) and not is_settled(value):
-            # A filter's gradient goes on to meet the filter and the optimizer's state, in the layout that they have.
-            if not made_by(made.operands[0], conv_filter_gradient):
-                return made.params["axes"]
+        made = made_by(value, transpose)
+        # A filter's gradient goes on to meet the filter and the optimizer's state, in the layout that they have.
+        stays = not made or is_settled(value) or made_by(made.operands[0], conv_filter_gradient)
+        if made and not stays and is_computed(made.operands[0]):
+            return made.params["axes"]
     return None
 
 

@@ -1,4 +1,4 @@
-"""Recomputing: a kernel that reads several elementwise functions of one value reads that value and works them out again.
+"""Recomputing: a kernel that needs several elementwise functions of one value reads only that, and repeats them.
 
 The derivative of an activation saves such functions, as GELU's saves an erf and an exp. Memory costs more than they do.
 """

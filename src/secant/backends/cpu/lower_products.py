@@ -139,7 +139,9 @@ def _launch(
         block_columns=block_columns,
         epilogue=epilogue,
         prefetch=prefetch,
-        prefetches=int(len(prefetch.arguments.memory) > 1),
+        prefetches=int(
+            len(prefetch.arguments.memory) > 1 and hint(columns) > MANY_COLUMNS
+        ),  # else its rows are one run
         has_tail=not same(run.size % UNROLL, 0),
         packs_left=packs_left,
         packs_right=packs_right,
