@@ -48,6 +48,19 @@ def test_fork_works_after_threads_have_run_and_while_they_do():
     assert run(program, SECANT_NUM_THREADS="4") == "True\n"
 
 
+def test_kernels_run_on_threads_with_small_stacks():
+    program = """
+        import threading
+        threading.stack_size(128 << 10)  # the pool's threads get it too
+        def convolve():
+            image, filters = np.ones((2, 32, 30, 30), np.float32), np.ones((32, 32, 3, 3), np.float32)
+            rows = np.ones((600, 300), np.float32)
+            print(round(float(sc.nn.conv(image, filters).mean())), float(sc.jit(lambda x: x.T @ x)(rows).min()))
+        threading.Thread(target=convolve).start()
+    """
+    assert run(program, SECANT_NUM_THREADS="3") == "288 600.0\n"
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_pool_has_as_many_threads_as_asked_for(threads):
     program = """

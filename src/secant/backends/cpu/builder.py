@@ -22,6 +22,10 @@ Index: TypeAlias = Any  # an int64 Reg or a Python int
 
 NATIVE_FLOATS = {float32: "float", float64: "double"}
 
+# Large scratch memory is not on the stack: a thread's may be as small as 128 KB, and to overrun it ends the process.
+WORKSPACE_BYTES = 2 << 20
+MOST_STACKED_BYTES = 2048
+
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
     element = "i1" if dtype == bool_ else NATIVE_FLOATS.get(dtype, f"i{dtype.itemsize * 8}")
@@ -245,14 +249,18 @@ class Variable:
 
 
 class Function:
-    """One function in the making. A parameter is "ptr" (a Pointer to int64) or "i64"."""
+    """One function in the making. A parameter is "ptr" (a Pointer to int64) or "i64". A last one may be "workspace",
+    which `scratch` draws on."""
 
     def __init__(self, module: Module, name: str, parameters: Sequence[str], returns: str, linkage: str) -> None:
         self.module, self.name = module, name
+        kinds = {"ptr": Pointer, "i64": Reg}
         self.parameters: list[Any] = [
-            (Pointer if kind == "ptr" else Reg)(self, f"%p{i}", int64) for i, kind in enumerate(parameters)
+            kinds[kind](self, f"%p{i}", int64) for i, kind in enumerate(parameters) if kind != "workspace"
         ]
-        self._header = f"define {linkage} {returns} @{name}({', '.join(map(str, self.parameters))}) #0"
+        self._has_workspace, self._workspace_used = "workspace" in parameters, 0
+        declared = [*map(str, self.parameters), *["ptr noalias align 64 %workspace"] * self._has_workspace]
+        self._header = f"define {linkage} {returns} @{name}({', '.join(declared)}) #0"
         self._ending = "ret void" if returns == "void" else "unreachable"
         self._allocations: list[str] = []
         self._lines: list[str] = []
@@ -278,8 +286,13 @@ class Function:
         return name
 
     def scratch(self, dtype: DType, count: int) -> Pointer:
-        """Memory on this thread's stack."""
-        return Pointer(self, self.allocate(f"[{count * dtype.itemsize} x i8]"), dtype)
+        """Memory of this thread's own, until the function returns."""
+        size, start = count * dtype.itemsize, self._workspace_used
+        if size <= MOST_STACKED_BYTES or not self._has_workspace:
+            return Pointer(self, self.allocate(f"[{size} x i8]"), dtype)
+        self._workspace_used += -(-size // 64) * 64
+        assert self._workspace_used <= WORKSPACE_BYTES
+        return (Pointer(self, "%workspace", uint8) + start).to(dtype)
 
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Reg:
         literal = _literal(number, dtype)

@@ -28,6 +28,7 @@ from secant.compiler.views import Buffer
 
 Generator = Callable[..., None]  # generator(fn, arguments, *further parameters)
 
+TASK_PARAMETERS = ("i64", "workspace")  # the further ones of a kernel that is launched
 ERROR_BASE = 0  # two words in which a kernel reports a failed check: a flag, and the offending number
 
 _libraries: Cache[Library] = Cache(1024)

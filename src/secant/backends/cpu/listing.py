@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from secant.backends.cpu.launch import Callee, Generator, Launch, generate
+from secant.backends.cpu.launch import TASK_PARAMETERS, Callee, Generator, Launch, generate
 from secant.backends.cpu.linker import compile_ir
 from secant.backends.cpu.pipeline import lower
 from secant.backends.cpu.steps import HostStep, Step
@@ -41,7 +41,7 @@ def listing(graph: Graph, assembly: bool) -> str:
         if not isinstance(step, Launch):
             parts.append("; It runs in NumPy.\n")
             continue
-        for ir in _modules(step.generator, step.arguments, ["i64"], target):
+        for ir in _modules(step.generator, step.arguments, TASK_PARAMETERS, target):
             if first_use.setdefault(ir, number) != number:
                 parts.append(f"; The same code as in step {first_use[ir]}.\n")
             else:

@@ -13,6 +13,8 @@ and a thread that comes late can claim nothing of one that has ended. Each threa
 tends to meet the data that it wrote last. One that runs out takes from others, and the caller from all, so nobody waits
 for a thread that is asleep or descheduled. A worker spins briefly between launches, then sleeps on its lock; sleepers
 are woken along a tree. Callers on many threads take turns with the pool.
+
+A worker keeps a workspace for its kernels' scratch memory, and a caller borrows one from a list that the GIL guards.
 """
 
 import ctypes
@@ -22,7 +24,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from secant.backends.cpu.builder import Function, Module, Pointer, Reg, Variable
+from secant.backends.cpu.builder import WORKSPACE_BYTES, Function, Module, Pointer, Reg, Variable
 from secant.backends.cpu.launch import ERROR_BASE
 from secant.backends.cpu.linker import Library
 from secant.backends.cpu.steps import HOST_STEP, JUMP
@@ -32,12 +34,12 @@ from secant.base.dtypes import bool_, int32, int64
 
 # The pool's state, in words. What different threads write lies on different cache lines.
 LINE = 16
-THREADS, STARTED, TURN, PATIENCE = range(4)
+THREADS, STARTED, TURN, PATIENCE, IDLE_WORKSPACE = range(5)
 FIRST, TAKERS, END, KERNEL, WORDS, BASES = range(LINE, LINE + 6)  # the current launch
 DONE = 2 * LINE  # how many tasks have ever been finished
 FIRST_SLOT = 3 * LINE
 NEXT = 0  # in each thread's slot: the task after the last that was claimed from its run
-ASLEEP, LOCK, INDEX = range(LINE // 2, LINE // 2 + 3)
+ASLEEP, LOCK, INDEX, WORKSPACE = range(LINE // 2, LINE // 2 + 4)
 
 NEIGHBOURS = 8  # whose runs a worker always helps with
 BRANCHES = 4  # of the tree along which threads wake each other
@@ -50,7 +52,7 @@ SPINS_BETWEEN_YIELDS = 256
 ARRAY_DATA = 2  # the word of a NumPy array that points to its elements, fixed by NumPy's ABI
 METH_FASTCALL = 0x80
 PYTHON_FUNCTIONS = (
-    *("PyErr_CheckSignals", "PyObject_CallOneArg", "Py_DecRef"),
+    *("PyErr_CheckSignals", "PyErr_NoMemory", "PyObject_CallOneArg", "Py_DecRef"),
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyBool_FromLong", "PyBytes_FromStringAndSize"),
     *("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock", "PyThread_start_new_thread"),
 )
@@ -64,6 +66,11 @@ def _acquire(fn: Function, lock: Reg) -> None:
     fn.call("PyThread_acquire_lock", [lock, fn.constant(1, int32)], int32)
 
 
+def _new_workspace(fn: Function) -> Reg:
+    """Its address, or 0 if there is no memory."""
+    return fn.call("aligned_alloc", [4096, WORKSPACE_BYTES], int64)
+
+
 def _relax(fn: Function, spins: Variable) -> None:
     """One turn of a busy wait. Now and then it offers the core to others, in case threads outnumber cores."""
     if fn.module.target.architecture == "x86_64":
@@ -75,8 +82,8 @@ def _relax(fn: Function, spins: Variable) -> None:
 
 def _drain(module: Module) -> Function:
     """Take part in the launch whose tasks end at `end`, and say whether this thread found work there."""
-    fn = module.function("drain", ["ptr", "i64", "i64"], returns="i64", private=True)
-    state, me, end = fn.parameters
+    fn = module.function("drain", ["ptr", "i64", "i64", "ptr"], returns="i64", private=True)
+    state, me, end, workspace = fn.parameters
     # In the reverse order of the stores. If another launch has begun meanwhile, this one seems to have no tasks.
     takers = (state + TAKERS).atomic_load()
     first = (state + FIRST).atomic_load()
@@ -97,7 +104,7 @@ def _drain(module: Module) -> Function:
                 # A claimed task keeps its launch open, so the launch is read after the claim.
                 with fn.when(task < stop), fn.when(counter.compare_and_swap(seen, task + 1)):
                     kernel, words, bases = (fn.pointer(state[word], int64) for word in (KERNEL, WORDS, BASES))
-                    fn.call(kernel, [words, bases, task - first])
+                    fn.call(kernel, [words, bases, task - first, workspace])
                     done.value += 1
             with fn.when(done.value > 0):
                 (state + DONE).atomic("add", done.value)
@@ -123,7 +130,7 @@ def _worker(module: Module, drain: Function) -> Function:
     state = slot + (0 - FIRST_SLOT - me * LINE)
     with fn.repeat_while(lambda: me > 0):
         end = (state + END).atomic_load()
-        with fn.when(fn.call(drain, [state, me, end], int64) > 0):
+        with fn.when(fn.call(drain, [state, me, end, fn.pointer(slot[WORKSPACE], int64)], int64) > 0):
             spins.value = 0
 
         def is_idle() -> Reg:
@@ -143,27 +150,31 @@ def _worker(module: Module, drain: Function) -> Function:
     return fn
 
 
-def _share_out(fn: Function, drain: Function, state: Pointer, launch: Pointer, bases: Pointer) -> None:
+def _share_out(
+    fn: Function, drain: Function, state: Pointer, launch: Pointer, bases: Pointer, workspace: Pointer
+) -> None:
     tasks, first = launch[1], state[END]
     state[KERNEL], state[WORDS], state[BASES] = launch[2], fn.address(launch + 3), fn.address(bases)
     (state + FIRST).publish(first)
     (state + TAKERS).publish(fn.min(state[THREADS], tasks))
     (state + END).atomic("xchg", first + tasks)
-    fn.call(drain, [state, 0, first + tasks], int64)
+    fn.call(drain, [state, 0, first + tasks, workspace], int64)
     spins = Variable(fn.index(0))
     with fn.repeat_while(lambda: (state + DONE).atomic_load() < first + tasks):
         _relax(fn, spins)
 
 
 def _start_workers(fn: Function, worker: Function, state: Pointer) -> None:
-    """Under the GIL, on first need. If the system refuses a thread, the others take its tasks."""
+    """Under the GIL, on first need. If the system refuses a thread or its memory, the others take its tasks."""
     with fn.when(state[TURN].equals(0), rarely=True):
         state[TURN] = fn.call("PyThread_allocate_lock", [], int64)
     with fn.loop(state[STARTED] + 1, state[THREADS]) as thread:
         slot = _slot(state, thread)
         slot[INDEX], slot[LOCK], state[STARTED] = thread, fn.call("PyThread_allocate_lock", [], int64), thread
         _acquire(fn, slot[LOCK])
-        fn.call("PyThread_start_new_thread", [Pointer(fn, f"@{worker.name}", int64), slot], int64)
+        slot[WORKSPACE] = _new_workspace(fn)
+        with fn.when(slot[WORKSPACE].differs(0)):
+            fn.call("PyThread_start_new_thread", [Pointer(fn, f"@{worker.name}", int64), slot], int64)
 
 
 def _entry(module: Module, drain: Function, worker: Function) -> None:
@@ -176,9 +187,20 @@ def _entry(module: Module, drain: Function, worker: Function) -> None:
     state, table, error = fn.pointer(own[ARRAY_DATA], int64), fn.pointer(bases[0], int64), fn.scratch(int64, 2)
     bases[ERROR_BASE], error[0] = fn.address(error), 0
     is_long, is_parallel = table[IS_LONG] > 0, (table[IS_PARALLEL] > 0) & (state[THREADS] > 1)
-    python_thread = Variable(fn.index(0))
+    python_thread, borrowed = Variable(fn.index(0)), Variable(fn.index(0))
+
+    def workspace() -> Pointer:
+        """While it is idle, its first word leads to the next idle one."""
+        return fn.pointer(borrowed.value, int64)
 
     def leave_python() -> None:
+        borrowed.value = state[IDLE_WORKSPACE]
+        with fn.when(borrowed.value.equals(0), rarely=True):
+            borrowed.value = _new_workspace(fn)
+            with fn.when(borrowed.value.equals(0)):
+                fn.leave(fn.call("PyErr_NoMemory", [], int64))
+            workspace()[0] = 0
+        state[IDLE_WORKSPACE] = workspace()[0]
         with fn.when(is_parallel):
             _start_workers(fn, worker, state)
         with fn.when(is_long):
@@ -191,6 +213,7 @@ def _entry(module: Module, drain: Function, worker: Function) -> None:
             fn.call("PyThread_release_lock", [state[TURN]])
         with fn.when(is_long):
             fn.call("PyEval_RestoreThread", [python_thread.value])
+        workspace()[0], state[IDLE_WORKSPACE] = state[IDLE_WORKSPACE], borrowed.value
 
     leave_python()
     place, jumps = Variable(fn.index(HEADER_WORDS)), Variable(fn.index(0))
@@ -200,9 +223,9 @@ def _entry(module: Module, drain: Function, worker: Function) -> None:
         tasks, place.value = step[1], start + step[0]
         is_shared = is_parallel & (tasks > 1)
         with fn.when(is_shared):
-            _share_out(fn, drain, state, step, bases)
+            _share_out(fn, drain, state, step, bases, workspace())
         with fn.when(~is_shared), fn.loop(0, tasks) as task:
-            fn.call(fn.pointer(step[2], int64), [step + 3, bases, task])
+            fn.call(fn.pointer(step[2], int64), [step + 3, bases, task, workspace()])
         with fn.when(error[0] > 0, rarely=True):
             enter_python()
             error[0] = start

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secant.backends.cpu.allocator import new_arena
-from secant.backends.cpu.launch import Computed, Launch, link, term_for
+from secant.backends.cpu.launch import TASK_PARAMETERS, Computed, Launch, link, term_for
 from secant.backends.cpu.linker import Library
 from secant.backends.cpu.runtime import HEADER_WORDS, IS_LONG, IS_PARALLEL
 from secant.backends.cpu.steps import HOST_STEP, JUMP, HostStep, Jump, Label, Step
@@ -127,7 +127,7 @@ class Schedule:
 
 def words_of(step: Launch | HostStep | Jump, target: Target) -> list[Any]:
     if isinstance(step, Launch):
-        return [step.tasks, *link(step.generator, step.arguments, ["i64"], target)]
+        return [step.tasks, *link(step.generator, step.arguments, TASK_PARAMETERS, target)]
     if isinstance(step, HostStep):
         return [HOST_STEP, step, *step.words]
     flag = step.unless

@@ -1,7 +1,7 @@
 """The exact product of 8-bit operands, each less its zero point, in int32. It serves matmul and convolution.
 
     for a slab of the depth:
-        bring the block's rows of the slab onto the stack
+        bring the block's rows of the slab into scratch memory
         for panel in the block's columns:
             block -= the rows' sums * the columns' zero points
             block += (rows - their zero point) @ piece

@@ -1,4 +1,4 @@
-"""A slab of the 8-bit product's left operand, brought together on the stack and prepared for the microkernels.
+"""A slab of the 8-bit product's left operand, brought together in scratch memory and prepared for the microkernels.
 
     for row in the block:  for group in the slab:  add to the row's sum;  convert, measure and note the outliers
 

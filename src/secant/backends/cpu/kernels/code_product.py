@@ -7,7 +7,7 @@ Few rows read each code too seldom to store it, so it goes from memory to the su
 
 More rows share the unpacking:
 
-    for a slab of the depth:  for panel:  piece = (codes - zero) * scale, on the stack;  block += left @ piece
+    for a slab of the depth:  for panel:  piece = (codes - zero) * scale, in scratch;  block += left @ piece
 """
 
 from collections.abc import Iterator
@@ -79,7 +79,7 @@ def code_product_kernel(fn: Function, product: CodeProduct, task: Reg) -> None:
     with fn.when(are_few):
         _in_registers(fn, product, block)
     with fn.when(~are_few):
-        _through_the_stack(fn, product, block)
+        _through_scratch(fn, product, block)
     block.finish()
 
 
@@ -105,7 +105,7 @@ def _in_registers(fn: Function, product: CodeProduct, block: Block) -> None:
                         add_at(place + v * tile.lanes, (even.value + odd.value) * scale)
 
 
-def _through_the_stack(fn: Function, product: CodeProduct, block: Block) -> None:
+def _through_scratch(fn: Function, product: CodeProduct, block: Block) -> None:
     tile, depth = product.tiling.tile, count_of(fn, product.tiling.depth)
     unpacked = fn.scratch(float32, SLAB * tile.columns)
     with fn.loop(0, depth, SLAB) as start, fn.loop(0, block.columns, tile.columns) as column:

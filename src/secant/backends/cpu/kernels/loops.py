@@ -1,7 +1,7 @@
 """Fused elementwise ops and reductions. One Body is run by one of four loop nests:
 
     map        for row in a block:  for vector in the block's columns:  body
-    epilogue   the same, over a block of a product that its kernel has just left on the stack
+    epilogue   the same, over a block of a product that its kernel has just left in scratch memory
     split      a map that also reduces its block to one partial result
     reduce     for row:  for each pass:  for the reduced axes:  body
 

@@ -2,7 +2,7 @@
 
 The left operand is read where it lies. Its rows may span several axes (the pixels of a convolution) and so may its
 depth (the window, then the channels), so a convolution needs no im2col buffer. The right operand is in panels of one
-tile's width. A task computes one block of the result on its stack, then hands it to the epilogue:
+tile's width. A task computes one block of the result in scratch, then hands it to the epilogue:
 
     for a slab of the depth:                     the order of each sum depends only on the depth
         if the left operand is transposed:  pack it

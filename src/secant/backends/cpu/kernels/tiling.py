@@ -29,7 +29,7 @@ class Tiling(NamedTuple):
 
 
 class Block:
-    """One task's part of the result, summed on its stack from zero."""
+    """One task's part of the result, summed in scratch memory from zero."""
 
     def __init__(self, fn: Function, tiling: Tiling, task: Reg, dtype: DType) -> None:
         self._fn, self._tiling, self.stride = fn, tiling, tiling.block_columns
