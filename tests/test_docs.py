@@ -19,10 +19,21 @@ def test_a_page_shows_what_its_examples_give(page):
     assert result.attempted and not result.failed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/models.md"])
-def test_a_pages_code_runs(page):
+def code_blocks(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_readmes_code_runs():
+    fine_tune, *others = code_blocks("README.md")
+    assert fine_tune == code_blocks("docs/fine-tuning.md")[0]  # which is run below
+    names = {"sc": sc}
+    exec("\n".join(others), names)
+    assert float(names["slope"](sc.zeros(1))[0]) == 1
+
+
+def test_the_page_on_models_runs():
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), names)
+    exec("\n".join(code_blocks("docs/models.md")), names)
     assert names["gradients"].keys() == names["model"].parameters().keys()
 
 
@@ -30,12 +41,12 @@ def test_a_pages_code_runs(page):
 def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sc.random.seed(0)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)), {})
+    exec("\n".join(code_blocks(f"docs/{page}")), {})
 
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-        for link in re.findall(r"\]\((?!https?:)([\w./-]+\.md|LICENSE)(?:#[\w-]+)?\)", page.read_text()):
+        for link in re.findall(r"\]\((?!https?:)([\w./-]+\.(?:md|svg)|LICENSE)(?:#[\w-]+)?\)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name} links to {link}"
 
 
@@ -53,7 +64,7 @@ def test_the_example_finds_the_words_that_matter():
 def test_the_fine_tuning_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/fine-tuning.md").read_text(), re.DOTALL)), names)
+    exec("\n".join(code_blocks("docs/fine-tuning.md")), names)
     assert names["history"]["loss"][-1] < 0.8 * names["history"]["loss"][0]
     assert len(names["gradients"]) == 2 * 12 + 2 and (tmp_path / "reviews.onnx").exists()
 
