@@ -1,6 +1,6 @@
 """Which convolutions go by Winograd's method, and how they are launched.
 
-The choice depends on the filters alone, never on a size that may be free, so that it cannot change a call's bits.
+The choice never depends on a size that may be free, so that it cannot change a call's bits.
 """
 
 import functools
@@ -24,7 +24,7 @@ from secant.backends.cpu.lower_products import channels_last, cuts, in_panels
 from secant.backends.cpu.lowering import Lowering
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import ceil_divide, hints
+from secant.base.sizes import ceil_divide, hints, is_one
 from secant.compiler.fusion import Group
 from secant.compiler.rewriting import Rules
 from secant.compiler.views import View
@@ -53,7 +53,8 @@ def by_winograd(_: Primitive, x: Value, filters: Value, geometry: Geometry) -> V
     is_plain = geometry.groups == 1 and {*geometry.strides, *geometry.dilations} == {1} and x.dtype == float32
     if not is_plain or window != [WINDOW] * 2:
         return None
-    if inputs < FEWEST_INPUTS or outputs < FEWEST_OUTPUTS:
+    is_one_pixel = all(map(is_one, conv.type_rule(x.type, filters.type, geometry).shape[1:3]))
+    if inputs < FEWEST_INPUTS or outputs < FEWEST_OUTPUTS or is_one_pixel:
         return None
     points = TWO_PAIRS if inputs * outputs <= LARGE_FILTERS else ONE_PAIR
     matrix = from_host(np.kron(*[points.filter_matrix()] * 2).astype(np.float32))
