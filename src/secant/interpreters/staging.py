@@ -22,6 +22,7 @@ from secant.core.primitive import Primitive, common_device
 from secant.core.registry import customised, kernels, primitives
 from secant.core.tracing import Interpreter, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host
+from secant.interpreters.ratios import exact_sizes
 from secant.primitives.movement import concat, iota, place
 from secant.primitives.rules import reshape_to
 
@@ -233,7 +234,7 @@ def from_sizes(sizes: Size | Sequence[Any] | np.ndarray, dtype: DType = int64) -
 def known_elements(value: Value) -> np.ndarray | None:
     """A value's elements (symbolic sizes among them, if its dtype is object), or None if they depend on an input.
 
-    What was computed from sizes by other than integer arithmetic is known too, at the price of fixing those sizes.
+    What was computed from sizes by other than exact arithmetic is known too, at the price of fixing those sizes.
     """
     if isinstance(value, Concrete):
         return to_host(value)
@@ -251,6 +252,8 @@ def known_elements(value: Value) -> np.ndarray | None:
     # A primitive outside the registry is a file's own op, which cannot run here.
     if not needed.isdisjoint(staging.inputs) or any(node.primitive.name not in primitives for node in nodes):
         return None
+    if (sizes := exact_sizes(nodes[::-1], staging.var_of(value))) is not None:
+        return sizes
 
     def run(node: Node, operands: Any, params: dict[str, Any]) -> Any:
         return _on_host(node.primitive, operands, with_sizes(params, int))
