@@ -93,6 +93,15 @@ def test_the_bits_do_not_depend_on_the_number_of_threads(name, settings):
     assert found[0] == found[1] == found[2]
 
 
+def test_an_infinite_filter_leaves_the_bits_of_the_other_channels():
+    """Else they would depend on which channels share a task, and so on the number of threads."""
+    x, w = map(np.array, arguments_of("narrow 3x3"))
+    clean = np.array(nn.conv(x, w))
+    w[5, 2, 1, 1] = np.inf
+    clean[:, 5] = x[:, 2, 1:-1, 1:-1] * np.inf
+    np.testing.assert_array_equal(nn.conv(x, w), clean)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_bits_do_not_depend_on_whether_sizes_are_free(name):
     free = results_of(name, free_sizes=lambda shapes: [["n"] * len(shape) for shape in shapes])

@@ -10,7 +10,7 @@ patch is interpolated from the products. A task takes a few patches and a block 
     for patch:  interpolate, and hand its rows to the epilogue
 
 The points are 0, pairs ±p, and infinity. One pair instead of two gives patches of 2×2 pixels and smaller filters.
-An infinity or a NaN would spread over its whole patch, so such a patch is computed again directly.
+An infinity or a NaN would spread over its whole patch, so such a channel of a patch is computed again directly.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -154,11 +154,11 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
                 upcoming=right + following,
             )
 
-    pixels = fn.scratch(float32, points.patch**2 * WIDEST_BLOCK)
+    pixels, poisons = (fn.scratch(float32, rows * WIDEST_BLOCK) for rows in (points.patch**2, 1))
     for i, patch in each_patch():
-        is_finite = _interpolate(fn, conv, products + i * conv.block_columns, columns, pixels)
+        is_finite = _interpolate(fn, conv, products + i * conv.block_columns, columns, pixels, poisons)
         with fn.when(~is_finite, rarely=True):
-            _convolve_directly(fn, conv, patch, first_column, columns, pixels)
+            _convolve_directly(fn, conv, patch, first_column, columns, pixels, poisons)
         length = fn.min(points.patch, width - patch.column)
         with fn.loop(0, fn.min(points.patch, height - patch.row)) as row:
             first_pixel = (patch.image * height + patch.row + row) * width + patch.column
@@ -191,8 +191,10 @@ def _evaluate(
             (out + channel + (i * side + j) * POINT_STRIDE).store(value)
 
 
-def _interpolate(fn: Function, conv: Winograd, products: Pointer, columns: Reg, pixels: Pointer) -> Reg:
-    """Fill the patch's pixels, and say whether all are finite."""
+def _interpolate(
+    fn: Function, conv: Winograd, products: Pointer, columns: Reg, pixels: Pointer, poisons: Pointer
+) -> Reg:
+    """Fill the patch's pixels, and say whether all are finite. A column's poison is 0 if its own are, else NaN."""
     points, lanes = conv.points, conv.tile.lanes
     side, poison = range(points.count), Variable(fn.constant(0, float32, lanes))
     with fn.loop(0, columns, lanes) as column:
@@ -201,12 +203,13 @@ def _interpolate(fn: Function, conv: Winograd, products: Pointer, columns: Reg, 
         for i, j, value in _both_ways(points.interpolate, square):
             (pixels + column + (i * points.patch + j) * WIDEST_BLOCK).store(value)
             totals[j] = totals[j] + value if j in totals else value
-        poison.value += sum(totals.values()) * 0
+        (poisons + column).store(own := sum(totals.values()) * 0)
+        poison.value += own
     return ~poison.value.differs(0).any()
 
 
 def _convolve_directly(
-    fn: Function, conv: Winograd, patch: _Patch, first_column: Reg, columns: Reg, pixels: Pointer
+    fn: Function, conv: Winograd, patch: _Patch, first_column: Reg, columns: Reg, pixels: Pointer, poisons: Pointer
 ) -> None:
     side, lanes, strides = conv.points.patch, conv.tile.lanes, conv.filter_strides
     with fn.loop(0, side * side) as place, fn.loop(0, columns, lanes) as column:
@@ -219,4 +222,4 @@ def _convolve_directly(
             tap = sum(index * stride for index, stride in zip((i, j, channel, first_column + column), strides))
             weights = load(fn, conv.filters, conv.filter_offset + tap, strides[-1], present)
             total.value = factor.value.splat(lanes).intrinsic("fmuladd", weights, total.value)
-        (pixels + (place * WIDEST_BLOCK + column)).store(total.value)
+        (pixels + (place * WIDEST_BLOCK + column)).store(total.value, (poisons + column).load(lanes).differs(0))
