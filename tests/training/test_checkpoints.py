@@ -168,3 +168,18 @@ def test_a_folder_that_cannot_be_made_is_an_error_before_any_training(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(sc.WriteError, match="file"):
         fit(Net(), loss=lambda *_: pytest.fail("it trained"), checkpoint=tmp_path / "file")
+
+
+def test_a_new_learning_rate_applies_and_the_scripts_old_one_does_not_undo_what_the_run_did(tmp_path):
+    def rates(lr, epochs):
+        model, used = sc.nn.Linear(3, 2), []
+        optimizer = sc.optim.SGD(model, lr)
+
+        def halve(_):
+            used.append(optimizer.lr)
+            optimizer.lr /= 2
+
+        fit(model, optimizer=optimizer, epochs=epochs, checkpoint=tmp_path, after_epoch=halve)
+        return used
+
+    assert [rates(0.4, 1), rates(0.4, 2), rates(0.01, 3), rates(0.01, 4)] == [[0.4], [0.2], [0.01], [0.005]]

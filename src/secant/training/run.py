@@ -66,6 +66,7 @@ class Run:
         self.history, self._tally = History(), Tally()
         self._best: Mapping[str, Any] = {}
         self._frozen_at_first = self._frozen()  # a script that starts again does not repeat what after_epoch changed
+        self._rates_given = [self.optimizer.lr]  # by this call, and by the earlier ones that wrote the checkpoint
         self._random_at_start: Any = None  # of this epoch, from which an iterable may have drawn its order
         self._unbounded = set(self._not_finite()) if self.file else set()  # such as a mask of -inf
 
@@ -77,7 +78,9 @@ class Run:
             self._epoch()
         if self.stopping and self.history.epochs < self.epochs:
             self.display.say(f"stopped early, with no improvement since epoch {self.stopping.best_epoch(self.history)}")
-        if self._best and self.stopping and self.stopping.restore_best:
+        if self.stopping and self.stopping.restore_best:
+            if self.history and not self._best:
+                self.display.say("no best epoch's weights were kept, so the model has the last epoch's")
             self.model.load_state_dict(self._best, strict=False)
 
     def _is_over(self) -> bool:
@@ -181,6 +184,7 @@ class Run:
             )
         starts = from_every_rank(self._random_at_start, "random states") if self._tally.batches else None
         place = {"history": self.history, "epoch": vars(self._tally), "order": self.data.order, "random": starts}
+        place["rates"] = self._rates_given
         place["frozen"] = dict(sorted(self._frozen().items() - self._frozen_at_first.items()))
         checkpoints.save(self.file, self.model, self.optimizer, self._best_to_save(), fit=place)
 
@@ -209,18 +213,26 @@ class Run:
         checkpoints.restore(file, checkpoint, self.model, self.optimizer)
         if self.stopping and (best := checkpoint.groups["best"]):
             self._best = self.model.state_dict() | {name: asarray(weight) for name, weight in best.items()}
-        weights: Mapping[str, Any] = self.model.named_weights()
-        for name, is_frozen in place.get("frozen", {}).items():
-            weights[name].frozen, self._frozen_at_first[name] = is_frozen, not is_frozen
+        self._resume_settings(place)
         self._random_at_start = place["random"] and checkpoints.own(place["random"])
         batches, epochs = self._tally.batches, self.history.epochs
         after = f"batch {batches} of epoch {epochs + 1}" if batches else f"epoch {epochs}"
-        self.display.say(f"resuming from {file}, after {after}")
+        self.display.say(f"resuming from {file}, after {after}, with lr {self.optimizer.lr:g}")
         if not self._is_over():
             for feed in filter(None, (self.data, self.validation)):
                 feed.pass_over(self.history.epochs)
             set_random_state(self.model, checkpoints.own(checkpoint.state["random"]))
         return True
+
+    def _resume_settings(self, place: Mapping[str, Any]) -> None:
+        """What after_epoch changed comes back. But a rate that the script has never given is meant to apply."""
+        weights: Mapping[str, Any] = self.model.named_weights()
+        for name, is_frozen in place.get("frozen", {}).items():
+            weights[name].frozen, self._frozen_at_first[name] = is_frozen, not is_frozen
+        (given,), self._rates_given = self._rates_given, place.get("rates", self._rates_given)
+        if given not in self._rates_given:
+            self.optimizer.lr = given
+            self._rates_given.append(given)
 
 
 def _means_of(tally: Tally, name: str) -> dict[str, float]:
