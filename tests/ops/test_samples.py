@@ -12,7 +12,7 @@ from secant.primitives.elementwise import chain, tan
 from secant.primitives.movement import stop_gradient
 from secant.tensor import functions
 from secant.transforms.jit import Jitted
-from tests.ops.checks import as_list, check_derivatives, check_values, expected_of
+from tests.ops.checks import as_list, assert_close, check_derivatives, check_values, expected_of, is_inexact, widest
 from tests.ops.sample import OTHER_SIZES, SIZES
 from tests.ops.samples import SAMPLES, WITHOUT_TENSORS
 
@@ -91,6 +91,25 @@ def test_derivatives_op_by_op(sample, dtype):
 @over(differentiable_dtypes)
 def test_derivatives_compiled_with_free_sizes(sample, dtype, device):
     check_derivatives(sample, dtype, device, compiled=True)
+
+
+@over(lambda sample: [sc.float32] if sample.differentiable and sc.float32 in sample.dtypes and sample.arguments else [])
+def test_gradients_in_float32_on_webgpu(sample, dtype):
+    """It leaves float64 to the CPU, so the tests above never reach its kernels. They vouch for the reference's."""
+
+    def gradients(*arguments):
+        def total(*points):
+            results = as_list(sample.call(sc, *(dict(zip(moving, points)).get(i, x) for i, x in enumerate(arguments))))
+            return sum((sc.sum(sc.real(y * y + y)) for y in results if is_inexact(y)), 0 * sc.sum(sc.real(points[0])))
+
+        return sc.grad(total, argnums=range(len(moving)))(*(arguments[i] for i in moving))
+
+    arrays = sample.draw(dtype)
+    if moving := [i for i, array in enumerate(arrays) if is_inexact(array)]:
+        found = Jitted(gradients, free_sizes=sample.free_sizes)(*(sc.asarray(x, device="webgpu") for x in arrays))
+        expected = gradients(*(sc.asarray(widest(x), device="reference") for x in arrays))
+        for actual, wanted in zip(found, expected, strict=True):
+            assert_close(actual, wanted, 1e-4)
 
 
 @pytest.mark.parametrize(

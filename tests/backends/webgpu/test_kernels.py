@@ -21,10 +21,10 @@ def integers(high, *shape):
 
 
 def check(function, *arrays, device="webgpu", tolerance=3e-6):
-    """It also checks that no float work went to the CPU."""
+    """It also checks that no work but the check of indices went to the CPU."""
     with sc.profile() as profile:
         found = sc.jit(function)(*(sc.asarray(x, device=device) for x in arrays))
-    assert {kernel.name for kernel in profile.kernels if kernel.where == "cpu" and "float" in kernel.shapes} == set()
+    assert {kernel.name for kernel in profile.kernels if kernel.where == "cpu"} <= {"checked"}
     expected = function(*(sc.asarray(widest(x), device="reference") for x in arrays))
     for actual, wanted in zip(as_list(found), map(np.asarray, as_list(expected)), strict=True):
         assert_close(actual, wanted, tolerance) if is_inexact(wanted) else assert_exact(actual, wanted)
@@ -84,7 +84,7 @@ def test_large_attention_is_one_kernel_unless_its_weights_are_needed(monkeypatch
 
 def test_long_integer_reductions_are_exact():
     check(
-        lambda x, y: (sc.sum(x // y), sc.max(x), sc.any(x == 5)), integers(2**62, 100_003), integers(2**40, 100_003) | 1
+        lambda x, y: (sc.sum(x // y), sc.max(x), sc.any(x == 5)), integers(2**62, 270_001), integers(2**40, 270_001) | 1
     )
 
 

@@ -46,10 +46,9 @@ def host_nodes(graph: Graph, on_host: Sequence[bool], size_of: Callable[[Size], 
 
     def is_tiny(var: Var) -> bool:
         """Integers are mostly indices and counters, which are best kept where they will be checked."""
-        most = (
-            max(INTEGERS_PER_FLOAT * config.gpu_threshold, not var.ndim) if var.dtype in EXACT else config.gpu_threshold
-        )
-        return size_of(var.size) <= most
+        if var.dtype in EXACT:
+            return not var.ndim or size_of(var.size) <= INTEGERS_PER_FLOAT * config.gpu_threshold
+        return size_of(var.size) <= config.gpu_threshold
 
     wanted = set(filter(is_tiny, graph.outputs))
     for node in reversed(graph.nodes):

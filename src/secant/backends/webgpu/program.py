@@ -44,10 +44,8 @@ class Program:
 
     def __init__(self, graph: Graph, residence: Residence, spent: Collection[Var] = ()) -> None:
         self.graph, self._residence, self._spent = graph, residence, spent
-        read = [
-            *graph.outputs,
-            *(var for node in graph.nodes if node.primitive.family == "control" for var in node.inputs),
-        ]
+        steered = [node for node in graph.nodes if node.primitive.family == "control"]
+        read = [*graph.outputs, *(var for node in steered for var in node.inputs)]
         self._constants = {var: from_host(var.constant) for var in read if var.constant is not None}
         self._by_call: Cache[list[_Stage]] = Cache(256)
         self._by_placement: Cache[list[_Stage]] = Cache(8)

@@ -69,8 +69,8 @@ def run_attention(
                 shader.line(" ".join([*(f"{name} *= {factor};" for name in (total, *sums)), f"{highest} = {score};"]))
             weight = apply("exp", apply("subtract", score, highest))
             shader.line(f"{total} += {weight};")
-            for i, four in enumerate(sums):
-                shader.line(f"{four} += {weight} * {value_block}[{key} * {value_width}u + {i}u];")
+            for n, four in enumerate(sums):
+                shader.line(f"{four} += {weight} * {value_block}[{key} * {value_width}u + {n}u];")
     with shader.block(f"if ({own} < {count})"):
         share = apply("reciprocal", total)
         for four, place in zip(sums, places(out, query, "0u", 4 * value_width)[::4]):
