@@ -45,7 +45,8 @@ def _cheapest_recipe(source: Group, saved: set[Var], stored: set[Var]) -> list[N
         large = (var for var in variables if same_shape(var.shape, source.shape))
         return sum(var.dtype.itemsize * (1 if var in stored else 2) for var in large)
 
-    frontier, nodes = set(saved), []
+    frontier = set(saved)
+    nodes: list[Node] = []
     best, least = 0, cost(frontier)
     for node in reversed(source.nodes):
         result = node.outputs[0]

@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -47,13 +46,14 @@ def require_supported(graph: SourceGraph) -> None:
         )
 
 
-def _backwards(graph: SourceGraph) -> Iterator[tuple[SourceNode, str, Use]]:
+Uses: TypeAlias = list[tuple[SourceNode, str, Use]]
+
+
+def _backwards(graph: SourceGraph) -> Uses:
     """Each use of a value, from the last node to the first, and in subgraphs too."""
     table = table_of(graph.format)
-    for part in reversed(graph.all_graphs()):
-        for node in reversed(part.nodes):
-            if op := table.find(node):
-                yield from ((node, name, use) for name, use in op.uses(node) if name)
+    ops = [(node, table.find(node)) for part in reversed(graph.all_graphs()) for node in reversed(part.nodes)]
+    return [(node, name, use) for node, op in ops if op for name, use in op.uses(node) if name]
 
 
 def _bulky_values(graph: SourceGraph) -> set[str]:
@@ -72,21 +72,21 @@ def _bulky_values(graph: SourceGraph) -> set[str]:
     return bulky
 
 
-def deciding_values(graph: SourceGraph) -> set[str]:
+def deciding_values(graph: SourceGraph, uses: Uses | None = None) -> set[str]:
     """The values whose elements decide a shape, and are best known while the model is traced."""
     deciding: set[str] = set()
     bulky = _bulky_values(graph)
-    for node, name, use in _backwards(graph):
+    for node, name, use in uses or _backwards(graph):
         feeds = use is not Use.MEASURED and any(x in deciding and x not in bulky for x in node.outputs)
         if feeds or use in (Use.KNOWN, Use.LISTED):
             deciding.add(name)
     return deciding
 
 
-def _flowing_values(graph: SourceGraph) -> set[str]:
+def _flowing_values(graph: SourceGraph, uses: Uses) -> set[str]:
     """The values whose numbers reach an output, other than by deciding a shape."""
     flowing = {name for part in graph.all_graphs() for name in part.outputs}
-    for node, name, use in _backwards(graph):
+    for node, name, use in uses:
         if use not in (Use.KNOWN, Use.LISTED, Use.MEASURED) and not flowing.isdisjoint(node.outputs):
             flowing.add(name)
     return flowing
@@ -99,11 +99,12 @@ def _is_weighty(constant: Any) -> bool:
 def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]]]:
     """For the graph and each subgraph, which constants are Parameters and which Buffers. The rest are program."""
     reaches: dict[str, set[Use]] = defaultdict(set)
-    for node, name, use in _backwards(graph):
+    uses = _backwards(graph)
+    for node, name, use in uses:
         reaches[name].update(*(reaches[output] for output in node.outputs) if use is Use.CARRIED else [{use}])
     scales = _scales_of_levels(graph)
     levels = {name for node in graph.all_nodes() if READS_LEVELS.search(node.op) for name in node.inputs}
-    deciding, flowing = deciding_values(graph), _flowing_values(graph)
+    deciding, flowing = deciding_values(graph, uses), _flowing_values(graph, uses)
 
     def kind_of(name: str, array: Any, marked: bool | None) -> type[Tensor] | None:
         if marked is not None and isinstance(array, np.ndarray) and array.dtype in ALL:

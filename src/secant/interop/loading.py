@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from secant.base import edition
 from secant.base.caching import collector_paused
 from secant.base.errors import ArgumentError
 from secant.core.backend import DEFAULT_DEVICE, check_device
@@ -15,19 +16,21 @@ from secant.interop.files import opened
 from secant.interop.model import Inputs, Model, Outputs
 from secant.interop.recognition import Format, format_of
 from secant.interop.source import SourceGraph
+from secant.interop.table import table_of
 from secant.transforms.precision import checked_precision
 
 CPU_BACKEND = "secant.backends.cpu.backend"
 
-# The module of secant.interop whose `read` gives a source graph. Each is imported when it is first needed.
+# The module of secant.interop whose `read` gives a source graph, and the table of that graph's ops. Each is imported
+# when it is first needed.
 READERS = {
-    Format.ONNX: "onnx.reader",
-    Format.GRAPH_DEF: "tensorflow.graphdef",
-    Format.SAVED_MODEL: "tensorflow.saved_model",
-    Format.TFJS_GRAPH: "tfjs.graph",
-    Format.TFJS_LAYERS: "keras.tfjs",
-    Format.KERAS_HDF5: "keras.h5",
-    Format.KERAS_ARCHIVE: "keras.archive",
+    Format.ONNX: ("onnx.reader", "onnx"),
+    Format.GRAPH_DEF: ("tensorflow.graphdef", "tensorflow"),
+    Format.SAVED_MODEL: ("tensorflow.saved_model", "tensorflow"),
+    Format.TFJS_GRAPH: ("tfjs.graph", "tensorflow"),
+    Format.TFJS_LAYERS: ("keras.tfjs", "keras"),
+    Format.KERAS_HDF5: ("keras.h5", "keras"),
+    Format.KERAS_ARCHIVE: ("keras.archive", "keras"),
 }
 
 
@@ -57,21 +60,22 @@ def load(
     check_device(device)
     checked_precision(precision, "load")
     with collector_paused():
-        with _importing_meanwhile(CPU_BACKEND):
-            graph = read(path, signature)[1]
+        graph = read(path, signature)[1]
         return Model(replace(graph, precision=precision), device, inputs, outputs)
 
 
 @contextmanager
-def _importing_meanwhile(module: str) -> Iterator[None]:
+def _getting_ready(ops: str) -> Iterator[None]:
     """Reading weights needs no GIL, so another core can import what running the model will need."""
 
-    def try_import() -> None:
+    def get_ready() -> None:
         with suppress(Exception):  # it is raised again where the module is needed
-            importlib.import_module(module)
+            importlib.import_module(CPU_BACKEND)
+            edition.digest()
+            table_of(ops)
 
-    thread = threading.Thread(target=try_import, name="secant importer")
-    if module not in sys.modules:
+    thread = threading.Thread(target=get_ready, name="secant importer")
+    if CPU_BACKEND not in sys.modules:
         with suppress(RuntimeError):  # the system refuses a thread
             thread.start()
     try:
@@ -86,11 +90,11 @@ def read(path: str | os.PathLike[str], signature: str | None = None) -> tuple[Fo
     with opened(path) as file:
         with file.mapped() as content:
             format = format_of(content, file.path, file.label)
-        reader = importlib.import_module(f"secant.interop.{READERS[format]}").read
-        if format is Format.SAVED_MODEL:
-            return format, reader(file, signature)
-        if signature is not None:
+        module, ops = READERS[format]
+        reader = importlib.import_module(f"secant.interop.{module}").read
+        if signature is not None and format is not Format.SAVED_MODEL:
             raise ArgumentError(
                 f"load: {file.label} ({format}) has no signatures, so signature={signature!r} selects nothing."
             )
-        return format, reader(file)
+        with _getting_ready(ops):
+            return format, reader(file, signature) if format is Format.SAVED_MODEL else reader(file)
