@@ -22,6 +22,8 @@ from secant.base.errors import TraceError, current_place
 Monomial: TypeAlias = tuple[int, ...]  # indices of atoms, sorted
 Terms: TypeAlias = dict[Monomial, int]
 
+LARGEST_POWER = 3  # an area or a volume stays symbolic. Higher powers would soon pass 64 bits
+
 
 class Atom(NamedTuple):
     name: str
@@ -128,9 +130,9 @@ class Scope:
     def quotient(self, dividend: Size, divisor: Size) -> Size:
         key = structural_key((dividend, divisor))
         if key not in self._quotients:
-            low = _bounds(dividend)[0]
+            low = bounds(dividend)[0]
             least = -math.inf
-            if low >= 0 and _bounds(divisor)[0] > 0:
+            if low >= 0 and bounds(divisor)[0] > 0:
                 least = low // divisor if isinstance(divisor, int) else 0
             name = f"({_bracketed(dividend)}//{_bracketed(divisor)})"
             self._quotients[key] = len(self.atoms)
@@ -180,6 +182,11 @@ def _multiply(left: Size, right: Size) -> Size:
     return _scope(left, right).polynomial(terms)
 
 
+def _power(base: Size, exponent: Size) -> Any:
+    is_small = isinstance(exponent, int) and 0 <= exponent <= LARGEST_POWER
+    return product([base] * exponent) if is_small else int(base) ** int(exponent)
+
+
 def _floor_divide(dividend: Size, divisor: Size) -> Size:
     scope = _scope(dividend, divisor)
     if divisor == 0:
@@ -227,7 +234,8 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     return quotient
 
 
-def _bounds(size: Size) -> tuple[float, float]:
+def bounds(size: Size) -> tuple[float, float]:
+    """Numbers that the size lies between, whatever the guards say."""
     if not isinstance(size, Symbolic):
         return size, size
     low = high = float(size.terms.get((), 0))
@@ -243,7 +251,7 @@ def _bounds(size: Size) -> tuple[float, float]:
 
 def _decide(size: Size, relation: Callable[[Any, Any], Any], is_required: bool = False) -> bool:
     """`size == 0` or `size >= 0`: proved if it can be, else answered from the hint and guarded."""
-    low, high = _bounds(size)
+    low, high = bounds(size)
     if not isinstance(size, Symbolic) or low > 0 or high < 0 or (low == 0 and relation is operator.ge):
         return relation(hint(size), 0)
     return size.scope.assume(size, relation, is_required)
@@ -265,7 +273,7 @@ class Symbolic:
     __mod__, __rmod__ = _arithmetic(lambda a, b: a - a // b * b, operator.mod)
     __divmod__, __rdivmod__ = _arithmetic(lambda a, b: (a // b, a % b), divmod)
     __truediv__, __rtruediv__ = _arithmetic(None, operator.truediv)
-    __pow__, __rpow__ = _arithmetic(None, operator.pow)
+    __pow__, __rpow__ = _arithmetic(_power, operator.pow)
     __and__, __rand__ = _arithmetic(None, operator.and_)
     __or__, __ror__ = _arithmetic(None, operator.or_)
     __xor__, __rxor__ = _arithmetic(None, operator.xor)
@@ -377,6 +385,11 @@ def must_reach(size: Size, least: Size) -> bool:
     return _required(size - least, operator.ge)
 
 
+def must_span(size: Size, least: Size) -> bool:
+    """As `must_reach`, where a shorter size would make no later op fail. An exported file checks it as it runs."""
+    return must_reach(size, least) if may_specialise(size, least) else must_equal(smaller(size, least), least)
+
+
 def _required(size: Size, relation: Callable[[Any, Any], Any]) -> bool:
     is_open = isinstance(size, Symbolic) and size.scope.is_open
     return _decide(size, relation, is_required=True) if is_open else relation(hint(size), 0)
@@ -386,7 +399,7 @@ def smaller(first: Size, second: Size) -> Size:
     """`min` that guards only what it cannot prove. On a tie the symbolic size wins, so that it stays free."""
     if not isinstance(first, Symbolic):
         first, second = second, first
-    if _bounds(first - second)[0] >= 0:
+    if bounds(first - second)[0] >= 0:
         return second
     return first.scope.smaller(first, second) if isinstance(first, Symbolic) else first
 

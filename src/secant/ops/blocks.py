@@ -3,7 +3,7 @@
 from typing import Any
 
 from secant.base.errors import ShapeError
-from secant.base.sizes import Shape, Size, hint, hints, must_equal, product, settled
+from secant.base.sizes import Shape, Size, hint, hints, must_equal, must_span, product, settled
 from secant.core.value import Value
 from secant.ops.arguments import as_choice, as_flag, as_int, as_shape, as_size, listed, possible
 from secant.ops.conversion import TensorLike, value_of
@@ -51,7 +51,7 @@ def batch_to_space(x: TensorLike, /, block_shape: Any, crops: Any = 0) -> Tensor
     )
     spatial = (size * side for size, side in zip(value.shape[1:], block))
     shape = (split.shape[len(block)], *spatial, *value.shape[1 + len(block) :])
-    if any(settled(size - before - after) < 0 for size, (before, after) in zip(shape, widths)):
+    if not all(must_span(settled(size - before - after), 0) for size, (before, after) in zip(shape, widths)):
         raise ShapeError(f"crops {crops!r:.60} is more than there is of the joined blocks {hints(shape)}.")
     whole = reshape_to(permuted(split, inverse(_places_first(len(block), split.ndim))), shape)
     return wrap(padded(whole, tuple((-before, -after) for before, after in widths), whole.like(0)))

@@ -11,7 +11,7 @@ from secant.base.casting import cast
 from secant.base.config import config
 from secant.base.dtypes import DType
 from secant.base.errors import DTypeError, IntegerOverflowError, ShapeError, current_place
-from secant.base.sizes import Symbolic, hints
+from secant.base.sizes import Symbolic, hints, must_equal
 from secant.base.trees import flatten
 from secant.core.value import ArrayType, Borrowed, Value, from_host
 from secant.interpreters.staging import from_sizes
@@ -185,7 +185,7 @@ def _stacked(nested: Sequence[Any], name: str, dtype: DType) -> Value:
     if all(isinstance(row, np.ndarray | np.generic) and row.shape == nested[0].shape for row in nested):
         return value_of(np.array(nested), name, dtype)
     rows = [value_of(row, name, dtype) for row in nested]
-    if any(row.ndim != rows[0].ndim or row.shape != rows[0].shape for row in rows):
+    if any(row.ndim != rows[0].ndim or not all(map(must_equal, row.shape, rows[0].shape)) for row in rows):
         raise ShapeError(f"{name} is ragged: its rows have the shapes {sorted({hints(row.shape) for row in rows})}.")
     return concat(*(reshape_to(row, (1, *row.shape)) for row in rows), axis=0)
 

@@ -7,7 +7,7 @@ from secant.base import dlpack, dtypes
 from secant.base.config import config
 from secant.base.dtypes import DType, as_dtype, float64, int64
 from secant.base.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
-from secant.base.sizes import Shape, Size, Symbolic, ceil_divide, hint, hints, larger
+from secant.base.sizes import Shape, Size, Symbolic, ceil_divide, hint, hints, larger, must_span
 from secant.core.backend import check_device
 from secant.core.value import Value
 from secant.ops.arguments import (
@@ -252,7 +252,7 @@ def _whole_numbers(start: Size, step: Size, shape: Shape, dtype: DType, device: 
     for limit in {int64, dtype} & dtypes.INTEGERS:
         low, high = dtypes.extremes(limit)
         for end in (start, start + (shape[0] - 1) * step):
-            if not low <= end <= high:
+            if not (must_span(end, low) and must_span(high, end)):
                 raise IntegerOverflowError(f"the range reaches {hint(end)}, which does not fit {limit}.")
     if step == 1:
         return positions(shape, 0, device, start)

@@ -12,7 +12,7 @@ from secant.base import dtypes
 from secant.base.config import config
 from secant.base.dtypes import FLOATS, INEXACT, float64
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
-from secant.base.sizes import Size, hint, hints, same, settled
+from secant.base.sizes import Size, hint, hints, must_reach, must_span, same, settled
 from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.ops.arguments import (
@@ -92,7 +92,7 @@ def _many_axes(x: Value, s: Sizes, axes: Axes) -> Lengths:
 
 def _fitted(x: Value, axis: int, length: Size | None) -> Value:
     """x cut or filled with zeros to a length along an axis."""
-    if length is None and x.shape[axis] < 1:
+    if length is None and not must_reach(x.shape[axis], 1):
         raise ShapeError(f"x {hints(x.shape)} is empty along axis {axis}, and a transform needs one element or more.")
     if length is None or same(length, x.shape[axis]):
         return x
@@ -124,7 +124,7 @@ def _from_real(x: Value, lengths: Lengths, norm: str | None) -> Value:
 def _to_real(x: Value, lengths: Lengths, norm: str | None) -> Value:
     axis, length = _last_of(lengths)
     if length is None:
-        if x.shape[axis] < 2:
+        if not must_span(x.shape[axis], 2):
             raise ShapeError(f"{hint(x.shape[axis])} bins along axis {axis} give no samples. Pass the signal's length.")
         length = 2 * (x.shape[axis] - 1)
     else:

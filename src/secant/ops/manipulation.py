@@ -312,7 +312,7 @@ def split(x: TensorLike, /, indices_or_sections: Any, axis: int = 0) -> list[Ten
         spans = [span_of(slice(*ends), size)[:2] for ends in itertools.pairwise([None, *cuts, None])]
     else:
         count = as_int(cuts, "indices_or_sections", least=1)
-        if size % count:
+        if not must_equal(size % count, 0):
             raise ShapeError(f"axis {axis} of {hints(value.shape)} has no {count} equal parts. List where to cut it.")
         spans = [(i * (size // count), size // count) for i in range(count)]
     return [wrap(slice_axis(value, axis, *span)).viewing(x) for span in spans]

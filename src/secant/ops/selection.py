@@ -21,6 +21,7 @@ from secant.base.sizes import (
     hints,
     larger,
     must_equal,
+    must_span,
     product,
     same,
     same_shape,
@@ -214,7 +215,7 @@ def _axes_of(item: Any, axes: range, shape: Shape, op: str) -> list[_Axis]:
     if isinstance(item, Value):
         return [_Axis(size, Span(0, size), True, checked_indices(item, size, axes.start, op))]
     index = item + size if item < 0 else item
-    if not 0 <= index < size:
+    if not must_span(size, -item if item < 0 else item + 1):
         raise OutOfRangeError(f"index {hint(item)} is out of range for axis {axes.start}, whose size is {hint(size)}.")
     return [_Axis(size, Span(index, 1), True)]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from secant.base import dtypes
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
-from secant.base.sizes import hints
+from secant.base.sizes import hints, must_equal
 from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unflatten
 from secant.core.cells import Frame, Trainable, assign_all, holding
 from secant.core.value import Value, owned
@@ -106,7 +106,7 @@ class Flat:
                 matched.append(None)
                 continue
             value = value_of(leaf, f"{self._name}: a {what}", primal.dtype)
-            if value.ndim != primal.ndim or value.shape != primal.shape:
+            if value.ndim != primal.ndim or not all(map(must_equal, value.shape, primal.shape)):
                 raise ShapeError(
                     f"{self._name}: a {what} has the shape {hints(value.shape)}, but its primal has "
                     f"{hints(primal.shape)}."

@@ -179,6 +179,41 @@ def test_a_cache_may_be_empty_and_sizes_that_do_not_fit_fail(exported):
         file(normal(4, 3), normal(2, 3), normal(1))
 
 
+@pytest.mark.parametrize(
+    ("is_special", "usual", "special"),
+    [
+        (lambda n, m: (n - 100_003) ** 2 + (m - 5) ** 2 == 0, (3, 4), (100_003, 5)),
+        (lambda n, m: (n - 100_003) ** 2 + (m - 5) ** 2 < 1, (100_003, 4), (100_003, 5)),
+        (lambda n, m: n * m > 2**31, (2**15, 2**16), (2**16, 2**16)),
+    ],
+)
+def test_a_choice_that_is_seldom_taken_is_checked_by_the_file(exported, is_special, usual, special):
+    def choose(x):
+        return sc.sum(x), sc.sum(x) + (1 if is_special(*x.shape[:2]) else 2)
+
+    file = exported(choose, sc.Spec(("n", "m", "k")))
+    file.check(np.zeros((*usual, 0), np.float32))
+    with pytest.raises(onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument, match="check that"):
+        file(np.zeros((*special, 0), np.float32))
+
+
+@pytest.mark.parametrize(
+    ("function", "valid", "invalid"),
+    [
+        (lambda x: x[2, None], (3, 9), 2),
+        (lambda x: x[-5] * x.shape[0] ** 2, (5, 6), 3),
+        (lambda x: sc.split(x, 2)[1], (2, 10), 3),
+        (lambda x: sc.fft.irfft(sc.fft.rfft(x, axis=0), axis=0), (2, 7), 1),
+    ],
+)
+def test_what_an_op_needs_of_a_size_is_checked_by_the_file(exported, function, valid, invalid):
+    file = exported(function, ROWS)
+    for size in valid:
+        file.check(normal(size, 3))
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        file(normal(invalid, 3))
+
+
 def test_a_short_table_cut_to_the_length(exported):
     file = exported(lambda x: x + sc.asarray(normal(16, 3), device=x.device)[: x.shape[0]], ROWS)
     for size in (1, 16):

@@ -26,8 +26,9 @@ INEXPRESSIBLE = {
 
 # What these do depends on a size, so they are refused while it is free.
 NEED_FIXED_SIZES = {
-    *("arange1", "squeeze", "unstack1", "getitem", "setitem", "conv", "conv_transpose", "corrcoef"),
-    *("convolve", "convolve1", "correlate", "correlate1", "fft.irfft", "fft.hfft", "fft.irfft2", "linalg.qr1"),
+    *("squeeze", "unstack1", "corrcoef", "linalg.qr1"),  # the shape or the number of the results
+    *("conv", "conv_transpose"),  # the size of the window
+    *("convolve", "convolve1", "correlate", "correlate1"),  # which of the two is the longer
 }
 FREE_SIZES = [SIZES, OTHER_SIZES, SIZES | {"a": 1}, SIZES | {"b": 1}, SIZES | dict.fromkeys("abcd", 1)]
 

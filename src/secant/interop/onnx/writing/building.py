@@ -22,7 +22,6 @@ from secant.interop.onnx.writing.translation import translated
 from secant.interpreters.staging import stage
 from secant.ops.arguments import as_int
 from secant.ops.conversion import is_scalar, value_of
-from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
 
@@ -155,19 +154,17 @@ def _with_tie(inputs: dict[str, Spec], tie: Assumption) -> dict[str, Spec]:
 
 
 def _with_size_checks(trace: Trace) -> Graph:
-    """Where two sizes that were taken to be equal are not, one might broadcast. The file must fail there instead."""
-    equalities = trace.scope.equalities()
-    if not equalities:
+    """The file must fail where an unproved choice goes the other way, and where unequal sizes might broadcast."""
+    assumed = [*trace.scope.equalities(), *trace.scope.unproved.values()]
+    if not assumed:
         return trace.graph
-    differences = [each.guard.size for each in equalities]
-    gather = nodes.Operator("Gather", label=f"check that {' and '.join(map(str, equalities))}")
+    breaches = [each.breach() for each in assumed]
+    gather = nodes.Operator("Gather", label=f"check that {' and '.join(map(str, assumed))}")
 
     def checked(*inputs: Value) -> list[Value]:
-        first, *others = trace.graph.evaluate(inputs)
-        # Unless every difference is 0, this index is past the one row that there is.
-        index = nodes.node("ReduceL1", nodes.vector(differences), like=ArrayType((), int64), keepdims=0)
-        shape = nodes.vector(first.shape)
-        (shape,) = nodes.onnx_node(reshape_to(shape, (1, first.ndim)), index, operator=gather, results=(shape.type,))
-        return [forms.structure.reshaped(first, shape, first.type), *others]
+        # Unless every breach is 0, this index is past the one element that there is.
+        index = nodes.node("ReduceL1", nodes.vector(breaches), like=ArrayType((), int64), keepdims=0)
+        (zero,) = nodes.onnx_node(nodes.vector([0]), index, operator=gather, results=(index.type,))
+        return [forms.structure.reshaped(y, nodes.vector(y.shape) + zero, y.type) for y in trace.graph.evaluate(inputs)]
 
     return stage(checked, trace.graph.inputs, like=trace.graph)

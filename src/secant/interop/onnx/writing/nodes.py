@@ -47,7 +47,7 @@ class Operator(NamedTuple):
     captured: int = 0
     domain: str = ""
     version: int = 1  # of a domain other than ONNX's own
-    label: str = ""  # for the node's name, which a runtime shows when the node fails
+    label: str = ""  # the node's name, which a runtime shows when the node fails
 
 
 def private(primitive: Kind) -> Kind:

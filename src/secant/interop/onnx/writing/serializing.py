@@ -93,7 +93,7 @@ class Serializer:
             self.domains[operator.domain] = operator.version
         elif key in block.made and not any(wanted):
             return block.made[key]
-        proto.name = self.fresh(operator.label or operator.name)
+        proto.name = operator.label or self.fresh(operator.name)
         block.made[key] = [name or self.fresh(operator.name.lower()) for name in wanted]
         proto.output.extend(block.made[key])
         block.nodes.append(proto)

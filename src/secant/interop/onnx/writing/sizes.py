@@ -3,6 +3,8 @@
 So a size is free from 1 upwards, a `min` of two sizes stays symbolic, and every guard is examined. One that an op
 requires only narrows the sizes that are valid. Any other is a choice, which must come out the same at all the sizes
 that are valid by then: what is required after it may be required only on the way that it took.
+
+A choice that differs at one of many sizes that are tried is refused. Any other is proved, or the file checks it.
 """
 
 import functools
@@ -12,8 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secant.base.sizes import Atom, Guard, Scope, Size, Symbolic, hint, product, structural_key
+from secant.base.sizes import Atom, Guard, Scope, Size, Symbolic, hint, larger, product, smaller, structural_key
 from secant.core.observing import Origin, current_origin
+from secant.interop.onnx.writing.proofs import is_never_negative
 
 TRIED = 2**16  # combinations of sizes at which a guard is examined
 MOST_ELEMENTS = 2**30  # the product of the sizes in one combination
@@ -24,6 +27,13 @@ MIRRORED = str.maketrans("<>", "><")
 class Assumption(NamedTuple):
     guard: Guard
     origin: Origin | None
+
+    def breach(self) -> Size:
+        """A size that is 0 exactly where this holds."""
+        size, relation, outcome, _ = self.guard
+        if relation is operator.ge:
+            return smaller(size if outcome else -size - 1, 0)
+        return size if outcome else smaller(larger(size, -size) - 1, 0)
 
     def __str__(self) -> str:
         size, relation, outcome, _ = self.guard
@@ -44,6 +54,7 @@ class FileScope(Scope):
         self.late: set[int] = set()  # the numbers of the atoms that depend on data
         self.requirements: dict[Any, Assumption] = {}
         self.choices: list[Assumption] = []  # those that would have gone the other way at some valid size
+        self.unproved: dict[Any, Assumption] = {}  # the other choices, if no proof was found
         self._is_valid = np.ones(TRIED, bool)
         self._invariant: set[Any] = set()
         self._minimum_of: dict[Any, Size] = {}
@@ -70,22 +81,40 @@ class FileScope(Scope):
         if not (is_required and outcome):
             if self.is_undecided(size, relation):
                 self.choices.append(assumption)
+            elif key not in self.unproved and not self._is_proved(assumption.guard, self._facts()):
+                self._leave_to_file(assumption)
         elif key not in self.requirements and not self.late_atoms(size):  # how those relate is the model's own affair
             self.requirements[key] = assumption
             self._is_valid = self._is_valid & relation(self.tried(size), 0)  # a new one, for `undoing`
         return outcome
 
+    def _leave_to_file(self, assumption: Assumption) -> None:
+        size, relation, *_ = assumption.guard
+        if self.late_atoms(size):  # the file's check reads only the shapes of its inputs
+            self.choices.append(assumption)
+        else:
+            self.unproved[id(size), relation] = assumption
+
+    def _facts(self) -> list[Size]:
+        """Sizes that are never negative in a valid call."""
+        guards = [each.guard for each in self.requirements.values()]
+        return [guard.size for guard in guards] + [-guard.size for guard in guards if guard.relation is operator.eq]
+
+    def _is_proved(self, guard: Guard, facts: Sequence[Size] = ()) -> bool:
+        size = guard.size
+        if not guard.outcome:
+            claims = [size - 1 if size.hint > 0 else -size - 1]
+        else:
+            claims = [size, -size] if guard.relation is operator.eq else [size]
+        return all(is_never_negative(claim, self.minima, facts) for claim in claims)
+
     def undoing(self) -> Callable[[], None]:
         """A function that takes back everything that is assumed from now on."""
-        guards, requirements, choices, is_valid = (
-            len(self.guards),
-            len(self.requirements),
-            len(self.choices),
-            self._is_valid,
-        )
+        counts = [(assumed, len(assumed)) for assumed in (self.guards, self.requirements, self.unproved)]
+        choices, is_valid = len(self.choices), self._is_valid
 
         def undo() -> None:
-            for assumed, count in ((self.guards, guards), (self.requirements, requirements)):
+            for assumed, count in counts:
                 for key in list(assumed)[count:]:
                     del assumed[key]
             del self.choices[choices:]
@@ -106,14 +135,19 @@ class FileScope(Scope):
     def smaller(self, first: Symbolic, second: Size) -> Size:
         key = structural_key((first, second))
         if key not in self._minimum_of:
-            at_first, at_second = map(self.tried, (first, second))
-            if np.all(at_first <= at_second) or np.all(at_first >= at_second):
-                return first if np.all(at_first <= at_second) else second
-            least = min(np.min(at_first), np.min(at_second))
+            if is_never_negative(second - first, self.minima):
+                return first
+            if is_never_negative(first - second, self.minima):
+                return second
+            least = min(map(self._least, (first, second)))
             self.minima[len(self.atoms)] = first, second
-            atom = Atom(f"min({first!r}, {second!r})", min(hint(first), hint(second)), least if least >= 0 else -np.inf)
+            atom = Atom(f"min({first!r}, {second!r})", min(hint(first), hint(second)), least)
             self._minimum_of[key] = self._new_atom(atom)
         return self._minimum_of[key]
+
+    def _least(self, size: Size) -> float:
+        seen = int(np.min(self.tried(size)))
+        return seen if seen >= 0 and is_never_negative(size - seen, self.minima) else -np.inf
 
     def is_small(self, size: Symbolic) -> bool:
         """ONNX broadcasts by itself, so a size that is only sometimes 1 needs no guard."""
@@ -155,9 +189,9 @@ class FileScope(Scope):
         return {}
 
     def equalities(self) -> list[Assumption]:
-        """What ops took to be equal, and is not so at every size."""
+        """What ops took to be equal, and may not be so at every size."""
         required = self.requirements.values()
-        return [each for each in required if each.guard.relation is operator.eq and self.tried(each.guard.size).any()]
+        return [each for each in required if each.guard.relation is operator.eq and not self._is_proved(each.guard)]
 
     def _new_atom(self, atom: Atom) -> Size:
         self.atoms.append(atom)
