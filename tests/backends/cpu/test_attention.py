@@ -5,9 +5,7 @@ import pytest
 
 import secant as sc
 from secant import nn
-from secant.backends.cpu import backend
 from secant.backends.cpu.optimization import optimize
-from secant.backends.cpu.targets import INSTRUCTION_SETS, runnable_targets
 from secant.transforms.jit import Jitted
 
 attend = nn.scaled_dot_product_attention
@@ -41,7 +39,7 @@ def gated(q, k, v, mask):
 
 CASES = {
     "heads": (in_heads, (2, 37, 3, 13), (2, 141, 3, 13), (2, 141, 3, 21), (2, 141)),
-    "one query": (in_heads, (2, 1, 3, 13), (2, 301, 3, 13), (2, 301, 3, 21), (2, 301)),
+    "one query": (in_heads, (2, 1, 3, 13), (2, 801, 3, 13), (2, 801, 3, 21), (2, 801)),
     "causal": (lambda q, k, v: attend(q, k, v, is_causal=True), (2, 301, 8), (2, 301, 8), (301, 8)),
     "wide": (plain, (35, 150), (19, 150), (19, 531)),
     "wide and few": (plain, (5, 150), (19, 150), (19, 531)),
@@ -97,12 +95,9 @@ def test_a_causal_mask_is_not_stored():
     assert max(var.size for var in node.inputs) < 301 * 301
 
 
-@pytest.mark.parametrize("target", INSTRUCTION_SETS, ids=lambda target: target.name)
+@pytest.mark.usefixtures("every_instruction_set")
 @pytest.mark.parametrize("name", CASES)
-def test_attention_matches_the_reference(name, target, monkeypatch):
-    host = runnable_targets()["host"]
-    stand_in = host._replace(vector_bytes=target.vector_bytes, registers=target.registers)
-    monkeypatch.setattr(backend, "current_target", lambda: runnable_targets().get(target.name, stand_in))
+def test_attention_matches_the_reference(name):
     want = result_of(name, device="reference")
     np.testing.assert_allclose(result_of(name), want, rtol=0, atol=1e-5 * np.abs(want).max())
 
@@ -117,7 +112,7 @@ def test_the_bits_depend_on_neither_threads_nor_free_sizes(name, settings):
 
 def test_one_program_serves_few_queries_and_many():
     free = Jitted(plain, free_sizes=lambda shapes: [["q", None], ["k", None], ["k", None]])
-    for queries, keys in [(40, 9), (2, 200), (6, 3), (7, 129)]:
+    for queries, keys in [(40, 9), (2, 200), (8, 3), (9, 129)]:
         arrays = arrays_of((queries, 12), (keys, 12), (keys, 5))
         assert np.asarray(free(*map(sc.asarray, arrays))).tobytes() == run(plain, arrays).tobytes()
 
@@ -127,13 +122,20 @@ def test_one_program_serves_few_queries_and_many():
 @pytest.mark.parametrize("number", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("function", [attend, clearing, lambda q, k, v, bias: nn.softmax(q @ k.mT + bias) @ v])
 def test_what_is_not_finite_goes_where_the_plain_graph_takes_it(function, number, operand, queries):
-    arrays = arrays_of((2, queries, 6), (2, 300, 6), (2, 300, 7), (2, queries, 300))
+    arrays = arrays_of((2, queries, 6), (2, 900, 6), (2, 900, 7), (2, queries, 900))
     bias = arrays[3]
-    bias[:, 0], bias[:, 1, :200], bias[:, 2, 100:] = -np.inf, -np.inf, -np.inf
-    bias[:, 3, 140], bias[:, 3, 270] = 80, 160  # the first keys' weights vanish only in two steps
+    bias[:, 0], bias[:, 1, :400], bias[:, 2, 100:] = -np.inf, -np.inf, -np.inf
+    bias[:, 3, 400], bias[:, 3, 800] = 80, 160  # the first keys' weights vanish only in two steps
     for place in (2, -1):
         arrays[operand][0, place, place] = number
         np.testing.assert_allclose(run(function, arrays), run(function, arrays, "reference"), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("operand", "number"), [(1, np.nan), (1, np.inf), (2, np.inf), (2, 1.0)])
+def test_keys_that_are_masked_for_every_query_still_count_if_they_are_not_finite(operand, number):
+    arrays = [*arrays_of((21, 6), (300, 6), (300, 7)), np.arange(300) < 100]
+    arrays[operand][200, 3] = number
+    np.testing.assert_allclose(run(attend, arrays), run(attend, arrays, "reference"), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("queries", [1, 9])

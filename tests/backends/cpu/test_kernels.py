@@ -8,7 +8,7 @@ from secant import nn
 from secant.backends.cpu import backend, launch, linker
 from secant.backends.cpu.builder import Module
 from secant.backends.cpu.runtime import generate_runtime
-from secant.backends.cpu.targets import INSTRUCTION_SETS, runnable_targets
+from secant.backends.cpu.targets import INSTRUCTION_SETS
 from secant.transforms.jit import Jitted
 
 
@@ -73,13 +73,9 @@ def results_of(name, device="cpu", free_sizes=None):
     return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
 
 
-@pytest.mark.parametrize("target", INSTRUCTION_SETS, ids=lambda target: target.name)
+@pytest.mark.usefixtures("every_instruction_set")
 @pytest.mark.parametrize("name", CASES)
-def test_kernels_match_the_reference(name, target, monkeypatch):
-    """A set that this CPU lacks still has its vector width and its tiles tested: LLVM splits them to fit the host."""
-    host = runnable_targets()["host"]
-    stand_in = host._replace(vector_bytes=target.vector_bytes, registers=target.registers)
-    monkeypatch.setattr(backend, "current_target", lambda: runnable_targets().get(target.name, stand_in))
+def test_kernels_match_the_reference(name):
     for got, want in zip(results_of(name), results_of(name, "reference"), strict=True):
         np.testing.assert_allclose(got, want, rtol=0, atol=3e-5 * np.abs(want).max())
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
 from secant.backends.cpu.kernels.attention import (
+    FEW_QUERIES,
     MOST_FEATURES,
     MOST_QUERIES,
     MOST_TOTALS,
@@ -16,19 +17,18 @@ from secant.backends.cpu.kernels.attention import (
     few_queries_kernel,
 )
 from secant.backends.cpu.kernels.microkernel import float_tile_for
-from secant.backends.cpu.launch import Computed, Launch
+from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_products import channels_last, cuts
 from secant.backends.cpu.lowering import Lowering
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import Shape, Size, ceil_divide, exact_quotient, product, same
+from secant.base.sizes import Shape, Size, ceil_divide, exact_quotient, is_one, product, same
 from secant.compiler.bodies import Body
 from secant.compiler.fusion import Group
 from secant.compiler.views import View, merged_axes
 from secant.core.registry import kernels
 from secant.primitives.movement import inverse
 
-FEW_QUERIES = 6
 FETCH_COST = 8  # of a task's keys and values, in queries
 
 
@@ -45,7 +45,7 @@ def lower_attention(
     order: tuple[int, ...],
     shape: Shape,
 ) -> None:
-    keys, values = (with_dense_lines(lowering, x) for x in (keys, values))
+    keys, values = (_with_dense_lines(lowering, x) for x in (keys, values))
     (depth, count), features = keys.shape[-2:], values.shape[-1]
     result: Any = lowering.result(group).transposed(inverse(order))
     views = [
@@ -60,6 +60,7 @@ def lower_attention(
     sharing = _still_rows(views[1]), _still_rows(views[2])
     operands = tuple(_operand(x, stride, sharing) for x, stride in zip(views, key_strides))
     shared = sharing[0] if same(*sharing) else Computed(math.gcd, *sharing)
+    shared = Fixed(1) if any(map(is_one, sharing)) else shared
     tile = float_tile_for(lowering.target, float32, 2 * lowering.target.vector_bytes // float32.itemsize)
     along_depth = Axis(depth, (inner_stride(keys.strides[-2]),))
     along_features = Axis(features, (inner_stride(values.strides[-1]),))
@@ -70,7 +71,7 @@ def lower_attention(
             lowering.steps.append(Launch(kernel, arguments, tasks, [result.buffer]))
 
 
-def with_dense_lines(lowering: Lowering, x: View) -> View:
+def _with_dense_lines(lowering: Lowering, x: View) -> View:
     """Matrices whose columns or else rows run along memory."""
     if x.buffer is not None and same(x.strides[-2], 1) and not same(x.strides[-1], 1):
         return x

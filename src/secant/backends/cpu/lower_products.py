@@ -11,6 +11,7 @@ from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, float_tile_for
 from secant.backends.cpu.kernels.packing import Packing, packing_kernel
 from secant.backends.cpu.kernels.product import BLOCK_BYTES, MOST_BLOCK_ROWS, Product, product_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
+from secant.backends.cpu.lower_few_rows import launch_by_rows
 from secant.backends.cpu.lower_loops import TASK_ELEMENTS, epilogue_of, prefetcher_for
 from secant.backends.cpu.lowering import Lowering
 from secant.base.config import config
@@ -40,7 +41,8 @@ def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
     result_rows = [stride * product(x.shape[moving:-1]) for stride in dense_strides(outer)]
     steps = [(x.strides[axis], result_rows[axis], 0) for axis in range(moving)]
     right = replace(y, shape=(*outer, *y.shape[-2:]), strides=(*y.strides[:moving], *y.strides[-2:]))
-    _launch(lowering, group, x, range(moving, len(batch) + 1), [[len(batch) + 1]], right, steps)
+    axes = range(moving, len(batch) + 1), [[len(batch) + 1]]
+    launch_by_rows(lowering, group, x, right, in_tiles=lambda: _launch(lowering, group, x, *axes, right, steps))
 
 
 @kernels.register(("cpu", "conv"))

@@ -29,7 +29,8 @@ from secant.compiler.scalar.program import Scalar, multiply_add, select
 LN2, LOG2_E = math.log(2), math.log2(math.e)
 LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 LN2_LOW = LN2 - LN2_HIGH
-RAISED_BY = 32
+RAISED_BY = 32  # doublings, so that `raised_exp` is 0 only where exp is
+RAISED_EXP_VANISHES = -(127 + RAISED_BY) * LN2
 SQRT_HALF_BITS = 0x3F3504F3
 
 # exp(r) = 1 + r + r² P(r) for |r| ≤ ln(2) / 2, within 1.4e-8 of exp(r) - 1
@@ -71,7 +72,7 @@ def scaled_exp(x: Scalar, doublings: int) -> Scalar:
 
 def raised_exp(x: Scalar) -> Scalar:
     """exp(x) 2^RAISED_BY in float32, for x ≤ 0. It takes fewer steps, as it is 0 where it would be denormal."""
-    r, biased = _reduce(at_least(x, -(127 + RAISED_BY) * LN2), 127 + RAISED_BY)
+    r, biased = _reduce(at_least(x, RAISED_EXP_VANISHES), 127 + RAISED_BY)
     return polynomial(r, (1, 1, *EXP)) * power_of_two(biased)
 
 

@@ -10,15 +10,16 @@ A task takes a block of the queries. Each keeps the peak of its scores so far, a
     result = totals / the sums of the weights
 
 The vectors lie along the queries, so the keys need no packing, the softmax never folds lanes, and the weights are a
-panel as they stand. A few queries would leave those vectors empty, so a second kernel takes them one at a time, with
-vectors along the keys. Totals and sums have 64 bits, so they do not drift.
+panel as they stand. A few queries would leave those vectors empty, so a second kernel for them has
+its vectors along the keys. Totals and sums have 64 bits, so they do not drift.
 
+A slab in which all of a panel's weights are zero, as above the diagonal of a causal mask, is left after its scores.
 Dividing last changes nothing but the rounding, unless a result is not finite. Such results are computed a second time,
 with the weights divided first.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -41,14 +42,18 @@ from secant.backends.cpu.render import Scope, apply
 from secant.base.dtypes import bool_, float32, float64, int64, uint8
 from secant.base.sizes import ceil_divide
 from secant.compiler.bodies import Body
-from secant.compiler.scalar.exponential import RAISED_BY, raised_exp
+from secant.compiler.scalar.exponential import RAISED_BY, RAISED_EXP_VANISHES, raised_exp
 from secant.compiler.scalar.program import make
 
 QUERIES, KEYS, VALUES, RESULT, FIRST_MASK = range(5)  # the operands
 SLAB_KEYS, SLAB_DEPTH = 128, 128
+FEW_QUERIES, LONG_SLAB_KEYS, KEYS_AHEAD = 8, 384, 3  # for the second kernel
 MOST_QUERIES, MOST_FEATURES, MOST_TOTALS = 256, 512, 16384  # of a task
-OVERHANG = 8  # rows that the microkernel may write past the last
+KEYS_TOGETHER = 4
+OVERHANG = 8  # rows of a panel that may be written past the last
 LOWEST = np.finfo(np.float32).min  # as the first peak, it gives a score of -inf no weight instead of NaN
+
+Masks: TypeAlias = Callable[[int], Reg]  # gives an operand's vector
 
 
 class Operand(NamedTuple):
@@ -89,7 +94,7 @@ class _Block:
         ]
         self.peaks, self.scales = (fn.scratch(float32, MOST_QUERIES) for _ in range(2))
         self.sums, self.totals = fn.scratch(float64, MOST_QUERIES), fn.scratch(float64, MOST_TOTALS)
-        self._is_again, self._has_failed = (Variable(fn.constant(False, bool_)) for _ in range(2))
+        self.is_again, self._has_failed = (Variable(fn.constant(False, bool_)) for _ in range(2))
 
     def _rows_of(self, operand: Operand, offset: Index, first: Reg) -> Callable[[Index], Index]:
         """What gives the offset of each query's row. A last panel that overhangs repeats the last query."""
@@ -110,7 +115,7 @@ class _Block:
         """A loop of one turn, or of two if a result was not finite. The queries go `lanes` at a time."""
         fn, turn, ones = self.fn, Variable(self.fn.index(0)), self.fn.constant(1, float32, lanes)
         with fn.repeat_while(lambda: turn.value < fn.select(self._has_failed.value, 2, 1)):
-            self._is_again.value = is_again = turn.value > 0
+            self.is_again.value = is_again = turn.value > 0
             with fn.loop(0, self.queries, lanes) as query:
                 (self.peaks + query).store(fn.select(is_again, (self.peaks + query).load(lanes), LOWEST))
                 inverse = 1 / converted((self.sums + query).load(lanes), float32)
@@ -134,12 +139,12 @@ class _Block:
         return new, converted(_raised_exp(self.fn.select(new > old, old - new, 0)), float64) * 2.0**-RAISED_BY
 
     def divisor(self, query: Reg, lanes: int) -> Reg:
-        return self.fn.select(self._is_again.value, 1, (self.sums + query).load(lanes))
+        return self.fn.select(self.is_again.value, 1, (self.sums + query).load(lanes))
 
     def write(self, query: Index, feature: Reg, result: Reg) -> None:
         fn, place = self.fn, self.at(RESULT, query) + feature
         present, kept = first_lanes(fn, self.features - feature, result.lanes), Variable(result)
-        with fn.when(self._is_again.value, rarely=True):
+        with fn.when(self.is_again.value, rarely=True):
             before = place.load(*present)
             kept.value = fn.select((before * 0).equals(0), before, result)
         is_whole = feature + result.lanes <= self.features
@@ -149,19 +154,24 @@ class _Block:
             place.store(kept.value, present.mask)
         self._has_failed.value |= (result * 0).differs(0).any()
 
-    def scored(self, product: Reg, mask: Callable[[int], Reg]) -> Reg:
+    def scored(self, product: Reg, mask: Masks) -> Reg:
         steps = self.attention.scoring.steps
         return self._computed(steps[self._softmax].operands[0], {0: product}, mask)
 
-    def gated(self, query: Reg, weights: Reg, lanes: int, mask: Callable[[int], Reg]) -> Reg:
-        scaled = weights * (self.scales + query).load(lanes).splat(weights.lanes)
-        return self._computed(len(self.attention.scoring.steps) - 1, {self._softmax: scaled}, mask)
+    @property
+    def needs_gating(self) -> Reg:
+        return self.is_again.value | (self.attention.scoring.steps[-1].name != "softmax")
+
+    def gate(self, query: Reg, queries: int, weights: Pointer, lanes: int, mask: Masks) -> None:
+        """Apply to a vector of weights what comes after the softmax."""
+        scaled = weights.load(lanes) * (self.scales + query).load(queries).splat(lanes)
+        weights.store(self._computed(len(self.attention.scoring.steps) - 1, {self._softmax: scaled}, mask))
 
     @property
     def _softmax(self) -> int:
         return [step.name for step in self.attention.scoring.steps].index("softmax")
 
-    def _computed(self, number: int, known: dict[int, Reg], mask: Callable[[int], Reg]) -> Reg:
+    def _computed(self, number: int, known: dict[int, Reg], mask: Masks) -> Reg:
         step = self.attention.scoring.steps[number]
         if number not in known and step.name == "load":
             known[number] = mask(FIRST_MASK + step.operands[0])
@@ -185,41 +195,42 @@ def _accumulate(totals: Pointer, fading: Reg, part: Reg) -> None:
 
 
 def attention_kernel(fn: Function, attention: Attention, task: Reg) -> None:
-    block, tile = _Block(fn, attention, task), attention.tile
-    columns = tile.columns
+    block, columns = _Block(fn, attention, task), attention.tile.columns
     values = fn.scratch(float32, SLAB_KEYS * MOST_FEATURES + OVERHANG)
     scores, part = (fn.scratch(float32, (rows + OVERHANG) * columns) for rows in (SLAB_KEYS, MOST_FEATURES))
     for _ in block.attempts(columns):
         for first, count in block.slabs(SLAB_KEYS):
-            _fetch_slab(fn, block, first, count, values)
+            is_plain = _fetch_slab(fn, block, first, count, values) & ~block.is_again.value
             with fn.loop(0, block.queries, columns) as query:
                 _multiply_keys(fn, block, query, first, count, scores)
-                fading = _weigh_panel(fn, block, query, first, count, scores)
-                multiply_panel(
-                    fn,
-                    tile,
-                    row_at=lambda feature: values + feature,
-                    rows=block.features,
-                    panel=scores,
-                    slab=Slab(fn.index(1), 0, count, block.width, columns, is_first=fn.constant(True, bool_)),
-                    out=(part, columns),
-                    upcoming=scores,
-                )
-                with fn.loop(0, block.features * columns, columns) as i:
-                    _accumulate(block.totals + (query * block.width + i), fading, (part + i).load(columns))
+                masks = _panel_of_masks(fn, block, query, first, count)
+                highest, has_nan = _score_panel(fn, block, count, scores, masks)
+                peak, fading = block.rise(query, highest)
+                with fn.when(~is_plain | has_nan | (~(highest - peak < RAISED_EXP_VANISHES)).any()):
+                    _accumulate(block.sums + query, fading, _weigh_panel(fn, count, scores, peak))
+                    with fn.when(block.needs_gating), fn.loop(0, count) as key:
+                        block.gate(query, columns, scores + key * columns, columns, masks(key))
+                    _multiply_values(fn, block, count, values, scores, part)
+                    with fn.loop(0, block.features * columns, columns) as i:
+                        _accumulate(block.totals + (query * block.width + i), fading, (part + i).load(columns))
         with fn.loop(0, block.queries, columns) as query:
             _write_panel(fn, block, query, part)
 
 
-def _fetch_slab(fn: Function, block: _Block, first: Reg, count: Reg, values: Pointer) -> None:
-    """Copy the values, whose rows may be so far apart that they share a set of the cache, and ask for the keys."""
+def _fetch_slab(fn: Function, block: _Block, first: Reg, count: Reg, values: Pointer) -> Reg:
+    """Copy the values, whose rows may be so far apart that they share a set of the cache, and ask for the keys.
+    Says whether the values are finite."""
     attention, (stride,) = block.attention, block.attention.features.strides
+    total = Variable(fn.constant(0, float32, attention.tile.lanes))
     with fn.loop(0, count) as key:
         line, asked = block.at(VALUES, 0, first + key), block.at(KEYS, 0, first + key)
         for feature, lanes in vectors(fn, 0, block.features, attention.tile.lanes):
-            (values + (key * block.width + feature)).store(load(fn, line, feature * stride, stride, lanes))
+            vector = load(fn, line, feature * stride, stride, lanes)
+            (values + (key * block.width + feature)).store(vector)
+            total.value += vector
         with fn.loop(0, fn.min(attention.depth.size, SLAB_DEPTH), CACHE_LINE // 4) as k:
             (asked + k * attention.depth.strides[0]).prefetch(level=2)
+    return ~(total.value * 0).differs(0).any()
 
 
 def _turn(
@@ -256,10 +267,30 @@ def _multiply_keys(fn: Function, block: _Block, query: Reg, first: Reg, count: R
         )
 
 
+def _multiply_values(fn: Function, block: _Block, count: Reg, values: Pointer, weights: Pointer, out: Pointer) -> None:
+    tile = block.attention.tile
+    multiply_panel(
+        fn,
+        tile,
+        row_at=lambda feature: values + feature,
+        rows=block.features,
+        panel=weights,
+        slab=Slab(fn.index(1), 0, count, block.width, tile.columns, is_first=fn.constant(True, bool_)),
+        out=(out, tile.columns),
+        upcoming=weights,
+    )
+
+
+def _panel_of_masks(fn: Function, block: _Block, query: Reg, first: Reg, count: Reg) -> Callable[[Reg], Masks]:
+    """What gives the masks' vectors for each key of the slab."""
+    operands = range(FIRST_MASK, len(block.attention.operands))
+    panels = {operand: _panel_of_mask(fn, block, operand, query, first, count) for operand in operands}
+    return lambda key: lambda operand: panels[operand](key)
+
+
 def _panel_of_mask(
     fn: Function, block: _Block, operand: int, query: Reg, first: Reg, count: Reg
 ) -> Callable[[Reg], Reg]:
-    """What gives a mask's vector for each key of the slab."""
     attention, columns = block.attention, block.attention.tile.columns
     stride = attention.operands[operand].key_stride
     if attention.operands[operand].is_shared:
@@ -271,24 +302,30 @@ def _panel_of_mask(
     return lambda key: (turned + key * step).load(columns)
 
 
-def _weigh_panel(fn: Function, block: _Block, query: Reg, first: Reg, count: Reg, scores: Pointer) -> Reg:
-    """Turn the products into weights. Gives the factor for the earlier totals."""
-    columns, operands = block.attention.tile.columns, range(FIRST_MASK, len(block.attention.operands))
-    masks = {operand: _panel_of_mask(fn, block, operand, query, first, count) for operand in operands}
+def _score_panel(
+    fn: Function, block: _Block, count: Reg, scores: Pointer, masks: Callable[[Reg], Masks]
+) -> tuple[Reg, Reg]:
+    """Turn the products into scores. Gives each query's highest, and whether there may be a NaN."""
+    columns = block.attention.tile.columns
     highest, total = (Variable(fn.constant(start, float32, columns)) for start in (LOWEST, 0))
     with fn.loop(0, count) as key:
-        place = scores + key * columns
-        score = block.scored(place.load(columns), lambda operand: masks[operand](key))
-        place.store(score)
+        score = block.scored((scores + key * columns).load(columns), masks(key))
+        (scores + key * columns).store(score)
         highest.value = _higher(score, highest.value)
-    peak, fading = block.rise(query, highest.value)
-    with fn.loop(0, count) as key:
-        place = scores + key * columns
-        weight = _raised_exp(place.load(columns) - peak)
-        total.value += weight
-        place.store(block.gated(query, weight, columns, lambda operand: masks[operand](key)))
-    _accumulate(block.sums + query, fading, total.value)
-    return fading
+        total.value += score
+    return highest.value, total.value.differs(total.value).any()
+
+
+def _weigh_panel(fn: Function, count: Reg, scores: Pointer, peak: Reg) -> Reg:
+    """Turn the scores into weights, and give their sums. Several keys at a time hide how long exp takes."""
+    columns, lanes = peak.lanes, KEYS_TOGETHER * peak.lanes
+    (scores + count * columns).store(fn.constant(-np.inf, float32, lanes))
+    total, peaks = Variable(fn.constant(0, float32, columns)), peak.shuffle([*range(columns)] * KEYS_TOGETHER)
+    with fn.loop(0, count * columns, lanes) as i:
+        weights = _raised_exp((scores + i).load(lanes) - peaks)
+        (scores + i).store(weights)
+        total.value += _folded(weights, Reg.__add__, columns)
+    return total.value
 
 
 def _write_panel(fn: Function, block: _Block, query: Reg, results: Pointer) -> None:
@@ -304,37 +341,33 @@ def _write_panel(fn: Function, block: _Block, query: Reg, results: Pointer) -> N
 
 
 def few_queries_kernel(fn: Function, attention: Attention, task: Reg) -> None:
-    block, width, strides = (
-        _Block(fn, attention, task),
-        attention.tile.lanes,
-        [x.key_stride for x in attention.operands],
-    )
-    scores, part = fn.scratch(float32, SLAB_KEYS), fn.scratch(float32, MOST_FEATURES)
+    block, width, operands = _Block(fn, attention, task), attention.tile.lanes, attention.operands
+    stride = LONG_SLAB_KEYS + OVERHANG * width
+    scores, parts = (fn.scratch(float32, FEW_QUERIES * length) for length in (stride, MOST_FEATURES))
+    fadings, queries = fn.scratch(float64, FEW_QUERIES), 1 if same_fixed(attention.queries, 1) else block.queries
+    key_strides = *attention.depth.strides, operands[KEYS].key_stride
+    value_strides = operands[VALUES].key_stride, *attention.features.strides
     for _ in block.attempts(1):
-        for first, count in block.slabs(SLAB_KEYS):
-            keys = Matrix(
-                block.at(KEYS, 0, first), attention.depth.size, count, (*attention.depth.strides, strides[KEYS])
-            )
-            values = Matrix(
-                block.at(VALUES, 0, first), count, block.features, (strides[VALUES], *attention.features.strides)
-            )
-            with fn.loop(0, block.queries) as query:
-                multiply_rows(fn, lambda _: block.at(QUERIES, query), 1, keys, (scores, 0))
-                fading = _weigh_row(fn, block, query, first, count, scores)
-                multiply_rows(fn, lambda _: scores, 1, values, (part, 0))
-                with fn.loop(0, block.features, width) as i:
-                    _accumulate(block.totals + (query * block.width + i), fading, (part + i).load(width))
+        for first, count in block.slabs(LONG_SLAB_KEYS):
+            keys = Matrix(block.at(KEYS, 0, first), attention.depth.size, count, key_strides, KEYS_AHEAD)
+            multiply_rows(fn, lambda query: block.at(QUERIES, query), queries, keys, (scores, stride))
+            with fn.loop(0, queries) as query:
+                fadings[query] = _weigh_row(fn, block, query, first, count, scores + query * stride)
+            values = Matrix(block.at(VALUES, 0, first), count, block.features, value_strides, KEYS_AHEAD)
+            multiply_rows(fn, lambda query: scores + query * stride, queries, values, (parts, block.width))
+            with fn.loop(0, queries) as query, fn.loop(query * block.width, (query + 1) * block.width, width) as i:
+                _accumulate(block.totals + i, fadings[query], (parts + i).load(width))
         with fn.loop(0, block.queries) as query, fn.loop(0, block.features, width) as i:
             total, inverse = (block.totals + (query * block.width + i)).load(width), 1 / block.divisor(query, 1)
             block.write(query, i, converted(total * inverse.splat(width), float32))
 
 
 def _weigh_row(fn: Function, block: _Block, query: Reg, first: Reg, count: Reg, scores: Pointer) -> Reg:
-    """As `_weigh_panel`, for one query."""
+    """Turn the products of one query into weights. Gives the factor for its earlier totals."""
     width, strides = block.attention.tile.lanes, [x.key_stride for x in block.attention.operands]
-    highest, total = (Variable(fn.constant(start, float32, width)) for start in (LOWEST, 0))
+    highest = Variable(fn.constant(LOWEST, float32, width))
 
-    def masks(key: Reg, lanes: Lanes) -> Callable[[int], Reg]:
+    def masks(key: Reg, lanes: Lanes) -> Masks:
         return lambda operand: load(fn, block.at(operand, query, first + key), 0, strides[operand], lanes)
 
     for key, lanes in vectors(fn, 0, count, width):
@@ -343,15 +376,15 @@ def _weigh_row(fn: Function, block: _Block, query: Reg, first: Reg, count: Reg, 
         (scores + key).store(score)
         highest.value = _higher(score, highest.value)
     peak, fading = block.rise(query, _folded(highest.value, _higher))
-    for key, lanes in vectors(fn, 0, count, width):
-        weight = _raised_exp((scores + key).load(width) - peak.splat(width))
-        total.value += weight
-        (scores + key).store(block.gated(query, weight, 1, masks(key, lanes)))
-    _accumulate(block.sums + query, fading, _folded(total.value, Reg.__add__))
+    sums = _weigh_panel(fn, ceil_divide(count, width), scores, peak.splat(width))
+    _accumulate(block.sums + query, fading, _folded(sums, Reg.__add__))
+    with fn.when(block.needs_gating):
+        for key, lanes in vectors(fn, 0, count, width):
+            block.gate(query, 1, scores + key, width, masks(key, lanes))
     return fading
 
 
-def _folded(x: Reg, combine: Callable[[Reg, Reg], Reg]) -> Reg:
-    while (half := x.lanes // 2) > 0:
+def _folded(x: Reg, combine: Callable[[Reg, Reg], Reg], lanes: int = 1) -> Reg:
+    while (half := x.lanes // 2) >= lanes:
         x = combine(x.shuffle(range(half)), x.shuffle(range(half, 2 * half)))
     return x
