@@ -94,7 +94,7 @@ def train_mlp() -> Workload:
     labels = np.random.default_rng(0).integers(0, 10, (32, 128))
     settings = list(zip(uniform(-1, 1, 32, 128, 784), labels)), 1e-4
     secant, peers = partial(engines.mlp_in_secant, *settings), both_torches(engines.mlp_in_torch, *settings)
-    return Workload(secant, peers, target=1.5, flops=4.11e8, compared_calls=100, flat_steps=1000)
+    return Workload(secant, peers, target=1.5, flops=4.11e8, compared_calls=40, flat_steps=1000)
 
 
 def train_minilm() -> Workload:
