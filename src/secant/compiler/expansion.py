@@ -71,6 +71,8 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
     """
     rank, groups, strides = len(spatial), geometry.groups, geometry.strides
     *window, width, out_channels = fixed_filters(filters.shape)
+    if any(same(size, 0) for size in spatial):
+        return full((dy.shape[0], *spatial, width * groups), 0, dy.dtype)
     swapped = permuted(
         reshape_to(filters, (*window, width, groups, out_channels // groups)), (*range(rank), rank + 2, rank + 1, rank)
     )

@@ -89,6 +89,18 @@ def test_the_bits_do_not_depend_on_the_number_of_threads(name, settings):
     assert found[0] == found[1] == found[2]
 
 
+def test_an_epilogue_has_its_copied_operands_however_many_rows_there_are():
+    function = Jitted(lambda x, w, b: x @ w + b.T.reshape(-1), free_sizes=lambda _: [["n", None], *[[None] * 2] * 2])
+    for rows in (20, 3):
+        x, w, b = (np.random.default_rng(rows).random(shape, np.float32) for shape in ((rows, 9), (9, 12), (3, 4)))
+        np.testing.assert_allclose(function(x, w, b), x @ w + b.T.reshape(-1), rtol=1e-6)
+
+
+def test_an_empty_image_that_is_padded_has_an_empty_gradient():
+    gradient = sc.grad(lambda x: nn.conv(x, sc.ones((2, 3, 3, 3)), padding=2).sum())
+    assert gradient(sc.ones((1, 3, 0, 5))).shape == (1, 3, 0, 5)
+
+
 def test_an_infinite_filter_leaves_the_bits_of_the_other_channels():
     """Else they would depend on which channels share a task, and so on the number of threads."""
     x, w = map(np.array, arguments_of("narrow 3x3"))

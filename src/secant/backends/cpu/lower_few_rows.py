@@ -39,9 +39,9 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
         in_tiles()
         general: Any = lowering.steps[-1]
         epilogue, written = general.arguments.epilogue, general.writes
-        lowering.steps[first:] = [
-            replace(step, tasks=Computed(_if_many, rows, step.tasks)) for step in lowering.steps[first:]
-        ]
+        for place, step in enumerate(lowering.steps[first:], first):
+            if step is general or general.arguments.right in step.writes:  # not the copies that the epilogue reads
+                lowering.steps[place] = replace(step, tasks=Computed(_if_many, rows, step.tasks))
 
     block_columns, tasks = Computed.parts(2, _blocks, product(batch), rows, depth, columns, int(by_dots))
     batch_axes = [Axis(*axis) for axis in merged_axes(left.shape, [left.strides, right.strides], range(len(batch)))]
