@@ -103,7 +103,7 @@ def _tested_for_nan(var: Var) -> Var | None:
 def _has_one_use(var: Var, readers: Readers) -> bool:
     """where(isnan(x), …, x), by which PyTorch clears rows that are all masked, counts as one."""
     *tests, last = readers[var]
-    return all(test and _tested_for_nan(test.outputs[0]) and readers[test.outputs[0]] == [last] for test in tests)
+    return all(test and test.primitive.name == "isnan" and readers[test.outputs[0]] == [last] for test in tests)
 
 
 def _is_zero(var: Var) -> bool:

@@ -6,17 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
-from secant.backends.cpu.kernels.attention import (
-    FEW_QUERIES,
+from secant.backends.cpu.kernels.attention import attention_kernel
+from secant.backends.cpu.kernels.few_queries import FEW_QUERIES, few_queries_kernel
+from secant.backends.cpu.kernels.microkernel import float_tile_for
+from secant.backends.cpu.kernels.running_softmax import (
+    FIRST_MASK,
+    KEYS,
     MOST_FEATURES,
     MOST_QUERIES,
     MOST_TOTALS,
+    VALUES,
     Attention,
     Operand,
-    attention_kernel,
-    few_queries_kernel,
 )
-from secant.backends.cpu.kernels.microkernel import float_tile_for
 from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_products import channels_last, cuts
 from secant.backends.cpu.lowering import Lowering
@@ -55,9 +57,9 @@ def lower_attention(
         *map(lowering.in_memory, masks),
     ]
     views = [x.broadcast((*frame, count)) for x, frame in zip(views, frames, strict=True)]
-    key_strides = [0, keys.strides[-1], values.strides[-2], 0, *(x.strides[-1] for x in views[4:])]
+    key_strides = [0, keys.strides[-1], values.strides[-2], 0, *(x.strides[-1] for x in views[FIRST_MASK:])]
     # Rows that have the same keys and values, such as the heads of a group, are all queries of one matrix.
-    sharing = _still_rows(views[1]), _still_rows(views[2])
+    sharing = _still_rows(views[KEYS]), _still_rows(views[VALUES])
     operands = tuple(_operand(x, stride, sharing) for x, stride in zip(views, key_strides))
     shared = sharing[0] if same(*sharing) else Computed(math.gcd, *sharing)
     shared = Fixed(1) if any(map(is_one, sharing)) else shared
@@ -80,7 +82,7 @@ def _with_dense_lines(lowering: Lowering, x: View) -> View:
 
 
 def _still_rows(x: View) -> Size:
-    """How many rows in a row lie at one place."""
+    """How many consecutive rows lie at one place."""
     moving = [axis for axis in range(len(x.shape) - 1) if not same(x.strides[axis], 0)]
     return product(x.shape[max(moving, default=-1) + 1 : -1])
 
