@@ -59,3 +59,12 @@ def test_eight_threads_each_get_their_own_result(model, session):
     with ThreadPoolExecutor(8) as pool:
         for inputs, outputs in zip(sentences, pool.map(model, sentences)):
             assert_close(outputs["last_hidden_state"], session.run(None, inputs)[0], tolerance=1e-4)
+
+
+def test_on_webgpu_it_is_few_dispatches_one_submit_and_one_read(session):
+    model = sc.load(f"hf://{REPOSITORY}/{FILE}", device="webgpu")
+    assert_matches(model, session, tokens(16), tolerance=1e-4)
+    with sc.debug.gpu_traffic() as traffic:
+        np.asarray(model(tokens(16, seed=1))["last_hidden_state"])
+    assert traffic.dispatches <= 120 and (traffic.submits, traffic.downloads) == (1, 1)
+    assert traffic.uploaded_bytes < 1000

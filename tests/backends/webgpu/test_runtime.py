@@ -1,5 +1,6 @@
 """Where work runs and values lie, when Python waits, and what happens when something goes wrong."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -182,6 +183,19 @@ def test_many_sizes_share_their_shaders_and_their_memory(variant):
     for size in range(2, 1502):
         assert float(function(sc.asarray(np.ones(size, np.float32), device=name))) == 2 * size
     assert len(device._pipelines) < 10 and device.pool.idle_bytes < 100_000
+
+
+def test_memory_that_a_cycle_held_serves_again_and_can_be_released(variant):
+    name = variant()
+    cycle = [sc.asarray(X, device=name).reshape(-1)]
+    cycle.append(cycle)
+    sc.synchronize(name)
+    del cycle
+    gc.collect()
+    assert_exact(sc.asarray(X, device=name) + 1, X + 1)
+    assert backend_of[name].device.pool.idle_bytes >= 2 * X.nbytes
+    sc.debug.release_memory()
+    assert backend_of[name].device.pool.idle_bytes == 0
 
 
 def test_forty_million_elements():

@@ -37,6 +37,8 @@ class Pool:
         self._create, self._on_release = create, on_release
         self._idle: dict[int, list[Block]] = {}
         self._given: deque[Block] = deque()
+        # Also those in use. Else the garbage collector would release a buffer along with a cycle that held it.
+        self._all: set[Block] = set()
         self._numbers = itertools.count()
 
     def give(self, blocks: Iterable[Block]) -> None:
@@ -56,7 +58,9 @@ class Pool:
                 return idle.pop(place)
         if self.idle_bytes > MOST_IDLE_BYTES:
             self.release(self.batch - RECENT_BATCHES)
-        return Block(self._create(nbytes), nbytes, next(self._numbers))
+        block = Block(self._create(nbytes), nbytes, next(self._numbers))
+        self._all.add(block)
+        return block
 
     @property
     def idle_bytes(self) -> int:
@@ -64,9 +68,10 @@ class Pool:
         return sum(nbytes * len(blocks) for nbytes, blocks in self._idle.items())
 
     def release(self, before_batch: int) -> None:
-        held = self.idle_bytes
-        self._idle = {size: [b for b in blocks if b.batch >= before_batch] for size, blocks in self._idle.items()}
-        if self.idle_bytes != held:
+        self._shelve()
+        if stale := {block for blocks in self._idle.values() for block in blocks if block.batch < before_batch}:
+            self._idle = {size: [b for b in blocks if b not in stale] for size, blocks in self._idle.items()}
+            self._all -= stale
             self._on_release()
 
     def _shelve(self) -> None:
