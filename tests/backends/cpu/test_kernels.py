@@ -55,6 +55,7 @@ CASES = {
     "long depthwise": (conv(groups=5), (3, 5, 40), (15, 1, 19)),
     "larger 3x3": (conv(padding=(0, 2)), (1, 259, 5, 4), (261, 259, 3, 3)),
     "narrow 3x3": (conv(padding=1), (3, 17, 30, 31), (24, 17, 3, 3)),
+    "short rows": (lambda x, y, b, z: nn.relu(x @ y + b) * z, (701, 9), (9, 23), (23,), (701, 1)),
     "joined": (joined, (2, 24, 9, 11), (8, 24, 3, 3)),
     "turned": (lambda x: (x.mT, sc.permute_dims(x, (2, 0, 1))), (3, 131, 70)),
     "wide transposed": (lambda x, w: nn.conv_transpose(x, w, stride=2), (1, 9, 7, 5), (9, 17, 4, 3)),

@@ -17,6 +17,7 @@ from secant.compiler.views import Buffer, View, merged_axes
 from secant.core.registry import kernels
 
 TASK_ELEMENTS = LONGEST_ROW  # enough work to be worth handing to another thread
+SHORT_ROW = 32  # an epilogue over rows no longer than this is unrolled
 SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes empty
 WIDE_LANES, WIDE_STEPS = 32, 8  # a longer body would spill so wide a vector
 STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
@@ -197,6 +198,9 @@ def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]
     *leading, last = range(len(group.shape))
     (inner,) = _axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
     loop = _widened(_loop(body, views, _axes(group.shape, views, leading), inner), group.shape)
+    if isinstance(inner.size, int) and inner.size <= SHORT_ROW and hint(product(group.shape)) >= TASK_ELEMENTS // 2:
+        rows = tuple(Axis(axis.size, tuple(Fixed(0) if same(x, 0) else x for x in axis.strides)) for axis in loop.rows)
+        loop = loop._replace(rows=rows, inner=loop.inner._replace(size=Fixed(inner.size)), width=Fixed(0))
     epilogue = Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), _pointwise(body, views, group.shape))
     return epilogue, _written(body, loop.memory)
 

@@ -184,10 +184,35 @@ def epilogue_kernel(
     fn: Function, loop: Loop, block: Pointer, block_stride: Reg, row: Reg, rows: Reg, column: Reg, columns: Reg
 ) -> None:
     """Step 0 of the body is the product, which is read from the block."""
-    block, uniform = block.to(loop.body.steps[0].dtype), _uniform_values(fn, loop)
+    block = block.to(loop.body.steps[0].dtype)
+    if isinstance(loop.inner.size, Fixed):
+        with fn.when(columns.equals(loop.inner.size)):
+            _short_rows(fn, loop, block, block_stride, row, rows)
+            fn.leave()
+    uniform = _uniform_values(fn, loop)
     for i, offsets in positions(fn, moved(loop.offsets, loop.inner, column), loop.rows, row, rows):
         for j, point in _row_points(fn, loop, offsets, 0, columns, uniform):
             point.values[0] = (block + (i * block_stride + j)).load(*point.lanes)
+            point.store_all(loop.body.stores)
+
+
+def _short_rows(fn: Function, loop: Loop, block: Pointer, block_stride: Reg, row: Reg, rows: Reg) -> None:
+    """An epilogue over whole rows of a known length, unrolled, with what all rows share kept in registers."""
+    shared = [
+        number
+        for number, step in enumerate(loop.body.steps)
+        if step.name == "load" and step.operands and all(same_fixed(a.strides[step.operands[0]], 0) for a in loop.rows)
+    ]
+    pieces, column = [], 0
+    while left := loop.inner.size - column:
+        lanes = Lanes(min(width_for(fn.module.target), 1 << left.bit_length() - 1))
+        first = _Point(fn, loop, moved(loop.offsets, loop.inner, column), lanes, lambda _: None)
+        pieces.append((column, lanes, {number: first[number] for number in shared}))
+        column += lanes.width
+    for i, offsets in positions(fn, loop.offsets, loop.rows, row, rows):
+        for column, lanes, known in pieces:
+            point = _Point(fn, loop, moved(offsets, loop.inner, column), lanes, known.get)
+            point.values[0] = (block + (i * block_stride + column)).load(*lanes)
             point.store_all(loop.body.stores)
 
 
