@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 
 import secant as sc
+from secant.base.config import Config
+from secant.interop import Model
 from secant.ops.definition import foreign_names
 from secant.tensor import functions
 
@@ -25,6 +27,12 @@ FORMATS = {"onnx": "ONNX", "tensorflow": "TensorFlow"}
 
 # Names directly under `sc` that get a page apart, by the package that defines them.
 PAGES_APART = {"transforms": "Transforms", "interop": "Models", "debug": "sc.debug", "training": "sc.training"}
+
+# Classes that have no name under `sc`, though users hold their instances.
+MET_AS_INSTANCES = {"sc.config": Config, "sc.interop.Model": Model}
+
+# Methods by which secant's own parts call each other.
+HOOKS = {"adapter_sites", "affecting_results", "aliases", "members"}
 
 # A heading is its source file's name, unless that reads badly alone.
 HEADINGS = {
@@ -63,12 +71,13 @@ def public() -> Entries:
             is_own = getattr(item, "__module__", "").startswith(home) or any(item is op for op in functions.values())
             if name[0] != "_" and callable(item) and is_own:
                 found[f"{prefix}.{name}"] = item
-    return found
+    return found | MET_AS_INSTANCES
 
 
 def page_of(name: str, item: Any) -> str:
     namespace = name.rpartition(".")[0]
-    return PAGES_APART.get(item.__module__.split(".")[1], "sc") if namespace == "sc" else namespace
+    is_direct = namespace == "sc" or name in MET_AS_INSTANCES
+    return PAGES_APART.get(item.__module__.split(".")[1], "sc") if is_direct else namespace
 
 
 def file_of(page: str) -> str:
@@ -140,6 +149,8 @@ def _entry(name: str, item: Any) -> list[str]:
     if inspect.isclass(item) and issubclass(item, Exception):
         bases = ", ".join(f"`{base.__name__}`" for base in item.__bases__)
         return [f"{_markdown(item.__doc__ or '')} Derived from {bases}."]
+    if name in MET_AS_INSTANCES:
+        return [_markdown(item.__doc__), "\n".join(_members(item))]
     parts = [f"```python\n{name}{_signature(item)}\n```", _markdown(item.__doc__ or "")]
     if inspect.isclass(item):
         return [*parts, "\n".join(_members(item))]
@@ -153,7 +164,7 @@ def _members(kind: type) -> Iterator[str]:
     """The documented methods and properties. Those that are ops have entries of their own."""
     for name, member in vars(kind).items():
         is_own = inspect.isfunction(member) and member not in functions.values()
-        if name[0] != "_" and (is_own or isinstance(member, property)) and member.__doc__:
+        if name[0] != "_" and name not in HOOKS and (is_own or isinstance(member, property)) and member.__doc__:
             yield f"- `.{name}{_signature(member, skip=1) if is_own else ''}`: {_first(member.__doc__)}"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from secant.cli.counterparts import RESOLVED, loadable_ops
-from secant.interop.table import OUTPUT_COUNT, ForeignOp, table_of
+from secant.interop.table import LEARNING, OUTPUT_COUNT, ForeignOp, table_of
 
 FOLDER = Path(__file__).parents[1] / "docs" / "formats"
 
@@ -23,7 +23,7 @@ Each row has the {attributes} that its {ops} take, with the only values that are
 is refused by name. `secant inspect` lists all that a model lacks, and `sc.extend.importer_op` supplies it.
 """
 
-HIDDEN = (OUTPUT_COUNT, "writer")  # keyword parameters that no file has
+HIDDEN = (LEARNING, OUTPUT_COUNT, "writer")  # keyword parameters that no file has
 KERAS_STEPS = ("masks.", "RNN.", "TimeDistributed.", "activations.keras2_")  # into which the reader unfolds a layer
 
 

@@ -21,6 +21,11 @@ def test_every_public_function_has_an_example():
     assert [name for name, function in public.items() if ">>>" not in (function.__doc__ or "")] == []
 
 
+def test_the_lazy_packages_and_the_classes_without_a_name_are_covered():
+    names = {"fit", "save", "export", "optim.AdamW", "data.Dataset", "distributed.mean", "config", "interop.Model"}
+    assert {f"sc.{name}" for name in names} <= api_reference.public().keys()
+
+
 def test_every_op_is_in_the_reference():
     listed = set(map(id, api_reference.public().values()))
     assert {name for name, op in functions.items() if id(op) not in listed} == {"getitem", "setitem"}
