@@ -1,7 +1,6 @@
 """Teach MiniLM to sort support requests, save it as one ONNX file, and run that in ONNX Runtime.
 
-The sentences and their labels were written by a language model. The first run downloads 90 MB.
-It needs the packages tokenizers and onnxruntime.
+The sentences are model-written and model-labelled. The first run downloads 90 MB. It needs the extra `examples`.
 """
 
 import sys
