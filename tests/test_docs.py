@@ -37,7 +37,9 @@ def test_the_page_on_models_runs():
     assert names["gradients"].keys() == names["model"].parameters().keys()
 
 
-@pytest.mark.parametrize("page", ["exporting.md", "saving.md", "training.md", "distributed.md", "gpu.md"])
+@pytest.mark.parametrize(
+    "page", ["exporting.md", "saving.md", "training.md", "distributed.md", "gpu.md", "linear-algebra.md", "random.md"]
+)
 def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sc.random.seed(0)
