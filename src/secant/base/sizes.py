@@ -432,6 +432,10 @@ def ceil_divide(dividend: Any, divisor: Any) -> Any:
     return (dividend + (divisor - 1)) // divisor
 
 
+def rounded_up(number: Any, multiple: Any) -> Any:
+    return ceil_divide(number, multiple) * multiple
+
+
 def structural_key(tree: Any) -> Hashable:
     """A key for nested tuples that may hold symbolic sizes. Hashing those directly would fix them."""
     if isinstance(tree, tuple):

@@ -15,8 +15,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from secant.backends.cpu.targets import CACHE_LINE, Target
 from secant.base import dtypes
 from secant.base.dtypes import DType, bool_, float32, float64, int32, int64, uint8
+from secant.base.sizes import rounded_up
 
 Index: TypeAlias = Any  # an int64 Reg or a Python int
 
@@ -290,7 +292,7 @@ class Function:
         size, start = count * dtype.itemsize, self._workspace_used
         if size <= MOST_STACKED_BYTES or not self._has_workspace:
             return Pointer(self, self.allocate(f"[{size} x i8]"), dtype)
-        self._workspace_used += -(-size // 64) * 64
+        self._workspace_used += rounded_up(size, CACHE_LINE)
         assert self._workspace_used <= WORKSPACE_BYTES
         return (Pointer(self, "%workspace", uint8) + start).to(dtype)
 
@@ -372,7 +374,7 @@ class Function:
 class Module:
     """Functions that are compiled together, for one instruction set."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Target) -> None:
         self.target = target
         self.declarations: dict[str, str] = {}
         self.subroutines: dict[Any, Function] = {}  # those that many kernels call, by what they compute

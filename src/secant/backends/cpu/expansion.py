@@ -32,6 +32,6 @@ def in_two_stages(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | None
     """A sum over all the pixels would be one long walk for each few channels. Summing each line first reads memory
     in order, and gives every thread some work."""
     is_tall = len(axes) > 1 and not is_one(product(x.shape[axes[-1] + 1 :])) and not made_by(x, windows)
-    return (
-        reduce_sum(reduce_sum(x, axes=axes[1:]), axes=axes[:1]) if is_tall and x.dtype in (float32, float64) else None
-    )
+    if not is_tall or x.dtype not in (float32, float64):
+        return None
+    return reduce_sum(reduce_sum(x, axes=axes[1:]), axes=axes[:1])

@@ -5,7 +5,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
+from secant.backends.cpu.block_sizes import cuts
+from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.attention import attention_kernel
 from secant.backends.cpu.kernels.few_queries import FEW_QUERIES, few_queries_kernel
 from secant.backends.cpu.kernels.microkernel import float_tile_for
@@ -20,14 +21,14 @@ from secant.backends.cpu.kernels.running_softmax import (
     Operand,
 )
 from secant.backends.cpu.launch import Computed, Fixed, Launch
-from secant.backends.cpu.lower_products import channels_last, cuts
 from secant.backends.cpu.lowering import Lowering
+from secant.backends.cpu.operands import channels_last
 from secant.base.config import config
 from secant.base.dtypes import float32
 from secant.base.sizes import Shape, Size, ceil_divide, exact_quotient, is_one, product, same
 from secant.compiler.bodies import Body
 from secant.compiler.fusion import Group
-from secant.compiler.views import View, merged_axes
+from secant.compiler.views import View
 from secant.core.registry import kernels
 from secant.primitives.movement import inverse
 
@@ -63,7 +64,7 @@ def lower_attention(
     operands = tuple(_operand(x, stride, sharing) for x, stride in zip(views, key_strides))
     shared = sharing[0] if same(*sharing) else Computed(math.gcd, *sharing)
     shared = Fixed(1) if any(map(is_one, sharing)) else shared
-    tile = float_tile_for(lowering.target, float32, 2 * lowering.target.vector_bytes // float32.itemsize)
+    tile = float_tile_for(lowering.target, float32, 2 * lowering.target.lanes(float32))
     along_depth = Axis(depth, (inner_stride(keys.strides[-2]),))
     along_features = Axis(features, (inner_stride(values.strides[-1]),))
     for kernel, panel in ((few_queries_kernel, 1), (attention_kernel, tile.columns)):
@@ -88,9 +89,9 @@ def _still_rows(x: View) -> Size:
 
 
 def _operand(x: View, key_stride: Size, sharing: tuple[Size, Size]) -> Operand:
-    rows = [Axis(*axis) for axis in merged_axes(x.shape, [x.strides], range(len(x.shape) - 1))]
+    rows = axes_of(x.shape, [x.strides], range(len(x.shape) - 1))
     is_shared = any(exact_quotient(_still_rows(x), count) is not None for count in sharing)
-    return Operand(x.buffer, x.offset, tuple(rows) or (single_axis(1),), inner_stride(key_stride), is_shared)
+    return Operand(x.buffer, x.offset, rows or (single_axis(1),), inner_stride(key_stride), is_shared)
 
 
 def _is_suited(queries: int, panel: int) -> bool:

@@ -6,8 +6,8 @@ from secant.backends.cpu.kernels import data
 from secant.backends.cpu.kernels.data import Dense, PaddedAxis
 from secant.backends.cpu.kernels.suppression import Suppression, suppression_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
-from secant.backends.cpu.lower_loops import TASK_ELEMENTS
 from secant.backends.cpu.lowering import Lowering
+from secant.backends.cpu.nests import TASK_ELEMENTS
 from secant.base.dtypes import float32, float64, int64
 from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, is_static, product, same
 from secant.compiler.fusion import Group

@@ -1,18 +1,19 @@
 """Which convolutions are depthwise, and how they and their filter gradients are launched."""
 
+from secant.backends.cpu.epilogues import epilogue_of
 from secant.backends.cpu.expansion import padded
 from secant.backends.cpu.kernels import depthwise
-from secant.backends.cpu.kernels.access import Axis, single_axis
-from secant.backends.cpu.kernels.depthwise import BLOCK_ELEMENTS, WIDEST_WINDOW, Sliding
+from secant.backends.cpu.kernels.access import Axis, axes_of, single_axis
+from secant.backends.cpu.kernels.depthwise import BLOCK_ELEMENTS, PIXELS, WIDEST_WINDOW, Sliding
 from secant.backends.cpu.launch import Computed, Launch
-from secant.backends.cpu.lower_loops import epilogue_of
-from secant.backends.cpu.lower_products import channels_last
 from secant.backends.cpu.lowering import Lowering
+from secant.backends.cpu.operands import channels_last
+from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.dtypes import float32, float64
-from secant.base.sizes import Shape, ceil_divide, hint, product
+from secant.base.sizes import Shape, ceil_divide, hint, product, rounded_up
 from secant.compiler.fusion import Group
 from secant.compiler.rewriting import Rules
-from secant.compiler.views import View, dense_strides, merged_axes
+from secant.compiler.views import View, dense_strides
 from secant.core.primitive import Primitive
 from secant.core.registry import kernels
 from secant.core.value import ArrayType, Value
@@ -21,7 +22,7 @@ from secant.primitives.movement import broadcast
 from secant.primitives.reductions import reduce_sum
 from secant.primitives.rules import reshape_to
 
-WIDEST_BLOCK = 256
+WIDEST_BLOCK = 256  # channels
 
 rules = Rules()
 depthwise_conv = Primitive("depthwise_conv", conv.type_rule, family="product")
@@ -41,9 +42,8 @@ def by_channel(_: Primitive, x: Value, filters: Value, geometry: Geometry) -> Va
         return None
     x, geometry = padded(x, geometry)
     if (copies := hint(filters.shape[-1]) // geometry.groups) > 1:  # several filters read each channel
-        x = reshape_to(
-            broadcast(reshape_to(x, (*x.shape, 1)), shape=(*x.shape, copies)), (*x.shape[:-1], copies * geometry.groups)
-        )
+        repeated = broadcast(reshape_to(x, (*x.shape, 1)), shape=(*x.shape, copies))
+        x = reshape_to(repeated, (*x.shape[:-1], copies * geometry.groups))
     return depthwise_conv(x, filters, geometry=geometry._replace(groups=copies * geometry.groups))
 
 
@@ -67,7 +67,7 @@ def _window(patches: View, geometry: Geometry, lanes: int) -> tuple[Sliding, tup
     window = patches.shape[rank + 1 :]
     strides = [patches.strides[rank + 1 :], dense_strides(window)]
     is_unrolled = hint(window[-2]) <= WIDEST_WINDOW
-    rows = tuple(Axis(*axis) for axis in merged_axes(window, strides, range(rank - is_unrolled)))
+    rows = axes_of(window, strides, range(rank - is_unrolled))
     taps = hint(window[-2]) if is_unrolled else 1
     sliding = Sliding(taps, geometry.strides[-1], geometry.dilations[-1], lanes, channels % lanes != 0)
     return sliding, rows or (single_axis(2),)
@@ -77,9 +77,9 @@ def _window(patches: View, geometry: Geometry, lanes: int) -> tuple[Sliding, tup
 def lower_depthwise(lowering: Lowering, group: Group, x: View, filters: View, geometry: Geometry) -> None:
     x, filters, rank = channels_last(lowering, x), lowering.dense(filters), len(geometry.strides)
     patches = x.windows(filters.shape[:-2], geometry.strides, geometry.dilations)
-    lanes = lowering.target.vector_bytes // x.dtype.itemsize
+    lanes = lowering.target.lanes(x.dtype)
     sliding, window_rows = _window(patches, geometry, lanes)
-    lines = [Axis(*axis) for axis in merged_axes(patches.shape, [patches.strides], range(rank))]
+    lines = axes_of(patches.shape, [patches.strides], range(rank))
     block_pixels, block_channels, tasks = Computed.parts(3, _blocks, product(group.shape[:-1]), geometry.groups, lanes)
     epilogue, written = epilogue_of(lowering, group)
     arguments = depthwise.Depthwise(
@@ -100,9 +100,9 @@ def lower_depthwise(lowering: Lowering, group: Group, x: View, filters: View, ge
 
 def _blocks(pixels: int, channels: int, lanes: int) -> tuple[int, int, int]:
     """A task's pixels and channels, and the number of tasks."""
-    width = ceil_divide(ceil_divide(channels, ceil_divide(channels, WIDEST_BLOCK)), 4 * lanes) * 4 * lanes
-    width = min(width, ceil_divide(channels, lanes) * lanes)
-    height = BLOCK_ELEMENTS // width // 8 * 8
+    even_share = ceil_divide(channels, ceil_divide(channels, WIDEST_BLOCK))
+    width = min(rounded_up(even_share, 4 * lanes), rounded_up(channels, lanes))
+    height = BLOCK_ELEMENTS // width // max(PIXELS) * max(PIXELS)
     return height, width, ceil_divide(pixels, height) * ceil_divide(channels, width)
 
 
@@ -110,7 +110,7 @@ def _blocks(pixels: int, channels: int, lanes: int) -> tuple[int, int, int]:
 def lower_gradients(lowering: Lowering, group: Group, x: View, dy: View, geometry: Geometry, window: Shape) -> None:
     x, dy, rank = channels_last(lowering, x), channels_last(lowering, dy), len(window)
     patches, out = x.windows(window, geometry.strides, geometry.dilations), lowering.result(group)
-    lanes = 64 // x.dtype.itemsize  # a whole cache line
+    lanes = CACHE_LINE // x.dtype.itemsize
     sliding, window_rows = _window(patches, geometry, lanes)
     batch, *lines, along = (Axis(dy.shape[axis], (patches.strides[axis], dy.strides[axis])) for axis in range(rank + 1))
     arguments = depthwise.DepthwiseGradient(

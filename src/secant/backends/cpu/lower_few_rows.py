@@ -7,16 +7,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from secant.backends.cpu.kernels.access import Axis, single_axis
+from secant.backends.cpu.epilogues import epilogue_of
+from secant.backends.cpu.kernels.access import axes_of, single_axis
 from secant.backends.cpu.kernels.few_rows import BLOCK_ELEMENTS, MOST_ROWS, FewRows, few_rows_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
-from secant.backends.cpu.lower_loops import epilogue_of
 from secant.backends.cpu.lowering import Lowering
 from secant.base.config import config
 from secant.base.dtypes import float32
 from secant.base.sizes import ceil_divide, is_one, product, same
 from secant.compiler.fusion import Group
-from secant.compiler.views import View, merged_axes
+from secant.compiler.views import View
 
 TASK_WORK = 1 << 15  # multiply-adds that are worth handing to another thread
 UNIT = 16  # columns; whole cache lines and vectors
@@ -44,14 +44,14 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
                 lowering.steps[place] = replace(step, tasks=Computed(_if_many, rows, step.tasks))
 
     block_columns, tasks = Computed.parts(2, _blocks, product(batch), rows, depth, columns, int(by_dots))
-    batch_axes = [Axis(*axis) for axis in merged_axes(left.shape, [left.strides, right.strides], range(len(batch)))]
-    row_axes = [Axis(*axis) for axis in merged_axes(left.shape, [left.strides], range(len(batch), len(left.shape) - 1))]
+    batch_axes = axes_of(left.shape, [left.strides, right.strides], range(len(batch)))
+    row_axes = axes_of(left.shape, [left.strides], range(len(batch), len(left.shape) - 1))
     arguments = FewRows(
         left.buffer,
         right.buffer,
         (left.offset, right.offset),
-        tuple(batch_axes) or (single_axis(2),),
-        tuple(row_axes),
+        batch_axes or (single_axis(2),),
+        row_axes,
         depth,
         columns,
         right_strides=(Fixed(1), right.strides[-1]) if by_dots else (right.strides[-2], Fixed(1)),

@@ -1,33 +1,41 @@
 """Matmul, convolution and its filter gradient, each described to the one product kernel as strided axes."""
 
 import functools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
-from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
+from secant.backends.cpu.block_sizes import FETCH_COST, block_sizes
+from secant.backends.cpu.epilogues import epilogue_of, prefetcher_for
+from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
+from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS
 from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, float_tile_for
-from secant.backends.cpu.kernels.packing import Packing, packing_kernel
-from secant.backends.cpu.kernels.product import BLOCK_BYTES, MOST_BLOCK_ROWS, Product, product_kernel
+from secant.backends.cpu.kernels.product import Product, product_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_few_rows import launch_by_rows
-from secant.backends.cpu.lower_loops import TASK_ELEMENTS, epilogue_of, prefetcher_for
 from secant.backends.cpu.lowering import Lowering
-from secant.base.config import config
-from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, same
+from secant.backends.cpu.operands import in_panels, patches_of
+from secant.base.sizes import Shape, Size, hint, is_one, product, same
 from secant.compiler.fusion import Group
-from secant.compiler.views import Buffer, View, dense_strides, merged_axes
+from secant.compiler.views import View, dense_strides
 from secant.core.registry import kernels
 from secant.primitives.convolution import Geometry
 
 FEW_ROWS = 12  # no more rows than this read the right operand too seldom for packing to pay
 MANY_COLUMNS = 64  # so many read a transposed left operand often enough for packing to pay
+LONG_ROW = 64  # columns; an epilogue's shorter rows are one run, which needs no prefetching
 
-# What a block costs beyond its arithmetic, in multiply-adds: for each operand element that it fetches, and once.
-FETCH_COST = 6
-TASK_COST = 20_000
-LEFT_PACKING_COST, RIGHT_PACKING_COST = 20, 6  # in fetches, where the task itself packs the operand
+# Fetches that an element of each operand costs a task, by whether the task itself packs that operand.
+LEFT_FETCHES = {False: 2, True: 20}
+RIGHT_FETCHES = {False: 1, True: 6}
+
+
+class _Right(NamedTuple):
+    """The right operand as the kernel takes it."""
+
+    view: View
+    strides: tuple[Size, Size]
+    is_packed_by_tasks: bool = False
 
 
 @kernels.register(("cpu", "matmul"))
@@ -41,8 +49,9 @@ def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
     result_rows = [stride * product(x.shape[moving:-1]) for stride in dense_strides(outer)]
     steps = [(x.strides[axis], result_rows[axis], 0) for axis in range(moving)]
     right = replace(y, shape=(*outer, *y.shape[-2:]), strides=(*y.strides[:moving], *y.strides[-2:]))
-    axes = range(moving, len(batch) + 1), [[len(batch) + 1]]
-    launch_by_rows(lowering, group, x, right, in_tiles=lambda: _launch(lowering, group, x, *axes, right, steps))
+    row_axes, depth_axes = range(moving, len(batch) + 1), [[len(batch) + 1]]
+    in_tiles = functools.partial(_launch, lowering, group, x, row_axes, depth_axes, right, steps)
+    launch_by_rows(lowering, group, x, right, in_tiles)
 
 
 @kernels.register(("cpu", "conv"))
@@ -75,14 +84,6 @@ def _apart(axes: Sequence[int]) -> list[list[int]]:
     return [[axis] for axis in axes]
 
 
-def channels_last(lowering: Lowering, x: View) -> View:
-    return x if x.buffer is not None and (same(x.strides[-1], 1) or is_one(x.shape[-1])) else lowering.copied(x)
-
-
-def patches_of(lowering: Lowering, x: View, window: Shape, geometry: Geometry) -> View:
-    return channels_last(lowering, x).windows(window, geometry.strides, geometry.dilations)
-
-
 def _launch(
     lowering: Lowering,
     group: Group,
@@ -94,36 +95,18 @@ def _launch(
 ) -> None:
     """`right` is (*batch, depth, columns). A batch step moves left, the result's first row and its first column."""
     *batch_shape, depth, columns = right.shape
-    rows = [Axis(*axis) for axis in merged_axes(left.shape, [left.strides], row_axes)]
-    depths = [Axis(*axis) for axes in depth_axes for axis in merged_axes(left.shape, [left.strides], axes)]
-    row_count = product(axis.size for axis in rows)
-    tile = float_tile_for(lowering.target, left.dtype, hint(columns))
-    fills_tiles = same(columns % tile.columns, 0)
-
-    is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
-    is_usable = fills_tiles and same(right.strides[-1], 1)
-    packs_left, packs_right = _is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS, False
-    if is_usable and (same(right.strides[-2], tile.columns) or (hint(row_count) <= FEW_ROWS and not is_weight)):
-        right_strides: Any = (right.strides[-2], tile.columns)
-    elif not is_weight and not packs_left and hint(row_count) <= MOST_BLOCK_ROWS:
-        right_strides, packs_right = tuple(map(inner_stride, right.strides[-2:])), True
-    else:
-        right = in_panels(lowering, right, tile)
-        right_strides = (tile.columns, depth * tile.columns)
-    if same(right_strides[0], tile.columns) and not packs_right:
-        right_strides = (Fixed(tile.columns), right_strides[1])
-
-    batch = [
-        Axis(size, (left_step, right_step, *result_steps))
-        for size, right_step, (left_step, *result_steps) in zip(batch_shape, right.strides, batch_steps)
-        if not is_one(size)
-    ]
+    rows = axes_of(left.shape, [left.strides], row_axes)
+    depths = [axis for axes in depth_axes for axis in axes_of(left.shape, [left.strides], axes)]
     *outer, run = depths or [Axis(1, (1,))]
+    row_count = product(axis.size for axis in rows)
+
+    tile = float_tile_for(lowering.target, left.dtype, hint(columns))
+    packs_left = _is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS
+    is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
+    right, right_strides, packs_right = _right_operand(lowering, right, tile, hint(row_count), is_weight, packs_left)
+
     sizes = product(batch_shape), row_count, columns, depth, tile.rows, tile.columns, left.dtype.itemsize
-    costs = (
-        FETCH_COST * (LEFT_PACKING_COST if packs_left else 2),
-        FETCH_COST * (RIGHT_PACKING_COST if packs_right else 1),
-    )
+    costs = FETCH_COST * LEFT_FETCHES[packs_left], FETCH_COST * RIGHT_FETCHES[packs_right]
     block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes, *costs)
     epilogue, written = epilogue_of(lowering, group)
     prefetch = prefetcher_for(epilogue)
@@ -132,8 +115,8 @@ def _launch(
         left.buffer,
         right.buffer,
         offsets=(left.offset, right.offset, 0, 0),
-        batch=(*[single_axis(4)] * (2 - len(batch)), *batch),  # spare axes let one kernel serve most products
-        rows=tuple(rows) or (single_axis(1),),
+        batch=_batch_axes(right, batch_steps),
+        rows=rows or (single_axis(1),),
         depth=(*(outer or [Axis(Fixed(1), (0,))]), Axis(run.size, (inner_stride(run.strides[0]),))),
         columns=columns,
         right_strides=right_strides,
@@ -141,14 +124,35 @@ def _launch(
         block_columns=block_columns,
         epilogue=epilogue,
         prefetch=prefetch,
-        prefetches=int(
-            len(prefetch.arguments.memory) > 1 and hint(columns) > MANY_COLUMNS
-        ),  # else its rows are one run
+        prefetches=int(len(prefetch.arguments.memory) > 1 and hint(columns) > LONG_ROW),
         has_tail=not same(run.size % UNROLL, 0),
         packs_left=packs_left,
         packs_right=packs_right,
     )
     lowering.steps.append(Launch(product_kernel, arguments, tasks, written))
+
+
+def _right_operand(lowering: Lowering, right: View, tile: Tile, rows: int, is_weight: bool, packs_left: bool) -> _Right:
+    """It is read in place, packed piece by piece by the one task that needs each, or packed whole beforehand."""
+    (depth, columns), (depth_stride, column_stride) = right.shape[-2:], right.strides[-2:]
+    if same(columns % tile.columns, 0) and same(column_stride, 1):
+        if same(depth_stride, tile.columns):  # it is one panel already
+            return _Right(right, (Fixed(tile.columns), tile.columns))
+        if rows <= FEW_ROWS and not is_weight:
+            return _Right(right, (depth_stride, tile.columns))
+    if rows <= MOST_BLOCK_ROWS and not is_weight and not packs_left:
+        return _Right(right, (inner_stride(depth_stride), inner_stride(column_stride)), is_packed_by_tasks=True)
+    return _Right(in_panels(lowering, right, tile), (Fixed(tile.columns), depth * tile.columns))
+
+
+def _batch_axes(right: View, batch_steps: Sequence[tuple[Size, Size, Size]]) -> tuple[Axis, ...]:
+    """At least two, as spare axes let one kernel serve most products."""
+    axes = [
+        Axis(size, (left_step, right_step, *result_steps))
+        for size, right_step, (left_step, *result_steps) in zip(right.shape[:-2], right.strides, batch_steps)
+        if not is_one(size)
+    ]
+    return (*[single_axis(4)] * (2 - len(axes)), *axes)
 
 
 def _is_transposed(rows: Sequence[Axis], depths: Sequence[Axis]) -> bool:
@@ -159,77 +163,3 @@ def _is_transposed(rows: Sequence[Axis], depths: Sequence[Axis]) -> bool:
         and hint(rows[-1].size) > FEW_ROWS
         and not same(depths[-1].strides[0], 1)
     )
-
-
-def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:
-    """Only the strides of the result's batch axes have their usual meaning."""
-    *batch, depth, columns = right.shape
-    distinct = [1 if same(stride, 0) else size for size, stride in zip(batch, right.strides)]
-    shape = (*distinct, depth, ceil_divide(columns, tile.columns) * tile.columns)
-    packed = View(Buffer(right.dtype, product(shape)), 0, shape, dense_strides(shape))
-    axes = [Axis(*axis) for axis in merged_axes(shape, [right.strides, packed.strides], range(len(batch)))]
-    strides = inner_stride(right.strides[-2]), inner_stride(right.strides[-1])
-    is_turned = int(same(strides[0], 1))
-    *task_sizes, tasks = Computed.parts(3, _packing_tasks, product(distinct), depth, columns, tile.columns, is_turned)
-    widths = Fixed(tile.lanes), Fixed(tile.columns)
-    arguments = Packing(
-        right.buffer, packed.buffer, right.offset, tuple(axes), depth, columns, strides, *widths, *task_sizes
-    )
-    lowering.steps.append(Launch(packing_kernel, arguments, tasks, [arguments.packed]))
-    return packed.broadcast((*batch, *shape[-2:]))
-
-
-def _packing_tasks(count: int, depth: int, columns: int, width: int, is_turned: int) -> tuple[int, int, int]:
-    """A task's share of the depth and of the columns, and the number of tasks. It reads long runs of memory."""
-    task_depth = min(max(depth, 1), 1024) if is_turned else max(32, TASK_ELEMENTS // max(columns, 1))
-    task_columns = ceil_divide(max(TASK_ELEMENTS // task_depth, 1), width) * width
-    return task_depth, task_columns, count * ceil_divide(depth, task_depth) * ceil_divide(columns, task_columns)
-
-
-def block_sizes(*sizes: int) -> tuple[int, int, int]:
-    """Takes the arguments of `_best_blocks` after the threads."""
-    batch, rows, columns, depth, tile_rows, tile_columns, itemsize, *_ = sizes
-    if 0 < rows * columns * depth <= 4 * TASK_COST and rows <= MOST_BLOCK_ROWS // 2:  # a search would take longer
-        height = ceil_divide(rows, tile_rows) * tile_rows
-        width = BLOCK_BYTES // itemsize // (height + tile_rows) // tile_columns * tile_columns
-        width = min(width, 512 // tile_columns * tile_columns, ceil_divide(columns, tile_columns) * tile_columns)
-        return height, width, batch * ceil_divide(columns, width)
-    return _best_blocks(config.num_threads, *sizes)
-
-
-@functools.lru_cache(maxsize=1024)
-def _best_blocks(
-    threads: int,
-    batch: int,
-    rows: int,
-    columns: int,
-    depth: int,
-    tile_rows: int,
-    tile_columns: int,
-    itemsize: int,
-    row_cost: int = FETCH_COST,
-    column_cost: int = FETCH_COST,
-) -> tuple[int, int, int]:
-    """The rows and columns of a block, and the number of tasks. Large blocks fetch less; small ones balance better."""
-    if not batch * rows * columns:
-        return tile_rows, tile_columns, 0
-    best, least = (0, 0, 0), math.inf
-    for height, down in cuts(rows, tile_rows, MOST_BLOCK_ROWS):
-        widest = min(512, BLOCK_BYTES // itemsize // (height + tile_rows))
-        for width, across in cuts(columns, tile_columns, widest // tile_columns * tile_columns):
-            tasks = batch * down * across
-            # Threads never run quite evenly, so part of a task is lost at the end.
-            turns = -(-tasks // threads) + (0.5 if threads > 1 and tasks > 1 else 0)
-            time = turns * ((height * width + row_cost * height + column_cost * width) * depth + TASK_COST)
-            if time < least:
-                best, least = (height, width, tasks), time
-    return best
-
-
-@functools.lru_cache(maxsize=1024)
-def cuts(total: int, unit: int, most: int) -> list[tuple[int, int]]:
-    """Ways to cut an axis evenly into whole units: the length of a part, and the number of parts."""
-    fewest = ceil_divide(total, most // unit * unit)
-    counts = [fewest + more for more in range(4)] + [fewest << doublings for doublings in range(1, 8)]
-    lengths = {-(-total // (count * unit)) * unit for count in counts}
-    return [(length, -(-total // length)) for length in sorted(lengths)]

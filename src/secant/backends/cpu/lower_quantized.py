@@ -3,22 +3,24 @@
 from dataclasses import replace
 from typing import Any
 
-from secant.backends.cpu.kernels.access import Axis, inner_stride, single_axis
+from secant.backends.cpu.block_sizes import block_sizes
+from secant.backends.cpu.epilogues import epilogue_of
+from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.bfloat16_product import Bfloat16Product, bfloat16_product_kernel
-from secant.backends.cpu.kernels.byte_packing import GROUP, SLAB, WORD, BytePacking, byte_packing_kernel, rounded_up
+from secant.backends.cpu.kernels.byte_packing import GROUP, SLAB, WORD, BytePacking, byte_packing_kernel
 from secant.backends.cpu.kernels.byte_product import ByteProduct, byte_product_kernel
 from secant.backends.cpu.kernels.code_product import CodeProduct, code_product_kernel
 from secant.backends.cpu.kernels.microkernel import Tile, tile_for
 from secant.backends.cpu.kernels.tiling import Tiling
 from secant.backends.cpu.kernels.value_range import Range, value_range_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
-from secant.backends.cpu.lower_loops import TASK_ELEMENTS, epilogue_of
-from secant.backends.cpu.lower_products import block_sizes, in_panels, patches_of
 from secant.backends.cpu.lowering import Lowering
+from secant.backends.cpu.nests import TASK_ELEMENTS
+from secant.backends.cpu.operands import in_panels, patches_of
 from secant.base.dtypes import float32, int32
-from secant.base.sizes import ceil_divide, hint, product, same
+from secant.base.sizes import ceil_divide, hint, product, rounded_up, same
 from secant.compiler.fusion import Group
-from secant.compiler.views import Buffer, View, merged_axes
+from secant.compiler.views import Buffer, View
 from secant.core.registry import kernels
 from secant.primitives.convolution import Geometry
 
@@ -26,7 +28,7 @@ RANGE_PART = 2 * TASK_ELEMENTS
 
 
 def _axes(view: View, which: range) -> tuple[Axis, ...]:
-    return tuple(Axis(*axis) for axis in merged_axes(view.shape, [view.strides], which)) or (single_axis(1),)
+    return axes_of(view.shape, [view.strides], which) or (single_axis(1),)
 
 
 def _tiling(

@@ -4,10 +4,11 @@ The choice never depends on a size that may be free, so that it cannot change a 
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 
+from secant.backends.cpu.block_sizes import cuts
+from secant.backends.cpu.epilogues import epilogue_of
 from secant.backends.cpu.kernels.microkernel import float_tile_for
 from secant.backends.cpu.kernels.winograd import (
     POINT_ELEMENTS,
@@ -19,12 +20,12 @@ from secant.backends.cpu.kernels.winograd import (
     winograd_kernel,
 )
 from secant.backends.cpu.launch import Computed, Launch
-from secant.backends.cpu.lower_loops import epilogue_of
-from secant.backends.cpu.lower_products import channels_last, cuts, in_panels
 from secant.backends.cpu.lowering import Lowering
+from secant.backends.cpu.operands import channels_last, in_panels
+from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import ceil_divide, hints, is_one
+from secant.base.sizes import ceil_divide, hints, is_one, rounded_up
 from secant.compiler.fusion import Group
 from secant.compiler.rewriting import Rules
 from secant.compiler.views import View
@@ -67,10 +68,11 @@ def by_winograd(_: Primitive, x: Value, filters: Value, geometry: Geometry) -> V
 def lower_winograd(
     lowering: Lowering, group: Group, x: View, filters: View, evaluated: View, geometry: Geometry, points: Points
 ) -> None:
-    shape: Any = group.shape
+    shape = group.shape
     x, (_, channels, columns) = channels_last(lowering, x), hints(evaluated.shape)
     tile = float_tile_for(lowering.target, float32, columns)
-    slab = ceil_divide(ceil_divide(channels, ceil_divide(channels, SLAB_CHANNELS)), 16) * 16
+    slabs = ceil_divide(channels, SLAB_CHANNELS)
+    slab = rounded_up(ceil_divide(channels, slabs), CACHE_LINE // float32.itemsize)
     patches = shape[0] * ceil_divide(shape[1], points.patch) * ceil_divide(shape[2], points.patch)
     block_patches, block_columns, tasks = Computed.parts(3, _blocks, patches, columns, slab, tile.rows, tile.columns)
     packed = in_panels(lowering, evaluated, tile).buffer

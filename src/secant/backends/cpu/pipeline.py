@@ -3,6 +3,7 @@
 from secant.backends.cpu import (  # noqa: F401  (they register the kernels)
     lower_attention,
     lower_control,
+    lower_copies,
     lower_data,
     lower_loops,
     lower_products,

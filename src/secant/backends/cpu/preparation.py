@@ -24,7 +24,7 @@ from secant.base.caching import compiling
 from secant.base.disk_cache import digest
 from secant.base.dtypes import uint8
 from secant.base.formulas import FormulaWriter
-from secant.base.sizes import Scope, hint, hints
+from secant.base.sizes import Scope, hint, hints, rounded_up
 from secant.compiler.memory import ALIGNMENT
 from secant.compiler.views import Buffer
 from secant.core.value import ArrayType, Concrete
@@ -101,7 +101,7 @@ class Preparation(Schedule):
         if not missing:
             return found
         # One block, so that it lies in huge pages.
-        starts = [0, *itertools.accumulate(-(-self._sizes[number] // ALIGNMENT) * ALIGNMENT for number in missing)]
+        starts = [0, *itertools.accumulate(rounded_up(self._sizes[number], ALIGNMENT) for number in missing)]
         block = allocator_for(ArrayType((starts[-1],), uint8))()
         for number, start in zip(missing, starts):
             weights = [weakref.ref(inputs[i]) for i in self._recipes[number].inputs]

@@ -6,7 +6,10 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from secant.base.config import config
+from secant.base.dtypes import DType
 from secant.base.errors import ArgumentError
+
+CACHE_LINE = 64  # bytes
 
 
 class Target(NamedTuple):
@@ -16,6 +19,9 @@ class Target(NamedTuple):
     registers: int  # vector registers
     cpu: str
     features: str
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
 
 
 # The widest first. The CPU and the features are the least that a set needs.

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.launch import Fixed
 from secant.base.dtypes import int32, int64
-from secant.base.sizes import Size, same
+from secant.base.sizes import Shape, Size, same
+from secant.compiler.views import merged_axes
 
 
 class Axis(NamedTuple):
@@ -30,6 +31,11 @@ ONE_LANE = Lanes(1)
 def inner_stride(stride: Size) -> Size:
     """A stride of 0 or 1 makes a better instruction, so it is compiled in."""
     return Fixed(stride) if isinstance(stride, int) and stride in (0, 1) else stride
+
+
+def axes_of(shape: Shape, strides: Sequence[Shape], which: Sequence[int]) -> tuple[Axis, ...]:
+    """Some axes of a shape as the fewest loops, for operands with these strides."""
+    return tuple(Axis(*loop) for loop in merged_axes(shape, strides, which))
 
 
 def single_axis(operands: int) -> Axis:

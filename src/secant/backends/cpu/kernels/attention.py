@@ -21,7 +21,7 @@ from secant.backends.cpu.kernels.access import (
     vectors,
 )
 from secant.backends.cpu.kernels.loops import converted
-from secant.backends.cpu.kernels.microkernel import CACHE_LINE, Slab, Tile, multiply_panel
+from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
 from secant.backends.cpu.kernels.packing import QUAD, turned_quads
 from secant.backends.cpu.kernels.running_softmax import (
     FIRST_MASK,
@@ -38,6 +38,7 @@ from secant.backends.cpu.kernels.running_softmax import (
     higher,
     weigh_panel,
 )
+from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.dtypes import bool_, float32, uint8
 from secant.compiler.scalar.exponential import RAISED_EXP_VANISHES
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from secant.backends.cpu.builder import Function, Index, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, Lanes, load, located, vectors
 from secant.base.dtypes import int8, int32, uint8
-from secant.base.sizes import ceil_divide
+from secant.base.sizes import ceil_divide, rounded_up
 
 WORD = 4  # bytes
 GROUP = 32  # of the depth
@@ -34,10 +34,6 @@ class BytePacking(NamedTuple):
     width: int
     packed: Any
     energies: Any  # (batch, slabs, panels)
-
-
-def rounded_up(size: Any, unit: int) -> Any:
-    return ceil_divide(size, unit) * unit
 
 
 def byte_packing_kernel(fn: Function, packing: BytePacking, task: Reg) -> None:

@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, load, located
-from secant.backends.cpu.kernels.byte_packing import GROUP, SATURATES, SLAB, WORD, rounded_up
+from secant.backends.cpu.kernels.byte_packing import GROUP, SATURATES, SLAB, WORD
 from secant.backends.cpu.kernels.byte_rows import Rows, SafeRows, WidenedRows
 from secant.backends.cpu.kernels.byte_tiles import by_pairs, by_widening
 from secant.backends.cpu.kernels.dot_tiles import Piece, by_dots
 from secant.backends.cpu.kernels.instructions import dot_for, has_pairs_of_bytes
 from secant.backends.cpu.kernels.tiling import Block, Tiling
 from secant.base.dtypes import int8, int32, uint8
-from secant.base.sizes import ceil_divide
+from secant.base.sizes import ceil_divide, rounded_up
 
 
 class ByteProduct(NamedTuple):

@@ -6,9 +6,9 @@ The last group is filled up with the zero point, which adds nothing to any sum.
 """
 
 from secant.backends.cpu.builder import Function, Pointer, Reg, Variable
+from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS
 from secant.backends.cpu.kernels.byte_packing import GROUP, SLAB, WORD
 from secant.backends.cpu.kernels.instructions import pairs_of_shorts
-from secant.backends.cpu.kernels.product import MOST_BLOCK_ROWS
 from secant.backends.cpu.kernels.tiling import Block
 from secant.base.dtypes import DType, int16, int32, int64, uint8, uint32
 

@@ -53,14 +53,10 @@ def _groups(fn: Function, rows: Index, heights: Sequence[int]) -> Iterator[list[
         start = stop
 
 
-def _lanes(fn: Function, matrix: Matrix) -> int:
-    return fn.module.target.vector_bytes // matrix.memory.dtype.itemsize
-
-
 def _by_dots(
     fn: Function, row_at: Callable[[Index], Pointer], rows: Index, matrix: Matrix, out: tuple[Pointer, Index]
 ) -> None:
-    width, stride = _lanes(fn, matrix), matrix.strides[1]
+    width, stride = fn.module.target.lanes(matrix.memory.dtype), matrix.strides[1]
     apart = ceil_divide(matrix.columns, LINES)
     with fn.loop(0, apart) as first:
         columns = [fn.min(first + j * apart, matrix.columns - 1) for j in range(LINES)]
@@ -97,7 +93,7 @@ def _sums(parts: list[Reg]) -> Reg:
 def _by_steps(
     fn: Function, row_at: Callable[[Index], Pointer], rows: Index, matrix: Matrix, out: tuple[Pointer, Index]
 ) -> None:
-    width, stride = _lanes(fn, matrix), matrix.strides[0]
+    width, stride = fn.module.target.lanes(matrix.memory.dtype), matrix.strides[0]
     with fn.loop(0, rows) as row, fn.loop(0, matrix.columns, width) as column:
         (out[0] + (row * out[1] + column)).store(fn.constant(0, matrix.memory.dtype, width))
     apart = matrix.depth // LINES
@@ -143,7 +139,7 @@ def few_rows_kernel(fn: Function, product: FewRows, task: Reg) -> None:
         (row_offsets[row],) = located([left], product.rows, row)
 
     block, later = (fn.scratch(dtype, BLOCK_ELEMENTS) for _ in range(2))
-    width = fn.module.target.vector_bytes // dtype.itemsize
+    width = fn.module.target.lanes(dtype)
     slab = SLAB_TERMS * (width if same_fixed(strides[0], 1) else 1)
     with fn.loop(0, product.depth, slab) as k:
         piece = product.right + (right + k * strides[0] + first_column * strides[1])

@@ -26,9 +26,9 @@ from secant.backends.cpu.kernels.access import (
     store,
     vectors,
 )
-from secant.backends.cpu.kernels.microkernel import CACHE_LINE
 from secant.backends.cpu.launch import Fixed
 from secant.backends.cpu.render import apply
+from secant.backends.cpu.targets import CACHE_LINE, Target
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.sizes import ceil_divide
@@ -52,9 +52,9 @@ class Loop(NamedTuple):
     width: Index = Fixed(0)  # of `reduce`'s vectors, or of the several that the others take at a time
 
 
-def width_for(target: Any) -> int:
+def width_for(target: Target) -> int:
     """Lanes in a vector. It is the same for every body, so the order of a sum does not depend on what is fused."""
-    return target.vector_bytes // 4
+    return target.lanes(dtypes.float32)
 
 
 def accumulator_dtype(name: str, dtype: DType) -> DType:
@@ -219,7 +219,7 @@ def _short_rows(fn: Function, loop: Loop, block: Pointer, block_stride: Reg, row
 def prefetch_kernel(fn: Function, loop: Loop, row: Reg, rows: Reg, column: Reg, columns: Reg) -> None:
     """Ask for the memory that an epilogue will read or write for one tile, while the tile is still being summed."""
     for _, offsets in positions(fn, moved(loop.offsets, loop.inner, column), loop.rows, row, rows):
-        with fn.loop(0, columns, CACHE_LINE // 4) as j:
+        with fn.loop(0, columns, CACHE_LINE // dtypes.float32.itemsize) as j:
             for operand, (memory, offset) in reversed(list(enumerate(zip(loop.memory, offsets)))):
                 (memory + (offset + j)).prefetch(level=2, write=(0, operand) in loop.body.stores)
 
@@ -239,9 +239,8 @@ def split_kernel(fn: Function, loop: Loop, task: Reg) -> None:
 
 
 def reduce_kernel(fn: Function, loop: Loop, task: Reg) -> None:
-    first_row, row_stop, first_column, column_stop = _block(
-        fn, loop, task, 1 if loop.reduces_inner else loop.inner.size
-    )
+    columns = 1 if loop.reduces_inner else loop.inner.size
+    first_row, row_stop, first_column, column_stop = _block(fn, loop, task, columns)
     for _, offsets in positions(fn, loop.offsets, loop.rows, first_row, row_stop - first_row):
         if loop.reduces_inner:
             _passes(fn, loop, offsets, ONE_LANE)

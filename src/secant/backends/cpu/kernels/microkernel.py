@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import same_fixed
-from secant.backends.cpu.targets import Target
+from secant.backends.cpu.targets import CACHE_LINE, Target
 from secant.base.dtypes import DType, uint8
 from secant.base.sizes import ceil_divide
 
-UNROLL = 4
-CACHE_LINE = 64
-PREFETCH_ROWS = 8
+UNROLL = 4  # steps of the depth in one turn of the innermost loop
+PREFETCH_ROWS = 8  # how far ahead in its own piece of the panel a tile asks for memory
 
 # Vectors across a tile of six rows, by how many vector registers there are. A few are left for the operands.
 TILE_VECTORS = {16: 2, 32: 4}
@@ -45,7 +44,7 @@ class Tile:
 
 def tile_for(target: Target, dtype: DType, columns: int) -> Tile:
     """The widest tile that wastes few lanes on a result this wide."""
-    lanes, vectors = target.vector_bytes // dtype.itemsize, TILE_VECTORS[target.registers]
+    lanes, vectors = target.lanes(dtype), TILE_VECTORS[target.registers]
     while vectors > 1 and -columns % (lanes * vectors) >= max(lanes * vectors // 2, columns // 4):
         vectors //= 2
     return Tile(lanes, vectors)
@@ -53,12 +52,14 @@ def tile_for(target: Target, dtype: DType, columns: int) -> Tile:
 
 def float_tile_for(target: Target, dtype: DType, columns: int) -> Tile:
     """The tile that covers a result this wide in the least time."""
-    lanes, shapes = target.vector_bytes // dtype.itemsize, FLOAT_TILES[target.registers]
+    lanes, shapes = target.lanes(dtype), FLOAT_TILES[target.registers]
     vectors = min(shapes, key=lambda vectors: ceil_divide(columns, lanes * vectors) * vectors / shapes[vectors][1])
     return Tile(lanes, vectors, heights=shapes[vectors][0])
 
 
 class Slab(NamedTuple):
+    """A part of the depth: `runs` runs of `length` steps. The first two strides are the left operand's."""
+
     runs: Index
     run_stride: Index
     length: Reg

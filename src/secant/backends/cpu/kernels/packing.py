@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
 from secant.backends.cpu.kernels.access import Axis, Lanes, first_lanes, load, located, same_fixed
+from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.sizes import ceil_divide
 
 QUAD = 4  # shuffles are cheapest within 16 bytes
@@ -69,6 +70,16 @@ def pack_piece(fn: Function, piece: Piece, columns_left: Reg, panel: Pointer, la
         copy_rows(turned, is_whole=True)
     with fn.when(columns_left < width):
         copy_rows(0, is_whole=False)
+
+
+def prefetch_piece(fn: Function, piece: Piece, width: int, first: Reg, stop: Reg) -> None:
+    """Ask for a stretch of its depth, ahead of `pack_piece`."""
+    start, (depth_stride, column_stride), depth = piece
+    line = CACHE_LINE // start.dtype.itemsize
+    depth_step, column_step = (line, 1) if same_fixed(depth_stride, 1) else (1, line)
+    with fn.loop(first & -depth_step, fn.min(stop, depth) & -depth_step, depth_step) as k:
+        for column in range(0, width, column_step):
+            (start + (k * depth_stride + column * column_stride)).prefetch(level=2)
 
 
 def turned_quads(lines: Sequence[Pointer]) -> list[Reg]:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, count_of, located
-from secant.backends.cpu.kernels.microkernel import CACHE_LINE, Tile
-from secant.backends.cpu.kernels.product import BLOCK_BYTES, MOST_BLOCK_ROWS
+from secant.backends.cpu.kernels.blocks import BLOCK_BYTES, MOST_BLOCK_ROWS, extent_of
+from secant.backends.cpu.kernels.microkernel import Tile
+from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.dtypes import DType, bool_, int64, uint8
-from secant.base.sizes import ceil_divide
 
 HEIGHTS = (6, 2, 1)
 
@@ -34,14 +34,8 @@ class Block:
     def __init__(self, fn: Function, tiling: Tiling, task: Reg, dtype: DType) -> None:
         self._fn, self._tiling, self.stride = fn, tiling, tiling.block_columns
         all_rows = count_of(fn, tiling.rows)
-        down, across = ceil_divide(all_rows, tiling.block_rows), ceil_divide(tiling.columns, tiling.block_columns)
-        self.matrix, place = task // (down * across), task % (down * across)
-        # Neighbouring tasks, which one thread takes, share their piece of the larger operand.
-        by_rows = all_rows > tiling.columns
-        first_row = fn.select(by_rows, place // across, place % down) * tiling.block_rows
-        self.first_column = fn.select(by_rows, place % across, place // down) * tiling.block_columns
-        self.rows = fn.min(tiling.block_rows, all_rows - first_row)
-        self.columns = fn.min(tiling.block_columns, tiling.columns - self.first_column)
+        extent = extent_of(fn, task, (all_rows, tiling.columns), (tiling.block_rows, tiling.block_columns))
+        self.matrix, first_row, self.first_column, self.rows, self.columns = extent
         self.sums = fn.scratch(dtype, BLOCK_BYTES // dtype.itemsize)
         self._result_row, self._row_offsets = self.matrix * all_rows + first_row, fn.scratch(int64, MOST_BLOCK_ROWS)
         start = located([tiling.offset], tiling.batch, self.matrix)

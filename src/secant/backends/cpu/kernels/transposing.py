@@ -23,7 +23,9 @@ class Transposing(NamedTuple):
 
 
 def transposing_kernel(fn: Function, copy: Transposing, task: Reg) -> None:
-    lanes, (rows, (_, row_stride)), (columns, (column_stride, _)) = fn.module.target.vector_bytes // 4, *copy[-2:]
+    lanes = fn.module.target.lanes(copy.source.dtype)
+    rows, (_, row_stride) = copy.rows
+    columns, (column_stride, _) = copy.columns
     down, across = ceil_divide(rows, SIDE), ceil_divide(columns, SIDE)
     source, destination = located(copy.offsets, copy.outer, task // (down * across))
     first_row, first_column = task // across % down * SIDE, task % across * SIDE

@@ -23,7 +23,7 @@ from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import first_lanes, load
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
 from secant.base.dtypes import float32, int64
-from secant.base.sizes import ceil_divide
+from secant.base.sizes import ceil_divide, rounded_up
 
 WINDOW = 3
 SLAB_CHANNELS = 128
@@ -71,15 +71,18 @@ class Points:
         for power, total in enumerate([at_zero, *[None] * (self.patch - 2), at_infinity]):
             for p, part in zip(self.positive, parts):
                 total = part[power % 2] * p**power if total is None else _add_times(total, p**power, part[power % 2])
+            assert total is not None
             pixels.append(total)
-        return pixels  # type: ignore[return-value]
+        return pixels
 
 
 def _add_times(total: Reg, factor: float, x: Reg) -> Reg:
     return total + x if factor == 1 else total - x if factor == -1 else x.intrinsic("fmuladd", factor, total)
 
 
-def _both_ways(transform: Callable[[Sequence[Reg]], list[Reg]], rows: Sequence[Sequence[Reg]]) -> Iterator[Any]:
+def _both_ways(
+    transform: Callable[[Sequence[Reg]], list[Reg]], rows: Sequence[Sequence[Reg]]
+) -> Iterator[tuple[int, int, Reg]]:
     """Transform the rows and then the columns of a square, giving (row, column, value)."""
     for j, column in enumerate(zip(*map(transform, rows))):
         for i, value in enumerate(transform(column)):
@@ -131,7 +134,7 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
 
     zeros = fn.scratch(float32, SLAB_CHANNELS)
     zeros.store(fn.constant(0, float32, SLAB_CHANNELS))
-    point_stride = ceil_divide(all_columns, tile.columns) * tile.columns * conv.channels
+    point_stride = rounded_up(all_columns, tile.columns) * conv.channels
     with fn.loop(0, conv.channels, conv.slab_channels) as first_channel:
         depth = fn.min(conv.slab_channels, conv.channels - first_channel)
         for i, patch in each_patch():
@@ -170,9 +173,8 @@ def _input_pixel(conv: Winograd, patch: _Patch, down: Index, across: Index) -> t
     """The pixel so far from the patch's first, and whether that is inside the image."""
     row, column = patch.row + down - conv.before[0], patch.column + across - conv.before[1]
     offset = sum(index * stride for index, stride in zip((patch.image, row, column), conv.strides))
-    return conv.image + (conv.offset + offset), (row >= 0) & (row < conv.size[0]) & (column >= 0) & (
-        column < conv.size[1]
-    )
+    pixel, (height, width) = conv.image + (conv.offset + offset), conv.size
+    return pixel, (row >= 0) & (row < height) & (column >= 0) & (column < width)
 
 
 def _evaluate(
@@ -180,10 +182,10 @@ def _evaluate(
 ) -> None:
     points, lanes = conv.points, conv.tile.lanes
     side, sources = points.count, fn.scratch(int64, points.count**2)
-    with fn.loop(0, side) as i:
+    with fn.loop(0, side) as row:
         for j in range(side):
-            pixel, is_inside = _input_pixel(conv, patch, i, j)
-            sources[i * side + j] = fn.select(is_inside, fn.address(pixel + first_channel), fn.address(zeros))
+            pixel, is_inside = _input_pixel(conv, patch, row, j)
+            sources[row * side + j] = fn.select(is_inside, fn.address(pixel + first_channel), fn.address(zeros))
     with fn.loop(0, depth, lanes) as channel:
         mask = first_lanes(fn, depth - channel, lanes).mask if conv.is_ragged else None
         flat = [(fn.pointer(sources[i], float32) + channel).load(lanes, mask) for i in range(side * side)]
@@ -203,7 +205,8 @@ def _interpolate(
         for i, j, value in _both_ways(points.interpolate, square):
             (pixels + column + (i * points.patch + j) * WIDEST_BLOCK).store(value)
             totals[j] = totals[j] + value if j in totals else value
-        (poisons + column).store(own := sum(totals.values()) * 0)
+        own = sum(totals.values(), fn.constant(0, float32, lanes)) * 0
+        (poisons + column).store(own)
         poison.value += own
     return ~poison.value.differs(0).any()
 

@@ -1,0 +1,64 @@
+"""How a product's result is cut into blocks, one for each task. Large blocks fetch less; small ones balance better."""
+
+import functools
+import math
+
+from secant.backends.cpu.kernels.blocks import BLOCK_BYTES, MOST_BLOCK_COLUMNS, MOST_BLOCK_ROWS
+from secant.base.config import config
+from secant.base.sizes import ceil_divide, rounded_up
+
+# What a block costs beyond its arithmetic, in multiply-adds: for each operand element that it fetches, and once.
+FETCH_COST = 6
+TASK_COST = 20_000
+SMALL_PRODUCT = 4 * TASK_COST  # a search for its best blocks would take longer than it does
+
+
+def block_sizes(*sizes: int) -> tuple[int, int, int]:
+    """A block's rows and columns, and the number of tasks. Takes the arguments of `_best_blocks` after the threads."""
+    batch, rows, columns, depth, tile_rows, tile_columns, itemsize, *_ = sizes
+    if 0 < rows * columns * depth <= SMALL_PRODUCT and rows <= MOST_BLOCK_ROWS // 2:
+        height = rounded_up(rows, tile_rows)
+        width = min(_widest(height, tile_rows, tile_columns, itemsize), rounded_up(columns, tile_columns))
+        return height, width, batch * ceil_divide(columns, width)
+    return _best_blocks(config.num_threads, *sizes)
+
+
+def _widest(height: int, tile_rows: int, tile_columns: int, itemsize: int) -> int:
+    """The columns, in whole tiles, that fit in a block this high. Its last tile may overhang."""
+    return min(MOST_BLOCK_COLUMNS, BLOCK_BYTES // itemsize // (height + tile_rows)) // tile_columns * tile_columns
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_blocks(
+    threads: int,
+    batch: int,
+    rows: int,
+    columns: int,
+    depth: int,
+    tile_rows: int,
+    tile_columns: int,
+    itemsize: int,
+    row_cost: int = FETCH_COST,
+    column_cost: int = FETCH_COST,
+) -> tuple[int, int, int]:
+    if not batch * rows * columns:
+        return tile_rows, tile_columns, 0
+    best, least = (0, 0, 0), math.inf
+    for height, down in cuts(rows, tile_rows, MOST_BLOCK_ROWS):
+        for width, across in cuts(columns, tile_columns, _widest(height, tile_rows, tile_columns, itemsize)):
+            tasks = batch * down * across
+            # Threads never run quite evenly, so part of a task is lost at the end.
+            turns = -(-tasks // threads) + (0.5 if threads > 1 and tasks > 1 else 0)
+            time = turns * ((height * width + row_cost * height + column_cost * width) * depth + TASK_COST)
+            if time < least:
+                best, least = (height, width, tasks), time
+    return best
+
+
+@functools.lru_cache(maxsize=1024)
+def cuts(total: int, unit: int, most: int) -> list[tuple[int, int]]:
+    """Ways to cut an axis evenly into whole units: the length of a part, and the number of parts."""
+    fewest = ceil_divide(total, most // unit * unit)
+    counts = [fewest + more for more in range(4)] + [fewest << doublings for doublings in range(1, 8)]
+    lengths = {-(-total // (count * unit)) * unit for count in counts}
+    return [(length, -(-total // length)) for length in sorted(lengths)]

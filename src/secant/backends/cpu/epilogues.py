@@ -1,0 +1,61 @@
+"""The elementwise ops that are fused after a product, as small kernels that the product's own kernel calls."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from secant.backends.cpu.kernels import loops
+from secant.backends.cpu.kernels.access import Axis
+from secant.backends.cpu.kernels.loops import Loop
+from secant.backends.cpu.launch import Callee, Fixed
+from secant.backends.cpu.lowering import Lowering
+from secant.backends.cpu.nests import (
+    TASK_ELEMENTS,
+    loop_of,
+    read_pointwise,
+    shared_axes,
+    widened,
+    written_by,
+)
+from secant.base.sizes import hint, product, same
+from secant.compiler.bodies import Body, body_of
+from secant.compiler.fusion import Group
+from secant.compiler.views import Buffer
+
+SHORT_ROW = 32  # an epilogue over rows no longer than this is unrolled
+
+
+def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]:
+    """What a product's kernel calls with each finished block, and the buffers that this writes."""
+    body, views = body_of(lowering, group)
+    *leading, last = range(len(group.shape))
+    (inner,) = shared_axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
+    loop = widened(loop_of(body, views, shared_axes(group.shape, views, leading), inner), group.shape)
+    if isinstance(inner.size, int) and inner.size <= SHORT_ROW and hint(product(group.shape)) >= TASK_ELEMENTS // 2:
+        loop = _unrolled(loop)
+    pointwise = read_pointwise(body, views, group.shape)
+    return Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), pointwise), written_by(loop)
+
+
+def _unrolled(loop: Loop) -> Loop:
+    """The rows' length is compiled in, and so is which operands all the rows share."""
+    rows = tuple(Axis(axis.size, tuple(Fixed(0) if same(x, 0) else x for x in axis.strides)) for axis in loop.rows)
+    return loop._replace(rows=rows, inner=loop.inner._replace(size=Fixed(loop.inner.size)), width=Fixed(0))
+
+
+def prefetcher_for(epilogue: Callee) -> Callee:
+    """What a product's kernel calls before each tile. It covers the operands that have rows of their own."""
+    loop = epilogue.arguments
+    streams = [
+        i
+        for i, (memory, stride) in enumerate(zip(loop.memory, loop.inner.strides))
+        if memory and same(stride, 1) and not same(loop.rows[-1].strides[i], 0)
+    ]
+
+    def of_streams(items: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(items[i] for i in streams)
+
+    stored = {operand for _, operand in loop.body.stores}
+    stores = tuple((0, number) for number, operand in enumerate(streams) if operand in stored)
+    *rows, inner = (Axis(axis.size, of_streams(axis.strides)) for axis in (*loop.rows, loop.inner))
+    narrowed = Loop(Body((), stores), of_streams(loop.memory), of_streams(loop.offsets), tuple(rows), inner)
+    return Callee(loops.prefetch_kernel, narrowed, ("i64",) * 4, epilogue.pointwise)

@@ -1,0 +1,34 @@
+"""The block of a product's result that one task computes, and the bounds that its scratch memory sets."""
+
+from typing import NamedTuple
+
+from secant.backends.cpu.builder import Function, Index, Reg
+from secant.base.sizes import ceil_divide
+
+BLOCK_BYTES = 64 << 10
+MOST_BLOCK_ROWS, MOST_BLOCK_COLUMNS = 192, 512
+SLAB_DEPTH = 512  # a float product sums this much of the depth in registers
+PACKED_DEPTH = SLAB_DEPTH + 8  # room for a packed slab, and for a last vector that overhangs
+
+
+class Extent(NamedTuple):
+    matrix: Reg  # of the batch
+    first_row: Reg
+    first_column: Reg
+    rows: Reg
+    columns: Reg
+
+
+def extent_of(
+    fn: Function, task: Reg, result: tuple[Reg, Index], block: tuple[Index, Index], always_by_rows: bool = False
+) -> Extent:
+    """Neighbouring tasks, which one thread takes, share their piece of the larger operand, or always the left one."""
+    (all_rows, all_columns), (block_rows, block_columns) = result, block
+    down, across = ceil_divide(all_rows, block_rows), ceil_divide(all_columns, block_columns)
+    matrix, place = task // (down * across), task % (down * across)
+    by_rows = (all_rows > all_columns) | always_by_rows
+    first_row = fn.select(by_rows, place // across, place % down) * block_rows
+    first_column = fn.select(by_rows, place % across, place // down) * block_columns
+    rows = fn.min(block_rows, all_rows - first_row)
+    columns = fn.min(block_columns, all_columns - first_column)
+    return Extent(matrix, first_row, first_column, rows, columns)

@@ -1,0 +1,36 @@
+"""Copies between views: by the transposing kernel if they turn an axis, else as the simplest elementwise loop."""
+
+from secant.backends.cpu.kernels.access import Axis, single_axis
+from secant.backends.cpu.kernels.transposing import SIDE, Transposing, transposing_kernel
+from secant.backends.cpu.launch import Launch
+from secant.backends.cpu.lower_loops import SHORT_AXIS, launch_map
+from secant.backends.cpu.lowering import Lowering
+from secant.backends.cpu.nests import shared_axes
+from secant.base.sizes import ceil_divide, hint, product, same
+from secant.compiler.bodies import Body, Step
+from secant.compiler.views import View
+from secant.core.registry import kernels
+
+
+@kernels.register(("cpu", "copy"))
+def lower_copy(lowering: Lowering, source: View, destination: View) -> None:
+    if turned := _as_transposing(source, destination):
+        squares = ceil_divide(turned.rows.size, SIDE) * ceil_divide(turned.columns.size, SIDE)
+        tasks = product(axis.size for axis in turned.outer) * squares
+        lowering.steps.append(Launch(transposing_kernel, turned, tasks, [turned.destination]))
+    else:
+        body = Body(steps=(Step("load", (0,), source.dtype),), stores=((0, 1),))
+        launch_map(lowering, body, [source, destination], destination.shape)
+
+
+def _as_transposing(source: View, destination: View) -> Transposing | None:
+    axes = shared_axes(destination.shape, [source, destination], range(len(destination.shape)))
+
+    def along_memory(operand: int) -> Axis | None:
+        return next((axis for axis in axes if same(axis.strides[operand], 1) and hint(axis.size) > SHORT_AXIS), None)
+
+    rows, columns = along_memory(0), along_memory(1)
+    if not rows or not columns or rows is columns or not source.buffer or source.dtype.itemsize != 4:
+        return None
+    outer = tuple(axis for axis in axes if axis is not rows and axis is not columns) or (single_axis(2),)
+    return Transposing(source.buffer, destination.buffer, (source.offset, destination.offset), outer, rows, columns)
