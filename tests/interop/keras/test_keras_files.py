@@ -180,3 +180,16 @@ def test_damaged_bytes_give_no_raw_exception(tmp_path):
             load(tmp_path / "m.h5")
         except sc.SecantError as error:
             assert "m.h5" in str(error)
+
+
+def test_a_layer_that_a_nested_sequential_shares_is_stored_once(tmp_path):
+    config = sequential(sequential(dense(), name="inner"), dense())
+    with h5py.File(tmp_path / "weights", "w") as file:
+        file["layers/sequential/layers/dense/vars/0"], file["layers/sequential/layers/dense/vars/1"] = KERNEL, BIAS
+    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
+        archive.writestr("config.json", json.dumps(config))
+        archive.writestr("metadata.json", '{"keras_version": "3.5.0"}')
+        archive.write(tmp_path / "weights", "model.weights.h5")
+    model = load(tmp_path / "model.keras")
+    assert len(model.parameters()) == 2
+    np.testing.assert_allclose(model(X)["dense"], (X @ KERNEL + BIAS) @ KERNEL + BIAS)

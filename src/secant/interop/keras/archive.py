@@ -104,6 +104,7 @@ class _Groups:
         self.contents = contents
         self.below: dict[str, dict[str, h5py.Dataset]] = defaultdict(dict)  # group -> the arrays at any depth in it
         self.shared: dict[int, Layer] = {}
+        self.stored: dict[tuple[str, str], Layer] = {}  # by class and name: the layers that have arrays in the file
         for path, dataset in contents.datasets().items():
             # Some versions wrote backslashes on Windows.
             steps = [_SPELLINGS.get(step.lstrip("_"), step.lstrip("_")) for step in re.split(r"[/\\]", path)]
@@ -111,8 +112,8 @@ class _Groups:
                 self.below["/" + "/".join(steps[:depth])]["/".join(steps[depth:])] = dataset
 
     def fill(self, layer: Layer, group: str) -> None:
-        if layer.shared_id is not None and self.shared.setdefault(layer.shared_id, layer) is not layer:
-            layer.weights, layer.inner = self.shared[layer.shared_id].weights, self.shared[layer.shared_id].inner
+        if (first := self._first_place(layer, group)) is not layer:
+            layer.weights, layer.inner = first.weights, first.inner
         elif layer.kind in (*MODELS, *WRAPPERS):
             for inner, step in zip(layer.inner, self._steps(layer, group)):
                 self.fill(inner, f"{group}/{step}")
@@ -121,6 +122,15 @@ class _Groups:
         else:  # its own variables first, then those of the layers in it
             for path in sorted(self.below[group], key=lambda path: (not path.startswith("vars/"), _naturally(path))):
                 give(layer, Slot(path.replace("vars/", "")), self.contents.array(self.below[group][path], path))
+
+    def _first_place(self, layer: Layer, group: str) -> Layer:
+        """A layer that several models hold is stored once. A Sequential gives it no id, so it is known by its name."""
+        first, key = layer, (layer.class_name, layer.name)
+        if self.below[group]:
+            self.stored.setdefault(key, layer)
+        elif key in self.stored and slots_of(layer) and slots_of(layer) == slots_of(self.stored[key]):
+            first = self.stored[key]
+        return first if layer.shared_id is None else self.shared.setdefault(layer.shared_id, first)
 
     def _fill_known(self, layer: Layer, slots: list[Slot], group: str) -> None:
         taken: Counter[str] = Counter()
