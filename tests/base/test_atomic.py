@@ -42,12 +42,13 @@ def test_a_failure_leaves_only_the_old_files(tmp_path, failure, seen):
     assert len(os.listdir(tmp_path)) == 2
 
 
-def test_a_copy_of_the_old_file_keeps_its_companion(tmp_path):
+@pytest.mark.parametrize("backup", ["backup", "model-202401311200.onnx"])
+def test_a_copy_of_the_old_file_keeps_its_companion(tmp_path, backup):
     path = tmp_path / "model.onnx"
     save(path, "old")
-    shutil.copy(path, tmp_path / "backup")
+    shutil.copy(path, tmp_path / backup)
     save(path, "new")
-    assert weights_of(tmp_path / "backup") == "old"
+    assert weights_of(tmp_path / backup) == "old"
 
 
 def test_files_that_others_wrote_are_never_removed(tmp_path):
@@ -68,3 +69,31 @@ def test_a_path_that_cannot_be_a_file_is_named(tmp_path):
         atomic.write_file(tmp_path / "absent" / "file", b"")
     with pytest.raises(sc.WriteError, match="is a folder"):
         atomic.write_file(tmp_path, b"")
+
+
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(path := tmp_path / "pipe")
+    with pytest.raises(sc.WriteError, match="pipe"):
+        atomic.write_file(path, "text")
+    assert path.is_fifo()
+
+
+def test_a_name_that_is_too_long_is_named(tmp_path):
+    with pytest.raises(sc.WriteError, match="too long"):
+        atomic.write_file(tmp_path / ("x" * 300), "text")
+    assert not os.listdir(tmp_path)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    atomic.write_file("~/file", "text")
+    assert (tmp_path / "file").read_text() == "text"
+
+
+def test_a_private_file_is_private_while_it_is_written_and_afterwards(tmp_path):
+    (path := tmp_path / "file").touch(0o400)
+    with atomic.replacing(path) as draft:
+        draft.companion(".data").write_text("weights")
+        draft.path.write_text("text")
+        assert not any(entry.stat().st_mode & 0o077 for entry in tmp_path.iterdir())
+    assert [entry.stat().st_mode & 0o777 for entry in tmp_path.iterdir()] == [0o400, 0o400]

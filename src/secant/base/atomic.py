@@ -4,15 +4,16 @@ A file is written under a hidden name in its own folder, flushed to the disk, an
 such as a model's weights, get new names, so that the old file keeps its own until that one rename.
 """
 
+import fcntl
 import mmap
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from secant.base.errors import DTypeError, MissingFileError, SecantError, WriteError
+from secant.base.errors import ArgumentError, DTypeError, MissingFileError, SecantError, WriteError
 
 TOKEN_BYTES = 6
 LONGEST_STEM = 48  # in characters, so that a name stays within a file system's 255 bytes
@@ -29,7 +30,22 @@ class Draft:
     def companion(self, suffix: str) -> Path:
         """A new path beside the target, for a file that the draft refers to by its name. A failure removes it."""
         self.companions.append(self.target.with_name(_new_name(self.target) + suffix))
+        self.create(self.companions[-1])
         return self.companions[-1]
+
+    def create(self, path: Path) -> None:
+        """An empty file that nobody can read who cannot read the target."""
+        path.touch(self.target.stat().st_mode | 0o600 if self._has_mode() else 0o666, exist_ok=False)
+
+    def finish(self) -> None:
+        for written in (*self.companions, self.path):
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
+            if self._has_mode():
+                shutil.copymode(self.target, written)
+
+    def _has_mode(self) -> bool:
+        return self.target.exists() and not self.target.is_symlink()
 
 
 @contextmanager
@@ -39,12 +55,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Draft]:
     draft = Draft(target)
     is_complete = False
     try:
+        draft.create(draft.path)
         yield draft
-        for written in (*draft.companions, draft.path):
-            with written.open("rb+") as file:
-                os.fsync(file.fileno())
-            if target.exists() and not target.is_symlink():
-                shutil.copymode(target, written)
+        draft.finish()
         is_complete = True
         os.replace(draft.path, target)
     except OSError as error:
@@ -59,6 +72,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Draft]:
                     written.unlink()
 
 
+@contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """Keep out the other threads and processes that write a set of files here, which no one rename can replace."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # some file systems have no locks, and the write will say if there is no folder
+            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+
+
 def write_file(path: str | os.PathLike[str], content: bytes | str) -> None:
     with replacing(path) as draft:
         draft.path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -68,10 +91,14 @@ def writable_path(path: str | os.PathLike[str]) -> Path:
     """The absolute path, if a file can go there. Call it before long work, to fail early."""
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"path must be a string or a Path, not {type(path).__name__}.")
-    target = Path(path).absolute()
-    if target.is_dir():
+    if "\0" in os.fspath(path):
+        raise ArgumentError(f"cannot save {os.fspath(path)!r}: a path cannot hold a null character.")
+    target = _absolute(path)
+    if os.path.isdir(target) or os.fspath(path).endswith(os.sep):
         raise WriteError(f"cannot save {os.fspath(path)!r}: it is a folder. Give a file's name.")
-    if not target.parent.is_dir():
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise WriteError(f"cannot save {os.fspath(path)!r}: it is a device or a pipe, which a file must not replace.")
+    if not os.path.isdir(target.parent):
         raise MissingFileError(f"cannot save {os.fspath(path)!r}: there is no folder {str(target.parent)!r}.")
     return target
 
@@ -81,12 +108,14 @@ def remove_companions(path: str | os.PathLike[str], names: Iterable[str]) -> Non
 
     A copy of the old file may lie in the folder under any name, so a companion stays while any file there mentions it.
     """
-    target = Path(path).absolute()
+    target = _absolute(path)
     is_ours = re.compile(rf"{re.escape(_stem(target))}-[0-9a-f]{{{2 * TOKEN_BYTES}}}[\w.-]*").fullmatch
     with suppress(OSError):  # what cannot be read or removed only takes room
         unused = set(filter(is_ours, names))
+        kinds = {Path(name).suffix for name in unused}  # a copy may be named as a companion is, after a date or a hash
         for other in target.parent.iterdir():
-            if unused and other.is_file() and other.stat().st_size and not is_ours(other.name):
+            is_companion = is_ours(other.name) and other.suffix in kinds
+            if unused and other.is_file() and other.stat().st_size and not is_companion:
                 with other.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                     unused = {name for name in unused if content.find(name.encode()) < 0}
         for name in unused:
@@ -95,9 +124,13 @@ def remove_companions(path: str | os.PathLike[str], names: Iterable[str]) -> Non
 
 def remove_drafts(path: str | os.PathLike[str]) -> None:
     """Remove the drafts that killed processes left, and folders named after them. Nobody may be writing the file."""
-    target = Path(path).absolute()
+    target = _absolute(path)
     for draft in target.parent.glob(f".{_stem(target)}-{'[0-9a-f]' * 2 * TOKEN_BYTES}{target.suffix}*"):
         (shutil.rmtree if draft.is_dir() else os.unlink)(draft)
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path)).absolute()
 
 
 def _stem(target: Path) -> str:

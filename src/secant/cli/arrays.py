@@ -84,7 +84,7 @@ def write_outputs(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     is_single = path.suffix.lower() == ".npy"
     if is_single and len(arrays) != 1:
         raise ArgumentError(f"an .npy holds one array, but there are {len(arrays)}. Write an .npz, or pass --value.")
-    with replacing(path.resolve() if path.is_symlink() else path) as draft, draft.path.open("xb") as file:
+    with replacing(path.resolve() if path.is_symlink() else path) as draft, draft.path.open("wb") as file:
         if is_single:
             np.save(file, next(iter(arrays.values())), allow_pickle=False)
             return

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
+from secant.base.atomic import writable_path
 from secant.base.errors import ArgumentError, DTypeError, SecantError
 from secant.base.sizes import hints
 from secant.base.trees import flatten, unflatten
 from secant.interop.model import Model
+from secant.interop.saving import FORMATS
 from secant.nn.module import Module
 from secant.ops.conversion import value_of
 from secant.tensor import Tensor
@@ -39,6 +41,8 @@ def export(
 
     require_function("export", f=f)
     try:
+        if (suffix := writable_path(path).suffix.lower()) in FORMATS and suffix != ".onnx":
+            raise ArgumentError(f"it writes only ONNX, so end the path with .onnx. A {suffix} file is for sc.save.")
         write_traced(f, path, inputs, outputs, opset)
     except SecantError as error:
         error.op = error.op or "export"
@@ -49,6 +53,8 @@ def with_names(
     f: Callable[..., Any], inputs: Any, outputs: str | Sequence[str] | None
 ) -> tuple[dict[str, Spec], Callable[[dict[str, Tensor]], dict[str, Any]]]:
     """The Spec of each of the file's inputs, and `f` as a function from named tensors to named tensors."""
+    if not isinstance(outputs, str | list | tuple | None):
+        raise DTypeError(f"outputs must be a name or a list of names, not {type(outputs).__name__}.")
     signature = _signature(f)
     arguments = _by_name(f.inputs if inputs is None and isinstance(f, Model) else inputs, signature)
     for name, given in arguments.items():
@@ -65,11 +71,15 @@ def with_names(
 
 
 def _signature(f: Callable[..., Any]) -> inspect.Signature:
-    return inspect.signature(f.forward if isinstance(f, Module) else f)
+    try:
+        return inspect.signature(f.forward if isinstance(f, Module) else f)
+    except ValueError:  # a built-in function may not tell
+        return inspect.signature(lambda *inputs: None)
 
 
 def _by_name(inputs: Any, signature: inspect.Signature) -> dict[str, Any]:
     if inputs is None or isinstance(inputs, Mapping):
+        _distinct(list(inputs or {}), "inputs")
         return dict(inputs or {})
     given = inputs if isinstance(inputs, tuple | list) else [inputs]
     own = [p.name for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

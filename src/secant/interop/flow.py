@@ -33,6 +33,20 @@ def writing_file(run: Callable[[Any, Any], object]) -> Iterator[None]:
         file_writer.reset(token)
 
 
+called_models: ContextVar[list[Any] | None] = ContextVar("called_models", default=None)
+
+
+@contextmanager
+def noting_models() -> Iterator[list[Any]]:
+    """The loaded models that are called inside the block, in order."""
+    called: list[Any] = []
+    token = called_models.set(called)
+    try:
+        yield called
+    finally:
+        called_models.reset(token)
+
+
 @contextmanager
 def tracing_stage(has_way_out: bool = True) -> Iterator[None]:
     """The body of a traced loop has no way out: none of its nodes can run between stages."""

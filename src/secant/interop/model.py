@@ -15,7 +15,7 @@ from secant.base.errors import ArgumentError, SecantError
 from secant.core.backend import backend_of
 from secant.core.cells import Watched
 from secant.core.value import ArrayType, Concrete
-from secant.interop import adapters, analysis
+from secant.interop import adapters, analysis, flow
 from secant.interop.crossing import is_numeric
 from secant.interop.editing import edited
 from secant.interop.inputs import by_name, conformed
@@ -75,6 +75,8 @@ class Model(Module):
         except SecantError as error:
             error.op = graph.file
             raise
+        if (called := flow.called_models.get()) is not None:
+            called.append(self)
         results = dict(zip(graph.outputs, self._variants.runner(self.training, overridden)(*arguments)))
         outputs = {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
         for name, logits in self.logits.items():

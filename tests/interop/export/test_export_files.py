@@ -74,6 +74,9 @@ def test_inputs_named_as_parameters_go_to_those(path):
         (lambda x: x, {"inputs": sc.Spec(None)}, sc.ShapeError, "needs a shape"),
         (lambda x: x, {"inputs": {"x": ("batch", 3)}}, sc.DTypeError, "sc.Spec"),
         (lambda x: x, {"inputs": {"x": (1, 3)}}, sc.DTypeError, "sc.Spec"),
+        (lambda x: x, {"inputs": {0: ROWS}}, sc.ArgumentError, "must be strings"),
+        (lambda x: x, {"inputs": ROWS, "outputs": {"output": "y"}}, sc.DTypeError, "a list of names"),
+        (max, {"inputs": normal(2)}, sc.TraceError, "needs the numbers"),
         (sc.fft.rfft, {"inputs": ROWS}, sc.UnsupportedError, "complex64"),
     ],
 )
@@ -83,9 +86,17 @@ def test_mistakes(path, function, options, error, message):
     assert not os.listdir(path.parent)
 
 
-def test_a_modules_weights_keep_their_names_and_layout(exported):
+@pytest.mark.parametrize("name", ["model.h5", "model.json", "folder/", "a\0.onnx"])
+def test_a_path_that_is_not_for_onnx_is_refused(tmp_path, name):
+    with pytest.raises(sc.SecantError):
+        sc.export(sc.tan, f"{tmp_path}/{name}", ROWS)
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("is_method", [False, True])
+def test_a_modules_weights_keep_their_names_and_layout(exported, is_method):
     layer = Layer()
-    file = exported(layer, ROWS)
+    file = exported(layer.forward if is_method else layer, ROWS)
     assert file.ops == ["Gemm"]
     (weight,) = file.graph.initializer
     assert weight.name == "weight"

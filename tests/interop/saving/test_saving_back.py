@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import shutil
+import threading
 import zipfile
 
 import h5py
@@ -154,3 +155,22 @@ def test_an_unchanged_h5_is_the_same_file(tmp_path):
     path = tmp_path / zipfile.ZipFile(ARCHIVE).extract("tf_keras-norms.h5", tmp_path)
     sc.save(load(path), tmp_path / "again.hdf5")
     assert (tmp_path / "again.hdf5").read_bytes() == path.read_bytes()
+
+
+def test_two_saves_at_once_leave_one_of_the_models(tmp_path, monkeypatch):
+    """The first one is held up just before it gives its shard its own name."""
+    path = teachable(tmp_path)
+    first, second = load(path), tuned(load(path))
+    other, replace = threading.Thread(target=sc.save, args=(second, path)), os.replace
+
+    def held_up(source, target):
+        if target.name == "weights.bin" and other.ident is None:
+            other.start()
+            other.join(0.5)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", held_up)
+    sc.save(first, path)
+    other.join()
+    assert stored(path)[1] == bytes_of(second)
+    assert sorted(os.listdir(tmp_path)) == ["metadata.json", "model.json", "weights.bin"]

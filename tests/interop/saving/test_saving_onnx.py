@@ -185,9 +185,10 @@ def test_a_body_with_branches_gets_a_head(tmp_path):
     assert "If" in ops_of(check(tuned(model), tmp_path / "head.onnx", X, -X[:2]))
 
 
-def test_a_function_that_names_a_model_with_branches_keeps_them(tmp_path):
+def test_a_function_that_calls_a_model_with_branches_keeps_them(tmp_path):
     model = load(save(branching(), tmp_path))
-    sc.export(lambda x: model(x)["y"] * 2, path := tmp_path / "f.onnx", inputs=model.inputs)
+    held = [model]
+    sc.export(lambda x: held[0](x)["y"] * 2, path := tmp_path / "f.onnx", inputs=model.inputs)
     assert_close(onnxruntime_session(path).run(None, {"x": X})[0], np.asarray(model(X)["y"]) * 2)
     assert "Greater" in ops_of(onnx.load(path))
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import ModelProto
@@ -28,8 +28,9 @@ from secant.nn.module import Module
 from secant.ops.arguments import as_int
 from secant.transforms.spec import Spec
 
+Built: TypeAlias = tuple[ModelProto, dict[str, np.ndarray]]
+
 TEXT_OPS = re.compile("String|Regex|LookupTable|Unicode|Substr")
-DYNAMIC_OPS = ("If", "Loop", "NonZero", "NonMaxSuppression", "Unique", "Compress")  # of ONNX
 
 
 def write_module(module: Module, path: Path, inputs: Any, outputs: str | Sequence[str] | None, opset: Any) -> None:
@@ -99,17 +100,17 @@ def write_traced(
 ) -> None:
     """Write a function or a Module as it is traced, in whichever mode it is. Inferred inputs are a model's."""
     writable_path(path)
-    members = dict(f._walk()) if isinstance(f, Module) else {}
+    owner = getattr(f, "__self__", f)  # a Module's method reads its weights
+    members = dict(owner._walk()) if isinstance(owner, Module) else {}
     models = {name: member for name, member in members.items() if isinstance(member, Model)}
     for model in models.values():
         _refuse_text(model)
-    grafted = models | _dynamic_models(f)
-    weights = f.named_weights() if isinstance(f, Module) else None
+    weights = owner.named_weights() if isinstance(owner, Module) else None
     is_renamed = isinstance(f, Model) and isinstance(inputs, Mapping) and not set(inputs) & set(f.inputs)
     specs, function = with_names((lambda *tensors: f(*tensors)) if is_renamed else f, inputs, outputs)
     opset = None if opset is None else as_int(opset, "opset")
 
-    def built(grafts: Grafts) -> tuple[ModelProto, dict[str, np.ndarray]]:
+    def built(grafts: Grafts) -> Built:
         def run(runner: Runner, values: Values) -> None:
             if not grafts.place(runner, values):
                 run_for_file(runner, values)
@@ -118,12 +119,7 @@ def write_traced(
         with flow.writing_file(run):
             return built_model(function, specs, opset=grafts.opset, weights=weights, ties_sizes=ties_sizes)
 
-    try:
-        proto, tensors = built(grafts := Grafts(grafted, opset))
-    except (ShapeError, TraceError):
-        if not grafts.hides_sizes:
-            raise
-        proto, tensors = built(grafts := Grafts({}, opset))  # a trace knows how they follow from the inputs
+    grafts, (proto, tensors) = _first_that_builds(built, models, opset)
     result = Patched(proto, {})
     grafts.insert_into(result, taken=tensors)
     holders = [*reversed(models.values()), members.get("")]
@@ -133,12 +129,30 @@ def write_traced(
     write_model(proto, tensors, path, placed=result.waiting())
 
 
-def _dynamic_models(f: Callable[..., Any]) -> dict[str, Model]:
-    """The ONNX models that a plain function names, if a trace may not be able to follow their branches or sizes."""
-    named = inspect.getclosurevars(f) if inspect.isfunction(f) else None
-    found = {**named.globals, **named.nonlocals} if named else {}
-    models = {name: x for name, x in found.items() if is_onnx(x)}
-    return {name: x for name, x in models.items() if any(node.op in DYNAMIC_OPS for node in x._graph.nodes)}
+def _first_that_builds(
+    built: Callable[[Grafts], Built], models: dict[str, Model], opset: int | None
+) -> tuple[Grafts, Built]:
+    """A Module's own ONNX models keep their nodes. So do others that are called, if they branch or defy a trace."""
+
+    def is_new(model: Model) -> bool:
+        return is_onnx(model) and all(model is not known for known in models.values())
+
+    while True:
+        grafts = Grafts(models, opset)
+        try:
+            with flow.noting_models() as called:
+                result = built(grafts)
+            new = next((model for model in called if is_new(model) and len(model._graph.all_graphs()) > 1), None)
+            if new is None:
+                return grafts, result
+        except (ShapeError, TraceError, UnsupportedError) as error:
+            new = next(filter(is_new, reversed(called)), None)
+            if new is None and grafts.hides_sizes and not isinstance(error, UnsupportedError):
+                grafts = Grafts({}, opset)  # a trace knows how they follow from the inputs
+                return grafts, built(grafts)
+            if new is None:
+                raise
+        models = models | {f"{Path(new._graph.file).stem}_{len(models)}": new}
 
 
 def _refuse_text(model: Model) -> None:

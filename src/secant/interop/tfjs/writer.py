@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.base.atomic import remove_companions, replacing, write_file
+from secant.base.atomic import remove_companions, replacing, taking_turns, write_file
 from secant.base.errors import ArgumentError, WriteError
 from secant.interop.source import as_json
 from secant.interop.tfjs.weights import DTYPES, HEADER_FIELDS, METADATA, QUANTIZED, Skeleton, dequantized
@@ -38,14 +38,16 @@ def write(skeleton: Skeleton, numbers: Mapping[str, np.ndarray], metadata: Mappi
                 for file in sorted(Path(folder).iterdir()):
                     archive.write(file, file.name)
     elif path.suffix.lower() == ".json" and not path.is_dir():
-        _write_files(document, shards, labels, path)
+        with taking_turns(path.parent):
+            _write_files(document, shards, labels, path)
     else:
         try:
             path.mkdir(exist_ok=True)
         except OSError as error:
             raise WriteError(f"cannot make the folder {str(path)!r}: {error.strerror}.") from error
         is_own = (path / skeleton.name).is_file() and not (path / MODEL).exists()  # else the folder would hold two
-        _write_files(document, shards, labels, path / (skeleton.name if is_own else MODEL))
+        with taking_turns(path):
+            _write_files(document, shards, labels, path / (skeleton.name if is_own else MODEL))
 
 
 def _encoded(entry: dict[str, Any], array: np.ndarray) -> bytes:

@@ -40,7 +40,7 @@ def write_model(
     is_external = (is_external and large > 0) or model.ByteSize() + sum(x.nbytes for _, x in waiting) > LARGEST_FILE
     with replacing(path) as draft:
         stale = _data_files(draft.target)
-        with draft.companion(DATA_SUFFIX).open("xb") if is_external else nullcontext() as data:
+        with draft.companion(DATA_SUFFIX).open("wb") if is_external else nullcontext() as data:
             for tensor, array in waiting:
                 _fill(tensor, array, data if array.nbytes > SMALL_BYTES else None)
         draft.path.write_bytes(model.SerializeToString())
