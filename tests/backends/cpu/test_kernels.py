@@ -47,6 +47,7 @@ CASES = {
     "few rows": (lambda x, y: sc.stack([(x[:n] @ y).sum(axis=0) for n in range(1, 15)]), (14, 33), (33, 128)),
     "batches": (with_gradients(lambda x, y: x @ y), (2, 1, 13, 5), (3, 5, 7)),
     "conv": (conv(stride=(2, 3), padding=(1, 2), dilation=(1, 2)), (2, 5, 23, 29), (19, 5, 3, 4)),
+    "one line": (conv(stride=(2, 3)), (3, 16, 17, 4), (2, 16, 4, 3)),
     "deep conv": (conv(padding=1), (1, 150, 9, 7), (70, 150, 3, 3)),
     "large 3x3": (conv(padding=1), (2, 64, 18, 23), (80, 64, 3, 3)),
     "groups": (conv(stride=2, groups=3), (2, 6, 41), (21, 2, 5)),

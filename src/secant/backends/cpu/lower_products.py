@@ -74,7 +74,7 @@ def lower_filter_gradient(
     rank, groups, (width, out_channels) = len(window), geometry.groups, group.shape[-2:]
     patches = patches_of(lowering, x, window, geometry)
     right = lowering.reshaped(dy, (product(dy.shape[:-1]), groups, out_channels // groups)).transposed((1, 0, 2))
-    left = replace(patches, shape=(*patches.shape[:-1], width))
+    left = replace(patches, shape=(*dy.shape[:-1], *window, width))  # dy spells a size of 1 as a plain int
     steps = [(width, 0, out_channels // groups)]
     _launch(lowering, group, left, range(rank + 1, 2 * rank + 2), _apart(range(rank + 1)), right, steps)
 

@@ -1,4 +1,4 @@
-"""softmax(scoring(queries @ keys)) @ values with the scores on the stack (FlashAttention, Dao and others, 2022).
+"""softmax(scoring(queries @ keys)) @ values with the scores in scratch memory (FlashAttention, Dao and others, 2022).
 
     for a slab of the keys:
         for a panel of the task's queries:
