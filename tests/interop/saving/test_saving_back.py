@@ -52,6 +52,13 @@ def test_a_teachable_machine_model_goes_back_under_its_own_names(tmp_path):
     assert json.loads((tmp_path / "metadata.json").read_text()) == LABELS | {"labels": ["lynx", "dög"]}
 
 
+def test_a_shard_that_a_browser_downloaded_keeps_its_name(tmp_path):
+    model = tuned(load(path := teachable(tmp_path, "./weights.bin")))
+    sc.save(model, path)
+    assert (tmp_path / "weights.bin").read_bytes() == bytes_of(model) == stored(path)[1]
+    assert sorted(os.listdir(tmp_path)) == ["metadata.json", "model.json", "weights.bin"]
+
+
 def test_a_zip_or_a_new_folder_holds_everything(tmp_path):
     (source := tmp_path / "source").mkdir()
     model = tuned(sc.nn.lora(load(teachable(source, "shards/weights.bin")), rank=1))

@@ -105,9 +105,10 @@ def _write_files(document: Any, shards: Sequence[tuple[str, memoryview]], labels
             path.with_name(name).write_bytes(content)
         draft.path.write_text(_naming(document, names))
     own = [name for name, _ in shards]
+    files = list(map(_file_name, own))
     with suppress(OSError):  # the model is saved, under whichever names
-        if len(set(own)) == len(own) and all(_is_free(name, path, replaced) for name in own):
-            for passing, name in zip(names, own):
+        if len(set(files)) == len(files) and all(_is_free(name, path, replaced) for name in files):
+            for passing, name in zip(names, files):
                 with replacing(path.with_name(name)) as draft:
                     shutil.copyfile(path.with_name(passing), draft.path)
             write_file(path, _naming(document, own))
@@ -121,10 +122,15 @@ def _naming(document: Any, names: Sequence[str]) -> str:
     return as_json(document)
 
 
+def _file_name(listed: str) -> str:
+    return listed.removeprefix("./")  # as a browser's download lists it
+
+
 def _shard_names(path: Path) -> list[str]:
     """Those that a file lists, if it is a TF.js model."""
     try:
-        return [str(name) for group in json.loads(path.read_bytes())["weightsManifest"] for name in group["paths"]]
+        manifest = json.loads(path.read_bytes())["weightsManifest"]
+        return [_file_name(str(name)) for group in manifest for name in group["paths"]]
     except (OSError, ValueError, LookupError, TypeError):
         return []
 
