@@ -1,8 +1,13 @@
-"""The errors that secant raises. Each is a SecantError and also the built-in exception that fits."""
+"""The errors that secant raises. Each is a SecantError and also the built-in exception that fits.
 
-from collections.abc import Iterator
+Also the ways in which a message gets its op, its place in a model, and a list of names.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -118,6 +123,8 @@ class UnsupportedError(SecantError, NotImplementedError, ValueError):
     """The request is valid, but secant cannot do it."""
 
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 current_place: ContextVar[str] = ContextVar("current_place", default="")
 
 
@@ -132,3 +139,36 @@ def located(place: str) -> Iterator[None]:
         raise
     finally:
         current_place.reset(token)
+
+
+def raising_as(op: str, function: Function) -> Function:
+    """The function, whose errors carry this name and not that of an op inside it."""
+
+    @functools.wraps(function)
+    def public(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except SecantError as error:
+            error.op = op
+            raise
+
+    return cast(Function, public)
+
+
+@contextmanager
+def named_by_default(op: str) -> Iterator[None]:
+    """Errors raised inside carry this name, unless they have one."""
+    try:
+        yield
+    except SecantError as error:
+        error.op = error.op or op
+        raise
+
+
+def abridged(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few, quoted."""
+    return abridged(list(map(repr, names)), most=5) or "none"

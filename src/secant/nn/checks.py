@@ -2,11 +2,10 @@
 
 import functools
 import numbers
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, cast
 
 from secant.base.dtypes import FLOATS, DType, int64
-from secant.base.errors import ArgumentError, DTypeError, SecantError, current_place
+from secant.base.errors import ArgumentError, DTypeError, Function, current_place, raising_as
 from secant.base.sizes import Shape, Size, must_equal
 from secant.core.value import Value
 from secant.ops.conversion import TensorLike, promoted, value_of
@@ -14,21 +13,10 @@ from secant.primitives.indexing import Complaint, checked
 from secant.primitives.movement import on_device
 from secant.tensor import Tensor, wrap
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 
 def named_in_errors(function: Function) -> Function:
     """For a function made of public ops: its errors carry its name, not that of an op inside."""
-
-    @functools.wraps(function)
-    def public(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return function(*arguments, **keywords)
-        except SecantError as error:
-            error.op = function.__name__
-            raise
-
-    return public  # type: ignore[return-value]
+    return raising_as(function.__name__, function)
 
 
 def takes_dim(function: Function) -> Function:
@@ -38,7 +26,7 @@ def takes_dim(function: Function) -> Function:
     def public(*arguments: Any, **keywords: Any) -> Any:
         return function(*arguments, **({"axis": keywords.pop("dim")} if "dim" in keywords else {}), **keywords)
 
-    return public  # type: ignore[return-value]
+    return cast(Function, public)
 
 
 def require(condition: Value, message: str, op: str) -> None:

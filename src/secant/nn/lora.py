@@ -6,10 +6,10 @@ from numbers import Real
 from typing import TypeVar
 
 from secant.base.dtypes import FLOATS, float32, float64
-from secant.base.errors import ArgumentError, DTypeError
+from secant.base.errors import ArgumentError, DTypeError, some
 from secant.nn.adapter import Adapter, Layout, Site
 from secant.nn.building import Weights
-from secant.nn.module import Module, is_match, joined, some
+from secant.nn.module import Module, is_match, joined
 from secant.ops.arguments import as_int
 from secant.tensor import Parameter
 

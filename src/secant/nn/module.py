@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from secant.base.dtypes import FLOATS
-from secant.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from secant.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, some
 from secant.base.sizes import hints
 from secant.core.cells import Trainable, Watched, assign_all
 from secant.core.tracing import running
@@ -204,7 +204,3 @@ def is_match(name: str, pattern: str) -> bool:
 
 def _dotted(name: str) -> str:
     return name.removeprefix("/").replace("/", ".")
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "") or "none"

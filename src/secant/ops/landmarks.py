@@ -7,7 +7,7 @@ going to be written to a file asks to see it whole, by setting `keeper`.
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,4 +23,4 @@ def landmark(function: Function) -> Function:
         keep = keeper.get()
         return function(*arguments, **keywords) if keep is None else keep(function, arguments, keywords)
 
-    return marked  # type: ignore[return-value]
+    return cast(Function, marked)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from secant.base.dtypes import FLOATS
-from secant.base.errors import ArgumentError, DTypeError, ShapeError
+from secant.base.errors import ArgumentError, DTypeError, ShapeError, some
 from secant.base.sizes import hints
 from secant.core.value import Value
-from secant.nn.module import Module, is_match, joined, some
+from secant.nn.module import Module, is_match, joined
 from secant.ops.conversion import value_of
 from secant.primitives.rules import reshape_to
 from secant.tensor import Parameter, Tensor

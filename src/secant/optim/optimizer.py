@@ -1,19 +1,18 @@
 """What all optimizers share: one compiled step that accumulates, clips, follows a schedule and applies a rule."""
 
-import contextlib
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from secant.base.dtypes import DType, float64, int64
-from secant.base.errors import ArgumentError, SecantError, ShapeError
+from secant.base.errors import ArgumentError, ShapeError, named_by_default, some
 from secant.core.cells import Watched, assign_all
 from secant.core.tracing import this_thread
 from secant.core.value import Value, constant, from_host, owned
-from secant.nn.module import Module, some
+from secant.nn.module import Module
 from secant.ops.arguments import number_as
 from secant.ops.conversion import TensorLike, value_of
 from secant.ops.steps import summed
@@ -60,7 +59,7 @@ class Optimizer(Watched):
         **unknown: Any,
     ) -> None:
         self.weights = weights
-        with self._named_in_errors():
+        with named_by_default(type(self).__name__):
             if unknown:
                 raise ArgumentError(
                     f"there is no option {some(list(unknown))}. Besides its own, every optimizer takes schedule, "
@@ -126,7 +125,7 @@ class Optimizer(Watched):
 
     def step(self, gradients: Any = None) -> None:
         """Update the weights. One that is frozen or has no gradient here stays as it is, and so does its state."""
-        with self._named_in_errors():
+        with named_by_default(type(self).__name__):
             if gradients is None:
                 raise ArgumentError("step takes the gradients: opt.step(sc.grad(loss)(model, batch)).")
             self._compiled_step(gradients)
@@ -241,7 +240,7 @@ class Optimizer(Watched):
         shapes = {name: cell.shape for name, cell in cells.items()}
         for name, weight in saved.items():
             shapes |= {f"{key}/{name}": () if key in COUNTS else weight.shape for key in self._first_state(weight)}
-        with self._named_in_errors():
+        with named_by_default(type(self).__name__):
             values = _fitting(state, shapes)
         writes = [(cell, values[name]) for name, cell in cells.items()]
         vectors: dict[int, tuple[Tensor, np.ndarray]] = {}
@@ -278,14 +277,6 @@ class Optimizer(Watched):
     def _first_state(self, weight: Tensor) -> dict[str, float]:
         """What is saved of a weight, and the number that each part starts with."""
         return dict.fromkeys(COUNTS[: 1 + (self.accumulate > 1)], 0.0) | slots_for(weight, self._all_slots())
-
-    @contextlib.contextmanager
-    def _named_in_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except SecantError as error:
-            error.op = error.op or type(self).__name__
-            raise
 
 
 def _counted(counts: dict[str, Tensor], places: list[int], is_due: Value | None) -> Tensor:

@@ -2,11 +2,11 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from secant.base.dtypes import ALL, INTEGERS, REAL, UNSIGNED, DType, bool_, extremes, float64, int64, uint32, uint64
-from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError
+from secant.base.errors import ArgumentError, DTypeError, Function, ShapeError, raising_as
 from secant.base.sizes import Size, hint, hints, must_equal, must_reach, product
 from secant.core.primitive import Composite, common_device
 from secant.core.value import Value, constant
@@ -36,19 +36,9 @@ from secant.random.parameters import (
 from secant.random.state import State
 from secant.tensor import Tensor, lane, wrap
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def named_in_errors(method: Method) -> Method:
-    @functools.wraps(method)
-    def public(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return method(*arguments, **keywords)
-        except SecantError as error:
-            error.op = f"random.{method.__name__}"
-            raise
-
-    return public  # type: ignore[return-value]
+def named_in_errors(method: Function) -> Function:
+    return raising_as(f"random.{method.__name__}", method)
 
 
 class Generator:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from secant.base.errors import CheckpointError, DTypeError, SecantError
+from secant.base.errors import CheckpointError, DTypeError, SecantError, abridged
 from secant.distributed.world import from_every_rank, on_first_rank, rank
 from secant.nn.module import Module
 from secant.training import checkpoint_file
@@ -104,8 +104,4 @@ def _differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
             if kind(saved[name]) != kind(wanted[name])
         ],
     }
-    return "; ".join(f"{opening} {_listed(names)}" for opening, names in found.items() if names)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+    return "; ".join(f"{opening} {abridged(names, MOST_NAMED)}" for opening, names in found.items() if names)

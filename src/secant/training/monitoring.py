@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from secant.base.errors import ArgumentError
-from secant.nn.module import some
+from secant.base.errors import ArgumentError, some
 
 
 def monitored(names: Collection[str], monitor: str | None, mode: str | None, watcher: str) -> str:

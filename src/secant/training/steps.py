@@ -7,14 +7,14 @@ from typing import Any
 
 from secant import distributed
 from secant.base.dtypes import FLOATS, INEXACT, float64, int64
-from secant.base.errors import ArgumentError, NonFiniteError, SecantError, ShapeError
+from secant.base.errors import ArgumentError, NonFiniteError, SecantError, ShapeError, some
 from secant.base.sizes import Shape, hints
 from secant.base.trees import map_leaves
 from secant.core.cells import Frame, assign_all
 from secant.core.value import Value
 from secant.data.dataset import Share
 from secant.interpreters.forward import ForwardMode
-from secant.nn.module import Module, some
+from secant.nn.module import Module
 from secant.ops.creation import asarray
 from secant.optim import Optimizer
 from secant.optim.naming import named_weights, trains
