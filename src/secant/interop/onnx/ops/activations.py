@@ -5,7 +5,8 @@ from typing import Literal
 
 from secant import nn, ops
 from secant.base import dtypes
-from secant.interop.onnx.ops.common import axis_of, onnx_op
+from secant.interop.checks import axis_of
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.onnx.ops.shapes import flatten
 from secant.interop.table import Weight
 from secant.tensor import Tensor

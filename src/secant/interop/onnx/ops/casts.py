@@ -9,8 +9,9 @@ from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import DTypeError, ModelError, ShapeError
 from secant.base.sizes import Size, ceil_divide, hints
+from secant.interop.checks import only
 from secant.interop.onnx.narrow import BITS, narrowed, widened
-from secant.interop.onnx.ops.common import only, onnx_op
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.onnx.tensors import dtype_of, element_type
 from secant.interop.table import Flag, Sizes, Use
 from secant.tensor import Tensor

@@ -7,8 +7,9 @@ from secant import ops, transforms
 from secant.base.dtypes import float32, int64
 from secant.base.errors import ModelError, TraceError
 from secant.interop import flow
+from secant.interop.checks import axis_of, one_each
 from secant.interop.interpreter import Routine
-from secant.interop.onnx.ops.common import axis_of, one_each, onnx_op
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.table import Ints, Known, elements
 from secant.tensor import Tensor
 

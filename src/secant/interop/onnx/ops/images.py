@@ -10,7 +10,8 @@ import numpy as np
 from secant import nn, ops
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, ceil_divide, hints, product
-from secant.interop.onnx.ops.common import axes_of, one_each, onnx_op, pairs
+from secant.interop.checks import one_each
+from secant.interop.onnx.ops.common import axes_of, onnx_op, pairs
 from secant.interop.padding import Padding, extents, same_padding, transposed_padding
 from secant.interop.table import Flag, Ints, Numbers, Sizes, Weight
 from secant.ops.resampling import Resampling, Stretch

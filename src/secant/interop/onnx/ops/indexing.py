@@ -6,7 +6,8 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, Symbolic, hints
-from secant.interop.onnx.ops.common import also_arrays, axes_of, axis_of, one_each, only, onnx_op
+from secant.interop.checks import axis_of, one_each, only
+from secant.interop.onnx.ops.common import also_arrays, axes_of, onnx_op
 from secant.interop.table import Carried, Flag, Integers, Ints, Numbers, Sizes, Weight
 from secant.tensor import Tensor
 

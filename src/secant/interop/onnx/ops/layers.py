@@ -6,7 +6,8 @@ from secant import linalg, nn, ops
 from secant.base import dtypes
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, product, same_shape
-from secant.interop.onnx.ops.common import axes_of, axis_of, onnx_op
+from secant.interop.checks import axis_of
+from secant.interop.onnx.ops.common import axes_of, onnx_op
 from secant.interop.onnx.tensors import FLOAT, dtype_of
 from secant.interop.statistics import blended, moments, track
 from secant.interop.table import Flag, Ints, Statistic, Weight

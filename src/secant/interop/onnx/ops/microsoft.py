@@ -6,6 +6,7 @@ from typing import Any, Literal
 from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, UnsupportedError
+from secant.interop.checks import axis_of, one_each, only
 from secant.interop.onnx.ops.attention import (
     after,
     by_batch,
@@ -17,7 +18,7 @@ from secant.interop.onnx.ops.attention import (
     scores_of,
     split_heads,
 )
-from secant.interop.onnx.ops.common import axis_of, one_each, only, onnx_op
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.onnx.ops.layers import layer_normalization, rms_normalization
 from secant.interop.onnx.ops.quantization import dequantize_linear
 from secant.interop.onnx.tensors import FLOAT

@@ -11,8 +11,9 @@ from secant.base.dtypes import DType
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import Shape, ceil_divide, hints
 from secant.composites import quantized
+from secant.interop.checks import axis_of
 from secant.interop.onnx.narrow import BITS, is_integer, narrowed, widened
-from secant.interop.onnx.ops.common import axis_of, onnx_op
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.onnx.ops.images import AutoPad, taps_of, window_of
 from secant.interop.onnx.tensors import dtype_of, element_type
 from secant.interop.table import Flag, Ints

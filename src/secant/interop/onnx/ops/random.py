@@ -3,7 +3,8 @@
 from secant import ops, random
 from secant.base import dtypes
 from secant.base.dtypes import DType
-from secant.interop.onnx.ops.common import only, onnx_op
+from secant.interop.checks import only
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.onnx.tensors import FLOAT, INT32, dtype_of
 from secant.interop.table import Ints, Measured, Numbers
 from secant.tensor import Tensor

@@ -8,8 +8,9 @@ from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop import recurrent
+from secant.interop.checks import one_each
 from secant.interop.onnx.ops import activations as functions
-from secant.interop.onnx.ops.common import one_each, onnx_op
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.recurrent import Activation, Cell, GRUCell, LSTMCell, SimpleCell, clipped
 from secant.interop.table import Flag, Weight
 from secant.tensor import Tensor

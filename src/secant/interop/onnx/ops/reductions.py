@@ -6,7 +6,8 @@ from typing import Any
 from secant import ops
 from secant.base import dtypes
 from secant.base.sizes import product, same
-from secant.interop.onnx.ops.common import axes_of, axis_of, only, onnx_op
+from secant.interop.checks import axis_of, only
+from secant.interop.onnx.ops.common import axes_of, onnx_op
 from secant.interop.onnx.ops.elementwise import divide
 from secant.interop.table import Flag, Integers, Ints
 from secant.tensor import Tensor

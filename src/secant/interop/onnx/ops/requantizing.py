@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from secant import nn, ops
+from secant.interop.checks import axis_of
 from secant.interop.onnx.ops import images, layers
 from secant.interop.onnx.ops.activations import over_the_rest
-from secant.interop.onnx.ops.common import axis_of, onnx_op
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.onnx.ops.images import AutoPad
 from secant.interop.onnx.ops.quantization import dequantize_linear, quantize_linear
 from secant.interop.table import Flag, Ints

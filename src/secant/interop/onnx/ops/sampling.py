@@ -12,7 +12,8 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, hints, product
-from secant.interop.onnx.ops.common import one_each, onnx_op, pairs
+from secant.interop.checks import one_each
+from secant.interop.onnx.ops.common import onnx_op, pairs
 from secant.interop.table import Flag, Integers, Ints, Sizes, Weight
 from secant.tensor import Tensor
 

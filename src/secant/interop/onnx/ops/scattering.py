@@ -7,7 +7,8 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hints, product
-from secant.interop.onnx.ops.common import axis_of, onnx_op
+from secant.interop.checks import axis_of
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.onnx.ops.indexing import gather_elements
 from secant.interop.table import Ints, Sizes
 from secant.tensor import Tensor

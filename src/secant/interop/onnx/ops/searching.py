@@ -7,7 +7,8 @@ import numpy as np
 
 from secant import image, ops
 from secant.base import dtypes
-from secant.interop.onnx.ops.common import also_arrays, axis_of, only, onnx_op
+from secant.interop.checks import axis_of, only
+from secant.interop.onnx.ops.common import also_arrays, onnx_op
 from secant.interop.table import Flag, Integers
 from secant.tensor import Tensor
 from secant.transforms.derivatives import stop_gradient

@@ -6,8 +6,9 @@ from typing import Any
 from secant import ops
 from secant.base.dtypes import int64
 from secant.base.errors import ModelError, OutOfRangeError
+from secant.interop.checks import axis_of, only
 from secant.interop.interpreter import Routine
-from secant.interop.onnx.ops.common import axis_of, only, onnx_op
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.table import Flag, Integers, Known, elements
 from secant.tensor import Tensor
 

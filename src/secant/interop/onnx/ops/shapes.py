@@ -9,7 +9,8 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import ceil_divide, hints, product
-from secant.interop.onnx.ops.common import also_arrays, axes_of, axis_of, one_each, only, onnx_op, pairs
+from secant.interop.checks import axis_of, one_each, only
+from secant.interop.onnx.ops.common import also_arrays, axes_of, onnx_op, pairs
 from secant.interop.onnx.tensors import FLOAT, dtype_of
 from secant.interop.table import Carried, Flag, Integers, Ints, Known, Measured, Sizes, elements
 from secant.interpreters.staging import from_sizes

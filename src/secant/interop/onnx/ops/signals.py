@@ -8,7 +8,8 @@ from secant import fft, ops, signal
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import hints
-from secant.interop.onnx.ops.common import axis_of, only, onnx_op
+from secant.interop.checks import axis_of, only
+from secant.interop.onnx.ops.common import onnx_op
 from secant.interop.onnx.tensors import FLOAT, dtype_of
 from secant.interop.table import Flag, Integers, Numbers
 from secant.tensor import Tensor

@@ -2,21 +2,21 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from secant import ops
 from secant.base import dtypes
 from secant.base.dtypes import DType
-from secant.base.errors import AxisError, ModelError, TraceError
+from secant.base.errors import TraceError
 from secant.base.sizes import Size
+from secant.interop.checks import Item, one_each
 from secant.interop.table import Function, OpTable
 from secant.interpreters.staging import from_sizes, known_elements
 from secant.sparse.rows import TEXT
 from secant.tensor import Tensor, wrap
 
-Item = TypeVar("Item")
 Text: TypeAlias = np.ndarray  # of str
 
 TABLE = OpTable()
@@ -39,24 +39,6 @@ def tf_op(*names: str, outputs: int | None = 1) -> Callable[[Function], Function
         return function
 
     return add
-
-
-def axis_of(axis: Any, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise AxisError(f"there is no axis {axis} among {rank}.")
-    return int(axis) % rank
-
-
-def one_each(items: Iterable[Item], count: int, name: str) -> list[Item]:
-    listed = list(items)
-    if len(listed) != count:
-        raise ModelError(f"{name} must have {count} elements, not {len(listed)}.")
-    return listed
-
-
-def only(items: Iterable[Item], name: str) -> Item:
-    """A scalar, which old graphs also write as a vector of one."""
-    return one_each(items, 1, name)[0]
 
 
 def pairs(flat: Iterable[Item], count: int, name: str) -> list[tuple[Item, Item]]:

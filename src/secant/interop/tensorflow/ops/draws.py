@@ -9,8 +9,9 @@ import numpy as np
 from secant import ops, random
 from secant.base.dtypes import DType, float32, int32, int64
 from secant.base.errors import UnsupportedError
+from secant.interop.checks import only
 from secant.interop.table import Integers, Sizes
-from secant.interop.tensorflow.ops.common import numbers, on_strings_too, only, tf_op
+from secant.interop.tensorflow.ops.common import numbers, on_strings_too, tf_op
 from secant.tensor import Tensor
 
 

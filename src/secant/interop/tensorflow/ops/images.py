@@ -9,8 +9,9 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import hints, smaller
 from secant.core.value import Value
 from secant.image.sampling import as_images, sampled
+from secant.interop.checks import one_each, only
 from secant.interop.table import Integers, Numbers, Sizes
-from secant.interop.tensorflow.ops.common import one_each, only, size_tensor, tf_op
+from secant.interop.tensorflow.ops.common import size_tensor, tf_op
 from secant.tensor import Tensor, wrap
 
 Interpolation = Literal["NEAREST", "BILINEAR"]

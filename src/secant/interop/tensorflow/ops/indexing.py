@@ -10,8 +10,9 @@ from secant.base import dtypes
 from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, hints, must_reach, product
+from secant.interop.checks import axis_of, one_each, only
 from secant.interop.table import Carried, Integers, Sizes, Weight
-from secant.interop.tensorflow.ops.common import axis_of, is_text, numbers, on_strings_too, one_each, only, tf_op
+from secant.interop.tensorflow.ops.common import is_text, numbers, on_strings_too, tf_op
 from secant.interop.tensorflow.ops.strings import made_valid
 from secant.ops.coordinates import flat_offsets
 from secant.tensor import Tensor, wrap

@@ -5,8 +5,9 @@ from typing import Any, Literal
 from secant import fft, linalg, ops
 from secant.base.errors import ModelError
 from secant.base.sizes import Size, larger, product, smaller
+from secant.interop.checks import one_each, only
 from secant.interop.table import Integers, Sizes
-from secant.interop.tensorflow.ops.common import one_each, only, size_tensor, tf_op
+from secant.interop.tensorflow.ops.common import size_tensor, tf_op
 from secant.interop.tensorflow.ops.layers import adjoint_of
 from secant.tensor import Tensor
 

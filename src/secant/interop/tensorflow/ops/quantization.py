@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from secant import ops
 from secant.base.dtypes import DType, extremes, float32
-from secant.interop.tensorflow.ops.common import axis_of, tf_op
+from secant.interop.checks import axis_of
+from secant.interop.tensorflow.ops.common import tf_op
 from secant.tensor import Tensor
 from secant.transforms.derivatives import stop_gradient
 

@@ -10,8 +10,9 @@ from secant.base import dtypes
 from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, product
+from secant.interop.checks import axis_of, only
 from secant.interop.table import Integers, Sizes, Weight
-from secant.interop.tensorflow.ops.common import along, axis_of, only, size_tensor, tf_op
+from secant.interop.tensorflow.ops.common import along, size_tensor, tf_op
 from secant.interop.tensorflow.ops.elementwise import truncate_divide
 from secant.tensor import Tensor
 

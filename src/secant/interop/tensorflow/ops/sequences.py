@@ -7,8 +7,9 @@ import numpy as np
 
 from secant import fft, ops, signal
 from secant.base.dtypes import float32
+from secant.interop.checks import only
 from secant.interop.table import Integers, Weight
-from secant.interop.tensorflow.ops.common import numbers, only, size_tensor, tf_op
+from secant.interop.tensorflow.ops.common import numbers, size_tensor, tf_op
 from secant.tensor import Tensor
 from secant.transforms.control import scan
 

@@ -11,17 +11,9 @@ from secant.base import dtypes
 from secant.base.dtypes import DType, float32, int32
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Symbolic, hints, must_equal
+from secant.interop.checks import axis_of, one_each, only
 from secant.interop.table import Carried, Integers, Ints, Known, Measured, Sizes, elements
-from secant.interop.tensorflow.ops.common import (
-    along,
-    axis_of,
-    on_strings_too,
-    one_each,
-    only,
-    pairs,
-    size_tensor,
-    tf_op,
-)
+from secant.interop.tensorflow.ops.common import along, on_strings_too, pairs, size_tensor, tf_op
 from secant.primitives.rules import broadcast_shapes
 from secant.sparse.rows import TEXT
 from secant.tensor import Tensor

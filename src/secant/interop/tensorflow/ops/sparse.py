@@ -7,8 +7,9 @@ import numpy as np
 from secant import ops, sparse
 from secant.base.dtypes import DType, int64
 from secant.base.errors import ModelError, UnsupportedError
+from secant.interop.checks import axis_of, one_each
 from secant.interop.table import Integers, Known, Sizes, Weight, elements
-from secant.interop.tensorflow.ops.common import axis_of, numbers, on_strings_too, one_each, size_tensor, tf_op
+from secant.interop.tensorflow.ops.common import numbers, on_strings_too, size_tensor, tf_op
 from secant.interop.tensorflow.ops.layers import adjoint_of
 from secant.sparse.rows import splits_from
 from secant.tensor import Tensor

@@ -11,15 +11,14 @@ from secant import ops, strings
 from secant.base import dtypes
 from secant.base.dtypes import DType, float32, int64
 from secant.base.errors import ArgumentError, UnsupportedError
+from secant.interop.checks import axis_of, only
 from secant.interop.table import Integers, Ints
 from secant.interop.tensorflow.ops.common import (
     Text,
-    axis_of,
     decoded,
     encoded,
     is_text,
     numbers,
-    only,
     size_tensor,
     text_array,
     tf_op,

@@ -7,9 +7,10 @@ from secant import nn, ops
 from secant.base.dtypes import DType, int64
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import Size, hints, must_equal, product
+from secant.interop.checks import one_each
 from secant.interop.padding import Padding, extents, same_padding
 from secant.interop.table import Integers, Ints, Sizes, Weight
-from secant.interop.tensorflow.ops.common import one_each, pairs, tf_op
+from secant.interop.tensorflow.ops.common import pairs, tf_op
 from secant.interop.tensorflow.ops.layers import Layout, fused
 from secant.tensor import Tensor
 
