@@ -164,7 +164,7 @@ def _reducer_for(kind: type) -> Callable[[_Pickler, Any], Any]:
         CodeType: _Pickler._code,
         FunctionType: _Pickler._function,
         type: _Pickler._named,
-        type(edition.digest): _Pickler._named,
+        type(edition.digest): _Pickler._named,  # a function under functools.cache
     }
     return next((reducer for base, reducer in reducers.items() if issubclass(kind, base)), _Pickler._as_usual)
 

@@ -4,14 +4,22 @@ They are found by the model's graph itself, not by its file. Weights are inputs 
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from secant.base.caching import Cache
 from secant.core import storing
 from secant.interop.source import SourceGraph
-from secant.transforms.recording import Arguments, FreeSizes, Recording
+from secant.tensor import Tensor
+from secant.transforms.call_arguments import Arguments
+from secant.transforms.recording import FreeSizes, Recording
 
 FEWEST_NODES = 8  # of the file's, each of which may be a whole layer
+
+
+class _Identity(NamedTuple):
+    fingerprint: str | None  # of the graph, if its traces are stored
+    weights: list[Tensor]
+    stand_ins: dict[int, int]  # a weight's id -> its place in that list, which stands for it in an entry
 
 
 class StoredTraces:
@@ -19,24 +27,23 @@ class StoredTraces:
 
     def __init__(self, graph: SourceGraph, device: str) -> None:
         self._graph, self._device = graph, device
-        self._found: Cache[list[Any]] = Cache(1)
+        self._found: Cache[_Identity] = Cache(1)
 
     def of_stage(self, stage: Any) -> "_Stage":
         return _Stage(self, stage)
 
-    def identity(self) -> list[Any]:
-        """The graph's fingerprint if it has one, its weights, and what stands for each in an entry."""
+    def identity(self) -> _Identity:
         return self._found.get(None, self._identify)
 
-    def _identify(self) -> list[Any]:
+    def _identify(self) -> _Identity:
         parts = self._graph.all_graphs()
         weights = list({id(weight): weight for part in parts for weight in part.weights.values()}.values())
         if sum(len(part.nodes) for part in parts) < FEWEST_NODES:
-            return [None, weights, {}]
+            return _Identity(None, weights, {})
         numbers = {id(weight): number for number, weight in enumerate(weights)}
         types = [(type(weight), weight._value.type, weight.device) for weight in weights]
         graph = replace(self._graph, metadata={}, aliases={}, original=None)
-        return [storing.fingerprint((graph, types, self._device), numbers), weights, numbers]
+        return _Identity(storing.fingerprint((graph, types, self._device), numbers), weights, numbers)
 
 
 @dataclass
@@ -46,7 +53,7 @@ class _Stage:
 
     def fetch(self, arguments: Arguments, free: FreeSizes) -> Recording | None:
         key = self._key(arguments, free)
-        entry = key and storing.fetch(key, self.traces.identity()[1].__getitem__)
+        entry = key and storing.fetch(key, self.traces.identity().weights.__getitem__)
         if not entry:
             return None
         recording, fingerprint = entry
@@ -56,7 +63,7 @@ class _Stage:
     def store(self, arguments: Arguments, free: FreeSizes, recording: Recording) -> None:
         if not recording.watched and (key := self._key(arguments, free)):
             entry = replace(recording), storing.fingerprint_of(recording.graph)  # the copy has no cached properties
-            storing.store(key, entry, self.traces.identity()[2])
+            storing.store(key, entry, self.traces.identity().stand_ins)
 
     def _key(self, arguments: Arguments, free: FreeSizes) -> str | None:
         """Kernels are tuned to the sizes that were traced, so free ones count by their magnitude."""
@@ -64,5 +71,5 @@ class _Stage:
             [(name, size.bit_length() // 2) if name and size > 1 else size for name, size in zip(names, shape)]
             for names, shape in zip(free, arguments.shapes)
         ]
-        own = self.traces.identity()[0]
+        own = self.traces.identity().fingerprint
         return own and storing.fingerprint(repr((own, self.stage, arguments.kind, sizes)))

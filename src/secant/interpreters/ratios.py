@@ -18,6 +18,7 @@ from secant.core.graph import Node, Var
 from secant.core.registry import kernels
 
 LARGEST = 2**23  # float32 holds every integer up to here, and rounds no fraction of one to an integer
+MOST_ELEMENTS = 64  # of an array of sizes
 MOVES = frozenset({"reshape", "transpose", "broadcast", "slice", "concat"})
 
 
@@ -94,7 +95,7 @@ def exact_sizes(nodes: Sequence[Node], result: Var) -> np.ndarray | None:
 
 def _evaluated(node: Node, operands: list[np.ndarray]) -> np.ndarray:
     name, output = node.primitive.name, node.outputs[0]
-    is_small = not any(isinstance(size, Symbolic) for size in output.shape) and hint(output.size) <= 64
+    is_small = not any(isinstance(size, Symbolic) for size in output.shape) and hint(output.size) <= MOST_ELEMENTS
     if not is_small or output.dtype not in (int32, int64, float32, float64):
         raise _Inexact
     if name == "iota" and output.size == 1:

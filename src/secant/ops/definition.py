@@ -48,14 +48,15 @@ def op(
                     if not signature(keywords.values(), key, values):
                         return function(*arguments, **keywords)
                 if shortcut := shortcuts.get(key := tuple(key)):
+                    run, gives_view = shortcut
                     result = new_tensor(Tensor)
                     try:
-                        result._value = shortcut[0](*values)
+                        result._value = run(*values)
                     except SecantError as error:  # the long way raises it again, and says where
                         if error.is_late:
                             raise
                         return function(*arguments, **keywords)
-                    return result.viewing(arguments[0]) if shortcut[1] else result
+                    return result.viewing(arguments[0]) if gives_view else result
                 result = function(*arguments, **keywords)
                 note_call(key, function, arguments, keywords)
                 return result

@@ -22,9 +22,9 @@ from secant.interpreters.staging import Staging
 from secant.tensor import Parameter, Tensor, wrap
 
 CALLS_BEFORE_SHORTCUT = 8
-MOST_KEPT = 4096
+MOST_KEPT = 4096  # shortcuts, and counts of calls
 MOST_STEPS = 12  # a shortcut holds all its values until it ends
-LARGEST_CONSTANT = 256
+LARGEST_CONSTANT = 256  # elements
 
 _TENSORS = frozenset({Tensor, Parameter})
 _SETTINGS = frozenset({int, bool, str, NoneType, EllipsisType, *map(type, dtypes.ALL)})
@@ -95,12 +95,8 @@ def _traced(function: Callable[..., Any], arguments: Sequence[Any], keywords: An
             result = function(*arguments, **keywords)
         except SecantError:
             return None
-        if (
-            type(result) is not Tensor
-            or state
-            or frame.written
-            or any(x.value is not v for x, v in zip(passed, before))
-        ):
+        writes_argument = any(tensor.value is not value for tensor, value in zip(passed, before))
+        if type(result) is not Tensor or state or frame.written or writes_argument:
             return None
         graph = staging.graph([result.value])
     viewed = [ref() for ref in result._viewed if ref() is not None]

@@ -18,7 +18,7 @@ from secant.interpreters.calls import call
 from secant.tensor import Tensor
 from secant.transforms.recording import Recording
 
-KEPT = 4
+MOST_RECORDINGS = 4
 MISSED: Any = object()
 
 _value_of = operator.attrgetter("_value")
@@ -35,7 +35,7 @@ class DirectCalls:
         known = self._known.get(config.default_float, list)
         if not recording.written and recording.graph.device in (None, DEFAULT_DEVICE):
             types = [(var.dtype, var.ndim) for var in recording.graph.inputs[: len(recording.shapes)]]
-            known[:] = [(recording, types), *(other for other in known if other[0] is not recording)][:KEPT]
+            known[:] = [(recording, types), *(other for other in known if other[0] is not recording)][:MOST_RECORDINGS]
 
     def run(self, arguments: Sequence[Any]) -> Any:
         """The function's result, or MISSED."""

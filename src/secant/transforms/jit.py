@@ -19,9 +19,10 @@ from secant.ops.conversion import value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms import reasons
 from secant.transforms.arguments import positions, require_function
+from secant.transforms.call_arguments import Arguments, Kind, Static
 from secant.transforms.direct import MISSED, DirectCalls
 from secant.transforms.precision import AtPrecision, checked_precision
-from secant.transforms.recording import Arguments, FreeSizes, Kind, NumbersWanted, Recording, Static, record
+from secant.transforms.recording import FreeSizes, NumbersWanted, Recording, record
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
 KEPT_REASONS = 100

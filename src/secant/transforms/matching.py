@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from secant.base.formulas import Formula, FormulaWriter
 from secant.base.sizes import Guard, Scope, Shape, Size, Symbolic
 
+OPPOSITES = {operator.eq: operator.ne, operator.ge: operator.lt}
+
 
 class Axis(NamedTuple):
     number: int  # of the argument
@@ -57,6 +59,3 @@ def matcher(shapes: Sequence[Shape], scope: Scope) -> Formula:
     for guard in scope.guards.values():  # in order, since one may protect the next from dividing by zero
         require(guard.relation if guard.outcome else OPPOSITES[guard.relation], writer.term(guard.size), 0, guard)
     return writer.finish(writer.gathered(writer.term(size) for _, size in first.values()))
-
-
-OPPOSITES = {operator.eq: operator.ne, operator.ge: operator.lt}

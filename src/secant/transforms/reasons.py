@@ -11,8 +11,8 @@ from typing import Any
 from secant.base.sizes import Guard, Shape, Symbolic
 from secant.base.trees import Structure
 from secant.core.cells import Cell, Snapshot
+from secant.transforms.call_arguments import Arguments, Kind, Static
 from secant.transforms.matching import Axis, Fixed, Mismatch, Tied
-from secant.transforms.recording import Arguments, Kind, Static
 
 FIRST_CALL = "It was the first call."
 
@@ -89,9 +89,7 @@ def other_sizes(mismatch: Mismatch, own: Sequence[Shape], arguments: Arguments, 
         free: dict[str, Axis] = {}
         for number, shape in enumerate(own):
             for axis, size in enumerate(shape):
-                if isinstance(size, Symbolic) and re.search(
-                    rf"\b{re.escape(repr(size))}(?![\w'])", repr(mismatch.size)
-                ):
+                if isinstance(size, Symbolic) and _mentions(mismatch, size):
                     free.setdefault(repr(size), Axis(number, axis))
         sizes = " and ".join(f"{name}, {told(place).replace(' is ', ', is ', 1)}" for name, place in free.items())
         return (
@@ -104,6 +102,10 @@ def other_sizes(mismatch: Mismatch, own: Sequence[Shape], arguments: Arguments, 
     else:
         text = f"{told(mismatch.place)}. Sizes of 0 and 1 have traces of their own."
     return text[0].upper() + text[1:]
+
+
+def _mentions(guard: Guard, size: Symbolic) -> bool:
+    return bool(re.search(rf"\b{re.escape(repr(size))}(?![\w'])", repr(guard.size)))
 
 
 def _assumption(guard: Guard) -> str:

@@ -8,68 +8,33 @@ import functools
 import operator
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from secant.base.caching import Cache
-from secant.base.config import config
-from secant.base.dtypes import EXACT, DType
 from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
-from secant.core.backend import backend_of, to_host
-from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, assign_all, holding, open_frames
+from secant.core.backend import backend_of
+from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, assign_all, open_frames
 from secant.core.graph import Graph
 from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
 from secant.core.tracing import running, this_thread
-from secant.core.value import ArrayType, Concrete, Value, from_host, owned
+from secant.core.value import ArrayType, Value, from_host, owned
 from secant.interpreters.calls import call
 from secant.interpreters.staging import Staged, Staging
-from secant.ops.conversion import TracedScalar, is_scalar, scalar_as, value_of, widest_dtype
+from secant.ops.conversion import TracedScalar, is_scalar, value_of
 from secant.tensor import Tensor, wrap
+from secant.transforms.call_arguments import Arguments, Guarded, Static, is_guardable
 from secant.transforms.matching import matcher
 
 # For each input, for each axis: a name if the size is free, else None.
 FreeSizes: TypeAlias = Sequence[Sequence[str | None]]
-MOST_GUARDED = 16  # elements of an argument whose value selects a program
-
-_ARRAYS = frozenset({Tensor, np.ndarray})
-_FROM_NUMPY = np.ndarray | np.generic
-
-
-class Static:
-    """An argument that is part of the recording. Modules are told apart by identity, the rest by type and value."""
-
-    def __init__(self, content: Any) -> None:
-        self.content = content
-        leaves, structure = flatten(content)
-        self._key = (structure, *map(_identity, leaves))
-
-    def __repr__(self) -> str:
-        return f"Static({self.content!r})"
-
-    def __hash__(self) -> int:
-        try:
-            return hash(self._key)
-        except TypeError:
-            raise DTypeError(
-                f"jit: an argument of type {type(self.content).__name__} is neither a tensor nor hashable. "
-                "Pass tensors in tuples, lists and dicts, and other settings as hashable values."
-            ) from None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Static) and self._key == other._key
-
-
-def _identity(leaf: Any) -> Any:
-    if isinstance(leaf, Watched | Cell):
-        return id(leaf)
-    return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf  # -0.0 is not 0.0, and NaN is NaN
 
 
 class NumbersWanted(Exception):
@@ -91,86 +56,9 @@ def want_numbers(value: Value) -> None:
         var = value.var
         while var and var.node and var.node.primitive.name in ("convert", "checked", "reshape"):
             var = var.node.inputs[0]
-        for number, (own, is_guardable) in enumerate(zip(staging.inputs, staging.guardable)):
-            if own is var and is_guardable:
+        for number, (own, may_guard) in enumerate(zip(staging.inputs, staging.guardable)):
+            if own is var and may_guard:
                 raise NumbersWanted(number)
-
-
-class Guarded(Static):
-    """An array or a number among the arguments whose value selects the program."""
-
-    def __init__(self, source: Any, value: Concrete) -> None:
-        numbers = to_host(value).copy()
-        self.content = source if is_scalar(source) else numbers
-        self._key = (is_scalar(source), value.type, numbers.tobytes())
-
-
-class Kind(NamedTuple):
-    """Everything about a call's arguments but their sizes and numbers."""
-
-    structure: Structure
-    slots: tuple[int | Static, ...]
-    inputs: tuple[tuple[DType, int, str | None, bool], ...]  # dtype, rank, device, and whether it is a Python number
-    views: tuple[int, ...]
-    default_float: DType
-
-
-class Arguments:
-    """One call's arguments, taken apart into the inputs and their hashable `kind`."""
-
-    __slots__ = ("kind", "shapes", "slots", "sources", "structure", "values")
-
-    def __init__(
-        self, tree: Any, by_identity: Collection[int] = (), distinct: bool = False, guarded: Collection[int] = ()
-    ) -> None:
-        leaves, self.structure = flatten(tree)
-        self.sources: list[Any] = []  # what each input came from
-        self.values: list[Value] = []
-        self.slots: list[int | Static] = []  # for each leaf, its input's number or its content
-        numbers: dict[int, int] = {}
-        inputs: list[tuple[DType, int, str | None, bool]] = []
-        shapes, views = [], []
-        for place, leaf in enumerate(leaves):
-            is_tensor, number = isinstance(leaf, Tensor), len(inputs)
-            value = None if by_identity and id(leaf) in by_identity else leaf.value if is_tensor else _input_value(leaf)
-            if guarded and place in guarded and isinstance(value, Concrete) and _is_guardable(value):
-                leaf, value = Guarded(leaf, value), None
-            if value is None:
-                self.slots.append(leaf if isinstance(leaf, Static) else Static(leaf))
-            elif is_tensor and not distinct and numbers.setdefault(id(leaf), number) != number:
-                # One tensor passed twice is one cell, so that a write through either name is seen through both.
-                self.slots.append(numbers[id(leaf)])
-            else:
-                shape, dtype = value.type
-                self.slots.append(number)
-                self.sources.append(leaf)
-                self.values.append(value)
-                shapes.append(shape)
-                inputs.append((dtype, len(shape), value.device, type(leaf) not in _ARRAYS and is_scalar(leaf)))
-                if is_tensor and leaf._viewed and leaf.is_view:
-                    views.append(number)
-        self.kind = Kind(self.structure, tuple(self.slots), tuple(inputs), tuple(views), config.default_float)
-        self.shapes = tuple(shapes)
-
-    def make_exclusive(self, number: int) -> None:
-        """See that only this call, and the tensor that it came from, can reach an input's memory."""
-        source = self.sources[number]
-        cell = source if isinstance(source, Cell) else holding(self.values[number])
-        del self.values[number]  # which would count as another holder
-        make_exclusive([cell])
-        self.values.insert(number, cell.value)
-
-
-def _is_guardable(value: Value) -> bool:
-    return isinstance(value, Concrete) and value.dtype in EXACT and value.size <= MOST_GUARDED
-
-
-def _input_value(leaf: Any) -> Value | None:
-    if isinstance(leaf, _FROM_NUMPY) and not isinstance(leaf, str):
-        return value_of(leaf, "jit: an array argument")
-    if is_scalar(leaf) and not isinstance(leaf, bool):
-        return scalar_as(leaf, widest_dtype(leaf), "jit: an argument")
-    return None
 
 
 @dataclass(eq=False)
@@ -270,7 +158,7 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         return staging.new_input(ArrayType(tuple(map(int, value.shape)), value.dtype), steady=True)
 
     with _Tracing(scope) as staging, Frame(as_input) as frame:
-        staging.guardable = [may_guard and _is_guardable(value) for value in arguments.values]
+        staging.guardable = [may_guard and is_guardable(value) for value in arguments.values]
         passed = []
         for shape, value, source in zip(shapes, arguments.values, arguments.sources):
             staging.device = common_device(staging.device, value.device)

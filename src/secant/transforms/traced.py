@@ -8,7 +8,8 @@ from secant.base.sizes import Shape, hints
 from secant.base.trees import flatten, unflatten
 from secant.core.value import ArrayType
 from secant.tensor import Tensor, placeholder
-from secant.transforms.recording import Arguments, Recording, record
+from secant.transforms.call_arguments import Arguments
+from secant.transforms.recording import Recording, record
 from secant.transforms.spec import Spec
 
 # A Spec's free sizes have no value yet, so they are traced as this, which suits most strides and windows.
