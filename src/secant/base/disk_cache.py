@@ -58,7 +58,8 @@ def _trim(folder: Path) -> None:
     entries = []
     for path in folder.iterdir():
         with suppress(FileNotFoundError):  # another process may be trimming too
-            entries += [(path.stat(), path)] if _ENTRY.fullmatch(path.name) else []
+            if _ENTRY.fullmatch(path.name):
+                entries.append((path.stat(), path))
     room = MOST_BYTES * 3 // 4
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
         room -= status.st_size + BLOCK_BYTES

@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 # The variables with a process's rank, the number of ranks, and the number on this machine.
@@ -28,7 +29,7 @@ def _read_launch() -> Launch:
     return Launch()
 
 
-def _end_all_ranks(show: Any, *error: Any) -> None:
+def _end_all_ranks(show: Callable[..., Any], *error: Any) -> None:
     """After an uncaught exception. A plain exit would leave the other ranks waiting for this one."""
     try:
         show(*error)

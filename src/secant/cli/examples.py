@@ -11,6 +11,7 @@ from secant.interop.source import Contained
 from secant.transforms.spec import Spec
 
 INNER_SIZE = 64  # for a free length, height or width. Most networks can halve it five times
+MOST_DIGITS = 12  # of a size
 MOST_ELEMENTS = 2**30  # of a made-up input
 
 
@@ -35,7 +36,7 @@ def parsed_sizes(arguments: Sequence[str]) -> dict[str, int]:
 
 def _parsed_size(argument: str) -> tuple[str, int]:
     name, _, size = argument.rpartition("=")
-    if not name or not size.isdecimal() or len(size) > 12:
+    if not name or not size.isdecimal() or len(size) > MOST_DIGITS:
         raise ArgumentError(f"--size takes a name and a count, such as batch=8, not {argument!r}.")
     return name, int(size)
 

@@ -1,6 +1,6 @@
 """Data as columns: nested tuples and dicts whose leaves each have one item for every example."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def named_columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, data
 
 
-def map_columns(function: Any, data: Any) -> Any:
+def map_columns(function: Callable[[Any], Any], data: Any) -> Any:
     if isinstance(data, Mapping):
         return {key: map_columns(function, part) for key, part in data.items()}
     if is_nested(data):
@@ -118,7 +118,7 @@ def _is_record(example: Any) -> bool:
     return isinstance(example, tuple)
 
 
-def _require_alike(examples: Sequence[Any], is_like_first: Any) -> None:
+def _require_alike(examples: Sequence[Any], is_like_first: Callable[[Any], bool]) -> None:
     for example in examples:
         if not is_like_first(example):
             raise ArgumentError(f"examples must have the same parts, unlike {examples[0]!r:.80} and {example!r:.80}.")

@@ -57,14 +57,12 @@ def _files_by_class(root: Path) -> dict[str, list[Path]]:
     def is_shown(path: Path) -> bool:
         return not any(part.startswith(".") or part == "__MACOSX" for part in path.relative_to(root).parts)
 
+    def is_image(path: Path) -> bool:
+        return path.suffix.lower() in SUFFIXES and is_shown(path) and path.is_file()
+
     # An empty folder is still a class, so that folders for training and for validation number theirs alike.
     classes = sorted((path for path in root.iterdir() if path.is_dir() and is_shown(path)), key=lambda path: path.name)
-    found = {
-        folder.name: sorted(
-            p for p in folder.rglob("*") if p.suffix.lower() in SUFFIXES and is_shown(p) and p.is_file()
-        )
-        for folder in classes
-    }
+    found = {folder.name: sorted(filter(is_image, folder.rglob("*"))) for folder in classes}
     if not any(found.values()):
         raise ArgumentError(f"data.images: {str(root)!r} needs a folder of images for each class, as in cats/1.jpg.")
     return found
@@ -80,7 +78,7 @@ def _read(
         with Image.open(path) as stored:
             image: Any = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):  # 16 bits, which Pillow would clip to 255 rather than scale
-            image = Image.fromarray(np.rint(np.clip(np.asarray(image) / 257, 0, 255)).astype(np.uint8))
+            image = Image.fromarray(np.rint(np.clip(np.asarray(image) / (65535 // 255), 0, 255)).astype(np.uint8))
         image = (image.convert("RGBA") if image.mode == "P" else image).convert(MODES[channels])
     except (OSError, Image.DecompressionBombError) as error:
         raise ArgumentError(f"data.images: {str(path)!r} cannot be read: {error}. Repair or remove it.") from error

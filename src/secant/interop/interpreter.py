@@ -83,7 +83,8 @@ class Runner:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         if not running and (found := self._direct.run(inputs)) is not MISSED:
-            return list(map(found[1].__getitem__, self.graph.outputs))
+            _, results = found  # as `_trace` gives them
+            return list(map(results.__getitem__, self.graph.outputs))
         nodes, values = self._nodes, Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
         if this_thread.staging is not None:  # the enclosing trace compiles it along with the rest
             values.update({name: wrap(from_host(x.copy())) for name, x in values.items() if _is_numeric_array(x)})
@@ -108,9 +109,9 @@ class Runner:
 
     def _run_stage(self, start: int, values: Values) -> int:
         """Run as many nodes as one program can, and say where that ended."""
-        if start == len(self._nodes) or any(
-            name in values and not is_numeric(values[name]) for name in self._reads(start)
-        ):
+        if start == len(self._nodes):
+            return start
+        if any(name in values and not is_numeric(values[name]) for name in self._reads(start)):
             return start
         tensors, sizes, hidden = {}, {}, []
         for name, value in values.items():

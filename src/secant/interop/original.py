@@ -46,9 +46,8 @@ class Original:
 
 def with_original(graph: SourceGraph, format: Format, skeleton: Any, arrays: dict[Any, np.ndarray]) -> SourceGraph:
     """A reader's graph, whose constants are the very objects in `arrays`."""
-    return replace(
-        graph, original=Original(format, skeleton, frozenset(graph.inputs), frozenset(graph.outputs), arrays)
-    )
+    original = Original(format, skeleton, frozenset(graph.inputs), frozenset(graph.outputs), arrays)
+    return replace(graph, original=original)
 
 
 def following_weights(before: SourceGraph, after: SourceGraph) -> SourceGraph:

@@ -66,7 +66,8 @@ def _attribute_sites(module: Module) -> Iterator[Site]:
     """A layer's matrices and filters, whose first axis is their outputs. The layer's own name finds them too."""
     for name, weight in vars(module).items():
         if isinstance(weight, Parameter) and weight.ndim > 1 and weight.dtype in FLOATS:
-            yield Site(weight, Layout(tuple(map(int, weight.shape)), 1, True), (name, ""), module)
+            layout = Layout(tuple(map(int, weight.shape)), split=1, rows_are_outputs=True)
+            yield Site(weight, layout, (name, ""), module)
 
 
 def _chosen(sites: list[Site], patterns: tuple[str, ...]) -> list[Site]:

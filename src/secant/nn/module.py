@@ -87,10 +87,8 @@ class Module(Trainable):
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Set the weights: all of them, or none if one does not fit. Unless `strict`, names may be missing or extra."""
         weights = self.named_weights()
-        missing, extra = (
-            [name for name in weights if name not in state],
-            [name for name in state if name not in weights],
-        )
+        missing = [name for name in weights if name not in state]
+        extra = [name for name in state if name not in weights]
         if strict and (missing or extra):
             raise ArgumentError(
                 f"load_state_dict: the state lacks {some(missing)} and has the unknown {some(extra)}. "

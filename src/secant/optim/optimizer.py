@@ -27,6 +27,8 @@ from secant.primitives.rules import broadcast_to, reshape_to
 from secant.tensor import Tensor, host_cell, wrap
 from secant.transforms.jit import jit
 
+NORM_EPSILON = 1e-6  # added to the norm that clipping divides by, as in PyTorch
+
 
 class Optimizer(Watched):
     """The base of the optimizers. `weights` is a Module, or tensors in dicts and lists.
@@ -150,9 +152,8 @@ class Optimizer(Watched):
             for record, gradient in own:
                 group = {"lr_scale": 1.0, "weight_decay": self.weight_decay} | groups.get(id(record.weight), {})
                 only_if = None if is_due is None else moves[record.place].value
-                self._apply(
-                    record, gradient, factors(gradient.dtype, group["lr_scale"]), group["weight_decay"], only_if
-                )
+                own_factors = factors(gradient.dtype, group["lr_scale"])
+                self._apply(record, gradient, own_factors, group["weight_decay"], only_if)
 
     def _group_settings(self) -> dict[int, dict[str, float]]:
         """By a weight's id. Where patterns overlap, the later one wins."""
@@ -194,7 +195,7 @@ class Optimizer(Watched):
         dtype = max((g.dtype for g in gradients), key=lambda dtype: dtype.itemsize)
         squares = [reshape_to(summed(g * g, tuple(range(g.ndim))), ()).astype(dtype) for g in gradients]
         norm = sqrt(functools.reduce(operator.add, squares))
-        scale = minimum(self.clip_norm / (norm + 1e-6), norm.like(1))
+        scale = minimum(self.clip_norm / (norm + NORM_EPSILON), norm.like(1))
         return [g * scale.astype(g.dtype) for g in gradients]
 
     def _apply(
@@ -226,11 +227,10 @@ class Optimizer(Watched):
         state, held = {name: wrap(cell.value) for name, cell in self._own_cells().items()}, self._held()
         for name, record in zip(held, self._records.of(list(held.values()), self._all_slots())):
             for key in self._first_state(record.weight):
-                is_count = key in COUNTS
-                found = (
-                    from_host(np.array(record.counts[key])[record.place, ...]) if is_count else record.slots[key].value
-                )
-                state[f"{key}/{name}"] = wrap(found)
+                if key in COUNTS:
+                    state[f"{key}/{name}"] = wrap(from_host(np.array(record.counts[key])[record.place, ...]))
+                else:
+                    state[f"{key}/{name}"] = wrap(record.slots[key].value)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -249,7 +249,8 @@ class Optimizer(Watched):
             for key, first in self._first_state(record.weight).items():
                 value = values.get(f"{key}/{name}") or constant(first, float64)
                 if (vector := record.counts.get(key)) is not None:
-                    vectors.setdefault(id(vector), (vector, np.array(vector)))[1][record.place] = int(wrap(value))
+                    _, numbers = vectors.setdefault(id(vector), (vector, np.array(vector)))
+                    numbers[record.place] = int(wrap(value))
                 else:
                     writes.append((record.slots[key], broadcast_to(value, record.weight.shape)))
         writes += [(vector, from_host(numbers)) for vector, numbers in vectors.values()]
@@ -276,7 +277,8 @@ class Optimizer(Watched):
 
     def _first_state(self, weight: Tensor) -> dict[str, float]:
         """What is saved of a weight, and the number that each part starts with."""
-        return dict.fromkeys(COUNTS[: 1 + (self.accumulate > 1)], 0.0) | slots_for(weight, self._all_slots())
+        counts = COUNTS if self.accumulate > 1 else ["step"]
+        return dict.fromkeys(counts, 0.0) | slots_for(weight, self._all_slots())
 
 
 def _counted(counts: dict[str, Tensor], places: list[int], is_due: Value | None) -> Tensor:

@@ -67,16 +67,16 @@ def write(file: Path, checkpoint: Checkpoint) -> None:
 def read(file: Path) -> Checkpoint:
     if not file.is_file():
         raise MissingFileError(f"there is no checkpoint at {str(file)!r}.")
-    damaged = f"{str(file)!r} is damaged"
+    damaged, advice = f"{str(file)!r} is damaged", "Restore it from a copy, or remove it to start again."
     try:
         with safetensors.safe_open(file, "np") as opened:
             metadata = opened.metadata() or {}
             _require_format(file, metadata)
             arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118  (it is no dict)
     except (safetensors.SafetensorError, OSError) as error:
-        raise CheckpointError(f"{damaged}: {error}. Restore it from a copy, or remove it to start again.") from error
+        raise CheckpointError(f"{damaged}: {error}. {advice}") from error
     if metadata.get("crc32") != _checksum(arrays, metadata.get("state", "")):
-        raise CheckpointError(f"{damaged}: its checksum is wrong. Restore it from a copy, or remove it to start again.")
+        raise CheckpointError(f"{damaged}: its checksum is wrong. {advice}")
     groups = {
         group: {name.removeprefix(f"{group}/"): x for name, x in arrays.items() if name.startswith(f"{group}/")}
         for group in GROUPS

@@ -97,9 +97,10 @@ def fit(
         error.op = error.op or "fit"
         if isinstance(error, TraceError) and jit:
             error.add_note("fit compiles the loss. Pass jit=False to run it op by op.")
-        for name, given in {"data": data, "validation": validation}.items() if isinstance(error, ShapeError) else ():
-            if note := how_items_were_read(given, name, batch_size):
-                error.add_note(note)
+        if isinstance(error, ShapeError):
+            for name, given in (("data", data), ("validation", validation)):
+                if note := how_items_were_read(given, name, batch_size):
+                    error.add_note(note)
         raise
     return run.history
 

@@ -11,7 +11,7 @@ from secant.ops.creation import asarray
 from secant.tensor import Tensor
 
 Metric = Callable[[Any, Any], Any]
-IGNORED = -100
+IGNORED_LABEL = -100
 
 
 def accuracy(model: Any, batch: Any) -> Tensor:
@@ -34,7 +34,7 @@ def accuracy(model: Any, batch: Any) -> Tensor:
     predicted = scores.argmax(axis=1)
     if labels.ndim != predicted.ndim or labels.shape != predicted.shape:
         raise ShapeError(f"accuracy: the labels {hints(labels.shape)} do not fit the scores {hints(scores.shape)}.")
-    counted = (labels.astype(int64) != IGNORED).sum()
+    counted = (labels.astype(int64) != IGNORED_LABEL).sum()
     return (predicted == labels).sum() / counted.clip(min=1)
 
 
@@ -48,10 +48,12 @@ def by_name(metrics: Any) -> dict[str, Metric]:
     else:
         listed = metrics if isinstance(metrics, list | tuple) else [] if metrics is None else [metrics]
         pairs = [(getattr(metric, "__name__", metric), metric) for metric in listed]
-    named = {name: BUILT_IN.get(metric) if isinstance(metric, str) else metric for name, metric in pairs}
+    named: dict[str, Any] = {
+        name: BUILT_IN.get(metric, metric) if isinstance(metric, str) else metric for name, metric in pairs
+    }
     if len(named) < len(pairs) or not all(isinstance(name, str) and callable(f) for name, f in named.items()):
         raise DTypeError(
             f'metrics must be functions of (model, batch) with different names, or "accuracy", not {metrics!r:.80}. '
             'Name them in a dict, as in {"error": function}.'
         )
-    return named  # type: ignore[return-value]
+    return named

@@ -183,9 +183,14 @@ class Run:
                 f"{broken[0]!r} became NaN or infinite, so no checkpoint was written. Lower the learning rate."
             )
         starts = from_every_rank(self._random_at_start, "random states") if self._tally.batches else None
-        place = {"history": self.history, "epoch": vars(self._tally), "order": self.data.order, "random": starts}
-        place["rates"] = self._rates_given
-        place["frozen"] = dict(sorted(self._frozen().items() - self._frozen_at_first.items()))
+        place = {
+            "history": self.history,
+            "epoch": vars(self._tally),
+            "order": self.data.order,
+            "random": starts,
+            "rates": self._rates_given,
+            "frozen": dict(sorted(self._frozen().items() - self._frozen_at_first.items())),
+        }
         checkpoints.save(self.file, self.model, self.optimizer, self._best_to_save(), fit=place)
 
     def _resume(self) -> bool:
@@ -229,7 +234,8 @@ class Run:
         weights: Mapping[str, Any] = self.model.named_weights()
         for name, is_frozen in place.get("frozen", {}).items():
             weights[name].frozen, self._frozen_at_first[name] = is_frozen, not is_frozen
-        (given,), self._rates_given = self._rates_given, place.get("rates", self._rates_given)
+        (given,) = self._rates_given
+        self._rates_given = place.get("rates", self._rates_given)
         if given not in self._rates_given:
             self.optimizer.lr = given
             self._rates_given.append(given)

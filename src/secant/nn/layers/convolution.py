@@ -17,12 +17,8 @@ from secant.tensor import Tensor
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
-PADDING_MODES = {
-    "zeros": "constant",
-    "reflect": "reflect",
-    "replicate": "edge",
-    "circular": "wrap",
-}  # -> those of `pad`
+# PyTorch's names -> the modes of `pad`
+PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 class _Filters(Layer):
@@ -87,10 +83,8 @@ class _Conv(_Filters):
     def _filtered(self, x: TensorLike) -> Tensor:
         widths = self._widths()
         if self.padding_mode != "zeros":
-            x, widths = (
-                ops.pad(beside(x, "x", self.weight), ((0, 0), (0, 0), *widths), PADDING_MODES[self.padding_mode]),
-                0,
-            )
+            x = ops.pad(beside(x, "x", self.weight), ((0, 0), (0, 0), *widths), PADDING_MODES[self.padding_mode])
+            widths = 0
         return conv(x, self.weight, self.bias, self.stride, widths, self.dilation, self.groups)
 
 

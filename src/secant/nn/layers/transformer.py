@@ -60,19 +60,18 @@ class _Layer(Layer):
         if self.has_memory:
             self.norm3 = LayerNorm(d_model, layer_norm_eps, **common)
         self.dropout, self.norm_first = Dropout(dropout), norm_first
-        is_function = callable(activation)
-        self.activation: Any = (
-            activation if is_function else ACTIVATIONS[as_choice(activation, "activation", ACTIVATIONS)]
-        )
+        if not callable(activation):
+            activation = ACTIVATIONS[as_choice(activation, "activation", ACTIVATIONS)]
+        self.activation = activation
 
     def _block(self, x: Tensor, norm: LayerNorm, function: Callable[[Tensor], Tensor]) -> Tensor:
         return x + self.dropout(function(norm(x))) if self.norm_first else norm(x + self.dropout(function(x)))
 
     def _self_attention(self, x: TensorLike, mask: TensorLike, padding_mask: TensorLike, is_causal: bool) -> Tensor:
-        x = floats(x, "the input", self.norm1.weight)
-        return self._block(
-            x, self.norm1, lambda y: self.self_attn(y, y, y, padding_mask, False, mask, is_causal=is_causal)[0]
-        )
+        def attend(y: Tensor) -> Tensor:
+            return self.self_attn(y, y, y, padding_mask, need_weights=False, attn_mask=mask, is_causal=is_causal)[0]
+
+        return self._block(floats(x, "the input", self.norm1.weight), self.norm1, attend)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         return self.linear2(self.dropout(self.activation(self.linear1(x))))
