@@ -7,7 +7,7 @@ from numbers import Number
 from typing import Any
 
 from secant.base.atomic import writable_path
-from secant.base.errors import ArgumentError, DTypeError, SecantError
+from secant.base.errors import ArgumentError, DTypeError, named_by_default
 from secant.base.sizes import hints
 from secant.base.trees import flatten, unflatten
 from secant.interop.model import Model
@@ -40,13 +40,10 @@ def export(
     from secant.interop.conversion.modules import write_traced
 
     require_function("export", f=f)
-    try:
+    with named_by_default("export"):
         if (suffix := writable_path(path).suffix.lower()) in FORMATS and suffix != ".onnx":
             raise ArgumentError(f"it writes only ONNX, so end the path with .onnx. A {suffix} file is for sc.save.")
         write_traced(f, path, inputs, outputs, opset)
-    except SecantError as error:
-        error.op = error.op or "export"
-        raise
 
 
 def with_names(

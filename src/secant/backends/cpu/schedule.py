@@ -13,7 +13,7 @@ from secant.backends.cpu.allocator import new_arena
 from secant.backends.cpu.launch import TASK_PARAMETERS, Computed, Launch, link, term_for
 from secant.backends.cpu.linker import Library
 from secant.backends.cpu.runtime import HEADER_WORDS, IS_LONG, IS_PARALLEL
-from secant.backends.cpu.steps import HOST_STEP, JUMP, HostStep, Jump, Label, Step
+from secant.backends.cpu.steps import HOST_STEP, JUMP, LENGTH, TASKS, HostStep, Jump, Label, Step
 from secant.backends.cpu.targets import Target
 from secant.base.config import config
 from secant.base.errors import OutOfMemoryError
@@ -61,9 +61,9 @@ class Schedule:
             if not isinstance(step, Label):
                 own = words_of(step, target)
                 words += [len(own) + 1, *own]
-        words[0] = len(words)
+        words[LENGTH] = len(words)
         launches = {start: step for step, start in starts.items() if isinstance(step, Launch)}
-        self.task_places = [start + 1 for start in launches]  # where each launch's number of tasks is
+        self.task_places = [start + TASKS for start in launches]  # where each launch's number of tasks is
         self._on_failure = Deferred({start: step.on_failure for start, step in launches.items() if step.on_failure})
         self._addressed = [(i, word) for i, word in enumerate(words) if isinstance(word, Library | HostStep)]
 

@@ -17,6 +17,9 @@ from secant.core.backend import backend_of, to_host
 from secant.core.graph import Node
 from secant.core.value import ArrayType, Borrowed
 
+# The words of a step in the table. Its target is a kernel, a Python function, or the place to jump to.
+LENGTH, TASKS, TARGET, OPERANDS = range(4)
+
 # What a step has in the table in place of a launch's number of tasks.
 HOST_STEP, JUMP = -1, -2
 
@@ -53,9 +56,9 @@ class HostStep:
         self.writes: list[Any] = [view.buffer for view in results]
         self._views = [*operands, *results]
         self._params, self._structure = flatten(node.params)
-        self.words: list[Any] = [
-            x for view in self._views for x in (view.buffer, view.buffer, view.offset, *view.shape)
-        ]
+        self.words: list[Any] = []
+        for view in self._views:
+            self.words += [view.buffer, view.buffer, view.offset, *view.shape]
         self.words += [param for param in self._params if isinstance(param, Symbolic)]
 
     def __call__(self, addresses: bytes) -> None:
