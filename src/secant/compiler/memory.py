@@ -7,6 +7,7 @@ from secant.base.sizes import hint
 from secant.compiler.views import Buffer
 
 ALIGNMENT = 64
+MOST_SLACK = 8  # a buffer takes no slot that is more than so many times its size
 
 
 class Step(Protocol):
@@ -33,7 +34,7 @@ class Arena:
                 if buffer in outside or buffer in slot_of:
                     continue
                 need = hint(buffer.nbytes)
-                fitting = [slot for slot in free if need <= widths[slot] <= 8 * need]
+                fitting = [slot for slot in free if need <= widths[slot] <= MOST_SLACK * need]
                 smaller = [slot for slot in free if widths[slot] < need]
                 slot = fitting[0] if fitting else max(smaller, key=widths.__getitem__, default=len(widths))
                 if slot == len(widths):

@@ -17,7 +17,7 @@ from secant.core.value import ArrayType, Concrete
 from secant.interpreters.staging import stage_primitive
 from secant.primitives.movement import region
 
-SMALL_SLICE = 4096
+SMALL_SLICE = 4096  # elements
 
 
 def _sliced_on_host(result: ArrayType, params: dict[str, Any], device: str | None) -> Callable[[Concrete], Concrete]:

@@ -18,6 +18,8 @@ from secant.core.value import ArrayType
 from secant.primitives.indexing import Complaint
 from secant.primitives.movement import Widths
 
+ROW_COST = 64  # of starting a row of which only the padding is written, in elements
+
 
 def _dense(lowering: Lowering, view: View) -> Dense:
     view = lowering.dense(view)
@@ -48,9 +50,8 @@ kernels["cpu", "update_slice"] = Lowering.update_slice
 def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: Widths) -> None:
     assert group.anchor is not None
     filling, out = _dense(lowering, filler), lowering.result(group)
-    inside = next(
-        (region for _, region in regions(group.anchor, out) if x.buffer is out.buffer or not x.is_dense), None
-    )
+    fills_only_padding = x.buffer is out.buffer or not x.is_dense
+    inside = next((region for _, region in regions(group.anchor, out) if fills_only_padding), None)
     if inside and not is_same_place(x, inside):
         lowering.copy(x, inside)
     source = None if inside else _dense(lowering, x)
@@ -59,7 +60,7 @@ def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: W
     last = max(axis for axis, pair in enumerate(widths) if not all(same(width, 0) for width in pair))
     inner = PaddedAxis(*(size * product(x.shape[last + 1 :]) for size in axes[last]))
     rows = product(out.shape[:last])
-    task_rows, tasks = _by_rows(rows, inner.padded - inner.size + 64 if inside else inner.padded)
+    task_rows, tasks = _by_rows(rows, inner.padded - inner.size + ROW_COST if inside else inner.padded)
     arguments = data.Padding(source, filling, Dense(out.buffer), tuple(axes[:last]), inner, rows, task_rows)
     lowering.steps.append(Launch(data.pad_kernel, arguments, tasks, [arguments.out.memory]))
 

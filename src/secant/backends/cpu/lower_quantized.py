@@ -45,8 +45,10 @@ def _tiling(
     block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes)
     epilogue, written = epilogue_of(lowering, group)
     batches, row_axes, depths = (_axes(left, span) for span in spans)
-    arguments = left.buffer, left.offset, batches, row_axes, depths, group.shape[-1], block_rows, block_columns
-    return Tiling(tile, *arguments, epilogue), tasks, written
+    tiling = Tiling(
+        tile, left.buffer, left.offset, batches, row_axes, depths, group.shape[-1], block_rows, block_columns, epilogue
+    )
+    return tiling, tasks, written
 
 
 @kernels.register(("cpu", "byte_product"))
@@ -69,9 +71,15 @@ def lower_byte_product(
     packed, energies = _packed_bytes(lowering, right, tile)
     tiling, tasks, written = _tiling(lowering, group, left, tile, len(batch), depth_axes)
     right_zero = right_zero.broadcast((*batch, 1, columns))
-    zeros = (left_zero.buffer, left_zero.offset), (right_zero.buffer, right_zero.offset)
-    steps = _axes(right_zero, range(len(batch))), inner_stride(right_zero.strides[-1])
-    arguments = ByteProduct(tiling, packed, energies, *zeros, *steps)
+    arguments = ByteProduct(
+        tiling,
+        packed,
+        energies,
+        left_zero=(left_zero.buffer, left_zero.offset),
+        right_zero=(right_zero.buffer, right_zero.offset),
+        zero_batch=_axes(right_zero, range(len(batch))),
+        zero_stride=inner_stride(right_zero.strides[-1]),
+    )
     lowering.steps.append(Launch(byte_product_kernel, arguments, tasks, written))
 
 

@@ -26,6 +26,8 @@ KEPT_PLANS = 16  # few, since making one takes microseconds, and least when it r
 # For some sizes: the plan, an allocator for each buffer that the program fills, and the results' types.
 _Sized: TypeAlias = tuple[Plan, tuple[Sequence[Callable[[], np.ndarray]], Sequence[ArrayType]]]
 
+_buffer_of = operator.attrgetter("buffer")
+
 
 def _is_repeatable(step: Any) -> bool:
     return isinstance(step, Launch) and step.is_pure and step.has_fixed_sizes
@@ -46,9 +48,8 @@ class Program:
         given = [*lowered.inputs, *lowered.constants]
         filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in given]
         scalars = {buffer for buffer, array in lowered.constants.items() if array.size == 1}
-        steady = {*itertools.compress(lowered.inputs, (var.steady for var in graph.inputs))} | (
-            lowered.constants.keys() - scalars
-        )
+        weights = itertools.compress(lowered.inputs, (var.steady for var in graph.inputs))
+        steady = {*weights, *(lowered.constants.keys() - scalars)}
         ahead, rest = hoist(lowered.steps, steady, scalars, {*filled, *lowered.rewritten}, _is_repeatable)
 
         places: dict[Any, Place] = {buffer: (i, 0) for i, buffer in enumerate(given)}
@@ -81,7 +82,11 @@ class Program:
         self._sized: Cache[_Sized] = Cache(KEPT_PLANS)
 
     def __call__(
-        self, inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None, run_timed: Any = None
+        self,
+        inputs: Sequence[Concrete],
+        sizes: tuple[int, ...],
+        device: str | None,
+        run_timed: Callable[..., None] | None = None,
     ) -> list[Concrete]:
         key = sizes, config.num_threads, self.schedule.first_answer is None
         plan, (allocators, types) = self._sized.get(key, self._for_sizes, sizes)
@@ -139,6 +144,3 @@ def _results_formula(outputs: Sequence[Var], fresh: Sequence[int]) -> Formula:
     types = [writer.call(ArrayType, writer.gathered(map(writer.term, x.shape)), writer.term(x.dtype)) for x in outputs]
     allocators = [writer.call(allocator_for, types[place]) for place in fresh]
     return writer.finish(writer.gathered(map(writer.gathered, (allocators, types))))
-
-
-_buffer_of = operator.attrgetter("buffer")

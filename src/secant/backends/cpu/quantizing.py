@@ -4,7 +4,7 @@ from secant.backends.cpu.kernels.code_product import SLAB, STEP
 from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.targets import current_target
 from secant.base.dtypes import HALVES, bfloat16, float32, int32, uint8
-from secant.base.sizes import Shape, ceil_divide, is_one, product, same
+from secant.base.sizes import Shape, ceil_divide, is_one, product, rounded_up, same
 from secant.compiler import simplify
 from secant.compiler.rewriting import Rules, made_by, rewrite
 from secant.composites.quantized import dequantize, integer_conv, integer_matmul, unpack
@@ -113,7 +113,7 @@ def by_codes(_: Primitive, x: Value, y: Value) -> Value | None:
 
 def _filled_up(x: Value, axis: int) -> Value:
     """With zeros, to whole steps of the depth."""
-    missing = ceil_divide(x.shape[axis], STEP) * STEP - x.shape[axis]
+    missing = rounded_up(x.shape[axis], STEP) - x.shape[axis]
     return pad(x, x.like(0), widths=tuple((0, missing if own == axis else 0) for own in range(x.ndim)))
 
 

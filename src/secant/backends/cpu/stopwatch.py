@@ -7,11 +7,11 @@ then (step, start, end) for as many stamps as it has room for.
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from secant.backends.cpu.builder import Function
+from secant.backends.cpu.builder import Function, Pointer, Reg
 from secant.backends.cpu.launch import Launch
 from secant.backends.cpu.runtime import entry_point
 from secant.backends.cpu.schedule import Plan, Schedule
@@ -30,7 +30,7 @@ class Timings(NamedTuple):
     spans: list[list[int]]  # (step, start, end)
 
 
-def _stamp_kernel(fn: Function, arguments: Any, task: Any) -> None:
+def _stamp_kernel(fn: Function, arguments: tuple[Pointer, Reg, Reg], task: Reg) -> None:
     """The step -1 only starts the clock."""
     log, step, first_span = arguments
     reading = fn.scratch(int64, 2)
@@ -58,9 +58,8 @@ def run_timed(schedule: Schedule, plan: Plan, arrays: Sequence[np.ndarray], note
         for number, step in enumerate(schedule.steps):
             is_work = isinstance(step, Launch | HostStep)
             steps += [step, Launch(_stamp_kernel, (buffer, number, first_span), 1, [])] if is_work else [step]
-        _stamped[schedule] = Schedule(
-            steps, {**schedule.places, buffer: (len(arrays), 0)}, schedule.target, schedule.scope
-        )
+        places = {**schedule.places, buffer: (len(arrays), 0)}
+        _stamped[schedule] = Schedule(steps, places, schedule.target, schedule.scope)
     stamped = _stamped[schedule]
     plan = stamped.plan(plan.sizes)
     if report := entry_point()(plan.table, plan.new_arena(), *arrays, log):

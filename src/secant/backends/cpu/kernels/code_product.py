@@ -87,7 +87,7 @@ def _in_registers(fn: Function, product: CodeProduct, block: Block) -> None:
     tile = product.tiling.tile
     with fn.loop(0, block.columns, tile.columns) as column:
         panel = _Panel(fn, product, block.first_column + column)
-        for row, height in block.row_tiles((2, 1)):
+        for row, height in block.row_tiles(heights=(2, 1)):
             rows = block.left_from(0)(row, height)
             for first, stop, scales, zeros in panel.spans(0, panel.depth):
                 # Even and odd depths have sums of their own, so that one need not wait for the other.

@@ -43,7 +43,7 @@ class Tile:
 
 
 def tile_for(target: Target, dtype: DType, columns: int) -> Tile:
-    """The widest tile that wastes few lanes on a result this wide."""
+    """For products of narrow numbers: the widest tile of six rows that wastes few lanes on a result this wide."""
     lanes, vectors = target.lanes(dtype), TILE_VECTORS[target.registers]
     while vectors > 1 and -columns % (lanes * vectors) >= max(lanes * vectors // 2, columns // 4):
         vectors //= 2
@@ -142,10 +142,10 @@ def _multiply_tile(
         for row, row_totals in zip(rows, totals):
             factor = row[left_offset].splat(lanes)
             for total, weight in zip(row_totals, weights):
-                is_float = dtype in NATIVE_FLOATS
-                total.value = (
-                    factor.intrinsic("fmuladd", weight, total.value) if is_float else total.value + factor * weight
-                )
+                if dtype in NATIVE_FLOATS:
+                    total.value = factor.intrinsic("fmuladd", weight, total.value)
+                else:
+                    total.value += factor * weight
 
     with nullcontext(0) if same_fixed(slab.runs, 1) else fn.loop(0, slab.runs) as run:
         start, run_panel = run * slab.run_stride, panel + run * slab.length * slab.panel_stride

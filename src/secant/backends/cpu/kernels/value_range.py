@@ -24,7 +24,7 @@ class Range(NamedTuple):
 
 def value_range_kernel(fn: Function, arguments: Range, task: Reg) -> None:
     source, ends = arguments.source.to(int32) + arguments.offset, arguments.ends.to(int32)
-    width, first = fn.module.target.vector_bytes // 2, task * arguments.part
+    width, first = 2 * fn.module.target.lanes(int32), task * arguments.part
     low, high = Variable(fn.constant(MINUS_ZERO, int32, width)), Variable(fn.constant(0, int32, width))
     for place, lanes in vectors(fn, first, fn.min(first + arguments.part, arguments.size), width):
         bits = (source + place).load(*lanes)

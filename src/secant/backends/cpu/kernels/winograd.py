@@ -140,22 +140,8 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
         for i, patch in each_patch():
             _evaluate(fn, conv, patch, first_channel, depth, zeros, evaluated + i * conv.slab_channels)
         slab = Slab(1, 0, depth, 1, tile.columns, is_first=first_channel.equals(0), has_tail=conv.is_ragged)
-        first_panel = conv.packed + (first_column * conv.channels + first_channel * tile.columns)
-        with fn.loop(0, points.count**2) as point, fn.loop(0, columns, tile.columns) as column:
-            left, right = evaluated + point * POINT_STRIDE, first_panel + point * point_stride
-            following = fn.select(
-                column + tile.columns < columns, (column + tile.columns) * conv.channels, point_stride
-            )
-            multiply_panel(
-                fn,
-                tile,
-                row_at=lambda i: left + i * conv.slab_channels,
-                rows=patches,
-                panel=right + column * conv.channels,
-                slab=slab,
-                out=(products + (point * POINT_STRIDE + column), conv.block_columns),
-                upcoming=right + following,
-            )
+        filters = conv.packed + (first_column * conv.channels + first_channel * tile.columns), point_stride
+        _multiply(fn, conv, evaluated, filters, slab, (patches, columns), products)
 
     pixels, poisons = (fn.scratch(float32, rows * WIDEST_BLOCK) for rows in (points.patch**2, 1))
     for i, patch in each_patch():
@@ -167,6 +153,33 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
             first_pixel = (patch.image * height + patch.row + row) * width + patch.column
             line = pixels + row * (points.patch * WIDEST_BLOCK)
             conv.epilogue(line, WIDEST_BLOCK, first_pixel, length, first_column, columns)
+
+
+def _multiply(
+    fn: Function,
+    conv: Winograd,
+    evaluated: Pointer,
+    filters: tuple[Pointer, Reg],
+    slab: Slab,
+    block: tuple[Reg, Reg],
+    products: Pointer,
+) -> None:
+    """One slab of the product at every point. `filters` is the first point's first panel, and the way to the next."""
+    tile, (first_panel, point_stride), (patches, columns) = conv.tile, filters, block
+    with fn.loop(0, conv.points.count**2) as point, fn.loop(0, columns, tile.columns) as column:
+        left, right = evaluated + point * POINT_STRIDE, first_panel + point * point_stride
+        has_next_panel = column + tile.columns < columns
+        following = fn.select(has_next_panel, (column + tile.columns) * conv.channels, point_stride)
+        multiply_panel(
+            fn,
+            tile,
+            row_at=lambda i: left + i * conv.slab_channels,
+            rows=patches,
+            panel=right + column * conv.channels,
+            slab=slab,
+            out=(products + (point * POINT_STRIDE + column), conv.block_columns),
+            upcoming=right + following,
+        )
 
 
 def _input_pixel(conv: Winograd, patch: _Patch, down: Index, across: Index) -> tuple[Pointer, Reg]:
