@@ -14,7 +14,7 @@ from secant.interop.adapters import Saved, for_saving
 from secant.interop.model import Model
 from secant.interop.onnx import protos
 from secant.interop.onnx.functions import Inliner
-from secant.interop.onnx.reader import DATA_FIELDS, HEADER_FIELDS, JSON_KEYS, Scope, declared_type, is_hollow, text_of
+from secant.interop.onnx.reader import DATA_FIELDS, HEADER_FIELDS, JSON_KEYS, Scope, declared_type, text_of
 from secant.interop.original import Original
 from secant.interop.source import Contained, SourceGraph, SourceNode, as_json
 from secant.interop.wire import SMALLEST_LEFT_OUT, is_ticket
@@ -192,9 +192,8 @@ def _require_complete(result: Patched, label: str) -> None:
     graph = result.proto.graph
     sparse = [part for tensor in graph.sparse_initializer for part in (tensor.values, tensor.indices)]
     for tensor in (*protos.all_tensors(graph), *sparse):
-        if _is_left_out(tensor) and (
-            is_hollow(tensor) or not any(x.value in result.arrays for x in tensor.external_data)
-        ):
+        is_waiting = any(entry.value in result.arrays for entry in tensor.external_data)
+        if _is_left_out(tensor) and not is_waiting:
             raise UnsupportedError(
                 f"{label} holds the tensor {tensor.name!r}, which secant did not read and so cannot write. "
                 "Save a cut of the model that does without it."

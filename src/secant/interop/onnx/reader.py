@@ -167,9 +167,9 @@ def _constant(attribute: str, content: Any) -> np.ndarray | str:
         return np.array(content, LITERALS[attribute])
     if attribute in ("value_string", "value_strings") and np.asarray(content).dtype.kind == "U":
         return np.array(content)
-    return (
-        content if attribute == "value" and isinstance(content, np.ndarray | str) else attribute.removeprefix("value_")
-    )
+    if attribute == "value" and isinstance(content, np.ndarray | str):
+        return content
+    return attribute.removeprefix("value_")
 
 
 def declared_type(proto: TypeProto, name: str) -> Spec | str:

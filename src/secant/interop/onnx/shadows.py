@@ -178,11 +178,8 @@ class _Shadows:
         elif node.op in MOVING or (op and op.uses(node)[0][1] is Use.CARRIED):
             outputs = node.outputs[:1] if node.op in MOVING else node.outputs
             twin = replace(node, inputs=inputs, outputs=tuple(name and f"{name}<twin>" for name in outputs))
-            return [
-                node,
-                twin,
-                *(self._shadow(node, name, (moved,)) for name, moved in zip(outputs, twin.outputs) if name),
-            ]
+            shadows = [self._shadow(node, name, (moved,)) for name, moved in zip(outputs, twin.outputs) if name]
+            return [node, twin, *shadows]
         return [node]
 
     def _twinned(self, node: SourceNode, inputs: tuple[str, ...]) -> list[SourceNode]:

@@ -97,10 +97,10 @@ def _is_transposed(reading: Reading) -> bool:
 def _layout(reading: Reading, shape: tuple[int, ...]) -> Layout:
     op = reading.node.op
     if op == N_BITS:
-        return Layout((reading.node.attributes["N"], reading.node.attributes["K"]), 1, True)
+        return Layout((reading.node.attributes["N"], reading.node.attributes["K"]), split=1, rows_are_outputs=True)
     if op in (*CONVOLUTIONS, "ConvTranspose", "Gather"):
-        return Layout(shape, 1, op in CONVOLUTIONS)
-    return Layout(shape, -1, op in RECURRENT or not reading.position or _is_transposed(reading))
+        return Layout(shape, split=1, rows_are_outputs=op in CONVOLUTIONS)
+    return Layout(shape, split=-1, rows_are_outputs=op in RECURRENT or not reading.position or _is_transposed(reading))
 
 
 def _float_ends(readers: Readers, reading: Reading) -> tuple[str, SourceNode] | None:
@@ -178,11 +178,10 @@ class _Use:
             self._in_floats()
         elif node.op in TAKE_DYNAMIC_LEVELS:
             x, end = _float_ends(self.splicer.readers, reading) or ("", node)
-            is_conv = node.op in CONVOLUTIONS
-            self._join(
-                end,
-                self._op("Conv", x, self._change(float32), **node.attributes) if is_conv else self._branch(x, float32),
-            )
+            if node.op in CONVOLUTIONS:
+                self._join(end, self._op("Conv", x, self._change(float32), **node.attributes))
+            else:
+                self._join(end, self._branch(x, float32))
         elif node.op in TAKE_FLOATS:
             self._join(node, self._branch(node.inputs[0], self._dtype_of(node.inputs[2])))
         elif is_plain_matrix and node.op in ("MatMul", "Gemm") and reading.position == 1:
@@ -249,9 +248,8 @@ class _Use:
             inputs = tuple(names.get(name, name) for name in step.inputs)
             names |= {name: self.splicer.fresh(f"{name}/lora") for name in step.outputs if name}
             outputs = tuple(names.get(name, "") for name in step.outputs)
-            self.written.append(
-                replace(step, name=self.splicer.fresh(f"{step.name}/lora"), inputs=inputs, outputs=outputs)
-            )
+            own_name = self.splicer.fresh(f"{step.name}/lora")
+            self.written.append(replace(step, name=own_name, inputs=inputs, outputs=outputs))
         splice = self.splicer.at(self.reading.part, self.node)
         splice.before += self.written
         splice.node = with_input(splice.node, self.reading.position, names[self.node.inputs[self.reading.position]])
@@ -279,6 +277,5 @@ class _Use:
         levels = self._op("Cast", self.name, to=FLOAT)
         if given["zero"]:
             levels = self._op("Sub", levels, self._reshaped(self._op("Cast", given["zero"], to=FLOAT), by_output))
-        return self._op(
-            "Add", self._op("Mul", levels, self._reshaped(given["scale"], by_output)), self._change(float32)
-        )
+        weight = self._op("Mul", levels, self._reshaped(given["scale"], by_output))
+        return self._op("Add", weight, self._change(float32))

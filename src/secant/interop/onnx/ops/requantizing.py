@@ -123,11 +123,8 @@ def gemm(
     transB: Flag = 0,
 ) -> Unrounded:
     """The bias counts in the steps of the product."""
-    left, right = (
-        dequantize_linear(a, a_scale, a_zero_point),
-        dequantize_linear(b, b_scale, b_zero_point, axis=1 - transB),
-    )
+    left = dequantize_linear(a, a_scale, a_zero_point)
+    right = dequantize_linear(b, b_scale, b_zero_point, axis=1 - transB)
     bias = None if c is None else c * (a_scale * b_scale)
-    return Unrounded(
-        layers.gemm(left, right, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB), scale, zero_point
-    )
+    numbers = layers.gemm(left, right, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
+    return Unrounded(numbers, scale, zero_point)
