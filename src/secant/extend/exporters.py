@@ -68,7 +68,8 @@ def onnx_node(name: str, *inputs: Any, like: Any, version: int = 1, **attributes
     results = tuple(ArrayType(tuple(x.shape), x.dtype) for x in (like if is_many else [like]))
     absent = tuple(place for place, x in enumerate(inputs) if x is None)
     if domain:
-        operator = nodes.Operator(short, tuple(attributes.items()), absent, 0, domain, as_int(version, "version", 1))
+        version = as_int(version, "version", 1)
+        operator = nodes.Operator(short, tuple(attributes.items()), absent, domain=domain, version=version)
     else:
         operator = nodes.operator_of(short, attributes, absent)
     operands = [value_of(x, f"an input of {name}") for x in inputs if x is not None]

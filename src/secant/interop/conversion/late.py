@@ -98,9 +98,8 @@ def _holds_counts(*variables: Var) -> bool:
 def is_symbolic(x: Any) -> bool:
     """Whether a tensor is made of sizes, so that an op on it would decide something about them."""
     value = x.value if isinstance(x, Tensor) else None
-    return (
-        isinstance(value, Staged) and value.known is not None and any(isinstance(n, Symbolic) for n in value.known.flat)
-    )
+    elements = value.known if isinstance(value, Staged) else None
+    return elements is not None and any(isinstance(element, Symbolic) for element in elements.flat)
 
 
 def as_sizes(x: Tensor) -> Tensor:

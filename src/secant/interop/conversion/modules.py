@@ -41,7 +41,8 @@ def write_module(module: Module, path: Path, inputs: Any, outputs: str | Sequenc
             module, inputs, outputs = _narrowed(module, inputs, outputs)
         if is_onnx(module) and inputs is outputs is None and (own := at_opset(patched(module), opset)):
             set_metadata(own.proto, module.metadata)
-            is_external = module._graph.original.skeleton.has_external_data  # type: ignore[union-attr]
+            assert module._graph.original
+            is_external = module._graph.original.skeleton.has_external_data
             write_model(own.proto, {}, path, placed=own.waiting(), is_external=is_external)
         else:
             module = _merged(module)

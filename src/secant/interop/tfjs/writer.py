@@ -16,6 +16,7 @@ import numpy as np
 
 from secant.base.atomic import remove_companions, replacing, taking_turns, write_file
 from secant.base.errors import ArgumentError, WriteError
+from secant.base.sizes import ceil_divide, rounded_up
 from secant.interop.source import as_json
 from secant.interop.tfjs.weights import DTYPES, HEADER_FIELDS, METADATA, QUANTIZED, Skeleton, dequantized
 
@@ -73,7 +74,7 @@ def _encoded(entry: dict[str, Any], array: np.ndarray) -> bytes:
 def _split(content: memoryview, sizes: Sequence[int]) -> list[memoryview]:
     """Shards of the sizes that they had, or of equal sizes if the weights have grown."""
     if sum(sizes) != len(content):
-        sizes = [-(-len(content) // (4 * len(sizes))) * 4] * len(sizes)
+        sizes = [rounded_up(ceil_divide(len(content), len(sizes)), 4)] * len(sizes)
     return [content[start:stop] for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)])]
 
 
@@ -83,7 +84,8 @@ def _with_metadata(document: dict[str, Any], labels: bytes | None, metadata: Map
     for key, item in json.loads(as_json(metadata)).items():
         own = "wordLabels" if key == "labels" and key not in beside else key
         if own in beside:
-            changes |= {own: item} if item != beside[own] else {}
+            if item != beside[own]:
+                changes[own] = item
         elif key in HEADER_FIELDS:
             document[key] = item
         else:

@@ -76,9 +76,8 @@ class MultiheadAttention(Layer):
         `key_padding_mask` is (batch, keys), and `attn_mask` is (queries, keys) or (batch * heads, queries, keys). A
         bool mask is True where attention may not go, and a float one is added to the scores.
         """
-        inputs = [
-            floats(x, name, self.out_proj.weight) for name, x in {"query": query, "key": key, "value": value}.items()
-        ]
+        given = {"query": query, "key": key, "value": value}
+        inputs = [floats(x, name, self.out_proj.weight) for name, x in given.items()]
         self._require_fitting(*inputs)
         is_swapped = inputs[0].ndim == 3 and not self.batch_first
         inputs = [ops.swapaxes(x, 0, 1) if is_swapped else x for x in inputs]

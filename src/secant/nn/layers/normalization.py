@@ -160,10 +160,8 @@ class GroupNorm(Layer):
         device: str | None = None,
         dtype: Any = None,
     ) -> None:
-        self.num_groups, self.num_channels = (
-            as_int(num_groups, "num_groups", 1),
-            as_int(num_channels, "num_channels", 1),
-        )
+        self.num_groups = as_int(num_groups, "num_groups", 1)
+        self.num_channels = as_int(num_channels, "num_channels", 1)
         if self.num_channels % self.num_groups:
             raise ArgumentError(f"{num_groups} groups must divide num_channels, {num_channels}.")
         self.eps, self.affine = eps, affine

@@ -4,7 +4,7 @@ A layer projects the inputs of all steps in one product, and then runs one compi
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from secant import ops
 from secant.base.dtypes import INTEGERS
@@ -27,9 +27,8 @@ State = tuple[Tensor, ...]  # the hidden state, and for an LSTM its cells
 
 
 def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    (reset, update, new), (hidden_reset, hidden_update, hidden_new) = (
-        ops.split(x, 3, axis=-1) for x in (from_input, from_hidden)
-    )
+    reset, update, new = ops.split(from_input, 3, axis=-1)
+    hidden_reset, hidden_update, hidden_new = ops.split(from_hidden, 3, axis=-1)
     candidate = ops.tanh(new + ops.sigmoid(reset + hidden_reset) * hidden_new)
     return (candidate + ops.sigmoid(update + hidden_update) * (state[0] - candidate),)
 
@@ -40,18 +39,23 @@ def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     return ops.sigmoid(output) * ops.tanh(cells), cells
 
 
-# kind -> its number of gates, and the next state from the projections of the input and of the hidden state
-KINDS: dict[str, tuple[int, Callable[[Tensor, Tensor, State], State]]] = {
-    "tanh": (1, lambda from_input, from_hidden, state: (ops.tanh(from_input + from_hidden),)),
-    "relu": (1, lambda from_input, from_hidden, state: (relu(from_input + from_hidden),)),
-    "gru": (3, _gru),
-    "lstm": (4, _lstm),
+class _Kind(NamedTuple):
+    gates: int
+    next_state: Callable[[Tensor, Tensor, State], State]  # from the projections of the input and of the hidden state
+
+
+KINDS = {
+    "tanh": _Kind(1, lambda from_input, from_hidden, state: (ops.tanh(from_input + from_hidden),)),
+    "relu": _Kind(1, lambda from_input, from_hidden, state: (relu(from_input + from_hidden),)),
+    "gru": _Kind(3, _gru),
+    "lstm": _Kind(4, _lstm),
 }
 WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
 
 def _advanced(kind: str, weights: dict[str, Any], from_input: Tensor, state: State) -> State:
-    hidden, *rest = KINDS[kind][1](from_input, linear(state[0], weights["weight_hh"], weights["bias_hh"]), state)
+    from_hidden = linear(state[0], weights["weight_hh"], weights["bias_hh"])
+    hidden, *rest = KINDS[kind].next_state(from_input, from_hidden, state)
     return hidden if weights["weight_hr"] is None else linear(hidden, weights["weight_hr"]), *rest
 
 
@@ -84,7 +88,7 @@ class _Recurrent(Layer):
             raise ArgumentError("proj_size is only for an LSTM, and must be less than hidden_size.")
 
     def _make_weights(self, suffix: str, inputs: int, make: Weights) -> None:
-        rows = KINDS[self.kind][0] * self.hidden_size
+        rows = KINDS[self.kind].gates * self.hidden_size
         shapes: dict[str, Shape] = {
             "weight_ih": (rows, inputs),
             "weight_hh": (rows, self.proj_size or self.hidden_size),
@@ -107,7 +111,7 @@ class _Recurrent(Layer):
         return ops.astype(x, ops.result_type(x, weight))
 
     def _first_state(self, hx: Any, leading: Shape, x: Tensor) -> State:
-        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + (self.kind == "lstm")]
+        widths = [self.proj_size or self.hidden_size, self.hidden_size] if self.kind == "lstm" else [self.hidden_size]
         if hx is None:
             return tuple(ops.zeros((*leading, width), dtype=x.dtype, device=x.device) for width in widths)
         if self.kind == "lstm" and not (isinstance(hx, tuple | list) and len(hx) == 2):
@@ -187,7 +191,7 @@ class _Layers(_Recurrent):
                 self._make_weights(suffix, outputs if layer else self.input_size, Weights(device, dtype))
 
     def _suffixes(self, layer: int) -> list[str]:
-        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+        return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
     def forward(self, x: TensorLike, hx: Any = None, *, lengths: TensorLike = None) -> tuple[Tensor, Any]:
         """The last layer's output at each step, and the last state of each layer and direction.
@@ -195,8 +199,8 @@ class _Layers(_Recurrent):
         `lengths` gives the number of real steps in each padded sequence. Outputs past them are zeros.
         """
         x = self._input(x, {3: "batch, time, " if self.batch_first else "time, batch, ", 2: "time, "}, "_l0")
-        is_batch = x.ndim == 3
-        x = ops.swapaxes(x, 0, 1) if is_batch and self.batch_first else x
+        is_swapped = x.ndim == 3 and self.batch_first
+        x = ops.swapaxes(x, 0, 1) if is_swapped else x
         if not must_reach(x.shape[0], 1):
             raise ShapeError("x must have one step or more.")
         first = self._first_state(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1]), x)
@@ -211,7 +215,8 @@ class _Layers(_Recurrent):
                 last.append(state)
                 outputs.append(output)
             x = ops.concat(outputs, axis=-1)
-        return ops.swapaxes(x, 0, 1) if is_batch and self.batch_first else x, _shown(tuple(map(ops.stack, zip(*last))))
+        stacked = tuple(map(ops.stack, zip(*last)))
+        return ops.swapaxes(x, 0, 1) if is_swapped else x, _shown(stacked)
 
     def _real_steps(self, given: TensorLike, x: Tensor) -> Tensor:
         lengths = beside(given, "lengths", x)

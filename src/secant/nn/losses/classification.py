@@ -17,6 +17,7 @@ from secant.tensor import Tensor, wrap
 __all__ = ["binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "kl_div", "nll_loss"]
 
 LEAST_LOG = -100.0  # what the logarithm of a probability of 0 counts as
+ROUNDING = 1e-6  # by which a probability may exceed 1
 
 
 def _times(x: Tensor, y: Tensor) -> Tensor:
@@ -123,14 +124,13 @@ def nll_loss(
     """
     refuse_softmax(x, "This loss takes log-probabilities, such as log_softmax gives.")
     scores = wide(x, "x")
-    return _negative_log_likelihood(
-        scores, *label_mask(scores, "x", labels, ignore_index, "nll_loss"), weight, reduction
-    )
+    is_label, counts = label_mask(scores, "x", labels, ignore_index, "nll_loss")
+    return _negative_log_likelihood(scores, is_label, counts, weight, reduction)
 
 
 def _require_probabilities(x: Tensor, subject: str, op: str, advice: str = "") -> None:
     """A NaN passes, and shows in the loss. So does what a sum of probabilities was rounded up to."""
-    require((~((x < 0) | (x > 1 + 1e-6))).value, f"{subject} must lie from 0 to 1.{advice}", op)
+    require((~((x < 0) | (x > 1 + ROUNDING))).value, f"{subject} must lie from 0 to 1.{advice}", op)
 
 
 @named_in_errors

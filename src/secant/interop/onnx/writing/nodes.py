@@ -106,7 +106,7 @@ def node(name: str, *inputs: Value | None, like: ArrayType, **attributes: Any) -
 def nodes(name: str, *inputs: Value | None, like: Sequence[ArrayType], **attributes: Any) -> list[Value]:
     """The results of an ONNX op, computed in a wider dtype if runtimes lack this one."""
     given = [x for x in inputs if x is not None]
-    dtype = wide = given[name == "Where"].dtype
+    dtype = wide = given[1 if name == "Where" else 0].dtype
     runs = dtype in RUNS_IN[name] if name in RUNS_IN else dtype != bfloat16 or name in MOVES
     if not runs:
         wide = WIDER[dtype]

@@ -9,6 +9,7 @@ import numpy as np
 from secant import ops, random
 from secant.base.dtypes import DType, float32, int32, int64
 from secant.base.errors import UnsupportedError
+from secant.base.sizes import ceil_divide
 from secant.interop.checks import only
 from secant.interop.table import Integers, Sizes
 from secant.interop.tensorflow.ops.common import numbers, on_strings_too, tf_op
@@ -101,7 +102,7 @@ def _register_stateless(name: str, from_uniform: Callable[[np.ndarray], np.ndarr
         if dtype != float32 or only(alg, "alg") not in (PHILOX, AUTOMATIC):
             raise UnsupportedError(f"only float32 by Philox is supported, not {dtype} by the algorithm {alg[0]}.")
         count = math.prod(map(int, shape))
-        words = _philox(_joined(key), _joined(counter[:2]), -(-count // 4))
+        words = _philox(_joined(key), _joined(counter[:2]), ceil_divide(count, 4))
         drawn = from_uniform((words % 2**23).astype(float32) / 2**23)
         return ops.asarray(drawn[:count].reshape(list(map(int, shape))))
 

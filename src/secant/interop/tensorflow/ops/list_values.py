@@ -94,9 +94,8 @@ class Blank(StandIn):
 
     def built(self) -> TensorList:
         flow.require_eager()  # before a size is fixed
-        return TensorList((), self.dtype, self.shape and tuple(map(int, self.shape)), self.grows).resized(
-            int(self.length)
-        )
+        shape = self.shape and tuple(map(int, self.shape))
+        return TensorList((), self.dtype, shape, self.grows).resized(int(self.length))
 
 
 @dataclass(frozen=True, eq=False)
