@@ -19,6 +19,7 @@ from secant.primitives.rules import broadcast_shapes
 
 # With less, a thread for each query would leave the GPU idle, and the scores would fit its cache anyway.
 FEWEST_QUERIES, FEWEST_KEYS = 16384, 256
+LARGEST_SCALE = 2**60  # so that a scale and its inverse are both ordinary float32 numbers
 
 
 def whole_attention(q: Value, k: Value, v: Value, *bias: Value, scale: float) -> Value:
@@ -55,7 +56,9 @@ def _matched(last: Node, uses: Counter[Var]) -> Node | None:
     if scaling := maker(scores, "multiply", "divide"):
         divides = scaling.primitive.name == "divide"
         scores, number = scaling.inputs[:: 1 if divides or scaling.inputs[0].node else -1]
-        if number.constant is None or number.constant.size != 1 or not 2**-60 < abs(number.constant.item()) < 2**60:
+        if number.constant is None or number.constant.size != 1:
+            return None
+        if not 1 / LARGEST_SCALE < abs(number.constant.item()) < LARGEST_SCALE:
             return None
         scale = number.constant.item() ** (-1 if divides else 1)
     if not (first := maker(scores, "matmul")):

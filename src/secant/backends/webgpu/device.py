@@ -158,10 +158,8 @@ class Device:
             entries = [{"binding": number, "resource": resource} for number, resource in enumerate(resources)]
             if len(self._bind_groups) >= KEPT_BIND_GROUPS:
                 self._bind_groups.clear()
-            command = self._bind_groups[key] = (
-                kernel,
-                self.handle.create_bind_group(layout=kernel.layout, entries=entries),
-            )
+            bind_group = self.handle.create_bind_group(layout=kernel.layout, entries=entries)
+            command = self._bind_groups[key] = kernel, bind_group
         self._batch.append(command)
 
     @property

@@ -16,7 +16,7 @@ from secant.core.graph import Graph, Node, Var
 from secant.core.registry import kernels
 from secant.primitives.indexing import checked
 
-INTEGERS_PER_FLOAT = 16
+INTEGERS_PER_FLOAT = 16  # results stay on the host up to so many times the size, if they are integers
 HOST, DEVICE, CONTROL = KINDS = range(3)  # stages take turns in this order
 
 

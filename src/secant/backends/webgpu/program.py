@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from secant.backends.webgpu import lower_data, lower_products  # noqa: F401  (they register the kernels)
 from secant.backends.webgpu.attention import with_attention
 from secant.backends.webgpu.placement import DEVICE, HOST, Cut, cut, host_nodes
 from secant.backends.webgpu.residence import Residence, is_on_host

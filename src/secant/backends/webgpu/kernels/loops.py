@@ -30,6 +30,7 @@ WIDE_FROM = 1024  # elements. For fewer, a kernel four times as long is not wort
 MOST_TURNS = 128  # of one thread in one pass, so that sums do not drift
 MOST_TURNS_AROUND_LOOPS = 8  # where an op has a loop of its own, whose turns count towards the adapter's limit
 FEW_TURNS = 8  # a thread does this many before a row is worth sharing further
+FEWEST_PARTS = 8  # fewer would not repay the dispatch that combines them
 COALESCED = 32  # neighbouring threads that should read neighbouring elements
 BUSY_THREADS = 1 << 17  # enough to occupy a large GPU
 
@@ -105,7 +106,7 @@ def _sharing(nest: Nest, parts: int | None = None) -> Sharing:
     if parts is None:
         parts = ceil_divide(depth, team * most_turns) or 1
         worthwhile = min(depth // (team * FEW_TURNS), BUSY_THREADS // (rows * team))
-        if parts > 1 or (worthwhile >= 8 and all(step.per_row or not step.level for step in steps)):
+        if parts > 1 or (worthwhile >= FEWEST_PARTS and all(step.per_row or not step.level for step in steps)):
             parts = max(parts, worthwhile)
     return Sharing(kept, reduced, is_along, is_wide, rows, depth, team, parts)
 
@@ -138,9 +139,8 @@ class _Kernel:
                 self._pass(row, known, reductions, written)
         results = [(i, to) for i, to in stores if steps[i].per_row]
         if sharing.parts > 1:  # each part's totals follow those of the one before
-            row.position = position.then(
-                Position([Axis(sharing.parts, [math.prod(self.nest.row_shape)] * len(self.nest.views))], ["part"])
-            )
+            parts = Axis(sharing.parts, [math.prod(self.nest.row_shape)] * len(self.nest.views))
+            row.position = position.then(Position([parts], ["part"]))
         with shader.block("" if self.is_alone else "if (is_active && member == 0u)"):
             row.store_all(results)
         shader.finish()

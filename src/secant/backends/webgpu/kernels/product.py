@@ -30,6 +30,7 @@ TOTAL = 3  # the step of its body that holds the sum, after the two loads and th
 THINNEST = 8  # with fewer rows or columns, a tile would be mostly padding
 LEAST_WORK = 1 << 15  # multiply-adds
 LONGEST_DEPTH = 8192  # for one workgroup, so that sums do not drift and loops stay within the adapter's limit
+GPU_GROUPS, SOFTWARE_GROUPS = 64, 4  # workgroups that an adapter runs at once
 SHORTEST_PART = 1024  # of a depth that is split to occupy more workgroups
 
 
@@ -61,12 +62,15 @@ def run_product(dispatches: Dispatches, nest: Nest) -> None:
     roles = _Roles([], [], [])
     for axis in nest.kept:
         moves_left = any(nest.strides(operand)[axis] for operand in _tracked(nest, LEFT))
-        (roles.rows if not nest.strides(RIGHT)[axis] else roles.batch if moves_left else roles.columns).append(axis)
+        if not nest.strides(RIGHT)[axis]:
+            roles.rows.append(axis)
+        else:
+            (roles.batch if moves_left else roles.columns).append(axis)
     batch, rows, columns, depth = (math.prod(nest.shape[a] for a in axes) for axes in (*roles, nest.reduced))
     if min(rows, columns) < THINNEST or batch * rows * columns * depth < LEAST_WORK or words(nest.views[0].dtype) > 1:
         run_nest(dispatches, nest)
         return
-    at_once = 4 if dispatches.target.is_software else 64  # workgroups
+    at_once = SOFTWARE_GROUPS if dispatches.target.is_software else GPU_GROUPS
 
     def groups(tile: Tile) -> int:
         return batch * ceil_divide(rows, tile.rows) * ceil_divide(columns, tile.columns)
