@@ -25,7 +25,7 @@ from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.operands import channels_last
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import Shape, Size, ceil_divide, exact_quotient, is_one, product, same
+from secant.base.sizes import Shape, Size, ceil_divide, exact_quotient, is_one, product, rounded_up, same
 from secant.compiler.bodies import Body
 from secant.compiler.fusion import Group
 from secant.compiler.views import View
@@ -33,6 +33,7 @@ from secant.core.registry import kernels
 from secant.primitives.movement import inverse
 
 FETCH_COST = 8  # of a task's keys and values, in queries
+MOST_LANES = 16  # of float32, on any target
 
 
 @kernels.register(("cpu", "attention"))
@@ -112,6 +113,6 @@ def _best_blocks(batch: int, queries: int, features: int, panel: int, threads: i
         height, down = cut
         return (ceil_divide(batch * down, threads) + (0.25 if threads > 1 else 0)) * (height + FETCH_COST)
 
-    most = min(MOST_QUERIES, MOST_TOTALS // min(ceil_divide(features, 16) * 16, MOST_FEATURES))
+    most = min(MOST_QUERIES, MOST_TOTALS // min(rounded_up(features, MOST_LANES), MOST_FEATURES))
     height, down = min(cuts(queries, panel, most), key=time)
     return height, batch * down

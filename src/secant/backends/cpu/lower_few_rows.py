@@ -5,18 +5,17 @@ If the number of rows is free, both kernels are launched and one has no tasks, s
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from secant.backends.cpu.epilogues import epilogue_of
 from secant.backends.cpu.kernels.access import axes_of, single_axis
 from secant.backends.cpu.kernels.few_rows import BLOCK_ELEMENTS, MOST_ROWS, FewRows, few_rows_kernel
-from secant.backends.cpu.launch import Computed, Fixed, Launch
+from secant.backends.cpu.launch import Callee, Computed, Fixed, Launch
 from secant.backends.cpu.lowering import Lowering
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import ceil_divide, is_one, product, same
+from secant.base.sizes import Size, ceil_divide, is_one, product, same
 from secant.compiler.fusion import Group
-from secant.compiler.views import View
+from secant.compiler.views import Buffer, View
 
 TASK_WORK = 1 << 15  # multiply-adds that are worth handing to another thread
 UNIT = 16  # columns; whole cache lines and vectors
@@ -32,17 +31,7 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
     if left.dtype != float32 or not is_dense or not may_be_few:
         in_tiles()
         return
-    if isinstance(rows, int):
-        epilogue, written = epilogue_of(lowering, group)
-    else:
-        first = len(lowering.steps)
-        in_tiles()
-        general: Any = lowering.steps[-1]
-        epilogue, written = general.arguments.epilogue, general.writes
-        for place, step in enumerate(lowering.steps[first:], first):
-            if step is general or general.arguments.right in step.writes:  # not the copies that the epilogue reads
-                lowering.steps[place] = replace(step, tasks=Computed(_if_many, rows, step.tasks))
-
+    epilogue, written = epilogue_of(lowering, group) if isinstance(rows, int) else _for_many(lowering, rows, in_tiles)
     block_columns, tasks = Computed.parts(2, _blocks, product(batch), rows, depth, columns, int(by_dots))
     batch_axes = axes_of(left.shape, [left.strides, right.strides], range(len(batch)))
     row_axes = axes_of(left.shape, [left.strides], range(len(batch), len(left.shape) - 1))
@@ -59,6 +48,17 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
         epilogue=epilogue,
     )
     lowering.steps.append(Launch(few_rows_kernel, arguments, tasks, written))
+
+
+def _for_many(lowering: Lowering, rows: Size, in_tiles: Callable[[], None]) -> tuple[Callee, list[Buffer]]:
+    """Launch the general kernel so that it has tasks only for many rows. Gives its epilogue, and what that writes."""
+    first = len(lowering.steps)
+    in_tiles()
+    general = lowering.steps[-1]
+    for place, step in enumerate(lowering.steps[first:], first):
+        if step is general or general.arguments.right in step.writes:  # not the copies that the epilogue reads
+            lowering.steps[place] = replace(step, tasks=Computed(_if_many, rows, step.tasks))
+    return general.arguments.epilogue, general.writes
 
 
 def _if_many(rows: int, tasks: int) -> int:

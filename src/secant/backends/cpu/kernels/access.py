@@ -1,6 +1,6 @@
 """How kernels walk strided memory: loops over several axes, and vectors along the innermost one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -112,6 +112,13 @@ def vectors(fn: Function, start: Index, stop: Index, width: int) -> Iterator[tup
         yield index, Lanes(width)
     with fn.when(whole < stop):
         yield whole, first_lanes(fn, stop - whole, width)
+
+
+def folded(x: Reg, combine: Callable[[Reg, Reg], Reg], lanes: int = 1) -> Reg:
+    """A vector's halves combined, again and again, until so many lanes are left."""
+    while (half := x.lanes // 2) >= lanes:
+        x = combine(x.shuffle(range(half)), x.shuffle(range(half, 2 * half)))
+    return x
 
 
 def _lane_offsets(fn: Function, stride: Index, width: int) -> Reg:

@@ -15,11 +15,7 @@ skipped.
 from collections.abc import Callable
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.kernels.access import (
-    load,
-    same_fixed,
-    vectors,
-)
+from secant.backends.cpu.kernels.access import load, same_fixed, vectors
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
 from secant.backends.cpu.kernels.packing import QUAD, turned_quads
@@ -79,7 +75,7 @@ def _fetch_slab(fn: Function, block: Block, first: Reg, count: Reg, values: Poin
             vector = load(fn, line, feature * stride, stride, lanes)
             (values + (key * block.width + feature)).store(vector)
             total.value += vector
-        with fn.loop(0, fn.min(attention.depth.size, SLAB_DEPTH), CACHE_LINE // 4) as k:
+        with fn.loop(0, fn.min(attention.depth.size, SLAB_DEPTH), CACHE_LINE // float32.itemsize) as k:
             (asked + k * attention.depth.strides[0]).prefetch(level=2)
     return ~(total.value * 0).differs(0).any()
 

@@ -6,6 +6,7 @@ The last group is filled up with the zero point, which adds nothing to any sum.
 """
 
 from secant.backends.cpu.builder import Function, Pointer, Reg, Variable
+from secant.backends.cpu.kernels.access import folded
 from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS
 from secant.backends.cpu.kernels.byte_packing import GROUP, SLAB, WORD
 from secant.backends.cpu.kernels.instructions import pairs_of_shorts
@@ -94,9 +95,7 @@ class SafeRows(WidenedRows):
         fn, safe = self._fn, self._converted(levels)
         (self._levels.to(uint8) + place).store(safe)
         kept = _as_shorts(safe) - _as_shorts(self._converted(self._zero.splat(GROUP)))
-        squares = pairs_of_shorts(kept, kept)
-        while (half := squares.lanes // 2) > 1:
-            squares = squares.shuffle(range(half)) + squares.shuffle(range(half, 2 * half))
+        squares = folded(pairs_of_shorts(kept, kept), Reg.__add__, lanes=2)
         self._energy.value = self._energy.value.intrinsic("smax", squares)
 
         changed = (safe + self._lowest).differs(super()._converted(levels)).cast("bitcast", uint32, 1)

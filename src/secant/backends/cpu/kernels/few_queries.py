@@ -10,12 +10,7 @@ result = totals / the sums of the weights
 import numpy as np
 
 from secant.backends.cpu.builder import Function, Pointer, Reg, Variable
-from secant.backends.cpu.kernels.access import (
-    Lanes,
-    load,
-    same_fixed,
-    vectors,
-)
+from secant.backends.cpu.kernels.access import Lanes, folded, load, same_fixed, vectors
 from secant.backends.cpu.kernels.few_rows import Matrix, multiply_rows
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.kernels.running_softmax import (
@@ -29,7 +24,6 @@ from secant.backends.cpu.kernels.running_softmax import (
     Block,
     Masks,
     accumulate,
-    folded,
     higher,
     weigh_panel,
 )

@@ -18,6 +18,7 @@ from secant.backends.cpu.kernels.access import (
     Axis,
     Lanes,
     count_of,
+    folded,
     load,
     moved,
     nested_loops,
@@ -116,10 +117,7 @@ class _Accumulator:
 
     def result(self, fold_lanes: bool) -> Reg:
         total = self._total.value
-        while fold_lanes and total.lanes > 1:
-            half = total.lanes // 2
-            total = apply(self._combine, [total.shuffle(range(half)), total.shuffle(range(half, 2 * half))])
-        return total
+        return folded(total, lambda x, y: apply(self._combine, [x, y])) if fold_lanes else total
 
 
 def _block(fn: Function, loop: Loop, task: Reg, columns: Index) -> tuple[Reg, Reg, Reg, Reg]:

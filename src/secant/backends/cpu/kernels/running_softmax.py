@@ -13,17 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.kernels.access import (
-    Axis,
-    first_lanes,
-    located,
-    positions,
-)
+from secant.backends.cpu.kernels.access import Axis, first_lanes, folded, located, positions
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.kernels.microkernel import Tile
 from secant.backends.cpu.render import Scope, apply
 from secant.base.dtypes import bool_, float32, float64, int64
-from secant.base.sizes import ceil_divide
+from secant.base.sizes import ceil_divide, rounded_up
 from secant.compiler.bodies import Body
 from secant.compiler.scalar.exponential import RAISED_BY, raised_exp
 from secant.compiler.scalar.program import make
@@ -66,7 +61,7 @@ class Block:
         first_query, first_feature = task % down * attention.block_queries, task // down % across * MOST_FEATURES
         self.queries = fn.min(attention.block_queries, all_queries - first_query)
         self.features = fn.min(MOST_FEATURES, all_features - first_feature)
-        self.width = ceil_divide(self.features, attention.tile.lanes) * attention.tile.lanes
+        self.width = rounded_up(self.features, attention.tile.lanes)
         first_row = task // (down * across) * all_queries + first_query
         shifts = {VALUES: first_feature * attention.features.strides[0], RESULT: first_feature}
         self._rows = [
@@ -103,7 +98,7 @@ class Block:
                 (self.scales + query).store(fn.select(is_again, inverse, ones))
                 (self.sums + query).store(fn.constant(0, float64, lanes))
             step = self.attention.tile.lanes
-            with fn.loop(0, ceil_divide(self.queries, lanes) * lanes * self.width, step) as i:
+            with fn.loop(0, rounded_up(self.queries, lanes) * self.width, step) as i:
                 (self.totals + i).store(fn.constant(0, float64, step))
             yield
             turn.value += 1
@@ -185,9 +180,3 @@ def weigh_panel(fn: Function, count: Reg, scores: Pointer, peak: Reg) -> Reg:
         (scores + i).store(weights)
         total.value += folded(weights, Reg.__add__, columns)
     return total.value
-
-
-def folded(x: Reg, combine: Callable[[Reg, Reg], Reg], lanes: int = 1) -> Reg:
-    while (half := x.lanes // 2) >= lanes:
-        x = combine(x.shuffle(range(half)), x.shuffle(range(half, 2 * half)))
-    return x
