@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from secant.base.atomic import write_file
+from secant.base.contexts import set_to
 from secant.core.backend import DEFAULT_DEVICE, Executable
 from secant.core.graph import Graph, with_sizes
 from secant.core.observing import Observer, now, timers
@@ -36,12 +37,18 @@ class Kernel(NamedTuple):
     where: str
 
 
-# What tells kernels apart: the name, the operands' types, the results' types, whether it is compiled, and where.
-_Key = tuple[str, tuple[ArrayType, ...], tuple[ArrayType, ...], bool, str]
+class _Key(NamedTuple):
+    """What tells kernels apart."""
 
+    name: str
+    operands: tuple[ArrayType, ...]
+    results: tuple[ArrayType, ...]
+    is_compiled: bool
+    where: str
 
-def _shapes(key: _Key) -> str:
-    return " -> ".join(" ".join(map(str, types)) for types in key[1:3]).strip()
+    @property
+    def shapes(self) -> str:
+        return " -> ".join(" ".join(map(str, types)) for types in (self.operands, self.results)).strip()
 
 
 class Profile:
@@ -64,8 +71,11 @@ class Profile:
     @property
     def kernels(self) -> list[Kernel]:
         """Every kernel that ran, the slowest first."""
-        totals = self._totals.copy().items()
-        rows = [Kernel(key[0], _shapes(key), key[3], n, spent / 1e9, key[4]) for key, (n, spent) in totals if n]
+        rows = [
+            Kernel(key.name, key.shapes, key.is_compiled, calls, nanoseconds / 1e9, key.where)
+            for key, (calls, nanoseconds) in self._totals.copy().items()
+            if calls
+        ]
         return sorted(rows, key=lambda kernel: -kernel.seconds)
 
     def table(self, rows: int | None = SHOWN_ROWS) -> str:
@@ -92,14 +102,14 @@ class Profile:
         """Write each call as a Chrome trace, which ui.perfetto.dev and chrome://tracing open."""
         events = [
             {
-                "name": key[0],
-                "cat": "compiled" if key[3] else "eager",
+                "name": key.name,
+                "cat": "compiled" if key.is_compiled else "eager",
                 "ph": "X",
                 "ts": (start - self._start) / 1e3,
                 "dur": (end - start) / 1e3,
                 "pid": os.getpid(),
                 "tid": thread,
-                "args": {"shapes": _shapes(key), "where": key[4]},
+                "args": {"shapes": key.shapes, "where": key.where},
             }
             for key, thread, start, end in self._spans.copy()
         ]
@@ -115,13 +125,13 @@ class _Timer(Observer):
         self._is_compiled = ContextVar("is_compiled", default=False)
 
     def note_work(self, name: str, operands: Any, results: Any, where: str, start: int, end: int) -> None:
-        self._note_once((name, operands, results, self._is_compiled.get(), where), start, end)
+        self._note_once(_Key(name, operands, results, self._is_compiled.get(), where), start, end)
 
     def around_op(self, run: Callable[..., Any], primitive: Primitive) -> Callable[..., Any]:
         def timed(*operands: Concrete) -> Any:
             start, result, end = now(), run(*operands), now()
             results = result if primitive.many_results else [result]
-            self._note_once((primitive.name, _types(operands), _types(results), False, _where(results)), start, end)
+            self._note_once(_Key(primitive.name, _types(operands), _types(results), False, _where(results)), start, end)
             return result
 
         return run if hasattr(run, "reports_its_work") else timed
@@ -131,26 +141,21 @@ class _Timer(Observer):
 
         def as_a_whole(inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
             start, results, end = now(), program(inputs, sizes, device), now()
-            self._note_once(
-                (f"a program of {len(graph.nodes)} ops", (), _types(results), True, _where(results)), start, end
-            )
+            key = _Key(f"a program of {len(graph.nodes)} ops", (), _types(results), True, _where(results))
+            self._note_once(key, start, end)
             return results
 
         def reporting(*arguments: Any) -> list[Concrete]:
-            token = self._is_compiled.set(True)
-            try:
+            with set_to(self._is_compiled, True):
                 return program(*arguments)
-            finally:
-                self._is_compiled.reset(token)
 
         if hasattr(program, "reports_its_work"):
             return reporting
         if not isinstance(program, Program):
             return as_a_whole
         if program.graph is None:  # it came from disk, without its steps
-            program = graph.derived.get(
-                ("with steps", program.schedule.target), Program, graph, program.schedule.target
-            )
+            target = program.schedule.target
+            program = graph.derived.get(("with steps", target), Program, graph, target)
         return functools.partial(self._step_by_step, program)
 
     def _step_by_step(self, program: Any, inputs: Any, sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
@@ -159,7 +164,7 @@ class _Timer(Observer):
 
         def note(timings: Timings) -> None:
             named = with_sizes(captions(program.schedule.steps, program.groups), program.graph.scope.assign(sizes))
-            keys = [(name, operands, results, True, DEFAULT_DEVICE) for name, operands, results in named]
+            keys = [_Key(name, operands, results, True, DEFAULT_DEVICE) for name, operands, results in named]
             self._profile._note(zip(keys, timings.totals), ((keys[i], a, b) for i, a, b in timings.spans))
 
         return program(inputs, sizes, device, functools.partial(run_timed, note=note))

@@ -5,10 +5,11 @@ node between stages. Inside a user's jit or vmap there is no such way out, so se
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+from secant.base.contexts import set_to
 from secant.base.errors import ModelError, SecantError, TraceError
 from secant.base.sizes import hints
 from secant.core.tracing import this_thread
@@ -22,17 +23,7 @@ _in_stage: ContextVar[bool] = ContextVar("in_stage", default=False)
 
 # While a file is traced: what runs a graph in the Runner's place
 file_writer: ContextVar[Callable[[Any, Any], object] | None] = ContextVar("file_writer", default=None)
-
-
-@contextmanager
-def writing_file(run: Callable[[Any, Any], object]) -> Iterator[None]:
-    token = file_writer.set(run)
-    try:
-        yield
-    finally:
-        file_writer.reset(token)
-
-
+# While a file is traced: the loaded models that have been called
 called_models: ContextVar[list[Any] | None] = ContextVar("called_models", default=None)
 
 
@@ -40,21 +31,13 @@ called_models: ContextVar[list[Any] | None] = ContextVar("called_models", defaul
 def noting_models() -> Iterator[list[Any]]:
     """The loaded models that are called inside the block, in order."""
     called: list[Any] = []
-    token = called_models.set(called)
-    try:
+    with set_to(called_models, called):
         yield called
-    finally:
-        called_models.reset(token)
 
 
-@contextmanager
-def tracing_stage(has_way_out: bool = True) -> Iterator[None]:
+def tracing_stage(has_way_out: bool = True) -> AbstractContextManager[None]:
     """The body of a traced loop has no way out: none of its nodes can run between stages."""
-    token = _in_stage.set(has_way_out)
-    try:
-        yield
-    finally:
-        _in_stage.reset(token)
+    return set_to(_in_stage, has_way_out)
 
 
 def require_eager() -> None:

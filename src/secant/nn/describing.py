@@ -6,6 +6,7 @@ import inspect
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from secant.base.contexts import set_to
 from secant.base.trees import flatten
 from secant.core.cells import Frame
 from secant.core.tracing import Interpreter
@@ -97,10 +98,6 @@ def _counts(weights: list[Tensor]) -> tuple[int, ...]:
 def _results(model: Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[int, Any]:
     """Run the model in a frame that is thrown away, so that running statistics and random state stay as they are."""
     seen: dict[int, Any] = {}
-    token = results_seen.set(seen)
-    try:
-        with Interpreter(), Frame():
-            model(*arguments, **keywords)
-    finally:
-        results_seen.reset(token)
+    with set_to(results_seen, seen), Interpreter(), Frame():
+        model(*arguments, **keywords)
     return seen

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from secant.base.contexts import set_to
 from secant.base.dtypes import INEXACT
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, UnsupportedError
 from secant.base.sizes import hints, must_equal
@@ -173,13 +174,11 @@ class _Custom:
                 f"{self._name}: from outside jit or vmap, it has {TRACED_ORDERS} derivatives. Put grad inside them."
             )
             return NoRule(UnsupportedError(beyond))
-        token = _order.set(_order.get() + 1)
         try:
-            return trace_body(self._name, rule, list(map(Leaf, values)))
+            with set_to(_order, _order.get() + 1):
+                return trace_body(self._name, rule, list(map(Leaf, values)))
         except SecantError as error:
             return NoRule(error.with_traceback(None))
-        finally:
-            _order.reset(token)
 
 
 class custom_jvp(_Custom):

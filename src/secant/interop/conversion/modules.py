@@ -12,6 +12,7 @@ import numpy as np
 from onnx import ModelProto
 
 from secant.base.atomic import writable_path
+from secant.base.contexts import set_to
 from secant.base.errors import ArgumentError, ShapeError, TraceError, UnsupportedError
 from secant.interop import flow
 from secant.interop.conversion.grafts import Grafts, at_opset, is_onnx
@@ -117,7 +118,7 @@ def write_traced(
                 run_for_file(runner, values)
 
         ties_sizes = is_inferred or isinstance(f, Model)
-        with flow.writing_file(run):
+        with set_to(flow.file_writer, run):
             return built_model(function, specs, opset=grafts.opset, weights=weights, ties_sizes=ties_sizes)
 
     grafts, (proto, tensors) = _first_that_builds(built, models, opset)

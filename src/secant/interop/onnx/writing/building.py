@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, helper
 
+from secant.base.contexts import set_to
 from secant.base.dtypes import COMPLEX, int64
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError, UnsupportedError
 from secant.base.sizes import Symbolic
@@ -53,12 +54,8 @@ def built_model(
         if spec.shape is None:
             raise ShapeError(f"the input {name!r} needs a shape. Pass inputs={{{name!r}: sc.Spec(('batch', 3))}}.")
         _require_plain(spec.dtype, f"the input {name!r}")
-    token = nodes.opset.set(opset)
-    try:
-        with noting_origins():
-            trace, graph = _graph_of(function, dict(inputs), ties_sizes)
-    finally:
-        nodes.opset.reset(token)
+    with set_to(nodes.opset, opset), noting_origins():
+        trace, graph = _graph_of(function, dict(inputs), ties_sizes)
     known = {id(weight): name for name, weight in reversed(list((weights or {}).items()))}
     _require_stateless(trace, known)
     for name, var in zip(trace.outputs, graph.outputs):

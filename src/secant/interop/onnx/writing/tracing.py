@@ -1,5 +1,6 @@
 """Tracing a function for a file: its sizes stay free, and its landmarks stay whole."""
 
+import functools
 import inspect
 import linecache
 import operator
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from secant.base.contexts import set_to
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ShapeError, TraceError
 from secant.base.trees import flatten
@@ -63,14 +65,12 @@ def _traced(
         read.append((cell, value))
         return staging.new_input(value.type, steady=True)
 
-    token = keeper.set(lambda *call: _kept(scope, *call))
     try:
-        with Staging(scope) as staging, Frame(as_input) as frame:
+        with set_to(keeper, functools.partial(_kept, scope)), Staging(scope) as staging, Frame(as_input) as frame:
             shapes = [tuple(free[n] if isinstance(n, str) else n for n in spec.shape or ()) for spec in specs]
             results = function(*(wrap(staging.new_input(ArrayType(s, spec.dtype))) for s, spec in zip(shapes, specs)))
             graph = staging.graph(list(results.values()))
     finally:
-        keeper.reset(token)
         scope.is_open = False
     return Trace(graph, scope, list(results), read, [cell for cell, _ in frame.written.values()])
 
