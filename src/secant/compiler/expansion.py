@@ -64,7 +64,12 @@ rules.on("conv_input_gradient")(as_convolutions)
 
 
 @rules.on("overlap_add")
-def as_scatter(_: Primitive, x: Value, spatial: Shape, **steps: Any) -> Value:
+def as_scatter(_: Primitive, x: Value, **params: Any) -> Value:
+    return scattered_windows(x, **params)
+
+
+def scattered_windows(x: Value, spatial: Shape, **steps: Any) -> Value:
+    """What `overlap_add` gives: each window's elements, added at the places that they were read from."""
     batch, channels, count = x.shape[0], x.shape[-1], product(x.shape[1:-1])
     places = windows(iota(shape=(1, *spatial, 1), start=0), window=x.shape[1 + len(spatial) : -1], **steps)
     zeros, updates = full((batch, product(spatial), channels), 0, x.dtype), reshape_to(x, (batch, count, channels))
@@ -105,7 +110,7 @@ def products_first(
 
 @rules.on("scan")
 def as_while_loop(
-    scan: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, length: Size, reverse: bool
+    _: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, length: Size, reverse: bool
 ) -> list[Value]:
     """The loop also carries its step's number, and the results that it has collected, which are written in place."""
     constants, start, sequences = cut(operands, fixed, carried)

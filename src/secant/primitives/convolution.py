@@ -23,6 +23,10 @@ class Geometry(NamedTuple):
     padding: Widths  # zeros; a negative width crops
     groups: int = 1
 
+    @property
+    def unpadded(self) -> "Geometry":
+        return self._replace(padding=((0, 0),) * len(self.padding))
+
     def positions(self, spatial: Shape, window: Shape) -> Shape:
         """How many places the window takes along each axis."""
         counts = []

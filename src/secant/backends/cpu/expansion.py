@@ -24,7 +24,7 @@ def pad_first(primitive: Primitive, x: Value, other: Value, geometry: Geometry, 
 
 
 def padded(x: Value, geometry: Geometry) -> tuple[Value, Geometry]:
-    return zero_padded(x, geometry.padding), geometry._replace(padding=((0, 0),) * len(geometry.padding))
+    return zero_padded(x, geometry.padding), geometry.unpadded
 
 
 @rules.on("reduce_sum")

@@ -81,7 +81,7 @@ def _levels(x: Value, varying: tuple[int, ...]) -> list[Value] | None:
 
 
 @fusing.on("matmul", "conv")
-def in_integers(primitive: Primitive, x: Value, y: Value, **params: Geometry) -> Value | None:
+def in_integers(_: Primitive, x: Value, y: Value, **params: Geometry) -> Value | None:
     """Batches of matrices and groups of channels are too small to repay their packing."""
     left, right, depth = _levels(x, ()), _levels(y, (-1,)), product(y.shape[:-1])
     is_one_matrix = params["geometry"].groups == 1 if params else y.ndim == 2
@@ -150,8 +150,7 @@ def conv_of_bytes(
     if geometry.groups > 1 or not is_one(x_zero.size) or not is_one(product(filter_zero.shape[:-1])):
         return None
     padded = pad(x, reshape_to(x_zero, ()), widths=((0, 0), *geometry.padding, (0, 0)))
-    bare = geometry._replace(padding=((0, 0),) * len(geometry.padding))
-    return _as_byte_product(padded, filters, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), bare)
+    return _as_byte_product(padded, filters, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), geometry.unpadded)
 
 
 @rules.on("matmul")

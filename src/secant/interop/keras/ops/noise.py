@@ -6,11 +6,12 @@ from typing import Any
 import secant as sc
 from secant.base.sizes import Shape
 from secant.interop.keras.ops.common import DataFormat, floating, layer, ranks, spatial_axes
+from secant.nn.activations import SELU_ALPHA, SELU_SCALE
 from secant.tensor import Tensor
 
 NoiseShape = tuple[int | None, ...] | None
 
-SELU_FLOOR = -1.7580993408473766  # where selu levels off, which is what AlphaDropout drops to
+SELU_FLOOR = -SELU_ALPHA * SELU_SCALE  # where selu levels off, which is what AlphaDropout drops to
 
 
 def _is_on(learning: bool, training: bool, amount: float) -> bool:

@@ -263,9 +263,8 @@ def gather_block_quantized(
     zero = None if zero_points is None else ops.take(widened(zero_points), indices, axis=gathered)
     if x.dtype == dtypes.uint8:
         levels = _codes(levels, bits)
-        zero = (
-            ops.asarray(2 ** (bits - 1), dtype=x.dtype) if zero is None else _codes(zero, bits)[..., : step.shape[-1]]
-        )
+        middle = 2 ** (bits - 1)
+        zero = ops.asarray(middle, dtype=x.dtype) if zero is None else _codes(zero, bits)[..., : step.shape[-1]]
     axis = blocked + (indices.ndim - 1) * (blocked > gathered)
     return dequantize_linear(levels, step, zero, axis=axis, block_size=block_size)
 

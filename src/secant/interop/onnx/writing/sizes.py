@@ -19,6 +19,7 @@ from secant.core.observing import Origin, current_origin
 from secant.interop.onnx.writing.proofs import is_never_negative
 
 TRIED = 2**16  # combinations of sizes at which a guard is examined
+EVERY_SIZE_TO = 4096  # each of these is tried for all the free sizes at once
 MOST_ELEMENTS = 2**30  # the product of the sizes in one combination
 MOST_FOUND = 2**20  # the largest late size that is tried
 MIRRORED = str.maketrans("<>", "><")
@@ -212,7 +213,7 @@ class FileScope(Scope):
         shares = rng.dirichlet(np.ones(count), TRIED).T * rng.uniform(0, 1, TRIED)
         sizes = np.where(rng.random(shares.shape) < 1 / (count + 1), hints, MOST_ELEMENTS**shares).round()
         sizes[:, :1] = hints
-        sizes[:, 1:4097] = np.arange(1, 4097)
+        sizes[:, 1 : EVERY_SIZE_TO + 1] = np.arange(1, EVERY_SIZE_TO + 1)
         return self._evaluator(list(sizes))
 
 

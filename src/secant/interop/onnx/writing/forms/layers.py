@@ -8,6 +8,7 @@ from typing import Any
 
 from secant.base.dtypes import FLOATS, bfloat16, float16, float32, int32, uint8
 from secant.base.sizes import Shape, Size, exact_quotient, is_one, is_static, product, same
+from secant.compiler.expansion import scattered_windows, zero_padded
 from secant.compiler.rewriting import made_by
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
@@ -16,6 +17,7 @@ from secant.interop.onnx.writing.nodes import (
     exists,
     flat_widths,
     form,
+    forms,
     landmark_forms,
     mapped,
     node,
@@ -29,7 +31,7 @@ from secant.ops.arguments import listed
 from secant.ops.resampling import Resampling, Stretch
 from secant.primitives import elementwise as p
 from secant.primitives.convolution import Geometry, windows
-from secant.primitives.indexing import scatter, take
+from secant.primitives.indexing import take
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import Widths, inverse, iota, pad, permuted, transpose
 from secant.primitives.rules import full, reshape_to
@@ -70,16 +72,8 @@ def _with_bias(primitive: Primitive, *operands: Value, **_: Any) -> Value | None
     return None
 
 
-def _padded(x: Value, widths: Widths, filler: float = 0) -> Value:
-    return pad(x, x.like(filler), widths=((0, 0), *widths, (0, 0)))
-
-
 def _is_attribute(widths: Widths) -> bool:
     return all(isinstance(width, int) and width >= 0 for width in flat_widths(widths))
-
-
-def _no_padding(geometry: Geometry) -> Geometry:
-    return geometry._replace(padding=((0, 0),) * len(geometry.padding))
 
 
 def _layer(name: str, result: ArrayType, x: Value, filters: Value, geometry: Geometry, **more: Any) -> Value:
@@ -107,7 +101,9 @@ def _by_group(x: Value, rows: Size, groups: int, taps: Size = 1) -> Value:
 
 
 def _patches(x: Value, window: Shape, geometry: Geometry) -> Value:
-    found = windows(_padded(x, geometry.padding), window=window, strides=geometry.strides, dilations=geometry.dilations)
+    found = windows(
+        zero_padded(x, geometry.padding), window=window, strides=geometry.strides, dilations=geometry.dilations
+    )
     return _by_group(found, product(found.shape[: x.ndim - 1]), geometry.groups, product(window))
 
 
@@ -123,7 +119,7 @@ def _conv(result: ArrayType, x: Value, filters: Value, geometry: Geometry) -> Va
         y = _patches(x, filters.shape[:-2], geometry) @ _flat(filters, geometry.groups)
         return reshape_to(permuted(y, (1, 0, 2)), result.shape)
     if not _is_attribute(geometry.padding):
-        x, geometry = _padded(x, geometry.padding), _no_padding(geometry)
+        x, geometry = zero_padded(x, geometry.padding), geometry.unpadded
     return _layer("Conv", result, x, filters, geometry)
 
 
@@ -159,12 +155,12 @@ def _conv_input_gradient(result: ArrayType, dy: Value, filters: Value, geometry:
         products = _flat(dy, groups) @ swap_last(_flat(filters, groups))
         by_tap = reshape_to(products, (groups, products.shape[1] * product(window), filters.shape[-2]))
         patches = reshape_to(permuted(by_tap, (1, 0, 2)), (*dy.shape[:-1], *window, result.shape[-1]))
-        y = _overlap_add(uncut, patches, reach, strides, dilations)
+        y = scattered_windows(patches, reach, strides=strides, dilations=dilations)
     elif _is_attribute(cuts):
         return _layer("ConvTranspose", result, dy, filters, geometry._replace(padding=cuts))
     else:
-        y = _layer("ConvTranspose", uncut, dy, filters, _no_padding(geometry))
-    return _padded(y, tuple((-before, -after) for before, after in cuts))
+        y = _layer("ConvTranspose", uncut, dy, filters, geometry.unpadded)
+    return zero_padded(y, tuple((-before, -after) for before, after in cuts))
 
 
 @form("windows")
@@ -176,13 +172,7 @@ def _windows(result: ArrayType, x: Value, window: Shape, strides: Axes, dilation
     return permuted(x, (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1))
 
 
-@form("overlap_add")
-def _overlap_add(result: ArrayType, x: Value, spatial: Shape, strides: Axes, dilations: Axes) -> Value:
-    batch, channels, window = x.shape[0], x.shape[-1], x.shape[1 + len(spatial) : -1]
-    places = windows(iota(shape=(1, *spatial, 1), start=0), window=window, strides=strides, dilations=dilations)
-    zeros, count = full((batch, product(spatial), channels), 0, x.dtype), product(x.shape[1:-1])
-    summed = scatter(zeros, reshape_to(places, (count,)), reshape_to(x, (batch, count, channels)), axis=1, add=True)
-    return reshape_to(summed, result.shape)
+forms["overlap_add"] = lambda result, x, **params: scattered_windows(x, **params)
 
 
 def _pool(name: str, result: ArrayType, x: Value, pooling: Pooling, border: Widths, **more: Any) -> Value | None:

@@ -9,6 +9,7 @@ from secant.base.dtypes import float32, float64, int64
 from secant.base.sizes import Size, smaller
 from secant.core.value import ArrayType, Value
 from secant.interop.onnx.writing.nodes import form, node
+from secant.interop.onnx.writing.proofs import LARGEST_SIZE
 from secant.interpreters.loops import scan
 from secant.interpreters.subgraphs import subgraph
 from secant.ops.steps import positions
@@ -55,7 +56,7 @@ def _eliminated(x: Value) -> list[Value]:
     def step(k: Value, x: Value, sign: Value, logarithm: Value) -> list[Value]:
         rows = _rows(x)
         sizes = select(rows >= k, p.abs(_column(x, k)), -1)
-        best = reduce_min(select(sizes < reduce_max(sizes, axes=down), 2**31 - 1, rows), axes=down)
+        best = reduce_min(select(sizes < reduce_max(sizes, axes=down), LARGEST_SIZE, rows), axes=down)
         best = p.maximum(best, k)  # a NaN compares false with every row
         chosen = reduce_sum(select(rows.equals(best), x, 0), axes=down)
         pivot = _column(chosen, k)

@@ -102,9 +102,9 @@ class _Renderer:
 def _viewed(x: Value, dtype: DType) -> Value:
     if x.dtype in FLOATS:
         return _bits_of(x).astype(dtype)
-    return (
-        _float_of(x.astype(np.dtype(f"i{dtype.itemsize}")).astype(int64), dtype) if dtype in FLOATS else x.astype(dtype)
-    )
+    if dtype in FLOATS:
+        return _float_of(x.astype(np.dtype(f"i{dtype.itemsize}")).astype(int64), dtype)
+    return x.astype(dtype)
 
 
 def _bits_of(x: Value) -> Value:

@@ -10,6 +10,7 @@ from secant.base.dtypes import float64
 from secant.base.sizes import Size, same
 from secant.core.value import ArrayType, Value
 from secant.interop.onnx.writing.nodes import form
+from secant.interop.onnx.writing.proofs import LARGEST_SIZE
 from secant.interpreters.loops import scan
 from secant.interpreters.subgraphs import subgraph
 from secant.ops.steps import moved_last, positions, without_axes
@@ -39,7 +40,7 @@ def _suppress(
     def step(fixed: list[Value], state: list[Value]) -> list[Value]:
         (scores, top, bottom, left, right), (is_alive, decay) = fixed, state
         places, merits = positions(scores.shape, last, None), select(is_alive, scores * decay, -math.inf)
-        best = reduce_min(select(merits < reduce_max(merits, axes=(last,)), 2**31 - 1, places), axes=(last,))
+        best = reduce_min(select(merits < reduce_max(merits, axes=(last,)), LARGEST_SIZE, places), axes=(last,))
         is_best = is_alive & places.equals(best)
 
         def of_best(x: Value) -> Value:
