@@ -133,3 +133,18 @@ def test_every_instruction_set_compiles_to_its_vectors(name, instruction, monkey
     for case in ("map", "rows", "split", "scans", "indexing", "conv", "large 3x3", "depthwise"):
         backend.Program(sc.trace(CASES[case][0], *arguments_of(case)).graph, target)
     assert any(instruction in listing for listing in listings)
+
+
+@pytest.mark.parametrize("channels", [(17, 9), (260, 257)])
+def test_a_convolutions_error_follows_each_pixels_own_window(channels):
+    """Beside an outlier, and beside a blank, whose result must be exactly zero."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((1, channels[0], 13, 14), np.float32)
+    w = random.standard_normal((channels[1], channels[0], 3, 3), np.float32)
+    x[0, 3, 2, 5], x[:, :, 7:12, 3:9] = 1e9, 0
+    largest_taps = np.broadcast_to(np.abs(w).max(axis=(2, 3), keepdims=True), w.shape)
+    want, scale = (
+        np.asarray(nn.conv(*(sc.asarray(a, dtype=sc.float64, device="reference") for a in pair), padding=1))
+        for pair in ((x, w), (np.abs(x), largest_taps))
+    )
+    assert (scale == 0).any() and (np.abs(np.asarray(nn.conv(x, w, padding=1)) - want) <= 1e-5 * scale).all()

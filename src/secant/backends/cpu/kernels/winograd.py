@@ -10,9 +10,13 @@ patch is interpolated from the products. A task takes a few patches and a block 
     for patch:  interpolate, and hand its rows to the epilogue
 
 The points are 0, pairs ±p, and infinity. One pair instead of two gives patches of 2×2 pixels and smaller filters.
-An infinity or a NaN would spread over its whole patch, so such a channel of a patch is computed again directly.
+
+A pixel's rounding error follows the largest inputs of its patch, not those of its own window. So a pixel whose window
+is far fainter than another of the patch is computed again directly, and so is a channel with an infinity or a NaN.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -30,6 +34,8 @@ SLAB_CHANNELS = 128
 POINT_ELEMENTS = 2304  # the most of `evaluated` or `products` at one point; both together fill a second-level cache
 POINT_STRIDE = POINT_ELEMENTS + 16  # so that the points do not all fall in one set of the cache
 WIDEST_BLOCK = 128
+MOST_PATCHES = POINT_ELEMENTS // 16
+MOST_CONTRAST = 128  # between the sums of magnitudes in two windows of a patch
 
 
 @dataclass(frozen=True)
@@ -132,13 +138,15 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
             line, column = (first_patch + i) // across, (first_patch + i) % across
             yield i, _Patch(line // down, line % down * points.patch, column * points.patch)
 
-    zeros = fn.scratch(float32, SLAB_CHANNELS)
+    magnitudes, zeros = fn.scratch(float32, MOST_PATCHES * points.count**2), fn.scratch(float32, SLAB_CHANNELS)
     zeros.store(fn.constant(0, float32, SLAB_CHANNELS))
     point_stride = rounded_up(all_columns, tile.columns) * conv.channels
     with fn.loop(0, conv.channels, conv.slab_channels) as first_channel:
         depth = fn.min(conv.slab_channels, conv.channels - first_channel)
         for i, patch in each_patch():
-            _evaluate(fn, conv, patch, first_channel, depth, zeros, evaluated + i * conv.slab_channels)
+            sources = _sources(fn, conv, patch, first_channel, zeros)
+            _measure(fn, conv, sources, depth, first_channel.equals(0), magnitudes + i * points.count**2)
+            _evaluate(fn, conv, sources, depth, evaluated + i * conv.slab_channels)
         slab = Slab(1, 0, depth, 1, tile.columns, is_first=first_channel.equals(0), has_tail=conv.is_ragged)
         filters = conv.packed + (first_column * conv.channels + first_channel * tile.columns), point_stride
         _multiply(fn, conv, evaluated, filters, slab, (patches, columns), products)
@@ -146,8 +154,18 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
     pixels, poisons = (fn.scratch(float32, rows * WIDEST_BLOCK) for rows in (points.patch**2, 1))
     for i, patch in each_patch():
         is_finite = _interpolate(fn, conv, products + i * conv.block_columns, columns, pixels, poisons)
-        with fn.when(~is_finite, rarely=True):
-            _convolve_directly(fn, conv, patch, first_column, columns, pixels, poisons)
+        windows = _window_sums(points, magnitudes + i * points.count**2)
+        is_faint = windows * MOST_CONTRAST < _folded(windows, _larger).splat(windows.lanes)
+        with fn.when(~is_finite | is_faint.any(), rarely=True):
+            faint_sums = fn.scratch(float32, windows.lanes)  # negative where the pixel is not faint
+            faint_sums.store(fn.select(is_faint, windows, -1))
+            with fn.loop(0, windows.lanes) as place, fn.loop(0, columns, tile.lanes) as column:
+                out, own = pixels + (place * WIDEST_BLOCK + column), faint_sums[place]
+                is_wrong = (poisons + column).load(tile.lanes).differs(0) | (own > 0).splat(tile.lanes)
+                with fn.when(own.equals(0)):
+                    out.store(fn.constant(0, float32, tile.lanes))
+                with fn.when(is_wrong.any()):
+                    out.store(_direct_sum(fn, conv, patch, place, first_column + column), is_wrong)
         length = fn.min(points.patch, width - patch.column)
         with fn.loop(0, fn.min(points.patch, height - patch.row)) as row:
             first_pixel = (patch.image * height + patch.row + row) * width + patch.column
@@ -190,20 +208,61 @@ def _input_pixel(conv: Winograd, patch: _Patch, down: Index, across: Index) -> t
     return pixel, (row >= 0) & (row < height) & (column >= 0) & (column < width)
 
 
-def _evaluate(
-    fn: Function, conv: Winograd, patch: _Patch, first_channel: Reg, depth: Reg, zeros: Pointer, out: Pointer
-) -> None:
-    points, lanes = conv.points, conv.tile.lanes
-    side, sources = points.count, fn.scratch(int64, points.count**2)
+def _sources(fn: Function, conv: Winograd, patch: _Patch, first_channel: Reg, zeros: Pointer) -> Pointer:
+    """The address of each of the patch's input pixels, row by row."""
+    side = conv.points.count
+    sources = fn.scratch(int64, side * side)
     with fn.loop(0, side) as row:
         for j in range(side):
             pixel, is_inside = _input_pixel(conv, patch, row, j)
             sources[row * side + j] = fn.select(is_inside, fn.address(pixel + first_channel), fn.address(zeros))
-    with fn.loop(0, depth, lanes) as channel:
-        mask = first_lanes(fn, depth - channel, lanes).mask if conv.is_ragged else None
-        flat = [(fn.pointer(sources[i], float32) + channel).load(lanes, mask) for i in range(side * side)]
+    return sources
+
+
+def _each_vector(
+    fn: Function, conv: Winograd, sources: Pointer, count: int, depth: Reg
+) -> Iterator[tuple[Reg, list[Reg]]]:
+    """A loop along the channels of so many pixels."""
+    with fn.loop(0, depth, conv.tile.lanes) as channel:
+        mask = first_lanes(fn, depth - channel, conv.tile.lanes).mask if conv.is_ragged else None
+        yield channel, [(fn.pointer(sources[i], float32) + channel).load(conv.tile.lanes, mask) for i in range(count)]
+
+
+def _evaluate(fn: Function, conv: Winograd, sources: Pointer, depth: Reg, out: Pointer) -> None:
+    points, side = conv.points, conv.points.count
+    for channel, flat in _each_vector(fn, conv, sources, side * side, depth):
         for i, j, value in _both_ways(points.evaluate, [flat[i * side : (i + 1) * side] for i in range(side)]):
             (out + channel + (i * side + j) * POINT_STRIDE).store(value)
+
+
+def _measure(fn: Function, conv: Winograd, sources: Pointer, depth: Reg, is_first: Reg, magnitudes: Pointer) -> None:
+    """Add this slab to each input pixel's sum of magnitudes."""
+    side = conv.points.count
+    with fn.loop(0, side * side, side) as row:
+        totals = [Variable(fn.constant(0, float32, conv.tile.lanes)) for _ in range(side)]
+        for _, vectors in _each_vector(fn, conv, sources + row, side, depth):
+            for total, vector in zip(totals, vectors):
+                total.value += vector.intrinsic("fabs")
+        for j, total in enumerate(totals):
+            magnitudes[row + j] = fn.select(is_first, 0, magnitudes[row + j]) + _folded(total.value, operator.add)
+
+
+def _window_sums(points: Points, magnitudes: Pointer) -> Reg:
+    """Those sums over the window of each pixel of the patch, as one vector."""
+    side, square = points.count, magnitudes.load(points.count**2)
+    corners = [i * side + j for i in range(points.patch) for j in range(points.patch)]
+    taps = [square.shuffle([corner + i * side + j for corner in corners]) for i in range(WINDOW) for j in range(WINDOW)]
+    return functools.reduce(operator.add, taps)
+
+
+def _folded(vector: Reg, combine: Callable[[Reg, Reg], Reg]) -> Reg:
+    while (half := vector.lanes // 2) > 0:
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector
+
+
+def _larger(x: Reg, y: Reg) -> Reg:
+    return x.fn.select(x > y, x, y)
 
 
 def _interpolate(
@@ -224,18 +283,17 @@ def _interpolate(
     return ~poison.value.differs(0).any()
 
 
-def _convolve_directly(
-    fn: Function, conv: Winograd, patch: _Patch, first_column: Reg, columns: Reg, pixels: Pointer, poisons: Pointer
-) -> None:
+def _direct_sum(fn: Function, conv: Winograd, patch: _Patch, place: Reg, column: Reg) -> Reg:
+    """A vector of the channels of one pixel of the patch."""
     side, lanes, strides = conv.points.patch, conv.tile.lanes, conv.filter_strides
-    with fn.loop(0, side * side) as place, fn.loop(0, columns, lanes) as column:
-        total, present = Variable(fn.constant(0, float32, lanes)), first_lanes(fn, columns - column, lanes)
-        with fn.loop(0, WINDOW) as i, fn.loop(0, WINDOW) as j, fn.loop(0, conv.channels) as channel:
-            pixel, is_inside = _input_pixel(conv, patch, place // side + i, place % side + j)
+    total, present = Variable(fn.constant(0, float32, lanes)), first_lanes(fn, conv.result[-1] - column, lanes)
+    with fn.loop(0, WINDOW) as i, fn.loop(0, WINDOW) as j:
+        pixel, is_inside = _input_pixel(conv, patch, place // side + i, place % side + j)
+        with fn.loop(0, conv.channels) as channel:
             factor = Variable(fn.constant(0, float32))
             with fn.when(is_inside):
                 factor.value = pixel[channel]
-            tap = sum(index * stride for index, stride in zip((i, j, channel, first_column + column), strides))
+            tap = sum(index * stride for index, stride in zip((i, j, channel, column), strides))
             weights = load(fn, conv.filters, conv.filter_offset + tap, strides[-1], present)
             total.value = factor.value.splat(lanes).intrinsic("fmuladd", weights, total.value)
-        (pixels + (place * WIDEST_BLOCK + column)).store(total.value, (poisons + column).load(lanes).differs(0))
+    return total.value
