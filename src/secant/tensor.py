@@ -37,8 +37,8 @@ def _operators(name: str) -> tuple[Any, Any, Any]:
 
     def forward(self: Tensor, other: Any) -> Any:
         if type(other) is Tensor and not running:  # the commonest call of all looks for its shortcut itself
-            x: Any = self._value
-            y: Any = other._value
+            x = self._value
+            y = other._value
             is_plain = type(x) is type(y) is Concrete and x.device == y.device == DEFAULT_DEVICE
             if is_plain and (shortcut := shortcuts.get((name, x.type, y.type))):
                 result = new_tensor(Tensor)

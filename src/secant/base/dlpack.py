@@ -91,7 +91,7 @@ class _Relabelled:
 
 def view_of(producer: Any, may_copy: bool) -> np.ndarray:
     """Another library's array. One on another device is copied to the host by its producer."""
-    relabelled: Any = _Relabelled(producer)
+    relabelled = _Relabelled(producer)
     try:
         if producer.__dlpack_device__()[0] == HOST[0]:
             array = np.from_dlpack(relabelled)

@@ -92,7 +92,7 @@ def products_first(
             steady.update(node.outputs)
             ahead.append(node)
         elif node.primitive is matmul and node.inputs[0] in sequence_of and is_steady[1]:
-            shape: Any = node.inputs[1].shape
+            shape = node.inputs[1].shape
             if len(shape) == 2 and is_static(shape) and 1 < shape[1] <= MOST_WIDENING * shape[0]:
                 products.append(node)
     if not products:

@@ -237,7 +237,7 @@ def _part(graph: SourceGraph, inputs: Inputs, outputs: Outputs) -> SourceGraph:
 
 
 def _names(given: Inputs, argument: str) -> list[str]:
-    names: Any = [] if given is None else list(given) if isinstance(given, Iterable) else None
+    names = [] if given is None else list(given) if isinstance(given, Iterable) else None
     if names is None or not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"{argument} must be names of values, not {given!r}.")
     return [given] if isinstance(given, str) else list(dict.fromkeys(names))

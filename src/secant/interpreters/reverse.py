@@ -85,7 +85,7 @@ def transpose(graph: Graph, inputs: Sequence[Value | None], cotangents: Tangents
 
     accumulate(graph.outputs, cotangents)
     for node in visiting(reversed(linear_nodes), backward=True):
-        incoming: list[Any] = [totals.pop(var, None) for var in node.outputs]
+        incoming = [totals.pop(var, None) for var in node.outputs]
         if any(incoming):
             operands = list(map(operand, node.inputs))
             _require_linear(node, operands)

@@ -350,5 +350,5 @@ def ifftshift(x: TensorLike, /, axes: Axes = None) -> Tensor:
 def _rolled_by_half(x: TensorLike, axes: Axes, direction: int) -> Tensor:
     value = value_of(x, "x")
     chosen = as_axes(axes, value.ndim, "axes")
-    shifts: list[Any] = [direction * (value.shape[axis] // 2) for axis in chosen]
+    shifts = [direction * (value.shape[axis] // 2) for axis in chosen]
     return roll(value, shifts, chosen)

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant import ops
 from secant.base import dtypes
@@ -163,8 +163,8 @@ def _repeated(x: Tensor, factors: dict[int, int]) -> Tensor:
     """Each element repeated, by a broadcast, which needs no indices."""
     if not factors:
         return x
-    single: list[Any] = []
-    many: list[Any] = []
+    single = []
+    many = []
     for axis, size in enumerate(x.shape):
         single += [size, 1] if axis in factors else [size]
         many += [size, factors[axis]] if axis in factors else [size]

@@ -75,7 +75,7 @@ def _traced(function: Callable[..., Any], arguments: Sequence[Any], keywords: An
     None if the call does more than compute one new tensor from its arguments: if it reads their numbers in Python,
     writes to one, or draws from a random generator.
     """
-    state: list[Any] = []
+    state = []
     passed: list[Tensor] = []
 
     def stand_in(x: Any) -> Any:

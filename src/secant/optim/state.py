@@ -1,7 +1,7 @@
 """What an optimizer remembers of each weight. It is made when first needed, so a frozen weight costs no memory."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,10 +55,9 @@ class Records:
         by_weight = {id(record.weight): record for record in self._records}
         records = [by_weight[id(weight)] for weight in weights]
         for weight, own, _, _ in records:
-            shape: Any = weight.shape
             for name, first in slots_for(weight, slots).items():
                 if name not in own:
-                    own[name] = lasting(np.full(shape, first, working_dtype(weight)), weight.device)
+                    own[name] = lasting(np.full(weight.shape, first, working_dtype(weight)), weight.device)
         return records
 
 

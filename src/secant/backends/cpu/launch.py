@@ -14,7 +14,7 @@ and a buffer is two of them: which base it lies in, and how many bytes in.
 import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from secant.backends.cpu.builder import Function, Module, Pointer
 from secant.backends.cpu.linker import Library
@@ -27,6 +27,10 @@ from secant.base.trees import flatten, unflatten
 from secant.compiler.views import Buffer
 
 Generator = Callable[..., None]  # generator(fn, arguments, *further parameters)
+
+# The types of arguments that have one form in a launch and another in its generator, as `Index` has.
+Memory: TypeAlias = Any  # a Buffer, and then a Pointer
+Routine: TypeAlias = Any  # a Callee, and then a function that emits its call
 
 TASK_PARAMETERS = ("i64", "workspace")  # the further ones of a kernel that is launched
 ERROR_BASE = 0  # two words in which a kernel reports a failed check: a flag, and the offending number

@@ -63,10 +63,7 @@ class Program:
 
         self.preparation: Preparation | None = None
         if kept:
-            launches: Any = ahead
-            self.preparation = Preparation(
-                launches, kept, lowered.inputs, lowered.constants, places, target, graph.scope
-            )
+            self.preparation = Preparation(ahead, kept, lowered.inputs, lowered.constants, places, target, graph.scope)
         self.schedule = Schedule(rest, places, target, graph.scope)
         self._start()
 

@@ -105,7 +105,7 @@ def _adjugate_of_diagonal(values: Array, directions: list[Array]) -> Array:
     values, radius = np.where(survives, values, 1), 2 * np.where(survives, next_value, 1)
     shift = radius * (np.arange(size) >= size - shifted)
     circle = np.exp(2j * np.pi * np.arange(shifted + 1) / (shifted + 1))
-    mean: Any = sum(_adjugate_of_invertible(values + point * shift, directions) for point in circle) / len(circle)
+    mean = sum(_adjugate_of_invertible(values + point * shift, directions) for point in circle) / len(circle)
     return np.where(survives[..., None], mean, 0)
 
 

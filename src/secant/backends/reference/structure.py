@@ -96,7 +96,7 @@ def _by_group(x: Array, groups: int) -> Array:
 
 def conv(x: Array, filters: Array, geometry: Geometry) -> Array:
     window = filters.shape[:-2]
-    positions: Any = geometry.positions(x.shape[1:-1], window)
+    positions = geometry.positions(x.shape[1:-1], window)
     result = _patches(x, window, geometry) @ _by_group(filters, geometry.groups)
     return result.swapaxes(0, 1).reshape(len(x), *positions, filters.shape[-1])
 
@@ -110,7 +110,7 @@ def conv_input_gradient(dy: Array, filters: Array, geometry: Geometry, spatial: 
     groups, window, width = geometry.groups, filters.shape[:-2], filters.shape[-2]
     patches = _by_group(dy, groups) @ _by_group(filters, groups).mT
     patches = np.moveaxis(patches.reshape(groups, *dy.shape[:-1], *window, width), 0, -2)
-    padded: Any = tuple(before + size + after for size, (before, after) in zip(spatial, geometry.padding))
+    padded = tuple(before + size + after for size, (before, after) in zip(spatial, geometry.padding))
     image = overlap_add(patches.reshape(*patches.shape[:-2], groups * width), padded, *geometry[:2])
     return pad(image, 0, ((0, 0), *((-before, -after) for before, after in geometry.padding), (0, 0)))
 

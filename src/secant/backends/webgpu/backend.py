@@ -41,7 +41,7 @@ class WebGpuBackend(Backend):
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
     ) -> Callable[..., Any]:
         result = primitive.type_rule(*types, **params)
-        all_types: list[Any] = [*types, *(result if primitive.many_results else [result])]
+        all_types = [*types, *(result if primitive.many_results else [result])]
         is_small = all(math.prod(shape) <= config.gpu_threshold for shape, _ in all_types)
         is_for_cpu = is_small or all(dtype not in SUPPORTED for _, dtype in all_types)
         # The program would send these to the CPU too, but far more slowly.

@@ -5,13 +5,14 @@
 The left operand is read where it lies.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Reg
 from secant.backends.cpu.kernels.access import count_of
 from secant.backends.cpu.kernels.dot_tiles import Piece, by_dots
 from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.kernels.tiling import Block, Tiling
+from secant.backends.cpu.launch import Memory
 from secant.base.dtypes import bfloat16, float32
 
 SLAB_WORDS = 128
@@ -19,7 +20,7 @@ SLAB_WORDS = 128
 
 class Bfloat16Product(NamedTuple):
     tiling: Tiling
-    packed: Any  # (panels, words of the depth, a tile's width)
+    packed: Memory  # (panels, words of the depth, a tile's width)
 
 
 def bfloat16_product_kernel(fn: Function, product: Bfloat16Product, task: Reg) -> None:

@@ -10,10 +10,11 @@ of squares among the weights that meet in one such lane during one group. The bi
 neighbouring weights could overflow the lane.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, Lanes, load, located, vectors
+from secant.backends.cpu.launch import Memory
 from secant.base.dtypes import int8, int32, uint8
 from secant.base.sizes import ceil_divide, rounded_up
 
@@ -25,15 +26,15 @@ LARGEST_PAIR = 128  # 255 times this still fits 16 bits
 
 
 class BytePacking(NamedTuple):
-    source: Any
+    source: Memory
     offset: Index
     batch: tuple[Axis, ...]
     depth: Index
     columns: Index
     strides: tuple[Index, Index]  # the source's, along the depth and the columns
     width: int
-    packed: Any
-    energies: Any  # (batch, slabs, panels)
+    packed: Memory
+    energies: Memory  # (batch, slabs, panels)
 
 
 def byte_packing_kernel(fn: Function, packing: BytePacking, task: Reg) -> None:

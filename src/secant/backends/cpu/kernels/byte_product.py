@@ -11,7 +11,7 @@ The microkernel is that of `dot_tiles.py` where the CPU has a dot instruction, a
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, load, located
@@ -21,16 +21,17 @@ from secant.backends.cpu.kernels.byte_tiles import by_pairs, by_widening
 from secant.backends.cpu.kernels.dot_tiles import Piece, by_dots
 from secant.backends.cpu.kernels.instructions import dot_for, has_pairs_of_bytes
 from secant.backends.cpu.kernels.tiling import Block, Tiling
+from secant.backends.cpu.launch import Memory
 from secant.base.dtypes import int8, int32, uint8
 from secant.base.sizes import ceil_divide, rounded_up
 
 
 class ByteProduct(NamedTuple):
     tiling: Tiling
-    packed: Any
-    energies: Any
-    left_zero: tuple[Any, Index]  # a buffer, and the offset in it
-    right_zero: tuple[Any, Index]  # int32, for the weights as they are packed
+    packed: Memory
+    energies: Memory
+    left_zero: tuple[Memory, Index]  # a buffer, and the offset in it
+    right_zero: tuple[Memory, Index]  # int32, for the weights as they are packed
     zero_batch: tuple[Axis, ...]  # moves right_zero
     zero_stride: Index
 

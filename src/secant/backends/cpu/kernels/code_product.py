@@ -11,12 +11,13 @@ More rows share the unpacking:
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import count_of
 from secant.backends.cpu.kernels.dot_tiles import Piece, add_at, by_dots
 from secant.backends.cpu.kernels.tiling import Block, Tiling
+from secant.backends.cpu.launch import Memory
 from secant.base.dtypes import SIGNED, float32, int32
 from secant.base.sizes import ceil_divide
 
@@ -28,9 +29,9 @@ AHEAD = 2048  # bytes that few rows prefetch
 
 class CodeProduct(NamedTuple):
     tiling: Tiling
-    codes: Any
-    scales: Any  # in panels too, with a row for each span
-    zeros: Any
+    codes: Memory
+    scales: Memory  # in panels too, with a row for each span
+    zeros: Memory
     bits: int
     span: Index
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import ONE_LANE, load, vectors
 from secant.backends.cpu.kernels.loops import accumulator_dtype, converted, width_for
-from secant.backends.cpu.launch import error_words
+from secant.backends.cpu.launch import Memory, error_words
 from secant.backends.cpu.render import apply
 from secant.base.sizes import ceil_divide
 
@@ -14,7 +14,7 @@ SHORT_ROW = 4  # elements, such as a pixel's or a box's. Moving them one by one 
 
 
 class Dense(NamedTuple):
-    memory: Any
+    memory: Memory
     offset: Index = 0
 
     @property

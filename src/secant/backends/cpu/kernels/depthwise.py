@@ -9,10 +9,11 @@ for all of them:
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, nested_loops, runs
+from secant.backends.cpu.launch import Memory, Routine
 from secant.base.sizes import ceil_divide
 
 BLOCK_ELEMENTS = 4096
@@ -36,8 +37,8 @@ class Sliding:
 
 class Depthwise(NamedTuple):
     sliding: Sliding
-    image: Any
-    filters: Any  # (*window, channels)
+    image: Memory
+    filters: Memory  # (*window, channels)
     offsets: tuple[Index, Index]
     pixels: tuple[Axis, ...]  # of the result; they move the image, and the last is a line
     window_rows: tuple[Axis, ...]  # they move the image and the filters
@@ -45,7 +46,7 @@ class Depthwise(NamedTuple):
     channels: Index
     block_pixels: Index
     block_channels: Index
-    epilogue: Any
+    epilogue: Routine
 
 
 def depthwise_kernel(fn: Function, conv: Depthwise, task: Reg) -> None:
@@ -87,9 +88,9 @@ def _slide(fn: Function, conv: Depthwise, offsets: list[Index], count: int, mask
 
 class DepthwiseGradient(NamedTuple):
     sliding: Sliding
-    image: Any
-    dy: Any
-    out: Any  # (batch, *window, channels)
+    image: Memory
+    dy: Memory
+    out: Memory  # (batch, *window, channels)
     offsets: tuple[Index, Index]
     batch: Axis  # it and the lines move the image and dy
     lines: tuple[Axis, ...]

@@ -12,10 +12,11 @@ The four lines come from the four quarters of the matrix, since memory delivers 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, count_of, located, same_fixed, vectors
+from secant.backends.cpu.launch import Memory, Routine
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
 
@@ -115,8 +116,8 @@ def _by_steps(
 
 
 class FewRows(NamedTuple):
-    left: Any
-    right: Any
+    left: Memory
+    right: Memory
     offsets: tuple[Index, Index]
     batch: tuple[Axis, ...]  # moves both
     rows: tuple[Axis, ...]  # moves left; none if there is one row
@@ -124,7 +125,7 @@ class FewRows(NamedTuple):
     columns: Index
     right_strides: tuple[Index, Index]
     block_columns: Index
-    epilogue: Any
+    epilogue: Routine
 
 
 def few_rows_kernel(fn: Function, product: FewRows, task: Reg) -> None:

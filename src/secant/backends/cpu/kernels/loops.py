@@ -10,7 +10,7 @@ if it is kept, each lane is a reduction of its own. Float sums and products accu
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import (
@@ -27,7 +27,7 @@ from secant.backends.cpu.kernels.access import (
     store,
     vectors,
 )
-from secant.backends.cpu.launch import Fixed
+from secant.backends.cpu.launch import Fixed, Memory
 from secant.backends.cpu.render import apply
 from secant.backends.cpu.targets import CACHE_LINE, Target
 from secant.base import dtypes
@@ -42,7 +42,7 @@ CHEAP = frozenset({"add", "subtract", "multiply", "negative", "chain", "where", 
 
 class Loop(NamedTuple):
     body: Body
-    memory: tuple[Any, ...]  # for each operand a buffer, or None for one that counts
+    memory: tuple[Memory, ...]  # for each operand a buffer, or None for one that counts
     offsets: tuple[Index, ...]
     rows: tuple[Axis, ...]
     inner: Axis

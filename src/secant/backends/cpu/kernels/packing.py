@@ -6,10 +6,11 @@ A transposed operand, whose depth runs along memory, is turned four rows of the 
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
 from secant.backends.cpu.kernels.access import Axis, Lanes, first_lanes, load, located, same_fixed
+from secant.backends.cpu.launch import Memory
 from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.sizes import ceil_divide
 
@@ -17,8 +18,8 @@ QUAD = 4  # shuffles are cheapest within 16 bytes
 
 
 class Packing(NamedTuple):
-    source: Any
-    packed: Any
+    source: Memory
+    packed: Memory
     offset: Index
     batch: tuple[Axis, ...]  # moves the source and the packed copy
     depth: Index

@@ -14,7 +14,7 @@ tile's width. A task computes one block of the result in scratch, then hands it 
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
 from secant.backends.cpu.kernels.access import Axis, count_of, located, positions, same_fixed
@@ -22,14 +22,15 @@ from secant.backends.cpu.kernels.blocks import BLOCK_BYTES, MOST_BLOCK_ROWS, PAC
 from secant.backends.cpu.kernels.left_packing import pack_left
 from secant.backends.cpu.kernels.microkernel import UNROLL, Slab, Tile, multiply_panel
 from secant.backends.cpu.kernels.packing import Piece, pack_piece, prefetch_piece
+from secant.backends.cpu.launch import Memory, Routine
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide, rounded_up
 
 
 class Product(NamedTuple):
     tile: Tile
-    left: Any
-    right: Any
+    left: Memory
+    right: Memory
     offsets: tuple[Index, ...]  # of left and right, and the result's first row and column
     batch: tuple[Axis, ...]  # moves those four
     rows: tuple[Axis, ...]  # moves left, as the depth's axes do
@@ -38,8 +39,8 @@ class Product(NamedTuple):
     right_strides: tuple[Index, Index]  # along the depth, and to the next panel or, if it is unpacked, column
     block_rows: Index
     block_columns: Index
-    epilogue: Any
-    prefetch: Any  # asks for the epilogue's memory
+    epilogue: Routine
+    prefetch: Routine  # asks for the epilogue's memory
     prefetches: Index  # whether that is worth a call for each tile
     has_tail: bool  # whether the run may be no multiple of UNROLL
     packs_left: bool

@@ -8,7 +8,7 @@ results are computed a second time with the weights divided first, as the plain 
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, first_lanes, folded, located, positions
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.kernels.microkernel import Tile
+from secant.backends.cpu.launch import Memory
 from secant.backends.cpu.render import Scope, apply
 from secant.base.dtypes import bool_, float32, float64, int64
 from secant.base.sizes import ceil_divide, rounded_up
@@ -33,7 +34,7 @@ Masks: TypeAlias = Callable[[int], Reg]  # gives an operand's vector
 
 
 class Operand(NamedTuple):
-    memory: Any
+    memory: Memory
     offset: Index
     rows: tuple[Axis, ...]  # they count through the queries of all the matrices
     key_stride: Index

@@ -1,12 +1,13 @@
 """What the products of narrow numbers share: a task's block of the result, and the tiles of rows inside it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, count_of, located
 from secant.backends.cpu.kernels.blocks import BLOCK_BYTES, MOST_BLOCK_ROWS, extent_of
 from secant.backends.cpu.kernels.microkernel import Tile
+from secant.backends.cpu.launch import Memory, Routine
 from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.dtypes import DType, bool_, int64, uint8
 
@@ -17,7 +18,7 @@ class Tiling(NamedTuple):
     """A left operand that is read where it lies, and how the result is cut into tasks."""
 
     tile: Tile
-    left: Any
+    left: Memory
     offset: Index
     batch: tuple[Axis, ...]  # these three move the left operand
     rows: tuple[Axis, ...]
@@ -25,7 +26,7 @@ class Tiling(NamedTuple):
     columns: Index
     block_rows: Index
     block_columns: Index
-    epilogue: Any
+    epilogue: Routine
 
 
 class Block:

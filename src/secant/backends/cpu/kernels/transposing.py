@@ -3,19 +3,20 @@
 for a square block:  for vector in its columns:  for four rows:  turn in registers, and store
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Reg
 from secant.backends.cpu.kernels.access import Axis, load, located, vectors
 from secant.backends.cpu.kernels.packing import QUAD, turned_quads
+from secant.backends.cpu.launch import Memory
 from secant.base.sizes import ceil_divide
 
 SIDE = 64
 
 
 class Transposing(NamedTuple):
-    source: Any
-    destination: Any
+    source: Memory
+    destination: Memory
     offsets: tuple[Index, Index]
     outer: tuple[Axis, ...]
     rows: Axis  # the source's stride is 1

@@ -5,21 +5,22 @@
 Floats of one sign are ordered as their bits are, with NaN beyond infinity, and an integer maximum is one instruction.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Reg, Variable
 from secant.backends.cpu.kernels.access import vectors
+from secant.backends.cpu.launch import Memory
 from secant.base.dtypes import int32
 
 MINUS_ZERO = -(1 << 31)
 
 
 class Range(NamedTuple):
-    source: Any
+    source: Memory
     offset: Index
     size: Index
     part: Index  # of the size, for each task
-    ends: Any  # (tasks, 2)
+    ends: Memory  # (tasks, 2)
 
 
 def value_range_kernel(fn: Function, arguments: Range, task: Reg) -> None:

@@ -19,13 +19,14 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import first_lanes, load
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
+from secant.backends.cpu.launch import Memory, Routine
 from secant.base.dtypes import float32, int64
 from secant.base.sizes import ceil_divide, rounded_up
 
@@ -99,21 +100,21 @@ class Winograd(NamedTuple):
     points: Points
     tile: Tile
     is_ragged: bool  # whether the input channels end inside a vector
-    image: Any
+    image: Memory
     offset: Index
     strides: tuple[Index, ...]  # of the batch, the rows and the columns
     size: tuple[Index, ...]
     before: tuple[Index, ...]  # the padding
     channels: Index
     slab_channels: Index
-    packed: Any  # (points, panels, channels, a tile's width)
-    filters: Any
+    packed: Memory  # (points, panels, channels, a tile's width)
+    filters: Memory
     filter_offset: Index
     filter_strides: tuple[Index, ...]
     result: tuple[Index, ...]  # its shape
     block_patches: Index
     block_columns: Index
-    epilogue: Any
+    epilogue: Routine
 
 
 class _Patch(NamedTuple):

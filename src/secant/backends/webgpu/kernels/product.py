@@ -13,7 +13,7 @@ depth first, as vec4s. The plan is that of Volkov and Demmel, "Benchmarking GPUs
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from secant.backends.webgpu.kernels.loops import run_nest
 from secant.backends.webgpu.kernels.nest import Axis, Nest, Point, Position
@@ -245,7 +245,7 @@ class _Kernel:
                 f"if (({row} < {shader.number(self.rows)}) & ({column} < {shader.number(self.columns)}))"
             ):
                 four = shader.let(f"{done}[{element} / 4u]")
-                lanes: Any = range(4) if wide else [f"{element} % 4u"]
+                lanes = range(4) if wide else [f"{element} % 4u"]
                 position = in_batch.then(Position.of(shader, rows, row)).then(Position.of(shader, columns, column))
                 point = Point(shader, nest, position, wide, {TOTAL: [f"{four}[{lane}]" for lane in lanes]})
                 point.store_all(nest.body.stores)

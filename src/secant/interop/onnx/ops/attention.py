@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from secant import nn, ops
 from secant.base import dtypes
@@ -101,7 +101,7 @@ def attention(
     heads = split_heads(query, q_num_heads)
     key, value = after(past_key, split_heads(key, kv_num_heads)), after(past_value, split_heads(value, kv_num_heads))
     queries, keys = heads.shape[2], key.shape[2]
-    offset: Any = 0 if past_key is None else past_key.shape[2]
+    offset = 0 if past_key is None else past_key.shape[2]
     if past_key is None and key_lengths is not None:
         offset = by_batch(key_lengths) - queries
     behind, ahead = distances(queries, keys, offset), 0 if is_causal else right_window_size

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -264,6 +264,6 @@ def _by_scale(old: Size, scale: float) -> Stretch:
 def _by_sizes(old: list[Size], new: list[Size], policy: str) -> list[Stretch]:
     if policy == "stretch":
         return [Stretch(before, after, after, before) for before, after in zip(old, new)]
-    pick: Any = min if policy == "not_larger" else max
+    pick = min if policy == "not_larger" else max
     up, down = pick(zip(new, old), key=lambda ratio: ratio[0] / ratio[1])
     return [Stretch(size, (2 * size * up + down) // (2 * down), up, down) for size in old]

@@ -1,7 +1,5 @@
 """Ops that pick elements."""
 
-from typing import Any
-
 from secant import ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
@@ -64,7 +62,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
         ops.reshape(ops.arange(size), (size, *(1,) * (rank - axis - 1)))
         for axis, size in enumerate(x.shape[:batch_dims])
     ]
-    index: Any = (*batches, *(indices[..., axis] for axis in range(indices.shape[-1])))
+    index = (*batches, *(indices[..., axis] for axis in range(indices.shape[-1])))
     return x[index]
 
 

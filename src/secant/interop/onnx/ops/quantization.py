@@ -209,7 +209,7 @@ def quantized_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window: Any = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     total = conv_integer(x, weight, x_zero_point, weight_zero_point, auto_pad=auto_pad, group=group, **window)
     if bias is not None:
         total = total + spread(bias, total, 1)

@@ -1,7 +1,6 @@
 """Reductions and running sums."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from secant import ops
 from secant.base import dtypes
@@ -84,7 +83,7 @@ def _register_running(name: str, since: int, accumulate: Callable[..., Tensor]) 
         along = axis_of(only(axis, "axis"), x.ndim)
         x = ops.flip(x, axis=along) if reverse else x
         totals = accumulate(x, axis=along, dtype=x.dtype, include_initial=bool(exclusive))
-        without_last: Any = (*[slice(None)] * along, slice(-1))
+        without_last = (*[slice(None)] * along, slice(-1))
         totals = totals[without_last] if exclusive else totals
         return ops.flip(totals, axis=along) if reverse else totals
 

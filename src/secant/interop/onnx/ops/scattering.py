@@ -1,7 +1,7 @@
 """Ops that write elements to places that indices name."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 from secant import ops
 from secant.base import dtypes
@@ -83,5 +83,5 @@ def max_unpool(
     rank = len(kernel_shape)
     pads, strides = pads or (0,) * 2 * rank, strides or (1,) * rank
     axes = zip(x.shape[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
-    full: Any = shape or [*x.shape[:2], *((n - 1) * step + taps - low - high for n, step, taps, low, high in axes)]
+    full = shape or [*x.shape[:2], *((n - 1) * step + taps - low - high for n, step, taps, low, high in axes)]
     return ops.reshape(ops.scatter(ops.zeros(math.prod(full), dtype=x.dtype), ops.ravel(indices), ops.ravel(x)), full)
