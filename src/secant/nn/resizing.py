@@ -25,6 +25,8 @@ __all__ = [
     "interpolate",
 ]
 
+LARGEST_DENOMINATOR = 2**20  # of the fraction that a scale factor is taken to be
+
 # mode -> the filter, and where the new elements lie among the old
 MODES = {
     "nearest": ("nearest", "asymmetric"),
@@ -73,7 +75,7 @@ def interpolate(
 def _scaled(old: Size, factor: Any) -> Stretch:
     if not isinstance(factor, int | float) or not 0 < factor < math.inf:
         raise ArgumentError(f"scale_factor must be a number more than 0, not {factor!r:.60}")
-    up, down = Fraction(factor).limit_denominator(2**20).as_integer_ratio()
+    up, down = Fraction(factor).limit_denominator(LARGEST_DENOMINATOR).as_integer_ratio()
     return Stretch(old, old * up // down, up, down)
 
 

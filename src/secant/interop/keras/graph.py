@@ -236,9 +236,8 @@ class _Builder:
         if not tensors and not by_name:
             raise ModelError(f"the layer {name!r} has no input.")
         first = [*tensors, *by_name.values()][0]
-        optional = {f"{key}_mask": value.mask for key, value in by_name.items()} | {
-            "mask": _given_mask(call) or first.mask
-        }
+        optional = {f"{key}_mask": value.mask for key, value in by_name.items()}
+        optional["mask"] = _given_mask(call) or first.mask
         if isinstance(pair := call.keywords.get("mask"), tuple):
             optional |= {key: mask.name for key, mask in zip(("query_mask", "value_mask"), pair) if mask}
         optional |= {key: by_name[key].name for key in named if key in slots}
@@ -320,9 +319,8 @@ class _Builder:
         if y.mask and not mask and self.writer.version < (3, 0):
             (mask,) = self.add("TimeDistributed", f"{name}/mask", [y.mask, tensors[0].name])
         attributes = self._attributes(layer.kind, layer.options)
-        return [
-            Value(self.add("TimeDistributed", name, [y.name, tensors[0].name], **attributes)[0], self._onward(mask))
-        ]
+        (unfolded,) = self.add("TimeDistributed", name, [y.name, tensors[0].name], **attributes)
+        return [Value(unfolded, self._onward(mask))]
 
     def _recurrent(self, layer: Layer, name: str, home: str, x: Value, states: list[str]) -> list[Value]:
         if layer.kind == "Bidirectional":
@@ -334,9 +332,8 @@ class _Builder:
             kind, is_last = cell.kind.removesuffix("Cell"), cell is cells[-1]
             part = f"/cell_{number}" if cells[1:] else ""
             count = STATE_COUNTS.get(kind, 1)
-            attributes = self._attributes(
-                kind, cell.options | options | ({} if is_last else {"return_sequences": True})
-            )
+            for_next_cell = {} if is_last else {"return_sequences": True}
+            attributes = self._attributes(kind, cell.options | options | for_next_cell)
             attributes.pop("return_state", None)
             given, states = states[:count], states[count:]
             kept = self._kept_states(cell, home + part, count) if options.get("stateful") else []

@@ -125,11 +125,8 @@ def conv_lstm(
     cell: Any = None,  # TF.js repeats the other options here
 ) -> tuple[Tensor, ...]:
     assert kernel is not None and recurrent_kernel is not None
-    squash, gate, axis = (
-        _activation(activation),
-        _activation(recurrent_activation),
-        1 if data_format == "channels_first" else -1,
-    )
+    squash, gate = _activation(activation), _activation(recurrent_activation)
+    axis = 1 if data_format == "channels_first" else -1
     window: dict[str, Any] = {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
     projected = conv(sc.swapaxes(x, 0, 1), kernel, bias, data_format=data_format, **window)
 
