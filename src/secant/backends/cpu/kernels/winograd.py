@@ -24,7 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.kernels.access import first_lanes, load
+from secant.backends.cpu.kernels.access import first_lanes, folded, load
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
 from secant.backends.cpu.launch import Memory, Routine
 from secant.base.dtypes import float32, int64
@@ -156,7 +156,7 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
     for i, patch in each_patch():
         is_finite = _interpolate(fn, conv, products + i * conv.block_columns, columns, pixels, poisons)
         windows = _window_sums(points, magnitudes + i * points.count**2)
-        is_faint = windows * MOST_CONTRAST < _folded(windows, _larger).splat(windows.lanes)
+        is_faint = windows * MOST_CONTRAST < folded(windows, _larger).splat(windows.lanes)
         with fn.when(~is_finite | is_faint.any(), rarely=True):
             faint_sums = fn.scratch(float32, windows.lanes)  # negative where the pixel is not faint
             faint_sums.store(fn.select(is_faint, windows, -1))
@@ -245,7 +245,7 @@ def _measure(fn: Function, conv: Winograd, sources: Pointer, depth: Reg, is_firs
             for total, vector in zip(totals, vectors):
                 total.value += vector.intrinsic("fabs")
         for j, total in enumerate(totals):
-            magnitudes[row + j] = fn.select(is_first, 0, magnitudes[row + j]) + _folded(total.value, operator.add)
+            magnitudes[row + j] = fn.select(is_first, 0, magnitudes[row + j]) + folded(total.value, operator.add)
 
 
 def _window_sums(points: Points, magnitudes: Pointer) -> Reg:
@@ -254,12 +254,6 @@ def _window_sums(points: Points, magnitudes: Pointer) -> Reg:
     corners = [i * side + j for i in range(points.patch) for j in range(points.patch)]
     taps = [square.shuffle([corner + i * side + j for corner in corners]) for i in range(WINDOW) for j in range(WINDOW)]
     return functools.reduce(operator.add, taps)
-
-
-def _folded(vector: Reg, combine: Callable[[Reg, Reg], Reg]) -> Reg:
-    while (half := vector.lanes // 2) > 0:
-        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
-    return vector
 
 
 def _larger(x: Reg, y: Reg) -> Reg:
