@@ -1,5 +1,7 @@
 """Each way of dealing work to threads, at sizes that call for it, against the reference back end in float64."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -158,6 +160,36 @@ def test_tensors_that_lie_in_several_buffers(variant):
         return sc.tanh(x @ y), sc.sum(x, axis=0), x[i].T, sc.cumulative_sum(x, axis=1), x.astype(sc.int64)
 
     check(function, floats(90, 64), floats(64, 48), integers(90, 70), device=variant(page_bytes=16384))
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, y: x @ y, [(200, 52), (52, 140)]),
+        (lambda x: nn.softmax(x), [(70, 384)]),
+        (lambda x: sc.cumulative_sum(x, axis=0), [(20, 700)]),
+    ],
+    ids=["product", "passes", "running sum"],
+)
+def test_a_long_kernel_is_cut_into_several_submits(variant, function, shapes):
+    name, operands = variant(most_work=300_000), [floats(*shape) for shape in shapes]
+    check(function, *operands, device=name)
+    with sc.debug.gpu_traffic() as traffic:
+        np.asarray(sc.jit(function)(*(sc.asarray(x, device=name) for x in operands)))
+    assert traffic.submits == traffic.dispatches > 2
+
+
+def test_reductions_of_many_dtypes_fit_the_portable_workgroup_memory():
+    def function(x):
+        whole = x.astype(sc.int64)
+        pairs = whole.astype(sc.complex64)
+        return sc.sum(whole, axis=0), sc.sum(pairs, axis=0), sc.sum(sc.real(pairs * pairs), axis=0)
+
+    x = integers(1000, 900, 64).astype(np.float32)
+    check(function, x)
+    for shader in sc.debug.generated_code(function, x, language="wgsl").split("struct Uniforms"):
+        arrays = re.findall(r"var<workgroup> \w+: array<(.+), (\d+)>", shader)
+        assert sum((8 if "vec2" in type else 4) * int(count) for type, count in arrays) <= 16384
 
 
 def test_a_group_is_cut_to_the_bindings_that_there_are():

@@ -42,6 +42,7 @@ class Kernel(NamedTuple):
     layout: Any
     uniforms: dict[str, Any]
     grid: tuple[int, int]
+    work: int
 
 
 class Device:
@@ -60,6 +61,7 @@ class Device:
         self._pipelines: Cache[tuple[Any, Any]] = Cache(KEPT_PIPELINES)
         self._bind_groups: dict[Any, tuple[Any, ...]] = {}
         self._batch: list[tuple[Any, ...]] = []
+        self._batch_work = 0
         self._unawaited = 0
         self.pool = Pool(self._storage_buffer, self._bind_groups.clear)  # a bind group keeps its buffers alive
 
@@ -104,7 +106,7 @@ class Device:
             buffer = self.handle.create_buffer(size=4 * len(words), usage="UNIFORM|COPY_DST")
             self.handle.queue.write_buffer(buffer, 0, np.array(words, np.uint32))
             return [
-                Kernel(*self._pipeline(dispatch), {"buffer": buffer, **place}, dispatch.grid)
+                Kernel(*self._pipeline(dispatch), {"buffer": buffer, **place}, dispatch.grid, dispatch.work)
                 for dispatch, place in zip(dispatches, places)
             ]
 
@@ -160,7 +162,10 @@ class Device:
                 self._bind_groups.clear()
             bind_group = self.handle.create_bind_group(layout=kernel.layout, entries=entries)
             command = self._bind_groups[key] = kernel, bind_group
+        if self._batch and self._batch_work + kernel.work > self.target.most_work:
+            self.submit()
         self._batch.append(command)
+        self._batch_work += kernel.work
 
     @property
     def waiting(self) -> int:
@@ -185,6 +190,7 @@ class Device:
                 self.handle.queue.submit([commands])
             finally:  # even after Ctrl-C, since a write in place must not run twice
                 self._batch, self.pool.batch, self._unawaited = [], self.pool.batch + 1, self._unawaited + 1
+                self._batch_work = 0
             if self._unawaited > MOST_UNAWAITED and not copies:
                 self._await_queue()
 

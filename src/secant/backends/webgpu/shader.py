@@ -23,6 +23,10 @@ THREADS = 256  # in a workgroup. It is the most that every adapter allows
 MOST_GROUPS = 65535  # along one dimension of the grid
 LARGEST_INDEX = 2**31 - 1
 
+# A driver resets a GPU that spends a few seconds on one submit. So work is estimated, in multiply-adds.
+ACCESS = 32  # the work of a load or a store
+FEWEST_THREADS = 4096  # fewer take as long as this many
+
 
 class Target(NamedTuple):
     """What kernels must know of an adapter. The defaults are those of a GPU with the portable limits."""
@@ -31,6 +35,7 @@ class Target(NamedTuple):
     page_bytes: int = 128 << 20  # a larger tensor lies in several buffers of this size
     is_software: bool = False
     arithmetic: render.Arithmetic = render.Arithmetic()
+    most_work: int = 1 << 37  # in one submit. It takes a small integrated GPU about a second
 
     def pages(self, size: int, dtype: DType) -> int:
         return max(ceil_divide(size * 4 * words(dtype), self.page_bytes), 1)
@@ -48,6 +53,7 @@ class Dispatch:
     reads: list[Buffer]
     writes: list[Buffer]
     grid: tuple[int, int]
+    work: int
 
 
 @dataclass
@@ -60,19 +66,24 @@ class Dispatches:
 
 
 class Shader:
-    """Its main function has `thread`, the index in the workgroup, and `group`, the workgroup's index."""
+    """Its main function has `thread`, the index in the workgroup, and `group`, the workgroup's index.
 
-    def __init__(self, dispatches: Dispatches, groups: int, threads: int = THREADS) -> None:
-        self._dispatches, self._groups, self._threads = dispatches, groups, threads
-        self._uniforms = [0]
+    `work` is roughly what one thread does.
+    """
+
+    def __init__(self, dispatches: Dispatches, groups: int, threads: int = THREADS, work: int = 8 * ACCESS) -> None:
+        if groups > LARGEST_INDEX:
+            raise BeyondLimits
+        self._dispatches, self._groups, self._threads, self._work = dispatches, groups, threads, max(work, 1)
+        self._uniforms = [0, 0, groups]  # zero, and the range of workgroups that a dispatch runs
         self._arrays: dict[tuple[Buffer, bool], str] = {}  # by the buffer, and whether it is seen as vec4s
         self._written: dict[Buffer, None] = {}
         self._functions: dict[str, str] = {}
         self._declarations: list[str] = []
         self._lines: list[str] = []
         self._depth = 1
-        self.line("let group = place.x + place.y * grid.x;")
-        self.line(f"if (group >= {self.number(groups)}) {{ return; }}")
+        self.line("let group = u.n1 + place.x + place.y * grid.x;")
+        self.line("if (group >= u.n2) { return; }")
 
     def number(self, number: Size) -> str:
         if not -LARGEST_INDEX <= number <= LARGEST_INDEX:
@@ -166,7 +177,7 @@ class Shader:
         return self._arrays.setdefault((buffer, is_wide), f"a{len(self._arrays)}")
 
     def finish(self) -> None:
-        """Add the dispatch."""
+        """Add the dispatch, or several that share the workgroups if it is too much for one submit."""
         bindings: list[tuple[Buffer, int]] = []
         arrays = [text for key, name in self._arrays.items() for text in self._accessors(*key, name, bindings)]
         if len(bindings) > self._dispatches.target.bindings:
@@ -182,10 +193,18 @@ class Shader:
         ]
         head = [f"struct Uniforms {{ {fields} }}", "@group(0) @binding(0) var<uniform> u: Uniforms;"]
         source = "\n".join([*head, *arrays, *self._declarations, *long_integers.needed_by("\n".join(code)), *code])
-        rows = ceil_divide(self._groups, MOST_GROUPS)
         reads = [buffer for buffer, _ in self._arrays if buffer not in self._written]
-        grid = ceil_divide(self._groups, rows), rows
-        self._dispatches.found.append(Dispatch(source, self._uniforms, bindings, reads, list(self._written), grid))
+        for groups in self._shares():
+            uniforms = [0, groups.start, groups.stop, *self._uniforms[3:]]
+            rows = ceil_divide(len(groups), MOST_GROUPS)
+            grid = ceil_divide(len(groups), rows), rows
+            work = max(len(groups) * self._threads, FEWEST_THREADS) * self._work
+            self._dispatches.found.append(Dispatch(source, uniforms, bindings, reads, list(self._written), grid, work))
+
+    def _shares(self) -> list[range]:
+        count = ceil_divide(self._groups * self._threads * self._work, self._dispatches.target.most_work)
+        length = ceil_divide(self._groups, count)
+        return [range(self._groups)[start : start + length] for start in range(0, self._groups, length)]
 
     def _accessors(self, buffer: Any, is_wide: bool, name: str, bindings: list[tuple[Buffer, int]]) -> Iterator[str]:
         """The bindings of a buffer's pages, and the functions that find an element among them."""

@@ -9,7 +9,7 @@ This is the online softmax of Milakov and Gimelshein, as in Dao et al., "FlashAt
 import math
 from typing import Any
 
-from secant.backends.webgpu.shader import BeyondLimits, Dispatches, Shader
+from secant.backends.webgpu.shader import ACCESS, BeyondLimits, Dispatches, Shader
 from secant.backends.webgpu.wgsl import literal
 from secant.base.dtypes import float32
 from secant.base.sizes import ceil_divide
@@ -30,7 +30,7 @@ def run_attention(
     if k.shape[-2] > MOST_KEYS:
         raise BeyondLimits
     grid = (*batch, ceil_divide(queries, QUERIES))
-    shader = Shader(dispatches, math.prod(grid), QUERIES)
+    shader = Shader(dispatches, math.prod(grid), QUERIES, work=int(k.shape[-2] * (k.shape[-1] + v.shape[-1] + ACCESS)))
     *in_batch, block = shader.unravel("group", grid)
     own, count, keys = shader.let(f"{block} * {QUERIES}u + thread"), shader.number(queries), shader.number(k.shape[-2])
     query = shader.let(f"min({own}, {count} - 1u)")

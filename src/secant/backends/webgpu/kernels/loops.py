@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 from secant.backends.webgpu import render
 from secant.backends.webgpu.kernels.nest import Axis, Lanes, Nest, Point, Position, nested_loops, side_by_side
-from secant.backends.webgpu.shader import THREADS, Dispatches, Shader
-from secant.backends.webgpu.wgsl import literal, type_of
+from secant.backends.webgpu.shader import ACCESS, THREADS, Dispatches, Shader
+from secant.backends.webgpu.wgsl import from_words, literal, stored_type, to_words
 from secant.base.dtypes import HALVES, DType, extremes, float32
 from secant.base.sizes import ceil_divide
 from secant.compiler.bodies import Body, Step
@@ -116,7 +116,9 @@ class _Kernel:
         self.nest, self.sharing = nest, sharing
         self.rows_in_group = THREADS // sharing.team
         self.groups_in_part = ceil_divide(sharing.rows, self.rows_in_group)
-        self.shader = Shader(dispatches, self.groups_in_part * sharing.parts)
+        elements = ceil_divide(sharing.depth, sharing.team * sharing.parts) * (4 if sharing.is_wide else 1)
+        work = elements * (ACCESS * len(nest.views) + len(nest.body.steps))
+        self.shader = Shader(dispatches, self.groups_in_part * sharing.parts, work=work)
         self.is_alone = sharing.team == sharing.parts == 1
         self._trees: dict[tuple[str, int], str] = {}
 
@@ -200,23 +202,24 @@ class _Kernel:
         return self.shader.apply(primitives[step.name].combine, [first, second], [accumulator_dtype(step.dtype)] * 2)
 
     def _across_team(self, step: Step, lanes: Lanes) -> Lanes:
-        """Every member gets the whole team's total."""
-        shader, type = self.shader, type_of(accumulator_dtype(step.dtype))
+        """Every member gets the whole team's total. Trees hold plain words, so that all dtypes share at most 12 KiB."""
+        shader, dtype = self.shader, accumulator_dtype(step.dtype)
+        type = stored_type(dtype)
         for lane in range(len(lanes)):
             if (type, lane) not in self._trees:
                 self._trees[type, lane] = shader.shared(type, THREADS)
         trees = [self._trees[type, lane] for lane in range(len(lanes))]
         shader.line("workgroupBarrier();")  # the last total may still be being read
         for tree, total in zip(trees, lanes):
-            shader.line(f"{tree}[thread] = {total};")
+            shader.line(f"{tree}[thread] = {to_words(total, dtype)};")
         shader.line("workgroupBarrier();")
         with shader.block("for (var gap = team / 2u; gap > 0u; gap /= 2u)"):
             with shader.block("if (member < gap)"):
                 for tree in trees:
-                    both = self._combined(step, f"{tree}[thread]", f"{tree}[thread + gap * spacing]")
-                    shader.line(f"{tree}[thread] = {both};")
+                    pair = (from_words(f"{tree}[{place}]", dtype) for place in ("thread", "thread + gap * spacing"))
+                    shader.line(f"{tree}[thread] = {to_words(self._combined(step, *pair), dtype)};")
             shader.line("workgroupBarrier();")
-        return [shader.let(f"{tree}[thread - member * spacing]") for tree in trees]
+        return [shader.let(from_words(f"{tree}[thread - member * spacing]", dtype)) for tree in trees]
 
 
 def _identity(step: Step) -> str:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from secant.backends.webgpu.kernels.loops import run_nest
 from secant.backends.webgpu.kernels.nest import Axis, Nest, Point, Position
-from secant.backends.webgpu.shader import Dispatches, Shader
+from secant.backends.webgpu.shader import ACCESS, Dispatches, Shader
 from secant.backends.webgpu.wgsl import type_of, words
 from secant.base.sizes import ceil_divide
 from secant.compiler.bodies import Body, Step
@@ -174,14 +174,16 @@ class _Kernel:
         self.nest, self.roles, self.tile = nest, roles, tile
         batch, self.rows, self.columns = (math.prod(nest.shape[axis] for axis in axes) for axes in roles)
         self.grid = parts, batch, ceil_divide(self.rows, tile.rows), ceil_divide(self.columns, tile.columns)
-        self.shader = Shader(dispatches, math.prod(self.grid), tile.threads)
+        self.depth = math.prod(nest.shape[axis] for axis in nest.reduced)
+        work = tile.own**2 * (ceil_divide(self.depth, parts) + ACCESS)
+        self.shader = Shader(dispatches, math.prod(self.grid), tile.threads, work)
         self.part_axis = Axis(parts, [part_stride] * len(nest.views))
         self.is_software = dispatches.target.is_software
         # A thread's rows and columns come in fours, which are this many fours apart.
         self.down, self.across = tile.rows // tile.own, tile.columns // tile.own
 
     def generate(self) -> None:
-        shader, tile, depth = self.shader, self.tile, math.prod(self.nest.shape[axis] for axis in self.nest.reduced)
+        shader, tile, depth = self.shader, self.tile, self.depth
         part, batch, row, column = shader.unravel("group", self.grid)
         length = shader.number(ceil_divide(depth, self.grid[0] * tile.depth) * tile.depth)
         shader.line(f"let part = {part};")

@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from secant.backends.webgpu.kernels.loops import accumulator_dtype
-from secant.backends.webgpu.shader import THREADS, Dispatches, Shader
+from secant.backends.webgpu.shader import ACCESS, THREADS, Dispatches, Shader
 from secant.backends.webgpu.wgsl import literal
 from secant.base.sizes import ceil_divide
 from secant.compiler.views import View
@@ -49,7 +49,8 @@ def _stretches(
 ) -> None:
     """`before` and `after` hold the y at the end of each stretch: to go on from, and to be written."""
     shape: Any = (terms.shape[0], len(which), terms.shape[2])
-    shader, dtype = Shader(dispatches, ceil_divide(math.prod(shape), THREADS)), accumulator_dtype(terms.dtype)
+    work, dtype = 3 * ACCESS * min(length, int(terms.shape[1])), accumulator_dtype(terms.dtype)
+    shader = Shader(dispatches, ceil_divide(math.prod(shape), THREADS), work=work)
     outer, own, column = shader.unravel(shader.element(math.prod(shape)), shape)
     stretch, steps = shader.let(f"{own} + {shader.number(which.start)}"), shader.number(length)
 
