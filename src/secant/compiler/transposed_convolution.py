@@ -8,7 +8,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from secant.base.sizes import Shape, Size, ceil_divide, same
+from secant.base.sizes import Shape, Size, ceil_divide, hint, same
 from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.primitives import movement
@@ -31,7 +31,7 @@ class _Taps(NamedTuple):
 
 def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry, spatial: Shape) -> Value:
     rank, groups, strides = len(spatial), geometry.groups, geometry.strides
-    *window, width, out_channels = fixed_filters(filters.shape)
+    *window, width, out_channels = fixed_filters(filters.shape, geometry)
     if any(same(size, 0) for size in spatial):
         return full((dy.shape[0], *spatial, width * groups), 0, dy.dtype)
     grouped = reshape_to(filters, (*window, width, groups, out_channels // groups))
@@ -51,7 +51,7 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
             dilations = tuple(taps.dilation for taps in found)
             parts.append((_mirrored(swapped, found), Geometry((1,) * rank, dilations, padding, groups)))
     is_alike = all(same(size % stride, 0) for size, stride in zip(window, strides)) and set(geometry.dilations) == {1}
-    if is_alike and len(parts) > 1 and groups == 1 and channels < FEW_CHANNELS:
+    if is_alike and len(parts) > 1 and groups == 1 and hint(channels) < FEW_CHANNELS:
         together = conv(dy, concat(*(mirrored for mirrored, _ in parts), axis=rank + 1), geometry=parts[0][1])
         whole = _spread(together, strides)
     else:

@@ -13,7 +13,7 @@ class OpEntry(NamedTuple):
     """A primitive or a composite: its family, the devices with a kernel of their own for it, and its rules.
 
     >>> sc.extend.registered().ops["matmul"]
-    OpEntry(family='product', kernels=('cpu', 'reference'), rules=('gradient', 'transpose', 'batching'))
+    OpEntry(family='product', kernels=('cpu', 'reference', 'webgpu'), rules=('gradient', 'transpose', 'batching'))
     """
 
     family: str
@@ -48,7 +48,7 @@ def registered() -> Registered:
     """Everything that is registered now, built in or yours. Print it for a table.
 
     >>> sc.extend.registered().devices
-    ['cpu', 'reference']
+    ['cpu', 'reference', 'webgpu']
     """
     ops = {name: _entry(primitives[name]) for name in sorted(primitives)}
     return Registered(

@@ -4,6 +4,7 @@ Images are (batch, *spatial, channels) and filters (*window, channels / groups, 
 two gradients are three views of one trilinear form, so each is the transpose of the others.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from secant.base.dtypes import NUMERIC
@@ -41,13 +42,17 @@ class Geometry(NamedTuple):
         return tuple(counts)
 
 
-def fixed_filters(filters: Shape) -> Shape:
-    """The window and the channels choose the algorithm and the order of its sums, so a program fixes them."""
-    return (*map(fixed, filters[:-2]), *(fixed(size) if may_specialise(size) else size for size in filters[-2:]))
+def fixed_filters(filters: Shape, geometry: Geometry) -> Shape:
+    """What chooses the algorithm and the order of its sums is never free: the window, and the channels of a
+    convolution in groups, or of one that may be 3×3 in itself or in a phase of its stride."""
+    window = tuple(map(fixed, filters[:-2]))
+    steps = [stride // math.gcd(stride, dilation) for stride, dilation in zip(geometry.strides, geometry.dilations)]
+    decide = geometry.groups > 1 or (len(window) == 2 and all(taps > 2 * step for taps, step in zip(window, steps)))
+    return (*window, *(fixed(size) if decide and may_specialise(size) else size for size in filters[-2:]))
 
 
 def _conv_type(x: ArrayType, filters: ArrayType, geometry: Geometry) -> ArrayType:
-    *window, channels, out_channels = fixed_filters(filters.shape)
+    *window, channels, out_channels = fixed_filters(filters.shape, geometry)
     if not must_equal(x.shape[-1], channels * geometry.groups):
         raise ShapeError(
             f"the input has {hint(x.shape[-1])} channels, but the weight expects {hint(channels)} in each of "
@@ -64,7 +69,7 @@ def _conv_type(x: ArrayType, filters: ArrayType, geometry: Geometry) -> ArrayTyp
 def _input_gradient_type(dy: ArrayType, filters: ArrayType, geometry: Geometry, spatial: Shape) -> ArrayType:
     if not must_equal(dy.shape[-1], filters.shape[-1]):
         raise ShapeError(f"the input has {hint(dy.shape[-1])} channels, but the weight has {hint(filters.shape[-1])}.")
-    shape = (dy.shape[0], *spatial, fixed_filters(filters.shape)[-2] * geometry.groups)
+    shape = (dy.shape[0], *spatial, fixed_filters(filters.shape, geometry)[-2] * geometry.groups)
     return ArrayType(shape, common_dtype([dy, filters], NUMERIC))
 
 

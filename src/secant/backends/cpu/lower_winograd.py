@@ -50,7 +50,7 @@ winograd_conv = Primitive(
 
 @rules.on("conv")
 def by_winograd(_: Primitive, x: Value, filters: Value, geometry: Geometry) -> Value | None:
-    *window, inputs, outputs = fixed_filters(filters.shape)
+    *window, inputs, outputs = fixed_filters(filters.shape, geometry)
     is_plain = geometry.groups == 1 and {*geometry.strides, *geometry.dilations} == {1} and x.dtype == float32
     if not is_plain or window != [WINDOW] * 2:
         return None
