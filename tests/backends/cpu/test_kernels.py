@@ -44,6 +44,7 @@ CASES = {
     "indexing": (with_gradients(lambda x: x[[3, 0, -1, 3]][:, [5, 5, 299, 1]]), (7, 300)),
     "padding": (lambda x: sc.pad(x, ((2, 0), (1, 3), (0, 0)), constant_values=7), (50, 37, 11)),
     "matmul": (with_gradients(lambda x, y: x @ y / 30), (211, 811), (811, 147)),
+    "deep": (lambda x, y: (x.T @ y, x[:, :9].T @ y, x.astype(sc.float64).T @ y), (2101, 19), (2101, 67)),
     "few rows": (lambda x, y: sc.stack([(x[:n] @ y).sum(axis=0) for n in range(1, 15)]), (14, 33), (33, 128)),
     "batches": (with_gradients(lambda x, y: x @ y), (2, 1, 13, 5), (3, 5, 7)),
     "conv": (conv(stride=(2, 3), padding=(1, 2), dilation=(1, 2)), (2, 5, 23, 29), (19, 5, 3, 4)),

@@ -135,8 +135,9 @@ def _slabs(fn: Function, product: Product) -> Iterator[tuple[Index, Slab, Reg]]:
     """Loop over the depth in slabs: parts of a long run, or several short runs. Gives left's offset, the slab, and
     how much depth came before it. An empty depth still has one slab, which writes the zeros."""
     *outer, runs, run = product.depth
-    length = fn.max(_balanced(fn, run.size, SLAB_DEPTH, multiple=UNROLL), 1)
-    most_runs = fn.max(SLAB_DEPTH // fn.max(run.size, 1), 1)
+    deepest = SLAB_DEPTH[fn.module.target.vector_bytes]
+    length = fn.max(_balanced(fn, run.size, deepest, multiple=UNROLL), 1)
+    most_runs = fn.max(deepest // fn.max(run.size, 1), 1)
     together = fn.max(_balanced(fn, runs.size, most_runs, multiple=1), 1)
     outer_count = count_of(fn, outer)
     run_count = fn.select(outer_count > 0, runs.size, 0)
