@@ -59,9 +59,10 @@ class Scope:
         self.is_open = True
         self._quotients: dict[Hashable, int] = {}
         self._interned: dict[Hashable, Symbolic] = {}
+        self.results: dict[Hashable, Size] = {}  # of sums and products, which each layer of a model repeats
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"guards": list(self.guards.values()), "_quotients": None}  # their keys hold ids
+        return vars(self) | {"guards": list(self.guards.values()), "_quotients": None, "results": {}}  # keyed by ids
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -144,6 +145,8 @@ def _arithmetic(symbolic: Callable[[Any, Any], Any] | None, plain: Callable[[Any
     """An operator and its reflection. With an integer it stays symbolic if it can; else the size is fixed first."""
 
     def apply(left: Any, right: Any) -> Any:
+        if symbolic and type(left) in (Symbolic, int) and type(right) in (Symbolic, int):
+            return symbolic(left, right)
         if symbolic and all(isinstance(side, Symbolic | Integral) for side in (left, right)):
             return symbolic(*(side if isinstance(side, Symbolic) else int(side) for side in (left, right)))
         if not all(isinstance(side, Symbolic | Number) for side in (left, right)):
@@ -166,6 +169,18 @@ def _scope(left: Size, right: Size) -> Scope:
     return scopes.pop()
 
 
+def _remembered(operation: Callable[[Size, Size], Size]) -> Callable[[Any, Any], Size]:
+    def apply(left: Any, right: Any) -> Size:
+        results = (left if isinstance(left, Symbolic) else right).scope.results
+        key = operation, structural_key(left), structural_key(right)
+        if key not in results:
+            results[key] = operation(left, right)
+        return results[key]
+
+    return apply
+
+
+@_remembered
 def _add(left: Size, right: Size) -> Size:
     terms = dict(_terms(left))
     for term, factor in _terms(right).items():
@@ -173,6 +188,7 @@ def _add(left: Size, right: Size) -> Size:
     return _scope(left, right).polynomial(terms)
 
 
+@_remembered
 def _multiply(left: Size, right: Size) -> Size:
     terms: Terms = {}
     for first, first_factor in _terms(left).items():

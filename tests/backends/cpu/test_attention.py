@@ -5,6 +5,7 @@ import pytest
 
 import secant as sc
 from secant import nn
+from secant.backends.cpu import launch
 from secant.backends.cpu.optimization import optimize
 from secant.transforms.jit import Jitted
 
@@ -143,3 +144,12 @@ def test_large_values_do_not_overflow_and_long_sums_do_not_drift(queries):
     for keys, value in [(300, 3e38), (1_000_003, 0.7)]:
         arrays = [np.ones((queries, 2), np.float32), np.ones((keys, 2), np.float32), np.full((keys, 2), value, "f")]
         np.testing.assert_allclose(run(plain, arrays), value, rtol=3e-6)
+
+
+def test_a_batch_of_one_needs_no_kernels_of_its_own(monkeypatch):
+    monkeypatch.setattr(launch, "_libraries", launch.Cache(1024))
+    generated, generate = [], launch.generate
+    monkeypatch.setattr(launch, "generate", lambda kernel, *rest: generated.append(kernel) or generate(kernel, *rest))
+    for batch in (2, 1):
+        sc.jit(in_heads)(*arrays_of(*[(batch, 37, 3, 16)] * 3, (batch, 37)))
+        assert [kernel.__name__ for kernel in generated].count("attention_kernel") == 1

@@ -34,6 +34,7 @@ from secant.primitives.movement import inverse
 
 FETCH_COST = 8  # of a task's keys and values, in queries
 MOST_LANES = 16  # of float32, on any target
+ROW_AXES = 3  # batch, head and query. Spare ones let a batch of one use the kernels of a larger batch
 
 
 @kernels.register(("cpu", "attention"))
@@ -92,7 +93,8 @@ def _still_rows(x: View) -> Size:
 def _operand(x: View, key_stride: Size, sharing: tuple[Size, Size]) -> Operand:
     rows = axes_of(x.shape, [x.strides], range(len(x.shape) - 1))
     is_shared = any(exact_quotient(_still_rows(x), count) is not None for count in sharing)
-    return Operand(x.buffer, x.offset, rows or (single_axis(1),), inner_stride(key_stride), is_shared)
+    rows = (*[single_axis(1)] * (ROW_AXES - len(rows)), *rows)
+    return Operand(x.buffer, x.offset, rows, inner_stride(key_stride), is_shared)
 
 
 def _is_suited(queries: int, panel: int) -> bool:
