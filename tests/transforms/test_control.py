@@ -228,7 +228,9 @@ def test_checkpoint_keeps_less():
     assert deep(sc.checkpoint) < deep(lambda block: block) / 3
 
 
-def test_ctrl_c_ends_an_endless_loop_and_nothing_is_written():
+def test_ctrl_c_ends_an_endless_loop_and_nothing_is_written(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     turns = sc.asarray(0)
 
     @sc.jit
