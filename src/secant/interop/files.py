@@ -1,8 +1,10 @@
 """Finding a model's file, in a folder, a zip or a Hugging Face repository, and the files that belong to it."""
 
+import ctypes
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +32,7 @@ COMPANIONS = ("fingerprint.pb", "keras_metadata.pb")  # of a SavedModel
 # In a folder without a model, such a file is what the user took for one.
 NEAR_MISSES = ("model.json", ".h5", ".hdf5", ".tflite", ".pt", ".pth", ".safetensors", ".gguf", ".ort", ".pbtxt")
 DEEPEST = 4  # levels of folders that are searched
+MADV_POPULATE_WRITE = 23
 SMALLEST_PREFAULTED = 128 << 10
 
 # How a file begins, in lower case -> what was saved in the model's place
@@ -85,11 +88,13 @@ def read_weight(file: BinaryIO, offset: int, size: int) -> np.ndarray:
     """Up to `size` bytes. They are copied, not mapped: a mapped file that is overwritten would change the live model,
     and one that is cut short would crash it."""
     file.seek(offset)
-    if size < SMALLEST_PREFAULTED or not hasattr(mmap, "MAP_POPULATE"):
+    if size < SMALLEST_PREFAULTED or sys.platform != "linux":
         return np.fromfile(file, np.uint8, size)
+    memory = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
     # Twice as quick as a fault for each page. Huge pages can be quicker still, but in a virtual machine often are not.
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
-    return np.frombuffer(memory, np.uint8, file.readinto(memory))  # type: ignore[attr-defined]
+    # The mmap module would hold the GIL meanwhile. A kernel that refuses the advice is only slower.
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
+    return memory[: file.readinto(memory)]  # type: ignore[attr-defined]
 
 
 def refuse_impostor(start: bytes, label: str) -> None:
