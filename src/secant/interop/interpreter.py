@@ -69,6 +69,7 @@ class Runner:
         self._last_read |= dict.fromkeys(graph.outputs, len(self._nodes))
         self._stages: dict[tuple[Any, ...], Jitted] = {}
         self._poor_starts: set[int] = set()  # where a stage did nothing, or is traced again and again
+        self._never_traced: set[int] = set()  # the plain nodes that have ended a stage that began with them
         self._stored = StoredTraces(graph, device)
         self._direct = DirectCalls()
         self._inner: dict[SourceGraph, Runner] = {}
@@ -109,7 +110,7 @@ class Runner:
 
     def _run_stage(self, start: int, values: Values) -> int:
         """Run as many nodes as one program can, and say where that ended."""
-        if start == len(self._nodes):
+        if start == len(self._nodes) or start in self._never_traced:
             return start
         if any(name in values and not is_numeric(values[name]) for name in self._reads(start)):
             return start
@@ -132,6 +133,8 @@ class Runner:
             self._note_if_whole(recording)
         if end == start or self._stages[key].trace_count > MOST_TRACES:
             self._poor_starts.add(start)
+        if end == start and not self._nodes[start].subgraphs:
+            self._never_traced.add(start)
         values.update(unpacked(results))
         return end
 
@@ -177,7 +180,8 @@ class Runner:
 
     def _run_eagerly(self, node: SourceNode, values: Values) -> None:
         """On the default device, where the tensors that ops make for themselves are."""
-        given = {name: values[name] for name in node.reads}
+        # A subgraph has its own hold on the constants and weights that it names.
+        given = {name: values[name] for name in node.reads if name in node.inputs or self.graph.origin(name) in values}
         near = Values(self.graph, {name: moved(x, DEFAULT_DEVICE) for name, x in given.items()})
         before = {name: near[name].value for name, x in given.items() if isinstance(x, Buffer) and near[name] is not x}
         self.run_node(node, near)
