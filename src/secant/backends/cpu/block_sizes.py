@@ -38,8 +38,8 @@ def _best_blocks(
     tile_rows: int,
     tile_columns: int,
     itemsize: int,
-    row_cost: int = FETCH_COST,
-    column_cost: int = FETCH_COST,
+    row_cost: float = FETCH_COST,
+    column_cost: float = FETCH_COST,
 ) -> tuple[int, int, int]:
     if not batch * rows * columns:
         return tile_rows, tile_columns, 0

@@ -28,6 +28,7 @@ LONG_ROW = 64  # columns; an epilogue's shorter rows are one run, which needs no
 # Fetches that an element of each operand costs a task, by whether the task itself packs that operand.
 LEFT_FETCHES = {False: 2, True: 20}
 RIGHT_FETCHES = {False: 1, True: 6}
+CACHED_BYTES, CACHED_SHARE = 512 << 10, 0.25  # so small an operand stays in a core's cache, where fetches cost less
 
 
 class _Right(NamedTuple):
@@ -106,7 +107,10 @@ def _launch(
     right, right_strides, packs_right = _right_operand(lowering, right, tile, hint(row_count), is_weight, packs_left)
 
     sizes = product(batch_shape), row_count, columns, depth, tile.rows, tile.columns, left.dtype.itemsize
-    costs = FETCH_COST * LEFT_FETCHES[packs_left], FETCH_COST * RIGHT_FETCHES[packs_right]
+    costs = (
+        Computed(_fetch_cost, LEFT_FETCHES[packs_left], row_count * depth * left.dtype.itemsize, int(packs_left)),
+        Computed(_fetch_cost, RIGHT_FETCHES[packs_right], columns * depth * left.dtype.itemsize, int(packs_right)),
+    )
     block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes, *costs)
     epilogue, written = epilogue_of(lowering, group)
     prefetch = prefetcher_for(epilogue)
@@ -130,6 +134,11 @@ def _launch(
         packs_right=packs_right,
     )
     lowering.steps.append(Launch(product_kernel, arguments, tasks, written))
+
+
+def _fetch_cost(fetches: int, operand_bytes: int, is_packed_by_tasks: int) -> float:
+    is_cached = operand_bytes <= CACHED_BYTES and not is_packed_by_tasks
+    return FETCH_COST * fetches * (CACHED_SHARE if is_cached else 1)
 
 
 def _right_operand(lowering: Lowering, right: View, tile: Tile, rows: int, is_weight: bool, packs_left: bool) -> _Right:

@@ -6,7 +6,7 @@ from secant.backends.cpu.builder import Function, Index, Reg
 from secant.base.sizes import ceil_divide
 
 BLOCK_BYTES = 64 << 10
-MOST_BLOCK_ROWS, MOST_BLOCK_COLUMNS = 192, 512
+MOST_BLOCK_ROWS, MOST_BLOCK_COLUMNS = 192, 1024
 # How much of the depth a float product sums in registers, by the bytes of a vector. Wider tiles fill a cache sooner.
 SLAB_DEPTH = {16: 1024, 32: 1024, 64: 512}
 PACKED_DEPTH = max(SLAB_DEPTH.values()) + 8  # room for a packed slab, and for a last vector that overhangs

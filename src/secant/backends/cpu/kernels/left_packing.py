@@ -6,6 +6,7 @@ In place, each step of the depth would take the microkernel to another cache lin
 """
 
 from secant.backends.cpu.builder import Function, Pointer, Reg
+from secant.backends.cpu.kernels.access import first_lanes
 from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS, PACKED_DEPTH
 from secant.backends.cpu.kernels.microkernel import Slab, Tile
 from secant.base.dtypes import int64
@@ -18,7 +19,8 @@ def pack_left(
     fn: Function, tile: Tile, left: Pointer, row_offsets: Pointer, rows: Reg, slab: Slab
 ) -> tuple[Pointer, Pointer, Slab]:
     """Gives the packed memory, the offset of each row in it, and the slab as it lies there."""
-    lanes = 1 << (tile.rows - 1).bit_length()  # a whole vector is copied, and the next one overwrites its excess
+    lanes = 1 << (tile.rows - 1).bit_length()  # a whole vector is stored, and the next one overwrites its excess
+    own = first_lanes(fn, tile.rows, lanes)
     tile_stride, tiles = PACKED_DEPTH * tile.rows, ceil_divide(rows, tile.rows)
     packed = fn.scratch(left.dtype, (MOST_BLOCK_ROWS // tile.rows + 1) * tile_stride)
     offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
@@ -30,12 +32,13 @@ def pack_left(
         with fn.loop(first, fn.min(first + LINES_AT_ONCE, slab.length)) as k:
             line = left + (run * slab.run_stride + k * slab.stride)
             (line + (places.lane(0) + LINES_AT_ONCE * slab.stride)).prefetch(level=2)
-            vector = line.gather(places) if is_gathered else (line + places.lane(0)).load(lanes)
+            vector = line.gather(places) if is_gathered else (line + places.lane(0)).load(*own)
             (packed + (number * tile_stride + (run * slab.length + k) * tile.rows)).store(vector)
 
     with fn.loop(0, slab.runs) as run, fn.loop(0, slab.length, LINES_AT_ONCE) as first, fn.loop(0, tiles) as number:
         places = (row_offsets + number * tile.rows).load(lanes)
-        is_scattered = (places - places.lane(0).splat(lanes)).differs(fn.vector(range(lanes), int64)).any()
+        is_apart = (places - places.lane(0).splat(lanes)).differs(fn.vector(range(lanes), int64))
+        is_scattered = (is_apart & own.mask).any()
         for is_gathered in (False, True):
             with fn.when(is_scattered.equals(is_gathered)):
                 copy_lines(run, first, number, places, is_gathered)
