@@ -3,25 +3,21 @@
 from typing import Any
 
 from secant.base import dtypes
-from secant.base.sizes import Shape, Size, is_one, is_static, product, same
+from secant.base.sizes import Shape, is_one, product, same
 from secant.compiler.rewriting import Rules
 from secant.compiler.transposed_convolution import as_convolutions
-from secant.core.graph import Graph, Subgraph
 from secant.core.primitive import Primitive
 from secant.core.value import Value
-from secant.interpreters.loops import while_loop
-from secant.interpreters.subgraphs import cut, subgraph
 from secant.primitives import elementwise
 from secant.primitives.convolution import Geometry, windows
-from secant.primitives.indexing import scatter, take
-from secant.primitives.matmul import matmul, swap_last
+from secant.primitives.indexing import scatter
+from secant.primitives.matmul import swap_last
 from secant.primitives.movement import Widths, iota, pad
 from secant.primitives.reductions import reduce_sum
 from secant.primitives.rules import full, reshape_to
 
 rules = Rules()
 
-MOST_WIDENING = 16  # of a sequence, by a product that is taken out of its loop
 PRODUCT_DTYPES = frozenset({dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64})
 
 
@@ -75,61 +71,3 @@ def scattered_windows(x: Value, spatial: Shape, **steps: Any) -> Value:
     zeros, updates = full((batch, product(spatial), channels), 0, x.dtype), reshape_to(x, (batch, count, channels))
     summed = scatter(zeros, reshape_to(places, (count,)), updates, axis=1, add=True)
     return reshape_to(summed, (batch, *spatial, channels))
-
-
-@rules.on("scan")
-def products_first(
-    scan: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, **params: Any
-) -> list[Value] | None:
-    """A product of each step's element with a fixed matrix, as of a recurrent layer's input, becomes one large product
-    before the loop, unless all its results at once would take far more memory than the sequence does."""
-    constants, _, sequences = cut(operands, fixed, carried)
-    sequence_of = dict(zip(body.inputs[fixed + carried :], sequences))
-    steady, ahead, products = set(body.inputs[:fixed]), [], []
-    for node in body.nodes:
-        is_steady = [var in steady or var.constant is not None for var in node.inputs]
-        if all(is_steady) and not node.has_effect:
-            steady.update(node.outputs)
-            ahead.append(node)
-        elif node.primitive is matmul and node.inputs[0] in sequence_of and is_steady[1]:
-            shape = node.inputs[1].shape
-            if len(shape) == 2 and is_static(shape) and 1 < shape[1] <= MOST_WIDENING * shape[0]:
-                products.append(node)
-    if not products:
-        return None
-    matrices = Graph(body.inputs[:fixed], ahead, [node.inputs[1] for node in products], body.scope).evaluate(constants)
-    projected = [matmul(sequence_of[node.inputs[0]], matrix) for node, matrix in zip(products, matrices)]
-
-    def step(inputs: list[Value], given: list[Value]) -> list[Value]:
-        found = dict(zip(products, given))
-        return body.evaluate(inputs, apply=lambda node, xs, own: found.get(node) or node.primitive(*xs, **own))
-
-    rest = subgraph(step, body.inputs, [node.outputs[0] for node in products])
-    return scan(*operands, *projected, body=rest, fixed=fixed, carried=carried, **params)
-
-
-@rules.on("scan")
-def as_while_loop(
-    _: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, length: Size, reverse: bool
-) -> list[Value]:
-    """The loop also carries its step's number, and the results that it has collected, which are written in place."""
-    constants, start, sequences = cut(operands, fixed, carried)
-    collected = [full((length, *var.shape), 0, var.dtype) for var in body.outputs[carried:]]
-    groups = constants, sequences, [iota(shape=(), start=length - 1 if reverse else 0)], start, collected
-
-    def step(
-        cs: list[Value], xs: list[Value], counter: list[Value], state: list[Value], ys: list[Value]
-    ) -> list[Value]:
-        (i,) = counter
-        following, elements = cut(body.evaluate([*cs, *state, *(take(x, i, axis=0) for x in xs)]), carried)
-        return [
-            i + (-1 if reverse else 1),
-            *following,
-            *(scatter(y, i, e, axis=0, add=False) for y, e in zip(ys, elements)),
-        ]
-
-    def goes_on(_: Any, __: Any, counter: list[Value], *rest: Any) -> list[Value]:
-        return [counter[0] >= 0 if reverse else counter[0] < iota(shape=(), start=length)]
-
-    graphs = {"condition": subgraph(goes_on, *groups), "body": subgraph(step, *groups)}
-    return while_loop(*(x for group in groups for x in group), **graphs, fixed=fixed + len(sequences))[1:]

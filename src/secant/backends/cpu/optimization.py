@@ -3,7 +3,7 @@
 from secant.backends.cpu import expansion as own
 from secant.backends.cpu import lower_depthwise, lower_winograd, quantizing
 from secant.backends.cpu.finding_attention import with_attention
-from secant.compiler import expansion, layout, simplify
+from secant.compiler import expansion, layout, scans, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
 from secant.core.registry import cpu_stand_ins
@@ -16,6 +16,7 @@ RULES = (
     layout.rules,
     lower_depthwise.rules,  # convolutions with a filter for each channel
     expansion.rules,  # what has no kernel on any target
+    scans.rules,
     lower_winograd.rules,  # 3×3 convolutions
     own.rules,  # padding for the other convolutions, and tall sums
 )
