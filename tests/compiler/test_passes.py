@@ -72,3 +72,14 @@ def test_the_product_of_a_loop_s_input_is_done_before_the_loop():
     for row in x[::-1]:
         rows.append(np.tanh(row @ w.T + rows[-1] @ u))
     np.testing.assert_allclose(sc.jit(network)(*map(np.float32, (x, w, u))), rows[:0:-1], atol=1e-4)
+
+
+def test_an_epilogue_has_a_large_transposed_operand_turned_first():
+    def function(x, w, residual):
+        return x @ w + residual.T
+
+    shapes = (301, 9), (9, 67), (67, 301)
+    assert "transposing" in kernels(compiled(function, *shapes).schedule)
+    assert "transposing" not in kernels(compiled(function, (31, 9), (9, 67), (67, 31)).schedule)
+    arrays = [np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32) for shape in shapes]
+    np.testing.assert_array_equal(sc.jit(function)(*arrays), function(*arrays))

@@ -16,10 +16,12 @@ from secant.backends.cpu.nests import (
     widened,
     written_by,
 )
+from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.sizes import hint, product, same
 from secant.compiler.bodies import Body, body_of
 from secant.compiler.fusion import Group
-from secant.compiler.views import Buffer
+from secant.compiler.views import Buffer, View
+from secant.interpreters.subgraphs import cut
 
 SHORT_ROW = 32  # an epilogue over rows no longer than this is unrolled
 
@@ -27,6 +29,8 @@ SHORT_ROW = 32  # an epilogue over rows no longer than this is unrolled
 def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]:
     """What a product's kernel calls with each finished block, and the buffers that this writes."""
     body, views = body_of(lowering, group)
+    loaded, stored = cut(views, len(views) - len(body.stores))
+    views = [*(lowering.copied(view) if _is_turned(view) else view for view in loaded), *stored]
     *leading, last = range(len(group.shape))
     (inner,) = shared_axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
     loop = widened(loop_of(body, views, shared_axes(group.shape, views, leading), inner), group.shape)
@@ -34,6 +38,13 @@ def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]
         loop = _unrolled(loop)
     pointwise = read_pointwise(body, views, group.shape)
     return Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), pointwise), written_by(loop)
+
+
+def _is_turned(view: View) -> bool:
+    """Whether a large operand runs across the rows, so that reading it in place would waste most of each cache line."""
+    steps = [abs(hint(stride)) for size, stride in zip(view.shape, view.strides) if hint(size) > 1]
+    is_large = hint(product(view.shape)) >= TASK_ELEMENTS and view.buffer is not None
+    return is_large and 1 in steps and 0 not in steps and steps[-1] * view.dtype.itemsize >= CACHE_LINE
 
 
 def _unrolled(loop: Loop) -> Loop:
