@@ -5,7 +5,7 @@ import pytest
 
 import secant as sc
 from secant.core.primitive import shortcuts
-from secant.ops.shortcuts import CALLS_BEFORE_SHORTCUT
+from secant.ops.shortcuts import CALLS_BEFORE_SHORTCUT, FEWEST_FUSED
 from tests.ops.checks import as_list, assert_exact
 from tests.ops.samples import SAMPLES
 
@@ -22,6 +22,30 @@ def test_a_shortcut_gives_the_bits_of_the_long_way(sample):
     often(lambda: sample.call(sc, *first))
     for found, wanted in zip(as_list(sample.call(sc, *second)), expected, strict=True):
         assert_exact(found, wanted, wanted.dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("clip", {"min": 0, "max": 2}),
+        ("argmax", {}),
+        ("tril", {"k": 2}),
+        ("argmin", {"axis": 1}),
+        ("roll", {"shift": (1, -5), "axis": (0, 1)}),
+    ],
+)
+def test_large_ops_that_round_nothing_are_fused(name, settings, dtype, monkeypatch):
+    array = np.random.default_rng(0).integers(-9, 9, (FEWEST_FUSED // 100, 101)).astype(dtype)
+    if array.dtype.kind == "f":
+        array[3, 5:9] = -0.0, np.inf, np.nan, -np.inf
+    x, function = sc.asarray(array), getattr(sc, name)
+    shortcuts.clear()
+    monkeypatch.setattr("secant.ops.shortcuts._replay", None)
+    first, *_, last = often(lambda: function(x, **settings))
+    assert len(shortcuts) == 1
+    assert_exact(last, first, first.dtype)
+    np.testing.assert_array_equal(last, getattr(np, name)(array, **settings))
 
 
 def test_equal_settings_of_different_meaning_have_their_own_shortcuts():

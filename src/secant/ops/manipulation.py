@@ -349,10 +349,18 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Ten
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentError(f"shift has {len(shifts)} entries and axis has {len(axes)}. Give one shift for each axis.")
     for places, a in zip(shifts * len(axes), axes) if len(shifts) == 1 else zip(shifts, itertools.cycle(axes)):
-        size = size_value(result.shape[a])
-        offset = remainder(scalar_as(places, size.dtype, "shift"), size)
-        result = take(result, positions((result.shape[a],), 0, value.device) - offset, axis=a)
+        result = _rolled(result, places, a)
     return wrap(reshape_to(result, value.shape))
+
+
+def _rolled(x: Value, places: Size, axis: int) -> Value:
+    length = x.shape[axis]
+    if isinstance(length, int) and isinstance(places, int) and length and (tail := places % length):
+        parts = movement.slice_axis(x, axis, length - tail, tail), movement.slice_axis(x, axis, 0, length - tail)
+        return movement.concat(*parts, axis=axis)
+    size = size_value(length)  # cutting a free size in two would guard it
+    offset = remainder(scalar_as(places, size.dtype, "shift"), size)
+    return take(x, positions((length,), 0, x.device) - offset, axis=axis)
 
 
 @op(onnx="Tile", tensorflow="Tile")

@@ -2,7 +2,8 @@
 
 Checking and converting an op's arguments takes far longer than a small kernel, and depends only on their types and on
 the settings among them. So an op that keeps being called with the same ones is traced once, and from then on its
-primitives run straight away. They are the same kernels in the same order, so the bits are the same.
+primitives run straight away. They are the same kernels in the same order, so the bits are the same. Steps that round
+nothing, as those of `clip` and `argmax`, may also be fused.
 """
 
 import operator
@@ -12,19 +13,26 @@ from typing import Any
 
 from secant.base import dtypes
 from secant.base.errors import SecantError
-from secant.core.backend import DEFAULT_DEVICE
+from secant.core.backend import DEFAULT_DEVICE, backend_of
 from secant.core.cells import Frame
-from secant.core.graph import Graph
+from secant.core.graph import Graph, Node
 from secant.core.observing import observers
 from secant.core.primitive import shortcuts
+from secant.core.registry import customised
 from secant.core.value import Concrete, Value, from_host
-from secant.interpreters.staging import Staging
+from secant.interpreters.staging import COMPARISONS, Staging
 from secant.tensor import Parameter, Tensor, wrap
 
 CALLS_BEFORE_SHORTCUT = 8
 MOST_KEPT = 4096  # shortcuts, and counts of calls
 MOST_STEPS = 12  # a shortcut holds all its values until it ends
 LARGEST_CONSTANT = 256  # elements
+FEWEST_FUSED = 1 << 15  # elements; fewer would not repay compiling another kernel
+
+ROUNDING_NOTHING = COMPARISONS.union(
+    ("broadcast", "concat", "iota", "pad", "reshape", "slice", "stop_gradient", "transpose", "where"),
+    ("abs", "isnan", "maximum", "minimum", "negative", "reduce_max", "reduce_min"),
+)
 
 _TENSORS = frozenset({Tensor, Parameter})
 _SETTINGS = frozenset({int, bool, str, NoneType, EllipsisType, *map(type, dtypes.ALL)})
@@ -65,7 +73,7 @@ def note_call(key: tuple[Any, ...], function: Callable[..., Any], arguments: Seq
         if len(shortcuts) >= MOST_KEPT:
             shortcuts.clear()
         graph, is_view = found
-        shortcuts[key] = _replay(graph), is_view
+        shortcuts[key] = (_fused if _is_worth_fusing(graph) else _replay)(graph), is_view
         _counts.pop(key, None)
 
 
@@ -113,6 +121,23 @@ def _is_short(graph: Graph) -> bool:
         and not any(node.primitive.many_results for node in graph.nodes)
         and all(constant.size <= LARGEST_CONSTANT for constant in constants)
     )
+
+
+def _is_worth_fusing(graph: Graph) -> bool:
+    passes = sum(node.primitive.name != "reshape" for node in graph.nodes)
+    is_large = any(var.size >= FEWEST_FUSED for var in graph.inputs)
+    return is_large and passes > 1 and all(map(_rounds_nothing, graph.nodes))
+
+
+def _rounds_nothing(node: Node) -> bool:
+    name, is_elementwise = node.primitive.name, node.primitive.family == "elementwise"
+    is_on_integers = is_elementwise and all(var.dtype in dtypes.EXACT for var in (*node.inputs, *node.outputs))
+    return (name in ROUNDING_NOTHING or is_on_integers) and name not in customised
+
+
+def _fused(graph: Graph) -> Callable[..., Concrete]:
+    program = backend_of[DEFAULT_DEVICE].compile(graph)
+    return lambda *inputs: program(inputs, (), DEFAULT_DEVICE)[0]
 
 
 def _replay(graph: Graph) -> Callable[..., Concrete]:
