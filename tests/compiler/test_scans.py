@@ -74,6 +74,29 @@ def test_it_is_summed_after_the_loop_unless_that_would_take_too_much_memory(cell
     assert (w.shape in carried_shapes(gradient_of(cell), w, xs)) == stays
 
 
+def test_a_product_over_far_more_rows_than_the_sequence_has_stays_in_the_loop():
+    def loss(weights, memory, xs, scan=sc.scan):
+        def step(h, x):
+            attended = sc.tanh((memory + h[:, None]) @ weights[0]).mean(axis=1)
+            return sc.tanh(x + h @ weights[1] + attended[:, :1]), None
+
+        return scan(step, sc.ones_like(xs[0]), xs)[0].sum()
+
+    def one_by_one(step, h, xs):
+        for x in xs:
+            h, _ = step(h, x)
+        return h, None
+
+    *weights, memory, xs = arrays_of((UNITS, 2), (UNITS, UNITS), (3, 40, UNITS), (7, 3, UNITS))
+    shapes = carried_shapes(sc.grad(loss), weights, memory, xs)
+    assert (UNITS, 2) in shapes
+    assert (UNITS, UNITS) not in shapes
+    *precise, precise_memory, precise_xs = (sc.asarray(x, dtype=sc.float64) for x in (*weights, memory, xs))
+    wanted = sc.grad(loss)(precise, precise_memory, precise_xs, one_by_one)
+    for found, expected in zip(sc.jit(sc.grad(loss))(weights, memory, xs), wanted, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
 def test_free_sizes_give_the_same_bits():
     arrays, function = arrays_of((UNITS, 2 * UNITS), (7, 3, UNITS)), gradient_of(gated)
     free = Jitted(function, free_sizes=lambda _: [[None, None], ["steps", "batch", None]])

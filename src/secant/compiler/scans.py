@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from secant.base.sizes import Size, is_static, product
+from secant.base.sizes import Size, is_static, product, same
 from secant.compiler.rewriting import Rules
 from secant.core.graph import Graph, Node, Subgraph, Var
 from secant.core.primitive import Primitive
@@ -86,9 +86,17 @@ def _sum_of_products(body: Subgraph, before: Var, after: Var) -> _Sum | None:
     return _Sum(Graph([node.outputs[0] for node in products], others[::-1], [term], body.scope), products)
 
 
-def _width(variables: Iterable[Var]) -> Size:
-    """The elements for each example. Leaving the batch out makes the choice the same whether or not that is free."""
-    return sum(var.shape[-1] for var in variables if var.ndim > 1 and is_static(var.shape[-1:]))
+def _is_affordable(node: Node, products: Iterable[Node], elements: Iterable[Var]) -> bool:
+    """Whether the operands of the products of this one's depth are small beside the elements with that many rows.
+    Comparing only their widths makes the choice the same whether or not the batch is free."""
+    depth = node.inputs[1].shape[0]
+    needed = sum(sum(other.outputs[0].shape) for other in products if same(other.inputs[1].shape[0], depth))
+    widths = [var.shape[-1:] for var in elements if var.ndim > 1 and same(product(var.shape[:-1]), depth)]
+    return needed <= MOST_COLLECTED * sum(width[0] for width in widths if is_static(width))
+
+
+def _products_in(sums: Iterable[_Sum | None]) -> list[Node]:
+    return list(dict.fromkeys(node for each in sums if each for node in each.products))
 
 
 @rules.on("scan")
@@ -100,8 +108,10 @@ def products_last(
     constants, start, sequences = cut(operands, fixed, carried)
     fixed_inputs, state, elements = cut(body.inputs, fixed, carried)
     sums = [_sum_of_products(body, *pair) for pair in zip(state, body.outputs)]
-    products = list(dict.fromkeys(node for each in sums if each for node in each.products))
-    if not 0 < sum(sum(node.outputs[0].shape) for node in products) <= MOST_COLLECTED * _width(elements):
+    candidates = _products_in(sums)
+    affordable = {node for node in candidates if _is_affordable(node, candidates, elements)}
+    sums = [each if each and affordable.issuperset(each.products) else None for each in sums]
+    if not (products := _products_in(sums)):
         return None
     stays = [each is None for each in sums]
     following, collected = cut(body.outputs, carried)
