@@ -12,9 +12,9 @@ from secant.interpreters.loops import while_loop
 from secant.interpreters.subgraphs import chosen, cut, spread, subgraph
 from secant.primitives.elementwise import add
 from secant.primitives.indexing import scatter, take
-from secant.primitives.matmul import matmul, swap_last
+from secant.primitives.matmul import matmul, summed_over_rows, swap_last
 from secant.primitives.movement import iota
-from secant.primitives.rules import full, reshape_to
+from secant.primitives.rules import full
 
 rules = Rules()
 
@@ -63,10 +63,10 @@ class _Sum(NamedTuple):
 
 def _sum_of_products(body: Subgraph, before: Var, after: Var) -> _Sum | None:
     """None unless the total serves nothing else in the loop."""
-    reads = [*(var for node in body.nodes for var in node.inputs), *body.outputs]
     addition = after.node
     if not addition or addition.primitive is not add or before not in addition.inputs:
         return None
+    reads = [*(var for node in body.nodes for var in node.inputs), *body.outputs]
     if reads.count(before) > 1 or reads.count(after) > 1:
         return None
     (term,) = (var for var in addition.inputs if var is not before)
@@ -126,16 +126,12 @@ def products_last(
     kept = *constants, *chosen(start, stays), *sequences
     found = scan(*kept, body=subgraph(step, inputs), fixed=fixed, carried=sum(stays), **params)
     last, stacked, lefts, rights = cut(found, sum(stays), len(collected), len(products))
-    totals = {node: swap_last(_as_rows(x)) @ _as_rows(y) for node, x, y in zip(products, lefts, rights)}
+    totals = {node: summed_over_rows(x, y) for node, x, y in zip(products, lefts, rights)}
     ends = [
         first + each.term.evaluate([totals[node] for node in each.products])[0] if each else end
         for each, first, end in zip(sums, start, spread(last, stays))
     ]
     return [*filter(None, ends), *stacked]
-
-
-def _as_rows(x: Value) -> Value:
-    return reshape_to(x, (product(x.shape[:-1]), x.shape[-1]))
 
 
 @rules.on("scan")

@@ -15,6 +15,12 @@ def swap_last(x: Value) -> Value:
     return permuted(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
+def summed_over_rows(x: Value, y: Value) -> Value:
+    """The sum of `x.mT @ y` over the leading axes, as one long product instead of one for each batch."""
+    rows = product(x.shape[:-1])
+    return swap_last(reshape_to(x, (rows, x.shape[-1]))) @ reshape_to(y, (rows, y.shape[-1]))
+
+
 def _matmul_type(x: ArrayType, y: ArrayType) -> ArrayType:
     if not must_equal(x.shape[-1], y.shape[-2]):
         advice = " Did you mean x2.mT?" if hint(x.shape[-1]) == hint(y.shape[-1]) else ""
@@ -28,10 +34,7 @@ def _matmul_type(x: ArrayType, y: ArrayType) -> ArrayType:
 
 def _matmul_transpose(ct: Value, x: Any, y: Any) -> Tangents:
     def for_y() -> Value:
-        if y.ndim > 2:
-            return sum_to(swap_last(x) @ ct, y.shape)
-        rows = product(x.shape[:-1])  # one long product, instead of one for each batch and then their sum
-        return swap_last(reshape_to(x, (rows, x.shape[-1]))) @ reshape_to(ct, (rows, ct.shape[-1]))
+        return sum_to(swap_last(x) @ ct, y.shape) if y.ndim > 2 else summed_over_rows(x, ct)
 
     return [if_linear(x, lambda: sum_to(ct @ swap_last(y), x.shape)), if_linear(y, for_y)]
 
