@@ -34,6 +34,7 @@ NEAR_MISSES = ("model.json", ".h5", ".hdf5", ".tflite", ".pt", ".pth", ".safeten
 DEEPEST = 4  # levels of folders that are searched
 MADV_POPULATE_WRITE = 23
 SMALLEST_PREFAULTED = 128 << 10
+_LIBC = ctypes.CDLL(None)
 
 # How a file begins, in lower case -> what was saved in the model's place
 IMPOSTORS = {
@@ -93,7 +94,7 @@ def read_weight(file: BinaryIO, offset: int, size: int) -> np.ndarray:
     memory = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
     # Twice as quick as a fault for each page. Huge pages can be quicker still, but in a virtual machine often are not.
     # The mmap module would hold the GIL meanwhile. A kernel that refuses the advice is only slower.
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
+    _LIBC.madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
     return memory[: file.readinto(memory)]  # type: ignore[attr-defined]
 
 
