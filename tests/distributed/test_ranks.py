@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import select
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -116,6 +118,17 @@ def test_every_rank_hears_of_a_nan_or_a_mismatch(ranks):
 def test_one_rank_that_ends_leaves_none_waiting(ending, message):
     process = mpiexec("-c", f"import sys, secant, secant as sc; {ending}; sc.distributed.barrier()")
     assert process.returncode != 0 and message in process.stderr
+
+
+def test_a_failed_rank_ends_only_once_its_traceback_is_read():
+    script = "import secant; 1 / 0"
+    launched = os.environ | {"PMI_RANK": "1", "PMI_SIZE": "2"}
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, env=launched) as process:
+        select.select([process.stderr], [], [])
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(timeout=0.5)
+        assert b"ZeroDivisionError" in process.stderr.read()
+    assert process.returncode == -signal.SIGTERM
 
 
 def test_without_mpi_a_script_is_one_rank_unless_more_were_started():

@@ -1,9 +1,13 @@
 """This process as one of the ranks that a launcher such as mpiexec started. Nothing here loads an MPI library."""
 
+import fcntl
 import functools
 import os
 import signal
+import stat
 import sys
+import termios
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +17,7 @@ LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),  # MPICH and its relatives, and Slurm with PMI-2
     ("PMIX_RANK", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"),  # Slurm with PMIx
 )
+PATIENCE_SECONDS = 30  # how long a failed rank waits for its launcher to take its last words
 
 
 class Launch(NamedTuple):
@@ -29,12 +34,25 @@ def _read_launch() -> Launch:
     return Launch()
 
 
+def _wait_until_output_is_read() -> None:
+    """A launcher that is told to abort drops whatever is still in its ranks' pipes, and the traceback with it."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    for stream in (1, 2):
+        while stat.S_ISFIFO(os.fstat(stream).st_mode) and _has_unread_bytes(stream) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _has_unread_bytes(pipe: int) -> bool:
+    return any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
+
+
 def _end_all_ranks(show: Callable[..., Any], *error: Any) -> None:
     """After an uncaught exception. A plain exit would leave the other ranks waiting for this one."""
     try:
         show(*error)
         sys.stdout.flush()
         sys.stderr.flush()
+        _wait_until_output_is_read()
     finally:
         mpi = sys.modules.get("mpi4py.MPI")
         if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
