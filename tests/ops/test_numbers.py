@@ -150,3 +150,36 @@ def test_rounding_keeps_signed_zeros_and_halves_go_to_even(tensor, run):
     x = np.array([-2.5, -0.5, -0.0, 0.5, 1.5, 2.5, 1e30], np.float32)
     for name in ("round", "floor", "ceil", "trunc"):
         assert_exact(run(getattr(sc, name), tensor(x)), getattr(np, name)(x))
+
+
+MANY = 4096  # more ones than a float16 or a bfloat16 can add up one by one
+FIRST = np.zeros(MANY, np.int64)
+
+SUMS_INTO_ONE_PLACE = {
+    "scatter_add": lambda x: sc.scatter_add(0 * x[:1], FIRST, x),
+    "scatter_nd": lambda x: sc.scatter_nd(FIRST[:, None], x, (1,)),
+    "tensor_scatter_add": lambda x: sc.tensor_scatter_add(0 * x[:1], FIRST[:, None], x),
+    "the gradient of an index": lambda x: sc.grad(lambda table: table[FIRST].sum())(x[:1]),
+}
+
+
+@pytest.mark.parametrize("dtype", [sc.float16, sc.bfloat16])
+@pytest.mark.parametrize("name", SUMS_INTO_ONE_PLACE)
+def test_narrow_floats_that_meet_in_one_place_are_rounded_once(device, name, dtype):
+    for function in (SUMS_INTO_ONE_PLACE[name], sc.jit(SUMS_INTO_ONE_PLACE[name])):
+        total = function(sc.ones(MANY, dtype, device=device))
+        assert (total.dtype, total.item()) == (dtype, MANY)
+
+
+@pytest.mark.parametrize("dtype", [sc.float16, sc.bfloat16])
+@pytest.mark.parametrize("largest", [sc.max, lambda x: sc.segment_max(x, np.zeros(x.size, np.int64), 1)[0]])
+def test_many_ties_of_narrow_floats_share_the_whole_gradient(device, largest, dtype):
+    gradient = sc.grad(largest)(sc.ones(2**16, dtype, device=device))
+    assert set(np.asarray(gradient, np.float64)) == {2.0**-16}
+
+
+@pytest.mark.parametrize("weights", [None, np.ones(2**17, np.float16)])
+def test_the_density_of_more_elements_than_float16_counts(device, weights):
+    x = sc.asarray(np.tile(np.float16([0, 0, 0, 1]), 2**15), device=device)
+    density, _ = sc.histogram(x, 2, density=True, weights=weights)
+    assert (density.dtype, density.tolist()) == (sc.float16, [1.5, 0.5])

@@ -9,7 +9,7 @@ from secant.ops.conversion import TensorLike, promoted, value_of
 from secant.ops.definition import op
 from secant.ops.selection import as_indices, from_front
 from secant.ops.steps import filled, positions, size_value, without_axes
-from secant.primitives.indexing import checked_indices, scatter, take
+from secant.primitives.indexing import added_at, checked_indices, scatter, take
 from secant.primitives.movement import slice_axis
 from secant.primitives.rules import broadcast_to, reshape_to
 from secant.tensor import Tensor, wrap
@@ -63,7 +63,8 @@ def _scattered(x: Value, indices: TensorLike, updates: Value, op: str, add: bool
     offsets = flat_offsets(places, x.shape, op)
     rows = _merged(x, int(places.shape[-1]))
     updates = broadcast_to(updates, possible((*offsets.shape, *rows.shape[1:])))
-    return wrap(reshape_to(scatter(rows, offsets, updates, axis=0, add=add), x.shape))
+    written = added_at(rows, offsets, updates, 0) if add else scatter(rows, offsets, updates, axis=0, add=False)
+    return wrap(reshape_to(written, x.shape))
 
 
 @op(tensorflow="ScatterNd", method=False)

@@ -12,7 +12,6 @@ from secant.base.config import config
 from secant.base.dtypes import INEXACT, NUMERIC, ORDERED, DType, int64
 from secant.base.errors import ArgumentError, ShapeError, TraceError
 from secant.base.sizes import Size, hints, must_equal
-from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
 from secant.ops.arguments import as_axis, as_int, as_shape, as_size, dtype_or, possible
@@ -22,7 +21,7 @@ from secant.ops.selection import as_indices
 from secant.ops.steps import filled_like, flattened, positions, size_value
 from secant.primitives import indexing, segments
 from secant.primitives.elementwise import maximum, minimum, select
-from secant.primitives.indexing import checked_indices
+from secant.primitives.indexing import added_at, checked_indices
 from secant.primitives.movement import replaced, slice_axis
 from secant.primitives.rules import broadcast_to, reshape_to
 from secant.tensor import Tensor, wrap
@@ -64,11 +63,12 @@ def scatter_add(x: TensorLike, indices: TensorLike, updates: TensorLike, /, axis
 
 def _scattered(x: TensorLike, indices: TensorLike, updates: TensorLike, axis: int, add: bool) -> Tensor:
     value, new = promoted({"x": x, "updates": updates}, NUMERIC if add else dtypes.ALL)
-    axis, dtype = as_axis(axis, value.ndim), value.dtype
+    axis = as_axis(axis, value.ndim)
     places = checked_indices(as_indices(indices, "indices"), value.shape[axis], axis, "scatter" + "_add" * add)
-    value, new = (widened(value), widened(new)) if add else (value, new)
     new = broadcast_to(new, possible(replaced(value.shape, axis, *places.shape)))
-    return wrap(indexing.scatter(value, places, new, axis=axis, add=add).astype(dtype))
+    return wrap(
+        added_at(value, places, new, axis) if add else indexing.scatter(value, places, new, axis=axis, add=False)
+    )
 
 
 # Segments

@@ -241,10 +241,13 @@ def histogram(
     count = edges.size - 1
     places = searchsorted(edges, value, side="right") - 1
     places = select(value.equals(take(edges, size_value(count), axis=0)), size_value(count - 1), places)
-    totals = bincount(select(places < 0, size_value(count), places), weights, length=count)
-    if as_flag(density, "density"):
-        totals = totals / (totals.sum() * diff(edges))
-    return totals, wrap(edges)
+    places = select(places < 0, size_value(count), places)
+    if not as_flag(density, "density"):
+        return bincount(places, weights, length=count), wrap(edges)
+    # The counts can pass the largest float16 where the density does not.
+    given = promoted_if_given({"bins": edges}, {"weights": weights}, INEXACT)
+    totals = bincount(places, None if weights is None else widened(given["weights"]), length=count)
+    return (totals / (totals.sum() * diff(widened(edges)))).astype(given["bins"].dtype), wrap(edges)
 
 
 def _equal_bins(x: Value, count: int, ends: Any) -> Value:

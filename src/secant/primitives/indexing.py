@@ -5,7 +5,7 @@
 
 from typing import Any, NamedTuple
 
-from secant.base.dtypes import int64
+from secant.base.dtypes import HALVES, float32, int64
 from secant.base.errors import ArgumentError, IntegerOverflowError, OutOfRangeError, SecantError, current_place
 from secant.base.sizes import Size
 from secant.core.primitive import Primitive
@@ -65,7 +65,7 @@ def _take_type(x: ArrayType, indices: ArrayType, axis: int) -> ArrayType:
 
 
 take = Primitive("take", _take_type)
-linear(take, lambda ct, x, indices, axis: [scatter(zeros_like(x), indices, ct, axis=axis, add=True), None])
+linear(take, lambda ct, x, indices, axis: [added_at(zeros_like(x), indices, ct, axis), None])
 
 
 def _scatter_type(x: ArrayType, indices: ArrayType, updates: ArrayType, axis: int, add: bool) -> ArrayType:
@@ -91,3 +91,9 @@ def _scatter_transpose(ct: Value, x: Typed, indices: Any, updates: Typed, axis: 
 # x with `updates` (shaped as take's result) added or written at the indices, in their order.
 scatter: Primitive = Primitive("scatter", _scatter_type)
 linear(scatter, _scatter_transpose)
+
+
+def added_at(x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """`scatter` adds one term at a time, so in bfloat16 a sum of ones would stop at 256. Here it is rounded once."""
+    wide = float32 if x.dtype in HALVES and indices.ndim else x.dtype
+    return scatter(x.astype(wide), indices, updates.astype(wide), axis=axis, add=True).astype(x.dtype)

@@ -6,7 +6,7 @@ A reduced axis stays, with size 1; `axes` are sorted.
 from collections.abc import Sequence
 from typing import Any
 
-from secant.base.dtypes import NUMERIC, ORDERED, DType
+from secant.base.dtypes import NUMERIC, ORDERED, DType, float32, promote
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, must_reach
 from secant.core.primitive import Primitive
@@ -44,8 +44,8 @@ def _extreme_derivative(reduction: Reduction) -> Any:
         (x,), (dx,) = primals, tangents
         result = reduction(x, axes=axes)
         wins = x.equals(result) | isnan(x)
-        ties = reduce_sum(wins.astype(x.dtype), axes=axes)
-        return result, chain(reduce_sum(select(wins, dx, 0), axes=axes), 1 / ties)
+        ties = reduce_sum(wins.astype(promote(x.dtype, float32)), axes=axes)  # float16 cannot count past 65504
+        return result, chain(reduce_sum(select(wins, dx, 0), axes=axes), (1 / ties).astype(x.dtype))
 
     return rule
 

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+from secant.base.dtypes import float32, promote
 from secant.base.sizes import Size
 from secant.core.primitive import Primitive
 from secant.core.registry import batchers, gradients
 from secant.core.value import ArrayType, Value
 from secant.primitives.elementwise import chain, isnan, maximum, select
-from secant.primitives.indexing import scatter, take
+from secant.primitives.indexing import added_at, take
 from secant.primitives.movement import iota, permuted
 from secant.primitives.rules import all_batched, full, reshape_to
 
 
 def segment_sum(rows: Value, ids: Value, count: Size) -> Value:
-    return scatter(full((count, *rows.shape[1:]), 0, rows.dtype), ids, rows, axis=0, add=True)
+    return added_at(full((count, *rows.shape[1:]), 0, rows.dtype), ids, rows, 0)
 
 
 def _segment_reduce_type(rows: ArrayType, ids: ArrayType, count: Size, combine: str) -> ArrayType:
@@ -32,8 +33,9 @@ def _segment_reduce_derivative(primals: Sequence[Value], tangents: Any, count: S
     if combine == "multiply":
         return result, segment_sum(chain(d_rows, _product_of_others(rows, ids, result)), ids, count)
     wins = rows.equals(take(result, ids, axis=0)) | isnan(rows)
-    ties = maximum(segment_sum(wins.astype(rows.dtype), ids, count), rows.like(1))
-    return result, chain(segment_sum(select(wins, d_rows, 0), ids, count), 1 / ties)
+    ties = segment_sum(wins.astype(promote(rows.dtype, float32)), ids, count)
+    share = (1 / maximum(ties, ties.like(1))).astype(rows.dtype)
+    return result, chain(segment_sum(select(wins, d_rows, 0), ids, count), share)
 
 
 def _product_of_others(rows: Value, ids: Value, products: Value) -> Value:
