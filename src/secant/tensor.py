@@ -369,9 +369,9 @@ def placeholder(type: ArrayType) -> Tensor:
     return tensor
 
 
-def host_cell(array: np.ndarray) -> Tensor:
+def host_cell(array: np.ndarray, kind: type[Tensor] = Tensor) -> Any:
     """State that belongs to no trace and no device, and so goes with operands on any."""
-    tensor = new_tensor(Tensor)
+    tensor = new_tensor(kind)
     tensor._value, tensor.is_host_state = from_host(array), True
     return tensor
 

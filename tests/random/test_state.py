@@ -64,6 +64,25 @@ def test_eager_draws_on_many_threads_never_repeat(rng):
     assert len(set(draws)) == len(draws)
 
 
+def test_jitted_and_eager_draws_on_many_threads_never_repeat(rng):
+    def draw():
+        return rng.bits(20_000, dtype=sc.uint64).sum()
+
+    def in_a_loop():
+        return sc.while_loop(lambda state: state[0] < 2, lambda state: (state[0] + 1, draw()), (0, draw()))[1]
+
+    functions = [sc.jit(draw), sc.jit(draw), sc.jit(in_a_loop), draw]
+    with ThreadPoolExecutor(4) as pool:
+        draws = list(pool.map(lambda i: int(functions[i % 4]()), range(1000)))
+    assert len(set(draws)) == len(draws)
+
+
+def test_a_jitted_call_that_raises_leaves_the_state_as_it_was(rng):
+    with pytest.raises(sc.OutOfRangeError):
+        sc.jit(lambda i: rng.uniform(3)[i])(sc.asarray(5))
+    assert [rng.uniform(3).tolist()] == stream(0, 1)
+
+
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_goes_on_from_the_same_place_by_itself(rng, duplicate):
     rng.uniform(3)

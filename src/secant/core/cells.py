@@ -33,14 +33,14 @@ class Cell:
         if this_thread.staging is not None and new.interpreter is None:
             new = this_thread.staging.lift(new)
         if frame is not None and frame.is_outside(self):
-            frame.values[id(self)] = frame.written[id(self)] = (self, _as_kept_by(self, new))
+            frame.values[id(self)] = frame.written[id(self)] = (self, as_kept_by(self, new))
         else:
             if deferred.settle:
                 deferred.settle()
-            self._value = _as_kept_by(self, new)
+            self._value = as_kept_by(self, new)
 
 
-def _as_kept_by(cell: Cell, value: Value) -> Value:
+def as_kept_by(cell: Cell, value: Value) -> Value:
     return from_host(to_host(value)) if cell.is_host_state and isinstance(value, Concrete) else value
 
 
@@ -177,4 +177,4 @@ def assign_all(cells: list[Any], values: list[Value]) -> None:
     if deferred.settle:
         deferred.settle()
     attribute = "value" if _open.frame is not None else "_value"
-    list(map(setattr, cells, [attribute] * len(cells), list(map(_as_kept_by, cells, values))))
+    list(map(setattr, cells, [attribute] * len(cells), list(map(as_kept_by, cells, values))))

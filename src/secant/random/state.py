@@ -4,7 +4,6 @@ As a cell it is an input and an output of a compiled program, loops carry it, an
 """
 
 import os
-import threading
 import weakref
 from typing import Any
 
@@ -13,8 +12,9 @@ import numpy as np
 from secant.base.dtypes import INTEGERS, uint64
 from secant.base.errors import ArgumentError, DTypeError, TraceError
 from secant.core.backend import to_host
+from secant.core.streams import Stream, word
 from secant.core.tracing import this_thread
-from secant.core.value import Concrete, Value, from_host
+from secant.core.value import Concrete, Value
 from secant.interpreters.staging import known_elements
 from secant.ops.arguments import as_int
 from secant.tensor import Tensor, host_cell, wrap
@@ -22,12 +22,11 @@ from secant.tensor import Tensor, host_cell, wrap
 # 2⁶⁴ over the golden ratio. Its multiples are as far apart as can be, so the streams of nearby seeds do not meet.
 SEED_SPACING = 0x9E3779B97F4A7C15
 
-_advancing = threading.Lock()
 _unseeded: "weakref.WeakSet[State]" = weakref.WeakSet()
 
 
-def _word(number: int) -> Value:
-    return from_host(np.array(number % 2**64, uint64))
+class _Counter(Tensor, Stream):
+    pass
 
 
 def _first_state(seed: Any) -> Value:
@@ -37,15 +36,15 @@ def _first_state(seed: Any) -> Value:
                 "without a seed, entropy would be read once while tracing, and every call would repeat the same "
                 "numbers. Make the generator outside the function, or pass a seed."
             )
-        return _word(int.from_bytes(os.urandom(8)))
+        return word(int.from_bytes(os.urandom(8)))
     if isinstance(seed, Tensor) and known_elements(seed.value) is None:
         if seed.ndim or seed.dtype not in INTEGERS:
             raise DTypeError(f"seed must be a single integer, not {seed.value.type}.")
-        return seed.value.astype(uint64) * _word(SEED_SPACING)
+        return seed.value.astype(uint64) * word(SEED_SPACING)
     number = as_int(seed, "seed")
     if not 0 <= number < 2**64:
         raise ArgumentError(f"seed must be from 0 to 2**64 - 1, not {number}. Pass seed % 2**64.")
-    return _word(number * SEED_SPACING)
+    return word(number * SEED_SPACING)
 
 
 class State:
@@ -53,39 +52,31 @@ class State:
         first = _first_state(seed)
         # One that is made inside a trace belongs to it, and starts afresh on each call, as it would in Python.
         is_plain = this_thread.staging is None
-        self._cell = host_cell(to_host(first)) if is_plain and isinstance(first, Concrete) else wrap(first)
+        self._cell: _Counter = (
+            host_cell(to_host(first), _Counter) if is_plain and isinstance(first, Concrete) else wrap(first, _Counter)
+        )
         if seed is None:
             _unseeded.add(self)
 
     def reset(self, seed: Any) -> None:
-        first = _first_state(seed)
-        with _advancing:
-            self._cell.value = first
+        self._cell.restart(_first_state(seed))
         (_unseeded.add if seed is None else _unseeded.discard)(self)
 
     def advance(self) -> Value:
         """The state for one draw. No other draw gets it."""
-        with _advancing:
-            state = self._cell.value
-            if isinstance(state, Concrete):
-                self._cell.value = _word(to_host(state).item() + 1)
-                return state
-        self._cell.value = state + _word(1)  # a traced state is this thread's own
-        return state
+        return self._cell.advance()
 
     def __getstate__(self) -> dict[str, int]:
         return {"word": int(self._cell)}
 
     def __setstate__(self, saved: dict[str, int]) -> None:
-        self._cell = host_cell(np.array(saved["word"], uint64))
+        self._cell = host_cell(np.array(saved["word"], uint64), _Counter)
 
 
 def _after_fork() -> None:
     """Workers that nobody seeded must not all draw the same numbers."""
-    global _advancing
-    _advancing = threading.Lock()
     for state in list(_unseeded):
-        state._cell._value = _word(int.from_bytes(os.urandom(8)))
+        state._cell._value = word(int.from_bytes(os.urandom(8)))
 
 
 if hasattr(os, "register_at_fork"):

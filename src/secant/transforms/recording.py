@@ -20,10 +20,11 @@ from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
 from secant.core.backend import backend_of
-from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, assign_all, open_frames
+from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, as_kept_by, assign_all, open_frames
 from secant.core.graph import Graph
 from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
+from secant.core.streams import Stream
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Value, from_host, owned
 from secant.interpreters.calls import call
@@ -91,10 +92,27 @@ class Recording:
         return self.outside.intersection(map(id, arguments.sources))
 
     def replay(self, arguments: Arguments, sizes: tuple[Size, ...]) -> Any:
-        if self.written and this_thread.staging is None and not open_frames():
-            with self._turns.setdefault(os.getpid(), threading.RLock()):  # so that no thread's update is lost
-                return self._replay(arguments, sizes, self._claim_state(arguments))
-        return self._replay(arguments, sizes, self.graph)
+        if not self.written or this_thread.staging is not None or open_frames():
+            return self._replay(arguments, sizes, self.graph, {})
+        with self._turns.setdefault(os.getpid(), threading.RLock()):  # so that no thread's update is lost
+            graph, loans = self._claim_state(arguments), {}
+            try:
+                for stream in self._streams:  # other functions may be drawing from it on other threads
+                    loans[id(stream)] = stream.borrow()
+                return self._replay(arguments, sizes, graph, loans)
+            except BaseException:
+                for stream, start in zip(self._streams, loans.values()):
+                    stream.give_back(start, start)
+                raise
+
+    @functools.cached_property
+    def _streams(self) -> list[Stream]:
+        return [cell for cell in self.written if isinstance(cell, Stream)]
+
+    @functools.cached_property
+    def _places(self) -> dict[int, int]:
+        """The id of each outside cell -> its place among the graph's inputs."""
+        return {id(cell): place for place, cell in enumerate(self.cells, len(self.shapes))}
 
     def _claim_state(self, arguments: Arguments) -> Graph:
         """If the back end can write over the cells' memory, make that their own and give the graph that says so."""
@@ -102,24 +120,27 @@ class Recording:
         if not backend_of[device].updates_in_place or any(value.interpreter for value in arguments.values):
             return self.graph
         outside, numbers = self._written_apart
-        make_exclusive(outside)
+        if outside:
+            make_exclusive(outside)
         for number in numbers:
             arguments.make_exclusive(number)
         return self._updating_graph
 
     @functools.cached_property
     def _written_apart(self) -> tuple[list[Cell], list[int]]:
-        return [x for x in self.written if isinstance(x, Cell)], [x for x in self.written if isinstance(x, int)]
+        outside = [x for x in self.written if isinstance(x, Cell) and not isinstance(x, Stream)]
+        return outside, [x for x in self.written if isinstance(x, int)]
 
     @functools.cached_property
     def _updating_graph(self) -> Graph:
-        numbers = {id(cell): number for number, cell in enumerate(self.cells, len(self.shapes))}
         places = enumerate(self.written, len(self.graph.outputs) - len(self.written))
-        updates = {place: cell if isinstance(cell, int) else numbers[id(cell)] for place, cell in places}
+        updates = {place: cell if isinstance(cell, int) else self._places[id(cell)] for place, cell in places}
         return replace(self.graph, updates=updates, derived=Cache(4))
 
-    def _replay(self, arguments: Arguments, sizes: tuple[Size, ...], graph: Graph) -> Any:
+    def _replay(self, arguments: Arguments, sizes: tuple[Size, ...], graph: Graph, loans: dict[int, Value]) -> Any:
         inputs = [*arguments.values, *map(operator.attrgetter("value" if running else "_value"), self.cells)]
+        for key, start in loans.items():
+            inputs[self._places[key]] = start
         if this_thread.staging is None:
             outputs = iter(call(*inputs, graph=graph, sizes=sizes))
         else:
@@ -128,10 +149,21 @@ class Recording:
             outputs = iter(graph.evaluate(inputs, sizes))
         result = self.result(outputs, sizes)
         if self.written:
-            targets = [arguments.sources[cell] if isinstance(cell, int) else cell for cell in self.written]
-            pairs = [(cell, owned(value)) for cell, value in zip(targets, outputs) if isinstance(cell, Cell)]
-            assign_all([cell for cell, _ in pairs], [value for _, value in pairs])
+            self._write(arguments, outputs, loans)
         return result
+
+    def _write(self, arguments: Arguments, outputs: Iterator[Value], loans: dict[int, Value]) -> None:
+        cells, values, returned = [], [], []
+        for written, value in zip(self.written, outputs):
+            cell = arguments.sources[written] if isinstance(written, int) else written
+            if loans and isinstance(cell, Stream):
+                returned.append((cell, as_kept_by(cell, value)))
+            elif isinstance(cell, Cell):
+                cells.append(cell)
+                values.append(owned(value))
+        assign_all(cells, values)
+        for stream, end in returned:
+            stream.give_back(loans[id(stream)], end)
 
     def result(self, outputs: Iterator[Value], sizes: tuple[Size, ...]) -> Any:
         """What the function returns, made of the first of the graph's outputs."""
