@@ -79,7 +79,7 @@ class Tensor(Cell):
 
     __array_priority__ = 1000  # so that `ndarray * tensor` gives a Tensor
 
-    _viewed: tuple[weakref.ref[Tensor], ...] = ()  # the tensors of which NumPy would have made this one a view
+    _viewed: tuple[weakref.ref[Any], ...] = ()  # the tensors and arrays of which NumPy would have made this one a view
     adapter: Any = None  # what nn.lora has added to a weight
 
     def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
@@ -189,15 +189,29 @@ class Tensor(Cell):
         return self
 
     def standing_for(self, argument: Any) -> Self:
-        """Note that inside a transform this takes an argument's place, so it is a view if that is one."""
-        self._viewed = argument._viewed if isinstance(argument, Tensor) else ()
+        """Note that this takes an argument's place in a transform. No write would reach a view or a NumPy array."""
+        if isinstance(argument, Tensor):
+            self._viewed = argument._viewed
+        elif isinstance(argument, np.ndarray):
+            self._viewed = (weakref.ref(argument),)
         return self
 
     @property
     def is_view(self) -> bool:
         return any(ref() is not None for ref in self._viewed)
 
+    @property
+    def stands_for_array(self) -> bool:
+        return any(isinstance(ref(), np.ndarray) for ref in self._viewed)
+
     def refuse_if_view(self) -> None:
+        if not self._viewed:
+            return
+        if self.stands_for_array:
+            raise ArgumentError(
+                "this tensor stands for a NumPy array among a transform's arguments, and writing to it would not "
+                "change that array. Pass a tensor, made with sc.asarray, or call .copy() first and return the result."
+            )
         if self.is_view:
             raise ArgumentError(
                 "this tensor was cut from another, and writing to it would not change that one, as it would in NumPy. "

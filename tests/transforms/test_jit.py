@@ -310,3 +310,25 @@ def test_a_free_size_that_comes_out_as_one_still_broadcasts():
         x = sc.arange(2.0 * n).reshape(1, 2, n)
         np.testing.assert_allclose(free(x), function(x), rtol=1e-6)
     assert free.trace_count == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: sc.jit(lambda x: x, static_argnames=3), "jit: static_argnames must be a name"),
+        (lambda: sc.jit(lambda x, mode: x, static_argnames="mod"), r"has 'mod', but the function takes \(x, mode\)"),
+        (lambda: sc.trace(3, 1.0), "trace: fun must be a function"),
+        (lambda: sc.custom_jvp(3), "custom_jvp: fun must be a function"),
+        (lambda: sc.custom_jvp(sc.add, nondiff_argnums=(-1,)), "custom_jvp of add: nondiff_argnums"),
+        (lambda: sc.custom_jvp(sc.sin).defjvp(None), "custom_jvp of sin: jvp must be a function"),
+        (lambda: sc.custom_vjp(sc.sin).defvjp(sc.sin, None), "custom_vjp of sin: bwd must be a function"),
+    ],
+)
+def test_a_bad_setting_of_a_transform_is_named(make, message):
+    with pytest.raises(sc.SecantError, match=message):
+        make()
+
+
+def test_static_arguments_of_functions_that_do_not_list_them():
+    assert sc.jit(max, static_argnums=(0, 1))(1, 2) == 2
+    assert sc.jit(lambda **options: sc.ones(options["n"]), static_argnames="n")(n=2).shape == (2,)

@@ -99,6 +99,36 @@ def test_whatever_holds_the_old_value_keeps_it():
     assert_array_equal(w, np.full(5, 3))
 
 
+def with_first_set(x):
+    x[0] = 7
+    return x.sum()
+
+
+TRANSFORMS = {
+    "jit": sc.jit,
+    "jit in jit": lambda f: lambda x: sc.jit(lambda: sc.jit(f)(x))(),
+    "grad": sc.grad,
+    "grad of jit": lambda f: sc.grad(sc.jit(f)),
+    "vmap": sc.vmap,
+    "custom_jvp": sc.custom_jvp,
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_an_assignment_that_would_not_reach_a_numpy_argument_is_an_error(name):
+    x, function = np.zeros((2, 2), np.float32), TRANSFORMS[name](with_first_set)
+    function(sc.asarray(x))
+    with pytest.raises(sc.ArgumentError, match=r"setitem: .* NumPy array .*\.copy\(\)"):
+        function(x)
+    TRANSFORMS[name](lambda x: with_first_set(x.copy()))(x)
+    TRANSFORMS[name](lambda x: with_first_set(sc.asarray(x)))(x)
+    assert not x.any()
+
+
+def test_an_array_that_is_only_an_example_may_be_assigned_to():
+    assert sc.trace(with_first_set, np.zeros(2, np.float32))(sc.ones(2)).item() == 8
+
+
 def test_a_numpy_argument_is_never_written_to():
     x = np.zeros(5, np.float32)
     assert_array_equal(sc.jit(lambda x: x.__iadd__(1))(x), np.ones(5))

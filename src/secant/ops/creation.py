@@ -74,6 +74,8 @@ def asarray(obj: TensorLike, /, *, dtype: Any = None, device: str | None = None,
     dtype = None if dtype is None else as_dtype(dtype)
     device = None if device is None else check_device(device)
     is_tensor = isinstance(obj, Tensor) and not isinstance(obj, TracedScalar)
+    if is_tensor and copy is None and obj._viewed and obj.stands_for_array:
+        copy = True  # as the array itself would be copied
     if is_tensor and not copy and (dtype is None or dtype == obj.dtype) and device in (None, obj.device):
         return obj
     value = value_of(obj, "obj", dtype)

@@ -1,10 +1,15 @@
-"""Checks of what a transform itself is given."""
+"""Checking and converting what a transform is given."""
 
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from secant.base.errors import DTypeError
+from secant.base.trees import map_leaves
+from secant.ops.conversion import value_of
+from secant.tensor import wrap
 
 
 def require_function(transform: str, **functions: Any) -> None:
@@ -20,3 +25,13 @@ def positions(given: Any, name: str) -> list[int]:
     if not all(isinstance(position, Integral) for position in listed):
         raise DTypeError(f"{name} must be an int or a tuple of ints, not {given!r}.")
     return list(map(int, listed))
+
+
+def with_tensors(arguments: Any, transform: str) -> Any:
+    """The tree with tensors standing for its NumPy arrays and numbers."""
+
+    def converted(leaf: Any) -> Any:
+        is_numpy = isinstance(leaf, np.ndarray | np.number)
+        return wrap(value_of(leaf, f"{transform}: an array argument")).standing_for(leaf) if is_numpy else leaf
+
+    return map_leaves(converted, arguments)

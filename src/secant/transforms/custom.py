@@ -13,7 +13,7 @@ from secant.base.contexts import set_to
 from secant.base.dtypes import INEXACT
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, UnsupportedError
 from secant.base.sizes import hints, must_equal
-from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unflatten
+from secant.base.trees import Structure, flatten, leaves_like, unflatten
 from secant.core.cells import Trainable, assign_all
 from secant.core.tracing import running, this_thread
 from secant.core.value import Value, owned
@@ -24,6 +24,7 @@ from secant.interpreters.subgraphs import chosen, cut, filled, spread, subgraph
 from secant.ops.conversion import is_scalar, value_of
 from secant.primitives.rules import zeros_like
 from secant.tensor import Tensor, wrap
+from secant.transforms.arguments import positions, require_function, with_tensors
 from secant.transforms.bodies import Leaf, Surroundings, trace_body
 
 # A rule usually calls its own function, whose rule is then traced too. This is where that ends.
@@ -62,10 +63,6 @@ def _matching(
     return matched
 
 
-def _as_tensor(leaf: Any) -> Any:
-    return wrap(value_of(leaf, "an argument")) if isinstance(leaf, np.ndarray | np.number) else leaf
-
-
 def _pair(returned: Any, complaint: str) -> Any:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ArgumentError(complaint)
@@ -73,10 +70,14 @@ def _pair(returned: Any, complaint: str) -> Any:
 
 
 class _Custom:
-    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+    def __init__(self, fun: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> None:
+        require_function(type(self).__name__, fun=fun)
         functools.update_wrapper(self, fun, updated=())
-        self._function, self._constant = fun, sorted(nondiff_argnums)
+        self._function = fun
         self._name = f"{type(self).__name__} of {getattr(fun, '__name__', 'a function')}"
+        self._constant = sorted(set(positions(nondiff_argnums, f"{self._name}: nondiff_argnums")))
+        if any(place < 0 for place in self._constant):
+            raise ArgumentError(f"{self._name}: nondiff_argnums is {nondiff_argnums}. Count them from 0, at the front.")
 
     def _derivative(self, constants: list[Any], given: _Tree, primals: list[Value], tangents: list[Value]) -> Any:
         """The function's result as a _Tree, and a tangent for each of its inexact values."""
@@ -97,7 +98,7 @@ class _Custom:
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         if not running:
-            return self._function(*map_leaves(_as_tensor, positional), **keywords)
+            return self._function(*with_tensors(positional, self._name), **keywords)
         try:
             bound = inspect.signature(self._function).bind(*positional, **keywords)
         except TypeError as error:
@@ -200,6 +201,7 @@ class custom_jvp(_Custom):
     _rule: Callable[..., Any] | None = None
 
     def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
+        require_function(self._name, jvp=jvp)
         self._rule = jvp
         return jvp
 
@@ -234,6 +236,7 @@ class custom_vjp(_Custom):
     _rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        require_function(self._name, fwd=fwd, bwd=bwd)
         self._rules = fwd, bwd
 
     def _derivative(self, constants: list[Any], given: _Tree, primals: list[Value], tangents: list[Value]) -> Any:

@@ -5,12 +5,13 @@ import inspect
 import os
 import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from secant.base.caching import Cache
+from secant.base.errors import ArgumentError, DTypeError
 from secant.base.sizes import Shape, Size
 from secant.base.trees import flatten, map_leaves
 from secant.core.tracing import running, this_thread
@@ -18,7 +19,7 @@ from secant.interpreters.reverse import Tape
 from secant.ops.conversion import value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms import reasons
-from secant.transforms.arguments import positions, require_function
+from secant.transforms.arguments import positions, require_function, with_tensors
 from secant.transforms.call_arguments import Arguments, Kind, Static
 from secant.transforms.direct import MISSED, DirectCalls
 from secant.transforms.precision import AtPrecision, checked_precision
@@ -75,10 +76,6 @@ class Store(Protocol):
     def store(self, arguments: Arguments, free: FreeSizes, recording: Recording) -> None: ...
 
 
-def _as_tensor(x: Tensor | np.ndarray) -> Tensor:
-    return wrap(value_of(x, "jit: an array"))
-
-
 def _are_plain(positional: Sequence[Any], arguments: Arguments) -> bool:
     """Whether each argument is a tensor or an array, and an input of its own."""
     return len(positional) == len(arguments.values) and all(type(x) in (Tensor, np.ndarray) for x in positional)
@@ -96,7 +93,8 @@ class Jitted:
 
     `free_sizes` names sizes that are free from the first call on. It is given the shapes of the tensors and numbers
     among the arguments, one for each place where one stands. With it, a small integer argument that decides a
-    shape in a model selects a program only if `may_guard`.
+    shape in a model selects a program only if `may_guard`. With `keeps_arrays` the caller goes on using the NumPy
+    arrays that it passes, so an assignment to an element of one, which would be lost, is an error.
     """
 
     def __init__(
@@ -106,12 +104,14 @@ class Jitted:
         free_sizes: Callable[[Sequence[Shape]], FreeSizes] | None = None,
         store: Store | None = None,
         may_guard: bool = False,
+        keeps_arrays: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static, self._free_sizes = function, frozenset(static), free_sizes
         self._families: Cache[_Family] = Cache(64)
         self._guarded: frozenset[int] = frozenset()  # the leaves among the arguments that decide a shape in a model
         self._store, self._may_guard = store, may_guard or free_sizes is None
+        self._keeps_arrays = keeps_arrays
         self._last_kind: Kind | None = None  # that was traced
         self._direct = DirectCalls()
         self.latest: Recording | None = None  # that a call has looked up
@@ -144,13 +144,12 @@ class Jitted:
 
     def _inlined(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """The enclosing trace takes the ops. Arguments still become tensors, and results are still new ones."""
-
-        def inner(x: Any) -> Any:
-            return x.content if isinstance(x, Static) else _as_tensor(x) if isinstance(x, np.ndarray) else x
-
-        positional, keywords = map_leaves(inner, (positional, keywords))
+        call = with_tensors((positional, keywords), "jit")
+        positional, keywords = map_leaves(lambda x: x.content if isinstance(x, Static) else x, call)
         result = self._function(*positional, **keywords)
-        return map_leaves(lambda x: _as_tensor(x) if isinstance(x, Tensor | np.ndarray) else x, result)
+        return map_leaves(
+            lambda x: wrap(value_of(x, "jit: a result")) if isinstance(x, Tensor | np.ndarray) else x, result
+        )
 
     def _recording_for(self, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
         family = self._families.get(arguments.kind, _Family, arguments.shapes)
@@ -164,7 +163,9 @@ class Jitted:
         reason, free = self._reason(family, arguments), self._free(family, arguments)
         recording = self._store and self._store.fetch(arguments, free)
         if not recording or type(recording.sizes_for(arguments.shapes)) is not tuple:
-            recording = record(lambda call: self._function(*call[0], **call[1]), arguments, free, self._may_guard)
+            recording = record(
+                lambda call: self._function(*call[0], **call[1]), arguments, free, self._may_guard, self._keeps_arrays
+            )
             if self._store:
                 self._store.store(arguments, free, recording)
         self.trace_count += 1
@@ -198,7 +199,8 @@ class Jitted:
         module = inspect.getmodule(self._function)
         name = getattr(self._function, "__qualname__", "")
         is_global = getattr(module, name, None) is self  # as after @sc.jit, where the plain function has lost its name
-        return name if is_global else (Jitted, (self._function, tuple(self._static), self._free_sizes))
+        settings = tuple(self._static), self._free_sizes, None, self._may_guard, self._keeps_arrays
+        return name if is_global else (Jitted, (self._function, *settings))
 
 
 def jit(
@@ -224,10 +226,30 @@ def jit(
             jit, static_argnums=static_argnums, static_argnames=static_argnames, precision=precision
         )
     require_function("jit", fun=fun)
-    static: list[Any] = [] if static_argnums is None else [*positions(static_argnums, "jit: static_argnums")]
-    static += [static_argnames] if isinstance(static_argnames, str) else static_argnames or ()
-    if static:  # an argument is static whether it is passed by position or by name
-        parameters = inspect.signature(fun).parameters.values()
-        pairs = [(i, p.name) for i, p in enumerate(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD]
-        static += [way for pair in pairs if set(pair) & set(static) for way in pair]
-    return Jitted(AtPrecision(fun, precision) if checked_precision(precision, "jit") else fun, static)
+    static = _static_arguments(fun, static_argnums, static_argnames)
+    return Jitted(
+        AtPrecision(fun, precision) if checked_precision(precision, "jit") else fun, static, keeps_arrays=True
+    )
+
+
+def _static_arguments(fun: Callable[..., Any], numbers: Any, names: Any) -> list[int | str]:
+    """Their positions and their names, since an argument is static whichever way it is passed."""
+    listed = (
+        [] if names is None else list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    )
+    if not all(isinstance(name, str) for name in listed):
+        raise DTypeError(f"jit: static_argnames must be a name or a tuple of names, not {names!r}.")
+    static: list[int | str] = [*([] if numbers is None else positions(numbers, "jit: static_argnums")), *listed]
+    if not static:
+        return static
+    try:
+        parameters = inspect.signature(fun).parameters
+    except ValueError:  # some built-in functions have none
+        return static
+    unknown = [name for name in listed if name not in parameters]
+    if unknown and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        raise ArgumentError(
+            f"jit: static_argnames has {unknown[0]!r}, but the function takes ({', '.join(parameters)})."
+        )
+    pairs = [(i, p.name) for i, p in enumerate(parameters.values()) if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return static + [way for pair in pairs if set(pair) & set(static) for way in pair]

@@ -176,8 +176,14 @@ class Recording:
         return self.graph.scope.assign(sizes)(leaf) if isinstance(leaf, Symbolic) else leaf
 
 
-def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes, may_guard: bool = False) -> Recording:
-    """Trace `function(tree of arguments)`."""
+def record(
+    function: Callable[[Any], Any],
+    arguments: Arguments,
+    free: FreeSizes,
+    may_guard: bool = False,
+    keeps_arrays: bool = False,
+) -> Recording:
+    """Trace `function(tree of arguments)`. The flags are those of `Jitted`."""
     scope = Scope()
     shapes = _with_free_sizes(arguments.shapes, free, scope)
     cells: list[Cell] = []
@@ -195,7 +201,8 @@ def record(function: Callable[[Any], Any], arguments: Arguments, free: FreeSizes
         for shape, value, source in zip(shapes, arguments.values, arguments.sources):
             staging.device = common_device(staging.device, value.device)
             kind = TracedScalar if is_scalar(source) else Tensor
-            passed.append(wrap(staging.new_input(ArrayType(shape, value.dtype)), kind).standing_for(source))
+            tensor = wrap(staging.new_input(ArrayType(shape, value.dtype)), kind)
+            passed.append(tensor.standing_for(source) if keeps_arrays or isinstance(source, Tensor) else tensor)
         settings = [leaf for slot in arguments.slots if isinstance(slot, Static) for leaf in flatten(slot.content)[0]]
         frame.watched.update({id(leaf): Snapshot(leaf) for leaf in settings if _is_plain_object(leaf)})
         before = [tensor.value for tensor in passed]

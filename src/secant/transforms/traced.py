@@ -8,6 +8,7 @@ from secant.base.sizes import Shape, hints
 from secant.base.trees import flatten, unflatten
 from secant.core.value import ArrayType
 from secant.tensor import Tensor, placeholder
+from secant.transforms.arguments import require_function
 from secant.transforms.call_arguments import Arguments
 from secant.transforms.recording import Recording, record
 from secant.transforms.spec import Spec
@@ -55,6 +56,7 @@ def trace(fun: Callable[..., Any], *examples: Any) -> TracedFunction:
       v2: float32[n, 3] = add(v1, 1.0)
       return v2
     """
+    require_function("trace", fun=fun)
     leaves, structure = flatten(examples)
     stand_ins = [_stand_in(leaf) if isinstance(leaf, Spec) else leaf for leaf in leaves]
     arguments = Arguments(unflatten(structure, stand_ins), distinct=True)
