@@ -228,7 +228,9 @@ def test_an_inner_jit_converts_its_arguments_and_gives_new_tensors():
 
 def test_arithmetic_on_int_arguments_is_pythons_or_raises():
     assert sc.jit(lambda x, n: x * ((n > 0) - (n < 0)) * 10**n)(sc.asarray(1.0), 2).item() == 100
-    for function, n in [(lambda n: 2**-n, 2), (lambda n: 10**n, 20), (lambda n: n * n, 2**40)]:
+    assert [x.item() for x in sc.jit(lambda n: (1 << n, -n << 3, 0 << 100 * n))(62)] == [2**62, -496, 0]
+    shifts = [(lambda n: 1 << n, 63), (lambda n: n << 40, 2**30)]
+    for function, n in [(lambda n: 2**-n, 2), (lambda n: 10**n, 20), (lambda n: n * n, 2**40), *shifts]:
         with pytest.raises(sc.IntegerOverflowError, match=r"2\.0 \*\* -n"):
             sc.jit(function)(n)
 

@@ -63,6 +63,11 @@ def _among_scalars(name: str) -> Any:
 
         if dtype == dtypes.int64 and any(growing in name for growing in ("add", "sub", "mul", "pow")):
             _require_int64(computed(dtypes.float64))
+        if dtype == dtypes.int64 and "lshift" in name:
+            number, count = (
+                scalar_as(x, dtypes.float64, "a scalar") for x in (scalars[::-1] if "__r" in name else scalars)
+            )
+            _require_int64(elementwise.chain(number, elementwise.pow(count.like(2), count)))
         return wrap(computed(dtype), TracedScalar)
 
     return method
