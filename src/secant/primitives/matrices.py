@@ -1,12 +1,9 @@
 """Small steps on stacks of matrices, which the rules of linear algebra share."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from secant.base.dtypes import COMPLEX, complex64, complex128, float32, float64
 from secant.base.sizes import Shape, Size
-from secant.core.primitive import Primitive
-from secant.core.registry import batchers
 from secant.core.value import ArrayType, Value
 from secant.primitives.elementwise import chain, conj, real, select
 from secant.primitives.matmul import swap_last
@@ -68,17 +65,3 @@ def broadcast_type(*operands: ArrayType, **params: Any) -> ArrayType:
     """Matrices like the last operand's, in a stack to which those of all the operands broadcast."""
     stack = broadcast_shapes(*(operand.shape[:-2] for operand in operands))
     return ArrayType((*stack, *operands[-1].shape[-2:]), common_dtype(operands, FACTORABLE))
-
-
-def over_broadcast_stacks(primitive: Primitive) -> None:
-    """Register the batching rule of such a primitive. A matrix that every lane shares is factorised once."""
-
-    def rule(operands: Sequence[Value], is_batched: Sequence[bool], **params: Any) -> Value:
-        rank = max(x.ndim - flag for x, flag in zip(operands, is_batched))
-        aligned = [
-            reshape_to(x, (x.shape[0], *(1,) * (rank + 1 - x.ndim), *x.shape[1:])) if flag else x
-            for x, flag in zip(operands, is_batched)
-        ]
-        return primitive(*aligned, **params)
-
-    batchers[primitive.name] = rule

@@ -89,7 +89,7 @@ def aligned(operands: Sequence[Value], is_batched: Sequence[bool], rank: int | N
 
 
 def lane_by_lane(primitive: Primitive) -> Primitive:
-    """Register the batching rule of an elementwise primitive."""
+    """Register the batching rule of a primitive whose operands' leading axes broadcast, as an elementwise one's do."""
     batchers[primitive.name] = lambda xs, is_batched, **params: primitive(*aligned(xs, is_batched), **params)
     return primitive
 

@@ -9,13 +9,13 @@ from secant.core.registry import gradients, transposes
 from secant.core.value import ArrayType, Linear, Typed, Value
 from secant.primitives.elementwise import chain, imag, real
 from secant.primitives.matmul import swap_last
-from secant.primitives.matrices import adjoint, broadcast_type, over_broadcast_stacks, total, triangle
+from secant.primitives.matrices import adjoint, broadcast_type, total, triangle
 from secant.primitives.movement import replaced
-from secant.primitives.rules import Tangents, add_tangents, over_leading_axes, sum_to
+from secant.primitives.rules import Tangents, add_tangents, lane_by_lane, over_leading_axes, sum_to
 
 # The x of a @ x = b, where the stacks of a and b broadcast. `part` is what is read of a: "all", "lower" or "upper".
 solve = Primitive("solve", broadcast_type, family="host")
-over_broadcast_stacks(solve)
+lane_by_lane(solve)  # a matrix that every lane shares is factorised once
 
 TRANSPOSED_PART = {"all": "all", "lower": "upper", "upper": "lower"}
 
@@ -68,7 +68,7 @@ over_leading_axes(det)
 # cofactors(x) is the gradient of det, and cofactors(x, *directions) is its derivative along each direction in turn.
 # No inverse is among these rules, so det has derivatives of every order at singular matrices too.
 cofactors: Primitive = Primitive("cofactors", broadcast_type, family="host")
-over_broadcast_stacks(cofactors)
+lane_by_lane(cofactors)
 
 
 @gradients.register("cofactors")

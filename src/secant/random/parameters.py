@@ -9,7 +9,7 @@ import numpy as np
 from secant.base import dtypes
 from secant.base.config import config
 from secant.base.dtypes import FLOATS, INTEGERS, ORDERED, DType, int64, uint64
-from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, current_place
+from secant.base.errors import ArgumentError, DTypeError, ShapeError, current_place
 from secant.base.sizes import Shape, hints, is_one, must_equal
 from secant.core.value import Value
 from secant.ops.arguments import ShapeLike, as_shape
@@ -72,16 +72,9 @@ def require_order(**pair: TensorLike) -> None:
         raise ArgumentError(f"{low_name} must not be more than {high_name}, but they are {low} and {high}.")
 
 
-class _Refusal(Complaint):
-    def error(self, found: int, high: int) -> SecantError:
-        error = ArgumentError(self.subject)
-        error.op, error.place = self.op, self.place
-        return error
-
-
 def require(condition: Value, message: str, op: str) -> None:
     """Raise unless the condition holds everywhere: in compiled code, when that runs."""
-    checked(condition.astype(int64), low=1, high=1, complaint=_Refusal("draw", message, op, current_place.get()))
+    checked(condition.astype(int64), low=1, high=1, complaint=Complaint("condition", message, op, current_place.get()))
 
 
 def for_counts(x: TensorLike, name: str, highest: int, op: str, whole: bool = False) -> Value:
