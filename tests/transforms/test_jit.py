@@ -8,6 +8,7 @@ import pytest
 
 import secant as sc
 from secant.transforms.jit import Jitted
+from secant.transforms.recording import want_numbers
 
 
 def test_repeated_flat_calls_notice_all_that_changes():
@@ -334,3 +335,20 @@ def test_a_bad_setting_of_a_transform_is_named(make, message):
 def test_static_arguments_of_functions_that_do_not_list_them():
     assert sc.jit(max, static_argnums=(0, 1))(1, 2) == 2
     assert sc.jit(lambda **options: sc.ones(options["n"]), static_argnames="n")(n=2).shape == (2,)
+
+
+def test_a_write_reaches_an_argument_whose_value_selects_the_program(device):
+    def ones(n):
+        want_numbers(n.value)  # as a model does with an input that decides a shape
+        return sc.ones(n, device=device)
+
+    def step(n, again):
+        result = ones(n)
+        again += 1
+        return result, ones(n)
+
+    n, jitted = sc.asarray([2], device=device), sc.jit(step)
+    assert [[x.size for x in jitted(n, n)] for _ in range(3)] == [[2, 3], [3, 4], [4, 5]]
+    assert n.tolist() == [5]
+    jitted = sc.jit(ones)
+    assert [jitted(sc.asarray([size], device=device)).size for size in (2, 3, 2)] == [2, 3, 2]

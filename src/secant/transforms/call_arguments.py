@@ -53,12 +53,13 @@ def _identity(leaf: Any) -> Any:
 
 
 class Guarded(Static):
-    """An array or a number among the arguments whose value selects the program."""
+    """An array or a number among the arguments whose value selects the program. It stays the input `number`, so that
+    a write reaches it."""
 
-    def __init__(self, source: Any, value: Concrete) -> None:
+    def __init__(self, source: Any, value: Concrete, number: int) -> None:
         numbers = to_host(value).copy()
-        self.content = source if is_scalar(source) else numbers
-        self._key = (is_scalar(source), value.type, numbers.tobytes())
+        self.content, self.number = source if is_scalar(source) else numbers, number
+        self._key = (is_scalar(source), value.type, numbers.tobytes(), number)
 
 
 class Kind(NamedTuple):
@@ -86,11 +87,9 @@ class Arguments:
         numbers: dict[int, int] = {}
         inputs: list[tuple[DType, int, str | None, bool]] = []
         shapes, views = [], []
-        for place, leaf in enumerate(leaves):
+        for leaf in leaves:
             is_tensor, number = isinstance(leaf, Tensor), len(inputs)
             value = None if by_identity and id(leaf) in by_identity else leaf.value if is_tensor else _input_value(leaf)
-            if guarded and place in guarded and isinstance(value, Concrete) and is_guardable(value):
-                leaf, value = Guarded(leaf, value), None
             if value is None:
                 self.slots.append(leaf if isinstance(leaf, Static) else Static(leaf))
             elif is_tensor and not distinct and numbers.setdefault(id(leaf), number) != number:
@@ -105,6 +104,10 @@ class Arguments:
                 inputs.append((dtype, len(shape), value.device, type(leaf) not in _ARRAYS and is_scalar(leaf)))
                 if is_tensor and leaf._viewed and leaf.is_view:
                     views.append(number)
+        for place in guarded:
+            slot = self.slots[place] if place < len(leaves) else None
+            if isinstance(slot, int) and isinstance(value := self.values[slot], Concrete) and is_guardable(value):
+                self.slots[place] = Guarded(self.sources[slot], value, slot)
         self.kind = Kind(self.structure, tuple(self.slots), tuple(inputs), tuple(views), config.default_float)
         self.shapes = tuple(shapes)
 

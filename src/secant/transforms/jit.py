@@ -77,8 +77,8 @@ class Store(Protocol):
 
 
 def _are_plain(positional: Sequence[Any], arguments: Arguments) -> bool:
-    """Whether each argument is a tensor or an array, and an input of its own."""
-    return len(positional) == len(arguments.values) and all(type(x) in (Tensor, np.ndarray) for x in positional)
+    """Whether each argument is a tensor or an array, and an input of its own whose numbers select nothing."""
+    return arguments.slots == [*range(len(positional))] and all(type(x) in (Tensor, np.ndarray) for x in positional)
 
 
 def _holds_tangents(tree: Any) -> bool:
@@ -190,7 +190,7 @@ class Jitted:
             return varied
         numbers = [slot for slot in arguments.slots if isinstance(slot, int)]
         named = dict(zip(numbers, self._free_sizes([arguments.shapes[number] for number in numbers])))
-        return [[name or other for name, other in zip(named[i], names)] for i, names in enumerate(varied)]
+        return [[name or other for name, other in zip(named.get(i, names), names)] for i, names in enumerate(varied)]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -197,16 +197,18 @@ def record(
 
     with _Tracing(scope) as staging, Frame(as_input) as frame:
         staging.guardable = [may_guard and is_guardable(value) for value in arguments.values]
-        passed = []
-        for shape, value, source in zip(shapes, arguments.values, arguments.sources):
+        passed, guards = [], {slot.number: slot for slot in arguments.slots if isinstance(slot, Guarded)}
+        for number, (shape, value, source) in enumerate(zip(shapes, arguments.values, arguments.sources)):
             staging.device = common_device(staging.device, value.device)
             kind = TracedScalar if is_scalar(source) else Tensor
             tensor = wrap(staging.new_input(ArrayType(shape, value.dtype)), kind)
+            if number in guards and kind is Tensor:
+                tensor = wrap(from_host(guards[number].content))
             passed.append(tensor.standing_for(source) if keeps_arrays or isinstance(source, Tensor) else tensor)
         settings = [leaf for slot in arguments.slots if isinstance(slot, Static) for leaf in flatten(slot.content)[0]]
         frame.watched.update({id(leaf): Snapshot(leaf) for leaf in settings if _is_plain_object(leaf)})
         before = [tensor.value for tensor in passed]
-        tree = [passed[slot] if isinstance(slot, int) else _content(slot) for slot in arguments.slots]
+        tree = [_content(slot, passed) for slot in arguments.slots]
         leaves, structure = flatten(_called(function, unflatten(arguments.structure, tree)))
         _refuse_hidden_tensors(leaves, staging)
         is_output = [isinstance(leaf, Tensor | np.ndarray) for leaf in leaves]
@@ -224,9 +226,10 @@ def record(
     return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, [*frame.watched.values()])
 
 
-def _content(slot: Static) -> Any:
-    is_array = isinstance(slot, Guarded) and isinstance(slot.content, np.ndarray)
-    return wrap(from_host(slot.content)) if is_array else slot.content
+def _content(slot: int | Static, passed: Sequence[Tensor]) -> Any:
+    if isinstance(slot, Guarded) and isinstance(slot.content, np.ndarray):
+        return passed[slot.number]
+    return passed[slot] if isinstance(slot, int) else slot.content
 
 
 def _called(function: Callable[[Any], Any], tree: Any) -> Any:
