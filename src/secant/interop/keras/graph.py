@@ -308,16 +308,20 @@ class _Builder:
     def _time_distributed(self, layer: Layer, name: str, home: str, call: Call) -> list[Value]:
         """Time is folded into the batch for the inner layer, and out of it again."""
         tensors, inner = found_in(call.positional, Value), layer.inner[0]
+        mask = _given_mask(call) or tensors[0].mask
         folded = [
             Value(*self.add("TimeDistributed.fold", f"{name}/steps_{n}", [x.name])) for n, x in enumerate(tensors)
         ]
+        if mask:
+            folded[0] = Value(folded[0].name, *self.add("TimeDistributed.fold", f"{name}/steps_mask", [mask]))
         inside, before = f"{name}/{inner.name}", len(self.nodes)
         (y, *_) = self.layer(inner, inside, f"{home}/{inner.name}" if inner.inner else home, Call((tuple(folded),), {}))
         if any(node.name == f"{inside}/linear" for node in self.nodes[before:]):
             self.add("TimeDistributed", f"{name}/linear", [f"{inside}/linear", tensors[0].name])
-        mask = _given_mask(call) or tensors[0].mask
-        if y.mask and not mask and self.writer.version < (3, 0):
+        if y.mask and self.writer.version < (3, 0):  # Keras 3 hands on the mask that it was given
             (mask,) = self.add("TimeDistributed", f"{name}/mask", [y.mask, tensors[0].name])
+        elif mask and self.writer.version < (3, 0):
+            (mask,) = self.add("masks.Steps", f"{name}/mask", [mask])
         attributes = self._attributes(layer.kind, layer.options)
         (unfolded,) = self.add("TimeDistributed", name, [y.name, tensors[0].name], **attributes)
         return [Value(unfolded, self._onward(mask))]

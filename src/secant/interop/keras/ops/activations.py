@@ -9,7 +9,7 @@ from secant.interop.keras.ops.common import Axes, floating, layer, sorted_axes
 from secant.interop.table import Weight
 from secant.tensor import Tensor
 
-HIDDEN = -1e9  # what Keras makes of a score that a mask hides
+HIDDEN, HIDDEN_IN_FLOAT16 = -1e9, -3e4  # what Keras makes of a score that a mask hides
 
 
 def _glu(x: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ def masked_softmax(x: Tensor, mask: Tensor | None, axis: Axes, zeroes: bool) -> 
     axes = sorted_axes(axis, x.ndim)
     if mask is not None:
         mask = mask.astype(sc.bool)
-        x = sc.where(mask, x, HIDDEN)
+        x = sc.where(mask, x, HIDDEN_IN_FLOAT16 if x.dtype == sc.float16 else HIDDEN)
     if axes[1:]:
         y = sc.exp(x - sc.stop_gradient(sc.max(x, axis=axes, keepdims=True)))
         y = y / sc.sum(y, axis=axes, keepdims=True)

@@ -29,10 +29,7 @@ def einsum_dense(
     x: Tensor, kernel: Weight, bias: Weight | None = None, *, equation: str, output_shape: Any, bias_axes: Any = None
 ) -> Tensor:
     y = sc.einsum(equation, floating(x, kernel), kernel)
-    if bias is None:
-        return y
-    result = equation.partition("->")[2].strip()
-    return y + bias.reshape([*bias.shape, *[1] * (y.ndim - len(result) + 3 if result.endswith("...") else 0)])
+    return y if bias is None else y + bias  # Keras stores it shaped to broadcast, also over a "..." at the end
 
 
 @layer("Embedding")

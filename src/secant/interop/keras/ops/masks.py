@@ -69,6 +69,12 @@ def of_embedding(x: Tensor) -> Tensor:
     return x != 0
 
 
+@layer("masks.Steps")
+def of_steps(mask: Tensor) -> Tensor:
+    """(batch, time): a step is kept if any part of it is."""
+    return sc.any(mask, axis=tuple(range(2, mask.ndim)))
+
+
 @layer("masks.Merge")
 def of_merge(*pairs: Any, kind: str, axis: int, writer: Writer) -> Tensor:
     """From each input and its mask. A step is kept if any mask keeps it in Keras 3, and if all do in Keras 2."""

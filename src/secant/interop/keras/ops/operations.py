@@ -10,10 +10,12 @@ import numpy as np
 
 import secant as sc
 from secant import nn
+from secant.base.dtypes import INTEGERS
 from secant.base.errors import UnsupportedError
+from secant.interop.integers import mean_in_kind
 from secant.interop.keras.config import mapped
-from secant.interop.keras.ops.activations import ACTIVATIONS, relu
-from secant.interop.keras.ops.common import Place, layer
+from secant.interop.keras.ops.activations import ACTIVATIONS, masked_softmax, relu
+from secant.interop.keras.ops.common import Axes, Place, layer, sorted_axes
 from secant.interop.keras.ops.core import unit_length
 from secant.interop.keras.ops.images import resized
 from secant.interop.table import elements
@@ -88,18 +90,31 @@ def _register_binary(name: str, others: str) -> None:
 
 def _register_reduction(name: str) -> None:
     function = getattr(sc, name)
-    _register(
-        f"ops.{_camel(name)} tf.math.reduce_{name}",
-        lambda x, axis=None, keepdims=False, initial=None, dtype=None: _reduced(
-            function, x, axis, keepdims, initial, dtype
-        ),
-    )
+
+    def in_keras(x: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None, dtype: Any = None) -> Tensor:
+        if initial is not None:
+            raise UnsupportedError("a reduction with initial= is not supported.")
+        x = _cast(x, dtype)
+        y = function(x, axis=axis, keepdims=bool(keepdims))
+        is_widened = y.dtype in INTEGERS and x.dtype.itemsize < y.dtype.itemsize  # Keras stops at 32 bits
+        return y.astype(dtype or (sc.uint32 if y.dtype == sc.uint64 else sc.int32)) if is_widened else y
+
+    def in_tensorflow(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+        """The result has the input's dtype, so the mean of integers rounds toward zero."""
+        reduce = mean_in_kind if name == "mean" else function
+        return reduce(x, axis=_axes(x, axis), keepdims=bool(keepdims)).astype(x.dtype)
+
+    _register(f"ops.{_camel(name)}", in_keras)
+    _register(f"tf.math.reduce_{name}", in_tensorflow)
 
 
-def _reduced(function: Any, x: Tensor, axis: Any, keepdims: bool | None, initial: Any, dtype: Any) -> Tensor:
-    if initial is not None:
-        raise UnsupportedError("a reduction with initial= is not supported.")
-    return function(_cast(x, dtype), axis=axis, keepdims=bool(keepdims))
+def _axes(x: Tensor, axis: Axes | None) -> tuple[int, ...]:
+    return tuple(range(x.ndim)) if axis is None else sorted_axes(axis, x.ndim)
+
+
+def _log_softmax(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    axes = _axes(x, axis)
+    return x - sc.logsumexp(x, axis=axes, keepdims=True) if axes[1:] else nn.log_softmax(x, axes[0])
 
 
 for _name in [
@@ -168,7 +183,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "ops.Gelu tf.nn.gelu": lambda x, approximate=False: nn.gelu(x, "tanh" if approximate else "none"),
     "ops.GetItem tf.__operators__.getitem": _get_item,
     "ops.LeakyRelu": lambda x, negative_slope=0.2: nn.leaky_relu(x, negative_slope),
-    "ops.LogSoftmax tf.nn.log_softmax": lambda x, axis=-1: nn.log_softmax(x, -1 if axis is None else axis),
+    "ops.LogSoftmax": _log_softmax,
     "ops.Matmul tf.linalg.matmul": _matmul,
     "ops.Moveaxis": lambda x, source, destination: sc.moveaxis(x, source, destination),
     "ops.OnesLike tf.ones_like": lambda x, dtype=None: sc.ones_like(x, dtype=dtype),
@@ -176,7 +191,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "ops.ReLU": relu,
     "ops.Repeat tf.repeat": lambda x, repeats, axis=None: sc.repeat(x, repeats, axis=axis),
     "ops.Reshape": lambda x, newshape: sc.reshape(x, _sizes(newshape)),
-    "ops.Softmax tf.nn.softmax": lambda x, axis=-1: nn.softmax(x, -1 if axis is None else axis),
+    "ops.Softmax": lambda x, axis=-1: masked_softmax(x, None, _axes(x, axis), zeroes=False),
     "ops.Split": lambda x, indices_or_sections, axis=0: sc.split(x, indices_or_sections, axis=axis),
     "ops.Squeeze tf.compat.v1.squeeze tf.squeeze": lambda x, axis=None: sc.squeeze(x, axis=axis),
     "ops.Stack tf.stack": lambda xs, axis=0: sc.stack(list(xs), axis=axis),
@@ -202,6 +217,8 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "tf.nn.bias_add": lambda x, bias: x + _tensor(bias, x),
     "tf.nn.depth_to_space": lambda x, block_size: sc.depth_to_space(x, block_size),
     "tf.nn.leaky_relu": lambda x, alpha=0.2: nn.leaky_relu(x, alpha),
+    "tf.nn.log_softmax": lambda x, axis=None: nn.log_softmax(x, -1 if axis is None else axis),
+    "tf.nn.softmax": lambda x, axis=None: nn.softmax(x, -1 if axis is None else axis),
     "tf.reshape": lambda x, shape: sc.reshape(x, _sizes(shape)),
     "tf.split": _split,
     "tf.tile": lambda x, multiples: sc.tile(x, _sizes(multiples)),

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from secant import ops
 from secant.base import dtypes
+from secant.interop.integers import truncated_quotient
 from secant.interop.onnx.ops.common import TABLE, also_arrays, onnx_op
 from secant.interop.table import Flag, Term
 from secant.ops.definition import foreign_names
@@ -25,10 +26,7 @@ def multiply(a: Term, b: Term) -> Tensor:
 
 @onnx_op("Div", since=7)
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype not in dtypes.INTEGERS:
-        return a / b
-    # Integers round toward zero. This form never tests the remainder, which would fix a symbolic size.
-    return ops.where((a < 0) == (b < 0), a, a + ops.where(b < 0, b + 1, b - 1)) // b
+    return truncated_quotient(a, b) if a.dtype in dtypes.INTEGERS else a / b
 
 
 @onnx_op("Pow", since=7)

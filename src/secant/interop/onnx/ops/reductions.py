@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from secant import ops
 from secant.base import dtypes
-from secant.base.sizes import product, same
+from secant.base.sizes import same
 from secant.interop.checks import axis_of, only
+from secant.interop.integers import mean_in_kind
 from secant.interop.onnx.ops.common import axes_of, onnx_op
-from secant.interop.onnx.ops.elementwise import divide
 from secant.interop.table import Flag, Integers, Ints
 from secant.tensor import Tensor
 from secant.transforms import scan
@@ -27,13 +27,6 @@ def _extreme(reduce: Reduce, end: int) -> Reduce:
     return extreme
 
 
-def _mean(x: Tensor, axis: Ints, keepdims: bool) -> Tensor:
-    if x.dtype in dtypes.FLOATS:
-        return ops.mean(x, axis=axis, keepdims=keepdims)
-    total = ops.sum(x, axis=axis, keepdims=keepdims)
-    return divide(total, ops.asarray(product(x.shape[one] for one in axis), dtype=total.dtype))
-
-
 def _floats(x: Tensor) -> Tensor:
     """Wide enough that squares and sums on the way to a result do not overflow."""
     return ops.astype(x, dtypes.promote(x.dtype, dtypes.float32) if x.dtype in dtypes.FLOATS else dtypes.float64)
@@ -42,7 +35,7 @@ def _floats(x: Tensor) -> Tensor:
 # name -> (the version from which the axes are an input, the reduction)
 REDUCTIONS: dict[str, tuple[int, Reduce]] = {
     "ReduceSum": (13, ops.sum),
-    "ReduceMean": (18, _mean),
+    "ReduceMean": (18, mean_in_kind),
     "ReduceProd": (18, ops.prod),
     "ReduceMax": (18, _extreme(ops.max, 0)),
     "ReduceMin": (18, _extreme(ops.min, 1)),

@@ -13,6 +13,7 @@ from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import hints
+from secant.interop.integers import truncated_quotient
 from secant.interop.table import Carried, Term, Weight
 from secant.interop.tensorflow.ops.common import TABLE, is_text, numbers, on_strings_too, tf_op
 from secant.interop.tensorflow.ops.strings import join
@@ -45,10 +46,7 @@ def divide(x: Tensor, y: Tensor) -> Tensor:
 
 @tf_op("TruncateDiv")
 def truncate_divide(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype not in dtypes.INTEGERS:
-        return ops.trunc(x / y)
-    # This form never tests the remainder, which would fix a symbolic size.
-    return ops.where((x < 0) == (y < 0), x, x + ops.where(y < 0, y + 1, y - 1)) // y
+    return truncated_quotient(x, y) if x.dtype in dtypes.INTEGERS else ops.trunc(x / y)
 
 
 @tf_op("FloorDiv")

@@ -9,21 +9,14 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import ShapeError
-from secant.base.sizes import hints, product
+from secant.base.sizes import hints
 from secant.interop.checks import axis_of, only
+from secant.interop.integers import mean_in_kind, truncated_quotient
 from secant.interop.table import Integers, Sizes, Weight
 from secant.interop.tensorflow.ops.common import along, size_tensor, tf_op
-from secant.interop.tensorflow.ops.elementwise import truncate_divide
 from secant.tensor import Tensor
 
 Reduce = Callable[[Tensor, tuple[int, ...], bool], Tensor]  # (x, axes, whether they are kept)
-
-
-def _mean(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
-    if x.dtype not in dtypes.INTEGERS:
-        return ops.mean(x, axes, keep)
-    count = size_tensor(product(x.shape[axis] for axis in axes))
-    return truncate_divide(ops.sum(x, axes, keep, dtype=int64), ops.maximum(count, 1))
 
 
 def _extreme(reduce: Reduce, end: int) -> Reduce:
@@ -42,7 +35,7 @@ REDUCTIONS: dict[str, Reduce] = {
     "Any": ops.any,
     "EuclideanNorm": lambda x, axes, keep: ops.sqrt(ops.sum(x * ops.conj(x), axes, keep)),
     "Max": _extreme(ops.max, 0),
-    "Mean": _mean,
+    "Mean": mean_in_kind,
     "Min": _extreme(ops.min, 1),
     "Prod": lambda x, axes, keep: ops.prod(x, axes, keep, dtype=x.dtype),
     "Sum": lambda x, axes, keep: ops.sum(x, axes, keep, dtype=x.dtype),
@@ -98,7 +91,7 @@ def _members(data: Tensor, ids: Tensor, count: Any) -> Tensor:
 def _segment_mean(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     if data.dtype not in dtypes.INTEGERS:
         return ops.segment_mean(data, ids, count)
-    means = truncate_divide(ops.segment_sum(data, ids, count), ops.maximum(_members(data, ids, count), 1))
+    means = truncated_quotient(ops.segment_sum(data, ids, count), ops.maximum(_members(data, ids, count), 1))
     return ops.astype(means, data.dtype)
 
 
