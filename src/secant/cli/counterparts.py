@@ -104,7 +104,7 @@ NEAREST = {
 # A reader turns these into inputs, weights and subgraphs, so they need not be in the format's table.
 RESOLVED = {
     "onnx": "Constant",
-    "tensorflow": "RefEnter RefExit RefMerge RefNextIteration RefSwitch",
+    "tensorflow": "RefEnter RefExit RefIdentity RefMerge RefNextIteration RefSwitch",
     "keras": "InputLayer Sequential Functional RNN StackedRNNCells SimpleRNNCell GRUCell LSTMCell ConvLSTM2DCell",
 }
 

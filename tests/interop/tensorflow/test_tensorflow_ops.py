@@ -84,6 +84,44 @@ def test_a_dilated_transposed_convolution_is_the_adjoint():
     assert np.vdot(forward, y) == pytest.approx(np.vdot(x, back), rel=1e-5)
 
 
+def test_an_old_op_gives_what_its_formula_says():
+    x, y = f(2, 5), f(2, 5, seed=1)
+    values, indices = run("TopK", [x], {"k": 2}, count=2)
+    assert_same(indices, np.argsort(-x)[:, :2].astype(np.int32))
+    assert_same(values, -np.sort(-x)[:, :2])
+    assert_same(run("AccumulateNV2", [[x, y, x]], {"shape": (2, 5)})[0], 2 * x + y)
+
+
+@pytest.mark.parametrize("scales", [False, True])
+def test_the_first_batch_norm_takes_its_inputs_in_its_own_order(scales):
+    x, (mean, variance, beta, gamma) = f(2, 2, 2, 3), (abs(f(3, seed=seed)) for seed in range(4))
+    options = {"variance_epsilon": 0.01, "scale_after_normalization": scales}
+    (found,) = run("BatchNormWithGlobalNormalization", [x, mean, variance, beta, gamma], options)
+    assert_same(found, (x - mean) / np.sqrt(variance + 0.01) * (gamma if scales else 1) + beta)
+
+
+@pytest.mark.parametrize(
+    ("op", "plain", "rank", "channels"),
+    [("_FusedConv3D", "Conv3D", 3, 3), ("_FusedDepthwiseConv2dNative", "DepthwiseConv2dNative", 2, 6)],
+)
+def test_a_fused_convolution_is_its_steps_in_turn(op, plain, rank, channels):
+    x, weight, bias = f(1, *[4] * rank, 2), f(*[2] * rank, 2, 3), f(channels)
+    window = {"strides": (1, *[2] * rank, 1), "padding": "SAME"}
+    (found,) = run(op, [x, weight, bias], window | {"fused_ops": ("BiasAdd", "Relu"), "num_args": 1})
+    assert_same(found, np.maximum(run(plain, [x, weight], window)[0] + bias, 0))
+
+
+def test_the_default_algorithm_draws_what_a_seed_alone_does():
+    nodes = [
+        ("StatelessRandomGetKeyCounter", "seed", "key counter", {}),
+        ("StatelessRandomGetAlg", "", "alg", {}),
+        ("StatelessRandomUniformV2", "shape key counter alg", "y", {}),
+    ]
+    found = Model(graph_of(nodes, {}, {"seed": (1, 2), "shape": (5,)}, "alg y"), "reference")()
+    assert_same(np.asarray(found["alg"]), np.array(1, np.int32))  # Philox
+    assert_same(np.asarray(found["y"]), run("StatelessRandomUniform", [(5,), (1, 2)])[0])
+
+
 def test_the_ops_that_only_tensorflow_js_has():
     x, weight, bias, slopes = f(1, 4, 4, 2), f(2, 2, 2, 1), f(2), f(1, 1, 2)
     window = {"strides": twos, "padding": "SAME"}

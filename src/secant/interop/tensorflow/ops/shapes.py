@@ -22,14 +22,9 @@ from secant.transforms.derivatives import stop_gradient
 # Values that pass through. They may be lists or tables too.
 
 
-@tf_op("Identity", "Snapshot", "DeepCopy", "RefIdentity", "GuaranteeConst")
+@tf_op("Identity", "Snapshot", "DeepCopy", "GuaranteeConst")
 def identity(x: Carried) -> list[Any]:
     return [x]
-
-
-@tf_op("IdentityN", outputs=None)
-def identities(*values: Carried) -> list[Any]:
-    return list(values)
 
 
 @tf_op("StopGradient", "PreventGradient")
