@@ -19,7 +19,9 @@ import secant as sc
 from secant.cli import benchmark, converting, counterparts, lookup, main
 from secant.cli.app import app
 from secant.ops.definition import foreign_names
+from tests.interop import test_tfjs_graph as tf
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
+from tests.interop.keras import test_keras_files as keras
 
 X = floats(2, 3)
 HOSTILE = "[bold red]x[/nothing] \x1b[2J\x9b\u202e <script>&é"
@@ -81,6 +83,23 @@ def test_inspect_names_the_logits_and_run_gives_them(secant):
     write([node("Neg", "x", "scores"), node("Softmax", "scores", "p"), node("Identity", "p")], {"x": X})
     assert secant("inspect other.onnx --json").json["logits"] == {"y": "scores"}
     assert secant("run other.onnx x.npy --value scores --json").json["outputs"]["scores"]["values"] == (-X).tolist()
+
+
+def test_inspect_agrees_with_the_loaded_model(secant, tmp_path):
+    layers = [keras.dense(trainable=False, activation="softmax"), keras.layer("Reshape", "y", target_shape=[1, 2])]
+    keras.tfjs(tmp_path, keras.sequential(*layers), {"dense/kernel": keras.KERNEL, "dense/bias": keras.BIAS})
+    report, model = secant("inspect model.json --json").json, sc.load("model.json")
+    assert report["logits"] == model.logits == {"y": "dense/linear"}
+    assert report["parameters"] == len(model.parameters()) == 0
+
+
+def test_run_prints_and_writes_the_strings_of_a_tensorflow_graph(secant, tmp_path):
+    tf.write(tmp_path, [tf.placeholder("x", "DT_STRING", [-1]), tf.node("y", "StringUpper", "x")])
+    np.save("x.npy", ["a", "bc"])
+    entry = secant("run model.json x.npy --json").json["outputs"]["y"]
+    assert entry == {"dtype": "str", "shape": [2], "values": ["A", "BC"]}
+    assert secant("run model.json x.npy -o y.npy").status == 0
+    assert np.load("y.npy").tolist() == ["A", "BC"]
 
 
 def test_the_picture_has_a_box_for_each_node_and_a_panel_for_each_branch(secant):

@@ -62,6 +62,7 @@ def flattened(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
             arrays |= flattened({f"{name}.{number}": item for number, item in enumerate(output)})
         elif output is not None:
             array = np.asarray(output)
+            array = array.astype(object) if array.dtype.kind == "T" else array  # an .npy has only fixed widths
             if array.dtype == object and not all(isinstance(item, str) for item in array.flat):
                 raise ArgumentError(f"the value {name!r} is a {type(output).__name__}, not an array.")
             # An .npy cannot name bfloat16 and its like, but float32 holds them exactly.

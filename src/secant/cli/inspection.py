@@ -16,14 +16,13 @@ from secant.cli.drawing import draw
 from secant.cli.terminal import Report, described, print_section, type_text
 from secant.interop import analysis
 from secant.interop.loading import read
+from secant.interop.softmaxes import logits_of_outputs
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.specs import infer_specs
 from secant.interop.table import table_of
 from secant.tensor import Parameter
 from secant.transforms.spec import Spec
 
-SOFTMAXES = ("Softmax", "activations.softmax")
-PASSING_ON = ("Identity", "Reshape", "Squeeze", "Flatten", "Cast", "TimeDistributed")  # they may follow a last softmax
 LARGEST_SHOWN = 10  # weights
 LONGEST_METADATA = 200  # characters of an entry, as text
 
@@ -34,11 +33,11 @@ def inspect(path: str, signature: str | None, with_values: bool, picture: Path |
     with terminal.working("Reading"):
         format, whole = read(path, signature)
         graph = whole.between(whole.inputs, whole.outputs)  # as sc.load takes it
-        unsupported = _unsupported(graph)
+        unsupported, supported = _unsupported(graph), _supported_part(graph)
     specs = graph.declared
     if with_values or picture or not specs.keys() >= set(graph.outputs):
         with terminal.working("Working out shapes"):
-            specs = infer_specs(_supported_part(graph)) | graph.declared
+            specs = infer_specs(supported) | graph.declared
     if picture:
         with terminal.working("Drawing"):
             draw(graph, specs).save(picture)
@@ -48,7 +47,7 @@ def inspect(path: str, signature: str | None, with_values: bool, picture: Path |
         "format": str(format),
         "inputs": {name: described(specs.get(name)) for name in graph.inputs},
         "outputs": {name: described(specs.get(name)) for name in graph.outputs},
-        "logits": {name: logits for name in graph.outputs if (logits := _logits(graph, name))},
+        "logits": logits_of_outputs(supported),
         "parameters": sum(weight["size"] for weight in weights if weight["trains"]),
         "weight_bytes": sum(weight["bytes"] for weight in weights),
         "weights": weights,
@@ -82,20 +81,9 @@ def _weights(graph: SourceGraph) -> Iterator[Report]:
     for part, kinds in analysis.weight_kinds(graph).items():
         for name, kind in kinds.items():
             array: np.ndarray = part.constants[name]
-            counts = {"size": array.size, "bytes": array.nbytes, "trains": kind is Parameter}
+            trains = kind is Parameter and part.trainable.get(name, True)  # a Keras layer may be frozen
+            counts = {"size": array.size, "bytes": array.nbytes, "trains": trains}
             yield {"name": name} | described(Spec(array.shape, array.dtype)) | counts
-
-
-def _logits(graph: SourceGraph, output: str) -> str | None:
-    """The value that goes into the softmax that makes an output, if one does."""
-    for node in reversed(graph.nodes):
-        if output in node.outputs:
-            if not node.inputs or node.op not in SOFTMAXES + PASSING_ON:
-                return None
-            output = node.inputs[0]
-            if node.op in SOFTMAXES:
-                return output
-    return None
 
 
 def _typed(entries: Mapping[str, Report]) -> list[tuple[str, str]]:

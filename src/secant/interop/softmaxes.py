@@ -4,7 +4,7 @@ from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.table import OpTable, Use, table_of
 
 SOFTMAXES = ("Softmax", "activations.softmax", "activations.softmax_v2")
-PASSING = ("activations.linear", "TimeDistributed")  # besides the ops that only cast, slice or reshape
+PASSING = ("activations.linear", "Flatten", "Reshape", "TimeDistributed")  # besides those whose input is Carried
 
 
 def logits_of_outputs(graph: SourceGraph) -> dict[str, str]:
