@@ -60,6 +60,12 @@ def test_checks_still_raise_and_other_devices_are_timed_whole():
     assert any(kernel.name.startswith("a program of") for kernel in profile.kernels)
 
 
+@pytest.mark.parametrize("rows", ["all", -1])
+def test_a_table_takes_a_count_of_rows(rows):
+    with sc.profile() as p, pytest.raises(sc.SecantError, match="rows"):
+        p.table(rows)
+
+
 def test_the_saved_trace(tmp_path):
     x = sc.ones(3)
     with sc.profile() as profile:

@@ -158,3 +158,25 @@ def test_wrong_definitions_are_errors():
     for name in ("checked", "call", "place", "scan"):
         with pytest.raises(sc.ArgumentError, match="steers or guards"):
             extend.kernel(name, np.copy, replace=True)
+
+
+@pytest.mark.parametrize(
+    ("register", "message"),
+    [
+        (lambda: extend.importer_op("Gate", lambda x, **options: x), r"\*\*options .* Name the node's inputs"),
+        (lambda: extend.importer_op("Gate", max), "does not tell its parameters"),
+        (lambda: extend.elementwise("same", abs, dtypes=sc.float32), "dtypes must be a list"),
+        (lambda: extend.elementwise("same", abs, dtypes="float32"), "dtypes must be a list"),
+        (lambda: extend.primitive("same", lambda x: x, 0), "kernel must be a function"),
+    ],
+)
+def test_a_wrong_argument_is_named_as_it_is_registered(register, message):
+    with pytest.raises(sc.SecantError, match=message):
+        register()
+
+
+def test_an_onnx_node_needs_the_type_of_its_result(tmp_path):
+    with extend.elementwise("same", lambda x: x) as same:
+        extend.onnx_form(same, lambda x: extend.onnx_node("Identity", x, like=x.shape))
+        with pytest.raises(sc.DTypeError, match="like must be a tensor"):
+            sc.export(same, tmp_path / "same.onnx", [sc.ones(2)])

@@ -172,6 +172,11 @@ def test_a_buffer_that_is_unfrozen_stays_shared_with_a_cut(load):
     assert_close(part(X)["h"], X * X)
 
 
+def test_unfreeze_takes_names_not_a_list_of_them(load):
+    with pytest.raises(sc.ArgumentError, match="unfreeze must be names"):
+        load(dense()).unfreeze(["w"])
+
+
 def test_a_shape_may_depend_on_data(load):
     nodes = [node("ArgMax", "x", "place", axis=1, keepdims=0), node("ConstantOfShape", "place")]
     assert load(build(nodes, {"x": X}))(X)["y"].shape == tuple(X.argmax(axis=1))

@@ -92,6 +92,11 @@ def test_a_signature_gives_the_names(place, tmp_path):
     assert model({"x:0": X})["scores"].tolist() == model.cut(outputs="y:0")(image=X)["y:0"].tolist() == [[3, 0.5]]
 
 
+def test_an_input_may_not_come_under_two_names(tmp_path):
+    with pytest.raises(sc.ArgumentError, match="'image' is given twice"):
+        sc.load(dense(tmp_path, signature=SIGNATURE))({"image": X, "x:0": -X})
+
+
 def test_an_op_on_a_reference_is_read_as_the_plain_one(tmp_path):
     model = sc.load(write(tmp_path, [placeholder("x"), node("y", "RefIdentity", "x")]), device="reference")
     assert model(X)["y"].tolist() == X.tolist()

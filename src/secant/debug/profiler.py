@@ -17,6 +17,7 @@ from secant.core.observing import Observer, now, timers
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Concrete
 from secant.debug.modes import observed_by
+from secant.ops.arguments import as_int
 
 SHOWN_ROWS = 30
 WIDEST_NAME = 56
@@ -80,7 +81,7 @@ class Profile:
 
     def table(self, rows: int | None = SHOWN_ROWS) -> str:
         """The slowest kernels as text, or with None all of them."""
-        kernels = self.kernels
+        kernels, rows = self.kernels, None if rows is None else as_int(rows, "rows", least=0)
         total = sum(kernel.seconds for kernel in kernels)
         cells = [("total ms", "share", "calls", "each µs", "run", "where", "kernel", "shapes")]
         for name, shapes, is_compiled, calls, seconds, where in kernels[:rows]:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from secant.base.errors import ArgumentError
+from secant.base.errors import ArgumentError, DTypeError
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Value
 from secant.extend.adapting import applied, as_returned, listed, require_types
@@ -65,7 +65,10 @@ def onnx_node(name: str, *inputs: Any, like: Any, version: int = 1, **attributes
         raise ArgumentError("onnx_node works only inside a form given to sc.extend.onnx_form, as a file is written.")
     domain, _, short = name.rpartition(".")
     is_many = isinstance(like, Sequence) and not isinstance(like, ArrayType)
-    results = tuple(ArrayType(tuple(x.shape), x.dtype) for x in (like if is_many else [like]))
+    examples = like if is_many else [like]
+    if not all(hasattr(x, "shape") and hasattr(x, "dtype") for x in examples):
+        raise DTypeError(f"onnx_node: like must be a tensor or an ArrayType, or a list of them, not {like!r:.60}")
+    results = tuple(ArrayType(tuple(x.shape), x.dtype) for x in examples)
     absent = tuple(place for place, x in enumerate(inputs) if x is None)
     if domain:
         version = as_int(version, "version", 1)

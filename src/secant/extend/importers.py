@@ -1,8 +1,10 @@
 """Importer ops: the meaning of a model file's ops."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+from secant.base.errors import ArgumentError
 from secant.extend.registration import Change, Registration, require_free, require_functions, require_name
 from secant.interop.table import FORMATS, ForeignOp, table_of
 from secant.ops.arguments import as_choice, as_int
@@ -30,6 +32,7 @@ def importer_op(
     """
     require_name(name)
     require_functions("function", function)
+    _require_named_attributes(function)
     table, since = table_of(as_choice(format, "format", FORMATS)), as_int(since, "since", least=0)
     versions = table.get(name, [])
     require_free(bool(versions), f"the {format} op {name!r}", replace)
@@ -37,3 +40,13 @@ def importer_op(
     return Registration(
         f"{format} op", name, [Change(table, name, [*(op for op in versions if op.since < since), new])]
     )
+
+
+def _require_named_attributes(function: Callable[..., Any]) -> None:
+    advice = "Name the node's inputs and then its attributes, as in `lambda x, *, beta=1.0: ...`."
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise ArgumentError(f"importer_op: {function!r} does not tell its parameters. {advice}") from None
+    if rest := [parameter for parameter in parameters if parameter.kind is parameter.VAR_KEYWORD]:
+        raise ArgumentError(f"importer_op: **{rest[0].name} would let an unknown attribute slip by. {advice}")

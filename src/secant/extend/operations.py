@@ -103,6 +103,8 @@ def elementwise(
     _require_new(name, replace)
     require_functions("arithmetic", arithmetic)
     require_functions("each derivative", *(partial for partial in derivatives if partial is not None))
+    if isinstance(dtypes, str) or not isinstance(dtypes, Iterable):
+        raise DTypeError(f"dtypes must be a list of dtypes, such as [sc.float32], not {dtypes!r}.")
     accepts = primitives[name].accepts if _is_built_in_elementwise(name) else frozenset(map(as_dtype, dtypes))
 
     def type_rule(*types: ArrayType, **params: Any) -> ArrayType:
@@ -201,7 +203,7 @@ def primitive(
     """
     _require_new(name, replace)
     require_functions("type_rule", type_rule)
-    require_functions("kernel", kernel or type_rule)
+    require_functions("kernel", type_rule if kernel is None else kernel)
     count, what = as_int(results, "results", least=1), f"the type rule of {name!r}"
     if is_built_in(name):
         raise ArgumentError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
@@ -141,7 +142,8 @@ class Model(Module):
 
     def unfreeze(self, *patterns: str) -> Self:
         """As for any Module. A float weight that was not taken for a parameter becomes one if it is named in full."""
-        for weights, name in itertools.product([part.weights for part in self._graph.all_graphs()], patterns):
+        names = _names(patterns, "the arguments of unfreeze")
+        for weights, name in itertools.product([part.weights for part in self._graph.all_graphs()], names):
             if isinstance(weights.get(name), Buffer) and weights[name].dtype in FLOATS:
                 weights[name].__class__ = Parameter  # the same cell, which a cut may share
                 self._variants.revision._version += 1
@@ -186,7 +188,11 @@ def _fresh(output: Any, device: str) -> Any:
 
 
 def _renamed(named: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
-    return {aliases.get(name, name): item for name, item in named.items()}
+    renamed = {aliases.get(name, name): item for name, item in named.items()}
+    if len(renamed) < len(named):
+        twice = Counter(aliases.get(name, name) for name in named).most_common(1)[0][0]
+        raise ArgumentError(f"the input {twice!r} is given twice, under two spellings of its name. Leave one out.")
+    return renamed
 
 
 def _own(given: Inputs, argument: str, graph: SourceGraph) -> list[str] | None:
