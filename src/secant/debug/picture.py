@@ -183,9 +183,7 @@ def _spread(row: list[Box], wanted: list[float]) -> None:
     """Put boxes as near to where they want to be as their order allows: those that collide move as one block."""
     steps = [(first.width + second.width) / 2 + GAP for first, second in itertools.pairwise(row)]
     offsets = list(itertools.accumulate(steps, initial=0.0))
-    blocks: list[
-        tuple[float, int]
-    ] = []  # the sum of the places that its boxes want for the row's start, and their count
+    blocks: list[tuple[float, int]] = []  # the sum of the starts that its boxes want for the row, and their count
     for place, offset in zip(wanted, offsets):
         total, count = place - offset, 1
         while blocks and blocks[-1][0] / blocks[-1][1] > total / count:

@@ -1,11 +1,19 @@
 """The padding that formats leave for the runtime to work out. Sizes may be symbolic, and none is fixed here."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from secant.base.sizes import Size, ceil_divide
 
 Padding: TypeAlias = list[tuple[Size, Size]]  # (before, after) for each spatial axis
+
+
+class Window(NamedTuple):
+    """A window's attributes for the spatial axes, under the names that sc.nn gives them."""
+
+    stride: list[int]
+    padding: Padding
+    dilation: list[int]
 
 
 def extents(window: Sequence[Size], dilations: Sequence[int]) -> list[Size]:

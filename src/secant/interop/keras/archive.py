@@ -21,14 +21,13 @@ from secant.interop.keras.graph import source_graph
 from secant.interop.keras.hdf5 import Contents, opened
 from secant.interop.keras.weights import Slot, give, slots_of
 from secant.interop.original import with_original
-from secant.interop.recognition import Format
+from secant.interop.recognition import KERAS_CONFIG, KERAS_WEIGHTS, Format
 from secant.interop.source import SourceGraph
 
 LARGEST_JSON = 256 << 20
 MOST_EXPANSION = 200  # of a member over SMALL bytes. Keras itself compresses nothing
 SMALL = 16 << 20
-WEIGHTS = "model.weights.h5"
-DESCRIPTIONS = ("config.json", "metadata.json")
+DESCRIPTIONS = (KERAS_CONFIG, "metadata.json")
 
 # Other spellings of a step in a weight's path, without their leading underscore
 _SPELLINGS = {
@@ -48,7 +47,7 @@ def read(file: ModelFile) -> SourceGraph:
         members = _small_members(file, is_zip)
         config, metadata = (json.loads(members[name]) for name in DESCRIPTIONS)
         model, writer = parse(config), Writer.of(metadata["keras_version"])
-        with _member(file, WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
+        with _member(file, KERAS_WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
             _Groups(contents).fill(model, "")
             skeleton = members, contents.skeleton()
         graph = source_graph(model, writer, file.label, metadata)

@@ -1,1 +1,1 @@
-"""ONNX: its reader and its ops."""
+"""ONNX: its reader, its ops and its writers."""

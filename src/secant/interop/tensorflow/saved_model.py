@@ -16,7 +16,7 @@ from secant.interop.tensorflow.functions import Expander
 from secant.interop.tensorflow.graphdef import free_old_placeholders
 from secant.interop.tensorflow.nodes import VARIABLES, canonical, maker
 from secant.interop.tensorflow.state import State
-from secant.interop.tensorflow.tensors import Decoder, dtype_of, shape_of
+from secant.interop.tensorflow.tensors import Decoder, dtype_of, encoded, shape_of
 from secant.tensor import Parameter
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -109,7 +109,7 @@ def _trainable(meta: Any, state: State, bundle: Callable[[], Bundle]) -> Callabl
     names, keys = {maker(schema.parse("Named", variable).name) for variable in listed}, set()
     if meta.object_graph_def.nodes and state.keys and OBJECT_GRAPH in bundle():
         content: Any = bundle().read(OBJECT_GRAPH)
-        tracked = schema.parse("TrackedObjects", content.item().encode(errors="surrogateescape"))
+        tracked = schema.parse("TrackedObjects", encoded(content.item()))
         pairs = zip(meta.object_graph_def.nodes, tracked.nodes)
         keys = {part.checkpoint_key for saved, own in pairs if saved.variable.trainable for part in own.attributes}
     return lambda name: name in names or state.keys.get(name) in keys

@@ -17,7 +17,7 @@ from secant.interop.tensorflow.conversion import Conversion
 from secant.interop.tensorflow.functions import Expander
 from secant.interop.tensorflow.nodes import MOST_NESTING, TABLES, Node, in_order, origin, port
 from secant.interop.tensorflow.ops.resources import Table
-from secant.interop.tensorflow.tensors import Decoder, text
+from secant.interop.tensorflow.tensors import Decoder, decoded
 
 ASSIGNMENTS = ("Assign", "AssignVariableOp")
 FROM_TENSORS = ("InitializeTable", "InitializeTableV2", "LookupTableImport", "LookupTableImportV2")
@@ -98,7 +98,7 @@ class State:
     def _text(self, value: str, index: int) -> str:
         """One of the keys that a restore op lists. To decode them all for each variable would take quadratic time."""
         items = self._source(value).attributes["proto"].attr["value"].tensor.string_val
-        return text(items[min(index, len(items) - 1)]) if items else ""
+        return decoded(items[min(index, len(items) - 1)]) if items else ""
 
     def _table(self, node: Node, writer: Node | None) -> Table | str:
         if writer is None and not node.op.startswith("Mutable"):
@@ -119,7 +119,7 @@ class State:
         if source.name not in self._assets:
             raise UnsupportedError("it reads a file that is not among the model's assets")
         name, size = self._assets[source.name], options.get("vocab_size", -1)
-        lines = text(self._file.beside(name).read_bytes()).replace("\r", "").removesuffix("\n").split("\n")
+        lines = decoded(self._file.beside(name).read_bytes()).replace("\r", "").removesuffix("\n").split("\n")
         if len(lines) < size:
             raise ModelError(f"{name} of {self._file.label} should have {size:,} lines, but has {len(lines):,}.")
         lines = lines[:size] if size > 0 else lines

@@ -50,13 +50,17 @@ def shape_of(shape: Any) -> tuple[int, ...] | None:
     return None if shape.unknown_rank else tuple(dim.size for dim in shape.dim)
 
 
-def text(data: bytes) -> str:
+def decoded(data: bytes) -> str:
     """A TensorFlow string is any bytes. Those that are not UTF-8 become surrogates, which encode back to them."""
     return data.decode(errors="surrogateescape")
 
 
+def encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
 def strings(items: Iterable[bytes]) -> np.ndarray:
-    return np.array([text(item) for item in items], object)
+    return np.array([decoded(item) for item in items], object)
 
 
 def from_bytes(raw: np.ndarray, dtype: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
@@ -72,7 +76,7 @@ class Decoder:
     def __init__(self) -> None:
         self._filled = 0
         self._readers: dict[str, Callable[[Any], Any]] = {
-            "s": text,
+            "s": decoded,
             "type": self.dtype,
             "shape": shape_of,
             "tensor": lambda tensor: self.tensor(tensor, "of an attribute"),

@@ -1,1 +1,1 @@
-"""TensorFlow.js models: their weights, and the graph models that its converter writes."""
+"""TensorFlow.js models: their weights, the reader of graph models, and the writer of both kinds."""

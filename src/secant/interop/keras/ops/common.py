@@ -16,6 +16,7 @@ Axes: TypeAlias = int | tuple[int, ...]
 Off: TypeAlias = Literal[False]  # an option that is refused when it is on
 
 # These say how a layer was built, trained or run faster, not what it computes in inference.
+# A layer whose function names one, as Dropout does `training`, is given it all the same.
 _TRAINING_OPTIONS = frozenset(
     [
         "dtype",

@@ -1,4 +1,4 @@
-"""The ops of ONNX's default domain, as functions of secant's public ops. Importing a file registers its ops."""
+"""The ops of ONNX and of ONNX Runtime, as functions of secant's public ops. Importing a file registers its ops."""
 
 from secant.interop.onnx.ops import (  # noqa: F401
     activations,

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and casts."""
+"""Arithmetic and comparisons."""
 
 import functools
 import inspect

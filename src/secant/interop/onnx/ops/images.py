@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, ceil_divide, hints, product
 from secant.interop.checks import one_each
 from secant.interop.onnx.ops.common import axes_of, onnx_op, pairs
-from secant.interop.padding import Padding, extents, same_padding, transposed_padding
+from secant.interop.padding import Window, extents, same_padding, transposed_padding
 from secant.interop.table import Flag, Ints, Numbers, Sizes, Weight
 from secant.ops.resampling import Resampling, Stretch
 from secant.tensor import Tensor
@@ -20,15 +20,7 @@ from secant.tensor import Tensor
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
 
-class _Window(NamedTuple):
-    """A window's attributes with their defaults filled in, under the names that sc.nn gives them."""
-
-    stride: list[int]
-    padding: Padding
-    dilation: list[int]
-
-
-def window_of(x: Tensor, taps: Sequence[Size], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> _Window:
+def window_of(x: Tensor, taps: Sequence[Size], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Window:
     rank = len(taps)
     if x.ndim != rank + 2:
         raise ShapeError(f"the window {hints(taps)} needs an input with {rank + 2} axes, not {hints(x.shape)}.")
@@ -40,7 +32,7 @@ def window_of(x: Tensor, taps: Sequence[Size], auto_pad: str, pads: Ints, stride
         padding = same_padding(x.shape[2:], extents(taps, dilation), stride, odd_after=auto_pad == "SAME_UPPER")
     else:
         padding = [*pairs(pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank, rank, "pads")]
-    return _Window(stride, padding, dilation)
+    return Window(stride, padding, dilation)
 
 
 def taps_of(weight: Tensor, kernel_shape: Ints) -> Sequence[Size]:

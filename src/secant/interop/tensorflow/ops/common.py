@@ -13,6 +13,7 @@ from secant.base.errors import TraceError
 from secant.base.sizes import Size
 from secant.interop.checks import Item, one_each
 from secant.interop.table import Function, OpTable
+from secant.interop.tensorflow.tensors import decoded, encoded
 from secant.interpreters.staging import from_sizes, known_elements
 from secant.sparse.rows import TEXT
 from secant.tensor import Tensor, wrap
@@ -66,15 +67,6 @@ def numbers(x: Tensor) -> np.ndarray:
 
 def is_text(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind in "OSTU"
-
-
-def encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def decoded(data: bytes) -> str:
-    """TensorFlow's strings are any bytes. Those that are not UTF-8 become lone surrogates, as in file names."""
-    return data.decode(errors="surrogateescape")
 
 
 def text_array(texts: list[str]) -> Text:

@@ -238,9 +238,8 @@ def suppress_and_count(
     *,
     pad_to_max_output_size: bool = False,
 ) -> list[Tensor]:
-    return suppress_softly(boxes, scores, most, overlap, floor, [0.0], pad_to_max_output_size=pad_to_max_output_size)[
-        ::2
-    ]
+    found = suppress_softly(boxes, scores, most, overlap, floor, [0.0], pad_to_max_output_size=pad_to_max_output_size)
+    return found[::2]  # without the scores
 
 
 @tf_op("NonMaxSuppressionV5", outputs=3)

@@ -15,8 +15,6 @@ from secant.interop.checks import axis_of, only
 from secant.interop.table import Integers, Ints
 from secant.interop.tensorflow.ops.common import (
     Text,
-    decoded,
-    encoded,
     is_text,
     numbers,
     size_tensor,
@@ -24,6 +22,7 @@ from secant.interop.tensorflow.ops.common import (
     tf_op,
 )
 from secant.interop.tensorflow.ops.patterns import compiled, replacement
+from secant.interop.tensorflow.tensors import decoded, encoded
 from secant.sparse.rows import TEXT, splits_from
 from secant.tensor import Tensor
 

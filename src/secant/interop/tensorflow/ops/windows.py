@@ -1,28 +1,20 @@
 """Convolution and pooling. sc.nn has channels first, and the compiler cancels the transposes on the way there."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from secant import nn, ops
 from secant.base.dtypes import DType, int64
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import Size, hints, must_equal, product
 from secant.interop.checks import one_each
-from secant.interop.padding import Padding, extents, same_padding
+from secant.interop.padding import Padding, Window, extents, same_padding
 from secant.interop.table import Integers, Ints, Sizes, Weight
 from secant.interop.tensorflow.ops.common import pairs, tf_op
 from secant.interop.tensorflow.ops.layers import Layout, fused
 from secant.tensor import Tensor
 
 Border = Literal["SAME", "VALID", "EXPLICIT"]
-
-
-class _Window(NamedTuple):
-    """A window's attributes for the spatial axes, under the names that sc.nn gives them."""
-
-    stride: list[int]
-    padding: Padding
-    dilation: list[int]
 
 
 def _is_first(layout: str) -> bool:
@@ -53,7 +45,7 @@ def _window(
     strides: Sequence[int],
     dilations: Sequence[int] = (),
     explicit: Ints = (),
-) -> _Window:
+) -> Window:
     rank = len(taps) + 2
     if len(shape) != rank:
         raise ShapeError(f"the window {hints(taps)} needs an input with {rank} axes, not {hints(shape)}.")
@@ -64,7 +56,7 @@ def _window(
         padding = same_padding(_spatial(shape, layout), extents(taps, dilation), stride, odd_after=True)
     elif border == "EXPLICIT":
         padding = _spatial(pairs(explicit, rank, "explicit_paddings"), layout, (0, 0))
-    return _Window(stride, padding, dilation)
+    return Window(stride, padding, dilation)
 
 
 # Convolution. A filter is (*window, channels in, channels out).
