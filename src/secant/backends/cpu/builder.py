@@ -115,6 +115,11 @@ class Reg:
         operands = [self, *map(self.like, others)]
         return self.fn.call(f"llvm.{name}.{suffix_of(self.dtype, self.lanes)}", operands, self.dtype, self.lanes)
 
+    def pinned(self) -> Reg:
+        """The same vector, at no cost. LLVM keeps the computing of pinned vectors in the order that they are pinned."""
+        kind = "v" if self.fn.module.target.architecture == "x86_64" else "w"
+        return self.fn.assign(f'call {self.type} asm sideeffect "", "={kind},0"({self})', self.dtype, self.lanes)
+
     def splat(self, lanes: int) -> Reg:
         if lanes == self.lanes:
             return self

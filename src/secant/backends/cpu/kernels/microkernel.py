@@ -143,7 +143,7 @@ def _multiply_tile(
             factor = row[left_offset].splat(lanes)
             for total, weight in zip(row_totals, weights):
                 if dtype in NATIVE_FLOATS:
-                    total.value = factor.intrinsic("fmuladd", weight, total.value)
+                    total.value = factor.intrinsic("fmuladd", weight, total.value).pinned()
                 else:
                     total.value += factor * weight
 
