@@ -1,4 +1,4 @@
-"""Fit the polynomials of the special functions, and write them to src/secant/compiler/scalar/fits.py.
+"""Fit the polynomials of the special and the float64 functions, and write them to src/secant/compiler/scalar/fits.py.
 
 python scripts/fit_special.py
 """
@@ -37,8 +37,27 @@ def erfinv_far(t):
     return inverse_erf(w) / mp.sqrt(w)
 
 
+def series(term):
+    """The function of t with these Taylor coefficients. Its closed form would be 0 / 0 at t = 0."""
+    return lambda t: mp.fsum(term(mp.mpf(k)) * t**k for k in range(40))
+
+
 # name -> what it is, the function of t, the interval of t, and the number of terms for each dtype
 FITS = {
+    "EXP": ("(exp(t) - 1 - t) / t²", series(lambda k: 1 / mp.factorial(k + 2)), (-0.347, 0.347), {"float64": 11}),
+    "LOG": ("(2 atanh(s) - 2s) / s³, where t = s²", series(lambda k: 2 / (2 * k + 3)), (0, 0.0295), {"float64": 7}),
+    "SIN": (
+        "(sin(r) - r) / r³, where t = r²",
+        series(lambda k: -((-1) ** k) / mp.factorial(2 * k + 3)),
+        (0, 0.617),
+        {"float64": 7},
+    ),
+    "COS": (
+        "(cos(r) - 1 + r² / 2) / r⁴, where t = r²",
+        series(lambda k: (-1) ** k / mp.factorial(2 * k + 4)),
+        (0, 0.617),
+        {"float64": 6},
+    ),
     "ERFCX": ("(x + ½) erfcx(x), where t = (x - 3) / (x + 3)", erfcx, (-1, 1), {"float32": 12, "float64": 26}),
     "ERFINV_MIDDLE": (
         "erfinv(y) / y, where t = w - 2 and w = -log(1 - y²) is at most 4",

@@ -36,6 +36,8 @@ class Scope:
                 return self.fn.constant(node.detail, node.dtype, self.lanes)
             case "rare":
                 return self._rare(*node.operands)
+            case "shortcut":
+                return self._shortcut(*node.operands)
             case "repeat":
                 return self._repeat(node.detail, node.operands[0])
             case "cast":
@@ -51,6 +53,13 @@ class Scope:
         chosen, result = self.value(condition), Variable(self.value(usual))
         with self.fn.when(chosen.any(), rarely=True):
             result.value = self.fn.select(chosen, _out_of_line(slow, self.inputs), result.value)
+        return result.value
+
+    def _shortcut(self, call: Scalar, is_ordinary: Scalar, quick: Scalar) -> Reg:
+        operands = [self.value(operand) for operand in call.operands]
+        is_unusual, result = ~self.value(is_ordinary), Variable(self.value(quick))
+        with self.fn.when(is_unusual.any(), rarely=True):
+            result.value = self.fn.select(is_unusual, _lane_by_lane(call.detail, operands), result.value)
         return result.value
 
     def _repeat(self, loop: Loop, wanted: Scalar) -> Reg:

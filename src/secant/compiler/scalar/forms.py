@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from secant.base.dtypes import DType, float32, float64
-from secant.compiler.scalar.program import Scalar, library
+from secant.compiler.scalar.doubles import in_float64
+from secant.compiler.scalar.program import Scalar
 from secant.core.registry import Function, Registry
 
 # (name, dtype of the last operand) -> function of Scalars. A half with no form of its own computes in float32.
@@ -25,11 +26,11 @@ def define(dtypes: Iterable[DType], **functions: Callable[..., object]) -> None:
 
 
 def transcendental(in_float32: Callable[..., Scalar]) -> Callable[..., Scalar]:
-    """Register a float32 function under its own name. In float64 it is the C library's function of that name."""
+    """Register a float32 function under its own name. `doubles.py` has the float64 function of that name."""
     name = in_float32.__name__
 
     @form(name, (float32, float64))
     def function(*operands: Scalar) -> Scalar:
-        return in_float32(*operands) if operands[0].dtype == float32 else library(name, *operands)
+        return in_float32(*operands) if operands[0].dtype == float32 else in_float64(name, *operands)
 
     return function

@@ -13,6 +13,7 @@ A target renders these steps. None is ever given operands for which C would leav
     real, imag, complex                       the parts of a complex number
     carried, repeat                           a variable of a loop, and what it holds once the Loop in `detail` ends
     library                                   the C function that `detail` names; only for float64
+    shortcut                                  a `library` step, a condition, and a quicker way where that holds
 
 Any other step is a named one, whose `detail` is its portable form: a target renders that, unless it has a faster way.
 """
@@ -142,6 +143,11 @@ def multiply_add(a: Any, b: Any, c: Any) -> Scalar:
 
 def library(function: str, *operands: Scalar) -> Scalar:
     return make("library", operands[0].dtype, *operands, detail=function)
+
+
+def shortcut(call: Scalar, is_ordinary: Scalar, quick: Scalar) -> Scalar:
+    """A library call, of which a target may take the quick form where the operands are ordinary."""
+    return make("shortcut", call.dtype, call, is_ordinary, quick)
 
 
 def repeat(

@@ -1,4 +1,4 @@
-"""Functions of float64 for which runtimes have no kernel and the scalar programs call the C library."""
+"""Functions of float64 for which runtimes have no kernel and the scalar programs need the C library."""
 
 import math
 from collections.abc import Callable

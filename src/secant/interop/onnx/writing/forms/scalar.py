@@ -73,6 +73,8 @@ class _Renderer:
             if detail not in self._done:
                 self._done[detail] = self._loop(detail)
             return self._done[detail][scalar.operands[0].detail]
+        if step == "shortcut":
+            return self.value(scalar.operands[0])
         if step not in STEPS and isinstance(detail, Scalar):
             return self.value(detail)
         operands = list(map(self.value, scalar.operands))
