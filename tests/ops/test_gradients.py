@@ -1,5 +1,6 @@
 """Gradients where finite differences cannot go: at kinks, at ties and at the edges of domains."""
 
+import numpy as np
 import pytest
 
 import secant as sc
@@ -69,3 +70,28 @@ def test_the_gradient_at_a_kink(tensor, run, name):
 
 def test_a_mask_can_be_read_under_grad(tensor):
     assert slopes(lambda x: x[x > 0] ** 2)(tensor([-1.0, 3.0])).tolist() == [0, 6]
+
+
+FACTORS = [
+    [1e-30, 1e-30, 2],
+    [1e-30, -1e-12, 1e-3],
+    [1e30, -1e20, 2],
+    [1e-30, 1e20, 1e5],
+    [1e30, 0, 1e30],
+    [sc.inf, 2, -3],
+    [-sc.inf, sc.inf, 3],
+    [sc.inf, 0, 3],
+    [sc.nan, 2, 3],
+    [sc.nan, -sc.inf, 3],
+    [0, 0, 5],
+]
+
+
+@pytest.mark.parametrize(("dtype", "power"), [(np.float32, 1), (np.float64, 9)])
+def test_a_segments_product_may_be_out_of_range(tensor, run, dtype, power):
+    x = (np.array(FACTORS) ** power).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = np.roll(x, 1, axis=1) * np.roll(x, 2, axis=1)
+    ids = np.tile(np.arange(len(x)), 3)
+    found = run(slopes(lambda x: sc.segment_prod(x, ids, len(FACTORS))), tensor(x.T.ravel()))
+    np.testing.assert_allclose(found, expected.T.ravel(), rtol=4 * np.finfo(dtype).eps)

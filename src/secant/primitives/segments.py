@@ -1,16 +1,19 @@
 """Reducing the rows that share an id. Ids are an int64 vector, trusted to lie in [0, count)."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from secant.base.dtypes import float32, promote
+import numpy as np
+
+from secant.base.dtypes import COMPLEX, bool_, extremes, float32, int64, promote
 from secant.base.sizes import Size
 from secant.core.primitive import Primitive
 from secant.core.registry import batchers, gradients
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import chain, isnan, maximum, select
+from secant.primitives.elementwise import abs, chain, isfinite, isnan, maximum, select
 from secant.primitives.indexing import added_at, take
-from secant.primitives.movement import iota, permuted
+from secant.primitives.movement import iota, permuted, stop_gradient
 from secant.primitives.rules import all_batched, full, reshape_to
 
 
@@ -31,22 +34,52 @@ def _segment_reduce_derivative(primals: Sequence[Value], tangents: Any, count: S
     (rows, ids), (d_rows, _) = primals, tangents
     result = segment_reduce(rows, ids, count=count, combine=combine)
     if combine == "multiply":
-        return result, segment_sum(chain(d_rows, _product_of_others(rows, ids, result)), ids, count)
+        others = _product_of_others(rows.astype(promote(rows.dtype, float32)), _Peers(ids, count))
+        return result, segment_sum(chain(d_rows, others.astype(rows.dtype)), ids, count)
     wins = rows.equals(take(result, ids, axis=0)) | isnan(rows)
     ties = segment_sum(wins.astype(promote(rows.dtype, float32)), ids, count)
     share = (1 / maximum(ties, ties.like(1))).astype(rows.dtype)
     return result, chain(segment_sum(select(wins, d_rows, 0), ids, count), share)
 
 
-def _product_of_others(rows: Value, ids: Value, products: Value) -> Value:
-    """For each element, the product of the rest of its segment. A zero cannot be divided out, so zeros are counted."""
-    count, is_zero = products.shape[0], rows.equals(0)
-    nonzero = select(is_zero, 1, rows)
-    without_zeros = take(segment_reduce(nonzero, ids, count=count, combine="multiply"), ids, axis=0)
-    zeros = take(segment_sum(is_zero.astype(ids.dtype), ids, count), ids, axis=0)
-    other_zero = take(segment_sum(select(is_zero, rows, 0), ids, count), ids, axis=0) - rows  # 0, but it has a slope
-    at_zero = without_zeros * select(zeros.equals(1), 1, select(zeros.equals(2), other_zero, 0))
-    return select(is_zero, at_zero, take(products, ids, axis=0) / nonzero)
+class _Peers(NamedTuple):
+    """Gives each element a figure of its whole segment."""
+
+    ids: Value
+    segments: Size
+
+    def reduced(self, x: Value, combine: str) -> Value:
+        return take(segment_reduce(x, self.ids, count=self.segments, combine=combine), self.ids, axis=0)
+
+    def others(self, x: Value) -> Value:
+        """The sum of the other elements, or how many of them are true."""
+        x = x.astype(int64) if x.dtype == bool_ else x
+        return take(segment_sum(x, self.ids, self.segments), self.ids, axis=0) - x
+
+
+def _product_of_others(rows: Value, peers: _Peers) -> Value:
+    """For each element, the product of the rest of its segment. What cannot be divided out is counted instead."""
+    is_zero, is_finite = rows.equals(0), isfinite(rows)
+    signs = rows.like(1) if rows.dtype in COMPLEX else select(rows < 0, -1, rows.like(1))
+    ordinary = _divided_out(select(is_finite & ~is_zero, rows, signs), peers)
+    zeros, lone_zero = peers.others(is_zero), peers.others(select(is_zero, rows, 0))  # 0, but it has a slope
+    of_zeros = select(zeros.equals(0), 1, select(zeros.equals(1), lone_zero, 0))
+    finite = chain(ordinary, of_zeros)  # 0 even if the ordinary ones overflow
+    all_unbounded = peers.reduced(select(is_finite, 1, rows * signs), "multiply")
+    other_unbounded = select(peers.others(isnan(rows)) > 0, math.nan, rows.like(math.inf))
+    return select(peers.others(~is_finite) > 0, finite * select(is_finite, all_unbounded, other_unbounded), finite)
+
+
+def _divided_out(x: Value, peers: _Peers) -> Value:
+    """The same for finite elements that are not 0. A product out of range is taken without its most extreme factor."""
+    product, sizes = peers.reduced(x, "multiply"), abs(stop_gradient(x))
+    underflows = abs(product) < float(np.finfo(sizes.dtype).tiny)
+    ranks, last = select(underflows, -sizes, sizes), extremes(int64)[1]
+    places = iota(shape=(x.shape[0], *(1,) * (x.ndim - 1)), start=0)
+    candidates = select(ranks.equals(peers.reduced(ranks, "maximum")), places, last)
+    is_extreme = places.equals(peers.reduced(candidates, "minimum"))
+    rest, extreme = (peers.reduced(select(flags, x, 1), "multiply") for flags in (~is_extreme, is_extreme))
+    return select(underflows | ~isfinite(product), select(is_extreme, rest, rest * (extreme / x)), product / x)
 
 
 @batchers.register("segment_reduce")
