@@ -288,3 +288,16 @@ MISTAKES = {
 def test_a_mistake_is_named(tensor, run, message):
     with pytest.raises(sc.SecantError, match=message):
         run(MISTAKES[message], tensor(IMAGE))
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_neighbour_with_no_share_is_not_read(tensor, run, odd):
+    def shifted(image, by):
+        return sc.image.transform(image, [1, 0, by, 0, 1, 0, 0, 0], "bilinear", fill_value=odd)[..., 0]
+
+    image = np.float32([[0, 1, 2], [3, 4, 5]])
+    assert_exact(run(lambda x: shifted(x, 0), tensor(image[..., None])), image)
+    assert_exact(run(lambda x: shifted(x, 0.5), tensor(image[..., None])), [[0.5, 1.5, odd], [3.5, 4.5, odd]])
+    image[1, 1] = odd
+    cropped = run(lambda x: sc.image.crop_and_resize(x, [[0, 0, 1, 1]], [0], (2, 3)), tensor(image[..., None]))
+    assert_exact(cropped[0, ..., 0], image)

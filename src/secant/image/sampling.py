@@ -14,7 +14,7 @@ from secant.core.value import Value
 from secant.ops.conversion import TensorLike, promoted, value_of
 from secant.ops.padding import SOURCES
 from secant.ops.steps import size_value
-from secant.primitives.elementwise import floor, isfinite, select
+from secant.primitives.elementwise import chain, floor, isfinite, select
 from secant.primitives.indexing import take
 from secant.primitives.rules import reshape_to
 
@@ -81,4 +81,4 @@ def _between(position: Value, read: Callable[[Value], Value]) -> Value:
     whole = floor(position)
     before, after = read(whole), read(whole + 1)
     share = per_pixel(position - whole).astype(before.dtype)
-    return before * (1 - share) + after * share
+    return chain(before, 1 - share) + chain(after, share)  # a neighbour with no share may be NaN or infinite
