@@ -152,3 +152,11 @@ def test_errors(tensor, run, function, error, words):
     with pytest.raises(error, match=words) as caught:
         np.asarray(run(function, tensor([0, 1, 5])))
     assert isinstance(caught.value, sc.SecantError)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint32, np.int32])
+def test_narrow_integer_weights_do_not_wrap_round(tensor, run, dtype):
+    most = int(np.iinfo(dtype).max)
+    x, weights = tensor([0, 0, 0, 1]), tensor(np.full(4, most, dtype))
+    assert run(lambda x, w: sc.bincount(x, w, length=2), x, weights).tolist() == [3 * most, most]
+    assert run(lambda x, w: sc.histogram(x, 2, (0, 1), weights=w)[0], x, weights).tolist() == [3 * most, most]

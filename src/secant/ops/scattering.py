@@ -175,13 +175,16 @@ def segment_min(data: TensorLike, segment_ids: TensorLike, num_segments: int | N
 def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0, *, length: int | None = None) -> Tensor:
     """How often each of 0, 1, 2, … occurs in x, or the sum of its weights. A negative element raises.
 
-    `length` fixes the size of the result, as `jit` and `vmap` need, and larger elements are then left out.
+    `length` fixes the size of the result, as `jit` and `vmap` need, and larger elements are then left out. Integer
+    weights are added in 64 bits, as in `sum`.
 
     >>> sc.bincount([1, 3, 1])
     Tensor([0, 2, 0, 1], dtype=int64)
     """
     given = as_indices(x, "x", dtypes.EXACT)
     terms = filled_like(given, 1).astype(int64) if weights is None else promoted({"weights": weights}, NUMERIC)[0]
+    if terms.dtype not in INEXACT:
+        terms = terms.astype(dtypes.uint64 if terms.dtype in dtypes.UNSIGNED else int64)
     if terms.ndim != given.ndim or not all(map(must_equal, terms.shape, given.shape)):
         raise ShapeError(f"weights {hints(terms.shape)} must have the shape of x {hints(given.shape)}.")
     if length is None:
