@@ -32,7 +32,7 @@ PAGES_APART = {"transforms": "Transforms", "interop": "Models", "debug": "sc.deb
 MET_AS_INSTANCES = {"sc.config": Config, "sc.interop.Model": Model}
 
 # Methods by which secant's own parts call each other.
-HOOKS = {"adapter_sites", "affecting_results", "aliases", "members"}
+HOOKS = {"adapter_sites", "affecting_results", "aliases", "assign", "members", "standing_for", "viewing"}
 
 # A heading is its source file's name, unless that reads badly alone.
 HEADINGS = {

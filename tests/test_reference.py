@@ -36,3 +36,8 @@ def test_every_example_is_one_that_the_doctests_find():
     modules = {sys.modules[item.__module__] for item in items}
     found = {test.docstring for module in modules for test in doctest.DocTestFinder().find(module)}
     assert [item for item in items if item.__doc__ not in found] == []
+
+
+def test_the_methods_by_which_ops_write_to_a_tensor_are_left_out():
+    page = (api_reference.FOLDER / "sc.md").read_text(encoding="utf-8")
+    assert [name for name in ("assign", "standing_for", "viewing") if f"`.{name}(" in page] == []
