@@ -304,3 +304,21 @@ def test_an_axis_may_be_called_dim(name):
 def test_pytorchs_training_flag_is_not_taken_for_an_epsilon():
     with pytest.raises(TypeError):
         sc.nn.batch_norm([[1.0]], [0.0], [1.0], None, None, False)
+
+
+@pytest.mark.parametrize(("dtype", "step"), [(sc.float16, 2**-10), (sc.bfloat16, 2**-7)])
+@pytest.mark.parametrize(("spread", "mask"), [(3, None), (200, None), (0, np.full((8, 8), -1e9, np.float32))])
+def test_narrow_attention_is_rounded_once(dtype, step, spread, mask):
+    inputs = [(size * tensor(8, 16, seed=seed)).astype(dtype) for seed, size in enumerate((spread, spread, 1))]
+    query, key, value = (np.asarray(x, np.float64) for x in inputs)
+    expected = scipy.special.softmax(query @ key.T / 4, axis=1) @ value
+    layer = nn.MultiheadAttention(16, 1, bias=False, device=DEVICE, dtype=dtype)
+    layer.load_state_dict({"in_proj_weight": np.tile(np.eye(16), (3, 1)), "out_proj.weight": np.eye(16)})
+    output, weights = layer(*inputs, attn_mask=mask)
+    for found in (nn.scaled_dot_product_attention(*inputs, mask), output):
+        assert found.dtype == weights.dtype == dtype
+        np.testing.assert_allclose(np.asarray(found, np.float64), expected, rtol=step, atol=1e-6)
+
+
+def test_attention_with_no_features_takes_the_mean():
+    assert nn.scaled_dot_product_attention(tensor(1, 0), tensor(2, 0), [[1.0], [3.0]]).tolist() == [[2]]

@@ -6,11 +6,12 @@ from secant import ops
 from secant.base.dtypes import FLOATS, bool_
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal
+from secant.composites.precision import widened
 from secant.nn.activations import softmax
 from secant.nn.checks import beside, floats, has_shape, named_in_errors
 from secant.nn.dropout import dropout
 from secant.ops.conversion import TensorLike
-from secant.tensor import Tensor
+from secant.tensor import Tensor, wrap
 
 __all__ = ["scaled_dot_product_attention"]
 
@@ -46,9 +47,11 @@ def scaled_dot_product_attention(
             f"query {hints(query.shape)} must have the features (last axis) of key {hints(key.shape)}, and value "
             f"{hints(value.shape)} its positions (the axis before)."
         )
+    dtype = ops.result_type(query, key, value)
+    query, key, value = (wrap(widened(x.value)) for x in (query, key, value))
     biases = [] if attn_mask is None else [mask_bias(attn_mask, "attn_mask", query, hides=False)]
     biases += [causal_bias(query, key)] if is_causal else []
-    return attention_weights(query, key, biases, dropout_p, scale) @ value
+    return ops.astype(attention_weights(query, key, biases, dropout_p, scale) @ value, dtype)
 
 
 def mask_bias(mask: TensorLike, name: str, query: Tensor, hides: bool) -> Tensor:
@@ -72,7 +75,7 @@ def causal_bias(query: Tensor, key: Tensor) -> Tensor:
 def attention_weights(
     query: Tensor, key: Tensor, biases: list[Tensor], dropout_p: float, scale: float | None = None
 ) -> Tensor:
-    scores = (query * (int(query.shape[-1]) ** -0.5 if scale is None else scale)) @ key.mT
+    scores = (query * (max(int(query.shape[-1]), 1) ** -0.5 if scale is None else scale)) @ key.mT
     if biases:
         bias = sum(biases[1:], biases[0])
         sees_nothing = ops.all(ops.atleast_1d(bias) == -math.inf, axis=-1, keepdims=True)

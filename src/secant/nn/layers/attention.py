@@ -5,6 +5,7 @@ from typing import Any
 from secant import ops
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal
+from secant.composites.precision import widened
 from secant.nn import init
 from secant.nn.attention import attention_weights, causal_bias, mask_bias
 from secant.nn.building import Layer, Weights
@@ -13,7 +14,7 @@ from secant.nn.dense import linear
 from secant.nn.layers.dense import Linear
 from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike
-from secant.tensor import Tensor
+from secant.tensor import Tensor, wrap
 
 __all__ = ["MultiheadAttention"]
 
@@ -81,15 +82,18 @@ class MultiheadAttention(Layer):
         self._require_fitting(*inputs)
         is_swapped = inputs[0].ndim == 3 and not self.batch_first
         inputs = [ops.swapaxes(x, 0, 1) if is_swapped else x for x in inputs]
-        queries, keys, values = map(self._heads, self._projected(inputs, query is key is value))
+        projected = self._projected(inputs, query is key is value)
+        dtype = ops.result_type(*projected)
+        queries, keys, values = (self._heads(wrap(widened(x.value))) for x in projected)
         biases = self._biases(queries, keys, key_padding_mask, attn_mask)
         biases += [causal_bias(queries, keys)] if is_causal else []
         weights = attention_weights(queries, keys, biases, self.dropout if self.training else 0)
-        output = self.out_proj(ops.reshape(ops.swapaxes(weights @ values, -2, -3), inputs[0].shape))
+        attended = ops.reshape(ops.swapaxes(weights @ values, -2, -3), inputs[0].shape)
+        output = self.out_proj(ops.astype(attended, dtype))
         output = ops.swapaxes(output, 0, 1) if is_swapped else output
         if not need_weights:
             return output, None
-        return output, ops.mean(weights, axis=-3) if average_attn_weights else weights
+        return output, ops.astype(ops.mean(weights, axis=-3) if average_attn_weights else weights, dtype)
 
     def _require_fitting(self, query: Tensor, key: Tensor, value: Tensor) -> None:
         batch_axis = 0 if self.batch_first else 1
