@@ -322,3 +322,9 @@ def test_narrow_attention_is_rounded_once(dtype, step, spread, mask):
 
 def test_attention_with_no_features_takes_the_mean():
     assert nn.scaled_dot_product_attention(tensor(1, 0), tensor(2, 0), [[1.0], [3.0]]).tolist() == [[2]]
+
+
+def test_a_subnormal_probability_has_a_finite_gradient():
+    logits = sc.asarray([0.0, -90.0, -95.0, -110.0], device=DEVICE)
+    slopes = sc.grad(lambda x: nn.binary_cross_entropy(sc.sigmoid(x), np.ones(4), reduction="sum"))(logits)
+    assert slopes.tolist() == [-0.5, 0, 0, 0]

@@ -13,6 +13,7 @@ from secant.ops.conversion import TensorLike, value_of
 from secant.ops.steps import positions
 from secant.primitives.elementwise import chain
 from secant.tensor import Tensor, wrap
+from secant.transforms.derivatives import stop_gradient
 
 __all__ = ["binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "kl_div", "nll_loss"]
 
@@ -145,7 +146,9 @@ def binary_cross_entropy(
     p, wanted = paired(x=x, target=target)
     _require_probabilities(p, "x", "binary_cross_entropy", " For logits, use binary_cross_entropy_with_logits.")
     _require_probabilities(wanted, "target", "binary_cross_entropy")
-    yes, no = ops.maximum(ops.log(p), LEAST_LOG), ops.maximum(ops.log1p(-ops.where(p > 1, 1, p)), LEAST_LOG)
+    is_subnormal = p < ops.finfo(p.dtype).smallest_normal  # 1 / p, the slope of its logarithm, would overflow
+    yes = ops.maximum(ops.log(ops.where(is_subnormal, stop_gradient(p), p)), LEAST_LOG)
+    no = ops.maximum(ops.log1p(-ops.where(p > 1, 1, p)), LEAST_LOG)
     return reduced(weighted(-wanted * yes - (1 - wanted) * no, weight), reduction)
 
 
