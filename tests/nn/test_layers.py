@@ -328,3 +328,19 @@ def test_a_subnormal_probability_has_a_finite_gradient():
     logits = sc.asarray([0.0, -90.0, -95.0, -110.0], device=DEVICE)
     slopes = sc.grad(lambda x: nn.binary_cross_entropy(sc.sigmoid(x), np.ones(4), reduction="sum"))(logits)
     assert slopes.tolist() == [-0.5, 0, 0, 0]
+
+
+def test_circular_padding_crops_first():
+    assert nn.CircularPad1d((-1, 2))(sc.arange(5, device=DEVICE)[None]).tolist() == [[1, 2, 3, 4, 1, 2]]
+
+
+def test_the_padding_index_need_not_fit_the_dtype_of_the_indices():
+    layer = nn.Embedding(300, 2, padding_idx=-1, device=DEVICE)
+    slopes = sc.grad(lambda layer: layer(np.uint8([43])).sum())(layer)
+    assert slopes["weight"][43].tolist() == [1, 1]
+
+
+def test_an_empty_batch_is_reshaped():
+    assert nn.Unflatten(1, (-1, 2))(tensor(0, 6)).shape == nn.Reshape((-1, 2))(tensor(0, 6)).shape == (0, 3, 2)
+    none = np.zeros(0, int)
+    assert nn.ctc_loss(tensor(4, 0, 3), none[:, None], none, none, reduction="none").shape == (0,)

@@ -98,4 +98,5 @@ class Embedding(Layer):
         rows = embedding(indices, self.weight)
         if self.padding_idx is None:
             return rows
-        return ops.where(beside(indices, "indices", rows)[..., None] == self.padding_idx, stop_gradient(rows), rows)
+        is_padding = ops.astype(beside(indices, "indices", rows), int) == self.padding_idx
+        return ops.where(is_padding[..., None], stop_gradient(rows), rows)

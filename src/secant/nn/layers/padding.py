@@ -51,6 +51,8 @@ class _Pad(Layer):
         pairs = [(0, 0)] * (x.ndim - self.rank) + list(zip(sides[::2], sides[1::2]))[::-1]
         widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
         kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
+        if self.mode == "wrap":  # as in PyTorch, what is cropped does not come round
+            return ops.pad(x[kept], widths, self.mode)
         return ops.pad(x, widths, self.mode, constant_values=filler)[kept]
 
 

@@ -8,8 +8,9 @@ from secant.base.sizes import product
 from secant.nn.building import Layer, plain_layer
 from secant.nn.resizing import interpolate
 from secant.nn.spatial import PerAxis, with_rank
-from secant.ops.arguments import ShapeLike, as_axis, listed
+from secant.ops.arguments import ShapeLike, as_axis
 from secant.ops.conversion import TensorLike, value_of
+from secant.ops.manipulation import reshaped
 from secant.tensor import Tensor
 
 __all__ = ["Flatten", "Identity", "Permute", "PixelShuffle", "PixelUnshuffle", "Reshape", "Unflatten", "Upsample"]
@@ -54,7 +55,8 @@ class Unflatten(Layer):
     def forward(self, x: TensorLike) -> Tensor:
         value = value_of(x, "x")
         axis = as_axis(self.dim, value.ndim, "dim")
-        return ops.reshape(value, (*value.shape[:axis], *listed(self.unflattened_size), *value.shape[axis + 1 :]))
+        sizes = reshaped((value.shape[axis],), self.unflattened_size)
+        return ops.reshape(value, (*value.shape[:axis], *sizes, *value.shape[axis + 1 :]))
 
 
 @plain_layer
@@ -65,7 +67,7 @@ class Reshape(Layer):
 
     def forward(self, x: TensorLike) -> Tensor:
         value = value_of(x, "x")
-        return ops.reshape(value, (*value.shape[:1], *listed(self.shape)))
+        return ops.reshape(value, (*value.shape[:1], *reshaped(value.shape[1:], self.shape)))
 
 
 @plain_layer

@@ -49,7 +49,9 @@ def ctc_loss(
     require((~is_used | (labels != blank)).value, f"targets must not hold the blank, which is {blank}.", "ctc_loss")
     # The states are the labels, with a blank before, between and after them.
     labels = ops.where(is_used, labels, blank)
-    states = ops.reshape(ops.stack([labels, ops.full_like(labels, blank)], axis=2), (labels.shape[0], -1))
+    states = ops.reshape(
+        ops.stack([labels, ops.full_like(labels, blank)], axis=2), (labels.shape[0], 2 * labels.shape[1])
+    )
     states = ops.pad(states, ((0, 0), (1, 0)), constant_values=blank)
     states = wrap(checked_labels(states.value, scores.shape[2], "ctc_loss"))
     likelihoods = _log_likelihoods(scores, states, times, lengths)
