@@ -114,3 +114,9 @@ def test_numbers_that_are_set_in_a_weights_place_are_written_into_it():
     layer = sc.nn.Linear(1, 2)
     layer.bias = [1.0, 2.0]
     assert layer.parameters()["bias"].tolist() == [1.0, 2.0]
+
+
+def test_a_weight_with_an_adapter_can_be_tied():
+    model = sc.nn.lora(sc.nn.Sequential(*(sc.nn.Linear(2, 2, bias=False) for _ in range(2))), "0.weight")
+    model[1].weight = model[0].weight
+    assert list(model.state_dict()) == ["0.weight", "0.weight.lora_A", "0.weight.lora_B"]

@@ -15,6 +15,7 @@ from secant.base.sizes import hints
 from secant.core.cells import Trainable, Watched, assign_all
 from secant.core.tracing import running
 from secant.core.value import owned
+from secant.nn.adapter import Adapted
 from secant.nn.describing import Summary, outline, results_seen, summarised
 from secant.ops.conversion import TensorLike, value_of
 from secant.primitives.movement import on_device
@@ -57,6 +58,8 @@ class Module(Trainable):
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, np.ndarray):  # `self.table *= 2` sets the same array again
             object.__setattr__(self, "_version", self._version + 1)
+        if isinstance(value, Adapted):  # a tie is to the weight itself, which carries its adapter
+            value = value.base
         held = vars(self).get(name)
         is_plain = not isinstance(value, Parameter | Buffer | Module | None)
         if is_plain and isinstance(held, Parameter | Buffer):  # in the weight's place, it would silently not be one
