@@ -287,6 +287,11 @@ def test_a_softmax_is_not_taken_for_logits(compiled):
         (lambda: nn.LSTM(3, 4)(np.ones((5, 2, 3)), np.ones((1, 2, 4))), r"pair \(h, c\)"),
         (lambda: nn.GRU(3, 4, device=DEVICE)(tensor(5, 2, 3), lengths=[6, 1]), "lengths must be from 0"),
         (lambda: nn.TransformerEncoderLayer(4, 2, 4, device=DEVICE)(tensor(3, 4), None, [1, 1, 0]), "mask == 0"),
+        (lambda: nn.init.normal_(tensor(3), generator=np.random.default_rng(0)), "must be a sc.random.Generator"),
+        (lambda: nn.Linear(1, 1).freeze(["weight"]), "a pattern must be a string"),
+        (lambda: nn.Linear(1, 1).unfreeze(False), "a pattern must be a string"),
+        (lambda: nn.Linear(1, 1).load_state_dict("model.pt", strict=False), "must be a dict"),
+        (lambda: nn.Linear(1, 1).train("eval"), "True or False"),
         (lambda: nn.init.xavier_uniform_(tensor(3)), "For a bias"),
     ],
 )

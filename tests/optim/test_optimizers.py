@@ -241,6 +241,10 @@ def test_moments_do_not_decay_into_subnormal_numbers():
         (lambda m: sc.optim.Adam(m, clipnorm=1), "clipnorm.*clip_norm"),
         (lambda m: setattr(sc.optim.Adam(m), "lr", float("nan")), "finite"),
         (lambda m: sc.optim.SGD(m, nesterov=True), "needs a momentum"),
+        (lambda m: sc.optim.SGD(m, groups={0: {}}), "a pattern must be a string"),
+        (lambda m: sc.optim.SGD(m.parameters(), groups={0: {}}), "a pattern must be a string"),
+        (lambda m: sc.optim.SGD(m).load_state_dict(None), "must be a dict"),
+        (lambda m: sc.optim.SequentialLR(sc.optim.StepLR(1), []), "must be a list"),
         (lambda m: sc.optim.StepLR(sc.optim.SGD(m), 10), "schedule="),
     ],
 )

@@ -183,3 +183,11 @@ def test_a_new_learning_rate_applies_and_the_scripts_old_one_does_not_undo_what_
         return used
 
     assert [rates(0.4, 1), rates(0.4, 2), rates(0.01, 3), rates(0.01, 4)] == [[0.4], [0.2], [0.01], [0.005]]
+
+
+@pytest.mark.parametrize("function", [save_checkpoint, load_checkpoint])
+def test_arguments_of_the_wrong_kind_are_named(function, tmp_path):
+    model = sc.nn.Linear(1, 1)
+    for arguments in ((model, tmp_path), (tmp_path, model.state_dict())):
+        with pytest.raises(sc.DTypeError, match="a path and then"):
+            function(*arguments)

@@ -49,6 +49,8 @@ def _filled(tensor: Tensor, numbers: Tensor) -> Tensor:
 
 
 def _drawn(tensor: Tensor, distribution: str, generator: Generator | None, *parameters: float) -> Tensor:
+    if not isinstance(generator, Generator | None):
+        raise DTypeError(f"generator must be a sc.random.Generator, not {generator!r:.60}.")
     draw = getattr(generator or random.default_generator, distribution)
     return _filled(tensor, draw(_target(tensor).shape, *parameters, dtype=tensor.dtype, device=tensor.device))
 

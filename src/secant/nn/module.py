@@ -17,6 +17,7 @@ from secant.core.tracing import running
 from secant.core.value import owned
 from secant.nn.adapter import Adapted
 from secant.nn.describing import Summary, outline, results_seen, summarised
+from secant.ops.arguments import as_flag
 from secant.ops.conversion import TensorLike, value_of
 from secant.primitives.movement import on_device
 from secant.tensor import Buffer, Parameter, Tensor, wrap
@@ -89,6 +90,7 @@ class Module(Trainable):
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Set the weights: all of them, or none if one does not fit. Unless `strict`, names may be missing or extra."""
+        require_state(state)
         weights = self.named_weights()
         missing = [name for name in weights if name not in state]
         extra = [name for name in state if name not in weights]
@@ -122,6 +124,7 @@ class Module(Trainable):
 
     def train(self, mode: bool = True) -> Self:
         """Turn on dropout, and have batch norms use and track the statistics of each batch, as in a new Module."""
+        mode = as_flag(mode, "train: mode")
         for module in self.named_modules().values():
             if module.training != mode:
                 module.training = mode
@@ -164,7 +167,7 @@ class Module(Trainable):
             for name, others in member.aliases().items() if isinstance(member, Module) else ():
                 names.get(joined(prefix, name), []).extend(joined(prefix, _dotted(other)) for other in others)
         chosen: dict[str, None] = {}
-        for pattern in patterns:
+        for pattern in map(as_pattern, patterns):
             found = [n for n in names if any(is_match(x, pattern) for x in names[n])]
             if not found:
                 raise ArgumentError(f"the pattern {pattern!r} matches no parameter. There are {some(list(names))}.")
@@ -197,6 +200,17 @@ class Module(Trainable):
 
 def joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def as_pattern(pattern: Any) -> str:
+    if not isinstance(pattern, str):
+        raise DTypeError(f"a pattern must be a string such as '*.bias', not {pattern!r:.60}. Pass each by itself.")
+    return pattern
+
+
+def require_state(state: Any) -> None:
+    if not isinstance(state, Mapping):
+        raise DTypeError(f"load_state_dict: the state must be a dict of arrays by name, not {state!r:.60}.")
 
 
 def is_match(name: str, pattern: str) -> bool:

@@ -7,7 +7,7 @@ from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, some
 from secant.base.sizes import hints
 from secant.core.value import Value
-from secant.nn.module import Module, is_match, joined
+from secant.nn.module import Module, as_pattern, is_match, joined
 from secant.ops.conversion import value_of
 from secant.primitives.rules import reshape_to
 from secant.tensor import Parameter, Tensor
@@ -64,7 +64,7 @@ def _inside(member: Any) -> Any:
 def matching(tree: Any, pattern: str) -> Sequence[Tensor]:
     if isinstance(tree, Module):
         return tree.matching([pattern])
-    weights = named_weights(tree)
+    weights, pattern = named_weights(tree), as_pattern(pattern)
     if found := [weight for name, weight in weights.items() if is_match(name, pattern)]:
         return found
     raise ArgumentError(f"the pattern {pattern!r} matches no weight. There are {some(list(weights))}.")

@@ -12,7 +12,7 @@ from secant.base.errors import ArgumentError, ShapeError, named_by_default, some
 from secant.core.cells import Watched, assign_all
 from secant.core.tracing import this_thread
 from secant.core.value import Value, constant, from_host, owned
-from secant.nn.module import Module
+from secant.nn.module import Module, require_state
 from secant.ops.arguments import number_as
 from secant.ops.conversion import TensorLike, value_of
 from secant.ops.steps import summed
@@ -235,6 +235,7 @@ class Optimizer(Watched):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Set all of the state, or none of it if a name or a shape does not fit."""
+        require_state(state)
         cells, held = self._own_cells(), self._held()
         saved = {name: w for name, w in self._distinct().items() if trains(w) or f"step/{name}" in state}
         shapes = {name: cell.shape for name, cell in cells.items()}

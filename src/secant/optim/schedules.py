@@ -1,7 +1,7 @@
 """Schedules: the learning rate as a function of the number of updates, which is computed inside the compiled step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -182,6 +182,8 @@ class SequentialLR(Schedule):
     """One schedule after another. Each after the first starts at its milestone, and counts its updates from there."""
 
     def __init__(self, schedules: Sequence[Any], milestones: Sequence[int]) -> None:
+        if not isinstance(schedules, Iterable):
+            raise DTypeError(f"SequentialLR: schedules must be a list, not {schedules!r:.60}")
         self.schedules = list(map(checked_schedule, schedules))
         self.milestones = [whole(self, "each milestone", milestone, 0) for milestone in listed(milestones)]
         if len(self.milestones) != len(self.schedules) - 1 or self.milestones != sorted(self.milestones):

@@ -28,6 +28,7 @@ def save_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Any 
     ...     sc.training.load_checkpoint(folder, model)
     {'step': 7}
     """
+    _require_arguments("save_checkpoint", path, model)
     try:
         json.dumps(notes)
     except (TypeError, ValueError) as error:
@@ -46,6 +47,7 @@ def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Any 
     Traceback (most recent call last):
     secant.base.errors.MissingFileError: there is no checkpoint at ...
     """
+    _require_arguments("load_checkpoint", path, model)
     file = file_at(path)
     checkpoint = on_first_rank(lambda: checkpoint_file.read(file), "read a checkpoint")
     if best:
@@ -55,6 +57,13 @@ def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Any 
         checkpoint = checkpoint._replace(groups={**groups, "model": {**groups["model"], **groups["best"]}})
     restore(file, checkpoint, model, optimizer)
     return checkpoint.state.get("notes")
+
+
+def _require_arguments(name: str, path: Any, model: Any) -> None:
+    if not isinstance(path, str | os.PathLike) or not isinstance(model, Module):
+        raise DTypeError(
+            f"{name} takes a path and then a sc.nn.Module, not {type(path).__name__} and {type(model).__name__}."
+        )
 
 
 def save(file: Path, model: Module, optimizer: Any, best: Mapping[str, Any], **state: Any) -> None:
