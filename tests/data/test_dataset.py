@@ -113,3 +113,19 @@ def test_sparse_matrices_give_dense_examples_and_batches(kind):
     data = sc.data.Dataset(kind(dense))
     np.testing.assert_array_equal(list(data), dense)
     np.testing.assert_array_equal(np.concatenate(list(data.batches(2))), dense)
+
+
+@pytest.mark.parametrize(("dtype", "pad"), [(np.uint8, -100), (bool, -100), (int, 0.5), (int, np.nan)])
+def test_a_pad_that_the_examples_cannot_hold_is_refused(dtype, pad):
+    with pytest.raises(sc.DTypeError, match="cannot hold"):
+        list(Dataset([np.ones(length, dtype) for length in range(1, 5)]).batches(4, pad=pad))
+
+
+@pytest.mark.parametrize("item", [True, np.int8(1), np.uint64(2**63 + 1), np.float16(1)])
+def test_an_empty_example_does_not_change_the_dtype(item):
+    (batch,) = Dataset([[], [item]]).batches(2, pad=0)
+    assert (batch.dtype, batch.tolist()) == (np.asarray(item).dtype, [[0], [item]])
+
+
+def test_no_indices_select_no_examples():
+    assert len(Dataset(X)[[]]) == 0

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from secant.base.config import config
+from secant.base.dtypes import extremes
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.tensor import Tensor
 
@@ -107,8 +108,14 @@ def collate(examples: Sequence[Any], pad: Any = None) -> Any:
         return [x.item() if isinstance(x, np.generic) else x for x in examples]
     if len({array.shape for array in arrays}) > 1:
         arrays = _padded(arrays, pad)
-    is_wide = any(array.dtype == np.float64 for array in arrays)  # ints among floats must not make it so
-    return np.stack(arrays) if is_wide else _narrowed(np.stack(arrays))
+    return np.stack(arrays, dtype=_stacked_dtype(arrays))
+
+
+def _stacked_dtype(arrays: list[np.ndarray]) -> np.dtype:
+    """Integers among floats do not make a batch float64."""
+    given = {array.dtype for array in arrays}
+    dtype = np.result_type(*given)
+    return config.default_float if dtype == np.float64 and dtype not in given else dtype
 
 
 def _is_record(example: Any) -> bool:
@@ -151,5 +158,8 @@ def _padded(arrays: list[np.ndarray], pad: Any) -> list[np.ndarray]:
             f"examples of the shapes {shapes[0]} and {shapes[1]} cannot be in one batch. Give them one shape with map, "
             "or fill up the shorter ones, as in sc.data.Dataset(data).batches(32, pad=0)."
         )
-    longest = np.max(shapes, axis=0)
+    dtype = _stacked_dtype([x for x in arrays if x.size] or arrays)  # an empty list has no dtype of its own
+    if dtype.kind in "biu" and not (float(pad).is_integer() and extremes(dtype)[0] <= pad <= extremes(dtype)[1]):
+        raise DTypeError(f"pad is {pad}, which examples of {dtype} cannot hold. Convert them with map.")
+    arrays, longest = [x.astype(dtype, copy=False) for x in arrays], np.max(shapes, axis=0)
     return [np.pad(x, [(0, missing) for missing in longest - x.shape], constant_values=pad) for x in arrays]

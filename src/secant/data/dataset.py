@@ -64,7 +64,7 @@ class Dataset:
 
     def __getitem__(self, index: Any) -> Any:
         try:
-            rows = self._rows[index if isinstance(index, slice) else np.asarray(index)]
+            rows = self._rows[index if isinstance(index, slice | list) else np.asarray(index)]
         except IndexError:
             raise OutOfRangeError(f"{index!r:.60} is no index into {len(self)} examples.") from None
         if rows.ndim:
