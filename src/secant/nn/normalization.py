@@ -7,7 +7,7 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hints, must_equal, must_reach, product
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.nn.checks import named_in_errors
+from secant.nn.checks import has_shape, named_in_errors
 from secant.nn.spatial import per_axis
 from secant.ops.arguments import ShapeLike, as_shape, number_as, possible, promoted_if_given
 from secant.ops.conversion import TensorLike, promoted
@@ -133,7 +133,7 @@ def _over_last_axes(
 ) -> tuple[Value, tuple[int, ...], dict[str, Value]]:
     values = promoted_if_given({"x": x}, learnt, FLOATS)
     value, shape = values.pop("x"), as_shape(normalized_shape, "normalized_shape")
-    if not shape or not _matches(value.shape[-len(shape) :], shape):
+    if not shape or not has_shape(value, (*value.shape[: -len(shape)], *shape)):
         raise ShapeError(f"normalized_shape {hints(shape)} must be the last sizes of x {hints(value.shape)}.")
     return value, tuple(range(value.ndim - len(shape), value.ndim)), _each_of_shape(values, shape, "normalized_shape")
 
@@ -148,12 +148,8 @@ def _scaled_and_shifted(x: Value, learnt: dict[str, Value]) -> Value:
     return x + learnt["bias"] if "bias" in learnt else x
 
 
-def _matches(first: Shape, second: Shape) -> bool:
-    return len(first) == len(second) and all(map(must_equal, first, second))
-
-
 def _each_of_shape(values: dict[str, Value], shape: Shape, why: str) -> dict[str, Value]:
     for name, value in values.items():
-        if not _matches(value.shape, shape):
+        if not has_shape(value, shape):
             raise ShapeError(f"{name} must have the shape {hints(shape)} ({why}), not {hints(value.shape)}.")
     return {name: widened(value) for name, value in values.items()}
