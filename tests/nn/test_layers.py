@@ -287,6 +287,11 @@ def test_a_softmax_is_not_taken_for_logits(compiled):
         (lambda: nn.LSTM(3, 4)(np.ones((5, 2, 3)), np.ones((1, 2, 4))), r"pair \(h, c\)"),
         (lambda: nn.GRU(3, 4, device=DEVICE)(tensor(5, 2, 3), lengths=[6, 1]), "lengths must be from 0"),
         (lambda: nn.TransformerEncoderLayer(4, 2, 4, device=DEVICE)(tensor(3, 4), None, [1, 1, 0]), "mask == 0"),
+        (lambda: nn.init.normal_(tensor(3), generator=np.random.default_rng(0)), "must be a sc.random.Generator"),
+        (lambda: nn.Linear(1, 1).freeze(["weight"]), "a pattern must be a string"),
+        (lambda: nn.Linear(1, 1).unfreeze(False), "a pattern must be a string"),
+        (lambda: nn.Linear(1, 1).load_state_dict("model.pt", strict=False), "must be a dict"),
+        (lambda: nn.Linear(1, 1).train("eval"), "True or False"),
         (lambda: nn.init.xavier_uniform_(tensor(3)), "For a bias"),
     ],
 )
@@ -304,3 +309,43 @@ def test_an_axis_may_be_called_dim(name):
 def test_pytorchs_training_flag_is_not_taken_for_an_epsilon():
     with pytest.raises(TypeError):
         sc.nn.batch_norm([[1.0]], [0.0], [1.0], None, None, False)
+
+
+@pytest.mark.parametrize(("dtype", "step"), [(sc.float16, 2**-10), (sc.bfloat16, 2**-7)])
+@pytest.mark.parametrize(("spread", "mask"), [(3, None), (200, None), (0, np.full((8, 8), -1e9, np.float32))])
+def test_narrow_attention_is_rounded_once(dtype, step, spread, mask):
+    inputs = [(size * tensor(8, 16, seed=seed)).astype(dtype) for seed, size in enumerate((spread, spread, 1))]
+    query, key, value = (np.asarray(x, np.float64) for x in inputs)
+    expected = scipy.special.softmax(query @ key.T / 4, axis=1) @ value
+    layer = nn.MultiheadAttention(16, 1, bias=False, device=DEVICE, dtype=dtype)
+    layer.load_state_dict({"in_proj_weight": np.tile(np.eye(16), (3, 1)), "out_proj.weight": np.eye(16)})
+    output, weights = layer(*inputs, attn_mask=mask)
+    for found in (nn.scaled_dot_product_attention(*inputs, mask), output):
+        assert found.dtype == weights.dtype == dtype
+        np.testing.assert_allclose(np.asarray(found, np.float64), expected, rtol=step, atol=1e-6)
+
+
+def test_attention_with_no_features_takes_the_mean():
+    assert nn.scaled_dot_product_attention(tensor(1, 0), tensor(2, 0), [[1.0], [3.0]]).tolist() == [[2]]
+
+
+def test_a_subnormal_probability_has_a_finite_gradient():
+    logits = sc.asarray([0.0, -90.0, -95.0, -110.0], device=DEVICE)
+    slopes = sc.grad(lambda x: nn.binary_cross_entropy(sc.sigmoid(x), np.ones(4), reduction="sum"))(logits)
+    assert slopes.tolist() == [-0.5, 0, 0, 0]
+
+
+def test_circular_padding_crops_first():
+    assert nn.CircularPad1d((-1, 2))(sc.arange(5, device=DEVICE)[None]).tolist() == [[1, 2, 3, 4, 1, 2]]
+
+
+def test_the_padding_index_need_not_fit_the_dtype_of_the_indices():
+    layer = nn.Embedding(300, 2, padding_idx=-1, device=DEVICE)
+    slopes = sc.grad(lambda layer: layer(np.uint8([43])).sum())(layer)
+    assert slopes["weight"][43].tolist() == [1, 1]
+
+
+def test_an_empty_batch_is_reshaped():
+    assert nn.Unflatten(1, (-1, 2))(tensor(0, 6)).shape == nn.Reshape((-1, 2))(tensor(0, 6)).shape == (0, 3, 2)
+    none = np.zeros(0, int)
+    assert nn.ctc_loss(tensor(4, 0, 3), none[:, None], none, none, reduction="none").shape == (0,)
