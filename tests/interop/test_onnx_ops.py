@@ -313,3 +313,11 @@ def test_every_version_takes_the_attributes_and_inputs_of_its_schema(op):
                 assert np.array_equal(got, np.char.decode(want)), name
             else:
                 assert got == pytest.approx(want, abs=0, rel=1e-6), name
+
+
+@pytest.mark.parametrize(("op", "last"), [("Mean", 4e4), ("Sum", -4e4)])
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_a_partial_sum_in_float16_does_not_overflow(op, last, device, tmp_path):
+    inputs = {"a": np.float16([4e4, 1]), "b": np.float16([4e4, 2]), "c": np.float16([last, 3])}
+    path = save(build([node(op, "a,b,c")], inputs), tmp_path)
+    assert_matches(sc.load(path, device=device), onnxruntime_session(path), inputs)

@@ -62,14 +62,20 @@ def minimum(*terms: Tensor) -> Tensor:
     return functools.reduce(ops.minimum, terms)
 
 
+def _wide_sum(terms: tuple[Tensor, ...]) -> Tensor:
+    """A partial sum of 16-bit floats can overflow where the result does not."""
+    is_half = terms[0].dtype in (dtypes.float16, dtypes.bfloat16)
+    return functools.reduce(ops.add, [ops.astype(x, dtypes.float32) for x in terms] if is_half else terms)
+
+
 @onnx_op("Sum", since=6)
 def total(*terms: Term) -> Tensor:
-    return functools.reduce(ops.add, terms)
+    return ops.astype(_wide_sum(terms), terms[0].dtype)
 
 
 @onnx_op("Mean", since=6)
 def mean(*terms: Tensor) -> Tensor:
-    return total(*terms) / len(terms)
+    return ops.astype(_wide_sum(terms) / len(terms), terms[0].dtype)
 
 
 @onnx_op("Clip", since=6)
