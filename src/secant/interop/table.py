@@ -91,8 +91,11 @@ class ForeignOp:
         return self._inputs[min(position, len(self._inputs) - 1)].name
 
     def uses(self, node: SourceNode) -> list[tuple[str, Use]]:
-        """Each input of the node, with its use."""
-        return list(zip(node.inputs, self._uses + self._uses[-1:] * (len(node.inputs) - len(self._uses))))
+        """Each input of the node, with its use. A function's `last_uses(node)` tells those that attributes decide."""
+        uses = self._uses + self._uses[-1:] * (len(node.inputs) - len(self._uses))
+        if last_uses := getattr(self.function, "last_uses", None):
+            uses[len(self._uses) - 1 :] = [*last_uses(node), *uses[-1:] * len(node.inputs)]
+        return list(zip(node.inputs, uses))
 
     def keywords(self, node: SourceNode) -> dict[str, Any]:
         return node.attributes | ({OUTPUT_COUNT: len(node.outputs)} if OUTPUT_COUNT in self._attributes else {})

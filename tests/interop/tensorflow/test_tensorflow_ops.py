@@ -198,11 +198,16 @@ def test_arithmetic_on_shapes_leaves_sizes_free():
     assert model.trace_count == 1
 
 
-def test_filters_and_biases_train_and_statistics_do_not():
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_filters_and_biases_train_and_statistics_do_not(is_fused):
+    window = {"strides": ones, "padding": "SAME"}
     nodes = [
-        ("_FusedConv2D", "x filter bias", "a", {"strides": ones, "padding": "SAME", "fused_ops": ("BiasAdd",)}),
+        ("_FusedConv2D", "x filter bias", "a", window | {"fused_ops": ("BiasAdd",)}),
         ("FusedBatchNormV3", "a scale offset mean variance", "y", {"is_training": False}),
     ]
+    if is_fused:
+        steps = {"fused_ops": ("BiasAdd", "FusedBatchNorm", "Relu")}
+        nodes = [("_FusedConv2D", "x filter bias scale offset mean variance", "y", window | steps)]
     vectors = {name: abs(f(2, seed=i)) for i, name in enumerate(["bias", "scale", "offset", "mean", "variance"])}
     graph = graph_of(nodes, {"x": sc.Spec((1, 2, 2, 1), sc.float32)}, {"filter": f(1, 1, 1, 2)} | vectors, "y")
     trained = {name for name, weight in Model(graph, "reference").members() if isinstance(weight, sc.nn.Parameter)}

@@ -7,8 +7,9 @@ from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import hints
+from secant.interop.source import SourceNode
 from secant.interop.statistics import moments, track
-from secant.interop.table import Statistic, Weight
+from secant.interop.table import Function, Statistic, Use, Weight
 from secant.interop.tensorflow.ops.common import size_tensor, tf_op
 from secant.interop.tensorflow.ops.elementwise import prelu
 from secant.tensor import Tensor
@@ -161,6 +162,22 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+_FUSED_USES = {
+    **dict.fromkeys(["Add", "BiasAdd", "Prelu"], (Use.WEIGHT,)),
+    "FusedBatchNorm": (Use.WEIGHT, Use.WEIGHT, Use.DATA, Use.DATA),  # its statistics neither train nor are updated
+}
+
+
+def with_fused_uses(function: Function) -> Function:
+    """For an op whose last inputs are those of its `fused_ops`."""
+
+    def last_uses(node: SourceNode) -> list[Use]:
+        return [use for name in node.attributes.get("fused_ops", ()) for use in _FUSED_USES.get(name, ())]
+
+    function.last_uses = last_uses  # type: ignore[attr-defined]
+    return function
+
+
 def fused(
     y: Tensor, names: Sequence[str], extra: Sequence[Tensor], layout: str, epsilon: float, slope: float
 ) -> Tensor:
@@ -185,6 +202,7 @@ def fused(
 
 
 @tf_op("_FusedMatMul")
+@with_fused_uses
 def fused_matmul(
     a: Weight,
     b: Weight,

@@ -11,7 +11,7 @@ from secant.interop.checks import one_each
 from secant.interop.padding import Padding, Window, extents, same_padding
 from secant.interop.table import Integers, Ints, Sizes, Weight
 from secant.interop.tensorflow.ops.common import pairs, tf_op
-from secant.interop.tensorflow.ops.layers import Layout, fused
+from secant.interop.tensorflow.ops.layers import Layout, fused, with_fused_uses
 from secant.tensor import Tensor
 
 Border = Literal["SAME", "VALID", "EXPLICIT"]
@@ -105,6 +105,7 @@ def _register_convolution(
         return convolve(x, as_filter(filter), data_format, padding, strides, dilations, explicit_paddings)
 
     @tf_op(*fusing)
+    @with_fused_uses
     def fused_convolution(
         x: Tensor,
         filter: Weight,
