@@ -135,6 +135,43 @@ def test_a_recurrent_layer_drops_the_same_features_at_every_step(option, last, t
     assert set(np.ravel(model.train()(x)["y"])) == last
 
 
+def test_a_gru_carries_its_state_over_whole_under_recurrent_dropout(tmp_path):
+    """Each of three steps keeps half the state and adds a half, and the products with the state are 0."""
+    options = {"activation": "linear", "recurrent_activation": "sigmoid", "use_bias": False, "recurrent_dropout": 0.5}
+    gru = layer("GRU", "y", units=1, batch_input_shape=[None, 3, 1], **options)
+    weights = {"y/kernel": np.float32([[0, 0, 1]]), "y/recurrent_kernel": np.float32([[0, 0, 0]])}
+    model = sc.load(tfjs(tmp_path, sequential(gru), weights), device="reference").train()
+    assert set(np.ravel(model(np.ones((64, 3, 1), np.float32))["y"])) == {0.875}
+
+
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+@pytest.mark.parametrize(
+    ("option", "kernel", "recurrent_kernel", "last"),
+    [("dropout", [0, 0, 1, 1], [0, 0, 0, 0], {0, 6, 18}), ("recurrent_dropout", [0, 0, 1, 1], [0, 0, 1, 0], {6, 62})],
+)
+def test_conv_lstm_drops_for_each_gate_alike_at_every_step(
+    option, kernel, recurrent_kernel, last, data_format, tmp_path
+):
+    """The first two gates are 1, so the result is the output gate times the sum of the candidates."""
+    options = {"activation": "linear", "recurrent_activation": "linear", "data_format": data_format, option: 0.5}
+    rnn = layer("ConvLSTM1D", "y", filters=1, kernel_size=1, batch_input_shape=[None, 3, 1, 1], **options)
+    weights = {"y/kernel": [[kernel]], "y/recurrent_kernel": [[recurrent_kernel]], "y/bias": [1, 1, 0, 1]}
+    path = tfjs(tmp_path, sequential(rnn), {name: np.float32(x) for name, x in weights.items()})
+    model, x = sc.load(path, device="reference"), np.ones((128, 3, 1, 1), np.float32)
+    assert len(set(np.ravel(model(x)["y"]))) == 1
+    assert set(np.ravel(model.train()(x)["y"])) == last
+
+
+@pytest.mark.parametrize("kind", ["Attention", "AdditiveAttention"])
+def test_attention_drops_its_scores(kind, tmp_path):
+    start = layer("InputLayer", "x", batch_input_shape=[None, 2, 1]) | {"inbound_nodes": []}
+    attention = layer(kind, "y", dropout=0.5, use_scale=False) | {"inbound_nodes": [[["x", 0, 0, {}]] * 2]}
+    config = layer("Functional", "m", layers=[start, attention], input_layers=["x", 0, 0], output_layers=["y", 0, 0])
+    model, x = sc.load(tfjs(tmp_path, config, {}), device="reference"), np.ones((64, 2, 1), np.float32)
+    assert set(np.ravel(model(x)["y"])) == {1}
+    assert set(np.ravel(model.train()(x)["y"])) == {0, 1, 2}
+
+
 def test_statistics_in_plain_arithmetic_do_not_train(tmp_path):
     nodes = [node("Add", "x,bn/moving_mean", "centred"), node("Mul", "centred,bn/gamma")]
     proto = build(nodes, {"x": floats(3)}, {"bn/moving_mean": floats(3), "bn/gamma": floats(3)})

@@ -39,6 +39,7 @@ class GRUCell:
     activation: Activation = ops.tanh
     gate_activation: Activation = ops.sigmoid
     reset_after: bool = False
+    share: Tensor | None = None  # dropout's factor for the state in the products. What is carried over stays whole
 
     def __call__(self, state: State, projected: Tensor) -> State:
         (hidden,) = state
@@ -50,7 +51,7 @@ class GRUCell:
         return (update * hidden + (1 - update) * self.activation(projected[:, candidate] + kept),)
 
     def _recurrent(self, hidden: Tensor, columns: slice) -> Tensor:
-        product = hidden @ self.recurrent_kernel[:, columns]
+        product = (hidden if self.share is None else hidden * self.share) @ self.recurrent_kernel[:, columns]
         return product if self.recurrent_bias is None else product + self.recurrent_bias[columns]
 
 

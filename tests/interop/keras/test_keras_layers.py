@@ -94,3 +94,24 @@ def test_an_op_follows_the_library_that_it_came_from(tmp_path, op, x, options, e
         version, call = "3.8.0", layer(op, "y", **options) | {"inbound_nodes": [{"args": [tensor]}]}
     config = layer("Functional", "model", layers=[start, call], input_layers=["x", 0, 0], output_layers=["y", 0, 0])
     assert_close(written(tmp_path, version, config, {})(x)["y"], expected)
+
+
+def joined(folder, version, last, *inputs):
+    """The result of one layer, which is called on all the inputs."""
+    links = [[f"x{n}", 0, 0, {}] for n in range(len(inputs))]
+    starts = [
+        layer("InputLayer", name, batch_input_shape=x.shape, dtype=str(x.dtype)) | {"inbound_nodes": []}
+        for (name, *_), x in zip(links, inputs)
+    ]
+    ends = {"input_layers": [link[:3] for link in links], "output_layers": [["y", 0, 0]]}
+    config = layer("Functional", "model", layers=[*starts, last | {"inbound_nodes": [links]}], **ends)
+    return written(folder, version, config, {})(*inputs)["y"]
+
+
+@pytest.mark.parametrize(
+    ("version", "length", "product"), [("2.15.0", 0.01, 1e-4), ("3.4.1", 0.01, 0.01), ("3.16.0", 1, 0.01)]
+)
+def test_the_least_norm_that_is_divided_by_is_the_writers(tmp_path, version, length, product):
+    x = np.float32([[1e-8, 0]])
+    assert_close(joined(tmp_path, version, layer("UnitNormalization", "y"), x), np.float32([[length, 0]]))
+    assert_close(joined(tmp_path, version, layer("Dot", "y", axes=1, normalize=True), x, x), np.float32([[product]]))

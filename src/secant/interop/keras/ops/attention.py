@@ -87,9 +87,16 @@ def multi_head_attention(
 
 
 def _attend(
-    scores: Tensor, value: Tensor, query_mask: Tensor | None, value_mask: Tensor | None, causal: bool, writer: Writer
+    scores: Tensor,
+    value: Tensor,
+    query_mask: Tensor | None,
+    value_mask: Tensor | None,
+    causal: bool,
+    rate: float,
+    writer: Writer,
 ) -> tuple[Tensor, Tensor]:
     scores = softmax(scores, _visible(scores, causal, _along(value_mask, -2)), writer=writer)
+    scores = dropped(scores, rate=rate, learning=True)  # unlike MultiHeadAttention, these give their scores after it
     y = scores @ value
     return y if query_mask is None else sc.where(widened(query_mask, y), y, 0), scores
 
@@ -107,6 +114,9 @@ def attention(
     causal: bool = False,
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
+    dropout: float = 0.0,
+    training: bool = True,
+    learning: bool = False,
     writer: Writer,
 ) -> tuple[Tensor, Tensor]:
     key, scale = value if key is None else key, weights[0] if use_scale else 1
@@ -114,7 +124,8 @@ def attention(
         scores = query @ sc.swapaxes(key, -1, -2) * scale
     else:
         scores = weights[-1] * sc.sum(sc.tanh(scale * (query[..., None, :] + key[..., None, :, :])), axis=-1)
-    return _attend(scores, value, query_mask, value_mask, causal or use_causal_mask, writer)
+    rate = dropout if learning and training else 0.0
+    return _attend(scores, value, query_mask, value_mask, causal or use_causal_mask, rate, writer)
 
 
 @layer("AdditiveAttention", outputs=2)
@@ -130,8 +141,12 @@ def additive_attention(
     causal: bool = False,
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
+    dropout: float = 0.0,
+    training: bool = True,
+    learning: bool = False,
     writer: Writer,
 ) -> tuple[Tensor, Tensor]:
     terms = sc.tanh(query[..., None, :] + (value if key is None else key)[..., None, :, :])
     scores = sc.sum(terms if scale is None else scale * terms, axis=-1)
-    return _attend(scores, value, query_mask, value_mask, causal or use_causal_mask, writer)
+    rate = dropout if learning and training else 0.0
+    return _attend(scores, value, query_mask, value_mask, causal or use_causal_mask, rate, writer)

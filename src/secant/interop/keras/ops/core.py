@@ -8,6 +8,7 @@ from typing import Any, Literal
 import secant as sc
 from secant import nn
 from secant.base.dtypes import INTEGERS
+from secant.interop.keras.config import Writer
 from secant.interop.keras.ops.common import Axes, DataFormat, each, floating, layer
 from secant.interop.table import Carried, Ints, Measured, Weight
 from secant.tensor import Tensor
@@ -113,14 +114,14 @@ def concatenate(first: Tensor, *others: Tensor, axis: int = -1) -> Tensor:
     return sc.concat([first, *others], axis=axis)
 
 
-def unit_length(x: Tensor, axis: Axes) -> Tensor:
-    return x * sc.rsqrt(sc.maximum(sc.sum(x * x, axis=axis, keepdims=True), 1e-12))
+def unit_length(x: Tensor, axis: Axes, least_norm: float = 1e-6) -> Tensor:
+    return x * sc.rsqrt(sc.maximum(sc.sum(x * x, axis=axis, keepdims=True), least_norm**2))
 
 
 @layer("Dot")
-def dot(first: Tensor, second: Tensor, *, axes: Axes, normalize: bool = False) -> Tensor:
+def dot(first: Tensor, second: Tensor, *, axes: Axes, normalize: bool = False, writer: Writer) -> Tensor:
     pair = [sc.moveaxis(x, axis, -1) for x, axis in zip((first, second), each(axes, 2), strict=True)]
-    pair = [unit_length(x, -1) if normalize else x for x in pair]
+    pair = [unit_length(x, -1, 1e-7 if writer.version >= (3, 0) else 1e-6) if normalize else x for x in pair]
     left, right = (x.reshape(x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]) for x in pair)
     kept = [size for x in pair for size in x.shape[1:-1]]
     return (left @ sc.swapaxes(right, 1, 2)).reshape([first.shape[0], *(kept or [1])])

@@ -97,8 +97,8 @@ def group_normalization(
 
 
 @layer("UnitNormalization")
-def unit_normalization(x: Tensor, *, axis: Axes = -1) -> Tensor:
-    return unit_length(floating(x), axis)
+def unit_normalization(x: Tensor, *, axis: Axes = -1, writer: Any) -> Tensor:
+    return unit_length(floating(x), axis, 1e-12 if writer.version >= (3, 6) else 1e-6)
 
 
 @layer("Normalization")

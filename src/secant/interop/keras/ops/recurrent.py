@@ -1,5 +1,6 @@
 """Recurrent layers. Each takes x, its mask, three weights, two initial states and the Buffers of a stateful layer."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import secant as sc
@@ -24,6 +25,8 @@ def _activation(name: Any) -> Activation:
 
 
 def _forgetful(cell: recurrent.Cell, share: Tensor) -> recurrent.Cell:
+    if isinstance(cell, recurrent.GRUCell):
+        return replace(cell, share=share)
     return lambda state, projected: cell((state[0] * share, *state[1:]), projected)
 
 
@@ -99,6 +102,15 @@ def reverse_time(x: Tensor) -> Tensor:
     return sc.flip(x, axis=1)
 
 
+def _to_gates(x: Tensor, kernel: Tensor, bias: Tensor | None, shares: Tensor | None, **window: Any) -> Tensor:
+    """The convolution for all four gates. With dropout, each sees its own share of x."""
+    if shares is None:
+        return conv(x, kernel, bias, **window)
+    parts = zip(sc.unstack(shares), sc.split(kernel, 4, axis=-1), [None] * 4 if bias is None else sc.split(bias, 4))
+    gates = [conv(x * share, taps, offset, **window) for share, taps, offset in parts]
+    return sc.concat(gates, axis=1 - kernel.ndim if window["data_format"] == "channels_first" else -1)
+
+
 @layer(*_CONVOLUTIONAL, outputs=3)
 def conv_lstm(
     x: Tensor,
@@ -122,24 +134,35 @@ def conv_lstm(
     time_major: Off = False,
     use_bias: bool = True,
     unit_forget_bias: bool = True,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    training: bool = True,
+    learning: bool = False,
     cell: Any = None,  # TF.js repeats the other options here
 ) -> tuple[Tensor, ...]:
     assert kernel is not None and recurrent_kernel is not None
     squash, gate = _activation(activation), _activation(recurrent_activation)
     axis = 1 if data_format == "channels_first" else -1
     window: dict[str, Any] = {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
-    projected = conv(sc.swapaxes(x, 0, 1), kernel, bias, data_format=data_format, **window)
+
+    def shares(first: Tensor, rate: float) -> Tensor | None:
+        """Every step drops the same features."""
+        return kept_share((4, *first.shape), rate, kernel) if learning and training and rate else None
+
+    x = sc.swapaxes(x, 0, 1)
+    projected = _to_gates(x, kernel, bias, shares(x[0], dropout), data_format=data_format, **window)
+    zeros = sc.zeros_like(sc.split(projected[0], 4, axis=axis)[0])
+    remembered = shares(zeros, recurrent_dropout)
 
     def step(carried: State, now: State) -> tuple[State, Tensor]:
         (hidden, memory, previous), (inputs, live) = carried, now
-        gates = inputs + conv(hidden, recurrent_kernel, padding="same", data_format=data_format)
+        gates = inputs + _to_gates(hidden, recurrent_kernel, None, remembered, padding="same", data_format=data_format)
         admit, keep, candidate, show = sc.split(gates, 4, axis=axis)
         new_memory = gate(keep) * memory + gate(admit) * squash(candidate)
         new_hidden, live = gate(show) * squash(new_memory), widened(live, hidden)
         output = sc.where(live, new_hidden, 0 if zero_output_for_mask else previous)
         return (sc.where(live, new_hidden, hidden), sc.where(live, new_memory, memory), output), output
 
-    zeros = sc.zeros_like(sc.split(projected[0], 4, axis=axis)[0])
     start = (*(zeros if state is None else state for state in states[:2]), zeros)
     lives = sc.ones(projected.shape[:2], dtype=sc.bool) if mask is None else sc.swapaxes(mask, 0, 1)
     last, outputs = sc.scan(step, start, (projected, lives), reverse=go_backwards)
