@@ -182,14 +182,49 @@ def test_damaged_bytes_give_no_raw_exception(tmp_path):
             assert "m.h5" in str(error)
 
 
+def archived(folder, config, weights, version):
+    with h5py.File(folder / "weights", "w") as file:
+        for group, arrays in weights.items():
+            file.update({f"layers/{group}/vars/{number}": array for number, array in enumerate(arrays)})
+    with zipfile.ZipFile(folder / "model.keras", "w") as archive:
+        archive.writestr("config.json", json.dumps(config))
+        archive.writestr("metadata.json", json.dumps({"keras_version": version}))
+        archive.write(folder / "weights", "model.weights.h5")
+    return load(folder / "model.keras")
+
+
 def test_a_layer_that_a_nested_sequential_shares_is_stored_once(tmp_path):
     config = sequential(sequential(dense(), name="inner"), dense())
-    with h5py.File(tmp_path / "weights", "w") as file:
-        file["layers/sequential/layers/dense/vars/0"], file["layers/sequential/layers/dense/vars/1"] = KERNEL, BIAS
-    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
-        archive.writestr("config.json", json.dumps(config))
-        archive.writestr("metadata.json", '{"keras_version": "3.5.0"}')
-        archive.write(tmp_path / "weights", "model.weights.h5")
-    model = load(tmp_path / "model.keras")
+    model = archived(tmp_path, config, {"sequential/layers/dense": (KERNEL, BIAS)}, "3.5.0")
     assert len(model.parameters()) == 2
     np.testing.assert_allclose(model(X)["dense"], (X @ KERNEL + BIAS) @ KERNEL + BIAS)
+
+
+@pytest.mark.parametrize(
+    ("version", "groups", "second"),
+    [
+        ("2.15.0", {"dense": (-KERNEL, BIAS)}, KERNEL),
+        ("2.13.1", {"dense_1": (-KERNEL, BIAS)}, KERNEL),
+        ("2.15.0", {"dense": (KERNEL.T, BIAS), "dense_1": (-KERNEL, BIAS)}, KERNEL.T),  # only the name is shared
+    ],
+)
+def test_a_shared_layer_may_have_no_number_in_its_second_place(tmp_path, version, groups, second):
+    config = sequential(sequential(dense(), name="inner"), dense(), layer("Dense", "last", units=2))
+    model = archived(tmp_path, config, {"sequential/layers/dense": (KERNEL, BIAS), **groups}, version)
+    np.testing.assert_allclose(model(X)["last"], ((X @ KERNEL + BIAS) @ second + BIAS) @ -KERNEL + BIAS)
+
+
+def test_a_layer_that_two_models_in_one_share_is_stored_once_in_an_h5_file(tmp_path):
+    both = sequential(sequential(dense(), name="a"), sequential(dense(), name="b"), name="dense")
+    model = load(h5(tmp_path / "m.h5", sequential(both)))
+    assert len(model.parameters()) == 2
+    np.testing.assert_allclose(model(X)["dense"], (X @ KERNEL + BIAS) @ KERNEL + BIAS)
+
+
+def test_bidirectional_does_not_share_the_weights_of_the_layer_that_it_copied(tmp_path):
+    rnn = layer("SimpleRNN", "rnn", units=2, activation="linear", use_bias=False, return_sequences=True)
+    both = layer("Bidirectional", "both", layer=rnn, merge_mode="sum", batch_input_shape=[None, 1, 2])
+    kernels = {"forward_layer": KERNEL, "backward_layer": 2 * KERNEL, "layer": -KERNEL}
+    weights = {f"bidirectional/{group}/cell": (kernel, KERNEL) for group, kernel in kernels.items()}
+    model = archived(tmp_path, sequential(both, rnn), weights, "2.15.0")
+    np.testing.assert_allclose(model(X[None])["rnn"], 3 * X[None] @ KERNEL @ -KERNEL)

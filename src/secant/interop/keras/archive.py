@@ -7,8 +7,9 @@ import tempfile
 import zipfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import IO
 
@@ -48,7 +49,7 @@ def read(file: ModelFile) -> SourceGraph:
         config, metadata = (json.loads(members[name]) for name in DESCRIPTIONS)
         model, writer = parse(config), Writer.of(metadata["keras_version"])
         with _member(file, KERAS_WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
-            _Groups(contents).fill(model, "")
+            _Groups(contents, writer).fill(model, "")
             skeleton = members, contents.skeleton()
         graph = source_graph(model, writer, file.label, metadata)
         return with_original(graph, Format.KERAS_ARCHIVE, skeleton, contents.arrays)
@@ -99,9 +100,10 @@ def _member(file: ModelFile, name: str, is_zip: bool) -> Iterator[tuple[IO[bytes
 
 
 class _Groups:
-    def __init__(self, contents: Contents) -> None:
-        self.contents = contents
+    def __init__(self, contents: Contents, writer: Writer) -> None:
+        self.contents, self.is_keras_2 = contents, writer.version < (3, 0)
         self.below: dict[str, dict[str, h5py.Dataset]] = defaultdict(dict)  # group -> the arrays at any depth in it
+        self.seen: set[tuple[str, str]] = set()
         self.shared: dict[int, Layer] = {}
         self.stored: dict[tuple[str, str], Layer] = {}  # by class and name: the layers that have arrays in the file
         for path, dataset in contents.datasets().items():
@@ -111,9 +113,12 @@ class _Groups:
                 self.below["/" + "/".join(steps[:depth])]["/".join(steps[depth:])] = dataset
 
     def fill(self, layer: Layer, group: str) -> None:
+        self.seen.add((layer.class_name, layer.name))
         if (first := self._first_place(layer, group)) is not layer:
             layer.weights, layer.inner = first.weights, first.inner
         elif layer.kind in (*MODELS, *WRAPPERS):
+            if layer.kind == "Bidirectional" and self.below[f"{group}/layer"]:
+                self.fill(deepcopy(layer.inner[0]), f"{group}/layer")  # the original, which a later place calls
             for inner, step in zip(layer.inner, self._steps(layer, group)):
                 self.fill(inner, f"{group}/{step}")
         elif (slots := slots_of(layer)) is not None:
@@ -140,7 +145,7 @@ class _Groups:
             give(layer, slot, self.contents.array(dataset, f"{layer.name}/{slot.role}"))
             taken[part] += 1
 
-    def _steps(self, layer: Layer, group: str) -> list[str]:
+    def _steps(self, layer: Layer, group: str) -> Iterable[str]:
         """Where the layers inside a layer lie, from its own group."""
         if layer.kind == "TimeDistributed":
             return ["layer"]
@@ -148,13 +153,26 @@ class _Groups:
             return ["forward_layer", "backward_layer"]
         if layer.kind == "RNN" and f"{group}/cell/cells" not in self.below:
             return ["cell"] * len(layer.inner)
-        steps, counts = [], Counter[str]()
-        for inner in layer.inner:
-            name = snake_case("Functional" if inner.class_name == "Model" else inner.class_name)
-            number = f"_{counts[name]}" if counts[name] else ""
-            steps.append(f"{'cell/cells' if layer.kind == 'RNN' else 'layers'}/{name}{number}")
-            counts[name] += not inner.kind.startswith("ops.")
-        return steps
+        return self._numbered(layer.inner, group, "cell/cells" if layer.kind == "RNN" else "layers")
+
+    def _numbered(self, layers: list[Layer], group: str, holder: str) -> Iterator[str]:
+        """Layers are numbered within their class. Late versions of Keras 2 pass over one that they stored before."""
+        names = [snake_case("Functional" if layer.class_name == "Model" else layer.class_name) for layer in layers]
+        counts, left = Counter[str](), Counter(names)
+
+        def step(name: str, number: int) -> str:
+            return f"{holder}/{name}_{number}" if number else f"{holder}/{name}"
+
+        for layer, name in zip(layers, names):
+            left[name] -= 1
+            own, last = step(name, counts[name]), step(name, counts[name] + left[name])
+            # A name may be used twice, so the groups tell: this number is taken, but there are too few for all.
+            is_again = self.is_keras_2 and (layer.class_name, layer.name) in self.seen
+            if is_again and self.contents.find(f"{group}/{own}") and not self.contents.find(f"{group}/{last}"):
+                yield last
+            else:
+                yield own
+                counts[name] += not layer.kind.startswith("ops.")
 
 
 def _naturally(path: str) -> str:

@@ -41,6 +41,14 @@ def _weight_names(group: h5py.Group) -> list[str]:
     return [name for name in names if not name.endswith(RANDOM_STATES)]
 
 
+def _once_each(wanted: list[tuple[Layer, Slot]]) -> list[tuple[Layer, Slot]]:
+    """A layer that two nested models share is stored once, and where the file has no ids its name tells."""
+    firsts: dict[tuple[str, str], Layer] = {}
+    for layer, _ in wanted:
+        layer.weights = firsts.setdefault((layer.class_name, layer.name), layer).weights
+    return [(layer, slot) for layer, slot in wanted if firsts[layer.class_name, layer.name] is layer]
+
+
 def _fill(outer: Layer, contents: Contents) -> None:
     group = contents.find(f"model_weights/{outer.name}")
     names = [] if group is None else _weight_names(group)
@@ -59,6 +67,8 @@ def _fill(outer: Layer, contents: Contents) -> None:
                 if name in own:
                     give_named(layer, name, array)
             stored = [(name, array) for name, array in stored if name not in own]
+    if len(wanted) > len(stored):
+        wanted = _once_each(wanted)
     if len(wanted) != len(stored):
         raise ModelError(
             f"the layer {outer.name!r} ({outer.class_name}) needs {len(wanted)} weights, but {len(stored)} are stored. "
