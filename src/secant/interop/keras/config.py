@@ -16,6 +16,7 @@ DEEPEST = 32  # models and wrappers inside each other
 MODELS = ("Sequential", "Functional", "Model")
 WRAPPERS = ("TimeDistributed", "Bidirectional", "RNN")
 OP_LAMBDAS = ("TFOpLambda", "SlicingOpLambda")
+SILENT_ON_TRAINING = ("Discretization", "HashedCrossing", "Pipeline", "SpatialDropout")  # layers that look like ops
 NO_TENSOR = "_CONSTANT_VALUE"  # Keras 2 writes this for a layer's name where the first argument is a constant
 
 
@@ -133,7 +134,7 @@ def _kind(entry: dict[str, Any], class_name: str, options: dict[str, Any]) -> st
     # An .h5 file has no modules, but there only a layer says whether it trains.
     is_call = any(isinstance(node, dict) for node in entry.get("inbound_nodes", ()))
     is_op = ".ops" in module or (is_call and "module" not in entry and "trainable" not in options)
-    return f"ops.{class_name}" if is_op else class_name
+    return f"ops.{class_name}" if is_op and not class_name.startswith(SILENT_ON_TRAINING) else class_name
 
 
 def _inner_entries(kind: str, options: dict[str, Any]) -> list[dict[str, Any]]:

@@ -55,7 +55,14 @@ def source_graph(model: Layer, writer: Writer, label: str, metadata: dict[str, A
 
 
 def _ends(model: Layer, which: str) -> list[Link]:
-    return found_in(linked(model.options[which]), Link)
+    return found_in(_by_key(linked(model.options[which])), Link)
+
+
+def _by_key(value: Any) -> Any:
+    """Keras numbers the tensors of a dict in the order of their keys, but may write them in another."""
+    if isinstance(value, dict):
+        return tuple(_by_key(value[key]) for key in sorted(value))
+    return tuple(map(_by_key, value)) if isinstance(value, tuple) else value
 
 
 def _inputs(model: Layer) -> dict[str, Spec]:
@@ -180,19 +187,20 @@ class _Builder:
 
     def _unfolded(self, layer: Layer, name: str, home: str, call: Call, count: int) -> list[Value]:
         call = Call(*mapped(call, Value, lambda x: Value(x.name) if x.name in self._unmasked else x))
+        if "mask" in call.keywords and self.writer.version < (3, 0):  # even None takes the place of the inputs' masks
+            call = Call(mapped(call.positional, Value, lambda x: Value(x.name)), call.keywords)
         if masks.consumes(layer.kind, self.writer):
             self._unmasked.update(x.name for x in found_in(call, Value))
         if layer.kind in MODELS:
-            given = call.positional[0] if call.positional else call.keywords["inputs"]
-            if isinstance(given, dict) and isinstance(keys := layer.options.get("input_layers"), dict):
-                given = [given[key] for key in keys]
-            return self.renamed(name, self.model(layer, f"{name}/", f"{home}/", found_in(given, Value)))
+            return self.renamed(name, self.model(layer, f"{name}/", f"{home}/", _model_inputs(layer, call)))
         if layer.kind == "TimeDistributed":
             return self._time_distributed(layer, name, home, call)
         if layer.kind in ("Bidirectional", "RNN") or (layer.kind in STATE_COUNTS and is_built_in(op_of(layer.kind)[1])):
             x, *states = found_in([call.positional, call.keywords.get("initial_state")], Value)
-            x = replace(x, mask=_given_mask(call) or x.mask)
-            return self._recurrent(layer, name, home, x, [state.name for state in states])
+            # Keras 3 passes a mask on its own only to a layer that is given no other tensor.
+            mask = _given_mask(call) or ("" if states and self.writer.version >= (3, 0) else x.mask)
+            x = replace(x, mask=mask or x.mask)
+            return self._recurrent(layer, name, home, x, mask, [state.name for state in states])
         return self._plain(layer, name, home, call, count)
 
     def _weights(self, layer: Layer, home: str) -> list[str]:
@@ -239,7 +247,7 @@ class _Builder:
         optional = {f"{key}_mask": value.mask for key, value in by_name.items()}
         optional["mask"] = _given_mask(call) or first.mask
         if isinstance(pair := call.keywords.get("mask"), tuple):
-            optional |= {key: mask.name for key, mask in zip(("query_mask", "value_mask"), pair) if mask}
+            optional |= {key: mask.name if mask else "" for key, mask in zip(("query_mask", "value_mask"), pair)}
         optional |= {key: by_name[key].name for key in named if key in slots}
         rest = deque([*(value.name for value in tensors), *self._weights(layer, home)])
         inputs = [
@@ -326,9 +334,10 @@ class _Builder:
         (unfolded,) = self.add("TimeDistributed", name, [y.name, tensors[0].name], **attributes)
         return [Value(unfolded, self._onward(mask))]
 
-    def _recurrent(self, layer: Layer, name: str, home: str, x: Value, states: list[str]) -> list[Value]:
+    def _recurrent(self, layer: Layer, name: str, home: str, x: Value, mask: str, states: list[str]) -> list[Value]:
+        """The layer follows `mask`, and hands on that of x."""
         if layer.kind == "Bidirectional":
-            return self._bidirectional(layer, name, home, x, states)
+            return self._bidirectional(layer, name, home, x, mask, states)
         options, cells = layer.options, layer.inner or [layer]
         y, finals = x.name, []
         # Stacked cells are the same as layers, one after the other, that all walk in one direction.
@@ -342,7 +351,7 @@ class _Builder:
             given, states = states[:count], states[count:]
             kept = self._kept_states(cell, home + part, count) if options.get("stateful") else []
             weights = self._weights(cell, home + part)
-            inputs = [y, x.mask, *(weights + [""] * 3)[:3], *((given or kept) + ["", ""])[:2], *kept]
+            inputs = [y, mask, *(weights + [""] * 3)[:3], *((given or kept) + ["", ""])[:2], *kept]
             op = kind if kind in STATE_COUNTS else f"RNN of {cell.class_name}"
             y, *last = self.add(op, name + part, inputs, 1 + count, **attributes)
             finals += last
@@ -359,14 +368,14 @@ class _Builder:
         dtype = next((array.dtype for array, _ in cell.weights.values()), dtypes.float32)
         return [self.weight(f"{home}/state_{n}", np.zeros((self.batch, units), dtype), False) for n in range(count)]
 
-    def _bidirectional(self, layer: Layer, name: str, home: str, x: Value, states: list[str]) -> list[Value]:
+    def _bidirectional(self, layer: Layer, name: str, home: str, x: Value, mask: str, states: list[str]) -> list[Value]:
         half, sequences = len(states) // 2, layer.inner[0].options.get("return_sequences")
         ends, finals = [], []
         for side, inner, given in zip(("forward", "backward"), layer.inner, (states[:half], states[half:])):
             if self.writer.version >= (2, 3):
                 inner = replace(inner, options=inner.options | {"zero_output_for_mask": bool(sequences)})
             part = inner.name if inner.name.startswith(side) else f"{side}_{inner.name}"
-            y, *last = self._recurrent(inner, f"{name}/{part}", f"{home}/{part}", x, given)
+            y, *last = self._recurrent(inner, f"{name}/{part}", f"{home}/{part}", x, mask, given)
             ends.append(y.name)
             finals += last
         if sequences:
@@ -375,6 +384,21 @@ class _Builder:
         if attributes.get("merge_mode", "concat") is not None:
             ends = self.add("Bidirectional", f"{name}/merged", ends, **attributes)
         return self.renamed(name, [Value(end, self._onward(x.mask) if sequences else "") for end in ends] + finals)
+
+
+def _model_inputs(model: Layer, call: Call) -> list[Value]:
+    """What a nested model is called with, in the order of its inputs, and with the masks that the call names."""
+    given = call.positional[0] if call.positional else call.keywords["inputs"]
+    if isinstance(given, dict) and model.kind == "Functional":
+        starts = model.options["input_layers"]
+        keys = sorted(starts) if isinstance(starts, dict) else [link.layer for link in _ends(model, "input_layers")]
+        if given.keys() >= set(keys):
+            given = tuple(given[key] for key in keys)
+    inputs, named = found_in(_by_key(given), Value), _by_key(call.keywords.get("mask"))
+    for number, mask in enumerate((named if isinstance(named, tuple) else (named,))[: len(inputs)]):
+        if isinstance(mask, Value):
+            inputs[number] = replace(inputs[number], mask=mask.name)
+    return inputs
 
 
 def _with_masks(values: list[Value]) -> list[str]:

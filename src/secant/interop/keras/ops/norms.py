@@ -39,7 +39,9 @@ def batch_normalization(
     axes, (mean, variance) = sorted_axes(axis, x.ndim), weights[-2:]
     x, (gamma, beta) = floating(x, mean), _affine(weights[:-2], scale, center)
     if learning and training:
-        counted = None if mask is None or writer.version < (3, 0) else widened(mask, x)
+        # Keras 2 came to follow masks, but not in its fused kernel for images.
+        follows = writer.version >= (3, 0) or (writer.version >= (2, 12) and x.ndim < 4)
+        counted = widened(mask, x) if mask is not None and follows else None
         mean, variance = moments(x, axes, counted)
         track(weights[-2:], (mean, variance), momentum)
     if not axes[1:]:
@@ -62,7 +64,9 @@ def layer_normalization(
     if rms_scaling:  # despite its name, it divides by the deviation
         return _shifted(x * sc.rsqrt(sc.var(x, axis=axes, keepdims=True) + epsilon), affine[0], None, axes)
     last = tuple(range(x.ndim - len(axes), x.ndim))
-    y = nn.layer_norm(sc.moveaxis(x, axes, last), [x.shape[a] for a in axes], *_affine(affine, scale, center), epsilon)
+    shape = [x.shape[a] for a in axes]
+    affine = tuple(weight.reshape(shape) for weight in affine)  # as Keras 2 does if the axes are not in order
+    y = nn.layer_norm(sc.moveaxis(x, axes, last), shape, *_affine(affine, scale, center), epsilon)
     return sc.moveaxis(y, last, axes)
 
 
@@ -107,6 +111,8 @@ def normalization(
 ) -> Tensor:
     x, axes = floating(x), sorted_axes(() if axis is None else axis, x.ndim)
     statistics = adapted[:2] or [sc.asarray(np.asarray(given, x.dtype)) for given in (mean, variance)]
+    shape = tuple(x.shape[axis] for axis in axes)
+    statistics = [sc.broadcast_to(part, shape) if 0 < part.ndim < len(axes) else part for part in statistics]
     centre, square = (part.reshape(()) if part.size == 1 else spread(part, x, axes) for part in statistics)
     deviation = sc.maximum(sc.sqrt(square), 1e-7)
     return centre + x * deviation if invert else (x - centre) / deviation

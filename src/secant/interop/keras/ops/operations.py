@@ -11,11 +11,12 @@ import numpy as np
 import secant as sc
 from secant import nn
 from secant.base.dtypes import INTEGERS
-from secant.base.errors import UnsupportedError
+from secant.base.errors import ModelError, UnsupportedError
+from secant.interop.gathering import gathered
 from secant.interop.integers import mean_in_kind
 from secant.interop.keras.config import mapped
 from secant.interop.keras.ops.activations import ACTIVATIONS, masked_softmax, relu
-from secant.interop.keras.ops.common import Axes, Place, layer, sorted_axes
+from secant.interop.keras.ops.common import Axes, Place, floating, layer, sorted_axes
 from secant.interop.keras.ops.core import unit_length
 from secant.interop.keras.ops.images import resized
 from secant.interop.table import elements
@@ -41,14 +42,54 @@ def _tensor(value: Any, like: Any = None) -> Any:
     return np.asarray(value, getattr(like, "dtype", np.float32)) if isinstance(value, tuple) else value
 
 
+def _narrowed(y: Tensor, *operands: Any) -> Tensor:
+    """Where only Python's integers decide the type, Keras and TensorFlow take int32."""
+    is_asked = any(getattr(x, "dtype", sc.bool) != sc.bool for x in operands)
+    return y.astype(sc.int32) if y.dtype == sc.int64 and not is_asked else y
+
+
+def _where(condition: Tensor, x: Any, y: Any) -> Tensor:
+    return _narrowed(sc.where(condition, _tensor(x, y), _tensor(y, x)), x, y)
+
+
+def _true_quotient(x: Any, y: Any) -> Tensor:
+    """TensorFlow divides integers of 32 bits and more in float64."""
+    kind = (x if isinstance(x, Tensor) else y).dtype
+    x, y = _tensor(x, y), _tensor(y, x)
+    return sc.divide(sc.asarray(x).astype(sc.float64) if kind in INTEGERS and kind.itemsize >= 4 else x, y)
+
+
+def _gather(x: Any, indices: Any, validate_indices: Any = None, axis: int | None = None, batch_dims: int = 0) -> Tensor:
+    x = sc.asarray(_tensor(x))
+    return gathered(x, sc.asarray(indices), range(x.ndim)[batch_dims if axis is None else axis], batch_dims)
+
+
+def _operand(other: Any, x: Tensor) -> Any:
+    if other is None:
+        raise ModelError(
+            "Keras left the right side of this comparison out of the file. "
+            "Write it with tf.equal or tf.not_equal, or export a SavedModel."
+        )
+    return _tensor(other, x)
+
+
 def _get_item(x: Tensor, key: Any = None, slice_spec: Any = None, var: None = None) -> Tensor:
     index = key if slice_spec is None else slice_spec
     index = mapped(index, dict, lambda parts: slice(parts["start"], parts["stop"], parts["step"]))
     return x[mapped(index, slice, lambda part: slice(*_sizes((part.start, part.stop, part.step))))]
 
 
-def _matmul(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+def _matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+) -> Tensor:
     a, b = _tensor(a, b), _tensor(b, a)
+    a, b = sc.conj(a) if adjoint_a else a, sc.conj(b) if adjoint_b else b
+    transpose_a, transpose_b = transpose_a or adjoint_a, transpose_b or adjoint_b
     return sc.matmul(sc.swapaxes(a, -1, -2) if transpose_a else a, sc.swapaxes(b, -1, -2) if transpose_b else b)
 
 
@@ -85,7 +126,8 @@ def _register_unary(names: str, function: Callable[..., Any]) -> None:
 
 def _register_binary(name: str, others: str) -> None:
     function = getattr(sc, name)
-    _register(f"ops.{_camel(name)} tf.math.{name} {others}", lambda x, y: function(_tensor(x, y), _tensor(y, x)))
+    names = f"ops.{_camel(name)} tf.math.{name} {others}"
+    _register(names, lambda x, y: _narrowed(function(_tensor(x, y), _tensor(y, x)), x, y))
 
 
 def _register_reduction(name: str) -> None:
@@ -158,9 +200,8 @@ for _name in ["all", "any", "logsumexp", "max", "mean", "min", "prod", "std", "s
     _register_reduction(_name)
 for _name, _others in {
     "add": "tf.__operators__.add",
-    "divide": "ops.TrueDivide tf.math.truediv",
-    "equal": "tf.__operators__.eq",
-    "not_equal": "tf.__operators__.ne",
+    "divide": "ops.TrueDivide",
+    **dict.fromkeys(["equal", "not_equal"], ""),
     "floor_divide": "tf.math.floordiv tf.compat.v1.floor_div",
     "mod": "tf.math.floormod",
     "pow": "ops.Power",
@@ -174,12 +215,14 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "ops.Argmax": lambda x, axis=None, keepdims=False: sc.argmax(x, axis=axis, keepdims=keepdims).astype(sc.int32),
     "ops.BroadcastTo tf.broadcast_to": lambda x, shape: sc.broadcast_to(x, _sizes(shape)),
     "ops.Cast ops.ConvertToTensor tf.cast tf.convert_to_tensor": _cast,
+    "ops.Ceil": lambda x: sc.ceil(floating(x)),
     "ops.Clip": lambda x, x_min, x_max: sc.clip(x, x_min, x_max),
     "ops.Concatenate tf.concat": lambda xs, axis=0: sc.concat(list(xs), axis=axis),
     "ops.Einsum": lambda *operands, subscripts: sc.einsum(subscripts, *operands),
     "ops.Elu tf.nn.elu": lambda x, alpha=1.0: nn.elu(x, alpha),
     "ops.ExpandDims tf.expand_dims": lambda x, axis: sc.expand_dims(x, axis=axis),
     "ops.Flip tf.reverse": lambda x, axis=None: sc.flip(x, axis=axis),
+    "ops.Floor": lambda x: sc.floor(floating(x)),
     "ops.Gelu tf.nn.gelu": lambda x, approximate=False: nn.gelu(x, "tanh" if approximate else "none"),
     "ops.GetItem tf.__operators__.getitem": _get_item,
     "ops.LeakyRelu": lambda x, negative_slope=0.2: nn.leaky_relu(x, negative_slope),
@@ -201,10 +244,12 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "ops.Tile": lambda x, repeats: sc.tile(x, repeats),
     "ops.Transpose": lambda x, axes=None: sc.transpose(x, axes),
     "ops.Var tf.math.reduce_variance": lambda x, axis=None, keepdims=False: sc.var(x, axis=axis, keepdims=keepdims),
-    "ops.Where": lambda condition, x1, x2: sc.where(condition, x1, x2),
+    "ops.Where": lambda condition, x1, x2: _where(condition, x1, x2),
     "ops.ZerosLike tf.zeros_like": lambda x, dtype=None: sc.zeros_like(x, dtype=dtype),
+    "tf.__operators__.eq": lambda x, other=None: x == _operand(other, x),
+    "tf.__operators__.ne": lambda x, other=None: x != _operand(other, x),
     "tf.clip_by_value": lambda x, clip_value_min, clip_value_max: sc.clip(x, clip_value_min, clip_value_max),
-    "tf.compat.v1.gather tf.gather": lambda x, indices, axis=0: sc.take(x, indices, axis=axis or 0),
+    "tf.compat.v1.gather tf.gather": _gather,
     "tf.compat.v1.pad tf.pad": lambda x, paddings, mode="CONSTANT", constant_values=0: _pad(
         x, paddings, mode, constant_values
     ),
@@ -213,7 +258,8 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "tf.identity": lambda x: x,
     "tf.image.resize": _resize,
     "tf.math.argmax": lambda x, axis=None, output_type="int64": sc.argmax(x, axis=axis or 0).astype(output_type),
-    "tf.math.l2_normalize": lambda x, axis=None: unit_length(x, axis),
+    "tf.math.divide tf.math.truediv": _true_quotient,
+    "tf.math.l2_normalize": lambda x, axis=None, epsilon=1e-12: unit_length(x, axis, epsilon**0.5),
     "tf.nn.bias_add": lambda x, bias: x + _tensor(bias, x),
     "tf.nn.depth_to_space": lambda x, block_size: sc.depth_to_space(x, block_size),
     "tf.nn.leaky_relu": lambda x, alpha=0.2: nn.leaky_relu(x, alpha),
@@ -223,7 +269,7 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "tf.split": _split,
     "tf.tile": lambda x, multiples: sc.tile(x, _sizes(multiples)),
     "tf.unstack": lambda x, num=None, axis=0: sc.unstack(x, axis=axis),
-    "tf.where": lambda condition, x, y: sc.where(condition, x, y),
+    "tf.where": _where,
 }
 for _names, _function in _OTHERS.items():
     _register(_names, _function)

@@ -119,7 +119,7 @@ def category_encoding(
     hot = sc.one_hot(x.astype(sc.int64), num_tokens, dtype=sc.float32)
     if output_mode in ("one_hot", "oneHot"):
         return hot[..., 0, :] if x.ndim > 1 and x.shape[-1] == 1 else hot
-    return sc.sum(hot, axis=-2) if output_mode == "count" else sc.max(hot, axis=-2)
+    return (sc.sum if output_mode == "count" else sc.max)(hot, axis=1 if x.ndim > 1 else 0)
 
 
 @layer("Discretization")
@@ -131,8 +131,10 @@ def discretization(
     num_bins: int | None = None,
     epsilon: float = 0.01,
     sparse: bool = False,
+    dtype: str | None = None,
+    writer: Writer,
 ) -> Tensor:
     bins = sc.sum(floating(x)[..., None] >= np.asarray(bin_boundaries, np.float32), axis=-1)
     if output_mode == "int":
-        return bins
+        return bins.astype(sc.int32) if writer.version >= (3, 0) and dtype != "int64" else bins
     return category_encoding(bins, num_tokens=len(bin_boundaries) + 1, output_mode=output_mode)

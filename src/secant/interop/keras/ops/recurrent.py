@@ -6,6 +6,7 @@ from typing import Any, Literal
 import secant as sc
 from secant.base.errors import UnsupportedError
 from secant.interop import recurrent
+from secant.interop.keras.config import Writer
 from secant.interop.keras.ops.common import TABLE, Axes, DataFormat, Off, floating, layer, ranks, widened
 from secant.interop.keras.ops.images import conv
 from secant.interop.keras.ops.noise import kept_share
@@ -54,6 +55,7 @@ def _register(kind: str) -> None:
         recurrent_dropout: float = 0.0,
         training: bool = True,
         learning: bool = False,
+        writer: Writer,
     ) -> tuple[Tensor, ...]:
         assert kernel is not None and recurrent_kernel is not None
         cell: recurrent.Cell = recurrent.SimpleCell(recurrent_kernel, _activation(activation))
@@ -70,12 +72,17 @@ def _register(kind: str) -> None:
         if learning and training:  # every step drops the same features
             x = x * kept_share(x.shape[1:], dropout, x) if dropout else x
             cell = _forgetful(cell, kept_share(zeros.shape, recurrent_dropout, x)) if recurrent_dropout else cell
+        start = tuple(zeros if state is None else state for state in states[: STATE_COUNTS[kind]])
+        if states[2:] and states[0] is not states[2] and writer.version < (3, 0):
+            # In Keras 2, the initial state of a stateful layer counts only until the layer has one of its own.
+            has_begun = sc.any(sc.stack(states[2:]) != 0)
+            start = tuple(sc.where(has_begun, kept, given) for kept, given in zip(states[2:], start))
         outputs, last = recurrent.run(
             cell,
             x,
             kernel,
             bias,
-            tuple(zeros if state is None else state for state in states[: STATE_COUNTS[kind]]),
+            start,
             mask=None if mask is None else mask.astype(sc.bool),
             masked_output="zero" if zero_output_for_mask else "previous",
             reverse=go_backwards,

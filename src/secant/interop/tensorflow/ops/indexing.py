@@ -11,6 +11,7 @@ from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, hints, must_reach, product
 from secant.interop.checks import axis_of, one_each, only
+from secant.interop.gathering import gathered
 from secant.interop.table import Carried, Integers, Sizes, Weight
 from secant.interop.tensorflow.ops.common import is_text, numbers, on_strings_too, tf_op
 from secant.interop.tensorflow.ops.strings import made_valid
@@ -121,15 +122,7 @@ def spread_slice(
 @tf_op("GatherV2")
 @on_strings_too()
 def gather(x: Weight, indices: Tensor, axis: Integers, *, batch_dims: int = 0) -> Tensor:
-    picked = axis_of(only(axis, "the axis"), x.ndim)
-    shared = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
-    if not shared:
-        return ops.take(x, indices, axis=picked)
-    if not 0 < shared <= min(picked, indices.ndim):
-        raise ModelError(f"batch_dims={batch_dims} does not fit axis {picked} and indices {hints(indices.shape)}.")
-    found = ops.gather_nd(ops.moveaxis(x, picked, shared), indices[..., None], batch_dims=shared)
-    between = range(picked - shared)  # the axes after the batch's that come before the picked one
-    return ops.moveaxis(found, tuple(indices.ndim + i for i in between), tuple(shared + i for i in between))
+    return gathered(x, indices, axis_of(only(axis, "the axis"), x.ndim), batch_dims)
 
 
 @tf_op("Gather")
