@@ -6,6 +6,7 @@ import numpy as np
 
 import secant as sc
 from secant import nn
+from secant.base import dtypes
 from secant.interop.keras.ops.common import Axes, floating, layer, sorted_axes, spread, widened
 from secant.interop.keras.ops.core import unit_length
 from secant.interop.statistics import moments, track
@@ -15,6 +16,11 @@ from secant.tensor import Tensor
 
 def _affine(weights: tuple[Tensor, ...], scale: bool, center: bool) -> tuple[Tensor | None, Tensor | None]:
     return weights[0] if scale else None, weights[-1] if center else None
+
+
+def _wide(x: Tensor) -> Tensor:
+    """Squares overflow float16 from 256 on, so Keras takes them in float32."""
+    return x.astype(dtypes.promote(x.dtype, sc.float32))
 
 
 def _shifted(y: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: tuple[int, ...]) -> Tensor:
@@ -62,7 +68,8 @@ def layer_normalization(
 ) -> Tensor:
     x, axes = floating(x, *affine[:1]), sorted_axes(axis, x.ndim)
     if rms_scaling:  # despite its name, it divides by the deviation
-        return _shifted(x * sc.rsqrt(sc.var(x, axis=axes, keepdims=True) + epsilon), affine[0], None, axes)
+        y = x * sc.rsqrt(sc.var(_wide(x), axis=axes, keepdims=True) + epsilon)
+        return _shifted(y, affine[0], None, axes).astype(x.dtype)
     last = tuple(range(x.ndim - len(axes), x.ndim))
     shape = [x.shape[a] for a in axes]
     affine = tuple(weight.reshape(shape) for weight in affine)  # as Keras 2 does if the axes are not in order
@@ -72,7 +79,8 @@ def layer_normalization(
 
 @layer("RMSNormalization")
 def rms_normalization(x: Tensor, scale: Weight, *, axis: Axes = -1, epsilon: float = 1e-6) -> Tensor:
-    return x * sc.rsqrt(sc.mean(x * x, axis=axis, keepdims=True) + epsilon) * scale
+    x = _wide(floating(x, scale))
+    return (x * sc.rsqrt(sc.mean(x * x, axis=axis, keepdims=True) + epsilon) * scale).astype(scale.dtype)
 
 
 @layer("GroupNormalization")
