@@ -228,3 +228,16 @@ def test_bidirectional_does_not_share_the_weights_of_the_layer_that_it_copied(tm
     weights = {f"bidirectional/{group}/cell": (kernel, KERNEL) for group, kernel in kernels.items()}
     model = archived(tmp_path, sequential(both, rnn), weights, "2.15.0")
     np.testing.assert_allclose(model(X[None])["rnn"], 3 * X[None] @ KERNEL @ -KERNEL)
+
+
+def test_a_sequential_takes_other_batches_than_its_first(tmp_path):
+    first = layer("Dense", "dense", units=2, batch_input_shape=[32, 2])
+    np.testing.assert_allclose(load(h5(tmp_path / "m.h5", sequential(first)))(X)["dense"], X @ KERNEL + BIAS)
+
+
+@pytest.mark.parametrize(("kind", "options"), [("RMSNormalization", {}), ("LayerNormalization", {"rms_scaling": True})])
+def test_a_norm_in_float16_does_not_overflow(tmp_path, kind, options):
+    norm = layer(kind, "y", batch_input_shape=[None, 2], dtype="float16", **options)
+    group = "rms_normalization" if kind == "RMSNormalization" else "layer_normalization"
+    y = archived(tmp_path, sequential(norm), {group: [np.float16([1, 2])]}, "3.16.0")(np.float16([[300, -300]]))["y"]
+    np.testing.assert_array_equal(np.asarray(y), np.float16([[1, -2]]), strict=True)

@@ -74,7 +74,14 @@ def _inputs(model: Layer) -> dict[str, Spec]:
     shape = model.options.get("build_input_shape") or model.built_for
     while first.kind in MODELS:
         first = first.inner[0]
-    return {name: _spec(first, name, shape)}
+    spec = _spec(first, name, shape)
+    if spec.shape and not _is_stateful(model):  # a Sequential notes the size of its first batch, but takes any
+        spec = Spec(("batch", *spec.shape[1:]), spec.dtype)
+    return {name: spec}
+
+
+def _is_stateful(layer: Layer) -> bool:
+    return bool(layer.options.get("stateful")) or any(map(_is_stateful, layer.inner))
 
 
 def _spec(layer: Layer, name: str, otherwise: Any = None) -> Spec:
