@@ -6,6 +6,7 @@ import numpy as np
 
 import secant as sc
 from secant import nn
+from secant.base import dtypes
 from secant.interop.keras.ops.common import Axes, floating, layer, sorted_axes, spread, widened
 from secant.interop.keras.ops.core import unit_length
 from secant.interop.statistics import moments, track
@@ -15,6 +16,11 @@ from secant.tensor import Tensor
 
 def _affine(weights: tuple[Tensor, ...], scale: bool, center: bool) -> tuple[Tensor | None, Tensor | None]:
     return weights[0] if scale else None, weights[-1] if center else None
+
+
+def _wide(x: Tensor) -> Tensor:
+    """Squares overflow float16 from 256 on, so Keras takes them in float32."""
+    return x.astype(dtypes.promote(x.dtype, sc.float32))
 
 
 def _shifted(y: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: tuple[int, ...]) -> Tensor:
@@ -39,7 +45,9 @@ def batch_normalization(
     axes, (mean, variance) = sorted_axes(axis, x.ndim), weights[-2:]
     x, (gamma, beta) = floating(x, mean), _affine(weights[:-2], scale, center)
     if learning and training:
-        counted = None if mask is None or writer.version < (3, 0) else widened(mask, x)
+        # Keras 2 came to follow masks, but not in its fused kernel for images.
+        follows = writer.version >= (3, 0) or (writer.version >= (2, 12) and x.ndim < 4)
+        counted = widened(mask, x) if mask is not None and follows else None
         mean, variance = moments(x, axes, counted)
         track(weights[-2:], (mean, variance), momentum)
     if not axes[1:]:
@@ -60,15 +68,19 @@ def layer_normalization(
 ) -> Tensor:
     x, axes = floating(x, *affine[:1]), sorted_axes(axis, x.ndim)
     if rms_scaling:  # despite its name, it divides by the deviation
-        return _shifted(x * sc.rsqrt(sc.var(x, axis=axes, keepdims=True) + epsilon), affine[0], None, axes)
+        y = x * sc.rsqrt(sc.var(_wide(x), axis=axes, keepdims=True) + epsilon)
+        return _shifted(y, affine[0], None, axes).astype(x.dtype)
     last = tuple(range(x.ndim - len(axes), x.ndim))
-    y = nn.layer_norm(sc.moveaxis(x, axes, last), [x.shape[a] for a in axes], *_affine(affine, scale, center), epsilon)
+    shape = [x.shape[a] for a in axes]
+    affine = tuple(weight.reshape(shape) for weight in affine)  # as Keras 2 does if the axes are not in order
+    y = nn.layer_norm(sc.moveaxis(x, axes, last), shape, *_affine(affine, scale, center), epsilon)
     return sc.moveaxis(y, last, axes)
 
 
 @layer("RMSNormalization")
 def rms_normalization(x: Tensor, scale: Weight, *, axis: Axes = -1, epsilon: float = 1e-6) -> Tensor:
-    return x * sc.rsqrt(sc.mean(x * x, axis=axis, keepdims=True) + epsilon) * scale
+    x = _wide(floating(x, scale))
+    return (x * sc.rsqrt(sc.mean(x * x, axis=axis, keepdims=True) + epsilon) * scale).astype(scale.dtype)
 
 
 @layer("GroupNormalization")
@@ -97,8 +109,8 @@ def group_normalization(
 
 
 @layer("UnitNormalization")
-def unit_normalization(x: Tensor, *, axis: Axes = -1) -> Tensor:
-    return unit_length(floating(x), axis)
+def unit_normalization(x: Tensor, *, axis: Axes = -1, writer: Any) -> Tensor:
+    return unit_length(floating(x), axis, 1e-12 if writer.version >= (3, 6) else 1e-6)
 
 
 @layer("Normalization")
@@ -107,6 +119,8 @@ def normalization(
 ) -> Tensor:
     x, axes = floating(x), sorted_axes(() if axis is None else axis, x.ndim)
     statistics = adapted[:2] or [sc.asarray(np.asarray(given, x.dtype)) for given in (mean, variance)]
+    shape = tuple(x.shape[axis] for axis in axes)
+    statistics = [sc.broadcast_to(part, shape) if 0 < part.ndim < len(axes) else part for part in statistics]
     centre, square = (part.reshape(()) if part.size == 1 else spread(part, x, axes) for part in statistics)
     deviation = sc.maximum(sc.sqrt(square), 1e-7)
     return centre + x * deviation if invert else (x - centre) / deviation
