@@ -35,6 +35,13 @@ def numbers(tensors):
     return {name: tensor.item() for name, tensor in tensors.items()}
 
 
+def test_two_weights_of_one_name_are_refused():
+    model = sc.nn.Module()
+    model.table = {1: sc.nn.Parameter([1.0]), "1": sc.nn.Parameter([2.0])}
+    with pytest.raises(ValueError, match=r"both named 'table\.1'"):
+        model.state_dict()
+
+
 GRADIENTS = [sc.grad(loss), sc.jit(sc.grad(loss)), sc.grad(sc.jit(loss))]
 
 

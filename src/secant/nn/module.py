@@ -176,7 +176,14 @@ class Module(Trainable):
 
     def named_weights(self) -> dict[str, Tensor]:
         """Every Parameter and Buffer itself, frozen ones too."""
-        return {name: member for name, member in self._walk() if isinstance(member, Parameter | Buffer)}
+        weights: dict[str, Tensor] = {}
+        for name, member in self._walk():
+            if isinstance(member, Parameter | Buffer) and weights.setdefault(name, member) is not member:
+                raise ArgumentError(
+                    f"two weights of this {type(self).__name__} are both named {name!r}, so only one would be trained "
+                    "and saved. Change one's key in its dict."
+                )
+        return weights
 
     def _walk(self) -> Iterator[tuple[str, Any]]:
         """This Module and everything in it, each once."""
