@@ -116,9 +116,11 @@ class Reg:
         return self.fn.call(f"llvm.{name}.{suffix_of(self.dtype, self.lanes)}", operands, self.dtype, self.lanes)
 
     def pinned(self) -> Reg:
-        """The same vector, at no cost. LLVM keeps the computing of pinned vectors in the order that they are pinned."""
-        kind = "v" if self.fn.module.target.architecture == "x86_64" else "w"
-        return self.fn.assign(f'call {self.type} asm sideeffect "", "={kind},0"({self})', self.dtype, self.lanes)
+        """The same vector. On AVX2, where that is known to pay, LLVM computes pinned vectors in their written order."""
+        # LLVM ends the process if the vector is not one register.
+        if self.fn.module.target.name != "avx2" or self.lanes * self.dtype.itemsize != 32:
+            return self
+        return self.fn.assign(f'call {self.type} asm sideeffect "", "=x,0"({self})', self.dtype, self.lanes)
 
     def splat(self, lanes: int) -> Reg:
         if lanes == self.lanes:
@@ -323,6 +325,9 @@ class Function:
         model = next((side for side in (if_true, if_false) if isinstance(side, Reg)), self.index(0))
         choice = f"select {condition}, {model.like(if_true)}, {model.like(if_false)}"
         return self.assign(choice, model.dtype, model.lanes)
+
+    def either(self, condition: Reg, if_true: Pointer, if_false: Pointer) -> Pointer:
+        return Pointer(self, self.define(f"select {condition}, {if_true}, {if_false}"), if_true.dtype)
 
     def min(self, first: Index, second: Index) -> Reg:
         return self.index(first).intrinsic("smin", second)

@@ -30,7 +30,7 @@ def _as_transposing(source: View, destination: View) -> Transposing | None:
         return next((axis for axis in axes if same(axis.strides[operand], 1) and hint(axis.size) > SHORT_AXIS), None)
 
     rows, columns = along_memory(0), along_memory(1)
-    if not rows or not columns or rows is columns or not source.buffer or source.dtype.itemsize != 4:
+    if not rows or not columns or rows is columns or not source.buffer or source.dtype.itemsize not in (4, 8):
         return None
     outer = tuple(axis for axis in axes if axis is not rows and axis is not columns) or (single_axis(2),)
     return Transposing(source.buffer, destination.buffer, (source.offset, destination.offset), outer, rows, columns)

@@ -25,6 +25,7 @@ from secant.compiler.views import Buffer, View
 from secant.core.registry import kernels
 
 SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes empty
+LONG_ROW = 8 * WIDE_LANES
 STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
 TASKS_A_THREAD = 8  # so many even out the threads' loads
 SMALLEST_TASK = TASK_ELEMENTS // 4
@@ -57,7 +58,7 @@ def _launch_reduce(lowering: Lowering, body: Body, views: Sequence[View], shape:
     loop = loop_of(body, views, kept, inner)._replace(reduced=tuple(reduced), reduces_inner=reduces_inner)
     # Walking down columns, whole cache lines are better. Each lane is its own sum there, so the order stays the same.
     is_wide = not reduces_inner and hint(inner.size) >= WIDE_LANES and len(body.steps) <= WIDE_STEPS
-    width = WIDE_LANES if is_wide else loops.width_for(lowering.target)
+    width = WIDE_LANES if is_wide else _width_along(lowering, body, inner)
     loop, tasks = _blocked(loop._replace(width=Fixed(width)), depth)
     lowering.steps.append(Launch(loops.reduce_kernel, loop, tasks, written_by(loop)))
 
@@ -71,8 +72,15 @@ def _launch_split(lowering: Lowering, body: Body, views: Sequence[View], shape: 
         if step.is_reduction:
             memory[operand] = Buffer(loops.accumulator_dtype(step.name, step.dtype), _most_blocks(loop))
             combining.append(_combination(lowering, step, memory[operand], tasks, views[operand]))
-    loop = loop._replace(memory=tuple(memory))
+    loop = loop._replace(memory=tuple(memory), width=Fixed(_width_along(lowering, body, loop.inner)))
     lowering.steps += [Launch(loops.split_kernel, loop, tasks, written_by(loop)), *combining]
+
+
+def _width_along(lowering: Lowering, body: Body, row: Axis) -> int:
+    """Several vectors hide the wait for the running result, but they reorder it, so it must be one that is exact."""
+    is_exact = not any(loops.is_rounded(step.name, step.dtype) for step in body.steps if step.is_reduction)
+    is_wide = is_exact and hint(row.size) >= LONG_ROW and len(body.steps) <= 2 * WIDE_STEPS
+    return WIDE_LANES if is_wide else loops.width_for(lowering.target)
 
 
 def _combination(lowering: Lowering, reduction: Step, partials: Buffer, count: Computed, result: View) -> Launch:

@@ -50,17 +50,20 @@ class Loop(NamedTuple):
     block_columns: Index = 0
     reduced: tuple[Axis, ...] = ()  # besides the inner axis
     reduces_inner: bool = False
-    width: Index = Fixed(0)  # of `reduce`'s vectors, or of the several that the others take at a time
+    width: Index = Fixed(0)  # of a reduction's vectors, or of the several that the others take at a time
 
 
 def width_for(target: Target) -> int:
-    """Lanes in a vector. It is the same for every body, so the order of a sum does not depend on what is fused."""
+    """Lanes in a vector. It is the same for every body that rounds a sum, so fusion does not change its order."""
     return target.lanes(dtypes.float32)
 
 
-def accumulator_dtype(name: str, dtype: DType) -> DType:
-    is_rounded = dtype in dtypes.INEXACT and name not in ("reduce_max", "reduce_min")
-    return dtypes.promote(dtype, dtypes.float64) if is_rounded else dtype
+def is_rounded(reduction: str, dtype: DType) -> bool:
+    return dtype in dtypes.INEXACT and reduction not in ("reduce_max", "reduce_min")
+
+
+def accumulator_dtype(reduction: str, dtype: DType) -> DType:
+    return dtypes.promote(dtype, dtypes.float64) if is_rounded(reduction, dtype) else dtype
 
 
 def converted(value: Reg, dtype: DType) -> Reg:
@@ -140,10 +143,10 @@ def _uniform_values(fn: Function, loop: Loop) -> dict[int, Reg]:
 
 
 def _row_points(
-    fn: Function, loop: Loop, offsets: Sequence[Index], start: Index, stop: Index, uniform: dict[int, Reg]
+    fn: Function, loop: Loop, offsets: Sequence[Index], start: Index, stop: Index, uniform: dict[int, Reg], width: int
 ) -> Iterator[tuple[Reg, _Point]]:
-    """Along a row. Several vectors at a time give the processor independent work while each waits for its last step."""
-    width = width_for(fn.module.target)
+    """Along a row, in vectors of at least this width. Several at a time give the processor independent work while each
+    waits for its last step."""
 
     def point(column: Reg, lanes: Lanes) -> tuple[Reg, _Point]:
         here = moved(offsets, loop.inner, column)
@@ -158,16 +161,16 @@ def _row_points(
         yield point(column, lanes)
 
 
-def _points(fn: Function, loop: Loop, task: Reg) -> Iterator[_Point]:
+def _points(fn: Function, loop: Loop, task: Reg, width: int) -> Iterator[_Point]:
     first_row, row_stop, first_column, column_stop = _block(fn, loop, task, loop.inner.size)
     uniform = _uniform_values(fn, loop)
     for _, offsets in positions(fn, loop.offsets, loop.rows, first_row, row_stop - first_row):
-        for _, point in _row_points(fn, loop, offsets, first_column, column_stop, uniform):
+        for _, point in _row_points(fn, loop, offsets, first_column, column_stop, uniform, width):
             yield point
 
 
 def map_kernel(fn: Function, loop: Loop, task: Reg) -> None:
-    for point in _points(fn, loop, task):
+    for point in _points(fn, loop, task, width_for(fn.module.target)):
         point.store_all(loop.body.stores)
 
 
@@ -189,7 +192,7 @@ def epilogue_kernel(
             fn.leave()
     uniform = _uniform_values(fn, loop)
     for i, offsets in positions(fn, moved(loop.offsets, loop.inner, column), loop.rows, row, rows):
-        for j, point in _row_points(fn, loop, offsets, 0, columns, uniform):
+        for j, point in _row_points(fn, loop, offsets, 0, columns, uniform, width_for(fn.module.target)):
             point.values[0] = (block + (i * block_stride + j)).load(*point.lanes)
             point.store_all(loop.body.stores)
 
@@ -224,11 +227,11 @@ def prefetch_kernel(fn: Function, loop: Loop, row: Reg, rows: Reg, column: Reg, 
 
 def split_kernel(fn: Function, loop: Loop, task: Reg) -> None:
     """The memory operand of each reduction has an element for each task, in the accumulator's dtype."""
-    steps, width = loop.body.steps, width_for(fn.module.target)
+    steps, width = loop.body.steps, loop.width
     partials = [
         (_Accumulator(fn, steps[i], width), operand) for i, operand in loop.body.stores if steps[i].is_reduction
     ]
-    for point in _points(fn, loop, task):
+    for point in _points(fn, loop, task, width):
         for accumulator, _ in partials:
             accumulator.include(point)
         point.store_all([(i, operand) for i, operand in loop.body.stores if not steps[i].is_reduction])
