@@ -5,6 +5,7 @@ from typing import Any
 
 from secant.backends.cpu.kernels import loops
 from secant.backends.cpu.kernels.access import Axis
+from secant.backends.cpu.kernels.blocks import Destination
 from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.launch import Callee, Fixed
 from secant.backends.cpu.lowering import Lowering
@@ -38,6 +39,16 @@ def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]
         loop = _unrolled(loop)
     pointwise = read_pointwise(body, views, group.shape)
     return Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), pointwise), written_by(loop)
+
+
+def destination_of(group: Group, epilogue: Callee, operand: View) -> Destination:
+    """Where the epilogue would put the product, if it only copies to evenly spaced rows. If it does more, an operand's
+    memory fills the place, and is never used."""
+    loop = epilogue.arguments
+    row_stride, column_stride = loop.rows[0].strides[-1], loop.inner.strides[-1]
+    if group.nodes or len(loop.rows) > 1 or not same(column_stride, 1) or same(row_stride, 0):
+        return Destination(operand.buffer)
+    return Destination(loop.memory[-1], loop.offsets[-1], row_stride)
 
 
 def _is_turned(view: View) -> bool:

@@ -1,6 +1,6 @@
 """Which convolutions are depthwise, and how they and their filter gradients are launched."""
 
-from secant.backends.cpu.epilogues import epilogue_of
+from secant.backends.cpu.epilogues import destination_of, epilogue_of
 from secant.backends.cpu.expansion import padded
 from secant.backends.cpu.kernels import depthwise
 from secant.backends.cpu.kernels.access import Axis, axes_of, single_axis
@@ -93,6 +93,7 @@ def lower_depthwise(lowering: Lowering, group: Group, x: View, filters: View, ge
         channels=geometry.groups,
         block_pixels=block_pixels,
         block_channels=block_channels,
+        destination=destination_of(group, epilogue, x),
         epilogue=epilogue,
     )
     lowering.steps.append(Launch(depthwise.depthwise_kernel, arguments, tasks, written))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from secant.backends.cpu.block_sizes import FETCH_COST, block_sizes
-from secant.backends.cpu.epilogues import epilogue_of, prefetcher_for
+from secant.backends.cpu.epilogues import destination_of, epilogue_of, prefetcher_for
 from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS
 from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, float_tile_for
@@ -126,6 +126,7 @@ def _launch(
         right_strides=right_strides,
         block_rows=block_rows,
         block_columns=block_columns,
+        destination=destination_of(group, epilogue, left),
         epilogue=epilogue,
         prefetch=prefetch,
         prefetches=int(len(prefetch.arguments.memory) > 1 and hint(columns) > LONG_ROW),

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Reg
+from secant.backends.cpu.builder import Function, Index, Pointer, Reg
+from secant.backends.cpu.launch import Memory
 from secant.base.sizes import ceil_divide
 
 BLOCK_BYTES = 64 << 10
@@ -18,6 +19,30 @@ class Extent(NamedTuple):
     first_column: Reg
     rows: Reg
     columns: Reg
+
+
+class Sums(NamedTuple):
+    """Where a block is summed."""
+
+    start: Pointer
+    stride: Reg
+    are_in_place: Reg  # so that no epilogue is needed
+
+
+class Destination(NamedTuple):
+    """Where a result lies if its epilogue would only copy it. Any other has a row stride of 0, and shares a kernel."""
+
+    memory: Memory
+    offset: Index = 0
+    row_stride: Index = 0
+
+    def sums(self, row: Reg, column: Reg, is_whole: Reg, scratch: Pointer, scratch_stride: Index) -> Sums:
+        """A block from this corner on is summed in the result, unless its last tile or vector would overhang."""
+        fn, in_place = scratch.fn, is_whole & (self.row_stride > 0)
+        corner = self.memory + (self.offset + row * self.row_stride + column)
+        return Sums(
+            fn.either(in_place, corner, scratch), fn.select(in_place, self.row_stride, scratch_stride), in_place
+        )
 
 
 def extent_of(

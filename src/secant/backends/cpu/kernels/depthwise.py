@@ -5,7 +5,7 @@ for all of them:
 
     for a few pixels of a line:  for vector in the channels:
         for row in the window:  for input along the row:  for each pixel that it reaches:  total[pixel] += input * tap
-    epilogue(block)
+    epilogue(block), unless it would only copy
 """
 
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, nested_loops, runs
+from secant.backends.cpu.kernels.blocks import Destination
 from secant.backends.cpu.launch import Memory, Routine
 from secant.base.sizes import ceil_divide
 
@@ -46,6 +47,7 @@ class Depthwise(NamedTuple):
     channels: Index
     block_pixels: Index
     block_channels: Index
+    destination: Destination
     epilogue: Routine
 
 
@@ -54,7 +56,8 @@ def depthwise_kernel(fn: Function, conv: Depthwise, task: Reg) -> None:
     first_pixel, first_channel = task // across * conv.block_pixels, task % across * conv.block_channels
     pixels = fn.min(conv.block_pixels, count_of(fn, conv.pixels) - first_pixel)
     channels = fn.min(conv.block_channels, conv.channels - first_channel)
-    block = fn.scratch(conv.image.dtype, BLOCK_ELEMENTS)
+    scratch, is_whole = fn.scratch(conv.image.dtype, BLOCK_ELEMENTS), (channels % lanes).equals(0)
+    sums = conv.destination.sums(first_pixel, first_channel, is_whole, scratch, conv.block_channels)
     for before, (line,), length in runs(fn, conv.offsets[:1], conv.pixels, first_pixel, pixels):
         start = fn.index(0)
         for count in PIXELS:
@@ -64,9 +67,10 @@ def depthwise_kernel(fn: Function, conv: Depthwise, task: Reg) -> None:
                 offsets[0] += pixel * conv.pixels[-1].strides[0]
                 totals = _slide(fn, conv, offsets, count, conv.sliding.mask(fn, channels - channel))
                 for i, total in enumerate(totals):
-                    (block + ((before + pixel + i) * conv.block_channels + channel)).store(total)
+                    (sums.start + ((before + pixel + i) * sums.stride + channel)).store(total)
             start = stop
-    conv.epilogue(block, conv.block_channels, first_pixel, pixels, first_channel, channels)
+    with fn.when(~sums.are_in_place):
+        conv.epilogue(sums.start, sums.stride, first_pixel, pixels, first_channel, channels)
 
 
 def _slide(fn: Function, conv: Depthwise, offsets: list[Index], count: int, mask: Reg | None) -> list[Reg]:

@@ -11,6 +11,8 @@ tile's width. A task computes one block of the result in scratch, then hands it 
             for tile in the block's rows:
                 microkernel                      which also prefetches the next piece, and the epilogue's operands
     epilogue(block)
+
+If the epilogue would only copy, a block of whole tiles is summed in the result itself.
 """
 
 from collections.abc import Iterator
@@ -18,7 +20,14 @@ from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
 from secant.backends.cpu.kernels.access import Axis, count_of, located, positions, same_fixed
-from secant.backends.cpu.kernels.blocks import BLOCK_BYTES, MOST_BLOCK_ROWS, PACKED_DEPTH, SLAB_DEPTH, extent_of
+from secant.backends.cpu.kernels.blocks import (
+    BLOCK_BYTES,
+    MOST_BLOCK_ROWS,
+    PACKED_DEPTH,
+    SLAB_DEPTH,
+    Destination,
+    extent_of,
+)
 from secant.backends.cpu.kernels.left_packing import pack_left
 from secant.backends.cpu.kernels.microkernel import UNROLL, Slab, Tile, multiply_panel
 from secant.backends.cpu.kernels.packing import Piece, pack_piece, prefetch_piece
@@ -39,6 +48,7 @@ class Product(NamedTuple):
     right_strides: tuple[Index, Index]  # along the depth, and to the next panel or, if it is unpacked, column
     block_rows: Index
     block_columns: Index
+    destination: Destination
     epilogue: Routine
     prefetch: Routine  # asks for the epilogue's memory
     prefetches: Index  # whether that is worth a call for each tile
@@ -54,7 +64,8 @@ def product_kernel(fn: Function, product: Product, task: Reg) -> None:
         if product.packs_left:
             left, row_offsets, slab = pack_left(fn, product.tile, left, row_offsets, block.rows, slab)
         block.add_slab(left, row_offsets, slab, depth_before)
-    product.epilogue(block.sums, product.block_columns, block.top, block.rows, block.leftmost, block.columns)
+    with fn.when(~block.sums.are_in_place):
+        product.epilogue(block.sums.start, block.sums.stride, block.top, block.rows, block.leftmost, block.columns)
 
 
 class _Block:
@@ -70,7 +81,9 @@ class _Block:
         self.rows, self.columns = extent.rows, extent.columns
         self.top, self.leftmost = result_row + extent.first_row, result_column + extent.first_column
         self.row_offsets = self._offsets_of_rows(left, extent.first_row)
-        self.sums = fn.scratch(product.left.dtype, BLOCK_BYTES // product.left.dtype.itemsize)
+        scratch = fn.scratch(product.left.dtype, BLOCK_BYTES // product.left.dtype.itemsize)
+        is_whole = (self.rows % tile.rows).equals(0) & (self.columns % tile.columns).equals(0)
+        self.sums = product.destination.sums(self.top, self.leftmost, is_whole, scratch, product.block_columns)
 
         self._depth_stride, across = product.right_strides
         self._panel_stride = across * tile.columns if product.packs_right else across
@@ -115,7 +128,7 @@ class _Block:
                 rows=self.rows,
                 panel=self._packed if product.packs_right else piece,
                 slab=slab,
-                out=(self.sums + column, product.block_columns),
+                out=(self.sums.start + column, self.sums.stride),
                 upcoming=self._packed if product.packs_right else upcoming,
                 before_tile=prefetch,
             )
