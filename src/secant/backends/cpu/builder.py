@@ -28,6 +28,10 @@ NATIVE_FLOATS = {float32: "float", float64: "double"}
 WORKSPACE_BYTES = 2 << 20
 MOST_STACKED_BYTES = 2048
 
+# (instruction set, a vector's bytes) -> inline assembly's name for such a register. These are the sets on which LLVM's
+# own order of a tile stalls or spills. It ends the process if a pinned vector is not one register.
+PINNED_REGISTERS = {("avx2", 32): "x", ("neon", 16): "w"}
+
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
     element = "i1" if dtype == bool_ else NATIVE_FLOATS.get(dtype, f"i{dtype.itemsize * 8}")
@@ -116,11 +120,11 @@ class Reg:
         return self.fn.call(f"llvm.{name}.{suffix_of(self.dtype, self.lanes)}", operands, self.dtype, self.lanes)
 
     def pinned(self) -> Reg:
-        """The same vector. On AVX2, where that is known to pay, LLVM computes pinned vectors in their written order."""
-        # LLVM ends the process if the vector is not one register.
-        if self.fn.module.target.name != "avx2" or self.lanes * self.dtype.itemsize != 32:
+        """The same vector. LLVM computes pinned vectors in the order in which they are written."""
+        register = PINNED_REGISTERS.get((self.fn.module.target.name, self.lanes * self.dtype.itemsize))
+        if not register:
             return self
-        return self.fn.assign(f'call {self.type} asm sideeffect "", "=x,0"({self})', self.dtype, self.lanes)
+        return self.fn.assign(f'call {self.type} asm sideeffect "", "={register},0"({self})', self.dtype, self.lanes)
 
     def splat(self, lanes: int) -> Reg:
         if lanes == self.lanes:
