@@ -37,6 +37,29 @@ def test_special_floats(exported, dtype, rtol):
     compare(exported, functions, np.array(SPECIAL, dtype), rtol)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: x + 1e-300,
+        lambda x: 1e-300 + x,
+        lambda x: x - 1e-300,
+        lambda x: 1e-300 - x,
+        lambda x: x * (1 - 1e-9),
+        lambda x: np.full((1, 1), 1 + 1e-9) * x,
+        lambda x: x / (1 + 1e-9),
+    ],
+)
+def test_a_float64_constant_that_float32_would_round_to_zero_or_one_is_kept(exported, step):
+    x = np.array([0, 1e-150, 1, 3])
+    (found,) = exported(lambda x: 2 * step(x * x), x)(x)
+    np.testing.assert_array_equal(found, 2 * step(x * x), strict=True)
+
+
+def test_a_float64_series_keeps_its_smallest_terms(exported):
+    functions = {name: getattr(sc.special, name) for name in ("i0", "i1", "i0e", "i1e")}
+    compare(exported, functions, np.array([-18.5, 0.5, 12, 18.9, 25]), rtol=1e-13)
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
 def test_extreme_integers(exported, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -1,15 +1,20 @@
-"""Functions of float64 for which runtimes have no kernel and the scalar programs need the C library."""
+"""Float64 where runtimes fail it: functions for which they have no kernel and the scalar programs need the C library,
+and arithmetic with a constant that they take for 0 or 1."""
 
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from secant.base.dtypes import float32, float64
 from secant.base.series import LOG_SQRT_TWO_PI, STIRLING
+from secant.compiler.rewriting import uniform_number
 from secant.core.value import ArrayType, Value
 from secant.interop.onnx.writing.forms import elementwise, scalar  # noqa: F401  (their forms serve the other dtypes)
 from secant.interop.onnx.writing.nodes import forms
 from secant.primitives import elementwise as p
 from secant.primitives.elementwise import select
+from secant.primitives.rules import broadcast_to
 from secant.primitives.special import erfc, erfcx, lgamma, polynomial
 
 HUGE = 1e150  # its square is still finite
@@ -92,3 +97,30 @@ def _by_dtype(double: Callable[[Value], Value], usual: Callable[..., Value]) -> 
 
 
 forms.update({name: _by_dtype(double, forms[name]) for name, double in IN_FLOAT64.items()})
+
+
+# ONNX Runtime removes an op whose constant changes nothing once it is rounded to float32, as in x + 1e-300.
+# The op -> that neutral number, and the same result from a node that stays.
+NEARLY_IDLE: dict[str, tuple[int, Callable[[Value, float], Value]]] = {
+    "add": (0, lambda x, number: number - -x),
+    "subtract": (0, lambda x, number: -number - -x),
+    "multiply": (1, lambda x, number: -x * -number),
+    "divide": (1, lambda x, number: -x / -number),
+}
+
+
+def _never_dropped(name: str, usual: Callable[..., Value]) -> Callable[[ArrayType, Value, Value], Value]:
+    neutral, restated = NEARLY_IDLE[name]
+
+    def arithmetic(result: ArrayType, x: Value, y: Value) -> Value:
+        orders = [(x, y), (y, x)] if name in ("add", "multiply") else [(x, y)]
+        for operand, other in orders if result.dtype == float64 else ():
+            number = uniform_number(other)
+            if number is not None and 0 < abs(number - neutral) < 1 and np.float32(number) == neutral:
+                return broadcast_to(restated(operand, number), result.shape)
+        return usual(result, x, y)
+
+    return arithmetic
+
+
+forms.update({name: _never_dropped(name, forms[name]) for name in NEARLY_IDLE})
