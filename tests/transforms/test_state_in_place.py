@@ -125,6 +125,16 @@ def test_an_assignment_that_would_not_reach_a_numpy_argument_is_an_error(name):
     assert not x.any()
 
 
+@pytest.mark.parametrize("transform", [sc.jit, sc.vmap, sc.custom_jvp, sc.custom_vjp])
+@pytest.mark.parametrize("function", [lambda x: x, lambda x: x[::-1]])
+def test_a_result_that_was_a_numpy_argument_may_be_assigned_to(transform, function):
+    x = np.zeros((2, 2), np.float32)
+    result = transform(function)(x)
+    result[0] = 7
+    assert result.tolist() == [[7, 7], [0, 0]]
+    assert not x.any()
+
+
 def test_an_array_that_is_only_an_example_may_be_assigned_to():
     assert sc.trace(with_first_set, np.zeros(2, np.float32))(sc.ones(2)).item() == 8
 

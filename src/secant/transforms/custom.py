@@ -63,6 +63,18 @@ def _matching(
     return matched
 
 
+def _released(result: Any) -> Any:
+    """A tensor that is returned no longer stands for a NumPy argument, so the caller may write to it."""
+
+    def is_held(leaf: Any) -> bool:
+        return isinstance(leaf, Tensor) and leaf.stands_for_array
+
+    leaves, structure = flatten(result)
+    if not any(map(is_held, leaves)):
+        return result
+    return unflatten(structure, [wrap(leaf.value) if is_held(leaf) else leaf for leaf in leaves])
+
+
 def _pair(returned: Any, complaint: str) -> Any:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ArgumentError(complaint)
@@ -98,7 +110,7 @@ class _Custom:
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         if not running:
-            return self._function(*with_tensors(positional, self._name), **keywords)
+            return _released(self._function(*with_tensors(positional, self._name), **keywords))
         try:
             bound = inspect.signature(self._function).bind(*positional, **keywords)
         except TypeError as error:
