@@ -1,3 +1,4 @@
+import math
 import operator
 
 import pytest
@@ -74,6 +75,12 @@ def test_python_that_needs_the_number_fixes_it(read):
     scope, a = free_sizes(5)
     assert read(a) == read(5)
     assert admits(scope, (5,)) and not admits(scope, (6,))
+
+
+@pytest.mark.parametrize("read", [operator.invert, math.trunc, lambda n: pow(n, 2, 7)])
+def test_what_works_on_a_fixed_size_works_once_it_is_free(read):
+    function = sc.jit(lambda x: x[0] * read(x.shape[0]))
+    assert [function(sc.ones(n)).item() for n in (3, 5, 6)] == [read(n) for n in (3, 5, 6)]
 
 
 def test_a_size_cannot_be_read_after_its_trace():

@@ -289,7 +289,7 @@ class Symbolic:
     __mod__, __rmod__ = _arithmetic(lambda a, b: a - a // b * b, operator.mod)
     __divmod__, __rdivmod__ = _arithmetic(lambda a, b: (a // b, a % b), divmod)
     __truediv__, __rtruediv__ = _arithmetic(None, operator.truediv)
-    __pow__, __rpow__ = _arithmetic(_power, operator.pow)
+    _raised, __rpow__ = _arithmetic(_power, operator.pow)
     __and__, __rand__ = _arithmetic(None, operator.and_)
     __or__, __ror__ = _arithmetic(None, operator.or_)
     __xor__, __rxor__ = _arithmetic(None, operator.xor)
@@ -302,8 +302,18 @@ class Symbolic:
     def __neg__(self) -> Size:
         return self * -1
 
+    def __invert__(self) -> Size:
+        return -1 - self
+
+    def __pow__(self, exponent: Any, modulus: Any = None) -> Any:
+        if modulus is None:
+            return self._raised(exponent)
+        return pow(int(self), operator.index(exponent), operator.index(modulus))
+
     def __pos__(self) -> Size:
         return self
+
+    __trunc__ = __pos__
 
     def __abs__(self) -> Size:
         return self if self >= 0 else -self
