@@ -33,6 +33,11 @@ def test_a_bad_thread_count_names_its_variable(monkeypatch, text):
         _ = Config().num_threads
 
 
+def test_a_cache_folder_that_is_no_path_is_named():
+    with pytest.raises(sc.DTypeError, match="cache_dir must be a string or a Path, not None"):
+        Config().cache_dir = None
+
+
 def test_a_misspelt_setting_is_an_error():
     with pytest.raises(sc.ArgumentError, match="num_threads"):
         sc.config.threads = 2

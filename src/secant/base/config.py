@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from secant.base.dtypes import DType, as_dtype, float32, float64
-from secant.base.errors import ArgumentError
+from secant.base.errors import ArgumentError, DTypeError
 from secant.base.ranks import launch
 
 MAX_THREADS = 256
@@ -82,6 +82,12 @@ def _user_cache() -> Path:
     return platformdirs.user_cache_path("secant")
 
 
+def _folder(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise DTypeError(f"cache_dir must be a string or a Path, not {value!r}.")
+    return Path(value).expanduser()
+
+
 def _thread_count(value: Any) -> int:
     text = str(value).strip()
     if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
@@ -109,7 +115,7 @@ def _gpu_threshold(value: Any) -> int:
 
 _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
     "num_threads": (lambda: os.environ.get("SECANT_NUM_THREADS") or _cores_of_this_rank(), _thread_count),
-    "cache_dir": (lambda: os.environ.get("SECANT_CACHE_DIR") or _user_cache(), lambda path: Path(path).expanduser()),
+    "cache_dir": (lambda: os.environ.get("SECANT_CACHE_DIR") or _user_cache(), _folder),
     "instruction_set": (lambda: os.environ.get("SECANT_INSTRUCTION_SET") or "host", str),
     "default_float": (lambda: float32, _wide_float),
     "gpu_adapter": (lambda: os.environ.get("SECANT_GPU_ADAPTER", ""), str),
