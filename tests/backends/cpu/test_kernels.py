@@ -1,5 +1,7 @@
 """Each kernel against the reference back end, at odd sizes, for every instruction set."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -122,8 +124,8 @@ def test_the_bits_do_not_depend_on_whether_sizes_are_free(name):
     assert [result.tobytes() for result in free] == [result.tobytes() for result in results_of(name)]
 
 
-@pytest.mark.parametrize(("name", "instruction"), [("avx512", b"zmm"), ("avx2", b"ymm"), ("neon", b"fmla")])
-def test_every_instruction_set_compiles_to_its_vectors(name, instruction, monkeypatch):
+def assembly_of(cases, name, monkeypatch):
+    """The runtime and the cases' kernels, for an instruction set that this CPU need not have."""
     (target,) = (target for target in INSTRUCTION_SETS if target.name == name)
     listings = [linker.compile_ir(str(generate_runtime(Module(target))), target, assembly=True)]
 
@@ -134,9 +136,35 @@ def test_every_instruction_set_compiles_to_its_vectors(name, instruction, monkey
 
     monkeypatch.setattr(launch, "Library", Listed)
     monkeypatch.setattr(launch, "_libraries", launch.Cache(1024))
-    for case in ("map", "rows", "split", "scans", "indexing", "conv", "large 3x3", "depthwise"):
+    for case in cases:
         backend.Program(sc.trace(CASES[case][0], *arguments_of(case)).graph, target)
-    assert any(instruction in listing for listing in listings)
+    return b"".join(listings).decode()
+
+
+@pytest.mark.parametrize(("name", "instruction"), [("avx512", "zmm"), ("avx2", "ymm"), ("neon", "fmla")])
+def test_every_instruction_set_compiles_to_its_vectors(name, instruction, monkeypatch):
+    cases = (
+        "map",
+        "rows",
+        "long rows",
+        "split",
+        "scans",
+        "indexing",
+        "conv",
+        "large 3x3",
+        "depthwise",
+        "turned, crowded",
+    )
+    assert instruction in assembly_of(cases, name, monkeypatch)
+
+
+@pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
+def test_a_tile_stays_in_registers(name, monkeypatch):
+    blocks = re.split(r"(?m)^\.?LBB\w+:", assembly_of(["summed in place"], name, monkeypatch))
+    tallest = max(blocks, key=lambda block: len(re.findall("vfmadd|fmla", block)))
+    turn = re.search(r"(?s).*(vfmadd|fmla)", tallest)[0]
+    on_the_stack = [line for line in turn.splitlines() if re.search(r"\(%r[sb]p\)|\[(sp|x29)", line)]
+    assert not [line for line in on_the_stack if re.search(r"%[xyz]mm|\b[qds]\d", line)]
 
 
 @pytest.mark.parametrize("channels", [(17, 9), (260, 257)])
