@@ -184,6 +184,28 @@ def test_an_unsupported_assignment_is_not_left_out(tmp_path):
         sc.load(write(tmp_path, [*nodes, node("y", "Neg", "x", "^step")]))
 
 
+@pytest.mark.parametrize(
+    ("variable", "result", "advances"),
+    [("seed_generator_state", "x", False), ("seed_generator_state", "read", True), ("count", "x", True)],
+)
+def test_a_keras_seed_that_no_output_uses_is_not_advanced(variable, result, advances, tmp_path):
+    nodes = [
+        placeholder("x"),
+        node(variable, "VarHandleOp"),
+        node("read", "ReadVariableOp", variable),
+        node("next", "AddV2", "read", "read"),
+        node("step", "AssignVariableOp", variable, "next"),
+        node("y", "Neg", result, "^step"),
+    ]
+    path = write(tmp_path, nodes, signature=SIGNATURE)
+    if advances:  # which needs the variable, and this file has no value for it
+        with pytest.raises(UnsupportedError, match=variable):
+            sc.load(path)
+    else:
+        sc.save(sc.load(path), tmp_path / "stateless.onnx")
+        assert sc.load(tmp_path / "stateless.onnx")(X)["scores"].tolist() == (-X).tolist()
+
+
 def test_a_placeholder_that_nothing_reads_is_no_input(tmp_path):
     nodes = [placeholder("x"), placeholder("stray", "DT_VARIANT"), node("y", "Neg", "x")]
     assert list(sc.load(write(tmp_path, nodes)).inputs) == ["x"]

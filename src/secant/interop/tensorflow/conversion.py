@@ -17,6 +17,7 @@ from secant.interop.tensorflow.nodes import (
     Body,
     Node,
     Nodes,
+    ancestors,
     everywhere,
     in_order,
     maker,
@@ -42,6 +43,7 @@ WRITES_STATE = re.compile(
     r"Assign.*|Resource(?!Gather).*|(Sparse)?Apply.*|Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|CountUpTo"
     r"|StridedSliceAssign|LookupTable(Insert|Remove|Import).*|InitializeTable.*"
 )
+SEED = re.compile(r"(.*/)?seed_generator_state(_\d+)?")  # the name that Keras gives a generator's variable
 
 
 class Conversion:
@@ -90,7 +92,7 @@ class Conversion:
             self._count(*node.inputs, *(value for body in node.all_bodies for value in body.outputs))
         self._count(*outputs.values())
         self._file = file
-        writers = self._writers(needed(self.nodes, outputs.values(), self._fed))
+        writers = self._writers(self._without_idle_seeds(needed(self.nodes, outputs.values(), self._fed), outputs))
         keys = {key for key, value in [*inputs.items(), *outputs.items()] if key != value or writers}
         self._names = {key: f"{key}:0" for key in keys if ":" not in key} | {v: key for key, v in inputs.items()}
         ends = {self._fresh(key) if key in inputs and inputs[key] != v else key: v for key, v in outputs.items()}
@@ -139,6 +141,24 @@ class Conversion:
 
     def _writers(self, nodes: Nodes) -> list[str]:
         return [self._name(name) for name, node in nodes.items() if self.writes(node)]
+
+    def _without_idle_seeds(self, nodes: Nodes, outputs: Mapping[str, str]) -> Nodes:
+        """Keras' recurrent layers draw dropout masks outside training too. Such a generator need not be advanced."""
+        variables = {name: self.source(n.inputs[0]).name for name, n in nodes.items() if n.op == "AssignVariableOp"}
+        seeds = {name: variable for name, variable in variables.items() if SEED.fullmatch(variable)}
+        if not seeds:
+            return nodes
+
+        def read_by(name: str) -> list[str]:
+            inside = list(everywhere({name: nodes[name]})) if name in nodes else []
+            values = [value for node in inside for value in node.inputs]
+            values += [value for node in inside for body in node.all_bodies for value in body.outputs]
+            return [maker(origin(value, self._index)) for value in values]
+
+        roots = [maker(origin(value, self._index)) for value in outputs.values()]
+        roots += [name for name, node in nodes.items() if name not in seeds and self.writes(node)]
+        read = ancestors(roots, read_by)
+        return {name: node for name, node in nodes.items() if name not in seeds or seeds[name] in read}
 
     def _copy(self, value: str, name: str, writers: Sequence[str] = ()) -> SourceNode:
         """A value under another name. Reading the results of `writers` keeps them from being pruned."""
