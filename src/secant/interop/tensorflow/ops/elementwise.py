@@ -114,7 +114,7 @@ def cast(x: Carried, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
         return x
     if is_text(x) or DstT is str:
         raise UnsupportedError("Cast does not convert between strings and numbers.")
-    drops_imaginary = x.dtype in dtypes.COMPLEX and DstT not in dtypes.COMPLEX | dtypes.BOOL
+    drops_imaginary = x.dtype in dtypes.COMPLEX and DstT not in dtypes.COMPLEX
     return ops.astype(ops.real(x) if drops_imaginary else x, DstT)
 
 

@@ -3,30 +3,46 @@
 import math
 from typing import Any, Literal
 
+import numpy as np
+
 from secant import image, ops
 from secant.base.dtypes import float32, float64, int32
 from secant.base.errors import ShapeError
-from secant.base.sizes import hints, smaller
+from secant.base.sizes import exact_quotient, hints, larger, must_equal, must_reach, smaller
 from secant.core.value import Value
 from secant.image.sampling import as_images, sampled
 from secant.interop.checks import one_each, only
 from secant.interop.table import Integers, Numbers, Sizes
-from secant.interop.tensorflow.ops.common import size_tensor, tf_op
+from secant.interop.tensorflow.ops.common import numbers, size_tensor, tf_op
+from secant.primitives.suppression import suppress as suppression
 from secant.tensor import Tensor, wrap
 
 Interpolation = Literal["NEAREST", "BILINEAR"]
 FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
 
 
-def _register_resize(name: str, method: str) -> None:
-    @tf_op(name)
-    def resize(x: Tensor, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-        x = x if method == "nearest" else ops.astype(x, float32)
-        return image.resize(x, size, method, align_corners=align_corners, half_pixel_centers=half_pixel_centers)
+@tf_op("ResizeBilinear")
+def resize_bilinear(x: Tensor, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+    floats = ops.astype(x, float32)
+    return image.resize(floats, size, "bilinear", align_corners=align_corners, half_pixel_centers=half_pixel_centers)
 
 
-_register_resize("ResizeNearestNeighbor", "nearest")
-_register_resize("ResizeBilinear", "bilinear")
+@tf_op("ResizeNearestNeighbor")
+def resize_nearest(x: Tensor, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
+    """TensorFlow's positions are float32, and their rounding decides which pixel one on a border reads."""
+    if x.ndim != 4 or not all(must_reach(side, 1) for side in (*x.shape[1:3], *one_each(size, 2, "size"))):
+        raise ShapeError(f"images of {hints(x.shape)} cannot be resized to {hints(size)}.")
+    factors = [exact_quotient(new, old) for old, new in zip(x.shape[1:3], size)]
+    if not align_corners and all(isinstance(n, int) and (half_pixel_centers or n.bit_count() == 1) for n in factors):
+        return image.resize(x, size, "nearest", half_pixel_centers=half_pixel_centers)  # no rounding can tell
+    less = int(align_corners)
+    for axis, (old, new) in enumerate(zip(x.shape[1:3], size), 1):
+        positions = (_ramp(new) + 0.5 * half_pixel_centers) * _scale(old - less, larger(new - less, 1), False)
+        places = ops.astype(positions, int32)
+        if align_corners:
+            places = places + ops.astype(positions - ops.floor(positions) >= 0.5, int32)
+        x = ops.take(x, ops.minimum(places, size_tensor(old - 1, int32)), axis=axis)
+    return x
 
 
 def _mixed(x: Tensor, weights: list[Tensor]) -> Tensor:
@@ -199,8 +215,9 @@ def hsv_to_rgb(x: Tensor) -> Tensor:
 
 @tf_op("AdjustHue")
 def adjust_hue(x: Tensor, delta: Tensor) -> Tensor:
-    hue, saturation, value = ops.unstack(rgb_to_hsv(x), axis=-1)
-    return hsv_to_rgb(ops.stack([(hue + ops.astype(delta, x.dtype)) % 1, saturation, value], axis=-1))
+    lowest = ops.min(x, axis=-1, keepdims=True)  # a pixel with no positive channel has a hue, but no saturation
+    hue, saturation, value = ops.unstack(rgb_to_hsv(x - lowest), axis=-1)
+    return hsv_to_rgb(ops.stack([(hue + ops.astype(delta, x.dtype)) % 1, saturation, value], axis=-1)) + lowest
 
 
 @tf_op("AdjustSaturation")
@@ -216,6 +233,26 @@ def adjust_contrast(x: Tensor, factor: Tensor) -> Tensor:
 
 
 # Boxes
+
+
+def _exceeding(boxes: Tensor, overlap: float) -> tuple[Tensor, float]:
+    """TensorFlow drops a box whose overlap exceeds the threshold, and sc.image one whose overlap reaches it."""
+    if overlap == 1:  # nothing exceeds it, just as boxes without an area overlap nothing
+        return ops.zeros_like(boxes), overlap
+    return boxes, max(float(np.nextafter(np.float32(overlap), np.float32(2))), 1e-30) if overlap >= 0 else overlap
+
+
+def _decayed(boxes: Tensor, scores: Tensor, most: Any, floor: float, sigma: float, pads: bool) -> list[Tensor]:
+    """Soft suppression, in which TensorFlow drops no box for its overlap, not even a duplicate."""
+    if (boxes.ndim, scores.ndim) != (2, 1) or not all(map(must_equal, boxes.shape, (*scores.shape, 4))):
+        raise ShapeError(f"boxes must be (n, 4) and scores (n,), not {hints(boxes.shape)} and {hints(scores.shape)}.")
+    count = most if pads else smaller(most, scores.shape[0])
+    settings = {"iou_threshold": math.inf, "score_threshold": float(floor), "sigma": float(sigma)}
+    indices, decays = map(wrap, suppression(boxes.value, scores.value, count=count, **settings))
+    valid = ops.sum(indices >= 0)
+    kept = ops.take(ops.pad(scores, [(0, 1)]), indices) * decays  # the index -1 of the padding reads the zero
+    length = count if pads else int(numbers(valid))
+    return [ops.maximum(indices, 0)[:length], kept[:length], valid]
 
 
 @tf_op("NonMaxSuppression")
@@ -254,10 +291,13 @@ def suppress_softly(
     pad_to_max_output_size: bool = False,
 ) -> list[Tensor]:
     settings: list[Any] = [only(setting, "each setting") for setting in (most, overlap, floor, sigma)]
-    if pad_to_max_output_size:
-        indices, kept, count = image.non_max_suppression_padded(boxes, scores, *settings)
+    corners, settings[1] = _exceeding(boxes, settings[1])
+    if settings[3] > 0:
+        indices, kept, count = _decayed(boxes, scores, settings[0], settings[2], settings[3], pad_to_max_output_size)
+    elif pad_to_max_output_size:
+        indices, kept, count = image.non_max_suppression_padded(corners, scores, *settings)
     else:
-        indices, kept = image.non_max_suppression_with_scores(boxes, scores, *settings)
+        indices, kept = image.non_max_suppression_with_scores(corners, scores, *settings)
         count = size_tensor(indices.size)
     return [ops.astype(indices, int32), kept, ops.astype(count, int32)]
 
@@ -282,8 +322,8 @@ def suppress_in_each_class(
     total = min(total, each * int(classes)) if pad_per_class else total
     each = int(smaller(each, count))
     corners = ops.broadcast_to(ops.moveaxis(boxes, 2, 1), (batch, classes, count, 4))
-    limits = only(overlap, "iou_threshold"), only(floor, "score_threshold")
-    found = image.non_max_suppression_padded(corners, scores.mT, each, *limits)
+    compared, limit = _exceeding(corners, only(overlap, "iou_threshold"))
+    found = image.non_max_suppression_padded(compared, scores.mT, each, limit, only(floor, "score_threshold"))
     merits = ops.where(ops.arange(each) < found.valid[..., None], found.scores, -math.inf)
     best, places = ops.topk(ops.reshape(merits, (batch, classes * each)), min(total, int(classes) * each))
     chosen = ops.reshape(ops.take_along_axis(corners, found.indices[..., None], axis=2), (batch, classes * each, 4))

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from secant import ops
 from secant.base.dtypes import DType, extremes, float32
+from secant.base.sizes import same
 from secant.interop.checks import axis_of
 from secant.interop.tensorflow.ops.common import tf_op
 from secant.tensor import Tensor
@@ -52,6 +53,8 @@ def quantize_and_dequantize(
 ) -> Tensor:
     """The grid is centred on 0, and as fine as lets it hold both ends of the range."""
     kept = None if axis == -1 else axis_of(axis, x.ndim)
+    if same(x.size, 0):
+        return x
     if not range_given:
         over: dict[str, Any] = {"axis": tuple(one for one in range(x.ndim) if one != kept), "keepdims": True}
         low, high = stop_gradient(ops.min(x, **over)), stop_gradient(ops.max(x, **over))

@@ -1,5 +1,6 @@
 """Reductions along axes and by segment, running totals, and counts."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -52,14 +53,19 @@ for _name, _reduce in REDUCTIONS.items():
     _register_reduction(_name, _reduce)
 
 
+def _without_nan(x: Tensor, instead: float) -> Tensor:
+    """TensorFlow's search passes over NaN, where NumPy's stops at it."""
+    return ops.where(ops.isnan(x), instead, x) if x.dtype in dtypes.FLOATS else x
+
+
 @tf_op("ArgMax")
 def argmax(x: Tensor, axis: Integers, *, output_type: DType = int64) -> Tensor:
-    return ops.astype(ops.argmax(x, only(axis, "dimension")), output_type)
+    return ops.astype(ops.argmax(_without_nan(x, -math.inf), only(axis, "dimension")), output_type)
 
 
 @tf_op("ArgMin")
 def argmin(x: Tensor, axis: Integers, *, output_type: DType = int64) -> Tensor:
-    return ops.astype(ops.argmin(x, only(axis, "dimension")), output_type)
+    return ops.astype(ops.argmin(_without_nan(x, math.inf), only(axis, "dimension")), output_type)
 
 
 @tf_op("L2Loss")

@@ -1,6 +1,7 @@
 """Strings. They are arrays of str, so lengths and positions in bytes are those of their UTF-8."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -71,8 +72,14 @@ def split_at_characters(x: Text, delimiters: Text, *, skip_empty: bool = True) -
 @tf_op("StringSplitV2", outputs=3)
 def split_at_separator(x: Text, separator: Text, *, maxsplit: int = -1) -> list[Any]:
     """An empty separator stands for any run of ASCII's white space."""
-    mark, most = encoded(separator.item()) or None, maxsplit if maxsplit > 0 else -1
-    return _as_sparse([decoded(part) for part in encoded(text).split(mark, most)] for text in x.tolist())
+    mark = encoded(separator.item()) or None
+
+    def parts(text: str) -> list[str]:
+        found = [decoded(part) for part in encoded(text).split(mark, maxsplit)] if maxsplit else [text]
+        # What follows the last cut is a part even if it is empty, which Python leaves out after white space.
+        return [*found, ""] if mark is None and len(found) == maxsplit else found
+
+    return _as_sparse(map(parts, x.tolist()))
 
 
 @tf_op("StringNGrams", outputs=2)
@@ -160,7 +167,9 @@ def strip(x: Text) -> Text:
 
 @tf_op("StringLength")
 def length(x: Text, *, unit: Unit = "BYTE") -> Tensor:
-    return ops.asarray(_each(lambda text: len(encoded(text) if unit == "BYTE" else text), x, dtype=np.int32))
+    """A character is counted at its first byte, so the rest of one that was cut counts for nothing."""
+    uncounted = b"" if unit == "BYTE" else bytes(range(0x80, 0xC0))
+    return ops.asarray(_each(lambda text: len(encoded(text).translate(None, uncounted)), x, dtype=np.int32))
 
 
 @tf_op("StringToHashBucketFast")
@@ -235,7 +244,10 @@ def as_string(
         raise UnsupportedError("complex numbers cannot be written as strings.")
     kind = "s" if is_text(x) else "d" if x.dtype in dtypes.INTEGERS else "g" if shortest else "e" if scientific else "f"
     form = f"%{fill}{width if width >= 0 else ''}{f'.{precision}' if precision >= 0 else ''}{kind}"
-    return _each(lambda number: form % number, array)
+    if is_text(x):  # its width is in bytes
+        return _unspelled(_each(lambda text: form % _spelled(text), array))
+    spaced = form.replace("%0", "%")  # zeros do not pad "inf" and "nan"
+    return _each(lambda number: (form if math.isfinite(number) else spaced) % number, array)
 
 
 @tf_op("UnicodeDecodeWithOffsets", outputs=3)

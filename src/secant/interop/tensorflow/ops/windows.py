@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from secant import nn, ops
-from secant.base.dtypes import DType, int64
+from secant.base.dtypes import INTEGERS, DType, extremes, int64
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import Size, hints, must_equal, product
 from secant.interop.checks import one_each
@@ -207,6 +207,13 @@ def conv_with_any_batch(
 
 @tf_op("Dilation2D")
 def dilation2d(x: Tensor, filter: Weight, *, strides: Ints, rates: Ints, padding: Literal["SAME", "VALID"]) -> Tensor:
+    if x.dtype in INTEGERS:  # sc.nn would give floats, and these sums wrap round
+        taps = (1, *map(int, filter.shape[:-1]), 1)
+        found, inside = (
+            patches(y, ksizes=taps, strides=strides, rates=rates, padding=padding) for y in (x, ops.ones_like(x))
+        )
+        sums = ops.where(inside > 0, found + ops.reshape(filter, (filter.size,)), extremes(x.dtype)[0])
+        return ops.max(ops.reshape(sums, (*sums.shape[:3], product(taps), x.shape[3])), axis=3)
     window = _window(x.shape, filter.shape[:-1], "NHWC", padding, strides, rates)
     return _in_layout(nn.dilation2d(_channels_first(x, "NHWC"), ops.moveaxis(filter, -1, 0), *window), "NHWC")
 
