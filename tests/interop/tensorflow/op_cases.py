@@ -96,6 +96,7 @@ case("Bitcast", ((1, 2), (3, 4)), type=i64)
 case("Bucketize", (0.1, -1.0, 0.0, 5.0), boundaries=(0.0, 0.1, 1.0))
 case("Complex", x, y)
 case("Real Imag Angle ComplexAbs Conj Exp", z(3))
+case("Cast", np.array([0, 1j, 1], np.complex64), DstT=np.dtype(bool))
 
 # Shapes
 
@@ -214,6 +215,7 @@ case("Bincount", (1, 1, 3, 9), 4, f(4))
 case("DenseBincount", ((1, 1, 5), (0, 2, 2)), 3, x)
 case("DenseBincount", ((1, 1, 5), (0, 2, 2)), 3, none, binary_output=True)
 case("HistogramFixedWidth", cube, (-1.0, 1.5), 4)
+case("ArgMax ArgMin", ((np.nan, 1, 3), (2, np.nan, 0), (np.nan,) * 3, (np.nan, -np.inf, np.nan)), 1)
 
 # Layers
 
@@ -272,6 +274,8 @@ for border in ("SAME", "VALID"):
     case("MaxPool AvgPool MaxPoolWithArgmax", pictures, ksize=(1, 3, 3, 1), strides=two, padding=border)
     case("MaxPool3D AvgPool3D", volume, ksize=(1, 2, 3, 2, 1), strides=(1, 2, 2, 2, 1), padding=border)
     case("Dilation2D", pictures, f(2, 2, 4), strides=two, rates=(1, 2, 1, 1), padding=border)
+    levels = [(60 * part).astype(np.int8) for part in (pictures, f(2, 2, 4))]
+    case("Dilation2D", *levels, strides=two, rates=(1, 2, 1, 1), padding=border)
     case("ExtractImagePatches", f(1, 5, 4, 2), ksizes=(1, 2, 3, 1), strides=two, rates=(1, 2, 1, 1), padding=border)
 case("ExtractVolumePatches", volume, ksizes=(1, 2, 1, 2, 1), strides=(1, 2, 3, 2, 1), padding="SAME")
 case("MaxPoolV2", pictures, two, two, padding="SAME")
@@ -322,6 +326,19 @@ case(
     pad_per_class=True,
     clip_boxes=False,
 )
+for centres in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+    for old, new in [(140, 30), (2, 82), (26, 22), (14, 23), (3, 9), (3, 12), (4, 1)]:  # float32 decides at borders
+        case("ResizeNearestNeighbor", np.arange(old, dtype=np.uint8).reshape(1, 1, old, 1), (1, new), **centres)
+case("AdjustHue", colours - 0.8, 0.2)
+# The second box covers exactly half of the first, the third is the first again, and the last lies apart.
+tied, ranks = np.float32([[0, 0, 2, 2], [0, 0, 2, 1], [0, 0, 2, 2], [5, 5, 6, 6]]), np.float32([4, 3, 2, 1])
+for overlap in (0.0, 0.5, 1.0):
+    case("NonMaxSuppressionV3", tied, ranks, 4, overlap, 0.0)
+    case("NonMaxSuppressionV4", tied, ranks, 5, overlap, 0.0, pad_to_max_output_size=True)
+    case("CombinedNonMaxSuppression", tied[None, :, None], ranks[None, :, None], 4, 4, overlap, 0.0, clip_boxes=False)
+for pads in (False, True):
+    case("NonMaxSuppressionV5", tied, ranks, 5, 0.1, 0.0, 0.5, pad_to_max_output_size=pads)
+case("NonMaxSuppressionV5", f(0, 4), none, 5, 0.1, 0.0, 0.5)
 
 # Matrices
 
@@ -368,6 +385,7 @@ for mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED"):
     case("Dequantize", np.uint8([0, 7, 255]), -0.7, 1.3, mode=mode)
     case("Dequantize", np.int8([-127, 7, 100]), -1.7, 1.3, mode=mode, narrow_range=True)
 case("Dequantize", np.int8([[-127, 7], [100, 0]]), (-1.7, 0.0), (1.3, 2.0), mode="SCALED", axis=0)
+case("QuantizeAndDequantizeV4", f(0, 3), 0.0, 0.0)
 
 # Speech, and numbers from seeds
 
@@ -396,6 +414,12 @@ case("SparseFillEmptyRows", places, tokens, dense_shape, "-")
 case("SparseReorder", places[::-1], tokens, dense_shape)
 case("SparseConcat", [places, places[:1]], [f(3), f(1)], [dense_shape, long(4, 2)], concat_dim=1)
 case("SparseSlice", places, f(3), dense_shape, long(1, 1), long(9, 2))
+for dense in (f(4, 3), f(4, 1), f(3), 2.0):
+    case("SparseDenseCwiseMul SparseDenseCwiseDiv", places, f(3), dense_shape, dense)
+case("SparseDenseCwiseDiv", places, (7, -7, 1), dense_shape, (2,))
+case("SparseReduceSum SparseReduceMax", places, -abs(f(3)), dense_shape, -1)
+case("SparseReduceSum SparseReduceMax", places, (1, -2, 3), dense_shape, 0, keep_dims=True)
+case("SparseReduceSum SparseReduceMax", places, f(3), dense_shape, (0, 1))
 case("SparseTensorDenseAdd", places, f(3), dense_shape, f(4, 3))
 case("SparseTensorDenseMatMul", places, f(3), dense_shape, f(3, 2))
 case("SparseTensorDenseMatMul", places, f(3), dense_shape, f(2, 4), adjoint_a=True, adjoint_b=True)
@@ -449,5 +473,10 @@ case("AsString", whole, width=3, fill="0")
 case("AsString", x, precision=2, scientific=True)
 case("AsString", x)
 case("AsString", (True, False))
+case("AsString", (np.inf, -1.5), width=6, precision=1, fill="0")
+case("AsString", ("é", "ab"), width=3)
+for most in (0, 1, 2):
+    for separator in ("", " "):
+        case("StringSplitV2", (" a  b c ", "a ", "a b", " ", ""), separator, maxsplit=most)
 case("UnicodeDecode UnicodeDecodeWithOffsets", lines, input_encoding="UTF-8")
 case("UnicodeEncode", (72, 0xD800, 233), splits, output_encoding="UTF-8")

@@ -174,6 +174,45 @@ def test_strings_may_be_cut_inside_a_character():
     assert found["buckets"].tolist() == sc.strings.to_hash_bucket_fast(["é", b"\xa9h"], 1000).tolist()
 
 
+def test_a_character_counts_where_its_first_byte_is():
+    (found,) = run("StringLength", [np.array(["\udca9é", "a\udcc3"], object)], {"unit": "UTF8_CHAR"})
+    assert found.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("op", "others", "attributes", "expected"),
+    [
+        ("ResourceScatterUpdate", [(0, 2), 7.0], {}, [7, 2, 7]),
+        ("ResourceScatterAdd", [(0, 0), (1.0, 2.0)], {}, [4, 2, 3]),
+        ("ResourceScatterSub", [1, 5.0], {}, [1, -3, 3]),
+        ("ResourceScatterMax", [(0, 0, 2), (5.0, 4.0, 0.0)], {}, [5, 2, 3]),
+        ("ResourceScatterNdMin", [((0,), (2,)), (5.0, 0.0)], {}, [1, 2, 0]),
+        ("ResourceScatterNdUpdate", [((1,),), (9.0,)], {}, [1, 9, 3]),
+        ("ResourceStridedSliceAssign", [(0,), (0,), (-1,), (8.0, 9.0)], {"begin_mask": 1}, [1, 9, 8]),
+    ],
+)
+def test_a_part_of_a_variable_is_assigned(op, others, attributes, expected):
+    constants = {"v": (1.0, 2.0, 3.0)} | {f"x{i}": x for i, x in enumerate(others)}
+    nodes = [("ReadVariableOp", "v", "before", {}), (op, " ".join(constants), "after", attributes)]
+    model = Model(graph_of(nodes, {}, constants, "before after"), "cpu")
+    assert [y.tolist() for y in model().values()] == [[1, 2, 3], expected]
+    assert model()["before"].tolist() == expected
+
+
+def test_a_variable_of_strings_is_not_assigned():
+    graph = graph_of([("AssignVariableOp", "v x", "y", {})], {"x": sc.Spec((1,), str)}, {"v": ("a",)}, "y")
+    with pytest.raises(sc.SecantError, match="a variable of strings"):
+        Model(graph, "cpu")(["b"])
+
+
+def test_nearest_pixels_are_tensorflows_at_a_free_size():
+    nodes = [("ResizeNearestNeighbor", "x size", "y", {"half_pixel_centers": True})]
+    model = Model(graph_of(nodes, {"x": sc.Spec((1, 1, "w", 1), sc.uint8)}, {"size": (1, 30)}, "y"), "cpu")
+    name = next(n for n, c in CASES.items() if (c.op, c.attributes) == nodes[0][::3] and c.inputs[0].size == 140)
+    model(np.zeros((1, 1, 50, 1), np.uint8))
+    assert_same(np.asarray(model(CASES[name].inputs[0])["y"]), recorded()[name][0])
+
+
 def test_arithmetic_on_shapes_leaves_sizes_free():
     nodes = [
         ("Conv2D", "x filter", "features", {"strides": twos, "padding": "SAME"}),

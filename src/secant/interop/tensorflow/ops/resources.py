@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 import secant as sc
-from secant.base.errors import ShapeError
+from secant.base.errors import ShapeError, UnsupportedError
 from secant.interop import flow
-from secant.interop.table import Assigned, Carried, Measured, Weight
+from secant.interop.table import Assigned, Carried, Integers, Measured, Sizes, Weight
 from secant.interop.tensorflow.nodes import TABLES, VARIABLES
-from secant.interop.tensorflow.ops.common import tf_op
+from secant.interop.tensorflow.ops.common import TABLE, is_text, tf_op
 from secant.interop.tensorflow.ops.control import resolved
-from secant.interop.tensorflow.ops.indexing import gather, gather_nd
+from secant.interop.tensorflow.ops.indexing import BadIndices, gather, gather_nd, update_slice
 from secant.tensor import Tensor, wrap
 
 tf_op(*VARIABLES, *(name for name in TABLES if "Dense" not in name))(resolved)
@@ -33,6 +33,8 @@ def read_variable(variable: Carried, *, dtype: Any = None) -> Any:
 def assign(
     variable: Assigned, x: Tensor, *, dtype: Any = None, validate_shape: bool = False, use_locking: bool = True
 ) -> Any:
+    if is_text(variable):  # it is a constant of the compiled program, which would go on giving the old strings
+        raise UnsupportedError("a variable of strings cannot be assigned to. Take the strings as an input.")
     if x.shape != variable.shape:
         raise ShapeError(f"a variable keeps its shape {variable.shape}, and cannot take a value of {x.shape}.")
     variable[...] = x
@@ -50,12 +52,44 @@ tf_op("AssignAddVariableOp", "AssignAdd")(_updating(operator.add))
 tf_op("AssignSubVariableOp", "AssignSub")(_updating(operator.sub))
 
 
-@tf_op("ResourceScatterUpdate", "ScatterUpdate")
-def scatter_update(
-    variable: Assigned, indices: Tensor, x: Tensor, *, dtype: Any = None, use_locking: bool = True
+def _register_scatters(kind: str) -> None:
+    scattered = TABLE[f"TensorScatter{kind}"][0].function
+
+    @tf_op(f"ResourceScatterNd{kind}", f"ScatterNd{kind}")
+    def by_coordinates(
+        variable: Assigned, indices: Tensor, x: Tensor, *, use_locking: bool = True, bad_indices_policy: BadIndices = ""
+    ) -> Tensor:
+        return assign(variable, scattered(variable, indices, x))
+
+    @tf_op(f"ResourceScatter{kind}", f"Scatter{kind}")
+    def by_rows(
+        variable: Assigned, indices: Tensor, x: Tensor, *, dtype: Any = None, use_locking: bool = True
+    ) -> Tensor:
+        rows = x if x.ndim else sc.broadcast_to(x, (*indices.shape, *variable.shape[1:]))
+        return by_coordinates(variable, indices[..., None], rows)
+
+
+for _kind in ("Update", "Add", "Sub", "Min", "Max"):
+    _register_scatters(_kind)
+
+
+@tf_op("ResourceStridedSliceAssign", "StridedSliceAssign")
+def assign_slice(
+    variable: Assigned,
+    begin: Sizes,
+    end: Sizes,
+    strides: Integers,
+    x: Tensor,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
 ) -> Tensor:
-    variable[indices] = x
-    return read_variable(variable)
+    masks = {"begin_mask": begin_mask, "end_mask": end_mask, "ellipsis_mask": ellipsis_mask}
+    masks |= {"new_axis_mask": new_axis_mask, "shrink_axis_mask": shrink_axis_mask}
+    return assign(variable, update_slice(variable, begin, end, strides, x, **masks))
 
 
 @tf_op("ResourceGather")

@@ -1,15 +1,18 @@
 """Sparse tensors, which are (indices, values, shape), and ragged ones, which are (splits, values)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from secant import ops, sparse
 from secant.base.dtypes import DType, int64
-from secant.base.errors import ModelError, UnsupportedError
+from secant.base.errors import ModelError, ShapeError, UnsupportedError
+from secant.base.sizes import hints, product
 from secant.interop.checks import axis_of, one_each
 from secant.interop.table import Integers, Known, Sizes, Weight, elements
 from secant.interop.tensorflow.ops.common import numbers, on_strings_too, size_tensor, tf_op
+from secant.interop.tensorflow.ops.elementwise import divide
 from secant.interop.tensorflow.ops.layers import adjoint_of
 from secant.sparse.rows import splits_from
 from secant.tensor import Tensor
@@ -66,6 +69,38 @@ def sparse_slice(indices: Tensor, values: Any, shape: Integers, start: Integers,
 @tf_op("SparseTensorDenseAdd")
 def add_to_dense(indices: Tensor, values: Tensor, shape: Tensor, dense: Tensor) -> Tensor:
     return ops.tensor_scatter_add(dense, indices, values)
+
+
+def _register_combination(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+    @tf_op(name)
+    def with_dense(indices: Tensor, values: Tensor, shape: Sizes, dense: Tensor) -> Tensor:
+        """The new values. The dense tensor is read in place, since at the sparse one's shape it may be vast."""
+        if dense.ndim > len(shape) or not all(n == m or n == 1 for n, m in zip(dense.shape[::-1], shape[::-1])):
+            raise ShapeError(f"{hints(dense.shape)} does not broadcast to the sparse tensor's {hints(shape)}.")
+        places = ops.minimum(indices[:, len(shape) - dense.ndim :], size_tensor(dense.shape) - 1)
+        return combine(values, ops.gather_nd(dense, places) if dense.ndim else dense)
+
+
+_register_combination("SparseDenseCwiseMul", ops.multiply)
+_register_combination("SparseDenseCwiseDiv", divide)
+
+
+def _register_reduction(name: str, fold: Callable[..., Tensor]) -> None:
+    @tf_op(name)
+    def reduction(indices: Tensor, values: Tensor, shape: Sizes, axes: Integers, *, keep_dims: bool = False) -> Tensor:
+        """Only the stored values take part, and where there are none the result is 0."""
+        folded = {axis_of(axis, len(shape)) for axis in axes}
+        kept = [axis for axis in range(len(shape)) if axis not in folded]
+        count: Any = product(shape[axis] for axis in kept)
+        places = ops.zeros(values.shape, dtype=int64)
+        for axis in kept:
+            places = places * size_tensor(shape[axis]) + indices[:, axis]
+        y = ops.where(ops.segment_sum(ops.ones_like(places), places, count) > 0, fold(values, places, count), 0)
+        return ops.reshape(y, [1 if i in folded else size for i, size in enumerate(shape) if keep_dims or i in kept])
+
+
+_register_reduction("SparseReduceSum", ops.segment_sum)
+_register_reduction("SparseReduceMax", ops.segment_max)
 
 
 @tf_op("SparseTensorDenseMatMul")
