@@ -180,6 +180,8 @@ def test_a_saved_file_holds_the_adapter_and_takes_another(case, tmp_path):
     path = save(build(nodes, {"x": x}, stored), tmp_path)
     for _ in range(2):
         model = perturb(sc.nn.lora(sc.load(path, device="reference"), "w", rank=RANK, alpha=ALPHA))
+        factors = model.named_weights()["w"].adapter.factors().values()
+        assert list(map(id, model.parameters().values())) == list(map(id, factors))  # not the file's earlier ones
         sc.save(model, path)
         assert_close(model(x)["y"], onnxruntime_session(path).run(None, {"x": x})[0])
         assert (len(onnx.load(path).graph.node) == len(nodes)) == (case in FLOAT_CASES)

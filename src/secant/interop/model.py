@@ -122,9 +122,12 @@ class Model(Module):
         return moved
 
     def members(self) -> Iterable[tuple[str, Any]]:
+        stored = [item for part in self._graph.all_graphs() for item in part.weights.items()]
+        factors = {joined(name, role) for name, weight in stored if weight.adapter for role in weight.adapter.factors()}
         weights: dict[str, Any] = {}
-        for name, weight in (item for part in self._graph.all_graphs() for item in part.weights.items()):
-            while weights.setdefault(name, weight) is not weight:  # two branches may use one name
+        for name, weight in stored:
+            # Two branches may use one name, and a file may hold an earlier adapter under the names of the new one.
+            while name in factors or weights.setdefault(name, weight) is not weight:
                 name += "'"
         return [*weights.items(), *((name, item) for name, item in super().members() if name not in DESCRIPTIONS)]
 
