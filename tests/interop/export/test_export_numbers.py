@@ -87,3 +87,13 @@ def test_a_product_of_bytes_is_exact(exported):
     file = exported(f, x, y, *zeros)
     assert "MatMulInteger" in file.ops
     np.testing.assert_array_equal(file(x, y, *zeros)[0], (x.astype(int) - 1) @ (y.astype(int) - zeros[1]))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint32])
+def test_integers_keep_their_rounding_and_wrap_round(exported, dtype):
+    def f(x):
+        return sc.roll(x, 1), sc.fmod(1, x), (1 // x) * (x + 3), sc.prod(x, dtype=dtype)
+
+    file = exported(f, sc.Spec(("n",), dtype))
+    file.check(np.array([3, 7, 101, 103, 107, 109, 5], dtype))
+    file.check(np.array([1, 0, -1, 2]).astype(dtype))

@@ -136,3 +136,10 @@ def test_an_input_without_a_shape_gets_what_its_reader_implies(tmp_path):
     assert_close(converted(model, tmp_path)({"x": floats(4, 3)})["y"], floats(4, 3) @ floats(3, 2))
     with pytest.raises(sc.ShapeError, match="inputs="):
         sc.save(graph_model(tmp_path, [unshaped, node("y", "Relu", "x")]), tmp_path / "unknown.onnx")
+
+
+def test_a_range_of_floats_is_counted_in_their_precision(tmp_path):
+    nodes = [placeholder("x", shape=(1,)), node("limit", "Squeeze", "x"), node("y", "Range", "start", "limit", "delta")]
+    run = converted(graph_model(tmp_path, nodes, start=2.0, delta=0.7), tmp_path)
+    for limit, count in [(9, 10), (3, 2), (2, 0)]:
+        assert_close(run({"x": np.float32([limit])})["y"], np.float32(2 + 0.7 * np.arange(count)))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from secant import ops
-from secant.base.dtypes import DType, float32, int32, int64
+from secant.base.dtypes import INTEGERS, DType, float32, int32, int64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import same
 from secant.interop.conversion import control, late
@@ -109,7 +109,12 @@ def reshape(x: Tensor, shape: Tensor) -> Tensor:
 
 @tf_form("Range", table=WHEN_NEEDED)
 def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    return onnx_op("Range", start, limit, delta, outline=[None], of=start.dtype)
+    if start.dtype in INTEGERS:
+        return onnx_op("Range", start, limit, delta, outline=[None], of=start.dtype)
+    # ONNX Runtime would count in float64, and may find room for one more.
+    count = ops.astype(ops.ceil((limit - start) / delta), int64)
+    steps = onnx_op("Range", ops.zeros_like(count), count, ops.ones_like(count), outline=[None], of=int64)
+    return ops.astype(steps, start.dtype) * delta + start
 
 
 @tf_form("Slice", table=WHEN_NEEDED)

@@ -129,7 +129,8 @@ def _require_stateless(trace: Trace, names: Mapping[int, str]) -> None:
         what = repr(names[id(cell)]) if id(cell) in names else f"a tensor from outside ({cell.value.type})"
         raise UnsupportedError(
             f"the function writes to {what}, but an ONNX file keeps no state between calls. Put a Module in eval() "
-            "mode, or take the state as an input and return the new one."
+            "mode, or take the state as an input and return the new one. A loaded model that assigns a variable must "
+            "be cut before that node, with outputs=, or be exported again without it."
         )
 
 

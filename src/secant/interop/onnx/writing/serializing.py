@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from secant.base.sizes import Size, Symbolic
+from secant.base.sizes import Size, Symbolic, same
 from secant.core.graph import Graph, Node, Var
 from secant.interop.onnx.writing.nodes import SEQUENCE, Operator, onnx_defines, onnx_sizes
 from secant.interop.onnx.writing.sizes import FileScope
@@ -151,7 +151,8 @@ class Serializer:
             name, axis = self._axes[index]
             return name if axis is None else op("Gather", op("Shape", name), self._size(axis, block), axis=0)
         dividend, divisor = (self._size(size, block) for size in atom.quotient_of)
-        if atom.least < 0:  # Div rounds towards 0
+        # Div rounds towards 0. And ONNX Runtime takes n × (1 / m) for n / m, even among integers.
+        if atom.least < 0 or same(atom.quotient_of[0], 1):
             dividend = op("Sub", dividend, op("Mod", dividend, divisor))
         return op("Div", dividend, divisor)
 

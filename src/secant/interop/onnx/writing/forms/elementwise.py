@@ -109,6 +109,8 @@ def _pow(result: ArrayType, x: Value, y: Value) -> Value:
 
 def quotient(x: Value, y: Value) -> Value:
     """Of integers, rounded towards 0."""
+    if uniform_number(x) == 1:  # ONNX Runtime takes n × (1 / y) for n / y, even among integers
+        return select(p.abs(y).equals(x), y, 0)
     return node("Div", x, y, like=p.add.type_rule(x.type, y.type))
 
 

@@ -179,7 +179,15 @@ def _sum(result: ArrayType, x: Value, axes: Axes) -> Value:
     return reshape_to(lines @ full((count, 1), 1, x.dtype), result.shape)
 
 
-forms["reduce_prod"] = lambda result, x, axes: reduced("ReduceProd", x, axes, result) if axes else x
+@form("reduce_prod")
+def _reduce_prod(result: ArrayType, x: Value, axes: tuple[int, ...]) -> Value:
+    if not axes:
+        return x
+    # A runtime may saturate where a narrow integer should wrap round.
+    wide = int64 if x.dtype in dtypes.INTEGERS and x.dtype.itemsize < 8 else x.dtype
+    return reduced("ReduceProd", x.astype(wide), axes, result._replace(dtype=wide)).astype(x.dtype)
+
+
 forms["reduce_max"], forms["reduce_min"] = _extreme("ReduceMax"), _extreme("ReduceMin")
 
 
