@@ -209,6 +209,7 @@ def test_the_range_holds_zero_and_every_number(shape, shift):
     [
         ("avx512", "avx512vnni", b"vpdpbusd"),
         ("avx2", "avxvnni", b"{vex}\tvpdpbusd"),
+        ("avx2", "avx512bw,+avx512vl", b"vpmaddubsw"),  # a CPU with wider instructions than the vectors in use
         ("neon", "dotprod", b"sdot"),
         ("avx512", "avx512bw", b"vpmaddubsw"),
         ("neon", "neon", b"smull"),

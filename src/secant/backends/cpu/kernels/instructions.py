@@ -54,8 +54,15 @@ def dot_for(target: Target, *dtypes: DType) -> Dot | None:
     return next((dot for dot in fitting if _has(target, dot.feature)), None)
 
 
+def _usable(forms: dict[int, tuple[str, str]], target: Target) -> dict[int, str]:
+    """LLVM aborts on an intrinsic that is wider than the target's vectors, even if the CPU has it."""
+    return {
+        width: name for width, (needs, name) in forms.items() if width <= target.vector_bytes and _has(target, needs)
+    }
+
+
 def has_pairs_of_bytes(target: Target) -> bool:
-    return any(width <= target.vector_bytes and _has(target, feature) for width, (feature, _) in PAIRS_OF_BYTES.items())
+    return bool(_usable(PAIRS_OF_BYTES, target))
 
 
 def pairs_of_bytes(unsigned: Reg, signed: Reg) -> Reg:
@@ -82,9 +89,9 @@ def joined(first: Reg, second: Reg) -> Reg:
 
 def _by_parts(forms: dict[int, tuple[str, str]], x: Reg, y: Reg, dtype: DType) -> Reg | None:
     """The widest form that the target has, as often as the vectors need it. None if it has none."""
-    for width, (feature, name) in forms.items():
+    for width, name in _usable(forms, x.fn.module.target).items():
         lanes = width // x.dtype.itemsize
-        if lanes <= x.lanes and _has(x.fn.module.target, feature):
+        if lanes <= x.lanes:
             spans = [range(first, first + lanes) for first in range(0, x.lanes, lanes)]
             parts = [x.fn.call(name, [x.shuffle(span), y.shuffle(span)], dtype, lanes // 2) for span in spans]
             while parts[1:]:
