@@ -9,7 +9,7 @@ from secant.backends.cpu.block_sizes import FETCH_COST, block_sizes
 from secant.backends.cpu.epilogues import destination_of, epilogue_of, prefetcher_for
 from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS
-from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, float_tile_for
+from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, fitted_to_rows, float_tile_for
 from secant.backends.cpu.kernels.product import Product, product_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_few_rows import launch_by_rows
@@ -101,7 +101,7 @@ def _launch(
     *outer, run = depths or [Axis(1, (1,))]
     row_count = product(axis.size for axis in rows)
 
-    tile = float_tile_for(lowering.target, left.dtype, hint(columns))
+    tile = fitted_to_rows(float_tile_for(lowering.target, left.dtype, hint(columns)), left.dtype, hint(row_count))
     packs_left = _is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS
     is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
     right, right_strides, packs_right = _right_operand(lowering, right, tile, hint(row_count), is_weight, packs_left)

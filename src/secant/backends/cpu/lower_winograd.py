@@ -9,7 +9,7 @@ import numpy as np
 
 from secant.backends.cpu.block_sizes import cuts
 from secant.backends.cpu.epilogues import epilogue_of
-from secant.backends.cpu.kernels.microkernel import float_tile_for
+from secant.backends.cpu.kernels.microkernel import fitted_to_rows, float_tile_for
 from secant.backends.cpu.kernels.winograd import (
     POINT_ELEMENTS,
     SLAB_CHANNELS,
@@ -70,9 +70,9 @@ def lower_winograd(
 ) -> None:
     shape = group.shape
     x, (_, channels, columns) = channels_last(lowering, x), hints(evaluated.shape)
-    tile = float_tile_for(lowering.target, float32, columns)
     slabs = ceil_divide(channels, SLAB_CHANNELS)
     slab = rounded_up(ceil_divide(channels, slabs), CACHE_LINE // float32.itemsize)
+    tile = fitted_to_rows(float_tile_for(lowering.target, float32, columns), float32, POINT_ELEMENTS // slab)
     patches = shape[0] * ceil_divide(shape[1], points.patch) * ceil_divide(shape[2], points.patch)
     block_patches, block_columns, tasks = Computed.parts(3, _blocks, patches, columns, slab, tile.rows, tile.columns)
     packed = in_panels(lowering, evaluated, tile).buffer

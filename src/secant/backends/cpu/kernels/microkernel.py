@@ -5,7 +5,7 @@ for run in slab:  for k in run:  total[row, :] += left[row, k] * panel[k, :]
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
@@ -32,6 +32,7 @@ class Tile:
     lanes: int
     vectors: int
     heights: tuple[int, int, int] = (6, 4, 2)
+    prefetches: int = 2  # cache lines of the next piece of the panel, in each unrolled turn
 
     @property
     def rows(self) -> int:
@@ -55,6 +56,13 @@ def float_tile_for(target: Target, dtype: DType, columns: int) -> Tile:
     lanes, shapes = target.lanes(dtype), FLOAT_TILES[target.registers]
     vectors = min(shapes, key=lambda vectors: ceil_divide(columns, lanes * vectors) * vectors / shapes[vectors][1])
     return Tile(lanes, vectors, heights=shapes[vectors][0])
+
+
+def fitted_to_rows(tile: Tile, dtype: DType, rows: int) -> Tile:
+    """A block's tiles share the prefetching of the next piece. If they are too few for that, each takes on half."""
+    lines = UNROLL * tile.columns * dtype.itemsize // CACHE_LINE
+    is_covered = max(ceil_divide(rows, tile.rows), 2) * tile.prefetches >= lines
+    return tile if is_covered else replace(tile, prefetches=lines // 2)
 
 
 class Slab(NamedTuple):
@@ -85,7 +93,7 @@ def multiply_panel(
     overhang, so `row_at` and `out` must reach to the next multiple of the tallest."""
     tiles, (block, block_stride) = ceil_divide(rows, tile.rows), out
     share = slab.runs * slab.length * (tile.columns * panel.dtype.itemsize) // tiles
-    step = fn.min(UNROLL * tile.columns * panel.dtype.itemsize // tiles, _lines_a_turn(tile, panel.dtype) * CACHE_LINE)
+    step = fn.min(UNROLL * tile.columns * panel.dtype.itemsize // tiles, tile.prefetches * CACHE_LINE)
     row, ahead = Variable(fn.index(0)), Variable(fn.address(upcoming))
     with fn.repeat_while(lambda: row.value < rows):
         done = row.value
@@ -104,11 +112,6 @@ def multiply_panel(
                 )
         row.value = done + height
         ahead.value += share
-
-
-def _lines_a_turn(tile: Tile, dtype: DType) -> int:
-    """How many prefetches each unrolled turn holds: enough for two tiles to share the work."""
-    return max(tile.columns * dtype.itemsize // CACHE_LINE // 2, 2)
 
 
 def _tile_height(fn: Function, tile: Tile, rows_left: Reg) -> Reg:
@@ -151,7 +154,7 @@ def _multiply_tile(
         start, run_panel = run * slab.run_stride, panel + run * slab.length * slab.panel_stride
         unrolled = slab.length & -UNROLL
         with fn.loop(0, unrolled, UNROLL) as k:
-            for line in range(_lines_a_turn(tile, dtype)):
+            for line in range(tile.prefetches):
                 (upcoming + prefetched.value + line * CACHE_LINE).prefetch(level=2)
             prefetched.value += prefetch_step
             for step in range(UNROLL):
