@@ -42,12 +42,17 @@ class Geometry(NamedTuple):
         return tuple(counts)
 
 
-def fixed_filters(filters: Shape, geometry: Geometry) -> Shape:
-    """What chooses the algorithm and the order of its sums is never free: the window, and the channels of a
-    convolution in groups, or of one that may be 3×3 in itself or in a phase of its stride."""
-    window = tuple(map(fixed, filters[:-2]))
+def channels_decide(window: Shape, geometry: Geometry) -> bool:
+    """Whether the channels may choose the algorithm: in groups, or if the window may be 3×3 in itself or in a phase of
+    its stride."""
     steps = [stride // math.gcd(stride, dilation) for stride, dilation in zip(geometry.strides, geometry.dilations)]
-    decide = geometry.groups > 1 or (len(window) == 2 and all(taps > 2 * step for taps, step in zip(window, steps)))
+    return geometry.groups > 1 or (len(window) == 2 and all(taps > 2 * step for taps, step in zip(window, steps)))
+
+
+def fixed_filters(filters: Shape, geometry: Geometry) -> Shape:
+    """What chooses the algorithm and the order of its sums is never free: the window, and channels that decide."""
+    window = tuple(map(fixed, filters[:-2]))
+    decide = channels_decide(window, geometry)
     return (*window, *(fixed(size) if decide and may_specialise(size) else size for size in filters[-2:]))
 
 

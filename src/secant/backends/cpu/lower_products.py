@@ -6,20 +6,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from secant.backends.cpu.block_sizes import FETCH_COST, block_sizes
+from secant.backends.cpu.builder import NATIVE_FLOATS
 from secant.backends.cpu.epilogues import destination_of, epilogue_of, prefetcher_for
 from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS
-from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, fitted_to_rows, float_tile_for
+from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, fitted_to_rows, float_tile_for, interleaved_tile_for
 from secant.backends.cpu.kernels.product import Product, product_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_few_rows import launch_by_rows
 from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.operands import in_panels, patches_of
-from secant.base.sizes import Shape, Size, hint, is_one, product, same
+from secant.base.sizes import Shape, Size, hint, hints, is_one, product, same
 from secant.compiler.fusion import Group
 from secant.compiler.views import View, dense_strides
 from secant.core.registry import kernels
-from secant.primitives.convolution import Geometry
+from secant.primitives.convolution import Geometry, channels_decide
 
 FEW_ROWS = 12  # no more rows than this read the right operand too seldom for packing to pay
 MANY_COLUMNS = 64  # so many read a transposed left operand often enough for packing to pay
@@ -59,12 +60,25 @@ def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
 def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometry: Geometry) -> None:
     *window, width, out_channels = filters.shape
     rank, groups, depth = len(window), geometry.groups, product(filters.shape[:-1])
+    tile = _interleaved_tile(lowering, filters, geometry)
+    if tile and hint(width) % tile.interleaving:  # a step spans several pixels
+        x = lowering.dense(x)
     patches, taps = patches_of(lowering, x, tuple(window), geometry), range(rank + 1, 2 * rank + 1)
     right = lowering.reshaped(filters, (depth, groups, out_channels // groups)).transposed((1, 0, 2))
     left = replace(patches, shape=(*patches.shape[:-1], width))
     steps = [(width, 0, out_channels // groups)]
     depth_axes = [*_apart(taps[:-1]), [*taps[-1:], 2 * rank + 1]]  # a row of the window and its channels are one run
-    _launch(lowering, group, left, range(rank + 1), depth_axes, right, steps)
+    _launch(lowering, group, left, range(rank + 1), depth_axes, right, steps, tile)
+
+
+def _interleaved_tile(lowering: Lowering, filters: View, geometry: Geometry) -> Tile | None:
+    """The choice changes the order of the sums, so it depends neither on a free size nor on the image's strides."""
+    *window, width, out_channels = shape = hints(filters.shape)
+    is_fixed = all(map(same, filters.shape, shape))  # `vmap` can put a finished trace's free channels in groups
+    if filters.dtype not in NATIVE_FLOATS or 0 in shape or not (is_fixed and channels_decide(shape[:-2], geometry)):
+        return None
+    pixels = window[-1] if window and geometry.groups == 1 == geometry.dilations[-1] else 1
+    return interleaved_tile_for(lowering.target, filters.dtype, out_channels // geometry.groups, pixels * width)
 
 
 @kernels.register(("cpu", "conv_filter_gradient"))
@@ -93,6 +107,7 @@ def _launch(
     depth_axes: Sequence[Sequence[int]],
     right: View,
     batch_steps: Sequence[tuple[Size, Size, Size]],
+    tile: Tile | None = None,
 ) -> None:
     """`right` is (*batch, depth, columns). A batch step moves left, the result's first row and its first column."""
     *batch_shape, depth, columns = right.shape
@@ -101,10 +116,13 @@ def _launch(
     *outer, run = depths or [Axis(1, (1,))]
     row_count = product(axis.size for axis in rows)
 
-    tile = fitted_to_rows(float_tile_for(lowering.target, left.dtype, hint(columns)), left.dtype, hint(row_count))
+    tile = tile or float_tile_for(lowering.target, left.dtype, hint(columns))
+    tile = fitted_to_rows(tile, left.dtype, hint(row_count))
     packs_left = _is_transposed(rows, depths) and hint(columns) >= MANY_COLUMNS
     is_weight = group.anchor is not None and group.anchor.inputs[1] in lowering.steady
     right, right_strides, packs_right = _right_operand(lowering, right, tile, hint(row_count), is_weight, packs_left)
+    step = Fixed(tile.interleaving) if tile.interleaving > 1 else inner_stride(run.strides[0])
+    run, depth = Axis(run.size // tile.interleaving, (step,)), depth // tile.interleaving
 
     sizes = product(batch_shape), row_count, columns, depth, tile.rows, tile.columns, left.dtype.itemsize
     costs = (
@@ -121,7 +139,7 @@ def _launch(
         offsets=(left.offset, right.offset, 0, 0),
         batch=_batch_axes(right, batch_steps),
         rows=rows or (single_axis(1),),
-        depth=(*(outer or [Axis(Fixed(1), (0,))]), Axis(run.size, (inner_stride(run.strides[0]),))),
+        depth=(*(outer or [Axis(Fixed(1), (0,))]), run),
         columns=columns,
         right_strides=right_strides,
         block_rows=block_rows,
@@ -144,6 +162,8 @@ def _fetch_cost(fetches: int, operand_bytes: int, is_packed_by_tasks: int) -> fl
 
 def _right_operand(lowering: Lowering, right: View, tile: Tile, rows: int, is_weight: bool, packs_left: bool) -> _Right:
     """It is read in place, packed piece by piece by the one task that needs each, or packed whole beforehand."""
+    if tile.interleaving > 1:
+        return _interleaved_operand(lowering, right, tile)
     (depth, columns), (depth_stride, column_stride) = right.shape[-2:], right.strides[-2:]
     if same(columns % tile.columns, 0) and same(column_stride, 1):
         if same(depth_stride, tile.columns):  # it is one panel already
@@ -153,6 +173,15 @@ def _right_operand(lowering: Lowering, right: View, tile: Tile, rows: int, is_we
     if rows <= MOST_BLOCK_ROWS and not is_weight and not packs_left:
         return _Right(right, (inner_stride(depth_stride), inner_stride(column_stride)), is_packed_by_tasks=True)
     return _Right(in_panels(lowering, right, tile), (Fixed(tile.columns), depth * tile.columns))
+
+
+def _interleaved_operand(lowering: Lowering, right: View, tile: Tile) -> _Right:
+    """One panel, in each step of which a column has its elements of the depth side by side."""
+    (groups, depth, columns), together = right.shape, tile.interleaving
+    split = lowering.reshaped(right, (groups, depth // together, together, columns)).transposed((0, 1, 3, 2))
+    steps = lowering.reshaped(split, (groups, depth // together, columns * together))
+    whole = replace(tile, lanes=tile.lanes * together)
+    return _Right(in_panels(lowering, steps, whole), (Fixed(whole.columns), depth * tile.columns))
 
 
 def _batch_axes(right: View, batch_steps: Sequence[tuple[Size, Size, Size]]) -> tuple[Axis, ...]:

@@ -1,8 +1,12 @@
 """The microkernel: a tile of the result, held in registers while a slab of the depth streams past.
 
 for run in slab:  for k in run:  total[row, :] += left[row, k] * panel[k, :]
+
+Columns that fill only part of a vector are interleaved: each takes several lanes, for as many neighbouring elements of
+the depth, and its lanes are added up at the end.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -10,6 +14,7 @@ from typing import NamedTuple
 
 from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import same_fixed
+from secant.backends.cpu.kernels.instructions import neighbours_added
 from secant.backends.cpu.targets import CACHE_LINE, Target
 from secant.base.dtypes import DType, uint8
 from secant.base.sizes import ceil_divide
@@ -33,6 +38,7 @@ class Tile:
     vectors: int
     heights: tuple[int, int, int] = (6, 4, 2)
     prefetches: int = 2  # cache lines of the next piece of the panel, in each unrolled turn
+    interleaving: int = 1  # elements of the depth in one step, so that a vector has this many times `lanes`
 
     @property
     def rows(self) -> int:
@@ -56,6 +62,14 @@ def float_tile_for(target: Target, dtype: DType, columns: int) -> Tile:
     lanes, shapes = target.lanes(dtype), FLOAT_TILES[target.registers]
     vectors = min(shapes, key=lambda vectors: ceil_divide(columns, lanes * vectors) * vectors / shapes[vectors][1])
     return Tile(lanes, vectors, heights=shapes[vectors][0])
+
+
+def interleaved_tile_for(target: Target, dtype: DType, columns: int, run: int) -> Tile | None:
+    """For a left operand whose depth lies in runs of this length. None if only one element of it fits in a step."""
+    lanes = 1 << (columns - 1).bit_length()
+    interleaving = math.gcd(run, max(target.lanes(dtype) // lanes, 1))
+    heights, _ = FLOAT_TILES[target.registers][1]
+    return Tile(lanes, 1, heights, interleaving=interleaving) if interleaving > 1 else None
 
 
 def fitted_to_rows(tile: Tile, dtype: DType, rows: int) -> Tile:
@@ -132,7 +146,7 @@ def _multiply_tile(
     prefetch: tuple[Pointer, Reg],
 ) -> None:
     """`prefetch` is this tile's share of the next piece of the panel, and how far to move in it with each turn."""
-    dtype, lanes, across = panel.dtype, tile.lanes, range(tile.vectors)
+    dtype, lanes, across = panel.dtype, tile.lanes * tile.interleaving, range(tile.vectors)
     totals = [[Variable(fn.constant(0, dtype, lanes)) for _ in across] for _ in rows]
     upcoming, prefetch_step = prefetch
     row_lines = tile.columns * dtype.itemsize // CACHE_LINE
@@ -143,7 +157,7 @@ def _multiply_tile(
             ((right + PREFETCH_ROWS * slab.panel_stride).to(uint8) + line * CACHE_LINE).prefetch(level=1)
         weights = [(right + v * lanes).load(lanes) for v in across]
         for row, row_totals in zip(rows, totals):
-            factor = row[left_offset].splat(lanes)
+            factor = _repeated((row + left_offset).load(tile.interleaving), lanes)
             for total, weight in zip(row_totals, weights):
                 if dtype in NATIVE_FLOATS:
                     total.value = factor.intrinsic("fmuladd", weight, total.value).pinned()
@@ -164,9 +178,20 @@ def _multiply_tile(
                 add_outer_product(start + k * slab.stride, run_panel + k * slab.panel_stride)
 
     block, block_stride = out
-    places = [(totals[i][v], block + (i * block_stride + v * lanes)) for i in range(len(rows)) for v in across]
+    places = [block + (i * block_stride + v * tile.lanes) for i in range(len(rows)) for v in across]
+    sums = [Variable(_column_sums(total.value, tile.lanes)) for row_totals in totals for total in row_totals]
     with fn.when(~slab.is_first):
-        for total, place in places:
-            total.value += place.load(lanes)
-    for total, place in places:
+        for total, place in zip(sums, places):
+            total.value += place.load(tile.lanes)
+    for total, place in zip(sums, places):
         place.store(total.value)
+
+
+def _repeated(x: Reg, lanes: int) -> Reg:
+    return x.splat(lanes) if x.lanes == 1 else x.shuffle([lane % x.lanes for lane in range(lanes)])
+
+
+def _column_sums(total: Reg, columns: int) -> Reg:
+    while total.lanes > columns:
+        total = neighbours_added(total)
+    return total
