@@ -65,6 +65,13 @@ CASES = {
         (2, 3, 3, 4),
     ),
     "narrow groups": (conv(padding=1, groups=5), (2, 20, 7, 9), (10, 4, 3, 3)),
+    "groups of two": (conv(stride=2, dilation=3, groups=9), (2, 18, 53), (18, 2, 17)),
+    "groups of four": (conv(padding=1, groups=67), (1, 268, 5, 15), (268, 4, 3, 3)),
+    "groups of eight": (conv(stride=2, groups=3), (2, 24, 9, 33), (24, 8, 2, 5)),
+    "woven": (
+        lambda x: tuple(sc.moveaxis(planes, 1, -1) for planes in (x, x[:, 1:], x[:, :2, :, 3:], x[:, ::-1, 0, :5])),
+        (2, 4, 61, 71),
+    ),
     "groups": (conv(stride=2, groups=3), (2, 6, 41), (21, 2, 5)),
     "depthwise": (conv(stride=2, padding=2, groups=37), (2, 37, 15, 14), (37, 1, 5, 5)),
     "dilated depthwise": (conv(dilation=(2, 3), groups=272), (1, 272, 7, 23), (272, 1, 3, 3)),

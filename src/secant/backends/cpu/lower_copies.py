@@ -1,8 +1,9 @@
-"""Copies between views: by the transposing kernel if they turn an axis, else as the simplest elementwise loop."""
+"""Copies between views: by a kernel of their own if they turn an axis, else as the simplest elementwise loop."""
 
 from secant.backends.cpu.kernels.access import Axis, single_axis
 from secant.backends.cpu.kernels.transposing import SIDE, Transposing, transposing_kernel
-from secant.backends.cpu.launch import Launch
+from secant.backends.cpu.kernels.weaving import MOST_PLANES, STRETCH, Weaving, weaving_kernel
+from secant.backends.cpu.launch import Fixed, Launch
 from secant.backends.cpu.lower_loops import SHORT_AXIS, launch_map
 from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.nests import shared_axes
@@ -18,6 +19,9 @@ def lower_copy(lowering: Lowering, source: View, destination: View) -> None:
         squares = ceil_divide(turned.rows.size, SIDE) * ceil_divide(turned.columns.size, SIDE)
         tasks = product(axis.size for axis in turned.outer) * squares
         lowering.steps.append(Launch(transposing_kernel, turned, tasks, [turned.destination]))
+    elif woven := _as_weaving(source, destination):
+        tasks = product(axis.size for axis in woven.outer) * ceil_divide(woven.pixels, STRETCH)
+        lowering.steps.append(Launch(weaving_kernel, woven, tasks, [woven.destination]))
     else:
         body = Body(steps=(Step("load", (0,), source.dtype),), stores=((0, 1),))
         launch_map(lowering, body, [source, destination], destination.shape)
@@ -34,3 +38,16 @@ def _as_transposing(source: View, destination: View) -> Transposing | None:
         return None
     outer = tuple(axis for axis in axes if axis is not rows and axis is not columns) or (single_axis(2),)
     return Transposing(source.buffer, destination.buffer, (source.offset, destination.offset), outer, rows, columns)
+
+
+def _as_weaving(source: View, destination: View) -> Weaving | None:
+    axes = shared_axes(destination.shape, [source, destination], range(len(destination.shape)))
+    if len(axes) < 2 or not source.buffer or source.dtype.itemsize not in (4, 8):
+        return None
+    *outer, line, planes = axes
+    count = hint(planes.size)
+    is_dense = all(map(same, (planes.size, planes.strides[1], *line.strides), (count, 1, 1, count)))
+    if not is_dense or not 1 < count <= MOST_PLANES:
+        return None
+    ends, offsets = (source.buffer, destination.buffer), (source.offset, destination.offset)
+    return Weaving(*ends, offsets, tuple(outer) or (single_axis(2),), line.size, Fixed(count), planes.strides[0])

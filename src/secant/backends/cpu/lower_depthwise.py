@@ -10,7 +10,7 @@ from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.operands import channels_last
 from secant.backends.cpu.targets import CACHE_LINE
 from secant.base.dtypes import float32, float64
-from secant.base.sizes import Shape, ceil_divide, hint, product, rounded_up
+from secant.base.sizes import Shape, ceil_divide, hint, hints, product, rounded_up
 from secant.compiler.fusion import Group
 from secant.compiler.rewriting import Rules
 from secant.compiler.views import View, dense_strides
@@ -60,16 +60,24 @@ def gradient_by_channel(_: Primitive, x: Value, dy: Value, geometry: Geometry, w
     return reshape_to(reduce_sum(shares, axes=(0,)), (*window, 1, x.shape[-1]))
 
 
-def _window(patches: View, geometry: Geometry, lanes: int) -> tuple[Sliding, tuple[Axis, ...]]:
+def has_narrow_groups(lowering: Lowering, filters: View, geometry: Geometry) -> bool:
+    """Whether a vector holds several whole groups, each with as many outputs as inputs. The sizes must be fixed."""
+    *window, width, out_channels = hints(filters.shape)
+    lanes = lowering.target.lanes(filters.dtype)
+    is_square = bool(window) and geometry.groups > 1 and width * geometry.groups == out_channels
+    return is_square and width < lanes and lanes % width == 0
+
+
+def _window(patches: View, geometry: Geometry, lanes: int, group_width: int = 1) -> tuple[Sliding, tuple[Axis, ...]]:
     """The window's last axis, and its rows with how they move the image and the filters. If that axis is too long to
     unroll, each of its taps is a row."""
-    rank, channels = len(geometry.strides), geometry.groups
+    rank, channels = len(geometry.strides), geometry.groups * group_width
     window = patches.shape[rank + 1 :]
-    strides = [patches.strides[rank + 1 :], dense_strides(window)]
+    strides = [patches.strides[rank + 1 :], tuple(stride * group_width for stride in dense_strides(window))]
     is_unrolled = hint(window[-2]) <= WIDEST_WINDOW
     rows = axes_of(window, strides, range(rank - is_unrolled))
     taps = hint(window[-2]) if is_unrolled else 1
-    sliding = Sliding(taps, geometry.strides[-1], geometry.dilations[-1], lanes, channels % lanes != 0)
+    sliding = Sliding(taps, geometry.strides[-1], geometry.dilations[-1], lanes, channels % lanes != 0, group_width)
     return sliding, rows or (single_axis(2),)
 
 
@@ -77,10 +85,10 @@ def _window(patches: View, geometry: Geometry, lanes: int) -> tuple[Sliding, tup
 def lower_depthwise(lowering: Lowering, group: Group, x: View, filters: View, geometry: Geometry) -> None:
     x, filters, rank = channels_last(lowering, x), lowering.dense(filters), len(geometry.strides)
     patches = x.windows(filters.shape[:-2], geometry.strides, geometry.dilations)
-    lanes = lowering.target.lanes(x.dtype)
-    sliding, window_rows = _window(patches, geometry, lanes)
+    lanes, (group_width, channels) = lowering.target.lanes(x.dtype), hints(filters.shape[-2:])
+    sliding, window_rows = _window(patches, geometry, lanes, group_width)
     lines = axes_of(patches.shape, [patches.strides], range(rank))
-    block_pixels, block_channels, tasks = Computed.parts(3, _blocks, product(group.shape[:-1]), geometry.groups, lanes)
+    block_pixels, block_channels, tasks = Computed.parts(3, _blocks, product(group.shape[:-1]), channels, lanes)
     epilogue, written = epilogue_of(lowering, group)
     arguments = depthwise.Depthwise(
         sliding,
@@ -90,7 +98,7 @@ def lower_depthwise(lowering: Lowering, group: Group, x: View, filters: View, ge
         pixels=(*(lines or [single_axis(1)]), Axis(patches.shape[rank], (patches.strides[rank],))),
         window_rows=window_rows,
         pixel_stride=x.strides[rank],
-        channels=geometry.groups,
+        channels=channels,
         block_pixels=block_pixels,
         block_channels=block_channels,
         destination=destination_of(group, epilogue, x),

@@ -13,6 +13,7 @@ from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS
 from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, fitted_to_rows, float_tile_for, interleaved_tile_for
 from secant.backends.cpu.kernels.product import Product, product_kernel
 from secant.backends.cpu.launch import Computed, Fixed, Launch
+from secant.backends.cpu.lower_depthwise import has_narrow_groups, lower_depthwise
 from secant.backends.cpu.lower_few_rows import launch_by_rows
 from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.operands import in_panels, patches_of
@@ -60,7 +61,11 @@ def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
 def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometry: Geometry) -> None:
     *window, width, out_channels = filters.shape
     rank, groups, depth = len(window), geometry.groups, product(filters.shape[:-1])
-    tile = _interleaved_tile(lowering, filters, geometry)
+    may_choose = _may_choose_by_channels(filters, geometry)
+    if may_choose and has_narrow_groups(lowering, filters, geometry):
+        lower_depthwise(lowering, group, x, filters, geometry)
+        return
+    tile = _interleaved_tile(lowering, filters, geometry) if may_choose else None
     if tile and hint(width) % tile.interleaving:  # a step spans several pixels
         x = lowering.dense(x)
     patches, taps = patches_of(lowering, x, tuple(window), geometry), range(rank + 1, 2 * rank + 1)
@@ -71,13 +76,16 @@ def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometr
     _launch(lowering, group, left, range(rank + 1), depth_axes, right, steps, tile)
 
 
-def _interleaved_tile(lowering: Lowering, filters: View, geometry: Geometry) -> Tile | None:
+def _may_choose_by_channels(filters: View, geometry: Geometry) -> bool:
     """The choice changes the order of the sums, so it depends neither on a free size nor on the image's strides."""
-    *window, width, out_channels = shape = hints(filters.shape)
+    shape = hints(filters.shape)
     is_fixed = all(map(same, filters.shape, shape))  # `vmap` can put a finished trace's free channels in groups
-    if filters.dtype not in NATIVE_FLOATS or 0 in shape or not (is_fixed and channels_decide(shape[:-2], geometry)):
-        return None
-    pixels = window[-1] if window and geometry.groups == 1 == geometry.dilations[-1] else 1
+    return filters.dtype in NATIVE_FLOATS and all(shape) and is_fixed and channels_decide(shape[:-2], geometry)
+
+
+def _interleaved_tile(lowering: Lowering, filters: View, geometry: Geometry) -> Tile | None:
+    *window, width, out_channels = hints(filters.shape)
+    pixels = window[-1] if geometry.groups == 1 == geometry.dilations[-1] else 1
     return interleaved_tile_for(lowering.target, filters.dtype, out_channels // geometry.groups, pixels * width)
 
 

@@ -6,6 +6,9 @@ for all of them:
     for a few pixels of a line:  for vector in the channels:
         for row in the window:  for input along the row:  for each pixel that it reaches:  total[pixel] += input * tap
     epilogue(block), unless it would only copy
+
+A convolution in groups so narrow that a vector holds several runs here too. It walks each row of the window once for
+every member of a group, with that member's input copied to all the lanes of its group.
 """
 
 from dataclasses import dataclass
@@ -31,15 +34,19 @@ class Sliding:
     dilation: int
     lanes: int
     is_ragged: bool  # whether the channels end inside a vector
+    group_width: int = 1
 
     def mask(self, fn: Function, channels_left: Reg) -> Reg | None:
         return first_lanes(fn, channels_left, self.lanes).mask if self.is_ragged else None
+
+    def spread(self, x: Reg, member: int) -> Reg:
+        return x.shuffle([lane - lane % self.group_width + member for lane in range(self.lanes)])
 
 
 class Depthwise(NamedTuple):
     sliding: Sliding
     image: Memory
-    filters: Memory  # (*window, channels)
+    filters: Memory  # (*window, a group's width, channels)
     offsets: tuple[Index, Index]
     pixels: tuple[Axis, ...]  # of the result; they move the image, and the last is a line
     window_rows: tuple[Axis, ...]  # they move the image and the filters
@@ -81,12 +88,14 @@ def _slide(fn: Function, conv: Depthwise, offsets: list[Index], count: int, mask
         for tap in range(sliding.taps):
             reached.setdefault(pixel * sliding.stride + tap * sliding.dilation, []).append((total, tap))
     with nested_loops(fn, offsets, conv.window_rows) as (row, filter_row):
-        taps = [(conv.filters + (filter_row + tap * conv.channels)).load(lanes, mask) for tap in range(sliding.taps)]
-        source = conv.image + row
-        for place in sorted(reached):
-            x = (source + place * conv.pixel_stride).load(lanes, mask)
-            for total, tap in reached[place]:
-                total.value = x.intrinsic("fmuladd", taps[tap], total.value)
+        source, filters = conv.image + row, conv.filters + filter_row
+        for member in range(sliding.group_width):
+            lines = range(member, sliding.taps * sliding.group_width, sliding.group_width)
+            taps = [(filters + line * conv.channels).load(lanes, mask) for line in lines]
+            for place in sorted(reached):
+                x = sliding.spread((source + place * conv.pixel_stride).load(lanes, mask), member)
+                for total, tap in reached[place]:
+                    total.value = x.intrinsic("fmuladd", taps[tap], total.value)
     return [total.value for total in totals]
 
 
