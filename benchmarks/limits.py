@@ -14,13 +14,14 @@ from secant.base.dtypes import float32
 
 CHAINS = 12  # independent sums, enough to hide the latency of each
 TURNS = 20_000_000
+TRIES = 40  # enough to outlast a spell in which the threads share one core
 
 
 def best_seconds(work: Callable[[int], object], threads: int) -> float:
     """The least time that `work(thread)` takes on all the threads at once."""
     times = []
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(7):
+        for _ in range(TRIES):
             start = time.perf_counter()
             list(pool.map(work, range(threads)))
             times.append(time.perf_counter() - start)

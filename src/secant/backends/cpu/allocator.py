@@ -4,8 +4,9 @@ most kernels do."""
 import functools
 import itertools
 import math
+import mmap
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,8 @@ MOST_IDLE_BYTES = 256 << 20
 LEAST_CHARGE = 2 << 20  # what a block counts for against that, so that small ones cannot pile up
 MOST_SPARE_BYTES = 32 << 20
 ARENAS = "arenas"
+
+Fresh: TypeAlias = Callable[[int], np.ndarray]
 
 
 class _Block(NamedTuple):
@@ -65,15 +68,24 @@ class _Lease:
             release_idle(keep=MOST_IDLE_BYTES)
 
 
-def allocator_for(type: ArrayType) -> Callable[[], np.ndarray]:
-    """A function that gives an uninitialised array of this type."""
+def _in_huge_pages(size: int) -> np.ndarray:
+    return np.empty(size, uint8)  # NumPy asks for them from 4 MB on
+
+
+def in_small_pages(size: int) -> np.ndarray:
+    """A virtual machine can supply these several times as fast as huge ones."""
+    return np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), uint8)
+
+
+def allocator_for(type: ArrayType, fresh: Fresh = _in_huge_pages) -> Callable[[], np.ndarray]:
+    """A function that gives an uninitialised array of this type. `fresh` gives so many bytes if no block is idle."""
     shape, dtype = type
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < SMALLEST_POOLED and (nbytes or max(shape) < SMALLEST_POOLED):
         return functools.partial(np.empty, shape, dtype)
     grain = 1 << max(nbytes.bit_length() - 3, 0)  # four sizes of block for each doubling
     size = -(-nbytes // grain) * grain
-    return functools.partial(_leased, type, nbytes, size, _idle.setdefault(size, []))
+    return functools.partial(_leased, type, nbytes, size, _idle.setdefault(size, []), fresh)
 
 
 def new_arena(nbytes: int) -> np.ndarray:
@@ -84,14 +96,16 @@ def new_arena(nbytes: int) -> np.ndarray:
     return _leased(ArrayType((nbytes,), uint8), nbytes, nbytes + min(nbytes, MOST_SPARE_BYTES), _idle[ARENAS])
 
 
-def _leased(type: ArrayType, nbytes: int, size: int, home: list[tuple[int, _Block]]) -> np.ndarray:
+def _leased(
+    type: ArrayType, nbytes: int, size: int, home: list[tuple[int, _Block]], fresh: Fresh = _in_huge_pages
+) -> np.ndarray:
     block = _taken(home, -1)
     try:
         if block is None or block.size < nbytes:
-            memory = np.empty(size + ALIGNMENT, uint8)
+            memory = fresh(size + ALIGNMENT)
             block = _Block(memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT, size, max(size, LEAST_CHARGE))
         return np.ndarray(*type, np.asarray(_Lease(block, nbytes, home)))
-    except (MemoryError, ValueError):
+    except (MemoryError, ValueError, OSError):
         raise OutOfMemoryError(
             f"there is not enough memory for {type}, which takes {nbytes / 2**30:.3g} GiB."
         ) from None

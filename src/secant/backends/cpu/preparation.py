@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secant.backends.cpu.allocator import allocator_for
+from secant.backends.cpu.allocator import allocator_for, in_small_pages
 from secant.backends.cpu.launch import Computed, Launch, term_for
 from secant.backends.cpu.linker import Library
 from secant.backends.cpu.runtime import entry_point
@@ -100,9 +100,9 @@ class Preparation(Schedule):
             steps.update(*(self._recipes[number].steps for number in more))
         if not missing:
             return found
-        # One block, so that it lies in huge pages.
+        # Kernels stream through packed weights, so huge pages would gain nothing and delay the first result.
         starts = [0, *itertools.accumulate(rounded_up(self._sizes[number], ALIGNMENT) for number in missing)]
-        block = allocator_for(ArrayType((starts[-1],), uint8))()
+        block = allocator_for(ArrayType((starts[-1],), uint8), in_small_pages)()
         for number, start in zip(missing, starts):
             weights = [weakref.ref(inputs[i]) for i in self._recipes[number].inputs]
             found[number] = _Prepared(block[start : start + self._sizes[number]], weights)
