@@ -49,7 +49,8 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
         else:
             padding = tuple(map(_padding, found, firsts, counts, dy.shape[1:]))
             dilations = tuple(taps.dilation for taps in found)
-            parts.append((_mirrored(swapped, found), Geometry((1,) * rank, dilations, padding, groups)))
+            unstrided = geometry._replace(strides=(1,) * rank, dilations=dilations, padding=padding)
+            parts.append((_mirrored(swapped, found), unstrided))
     is_alike = all(same(size % stride, 0) for size, stride in zip(window, strides)) and set(geometry.dilations) == {1}
     if is_alike and len(parts) > 1 and groups == 1 and hint(channels) < FEW_CHANNELS:
         together = conv(dy, concat(*(mirrored for mirrored, _ in parts), axis=rank + 1), geometry=parts[0][1])

@@ -130,7 +130,8 @@ def _convolution_rule(primitive: Primitive) -> Any:
             return full((0, *lane.shape), 0, lane.dtype)
         beside = [permuted(x, (*range(1, x.ndim - 1), 0, x.ndim - 1)) for x in widened]
         merged = [reshape_to(x, (*x.shape[:-2], size * x.shape[-1])) for x in beside]
-        result = primitive(*merged, geometry=geometry._replace(groups=size * geometry.groups), **params)
+        grouped = geometry._replace(groups=size * geometry.groups, is_mapped=True)
+        result = primitive(*merged, geometry=grouped, **params)
         apart = reshape_to(result, (*result.shape[:-1], size, result.shape[-1] // size))
         return permuted(apart, (apart.ndim - 2, *range(apart.ndim - 2), apart.ndim - 1))
 

@@ -23,6 +23,7 @@ class Geometry(NamedTuple):
     dilations: tuple[int, ...]
     padding: Widths  # zeros; a negative width crops
     groups: int = 1
+    is_mapped: bool = False  # whether `vmap` made groups of its lanes, which it can do after the guards are final
 
     @property
     def unpadded(self) -> "Geometry":

@@ -198,3 +198,20 @@ def test_a_convolutions_error_follows_each_pixels_own_window(channels):
         for pair in ((x, w), (np.abs(x), largest_taps))
     )
     assert (scale == 0).any() and (np.abs(np.asarray(nn.conv(x, w, padding=1)) - want) <= 1e-5 * scale).all()
+
+
+@pytest.mark.parametrize("lanes", [(), (3,)], ids=["alone", "mapped"])
+@pytest.mark.parametrize(
+    ("window", "groups", "stride"), [((3,), 1, 1), ((1, 1), 1, 1), ((3, 3), 1, 1), ((3, 3), 2, 1), ((3, 3), 1, 2)]
+)
+def test_a_convolution_has_the_same_bits_after_calls_with_other_channels(window, groups, stride, lanes):
+    def compiled():
+        jitted = sc.jit(with_gradients(lambda x, filters: nn.conv(x, filters, stride=stride, groups=groups)))
+        return sc.vmap(jitted) if lanes else jitted
+
+    rng, used = np.random.default_rng(0), compiled()
+    for inputs, outputs in [(6, 6), (10, 10), (4, 4), (8, 2)]:
+        x = rng.standard_normal((*lanes, 2, inputs * groups, *[9] * len(window)), np.float32)
+        filters = rng.standard_normal((*lanes, outputs * groups, inputs, *window), np.float32)
+        for later, first in zip(used(x, filters), compiled()(x, filters), strict=True):
+            np.testing.assert_array_equal(later, first)

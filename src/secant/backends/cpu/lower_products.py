@@ -70,7 +70,8 @@ def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometr
         x = lowering.dense(x)
     patches, taps = patches_of(lowering, x, tuple(window), geometry), range(rank + 1, 2 * rank + 1)
     right = lowering.reshaped(filters, (depth, groups, out_channels // groups)).transposed((1, 0, 2))
-    left = replace(patches, shape=(*patches.shape[:-1], width))
+    # Spelt as the image spells them, free channels are known to follow on from one pixel to the next.
+    left = patches if groups == 1 else replace(patches, shape=(*patches.shape[:-1], width))
     steps = [(width, 0, out_channels // groups)]
     depth_axes = [*_apart(taps[:-1]), [*taps[-1:], 2 * rank + 1]]  # a row of the window and its channels are one run
     _launch(lowering, group, left, range(rank + 1), depth_axes, right, steps, tile)
@@ -79,7 +80,7 @@ def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometr
 def _may_choose_by_channels(filters: View, geometry: Geometry) -> bool:
     """The choice changes the order of the sums, so it depends neither on a free size nor on the image's strides."""
     shape = hints(filters.shape)
-    is_fixed = all(map(same, filters.shape, shape))  # `vmap` can put a finished trace's free channels in groups
+    is_fixed = not geometry.is_mapped and all(map(same, filters.shape, shape))
     return filters.dtype in NATIVE_FLOATS and all(shape) and is_fixed and channels_decide(shape[:-2], geometry)
 
 

@@ -183,7 +183,7 @@ def conv_integer(
     window = window_of(x, taps_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
     rank = x.ndim - 2
     steps = per_axis(window.stride, rank, "strides"), per_axis(window.dilation, rank, "dilations")
-    geometry = Geometry(*steps, as_widths(window.padding, rank), *per_axis(group, 1, "group"))
+    geometry = Geometry(*steps, as_widths(window.padding, rank), per_axis(group, 1, "group")[0])
     image, filters = wrap(channels_last(x.value)), ops.permute_dims(weight, (*range(2, rank + 2), 1, 0))
     zeros = spread(_zero(x_zero_point, x), image, -1), spread(_zero(weight_zero_point, weight), filters, -1)
     operands = (operand.value for operand in (image, filters, *zeros))

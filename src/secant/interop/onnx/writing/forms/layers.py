@@ -147,7 +147,7 @@ def _conv_filter_gradient(result: ArrayType, x: Value, dy: Value, geometry: Geom
 def _conv_input_gradient(result: ArrayType, dy: Value, filters: Value, geometry: Geometry, spatial: Shape) -> Value:
     if any(same(size, 0) for size in (*dy.shape, *filters.shape)):
         return full(result.shape, 0, result.dtype)
-    (strides, dilations, padding, groups), window = geometry, filters.shape[:-2]
+    (strides, dilations, padding, groups), window = geometry[:4], filters.shape[:-2]
     reach = tuple((n - 1) * step + extent(k, gap) for n, step, k, gap in zip(dy.shape[1:], strides, window, dilations))
     cuts = tuple((before, whole - before - size) for whole, size, (before, _) in zip(reach, spatial, padding))
     uncut = ArrayType((dy.shape[0], *reach, result.shape[-1]), dy.dtype)
