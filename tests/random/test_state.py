@@ -178,3 +178,60 @@ class TestControlFlow:
 
         for nested in (sc.vmap(scanned(noisy)), scanned(sc.vmap(noisy))):
             assert len(np.unique(np.asarray(transform(nested)(sc.zeros((4, 5)))))) == 20
+
+
+def _twice(draw):
+    return sc.while_loop(lambda state: state[0] < 2, lambda state: (state[0] + 1, draw()), (0, sc.zeros(4)))[1]
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        lambda draw: sc.grad(lambda x: (x * draw()).sum())(sc.ones(4)),
+        lambda draw: sc.grad(lambda x: (x * sc.jit(draw)()).sum())(sc.ones(4)),
+        lambda draw: sc.grad(lambda x: (x * _twice(draw)).sum())(sc.ones(4)),
+        lambda draw: sc.vmap(lambda x: x * draw())(sc.ones(2))[0],
+    ],
+    ids=["grad", "jit in grad", "loop in grad", "vmap"],
+)
+def test_a_transform_shares_no_numbers_with_a_thread_that_draws_meanwhile(rng, transformed):
+    def around(draw):
+        return [x.tolist() for x in (transformed(draw), draw(), draw(), draw())]
+
+    meanwhile = []
+
+    def interrupted(x):
+        own = transformed(lambda: rng.uniform(4))
+        with ThreadPoolExecutor(1) as pool:
+            meanwhile.extend(pool.submit(around, lambda: rng.uniform(4)).result())
+        return (x * own).sum()
+
+    draws = [sc.grad(interrupted)(sc.ones(4)).tolist(), *meanwhile, *around(lambda: rng.uniform(4))]
+    assert len(np.unique(draws, axis=0)) == 9
+
+
+def test_loops_and_branches_on_many_threads_never_repeat(rng):
+    def draw():
+        return rng.uniform((500, 4)).mean(axis=0)
+
+    functions = [lambda: _twice(draw), lambda: sc.cond(True, draw, draw), sc.checkpoint(draw), sc.jit(draw), draw]
+    with ThreadPoolExecutor(4) as pool:
+        draws = list(pool.map(lambda i: functions[i % 5]().tolist(), range(300)))
+    assert len(np.unique(draws, axis=0)) == len(draws)
+
+
+def test_a_gradient_that_raises_leaves_the_state_as_it_was(rng):
+    with pytest.raises(sc.OutOfRangeError):
+        sc.grad(lambda x: x * rng.uniform(3)[5])(1.0)
+    assert [rng.uniform(3).tolist()] == stream(0, 1)
+
+
+def test_a_seed_from_another_thread_outlasts_a_gradient_that_was_drawing(rng):
+    def interrupted(x):
+        y = x * rng.uniform()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(rng.seed, 5).result()
+        return y
+
+    sc.grad(interrupted)(1.0)
+    assert [rng.uniform(3).tolist()] == stream(5, 1)

@@ -1,4 +1,4 @@
-"""A counter of which no two threads get the same number, though a compiled program holds it for a whole call.
+"""A counter of which no two threads get the same number, though a program or a transform holds it for a whole call.
 
 Nobody waits for that call. Whoever finds the counter lent leaps past all that the borrower can reach, and goes on from
 there. On one thread that never happens, so the numbers are those of plain counting.
@@ -11,8 +11,9 @@ import numpy as np
 
 from secant.base.dtypes import uint64
 from secant.core.backend import deferred, to_host
-from secant.core.cells import Cell
+from secant.core.cells import Cell, is_held_by_frame, open_frames
 from secant.core.ownership import make_exclusive
+from secant.core.tracing import this_thread
 from secant.core.value import Concrete, Value, from_host
 
 LEAP = 2**36  # more than one call counts
@@ -24,25 +25,52 @@ def word(number: int) -> Concrete:
     return from_host(np.array(number % 2**64, uint64))
 
 
+def _following(number: Value) -> Value:
+    return word(to_host(number).item() + 1) if isinstance(number, Concrete) else number + word(1)
+
+
 class Stream(Cell):
     """A cell that holds one uint64."""
 
+    is_shared = True
     _lent: Value | None = None  # it is out on loan while this is its value
+    _reserved_by: int | None = None  # the thread whose transform has that loan, if no program has it
+    _overtaken: frozenset[int] = frozenset()  # threads whose transform another has leapt past
 
     def restart(self, first: Value) -> None:
+        if open_frames():
+            self.reserve()
         with _lock:
+            self._leap_if_lent()  # so that no other thread's transform writes over the new start
             self.value = first
 
     def advance(self) -> Value:
         """The next number."""
+        if open_frames():
+            number = self.reserve()
+            self.value = _following(number)
+            return number
         with _lock:
             self._leap_if_lent()
             number = self.value
-            if isinstance(number, Concrete):
-                self.value = word(to_host(number).item() + 1)
-                return number
-        self.value = number + word(1)  # a traced number is this thread's own
-        return number
+            self.value = _following(number)
+            return number
+
+    def reserve(self) -> Value:
+        if this_thread.staging is not None or is_held_by_frame(self):
+            return self.value
+        with _lock:
+            self._leap_if_lent()
+            self._lent, self._reserved_by = self._value, threading.get_ident()
+            self._overtaken -= {self._reserved_by}
+            return self._lent
+
+    def release(self, end: Value) -> None:
+        thread = threading.get_ident()
+        with _lock:
+            if thread not in self._overtaken:
+                self._value = end
+            self._overtaken -= {thread}
 
     def borrow(self) -> Value:
         """The number from which a program counts, in memory that it may write over."""
@@ -51,7 +79,7 @@ class Stream(Cell):
         with _lock:
             self._leap_if_lent()
             make_exclusive([self])
-            self._lent = self._value
+            self._lent, self._reserved_by = self._value, None
             return self._lent
 
     def give_back(self, start: Value, end: Value) -> None:
@@ -63,8 +91,10 @@ class Stream(Cell):
                     self._value = end
 
     def _leap_if_lent(self) -> None:
-        if isinstance(lent := self._lent, Concrete) and lent is self._value:
+        lent, thread = self._lent, self._reserved_by
+        if isinstance(lent, Concrete) and lent is self._value and thread != threading.get_ident():
             self._value = word(to_host(lent).item() + LEAP)
+            self._overtaken |= set() if thread is None else {thread}
 
 
 def _after_fork() -> None:

@@ -92,7 +92,8 @@ class Surroundings:
         written = {id(cell): cell for body in bodies for cell in body.written}
         read = {id(cell): cell for body in bodies for cell in body.read if id(cell) not in written}
         self.read, self.written = list(read.values()), list(written.values())
-        self.read_values, self.written_values = ([cell.value for cell in cells] for cells in (self.read, self.written))
+        self.read_values = [cell.value for cell in self.read]
+        self.written_values = [cell.reserve() for cell in self.written]
         self.device = next((body.graph.device for body in bodies if body.graph.device), None)
 
     def state(self, read: Sequence[Value], written: Sequence[Value]) -> dict[int, Value]:

@@ -141,6 +141,8 @@ class Recording:
         inputs = [*arguments.values, *map(operator.attrgetter("value" if running else "_value"), self.cells)]
         for key, start in loans.items():
             inputs[self._places[key]] = start
+        for stream in () if loans else self._streams:
+            inputs[self._places[id(stream)]] = stream.reserve()
         if this_thread.staging is None:
             outputs = iter(call(*inputs, graph=graph, sizes=sizes))
         else:
