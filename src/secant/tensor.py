@@ -323,10 +323,15 @@ class Tensor(Cell):
     def __format__(self, spec: str) -> str:
         return format(self._number("a format"), spec) if spec else str(self)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __copy__(self) -> Self:
         duplicate = wrap(self.value, type(self))  # a Value never changes, so it can be shared
         if self.is_host_state:
             duplicate._value = self._value
+        vars(duplicate).update(self._attributes())
+        return duplicate
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        duplicate = self.__copy__()
         vars(duplicate).update(deepcopy(self._attributes(), memo))
         return duplicate
 
@@ -335,9 +340,9 @@ class Tensor(Cell):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.is_host_state:
-            return host_cell, (np.array(self._numbers("pickling or copying")),)
+            return host_cell, (np.array(self._numbers("pickling")),)
         state = self._attributes()
-        return _restored, (type(self), self._numbers("pickling or copying"), self._value.device), state or None
+        return _restored, (type(self), self._numbers("pickling"), self._value.device), state or None
 
 
 def _printable(value: Concrete) -> np.ndarray:

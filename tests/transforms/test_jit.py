@@ -1,3 +1,4 @@
+import copy
 import math
 import pickle
 import types
@@ -234,6 +235,23 @@ def test_arithmetic_on_int_arguments_is_pythons_or_raises():
     for function, n in [(lambda n: 2**-n, 2), (lambda n: 10**n, 20), (lambda n: n * n, 2**40), *shifts]:
         with pytest.raises(sc.IntegerOverflowError, match=r"2\.0 \*\* -n"):
             sc.jit(function)(n)
+
+
+@pytest.mark.parametrize("divided", [lambda n: 7 // n, lambda n: -7 % n, lambda n: (n - 9) // n])
+def test_int_arguments_divide_as_pythons_do(divided):
+    assert [sc.jit(divided)(n).item() for n in (2, -3)] == [divided(2), divided(-3)]
+    with pytest.raises(sc.ArgumentError, match="divided by zero"):
+        sc.jit(divided)(0)
+    assert sc.jit(lambda n: sc.cond(n == 0, lambda: -1, lambda: divided(n)))(0).item() == -1
+
+
+def test_a_copy_under_a_transform_is_traced_and_apart():
+    def f(x):
+        y = copy.copy(x)
+        y[0] = 0
+        return (x * y).sum()
+
+    assert sc.grad(f)(sc.ones(2)).tolist() == sc.jit(sc.grad(f))(sc.ones(2)).tolist() == [0, 2]
 
 
 class Settings:

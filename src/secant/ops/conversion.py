@@ -44,6 +44,13 @@ def _require_int64(exact: Value) -> None:
     checked(fits.astype(dtypes.int64), low=1, high=1, complaint=Complaint("scalar", "", "jit", current_place.get()))
 
 
+def _require_divisor(divisor: Value) -> None:
+    """Tensors of integers give 0 for a division by zero, but Python's ints raise."""
+    message = "arithmetic on int arguments divided by zero. Test the divisor first, with sc.cond."
+    complaint = Complaint("condition", message, "jit", current_place.get())
+    checked(divisor.equals(divisor.like(0)).astype(dtypes.int64), low=0, high=0, complaint=complaint)
+
+
 def _among_scalars(name: str) -> Any:
     """An operator that, between two scalars, works in 64 bits and gives a scalar, as Python's would."""
     on_tensors = getattr(Tensor, name)
@@ -63,6 +70,8 @@ def _among_scalars(name: str) -> Any:
 
         if dtype == dtypes.int64 and any(growing in name for growing in ("add", "sub", "mul", "pow")):
             _require_int64(computed(dtypes.float64))
+        if dtype == dtypes.int64 and ("floordiv" in name or "mod" in name):
+            _require_divisor(scalar_as(scalars[0 if "__r" in name else 1], dtype, "a scalar"))
         if dtype == dtypes.int64 and "lshift" in name:
             number, count = (
                 scalar_as(x, dtypes.float64, "a scalar") for x in (scalars[::-1] if "__r" in name else scalars)
