@@ -156,6 +156,16 @@ def test_containers_name_their_weights_as_torch_does():
         assert list(same.parameters()) == names and isinstance(same.heads["a"][0], nn.PReLU)
 
 
+def test_a_layer_deleted_from_a_sequential_leaves_the_others_their_names():
+    model = sc.nn.Sequential(sc.nn.Linear(2, 2), sc.nn.ReLU(), sc.nn.Linear(2, 3), sc.nn.Linear(3, 4))
+    compiled = sc.jit(lambda x: model(x))
+    assert compiled(sc.ones(2)).shape == (4,)
+    del model[-1], model[:2]
+    assert list(model.parameters()) == ["2.weight", "2.bias"] and compiled(sc.ones(2)).shape == (3,)
+    with pytest.raises(sc.OutOfRangeError, match="no layer 1"):
+        del model[1]
+
+
 def test_sequential_unwraps_a_dict_of_one_value_and_follows_its_changes():
     model = nn.Sequential(lambda x, scale: {"only": x * scale}, nn.ReLU())
     run = sc.jit(lambda x: model(x, scale=2))

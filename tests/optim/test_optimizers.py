@@ -260,3 +260,9 @@ def test_a_module_that_only_a_wrapper_holds_is_refused_unless_it_is_frozen(wrap)
         sc.optim.SGD(sc.nn.Sequential(wrap(block), head))
     sc.optim.SGD(sc.nn.Sequential(wrap(block), block))
     sc.optim.SGD(sc.nn.Sequential(wrap(block.freeze()), head))
+
+
+@pytest.mark.parametrize("metric", [None, "low", [1.0, 2.0]])
+def test_a_plateau_takes_one_number(metric):
+    with pytest.raises(sc.SecantError, match=r"ReduceLROnPlateau\.step: metric"):
+        sc.optim.ReduceLROnPlateau().step(metric)

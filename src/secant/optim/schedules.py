@@ -255,7 +255,8 @@ class ReduceLROnPlateau(Schedule):
     def step(self, metric: TensorLike) -> None:
         """Report the metric, as a rule that of validation once an epoch."""
         scale, best, waited, cooling = map(float, self._cells.values())
-        loss = float(metric) if self.mode == "min" else -float(metric)
+        reported = float(wrap(number_as(metric, "ReduceLROnPlateau.step: metric", float64)))
+        loss = reported if self.mode == "min" else -reported
         is_better = loss < (best - self.threshold * abs(best) if math.isfinite(best) else best)
         best, waited = (loss, 0.0) if is_better else (best, waited + 1)
         if cooling:

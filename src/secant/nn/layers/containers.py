@@ -74,6 +74,11 @@ class Sequential(_Container):
     def __setitem__(self, key: int | str, layer: Any) -> None:
         self._items[self._name(key)] = self._accepted(layer)
 
+    def __delitem__(self, key: int | str | slice) -> None:
+        """The other layers keep their names, and so do their weights."""
+        for name in list(self._items)[key] if isinstance(key, slice) else [self._name(key)]:
+            del self._items[name]
+
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_items", ()):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
