@@ -256,6 +256,22 @@ def test_an_unknown_adapter_is_refused(variant, settings):
         variant()
 
 
+def test_a_script_that_ends_with_work_in_flight_waits_for_it():
+    script = """
+        import atexit
+        from secant.backends.webgpu.device import Device
+
+        busy, submit = [], Device.submit
+        Device.submit = lambda gpu, *copies: (submit(gpu, *copies), busy.append(gpu))
+        atexit.register(lambda: print(busy[-1]._unawaited))  # the first registered is the last to run
+        x = ones(5000)
+        busy.clear()  # opening the device submits too
+        while not busy:
+            x = sc.tan(x)
+    """
+    assert run_script(script, MESA_SHADER_CACHE_DISABLE="true") == "0\n"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
 def test_a_forked_child_is_refused_and_its_parent_goes_on():
     script = """

@@ -3,11 +3,12 @@
 Every call of wgpu is here. Work is submitted when a value is read, or when enough has gathered.
 """
 
+import atexit
 import ctypes
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,12 @@ class Device:
         self._batch_work = 0
         self._unawaited = 0
         self.pool = Pool(self._storage_buffer, self._bind_groups.clear)  # a bind group keeps its buffers alive
+        atexit.register(self._leave)
+
+    def _leave(self) -> None:
+        """A driver that is still at work when its libraries are unloaded crashes the process."""
+        with suppress(DeviceError):  # a lost device, or a forked child's, has no work to wait for
+            self._await_queue()
 
     @contextmanager
     def _calling(self, is_vital: bool = False) -> Iterator[None]:
