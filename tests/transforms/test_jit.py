@@ -245,6 +245,14 @@ def test_int_arguments_divide_as_pythons_do(divided):
     assert sc.jit(lambda n: sc.cond(n == 0, lambda: -1, lambda: divided(n)))(0).item() == -1
 
 
+def test_a_constant_zero_may_divide_in_code_that_never_runs():
+    guarded = sc.jit(lambda n, k: sc.cond(k != 0, lambda: n % k, lambda: -1), static_argnums=1)
+    assert guarded(5, 0).item() == -1
+    assert sc.scan(lambda i, y: ((i + 1) % 0, y), 0, sc.ones(0))[0].item() == 0
+    with pytest.raises(sc.ArgumentError, match="divided by zero"):
+        sc.jit(lambda n: n // 0)(0)
+
+
 def test_a_copy_under_a_transform_is_traced_and_apart():
     def f(x):
         y = copy.copy(x)

@@ -44,11 +44,12 @@ def _require_int64(exact: Value) -> None:
     checked(fits.astype(dtypes.int64), low=1, high=1, complaint=Complaint("scalar", "", "jit", current_place.get()))
 
 
-def _require_divisor(divisor: Value) -> None:
+def _require_divisor(dividend: Value, divisor: Value) -> None:
     """Tensors of integers give 0 for a division by zero, but Python's ints raise."""
-    message = "arithmetic on int arguments divided by zero. Test the divisor first, with sc.cond."
-    complaint = Complaint("condition", message, "jit", current_place.get())
-    checked(divisor.equals(divisor.like(0)).astype(dtypes.int64), low=0, high=0, complaint=complaint)
+    message = "a Python int, as an argument or a loop's state, was divided by zero. Test the divisor with sc.cond."
+    # A check of a constant alone would raise while tracing, even in a branch that never runs.
+    fault = divisor.equals(divisor.like(0)).astype(dtypes.int64) * (dividend | dividend.like(1))
+    checked(fault, low=0, high=0, complaint=Complaint("condition", message, "", current_place.get()))
 
 
 def _among_scalars(name: str) -> Any:
@@ -59,6 +60,7 @@ def _among_scalars(name: str) -> Any:
         if not all(map(is_scalar, others)):
             return on_tensors(self, *others)
         scalars = [self, *others]
+        in_order = scalars[::-1] if "__r" in name else scalars
         dtype = functools.reduce(dtypes.promote, map(widest_dtype, scalars))
         if "truediv" in name:
             dtype = dtypes.promote(dtype, dtypes.float64)
@@ -71,11 +73,9 @@ def _among_scalars(name: str) -> Any:
         if dtype == dtypes.int64 and any(growing in name for growing in ("add", "sub", "mul", "pow")):
             _require_int64(computed(dtypes.float64))
         if dtype == dtypes.int64 and ("floordiv" in name or "mod" in name):
-            _require_divisor(scalar_as(scalars[0 if "__r" in name else 1], dtype, "a scalar"))
+            _require_divisor(*(scalar_as(x, dtype, "a scalar") for x in in_order))
         if dtype == dtypes.int64 and "lshift" in name:
-            number, count = (
-                scalar_as(x, dtypes.float64, "a scalar") for x in (scalars[::-1] if "__r" in name else scalars)
-            )
+            number, count = (scalar_as(x, dtypes.float64, "a scalar") for x in in_order)
             _require_int64(elementwise.chain(number, elementwise.pow(count.like(2), count)))
         return wrap(computed(dtype), TracedScalar)
 

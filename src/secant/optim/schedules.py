@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -255,8 +255,9 @@ class ReduceLROnPlateau(Schedule):
     def step(self, metric: TensorLike) -> None:
         """Report the metric, as a rule that of validation once an epoch."""
         scale, best, waited, cooling = map(float, self._cells.values())
-        reported = float(wrap(number_as(metric, "ReduceLROnPlateau.step: metric", float64)))
-        loss = reported if self.mode == "min" else -reported
+        if not isinstance(metric, SupportsFloat):
+            raise DTypeError(f"ReduceLROnPlateau.step: metric must be a number, not {type(metric).__name__}.")
+        loss = float(metric) if self.mode == "min" else -float(metric)
         is_better = loss < (best - self.threshold * abs(best) if math.isfinite(best) else best)
         best, waited = (loss, 0.0) if is_better else (best, waited + 1)
         if cooling:
