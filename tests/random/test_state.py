@@ -17,6 +17,11 @@ def stream(seed, count, shape=3):
     return [rng.uniform(shape).tolist() for _ in range(count)]
 
 
+def on_another_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
 def test_the_module_has_every_method_of_a_generator():
     methods = {name for name in vars(sc.random.Generator) if not name.startswith("_")}
     assert methods == set(sc.random.__all__) - {"Generator"}
@@ -202,8 +207,7 @@ def test_a_transform_shares_no_numbers_with_a_thread_that_draws_meanwhile(rng, t
 
     def interrupted(x):
         own = transformed(lambda: rng.uniform(4))
-        with ThreadPoolExecutor(1) as pool:
-            meanwhile.extend(pool.submit(around, lambda: rng.uniform(4)).result())
+        meanwhile.extend(on_another_thread(lambda: around(lambda: rng.uniform(4))))
         return (x * own).sum()
 
     draws = [sc.grad(interrupted)(sc.ones(4)).tolist(), *meanwhile, *around(lambda: rng.uniform(4))]
@@ -220,17 +224,37 @@ def test_loops_and_branches_on_many_threads_never_repeat(rng):
     assert len(np.unique(draws, axis=0)) == len(draws)
 
 
-def test_a_gradient_that_raises_leaves_the_state_as_it_was(rng):
+@pytest.mark.parametrize(
+    "transform",
+    [sc.grad, sc.jacfwd, sc.jacrev, sc.checkpoint, lambda f: lambda x: sc.vmap(f)(x[None])],
+)
+def test_a_transform_that_raises_leaves_the_state_as_it_was_for_every_thread(rng, transform):
     with pytest.raises(sc.OutOfRangeError):
-        sc.grad(lambda x: x * rng.uniform(3)[5])(1.0)
-    assert [rng.uniform(3).tolist()] == stream(0, 1)
+        transform(lambda x: x * rng.uniform(3)[x.astype(sc.int64)])(sc.asarray(5.0))
+    assert [on_another_thread(lambda: rng.uniform(3).tolist())] == stream(0, 1)
+
+
+def test_a_summary_leaves_the_state_as_it_was_for_every_thread(rng):
+    sc.nn.Sequential(lambda x: x + rng.uniform(3)).summary(sc.ones(3))
+    assert [on_another_thread(lambda: rng.uniform(3).tolist())] == stream(0, 1)
+
+
+def test_a_seed_inside_a_gradient_outlasts_another_threads_draws(rng):
+    def interrupted(x):
+        y = x * rng.uniform()
+        on_another_thread(rng.uniform)
+        rng.seed(5)
+        on_another_thread(rng.uniform)
+        return y
+
+    sc.grad(interrupted)(1.0)
+    assert [rng.uniform(3).tolist()] == stream(5, 1)
 
 
 def test_a_seed_from_another_thread_outlasts_a_gradient_that_was_drawing(rng):
     def interrupted(x):
         y = x * rng.uniform()
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(rng.seed, 5).result()
+        on_another_thread(lambda: rng.seed(5))
         return y
 
     sc.grad(interrupted)(1.0)

@@ -4,8 +4,11 @@ Nobody waits for that call. Whoever finds the counter lent leaps past all that t
 there. On one thread that never happens, so the numbers are those of plain counting.
 """
 
+import functools
 import os
 import threading
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
@@ -16,9 +19,38 @@ from secant.core.ownership import make_exclusive
 from secant.core.tracing import this_thread
 from secant.core.value import Concrete, Value, from_host
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 LEAP = 2**36  # more than one call counts
 
 _lock = threading.Lock()
+
+
+class _Reserved(threading.local):
+    streams: "dict[int, Stream] | None" = None  # by id, while a transform runs on this thread
+
+
+_reserved = _Reserved()
+
+
+def reserving_streams(transform: Callable[P, R]) -> Callable[P, R]:
+    """For a transform, up to its last write. What it has reserved is free again afterwards, even if it raises."""
+
+    @functools.wraps(transform)
+    def reserving(*arguments: P.args, **keywords: P.kwargs) -> R:
+        if _reserved.streams is not None:
+            return transform(*arguments, **keywords)
+        streams: dict[int, Stream] = {}
+        try:
+            _reserved.streams = streams
+            return transform(*arguments, **keywords)
+        finally:
+            _reserved.streams = None
+            for stream in streams.values():
+                stream.cancel()
+
+    return reserving
 
 
 def word(number: int) -> Concrete:
@@ -38,10 +70,10 @@ class Stream(Cell):
     _overtaken: frozenset[int] = frozenset()  # threads whose transform another has leapt past
 
     def restart(self, first: Value) -> None:
-        if open_frames():
-            self.reserve()
+        if this_thread.staging is None:
+            self.cancel()  # a new start counts, even if another thread has leapt past the old one
         with _lock:
-            self._leap_if_lent()  # so that no other thread's transform writes over the new start
+            self._leap_if_lent()  # and no other thread's transform writes over it
             self.value = first
 
     def advance(self) -> Value:
@@ -57,8 +89,9 @@ class Stream(Cell):
             return number
 
     def reserve(self) -> Value:
-        if this_thread.staging is not None or is_held_by_frame(self):
+        if _reserved.streams is None or this_thread.staging is not None or is_held_by_frame(self):
             return self.value
+        _reserved.streams[id(self)] = self
         with _lock:
             self._leap_if_lent()
             self._lent, self._reserved_by = self._value, threading.get_ident()
@@ -66,11 +99,18 @@ class Stream(Cell):
             return self._lent
 
     def release(self, end: Value) -> None:
+        with _lock:
+            if threading.get_ident() not in self._overtaken:
+                self._leap_if_lent()  # another thread can have it only if `end` comes of a new start
+                self._value = end
+
+    def cancel(self) -> None:
+        """End this thread's reservation."""
         thread = threading.get_ident()
         with _lock:
-            if thread not in self._overtaken:
-                self._value = end
             self._overtaken -= {thread}
+            if self._reserved_by == thread:
+                self._lent = self._reserved_by = None
 
     def borrow(self) -> Value:
         """The number from which a program counts, in memory that it may write over."""
