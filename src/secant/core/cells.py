@@ -46,7 +46,7 @@ class Cell:
 
     def release(self, end: Value) -> None:
         """The outermost transform's write to a shared cell."""
-        self._value = end
+        raise NotImplementedError
 
 
 def as_kept_by(cell: Cell, value: Value) -> Value:

@@ -44,8 +44,11 @@ def _require_int64(exact: Value) -> None:
     checked(fits.astype(dtypes.int64), low=1, high=1, complaint=Complaint("scalar", "", "jit", current_place.get()))
 
 
-def _require_divisor(dividend: Value, divisor: Value) -> None:
+def _require_divisor(scalars: Sequence[Any]) -> None:
     """Tensors of integers give 0 for a division by zero, but Python's ints raise."""
+    if isinstance(scalars[1], int) and scalars[1] != 0:
+        return
+    dividend, divisor = (scalar_as(x, dtypes.int64, "a scalar") for x in scalars)
     message = "a Python int, as an argument or a loop's state, was divided by zero. Test the divisor with sc.cond."
     # A check of a constant alone would raise while tracing, even in a branch that never runs.
     fault = divisor.equals(divisor.like(0)).astype(dtypes.int64) * (dividend | dividend.like(1))
@@ -73,7 +76,7 @@ def _among_scalars(name: str) -> Any:
         if dtype == dtypes.int64 and any(growing in name for growing in ("add", "sub", "mul", "pow")):
             _require_int64(computed(dtypes.float64))
         if dtype == dtypes.int64 and ("floordiv" in name or "mod" in name):
-            _require_divisor(*(scalar_as(x, dtype, "a scalar") for x in in_order))
+            _require_divisor(in_order)
         if dtype == dtypes.int64 and "lshift" in name:
             number, count = (scalar_as(x, dtypes.float64, "a scalar") for x in in_order)
             _require_int64(elementwise.chain(number, elementwise.pow(count.like(2), count)))
