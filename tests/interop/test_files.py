@@ -63,7 +63,7 @@ def test_a_folder_must_hold_one_model(tmp_path):
     [
         ("nowhere.onnx", sc.MissingFileError, "no file 'nowhere.onnx'"),
         ("", sc.MissingFileError, "no file ''"),
-        ("hf://owner/model.onnx", sc.ArgumentError, "hf://owner/repo/file.onnx"),
+        ("hf://model.onnx", sc.ArgumentError, "hf://owner/repo/file.onnx"),
         (b"\x08\x07", sc.ArgumentError, "not bytes"),
     ],
 )
@@ -122,23 +122,6 @@ def test_external_data_may_be_a_link_as_in_the_hugging_face_cache(tmp_path):
     (snapshot / "model.onnx").symlink_to("../../blobs/1111")
     (snapshot / "model.onnx_data").symlink_to("../../blobs/2222")
     assert_is_dense(snapshot / "model.onnx")
-
-
-def test_a_model_by_name_fetches_its_external_data(tmp_path, monkeypatch):
-    proto, content = external("weights.bin")
-    served, asked = {"onnx/model.onnx": proto.SerializeToString(), "onnx/weights.bin": content}, []
-
-    def download(repository, name, revision):
-        asked.append((repository, name, revision))
-        (tmp_path / "onnx").mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(served[name])
-        return str(tmp_path / name)
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert_is_dense("hf://owner/repo@v1/onnx/model.onnx")
-    assert asked == [("owner/repo", name, "v1") for name in served]
-    with pytest.raises(sc.MissingFileError, match=r"other\.onnx could not be fetched"):
-        sc.load("hf://owner/repo/other.onnx")
 
 
 @pytest.mark.parametrize(

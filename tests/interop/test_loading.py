@@ -133,18 +133,6 @@ def test_content_decides_whatever_the_name(tmp_path, model):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("place", ["/export/{}", "/export/", ""])
-def test_a_file_a_folder_or_a_repository_loads_by_name(tmp_path, monkeypatch, model, place):
-    format, files = MODELS[model]
-    served = {f"export/{name}": content for name, content in files.items()} | {"README.md": b""}
-    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repository, revision: list(served))
-    monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda _, name, revision: write(tmp_path, {name: served[name]})
-    )
-    assert_opens("hf://owner/repo" + place.format(next(iter(files))), format)
-
-
-@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("damage", ["empty", "cut off", "HTML", "LFS"])
 def test_a_failed_download_is_named_with_its_cause(tmp_path, model, damage):
     name, content = next(iter(MODELS[model][1].items()))

@@ -1,6 +1,7 @@
 """Finding a model's file, in a folder, a zip or a Hugging Face repository, and the files that belong to it."""
 
 import ctypes
+import functools
 import mmap
 import os
 import shutil
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -197,25 +198,21 @@ def _in_zip(file: ModelFile, folder: Path) -> ModelFile:
 
 
 def _downloaded(address: str) -> ModelFile:
-    import huggingface_hub
+    from secant.interop.hub import Repository
 
-    owner, repository, name = [*address.removeprefix("hf://").rstrip("/").split("/", 2), "", ""][:3]
-    if not owner or not repository or (not name and PurePosixPath(repository).suffix in SUFFIXES):
-        raise ArgumentError(f"{address!r} must have the form hf://owner/repo/file.onnx, or …/repo@revision/….")
-    repository, _, revision = f"{owner}/{repository}".partition("@")
-
-    def ask(what: str, request: Callable[..., Any], *arguments: str) -> Any:
-        try:
-            return request(repository, *arguments, revision=revision or None)
-        except Exception as error:  # the hub's errors share no base class with those of its HTTP client
-            raise MissingFileError(f"{what} could not be fetched for {address}: {error}") from error
-
-    def download(name: str) -> Path:
-        return Path(ask(name, huggingface_hub.hf_hub_download, name))
-
-    if PurePosixPath(name).suffix in ("", ".savedmodel"):
-        name = _in_listing(ask("the list of files", huggingface_hub.list_repo_files), name, address)
-    return ModelFile(download(name), address, lambda other: download(str(PurePosixPath(name).parent / other)))
+    repository = Repository(address)
+    try:
+        name, path = repository.fetch_model(lambda names: _in_listing(names, repository.path, address))
+    except MissingFileError as error:
+        if not repository.path and PurePosixPath(repository.id).suffix in SUFFIXES:
+            raise ArgumentError(f"{error} If that is a file, write hf://owner/repo/file.onnx.") from error
+        raise
+    folder = PurePosixPath(name).parent
+    if path.name == KERAS_CONFIG:  # nothing in the model names its assets
+        for asset in repository.names():
+            if PurePosixPath(asset).is_relative_to(folder / "assets"):
+                repository.fetch(asset)
+    return ModelFile(path, address, functools.cache(lambda other: repository.fetch(str(folder / other))))
 
 
 def _in_listing(names: Sequence[str], folder: str, label: str) -> str:
@@ -223,6 +220,8 @@ def _in_listing(names: Sequence[str], folder: str, label: str) -> str:
     if folder in names:
         return folder
     paths = [path for path in map(PurePosixPath, sorted(names)) if path.is_relative_to(folder)]
+    if folder and not paths:
+        raise MissingFileError(f"{folder} could not be fetched for {label}: there is no such file or folder.")
     models = [
         path
         for path in paths
