@@ -229,15 +229,30 @@ def test_resize_in_every_mode(coordinates, sampling, tmp_path):
     settings["opset"] = 11 if coordinates == "tf_half_pixel_for_nn" else 19
     region = f32(0, 0, 0.125, -0.25, 1, 1, 0.75, 1.125)
     targets = [(f32(1, 1, 2, 4),), (f32(1, 1, 0.5, 1.25),), (NONE, ints(2, 4, 1, 12)), (NONE, ints(2, 4, 17, 3))]
-    image = floats(2, 4, 8, 6)  # with these sizes ONNX Runtime's float32 positions fall on the right side of each tie
+    image = floats(2, 4, 8, 6)
     for target, free in itertools.product(targets, (False, True)):
         check(case("Resize", image, region, *target, **settings), tmp_path, "reference", free)
 
 
-def test_resize_positions_are_exact(device, tmp_path):
-    sample = case("Resize", np.arange(7, dtype=np.float32), None, None, ints(1), nearest_mode="floor")
-    model = sc.load(save(sample.proto(free=True), tmp_path), device=device)
-    assert_close(model(sample.inputs[0])["out0"], f32(3))  # 0.5 / (1 / 7) - 0.5 is just below 3 in float32
+@pytest.mark.parametrize("sampling", SAMPLINGS[:5], ids=lambda sampling: next(iter(sampling.values())))
+@pytest.mark.parametrize("coordinates", COORDINATES.split()[:5])
+def test_resize_rounds_sizes_and_positions_as_onnxruntime(coordinates, sampling, tmp_path):
+    device = "cpu" if coordinates == "half_pixel" else "reference"
+    for target in [*((f32(1, scale),) for scale in (0.7, 1.1, 1.3)), (None, ints(1, 1)), (None, ints(1, 46))]:
+        sample = case("Resize", floats(1, 2), None, *target, coordinate_transformation_mode=coordinates, **sampling)
+        path = save(sample.proto(free=True), tmp_path)
+        model, session = sc.load(path, device=device), onnxruntime_session(path)
+        for width in (3, 7, 10, 14, 26, 90, 170):
+            assert_matches(model, session, {"in0": np.arange(width, dtype=np.float32)[None]})
+        assert model.trace_count <= 3, model.trace_reasons
+
+
+def test_resize_multiplies_a_size_in_float32(device, tmp_path):
+    sample = case("Resize", floats(90), None, f32(1.3), nearest_mode="floor")
+    path = save(sample.proto(free=True), tmp_path)
+    model = sc.load(path, device=device)
+    assert [model(floats(width))["out0"].size for width in (10, 90)] == [13, 116]
+    assert_matches(model, onnxruntime_session(path), {"in0": floats(90)})
 
 
 @pytest.mark.parametrize(("op", "oracle"), [("Expm1", np.expm1), ("Log1p", np.log1p)])

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
-from secant.base.sizes import Symbolic, ceil_divide
+from secant.base.sizes import Symbolic, ceil_divide, scaled
 
 # An int, or the name of a constant ("c3") or of a variable that depends on the sizes ("v5").
 Term: TypeAlias = int | str
@@ -90,6 +90,8 @@ class FormulaWriter:
         scope = size.scope
         (monomial, factor), *others = size.terms.items()
         if not others and factor == len(monomial) == 1:
+            if parts := scope.atoms[monomial[0]].scaled_from:
+                return self.call(scaled, *map(self.term, parts))
             quotient = scope.atoms[monomial[0]].quotient_of
             return self._variable("{} // {}".format(*map(self.term, quotient))) if quotient else self.given(*monomial)
         products: list[list[Any]] = [

@@ -1,7 +1,8 @@
 """Symbolic sizes, so that one trace serves inputs of many shapes.
 
 A Symbolic is a polynomial with integer coefficients over atoms. An atom is a free size (at least 2, since 0 and 1
-change what broadcasting means) or a floor division. Each has a hint: its value in the call that is being traced.
+change what broadcasting means), a floor division, or a size times a float, rounded down. Each has a hint: its value in
+the call that is being traced.
 Python that needs a real answer (`n > 3`, `range(n)`) gets the hint's, and leaves a guard that later calls must pass.
 
 Rules and passes run after the guards are final, so they must not branch on a size. They use `same`, which never
@@ -23,6 +24,7 @@ Monomial: TypeAlias = tuple[int, ...]  # indices of atoms, sorted
 Terms: TypeAlias = dict[Monomial, int]
 
 LARGEST_POWER = 3  # an area or a volume stays symbolic. Higher powers would soon pass 64 bits
+SHORT_FRACTION = 2**8  # with a numerator below this, a factor's product with an image's size is not rounded
 
 
 class Atom(NamedTuple):
@@ -30,6 +32,12 @@ class Atom(NamedTuple):
     hint: int
     least: float
     quotient_of: tuple[Size, Size] | None = None
+    scaled_from: tuple[Size, Any] | None = None  # a size, and a float or a float32
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        """What it is computed from. A free size has none."""
+        return self.quotient_of or self.scaled_from or ()
 
 
 class Guard(NamedTuple):
@@ -76,7 +84,7 @@ class Scope:
 
     @property
     def free_sizes(self) -> tuple[Size, ...]:
-        return tuple(self.polynomial({(i,): 1}) for i, atom in enumerate(self.atoms) if atom.quotient_of is None)
+        return tuple(self.polynomial({(i,): 1}) for i, atom in enumerate(self.atoms) if not atom.parts)
 
     def assign(self, values: Sequence[Size]) -> Callable[[Size], Any]:
         """A function that evaluates this scope's sizes, given the free ones as numbers or as another scope's sizes."""
@@ -84,7 +92,9 @@ class Scope:
         results: dict[int, Size] = {}
 
         def atom(index: int) -> Size:
-            if index not in atoms:
+            if index not in atoms and (parts := self.atoms[index].scaled_from):
+                atoms[index] = scaled(evaluate(parts[0]), parts[1])
+            elif index not in atoms:
                 dividend, divisor = self.atoms[index].quotient_of or (0, 1)
                 atoms[index] = evaluate(dividend) // evaluate(divisor)
             return atoms[index]
@@ -139,6 +149,14 @@ class Scope:
             self._quotients[key] = len(self.atoms)
             self.atoms.append(Atom(name, hint(dividend) // hint(divisor), least, (dividend, divisor)))
         return self.polynomial({(self._quotients[key],): 1})
+
+    def scaled(self, size: Symbolic, factor: Any) -> Size:
+        made = ((i, *atom.scaled_from) for i, atom in enumerate(self.atoms) if atom.scaled_from)
+        index = next((i for i, x, by in made if x is size and repr(by) == repr(factor)), len(self.atoms))
+        if index == len(self.atoms):
+            name, least = f"floor({_bracketed(size)}*{factor!s})", scaled(int(max(bounds(size)[0], 0)), factor)
+            self.atoms.append(Atom(name, scaled(size.hint, factor), least, scaled_from=(size, factor)))
+        return self.polynomial({(index,): 1})
 
 
 def _arithmetic(symbolic: Callable[[Any, Any], Any] | None, plain: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
@@ -452,6 +470,14 @@ def fixed(size: Size) -> Size:
     """The size as an int. Once the guards are final, that is possible only if one of them says what it is."""
     is_free = isinstance(size, Symbolic) and not size.scope.is_open and not same(size, size.hint)
     return size if is_free else int(size)
+
+
+def scaled(size: Size, factor: Any) -> Size:
+    """`floor(size * factor)`, with the product rounded as a positive float or float32 does: 90 and 0.7 give 62."""
+    numerator, denominator = factor.as_integer_ratio()
+    if denominator == 1 or (numerator < SHORT_FRACTION and denominator < 2**31):
+        return size * numerator // denominator
+    return size.scope.scaled(size, factor) if isinstance(size, Symbolic) else math.floor(size * factor)
 
 
 def ceil_divide(dividend: Any, divisor: Any) -> Any:

@@ -1,13 +1,12 @@
 """Changing the spatial sizes of channels-first tensors: interpolation, and pooling to a given size."""
 
 import math
-from collections.abc import Callable
-from fractions import Fraction
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from secant import ops
 from secant.base.errors import ArgumentError, ShapeError
-from secant.base.sizes import Size, ceil_divide, hints, may_specialise, must_reach
+from secant.base.sizes import Size, ceil_divide, hints, larger, may_specialise, must_reach
 from secant.nn.checks import floats, named_in_errors
 from secant.nn.spatial import PerAxis, spatial_rank, spread, with_rank
 from secant.ops.arguments import as_choice, as_size
@@ -25,7 +24,7 @@ __all__ = [
     "interpolate",
 ]
 
-LARGEST_DENOMINATOR = 2**20  # of the fraction that a scale factor is taken to be
+SMALL_IMAGE = 128  # up to this height plus width of the result, PyTorch's "nearest" has another kernel
 
 # mode -> the filter, and where the new elements lie among the old
 MODES = {
@@ -48,7 +47,8 @@ def interpolate(
 ) -> Tensor:
     """x (batch, channels, *spatial) at a new size, or with its sizes times a factor and rounded down.
 
-    The mode is "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
+    The mode is "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area". The sizes and the
+    elements that are read are PyTorch's, rounding included: 90 times 0.7 is just below 63, and gives 62.
 
     >>> sc.nn.interpolate([[[0.0, 4.0]]], scale_factor=2, mode="linear")
     Tensor([[[0., 1., 3., 4.]]], dtype=float32)
@@ -60,7 +60,7 @@ def interpolate(
     if align_corners and (mode == "area" or MODES[mode][0] == "nearest"):
         raise ArgumentError(f"align_corners has no meaning for the mode {mode!r}.")
     if size is None:
-        stretches = list(map(_scaled, x.shape[2:], spread(scale_factor, rank, "scale_factor")))
+        stretches = list(_scaled(x.shape[2:], spread(scale_factor, rank, "scale_factor"), mode))
     else:
         sizes = [as_size(new, "size", 1) for new in spread(size, rank, "size")]
         stretches = [Stretch(old, new, new, old) for old, new in zip(x.shape[2:], sizes)]
@@ -69,14 +69,24 @@ def interpolate(
     if mode == "area":
         return adaptive_pool(x, [stretch.new for stretch in stretches], ops.mean)
     kind, coordinates = MODES[mode]
-    return Resampling(kind, "align_corners" if align_corners else coordinates).resize(x, dict(enumerate(stretches, 2)))
+    resampling = Resampling(kind, "align_corners" if align_corners else coordinates, runtime="pytorch")
+    return resampling.resize(x, dict(enumerate(stretches, 2)))
 
 
-def _scaled(old: Size, factor: Any) -> Stretch:
-    if not isinstance(factor, int | float) or not 0 < factor < math.inf:
-        raise ArgumentError(f"scale_factor must be a number more than 0, not {factor!r:.60}")
-    up, down = Fraction(factor).limit_denominator(LARGEST_DENOMINATOR).as_integer_ratio()
-    return Stretch(old, old * up // down, up, down)
+def _scaled(sizes: Sequence[Size], factors: Sequence[Any], mode: str) -> Iterator[Stretch]:
+    for factor in factors:
+        if not isinstance(factor, int | float) or not 0 < factor < math.inf:
+            raise ArgumentError(f"scale_factor must be a number more than 0, not {factor!r:.60}")
+    stretches = [Stretch.by_factor(size, float(factor)) for size, factor in zip(sizes, factors)]
+    # Some of PyTorch's kernels disregard a factor's fraction where it is too small to change the size.
+    for stretch, factor in zip(stretches, factors):
+        growth, is_slight = stretch.new - stretch.old * int(factor), 0 < factor % 1 < 0.5
+        if is_slight and mode.endswith("linear") and int(factor) == 1:
+            yield stretch.repeating_unless(growth)
+        elif is_slight and mode == "nearest" and len(sizes) == 2 and int(factor) in (1, 2):
+            yield stretch.repeating_unless(growth + larger(sum(each.new for each in stretches) - SMALL_IMAGE, 0))
+        else:
+            yield stretch
 
 
 def adaptive_pool(x: TensorLike, output_size: PerAxis, reduce: Callable[..., Tensor]) -> Tensor:

@@ -1,20 +1,25 @@
 """Resizing, one axis at a time: where each new element lies in the original, and how it is read from there.
 
 Positions are computed with tensor ops, so a size that is symbolic stays so. They are float64 and divide last, which
-keeps exact the ties that rounding modes differ on.
+keeps exact the ties that rounding modes differ on. Runtimes work in float32, and where that decides which element is
+read, their rounding is repeated step by step.
 """
 
 import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import numpy as np
 
 from secant import ops
 from secant.base import dtypes
-from secant.base.sizes import Size, exact_quotient, larger, may_specialise, same, smaller
+from secant.base.sizes import Size, Symbolic, exact_quotient, larger, may_specialise, same, scaled, smaller
 from secant.ops.landmarks import landmark
 from secant.tensor import Tensor
+
+TIE_WIDTH = 1e-6  # ONNX Runtime takes a position this near to the middle of two elements for a tie
 
 
 class Stretch(NamedTuple):
@@ -26,38 +31,77 @@ class Stretch(NamedTuple):
     down: Size
     region: tuple[float, float] = (0.0, 1.0)  # the part that a crop keeps
 
+    @classmethod
+    def by_factor(cls, old: Size, factor: float | np.float32) -> "Stretch":
+        up, down = factor.as_integer_ratio()
+        excess = max(down.bit_length() - 63, 0)  # both must fit an int64
+        return cls(old, scaled(old, factor), up >> excess, down >> excess)
 
-def _half_pixel(i: Tensor, axis: Stretch) -> Tensor:
-    return (i + 0.5) * axis.down / axis.up - 0.5
-
-
-def _symmetric(i: Tensor, axis: Stretch) -> Tensor:
-    return ((2 * i + 1 - axis.new) * axis.down / axis.up + (axis.old - 1)) / 2
-
-
-def _corners(i: Tensor, axis: Stretch) -> Tensor:
-    return i * (axis.old - 1) / larger(axis.new - 1, 1)
+    def repeating_unless(self, difference: Size) -> "Stretch":
+        """With the scale rounded down to a whole number at the sizes where `difference`, never negative, is 0."""
+        return self._replace(up=self.up - self.up % self.down * (1 - smaller(difference, 1)))
 
 
-def _cropped(i: Tensor, axis: Stretch) -> Tensor:
-    start, end = axis.region
-    return (start + (end - start) * (i / (axis.new - 1) if axis.new > 1 else 0 * i + 0.5)) * (axis.old - 1)
+Rounder = Callable[[Tensor], Tensor]
 
 
-# The indices of the new elements -> their positions among the old ones
-COORDINATES: dict[str, Callable[[Tensor, Stretch], Tensor]] = {
+def _unrounded(x: Tensor) -> Tensor:
+    return x
+
+
+def _single(x: Tensor) -> Tensor:
+    """What a float32 op would give. A GPU's own float32 division is not rounded correctly."""
+    return ops.astype(ops.astype(x, dtypes.float32), dtypes.float64)
+
+
+def _ratio(numerator: Size, denominator: Size, like: Tensor) -> Tensor:
+    return (ops.zeros((), dtype=like.dtype, device=like.value.device) + numerator) / denominator
+
+
+def _unscaled(i: Tensor, axis: Stretch, r: Rounder) -> Tensor:
+    return i * axis.down / axis.up if r is _unrounded else i / r(_ratio(axis.up, axis.down, i))
+
+
+def _half_pixel(i: Tensor, axis: Stretch, r: Rounder) -> Tensor:
+    return r(r(_unscaled(i + 0.5, axis, r)) - 0.5)
+
+
+def _symmetric(i: Tensor, axis: Stretch, r: Rounder) -> Tensor:
+    kept = r(axis.new / r(r(_ratio(axis.up, axis.down, i)) * axis.old))  # the share that rounding the size leaves
+    return r(r(r(1 - kept) * axis.old / 2) + _unscaled(i + 0.5, axis, r) - 0.5)
+
+
+def _corners(i: Tensor, axis: Stretch, r: Rounder) -> Tensor:
+    return r(r(i * (axis.old - 1)) / larger(axis.new - 1, 1))
+
+
+def _cropped(i: Tensor, axis: Stretch, r: Rounder) -> Tensor:
+    (start, end), zero, last = axis.region, 0 * i, axis.old - 1
+    if axis.new > 1:
+        return r(r((zero + start) * last) + _corners(r(i * r(zero + (end - start))), axis, r))
+    return r(r(zero + (start + end)) / 2 * last)
+
+
+# The indices of the new elements -> their positions among the old ones. `r` is applied where ONNX Runtime rounds.
+COORDINATES: dict[str, Callable[[Tensor, Stretch, Rounder], Tensor]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
-    "pytorch_half_pixel": lambda i, axis: _half_pixel(i, axis) * smaller(axis.new - 1, 1),
-    "tf_half_pixel_for_nn": lambda i, axis: (i + 0.5) * axis.down / axis.up,
-    "asymmetric": lambda i, axis: i * axis.down / axis.up,
+    "pytorch_half_pixel": lambda i, axis, r: _half_pixel(i, axis, r) * smaller(axis.new - 1, 1),
+    "tf_half_pixel_for_nn": lambda i, axis, r: r(_unscaled(i + 0.5, axis, r)),
+    "asymmetric": lambda i, axis, r: r(_unscaled(i, axis, r)),
     "align_corners": _corners,
     "tf_crop_and_resize": _cropped,
 }
 
+
+def _pytorch_positions(i: Tensor, axis: Stretch, is_centred: bool) -> Tensor:
+    """PyTorch multiplies by the inverse of the scale, where ONNX Runtime divides by the scale."""
+    return _single((i + 0.5 * is_centred) * _single(_ratio(axis.down, axis.up, i)))
+
+
 ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
-    "round_prefer_floor": lambda position: ops.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: ops.floor(position + 0.5),
+    "round_prefer_floor": lambda position: ops.ceil(position - (0.5 + TIE_WIDTH)),
+    "round_prefer_ceil": lambda position: ops.floor(position + (0.5 + TIE_WIDTH)),
     "floor": ops.floor,
     "ceil": ops.ceil,
 }
@@ -86,12 +130,13 @@ class Resampling:
     exclude_outside: bool = False  # whether taps past the edge are dropped, or read the edge
     antialias: bool = False
     filler: float = 0.0  # for what a crop takes from outside
+    runtime: Literal["onnxruntime", "pytorch"] | None = None  # whose rounding of positions to follow
 
     @landmark
     def resize(self, x: Tensor, stretches: dict[int, Stretch]) -> Tensor:
         stretches = {axis: stretch for axis, stretch in stretches.items() if not self._keeps(stretch)}
         if self.mode == "nearest":
-            factors = {axis: self._repeats(stretch) for axis, stretch in stretches.items()}
+            factors = {axis: self.repeats(stretch) for axis, stretch in stretches.items()}
             y = _repeated(x, {axis: factor for axis, factor in factors.items() if factor})
             for axis in (axis for axis, factor in factors.items() if not factor):
                 y = _taken(y, ROUNDINGS[self.rounding](self._positions(stretches[axis], x)), axis)
@@ -112,20 +157,27 @@ class Resampling:
         equal = operator.eq if shifts or may_specialise(*stretch[:4]) else same  # or else resizing changes nothing
         return is_whole and equal(stretch.old, stretch.new) and equal(stretch.up, stretch.down)
 
-    def _repeats(self, stretch: Stretch) -> int | None:
+    def repeats(self, stretch: Stretch) -> int | None:
+        """How often the nearest mode repeats each element, if that is all that it does."""
         factor = exact_quotient(stretch.up, stretch.down)
-        if not isinstance(factor, int) or not same(stretch.new, stretch.old * factor):
+        if factor is None or isinstance(factor, Symbolic) or not factor or not same(stretch.new, stretch.old * factor):
             return None
+        if (self.runtime, self.coordinates) == ("pytorch", "asymmetric") and np.float32(1 / factor) * factor < 1:
+            return None  # as for 41: the first copy of an element may read the one before
         return factor if factor <= REPEATS.get((self.coordinates, self.rounding), 0) else None
 
     def _positions(self, stretch: Stretch, x: Tensor) -> Tensor:
-        return COORDINATES[self.coordinates](_counted(0, stretch.new, x), stretch)
+        """Those from which a choice is made: of the nearest element, or of what lies outside a crop."""
+        i = _counted(0, stretch.new, x)
+        if self.runtime == "pytorch":
+            return _pytorch_positions(i, stretch, is_centred=self.coordinates != "asymmetric")
+        return COORDINATES[self.coordinates](i, stretch, _single if self.runtime else _unrounded)
 
     def _interpolated(self, x: Tensor, axis: int, stretch: Stretch) -> Tensor:
         """A weighted sum of the elements round each position. Against aliasing, the filter widens as sizes shrink."""
         width = stretch.down / stretch.up if self.antialias and stretch.up < stretch.down else 1
         reach = math.ceil(width * (1 if self.mode == "linear" else 2))
-        positions = self._positions(stretch, x)
+        positions = COORDINATES[self.coordinates](_counted(0, stretch.new, x), stretch, _unrounded)
         taps = ops.floor(positions) + _along(_counted(1 - reach, reach + 1, x), 0, 2)
         weights = self._filter(ops.abs(taps - positions) / width)
         if self.exclude_outside:

@@ -261,3 +261,11 @@ def test_a_form_may_use_a_custom_domain(path):
         sc.export(gate, path, inputs={"x": ROWS})
     with sc.extend.importer_op("com.example.Gate", lambda x, *, beta: x + beta):
         np.testing.assert_array_equal(sc.load(path, device="reference")(W)["output"], W + 2)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear"])
+@pytest.mark.parametrize("factor", [0.7, 1.2, 41])
+def test_resizing_by_a_factor_rounds_as_the_function_does(exported, mode, factor):
+    file = exported(lambda x: nn.interpolate(x, scale_factor=(2, factor), mode=mode), IMAGES)
+    for width in (3, 10, 90, 170):
+        file.check(normal(1, 3, 2, width))

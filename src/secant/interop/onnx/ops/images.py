@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Literal
 
 import numpy as np
@@ -191,10 +190,10 @@ def upsample_by_attribute(
 @onnx_op("Resize", since=10)
 def resize_by_scales(x: Tensor, scales: Numbers, *, mode: Literal["nearest", "linear"] = "nearest") -> Tensor:
     """The specification leaves the rounding open. ONNX Runtime rounds down to grow an axis, and up to shrink it."""
-    stretches = {axis: _by_scale(x.shape[axis], scale) for axis, scale in enumerate(one_each(scales, x.ndim, "scales"))}
+    stretches = dict(enumerate(_by_scales(x.shape, scales)))
     for rounding, shrinks in (("ceil", True), ("floor", False)):
-        chosen = {axis: stretch for axis, stretch in stretches.items() if (stretch.up < stretch.down) == shrinks}
-        x = Resampling(mode, "asymmetric", rounding).resize(x, chosen)
+        chosen = {axis: stretch for axis, stretch in stretches.items() if (scales[axis] < 1) == shrinks}
+        x = Resampling(mode, "asymmetric", rounding, runtime="onnxruntime").resize(x, chosen)
     return x
 
 
@@ -228,7 +227,7 @@ def resize(
     if bool(scales) == bool(sizes):
         raise ModelError("exactly one of scales and sizes must be given.")
     if scales:
-        stretches = list(map(_by_scale, old, one_each(scales, len(old), "scales")))
+        stretches = _by_scales(old, scales)
     else:
         stretches = _by_sizes(old, one_each(sizes or (), len(old), "sizes"), keep_aspect_ratio_policy)
     if roi and coordinate_transformation_mode == "tf_crop_and_resize":
@@ -241,16 +240,19 @@ def resize(
         exclude_outside=bool(exclude_outside),
         antialias=bool(antialias),
         filler=extrapolation_value,
+        runtime="onnxruntime",
     ).resize(x, dict(zip(resized, stretches)))
 
 
-def _by_scale(old: Size, scale: float) -> Stretch:
-    if not 0 < scale < math.inf:
-        raise ModelError(f"a scale must be positive, not {scale}.")
-    # The file holds 0.699999988 where its author wrote 0.7, and 10 elements are to become 7.
-    simple = Fraction(scale).limit_denominator(4096)
-    up, down = (simple if np.float32(simple) == np.float32(scale) else Fraction(scale)).as_integer_ratio()
-    return Stretch(old, old * up // down, up, down)
+def _by_scales(old: Sequence[Size], scales: Sequence[float]) -> list[Stretch]:
+    """Sizes are multiplied in float32, as in ONNX Runtime: 1.3 makes 13 of 10, but 116 of 90."""
+    if not all(0 < scale < math.inf for scale in one_each(scales, len(old), "scales")):
+        raise ModelError(f"the scales must be positive, not {list(scales)}.")
+    stretches = [Stretch.by_factor(size, np.float32(scale)) for size, scale in zip(old, scales)]
+    if not all(1 <= scale < 2 for scale in scales):
+        return stretches
+    growth = sum(stretch.new - stretch.old for stretch in stretches)
+    return [stretch.repeating_unless(growth) for stretch in stretches]  # ONNX Runtime copies if no size changes
 
 
 def _by_sizes(old: list[Size], new: list[Size], policy: str) -> list[Stretch]:
@@ -258,4 +260,5 @@ def _by_sizes(old: list[Size], new: list[Size], policy: str) -> list[Stretch]:
         return [Stretch(before, after, after, before) for before, after in zip(old, new)]
     pick = min if policy == "not_larger" else max
     up, down = pick(zip(new, old), key=lambda ratio: ratio[0] / ratio[1])
-    return [Stretch(size, (2 * size * up + down) // (2 * down), up, down) for size in old]
+    sizes = [math.floor(float(np.float32(up / down) * np.float32(int(size))) + 0.5) for size in old]
+    return [Stretch(before, after, up, down) for before, after in zip(old, sizes)]

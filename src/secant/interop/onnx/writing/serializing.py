@@ -147,6 +147,10 @@ class Serializer:
         atom, op = self._scope.atoms[index], functools.partial(self._op, block)
         if index in self._scope.minima:
             return op("Min", *(self._size(size, block) for size in self._scope.minima[index]))
+        if atom.scaled_from:
+            size, factor = self._size(atom.scaled_from[0], block), np.array([atom.scaled_from[1]])
+            real = op("Cast", size, to=helper.np_dtype_to_tensor_dtype(factor.dtype))
+            return op("Cast", op("Mul", real, self._constant(factor, block)), to=onnx.TensorProto.INT64)
         if atom.quotient_of is None:
             name, axis = self._axes[index]
             return name if axis is None else op("Gather", op("Shape", name), self._size(axis, block), axis=0)

@@ -72,7 +72,7 @@ class FileScope(Scope):
     def late_atoms(self, size: Size) -> set[int]:
         """The late sizes that a size is made of."""
         atoms = {index for term in getattr(size, "terms", ()) for index in term} if self.late else set()
-        parts = (part for index in atoms for part in self.atoms[index].quotient_of or self.minima.get(index, ()))
+        parts = (part for index in atoms for part in self.atoms[index].parts or self.minima.get(index, ()))
         return (atoms & self.late).union(*map(self.late_atoms, parts))
 
     def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
@@ -164,6 +164,8 @@ class FileScope(Scope):
                 return np.concatenate([[self.atoms[index].hint], counts[1:]])
             if index in self.minima:
                 return np.minimum(*map(evaluate, self.minima[index]))
+            if parts := self.atoms[index].scaled_from:
+                return np.floor(evaluate(parts[0]).astype(type(parts[1])) * parts[1]).astype(float)
             quotient_of = self.atoms[index].quotient_of
             return np.floor_divide(*map(evaluate, quotient_of)) if quotient_of else values[index]
 

@@ -244,13 +244,13 @@ def _batch_norm(
 @form("resize", table=landmark_forms)
 def _resize(result: ArrayType, self: Resampling, x: Value, stretches: dict[int, Stretch]) -> Value | None:
     """Only where the sizes say it all, and runtimes agree with the specification."""
+    # A runtime finds positions in float32, where a tie between two nearest elements may fall either way.
+    if self.mode == "nearest" and not all(_is_exact(self, stretch) for stretch in stretches.values()):
+        return None
     if (self.mode, self.coordinates, self.rounding) == ("nearest", "tf_half_pixel_for_nn", "floor"):
         self = replace(self, coordinates="half_pixel", rounding="round_prefer_ceil")  # the same, as ONNX now says it
     by_sizes = all(same(each.up * each.old, each.down * each.new) for each in stretches.values())
     if not by_sizes or self.antialias or x.dtype not in SINGLE or x.ndim != 4 or self.coordinates not in COORDINATES:
-        return None
-    # A runtime finds positions in float32, where a tie between two nearest elements may fall either way.
-    if self.mode == "nearest" and (self.coordinates == "align_corners" or not all(map(_is_exact, stretches.values()))):
         return None
     axes = [axis for axis, each in sorted(stretches.items()) if not same(each.old, each.new)]
     if len(axes) > 2:
@@ -267,10 +267,11 @@ def _resize(result: ArrayType, self: Resampling, x: Value, stretches: dict[int, 
     return permuted(y, inverse(order))
 
 
-def _is_exact(stretch: Stretch) -> bool:
-    """Whether float32 holds the scale: a whole number, or 1 over a power of two."""
-    up, down = exact_quotient(stretch.new, stretch.old), exact_quotient(stretch.old, stretch.new)
-    return isinstance(up, int) or (isinstance(down, int) and down.bit_count() == 1)
+def _is_exact(resampling: Resampling, stretch: Stretch) -> bool:
+    """Whether no rounding can tell: the elements are repeated, or the scale is 1 over a power of two."""
+    down = exact_quotient(stretch.old, stretch.new)
+    is_halved = down is not None and is_static([down]) and down.bit_count() == 1
+    return resampling.repeats(stretch) is not None or (is_halved and resampling.coordinates != "align_corners")
 
 
 @form("relu", table=early_forms)
