@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 
 import pytest
@@ -16,11 +17,14 @@ from secant.base.config import Config, usable_cores
         ({"cpu.max": "max 100000", "pod/cpu.max": "200000 100000", "pod/app/cpu.max": "800000 100000"}, 2),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
         ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/job/step/cpu.cfs_quota_us": "300000", "cpu/job/step/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu,cpuacct/job/cpu.cfs_quota_us": "200000", "cpu,cpuacct/job/cpu.cfs_period_us": "50000"}, 4),
+        ({"cpu/other/cpu.cfs_quota_us": "100000", "cpu/other/cpu.cfs_period_us": "100000"}, 64),
     ],
 )
 def test_the_default_thread_count_respects_the_cpu_quota(tmp_path, monkeypatch, files, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    for name, text in (files | {"membership": "0::/pod/app"}).items():
+    for name, text in (files | {"membership": "3:cpuset:/other\n2:cpu,cpuacct:/job/step\n0::/pod/app"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path, tmp_path / "membership") == expected
@@ -59,3 +63,9 @@ def test_ranks_on_one_machine_divide_its_cores(monkeypatch):
     assert Config().num_threads == 2
     monkeypatch.setattr("os.sched_getaffinity", lambda process: {process})  # bound apart from its launcher
     assert Config().num_threads == 8
+
+
+def test_free_threaded_python_is_refused_at_import():
+    program = "import sys; sys.abiflags = 't'; import secant"
+    child = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert "ImportError: secant does not run on free-threaded" in child.stderr

@@ -58,10 +58,18 @@ class Config:
 def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
     """The smaller of the affinity mask and the tightest CPU quota of this process's control groups."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    own = Path(next((line[4:] for line in _words(membership) if line.startswith("0::/")), ""))
-    quotas = [_words(cgroups / group / "cpu.max") for group in (own, *own.parents)]
-    quotas.append(_words(cgroups / "cpu/cpu.cfs_quota_us") + _words(cgroups / "cpu/cpu.cfs_period_us"))
-    limits = [math.ceil(int(quota[0]) / int(quota[1])) for quota in quotas if len(quota) == 2 and quota[0].isdigit()]
+    quotas = []
+    for line in _text(membership).splitlines():
+        _, controllers, path = line.split(":", 2)
+        own = Path(path.lstrip("/"))
+        # A container may see its own group as the root, under which its path does not exist.
+        for group in (own, *own.parents):
+            if not controllers:  # cgroup v2
+                quotas.append(_text(cgroups / group / "cpu.max").split())
+            elif "cpu" in controllers.split(","):  # v1, mounted as "cpu" or under a name such as "cpu,cpuacct"
+                for folder in (cgroups / mount / group for mount in {"cpu", controllers}):
+                    quotas.append([_text(folder / f"cpu.cfs_{part}_us").strip() for part in ("quota", "period")])
+    limits = [math.ceil(int(pair[0]) / int(pair[1])) for pair in quotas if list(map(str.isdigit, pair)) == [True] * 2]
     return max(1, min(cores, MAX_THREADS, *limits))
 
 
@@ -72,8 +80,8 @@ def _cores_of_this_rank() -> int:
     return usable_cores() if is_bound else max(1, usable_cores() // launch.local_size)
 
 
-def _words(path: Path) -> list[str]:
-    return path.read_text().split() if os.access(path, os.R_OK) else []
+def _text(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()) if os.access(path, os.R_OK) else ""
 
 
 def _user_cache() -> Path:

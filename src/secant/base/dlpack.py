@@ -13,6 +13,7 @@ from secant.base.errors import ExchangeError
 
 HOST = (1, 0)  # kDLCPU, and its only device
 UNSIGNED_CODE, BFLOAT_CODE = 1, 4
+IS_COPIED = 1 << 1  # among the flags: the consumer alone holds the memory
 
 
 class _Header(ctypes.Structure):
@@ -45,15 +46,22 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+def _versioned(capsule: Any) -> _Versioned | None:
+    """None for a capsule from before version 1, or a layout that is not known here."""
+    name = _name_of(capsule)
+    if name != b"dltensor_versioned":
+        return None
+    managed = _Versioned.from_address(_address_in(capsule, name))
+    return managed if managed.version[0] <= 1 else None
+
+
 def _header_of(capsule: Any) -> _Header | None:
     """None for a layout that is not known here."""
     name = _name_of(capsule)
     if name == b"dltensor":
         return _Header.from_address(_address_in(capsule, name))
-    if name != b"dltensor_versioned":
-        return None
-    managed = _Versioned.from_address(_address_in(capsule, name))
-    return managed.header if managed.version[0] <= 1 else None
+    managed = _versioned(capsule)
+    return managed.header if managed else None
 
 
 def export(array: np.ndarray, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
@@ -70,6 +78,8 @@ def export(array: np.ndarray, stream: Any, max_version: Any, dl_device: Any, cop
     view = array.view(uint16 if array.dtype == bfloat16 else array.dtype)
     view.flags.writeable = False
     capsule = (view if copy is False else view.copy()).__dlpack__(max_version=max_version)
+    if copy is not False and (managed := _versioned(capsule)):
+        managed.flags |= IS_COPIED
     if array.dtype == bfloat16 and (header := _header_of(capsule)):
         header.code = BFLOAT_CODE
     return capsule

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from secant.base.config import config
 from secant.base.dtypes import DType
@@ -27,7 +28,7 @@ class Target(NamedTuple):
 # The widest first. The CPU and the features are the least that a set needs.
 INSTRUCTION_SETS = (
     Target("avx512", "x86_64", 64, 32, "x86-64-v4", "+avx512f,+avx512bw,+avx512dq,+avx512vl"),
-    Target("avx2", "x86_64", 32, 16, "x86-64-v3", "+avx2,+fma"),
+    Target("avx2", "x86_64", 32, 16, "x86-64-v3", "+avx2,+fma,+f16c"),
     Target("sse2", "x86_64", 16, 16, "x86-64", "+sse2"),
     Target("neon", "aarch64", 16, 32, "generic", "+neon"),
 )
@@ -37,10 +38,18 @@ def host_architecture() -> str:
     return llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
 
 
+def _host_features() -> llvm.FeatureMap:
+    """On x86 LLVM reports all that the kernels ask about. On Arm it leaves out the dot product, which NumPy detects."""
+    features = llvm.get_host_cpu_features()
+    if host_architecture() == "aarch64" and _multiarray_umath.__cpu_features__["ASIMDDP"]:
+        features["dotprod"] = True
+    return features
+
+
 @functools.cache
 def runnable_targets() -> dict[str, Target]:
     """What this machine can run, by name. "host" is the widest set, tuned for this very CPU."""
-    features = llvm.get_host_cpu_features()
+    features = _host_features()
     runnable = [
         target
         for target in INSTRUCTION_SETS
