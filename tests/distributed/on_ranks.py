@@ -83,6 +83,22 @@ def resumed(folder):
     return whole, fitted(noisy, batch_size=7, checkpoint=folder, progress=False)
 
 
+def heads():
+    """Every rank uses the first head, rank 0 alone the second, whose gradient is zero, and no rank the third."""
+    found = []
+    for wrapped in (lambda step: step, sc.jit):
+        weights = [sc.ones(1) for _ in range(3)]
+        optimizer = sc.optim.SGD(weights, lr=0.5, weight_decay=1.0)
+
+        def step(weights=weights, optimizer=optimizer):
+            gradients = sc.grad(lambda w: sc.sum(w[0] if distributed.rank() else w[0] + 0 * w[1]))(weights)
+            optimizer.step(distributed.mean(gradients))
+
+        wrapped(step)()
+        found.append([weight.item() for weight in weights])
+    return found
+
+
 def error_of(call):
     try:
         call()
@@ -97,6 +113,7 @@ def everything(folder):
         "draws": [sc.random.uniform(4), sc.jit(lambda: sc.random.uniform(4))()],
         "place": (distributed.rank(), distributed.size()),
         "gradients": gradients(),
+        "heads": heads(),
         "effects": effects(),
         "transforms": transforms(),
         "fit": fitted((X, Y), batch_size=9),

@@ -54,6 +54,10 @@ def test_two_ranks_give_the_gradients_of_the_whole_batch(ranks):
             np.testing.assert_allclose(gradient["bias"], 2 * residual.mean(), rtol=1e-13)
 
 
+def test_a_weight_decays_on_every_rank_if_any_rank_uses_it(ranks):
+    assert [found["heads"] for found in ranks] == [[[0, 0.5, 1]] * 2] * 2
+
+
 def test_compiled_collectives_are_all_kept_in_order(ranks):
     assert [x.tolist() for x in ranks[0]["effects"]] == [[3, 6], [4, 8], 3, [True]]
 

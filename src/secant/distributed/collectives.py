@@ -15,6 +15,7 @@ from secant.ops.arguments import as_int, number_as
 from secant.ops.conversion import TensorLike, value_of
 from secant.primitives.movement import on_device, stop_gradient
 from secant.tensor import wrap
+from secant.transforms.unused import Usage, as_flags, marked, usage
 
 BUCKET_BYTES = 8 << 20  # enough to hide a message's latency, and little beside the gradients themselves
 
@@ -25,8 +26,9 @@ def sum(tree: Any) -> Any:
     >>> sc.distributed.sum({"correct": 7})
     {'correct': Tensor(7, dtype=int64)}
     """
-    values, rebuild = _taken_apart(tree, "sum")
-    return rebuild(_summed([x.astype(dtypes.int64) if x.dtype == dtypes.bool_ else x for x in values]))
+    values, used, rebuild = _taken_apart(tree, "sum")
+    values = [x.astype(dtypes.int64) if x.dtype == dtypes.bool_ else x for x in values]
+    return rebuild(*_summed_with_usage(values, used))
 
 
 def mean(tree: Any, weight: TensorLike = None) -> Any:
@@ -38,14 +40,14 @@ def mean(tree: Any, weight: TensorLike = None) -> Any:
     >>> sc.distributed.mean({"w": sc.asarray([1.0, 2.0])}, weight=16)
     {'w': Tensor([1., 2.], dtype=float32)}
     """
-    values, rebuild = _taken_apart(tree, "mean")
+    values, used, rebuild = _taken_apart(tree, "mean")
     values = [x if x.dtype in dtypes.INEXACT else x.astype(config.default_float) for x in values]
     own = number_as(1 if weight is None else weight, "distributed.mean: weight", dtypes.float64)
     if size() == 1:
-        return rebuild(values)
+        return rebuild(values, used)
     share = own / (size() if weight is None else _summed([own])[0])
-    sums = _summed([x * share.astype(x.dtype) for x in map(widened, values)])
-    return rebuild([total.astype(x.dtype) for total, x in zip(sums, values)])
+    sums, used = _summed_with_usage([x * share.astype(x.dtype) for x in map(widened, values)], used)
+    return rebuild([total.astype(x.dtype) for total, x in zip(sums, values)], used)
 
 
 def broadcast(subject: Any, root: int = 0) -> Any:
@@ -61,21 +63,23 @@ def broadcast(subject: Any, root: int = 0) -> Any:
         if size() > 1:
             subject.load_state_dict(broadcast(subject.state_dict(), root))
         return subject
-    values, rebuild = _taken_apart(subject, "broadcast")
-    return rebuild(_in_buckets(lambda *bucket: copy_from_rank(*map(stop_gradient, bucket), root=root), values))
+    values, _, rebuild = _taken_apart(subject, "broadcast")
+    copies = _in_buckets(lambda *bucket: copy_from_rank(*map(stop_gradient, bucket), root=root), values)
+    return rebuild(copies, [True] * len(copies))
 
 
-def _taken_apart(tree: Any, name: str) -> tuple[list[Value], Callable[[Sequence[Value]], Any]]:
-    """The tensors in the order of their keys, which is the same on every rank, and the way back to the tree."""
+def _taken_apart(tree: Any, name: str) -> tuple[list[Value], list[Usage], Callable[..., Any]]:
+    """The tensors in the order of their keys, which is the same on every rank, their usage, and the way back."""
     leaves, structure = flatten(tree)
     order = _by_key(unflatten(structure, range(len(leaves))))
     values = [value_of(leaves[i], f"distributed.{name}: each item") for i in order]
 
-    def rebuild(results: Sequence[Value]) -> Any:
-        placed = {i: wrap(on_device(result, x.device)) for i, result, x in zip(order, results, values)}
+    def rebuild(results: Sequence[Value], used: Sequence[Usage]) -> Any:
+        tensors = [wrap(on_device(result, x.device)) for result, x in zip(results, values)]
+        placed = dict(zip(order, map(marked, tensors, used)))
         return unflatten(structure, [placed[i] for i in range(len(leaves))])
 
-    return values, rebuild
+    return values, [usage(leaves[i]) for i in order], rebuild
 
 
 def _by_key(tree: Any) -> list[int]:
@@ -88,6 +92,15 @@ def _by_key(tree: Any) -> list[int]:
 def _summed(values: Sequence[Value]) -> list[Value]:
     sums = _in_buckets(sum_over_ranks, list(map(widened, values)))
     return [total.astype(x.dtype) for total, x in zip(sums, values)]
+
+
+def _summed_with_usage(values: list[Value], used: list[Usage]) -> tuple[list[Value], list[Usage]]:
+    """A weight is used if any rank used it. A flag for each tensor travels in the last bucket of floats."""
+    floats = [x for x in values if x.dtype in dtypes.FLOATS]
+    if size() == 1 or not floats:
+        return _summed(values), used
+    *sums, counts = _summed([*values, as_flags(used).astype(floats[-1].dtype)])
+    return sums, [own is True or (wrap(counts)[i] > 0).value for i, own in enumerate(used)]
 
 
 def _in_buckets(collective: Callable[..., list[Value]], values: Sequence[Value]) -> list[Value]:

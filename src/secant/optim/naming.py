@@ -6,11 +6,11 @@ from typing import Any
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, some
 from secant.base.sizes import hints
-from secant.core.value import Value
 from secant.nn.module import Module, as_pattern, is_match, joined
 from secant.ops.conversion import value_of
 from secant.primitives.rules import reshape_to
-from secant.tensor import Parameter, Tensor
+from secant.tensor import Parameter, Tensor, wrap
+from secant.transforms.unused import marked, usage
 
 
 def named(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -74,7 +74,7 @@ def trains(weight: Tensor) -> bool:
     return not (isinstance(weight, Parameter) and weight.frozen)
 
 
-def matched(weights: Mapping[str, Tensor], gradients: Any) -> dict[str, Value]:
+def matched(weights: Mapping[str, Tensor], gradients: Any) -> dict[str, Tensor]:
     """The gradients of the weights that train, in their order. One with several names gets the sum, at its first."""
     given = {name: gradient for name, gradient in named(gradients) if gradient is not None}
     is_pair = isinstance(gradients, tuple) and "0" in given and "0" not in weights
@@ -89,14 +89,14 @@ def matched(weights: Mapping[str, Tensor], gradients: Any) -> dict[str, Value]:
             "gradients by the same model that the optimizer was made for."
         )
     first_names = {id(weight): name for name, weight in reversed(list(weights.items()))}
-    found: dict[str, Value] = {}
+    found: dict[str, Tensor] = {}
     for name, weight in weights.items():
         if name in given and trains(weight):
             gradient, first = value_of(given[name], f"the gradient of {name!r}"), first_names[id(weight)]
             if gradient.ndim != weight.ndim or gradient.shape != weight.shape:
                 raise ShapeError(f"{name!r} has the shape {weight.shape}, but its gradient {hints(gradient.shape)}.")
-            gradient = reshape_to(gradient, weight.shape)
-            found[first] = found[first] + gradient if first in found else gradient
+            term = marked(wrap(reshape_to(gradient, weight.shape)), usage(given[name]))
+            found[first] = found[first] + term if first in found else term
     if not found:
         raise ArgumentError("there is no gradient for any weight that trains. Unfreeze some, with model.unfreeze().")
     return found

@@ -9,6 +9,7 @@ import numpy as np
 
 from secant.base.dtypes import DType, float64, int64
 from secant.base.errors import ArgumentError, ShapeError, named_by_default, some
+from secant.base.trees import flatten, unflatten
 from secant.core.cells import Watched, assign_all
 from secant.core.tracing import this_thread
 from secant.core.value import Value, constant, from_host, owned
@@ -26,6 +27,7 @@ from secant.primitives.movement import on_device
 from secant.primitives.rules import broadcast_to, reshape_to
 from secant.tensor import Tensor, host_cell, wrap
 from secant.transforms.jit import jit
+from secant.transforms.unused import MarkedGradient, Usage, as_flags, marked, usage
 
 NORM_EPSILON = 1e-6  # added to the norm that clipping divides by, as in PyTorch
 
@@ -126,17 +128,28 @@ class Optimizer(Watched):
         return wrap(self._steps.value)
 
     def step(self, gradients: Any = None) -> None:
-        """Update the weights. One that is frozen or has no gradient here stays as it is, and so does its state."""
+        """Update the weights. One that is frozen, unused or without a gradient keeps its value and its state."""
         with named_by_default(type(self).__name__):
             if gradients is None:
                 raise ArgumentError("step takes the gradients: opt.step(sc.grad(loss)(model, batch)).")
-            self._compiled_step(gradients)
+            leaves, structure = flatten(gradients)
+            if this_thread.staging is not None or MarkedGradient not in map(type, leaves):
+                self._compiled_step(gradients)
+            else:  # the marks become an input, so one program serves whichever weights a step leaves unused
+                used = np.array([x if isinstance(x, bool) else bool(wrap(x)) for x in map(usage, leaves)])
+                plain = [wrap(x.value) if type(x) is MarkedGradient else x for x in leaves]
+                self._compiled_step(unflatten(structure, plain), used)
 
-    def _step(self, given: Any) -> None:
+    def _step(self, given: Any, used: Tensor | None = None) -> None:
         self.watch()
+        if used is not None:
+            leaves, structure = flatten(given)
+            tensors = [wrap(value_of(x, "each gradient")) for x in leaves]
+            given = unflatten(structure, [marked(x, used[i].value) for i, x in enumerate(tensors)])
         weights = named_weights(self.weights)
-        by_name = matched(weights, given)
-        fed = {id(weights[name]) for name in by_name}
+        found = {name: gradient for name, gradient in matched(weights, given).items() if usage(gradient) is not False}
+        by_name = {name: gradient.value for name, gradient in found.items()}
+        fed = {id(weights[name]): usage(gradient) for name, gradient in found.items()}
         if self.accumulate > 1:  # an earlier call may have given a gradient that this one lacks
             training = {name: weight for name, weight in self._distinct().items() if trains(weight)}
             by_name = {name: by_name.get(name) or constant(0, weight.dtype) for name, weight in training.items()}
@@ -148,10 +161,11 @@ class Optimizer(Watched):
         for counts in {id(record.counts): record.counts for record in records}.values():
             own = [(record, gradient) for record, gradient in zip(records, gradients) if record.counts is counts]
             factors = functools.cache(functools.partial(self._factors, lr, counts["step"].value + 1))
-            moves = _counted(counts, [record.place for record, _ in own if id(record.weight) in fed], is_due)
+            moves = _counted(counts, {x.place: fed.get(id(x.weight), False) for x, _ in own}, is_due)
             for record, gradient in own:
                 group = {"lr_scale": 1.0, "weight_decay": self.weight_decay} | groups.get(id(record.weight), {})
-                only_if = None if is_due is None else moves[record.place].value
+                always_moves = is_due is None and fed[id(record.weight)] is True
+                only_if = None if always_moves else moves[record.place].value
                 own_factors = factors(gradient.dtype, group["lr_scale"])
                 self._apply(record, gradient, own_factors, group["weight_decay"], only_if)
 
@@ -190,7 +204,7 @@ class Optimizer(Watched):
     def _clipped(self, gradients: list[Value]) -> list[Value]:
         if (limit := self.clip_value) is not None:
             gradients = [minimum(maximum(g, g.like(-limit)), g.like(limit)) for g in gradients]
-        if self.clip_norm is None:
+        if self.clip_norm is None or not gradients:
             return gradients
         dtype = max((g.dtype for g in gradients), key=lambda dtype: dtype.itemsize)
         squares = [reshape_to(summed(g * g, tuple(range(g.ndim))), ()).astype(dtype) for g in gradients]
@@ -282,9 +296,9 @@ class Optimizer(Watched):
         return dict.fromkeys(counts, 0.0) | slots_for(weight, self._all_slots())
 
 
-def _counted(counts: dict[str, Tensor], places: list[int], is_due: Value | None) -> Tensor:
-    """Count a gradient for the weights at these places, and an update for those that now move. Gives which do."""
-    received = from_host(np.isin(np.arange(len(counts["step"])), places).astype(int64))
+def _counted(counts: dict[str, Tensor], used: Mapping[int, Usage], is_due: Value | None) -> Tensor:
+    """Count a gradient at each place whose weight was used, and an update for those that now move. Gives which do."""
+    received = as_flags([used.get(place, False) for place in range(len(counts["step"]))]).astype(int64)
     moves = received > 0
     if is_due is not None:
         pending = counts["pending"].value + received

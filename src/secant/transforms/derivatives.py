@@ -19,6 +19,7 @@ from secant.primitives import movement
 from secant.primitives.rules import Tangents, full, zeros_like
 from secant.tensor import Tensor, wrap
 from secant.transforms.arguments import positions, require_function
+from secant.transforms.unused import marked
 
 Argnums = int | Sequence[int]
 
@@ -131,7 +132,8 @@ def _reverse(flat: Flat) -> tuple[list[Value], Any, Callable[[Tangents], Any]]:
 
     def pull_back(cotangents: Tangents) -> Any:
         totals = linearization._replace(residuals=[cell.value for cell in saved]).pull_back([*cotangents, *untouched])
-        return unflatten(flat.input_structure, map(wrap, filled_on_device(totals, flat.inputs)))
+        filled = map(wrap, filled_on_device(totals, flat.inputs))
+        return unflatten(flat.input_structure, [marked(x, total is not None) for x, total in zip(filled, totals)])
 
     return results, aux, pull_back
 
