@@ -288,6 +288,28 @@ def test_convert_fails_if_the_models_differ(secant, monkeypatch):
     assert re.search(r"y +float32\[2, 4\] +2 ", result.out)
 
 
+@pytest.mark.parametrize("target", ["old.onnx", "old/", "old/model.json", "old.zip"])
+def test_convert_replaces_a_target_only_if_the_models_match(secant, monkeypatch, tmp_path, target):
+    def save_with_bias(model, path, opset=None, bias=5):
+        other = copy.deepcopy(model)
+        other.load_state_dict({"dense/bias": keras.BIAS + bias}, strict=False)
+        sc.save(other, path)
+
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    keras.tfjs(tmp_path, keras.sequential(keras.dense()), {"dense/kernel": keras.KERNEL, "dense/bias": keras.BIAS})
+    Path("old").mkdir()
+    save_with_bias(sc.load("model.json"), target, bias=1)
+    before = files()
+    with monkeypatch.context() as patch:
+        patch.setattr(converting, "save", save_with_bias)
+        result = secant(f"convert model.json {target}")
+    assert result.status == 1 and "old target was kept" in result.err and files() == before
+    assert secant(f"convert model.json {target} --json").json["matches"] and files().keys() == before.keys()
+    np.testing.assert_array_equal(sc.load(target).state_dict()["dense/bias"], keras.BIAS)
+
+
 def test_convert_says_when_it_could_not_compare(secant):
     save(build([node("Gather", "table,i")], {"i": sc.Spec((), sc.int64)}, {"table": floats(1, 2)}), Path())
     report = secant("convert model.onnx new.onnx --json").json

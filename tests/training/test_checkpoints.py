@@ -15,6 +15,7 @@ import safetensors
 import safetensors.numpy
 
 import secant as sc
+from secant.base.dtypes import ALL
 from secant.training import load_checkpoint, save_checkpoint
 from tests.training import make_checkpoint
 from tests.training.building import Net, X, Y, bits, fit
@@ -103,7 +104,8 @@ def test_a_checkpoint_of_version_1_resumes(tmp_path):
 
 def test_other_programs_can_read_it_and_every_dtype_comes_back(tmp_path):
     def module(number):
-        holder, dtypes = sc.nn.Module(), (sc.bfloat16, sc.float16, sc.float64, sc.bool, sc.uint64, sc.complex64)
+        holder, dtypes = sc.nn.Module(), ALL
+        holder.waves = sc.nn.Buffer(np.array([[1 / 3 + 2j, -1j]] * 3) * number)
         holder.parts = {f"../{dtype}": sc.nn.Buffer(sc.full((), number, dtype=dtype)) for dtype in dtypes}
         holder.empty, holder.weight = sc.nn.Buffer(sc.zeros((0, 2))), sc.nn.Parameter([number, 2.0])
         return holder
@@ -116,6 +118,38 @@ def test_other_programs_can_read_it_and_every_dtype_comes_back(tmp_path):
     assert bits(other) == bits(module(1)) and os.listdir(tmp_path) == ["a.safetensors"]
     (tmp_path / "plain").touch()
     assert (tmp_path / "a.safetensors").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+@pytest.mark.parametrize(
+    ("gradient", "level", "kind", "named"),
+    [
+        (np.nan, 0, sc.optim.Adam, "'first.bias'"),
+        (np.inf, 0, sc.optim.SGD, "'first.bias'"),
+        (1e30, 0, sc.optim.Adam, "exp_avg_sq/first.bias"),
+        (1, np.nan, sc.optim.SGD, "'level'"),
+    ],
+)
+def test_a_ruined_step_does_not_replace_the_checkpoint(tmp_path, gradient, level, kind, named):
+    model = Net()
+    save_checkpoint(tmp_path, model, optimizer := kind(model))
+    before = (tmp_path / "checkpoint.safetensors").read_bytes()
+    optimizer.step({"first.bias": sc.full(4, gradient, dtype=sc.float32)})
+    model.level[0] = level
+    with pytest.raises(sc.NonFiniteError, match=named):
+        save_checkpoint(tmp_path, model, optimizer)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
+
+
+def test_masks_and_missing_values_are_saved_but_no_nan_that_trains(tmp_path):
+    model = Net()
+    model.forbidden, model.missing = sc.nn.Parameter([0, -np.inf]), sc.nn.Buffer([np.nan])
+    optimizer = sc.optim.Adam(model, schedule=sc.optim.ReduceLROnPlateau())
+    save_checkpoint(tmp_path, model, optimizer)
+    model.level[0] = -np.inf
+    save_checkpoint(tmp_path, model, optimizer)
+    model.forbidden[0] = np.nan
+    with pytest.raises(sc.NonFiniteError, match="'forbidden'"):
+        save_checkpoint(tmp_path / "new", model)
 
 
 def test_what_does_not_fit_is_refused_by_name_and_changes_nothing(tmp_path):

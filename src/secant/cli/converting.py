@@ -1,13 +1,16 @@
 """`secant convert`."""
 
-from collections.abc import Mapping, Sequence
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from secant import random
-from secant.base.errors import ArgumentError, SecantError
+from secant.base.errors import ArgumentError, SecantError, WriteError
 from secant.cli import examples, terminal
 from secant.cli.arrays import flattened, read_inputs
 from secant.cli.terminal import Report
@@ -36,23 +39,52 @@ def convert(
         if shapes:
             model = model.cut(dict(_parsed_shape(argument, model.inputs) for argument in shapes), values)
     given = read_inputs(files, list(model.inputs))
-    with terminal.working("Converting"):
-        save(model, target, opset=opset)
     report: Report = {"model": source, "written": str(Path(target)), "device": device, "tolerance": tolerance}
+    with _trial_path(target) as trial:
+        with terminal.working("Converting"):
+            save(model, trial, opset=opset)
+        with terminal.working("Running both models"):
+            report |= _compared(model, load(trial, device=device), given, chosen, tolerance)
+    if trial != target:
+        if report["matches"] is False:
+            return report | {"written": None}
+        with terminal.working("Writing"):
+            save(model, target, opset=opset)  # which alone knows how to replace shards and external data at once
+    return report
+
+
+@contextmanager
+def _trial_path(target: str) -> Iterator[str]:
+    """Where the new model is tried out: in a hidden folder if it would replace something, and else at the target."""
+    path = Path(target).expanduser().absolute()
+    if not os.path.exists(path):
+        yield target
+        return
+    try:
+        folder = tempfile.TemporaryDirectory(prefix=".secant-", dir=path if path.is_dir() else path.parent)
+    except OSError as error:
+        raise WriteError(f"cannot save {target!r}: {error.strerror}.") from error
+    with folder:
+        trial = Path(folder.name, f"model{path.suffix}")
+        if path.is_dir():
+            trial.mkdir()
+        yield f"{trial}{os.sep if target.endswith(os.sep) else ''}"
+
+
+def _compared(
+    model: Model, written: Model, given: Mapping[str, Any], chosen: Mapping[str, int], tolerance: float
+) -> Report:
     free: dict[str, int] = {}
     try:
-        with terminal.working("Running both models"):
-            written = load(target, device=device)
-            inputs, free = examples.completed(written.inputs, given, chosen)
-            wanted = _outputs(model, inputs)
+        inputs, free = examples.completed(written.inputs, given, chosen)
+        wanted = _outputs(model, inputs)
     except SecantError as error:
         advice = f" {examples.advice(free)}" if free or not given else ""
-        return report | {"outputs": {}, "matches": None, "not_compared": f"{error}{advice}"}
-    with terminal.working("Running both models"):
-        found = _outputs(written, inputs)
+        return {"outputs": {}, "matches": None, "not_compared": f"{error}{advice}"}
+    found = _outputs(written, inputs)
     outputs = {name: _difference(found[name], array) for name, array in wanted.items()}
     matches = all(entry["relative_difference"] <= tolerance for entry in outputs.values())
-    return report | {"sizes": free, "outputs": outputs, "matches": matches}
+    return {"sizes": free, "outputs": outputs, "matches": matches}
 
 
 def _parsed_shape(argument: str, specs: Mapping[str, Spec]) -> tuple[str, Spec]:
@@ -86,7 +118,7 @@ def _difference(found: np.ndarray, wanted: np.ndarray) -> Report:
 
 
 def show(report: Report) -> None:
-    terminal.print_line(f"Wrote {report['written']}", "bold")
+    terminal.print_line(f"Wrote {report['written']}" if report["written"] else "Wrote nothing", "bold")
     rows = [
         (
             name,
@@ -103,4 +135,5 @@ def show(report: Report) -> None:
     elif report["matches"]:
         terminal.print_line(f"They match within {report['tolerance']:g}.")
     else:
-        terminal.print_error(f"they differ by more than {report['tolerance']:g}, so do not rely on the new file.")
+        outcome = "do not rely on the new file" if report["written"] else "the old target was kept"
+        terminal.print_error(f"they differ by more than {report['tolerance']:g}, so {outcome}.")

@@ -11,7 +11,7 @@ from secant.base.errors import ArgumentError, DTypeError, named_by_default
 from secant.base.sizes import hints
 from secant.base.trees import flatten, unflatten
 from secant.interop.model import Model
-from secant.interop.saving import FORMATS
+from secant.interop.saving import FORMATS, require_no_ruin
 from secant.nn.module import Module
 from secant.ops.conversion import value_of
 from secant.tensor import Tensor
@@ -43,6 +43,8 @@ def export(
     with named_by_default("export"):
         if (suffix := writable_path(path).suffix.lower()) in FORMATS and suffix != ".onnx":
             raise ArgumentError(f"it writes only ONNX, so end the path with .onnx. A {suffix} file is for sc.save.")
+        if isinstance(owner := getattr(f, "__self__", f), Module):
+            require_no_ruin(owner, writable_path(path))
         write_traced(f, path, inputs, outputs, opset)
 
 

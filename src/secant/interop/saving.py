@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from secant.base.errors import ArgumentError, DTypeError, SecantError, UnsupportedError
+import numpy as np
+
+from secant.base.errors import ArgumentError, DTypeError, NonFiniteError, SecantError, UnsupportedError
 from secant.interop.adapters import for_saving
+from secant.interop.loading import read
 from secant.interop.model import Model
 from secant.interop.original import Original
 from secant.interop.recognition import Format
+from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
 from secant.nn.module import Module
 
 TFJS = (Format.TFJS_LAYERS, Format.TFJS_GRAPH)
@@ -53,6 +57,7 @@ def save(
                 "written with sc.export."
             )
         formats, target = formats_for(path), Path(path).expanduser()
+        require_no_ruin(model, target)
         if Format.ONNX in formats:
             from secant.interop.conversion.modules import write_module
 
@@ -78,6 +83,25 @@ def formats_for(path: Any) -> tuple[Format, ...]:
             ".json, a folder or .zip for TF.js, and .h5 or .keras for Keras."
         )
     return FORMATS[suffix]
+
+
+def require_no_ruin(model: Module, path: Path) -> None:
+    """Refuse to put weights that are NaN or have overflowed in place of a model that has none such."""
+    if not os.path.exists(path) or not (suspects := suspect_weights(model)):
+        return
+    try:
+        parts = read(path)[1].all_graphs()
+    except SecantError:  # no good model is there
+        return
+    stored = [(name, x) for part in parts for name, x in part.constants.items() if isinstance(x, np.ndarray)]
+    for name, is_nan in suspects.items():
+        # A traced file may have renamed the weight. A scalar there is no weight, but what `where` fills in.
+        counterparts = [x for own, x in stored if own == name] or [x for _, x in stored if x.ndim]
+        if not any(map(has_nan if is_nan else has_non_finite, counterparts)):
+            raise NonFiniteError(
+                f"{name!r} is NaN or infinite, so the model at {str(path)!r} was not replaced. If that is meant, "
+                "save under another name, or remove the old model first."
+            )
 
 
 def _write_back(model: Module, formats: tuple[Format, ...], path: Path) -> None:

@@ -50,7 +50,10 @@ def write(file: Path, checkpoint: Checkpoint) -> None:
         for group, tensors in checkpoint.groups.items()
         for name, tensor in tensors.items()
     }
-    state = json.dumps(checkpoint.state)
+    # safetensors has no complex128, so such an array is stored as pairs of float64.
+    paired = [name for name, array in arrays.items() if array.dtype == np.complex128]
+    arrays |= {name: arrays[name][..., None].view(np.float64) for name in paired}
+    state = json.dumps(checkpoint.state | ({"complex128": paired} if paired else {}))
     metadata = {"format": FORMAT, "version": str(VERSION), "state": state, "crc32": _checksum(arrays, state)}
     # The library makes a private file of its own beside the one that it writes. In this folder, `prepare` finds that.
     with replacing(file) as draft, tempfile.TemporaryDirectory(prefix=draft.path.name, dir=file.parent) as folder:
@@ -77,11 +80,13 @@ def read(file: Path) -> Checkpoint:
         raise CheckpointError(f"{damaged}: {error}. {advice}") from error
     if metadata.get("crc32") != _checksum(arrays, metadata.get("state", "")):
         raise CheckpointError(f"{damaged}: its checksum is wrong. {advice}")
+    state = json.loads(metadata["state"])
+    arrays |= {name: arrays[name].view(np.complex128)[..., 0] for name in state.pop("complex128", ())}
     groups = {
         group: {name.removeprefix(f"{group}/"): x for name, x in arrays.items() if name.startswith(f"{group}/")}
         for group in GROUPS
     }
-    return Checkpoint(groups, json.loads(metadata["state"]))
+    return Checkpoint(groups, state)
 
 
 def _require_format(file: Path, metadata: Mapping[str, str]) -> None:

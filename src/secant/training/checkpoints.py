@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from secant.base.errors import CheckpointError, DTypeError, SecantError, abridged
+from secant.base.errors import CheckpointError, DTypeError, MissingFileError, NonFiniteError, SecantError, abridged
 from secant.distributed.world import from_every_rank, on_first_rank, rank
+from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
 from secant.nn.module import Module
 from secant.training import checkpoint_file
 from secant.training.checkpoint_file import Checkpoint, file_at
@@ -20,6 +21,7 @@ def save_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Any 
     """Write the weights, the optimizer with its schedule, and the random state, all or nothing.
 
     `path` is a folder, or a file that ends in .safetensors. `notes` is anything that JSON can hold, such as a step.
+    After a step that gave NaN or overflowed, it raises `sc.NonFiniteError` and writes nothing.
 
     >>> import tempfile
     >>> model = sc.nn.Linear(2, 1)
@@ -72,9 +74,34 @@ def save(file: Path, model: Module, optimizer: Any, best: Mapping[str, Any], **s
 
     def write() -> None:
         groups = {"model": model.state_dict(), "optimizer": {} if optimizer is None else optimizer.state_dict()}
+        if ruined := next(_ruined(file, model, groups["optimizer"]), None):
+            raise NonFiniteError(
+                f"{ruined} became NaN or infinite, so no checkpoint was written to {str(file)!r}. Go back to the last "
+                "checkpoint, and lower the learning rate or look for NaN in the data."
+            )
         checkpoint_file.write(file, Checkpoint({**groups, "best": best}, state))
 
     on_first_rank(write, "write a checkpoint")
+
+
+def _ruined(file: Path, model: Module, optimizer_state: Mapping[str, Any]) -> Iterator[str]:
+    """NaN in a weight that trains is never meant. A mask or a missing value is, unless the old file has none there."""
+    suspects, training = suspect_weights(model), model.parameters()
+    yield from (repr(name) for name, is_nan in suspects.items() if is_nan and name in training)
+    before = _weights_in(file) if suspects else {}
+    for name, is_nan in suspects.items():
+        if name in before and not (has_nan if is_nan else has_non_finite)(before[name]):
+            yield repr(name)
+    for name, x in optimizer_state.items():
+        if not name.startswith("schedule/") and has_non_finite(x):  # a plateau's best metric starts infinite
+            yield f"the optimizer's {name!r}"
+
+
+def _weights_in(file: Path) -> Mapping[str, Any]:
+    try:
+        return checkpoint_file.read(file).groups["model"]
+    except (CheckpointError, MissingFileError):
+        return {}
 
 
 def restore(file: Path, checkpoint: Checkpoint, model: Module, optimizer: Any) -> None:

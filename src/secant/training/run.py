@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from secant import distributed
 from secant.base.errors import ArgumentError, CheckpointError, NonFiniteError, ShapeError
 from secant.data.dataset import Share
 from secant.distributed.world import from_every_rank, on_first_rank
+from secant.nn.divergence import has_non_finite
 from secant.nn.module import Module
 from secant.ops.creation import asarray
 from secant.optim import Optimizer
@@ -173,7 +172,7 @@ class Run:
         return {name: weight for name, weight in self._best.items() if weight.value is not still.get(name)}
 
     def _not_finite(self) -> list[str]:
-        return [name for name, weight in self.model.parameters().items() if not np.isfinite(np.asarray(weight)).all()]
+        return [name for name, weight in self.model.parameters().items() if has_non_finite(weight)]
 
     def _save(self) -> None:
         if self.file is None:
