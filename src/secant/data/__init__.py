@@ -1,6 +1,6 @@
 """Data for training: examples that are mapped, split, shuffled and batched, and shared out among the ranks."""
 
 from secant.data.dataset import Batches, Dataset
-from secant.data.pictures import images
+from secant.data.image_folders import images
 
 __all__ = ["Batches", "Dataset", "images"]

@@ -2,8 +2,9 @@
 
 import functools
 import os
+import stat
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,7 @@ from secant.base.extras import from_extra
 from secant.data.dataset import Dataset
 from secant.ops.arguments import as_flag, as_int, listed
 
-SUFFIXES = frozenset({".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
+METADATA_FOLDERS = ("__MACOSX", "@eaDir")  # what macOS and Synology keep about the files beside them
 
 
 def images(
@@ -26,7 +26,8 @@ def images(
     """A Dataset of (image, label) from `folder/CLASS/*`. Labels count the classes by name, which are in `.classes`.
 
     An image is read when it is needed: float32 from 0 to 1, upright, stretched to `size` (height, width), and of the
-    shape (channels, height, width) unless `channels_last`. It needs the extra `images`.
+    shape (channels, height, width) unless `channels_last`. What is transparent is white, unless `channels` is 4. It
+    needs the extra `images`.
 
     >>> import pathlib, tempfile, PIL.Image
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -40,7 +41,7 @@ def images(
     sizes = None if size is None else [as_int(side, "data.images: size", 1) for side in listed(size)]
     if sizes is not None and len(sizes) not in (1, 2):
         raise ArgumentError(f"data.images: size must be a number or (height, width), not {size!r}.")
-    if channels not in MODES:
+    if channels not in (1, 3, 4):
         raise ArgumentError(f"data.images: channels must be 1, 3 or 4, not {channels!r}.")
     by_class = _files_by_class(Path(folder).expanduser().absolute())
     examples = [(path, label) for label, paths in enumerate(by_class.values()) for path in paths]
@@ -53,36 +54,56 @@ def images(
 def _files_by_class(root: Path) -> dict[str, list[Path]]:
     if not root.is_dir():
         raise MissingFileError(f"data.images: there is no folder {str(root)!r}.")
-
-    def is_shown(path: Path) -> bool:
-        return not any(part.startswith(".") or part == "__MACOSX" for part in path.relative_to(root).parts)
-
-    def is_image(path: Path) -> bool:
-        return path.suffix.lower() in SUFFIXES and is_shown(path) and path.is_file()
-
+    folders, strays = _contents(root)
     # An empty folder is still a class, so that folders for training and for validation number theirs alike.
-    classes = sorted((path for path in root.iterdir() if path.is_dir() and is_shown(path)), key=lambda path: path.name)
-    found = {folder.name: sorted(filter(is_image, folder.rglob("*"))) for folder in classes}
+    found = {folder.name: sorted(_images_under(folder, root, set())) for folder in folders if not _holds(folder, root)}
     if not any(found.values()):
         raise ArgumentError(f"data.images: {str(root)!r} needs a folder of images for each class, as in cats/1.jpg.")
+    if strays:
+        raise ArgumentError(f"data.images: {str(strays[0])!r} has no class. Move it into the folder of one, or away.")
     return found
+
+
+def _images_under(folder: Path, root: Path, seen: set[Path]) -> Iterator[Path]:
+    """Links are followed, but no folder is read twice, and none that would bring in all the other classes."""
+    if (real := folder.resolve()) in seen or _holds(folder, root):
+        return
+    seen.add(real)
+    folders, files = _contents(folder)
+    yield from files
+    for inner in folders:
+        yield from _images_under(inner, root, seen)
+
+
+def _holds(folder: Path, root: Path) -> bool:
+    return root.resolve().is_relative_to(folder.resolve())
+
+
+def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The folders and the images in a folder, by name."""
+    from secant.data.image_files import is_image
+
+    folders, files = [], []
+    try:
+        for name in sorted(os.listdir(folder)):
+            if name.startswith(".") or name in METADATA_FOLDERS:
+                continue
+            mode = (path := folder / name).stat().st_mode
+            if stat.S_ISDIR(mode):
+                folders.append(path)
+            elif stat.S_ISREG(mode) and is_image(path):
+                files.append(path)
+    except OSError as error:
+        what = "is a link to something that cannot be read" if os.path.islink(error.filename) else "cannot be read"
+        raise ArgumentError(f"data.images: {str(error.filename)!r} {what}: {error.strerror}.") from error
+    return folders, files
 
 
 def _read(
     width_and_height: tuple[int, int] | None, channels: int, channels_last: bool, example: tuple[Path, int]
 ) -> tuple[np.ndarray, int]:
-    from PIL import Image, ImageOps
+    from secant.data.image_files import read_image
 
     path, label = example
-    try:
-        with Image.open(path) as stored:
-            image: Any = ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I"):  # 16 bits, which Pillow would clip to 255 rather than scale
-            image = Image.fromarray(np.rint(np.clip(np.asarray(image) / (65535 // 255), 0, 255)).astype(np.uint8))
-        image = (image.convert("RGBA") if image.mode == "P" else image).convert(MODES[channels])
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ArgumentError(f"data.images: {str(path)!r} cannot be read: {error}. Repair or remove it.") from error
-    if width_and_height:
-        image = image.resize(width_and_height, Image.Resampling.BILINEAR)
-    pixels = np.atleast_3d(np.asarray(image, np.float32) / 255)
+    pixels = read_image(path, channels, width_and_height)
     return pixels if channels_last else np.ascontiguousarray(pixels.transpose(2, 0, 1)), label
