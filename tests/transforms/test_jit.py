@@ -1,5 +1,6 @@
 import copy
 import math
+import numbers
 import pickle
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -378,3 +379,14 @@ def test_a_write_reaches_an_argument_whose_value_selects_the_program(device):
     assert n.tolist() == [5]
     jitted = sc.jit(ones)
     assert [jitted(sc.asarray([size], device=device)).size for size in (2, 3, 2)] == [2, 3, 2]
+
+
+@pytest.mark.parametrize("kind", [int, numbers.Integral, numbers.Real, float, bool, (float, int), np.integer])
+def test_a_dynamic_size_and_a_number_argument_are_instances_of_what_they_stand_for(kind):
+    def function(x, count, rate):
+        return [isinstance(number, kind) for number in (x.shape[0], x.shape[0] // 2, count, count + 1, rate, rate > 0)]
+
+    jitted = sc.jit(function)
+    for n in (3, 4, 5):
+        assert jitted(sc.ones(n), n, 0.5) == function(sc.ones(n), n, 0.5)
+    assert jitted.trace_count == 2

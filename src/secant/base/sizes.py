@@ -18,6 +18,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Integral, Number
 from typing import Any, NamedTuple, TypeAlias
 
+from secant.base.callers import apparent_class
 from secant.base.errors import TraceError, current_place
 
 Monomial: TypeAlias = tuple[int, ...]  # indices of atoms, sorted
@@ -316,6 +317,11 @@ class Symbolic:
     __ge__, __le__ = _arithmetic(lambda a, b: _decide(a - b, operator.ge), operator.ge)
     __gt__, __lt__ = _arithmetic(lambda a, b: _decide(a - b - 1, operator.ge), operator.gt)
     __eq__, _ = _arithmetic(lambda a, b: _decide(a - b, operator.eq), operator.eq)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A subclass of int would not do: `range` and NumPy would skip `__index__`, and leave no guard."""
+        return apparent_class(self, int)
 
     def __neg__(self) -> Size:
         return self * -1

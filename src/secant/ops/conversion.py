@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from secant.base import dtypes
+from secant.base.callers import apparent_class
 from secant.base.casting import cast
 from secant.base.config import config
 from secant.base.dtypes import DType
@@ -27,6 +28,10 @@ TensorLike: TypeAlias = Any  # a Tensor, a NumPy array, a number, or nested list
 class TracedScalar(Tensor):
     """A Python number that was passed to a jitted function. It is an input of the program, held in 64 bits, and like
     the number itself it takes the dtype of the tensor that it meets."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return apparent_class(self, type(self.dtype.type(0).item()))
 
     def __round__(self, decimals: int | None = None) -> Any:
         value = self.value
