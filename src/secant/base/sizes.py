@@ -224,7 +224,7 @@ def _power(base: Size, exponent: Size) -> Any:
 
 def _floor_divide(dividend: Size, divisor: Size) -> Size:
     scope = _scope(dividend, divisor)
-    if divisor == 0:
+    if not must_reach(divisor if bounds(divisor)[0] >= 0 else divisor * divisor, 1):
         raise ZeroDivisionError("integer division by zero")
     if (exact := exact_quotient(dividend, divisor)) is not None:
         return exact

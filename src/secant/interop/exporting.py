@@ -55,7 +55,8 @@ def with_names(
     if not isinstance(outputs, str | list | tuple | None):
         raise DTypeError(f"outputs must be a name or a list of names, not {type(outputs).__name__}.")
     signature = _signature(f)
-    arguments = _by_name(f.inputs if inputs is None and isinstance(f, Model) else inputs, signature)
+    own = list(f.inputs) if isinstance(f, Model) else _positional(signature)
+    arguments = _by_name(f.inputs if inputs is None and isinstance(f, Model) else inputs, own)
     for name, given in arguments.items():
         if isinstance(given, tuple | list) and any(isinstance(item, str | Number) for item in flatten(given)[0]):
             raise DTypeError(f"the input {name!r} must be an array or a sc.Spec(shape, dtype), not {given!r:.60}")
@@ -76,12 +77,15 @@ def _signature(f: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *inputs: None)
 
 
-def _by_name(inputs: Any, signature: inspect.Signature) -> dict[str, Any]:
+def _positional(signature: inspect.Signature) -> list[str]:
+    return [p.name for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _by_name(inputs: Any, own: list[str]) -> dict[str, Any]:
     if inputs is None or isinstance(inputs, Mapping):
         _distinct(list(inputs or {}), "inputs")
         return dict(inputs or {})
     given = inputs if isinstance(inputs, tuple | list) else [inputs]
-    own = [p.name for p in signature.parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     return dict(zip(own if len(own) >= len(given) else _numbered("input", len(given)), given))
 
 

@@ -103,7 +103,7 @@ def _graph_of(function: NamedFunction, inputs: dict[str, Spec], ties_sizes: bool
             graph = translated(_with_size_checks(trace))
             require_no_choice(trace.scope)  # for the landmarks that ONNX turned out to have no op for
             return trace, graph
-        except (ShapeError, IndexError, TraceError) as error:
+        except (ShapeError, IndexError, TraceError, ZeroDivisionError) as error:
             errors.append(error)
     if free and isinstance(errors[0], ShapeError):
         errors[0].add_note(f"The free sizes {list(free)} were traced as {STAND_INS[0]}. Give a fixed one as a number.")
@@ -153,10 +153,10 @@ def _with_tie(inputs: dict[str, Spec], tie: Assumption) -> dict[str, Spec]:
 
 def _with_size_checks(trace: Trace) -> Graph:
     """The file must fail where an unproved choice goes the other way, and where unequal sizes might broadcast."""
-    assumed = [*trace.scope.equalities(), *trace.scope.unproved.values()]
-    if not assumed:
+    checks = [*((each, each.breach()) for each in trace.scope.equalities()), *trace.scope.unproved.values()]
+    if not checks:
         return trace.graph
-    breaches = [each.breach() for each in assumed]
+    assumed, breaches = zip(*checks)
     gather = nodes.Operator("Gather", label=f"check that {' and '.join(map(str, assumed))}")
 
     def checked(*inputs: Value) -> list[Value]:

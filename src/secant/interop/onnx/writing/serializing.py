@@ -155,6 +155,11 @@ class Serializer:
             name, axis = self._axes[index]
             return name if axis is None else op("Gather", op("Shape", name), self._size(axis, block), axis=0)
         dividend, divisor = (self._size(size, block) for size in atom.quotient_of)
+        if isinstance(atom.quotient_of[1], Symbolic):
+            # A division by 0 may kill a runtime's process. An index past the one element is an ordinary error.
+            is_zero = op("Cast", op("Equal", divisor, self._size(0, block)), to=onnx.TensorProto.INT64)
+            check = Operator("Gather", label=self.fresh(f"check the divisor of {atom.name}"))
+            (divisor,) = self._add(block, check, [divisor, is_zero], [None])
         # Div rounds towards 0. And ONNX Runtime takes n × (1 / m) for n / m, even among integers.
         if atom.least < 0 or same(atom.quotient_of[0], 1):
             dividend = op("Sub", dividend, op("Mod", dividend, divisor))

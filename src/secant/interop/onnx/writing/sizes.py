@@ -1,10 +1,11 @@
 """The free sizes of a file, which cannot be traced again when one of them changes.
 
-So a size is free from 1 upwards, a `min` of two sizes stays symbolic, and every guard is examined. One that an op
+So a size is free from 0 upwards, a `min` of two sizes stays symbolic, and every guard is examined. One that an op
 requires only narrows the sizes that are valid. Any other is a choice, which must come out the same at all the sizes
 that are valid by then: what is required after it may be required only on the way that it took.
 
-A choice that differs at one of many sizes that are tried is refused. Any other is proved, or the file checks it.
+A choice that differs at one of many sizes that are tried is refused. Any other is proved, or the file checks it. So
+is one that differs only for an empty input, as `max(n, 1)` does.
 """
 
 import functools
@@ -14,12 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secant.base.sizes import Atom, Guard, Scope, Size, Symbolic, hint, larger, product, smaller, structural_key
+from secant.base.sizes import Atom, Guard, Scope, Size, Symbolic, hint, larger, product, scaled, smaller, structural_key
 from secant.core.observing import Origin, current_origin
 from secant.interop.onnx.writing.proofs import is_never_negative
 
 TRIED = 2**16  # combinations of sizes at which a guard is examined
 EVERY_SIZE_TO = 4096  # each of these is tried for all the free sizes at once
+WITH_ZEROS = 2**10  # the last combinations, in which some free sizes are 0
 MOST_ELEMENTS = 2**30  # the product of the sizes in one combination
 MOST_FOUND = 2**20  # the largest late size that is tried
 MIRRORED = str.maketrans("<>", "><")
@@ -55,14 +57,14 @@ class FileScope(Scope):
         self.late: set[int] = set()  # the numbers of the atoms that depend on data
         self.requirements: dict[Any, Assumption] = {}
         self.choices: list[Assumption] = []  # those that would have gone the other way at some valid size
-        self.unproved: dict[Any, Assumption] = {}  # the other choices, if no proof was found
+        self.unproved: dict[Any, tuple[Assumption, Size]] = {}  # the others that lack a proof, with their breach
         self._is_valid = np.ones(TRIED, bool)
         self._invariant: set[Any] = set()
         self._minimum_of: dict[Any, Size] = {}
 
     def free_size(self, name: str, hint: int) -> Size:
         self.names.append(name)
-        return self._new_atom(Atom(name, hint, least=1))
+        return self._new_atom(Atom(name, hint, least=0))
 
     def late_size(self, hint: int) -> Size:
         """A size that only the running file knows. A node of `onnx_defines` says where it finds it."""
@@ -80,13 +82,14 @@ class FileScope(Scope):
         key = id(size), relation
         assumption = Assumption(self.guards[key], current_origin())
         if not (is_required and outcome):
-            if self.is_undecided(size, relation):
+            if self._differs(size, relation, slice(-WITH_ZEROS)):
                 self.choices.append(assumption)
             elif key not in self.unproved and not self._is_proved(assumption.guard, self._facts()):
                 self._leave_to_file(assumption)
         elif key not in self.requirements and not self.late_atoms(size):  # how those relate is the model's own affair
             self.requirements[key] = assumption
             self._is_valid = self._is_valid & relation(self.tried(size), 0)  # a new one, for `undoing`
+            self._rule_out_zeros(assumption.guard)
         return outcome
 
     def _leave_to_file(self, assumption: Assumption) -> None:
@@ -94,7 +97,35 @@ class FileScope(Scope):
         if self.late_atoms(size):  # the file's check reads only the shapes of its inputs
             self.choices.append(assumption)
         else:
-            self.unproved[id(size), relation] = assumption
+            self.unproved[id(size), relation] = assumption, assumption.breach()  # before it is taken for granted
+            self._rule_out_zeros(assumption.guard)
+
+    def _rule_out_zeros(self, guard: Guard) -> None:
+        """Let proofs know of each free size that alone decides a guard, and cannot be 0 while that holds."""
+        for index in range(len(self.names)):
+            at_zero = self._at_zero(guard.size, index)
+            if at_zero is not None and guard.relation(at_zero, 0) != guard.outcome:
+                self.atoms[index] = self.atoms[index]._replace(least=1)
+                self._is_valid = self._is_valid & (self.tried(self.polynomial({(index,): 1})) > 0)
+
+    def _at_zero(self, size: Size, free: int) -> Any:
+        """The size's value where one free size is 0, or None if that depends on the others."""
+        if not isinstance(size, Symbolic):
+            return size
+        total = 0
+        for term, factor in size.terms.items():
+            values = [self._atom_at_zero(index, free) for index in term]
+            if 0 not in values and None in values:
+                return None
+            total += 0 if 0 in values else factor * product(values)
+        return total
+
+    def _atom_at_zero(self, index: int, free: int) -> Any:
+        atom = self.atoms[index]
+        parts = [self._at_zero(part, free) for part in atom.parts or self.minima.get(index, ())]
+        if not parts or None in parts or (atom.quotient_of and not parts[1]):
+            return 0 if index == free else None
+        return (operator.floordiv if atom.quotient_of else scaled if atom.scaled_from else min)(*parts)
 
     def _facts(self) -> list[Size]:
         """Sizes that are never negative in a valid call."""
@@ -112,25 +143,30 @@ class FileScope(Scope):
     def undoing(self) -> Callable[[], None]:
         """A function that takes back everything that is assumed from now on."""
         counts = [(assumed, len(assumed)) for assumed in (self.guards, self.requirements, self.unproved)]
-        choices, is_valid = len(self.choices), self._is_valid
+        choices, is_valid, free = len(self.choices), self._is_valid, self.atoms[: len(self.names)]
 
         def undo() -> None:
             for assumed, count in counts:
                 for key in list(assumed)[count:]:
                     del assumed[key]
             del self.choices[choices:]
+            self.atoms[: len(free)] = free
             self._is_valid, self._invariant = is_valid, set()
 
         return undo
 
     def is_undecided(self, size: Symbolic, relation: Callable[[Any, Any], Any]) -> bool:
-        if (id(size), relation) in self._invariant:
+        return self._differs(size, relation, slice(None))
+
+    def _differs(self, size: Symbolic, relation: Callable[[Any, Any], Any], among: slice) -> bool:
+        key = id(size), relation, among.stop
+        if key in self._invariant:
             return False
-        found = self.tried(size)[self._is_valid]
+        found = self.tried(size)[among][self._is_valid[among]]
         passes_zero = relation is operator.eq and found.min() < 0 < found.max()  # perhaps between two that we try
         if passes_zero or np.any(relation(found, 0) != relation(size.hint, 0)):
             return True
-        self._invariant.add((id(size), relation))
+        self._invariant.add(key)
         return False
 
     def smaller(self, first: Symbolic, second: Size) -> Size:
@@ -147,7 +183,7 @@ class FileScope(Scope):
         return self._minimum_of[key]
 
     def _least(self, size: Size) -> float:
-        seen = int(np.min(self.tried(size)))
+        seen = int(np.min(np.broadcast_to(self.tried(size), TRIED)[self._is_valid]))
         return seen if seen >= 0 and is_never_negative(size - seen, self.minima) else -np.inf
 
     def is_small(self, size: Symbolic) -> bool:
@@ -216,10 +252,12 @@ class FileScope(Scope):
         sizes = np.where(rng.random(shares.shape) < 1 / (count + 1), hints, MOST_ELEMENTS**shares).round()
         sizes[:, :1] = hints
         sizes[:, 1 : EVERY_SIZE_TO + 1] = np.arange(1, EVERY_SIZE_TO + 1)
+        sizes[:, -WITH_ZEROS:] *= rng.random((count, WITH_ZEROS)) > 1 / (count + 1)
         return self._evaluator(list(sizes))
 
 
 def can_be_zero(size: Size) -> bool:
+    """Whether it can be so though no input is empty."""
     if isinstance(size, Symbolic) and isinstance(size.scope, FileScope):
-        return bool(np.any(size.scope.tried(size) <= 0))
+        return bool(np.any(size.scope.tried(size)[:-WITH_ZEROS] <= 0))
     return size == 0
