@@ -22,7 +22,9 @@ class Exported:
         self._session = onnxruntime.InferenceSession(str(path), settings)
 
     def __call__(self, *arrays):
-        return self._session.run(None, {port.name: x for port, x in zip(self.graph.input, arrays, strict=True)})
+        return self._session.run(
+            None, {port.name: x for port, x in zip(self._session.get_inputs(), arrays, strict=True)}
+        )
 
     def check(self, *arrays, device="reference"):
         assert_same(self(*arrays), self.function(*(sc.asarray(x, device=device) for x in arrays)))

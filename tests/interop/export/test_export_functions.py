@@ -269,3 +269,87 @@ def test_resizing_by_a_factor_rounds_as_the_function_does(exported, mode, factor
     file = exported(lambda x: nn.interpolate(x, scale_factor=(2, factor), mode=mode), IMAGES)
     for width in (3, 10, 90, 170):
         file.check(normal(1, 3, 2, width))
+
+
+def assert_refuses(file, *arrays):
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        file(*arrays)
+    with pytest.raises(sc.SecantError):
+        sc.load(file.path, device="reference")(*arrays)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x.sum() / max(x.shape[0], 1), lambda x: x.sum() + (1 if x.shape[0] else 2)]
+)
+def test_a_choice_that_differs_only_for_an_empty_input_is_checked_by_the_file(exported, function):
+    file = exported(function, ROWS)
+    file.check(normal(1, 3))
+    assert_refuses(file, normal(0, 3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sum() / sc.maximum(sc.asarray(x.shape[0]), 1).astype(sc.float32).to_device(x.device),
+        lambda x: x.sum() + sc.where(sc.asarray(x.shape[0], device=x.device) > 0, 1.0, 2.0),
+        lambda x: x.sum() + x[1:].shape[0],
+    ],
+)
+def test_arithmetic_on_sizes_is_right_for_an_empty_input(exported, function):
+    file = exported(function, ROWS)
+    for size in (0, 1, 4):
+        file.check(normal(size, 3))
+
+
+@pytest.mark.parametrize(
+    ("formula", "undefined"),
+    [(lambda n: n // (n // 4), 3), (lambda n: n % (n // 4), 1), (lambda n: 12 // (n - 3), 3), (lambda n: 9 // n, 0)],
+)
+def test_a_division_by_a_size_is_right_wherever_it_is_defined(exported, formula, undefined):
+    file = exported(lambda x: (x * formula(x.shape[0]), x[: formula(x.shape[0]) ** 2]), ROWS)
+    for size in (4, 7, 13):
+        file.check(normal(size, 3))
+    assert_refuses(file, normal(undefined, 3))
+
+
+def shifted_windows(x):
+    """Attention within windows that are shifted round the edge, as PyTorch exports that of a Swin transformer."""
+    rows = x.shape[0]
+    padded = rows // 4 * 4
+    shift = 2 % padded
+    windows = sc.concat([x[shift:padded], x[:shift]]).reshape(-1, 4, 3)
+    return (nn.softmax(windows @ windows.mT) @ windows).reshape(windows.shape[0] // (padded // 4), padded, 3)
+
+
+@pytest.mark.parametrize("function", [shifted_windows, gradient_of(shifted_windows)])
+def test_shifted_windows_of_a_dynamic_size(exported, function):
+    file = exported(function, ROWS)
+    for size in (4, 9, 16):
+        file.check(normal(size, 3))
+
+
+@pytest.mark.parametrize(
+    ("function", "valid", "invalid"),
+    [
+        (lambda x, i: x[i], -2, 2),
+        (lambda x, i: x[0 * i, i], -3, 3),
+        (lambda x, i: nn.embedding(i, x), 1, -1),
+        (lambda x, i: sc.take_along_axis(x, i[:, None], axis=1), 2, -4),
+        (lambda x, i: nn.cross_entropy(x, i), 2, -1),
+        (lambda x, i: nn.binary_cross_entropy(sc.sigmoid(x[:, 0]) * i.astype(x.dtype), sc.ones_like(x[:, 0])), 1, 99),
+    ],
+)
+def test_what_an_op_checks_of_its_numbers_is_checked_by_the_file(exported, function, valid, invalid):
+    file = exported(function, ROWS, sc.Spec(("n",), sc.int64))
+    file.check(normal(2, 3), np.array([1, valid]))
+    assert_refuses(file, normal(2, 3), np.array([1, invalid]))
+
+
+def test_an_index_that_gather_checks_needs_no_more_nodes(exported):
+    assert exported(lambda x, i: sc.take(x, i, axis=0), ROWS, sc.Spec(("m",), sc.int64)).ops == ["Gather"]
+
+
+def test_a_list_of_specs_takes_the_names_of_a_models_inputs(exported, tmp_path):
+    model = sc.load(exported(lambda rows: rows * 2, ROWS).path)
+    sc.export(model, tmp_path / "again.onnx", inputs=[sc.Spec((5, 3))])
+    assert sc.load(tmp_path / "again.onnx").inputs == {"rows": sc.Spec((5, 3))}

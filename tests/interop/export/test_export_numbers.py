@@ -97,3 +97,10 @@ def test_integers_keep_their_rounding_and_wrap_round(exported, dtype):
     file = exported(f, sc.Spec(("n",), dtype))
     file.check(np.array([3, 7, 101, 103, 107, 109, 5], dtype))
     file.check(np.array([1, 0, -1, 2]).astype(dtype))
+
+
+@pytest.mark.parametrize(("step", "number"), [(sc.add, 1e-300), (sc.multiply, 1 - 1e-9), (sc.divide, 1 + 1e-9)])
+def test_a_float64_weight_that_float32_would_round_to_zero_or_one_is_kept(exported, step, number):
+    x, weight = np.array([0, 1e-150, 1, 3]), sc.asarray(np.array([number]))
+    (found,) = exported(lambda x: 2 * step(x * x, weight), x)(x)
+    np.testing.assert_array_equal(found, np.asarray(2 * step(x * x, number)), strict=True)

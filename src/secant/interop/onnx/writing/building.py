@@ -14,7 +14,7 @@ from secant.base.sizes import Symbolic
 from secant.core.backend import to_host
 from secant.core.graph import Graph
 from secant.core.value import ArrayType, Value
-from secant.interop.onnx.writing import forms, nodes
+from secant.interop.onnx.writing import checks, forms, nodes
 from secant.interop.onnx.writing.nodes import OPSETS
 from secant.interop.onnx.writing.serializing import Serializer
 from secant.interop.onnx.writing.sizes import Assumption
@@ -29,7 +29,7 @@ from secant.transforms.spec import Spec
 DEFAULT_OPSET = 20  # the first with Gelu
 
 # A free size has no value, so it is traced as each of these until one suits the function's windows and tables.
-STAND_INS = (64, 960, 12, 2)
+STAND_INS = (64, 960, 12, 2, 63)
 
 NamedFunction = Callable[[dict[str, Tensor]], Mapping[str, Any]]
 
@@ -153,16 +153,14 @@ def _with_tie(inputs: dict[str, Spec], tie: Assumption) -> dict[str, Spec]:
 
 def _with_size_checks(trace: Trace) -> Graph:
     """The file must fail where an unproved choice goes the other way, and where unequal sizes might broadcast."""
-    checks = [*((each, each.breach()) for each in trace.scope.equalities()), *trace.scope.unproved.values()]
-    if not checks:
+    needed = [*((each, each.breach()) for each in trace.scope.equalities()), *trace.scope.unproved.values()]
+    if not needed:
         return trace.graph
-    assumed, breaches = zip(*checks)
-    gather = nodes.Operator("Gather", label=f"check that {' and '.join(map(str, assumed))}")
+    assumed, breaches = zip(*needed)
 
     def checked(*inputs: Value) -> list[Value]:
-        # Unless every breach is 0, this index is past the one element that there is.
-        index = nodes.node("ReduceL1", nodes.vector(breaches), like=ArrayType((), int64), keepdims=0)
-        (zero,) = nodes.onnx_node(nodes.vector([0]), index, operator=gather, results=(index.type,))
+        total = nodes.node("ReduceL1", nodes.vector(breaches), like=ArrayType((), int64), keepdims=0)
+        zero = checks.zeros_or_failure(total, f"check that {' and '.join(map(str, assumed))}")
         return [forms.structure.reshaped(y, nodes.vector(y.shape) + zero, y.type) for y in trace.graph.evaluate(inputs)]
 
     return stage(checked, trace.graph.inputs, like=trace.graph)

@@ -39,7 +39,11 @@ class Serializer:
             for axis, size in enumerate(var.shape):
                 if isinstance(size, Symbolic):
                     self._axes.setdefault(next(iter(size.terms))[0], (name, axis))
-        return self._graph("main", graph, self._main, names, len(inputs), outputs)
+        main = self._graph("main", graph, self._main, names, len(inputs), outputs)
+        # A runtime does not take a weight for a constant if a caller may pass another.
+        stored = zip(graph.inputs[len(inputs) :], weights)
+        main.input.extend(self._described(name, var) for var, (name, x) in stored if var in used and _looks_idle(x))
+        return main
 
     def _graph(
         self, title: str, graph: Graph, block: "_Block", names: dict[Var, str], declared: int, outputs: Sequence[str]
@@ -93,7 +97,7 @@ class Serializer:
             self.domains[operator.domain] = operator.version
         elif key in block.made and not any(wanted):
             return block.made[key]
-        proto.name = operator.label or self.fresh(operator.name)
+        proto.name = self.fresh(operator.label or operator.name)
         block.made[key] = [name or self.fresh(operator.name.lower()) for name in wanted]
         proto.output.extend(block.made[key])
         block.nodes.append(proto)
@@ -158,12 +162,18 @@ class Serializer:
         if isinstance(atom.quotient_of[1], Symbolic):
             # A division by 0 may kill a runtime's process. An index past the one element is an ordinary error.
             is_zero = op("Cast", op("Equal", divisor, self._size(0, block)), to=onnx.TensorProto.INT64)
-            check = Operator("Gather", label=self.fresh(f"check the divisor of {atom.name}"))
+            check = Operator("Gather", label=f"check the divisor of {atom.name}")
             (divisor,) = self._add(block, check, [divisor, is_zero], [None])
         # Div rounds towards 0. And ONNX Runtime takes n × (1 / m) for n / m, even among integers.
         if atom.least < 0 or same(atom.quotient_of[0], 1):
             dividend = op("Sub", dividend, op("Mod", dividend, divisor))
         return op("Div", dividend, divisor)
+
+
+def _looks_idle(weight: np.ndarray) -> bool:
+    """ONNX Runtime drops a sum or product with one float64 that float32 would round to 0 or 1."""
+    is_small = weight.dtype == np.float64 and weight.size == 1 and abs(weight.item()) < 2
+    return is_small and weight.item() not in (0, 1) and weight.astype(np.float32).item() in (0, 1)
 
 
 class _Block:

@@ -16,21 +16,23 @@ from secant.core.observing import current_origin
 from secant.core.primitive import Composite, Primitive
 from secant.core.registry import primitives
 from secant.core.value import Value
-from secant.interop.onnx.writing import nodes
+from secant.interop.onnx.writing import checks, nodes
 from secant.interop.onnx.writing.tracing import Call, shown, whole
 from secant.interpreters.staging import Staging
+from secant.primitives.indexing import checked
 
 WRITTEN_AS_THEY_ARE = (nodes.onnx_node, nodes.onnx_map, nodes.onnx_sizes, nodes.onnx_defines)
 
 # Rules that see the graph before any form does, in the manner of the compiler's.
-preparations: list[Callable[..., Any]] = []
+preparations: list[Callable[..., Any]] = [checks.without_repeated_check]
 
 
 def translated(graph: Graph) -> Graph:
     first = {name: [_prepared, _early] for name in (*primitives, whole.name)}
     simple = rewrite(graph, first, simplify.rules, layout.rules)
     with _Translator(graph.scope, graph.device) as translator:
-        return translator.graph(simple.evaluate([translator.new_input(var.type) for var in simple.inputs]))
+        outputs = simple.evaluate([translator.new_input(var.type) for var in simple.inputs])
+        return translator.graph(checks.after(translator.conditions, outputs))
 
 
 def _prepared(primitive: Primitive, *operands: Value, **params: Any) -> Any:
@@ -54,9 +56,15 @@ def _landmark(*operands: Value, call: Call, body: Subgraph) -> list[Value] | Non
 
 
 class _Translator(Staging):
+    conditions: tuple[Value, ...] = ()  # the checks whose result nothing reads
+
     def record(self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any], result: Any) -> Any:
         if primitive in WRITTEN_AS_THEY_ARE:
             return super().record(primitive, operands, params, result)
+        if primitive is checked:
+            zeros = checks.checked_range(*operands, **params)
+            self.conditions += () if params["complaint"].about in ("index", "label") else (zeros,)
+            return operands[0] + zeros
         form = nodes.forms.get(primitive.name) or nodes.early_forms.get(primitive.name)
         found = form and _applied(form, primitive, operands, params)
         if found is None and isinstance(primitive, Composite):

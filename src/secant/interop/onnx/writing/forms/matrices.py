@@ -1,6 +1,6 @@
 """Linear algebra that ends in a known number of steps, as a Scan over the columns in float64.
 
-A file cannot raise, so a singular or an indefinite matrix gives infinities or NaN.
+A singular or an indefinite matrix gives infinities or NaN.
 """
 
 from collections.abc import Callable, Sequence

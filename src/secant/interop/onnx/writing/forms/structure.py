@@ -36,8 +36,6 @@ from secant.primitives.rules import broadcast_to, full, reshape_to
 
 Axes = tuple[int, ...]
 
-# A file cannot raise, so what secant checks is left to the runtime.
-early_forms["checked"] = lambda result, x, **_: x
 forms["stop_gradient"] = lambda result, x: x
 forms["transpose"] = lambda result, x, axes: node("Transpose", x, like=result, perm=axes)
 forms["concat"] = lambda result, *parts, axis: node("Concat", *parts, like=result, axis=axis)
