@@ -1,14 +1,26 @@
 """Data as columns: nested tuples and dicts whose leaves each have one item for every example."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from secant.base.config import config
-from secant.base.dtypes import extremes
-from secant.base.errors import ArgumentError, DTypeError, ShapeError
-from secant.tensor import Tensor
+from secant.base.casting import cast
+from secant.base.dtypes import ALL, DType, extremes
+from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError
+from secant.ops.conversion import (
+    holds_objects,
+    is_masked,
+    is_scalar,
+    is_sparse,
+    numeric_array,
+    python_numbers,
+    result_dtype,
+    value_of,
+)
+from secant.tensor import Tensor, wrap
 
 MOST_LISTED_COLUMNS = 3  # a list of so few arrays, such as [x, y], stands for a tuple
 
@@ -17,7 +29,7 @@ def is_nested(data: Any) -> bool:
     """Whether this holds columns. Otherwise it is one."""
     if isinstance(data, list):
         return 2 <= len(data) <= MOST_LISTED_COLUMNS and all(getattr(item, "ndim", 0) for item in data)
-    return isinstance(data, tuple | Mapping)
+    return isinstance(data, tuple | Mapping) and not is_sparse(data)
 
 
 def is_indexable(data: Any) -> bool:
@@ -25,13 +37,15 @@ def is_indexable(data: Any) -> bool:
     return hasattr(data, "__len__") and has_items and not isinstance(data, str | bytes)
 
 
-def is_sparse(column: Any) -> bool:
-    """Whether it is one of SciPy's sparse matrices, which become dense a batch at a time."""
-    return hasattr(column, "tocsr")
-
-
 def holds_numbers(item: Any) -> bool:
-    return isinstance(item, np.ndarray) and item.dtype.kind not in "OSUT"
+    """Whether it is a NumPy array that a tensor can be made of as it is."""
+    return isinstance(item, np.ndarray) and item.dtype in ALL and not is_masked(item)
+
+
+def holds_text(item: Any) -> bool:
+    if isinstance(item, np.ndarray):
+        return item.dtype.kind in "SUT" or (item.dtype == object and all(map(holds_text, item.flat)))
+    return all(map(holds_text, item)) if isinstance(item, list) else isinstance(item, str | bytes | os.PathLike)
 
 
 def named_columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
@@ -44,11 +58,11 @@ def named_columns(data: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def map_columns(function: Callable[[Any], Any], data: Any) -> Any:
+    if not is_nested(data):
+        return None if data is None else function(data)
     if isinstance(data, Mapping):
         return {key: map_columns(function, part) for key, part in data.items()}
-    if is_nested(data):
-        return _tuple_like(data, [map_columns(function, part) for part in data])
-    return None if data is None else function(data)
+    return _tuple_like(data, [map_columns(function, part) for part in data])
 
 
 def _tuple_like(model: Any, parts: list[Any]) -> tuple[Any, ...]:
@@ -73,10 +87,13 @@ def count_examples(data: Any, name: str) -> int:
 
 
 def by_position(column: Any) -> Any:
-    """A column that `[i]` indexes by position, which a table of pandas does by label."""
+    """A column whose `[i]` is its row number i. That of pandas goes by label, and that of np.matrix keeps two axes."""
     if is_sparse(column):
         return column.tocsr()
-    return np.asarray(column) if isinstance(column, Tensor) or hasattr(column, "iloc") else column
+    is_table = any(hasattr(column, mark) for mark in ("iloc", "__arrow_c_stream__", "__arrow_c_array__"))
+    if isinstance(column, Tensor | np.matrix) or (is_table and hasattr(column, "__array__")):
+        return np.asarray(column if holds_objects(column) else as_numbers(column))
+    return column
 
 
 def row_of(column: Any, row: int) -> Any:
@@ -86,15 +103,16 @@ def row_of(column: Any, row: int) -> Any:
 def rows_of(column: Any, rows: np.ndarray, pad: Any) -> Any:
     if is_sparse(column):
         return column[rows].toarray()
-    if holds_numbers(column):
-        return np.asarray(column[rows])
-    return collate([column[row] for row in rows.tolist()], pad)
+    if isinstance(column, np.ndarray) and column.dtype.kind not in "OSUT":
+        return as_numbers(column[rows])
+    examples = [column[row] for row in rows.tolist()]
+    return examples if examples[0] is None else collate(examples, pad)  # a value is missing, not the whole column
 
 
 def collate(examples: Sequence[Any], pad: Any = None) -> Any:
     """One batch, nested as each example is. Numbers become arrays, and anything else, such as text, a list."""
     first = examples[0]
-    if isinstance(first, Mapping):
+    if isinstance(first, Mapping) and not is_sparse(first):
         _require_alike(examples, lambda x: isinstance(x, Mapping) and x.keys() == first.keys())
         return {key: collate([example[key] for example in examples], pad) for key in first}
     if _is_record(first):
@@ -103,26 +121,46 @@ def collate(examples: Sequence[Any], pad: Any = None) -> Any:
     if first is None:
         _require_alike(examples, lambda x: x is None)
         return None
-    arrays = [as_numbers(example) for example in examples]
-    if not all(map(holds_numbers, arrays)):
-        return [x.item() if isinstance(x, np.generic) else x for x in examples]
-    if len({array.shape for array in arrays}) > 1:
-        arrays = _padded(arrays, pad)
-    return np.stack(arrays, dtype=_stacked_dtype(arrays))
+    if not isinstance(first, str) and (batch := _stacked(examples, pad)) is not None:
+        return batch
+    return [x.item() if isinstance(x, np.str_ | np.bytes_) else x for x in examples]
 
 
-def _stacked_dtype(arrays: list[np.ndarray]) -> np.dtype:
-    """Integers among floats do not make a batch float64."""
-    given = {array.dtype for array in arrays}
-    dtype = np.result_type(*given)
-    return config.default_float if dtype == np.float64 and dtype not in given else dtype
+def _stacked(rows: Sequence[Any], pad: Any) -> np.ndarray | None:
+    """The rows as one array of the dtype that `asarray` would give them, or None unless all are numbers."""
+    with suppress(SecantError):
+        if (array := python_numbers(rows, "a batch")) is not None:
+            return array if array.size else array.astype(np.int64)
+    if len(set(map(type, rows))) == 1 and isinstance(rows[0], np.generic) and rows[0].dtype.kind in "biufc":
+        return array if holds_numbers(array := np.array(rows)) else None
+    parts = [row if is_scalar(row) else as_numbers(row) for row in rows]
+    if not all(holds_numbers(part) or is_scalar(part) for part in parts):
+        return None
+    try:
+        # An empty list has no dtype of its own.
+        one_of_each = {getattr(part, "dtype", type(part)): part for part in parts if getattr(part, "size", 1)}
+        dtype = result_dtype(list(one_of_each.values()) or parts)
+        arrays = [_in_dtype(row, part, dtype) for row, part in zip(rows, parts)]
+    except OverflowError:
+        return None
+    return _padded(arrays, pad) if len({array.shape for array in arrays}) > 1 else np.array(arrays, dtype)
+
+
+def _in_dtype(row: Any, part: Any, dtype: DType) -> np.ndarray:
+    if is_scalar(row):
+        return np.asarray(wrap(value_of(row, "an example", dtype)))
+    if part.dtype != dtype and isinstance(row, list) and (array := python_numbers(row, "a row", dtype)) is not None:
+        return array  # so that Python's floats are rounded once
+    return cast(part, dtype)
 
 
 def _is_record(example: Any) -> bool:
-    """Whether an example has parts. A list of numbers is one array, and a list of words is one text."""
-    if isinstance(example, list):
-        return not holds_numbers(as_numbers(example)) and not all(isinstance(part, str) for part in example)
-    return isinstance(example, tuple)
+    """Whether an example has parts. A list of numbers is one array, even with gaps, and a list of words is one text."""
+    if not isinstance(example, list):
+        return isinstance(example, tuple)
+    if all(isinstance(part, str) for part in example) or holds_numbers(as_numbers(example)):
+        return False
+    return not all(part is None or isinstance(part, int | float | np.number) for part in example)
 
 
 def _require_alike(examples: Sequence[Any], is_like_first: Callable[[Any], bool]) -> None:
@@ -132,34 +170,44 @@ def _require_alike(examples: Sequence[Any], is_like_first: Callable[[Any], bool]
 
 
 def as_numbers(item: Any) -> Any:
-    """A NumPy array, if the item is a regular block of numbers. Else the item."""
-    if hasattr(item, "__array__") or hasattr(item, "__array_interface__"):
-        array = np.asarray(item)
-    elif isinstance(item, int | float | complex | list):
-        try:
-            array = np.array(item) if item != [] else np.zeros(0, np.int64)
-        except ValueError:  # its rows differ in length
-            return item
-        array = array if isinstance(item, list) and item and hasattr(item[0], "dtype") else _narrowed(array)
-    else:
+    """A NumPy array, if the item is a regular block of numbers that `asarray` takes. Else the item, unconverted."""
+    if type(item) is np.ndarray and item.dtype in ALL:
         return item
-    return array if holds_numbers(array) else item
+    array = None
+    try:
+        if isinstance(item, list | tuple | range):
+            array = None if item and isinstance(item[0], str) else _stacked(item, pad=None)
+        elif holds_objects(item):
+            array = _stacked(item.tolist(), pad=None) if item.ndim else None
+        elif (hasattr(item, "__array__") or hasattr(item, "__array_interface__")) and not holds_text(item):
+            array = numeric_array(item, "an example")
+            array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    except SecantError:
+        pass  # a map may yet convert it, and otherwise `required_numbers` tells what is wrong
+    return item if array is None else array
 
 
-def _narrowed(array: np.ndarray) -> np.ndarray:
-    """Python floats take the default float, as they do in every op."""
-    return array.astype(config.default_float) if array.dtype == np.float64 else array
+def required_numbers(column: Any, name: str, advice: str) -> np.ndarray:
+    """A column of a batch as an array, or the error that `asarray` has for it."""
+    if holds_numbers(array := as_numbers(column.toarray() if is_sparse(column) else column)):
+        return array
+    try:
+        return np.asarray(wrap(value_of(array, name)))
+    except SecantError as error:
+        raise type(error)(f"{str(error).rstrip('.')}. {advice}") from error
 
 
-def _padded(arrays: list[np.ndarray], pad: Any) -> list[np.ndarray]:
+def _padded(arrays: list[np.ndarray], pad: Any) -> np.ndarray:
     shapes = list(dict.fromkeys(array.shape for array in arrays))
     if pad is None or len({len(shape) for shape in shapes}) > 1:
         raise ShapeError(
             f"examples of the shapes {shapes[0]} and {shapes[1]} cannot be in one batch. Give them one shape with map, "
             "or fill up the shorter ones, as in sc.data.Dataset(data).batches(32, pad=0)."
         )
-    dtype = _stacked_dtype([x for x in arrays if x.size] or arrays)  # an empty list has no dtype of its own
+    dtype = arrays[0].dtype
     if dtype.kind in "biu" and not (float(pad).is_integer() and extremes(dtype)[0] <= pad <= extremes(dtype)[1]):
         raise DTypeError(f"pad is {pad}, which examples of {dtype} cannot hold. Convert them with map.")
-    arrays, longest = [x.astype(dtype, copy=False) for x in arrays], np.max(shapes, axis=0)
-    return [np.pad(x, [(0, missing) for missing in longest - x.shape], constant_values=pad) for x in arrays]
+    batch = np.full((len(arrays), *np.max(shapes, axis=0)), pad, dtype)
+    for row, array in zip(batch, arrays):
+        row[tuple(map(slice, array.shape))] = array
+    return batch

@@ -14,8 +14,10 @@ from secant.data.columns import (
     collate,
     count_examples,
     holds_numbers,
+    holds_text,
     map_columns,
     named_columns,
+    required_numbers,
     row_of,
     rows_of,
 )
@@ -165,7 +167,8 @@ class Batches:
             indices = order[number * self.size : (number + 1) * self.size]
             # Sharing out a short last batch must not leave a rank one example, which batch norm would refuse.
             own, weight = share_of(len(indices), fewest=1 if len(indices) == self.size else 2)
-            yield Share(_mapped(self.dataset._batch(indices[own], self.pad), self._functions), weight)
+            batch = self.dataset._batch(indices[own], self.pad)
+            yield Share(_mapped(batch, self._functions or (_checked,)), weight)
 
     def map(self, function: Callable[[Any], Any]) -> Self:
         """The batches after `function(batch)`. This is the place for a tokenizer.
@@ -205,6 +208,14 @@ def _mapped(item: Any, functions: tuple[Callable[[Any], Any], ...]) -> Any:
     for function in functions:
         item = function(item)
     return item
+
+
+def _checked(batch: Any) -> Any:
+    """A batch that no function will convert must hold numbers or text."""
+    for path, column in named_columns(batch, "batch"):
+        if not holds_numbers(column) and not holds_text(column):
+            required_numbers(column, path, "Convert it first, or with a map of the examples or of the batches.")
+    return batch
 
 
 def _shuffled(count: int, seed: int, stream: int = 0) -> np.ndarray:

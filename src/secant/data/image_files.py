@@ -58,7 +58,8 @@ def read_image(path: Path, channels: int, width_and_height: tuple[int, int] | No
         ) from error
     if width_and_height:
         layers = [layer.resize(width_and_height, Image.Resampling.BILINEAR) for layer in layers]
-    return np.dstack(layers) if is_deep else np.atleast_3d(np.asarray(layers[0], np.float32) / 255)
+    arrays = [np.asarray(layer, np.float32) for layer in layers]
+    return np.dstack(arrays) if is_deep else np.atleast_3d(arrays[0] / 255)
 
 
 def _in_8_bits(image: Image.Image, channels: int) -> Image.Image:

@@ -13,7 +13,7 @@ from secant.base.sizes import Shape, hints
 from secant.core.value import Value, from_host
 from secant.interop.source import Contained
 from secant.interpreters.staging import known_elements
-from secant.ops.conversion import is_scalar, value_of
+from secant.ops.conversion import holds_objects, is_scalar, is_sparse, refuse_masked, value_of
 from secant.primitives.indexing import Complaint, checked
 from secant.primitives.movement import on_device
 from secant.tensor import Tensor, wrap
@@ -24,7 +24,7 @@ def by_name(
     specs: Mapping[str, Spec], ignored: Collection[str], positional: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Mapping[str, Any]:
     """A call's arguments, whether they came as one dict, by position or by keyword."""
-    if len(positional) == 1 and isinstance(positional[0], Mapping):
+    if len(positional) == 1 and isinstance(positional[0], Mapping) and not is_sparse(positional[0]):
         given = positional[0]
     elif len(positional) <= len(specs):
         given = dict(zip(specs, positional))
@@ -61,7 +61,7 @@ def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
     elif not fits:
         what = f"the input {name!r}"
         value = value_of(x, what)
-        if value.dtype in dtypes.FLOATS and (is_scalar(x) or isinstance(x, list | tuple)):
+        if value.dtype in dtypes.FLOATS and (is_scalar(x) or isinstance(x, list | tuple) or holds_objects(x)):
             value = value_of(x, what, dtypes.float64)  # so that Python floats are rounded once
         x = wrap(on_device(_cast(value, spec.dtype, what), device))
     if spec.shape is not None and not _has_shape(x.shape, spec.shape):
@@ -86,6 +86,7 @@ def _contents(x: Any, name: str, containers: Sequence[str], spec: Spec, device: 
 
 
 def _text(x: Any, name: str) -> np.ndarray:
+    refuse_masked(x, f"the input {name!r}")
     items = np.asarray(x, dtype=object) if not isinstance(x, Tensor) else np.array([x.dtype])
     if not all(isinstance(item, str | bytes) for item in items.flat):
         raise DTypeError(f"the input {name!r} must hold strings, not {x!r:.60}")

@@ -1,6 +1,7 @@
 """From what users pass (tensors, NumPy arrays, lists, scalars) to Values of the right dtype."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -11,7 +12,7 @@ from secant.base.callers import apparent_class
 from secant.base.casting import cast
 from secant.base.config import config
 from secant.base.dtypes import DType
-from secant.base.errors import DTypeError, IntegerOverflowError, ShapeError, current_place
+from secant.base.errors import DTypeError, IntegerOverflowError, SecantError, ShapeError, current_place
 from secant.base.sizes import Symbolic, hints, must_equal
 from secant.base.trees import flatten
 from secant.core.value import ArrayType, Borrowed, Value, from_host
@@ -23,6 +24,8 @@ from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
 TensorLike: TypeAlias = Any  # a Tensor, a NumPy array, a number, or nested lists of those
+PYTHON_NUMBERS = {bool, int, float, complex}
+MOST_DIMENSIONS = 64  # NumPy's limit
 
 
 class TracedScalar(Tensor):
@@ -156,9 +159,11 @@ def value_of(x: TensorLike, name: str, dtype: DType | None = None) -> Value:
         return x.value if dtype is None else x.value.astype(dtype)
     if isinstance(x, Value):  # one op hands its operand on to another
         return x if dtype is None else x.astype(dtype)
-    if isinstance(x, list | tuple | range) or (isinstance(x, np.ndarray) and x.dtype == object):
-        return _from_nested(x.tolist() if isinstance(x, np.ndarray) else x, name, dtype)
-    array = _numeric(x, name)
+    if isinstance(x, list | tuple | range):
+        return _from_nested(x, name, dtype)
+    if holds_objects(x):
+        return _from_nested(x.tolist(), name, dtype)
+    array = numeric_array(x, name)
     native = array.astype(array.dtype.newbyteorder("="), copy=False)
     dense = np.require(cast(native, native.dtype if dtype is None else dtype), requirements=["C", "A"])
     if dense is array:
@@ -166,45 +171,94 @@ def value_of(x: TensorLike, name: str, dtype: DType | None = None) -> Value:
     return from_host(dense)
 
 
-def _numeric(x: Any, name: str) -> np.ndarray:
-    if hasattr(x, "mask") and isinstance(x, np.ma.MaskedArray):  # numpy.ma is slow to import
-        raise DTypeError(f"{name} is a masked array, and secant has no masks. Pass {name}.filled(value).")
+def is_masked(x: Any) -> bool:
+    return hasattr(x, "mask") and isinstance(x, np.ma.MaskedArray)  # numpy.ma is slow to import
+
+
+def holds_objects(x: Any) -> bool:
+    """Whether it is an array, or a Series of pandas, whose items are Python's own."""
+    return isinstance(getattr(x, "dtype", None), np.dtypes.ObjectDType) and hasattr(x, "tolist") and not is_masked(x)
+
+
+def is_sparse(x: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices."""
+    return hasattr(x, "tocsr")
+
+
+def refuse_masked(x: Any, name: str) -> None:
+    if is_masked(x):
+        raise DTypeError(f"{name} is a masked array, and secant has no masks. Fill it in, with .filled(value).")
+
+
+def numeric_array(x: Any, name: str) -> np.ndarray:
+    """Any library's array as one of NumPy, in one of secant's dtypes and in either byte order."""
+    refuse_masked(x, name)
     try:
         array = np.asarray(x)
+    except SecantError:
+        raise
     except ValueError as error:
         raise ShapeError(f"{name} is ragged: its rows must all have one length.") from error
-    if array.dtype.newbyteorder("=") not in dtypes.ALL:
-        found = "text" if array.dtype.kind in "UST" else type(x).__name__ if array.dtype == object else array.dtype
-        raise DTypeError(f"{name} must be a tensor, an array, a number or a list of numbers, not {found}: {x!r:.60}")
-    return array
+    except (TypeError, RuntimeError) as error:  # such as a tensor of PyTorch that needs a gradient
+        raise DTypeError(f"{name}, a {type(x).__name__}, does not convert to a NumPy array: {error}") from error
+    if array.dtype.kind not in "OT" and array.dtype.newbyteorder("=") in dtypes.ALL:
+        return array
+    if is_sparse(x):
+        raise DTypeError(f"{name} is a sparse matrix, and tensors are dense. Convert it with .toarray().")
+    if hasattr(x, "iloc") and array.ndim == 2 and array.size:  # pandas gives objects for a bool beside a float
+        return np.column_stack([numeric_array(column, f"{name}[{label!r}]") for label, column in x.items()])
+    found = "text" if array.dtype.kind in "UST" else array.dtype
+    if array.dtype == object:
+        odd = next((item for item in array.flat if not isinstance(item, int | float)), x)
+        found = "text" if isinstance(odd, str) else type(odd).__name__
+    raise DTypeError(f"{name} must be a tensor, an array, a number or a list of numbers, not {found}: {x!r:.60}")
+
+
+def python_numbers(nested: Sequence[Any], name: str, dtype: DType | None = None) -> np.ndarray | None:
+    """Nested lists as an array, by NumPy's quick way. None unless they hold only Python's numbers."""
+    level, kinds = nested, set(map(type, nested))
+    for _ in range(MOST_DIMENSIONS):
+        if not kinds or not all(issubclass(kind, list | tuple | range) for kind in kinds):
+            break
+        level = list(itertools.chain.from_iterable(level))
+        kinds = set(map(type, level))
+    if not kinds <= PYTHON_NUMBERS:
+        return None
+    dtype = _default_dtype(frozenset(kinds), config.default_float) if dtype is None else dtype
+    try:
+        is_integral = kinds <= {bool, int} and dtype in dtypes.INTEGERS
+        return cast(np.array(nested, dtype if is_integral else complex if complex in kinds else float), dtype)
+    except OverflowError as error:
+        raise IntegerOverflowError(f"{name} holds an integer that does not fit {dtype}. Use a wider dtype.") from error
+    except ValueError as error:
+        raise ShapeError(f"{name} is ragged: its rows must all have one length.") from error
+
+
+@functools.cache
+def _default_dtype(kinds: frozenset[type], default_float: DType) -> DType:
+    return result_dtype([kind() for kind in kinds]) if kinds else default_float
 
 
 def _from_nested(nested: Any, name: str, dtype: DType | None) -> Value:
-    """Nested lists. Those of Python numbers alone take NumPy's quick way."""
     if not isinstance(nested, list | tuple | range):
         return value_of(nested, name, dtype)
+    if (array := python_numbers(nested, name, dtype)) is not None:
+        return from_host(array)
     leaves, _ = flatten(list(nested))
-    kinds = set(map(type, leaves))
-    if not kinds <= {bool, int, float, complex}:
-        if dtype is None:
-            one_of_each = {(type(leaf), getattr(leaf, "dtype", None)): leaf for leaf in leaves}.values()
-            dtype = result_dtype([leaf if is_scalar(leaf) else value_of(leaf, name) for leaf in one_of_each])
-        return _stacked(nested, name, dtype)
-    dtype = result_dtype([kind() for kind in kinds or [float]]) if dtype is None else dtype
-    try:
-        is_integral = kinds <= {bool, int} and dtype in dtypes.INTEGERS
-        array = np.array(nested, dtype if is_integral else np.complex128 if complex in kinds else np.float64)
-    except OverflowError as error:
-        raise IntegerOverflowError(f"{name} holds an integer that does not fit {dtype}. Use a wider dtype.") from error
-    except (ValueError, TypeError) as error:
-        raise ShapeError(f"{name} is ragged: its rows must all have one length.") from error
-    if array.size != len(leaves):
-        raise DTypeError(f"{name} must hold only numbers, but None or a dict is among them.")
-    return from_host(cast(array, dtype))
+    if set(map(type, leaves)) <= PYTHON_NUMBERS:
+        numeric_array(nested, name)  # raises for None or a dict, which are no leaves, and for rows of unlike depth
+    if dtype is None:
+        one_of_each = {(type(leaf), getattr(leaf, "dtype", None)): leaf for leaf in leaves}.values()
+        dtype = result_dtype([leaf if is_scalar(leaf) else value_of(leaf, name) for leaf in one_of_each])
+    return _stacked(nested, name, dtype)
 
 
 def _stacked(nested: Sequence[Any], name: str, dtype: DType) -> Value:
     if all(isinstance(row, np.ndarray | np.generic) and row.shape == nested[0].shape for row in nested):
+        if len({(type(row), row.dtype) for row in nested}) > 1:  # NumPy would promote them its own way, or drop masks
+            nested = [row if row.dtype == object else cast(numeric_array(row, name), dtype) for row in nested]
+        for row in nested[:1]:
+            refuse_masked(row, name)
         return value_of(np.array(nested), name, dtype)
     rows = [value_of(row, name, dtype) for row in nested]
     if any(row.ndim != rows[0].ndim or not all(map(must_equal, row.shape, rows[0].shape)) for row in rows):

@@ -14,17 +14,21 @@ from secant.data.columns import (
     as_numbers,
     collate,
     count_examples,
-    holds_numbers,
     is_indexable,
     is_nested,
     map_columns,
     named_columns,
+    required_numbers,
 )
 from secant.data.dataset import Batches, Share, share_of
 from secant.distributed.world import from_every_rank, size
 from secant.tensor import Tensor
 
 DEFAULT_BATCH_SIZE = 32
+HOW_TO_CONVERT = (
+    "That is no regular array of numbers. Turn it into one, as in "
+    "sc.data.Dataset(data).batches(32, shuffle=True).map(tokenize)."
+)
 
 
 class Indexed:
@@ -162,19 +166,19 @@ def _feed(data: Any, name: str, batch_size: int | None, epochs: int) -> Feed:
 
 def _as_arrays(batch: Any, name: str) -> Any:
     """Lists of numbers and other libraries' tensors as arrays. Under jit, anything else would select a program."""
-    batch = map_columns(lambda x: x if isinstance(x, Tensor | int | float) else as_numbers(x), batch)
-    for path, column in named_columns(batch, "batch"):
-        if not isinstance(column, Tensor | int | float) and not holds_numbers(column):
-            raise DTypeError(
-                f"in {name}, {path} is {column!r:.60}, which is no regular array of numbers. Turn it into one, as in "
-                "sc.data.Dataset(data).batches(32, shuffle=True).map(tokenize)."
-            )
-    return batch
+    paths = (path for path, _ in named_columns(batch, f"in {name}, batch"))
+
+    def as_array(column: Any) -> Any:
+        path = next(paths)
+        return column if isinstance(column, Tensor | int | float) else required_numbers(column, path, HOW_TO_CONVERT)
+
+    return map_columns(as_array, batch)
 
 
 def _kept(leaf: Any) -> Any:
     """A generator may fill the same array again for its next example."""
-    return leaf.copy() if isinstance(leaf, np.ndarray | Tensor) else leaf
+    array = leaf if isinstance(leaf, Tensor) else as_numbers(leaf)
+    return array.copy() if isinstance(array, np.ndarray | Tensor) else leaf
 
 
 def _is_same_on_every_rank(arrays: list[Any]) -> bool:
