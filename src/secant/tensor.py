@@ -81,6 +81,7 @@ class Tensor(Cell):
 
     _viewed: tuple[weakref.ref[Any], ...] = ()  # the tensors and arrays of which NumPy would have made this one a view
     adapter: Any = None  # what nn.lora has added to a weight
+    provenance: Any = None  # of a weight from a model file: why it trains or does not, and its names in the source
 
     def __init__(self, data: Any, dtype: Any = None, device: str | None = None) -> None:
         self._value = wrap(functions["asarray"](data, dtype=dtype, device=device).value)._value

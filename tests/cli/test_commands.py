@@ -22,6 +22,7 @@ from secant.ops.definition import foreign_names
 from tests.interop import test_tfjs_graph as tf
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
 from tests.interop.keras import test_keras_files as keras
+from tests.interop.test_what_trains import exported
 
 X = floats(2, 3)
 HOSTILE = "[bold red]x[/nothing] \x1b[2J\x9b\u202e <script>&é"
@@ -68,6 +69,16 @@ def test_inspect_tells_inputs_outputs_weights_and_ops(secant):
     assert report["ops"] == {"MatMul": 1, "Add": 1, "Relu": 1, "Mul": 1}
     assert not report["unsupported"] and not report["logits"]
     assert re.search(r"x +float32\[batch, 3\].*16 parameters.*MatMul +1", secant("inspect .").out, re.DOTALL)
+
+
+def test_inspect_tells_what_trains_and_why(secant):
+    save(exported(), Path(), "other.onnx")
+    weights = {weight["name"]: weight for weight in secant("inspect other.onnx --json").json["weights"]}
+    assert {name for name in weights if weights[name]["trains"]} == set(sc.load("other.onnx").parameters())
+    assert weights["val_1"]["paths"] == ["encoder.query.weight"]
+    text = secant("inspect other.onnx --weights").out
+    assert re.search(r"val_1 \(encoder.query.weight\).* trains \(folded from a parameter", text)
+    assert re.search(r"offset .* does not train \(not a parameter in the source", text)
 
 
 def test_inspect_lists_what_keeps_a_model_from_loading(secant):

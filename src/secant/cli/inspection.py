@@ -20,7 +20,7 @@ from secant.interop.softmaxes import logits_of_outputs
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.specs import infer_specs
 from secant.interop.table import table_of
-from secant.tensor import Parameter
+from secant.nn.provenance import Reason, labelled
 from secant.transforms.spec import Spec
 
 LARGEST_SHOWN = 10  # weights
@@ -78,12 +78,18 @@ def _supported_part(graph: SourceGraph) -> SourceGraph:
 
 
 def _weights(graph: SourceGraph) -> Iterator[Report]:
-    for part, kinds in analysis.weight_kinds(graph).items():
-        for name, kind in kinds.items():
+    for part, reasons in analysis.weight_reasons(graph).items():
+        for name, reason in reasons.items():
             array: np.ndarray = part.constants[name]
-            trains = kind is Parameter and part.trainable.get(name, True)  # a Keras layer may be frozen
-            counts = {"size": array.size, "bytes": array.nbytes, "trains": trains}
-            yield {"name": name} | described(Spec(array.shape, array.dtype)) | counts
+            trains = reason.makes_parameter and reason is not Reason.FROZEN
+            paths = part.provenance[name].paths if name in part.provenance else ()
+            names = {"name": name, "paths": list(paths)}
+            counts = {"size": array.size, "bytes": array.nbytes, "trains": trains, "why": reason.value}
+            yield names | described(Spec(array.shape, array.dtype)) | counts
+
+
+def _role(weight: Report) -> str:
+    return f"{'trains' if weight['trains'] else 'does not train'} ({weight['why']})"
 
 
 def _typed(entries: Mapping[str, Report]) -> list[tuple[str, str]]:
@@ -104,8 +110,10 @@ def show(report: Report, all_weights: bool) -> None:
     weights = report["weights"]
     shown = weights if all_weights else sorted(weights, key=lambda weight: -weight["size"])[:LARGEST_SHOWN]
     title = f"Weights: {len(weights):,} in {decimal(report['weight_bytes'])}, with {report['parameters']:,} parameters"
-    rows = [(weight["name"], type_text(weight), "" if weight["trains"] else "does not train") for weight in shown]
+    rows = [(labelled(weight["name"], weight["paths"]), type_text(weight), _role(weight)) for weight in shown]
     print_section(title + " (the largest; --weights lists all)" * (len(shown) < len(weights)), rows)
+    if len(shown) < len(weights):
+        print_section("What trains", Counter(map(_role, weights)).most_common())
     print_section(f"Ops: {sum(report['ops'].values()):,}", report["ops"].items())
     print_section("Values", _typed(report.get("values", {})))
     print_section("Metadata", [(key, _shortened(value)) for key, value in report["metadata"].items()])

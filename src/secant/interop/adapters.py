@@ -39,15 +39,17 @@ def sites(graph: SourceGraph, holder: Watched) -> Iterator[Site]:
     readers = Readers(graph)
     for part in graph.all_graphs():
         for name, weight in part.weights.items():
+            paths = weight.provenance.paths
+            own = (name, *paths, *(path.rpartition(".")[0] for path in paths if "." in path))  # and its layer's name
             if graph.format == "onnx":
                 from secant.interop.onnx.splices import adaptable
 
                 for reading, layout in adaptable(readers, part, name):
-                    yield Site(weight, layout, (name, *_node_names(reading)), holder, reading.node.name)
+                    yield Site(weight, layout, (*own, *_node_names(reading)), holder, reading.node.name)
             elif weight.ndim > 1 and weight.dtype in FLOATS:
                 names = [x for use in filter(is_matrix, readers.final(part, name)) for x in _node_names(use)]
                 if names:
-                    yield Site(weight, _outputs_last(tuple(map(int, weight.shape))), (name, *names), holder)
+                    yield Site(weight, _outputs_last(tuple(map(int, weight.shape))), (*own, *names), holder)
 
 
 def _node_names(reading: Reading) -> list[str]:

@@ -8,15 +8,13 @@ import numpy as np
 
 from secant.base.dtypes import ALL, FLOATS
 from secant.base.errors import ModelError, UnsupportedError
+from secant.interop.guessing import SHAPING, STATISTIC, Guesser
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.table import Use, table_of
+from secant.nn.provenance import Reason
 from secant.tensor import Buffer, Parameter, Tensor
 
 LARGEST_PLAIN = 64  # integer constants up to this size are indices and sizes, not weights
-LARGEST_EPSILON = 1e-3
-MASKED_OUT = -1e4  # what BERT adds to a score to hide it. Others add less
-# A batch norm that was written as plain arithmetic adds and multiplies its statistics, so only their names tell them.
-STATISTIC = re.compile(r"(moving|running)_(mean|var|variance)(:0)?$")
 READS_LEVELS = re.compile("Integer|Q[A-Z]|[qQ]uantize|NBits")  # ops whose integer matrices are weights, however small
 
 
@@ -87,7 +85,7 @@ def _flowing_values(graph: SourceGraph, uses: Uses) -> set[str]:
     """The values whose numbers reach an output, other than by deciding a shape."""
     flowing = {name for part in graph.all_graphs() for name in part.outputs}
     for node, name, use in uses:
-        if use not in (Use.KNOWN, Use.LISTED, Use.MEASURED) and not flowing.isdisjoint(node.outputs):
+        if use not in SHAPING and not flowing.isdisjoint(node.outputs):
             flowing.add(name)
     return flowing
 
@@ -98,36 +96,50 @@ def _is_weighty(constant: Any) -> bool:
 
 def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]]]:
     """For the graph and each subgraph, which constants are Parameters and which Buffers. The rest are program."""
-    reaches: dict[str, set[Use]] = defaultdict(set)
-    uses = _backwards(graph)
-    for node, name, use in uses:
-        reaches[name].update(*(reaches[output] for output in node.outputs) if use is Use.CARRIED else [{use}])
-    scales = _scales_of_levels(graph)
-    levels = {name for node in graph.all_nodes() if READS_LEVELS.search(node.op) for name in node.inputs}
-    deciding, flowing = deciding_values(graph, uses), _flowing_values(graph, uses)
-
-    def kind_of(name: str, array: Any, marked: bool | None) -> type[Tensor] | None:
-        if marked is not None and isinstance(array, np.ndarray) and array.dtype in ALL:
-            marked = marked or _is_held_back(graph.format, name, reaches[name])
-            return Parameter if marked and array.dtype in FLOATS and Use.ASSIGNED not in reaches[name] else Buffer
-        if not _is_weighty(array):
-            return None
-        if array.size <= (0 if array.dtype in FLOATS or (array.ndim > 1 and name in levels) else LARGEST_PLAIN):
-            return None
-        trains = name not in scales and not STATISTIC.search(name) and _trains(array, reaches[name])
-        if name in deciding and not (trains and name in flowing):
-            return None
-        return Parameter if trains else Buffer
-
     return {
-        part: {name: kind for name, x in part.constants.items() if (kind := kind_of(name, x, part.trainable.get(name)))}
-        for part in graph.all_graphs()
+        part: {name: Parameter if reason.makes_parameter else Buffer for name, reason in reasons.items()}
+        for part, reasons in weight_reasons(graph).items()
     }
 
 
-def _is_held_back(format: str, name: str, uses: set[Use]) -> bool:
-    """Whether a weight that the file does not train is one of a Keras layer that was frozen, and so could train."""
-    return format == "keras" and Use.WEIGHT in uses and not STATISTIC.search(name)
+def weight_reasons(graph: SourceGraph) -> dict[SourceGraph, dict[str, Reason]]:
+    """For the graph and each subgraph, the constants that are weights, and why each trains or does not."""
+    uses = _backwards(graph)
+    guesser, scales = Guesser(graph, uses), _scales_of_levels(graph)
+    levels = {name for node in graph.all_nodes() if READS_LEVELS.search(node.op) for name in node.inputs}
+    deciding, flowing = deciding_values(graph, uses), _flowing_values(graph, uses)
+    marks_weights = any(part.trainable for part in graph.all_graphs())  # then no other constant trains
+
+    def is_weight(name: str, array: np.ndarray, stated: Reason | None) -> bool:
+        is_float = array.dtype in FLOATS
+        if not array.ndim:
+            return is_float and stated is not None and stated.makes_parameter and name not in deciding
+        if array.size <= (0 if is_float or (array.ndim > 1 and name in levels) else LARGEST_PLAIN):
+            return False
+        return name not in deciding or (is_float and name in flowing and guesser.by_use(name, array).makes_parameter)
+
+    def reason_of(part: SourceGraph, name: str, array: Any) -> Reason | None:
+        marked, reaches = part.trainable.get(name), guesser.reaches[name]
+        stated = part.provenance[name].reason if name in part.provenance else None
+        if not isinstance(array, np.ndarray) or array.dtype not in ALL:
+            return None
+        if marked is None and not is_weight(name, array, stated):
+            return None
+        if array.dtype not in FLOATS:
+            return Reason.NOT_FLOAT
+        if Use.ASSIGNED in reaches:
+            return Reason.ASSIGNED
+        if marked:
+            return Reason.PARAMETER
+        if marks_weights:
+            is_frozen_layer = graph.format == "keras" and Use.WEIGHT in reaches and not STATISTIC.search(name)
+            return Reason.FROZEN if is_frozen_layer else Reason.BUFFER
+        return stated or (Reason.SCALE if name in scales else guesser.guess(name, array))
+
+    return {
+        part: {name: reason for name, x in part.constants.items() if (reason := reason_of(part, name, x))}
+        for part in graph.all_graphs()
+    }
 
 
 def _scales_of_levels(graph: SourceGraph) -> set[str]:
@@ -135,26 +147,6 @@ def _scales_of_levels(graph: SourceGraph) -> set[str]:
     nodes = list(graph.all_nodes())
     dynamic = {name for node in nodes if node.op == "DynamicQuantizeLinear" for name in node.outputs[1:2]}
     return {name for node in nodes if node.op == "Mul" and not dynamic.isdisjoint(node.inputs) for name in node.inputs}
-
-
-def _trains(array: np.ndarray, uses: set[Use]) -> bool:
-    if array.dtype not in FLOATS or Use.ASSIGNED in uses:
-        return False
-    return Use.WEIGHT in uses or (Use.TERM in uses and not _is_epsilon(array) and not _is_mask(array))
-
-
-def _is_epsilon(array: np.ndarray) -> bool:
-    """One small number that is round or minute, as training would not leave it."""
-    number = float(array.flat[0])
-    if array.size > 1 or not 0 < number <= LARGEST_EPSILON * 1.01:
-        return False
-    return number < 1e-6 or array.dtype.type(f"{number:.0e}") == array.flat[0]
-
-
-def _is_mask(array: np.ndarray) -> bool:
-    """Two values: one that hides, and one that lets through."""
-    low, high = float(array.min()), float(array.max())
-    return (low <= MASKED_OUT * 0.99 or (low, high) == (0, 1)) and bool(np.all((array == low) | (array == high)))
 
 
 def readers_of_weights(graph: SourceGraph) -> dict[str, list[str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -29,6 +28,7 @@ from secant.interop.variants import Variants
 from secant.nn.adapter import Site
 from secant.nn.module import Module, joined
 from secant.nn.probabilities import mark_softmax
+from secant.nn.provenance import Provenance, Reason
 from secant.ops.conversion import value_of
 from secant.primitives.movement import on_device
 from secant.tensor import Buffer, Parameter, Tensor, wrap
@@ -133,10 +133,13 @@ class Model(Module):
 
     def aliases(self) -> Mapping[str, Iterable[str]]:
         readers = analysis.readers_of_weights(self._graph)
-        adapted = [(name, weight) for name, weight in self.members() if getattr(weight, "adapter", None)]
-        for name, weight in adapted:  # what finds a weight finds its adapter
-            names = [name, *readers.get(name, ()), *filter(None, weight.adapter.readers)]
-            readers |= {joined(name, role): names for role in weight.adapter.factors()}
+        for name, weight in self.members():
+            if isinstance(weight, Tensor) and weight.provenance:
+                readers[name] = [name, *weight.provenance.paths, *readers.get(name, ())]
+                if weight.adapter:  # what finds a weight finds its adapter
+                    names = [*readers[name], *filter(None, weight.adapter.readers)]
+                    for role in weight.adapter.factors():
+                        readers[joined(name, role)] = [*names, *(joined(x, role) for x in weight.provenance.paths)]
         return readers
 
     def adapter_sites(self) -> Iterable[Site]:
@@ -146,9 +149,11 @@ class Model(Module):
     def unfreeze(self, *patterns: str) -> Self:
         """As for any Module. A float weight that was not taken for a parameter becomes one if it is named in full."""
         names = _names(patterns, "the arguments of unfreeze")
-        for weights, name in itertools.product([part.weights for part in self._graph.all_graphs()], names):
-            if isinstance(weights.get(name), Buffer) and weights[name].dtype in FLOATS:
-                weights[name].__class__ = Parameter  # the same cell, which a cut may share
+        for name, weight in (item for part in self._graph.all_graphs() for item in part.weights.items()):
+            is_named = not {name, *weight.provenance.paths}.isdisjoint(names)
+            if is_named and isinstance(weight, Buffer) and weight.dtype in FLOATS:
+                weight.__class__ = Parameter  # the same cell, which a cut may share
+                weight.provenance = weight.provenance._replace(reason=Reason.UNFROZEN)
                 self._variants.revision._version += 1
         return super().unfreeze(*patterns)
 
@@ -204,17 +209,18 @@ def _own(given: Inputs, argument: str, graph: SourceGraph) -> list[str] | None:
 
 def _with_weights(graph: SourceGraph, device: str) -> SourceGraph:
     """The graph with each weight's numbers in a cell, and nowhere else."""
-    kinds = analysis.weight_kinds(graph)
+    reasons = analysis.weight_reasons(graph)
 
     def converted(part: SourceGraph) -> SourceGraph:
         constants, weights = dict(part.constants), dict(part.weights)
-        for name, kind in kinds[part].items():
+        for name, reason in reasons[part].items():
             array = np.require(constants.pop(name), requirements=["C", "A"])
             value = Concrete(ArrayType(array.shape, array.dtype), backend_of[device].upload(array), device)
-            weight = weights[name] = wrap(value, kind)
-            if kind is Parameter and not part.trainable.get(name, True):
+            weight = weights[name] = wrap(value, Parameter if reason.makes_parameter else Buffer)
+            weight.provenance = Provenance(reason, part.provenance[name].paths if name in part.provenance else ())
+            if reason is Reason.FROZEN:
                 weight.frozen = True
-        return replace(part, constants=constants, weights=weights)
+        return replace(part, constants=constants, weights=weights, provenance={})
 
     return following_weights(graph, edited(graph, converted))
 

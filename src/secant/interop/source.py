@@ -13,6 +13,7 @@ from typing import Any
 
 from secant.base.errors import ArgumentError, ModelError
 from secant.interop.original import Original
+from secant.nn.provenance import Provenance
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
 
@@ -95,6 +96,7 @@ class SourceGraph:
     original: Original | None = None  # of a format that can be saved back
     weights: dict[str, Tensor] = field(default_factory=dict)  # a Model moves its weights here from `constants`
     trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
+    provenance: dict[str, Provenance] = field(default_factory=dict)  # what the exporter noted of each constant
     aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
     defaults: dict[str, Spec] = field(default_factory=dict)  # the inputs that have a value unless a caller passes one
     precision: str | None = None  # of its products, as `sc.load` was asked

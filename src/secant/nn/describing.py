@@ -10,6 +10,7 @@ from secant.base.contexts import set_to
 from secant.base.trees import flatten
 from secant.core.cells import Frame
 from secant.core.tracing import Interpreter
+from secant.nn.provenance import Reason, labelled
 from secant.tensor import Buffer, Parameter, Tensor
 
 if TYPE_CHECKING:
@@ -64,12 +65,11 @@ def summarised(model: Module, arguments: tuple[Any, ...], keywords: dict[str, An
     owned: dict[str, list[Tensor]] = {name: [] for name in modules}
     for name, weight in weights.items():
         owned[_holders(name, modules)[-1]].append(weight)
-    rows = [["Layer", "Type", "Output", "Parameters", "Trainable"]]
+    rows = [["Layer", "Type", "Output", "Parameters", "Trainable", "Why"]]
     for name, module in modules.items():
         shapes = [str(x.shape) for x in flatten(results.get(id(module)))[0] if isinstance(x, Tensor)]
-        rows.append([name or "(model)", type(module).__name__, ", ".join(shapes), *_cells(owned[name])])
-    if len(modules) == 1:  # as a loaded model, which has weights but no layers
-        rows += [[f"  {name}", str(weight.value.type), "", *_cells([weight])] for name, weight in weights.items()]
+        rows.append([name or "(model)", type(module).__name__, ", ".join(shapes), *_cells(owned[name]), ""])
+        rows += _rows_by_weight(weights) if len(modules) == 1 else _rows_by_reason(owned[name])
     columns = [column for column in zip(*rows) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     aligned = [
@@ -81,6 +81,36 @@ def summarised(model: Module, arguments: tuple[Any, ...], keywords: dict[str, An
     megabytes = sum(int(weight.nbytes) for weight in weights.values()) / 1e6
     total = f"Parameters: {parameters:,}. Trainable: {trainable:,}. In buffers: {buffers:,}. {megabytes:,.1f} MB."
     return Summary("\n".join([heading, "-" * len(heading), *lines, "-" * len(heading), total]))
+
+
+def _rows_by_weight(weights: dict[str, Tensor]) -> list[list[str]]:
+    """For a Module without layers, as a loaded model is."""
+    return [
+        [
+            f"  {labelled(name, x.provenance.paths if x.provenance else ())}",
+            str(x.value.type),
+            "",
+            *_cells([x]),
+            _why(x),
+        ]
+        for name, x in weights.items()
+    ]
+
+
+def _rows_by_reason(weights: list[Tensor]) -> list[list[str]]:
+    """For a loaded model inside another Module."""
+    groups: dict[str, list[Tensor]] = {}
+    for weight in weights:
+        groups.setdefault(_why(weight), []).append(weight)
+    return [[f"  weights: {len(group):,}", "", "", *_cells(group), why] for why, group in groups.items() if why]
+
+
+def _why(weight: Tensor) -> str:
+    if not weight.provenance:
+        return ""
+    reason = weight.provenance.reason
+    is_changed = isinstance(weight, Parameter) and weight.frozen != (reason is Reason.FROZEN)
+    return reason.value + (f", now {'frozen' if weight.frozen else 'unfrozen'}" if is_changed else "")
 
 
 def _cells(weights: list[Tensor]) -> list[str]:

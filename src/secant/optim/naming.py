@@ -1,6 +1,6 @@
 """Matching gradients to weights by name. Both may be nested in dicts, lists and tuples, as `grad` gives them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from secant.base.dtypes import FLOATS
@@ -9,17 +9,17 @@ from secant.base.sizes import hints
 from secant.nn.module import Module, as_pattern, is_match, joined
 from secant.ops.conversion import value_of
 from secant.primitives.rules import reshape_to
-from secant.tensor import Parameter, Tensor, wrap
+from secant.tensor import Buffer, Parameter, Tensor, wrap
 from secant.transforms.unused import marked, usage
 
 
-def named(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The leaves under dotted names. A Module stands for its parameters, frozen ones too."""
+def named(tree: Any, prefix: str = "", kind: type[Tensor] = Parameter) -> Iterator[tuple[str, Any]]:
+    """The leaves under dotted names. A Module stands for its weights of one kind, frozen ones too."""
     if isinstance(tree, Module):
-        tree = {name: weight for name, weight in tree.named_weights().items() if isinstance(weight, Parameter)}
+        tree = {name: weight for name, weight in tree.named_weights().items() if isinstance(weight, kind)}
     if isinstance(tree, Mapping | list | tuple):
         for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from named(child, joined(prefix, str(key)))
+            yield from named(child, joined(prefix, str(key)), kind)
     else:
         yield prefix, tree
 
@@ -37,6 +37,14 @@ def named_weights(tree: Any) -> dict[str, Tensor]:
         if trains(weight) and weight.dtype not in FLOATS:
             raise DTypeError(f"the weight {name!r} is {weight.dtype}, and only floats train. Freeze it.")
     return weights
+
+
+def without_former_parameters(state: Mapping[str, Any], tree: Any, own: Collection[str]) -> dict[str, Any]:
+    """An optimizer's state without that of a loaded model's buffers, which once counted as parameters."""
+    buffers = [f".{name}" for name, weight in named(tree, kind=Buffer) if weight.provenance]
+    unknown = {key.partition("/")[2] for key in state}.difference(own)
+    former = {name for name in unknown if any(x.endswith(f".{name}") for x in buffers)}  # it may be made for a part
+    return {key: x for key, x in state.items() if key.partition("/")[2] not in former}
 
 
 def require_none_hidden(model: Module) -> None:

@@ -17,7 +17,7 @@ from secant.nn.module import Module, require_state
 from secant.ops.arguments import number_as
 from secant.ops.conversion import TensorLike, value_of
 from secant.ops.steps import summed
-from secant.optim.naming import matched, matching, named_weights, require_none_hidden, trains
+from secant.optim.naming import matched, matching, named_weights, require_none_hidden, trains, without_former_parameters
 from secant.optim.schedules import checked_schedule, scheduled, state_of
 from secant.optim.settings import setting, whole
 from secant.optim.state import COUNTS, Record, Records, lasting, slots_for, working_dtype
@@ -251,7 +251,10 @@ class Optimizer(Watched):
         """Set all of the state, or none of it if a name or a shape does not fit."""
         require_state(state)
         cells, held = self._own_cells(), self._held()
-        saved = {name: w for name, w in self._distinct().items() if trains(w) or f"step/{name}" in state}
+        weights = self._distinct()
+        state = without_former_parameters(state, self.weights, weights)
+        # A loaded model's parameter may have been taken for a buffer when the state was saved. It starts afresh.
+        saved = {name: w for name, w in weights.items() if f"step/{name}" in state or (trains(w) and not w.provenance)}
         shapes = {name: cell.shape for name, cell in cells.items()}
         for name, weight in saved.items():
             shapes |= {f"{key}/{name}": () if key in COUNTS else weight.shape for key in self._first_state(weight)}

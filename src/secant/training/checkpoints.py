@@ -10,6 +10,7 @@ from secant.base.errors import CheckpointError, DTypeError, MissingFileError, No
 from secant.distributed.world import from_every_rank, on_first_rank, rank
 from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
 from secant.nn.module import Module
+from secant.optim.naming import named, without_former_parameters
 from secant.training import checkpoint_file
 from secant.training.checkpoint_file import Checkpoint, file_at
 from secant.training.randomness import random_state, set_random_state
@@ -107,18 +108,22 @@ def _weights_in(file: Path) -> Mapping[str, Any]:
 def restore(file: Path, checkpoint: Checkpoint, model: Module, optimizer: Any) -> None:
     """All of it, or none."""
     advice = "Use the one that wrote it, or another folder to start afresh."
-    if differences := _differences(checkpoint.groups["model"], model.state_dict()):
+    # A loaded model's scalar parameter may have been part of its program when the checkpoint was written.
+    scalars = {name: weight for name, weight in model.named_weights().items() if weight.provenance and not weight.ndim}
+    weights = {**scalars, **checkpoint.groups["model"]}
+    if differences := _differences(weights, model.state_dict()):
         raise CheckpointError(f"{str(file)!r} does not fit the model: {differences}. {advice}")
     if optimizer is not None:
         misfit, kind = f"{str(file)!r} does not fit the optimizer", type(optimizer).__name__
         if (saved := checkpoint.state["optimizer"]) != kind:
             raise CheckpointError(f"{misfit}: it has the state of {saved or 'none'}, not of {kind}. {advice}")
         try:
-            optimizer.load_state_dict(checkpoint.groups["optimizer"])
+            held = dict(named(optimizer.weights))  # an optimizer that was given only parameters knows of no buffers
+            optimizer.load_state_dict(without_former_parameters(checkpoint.groups["optimizer"], model, held))
         except SecantError as error:
             raise CheckpointError(f"{misfit}: {error}") from error
         set_random_state(model, own(checkpoint.state["random"]))
-    model.load_state_dict(checkpoint.groups["model"])
+    model.load_state_dict(weights)
 
 
 def own(by_rank: list[Any]) -> Any:

@@ -162,6 +162,6 @@ def _nodes_of(own: GraphProto, call: NodeProto, prefix: str, stored: dict[str, s
 
     protos.rename(graph, new_name)
     for node in graph.node:
-        node.name = node.name and names.new(joined(prefix, node.name))
+        node.name = node.name and names.new(joined(prefix, node.name.removeprefix("/") if prefix else node.name))
     ends = [helper.make_node("Identity", [info.name], [name]) for info, name in zip(graph.output, call.output)]
     return [*graph.node, *ends]

@@ -22,16 +22,20 @@ from secant.interop.exporting import with_names
 from secant.interop.interpreter import Runner, Values
 from secant.interop.model import Model
 from secant.interop.onnx.patching import Patched, patched, set_metadata
+from secant.interop.onnx.provenance import record
 from secant.interop.onnx.writing.building import built_model
 from secant.interop.onnx.writing.files import write_model
 from secant.nn.layers.containers import Sequential
-from secant.nn.module import Module
+from secant.nn.module import Module, joined
+from secant.nn.provenance import Provenance, Reason
 from secant.ops.arguments import as_int
+from secant.tensor import Parameter
 from secant.transforms.spec import Spec
 
 Built: TypeAlias = tuple[ModelProto, dict[str, np.ndarray]]
 
 TEXT_OPS = re.compile("String|Regex|LookupTable|Unicode|Substr")
+UNNAMED = re.compile(r"(constant|weight)_\d+")  # how a trace stores what is none of the Module's weights
 
 
 def write_module(module: Module, path: Path, inputs: Any, outputs: str | Sequence[str] | None, opset: Any) -> None:
@@ -42,6 +46,9 @@ def write_module(module: Module, path: Path, inputs: Any, outputs: str | Sequenc
             module, inputs, outputs = _narrowed(module, inputs, outputs)
         if is_onnx(module) and inputs is outputs is None and (own := at_opset(patched(module), opset)):
             set_metadata(own.proto, module.metadata)
+            weights = _provenance(module)
+            if any(x.reason in (Reason.PARAMETER, Reason.FOLDED, Reason.UNFROZEN) for x in weights.values()):
+                record(own.proto.graph, weights)  # other reasons are found again from the nodes
             assert module._graph.original
             is_external = module._graph.original.skeleton.has_external_data
             write_model(own.proto, {}, path, placed=own.waiting(), is_external=is_external)
@@ -128,7 +135,24 @@ def write_traced(
     found = [own for holder in holders if isinstance(own := getattr(holder, "metadata", None), Mapping)]
     entries = [(key, item) for own in found for key, item in own.items()]
     set_metadata(proto, {key: item for key, item in entries if key not in ("producer_name", "producer_version")})
+    if isinstance(owner, Module):
+        constants = {name: Provenance(Reason.BUFFER) for name in tensors if UNNAMED.fullmatch(name)}
+        record(proto.graph, constants | _provenance(owner))
     write_model(proto, tensors, path, placed=result.waiting())
+
+
+def _provenance(module: Module) -> dict[str, Provenance]:
+    """Of each weight, with the paths by which this Module's patterns find it. What `freeze` did is not kept."""
+    models = [(name, x) for name, x in module.named_modules().items() if isinstance(x, Model)]
+    prefixes = {id(weight): name for name, model in reversed(models) for weight in model.named_weights().values()}
+    found = {}
+    for name, weight in module.named_weights().items():
+        is_parameter = isinstance(weight, Parameter)
+        reason, paths = weight.provenance or (Reason.PARAMETER if is_parameter else Reason.BUFFER, ())
+        if reason is Reason.FROZEN and not weight.frozen:
+            reason = Reason.PARAMETER
+        found[name] = Provenance(reason, tuple(joined(prefixes.get(id(weight), ""), path) for path in paths))
+    return found
 
 
 def _first_that_builds(

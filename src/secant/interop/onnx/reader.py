@@ -13,6 +13,8 @@ from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
 from secant.interop.onnx.functions import Inliner
 from secant.interop.onnx.narrow import spec_of
+from secant.interop.onnx.provenance import with_provenance
+from secant.interop.onnx.pytorch import separate_scalars
 from secant.interop.onnx.schema import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 from secant.interop.onnx.tensors import ELEMENT_TYPES, read_tensor, type_name
 from secant.interop.original import with_original
@@ -50,7 +52,8 @@ def read(file: ModelFile) -> SourceGraph:
             raise ModelError(f"{file.label} is cut off or damaged, or is not an ONNX model: it has no {part}.")
     imported = {_domain(opset.domain): opset.version for f in model.functions for opset in f.opset_import}
     reader = _Reader(file, imported | versions, Inliner(model.functions, file.label))
-    graph = reader.graph(model.graph, ())
+    separate_scalars(model.graph)
+    graph = with_provenance(reader.graph(model.graph, ()), model)
     if undefined := graph.captured:
         raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
     skeleton = Skeleton(model.SerializeToString(), reader.has_external_data)
