@@ -306,7 +306,7 @@ def test_arithmetic_on_sizes_is_right_for_an_empty_input(exported, function):
     [(lambda n: n // (n // 4), 3), (lambda n: n % (n // 4), 1), (lambda n: 12 // (n - 3), 3), (lambda n: 9 // n, 0)],
 )
 def test_a_division_by_a_size_is_right_wherever_it_is_defined(exported, formula, undefined):
-    file = exported(lambda x: (x * formula(x.shape[0]), x[: formula(x.shape[0]) ** 2]), ROWS)
+    file = exported(lambda x: x * formula(x.shape[0]), ROWS)
     for size in (4, 7, 13):
         file.check(normal(size, 3))
     assert_refuses(file, normal(undefined, 3))

@@ -29,7 +29,7 @@ from secant.transforms.spec import Spec
 DEFAULT_OPSET = 20  # the first with Gelu
 
 # A free size has no value, so it is traced as each of these until one suits the function's windows and tables.
-STAND_INS = (64, 960, 12, 2, 63)
+STAND_INS = (64, 960, 12, 2)
 
 NamedFunction = Callable[[dict[str, Tensor]], Mapping[str, Any]]
 

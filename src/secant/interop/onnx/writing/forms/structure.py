@@ -11,7 +11,6 @@ from secant.compiler.rewriting import made_by, uniform_number
 from secant.composites.precision import widened
 from secant.core.value import ArrayType, Value, constant
 from secant.interop.onnx.writing.nodes import (
-    early_forms,
     exists,
     flat_widths,
     form,
