@@ -36,7 +36,7 @@ MESSAGES = {
     "Node": "name:1:string op:2:string input:3:*string attr:5:{}Attribute",
     "Argument": "name:1:string type:3:Type",
     "Op": "name:1:string input_arg:2:*Argument output_arg:3:*Argument",
-    "Function": "signature:1:Op node_def:3:*Node ret:4:{}string",
+    "Function": "signature:1:Op node_def:3:*Node ret:4:{}string control_ret:6:{}string",
     "Library": "function:1:*Function",
     "Versions": "producer:1:int32",
     "Graph": "node:1:*Node library:2:Library versions:4:Versions",
@@ -61,7 +61,8 @@ MESSAGES = {
     "BundleHeader": "num_shards:1:int32 endianness:2:int32",
     "Extent": "start:1:int64 length:2:?int64",
     "Slice": "extent:1:*Extent",
-    "BundleEntry": "dtype:1:Type shape:2:Shape shard_id:3:int32 offset:4:int64 size:5:int64 slices:7:*Slice",
+    "BundleEntry": "dtype:1:Type shape:2:Shape shard_id:3:int32 offset:4:int64 size:5:int64 crc32c:6:fixed32 "
+    "slices:7:*Slice",
     "TrackedTensor": "checkpoint_key:3:string",
     "TrackedObject": "attributes:2:*TrackedTensor",
     "TrackedObjects": "nodes:1:*TrackedObject",
