@@ -36,8 +36,18 @@ def results_of(case: Any) -> list[np.ndarray]:
     return [np.asarray(result, object if isinstance(result, bytes) else None) for result in results[: case.compared]]
 
 
+def is_rejected(case: Any) -> bool:
+    try:
+        results_of(case)
+    except (tf.errors.OpError, ValueError):
+        return True
+    return False
+
+
 def main() -> None:
     """One index and one run of bytes hold all results, since an entry for each would be most of the file."""
+    if accepted := [name for name, case in TABLE["REJECTED"].items() if not is_rejected(case)]:
+        raise SystemExit(f"TensorFlow does not reject {', '.join(accepted)}.")
     index: dict[str, list[Any]] = {}
     data = bytearray()
     for name, case in TABLE["CASES"].items():

@@ -21,6 +21,8 @@ MOST_SCANNED = 2**24  # turns. A larger count stands for "no limit"
 
 _in_stage: ContextVar[bool] = ContextVar("in_stage", default=False)
 
+# While branches on data are traced: for each around this point, whether it is the one that runs
+branches_taken: ContextVar[tuple[Tensor, ...]] = ContextVar("branches_taken", default=())
 # While a file is traced: what runs a graph in the Runner's place
 file_writer: ContextVar[Callable[[Any, Any], object] | None] = ContextVar("file_writer", default=None)
 # While a file is traced: the loaded models that have been called
@@ -59,7 +61,12 @@ def branch(predicate: Tensor, if_true: Callable[[], Sequence[Any]], if_false: Ca
     if truth is not None:
         return list(if_true() if truth else if_false())
     require_eager()
-    return cond(predicate, lambda: list(if_true()), lambda: list(if_false()))
+
+    def side(function: Callable[[], Sequence[Any]], is_taken: Tensor) -> list[Any]:
+        with set_to(branches_taken, (*branches_taken.get(), is_taken.reshape(()))):
+            return list(function())
+
+    return cond(predicate, lambda: side(if_true, predicate != 0), lambda: side(if_false, predicate == 0))
 
 
 def as_one_scan(attempt: Callable[[], list[Any] | None]) -> list[Any] | None:

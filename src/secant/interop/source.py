@@ -35,6 +35,7 @@ class SourceNode:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any]  # numbers, text, arrays, SourceGraphs, and tuples of those
+    after: tuple[str, ...] = ()  # the results of checks that run first, although the node reads none of them
 
     @functools.cached_property
     def subgraphs(self) -> list[SourceGraph]:
@@ -170,24 +171,47 @@ class SourceGraph:
         return replace(self, nodes=tuple(self.nodes[number] for number in ordered))
 
     def between(self, inputs: Collection[str], outputs: Collection[str]) -> SourceGraph:
-        """The part that computes `outputs`. Its inputs are `inputs`, then those of this graph that it still needs."""
+        """The part that computes `outputs`, with the checks that they wait for.
+
+        Its inputs are `inputs`, then those of this graph that it still needs.
+        """
         self.require(inputs, "inputs")
         self.require(outputs, "outputs")
-        given, needed, nodes = set(inputs), set(outputs), []
-        for node in reversed(self.nodes):
-            if any(name in needed and name not in given for name in node.outputs):
-                nodes.append(replace(node, outputs=tuple("" if name in given else name for name in node.outputs)))
-                needed.update(node.reads)
-        needed -= given
+        given = set(inputs)
+        nodes, needed = self._needs(given, outputs, checks=())
+        if any(node.after for node in self.nodes):
+            # A check never adds an input: a cut leaves out those on the inputs that it does without.
+            absent = set(self.inputs) - given - needed
+            for node in self.nodes:
+                absent.update(() if absent.isdisjoint(node.reads) else set(node.outputs) - given)
+            nodes, needed = self._needs(given, outputs, self.makers.keys() - absent - given)
         return replace(
             self,
             inputs=(*inputs, *(name for name in self.inputs if name in needed)),
             outputs=tuple(outputs),
-            nodes=tuple(reversed(nodes)),
+            nodes=tuple(nodes),
             constants={name: array for name, array in self.constants.items() if name in needed},
             weights={name: weight for name, weight in self.weights.items() if name in needed},
             unreadable={name: kind for name, kind in self.unreadable.items() if name in needed},
         )
+
+    def nodes_without_checks(self) -> list[SourceNode]:
+        """Less the checks that nodes only wait for, and what those alone read."""
+        used = {name for node in self.nodes for name in (*node.reads, *node.after)}
+        ends = [name for node in self.nodes if used.isdisjoint(node.outputs) for name in node.outputs]
+        return self._needs(set(), [*self.outputs, *ends], checks=())[0]
+
+    def _needs(
+        self, given: set[str], outputs: Collection[str], checks: Collection[str]
+    ) -> tuple[list[SourceNode], set[str]]:
+        """The nodes that `outputs` need, with those of `checks` that they wait for, and the values that these read."""
+        needed, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if any(name in needed and name not in given for name in node.outputs):
+                results = tuple("" if name in given else name for name in node.outputs)
+                nodes.append(replace(node, outputs=results, after=tuple(name for name in node.after if name in checks)))
+                needed.update(node.reads, nodes[-1].after)
+        return nodes[::-1], needed - given
 
     def require(self, names: Iterable[str], argument: str) -> None:
         known = set(self.names)

@@ -52,15 +52,19 @@ def gather_nd(x: TensorLike, indices: TensorLike, /, batch_dims: int = 0) -> Ten
     Tensor([3, 2], dtype=int64)
     """
     value, places, shared = value_of(x, "x"), as_indices(indices, "indices"), as_int(batch_dims, "batch_dims", 0)
-    offsets = flat_offsets(places, value.shape, "gather_nd", shared)
-    rows = _merged(value, shared + int(places.shape[-1]))
+    return gathered_at(value, places, shared)
+
+
+def gathered_at(x: Value, places: Value, batch_dims: int, from_end: bool = True) -> Tensor:
+    offsets = flat_offsets(places, x.shape, "gather_nd", batch_dims, from_end)
+    rows = _merged(x, batch_dims + int(places.shape[-1]))
     possible((*offsets.shape, *rows.shape[1:]))
     return wrap(take(rows, offsets, axis=0))
 
 
-def _scattered(x: Value, indices: TensorLike, updates: Value, op: str, add: bool) -> Tensor:
+def scattered_at(x: Value, indices: TensorLike, updates: Value, op: str, add: bool, from_end: bool = True) -> Tensor:
     places = as_indices(indices, "indices")
-    offsets = flat_offsets(places, x.shape, op)
+    offsets = flat_offsets(places, x.shape, op, from_end=from_end)
     rows = _merged(x, int(places.shape[-1]))
     updates = broadcast_to(updates, possible((*offsets.shape, *rows.shape[1:])))
     written = added_at(rows, offsets, updates, 0) if add else scatter(rows, offsets, updates, axis=0, add=False)
@@ -75,7 +79,7 @@ def scatter_nd(indices: TensorLike, updates: TensorLike, /, shape: ShapeLike) ->
     Tensor([ 0, 20,  0, 40], dtype=int64)
     """
     (value,) = promoted({"updates": updates}, NUMERIC)
-    return _scattered(filled(as_shape(shape), 0, value.dtype, value.device), indices, value, "scatter_nd", add=True)
+    return scattered_at(filled(as_shape(shape), 0, value.dtype, value.device), indices, value, "scatter_nd", add=True)
 
 
 @op(tensorflow="TensorScatterUpdate")
@@ -87,7 +91,7 @@ def tensor_scatter_update(x: TensorLike, indices: TensorLike, updates: TensorLik
             [9, 4]], dtype=int64)
     """
     value, new = promoted({"x": x, "updates": updates}, ALL)
-    return _scattered(value, indices, new, "tensor_scatter_update", add=False)
+    return scattered_at(value, indices, new, "tensor_scatter_update", add=False)
 
 
 @op(tensorflow="TensorScatterAdd")
@@ -98,4 +102,4 @@ def tensor_scatter_add(x: TensorLike, indices: TensorLike, updates: TensorLike, 
     Tensor([31,  2], dtype=int64)
     """
     value, new = promoted({"x": x, "updates": updates}, NUMERIC)
-    return _scattered(value, indices, new, "tensor_scatter_add", add=True)
+    return scattered_at(value, indices, new, "tensor_scatter_add", add=True)

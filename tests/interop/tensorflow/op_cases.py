@@ -30,10 +30,10 @@ def tensor(x):
     return array if isinstance(x, np.ndarray | np.generic) else array.astype(narrow.get(array.dtype.kind, array.dtype))
 
 
-def case(ops, *inputs, compared=None, **attributes):
+def case(ops, *inputs, compared=None, into=CASES, **attributes):
     for op in ops.split():
-        number = sum(other.op == op for other in CASES.values())
-        CASES[f"{op}-{number}"] = Case(op, [tensor(x) for x in inputs], attributes, compared)
+        number = sum(other.op == op for other in into.values())
+        into[f"{op}-{number}"] = Case(op, [tensor(x) for x in inputs], attributes, compared)
 
 
 def f(*shape, seed=0):
@@ -480,3 +480,82 @@ for most in (0, 1, 2):
         case("StringSplitV2", (" a  b c ", "a ", "a b", " ", ""), separator, maxsplit=most)
 case("UnicodeDecode UnicodeDecodeWithOffsets", lines, input_encoding="UTF-8")
 case("UnicodeEncode", (72, 0xD800, 233), splits, output_encoding="UTF-8")
+
+# A pixel that is not finite reaches only the results that it has a share in.
+spoiled = np.float32([[1, 2, np.nan, 4, 5, 6, np.inf, 8, 9, -np.inf, 11, 12], range(12)]).reshape(1, 2, 12, 1)
+case("ResizeArea", spoiled, (2, 8))
+
+# Calls that TensorFlow rejects. The script that records the results makes sure of that.
+
+REJECTED: dict[str, Case] = {}
+
+
+def rejected(ops, *inputs, **attributes):
+    case(ops, *inputs, into=REJECTED, **attributes)
+
+
+for bad in (np.nan, np.inf, -np.inf):
+    rejected("CheckNumerics CheckNumericsV2", (1.0, bad), message="")
+rejected("EnsureShape", x, shape=(-1, 2))
+rejected("Div FloorDiv FloorMod Mod", whole, 0)
+rejected("Pow", whole, -1)
+rejected("AddN", [x, f(1, 3)])
+rejected("BiasAdd", x, f(1))
+rejected("BiasAdd", f(2, 1), f(3))
+rejected("MatMul", cube, f(4, 2))
+rejected("Select", (True,), x, y)
+rejected("Select", x > 0, x, f(1, 3))
+rejected("Range", 0, 3, -1)
+rejected("Range", 3.0, 0.0, 1.0)
+rejected("Pad", x, ((0, 0), (-1, 0)))
+rejected("MirrorPad", x, ((2, 0), (0, 0)), mode="REFLECT")
+rejected("MirrorPad", x, ((0, 3), (0, 0)), mode="SYMMETRIC")
+rejected("Tile", x, (-1, 1))
+rejected("GatherV2", x, (0, -1), 1)
+rejected("GatherV2", x, (0, -1), 1, batch_dims=1)
+rejected("GatherV2", words, (-1,), 0)
+rejected("Gather", x, (-2,))
+rejected("GatherNd", x, ((0, -1),))
+rejected("ScatterNd", ((-1,),), f(1), (3,))
+rejected("ScatterNd", ((0,), (1,)), f(1), (3,))
+scatters = " ".join(f"TensorScatter{kind}" for kind in ("Update", "Add", "Sub", "Min", "Max"))
+rejected(scatters, x, ((-1,),), f(1, 3))
+rejected(scatters, x, ((1,),), f(1, 1))
+rejected("InvertPermutation", (0, -1))
+rejected("InvertPermutation", (0, 0))
+rejected("ReverseSequence", x, (1, -1), seq_dim=1)
+rejected("ReverseSequence", x, (1, 4), seq_dim=1)
+rejected("DynamicStitch", [(1, -1)], [f(2)])
+rejected("NthElement", x, -1)
+rejected("NthElement", x, 3)
+rejected("TopKV2", x, 4)
+rejected("UnravelIndex", (-1,), (2, 3))
+rejected("SegmentSum SegmentMean SegmentProd SegmentMin SegmentMax", x, (-1, 0))
+rejected("SegmentSum SegmentMax", f(3), (0, 2, 1))
+rejected("UnsortedSegmentSum", x, (0, 2), 2)
+rejected("SparseSegmentSum SparseSegmentMean", x, (0, -1), (0, 0))
+rejected("SparseSegmentSum", x, (0, 1), (1, 0))
+rejected("SparseSegmentSumWithNumSegments", x, (0, 1), (-1, 0), 2)
+rejected("Bincount DenseBincount", (1, -1), 3, none)
+rejected("HistogramFixedWidth", x, (1.0, 1.0), 3)
+rejected("SparseSoftmaxCrossEntropyWithLogits", x, (0, -1))
+rejected("SparseToDense", ((1,), (0,)), (3,), f(2), 0.0)
+rejected("SparseToDense", ((1,), (1,)), (3,), f(2), 0.0)
+rejected("SparseTensorDenseAdd", long(0, -1)[None], f(1), long(2, 3), x)
+rejected("SparseDenseCwiseMul", long(0, -1)[None], f(1), long(2, 3), x)
+rejected("SparseDenseCwiseMul", long(0, 3)[None], f(1), long(2, 3), x)
+rejected("SparseTensorDenseMatMul", long(0, -1)[None], f(1), long(2, 2), x)
+rejected("SparseTensorDenseMatMul", long(-1, 0)[None], f(1), long(2, 2), x)
+rejected("MatrixBandPart", x, 3, 0)
+rejected("FakeQuantWithMinMaxArgs", x, min=1.0, max=0.0)
+rejected("QuantizeAndDequantizeV2", x, 1.0, 0.0, range_given=True)
+rejected("Bucketize", x, boundaries=(1.0, 0.0))
+rejected("RandomUniformInt", (2,), 3, 3)
+rejected("CropAndResize", f(1, 2, 2, 1), f(1, 4), (-1,), (1, 1))
+rejected("NonMaxSuppressionV3", f(2, 4), f(2), 1, 1.5, 0.0)
+rejected("ScaleAndTranslate", f(1, 2, 2, 1), (2, 2), (-1.0, 1.0), (0.0, 0.0))
+rejected("CTCGreedyDecoder", cube, (1, 1, 3))
+rejected("UnsortedSegmentJoin", words, (0, -1), 2)
+rejected("Substr", "ab", 3, 1)
+rejected("RaggedRange", (0,), (3,), 0)
+rejected("RaggedGather", [splits], f(3), (-1,), OUTPUT_RAGGED_RANK=1)

@@ -11,7 +11,7 @@ import secant as sc
 from secant.interop.model import Model
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.tensorflow.ops import TABLE
-from tests.interop.tensorflow.op_cases import CASES, RESULTS, f, tensor
+from tests.interop.tensorflow.op_cases import CASES, REJECTED, RESULTS, f, tensor
 
 
 @functools.cache
@@ -58,6 +58,18 @@ def test_an_op_gives_what_tensorflow_gives(name):
     assert expected
     for found, wanted in zip(run(case.op, case.inputs, case.attributes, len(expected)), expected, strict=True):
         assert_same(found, wanted)
+
+
+@pytest.mark.parametrize("name", REJECTED)
+def test_an_op_rejects_what_tensorflow_rejects(name):
+    with pytest.raises(sc.SecantError, match=f'node "{REJECTED[name].op}"'):
+        run(*REJECTED[name][:3])
+
+
+def test_a_pixel_that_is_not_finite_reaches_only_its_neighbours():
+    x = np.float32([0, 4, np.nan, 4, 8, -np.inf]).reshape(1, 1, 6, 1)
+    (y,) = run("ScaleAndTranslate", [x, (1, 12), (1.0, 2.0), (0.0, 0.0)], {"kernel_type": "triangle"}, device="cpu")
+    assert_same(y.ravel(), np.float32([0, 1, 3, *[np.nan] * 4, 5, 7, *[-np.inf] * 3]))
 
 
 ones, twos = (1, 1, 1, 1), (1, 2, 2, 1)

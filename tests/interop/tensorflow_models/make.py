@@ -6,6 +6,7 @@ Each NAME.zip holds a model. cases.json lists calls of it in their order, with t
 import json
 import shutil
 import tempfile
+import unittest
 from pathlib import Path
 
 import numpy as np
@@ -235,7 +236,101 @@ def counted_loops(folder, name):
     keep(name, folder)
 
 
+def after(check, x):
+    with tf.control_dependencies([check]):
+        return x * 2
+
+
+def scaled_rows(x):
+    return tf.map_fn(lambda row: after(tf.debugging.assert_positive(row, message="a row"), row), x)
+
+
+def with_checked_condition(x):
+    def condition(t, _):
+        with tf.control_dependencies([tf.debugging.assert_positive(x, message="the condition")]):
+            return t < 2
+
+    return tf.while_loop(condition, lambda t, y: (t + 1, y * 2), (0, x))[1]
+
+
+def pushed(x):
+    items = tf.raw_ops.EmptyTensorList(element_shape=[3], max_num_elements=2, element_dtype=tf.float32)
+
+    def body(t, items):
+        return t + 1, tf.raw_ops.TensorListPushBack(input_handle=items, tensor=x[t])
+
+    items = tf.while_loop(lambda t, _: t < tf.shape(x)[0], body, (0, items))[1]
+    return tf.raw_ops.TensorListStack(input_handle=items, element_shape=[3], element_dtype=tf.float32)
+
+
+@tf.function
+def checking_in_passing(x):
+    tf.debugging.check_numerics(x, "a function")
+    tf.ensure_shape(x, [1, 3])  # TensorFlow prunes this one
+    return x * 2
+
+
+GOOD, TALL = abs(X), np.ones((3, 3), np.float32)
+SPOILED = np.where(X > 0, X, np.float32(np.inf))
+
+# A model's function, and an input that it rejects
+CHECKED = {
+    "values": (lambda x: after(tf.debugging.assert_positive(x, message="the values"), x), X),
+    "sizes": (lambda x: after(tf.debugging.assert_less(tf.shape(x)[0], 3, message="the sizes"), x), TALL),
+    "shape": (lambda x: tf.ensure_shape(x, [2, 3]) * 2, TALL),
+    "numerics": (lambda x: tf.debugging.check_numerics(x, "the numerics") * 2, SPOILED),
+    "function": (checking_in_passing, SPOILED),
+    "loop": (scaled_rows, X),
+    "condition": (with_checked_condition, X),
+    "branch": (lambda x: tf.cond(x[0, 1] > 0, lambda: x * 2, lambda: after(tf.Assert(False, ["a branch"]), x)), X),
+    "list": (pushed, TALL),
+}
+
+
+def checks(folder):
+    """As the signatures of a SavedModel, and with TensorFlow 1's control flow as the outputs of a GraphDef."""
+    spec, module = tf.TensorSpec([None, 3], name="x"), tf.Module()
+    signatures = {
+        name: tf.function(lambda x, f=f: {"y": f(x)}, autograph=False).get_concrete_function(spec)
+        for name, (f, _) in CHECKED.items()
+    }
+    tf.saved_model.save(module, f"{folder}/checks", signatures)
+    keep("checks", f"{folder}/checks")
+    loaded = tf.saved_model.load(f"{folder}/checks")
+    v1.disable_control_flow_v2()
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, [None, 3], "x")
+        outputs = {name: tf.identity(f(x), f"y_{name}") for name, (f, _) in CHECKED.items()}
+    v1.enable_control_flow_v2()
+    tf.io.write_graph(graph, f"{folder}/frames", "checks.pb", as_text=False)
+    keep("checks_frames", f"{folder}/frames")
+    session, calls = v1.Session(graph=graph), {}
+    for name, (_, bad) in CHECKED.items():
+        y = loaded.signatures[name](x=tf.constant(GOOD))["y"]
+        assert np.array_equal(y, session.run(outputs[name], {x: GOOD}))
+        with unittest.TestCase().assertRaises(tf.errors.InvalidArgumentError, msg=name):
+            loaded.signatures[name](x=tf.constant(bad))
+        with unittest.TestCase().assertRaises(tf.errors.InvalidArgumentError, msg=name):
+            session.run(outputs[name], {x: bad})
+        calls[name] = {"good": plain(GOOD), "bad": plain(bad), "y": plain(y)}
+    (HERE / "checks.json").write_text(json.dumps(calls) + "\n")
+
+
+def sliced(folder):
+    """A variable that is larger than a shard."""
+    module = tf.Module()
+    module.w = tf.Variable(np.arange(120, dtype=np.float32).reshape(4, 30))
+    read = tf.function(lambda x: {"y": x @ module.w})
+    options = tf.saved_model.SaveOptions(experimental_sharding_callback=tf.train.experimental.MaxShardSizePolicy(100))
+    tf.saved_model.save(module, folder, read.get_concrete_function(tf.TensorSpec([4, 4], name="x")), options)
+    x = np.eye(4, dtype=np.float32)
+    record("sliced", {"x": x}, tf.saved_model.load(folder).signatures["serving_default"](x=tf.constant(x)))
+    keep("sliced", folder)
+
+
 with tempfile.TemporaryDirectory() as scratch:
+    checks(scratch)
+    sliced(f"{scratch}/sliced")
     Path(scratch, "vocabulary.txt").write_text("a\nb\né\n")
     second_generation(f"{scratch}/second", f"{scratch}/vocabulary.txt")
     counted_loops(f"{scratch}/counted", "counted")

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from secant.interop.source import SourceGraph, SourceNode
+from secant.interop.tensorflow.assertions import Waits, simplify_assertions
 from secant.interop.tensorflow.frames import structured
 from secant.interop.tensorflow.functions import Expander
 from secant.interop.tensorflow.nodes import (
+    HANDING_ON,
     TABLES,
     VARIABLES,
     Body,
@@ -27,7 +29,7 @@ from secant.interop.tensorflow.nodes import (
     value_name,
 )
 from secant.interop.tensorflow.ops import TABLE
-from secant.interop.tensorflow.ops.common import IMPLIED_ATTRIBUTES, RESULT_TYPES
+from secant.interop.tensorflow.ops.common import IMPLIED_ATTRIBUTES, RESULT_TYPES, is_text
 from secant.interop.tensorflow.ports import PORTS
 from secant.interop.tensorflow.tensors import Decoder
 from secant.transforms.spec import Spec
@@ -35,7 +37,6 @@ from secant.transforms.spec import Spec
 MOST_OUTPUTS = 10_000  # of one node
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
-HANDING_ON = ("Identity", "IdentityN", "Switch", "Enter")
 
 # The ops whose first input is a variable or a table. Unsupported ones match too, so that none is silently left out.
 READS_STATE = re.compile(r"ReadVariableOp|ResourceGather(Nd)?|VariableShape|VarIsInitializedOp|LookupTable.*")
@@ -72,6 +73,7 @@ class Conversion:
             for body in node.all_bodies:
                 body.nodes = structured(body.nodes, expander.fresh, self._truth)
         self._index = {node.name: node for node in everywhere(self.nodes)}
+        simplify_assertions(self._index, self._text, self.writes)
         self._output_counts: dict[str, int] = defaultdict(lambda: 1)
         self._names: dict[str, str] = {}
         self._file = ""
@@ -96,8 +98,9 @@ class Conversion:
         keys = {key for key, value in [*inputs.items(), *outputs.items()] if key != value or writers}
         self._names = {key: f"{key}:0" for key in keys if ":" not in key} | {v: key for key, v in inputs.items()}
         ends = {self._fresh(key) if key in inputs and inputs[key] != v else key: v for key, v in outputs.items()}
-        nodes = self._nodes(self.nodes)
-        nodes += [self._copy(v, key, writers) for key, v in ends.items() if key != self._name(v) and key not in inputs]
+        nodes, waits = self._nodes(self.nodes)
+        copied = {key: v for key, v in ends.items() if key != self._name(v) and key not in inputs}
+        nodes += [waits.added(self._copy(v, key, writers), maker(v)) for key, v in copied.items()]
         used = {*inputs, *ends, *(name for node in nodes for name in node.reads)}  # freezing leaves stray placeholders
         declared = {name: spec for value, spec in self._fed.items() if (name := self._name(value)) in used}
         contents = {self._name(name): content for name, content in self._contents.items()} | declared
@@ -123,6 +126,11 @@ class Conversion:
     def _truth(self, predicate: str) -> bool | None:
         node = self._index.get(predicate)
         return bool(np.all(self._constant(node))) if node and node.op == "Const" else None
+
+    def _text(self, value: str) -> str | None:
+        node = self.source(value)
+        content = self._constant(node) if node.op == "Const" else None
+        return content.item() if is_text(content) and content.size == 1 else None
 
     def _constant(self, node: Node) -> Any:
         name = node.attributes["stored_as"]
@@ -164,8 +172,9 @@ class Conversion:
         """A value under another name. Reading the results of `writers` keeps them from being pruned."""
         return SourceNode(name, "IdentityN" if writers else "Identity", 1, (self._name(value), *writers), (name,), {})
 
-    def _nodes(self, nodes: Nodes) -> list[SourceNode]:
-        return [converted for node in in_order(nodes) for converted in self._converted(node)]
+    def _nodes(self, nodes: Nodes) -> tuple[list[SourceNode], Waits]:
+        waits = Waits(nodes, self._name)
+        return [waits.added(new, node.name) for node in in_order(nodes) for new in self._converted(node)], waits
 
     def _converted(self, node: Node) -> list[SourceNode]:
         name = node.name
@@ -203,12 +212,13 @@ class Conversion:
         return max(self._output_counts[node.name], known)
 
     def _subgraph(self, body: Body) -> SourceGraph:
-        nodes, writers = self._nodes(body.nodes), self._writers(body.nodes)
+        (nodes, waits), writers = self._nodes(body.nodes), self._writers(body.nodes)
         results = body.outputs
-        if not results:  # a branch that only assigns still gives something to wait for
+        if not results:  # a branch that only assigns or checks still gives something to wait for
             results = [self._fresh("done")]
             self._contents[results[0]] = np.array(True)
         ends = [self._copy(v, self._fresh("result"), () if n else writers) for n, v in enumerate(results)]
+        ends[0] = waits.added(ends[0], *body.nodes)
         inputs, outputs = tuple(map(self._name, body.inputs)), tuple(end.name for end in ends)
         return SourceGraph("tensorflow", self._file, inputs, outputs, (*nodes, *ends), {}, {}).between(inputs, outputs)
 

@@ -1,6 +1,7 @@
 """From a GraphDef's messages to nodes. A call is replaced by its function's nodes, and If and While get bodies."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from secant.interop.tensorflow.nodes import MOST_NESTING, Body, Node, Nodes, canonical, needed, origin, value_name
@@ -29,7 +30,8 @@ class Expander:
         """The part of the graph that the roots need."""
         expanded: Nodes = {}
         for node in needed(self.written, roots, fed).values():
-            self._add(Node(node.name, node.op, [*node.inputs], [*node.after], {**node.attributes}), expanded, 0)
+            copy = replace(node, inputs=[*node.inputs], after=[*node.after], attributes={**node.attributes})
+            self._add(copy, expanded, 0)
         return expanded
 
     def fresh(self, wanted: str) -> str:
@@ -56,6 +58,8 @@ class Expander:
                 names = sorted(name for name in proto.attr if name[:1] != "_")
                 attributes = {name: self._decoder.attribute(proto.attr[name]) for name in names}
             nodes[proto.name] = Node(proto.name, op, inputs, after, attributes)
+        for name in nodes.keys() & {name for node in nodes.values() for name in node.after}:
+            nodes[name].is_awaited = True
         return nodes
 
     def _add(self, node: Node, nodes: Nodes, depth: int) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 MOST_NESTING = 50  # of functions, loops and branches in each other
 
+HANDING_ON = ("Identity", "IdentityN", "Switch", "Enter")
 VARIABLES = frozenset({"VarHandleOp", "Variable", "VariableV2"})
 TABLES = frozenset(
     f"{kind}{version}"
@@ -27,6 +28,7 @@ class Node:
     after: list[str] = field(default_factory=list)  # the nodes that run first, although no input comes from them
     attributes: dict[str, Any] = field(default_factory=dict)
     bodies: dict[str, Body | tuple[Body, ...]] = field(default_factory=dict)  # by the name of their attribute
+    is_awaited: bool = False  # the file lists it among a node's control inputs
 
     @property
     def earlier(self) -> list[str]:

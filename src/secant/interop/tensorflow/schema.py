@@ -36,7 +36,7 @@ MESSAGES = {
     "Node": "name:1:string op:2:string input:3:*string attr:5:{}Attribute",
     "Argument": "name:1:string type:3:Type",
     "Op": "name:1:string input_arg:2:*Argument output_arg:3:*Argument",
-    "Function": "signature:1:Op node_def:3:*Node ret:4:{}string control_ret:6:{}string",
+    "Function": "signature:1:Op node_def:3:*Node ret:4:{}string",
     "Library": "function:1:*Function",
     "Versions": "producer:1:int32",
     "Graph": "node:1:*Node library:2:Library versions:4:Versions",

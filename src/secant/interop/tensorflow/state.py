@@ -109,8 +109,15 @@ class State:
         if writer and writer.op in FROM_FILE:
             self._read_vocabulary(table, node, writer)
         elif writer:
-            table.insert(self._value(writer.inputs[1]), self._value(writer.inputs[2]))
+            self._fill(table, node, self._value(writer.inputs[1]), self._value(writer.inputs[2]))
         return table
+
+    def _fill(self, table: Table, node: Node, keys: np.ndarray, values: np.ndarray) -> None:
+        table.insert(keys, values)
+        if len(table.entries) < keys.size and not node.op.startswith("Mutable"):
+            for key, value in zip(keys.ravel().tolist(), values.ravel().tolist()):
+                if table.entries[key] != value:
+                    raise ModelError(f"in {self._file.label}, the table {node.name!r} has two values for {key!r}.")
 
     def _read_vocabulary(self, table: Table, node: Node, writer: Node) -> None:
         options, source = writer.attributes, self._source(writer.inputs[1])
@@ -123,6 +130,8 @@ class State:
         if len(lines) < size:
             raise ModelError(f"{name} of {self._file.label} should have {size:,} lines, but has {len(lines):,}.")
         lines = lines[:size] if size > 0 else lines
+        if "" in lines:
+            raise ModelError(f"line {lines.index('') + 1} of {name} of {self._file.label} is empty.")
 
         def column(index: int, dtype: Any) -> np.ndarray:
             if index == LINE_NUMBER:
@@ -130,7 +139,8 @@ class State:
             cells = lines if index == WHOLE_LINE else [x.split(options.get("delimiter", "\t"))[index] for x in lines]
             return np.array(cells, object).astype(object if dtype is str else dtype)
 
-        table.insert(*(column(options[f"{part}_index"], node.attributes[f"{part}_dtype"]) for part in ("key", "value")))
+        keys, values = (column(options[f"{part}_index"], node.attributes[f"{part}_dtype"]) for part in ("key", "value"))
+        self._fill(table, node, keys, values)
 
 
 def _identity(node: Node) -> str:

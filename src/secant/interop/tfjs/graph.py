@@ -34,6 +34,7 @@ def read(file: ModelFile) -> SourceGraph:
         decoder = _Decoder(weights := read_weights(manifest, file))
         proto = _graph(model["modelTopology"])
         setup = _graph(model["modelInitializer"]) if model.get("modelInitializer") else proto
+        _require_constants(weights, proto)
         _link_tables(proto, setup, signature, model.get("initializerSignature") or {})
         state, expander = State(setup, decoder, _setup_roots(setup), file), Expander(proto, decoder)
         inputs, outputs = _values(signature.get("inputs")), _values(signature.get("outputs"))
@@ -81,6 +82,13 @@ def _graph(topology: Any) -> Any:
         if node.op == "GatherNd":
             node.attr["decodes"].b = True  # here TF.js changes strings that are not UTF-8
     return proto
+
+
+def _require_constants(weights: dict[str, np.ndarray], proto: Any) -> None:
+    """TF.js would take a weight for the result of the node of its name. One that names no node changes nothing."""
+    for node in proto.node:
+        if node.name in weights and node.op != "Const":
+            raise ValueError(f"its weightsManifest lists {node.name!r}, which is a {node.op} and no constant")
 
 
 def _setup_roots(setup: Any) -> list[str]:

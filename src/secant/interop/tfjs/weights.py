@@ -36,7 +36,11 @@ def read_weights(manifest: Any, file: ModelFile) -> dict[str, np.ndarray]:
         for group in manifest:
             shards = _Shards(group["paths"], file)
             for entry in group["weights"]:
-                weights[entry["name"]] = _weight(entry, shards, f"in {file.label}, the weight {entry['name']!r}")
+                subject = f"in {file.label}, the weight {entry['name']!r}"
+                array = _weight(entry, shards, subject)
+                first = weights.setdefault(entry["name"], array)
+                if first is not array and not np.array_equal(first, array):
+                    raise ModelError(f"{subject} is stored twice, with different values. Give each its own name.")
             if shards.left:
                 raise ModelError(
                     f"{', '.join(group['paths'])} holds {shards.left:,} bytes more than the weights of {file.label}. "

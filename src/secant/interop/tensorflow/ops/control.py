@@ -7,6 +7,7 @@ import numpy as np
 import secant as sc
 from secant.base.errors import ModelError
 from secant.interop import flow
+from secant.interop.checks import require
 from secant.interop.interpreter import Routine
 from secant.interop.table import Carried, Measured
 from secant.interop.tensorflow.ops.common import tf_op
@@ -75,8 +76,15 @@ def switch(x: Carried, predicate: Measured) -> list[Any]:
     return [x, x]
 
 
+@tf_op("Assert")
+def assert_(condition: Tensor, *, message: str = "") -> Tensor:
+    """Its result is there for other nodes to wait for."""
+    require(condition, f"the model's assertion failed: {message or 'it gives no reason'}")
+    return condition
+
+
 @tf_op("Const", "Placeholder", "PlaceholderV2", "NoOp", "Merge", "PartitionedCall", "StatefulPartitionedCall")
-@tf_op("Assert", "PrintV2")
+@tf_op("PrintV2")
 def resolved(*inputs: Any) -> NoReturn:
     """The readers turn these into constants, inputs and subgraphs, or drop them because they give no value."""
     raise ModelError("the op gives no value here.")

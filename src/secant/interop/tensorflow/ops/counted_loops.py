@@ -19,6 +19,8 @@ from secant.tensor import Tensor
 def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any] | None:
     """Each part of the state must stay as it is, count the turns, be a carried tensor, or be a list to fill."""
     graph = body.graph
+    if any(node.after for node in cond.graph.nodes):  # a scan would never run the condition's checks
+        return None
     if not len(start) == len(graph.inputs) == len(graph.outputs) == len(cond.graph.inputs):
         return None
     changing = [slot for slot, name in enumerate(graph.outputs) if graph.origin(name) != graph.inputs[slot]]
@@ -35,7 +37,7 @@ def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any
         number, rows = now
         counts = {slot: sc.astype(number, start[slot].dtype) + first for slot, first in firsts.items()}
         counters = tuple(counts[slot] for slot, first in firsts.items() if same(first, 0))
-        readings = {id(x): Reading(x.rows, x.grows, counters=counters, row=row) for x, row in zip(lists, rows)}
+        readings = {id(x): Reading(x.rows, x.grows, x.most, counters=counters, row=row) for x, row in zip(lists, rows)}
         fillings = {slot: Filling(replace(start[slot]), counters, turns) for slot in filled}
         state = dict(enumerate(readings.get(id(x), x) for x in start)) | counts | dict(zip(carried, tensors)) | fillings
         following = body.replacing(lambda x: readings.get(id(x), x))(*state.values())
@@ -49,7 +51,7 @@ def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any
     results = dict(enumerate(start)) | dict(zip(carried, last))
     results |= {slot: size_tensor(first + turns, start[slot].dtype) for slot, first in firsts.items()}
     for slot, rows in zip(filled, collected):
-        results[slot] = Rows(rows[-1:] if slot in overwritten else rows, start[slot].grows)
+        results[slot] = Rows(rows[-1:] if slot in overwritten else rows, start[slot].grows, start[slot].most)
     return list(results.values())
 
 

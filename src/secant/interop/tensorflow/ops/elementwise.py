@@ -11,8 +11,9 @@ import numpy as np
 from secant import nn, ops, special
 from secant.base import dtypes
 from secant.base.dtypes import DType
-from secant.base.errors import ShapeError, UnsupportedError
+from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import hints
+from secant.interop.checks import require, require_shape
 from secant.interop.integers import truncated_quotient
 from secant.interop.table import Carried, Term, Weight
 from secant.interop.tensorflow.ops.common import TABLE, is_text, numbers, on_strings_too, tf_op
@@ -31,12 +32,20 @@ def add(x: Term, y: Term) -> Any:
 
 @tf_op("AddN", "AccumulateNV2")
 def add_all(*terms: Term, shape: Any = None) -> Tensor:
+    for term in terms[1:]:
+        require_shape(term, terms[0].shape, "each term")
     return functools.reduce(ops.add, terms)
 
 
 @tf_op("Mul")
 def multiply(x: Term, y: Term) -> Tensor:
     return x * y
+
+
+def _divisor(y: Tensor) -> Tensor:
+    if y.dtype in dtypes.INTEGERS:
+        require(y != 0, "an integer was divided by zero.")
+    return y
 
 
 @tf_op("Div", "RealDiv")
@@ -46,13 +55,20 @@ def divide(x: Tensor, y: Tensor) -> Tensor:
 
 @tf_op("TruncateDiv")
 def truncate_divide(x: Tensor, y: Tensor) -> Tensor:
-    return truncated_quotient(x, y) if x.dtype in dtypes.INTEGERS else ops.trunc(x / y)
+    return truncated_quotient(x, _divisor(y)) if x.dtype in dtypes.INTEGERS else ops.trunc(x / y)
 
 
 @tf_op("FloorDiv")
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     """For floats it is the floor of the rounded quotient, so 1 // 0.1 is 10, where NumPy has 9."""
-    return x // y if x.dtype in dtypes.INTEGERS else ops.floor(x / y)
+    return x // _divisor(y) if x.dtype in dtypes.INTEGERS else ops.floor(x / y)
+
+
+@tf_op("Pow")
+def power(x: Tensor, y: Tensor) -> Tensor:
+    if y.dtype in dtypes.SIGNED:
+        require(y >= 0, "an integer was raised to a negative power.")
+    return ops.pow(x, y)
 
 
 @tf_op("DivNoNan")
@@ -105,6 +121,8 @@ def select(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 @tf_op("Select")
 def select_rows(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """A vector of conditions chooses along the first axis."""
+    require_shape(y, x.shape, "the second choice")
+    require_shape(condition, x.shape[: condition.ndim] if condition.ndim < 2 else x.shape, "the condition")
     return select(ops.reshape(condition, (*condition.shape, *[1] * (x.ndim - condition.ndim))), x, y)
 
 
@@ -130,6 +148,8 @@ def bitcast(x: Tensor, *, type: DType) -> Tensor:
 
 @tf_op("Bucketize")
 def bucketize(x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor:
+    if list(boundaries) != sorted(boundaries):
+        raise ModelError("the boundaries must be sorted.")
     edges = np.array(boundaries, np.float32).astype(np.float64)
     return ops.astype(ops.searchsorted(edges, ops.astype(x, dtypes.float64), side="right"), dtypes.int32)
 
@@ -188,7 +208,8 @@ UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Softsign": lambda x: x / (1 + ops.abs(x)),
 }
 BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Mod": lambda x, y: ops.fmod(x, y),
+    "FloorMod": lambda x, y: ops.remainder(x, _divisor(y)),
+    **dict.fromkeys(["Mod", "TruncateMod"], lambda x, y: ops.fmod(x, _divisor(y))),
     "Polygamma": lambda n, x: special.polygamma(n, x),
     "Zeta": lambda x, q: special.zeta(x, q),
 }

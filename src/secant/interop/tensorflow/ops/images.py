@@ -1,6 +1,7 @@
 """Resizing, cropping, colour, and the suppression of boxes. Images are (batch, height, width, channels)."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +12,13 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import exact_quotient, hints, larger, must_equal, must_reach, smaller
 from secant.core.value import Value
 from secant.image.sampling import as_images, sampled
-from secant.interop.checks import one_each, only
+from secant.interop.bicubic import keys_cubic, pixel_scale, ramp, resized_bicubic
+from secant.interop.checks import one_each, only, require
 from secant.interop.table import Integers, Numbers, Sizes
 from secant.interop.tensorflow.ops.common import numbers, size_tensor, tf_op
 from secant.primitives.suppression import suppress as suppression
 from secant.tensor import Tensor, wrap
+from secant.transforms import cond
 
 Interpolation = Literal["NEAREST", "BILINEAR"]
 FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
@@ -37,7 +40,7 @@ def resize_nearest(x: Tensor, size: Sizes, *, align_corners: bool = False, half_
         return image.resize(x, size, "nearest", half_pixel_centers=half_pixel_centers)  # no rounding can tell
     less = int(align_corners)
     for axis, (old, new) in enumerate(zip(x.shape[1:3], size), 1):
-        positions = (_ramp(new) + 0.5 * half_pixel_centers) * _scale(old - less, larger(new - less, 1), False)
+        positions = (ramp(new) + 0.5 * half_pixel_centers) * pixel_scale(old - less, larger(new - less, 1), False)
         places = ops.astype(positions, int32)
         if align_corners:
             places = places + ops.astype(positions - ops.floor(positions) >= 0.5, int32)
@@ -47,50 +50,37 @@ def resize_nearest(x: Tensor, size: Sizes, *, align_corners: bool = False, half_
 
 def _mixed(x: Tensor, weights: list[Tensor]) -> Tensor:
     """The images under a matrix (new, old) for their rows and one for their columns."""
-    down, across = (ops.astype(matrix, float32) for matrix in weights)
-    return ops.einsum("xw,nywc->nyxc", across, ops.einsum("yh,nhwc->nywc", down, ops.astype(x, float32)))
+    x, (down, across) = ops.astype(x, float32), (ops.astype(matrix, float32) for matrix in weights)
+
+    def by(einsum: Callable[..., Tensor]) -> Callable[[], Tensor]:
+        return lambda: einsum("xw,nywc->nyxc", across, einsum("yh,nhwc->nywc", down, x))
+
+    return cond(ops.all(ops.isfinite(x)), by(ops.einsum), by(_einsum_without_zeros))
 
 
-def _ramp(size: Any) -> Tensor:
-    return ops.astype(ops.arange(size), float32)
+def _einsum_without_zeros(equation: str, weights: Tensor, x: Tensor) -> Tensor:
+    """A pixel that is not finite must not reach the results that give it a weight of 0."""
 
+    def reached(chosen: Tensor, pixels: Tensor) -> Tensor:
+        return ops.einsum(equation, ops.astype(chosen, float32), ops.astype(pixels, float32)) > 0
 
-def _scale(old: Any, new: Any, align_corners: bool) -> Tensor:
-    """The old pixels for each new one, rounded as TensorFlow rounds it."""
-    less = int(align_corners and new > 1)
-    return ops.astype(size_tensor(old - less), float32) / ops.astype(size_tensor(new - less), float32)
-
-
-def _cubic(distance: Tensor, a: float) -> Tensor:
-    """Keys' kernel."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = ((distance - 5) * distance + 8) * distance * a - 4 * a
-    return ops.where(distance <= 1, near, ops.where(distance < 2, far, 0))
+    y = ops.einsum(equation, weights, ops.where(ops.isfinite(x), x, 0))
+    for end in (math.inf, -math.inf):  # a NaN counts as both
+        is_end = reached(weights > 0, ops.isnan(x) | (x == end)) | reached(weights < 0, ops.isnan(x) | (x == -end))
+        y = ops.where(is_end, y + end, y)
+    return y
 
 
 @tf_op("ResizeBicubic")
 def resize_bicubic(x: Tensor, size: Sizes, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-    """TensorFlow reads its weights from a table with 1,024 steps a pixel, which shows in the third digit."""
-    y, shift = ops.astype(x, float32), 0.5 if half_pixel_centers else 0.0
-    for axis, new in enumerate(one_each(size, 2, "size"), 1):
-        old = x.shape[axis]
-        centres = ((_ramp(new) + shift) * _scale(old, new, align_corners) - shift)[:, None]
-        taps = ops.floor(centres) + _ramp(4) - 1
-        weights = _cubic(ops.abs(ops.round((centres - taps) * 1024) / 1024), -0.5 if half_pixel_centers else -0.75)
-        places = ops.astype(taps, int32)
-        inside = ops.clip(places, 0, size_tensor(old - 1, int32))
-        if half_pixel_centers:
-            weights = ops.where(places == inside, weights, 0)
-            weights = weights / ops.sum(weights, axis=1, keepdims=True)
-        y = ops.sum(ops.take(y, inside, axis=axis) * ops.reshape(weights, (new, 4, *[1] * (3 - axis))), axis=axis + 1)
-    return y
+    return resized_bicubic(x, one_each(size, 2, "size"), align_corners, half_pixel_centers)
 
 
 @tf_op("ResizeArea")
 def resize_area(x: Tensor, size: Sizes, *, align_corners: bool = False) -> Tensor:
     def shares(old: Any, new: Any) -> Tensor:
-        scale, pixels = _scale(old, new, align_corners), _ramp(old)
-        starts = _ramp(new)[:, None] * scale
+        scale, pixels = pixel_scale(old, new, align_corners), ramp(old)
+        starts = ramp(new)[:, None] * scale
         ends = ops.where(ops.arange(old) == old - 1, math.inf, pixels + 1)  # the last pixel goes on past the edge
         return ops.maximum(ops.minimum(starts + scale, ends) - ops.maximum(starts, pixels), 0) / scale
 
@@ -112,7 +102,7 @@ def _mitchell(distance: Tensor) -> Tensor:
 KERNELS: dict[str, Any] = {
     "box": lambda d: ops.where(d < 0.5, 1.0, ops.where(d == 0.5, 0.5, ops.zeros_like(d))),
     "gaussian": lambda d: ops.where(d < 1.5, ops.exp(-2 * d * d), 0),
-    "keyscubic": lambda d: _cubic(d, -0.5),
+    "keyscubic": lambda d: keys_cubic(d, -0.5),
     "lanczos1": lambda d: _lanczos(d, 1),
     "lanczos3": lambda d: _lanczos(d, 3),
     "lanczos5": lambda d: _lanczos(d, 5),
@@ -126,10 +116,12 @@ Kernel = Literal["box", "gaussian", "keyscubic", "lanczos1", "lanczos3", "lanczo
 def scale_and_translate(
     x: Tensor, size: Sizes, scale: Tensor, shift: Tensor, *, kernel_type: Kernel = "lanczos3", antialias: bool = True
 ) -> Tensor:
+    require(scale > 0, "the scale must be positive.")
+
     def weights(axis: int, old: Any, new: Any) -> Tensor:
         step = 1 / scale[axis]
-        centres = ((_ramp(new) + 0.5) * step - step * shift[axis])[:, None]
-        distances = ops.abs(_ramp(old) + 0.5 - centres)
+        centres = ((ramp(new) + 0.5) * step - step * shift[axis])[:, None]
+        distances = ops.abs(ramp(old) + 0.5 - centres)
         found = KERNELS[kernel_type](distances / ops.maximum(step, 1) if antialias else distances)
         total = ops.sum(found, axis=1, keepdims=True)
         counts = (centres >= 0) & (centres <= ops.astype(size_tensor(old), float32)) & (ops.abs(total) > 1e-35)
@@ -181,7 +173,7 @@ def _wrapped_transform(images: Tensor, transforms: Tensor, size: list[Any], meth
         return ops.astype(position - turns * (last + 1), float64).value
 
     a, b, c, d, e, f, g, h = ops.unstack(ops.reshape(transforms, (-1, 8, 1, 1)), axis=1)
-    y, x = _ramp(size[0])[:, None], _ramp(size[1])
+    y, x = ramp(size[0])[:, None], ramp(size[1])
     depth = g * x + h * y + 1
     rows, columns = (
         wrapped((d * x + e * y + f) / depth, images.shape[1]),
@@ -210,7 +202,7 @@ def rgb_to_hsv(x: Tensor) -> Tensor:
 def hsv_to_rgb(x: Tensor) -> Tensor:
     hue, saturation, value = one_each(ops.unstack(x, axis=-1), 3, "a pixel")
     ramps = [ops.abs(6 * hue - 3) - 1, 2 - ops.abs(6 * hue - 2), 2 - ops.abs(6 * hue - 4)]
-    return ops.stack([(1 + saturation * (ops.clip(ramp, 0, 1) - 1)) * value for ramp in ramps], axis=-1)
+    return ops.stack([(1 + saturation * (ops.clip(part, 0, 1) - 1)) * value for part in ramps], axis=-1)
 
 
 @tf_op("AdjustHue")

@@ -10,12 +10,12 @@ from secant.base import dtypes
 from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, hints, must_reach, product
-from secant.interop.checks import axis_of, one_each, only
-from secant.interop.gathering import gathered
+from secant.interop.checks import axis_of, one_each, only, require, require_shape
+from secant.interop.gathering import gathered, gathered_nd
 from secant.interop.table import Carried, Integers, Sizes, Weight
-from secant.interop.tensorflow.ops.common import is_text, numbers, on_strings_too, tf_op
+from secant.interop.tensorflow.ops.common import is_text, numbers, on_strings_too, size_tensor, tf_op
 from secant.interop.tensorflow.ops.strings import made_valid
-from secant.ops.coordinates import flat_offsets
+from secant.ops.coordinates import flat_offsets, scattered_at
 from secant.tensor import Tensor, wrap
 
 BadIndices = Literal["", "DEFAULT", "ERROR"]  # an index that is out of range raises
@@ -133,37 +133,47 @@ def gather_rows(x: Weight, indices: Tensor, *, validate_indices: bool = True) ->
 @tf_op("GatherNd")
 def gather_nd(x: Any, indices: Tensor, *, bad_indices_policy: BadIndices = "", decodes: bool = False) -> Any:
     """TensorFlow.js `decodes` the strings on their way, so that U+FFFD takes the place of what is not UTF-8."""
-    found: Any = on_strings_too()(ops.gather_nd)(x, indices)
+    found: Any = on_strings_too()(gathered_nd)(x, indices)
     return made_valid(found) if decodes and is_text(found) else found
+
+
+def _require_updates(x: Tensor, indices: Tensor, updates: Tensor) -> None:
+    require_shape(updates, (*indices.shape[:-1], *x.shape[int(indices.shape[-1]) :]), "updates")
+
+
+def _scattered(x: Tensor, indices: Tensor, updates: Tensor, add: bool) -> Tensor:
+    _require_updates(x, indices, updates)
+    return scattered_at(x.value, indices, ops.astype(updates, x.dtype).value, "scatter_nd", add, from_end=False)
 
 
 @tf_op("ScatterNd")
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Sizes, *, bad_indices_policy: BadIndices = "") -> Tensor:
     if updates.dtype == dtypes.bool_:
-        return ops.scatter_nd(indices, ops.astype(updates, int32), shape) > 0
-    return ops.scatter_nd(indices, updates, shape)
+        return scatter_nd(indices, ops.astype(updates, int32), shape) > 0
+    return _scattered(ops.zeros(shape, dtype=updates.dtype), indices, updates, add=True)
 
 
 @tf_op("TensorScatterUpdate")
 @on_strings_too()
 def scatter_update(x: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: BadIndices = "") -> Tensor:
-    return ops.tensor_scatter_update(x, indices, updates)
+    return _scattered(x, indices, updates, add=False)
 
 
 @tf_op("TensorScatterAdd")
 def scatter_add(x: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: BadIndices = "") -> Tensor:
-    return ops.tensor_scatter_add(x, indices, updates)
+    return _scattered(x, indices, updates, add=True)
 
 
 @tf_op("TensorScatterSub")
 def scatter_subtract(x: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: BadIndices = "") -> Tensor:
-    return ops.tensor_scatter_add(x, indices, -updates)
+    return _scattered(x, indices, -updates, add=True)
 
 
 def _register_scatter(name: str, fold: Callable[..., Tensor], combine: Callable[..., Tensor]) -> None:
     @tf_op(name)
     def scatter(x: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: BadIndices = "") -> Tensor:
-        rows = wrap(flat_offsets(indices.value, x.shape, name))
+        _require_updates(x, indices, updates)
+        rows = wrap(flat_offsets(indices.value, x.shape, name, from_end=False))
         return combine(x, ops.reshape(fold(updates, rows, product(x.shape[: int(indices.shape[-1])])), x.shape))
 
 
@@ -182,6 +192,7 @@ def one_hot(indices: Tensor, depth: Sizes, on: Tensor, off: Tensor, *, axis: int
 @on_strings_too()
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
     rows = ops.moveaxis(x, (batch_dim, seq_dim), (0, 1))
+    require((lengths >= 0) & (lengths <= size_tensor(rows.shape[1])), "a length is negative or exceeds the sequence.")
     steps, ends = ops.arange(rows.shape[1]), ops.astype(lengths, int64)[:, None]
     sources = ops.where(steps < ends, ends - 1 - steps, steps)
     return ops.moveaxis(ops.gather_nd(rows, sources[..., None], batch_dims=1), (0, 1), (batch_dim, seq_dim))
@@ -189,7 +200,9 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
 
 @tf_op("InvertPermutation")
 def invert_permutation(x: Tensor) -> Tensor:
-    return ops.scatter(x, x, ops.arange(x.shape[0], dtype=x.dtype))
+    inverse = _scattered(ops.full_like(x, -1), x[:, None], ops.arange(x.shape[0], dtype=x.dtype), add=False)
+    require(inverse >= 0, "the input is no permutation: it has an index twice.")
+    return inverse
 
 
 @tf_op("UnravelIndex")
@@ -213,6 +226,8 @@ def stitch(*inputs: Tensor) -> Tensor:
     """The first half of the inputs says where the rows of the second half go."""
     indices, parts = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
     places = np.concatenate([numbers(index).ravel() for index in indices])
+    if np.any(places < 0):
+        raise ModelError(f"the index {places.min()} is negative.")
     rows = ops.concat([ops.reshape(x, (i.size, *x.shape[i.ndim :])) for i, x in zip(indices, parts, strict=True)])
     return ops.scatter(ops.zeros((places.max(initial=-1) + 1, *rows.shape[1:]), dtype=rows.dtype), places, rows)
 

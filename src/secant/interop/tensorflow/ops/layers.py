@@ -7,6 +7,8 @@ from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import hints
+from secant.interop.checks import require_shape
+from secant.interop.gathering import gathered
 from secant.interop.source import SourceNode
 from secant.interop.statistics import moments, track
 from secant.interop.table import Function, Statistic, Use, Weight
@@ -31,6 +33,8 @@ def matmul(
     grad_a: bool = False,
     grad_b: bool = False,
 ) -> Tensor:
+    if (a.ndim, b.ndim) != (2, 2):
+        raise ShapeError(f"{hints(a.shape)} and {hints(b.shape)} must be matrices.")
     return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
 
 
@@ -80,6 +84,7 @@ def _by_channel(vector: Tensor, x: Tensor, layout: str) -> Tensor:
 
 @tf_op("BiasAdd", "BiasAddV1")
 def bias_add(x: Tensor, bias: Weight, *, data_format: Layout = "NHWC") -> Tensor:
+    require_shape(bias, (x.shape[1 if data_format.startswith("NC") else -1],), "the bias")
     return x + _by_channel(bias, x, data_format)
 
 
@@ -147,7 +152,7 @@ def cross_entropy_by_class(logits: Tensor, labels: Tensor) -> list[Tensor]:
     if logits.ndim != 2:
         raise ShapeError(f"the logits must be a matrix, not {hints(logits.shape)}.")
     logs, classes = nn.log_softmax(logits), ops.arange(logits.shape[1])
-    loss = -ops.take_along_axis(logs, labels[:, None], axis=1)[:, 0]
+    loss = -gathered(logs, labels, 1, batch_dims=1)
     return [loss, ops.exp(logs) - ops.astype(labels[:, None] == classes, logits.dtype)]
 
 
@@ -185,7 +190,7 @@ def fused(
     steps: dict[str, tuple[int, Callable[..., Tensor]]] = {name: (0, step) for name, step in ACTIVATIONS.items()}
     steps |= {
         "Add": (1, ops.add),
-        "BiasAdd": (1, lambda x, bias: bias_add(x, _by_channel(bias, x, layout))),
+        "BiasAdd": (1, lambda x, bias: x + _by_channel(bias, x, layout)),
         "FusedBatchNorm": (4, lambda *xs: batch_norm(*xs, epsilon=epsilon, data_format=layout, is_training=False)[0]),  # type: ignore[arg-type]
         "LeakyRelu": (0, lambda x: nn.leaky_relu(x, slope)),
         "NoOp": (0, lambda x: x),  # TensorFlow.js writes it for a bias that is absent

@@ -8,7 +8,7 @@ import numpy as np
 
 import secant as sc
 from secant.base.errors import OutOfRangeError, ShapeError, TraceError
-from secant.base.sizes import Size, same
+from secant.base.sizes import Size, hints, must_equal, same
 from secant.interop import flow
 from secant.interop.crossing import StandIn
 from secant.interop.table import elements
@@ -16,6 +16,7 @@ from secant.primitives.indexing import checked_indices, take
 from secant.tensor import Tensor, wrap
 
 LONGEST = 2**24
+UNLIMITED = -1
 
 PartialShape: TypeAlias = tuple[Any, ...] | None  # -1 is an unknown size, and None an unknown rank
 
@@ -26,6 +27,8 @@ class TensorList:
     dtype: Any
     shape: PartialShape
     grows: bool = False  # by a write past its end
+    most: Size = UNLIMITED  # the length at which nothing more may be pushed
+    declared: PartialShape = None  # the shape that each tensor must fit
 
     def __post_init__(self) -> None:
         flow.require_eager()
@@ -40,8 +43,14 @@ class TensorList:
         target = self.resized(length) if grow or self.grows else self
         items = list(target.items)
         for index, value in zip(indices, values, strict=True):
+            require_fit(value, self.declared)
             items[target._checked(index)] = value
         return replace(self, items=tuple(items))
+
+    def pushed(self, x: Any) -> Self:
+        if not has_room(self.most, len(self.items) + 1):
+            raise OutOfRangeError(f"the list is full: its max_num_elements is {self.most}.")
+        return self.written([len(self.items)], [x], grow=True)
 
     def read(self, indices: Iterable[int], hint: PartialShape = None) -> list[Any]:
         items = [self.items[self._checked(index)] for index in indices]
@@ -79,6 +88,17 @@ class TensorList:
         return sc.zeros((*leading, *shape), dtype=self.dtype)
 
 
+def has_room(most: Size, length: Size) -> bool:
+    return same(most, UNLIMITED) or most >= length
+
+
+def require_fit(x: Any, shape: PartialShape) -> None:
+    if shape is None:
+        return
+    if len(shape) != x.ndim or not all(wanted < 0 or must_equal(size, wanted) for size, wanted in zip(x.shape, shape)):
+        raise ShapeError(f"the model requires the shape {hints(shape)} here, not {hints(x.shape)}.")
+
+
 def rows_of(x: Any) -> list[Any]:
     return [x[index, ...] for index in range(len(x))] if isinstance(x, np.ndarray) else list(sc.unstack(x))
 
@@ -91,11 +111,12 @@ class Blank(StandIn):
     dtype: Any
     shape: PartialShape
     grows: bool = False
+    most: Size = UNLIMITED
 
     def built(self) -> TensorList:
         flow.require_eager()  # before a size is fixed
         shape = self.shape and tuple(map(int, self.shape))
-        return TensorList((), self.dtype, shape, self.grows).resized(int(self.length))
+        return TensorList((), self.dtype, shape, self.grows, int(self.most), shape).resized(int(self.length))
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,10 +125,11 @@ class Rows(StandIn):
 
     rows: Tensor
     grows: bool = False
+    most: Size = UNLIMITED
 
     def built(self) -> TensorList:
         flow.require_eager()
-        return TensorList(tuple(rows_of(self.rows)), self.rows.dtype, self.rows.shape[1:], self.grows)
+        return TensorList(tuple(rows_of(self.rows)), self.rows.dtype, self.rows.shape[1:], self.grows, int(self.most))
 
     def at(self, indices: Tensor) -> Tensor:
         places = checked_indices(indices.value, self.rows.shape[0], 0, "a list", from_end=False)
@@ -138,11 +160,12 @@ class Filling(StandIn):
         """At the turn's own place, or at the end if there is no index, or over the only item."""
         length = self.blank.length
         if index is None:
-            fits = same(length, 0)
+            fits = same(length, 0) and has_room(self.blank.most, self.turns)
         elif any(index is counter for counter in self.counters):
             fits = ((grow or self.blank.grows) and same(length, 0)) or length == self.turns
         else:
             fits = same(length, 1) and elements(index) == [0]
+        require_fit(x, self.blank.shape)
         return replace(self, item=x) if fits and self.item is None else self.built()
 
     def built(self) -> NoReturn:

@@ -15,7 +15,16 @@ from secant.interop import flow
 from secant.interop.crossing import StandIn
 from secant.interop.table import elements
 from secant.interop.tensorflow.ops.common import size_tensor, tf_op
-from secant.interop.tensorflow.ops.list_values import LONGEST, Blank, Filling, PartialShape, Rows, TensorList, rows_of
+from secant.interop.tensorflow.ops.list_values import (
+    LONGEST,
+    UNLIMITED,
+    Blank,
+    Filling,
+    PartialShape,
+    Rows,
+    TensorList,
+    rows_of,
+)
 from secant.primitives.indexing import checked_indices
 from secant.tensor import Tensor, wrap
 
@@ -26,9 +35,9 @@ def _built(items: AnyList) -> TensorList:
     return items.built() if isinstance(items, StandIn) else items
 
 
-def _blank(length: Tensor, dtype: Any, shape: PartialShape, grows: bool = False) -> AnyList:
+def _blank(length: Tensor, dtype: Any, shape: PartialShape, grows: bool = False, most: Any = UNLIMITED) -> AnyList:
     (count,) = elements(length)
-    blank = Blank(count, dtype, shape, grows)
+    blank = Blank(count, dtype, shape, grows, most)
     return blank if _is_traced(dtype) and 0 <= count <= LONGEST else blank.built()
 
 
@@ -82,7 +91,7 @@ def _pieces(x: Any, lengths: Tensor) -> list[Any]:
 
 @tf_op("EmptyTensorList")
 def empty(shape: Tensor, most: Tensor, *, element_dtype: Any) -> list[AnyList]:
-    return [_blank(sc.asarray(0), element_dtype, _shape(shape))]
+    return [_blank(sc.asarray(0), element_dtype, _shape(shape), most=elements(most)[0])]
 
 
 @tf_op("TensorListReserve")
@@ -132,8 +141,7 @@ def set_item(
 def push_back(items: AnyList, x: Tensor, *, element_dtype: Any) -> list[AnyList]:
     if isinstance(items, Filling):
         return [items.written(None, x)]
-    whole = _built(items)
-    return [replace(whole, items=(*whole.items, x))]
+    return [_built(items).pushed(x)]
 
 
 @tf_op("TensorListPopBack", outputs=2)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from secant import fft, linalg, ops
 from secant.base.errors import ModelError
 from secant.base.sizes import Size, larger, product, smaller
-from secant.interop.checks import one_each, only
+from secant.interop.checks import one_each, only, require
 from secant.interop.table import Integers, Sizes
 from secant.interop.tensorflow.ops.common import size_tensor, tf_op
 from secant.interop.tensorflow.ops.layers import adjoint_of
@@ -18,6 +18,7 @@ Align = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]  # of th
 
 @tf_op("MatrixBandPart")
 def band_part(x: Tensor, below: Tensor, above: Tensor) -> Tensor:
+    require((below <= size_tensor(x.shape[-2])) & (above <= size_tensor(x.shape[-1])), "the band exceeds the matrix.")
     offsets = ops.arange(x.shape[-1]) - ops.arange(x.shape[-2])[:, None]
     inside = ((below < 0) | (-offsets <= below)) & ((above < 0) | (offsets <= above))
     return ops.where(inside, x, ops.zeros((), dtype=x.dtype))

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from secant import ops
 from secant.base.dtypes import DType, extremes, float32
+from secant.base.errors import ModelError
 from secant.base.sizes import same
-from secant.interop.checks import axis_of
+from secant.interop.checks import axis_of, require
 from secant.interop.tensorflow.ops.common import tf_op
 from secant.tensor import Tensor
 from secant.transforms.derivatives import stop_gradient
@@ -34,6 +35,8 @@ def fake_quantize(x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, na
 def fake_quantize_by_attributes(
     x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
 ) -> Tensor:
+    if not min < max:
+        raise ModelError(f"min={min} must be less than max={max}.")
     low, high = ops.asarray(min, dtype=float32), ops.asarray(max, dtype=float32)
     return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
 
@@ -53,6 +56,8 @@ def quantize_and_dequantize(
 ) -> Tensor:
     """The grid is centred on 0, and as fine as lets it hold both ends of the range."""
     kept = None if axis == -1 else axis_of(axis, x.ndim)
+    if range_given:
+        require(low <= high, "the range ends below its start.")
     if same(x.size, 0):
         return x
     if not range_given:

@@ -11,7 +11,8 @@ from secant.base import dtypes
 from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints
-from secant.interop.checks import axis_of, only
+from secant.interop.checks import axis_of, only, require
+from secant.interop.gathering import gathered
 from secant.interop.integers import mean_in_kind, truncated_quotient
 from secant.interop.table import Integers, Sizes, Weight
 from secant.interop.tensorflow.ops.common import along, size_tensor, tf_op
@@ -106,6 +107,11 @@ def _segment_sum_by_root(data: Tensor, ids: Tensor, count: Any) -> Tensor:
     return ops.segment_sum(data, ids, count) * ops.rsqrt(members)
 
 
+def _ascending(ids: Tensor) -> Tensor:
+    require(ids >= ops.pad(ids, [(1, 0)])[:-1], "the segment ids must be sorted, and none may be negative.")
+    return ids
+
+
 def _register_segments(kind: str, fold: Callable[..., Tensor]) -> None:
     """The two forms differ in what an empty segment has for its maximum and minimum."""
     is_extreme = kind in ("Max", "Min")
@@ -119,7 +125,7 @@ def _register_segments(kind: str, fold: Callable[..., Tensor]) -> None:
 
     @tf_op(f"Segment{kind}")
     def in_order(data: Tensor, ids: Tensor) -> Tensor:
-        y = fold(data, ids, None)
+        y = fold(data, _ascending(ids), None)
         return ops.where(_members(data, ids, y.shape[0]) > 0, y, 0) if is_extreme else y
 
     if kind != "Mean":
@@ -131,7 +137,7 @@ def _register_sparse_segments(kind: str, fold: Callable[..., Tensor]) -> None:
     def of_chosen_rows(
         data: Weight, indices: Tensor, ids: Tensor, count: Sizes | None = None, *, sparse_gradient: bool = False
     ) -> Tensor:
-        return fold(ops.take(data, indices, axis=0), ids, None if count is None else only(count, "num_segments"))
+        return fold(gathered(data, indices), _ascending(ids), None if count is None else only(count, "num_segments"))
 
 
 _FOLDS: dict[str, Callable[..., Tensor]] = {"Sum": ops.segment_sum, "Mean": _segment_mean}
@@ -167,5 +173,6 @@ def bincount_by_row(x: Tensor, size: Sizes, weights: Tensor, *, binary_output: b
 @tf_op("HistogramFixedWidth")
 def histogram(x: Tensor, limits: Tensor, bins: Integers, *, dtype: DType = int32) -> Tensor:
     count, wide, ends = only(bins, "nbins"), ops.astype(x, np.float64), ops.astype(limits, np.float64)
+    require(ends[0] < ends[1], "the range must end above its start.")
     places = ops.clip((wide - ends[0]) / ((ends[1] - ends[0]) / count), 0, count - 1)
     return ops.astype(ops.bincount(ops.astype(places, int64), length=count), dtype)

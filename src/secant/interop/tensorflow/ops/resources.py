@@ -12,6 +12,7 @@ import numpy as np
 import secant as sc
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.interop import flow
+from secant.interop.checks import require_shape
 from secant.interop.table import Assigned, Carried, Integers, Measured, Sizes, Weight
 from secant.interop.tensorflow.nodes import TABLES, VARIABLES
 from secant.interop.tensorflow.ops.common import TABLE, is_text, tf_op
@@ -43,6 +44,7 @@ def assign(
 
 def _updating(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def update(variable: Assigned, x: Tensor, *, dtype: Any = None, use_locking: bool = False) -> Tensor:
+        require_shape(x, variable.shape, "the update")
         return assign(variable, combine(variable, x))
 
     return update

@@ -7,7 +7,7 @@ import numpy as np
 
 from secant import fft, ops, signal
 from secant.base.dtypes import float32
-from secant.interop.checks import only
+from secant.interop.checks import only, require
 from secant.interop.table import Integers, Weight
 from secant.interop.tensorflow.ops.common import numbers, size_tensor, tf_op
 from secant.tensor import Tensor
@@ -124,6 +124,7 @@ def decode_greedily(
     scores: Tensor, lengths: Tensor, *, merge_repeated: bool = False, blank_index: int = -1
 ) -> list[Tensor]:
     """The best class of each step without the blanks, as a sparse tensor, and minus the sum of the best scores."""
+    require(lengths <= size_tensor(scores.shape[0]), "a length exceeds the sequence.")
     best, is_run = numbers(ops.argmax(scores, 2)).T, np.arange(int(scores.shape[0])) < numbers(lengths)[:, None]
     kept = is_run & (best != blank_index % int(scores.shape[2]))
     if merge_repeated:

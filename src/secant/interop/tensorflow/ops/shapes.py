@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -10,13 +10,15 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.dtypes import DType, float32, int32
 from secant.base.errors import ModelError, ShapeError
-from secant.base.sizes import Symbolic, hints, must_equal
-from secant.interop.checks import axis_of, one_each, only
+from secant.base.sizes import Symbolic, hint, hints, must_equal, must_reach, same
+from secant.interop.checks import axis_of, one_each, only, require
 from secant.interop.table import Carried, Integers, Ints, Known, Measured, Sizes, elements
 from secant.interop.tensorflow.ops.common import along, on_strings_too, pairs, size_tensor, tf_op
+from secant.interop.tensorflow.ops.list_values import require_fit
 from secant.primitives.rules import broadcast_shapes
 from secant.sparse.rows import TEXT
 from secant.tensor import Tensor
+from secant.transforms.custom import custom_vjp
 from secant.transforms.derivatives import stop_gradient
 
 # Values that pass through. They may be lists or tables too.
@@ -27,14 +29,24 @@ def identity(x: Carried) -> list[Any]:
     return [x]
 
 
-@tf_op("StopGradient", "PreventGradient")
-def without_gradient(x: Tensor, *, message: str = "") -> list[Any]:
+@tf_op("StopGradient")
+def without_gradient(x: Tensor) -> list[Any]:
     return [stop_gradient(x) if isinstance(x, Tensor) else x]
 
 
+@tf_op("PreventGradient")
+def refusing_gradient(x: Tensor, *, message: str = "") -> Tensor:
+    def refuse(*_: Any) -> NoReturn:
+        raise ModelError(f"the model forbids a gradient through its PreventGradient node. {message}".strip())
+
+    guarded = custom_vjp(lambda x: x)
+    guarded.defvjp(lambda x: (x, None), refuse)
+    return guarded(x) if isinstance(x, Tensor) else x
+
+
 @tf_op("CheckNumerics", "CheckNumericsV2")
-def unchecked(x: Carried, *, message: str = "") -> Tensor:
-    """An aid to debugging, which is not run: what is not finite goes on to the outputs."""
+def check_numerics(x: Carried, *, message: str = "") -> Tensor:
+    require(ops.isfinite(x), f"the model's check {message!r} found a NaN or an infinity.")
     return x
 
 
@@ -45,10 +57,7 @@ def unprinted(x: Carried, *data: Measured, message: str = "", first_n: int = -1,
 
 @tf_op("EnsureShape")
 def ensure_shape(x: Carried, *, shape: Ints | None) -> Tensor:
-    if shape is not None and not (
-        len(shape) == x.ndim and all(wanted < 0 or must_equal(size, wanted) for size, wanted in zip(x.shape, shape))
-    ):
-        raise ShapeError(f"the model requires the shape {shape} here, not {hints(x.shape)}.")
+    require_fit(x, shape)
     return x
 
 
@@ -128,6 +137,8 @@ def arange(start: Known, limit: Known, delta: Known) -> Tensor:
     first, end, step = (only(elements(x), "each bound") for x in (start, limit, delta))
     if step == 0:
         raise ModelError("delta must not be 0.")
+    if not (must_reach(end, first) if step > 0 else must_reach(first, end)):
+        raise ModelError(f"steps of {hint(step)} do not lead from {hint(first)} to {hint(end)}.")
     if start.dtype in dtypes.INTEGERS:
         return ops.arange(first, end, step, dtype=start.dtype)
     count = math.ceil(start.dtype.type(end - first) / start.dtype.type(step))
@@ -252,7 +263,12 @@ def pad(x: Tensor, paddings: Sizes, filler: Tensor | None = None) -> Tensor:
 @tf_op("MirrorPad")
 @on_strings_too()
 def mirror_pad(x: Tensor, paddings: Sizes, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Tensor:
-    return ops.pad(x, pairs(paddings, x.ndim, "paddings"), mode=mode.lower())
+    widths, edge = pairs(paddings, x.ndim, "paddings"), int(mode == "REFLECT")
+    if not all(
+        same(width, 0) or must_reach(size - edge, width) for size, pair in zip(x.shape, widths) for width in pair
+    ):
+        raise ShapeError(f"{hints(x.shape)} is too small to be mirrored by {hints(paddings)}.")
+    return ops.pad(x, widths, mode=mode.lower())
 
 
 @tf_op("ReverseV2")

@@ -9,10 +9,12 @@ from secant import ops, sparse
 from secant.base.dtypes import DType, int64
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import hints, product
-from secant.interop.checks import axis_of, one_each
+from secant.interop.checks import axis_of, one_each, require
+from secant.interop.gathering import gathered
 from secant.interop.table import Integers, Known, Sizes, Weight, elements
 from secant.interop.tensorflow.ops.common import numbers, on_strings_too, size_tensor, tf_op
 from secant.interop.tensorflow.ops.elementwise import divide
+from secant.interop.tensorflow.ops.indexing import scatter_add
 from secant.interop.tensorflow.ops.layers import adjoint_of
 from secant.sparse.rows import splits_from
 from secant.tensor import Tensor
@@ -23,7 +25,14 @@ from secant.tensor import Tensor
 def to_dense(
     indices: Tensor, shape: Sizes, values: Tensor, default: Tensor, *, validate_indices: bool = True
 ) -> Tensor:
-    return sparse.to_dense(indices, values, shape, default)
+    dense = sparse.to_dense(indices, values, shape, default)
+    if validate_indices and indices.ndim:
+        strides = size_tensor([product(shape[axis + 1 :]) for axis in range(len(shape))])
+        offsets = ops.sum(ops.reshape(indices, (indices.shape[0], len(shape))) * strides, axis=1)
+        require(
+            offsets > ops.pad(offsets, [(1, 0)], constant_values=-1)[:-1], "the indices are out of order or repeat."
+        )
+    return dense
 
 
 @tf_op("SparseReshape", outputs=2)
@@ -68,7 +77,11 @@ def sparse_slice(indices: Tensor, values: Any, shape: Integers, start: Integers,
 
 @tf_op("SparseTensorDenseAdd")
 def add_to_dense(indices: Tensor, values: Tensor, shape: Tensor, dense: Tensor) -> Tensor:
-    return ops.tensor_scatter_add(dense, indices, values)
+    return scatter_add(dense, indices, values)
+
+
+def _require_inside(indices: Tensor, shape: list[Any]) -> None:
+    require((indices >= 0) & (indices < size_tensor(shape)), "an index lies outside the sparse tensor's shape.")
 
 
 def _register_combination(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -77,6 +90,7 @@ def _register_combination(name: str, combine: Callable[[Tensor, Tensor], Tensor]
         """The new values. The dense tensor is read in place, since at the sparse one's shape it may be vast."""
         if dense.ndim > len(shape) or not all(n == m or n == 1 for n, m in zip(dense.shape[::-1], shape[::-1])):
             raise ShapeError(f"{hints(dense.shape)} does not broadcast to the sparse tensor's {hints(shape)}.")
+        _require_inside(indices, shape)
         places = ops.minimum(indices[:, len(shape) - dense.ndim :], size_tensor(dense.shape) - 1)
         return combine(values, ops.gather_nd(dense, places) if dense.ndim else dense)
 
@@ -89,6 +103,7 @@ def _register_reduction(name: str, fold: Callable[..., Tensor]) -> None:
     @tf_op(name)
     def reduction(indices: Tensor, values: Tensor, shape: Sizes, axes: Integers, *, keep_dims: bool = False) -> Tensor:
         """Only the stored values take part, and where there are none the result is 0."""
+        _require_inside(indices, shape)
         folded = {axis_of(axis, len(shape)) for axis in axes}
         kept = [axis for axis in range(len(shape)) if axis not in folded]
         count: Any = product(shape[axis] for axis in kept)
@@ -108,7 +123,8 @@ def matmul(
     indices: Tensor, values: Weight, shape: Sizes, dense: Weight, *, adjoint_a: bool = False, adjoint_b: bool = False
 ) -> Tensor:
     row, column = (1, 0) if adjoint_a else (0, 1)
-    rows = ops.take(adjoint_of(dense) if adjoint_b else dense, indices[:, column], axis=0)
+    _require_inside(indices, shape)
+    rows = gathered(adjoint_of(dense) if adjoint_b else dense, indices[:, column])
     count: Any = one_each(shape, 2, "a_shape")[row]
     return ops.segment_sum(rows * (ops.conj(values) if adjoint_a else values)[:, None], indices[:, row], count)
 

@@ -12,7 +12,7 @@ from secant import ops, strings
 from secant.base import dtypes
 from secant.base.dtypes import DType, float32, int64
 from secant.base.errors import ArgumentError, UnsupportedError
-from secant.interop.checks import axis_of, only
+from secant.interop.checks import axis_of, only, require
 from secant.interop.table import Integers, Ints
 from secant.interop.tensorflow.ops.common import (
     Text,
@@ -128,6 +128,7 @@ def join_along(x: Text, axes: Integers, *, keep_dims: bool = False, separator: s
 def join_segments(x: Text, ids: Tensor, count: Integers, *, separator: str = "") -> Text:
     """No separator follows a string that is still empty."""
     joined = np.full((only(count, "num_segments"), *x.shape[ids.ndim :]), "", object)
+    require(ids >= 0, "a segment id is negative.")
     for place, segment in np.ndenumerate(numbers(ids)):
         so_far = joined[segment, ...]
         so_far[...] = _each(lambda old, new: old + separator + new if old else new, so_far, x[(*place, ...)])
