@@ -21,13 +21,22 @@ def clipped(activation: Activation, limit: float | None) -> Activation:
     return activation if limit is None else lambda x: activation(ops.clip(x, -limit, limit))
 
 
+def to_gates(x: Tensor, kernel: Tensor, shares: Tensor | None) -> Tensor:
+    """x @ kernel. `shares` (gates or 1, batch, features) are dropout's factors for x, as each gate sees it."""
+    if shares is None:
+        return x @ kernel
+    parts = ops.split(kernel, int(shares.shape[0]), axis=1)
+    return ops.concat([(x * share) @ part for share, part in zip(ops.unstack(shares), parts)], axis=-1)
+
+
 @dataclass(frozen=True, eq=False)
 class SimpleCell:
     recurrent_kernel: Tensor
     activation: Activation = ops.tanh
+    shares: Tensor | None = None  # of the state, for `to_gates`
 
     def __call__(self, state: State, projected: Tensor) -> State:
-        return (self.activation(projected + state[0] @ self.recurrent_kernel),)
+        return (self.activation(projected + to_gates(state[0], self.recurrent_kernel, self.shares)),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +48,22 @@ class GRUCell:
     activation: Activation = ops.tanh
     gate_activation: Activation = ops.sigmoid
     reset_after: bool = False
-    share: Tensor | None = None  # dropout's factor for the state in the products. What is carried over stays whole
+    shares: Tensor | None = None  # of the state, one for each gate. What is carried over stays whole
 
     def __call__(self, state: State, projected: Tensor) -> State:
         (hidden,) = state
         units = self.recurrent_kernel.shape[0]
         gates, candidate = slice(0, 2 * units), slice(2 * units, None)
-        recurrent = self._recurrent(hidden, slice(None) if self.reset_after else gates)
+        recurrent = self._recurrent(hidden, 0, 3 if self.reset_after else 2)
         update, reset = ops.split(self.gate_activation(projected[:, gates] + recurrent[:, gates]), 2, axis=1)
-        kept = reset * recurrent[:, candidate] if self.reset_after else self._recurrent(reset * hidden, candidate)
+        kept = reset * recurrent[:, candidate] if self.reset_after else self._recurrent(reset * hidden, 2, 3)
         return (update * hidden + (1 - update) * self.activation(projected[:, candidate] + kept),)
 
-    def _recurrent(self, hidden: Tensor, columns: slice) -> Tensor:
-        product = (hidden if self.share is None else hidden * self.share) @ self.recurrent_kernel[:, columns]
+    def _recurrent(self, hidden: Tensor, first: int, end: int) -> Tensor:
+        """For the gates from `first` up to `end`."""
+        units = self.recurrent_kernel.shape[0]
+        columns, shares = slice(first * units, end * units), None if self.shares is None else self.shares[first:end]
+        product = to_gates(hidden, self.recurrent_kernel[:, columns], shares)
         return product if self.recurrent_bias is None else product + self.recurrent_bias[columns]
 
 
@@ -66,10 +78,12 @@ class LSTMCell:
     order: str = "ifco"
     peepholes: tuple[Tensor, Tensor, Tensor] | None = None  # of the input, forget and output gates
     coupled: bool = False  # the forget gate is one minus the input gate
+    shares: Tensor | None = None  # of the hidden state, for `to_gates`
 
     def __call__(self, state: State, projected: Tensor) -> State:
         hidden, memory = state
-        gates = dict(zip(self.order, ops.split(projected + hidden @ self.recurrent_kernel, 4, axis=1)))
+        sums = projected + to_gates(hidden, self.recurrent_kernel, self.shares)
+        gates = dict(zip(self.order, ops.split(sums, 4, axis=1)))
 
         def gate(name: str, seen: Tensor) -> Tensor:
             if self.peepholes is None:
@@ -97,12 +111,15 @@ def run(
     mask: Tensor | None = None,
     masked_output: Literal["zero", "previous"] = "zero",
     reverse: bool = False,
+    shares: Tensor | None = None,
 ) -> tuple[Tensor, State]:
     """The output of every step, and the last state. With `reverse`, each output still lies where its input does.
 
     A step where `mask` (time, batch) is False keeps the state, and gives zeros or repeats the output before it.
+    `shares` are those of x, for `to_gates`.
     """
-    projected = x @ kernel if bias is None else x @ kernel + bias  # one large product, outside the loop
+    projected = to_gates(x, kernel, shares)  # one large matmul, outside the loop
+    projected = projected if bias is None else projected + bias
 
     def step(state: State, now: Tensor) -> tuple[State, Tensor]:
         state = cell(state, now)

@@ -244,7 +244,56 @@ def custom():
     return lambda x: [L.Lambda(lambda x: 2 * x, name="double")(Gain(2, name="gain")(L.Dense(3)(x)))], [floats(4)]
 
 
+def corners():
+    """Casts, TensorFlow's bicubic table, integers that pass through, and boundaries that were learnt."""
+
+    def build(wide, image, counts):
+        adapted = L.Discretization(num_bins=4)
+        adapted.adapt(floats(50))
+        return [
+            L.Subtract()([wide, L.Activation("linear")(wide)]),
+            L.Flatten()(L.Activation("linear", dtype="float16")(image)),
+            L.Resizing(7, 11, interpolation="bicubic")(L.Rescaling(100)(image)),
+            L.UpSampling2D(3, interpolation="bicubic")(L.Rescaling(100)(image)),
+            L.Dropout(0.5)(counts),
+            L.ReLU()(counts),
+            L.MaxPooling2D()(counts),
+            adapted(image),
+        ]
+
+    return build, [floats(3).astype(np.float64) * 1e5 / 3, floats(5, 4, 2), (floats(2, 2, 1) * 9).astype(np.int32)]
+
+
+def stateful():
+    def build(x, y):
+        shared = L.SimpleRNN(3, stateful=True, return_sequences=True)
+        shallow, deep, alike = shared(x), L.Dense(3)(shared(y)), shared(L.Dense(3)(x))
+        return [alike, deep, shallow, shared(shared(y))]
+
+    return build, [floats(2, 3), floats(2, 3)]
+
+
+def training():
+    """Its results are those in training, and then those in inference, which show the running statistics."""
+
+    def build(steps, image):
+        limits = {"rmin": 0.8, "rmax": 1.2, "dmax": 0.3}
+        return [
+            L.TimeDistributed(L.BatchNormalization(momentum=0.7))(steps),
+            L.TimeDistributed(L.TimeDistributed(L.BatchNormalization(momentum=0.9)))(image),
+            L.BatchNormalization(momentum=0.5)(image),
+            L.BatchNormalization(momentum=0.5, axis=2)(image),
+            L.BatchNormalization(momentum=0.5, renorm=True, renorm_momentum=0.6)(steps),
+            L.BatchNormalization(scale=False, renorm=True, renorm_clipping=limits)(steps),
+        ]
+
+    return build, [floats(3, 4), floats(2, 3, 2)]
+
+
 CASES = [
+    corners,
+    stateful,
+    training,
     convolutions,
     shapes,
     activations,
@@ -262,21 +311,27 @@ for case in CASES:
     if sys.argv[3:] and case.__name__ not in sys.argv[3:]:
         continue
     build, arrays = case()
-    inputs = [keras.Input(x.shape[1:], dtype=x.dtype.name, name=f"x{n}") for n, x in enumerate(arrays)]
+    batch = 2 if case is stateful else None
+    inputs = [keras.Input(x.shape[1:], batch, dtype=x.dtype.name, name=f"x{n}") for n, x in enumerate(arrays)]
     model = keras.Model(inputs, build(*inputs))
     for weight in model.weights:
         name = getattr(weight, "path", weight.name)
-        if not name.endswith(("count", "count:0")):
-            weight.assign(rng.uniform(0.5 if "variance" in name else -0.8, 0.8, weight.shape).astype(np.float32))
+        if not name.endswith(("count", "count:0", "summary:0")):
+            weight.assign(
+                rng.uniform(0.5 if "variance" in name or "stddev" in name else -0.8, 0.8, weight.shape).astype(
+                    np.float32
+                )
+            )
     for layer in model.layers:
         if isinstance(layer, L.Normalization):
             layer.finalize_state()
-    results = tf.nest.flatten(model([tf.constant(x) for x in arrays], training=False))
     stem = Path(sys.argv[2], f"{sys.argv[1]}-{case.__name__}")
-    np.savez(f"{stem}.npz", *map(np.asarray, results), **{f"x{n}": x for n, x in enumerate(arrays)})
     for suffix in (".keras", ".h5"):
         try:
             model.save(f"{stem}{suffix}")
         except (TypeError, ValueError, NotImplementedError) as error:
             Path(f"{stem}{suffix}").unlink(missing_ok=True)
             print(f"Keras cannot save {stem}{suffix}: {error}")
+    modes = [True, False] if case is training else [False]
+    results = tf.nest.flatten([model([tf.constant(x) for x in arrays], training=mode) for mode in modes])
+    np.savez(f"{stem}.npz", *map(np.asarray, results), **{f"x{n}": x for n, x in enumerate(arrays)})

@@ -241,3 +241,55 @@ def test_a_norm_in_float16_does_not_overflow(tmp_path, kind, options):
     group = "rms_normalization" if kind == "RMSNormalization" else "layer_normalization"
     y = archived(tmp_path, sequential(norm), {group: [np.float16([1, 2])]}, "3.16.0")(np.float16([[300, -300]]))["y"]
     np.testing.assert_array_equal(np.asarray(y), np.float16([[1, -2]]), strict=True)
+
+
+def archive(path, config, arrays):
+    with zipfile.ZipFile(path, "w") as file:
+        file.writestr("config.json", json.dumps(config))
+        file.writestr("metadata.json", '{"keras_version": "3.8.0"}')
+        with h5py.File(path.with_suffix(".weights"), "w") as weights:
+            weights.update({"layers/dense/vars/0": KERNEL, "layers/dense/vars/1": BIAS} | arrays)
+        file.write(path.with_suffix(".weights"), "model.weights.h5")
+    return path
+
+
+@pytest.mark.parametrize("place", ["layers/dense/vars/2", "layers/dense/part/vars/0", "layers/other/vars/0", "vars/0"])
+def test_an_archive_with_an_array_that_no_layer_uses_is_refused(tmp_path, place):
+    with pytest.raises(sc.UnsupportedError, match=f"no layer uses, such as '{place}'"):
+        load(archive(tmp_path / "m.keras", sequential(dense()), {place: BIAS}))
+
+
+@pytest.mark.parametrize("place", ["scale", "/model_weights/other/kernel"])
+def test_an_h5_file_with_an_array_that_no_layer_uses_is_refused(tmp_path, place):
+    path = h5(tmp_path / "m.h5", sequential(dense()), lambda group: group.update({"kernel": KERNEL, place: BIAS}))
+    with pytest.raises(sc.UnsupportedError, match=f"no layer uses.*{place}"):
+        load(path)
+
+
+@pytest.mark.parametrize("place", ["dense/kernel_scale", "other/kernel"])
+def test_a_tfjs_file_with_an_array_that_no_layer_uses_is_refused(tmp_path, place):
+    with pytest.raises(sc.UnsupportedError, match=f"no layer uses.*{place}"):
+        load(tfjs(tmp_path, sequential(dense()), {"dense/kernel": KERNEL, "dense/bias": BIAS, place: BIAS}))
+
+
+def test_the_state_of_an_optimizer_and_of_metrics_is_set_aside(tmp_path):
+    config = sequential(dense())
+    path = tfjs(tmp_path, config, {"dense/kernel": KERNEL, "dense/bias": BIAS, "dense/bias/m": BIAS}) / "model.json"
+    path.write_text(path.read_text().replace('"dense/bias/m"', '"dense/bias/m", "group": "optimizer"'))
+    in_archive = archive(tmp_path / "m.keras", config, {"optimizer/vars/0": BIAS, "metrics/mean/vars/0": BIAS})
+    in_h5 = h5(tmp_path / "m.h5", config, lambda group: group.update({"kernel": KERNEL, "/optimizer_weights/m": BIAS}))
+    for model in map(load, (path, in_archive, in_h5)):
+        np.testing.assert_allclose(model(X)["dense"], X @ KERNEL + BIAS)
+
+
+@pytest.mark.parametrize(("kernel", "words"), [(KERNEL.astype(np.int8), "is int8"), (KERNEL[:, :1], "units=2")])
+def test_a_weight_must_fit_its_layer(tmp_path, kernel, words):
+    with pytest.raises(sc.SecantError, match=words):
+        load(archive(tmp_path / "m.keras", sequential(dense()), {"layers/dense/vars/0": kernel}))
+
+
+def test_two_weights_of_one_name_are_refused(tmp_path):
+    path = tfjs(tmp_path, sequential(dense()), {"dense/kernel": KERNEL, "dense/bias": BIAS, "again": -BIAS})
+    (path / "model.json").write_text((path / "model.json").read_text().replace("again", "dense/bias"))
+    with pytest.raises(sc.ModelError, match="'dense/bias' is stored twice"):
+        load(path)

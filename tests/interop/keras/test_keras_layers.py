@@ -248,3 +248,38 @@ def test_batch_norm_leaves_out_masked_steps_in_late_keras_2(tmp_path, version, m
 def test_a_comparison_that_keras_wrote_half_of_says_what_to_do(tmp_path):
     with pytest.raises(sc.ModelError, match=r'tf\.equal.*node "y"'):
         joined(tmp_path, "2.15.0", layer("TFOpLambda", "y", function="__operators__.eq"), X)
+
+
+@pytest.mark.parametrize("bad", [-1, 4, np.nan])
+def test_an_id_outside_an_embedding_raises(tmp_path, bad):
+    words = layer("Embedding", "words", input_dim=4, output_dim=2, batch_input_shape=[None, 2])
+    model = sc.load(tfjs(tmp_path, sequential(words), {"words/embeddings": TABLE}))
+    for run in (model, sc.jit(model), sc.jit(sc.grad(lambda x: model(x)["words"].sum()))):
+        with pytest.raises(sc.OutOfRangeError):
+            run(np.float32([[0, bad]]))
+
+
+def test_in_keras_2_a_token_outside_an_encoding_raises(tmp_path):
+    encoding = layer("CategoryEncoding", "y", num_tokens=3, batch_input_shape=[None, 2])
+    with pytest.raises(sc.SecantError, match="from 0 to 2"):
+        written(tmp_path, "2.15.0", sequential(encoding), {})([[0, 3]])
+
+
+@pytest.mark.parametrize(
+    ("options", "outcomes"),
+    [
+        ({"dropout": 0.5}, {1, 9}),
+        ({"dropout": 0.5, "implementation": 1}, {1, 3, 9}),
+        ({"recurrent_dropout": 0.5}, {1, 3, 9}),
+    ],
+)
+def test_each_gate_draws_its_own_dropout_where_keras_does(tmp_path, options, outcomes):
+    """The result is the product of two gates and the candidate. The gates are 1 or 3, as they see their feature."""
+    recurs = "recurrent_dropout" in options
+    linear = {"activation": "linear", "recurrent_activation": "linear", "batch_input_shape": [None, 1 + recurs, 1]}
+    seen, unseen = np.float32([[1, 0, 0, 1]]), np.zeros((1, 4), np.float32)
+    kernel, recurrent = (unseen, seen) if recurs else (seen, unseen)
+    weights = {"y/kernel": kernel, "y/recurrent_kernel": recurrent, "y/bias": np.float32([1, 0, 1, 1])}
+    model = written(tmp_path, "2.15.0", sequential(layer("LSTM", "y", units=1, **linear, **options)), weights)
+    y = model.train()(np.ones((200, 1 + recurs, 1)))["y"]
+    assert set(np.ravel(y).tolist()) == outcomes

@@ -34,8 +34,11 @@ def case(path):
 
 def check(path, device="reference"):
     inputs, expected = case(path)
-    results = sc.load(path, device=device)(inputs)
-    pairs = zip(results.items(), expected, strict=True)
+    model = sc.load(path, device=device)
+    results = [*model.train()(inputs).items()] if "training" in path.name else []
+    pairs = list(zip([*results, *model.eval()(inputs).items()], expected, strict=True))
+    if "corners" in path.name:
+        assert [got.dtype for (_, got), _ in pairs] == [want.dtype for _, want in pairs]
     wrong = [name for (name, got), want in pairs if got.shape != want.shape or not close(got, want)]
     assert not wrong
 

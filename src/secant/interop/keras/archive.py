@@ -17,10 +17,10 @@ import h5py
 
 from secant.base.errors import ModelError
 from secant.interop.files import ModelFile
-from secant.interop.keras.config import MODELS, WRAPPERS, Layer, Writer, parse, reading, snake_case
+from secant.interop.keras.config import MODELS, WRAPPERS, Layer, Writer, is_quantized, parse, reading, snake_case
 from secant.interop.keras.graph import source_graph
 from secant.interop.keras.hdf5 import Contents, opened
-from secant.interop.keras.weights import Slot, give, slots_of
+from secant.interop.keras.weights import Slot, give, give_known, require_all_used, slots_of
 from secant.interop.original import with_original
 from secant.interop.recognition import KERAS_CONFIG, KERAS_WEIGHTS, Format
 from secant.interop.source import SourceGraph
@@ -28,6 +28,8 @@ from secant.interop.source import SourceGraph
 LARGEST_JSON = 256 << 20
 MOST_EXPANSION = 200  # of a member over SMALL bytes. Keras itself compresses nothing
 SMALL = 16 << 20
+# The groups in which a compiled model keeps the state of its optimizer and its metrics
+TRAINING_STATE = ("optimizer", "metrics", "compile_metrics", "compile_loss", "loss", "loss_tracker")
 DESCRIPTIONS = (KERAS_CONFIG, "metadata.json")
 
 # Other spellings of a step in a weight's path, without their leading underscore
@@ -49,7 +51,9 @@ def read(file: ModelFile) -> SourceGraph:
         config, metadata = (json.loads(members[name]) for name in DESCRIPTIONS)
         model, writer = parse(config), Writer.of(metadata["keras_version"])
         with _member(file, KERAS_WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
-            _Groups(contents, writer).fill(model, "")
+            groups = _Groups(contents, writer)
+            groups.fill(model, "")
+            require_all_used(groups.unused())
             skeleton = members, contents.skeleton()
         graph = source_graph(model, writer, file.label, metadata)
         return with_original(graph, Format.KERAS_ARCHIVE, skeleton, contents.arrays)
@@ -106,14 +110,24 @@ class _Groups:
         self.seen: set[tuple[str, str]] = set()
         self.shared: dict[int, Layer] = {}
         self.stored: dict[tuple[str, str], Layer] = {}  # by class and name: the layers that have arrays in the file
-        for path, dataset in contents.datasets().items():
+        self._datasets, self._aside = contents.datasets(), set[str]()
+        for path, dataset in self._datasets.items():
             # Some versions wrote backslashes on Windows.
             steps = [_SPELLINGS.get(step.lstrip("_"), step.lstrip("_")) for step in re.split(r"[/\\]", path)]
             for depth in range(1, len(steps)):
                 self.below["/" + "/".join(steps[:depth])]["/".join(steps[depth:])] = dataset
 
+    def unused(self) -> list[str]:
+        used = self._aside | self.contents.arrays.keys()
+        return [path for path, dataset in self._datasets.items() if dataset.name not in used]
+
+    def _set_aside(self, group: str) -> None:
+        self._aside.update(dataset.name for dataset in self.below[group].values())
+
     def fill(self, layer: Layer, group: str) -> None:
         self.seen.add((layer.class_name, layer.name))
+        for name in TRAINING_STATE if layer.kind in MODELS else ():
+            self._set_aside(f"{group}/{name}")
         if (first := self._first_place(layer, group)) is not layer:
             layer.weights, layer.inner = first.weights, first.inner
         elif layer.kind in (*MODELS, *WRAPPERS):
@@ -142,8 +156,10 @@ class _Groups:
             part = "cell/" if "recurrent_kernel" in dict.fromkeys(s.role for s in slots) else ""
             part = "" if layer.kind.endswith("Cell") else part + "".join(slot.role.rpartition("/")[:2])
             dataset = self.below[group].get(f"{part}vars/{taken[part]}")
-            give(layer, slot, self.contents.array(dataset, f"{layer.name}/{slot.role}"))
+            give_known(layer, slot, self.contents.array(dataset, f"{layer.name}/{slot.role}"))
             taken[part] += 1
+        if is_quantized(layer.options):  # it is refused by name, unless the model is cut before it
+            self._set_aside(group)
 
     def _steps(self, layer: Layer, group: str) -> Iterable[str]:
         """Where the layers inside a layer lie, from its own group."""

@@ -18,6 +18,7 @@ WRAPPERS = ("TimeDistributed", "Bidirectional", "RNN")
 OP_LAMBDAS = ("TFOpLambda", "SlicingOpLambda")
 SILENT_ON_TRAINING = ("Discretization", "HashedCrossing", "Pipeline", "SpatialDropout")  # layers that look like ops
 NO_TENSOR = "_CONSTANT_VALUE"  # Keras 2 writes this for a layer's name where the first argument is a constant
+PLAIN_POLICIES = (None, "mixed_float16", "mixed_bfloat16", "bfloat16", "string", "bool", *np.sctypeDict)
 
 
 class Writer(NamedTuple):
@@ -78,6 +79,17 @@ def reading(label: str) -> Iterator[None]:
         raise type(error)(f"{label} cannot be loaded: {error}") from error
     except (ArithmeticError, AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"{label} is damaged or no Keras model ({type(error).__name__}: {error}).") from error
+
+
+def policy_of(dtype: Any) -> Any:
+    """The name of a layer's dtype policy."""
+    if not isinstance(dtype, dict):
+        return dtype
+    return dtype["config"].get("name") or dtype["class_name"]
+
+
+def is_quantized(options: dict[str, Any]) -> bool:
+    return policy_of(options.get("dtype")) not in PLAIN_POLICIES
 
 
 def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:

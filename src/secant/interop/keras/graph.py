@@ -9,18 +9,32 @@ import numpy as np
 
 from secant.base import dtypes
 from secant.base.errors import ModelError, UnsupportedError
-from secant.interop.keras.config import MODELS, Call, Layer, Link, Writer, found_in, linked, mapped
+from secant.interop.keras.config import (
+    MODELS,
+    Call,
+    Layer,
+    Link,
+    Writer,
+    found_in,
+    is_quantized,
+    linked,
+    mapped,
+    policy_of,
+)
 from secant.interop.keras.ops import masks
 from secant.interop.keras.ops.common import Place, is_training_option
 from secant.interop.keras.ops.recurrent import STATE_COUNTS
+from secant.interop.keras.ordering import depths
 from secant.interop.keras.weights import SLOTS, is_built_in, op_of
 from secant.interop.source import SourceGraph, SourceNode
 from secant.transforms.spec import Spec
 
 MOST_NODES = 500_000
 LARGEST_STATE = 1 << 26  # numbers in one state of a stateful layer
-OPTIONAL_TENSORS = ("mask", "key", "query_mask", "value_mask", "key_mask", "attention_mask")
-PLAIN_POLICIES = (None, "mixed_float16", "mixed_bfloat16", "bfloat16", "string", "bool", *np.sctypeDict)
+OPTIONAL_TENSORS = ("mask", "key", "query_mask", "value_mask", "key_mask", "attention_mask", "distributed_input")
+FLOAT_POLICIES = {dtype.name: dtype.name for dtype in dtypes.FLOATS}
+FLOAT_POLICIES |= dict.fromkeys(["mixed_float16", "mixed_bfloat16"], "float32")
+NEVER_CASTING = ("Embedding", "CategoryEncoding", "Discretization", "TimeDistributed", *MODELS)
 
 
 @dataclass(frozen=True)
@@ -38,7 +52,8 @@ def source_graph(model: Layer, writer: Writer, label: str, metadata: dict[str, A
             "Export it as a SavedModel or to ONNX."
         )
     inputs = _inputs(model)
-    builder = _Builder(writer, next((spec.shape[0] for spec in inputs.values() if spec.shape), None))
+    batch = next((spec.shape[0] for spec in inputs.values() if spec.shape), None)
+    builder = _Builder(writer, batch, casts=not writer.is_tfjs and len(_float_types(model)) > 1)
     outputs = builder.model(model, "", "", [Value(name) for name in inputs])
     graph = SourceGraph(
         format="keras",
@@ -91,28 +106,34 @@ def _spec(layer: Layer, name: str, otherwise: Any = None) -> Spec:
         raise UnsupportedError(f"its input {name!r} is ragged.")
     if shape is not None:
         shape = [(f"{name}_{axis}" if axis else "batch") if size is None else size for axis, size in enumerate(shape)]
-    kind = _policy(options.get("dtype")) or "float32"
+    kind = policy_of(options.get("dtype")) or "float32"
     if kind == "string":
         return Spec(shape, str)
     return Spec(shape, dtypes.float32 if kind.startswith("mixed_") else kind)
 
 
-def _policy(dtype: Any) -> Any:
-    if not isinstance(dtype, dict):
-        return dtype
-    return dtype["config"].get("name") or dtype["class_name"]
+def _float_type(policy: Any) -> str | None:
+    """The float dtype that a layer with this policy computes in. For mixed precision, that of its weights."""
+    return FLOAT_POLICIES.get(policy) if isinstance(policy, str) else None
+
+
+def _float_types(layer: Layer) -> set[str]:
+    """Those that a layer, the layers in it or their calls name. Where there is one, no input needs a cast."""
+    named = map(_float_type, found_in((layer.options, layer.calls), str))
+    return set(filter(None, named)).union(*map(_float_types, layer.inner))
 
 
 class _Builder:
     """`name` is what the values of one call are named after, and `home` what the layer's weights are."""
 
-    def __init__(self, writer: Writer, batch: Any) -> None:
-        self.writer, self.batch = writer, batch
+    def __init__(self, writer: Writer, batch: Any, casts: bool) -> None:
+        self.writer, self.batch, self._casts = writer, batch, casts
         self.nodes: list[SourceNode] = []
         self.constants: dict[str, np.ndarray] = {}
         self.trainable: dict[str, bool] = {}
         self._unmasked: set[str] = set()  # values whose mask a layer has taken away
         self._is_held = False  # within a call with training=False, which holds for the layers inside too
+        self._sequences = ""  # the input of the outermost TimeDistributed around this layer
         self._stored: dict[int, str] = {}  # one stored array is one weight, whichever layers hold it
 
     def add(self, op: str, name: str, inputs: list[str], count: int = 1, /, **attributes: Any) -> list[str]:
@@ -168,6 +189,11 @@ class _Builder:
             for link, value in zip(starts, inputs)
         }
         pending = deque((layer, number) for layer in model.inner for number in range(len(layer.calls)))
+        if any(layer.calls[1:] and _is_stateful(layer) for layer in model.inner):
+            links = {(layer.name, number): found_in(layer.calls[number], Link) for layer, number in pending}
+            found = depths(list(map(call_of, ends)), lambda call: map(call_of, links.get(call, ())))
+            ranks = {call: (-depth, place) for place, (call, depth) in enumerate(found.items())}
+            pending = deque(sorted(pending, key=lambda item: ranks.get((item[0].name, item[1]), (1, 0))))
         waiting = defaultdict(list)
         while pending:
             layer, number = pending.popleft()
@@ -198,6 +224,8 @@ class _Builder:
             call = Call(mapped(call.positional, Value, lambda x: Value(x.name)), call.keywords)
         if masks.consumes(layer.kind, self.writer):
             self._unmasked.update(x.name for x in found_in(call, Value))
+        if self._casts:
+            call = self._autocast(layer, name, call)
         if layer.kind in MODELS:
             return self.renamed(name, self.model(layer, f"{name}/", f"{home}/", _model_inputs(layer, call)))
         if layer.kind == "TimeDistributed":
@@ -210,6 +238,16 @@ class _Builder:
             return self._recurrent(layer, name, home, x, mask, [state.name for state in states])
         return self._plain(layer, name, home, call, count)
 
+    def _autocast(self, layer: Layer, name: str, call: Call) -> Call:
+        """A layer casts its float inputs to its own dtype."""
+        dtype = _float_type(policy_of(layer.options.get("dtype")))
+        if not dtype or layer.kind in NEVER_CASTING or layer.kind.startswith(("ops.", "tf.", "Lambda:")):
+            return call
+        cast = {x.name: "" for x in found_in(call.positional, Value)}
+        for number, given in enumerate(cast):
+            (cast[given],) = self.add("autocast", f"{name}/input_{number}", [given], dtype=dtype)
+        return Call(mapped(call.positional, Value, lambda x: Value(cast[x.name], x.mask)), call.keywords)
+
     def _weights(self, layer: Layer, home: str) -> list[str]:
         return [self.weight(f"{home}/{role}", *weight) for role, weight in layer.weights.items()]
 
@@ -220,7 +258,8 @@ class _Builder:
         attributes = {
             key: value for key, value in options.items() if key in asked or not is_training_option(key, value)
         }
-        if (policy := _policy(options.get("dtype"))) not in PLAIN_POLICIES:
+        policy = policy_of(options.get("dtype"))
+        if is_quantized(options):
             attributes["quantization"] = policy
         if "dtype" in attributes:
             attributes["dtype"] = policy
@@ -253,6 +292,8 @@ class _Builder:
         first = [*tensors, *by_name.values()][0]
         optional = {f"{key}_mask": value.mask for key, value in by_name.items()}
         optional["mask"] = _given_mask(call) or first.mask
+        if self._sequences and self.writer.version >= (3, 0):  # Keras 3 calls the layer once for each step
+            optional["distributed_input"] = self._sequences
         if isinstance(pair := call.keywords.get("mask"), tuple):
             optional |= {key: mask.name if mask else "" for key, mask in zip(("query_mask", "value_mask"), pair)}
         optional |= {key: by_name[key].name for key in named if key in slots}
@@ -330,7 +371,9 @@ class _Builder:
         if mask:
             folded[0] = Value(folded[0].name, *self.add("TimeDistributed.fold", f"{name}/steps_mask", [mask]))
         inside, before = f"{name}/{inner.name}", len(self.nodes)
+        around, self._sequences = self._sequences, self._sequences or tensors[0].name
         (y, *_) = self.layer(inner, inside, f"{home}/{inner.name}" if inner.inner else home, Call((tuple(folded),), {}))
+        self._sequences = around
         if any(node.name == f"{inside}/linear" for node in self.nodes[before:]):
             self.add("TimeDistributed", f"{name}/linear", [f"{inside}/linear", tensors[0].name])
         if y.mask and self.writer.version < (3, 0):  # Keras 3 hands on the mask that it was given

@@ -9,12 +9,10 @@ from secant.interop.files import ModelFile
 from secant.interop.keras.config import Layer, Writer, parse, reading
 from secant.interop.keras.graph import source_graph
 from secant.interop.keras.hdf5 import Contents, opened, texts
-from secant.interop.keras.weights import Slot, give, give_named, leaves, slots_of
+from secant.interop.keras.weights import RANDOM_STATES, Slot, give_known, give_named, leaves, require_all_used, slots_of
 from secant.interop.original import with_original
 from secant.interop.recognition import Format
 from secant.interop.source import SourceGraph
-
-RANDOM_STATES = ("StateVar:0", "seed_generator_state")  # which some versions store among the weights
 
 
 def read(file: ModelFile) -> SourceGraph:
@@ -29,6 +27,8 @@ def read(file: ModelFile) -> SourceGraph:
         model = parse(json.loads("".join(texts(root, "model_config"))))
         for layer in model.inner:
             _fill(layer, contents)
+        stored = [dataset.name for dataset in contents.datasets("model_weights").values()]
+        require_all_used([path for path in stored if path not in contents.arrays and not path.endswith(RANDOM_STATES)])
         graph = source_graph(model, writer, file.label, {"keras_version": version})
         return with_original(graph, Format.KERAS_HDF5, contents.skeleton(), contents.arrays)
 
@@ -76,4 +76,4 @@ def _fill(outer: Layer, contents: Contents) -> None:
         )
     wanted.sort(key=lambda pair: not (pair[0].trains and pair[1].trains))  # what trains is stored first
     for (layer, slot), (_, array) in zip(wanted, stored):
-        give(layer, slot, array)
+        give_known(layer, slot, array)

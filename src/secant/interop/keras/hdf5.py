@@ -81,9 +81,9 @@ class Contents:
             here = here[part]
         return here
 
-    def datasets(self) -> dict[str, h5py.Dataset]:
-        """Every array, by its path."""
-        found, seen, pending = {}, set(), [("", self.root)]
+    def datasets(self, group: str = "") -> dict[str, h5py.Dataset]:
+        """Every array in a group, by its path from there."""
+        found, seen, pending = {}, set(), [("", self.find(group))]
         while pending:
             path, entry = pending.pop()
             if isinstance(entry, h5py.Dataset):

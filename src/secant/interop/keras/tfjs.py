@@ -10,9 +10,9 @@ import numpy as np
 
 from secant.base.errors import MissingFileError, ModelError
 from secant.interop.files import ModelFile
-from secant.interop.keras.config import WRAPPERS, Layer, Writer, parse, reading
+from secant.interop.keras.config import WRAPPERS, Layer, Writer, is_quantized, parse, reading
 from secant.interop.keras.graph import source_graph
-from secant.interop.keras.weights import give, give_named, leaves, slots_of
+from secant.interop.keras.weights import RANDOM_STATES, give_known, give_named, leaves, require_all_used, slots_of
 from secant.interop.original import with_original
 from secant.interop.recognition import Format
 from secant.interop.source import SourceGraph
@@ -26,7 +26,9 @@ def read(file: ModelFile) -> SourceGraph:
         document = json.loads(text)
         topology, manifest = document.get("modelTopology", document), document.get("weightsManifest", [])
         model = parse(topology.get("model_config", topology))
-        _fill(model, weights := read_weights(manifest, file))
+        weights = read_weights(manifest, file)
+        entries = [entry for group in manifest for entry in group["weights"] if entry.get("group") != "optimizer"]
+        _fill(model, {entry["name"]: weights[entry["name"]] for entry in entries})
         beside, labels = _teachable_machine(file)
         metadata = {key: document[key] for key in ("generatedBy", "convertedBy") if document.get(key)}
         metadata |= (document.get("userDefinedMetadata") or {}) | labels
@@ -58,6 +60,7 @@ def _fill(model: Layer, stored: dict[str, np.ndarray]) -> None:
         owners = [layer, *(holder for holder in reversed(around) if holder.kind in WRAPPERS)]
         names = list(dict.fromkeys(name for owner in owners for name in mentioning[owner.name.split("/")[-1]]))
         if (slots := slots_of(layer)) is None:
+            taken.update(names)
             for name in names:
                 give_named(layer, name, stored[name])
         for slot in slots or ():
@@ -69,7 +72,9 @@ def _fill(model: Layer, stored: dict[str, np.ndarray]) -> None:
                 raise ModelError(f"its weightsManifest lacks the weight '{layer.name}/{slot.role}'.")
             name = max(fitting, key=lambda name: (_closeness(name, layer, around), name not in taken))
             taken.add(name)
-            give(layer, slot, stored[name])
+            give_known(layer, slot, stored[name])
+        taken.update(names if is_quantized(layer.options) else ())  # it is refused by name
+    require_all_used([name for name in stored if name not in taken and not name.endswith(RANDOM_STATES)])
 
 
 def _closeness(name: str, layer: Layer, around: tuple[Layer, ...]) -> int:

@@ -1,13 +1,16 @@
 """Which weights each layer has. The readers find them in a file by order, by position or by name."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from secant.interop.keras.config import MODELS, WRAPPERS, Layer
+from secant.base.errors import ModelError, UnsupportedError
+from secant.interop.keras.config import MODELS, WRAPPERS, Layer, is_quantized
 from secant.interop.keras.ops.common import ranks
 from secant.interop.table import ForeignOp, table_of
+
+RANDOM_STATES = ("StateVar", "StateVar:0", "seed_generator_state")  # which some versions store among the weights
 
 
 class Slot(NamedTuple):
@@ -35,7 +38,12 @@ SLOTS: dict[str, tuple[Slot, ...]] = {
     **dict.fromkeys(["SimpleRNNCell", "GRUCell", "LSTMCell", "ConvLSTM2DCell"], _RECURRENT),
     "Embedding": (Slot("embeddings"),),
     "PReLU": (Slot("alpha"),),
-    "BatchNormalization": (*_AFFINE, Slot("moving_mean", trains=False), Slot("moving_variance", trains=False)),
+    "BatchNormalization": (
+        *_AFFINE,
+        *(Slot(role, trains=False) for role in ("moving_mean", "moving_variance")),
+        *(Slot(role, "renorm", trains=False) for role in ("moving_stddev", "renorm_mean", "renorm_stddev")),
+    ),
+    "Discretization": (Slot("summary", "is_adapted", trains=False),),
     "LayerNormalization": _AFFINE,
     "GroupNormalization": _AFFINE,
     "RMSNormalization": (Slot("scale"),),
@@ -45,6 +53,9 @@ SLOTS: dict[str, tuple[Slot, ...]] = {
     "Attention": (Slot("scale", "use_scale"), Slot("concat_score_weight", "concat")),
     "AdditiveAttention": (Slot("scale", "use_scale"),),
 }
+
+# The option that is the last size of a layer's weights
+_WIDTHS = {"Dense": "units", "Embedding": "output_dim", **dict.fromkeys(ranks("Conv{}D"), "filters")}
 
 
 def op_of(kind: str) -> tuple[str, ForeignOp | None]:
@@ -65,7 +76,9 @@ def slots_of(layer: Layer) -> list[Slot] | None:
         op_of(layer.kind.removesuffix("Cell"))[1]
     ):
         return [] if layer.kind.startswith(("Lambda:", "ops.", "tf.")) else None
-    options = layer.options | {"concat": layer.options.get("score_mode") == "concat"}
+    options = {"renorm": False} | layer.options | {"concat": layer.options.get("score_mode") == "concat"}
+    # Keras 2 writes no boundaries for a Discretization that was adapted. Keras 3 writes them, and no summary.
+    options["is_adapted"] = options.get("bin_boundaries") is None
     if layer.kind == "EinsumDense":
         options["use_bias"] = options.get("bias_axes") is not None
     elif layer.kind == "Normalization" and options.get("mean") is not None:
@@ -81,6 +94,39 @@ def leaves(layer: Layer, around: tuple[Layer, ...] = ()) -> Iterator[tuple[Layer
         yield layer, around
     for inner in layer.inner:
         yield from leaves(inner, (*around, layer))
+
+
+def require_all_used(unused: Collection[str]) -> None:
+    if unused:
+        raise UnsupportedError(
+            f"it stores {len(unused)} array{'s' * (len(unused) > 1)} that no layer uses, such as {min(unused)!r}, so "
+            "the results could be wrong. If the model is quantized, save it unquantized. If a layer is not Keras's "
+            "own, supply it with sc.extend.importer_op(..., format='keras', replace=True)."
+        )
+
+
+def give_known(layer: Layer, slot: Slot, array: np.ndarray) -> None:
+    """For one of Keras's own layers, whose options the array must fit."""
+    if slot.role == "summary":
+        layer.options["bin_boundaries"] = _quantiles(array, layer.options["num_bins"])
+        return
+    if not is_quantized(layer.options):  # which is refused by name, unless the model is cut before it
+        name = f"{layer.name}/{slot.role}"
+        if array.dtype.kind in "biu" and slot.role != "count":
+            raise UnsupportedError(f"the weight {name!r} is {array.dtype}. Save the model unquantized.")
+        option = _WIDTHS.get(layer.kind)
+        if option and slot.role in ("kernel", "bias", "embeddings") and array.shape[-1:] != (layer.options[option],):
+            raise ModelError(f"the weight {name!r} {array.shape} does not fit {option}={layer.options[option]}.")
+    give(layer, slot, array)
+
+
+def _quantiles(summary: np.ndarray, count: int) -> tuple[float, ...] | None:
+    """The boundaries of `count` bins, from Keras 2's summary of the data: a row of values and one of their weights."""
+    values, weights = summary
+    if values.size >= count:
+        shares = 1 / count + np.arange(0, 1, 1 / count)
+        values = np.interp(shares, weights.cumsum() / weights.cumsum()[-1], values)
+    return tuple(values[:-1].tolist()) if values.size else None
 
 
 def give(layer: Layer, slot: Slot, array: np.ndarray) -> None:

@@ -63,7 +63,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def _register(name: str, function: Callable[[Tensor], Tensor]) -> None:
-    layer(f"activations.{name}")(lambda x: function(x if name == "linear" else floating(x)))
+    layer(f"activations.{name}")(lambda x: function(x if name in ("linear", "relu") else floating(x)))
 
 
 for _name, _function in ACTIVATIONS.items():
@@ -77,9 +77,9 @@ def activation_layer(x: Tensor, *, activation: str = "linear") -> Tensor:
 
 @layer("ReLU")
 def relu(x: Tensor, *, max_value: float | None = None, negative_slope: float = 0.0, threshold: float = 0.0) -> Tensor:
-    x = floating(x)
     if not negative_slope and not threshold and max_value in (None, 6):
-        return nn.relu(x) if max_value is None else nn.relu6(x)
+        return nn.relu(x) if max_value is None else nn.relu6(floating(x))
+    x = floating(x)
     y = sc.where(x > threshold, x, 0)
     y = y if max_value is None else sc.clip(y, 0, max_value)
     return y - negative_slope * nn.relu(threshold - x) if negative_slope else y

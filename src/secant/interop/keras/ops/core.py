@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import secant as sc
 from secant import nn
-from secant.base.dtypes import INTEGERS
+from secant.base.dtypes import FLOATS, INTEGERS
 from secant.interop.keras.config import Writer
 from secant.interop.keras.ops.common import Axes, DataFormat, each, floating, layer
 from secant.interop.table import Carried, Ints, Measured, Weight
@@ -17,6 +17,11 @@ from secant.tensor import Tensor
 @layer("Identity")
 def identity(x: Carried) -> Tensor:
     return x
+
+
+@layer("autocast")
+def autocast(x: Carried, *, dtype: str) -> Tensor:
+    return x.astype(dtype) if x.dtype in FLOATS else x
 
 
 @layer("Dense")
@@ -37,6 +42,8 @@ def einsum_dense(
 def embedding(
     x: Tensor, embeddings: Weight, *, input_dim: int, output_dim: int, mask_zero: bool = False, sparse: bool = False
 ) -> Tensor:
+    if x.dtype in FLOATS:
+        x = sc.where(sc.isnan(x), -1, x)  # cast as it is, a NaN would become the valid id 0
     return nn.embedding(x if x.dtype in INTEGERS else x.astype(sc.int32), embeddings)
 
 

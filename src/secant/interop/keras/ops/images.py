@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 import secant as sc
 from secant import nn
 from secant.base.sizes import Size
+from secant.interop.bicubic import resized_bicubic
 from secant.interop.keras.config import Writer
 from secant.interop.keras.ops.common import (
     Axes,
@@ -153,7 +154,7 @@ def _register_pool(pattern: str, pool: Any, **fixed: Any) -> None:
         padding: Literal["valid", "same"] = "valid",
         data_format: DataFormat = "channels_last",
     ) -> Tensor:
-        x = channels_first(floating(x), data_format)
+        x = channels_first(x if pool is nn.max_pool else floating(x), data_format)
         window, stride = each(pool_size, x.ndim - 2), each(strides or pool_size, x.ndim - 2)
         return channels_back(pool(x, window, stride, _padding(x, window, stride, padding), **fixed), data_format)
 
@@ -201,9 +202,12 @@ def cropping(x: Tensor, *, cropping: Any, data_format: DataFormat = "channels_la
 
 
 def resized(x: Tensor, size: Sequence[Size], interpolation: str, data_format: str, **options: Any) -> Tensor:
-    if data_format == "channels_last":
+    if data_format == "channels_first":
+        return sc.moveaxis(resized(sc.moveaxis(x, 1, -1), size, interpolation, "channels_last", **options), -1, 1)
+    if interpolation != "bicubic" or options.get("antialias"):
         return sc.image.resize(x, size, interpolation, **options)
-    return sc.moveaxis(sc.image.resize(sc.moveaxis(x, 1, -1), size, interpolation, **options), -1, 1)
+    y = resized_bicubic(x, size, options.get("align_corners", False), options["half_pixel_centers"])
+    return floating(y, floating(x))
 
 
 @layer(*ranks("UpSampling{}D"))

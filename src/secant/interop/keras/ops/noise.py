@@ -32,8 +32,7 @@ def kept_share(shape: Shape, rate: float, like: Tensor) -> Tensor:
 def dropout(
     x: Tensor, *, rate: float = 0.0, noise_shape: NoiseShape = None, training: bool = True, learning: bool = False
 ) -> Tensor:
-    x = floating(x)
-    return x * kept_share(_noise_shape(x, noise_shape), rate, x) if _is_on(learning, training, rate) else x
+    return x * kept_share(_noise_shape(x, noise_shape), rate, floating(x)) if _is_on(learning, training, rate) else x
 
 
 @layer(*ranks("SpatialDropout{}D"))
@@ -54,23 +53,24 @@ def spatial_dropout(
 def alpha_dropout(
     x: Tensor, *, rate: float = 0.0, noise_shape: NoiseShape = None, training: bool = True, learning: bool = False
 ) -> Tensor:
-    x = floating(x)
     if not _is_on(learning, training, rate):
         return x
     scale = ((1 - rate) * (1 + rate * SELU_FLOOR**2)) ** -0.5  # it keeps a mean of 0 and a variance of 1
     dropped = sc.random.bernoulli(_noise_shape(x, noise_shape), rate)
-    return scale * (sc.where(dropped, SELU_FLOOR, x) - SELU_FLOOR * rate)
+    return scale * (sc.where(dropped, SELU_FLOOR, floating(x)) - SELU_FLOOR * rate)
 
 
 @layer("GaussianDropout")
 def gaussian_dropout(x: Tensor, *, rate: float = 0.0, training: bool = True, learning: bool = False) -> Tensor:
-    x = floating(x)
     if not _is_on(learning, training, rate):
         return x
+    x = floating(x)
     return x * sc.random.normal(x.shape, 1.0, math.sqrt(rate / (1 - rate)), dtype=x.dtype)
 
 
 @layer("GaussianNoise")
 def gaussian_noise(x: Tensor, *, stddev: float = 0.0, training: bool = True, learning: bool = False) -> Tensor:
+    if not _is_on(learning, training, stddev):
+        return x
     x = floating(x)
-    return x + sc.random.normal(x.shape, 0.0, stddev, dtype=x.dtype) if _is_on(learning, training, stddev) else x
+    return x + sc.random.normal(x.shape, 0.0, stddev, dtype=x.dtype)

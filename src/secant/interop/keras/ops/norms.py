@@ -1,5 +1,6 @@
 """Normalisation layers. `affine` is gamma and beta, less those that `scale` and `center` leave out."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,13 @@ import numpy as np
 import secant as sc
 from secant import nn
 from secant.base import dtypes
+from secant.base.errors import UnsupportedError
+from secant.base.sizes import Size
 from secant.interop.keras.ops.common import Axes, floating, layer, sorted_axes, spread, widened
 from secant.interop.keras.ops.core import unit_length
+from secant.interop.source import SourceNode
 from secant.interop.statistics import moments, track
-from secant.interop.table import Weight
+from secant.interop.table import Measured, Use, Weight
 from secant.tensor import Tensor
 
 
@@ -32,28 +36,102 @@ def _shifted(y: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: tuple[i
 def batch_normalization(
     x: Tensor,
     mask: Tensor | None = None,
+    distributed_input: Measured | None = None,  # of a TimeDistributed that takes statistics for each step
     *weights: Weight,
     axis: Axes = -1,
     epsilon: float = 1e-3,
     center: bool = True,
     scale: bool = True,
     momentum: float = 0.99,
+    renorm: bool = False,
+    renorm_clipping: dict[str, float] | None = None,
+    renorm_momentum: float = 0.99,
     training: bool = True,
     learning: bool = False,
     writer: Any,
 ) -> Tensor:
-    axes, (mean, variance) = sorted_axes(axis, x.ndim), weights[-2:]
-    x, (gamma, beta) = floating(x, mean), _affine(weights[:-2], scale, center)
+    axes, running = sorted_axes(axis, x.ndim), weights[scale + center :]
+    (mean, variance), (gamma, beta) = running[:2], _affine(weights[: scale + center], scale, center)
+    x = floating(x, mean)
     if learning and training:
         # Keras 2 came to follow masks, but not in its fused kernel for images.
         follows = writer.version >= (3, 0) or (writer.version >= (2, 12) and x.ndim < 4)
         counted = widened(mask, x) if mask is not None and follows else None
+        if distributed_input is not None:
+            if renorm:
+                raise UnsupportedError("renorm=True cannot train inside a TimeDistributed. Fine-tune in eval mode.")
+            y = _by_step(x, distributed_input.shape[0], axes, counted, running, momentum, epsilon)
+            return _shifted(y, gamma, beta, axes)
         mean, variance = moments(x, axes, counted)
-        track(weights[-2:], (mean, variance), momentum)
+        if renorm:
+            r, d = _renormalized(mean, variance, running, renorm_clipping or {}, momentum, renorm_momentum, epsilon)
+            gamma, d = (r, d) if gamma is None else (r * gamma, d * gamma)
+            beta = d if beta is None else d + beta
+        else:
+            track(running, (mean, variance * _bessel_factor(x, axes, writer)), momentum)
     if not axes[1:]:
         y = nn.batch_norm(sc.moveaxis(x, axes[0], 1), mean, variance, gamma, beta, eps=epsilon)
         return sc.moveaxis(y, 1, axes[0])
     return _shifted((x - spread(mean, x, axes)) * sc.rsqrt(spread(variance, x, axes) + epsilon), gamma, beta, axes)
+
+
+def _uses_of_weights(node: SourceNode) -> list[Use]:
+    """Renormalization's three statistics come last, and never train."""
+    count = len(node.inputs) - 3
+    return [Use.WEIGHT] * (count - 3) + [Use.DATA] * 3 if node.attributes.get("renorm") else []
+
+
+batch_normalization.last_uses = _uses_of_weights  # type: ignore[attr-defined]
+
+
+def _bessel_factor(x: Tensor, axes: tuple[int, ...], writer: Any) -> Any:
+    """Keras 2's fused kernel for images and volumes tracks the unbiased variance."""
+    if writer.version >= (3, 0) or writer.is_tfjs or x.ndim < 4 or axes not in ((1,), (x.ndim - 1,)):
+        return 1
+    count = sc.asarray(x.size // x.shape[axes[0]]).astype(sc.float32)
+    return count / sc.maximum(count - 1, 1)
+
+
+def _by_step(
+    x: Tensor,
+    batch: Size,
+    axes: tuple[int, ...],
+    counted: Tensor | None,
+    running: tuple[Tensor, ...],
+    momentum: float,
+    epsilon: float,
+) -> Tensor:
+    """Normalize each step by itself. The running statistics move once for each, in order."""
+    shape, kept = (batch, x.shape[0] // batch, *x.shape[1:]), (1, *(axis + 1 for axis in axes))
+    steps = x.reshape(shape)
+    mean, variance = moments(steps, kept, None if counted is None else counted.reshape(shape[:2] + counted.shape[1:]))
+    decays = momentum ** sc.flip(sc.arange(shape[1])).astype(mean.dtype)
+    for cell, statistic in zip(running, (mean, variance)):
+        moved = sc.tensordot(decays, statistic - cell, 1) * (1 - momentum)
+        track([cell], [cell + moved], 0.0)
+    y = (steps - spread(mean, steps, kept)) * sc.rsqrt(spread(variance, steps, kept) + epsilon)
+    return y.reshape(x.shape).astype(x.dtype)
+
+
+def _renormalized(
+    mean: Tensor,
+    variance: Tensor,
+    running: tuple[Tensor, ...],
+    limits: dict[str, float],
+    momentum: float,
+    renorm_momentum: float,
+    epsilon: float,
+) -> tuple[Tensor, Tensor]:
+    """The corrections r and d of Batch Renormalization (Ioffe, 2017). The running statistics are updated."""
+    moving_mean, moving_variance, moving_deviation, renorm_mean, renorm_deviation = running
+    deviation, unit = sc.sqrt(variance + epsilon), sc.maximum(renorm_deviation, epsilon**0.5)
+    given = {"rmin": 0, "rmax": math.inf, "dmax": math.inf} | {k: v for k, v in limits.items() if v is not None}
+    r = sc.clip(deviation / unit, given["rmin"], given["rmax"])
+    d = sc.clip((mean - renorm_mean) / unit, -given["dmax"], given["dmax"])
+    track((renorm_mean, renorm_deviation), (mean, deviation), renorm_momentum)
+    track((moving_mean, moving_deviation), (mean, deviation), momentum)
+    track([moving_variance], [nn.relu(moving_deviation**2 - epsilon)], 0.0)
+    return sc.stop_gradient(r), sc.stop_gradient(d)
 
 
 @layer("LayerNormalization")

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 import secant as sc
+from secant.base.errors import ModelError
+from secant.interop.checks import require
 from secant.interop.keras.config import Writer
 from secant.interop.keras.ops.common import DataFormat, Off, floating, layer, spatial_axes
 from secant.interop.keras.ops.images import Interpolation, resized
@@ -115,7 +117,15 @@ def category_encoding(
     num_tokens: int,
     output_mode: Literal["one_hot", "multi_hot", "count", "binary", "oneHot", "multiHot"] = "multi_hot",
     sparse: bool = False,
+    writer: Writer,
 ) -> Tensor:
+    if writer.version < (3, 0):  # Keras 3 counts no such token
+        tokens = x.astype(sc.int64)
+        require((tokens >= 0) & (tokens < num_tokens), f"each token must be from 0 to {num_tokens - 1}.")
+    return _encoded(x, num_tokens, output_mode)
+
+
+def _encoded(x: Tensor, num_tokens: int, output_mode: str) -> Tensor:
     hot = sc.one_hot(x.astype(sc.int64), num_tokens, dtype=sc.float32)
     if output_mode in ("one_hot", "oneHot"):
         return hot[..., 0, :] if x.ndim > 1 and x.shape[-1] == 1 else hot
@@ -126,7 +136,7 @@ def category_encoding(
 def discretization(
     x: Tensor,
     *,
-    bin_boundaries: tuple[float, ...],
+    bin_boundaries: tuple[float, ...] | None,
     output_mode: Literal["int", "one_hot", "multi_hot", "count"] = "int",
     num_bins: int | None = None,
     epsilon: float = 0.01,
@@ -134,7 +144,9 @@ def discretization(
     dtype: str | None = None,
     writer: Writer,
 ) -> Tensor:
+    if bin_boundaries is None:
+        raise ModelError("the layer has no bin boundaries. Call its adapt() in Keras, and save the model again.")
     bins = sc.sum(floating(x)[..., None] >= np.asarray(bin_boundaries, np.float32), axis=-1)
     if output_mode == "int":
         return bins.astype(sc.int32) if writer.version >= (3, 0) and dtype != "int64" else bins
-    return category_encoding(bins, num_tokens=len(bin_boundaries) + 1, output_mode=output_mode)
+    return _encoded(bins, len(bin_boundaries) + 1, output_mode)

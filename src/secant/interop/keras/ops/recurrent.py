@@ -16,6 +16,7 @@ from secant.tensor import Tensor
 
 _CONVOLUTIONAL = ranks("ConvLSTM{}D")
 STATE_COUNTS = {"SimpleRNN": 1, "GRU": 1, "LSTM": 2, **dict.fromkeys(_CONVOLUTIONAL, 2)}
+GATE_COUNTS = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
 
 
 def _activation(name: Any) -> Activation:
@@ -23,12 +24,6 @@ def _activation(name: Any) -> Activation:
     if not versions:
         raise UnsupportedError(f"the activation {name!r} is not supported.")
     return versions[-1].function
-
-
-def _forgetful(cell: recurrent.Cell, share: Tensor) -> recurrent.Cell:
-    if isinstance(cell, recurrent.GRUCell):
-        return replace(cell, share=share)
-    return lambda state, projected: cell((state[0] * share, *state[1:]), projected)
 
 
 def _register(kind: str) -> None:
@@ -53,12 +48,13 @@ def _register(kind: str) -> None:
         unit_forget_bias: bool = True,
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
+        implementation: int = 2,
         training: bool = True,
         learning: bool = False,
         writer: Writer,
     ) -> tuple[Tensor, ...]:
         assert kernel is not None and recurrent_kernel is not None
-        cell: recurrent.Cell = recurrent.SimpleCell(recurrent_kernel, _activation(activation))
+        cell: Any = recurrent.SimpleCell(recurrent_kernel, _activation(activation))
         gates = (_activation(activation), _activation(recurrent_activation))
         if kind == "LSTM":
             cell = recurrent.LSTMCell(recurrent_kernel, *gates)
@@ -69,9 +65,12 @@ def _register(kind: str) -> None:
         if not time_major:
             x, mask = sc.swapaxes(x, 0, 1), None if mask is None else sc.swapaxes(mask, 0, 1)
         zeros = sc.zeros((x.shape[1], recurrent_kernel.shape[0]), dtype=x.dtype)
+        shares = None
         if learning and training:  # every step drops the same features
-            x = x * kept_share(x.shape[1:], dropout, x) if dropout else x
-            cell = _forgetful(cell, kept_share(zeros.shape, recurrent_dropout, x)) if recurrent_dropout else cell
+            draws = GATE_COUNTS[kind] if recurrent_dropout or implementation != 2 else 1
+            shares = kept_share((draws, *x.shape[1:]), dropout, x) if dropout else None
+            if recurrent_dropout:
+                cell = replace(cell, shares=kept_share((draws, *zeros.shape), recurrent_dropout, x))
         start = tuple(zeros if state is None else state for state in states[: STATE_COUNTS[kind]])
         if states[2:] and states[0] is not states[2] and writer.version < (3, 0):
             # In Keras 2, the initial state of a stateful layer counts only until the layer has one of its own.
@@ -86,6 +85,7 @@ def _register(kind: str) -> None:
             mask=None if mask is None else mask.astype(sc.bool),
             masked_output="zero" if zero_output_for_mask else "previous",
             reverse=go_backwards,
+            shares=shares,
         )
         for kept, state in zip(states[2:], last):
             kept[...] = sc.stop_gradient(state)
