@@ -78,9 +78,12 @@ def test_a_check_is_no_graph_break_and_one_of_sizes_is_free(name, checks, frames
 
 @each_form
 @pytest.mark.parametrize("name", CALLS)
-def test_a_model_with_checks_is_saved_as_onnx(name, frames, tmp_path):
-    (y,) = converted(load(name, frames), tmp_path)({"x": CALLS[name]["good"]}).values()
+def test_a_model_saved_as_onnx_keeps_its_checks(name, frames, tmp_path):
+    run = converted(load(name, frames), tmp_path)
+    (y,) = run({"x": CALLS[name]["good"]}).values()
     assert y.tolist() == CALLS[name]["y"].tolist()
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run({"x": CALLS[name]["bad"]})
 
 
 def test_a_cut_keeps_the_checks_that_need_no_other_input(tmp_path):

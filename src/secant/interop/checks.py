@@ -40,8 +40,6 @@ def require_shape(x: Tensor, shape: Shape, name: str) -> None:
 
 def require(condition: Tensor, message: str) -> None:
     """Raise unless every element is true. What is known while tracing leaves nothing in the program."""
-    if flow.file_writer.get():
-        return
     holds = ops.all(condition)
     if isinstance(holds.value, Staged) and holds.value.known:
         return

@@ -61,12 +61,17 @@ def branch(predicate: Tensor, if_true: Callable[[], Sequence[Any]], if_false: Ca
     if truth is not None:
         return list(if_true() if truth else if_false())
     require_eager()
+    return cond(predicate, side(if_true, predicate != 0), side(if_false, predicate == 0))
 
-    def side(function: Callable[[], Sequence[Any]], is_taken: Tensor) -> list[Any]:
+
+def side(function: Callable[[], Sequence[Any]], is_taken: Tensor) -> Callable[[], list[Any]]:
+    """One side of a branch, whose checks fail only if it `is_taken`."""
+
+    def run() -> list[Any]:
         with set_to(branches_taken, (*branches_taken.get(), is_taken.reshape(()))):
             return list(function())
 
-    return cond(predicate, lambda: side(if_true, predicate != 0), lambda: side(if_false, predicate == 0))
+    return run
 
 
 def as_one_scan(attempt: Callable[[], list[Any] | None]) -> list[Any] | None:

@@ -195,12 +195,6 @@ class SourceGraph:
             unreadable={name: kind for name, kind in self.unreadable.items() if name in needed},
         )
 
-    def nodes_without_checks(self) -> list[SourceNode]:
-        """Less the checks that nodes only wait for, and what those alone read."""
-        used = {name for node in self.nodes for name in (*node.reads, *node.after)}
-        ends = [name for node in self.nodes if used.isdisjoint(node.outputs) for name in node.outputs]
-        return self._needs(set(), [*self.outputs, *ends], checks=())[0]
-
     def _needs(
         self, given: set[str], outputs: Collection[str], checks: Collection[str]
     ) -> tuple[list[SourceNode], set[str]]:

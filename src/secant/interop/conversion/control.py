@@ -14,6 +14,7 @@ from secant.base.sizes import Size
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
+from secant.interop import flow
 from secant.interop.conversion import late
 from secant.interop.conversion.late import Outline
 from secant.interop.onnx.writing.nodes import SEQUENCE, Operator, form, onnx_node, operator_of, private
@@ -42,6 +43,7 @@ class Items:
     outline: Outline | None  # of each item. None until one is written
     rows: Tensor | None = None  # the items stacked, if that is at hand
     grows: bool = False  # by a write just past its end
+    most: int | None = None  # the length at which nothing more may be pushed
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class _Kind:
     outline: Outline | None
     length: Outline = ()  # of one size, for a list
     grows: bool = False
+    most: int | None = None
 
     @classmethod
     def of(cls, x: Any, first_inner: int) -> "_Kind":
@@ -60,7 +63,7 @@ class _Kind:
         if isinstance(x, Tensor):
             return cls(x.dtype, late.outside(x.shape, first_inner))
         outline = None if x.outline is None else late.outside(x.outline, first_inner)
-        return cls(x.dtype, outline, late.outside([x.length], first_inner), x.grows)
+        return cls(x.dtype, outline, late.outside([x.length], first_inner), x.grows, x.most)
 
     def joined(self, other: "_Kind") -> "_Kind":
         length = late.common(self.length, other.length)
@@ -81,7 +84,7 @@ class _Kind:
         return (SEQUENCE.shape, SEQUENCE.dtype) if self.length else (self.outline or (), self.dtype)
 
     def holding(self, x: Tensor) -> Any:
-        return Items(x, self.dtype, self.length[0], self.outline, grows=self.grows) if self.length else x
+        return Items(x, self.dtype, self.length[0], self.outline, None, self.grows, self.most) if self.length else x
 
 
 def _carrier(x: Any) -> Tensor:
@@ -126,7 +129,8 @@ def _node(operator: Operator, operands: Sequence[Value], kinds: Sequence[_Kind])
 def branch(predicate: Tensor, if_true: Callable[[], Sequence[Any]], if_false: Callable[[], Sequence[Any]]) -> list[Any]:
     if (truth := late.known(predicate)[0]) is not None:
         return list(if_true() if truth else if_false())
-    (first, kinds), (second, others) = _traced(if_true), _traced(if_false)
+    first, kinds = _traced(flow.side(if_true, predicate != 0))
+    second, others = _traced(flow.side(if_false, predicate == 0))
     around = Surroundings(first, second)
     graphs = {"then_branch": _graph(first, around), "else_branch": _graph(second, around)}
     operator = operator_of("If", graphs, captured=len(around.read))

@@ -10,6 +10,7 @@ from secant import ops
 from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import same
+from secant.interop.checks import require
 from secant.interop.conversion import control, late
 from secant.interop.conversion.control import Items
 from secant.interop.conversion.late import Outline, onnx_op
@@ -95,7 +96,8 @@ def _joined(items: Items, outline: Outline, new_axis: int) -> Tensor:
 
 @tf_form("EmptyTensorList")
 def empty(shape: Tensor, most: Tensor, *, element_dtype: Any) -> list[Items]:
-    return reserve(shape, ops.asarray(0), element_dtype=element_dtype)
+    (items,), (limit,) = reserve(shape, ops.asarray(0), element_dtype=element_dtype), late.known(most)
+    return [replace(items, most=limit) if isinstance(limit, int) and limit >= 0 else items]
 
 
 @tf_form("TensorListReserve")
@@ -110,6 +112,8 @@ def from_tensor(x: Tensor, shape: Tensor, **_: Any) -> list[Items]:
 
 @tf_form("TensorListPushBack")
 def push_back(items: Items, x: Tensor, **_: Any) -> list[Items]:
+    if items.most is not None:
+        require(_counted(items) < items.most, f"the list is full: its max_num_elements is {items.most}.")
     return [_inserted(items, x)]
 
 

@@ -16,7 +16,7 @@ from secant.tensor import wrap
 
 
 def run_for_file(runner: Runner, values: Values) -> None:
-    for node in runner.graph.nodes_without_checks():  # ONNX has no op that fails
+    for node in runner.graph.nodes:
         if runner.graph.format == "tensorflow" and (form := tensorflow.ALWAYS.find(node)):
             runner.run_node(node, values, form)
         else:
