@@ -1,9 +1,11 @@
 """Resizing, cropping, flipping and warping. All are differentiable by the pixels, and where they interpolate, by the
 boxes, angles and transforms too."""
 
+from collections.abc import Callable
+
 from secant.base.dtypes import FLOATS, float64
 from secant.base.errors import ArgumentError, ShapeError
-from secant.base.sizes import Shape, Size, hints, is_one, must_equal, must_reach
+from secant.base.sizes import Shape, Size, hints, is_one, must_equal, must_reach, same
 from secant.core.value import Value
 from secant.image.sampling import FILL_MODES, METHODS, as_fill, as_images, batch_of, per_pixel, sampled
 from secant.ops.arguments import ShapeLike, as_choice, as_flag, as_shape, possible
@@ -90,6 +92,26 @@ def crop_and_resize(
     Tensor([[0. , 0.5, 1. ],
             [3. , 3.5, 4. ]], dtype=float32)
     """
+    return cropped(images, boxes, box_indices, crop_size, method, extrapolation_value, _spaced)
+
+
+def _spaced(start: Value, end: Value, last: Value, steps: Value, gaps: Size) -> Value:
+    if same(gaps, 0):
+        return (start + end) * last / 2
+    count = size_value(gaps, float64)
+    return (start * (count - steps) + end * steps) * last / count
+
+
+def cropped(
+    images: TensorLike,
+    boxes: TensorLike,
+    box_indices: TensorLike,
+    crop_size: ShapeLike,
+    method: str,
+    extrapolation_value: TensorLike,
+    spaced: Callable[[Value, Value, Value, Value, Size], Value],
+) -> Tensor:
+    """`spaced` gives the float64 positions along one axis of the boxes, so it decides how they are rounded."""
     value = batch_of(as_images(images, as_choice(method, "method", METHODS)))
     corners, which = _in_float64(boxes, "boxes"), as_indices(box_indices, "box_indices")
     if (corners.ndim, which.ndim) != (2, 1) or not all(map(must_equal, corners.shape, (*which.shape, 4))):
@@ -102,11 +124,7 @@ def crop_and_resize(
     def along(axis: int, start: Value, end: Value) -> tuple[Value, Value]:
         """The positions, and whether they lie in the image."""
         last = size_value(value.shape[axis] - 1, float64)
-        if shape[axis] == 1:
-            position = (start + end) * last / 2
-        else:
-            i, gaps = positions(shape, axis, value.device).astype(float64), size_value(shape[axis] - 1, float64)
-            position = (start * (gaps - i) + end * i) * last / gaps
+        position = spaced(start, end, last, positions(shape, axis, value.device).astype(float64), shape[axis] - 1)
         return position, (position >= 0) & (position <= last)
 
     (y, in_height), (x, in_width) = along(1, top, bottom), along(2, left, right)

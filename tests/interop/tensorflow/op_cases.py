@@ -293,10 +293,7 @@ for kernel in ("box", "gaussian", "keyscubic", "lanczos1", "lanczos3", "lanczos5
     case("ScaleAndTranslate", picture, (6, 3), (1.5, 3 / 7), (0.0, 0.0), kernel_type=kernel)
 case("ScaleAndTranslate", picture, (4, 3), (1.2, 0.5), (1.0, -0.3), antialias=False)
 for method in ("bilinear", "nearest"):
-    crops = (
-        (0.1, 0.2, 0.8, 0.85),
-        (0.9, -0.2, 0.3, 1.1),
-    )  # no sample is half way between pixels, where rounding decides
+    crops = ((0.1, 0.2, 0.8, 0.85), (0.9, -0.2, 0.3, 1.1))
     case("CropAndResize", pictures[..., :1], crops, (1, 0), (2, 3), method=method, extrapolation_value=3.0)
 warp = ((0.9, 0.2, -1.3, -0.1, 1.1, 0.8, 0.01, 0.0),)
 for mode in ("CONSTANT", "REFLECT", "NEAREST", "WRAP"):
@@ -485,6 +482,17 @@ case("UnicodeEncode", (72, 0xD800, 233), splits, output_encoding="UTF-8")
 spoiled = np.float32([[1, 2, np.nan, 4, 5, 6, np.inf, 8, 9, -np.inf, 11, 12], range(12)]).reshape(1, 2, 12, 1)
 case("ResizeArea", spoiled, (2, 8))
 
+# Samples on an image's edge or half way between pixels, where rounding decides
+line = np.arange(1, 32, dtype=np.float32).reshape(1, 1, 31, 1)
+tenths = tuple((0.0, left / 10, 1.0, right / 10) for left, right in ((0, 10), (1, 10), (10, 0), (7, 0), (3, 8)))
+for width in (1, 13, 30):
+    for method in ("bilinear", "nearest"):
+        case("CropAndResize", line, tenths, (0,) * 5, (1, width), method=method, extrapolation_value=-1.0)
+for mode in ("CONSTANT", "REFLECT", "NEAREST", "WRAP"):
+    for step, shift in ((0.7, -4.0), (1.0, -2.5), (-0.9, 35.0)):
+        slide = ((step, 0.0, shift, 0.0, 1.0, 0.0, 0.0, 0.0),)
+        case("ImageProjectiveTransformV3", line, slide, (1, 46), -1.0, interpolation="NEAREST", fill_mode=mode)
+
 # Calls that TensorFlow rejects. The script that records the results makes sure of that.
 
 REJECTED: dict[str, Case] = {}
@@ -552,6 +560,9 @@ rejected("QuantizeAndDequantizeV2", x, 1.0, 0.0, range_given=True)
 rejected("Bucketize", x, boundaries=(1.0, 0.0))
 rejected("RandomUniformInt", (2,), 3, 3)
 rejected("CropAndResize", f(1, 2, 2, 1), f(1, 4), (-1,), (1, 1))
+rejected("CropAndResize", f(1, 2, 2, 1), ((0.0, 0.0, 1.0, np.nan),), (0,), (1, 1))
+rejected("ImageProjectiveTransformV2", f(1, 2, 2, 1), f(2, 8), (2, 2), interpolation="NEAREST")
+rejected("ImageProjectiveTransformV2", f(1, 2, 2, 1), f(1, 8), (0, 2), interpolation="NEAREST")
 rejected("NonMaxSuppressionV3", f(2, 4), f(2), 1, 1.5, 0.0)
 rejected("ScaleAndTranslate", f(1, 2, 2, 1), (2, 2), (-1.0, 1.0), (0.0, 0.0))
 rejected("CTCGreedyDecoder", cube, (1, 1, 3))

@@ -11,7 +11,7 @@ import secant as sc
 from secant.interop.model import Model
 from secant.interop.source import SourceGraph, SourceNode
 from secant.interop.tensorflow.ops import TABLE
-from tests.interop.tensorflow.op_cases import CASES, REJECTED, RESULTS, f, tensor
+from tests.interop.tensorflow.op_cases import CASES, REJECTED, RESULTS, f, line, tensor
 
 
 @functools.cache
@@ -58,6 +58,11 @@ def test_an_op_gives_what_tensorflow_gives(name):
     assert expected
     for found, wanted in zip(run(case.op, case.inputs, case.attributes, len(expected)), expected, strict=True):
         assert_same(found, wanted)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if np.array_equal(case.inputs[0], line)])
+def test_compiled_sampling_picks_the_pixels_that_tensorflow_picks(name):
+    assert_same(*run(*CASES[name][:3], device="cpu"), *recorded()[name])
 
 
 @pytest.mark.parametrize("name", REJECTED)

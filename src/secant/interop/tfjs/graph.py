@@ -81,6 +81,8 @@ def _graph(topology: Any) -> Any:
     for node in [*proto.node, *(node for function in proto.library.function for node in function.node_def)]:
         if node.op == "GatherNd":
             node.attr["decodes"].b = True  # here TF.js changes strings that are not UTF-8
+        elif node.op == "CropAndResize":
+            node.attr["exact"].b = True
     return proto
 
 

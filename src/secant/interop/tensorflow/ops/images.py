@@ -9,13 +9,15 @@ import numpy as np
 from secant import image, ops
 from secant.base.dtypes import float32, float64, int32
 from secant.base.errors import ShapeError
-from secant.base.sizes import exact_quotient, hints, larger, must_equal, must_reach, smaller
+from secant.base.sizes import Size, exact_quotient, hints, larger, must_equal, must_reach, same, smaller
 from secant.core.value import Value
-from secant.image.sampling import as_images, sampled
+from secant.image.geometry import cropped
+from secant.image.sampling import as_fill, as_images, sampled
 from secant.interop.bicubic import keys_cubic, pixel_scale, ramp, resized_bicubic
-from secant.interop.checks import one_each, only, require
+from secant.interop.checks import one_each, only, require, require_shape
 from secant.interop.table import Integers, Numbers, Sizes
 from secant.interop.tensorflow.ops.common import numbers, size_tensor, tf_op
+from secant.ops.steps import size_value
 from secant.primitives.suppression import suppress as suppression
 from secant.tensor import Tensor, wrap
 from secant.transforms import cond
@@ -139,8 +141,21 @@ def crop_and_resize(
     *,
     method: Literal["bilinear", "nearest"] = "bilinear",
     extrapolation_value: float = 0.0,
+    exact: bool = False,  # as in TF.js, whose positions are not rounded to float32
 ) -> Tensor:
-    return image.crop_and_resize(ops.astype(x, float32), boxes, which, size, method, extrapolation_value)
+    arguments = ops.astype(x, float32), boxes, which, size, method, extrapolation_value
+    if exact:
+        return image.crop_and_resize(*arguments)
+    require(ops.isfinite(boxes), "a box has a corner that is not finite.")
+    return cropped(*arguments, _spaced_in_float32)
+
+
+def _spaced_in_float32(start: Value, end: Value, last: Value, steps: Value, gaps: Size) -> Value:
+    """This rounding can put the last sample of a whole image outside it, as it does in TensorFlow."""
+    start, end, last, steps = (x.astype(float32) for x in (start, end, last, steps))
+    if same(gaps, 0):
+        return (0.5 * (start + end) * last).astype(float64)
+    return (start * last + steps * ((end - start) * last / size_value(gaps, float32))).astype(float64)
 
 
 @tf_op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3")
@@ -154,33 +169,37 @@ def transform(
     fill_mode: FillMode = "CONSTANT",
     dtype: Any = None,  # that of x
 ) -> Tensor:
-    value = 0 if fill is None else ops.astype(fill, x.dtype)
-    method, mode = interpolation.lower(), fill_mode.lower()
-    if mode == "wrap":
-        return ops.astype(_wrapped_transform(x, transforms, size, method), x.dtype)
-    return ops.astype(
-        image.transform(x, transforms, method, fill_mode=mode, fill_value=value, output_shape=size), x.dtype
-    )
+    """Positions are float32, as in TensorFlow, since their rounding decides which pixel is the nearest."""
+    if x.ndim != 4 or transforms.ndim != 2:
+        raise ShapeError(f"images {hints(x.shape)} must have 4 axes, and transforms {hints(transforms.shape)} 2.")
+    require_shape(transforms, (1 if same(transforms.shape[0], 1) else x.shape[0], 8), "transforms")
+    (height, width), method = one_each(size, 2, "output_shape"), interpolation.lower()
+    if not (must_reach(height, 1) and must_reach(width, 1)):
+        raise ShapeError(f"output_shape must be 1 or more, not {hints(size)}.")
 
-
-def _wrapped_transform(images: Tensor, transforms: Tensor, size: list[Any], method: str) -> Tensor:
-    """TensorFlow counts the turns by the distance between the outer pixels, so its image does not repeat exactly."""
-
-    def wrapped(position: Tensor, pixels: Any) -> Value:
-        last = ops.astype(size_tensor(pixels - 1), float32)
-        turns = ops.trunc(position / ops.maximum(last, 1))
-        turns = ops.where(position < 0, turns - 1, ops.where(position > last, turns, 0))
-        return ops.astype(position - turns * (last + 1), float64).value
+    def placed(position: Tensor, pixels: Size) -> Value:
+        position = ops.astype(_wrapped(position, pixels) if fill_mode == "WRAP" else position, float64)
+        if (method, fill_mode) == ("nearest", "CONSTANT"):
+            position = ops.where(position == -0.5, -1, position)  # a half is rounded away from 0
+        return position.value
 
     a, b, c, d, e, f, g, h = ops.unstack(ops.reshape(transforms, (-1, 8, 1, 1)), axis=1)
-    y, x = ramp(size[0])[:, None], ramp(size[1])
-    depth = g * x + h * y + 1
-    rows, columns = (
-        wrapped((d * x + e * y + f) / depth, images.shape[1]),
-        wrapped((a * x + b * y + c) / depth, images.shape[2]),
-    )
-    pixels, which = as_images(images, method), ops.arange(images.shape[0])[:, None, None].value
-    return wrap(sampled(pixels, which, rows, columns, method, "nearest", pixels.like(0)))
+    row, column = ramp(height)[:, None], ramp(width)
+    depth = g * column + h * row + 1
+    rows = placed((d * column + e * row + f) / depth, x.shape[1])
+    columns = placed((a * column + b * row + c) / depth, x.shape[2])
+    pixels, which = as_images(x, method), ops.arange(x.shape[0])[:, None, None].value
+    outside = as_fill(0 if fill is None else ops.astype(fill, x.dtype), "fill_value", pixels)
+    mode = "nearest" if fill_mode == "WRAP" else fill_mode.lower()
+    return ops.astype(wrap(sampled(pixels, which, rows, columns, method, mode, outside)), x.dtype)
+
+
+def _wrapped(position: Tensor, pixels: Size) -> Tensor:
+    """TensorFlow counts the turns by the distance between the outer pixels, so its image does not repeat exactly."""
+    last = ops.astype(size_tensor(pixels - 1), float32)
+    turns = ops.trunc(position / ops.maximum(last, 1))
+    turns = ops.where(position < 0, turns - 1, ops.where(position > last, turns, 0))
+    return position - turns * (last + 1)
 
 
 # Colour
