@@ -53,10 +53,19 @@ def _operators(name: str) -> tuple[Any, Any, Any]:
         return functions[name](other, self)
 
     def in_place(self: Tensor, other: Any) -> Any:
+        if self._viewed and self.stands_for_array:
+            raise lost_array_write()
         self.assign(forward(self, other).value, target)
         return self
 
     return forward, reflected, in_place
+
+
+def lost_array_write() -> ArgumentError:
+    return ArgumentError(
+        "this tensor stands for a NumPy array among a transform's arguments, and writing to it would not change that "
+        "array. Pass a tensor, made with sc.asarray, or return a new one, made with x = x + 1 or x.copy()."
+    )
 
 
 def _unary(name: str) -> Callable[[Tensor], Any]:
@@ -209,10 +218,7 @@ class Tensor(Cell):
         if not self._viewed:
             return
         if self.stands_for_array:
-            raise ArgumentError(
-                "this tensor stands for a NumPy array among a transform's arguments, and writing to it would not "
-                "change that array. Pass a tensor, made with sc.asarray, or call .copy() first and return the result."
-            )
+            raise lost_array_write()
         if self.is_view:
             raise ArgumentError(
                 "this tensor was cut from another, and writing to it would not change that one, as it would in NumPy. "

@@ -110,7 +110,6 @@ TRANSFORMS = {
     "grad": sc.grad,
     "grad of jit": lambda f: sc.grad(sc.jit(f)),
     "vmap": sc.vmap,
-    "custom_jvp": sc.custom_jvp,
 }
 
 
@@ -122,6 +121,31 @@ def test_an_assignment_that_would_not_reach_a_numpy_argument_is_an_error(name):
         function(x)
     TRANSFORMS[name](lambda x: with_first_set(x.copy()))(x)
     TRANSFORMS[name](lambda x: with_first_set(sc.asarray(x)))(x)
+    assert not x.any()
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_an_update_that_would_not_reach_a_numpy_argument_is_an_error(name):
+    def step(parameters):
+        parameters["w"] -= 1
+        return parameters["w"].sum()
+
+    with pytest.raises(sc.ArgumentError, match="NumPy array"):
+        TRANSFORMS[name](step)({"w": np.ones((2, 2), np.float32)})
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, *TRANSFORMS.values()])
+@pytest.mark.parametrize("kind", ["jvp", "vjp"])
+def test_a_function_with_a_custom_rule_cannot_write_to_an_argument(kind, outer):
+    if kind == "jvp":
+        function = sc.custom_jvp(with_first_set)
+        function.defjvp(lambda xs, dxs: (function(*xs), dxs[0].sum()))
+    else:
+        function = sc.custom_vjp(with_first_set)
+        function.defvjp(lambda x: (with_first_set(x), None), lambda _, g: (None,))
+    x = sc.zeros((2, 2))
+    with pytest.raises(sc.ArgumentError, match="with_first_set: the function writes to an argument"):
+        outer(function)(x)
     assert not x.any()
 
 
@@ -141,7 +165,7 @@ def test_an_array_that_is_only_an_example_may_be_assigned_to():
 
 def test_a_numpy_argument_is_never_written_to():
     x = np.zeros(5, np.float32)
-    assert_array_equal(sc.jit(lambda x: x.__iadd__(1))(x), np.ones(5))
+    assert_array_equal(sc.jit(lambda x: x.copy().__iadd__(1))(x), np.ones(5))
     assert_array_equal(x, np.zeros(5))
 
 

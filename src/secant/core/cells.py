@@ -7,9 +7,8 @@ that other threads can see is patched.
 from __future__ import annotations
 
 import itertools
-import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from secant.base.errors import TraceError
@@ -23,6 +22,7 @@ class Cell:
     _made_in: frozenset[int] = frozenset()  # the frames that were open when it was made
     is_host_state = False  # it belongs to no device, wherever its values are computed
     is_shared = False  # other threads may write it between a transform's `reserve` and its `release`
+    pin: Callable[[], Value] | None = None  # gives a trace the numbers, and has its program guarded on them
 
     @property
     def value(self) -> Value:
@@ -88,51 +88,21 @@ class Snapshot:
     """An object as a trace first saw it: its attributes, and what is in the lists and dicts among them."""
 
     def __init__(self, subject: Any) -> None:
-        attributes = object.__getattribute__(subject, "__dict__")
-        self.subject, self._attributes, self._version = subject, attributes, attributes.get("_version", 0)
-        self._containers: dict[int, tuple[Any, list[Any]]] = {}
-        pending = [] if issubclass(type(subject), Cell) else [attributes]
+        self.subject, self.attributes = subject, object.__getattribute__(subject, "__dict__")
+        self.version = self.attributes.get("_version", 0)
+        self.containers: dict[int, tuple[Any, list[Any]]] = {}  # by id, with their contents
+        pending = [] if issubclass(type(subject), Cell) else [self.attributes]
         while pending:
             item = pending.pop()
-            if isinstance(item, list | tuple | set | dict) and id(item) not in self._containers:
-                self._containers[id(item)] = item, _contents(item)
-                pending += self._containers[id(item)][1]
-
-    def is_current(self) -> bool:
-        return Watchlist([self]).is_current()
-
-    def changed_attributes(self) -> list[str]:
-        """Those that have been set, added or removed since."""
-        _, contents = self._containers.get(id(self._attributes), (None, []))
-        before, now = dict(zip(contents, contents[len(contents) // 2 :])), self._attributes
-        return [name for name in before | now if before.get(name) is not now.get(name) and name != "_version"]
+            if issubclass(type(item), tuple):
+                pending += item
+            elif issubclass(type(item), list | set | dict) and id(item) not in self.containers:
+                self.containers[id(item)] = item, contents_of(item)
+                pending += self.containers[id(item)][1]
 
 
-class Watchlist:
-    """Tests many snapshots at once, without a Python call for each: a training step watches every weight and layer."""
-
-    def __init__(self, snapshots: Sequence[Snapshot]) -> None:
-        self._attributes = [snapshot._attributes for snapshot in snapshots]
-        self._versions = [snapshot._version for snapshot in snapshots]
-        self._views: list[Any] = []
-        self._lengths: list[int] = []
-        self._contents: list[Any] = []
-        for container, contents in (pair for snapshot in snapshots for pair in snapshot._containers.values()):
-            views = [container, container.values()] if isinstance(container, dict) else [container]
-            if not isinstance(container, tuple):
-                self._views += views
-                self._lengths += [len(contents) // len(views)] * len(views)
-                self._contents += contents
-
-    def is_current(self) -> bool:
-        return not self._attributes or (
-            list(map(dict.get, self._attributes, itertools.repeat("_version"), itertools.repeat(0))) == self._versions
-            and list(map(len, self._views)) == self._lengths
-            and all(map(operator.is_, itertools.chain.from_iterable(self._views), self._contents))
-        )
-
-
-def _contents(container: Any) -> list[Any]:
+def contents_of(container: Any) -> list[Any]:
+    """Its items. Those of a dict are its keys, and then its values."""
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
@@ -140,6 +110,9 @@ class Trainable(Watched):
     """What `grad` needs of a Module."""
 
     def parameters(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def members(self) -> Iterable[tuple[str, Any]]:
         raise NotImplementedError
 
 

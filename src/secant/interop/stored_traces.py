@@ -61,7 +61,7 @@ class _Stage:
         return recording
 
     def store(self, arguments: Arguments, free: FreeSizes, recording: Recording) -> None:
-        if not recording.watched and (key := self._key(arguments, free)):
+        if not recording.guards and (key := self._key(arguments, free)):
             entry = replace(recording), storing.fingerprint_of(recording.graph)  # the copy has no cached properties
             storing.store(key, entry, self.traces.identity().stand_ins)
 

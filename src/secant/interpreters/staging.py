@@ -62,9 +62,12 @@ class Recorder(Interpreter):
         self.scope, self.device = scope or Scope(), device
         self.inputs: list[Var] = []
         self.nodes: list[Node] = []
+        self.pins: dict[Var, Callable[[], Value]] = {}  # inputs whose numbers can be had, at the price of a guard
 
-    def new_input(self, type: ArrayType, steady: bool = False) -> Staged:
+    def new_input(self, type: ArrayType, steady: bool = False, pin: Callable[[], Value] | None = None) -> Staged:
         self.inputs.append(Var(type, steady=steady))
+        if pin:
+            self.pins[self.inputs[-1]] = pin
         return Staged(self, type, self.inputs[-1])
 
     def var_of(self, value: Value) -> Var:
@@ -249,14 +252,16 @@ def known_elements(value: Value) -> np.ndarray | None:
         if not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
             nodes.append(node)
+    inputs = [var for var in staging.inputs if var in needed]
     # A primitive outside the registry is a file's own op, which cannot run here.
-    if not needed.isdisjoint(staging.inputs) or any(node.primitive.name not in primitives for node in nodes):
+    if any(var not in staging.pins for var in inputs) or any(node.primitive.name not in primitives for node in nodes):
         return None
-    if (sizes := exact_sizes(nodes[::-1], staging.var_of(value))) is not None:
+    if not inputs and (sizes := exact_sizes(nodes[::-1], staging.var_of(value))) is not None:
         return sizes
 
     def run(node: Node, operands: Any, params: dict[str, Any]) -> Any:
         return _on_host(node.primitive, operands, with_sizes(params, int))
 
-    (result,) = Graph([], nodes[::-1], [staging.var_of(value)], staging.scope).evaluate([], apply=run)
+    graph = Graph(inputs, nodes[::-1], [staging.var_of(value)], staging.scope)
+    (result,) = graph.evaluate([staging.pins[var]() for var in inputs], apply=run)
     return known_elements(result)

@@ -46,6 +46,15 @@ class TracedScalar(Tensor):
         return f"TracedScalar({self.dtype})"
 
 
+class Proxy:
+    """An object that takes an array's place, and notes whether it reached an op."""
+
+    __slots__ = ()
+
+    def operand(self) -> TensorLike:
+        raise NotImplementedError
+
+
 def _require_int64(exact: Value) -> None:
     """Python's ints grow, and a negative power makes a float. A program can do neither, so it raises instead."""
     fits = (elementwise.abs(exact) < 2.0**63) & elementwise.floor(exact).equals(exact)
@@ -159,6 +168,8 @@ def value_of(x: TensorLike, name: str, dtype: DType | None = None) -> Value:
         return x.value if dtype is None else x.value.astype(dtype)
     if isinstance(x, Value):  # one op hands its operand on to another
         return x if dtype is None else x.astype(dtype)
+    if isinstance(x, Proxy):
+        return value_of(x.operand(), name, dtype)
     if isinstance(x, list | tuple | range):
         return _from_nested(x, name, dtype)
     if holds_objects(x):

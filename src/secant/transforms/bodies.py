@@ -71,7 +71,7 @@ def trace_body(
     def as_input(cell: Cell, value: Value) -> Value:
         read.append(cell)
         staging.device = common_device(staging.device, value.device)
-        return staging.new_input(value.type)
+        return staging.new_input(value.type, pin=cell.pin)
 
     with Staging(outer.scope if outer else Scope(), outer and outer.device) as staging, Frame(as_input) as frame:
         staging.rounds_products = bool(outer and outer.rounds_products)

@@ -111,6 +111,10 @@ class Arguments:
         self.kind = Kind(self.structure, tuple(self.slots), tuple(inputs), tuple(views), config.default_float)
         self.shapes = tuple(shapes)
 
+    @property
+    def statics(self) -> list[Any]:
+        return [slot.content for slot in self.slots if isinstance(slot, Static) and not isinstance(slot, Guarded)]
+
     def make_exclusive(self, number: int) -> None:
         """See that only this call, and the tensor that it came from, can reach an input's memory."""
         source = self.sources[number]

@@ -20,6 +20,8 @@ from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 from secant.transforms.arguments import require_function
 from secant.transforms.bodies import Body, Leaf, Surroundings, trace_body
+from secant.transforms.python_random import refusing_draws
+from secant.transforms.reachable import Reachable
 
 
 def _predicate(value: Value, what: str) -> Value:
@@ -154,7 +156,8 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     carry = _Carry("while_loop", init_val)
 
     def trace(function: Callable[[Any], Any]) -> Body:
-        return trace_body("while_loop", lambda state: function(unflatten(carry.structure, state)), carry.leaves)
+        with refusing_draws("while_loop", Reachable([cond_fun, body_fun]).generators.values()):
+            return trace_body("while_loop", lambda state: function(unflatten(carry.structure, state)), carry.leaves)
 
     body = carry.settle(lambda: trace(lambda state: carry.nested(body_fun(state))))
     what = "while_loop: the result of cond_fun"
@@ -219,11 +222,12 @@ def scan(
             raise ArgumentError("scan: f must return a pair (state, y). With nothing to collect, return (state, None).")
         return carry.nested(returned[0]), returned[1]
 
-    body = carry.settle(
-        lambda: trace_body(
-            "scan", function, [*carry.leaves, *map(Leaf, sequences)], [*(x.type for x in carry.values), *elements]
-        )
-    )
+    def trace() -> Body:
+        types = [*(x.type for x in carry.values), *elements]
+        return trace_body("scan", function, [*carry.leaves, *map(Leaf, sequences)], types)
+
+    with refusing_draws("scan", Reachable([f]).generators.values()):
+        body = carry.settle(trace)
     around = Surroundings(body)
 
     def step(read: list[Value], values: list[Value], written: list[Value], items: list[Value]) -> list[Value]:

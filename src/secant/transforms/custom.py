@@ -64,18 +64,6 @@ def _matching(
     return matched
 
 
-def _released(result: Any) -> Any:
-    """A tensor that is returned no longer stands for a NumPy argument, so the caller may write to it."""
-
-    def is_held(leaf: Any) -> bool:
-        return isinstance(leaf, Tensor) and leaf.stands_for_array
-
-    leaves, structure = flatten(result)
-    if not any(map(is_held, leaves)):
-        return result
-    return unflatten(structure, [wrap(leaf.value) if is_held(leaf) else leaf for leaf in leaves])
-
-
 def _pair(returned: Any, complaint: str) -> Any:
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise ArgumentError(complaint)
@@ -86,8 +74,8 @@ class _Custom:
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> None:
         require_function(type(self).__name__, fun=fun)
         functools.update_wrapper(self, fun, updated=())
-        self._function = fun
         self._name = f"{type(self).__name__} of {getattr(fun, '__name__', 'a function')}"
+        self._function = fun
         self._constant = sorted(set(positions(nondiff_argnums, f"{self._name}: nondiff_argnums")))
         if any(place < 0 for place in self._constant):
             raise ArgumentError(f"{self._name}: nondiff_argnums is {nondiff_argnums}. Count them from 0, at the front.")
@@ -102,6 +90,21 @@ class _Custom:
             arguments.insert(place, constant)
         return arguments
 
+    def _call(self, function: Callable[..., Any], /, *positional: Any, **keywords: Any) -> Any:
+        """A rule cannot say how a write to an argument is differentiated, so the function gets copies to try it on."""
+        leaves, structure = flatten((positional, keywords))
+        held = {i: x.value for i, x in enumerate(leaves) if isinstance(x, Tensor) and not is_scalar(x)}
+        copies = [wrap(held[i]) if i in held else x for i, x in enumerate(leaves)]
+        before = [copies[i].value for i in held]
+        positional, keywords = unflatten(structure, copies)
+        result = function(*positional, **keywords)
+        if any(copies[i].value is not value for i, value in zip(held, before)):
+            raise ArgumentError(
+                f"{self._name}: the function writes to an argument, and its rule cannot account for that. Compute a "
+                "new tensor, with x = x + 1 or x.copy(), and return that."
+            )
+        return result
+
     def _result(self, returned: Any) -> _Tree:
         leaves, structure = flatten(returned)
         return _Tree(unflatten(structure, [wrap(value_of(x, f"{self._name}: a result")) for x in leaves]), "")
@@ -111,7 +114,7 @@ class _Custom:
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
         if not running:
-            return _released(self._function(*with_tensors(positional, self._name), **keywords))
+            return self._call(self._function, *with_tensors(positional, self._name), **keywords)
         try:
             bound = inspect.signature(self._function).bind(*positional, **keywords)
         except TypeError as error:
@@ -126,7 +129,7 @@ class _Custom:
         interpreters = filter(None, [this_thread.staging, *(x.interpreter for x in given.values)])
         top = max(interpreters, key=lambda interpreter: interpreter.level, default=None)
         if top is None or isinstance(top, Tape):
-            return self._function(*self._merged(constants, given.holding(given.values)))
+            return self._call(self._function, *self._merged(constants, given.holding(given.values)))
         return self._by_rule(top, constants, given) if isinstance(top, ForwardMode) else self._as_node(constants, given)
 
     def _by_rule(self, mode: ForwardMode, constants: list[Any], given: _Tree) -> Any:
@@ -147,7 +150,8 @@ class _Custom:
         count, moving = len(given.values), chosen(given.values, is_inexact(given.values))
 
         def function(inputs: list[Tensor]) -> Any:
-            result = self._result(self._function(*self._merged(constants, given.holding([x.value for x in inputs]))))
+            arguments = self._merged(constants, given.holding([x.value for x in inputs]))
+            result = self._result(self._call(self._function, *arguments))
             return result.holding(result.values)
 
         def rule(inputs: list[Tensor]) -> list[Tensor]:
@@ -257,7 +261,7 @@ class custom_vjp(_Custom):
         if self._rules is None:
             raise ArgumentError(f"{self._name}: it has no rule yet. Give one with defvjp.")
         fwd, bwd = self._rules
-        returned = fwd(*self._merged(constants, given.holding(primals)))
+        returned = self._call(fwd, *self._merged(constants, given.holding(primals)))
         value, residuals = _pair(returned, f"{self._name}: fwd must return a pair (result, residuals).")
         result, saved = self._result(value), _Tree(residuals, f"{self._name}: a residual")
         moving = chosen(result.values, is_inexact(result.values))

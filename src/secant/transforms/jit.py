@@ -17,13 +17,15 @@ from secant.base.trees import flatten, map_leaves
 from secant.core.tracing import running, this_thread
 from secant.interpreters.reverse import Tape
 from secant.ops.conversion import value_of
-from secant.tensor import Tensor, wrap
+from secant.tensor import Tensor, lost_array_write, wrap
 from secant.transforms import reasons
 from secant.transforms.arguments import positions, require_function, with_tensors
 from secant.transforms.call_arguments import Arguments, Kind, Static
 from secant.transforms.direct import MISSED, DirectCalls
+from secant.transforms.outside_state import OutsideState
 from secant.transforms.precision import AtPrecision, checked_precision
-from secant.transforms.recording import FreeSizes, NumbersWanted, Recording, record
+from secant.transforms.recording import FreeSizes, NumbersWanted, Recording, called_with_copies, record
+from secant.transforms.slots import Slot
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
 KEPT_REASONS = 100
@@ -81,6 +83,18 @@ def _are_plain(positional: Sequence[Any], arguments: Arguments) -> bool:
     return arguments.slots == [*range(len(positional))] and all(type(x) in (Tensor, np.ndarray) for x in positional)
 
 
+def _result_types(recording: Recording) -> list[Any]:
+    """The dtype of each tensor in the result, and the type of each other leaf."""
+    outputs = iter(recording.graph.outputs)
+    return [str(next(outputs).dtype) if leaf is Tensor else type(leaf) for leaf in recording.result_leaves]
+
+
+def _refuse_writes_to_arrays(recording: Recording, arguments: Arguments) -> None:
+    """The recording may have been made for a tensor in that place."""
+    if any(isinstance(x, int) and isinstance(arguments.sources[x], np.ndarray) for x in recording.written):
+        raise lost_array_write()
+
+
 def _holds_tangents(tree: Any) -> bool:
     """Whether a user's derivative rule is calling. Its ops on tangents must be told apart from its others."""
     return any(isinstance(x, Tensor) and isinstance(x._value.interpreter, Tape) for x in flatten(tree)[0])
@@ -114,6 +128,8 @@ class Jitted:
         self._keeps_arrays = keeps_arrays
         self._last_kind: Kind | None = None  # that was traced
         self._direct = DirectCalls()
+        self._varying: set[Slot] = set()  # outside variables and attributes that have changed between calls
+        self._may_stand_in = True
         self.latest: Recording | None = None  # that a call has looked up
         self.trace_count = 0
         self.trace_reasons: list[str] = []
@@ -138,15 +154,19 @@ class Jitted:
                 self._guarded |= {place for place, slot in enumerate(arguments.slots) if slot == wanted.number}
             else:
                 self.latest = recording
-                if not keywords and not recording.written and _are_plain(positional, arguments):
+                if recording.written and self._keeps_arrays:
+                    _refuse_writes_to_arrays(recording, arguments)
+                if not keywords and not recording.has_effects and _are_plain(positional, arguments):
                     self._direct.learn(recording)
                 return recording.replay(arguments, sizes)
+
+    def _call(self, arguments: tuple[Any, Any]) -> Any:
+        return self._function(*arguments[0], **arguments[1])
 
     def _inlined(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """The enclosing trace takes the ops. Arguments still become tensors, and results are still new ones."""
         call = with_tensors((positional, keywords), "jit")
-        positional, keywords = map_leaves(lambda x: x.content if isinstance(x, Static) else x, call)
-        result = self._function(*positional, **keywords)
+        result = called_with_copies(self._call, map_leaves(lambda x: x.content if isinstance(x, Static) else x, call))
         return map_leaves(
             lambda x: wrap(value_of(x, "jit: a result")) if isinstance(x, Tensor | np.ndarray) else x, result
         )
@@ -163,15 +183,41 @@ class Jitted:
         reason, free = self._reason(family, arguments), self._free(family, arguments)
         recording = self._store and self._store.fetch(arguments, free)
         if not recording or type(recording.sizes_for(arguments.shapes)) is not tuple:
-            recording = record(
-                lambda call: self._function(*call[0], **call[1]), arguments, free, self._may_guard, self._keeps_arrays
-            )
+            recording = self._record(family, arguments, free)
             if self._store:
                 self._store.store(arguments, free, recording)
         self.trace_count += 1
         self.trace_reasons, self._last_kind = [*self.trace_reasons, reason][-KEPT_REASONS:], arguments.kind
         family.add(recording)
         return recording, recording.sizes_for(arguments.shapes)
+
+    def _record(self, family: _Family, arguments: Arguments, free: FreeSizes) -> Recording:
+        """With stand-ins for outside arrays and changing floats, unless the function has shown that it notices them."""
+        latest = family.recordings[-1] if family.recordings else None
+        if latest and latest.guards:
+            self._varying.update(latest.guards.changed_slots())
+        roots = () if self._store else (self._function, *arguments.statics)  # a model's stage has no user's code
+        while True:
+            outside = OutsideState(roots, self._varying, self._may_stand_in)
+            try:
+                recording = record(self._call, arguments, free, self._may_guard, self._keeps_arrays, outside)
+            except NumbersWanted:
+                outside.undo()
+                raise
+            except Exception:
+                if not outside.stand_ins:
+                    raise
+                outside.undo()
+                outside = OutsideState(roots, self._varying, may_stand_in=False)
+                recording = record(self._call, arguments, free, self._may_guard, self._keeps_arrays, outside)
+                self._may_stand_in = False  # only now is it clear that they were at fault
+            if outside.has_number_stand_ins and latest and _result_types(recording) != _result_types(latest):
+                outside.undo()  # a traced float makes a tensor of what it meets, which may be a NumPy array
+                self._may_stand_in = False
+                continue
+            if recording.shared_with(arguments):
+                outside.undo()  # it will be traced again for this call
+            return recording
 
     def _reason(self, family: _Family, arguments: Arguments) -> str:
         if self._last_kind is None:
@@ -180,8 +226,8 @@ class Jitted:
         if not family.recordings:
             return reasons.other_kind(self._last_kind, arguments.kind, names)
         latest = family.recordings[-1]
-        if not latest.is_current():
-            return reasons.other_attributes(latest.watched)
+        if latest.guards and not latest.is_current():
+            return latest.guards.change()
         return reasons.other_sizes(latest.sizes_for(arguments.shapes), latest.shapes, arguments, names)
 
     def _free(self, family: _Family, arguments: Arguments) -> FreeSizes:
@@ -213,9 +259,10 @@ def jit(
     """`fun` as one compiled program, with its ops fused.
 
     Tensors, arrays and numbers are inputs, so new values compile nothing, and a size that has been seen to vary
-    becomes free. Bools, strings, Modules and static arguments select a program. Tensors from outside are read afresh
-    on every call, and writes to them take effect. The result's `trace_reasons` says why it was compiled each time.
-    With `precision="bfloat16"`, float32 products and convolutions round their operands to that, and sum in float32.
+    becomes free. Bools, strings, Modules and static arguments select a program. Tensors, arrays and Python state from
+    outside are read afresh on every call, and writes to tensors take effect. The result's `trace_reasons` says why it
+    was compiled each time. With `precision="bfloat16"`, float32 products and convolutions round their operands to
+    that, and sum in float32.
 
     >>> f = sc.jit(lambda x, scale: sc.sqrt(x) * scale)
     >>> f(sc.asarray([4.0, 9.0]), 10)

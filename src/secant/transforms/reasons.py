@@ -10,7 +10,6 @@ from typing import Any
 
 from secant.base.sizes import Guard, Shape, Symbolic
 from secant.base.trees import Structure
-from secant.core.cells import Cell, Snapshot
 from secant.transforms.call_arguments import Arguments, Kind, Static
 from secant.transforms.matching import Axis, Fixed, Mismatch, Tied
 
@@ -64,16 +63,6 @@ def _described(kind: Kind, slot: int | Static) -> str:
         return f"{slot.content!r:.60}"
     dtype, rank, device, is_number = kind.inputs[slot]
     return f"a Python {dtype} number" if is_number else f"{dtype} of rank {rank} on {device or 'the host'}"
-
-
-def other_attributes(watched: Sequence[Snapshot]) -> str:
-    changed = next((snapshot for snapshot in watched if not snapshot.is_current()), None)
-    if changed is None:  # another thread has changed it back
-        return "An object that the function reads has changed."
-    kind, names = type(changed.subject).__name__, changed.changed_attributes()
-    if isinstance(changed.subject, Cell):
-        return f"A {kind} was frozen or unfrozen."
-    return f"{' and '.join(f'{kind}.{name}' for name in names) or f'Something inside a {kind}'} has changed."
 
 
 def other_sizes(mismatch: Mismatch, own: Sequence[Shape], arguments: Arguments, names: Sequence[str]) -> str:

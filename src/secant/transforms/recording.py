@@ -1,7 +1,8 @@
 """Tracing a user's function once into a Graph, and replaying that for later calls.
 
 Tensors, arrays and numbers among the arguments become inputs, and so does every outside tensor that the function
-reads. Every tensor that it writes becomes an output. Anything else is part of the recording.
+reads. Every tensor that it writes becomes an output. Anything else is part of the recording, which is guarded on the
+Python state that it came from.
 """
 
 import functools
@@ -20,7 +21,7 @@ from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
 from secant.core.backend import backend_of
-from secant.core.cells import Cell, Frame, Snapshot, Watched, Watchlist, as_kept_by, assign_all, open_frames
+from secant.core.cells import Cell, Frame, Snapshot, Watched, as_kept_by, assign_all, open_frames
 from secant.core.graph import Graph
 from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
@@ -32,7 +33,9 @@ from secant.interpreters.staging import Staged, Staging
 from secant.ops.conversion import TracedScalar, is_scalar, value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms.call_arguments import Arguments, Guarded, Static, is_guardable
+from secant.transforms.guards import StateGuards
 from secant.transforms.matching import matcher
+from secant.transforms.outside_state import LiveCell, OutsideState, Store
 
 # For each input, for each axis: a name if the size is free, else None.
 FreeSizes: TypeAlias = Sequence[Sequence[str | None]]
@@ -64,18 +67,19 @@ def want_numbers(value: Value) -> None:
 
 @dataclass(eq=False)
 class Recording:
-    graph: Graph  # (arguments, outside cells) -> (result's tensors, written cells)
+    graph: Graph  # (arguments, outside cells) -> (result's tensors, stored tensors, written cells)
     shapes: list[Shape]  # of the arguments, with free sizes
     cells: list[Cell]
     written: list[Cell | int]  # an outside cell, or an argument's number
     result_leaves: list[Any]  # with the class Tensor where a graph output goes
     result_structure: Structure
-    watched: list[Snapshot]
+    guards: StateGuards | None = None
+    stores: Sequence[Store] = ()
     _turns: dict[int, Any] = field(default_factory=dict)  # a lock for each process
 
     @functools.cached_property
     def is_current(self) -> Callable[[], bool]:
-        return Watchlist(self.watched).is_current
+        return self.guards.checker() if self.guards else lambda: True
 
     @functools.cached_property
     def sizes_for(self) -> Callable[[Sequence[Shape]], Any]:
@@ -87,12 +91,23 @@ class Recording:
         """The ids of the cells that the function reaches other than as arguments."""
         return frozenset(id(cell) for cell in (*self.cells, *self.written) if isinstance(cell, Cell))
 
+    @functools.cached_property
+    def has_effects(self) -> bool:
+        return bool(self.written or self.stores)
+
     def shared_with(self, arguments: Arguments) -> frozenset[int]:
         """Arguments that the function also reaches from outside. Writes and `grad` must see each as one tensor."""
-        return self.outside.intersection(map(id, arguments.sources))
+        outside = self.outside
+        if self.written and self._live:
+            outside |= {id(source) for cell in self._live if isinstance(source := cell.fetch(), Cell)}
+        return outside.intersection(map(id, arguments.sources))
+
+    @functools.cached_property
+    def _live(self) -> list[LiveCell]:
+        return [cell for cell in self.cells if isinstance(cell, LiveCell)]
 
     def replay(self, arguments: Arguments, sizes: tuple[Size, ...]) -> Any:
-        if not self.written or this_thread.staging is not None or open_frames():
+        if not self.has_effects or this_thread.staging is not None or open_frames():
             return self._replay(arguments, sizes, self.graph, {})
         with self._turns.setdefault(os.getpid(), threading.RLock()):  # so that no thread's update is lost
             graph, loans = self._claim_state(arguments), {}
@@ -146,12 +161,16 @@ class Recording:
         if this_thread.staging is None:
             outputs = iter(call(*inputs, graph=graph, sizes=sizes))
         else:
-            for snapshot in self.watched:
+            for snapshot in self.guards.snapshots if self.guards else ():
                 Watched.watch(snapshot.subject)
             outputs = iter(graph.evaluate(inputs, sizes))
         result = self.result(outputs, sizes)
-        if self.written:
+        if self.has_effects:
+            plain = functools.partial(self._plain, sizes=sizes)
+            assignments = [(store.slot, store.filled(outputs, plain)) for store in self.stores]
             self._write(arguments, outputs, loans)
+            for slot, content in assignments:
+                slot.set(content)
         return result
 
     def _write(self, arguments: Arguments, outputs: Iterator[Value], loans: dict[int, Value]) -> None:
@@ -184,9 +203,10 @@ def record(
     free: FreeSizes,
     may_guard: bool = False,
     keeps_arrays: bool = False,
+    outside: OutsideState | None = None,
 ) -> Recording:
     """Trace `function(tree of arguments)`. The flags are those of `Jitted`."""
-    scope = Scope()
+    scope, outside = Scope(), outside or OutsideState(())
     shapes = _with_free_sizes(arguments.shapes, free, scope)
     cells: list[Cell] = []
 
@@ -195,7 +215,7 @@ def record(
             value.interpreter.require_running()
         cells.append(cell)
         staging.device = common_device(staging.device, value.device)
-        return staging.new_input(ArrayType(tuple(map(int, value.shape)), value.dtype), steady=True)
+        return staging.new_input(ArrayType(tuple(map(int, value.shape)), value.dtype), steady=True, pin=cell.pin)
 
     with _Tracing(scope) as staging, Frame(as_input) as frame:
         staging.guardable = [may_guard and is_guardable(value) for value in arguments.values]
@@ -207,11 +227,11 @@ def record(
             if number in guards and kind is Tensor:
                 tensor = wrap(from_host(guards[number].content))
             passed.append(tensor.standing_for(source) if keeps_arrays or isinstance(source, Tensor) else tensor)
-        settings = [leaf for slot in arguments.slots if isinstance(slot, Static) for leaf in flatten(slot.content)[0]]
-        frame.watched.update({id(leaf): Snapshot(leaf) for leaf in settings if _is_plain_object(leaf)})
+        frame.watched.update({id(x): Snapshot(x) for x in flatten(arguments.statics)[0] if _is_plain_object(x)})
         before = [tensor.value for tensor in passed]
         tree = [_content(slot, passed) for slot in arguments.slots]
-        leaves, structure = flatten(_called(function, unflatten(arguments.structure, tree)))
+        with outside.tracing(staging, frame):
+            leaves, structure = flatten(called_with_copies(function, unflatten(arguments.structure, tree)))
         _refuse_hidden_tensors(leaves, staging)
         is_output = [isinstance(leaf, Tensor | np.ndarray) for leaf in leaves]
         outputs = [value_of(leaf, "jit: a result") for leaf, is_out in zip(leaves, is_output) if is_out]
@@ -220,12 +240,13 @@ def record(
         read = set(map(id, cells))
         for cell in (cell for cell, _ in frame.written.values() if id(cell) not in read):
             as_input(cell, cell._value)  # its memory receives the new value
-        graph = staging.graph([*outputs, *(value for _, value in written)])
+        graph = staging.graph([*outputs, *outside.stored, *(value for _, value in written)])
     scope.is_open = False
+    state = outside.guards(frame, cells, set(map(id, arguments.sources)))
     for cell, var in zip(cells, graph.inputs[len(passed) :]):
-        var.steady = id(cell) not in frame.written
+        var.steady = id(cell) not in frame.written and not isinstance(cell, LiveCell)
     leaves = [Tensor if is_out else leaf for leaf, is_out in zip(leaves, is_output)]
-    return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, [*frame.watched.values()])
+    return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, state, outside.stores)
 
 
 def _content(slot: int | Static, passed: Sequence[Tensor]) -> Any:
@@ -234,7 +255,7 @@ def _content(slot: int | Static, passed: Sequence[Tensor]) -> Any:
     return passed[slot] if isinstance(slot, int) else slot.content
 
 
-def _called(function: Callable[[Any], Any], tree: Any) -> Any:
+def called_with_copies(function: Callable[[Any], Any], tree: Any) -> Any:
     """The function gets copies of the caller's lists and dicts, so a change to one would be lost."""
     leaves, structure = flatten(tree)
     result = function(tree)
