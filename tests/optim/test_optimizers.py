@@ -254,12 +254,11 @@ def test_mistakes_are_explained(mistake, message):
 
 
 @pytest.mark.parametrize("wrap", [sc.jit, sc.checkpoint, functools.partial, lambda block: sc.vmap(block.forward)])
-def test_a_module_that_only_a_wrapper_holds_is_refused_unless_it_is_frozen(wrap):
-    block, head = sc.nn.Linear(2, 2), sc.nn.Linear(2, 2)
-    with pytest.raises(sc.ArgumentError, match="'0' is a function around a Linear"):
-        sc.optim.SGD(sc.nn.Sequential(wrap(block), head))
-    sc.optim.SGD(sc.nn.Sequential(wrap(block), block))
-    sc.optim.SGD(sc.nn.Sequential(wrap(block.freeze()), head))
+def test_a_module_that_only_a_wrapper_holds_trains(wrap):
+    block = sc.nn.Linear(2, 2)
+    model, before = sc.nn.Sequential(wrap(block)), np.array(block.bias)
+    sc.optim.SGD(model, 1.0).step(sc.grad(lambda model: model(sc.ones((1, 2))).sum())(model))
+    np.testing.assert_allclose(block.bias, before - 1)
 
 
 @pytest.mark.parametrize("metric", [None, "low", [1.0, 2.0]])

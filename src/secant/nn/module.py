@@ -5,9 +5,8 @@ from __future__ import annotations
 import copy
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FunctionType
 from typing import Any, Self
-
-import numpy as np
 
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, some
@@ -17,6 +16,7 @@ from secant.core.tracing import running
 from secant.core.value import owned
 from secant.nn.adapter import Adapted
 from secant.nn.describing import Summary, outline, results_seen, summarised
+from secant.nn.references import copy_function, referents, refers_to_weights
 from secant.ops.arguments import as_flag
 from secant.ops.conversion import TensorLike, value_of
 from secant.primitives.movement import on_device
@@ -24,8 +24,8 @@ from secant.tensor import Buffer, Parameter, Tensor, wrap
 
 
 class Module(Trainable):
-    """Subclass it and write `forward`. Parameters, Buffers and Modules are found in its attributes, and in the
-    lists, tuples and dicts among them.
+    """Subclass it and write `forward`. Parameters, Buffers and Modules are found in its attributes, in the
+    lists, tuples and dicts among them, and in what the functions among them refer to.
 
     >>> class Scale(sc.nn.Module):
     ...     def __init__(self):
@@ -57,8 +57,6 @@ class Module(Trainable):
         return found.adapter.added_to(found) if isinstance(found, Parameter) and found.adapter else found
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, np.ndarray):  # `self.table *= 2` sets the same array again
-            object.__setattr__(self, "_version", self._version + 1)
         if isinstance(value, Adapted):  # a tie is to the weight itself, which carries its adapter
             value = value.base
         held = vars(self).get(name)
@@ -67,6 +65,14 @@ class Module(Trainable):
             held.assign(value_of(value, name), f"{type(self).__name__}.{name}")
         else:
             object.__setattr__(self, name, value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = duplicate = copy.copy(self)  # which a function may refer to
+        for _, member in _members_of("", dict(self.members()), {}, stops_at_modules=True):
+            if isinstance(member, FunctionType) and id(member) not in memo and refers_to_weights(member):
+                copy_function(member, memo)
+        vars(duplicate).update(copy.deepcopy(vars(duplicate), memo))
+        return duplicate
 
     def register_buffer(self, name: str, tensor: TensorLike) -> None:
         """Keep state that does not train. It is short for setting the attribute to a `Buffer`."""
@@ -94,6 +100,8 @@ class Module(Trainable):
         weights = self.named_weights()
         missing = [name for name in weights if name not in state]
         extra = [name for name in state if name not in weights]
+        if missing and set(missing) == weights.keys() - dict(self._walk(into_functions=False)).keys():
+            missing = []  # the first checkpoints hold none of the weights that only functions refer to
         if strict and (missing or extra):
             raise ArgumentError(
                 f"load_state_dict: the state lacks {some(missing)} and has the unknown {some(extra)}. "
@@ -149,9 +157,14 @@ class Module(Trainable):
         """A copy whose weights are on a device, or this Module if they are there already. Make optimizers after it."""
         if {weight.device for weight in self.named_weights().values()} == {device}:
             return self
-        moved = copy.deepcopy(self)
-        for _, member in moved._walk():
-            if isinstance(member, Tensor) and not member.is_host_state:
+        moved, originals = copy.deepcopy(self), {id(member): member for _, member in self._walk()}
+        for name, member in moved._walk():
+            if id(member) in originals and isinstance(member, Parameter | Buffer) and member.device != device:
+                raise ArgumentError(
+                    f"to_device: a function refers to {name!r} in a way that a copy of this Module would share. Keep "
+                    "that layer as an attribute, and call it in forward."
+                )
+            if isinstance(member, Tensor) and not member.is_host_state and id(member) not in originals:
                 member._value = member.to_device(device).value  # no program has seen the copy yet
         return moved
 
@@ -185,24 +198,41 @@ class Module(Trainable):
                 )
         return weights
 
-    def _walk(self) -> Iterator[tuple[str, Any]]:
-        """This Module and everything in it, each once."""
-        seen: set[int] = set()
-        pending: list[tuple[str, Any]] = [("", self)]
-        while pending:
-            name, member = pending.pop()
-            if id(member) in seen:
+    def _walk(self, into_functions: bool = True) -> Iterator[tuple[str, Any]]:
+        """This Module and everything in it, each once. What only a function refers to comes last, so that a member
+        that is also an attribute has that name."""
+        seen: dict[int, Any] = {}
+        roots: list[tuple[str, Any]] = [("", self)]
+        for prefix, root in roots:
+            if id(root) in seen or (prefix and isinstance(root, Module) and root._holds(self)):
                 continue
-            seen.add(id(member))
-            yield name, member
-            inside: Iterable[tuple[Any, Any]] = ()
-            if isinstance(member, Module | dict):
-                inside = member.members() if isinstance(member, Module) else member.items()
-            elif isinstance(member, list | tuple):
-                inside = enumerate(member)
-            elif isinstance(member, Tensor) and member.adapter:
-                inside = member.adapter.factors().items()
-            pending += reversed([(joined(name, str(key)), child) for key, child in inside])
+            for name, member in _members_of(prefix, root, seen):
+                yield name, member
+                if into_functions and callable(member) and not isinstance(member, Module | type):
+                    roots += [(joined(name, key), referent) for key, referent in referents(member)]
+
+    def _holds(self, other: Module) -> bool:
+        return any(member is other for _, member in self._walk(into_functions=False))
+
+
+def _members_of(
+    prefix: str, root: Any, seen: dict[int, Any], stops_at_modules: bool = False
+) -> Iterator[tuple[str, Any]]:
+    pending = [(prefix, root)]
+    while pending:
+        name, member = pending.pop()
+        if id(member) in seen:
+            continue
+        seen[id(member)] = member
+        yield name, member
+        inside: Iterable[tuple[Any, Any]] = ()
+        if isinstance(member, Module):
+            inside = () if stops_at_modules else member.members()
+        elif isinstance(member, list | tuple | dict):
+            inside = member.items() if isinstance(member, dict) else enumerate(member)
+        elif isinstance(member, Tensor) and member.adapter:
+            inside = member.adapter.factors().items()
+        pending += reversed([(joined(name, str(key)), child) for key, child in inside])
 
 
 def joined(prefix: str, name: str) -> str:

@@ -47,28 +47,6 @@ def without_former_parameters(state: Mapping[str, Any], tree: Any, own: Collecti
     return {key: x for key, x in state.items() if key.partition("/")[2] not in former}
 
 
-def require_none_hidden(model: Module) -> None:
-    """A Module that is held only inside a wrapper, such as sc.checkpoint(block), would silently not train."""
-    members = dict(model._walk())
-    found = {id(member) for member in members.values()}
-    for name, member in members.items():
-        inner = _inside(member)
-        if isinstance(inner, Module) and any(id(weight) not in found for weight in inner.parameters().values()):
-            raise ArgumentError(
-                f"the model's {name!r} is a function around a {type(inner).__name__}, whose weights would be neither "
-                "trained nor saved. Hold that Module itself and wrap it in forward, as in "
-                "sc.checkpoint(self.block)(x), or freeze it."
-            )
-
-
-def _inside(member: Any) -> Any:
-    """What transforms, partials and bound methods call in the end."""
-    while callable(member) and not isinstance(member, Module):
-        links = (getattr(member, link, None) for link in ("__self__", "__wrapped__", "func"))
-        member = next((inner for inner in links if inner is not None), None)
-    return member
-
-
 def matching(tree: Any, pattern: str) -> Sequence[Tensor]:
     if isinstance(tree, Module):
         return tree.matching([pattern])

@@ -13,11 +13,11 @@ from secant.base.trees import flatten, unflatten
 from secant.core.cells import Watched, assign_all
 from secant.core.tracing import this_thread
 from secant.core.value import Value, constant, from_host, owned
-from secant.nn.module import Module, require_state
+from secant.nn.module import require_state
 from secant.ops.arguments import number_as
 from secant.ops.conversion import TensorLike, value_of
 from secant.ops.steps import summed
-from secant.optim.naming import matched, matching, named_weights, require_none_hidden, trains, without_former_parameters
+from secant.optim.naming import matched, matching, named_weights, trains, without_former_parameters
 from secant.optim.schedules import checked_schedule, scheduled, state_of
 from secant.optim.settings import setting, whole
 from secant.optim.state import COUNTS, Record, Records, lasting, slots_for, working_dtype
@@ -69,8 +69,6 @@ class Optimizer(Watched):
                     f"there is no option {some(list(unknown))}. Besides its own, every optimizer takes schedule, "
                     "clip_norm, clip_value, accumulate, groups and maximize."
                 )
-            if isinstance(weights, Module):
-                require_none_hidden(weights)
             found = list(named_weights(self.weights).values())
             if not found:
                 raise ArgumentError("there are no weights to train. A Module's weights must be sc.nn.Parameter.")

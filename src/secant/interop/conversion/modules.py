@@ -28,6 +28,7 @@ from secant.interop.onnx.writing.files import write_model
 from secant.nn.layers.containers import Sequential
 from secant.nn.module import Module, joined
 from secant.nn.provenance import Provenance, Reason
+from secant.nn.references import refers_to_weights
 from secant.ops.arguments import as_int
 from secant.tensor import Parameter
 from secant.transforms.spec import Spec
@@ -76,8 +77,9 @@ def _merged(module: Module) -> Module:
         return module
     # Weights are copied without their numbers, and a user's other objects, such as a tokenizer, not at all.
     foreign = [x for x in members if not (isinstance(x, Module | dict | list | tuple) or _is_secants(x))]
-    duplicate = copy.deepcopy(module, {id(x): x for x in foreign})
+    duplicate = copy.deepcopy(module, {id(x): x for x in foreign if not refers_to_weights(x)})
     kept = {id(w) for _, member in duplicate._walk() if is_onnx(member) for w in member.named_weights().values()}
+    kept.update(map(id, members))  # a weight that the copy shares is still the user's
     for name, weight in duplicate.named_weights().items():
         if weight.adapter and id(weight) not in kept:
             total, weight.adapter = weight.adapter.added_to(weight), None
