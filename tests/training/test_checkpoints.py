@@ -198,6 +198,14 @@ def test_a_file_that_cannot_be_resumed_is_named_and_kept(tmp_path, change, messa
     assert file.read_bytes() == content
 
 
+def test_a_run_does_not_replace_the_checkpoint_of_another(tmp_path):
+    other = Net()
+    with pytest.raises(sc.CheckpointError, match="written by something else"):
+        fit(Net(), checkpoint=tmp_path, after_epoch=lambda _: fit(other, checkpoint=tmp_path))
+    load_checkpoint(tmp_path, found := Net())
+    assert bits(found) == bits(other)
+
+
 def test_a_folder_that_cannot_be_made_is_an_error_before_any_training(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(sc.WriteError, match="file"):

@@ -89,6 +89,15 @@ def read(file: Path) -> Checkpoint:
     return Checkpoint(groups, state)
 
 
+def stored_checksum(file: Path) -> str | None:
+    """It tells one checkpoint from another without reading their tensors. None if there is no such file."""
+    try:
+        with safetensors.safe_open(file, "np") as opened:
+            return (opened.metadata() or {}).get("crc32")
+    except (safetensors.SafetensorError, OSError):
+        return None
+
+
 def _require_format(file: Path, metadata: Mapping[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise CheckpointError(f"{str(file)!r} is no checkpoint of secant. For bare weights, use load_state_dict.")

@@ -67,6 +67,7 @@ class Run:
         self._frozen_at_first = self._frozen()  # a script that starts again does not repeat what after_epoch changed
         self._rates_given = [self.optimizer.lr]  # by this call, and by the earlier ones that wrote the checkpoint
         self._random_at_start: Any = None  # of this epoch, from which an iterable may have drawn its order
+        self._checksum: str | None = None  # of the checkpoint that this run last read or wrote
         self._unbounded = set(self._not_finite()) if self.file else set()  # such as a mask of -inf
 
     def to_the_end(self) -> None:
@@ -190,7 +191,16 @@ class Run:
             "rates": self._rates_given,
             "frozen": dict(sorted(self._frozen().items() - self._frozen_at_first.items())),
         }
+        if self._stored_checksum(self.file) not in (None, self._checksum):
+            raise CheckpointError(
+                f"{str(self.file)!r} was written by something else during this run, so it was not replaced. Give each "
+                "run a folder of its own."
+            )
         checkpoints.save(self.file, self.model, self.optimizer, self._best_to_save(), fit=place)
+        self._checksum = self._stored_checksum(self.file)
+
+    def _stored_checksum(self, file: Path) -> str | None:
+        return on_first_rank(lambda: checkpoint_file.stored_checksum(file), "look at a checkpoint")
 
     def _resume(self) -> bool:
         file = self.file
@@ -203,6 +213,7 @@ class Run:
 
         if (checkpoint := on_first_rank(find, "read a checkpoint")) is None:
             return False
+        self._checksum = self._stored_checksum(file)
         if (place := checkpoint.state.get("fit")) is None:
             raise CheckpointError(
                 f"{str(file)!r} was not written by fit. Read it with sc.training.load_checkpoint, and give fit a "
