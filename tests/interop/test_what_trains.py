@@ -1,5 +1,8 @@
 """The weights that train are those that trained in the source. The files imitate those of PyTorch 2.13's exporters."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
@@ -23,6 +26,9 @@ x: USER_INPUT
 # outputs
 y: USER_OUTPUT
 """
+# secant 0.1.0 wrote it after one epoch of `tuned`. It trained the offset, the ramp and the zeros, but not the token,
+# and had no weight for the gate.
+VERSION_1 = Path(__file__).with_name("exported_version1.safetensors")
 TRAINED = {"gate", "token", "val_1", "encoder.query.bias", "head.weight", "val_2"}
 
 
@@ -231,3 +237,34 @@ def test_a_checkpoint_from_when_other_weights_trained_resumes(load, tmp_path, tr
     np.testing.assert_equal(*({name: np.asarray(x) for name, x in each.state_dict().items()} for each in (old, new)))
     counts = {key[5:].removeprefix("0."): int(x) for key, x in optimizer.state_dict().items() if key[:5] == "step/"}
     assert counts == dict.fromkeys(TRAINED, 1) | {"token": 0, "gate": 0}
+
+
+def tuned(model, optimizer, file, epochs):
+    options = {"checkpoint": file, "epochs": epochs, "progress": False, "after_epoch": lambda _: model.freeze("0.ramp")}
+    return sc.fit(model, [(X,)], loss=lambda m, batch: sc.mean(m(batch[0]) ** 2), optimizer=optimizer, **options)
+
+
+def test_a_run_that_was_begun_with_version_1_goes_on(load, tmp_path):
+    model = sc.nn.Sequential(load(exported()))
+    history = tuned(model, optimizer := sc.optim.Adam(model), shutil.copy(VERSION_1, tmp_path), epochs=2)
+    assert history.epochs == 2
+    counts = {key.removeprefix("step/0."): int(x) for key, x in optimizer.state_dict().items() if key[:5] == "step/"}
+    assert counts == dict.fromkeys(TRAINED, 2) | {"token": 1, "gate": 1}
+    saved = checkpoint_file.read(VERSION_1).groups["model"]
+    np.testing.assert_array_equal(model.state_dict()["0.offset"], saved["0.offset"])
+
+
+def test_state_dicts_of_version_1_load(load):
+    model, saved = sc.nn.Sequential(load(exported())), checkpoint_file.read(VERSION_1).groups
+    model.load_state_dict(saved["model"])
+    (optimizer := sc.optim.Adam(model)).load_state_dict(saved["optimizer"])
+    np.testing.assert_equal({k: np.asarray(x) for k, x in model.state_dict().items()}, {**saved["model"], "0.gate": 2})
+    np.testing.assert_array_equal(optimizer.state_dict()["exp_avg/0.val_1"], saved["optimizer"]["exp_avg/0.val_1"])
+
+
+def test_a_pattern_may_hold_back_what_does_not_train_anyway(load):
+    model = load(exported())
+    assert frozen_by(model, "off*") == set()
+    sc.optim.SGD(model, groups={"offset": {"lr_scale": 0}})
+    with pytest.raises(sc.ArgumentError, match="matches no parameter"):
+        model.unfreeze("off*")

@@ -98,7 +98,7 @@ class Module(Trainable):
         """Set the weights: all of them, or none if one does not fit. Unless `strict`, names may be missing or extra."""
         require_state(state)
         weights = self.named_weights()
-        missing = [name for name in weights if name not in state]
+        missing = [name for name in weights if name not in state and not is_stored_scalar(weights[name])]
         extra = [name for name in state if name not in weights]
         if missing and set(missing) == weights.keys() - dict(self._walk(into_functions=False)).keys():
             missing = []  # the first checkpoints hold none of the weights that only functions refer to
@@ -120,7 +120,7 @@ class Module(Trainable):
 
     def freeze(self, *patterns: str) -> Self:
         """Stop training the parameters whose names match a glob, or all of them. Frozen ones cost no gradient work."""
-        for weight in self.matching(patterns or ("*",)):
+        for weight in self.matching(patterns or ("*",), or_loaded_buffers=True):
             weight.frozen = True
         return self
 
@@ -172,10 +172,15 @@ class Module(Trainable):
         """A table of the layers and their weights, as text. Given inputs, it shows the shape of each layer's result."""
         return summarised(self, arguments, keywords)
 
-    def matching(self, patterns: Iterable[str]) -> list[Parameter]:
-        """The parameters that these globs name. `/` counts as `.`, and a leading one is dropped."""
+    def matching(self, patterns: Iterable[str], or_loaded_buffers: bool = False) -> list[Parameter]:
+        """The parameters that these globs name. `/` counts as `.`, and a leading one is dropped.
+
+        With `or_loaded_buffers`, it is no error if a glob names only buffers of a model file.
+        """
         members = list(self._walk())
-        names = {name: [name] for name, member in members if isinstance(member, Parameter)}
+        parameters = {name: member for name, member in members if isinstance(member, Parameter)}
+        buffers = [name for name, x in members if or_loaded_buffers and isinstance(x, Buffer) and x.provenance]
+        names = {name: [name] for name in (*parameters, *buffers)}
         for prefix, member in members:
             for name, others in member.aliases().items() if isinstance(member, Module) else ():
                 names.get(joined(prefix, name), []).extend(joined(prefix, _dotted(other)) for other in others)
@@ -183,9 +188,11 @@ class Module(Trainable):
         for pattern in map(as_pattern, patterns):
             found = [n for n in names if any(is_match(x, pattern) for x in names[n])]
             if not found:
-                raise ArgumentError(f"the pattern {pattern!r} matches no parameter. There are {some(list(names))}.")
+                raise ArgumentError(
+                    f"the pattern {pattern!r} matches no parameter. There are {some(list(parameters))}."
+                )
             chosen.update(dict.fromkeys(found))
-        return [member for name, member in members if name in chosen]
+        return [weight for name, weight in parameters.items() if name in chosen]
 
     def named_weights(self) -> dict[str, Tensor]:
         """Every Parameter and Buffer itself, frozen ones too."""
@@ -237,6 +244,11 @@ def _members_of(
 
 def joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def is_stored_scalar(weight: Tensor) -> bool:
+    """An older state may lack a model file's scalar parameter, which then counted as part of the program."""
+    return bool(weight.provenance) and not weight.ndim
 
 
 def as_pattern(pattern: Any) -> str:

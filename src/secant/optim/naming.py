@@ -49,7 +49,7 @@ def without_former_parameters(state: Mapping[str, Any], tree: Any, own: Collecti
 
 def matching(tree: Any, pattern: str) -> Sequence[Tensor]:
     if isinstance(tree, Module):
-        return tree.matching([pattern])
+        return tree.matching([pattern], or_loaded_buffers=True)
     weights, pattern = named_weights(tree), as_pattern(pattern)
     if found := [weight for name, weight in weights.items() if is_match(name, pattern)]:
         return found

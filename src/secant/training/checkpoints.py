@@ -9,7 +9,7 @@ from typing import Any
 from secant.base.errors import CheckpointError, DTypeError, MissingFileError, NonFiniteError, SecantError, abridged
 from secant.distributed.world import from_every_rank, on_first_rank, rank
 from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
-from secant.nn.module import Module
+from secant.nn.module import Module, is_stored_scalar
 from secant.optim.naming import named, without_former_parameters
 from secant.training import checkpoint_file
 from secant.training.checkpoint_file import Checkpoint, file_at
@@ -108,8 +108,7 @@ def _weights_in(file: Path) -> Mapping[str, Any]:
 def restore(file: Path, checkpoint: Checkpoint, model: Module, optimizer: Any) -> None:
     """All of it, or none."""
     advice = "Use the one that wrote it, or another folder to start afresh."
-    # A loaded model's scalar parameter may have been part of its program when the checkpoint was written.
-    scalars = {name: weight for name, weight in model.named_weights().items() if weight.provenance and not weight.ndim}
+    scalars = {name: weight for name, weight in model.named_weights().items() if is_stored_scalar(weight)}
     weights = {**scalars, **checkpoint.groups["model"]}
     if differences := _differences(weights, model.state_dict()):
         raise CheckpointError(f"{str(file)!r} does not fit the model: {differences}. {advice}")

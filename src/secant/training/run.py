@@ -243,7 +243,8 @@ class Run:
         """What after_epoch changed comes back. But a rate that the script has never given is meant to apply."""
         weights: Mapping[str, Any] = self.model.named_weights()
         for name, is_frozen in place.get("frozen", {}).items():
-            weights[name].frozen, self._frozen_at_first[name] = is_frozen, not is_frozen
+            if isinstance(weights[name], Parameter):  # a loaded model's buffer may have counted as one
+                weights[name].frozen, self._frozen_at_first[name] = is_frozen, not is_frozen
         (given,) = self._rates_given
         self._rates_given = place.get("rates", self._rates_given)
         if given not in self._rates_given:
