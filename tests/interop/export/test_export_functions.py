@@ -353,3 +353,10 @@ def test_a_list_of_specs_takes_the_names_of_a_models_inputs(exported, tmp_path):
     model = sc.load(exported(lambda rows: rows * 2, ROWS).path)
     sc.export(model, tmp_path / "again.onnx", inputs=[sc.Spec((5, 3))])
     assert sc.load(tmp_path / "again.onnx").inputs == {"rows": sc.Spec((5, 3))}
+
+
+@pytest.mark.parametrize("function", [sc.linalg.inv, sc.linalg.cholesky, lambda x: sc.linalg.solve(x, x)])
+def test_a_singular_matrix_is_refused_by_the_file(exported, function):
+    file = exported(function, sc.Spec(("n", "n")))
+    file.check(np.float32([[2, 1], [1, 2]]))
+    assert_refuses(file, np.ones((2, 2), np.float32))

@@ -104,3 +104,11 @@ def test_a_float64_weight_that_float32_would_round_to_zero_or_one_is_kept(export
     x, weight = np.array([0, 1e-150, 1, 3]), sc.asarray(np.array([number]))
     (found,) = exported(lambda x: 2 * step(x * x, weight), x)(x)
     np.testing.assert_array_equal(found, np.asarray(2 * step(x * x, number)), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint64])
+def test_a_product_of_integers_is_exact(exported, dtype):
+    file = exported(lambda x: sc.prod(x, axis=1, dtype=dtype), sc.Spec(("m", "n"), dtype))
+    for shape in [(2, 39), (2, 50), (1, 1), (2, 0)]:
+        x = np.full(shape, 3, dtype)
+        np.testing.assert_array_equal(file(x)[0], np.prod(x, axis=1, dtype=dtype), strict=True)

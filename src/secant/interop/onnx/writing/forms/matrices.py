@@ -1,7 +1,4 @@
-"""Linear algebra that ends in a known number of steps, as a Scan over the columns in float64.
-
-A singular or an indefinite matrix gives infinities or NaN.
-"""
+"""Linear algebra that ends in a known number of steps, as a Scan over the columns in float64."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +12,7 @@ from secant.interpreters.subgraphs import subgraph
 from secant.ops.steps import positions
 from secant.primitives import elementwise as p
 from secant.primitives.elementwise import select
-from secant.primitives.indexing import take
+from secant.primitives.indexing import Complaint, checked, take
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import concat, iota, slice_axis
 from secant.primitives.reductions import reduce_max, reduce_min, reduce_sum
@@ -27,6 +24,11 @@ def _for_each(count: Size, step: Callable[..., Sequence[Value]], *start: Value) 
     body = subgraph(lambda state, k: step(*k, *state), start, [ArrayType((1,), int64)])
     steps = iota(shape=(count, 1), start=0)
     return scan(*start, steps, body=body, fixed=0, carried=len(start), length=count, reverse=False)
+
+
+def _refuse(is_bad: Value, message: str) -> None:
+    """Make the file fail wherever secant raises a LinAlgError."""
+    checked(is_bad.astype(int64), low=0, high=0, complaint=Complaint("condition", message, "linalg", ""))
 
 
 def _row(x: Value, k: Value) -> Value:
@@ -79,7 +81,8 @@ def _solve(result: ArrayType, a: Value, b: Value, part: str) -> Value:
     if part != "all":
         a = select(_rows(a) >= _columns(a) if part == "lower" else _rows(a) <= _columns(a), a, 0)
     sides = [broadcast_to(x, (*result.shape[:-1], x.shape[-1])) for x in (a, b)]
-    solved = _eliminated(concat(*sides, axis=len(result.shape) - 1))[0]
+    solved, sign, _ = _eliminated(concat(*sides, axis=len(result.shape) - 1))
+    _refuse(sign.equals(0), "the matrix is singular.")
     return slice_axis(solved, solved.ndim - 1, a.shape[-1], b.shape[-1]).astype(result.dtype)
 
 
@@ -109,7 +112,9 @@ def _cholesky(result: ArrayType, x: Value) -> Value:
         return [rest - column * swap_last(column), select(_columns(rest).equals(k), column, lower)]
 
     x = x.astype(float64)
-    return _for_each(x.shape[-1], step, 0.5 * (x + swap_last(x)), full(x.shape, 0, float64))[1].astype(result.dtype)
+    lower = _for_each(x.shape[-1], step, 0.5 * (x + swap_last(x)), full(x.shape, 0, float64))[1]
+    _refuse(p.isnan(lower), "the matrix is not positive definite.")
+    return lower.astype(result.dtype)
 
 
 @form("qr")

@@ -29,7 +29,7 @@ from secant.ops.steps import moved_last, taken_along
 from secant.primitives import elementwise as p
 from secant.primitives.elementwise import select
 from secant.primitives.indexing import scatter, take
-from secant.primitives.movement import Widths, inverse, iota, permuted, replaced, slice
+from secant.primitives.movement import Widths, concat, inverse, iota, permuted, replaced, slice
 from secant.primitives.reductions import reduce_max, reduce_sum
 from secant.primitives.rules import broadcast_to, full, reshape_to
 
@@ -180,9 +180,15 @@ def _sum(result: ArrayType, x: Value, axes: Axes) -> Value:
 def _reduce_prod(result: ArrayType, x: Value, axes: tuple[int, ...]) -> Value:
     if not axes:
         return x
-    # A runtime may saturate where a narrow integer should wrap round.
-    wide = int64 if x.dtype in dtypes.INTEGERS and x.dtype.itemsize < 8 else x.dtype
-    return reduced("ReduceProd", x.astype(wide), axes, result._replace(dtype=wide)).astype(x.dtype)
+    if x.dtype not in dtypes.INTEGERS:
+        return reduced("ReduceProd", x, axes, result)
+    # ReduceProd rounds and saturates integers as floats, but Mul is exact.
+    count, start = product(x.shape[axis] for axis in axes), full((product(result.shape),), 1, x.dtype)
+    lines = permuted(reshape_to(moved_last(x, axes), (*start.shape, count)), (1, 0))
+    lines = concat(lines, reshape_to(start, (1, *start.shape)), axis=0)  # ONNX Runtime cannot scan nothing
+    body = subgraph(lambda state, row: [state[0] * row[0]], [start], [start])
+    (total,) = scan(start, lines, body=body, fixed=0, carried=1, length=count + 1, reverse=False)
+    return reshape_to(total, result.shape)
 
 
 forms["reduce_max"], forms["reduce_min"] = _extreme("ReduceMax"), _extreme("ReduceMin")
