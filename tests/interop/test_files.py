@@ -1,5 +1,6 @@
 """Files as people keep them, and files that are damaged."""
 
+import hashlib
 import subprocess
 import sys
 import zipfile
@@ -111,6 +112,16 @@ def test_external_data_is_read_from_its_offset(tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/weights.bin").write_bytes(b"12345" + content + b"more")
     assert_is_dense(save(proto, tmp_path))
+
+
+def test_external_data_is_compared_with_its_checksum(tmp_path):
+    content = external("weights.bin")[1]
+    path = save(external("weights.bin", checksum=hashlib.sha1(content).hexdigest())[0], tmp_path)
+    (tmp_path / "weights.bin").write_bytes(content)
+    assert_is_dense(path)
+    (tmp_path / "weights.bin").write_bytes(bytes(len(content)))
+    with pytest.raises(sc.ModelError, match=r"weights\.bin, whose checksum differs"):
+        sc.load(path)
 
 
 def test_external_data_may_be_a_link_as_in_the_hugging_face_cache(tmp_path):

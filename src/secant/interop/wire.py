@@ -5,6 +5,7 @@ are walked here, field by field, and protobuf gets a ticket in each weight's pla
 See https://protobuf.dev/programming-guides/encoding/ for the wire format.
 """
 
+import itertools
 import os
 import struct
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ FIXED_WIDTHS = {1: 8, 5: 4}  # wire type -> bytes
 WEIGHT_FIELDS = ("raw_data", "tensor_content")
 SMALLEST_LEFT_OUT = 4096
 DEEPEST = 100  # as protobuf's own limit
+MOST_WALKED = 500_000  # fields of a file. Protobuf, which is far quicker, reads any more as they are
 
 _SEAL = os.urandom(16)  # so that no file can hold a ticket of its own making
 _TICKET = struct.Struct("16sqq")  # the seal, the offset and the length, and then the path
@@ -29,7 +31,8 @@ _TICKET = struct.Struct("16sqq")  # the seal, the offset and the length, and the
 
 def parse(message: Any, file: ModelFile) -> Any:
     with file.mapped() as content:
-        message.ParseFromString(_lightened(message.DESCRIPTOR, content, range(len(content)), os.fsencode(file.path), 0))
+        whole, path = range(len(content)), os.fsencode(file.path)
+        message.ParseFromString(_lightened(message.DESCRIPTOR, content, whole, path, 0, itertools.count()))
     return message
 
 
@@ -46,17 +49,19 @@ def is_ticket(field: bytes) -> bool:
     return field.startswith(_SEAL)
 
 
-def _lightened(kind: Any, content: mmap, place: range, path: bytes, depth: int) -> bytes:
+def _lightened(kind: Any, content: mmap, place: range, path: bytes, depth: int, walked: Iterator[int]) -> bytes:
     """The message at `place`, encoded again with tickets for its large weights."""
     if depth > DEEPEST:
         raise DecodeError("messages nest too deeply")
     parts, resume = [], place.start
     for start, key, payload in _fields(content, place):
+        if next(walked) > MOST_WALKED:
+            break
         field = kind.fields_by_number.get(key >> 3) if key & 7 == SIZED and len(payload) >= SMALLEST_LEFT_OUT else None
         if field is not None and field.name in WEIGHT_FIELDS:
             lighter = _TICKET.pack(_SEAL, payload.start, len(payload)) + path
         elif field is not None and field.message_type is not None:
-            lighter = _lightened(field.message_type, content, payload, path, depth + 1)
+            lighter = _lightened(field.message_type, content, payload, path, depth + 1, walked)
         else:
             continue
         parts += [content[resume:start], _encoded(key), _encoded(len(lighter)), lighter]
@@ -75,6 +80,8 @@ def _fields(content: mmap, place: range) -> Iterator[tuple[int, int, range]]:
     while start < place.stop:
         key, at = _varint(content, start)
         wire_type = key & 7
+        if not key >> 3:
+            raise DecodeError("no field has the number 0")
         if wire_type == SIZED:
             length, at = _varint(content, at)
         elif wire_type == VARINT:

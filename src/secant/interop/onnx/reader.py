@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +83,7 @@ class _Reader:
         self._file, self._versions, self._inliner = file, versions, inliner
         self.arrays: dict[tuple[Scope, str], np.ndarray] = {}
         self.has_external_data = False
+        self._digests: dict[Path, str] = {}
         self._attribute_readers: dict[int, Callable[[AttributeProto], Any]] = {
             AttributeProto.FLOAT: lambda attribute: attribute.f,
             AttributeProto.INT: lambda attribute: attribute.i,
@@ -127,6 +129,8 @@ class _Reader:
         domain, op, outputs = _domain(proto.domain), text_of(proto.op_type), tuple(map(text_of, proto.output))
         name = text_of(proto.name) or next(filter(None, outputs), "")
         attributes = {text_of(item.name): self._attribute(item, proto, name, scope) for item in proto.attribute}
+        if not domain and domain not in self._versions:  # what its ops mean depends on that
+            raise ModelError(f"{self._file.label} is damaged: it uses {op}, but has no opset version of ONNX.")
         op, version = f"{domain}.{op}" if domain else op, self._versions.get(domain, 1)
         return SourceNode(name, op, version, tuple(map(text_of, proto.input)), outputs, attributes)
 
@@ -151,7 +155,7 @@ class _Reader:
         """Its numbers, or the name of its type if secant has none such. That matters only if the value is needed."""
         if proto.data_type not in ELEMENT_TYPES:
             return type_name(proto.data_type)
-        array = read_tensor(proto, name, self._file)
+        array = read_tensor(proto, name, self._file, self._digests)
         is_external = proto.data_location == TensorProto.EXTERNAL
         self.has_external_data |= is_external
         if (is_external or array.nbytes >= SMALLEST_LEFT_OUT) and proto.data_type != TensorProto.STRING:

@@ -1,6 +1,8 @@
 """ONNX's element types, and its stored tensors as NumPy arrays."""
 
+import hashlib
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,8 +54,8 @@ def element_type(code: int) -> DType:
     return ELEMENT_TYPES[code] if code in ELEMENT_TYPES else dtype_of(code)
 
 
-def read_tensor(tensor: TensorProto, name: str, file: ModelFile) -> np.ndarray:
-    """A tensor's numbers.
+def read_tensor(tensor: TensorProto, name: str, file: ModelFile, digests: dict[Path, str]) -> np.ndarray:
+    """A tensor's numbers. `digests` keeps those of the files of external data, so that each is hashed once.
 
     Nothing is allocated for what a tensor claims to hold, only for the bytes that are there.
     """
@@ -66,7 +68,12 @@ def read_tensor(tensor: TensorProto, name: str, file: ModelFile) -> np.ndarray:
         if tensor.data_type == STRING:
             return np.array([text.decode(errors="surrogateescape") for text in tensor.string_data], str).reshape(shape)
         if tensor.data_location == TensorProto.EXTERNAL:
-            raw = _external_bytes({entry.key: entry.value for entry in tensor.external_data}, size, file, subject)
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            raw = _external_bytes(entries, size, file, subject)
+            if entries.get("checksum") and not _matches(entries, raw, file, digests):
+                raise ModelError(
+                    f"{subject} lies in {entries['location']}, whose checksum differs. That file is damaged."
+                )
         elif tensor.HasField("raw_data"):
             raw = weight_bytes(tensor.raw_data)
         else:
@@ -82,6 +89,15 @@ def read_tensor(tensor: TensorProto, name: str, file: ModelFile) -> np.ndarray:
         raise
     except (ValueError, TypeError, OverflowError) as error:
         raise ModelError(f"{subject} does not hold what it claims ({error}). The file is damaged.") from error
+
+
+def _matches(entries: dict[str, Any], raw: np.ndarray, file: ModelFile, digests: dict[Path, str]) -> bool:
+    """The specification asks for the SHA-1 of the whole file. That of the tensor alone proves as much."""
+    path, checksum = file.beside(entries["location"]), entries["checksum"].lower()
+    if path not in digests:
+        with path.open("rb") as data:
+            digests[path] = hashlib.file_digest(data, "sha1").hexdigest()
+    return checksum == digests[path] or checksum == hashlib.sha1(raw.data).hexdigest()
 
 
 def _external_bytes(entries: dict[str, Any], size: int, file: ModelFile, subject: str) -> np.ndarray:
