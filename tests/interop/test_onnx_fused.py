@@ -50,6 +50,7 @@ REGIONS, STEP = f32([0.5, 1, 4.2, 6], [-3, 2, 3, 11], [2, 2, 2.2, 2.1]), np.floa
 WORDS = np.array([["a", "bc", "a"], ["", "é", "bc"]], object)
 GRID, OTHER_GRID = (STEP, np.uint8(120)), (np.float32(0.0713), np.uint8(99))
 SIGNED_GRID = STEP, np.int8(-3)
+OVERHANGING = {"kernel_shape": [2, 3], "strides": [2, 2], "pads": [0, 1, 0, 1], "ceil_mode": 1}
 CORNERS = np.abs(floats(2, 30, 4))
 
 CASES = [
@@ -260,6 +261,11 @@ CASES = [
     fused("DequantizeLinear", levels(2, 3, dtype=np.int16), floats(3), levels(3, dtype=np.int16), axis=1),
     fused("GatherBlockQuantized", levels(5, 24), IDS, floats(5, 3), levels(5, 2), block_size=16),
     fused("GatherBlockQuantized", levels(5, 32), IDS - 2, floats(5, 2), block_size=16, bits=8),
+    fused("GatherBlockQuantized", levels(5, 16), i32(7, 1, -6, -5), floats(5, 1), block_size=32),
+    *(
+        fused("QLinearAveragePool", levels(1, 2, 5, 6), *GRID, *OTHER_GRID, count_include_pad=counts, **OVERHANGING)
+        for counts in (0, 1)
+    ),
     fused("DynamicQuantizeMatMul", X, levels(8, 3), floats(3), levels(3), floats(3)),
     fused("MatMulIntegerToFloat", levels(2, 8), levels(8, 3), STEP, floats(3), np.uint8(9), levels(3), floats(3)),
 ]

@@ -9,7 +9,7 @@ from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, hints
-from secant.interop.onnx.ops.common import onnx_op
+from secant.interop.onnx.ops.common import from_zero, onnx_op, wide
 from secant.interop.onnx.tensors import dtype_of
 from secant.interop.table import Flag
 from secant.tensor import Tensor
@@ -43,8 +43,8 @@ def grouped_product(x: Tensor, shared: Tensor) -> Tensor:
 
 
 def scores_of(query: Tensor, key: Tensor, scale: float | None, softcap: float = 0.0) -> Tensor:
-    wide = dtypes.promote(query.dtype, dtypes.float32)
-    scores = grouped_product(ops.astype(query, wide), ops.astype(key, wide).mT) * (scale or int(key.shape[3]) ** -0.5)
+    dtype = dtypes.promote(query.dtype, dtypes.float32)
+    scores = grouped_product(ops.astype(query, dtype), ops.astype(key, dtype).mT) * (scale or int(key.shape[3]) ** -0.5)
     return softcap * ops.tanh(scores / softcap) if softcap > 0 else scores
 
 
@@ -109,16 +109,18 @@ def attention(
     allowed += [behind <= left_window_size] if left_window_size >= 0 else []
     allowed += [] if key_lengths is None else [ops.arange(keys) < by_batch(key_lengths)]
 
-    # Every step rounds to the inputs' dtype, as the specification's does.
+    # Every step rounds to the inputs' dtype, as the specification's does. But float16 cannot hold the scores.
     root = math.sqrt(int(key.shape[3]) ** -0.5 if scale is None else scale)
-    raw = grouped_product(heads * root, (key * root).mT)
+    raw = grouped_product(wide(heads) * root, (wide(key) * root).mT)
     capped = softcap * ops.tanh(raw / softcap) if softcap > 0 else raw
     bias = _bias(mask, allowed, keys, ops.zeros((), dtype=raw.dtype))
     biased = capped if bias is None else capped + bias
-    precise = ops.astype(biased, dtype_of(softmax_precision)) if softmax_precision else biased
+    precision = dtype_of(softmax_precision) if softmax_precision else biased.dtype
+    precise = biased if precision == query.dtype else ops.astype(biased, precision)
     weights = ops.astype(_softmax_or_zeros(precise, bias), query.dtype)
     y = ops.astype(grouped_product(weights, value), query.dtype)
-    return [join_heads(y) if query.ndim == 3 else y, key, value, (raw, capped, biased, weights)[qk_matmul_output_mode]]
+    shown = ops.astype((raw, capped, biased, weights)[qk_matmul_output_mode], query.dtype)
+    return [join_heads(y) if query.ndim == 3 else y, key, value, shown]
 
 
 @onnx_op("ai.onnx.preview.FlexAttention", since=1)
@@ -162,6 +164,7 @@ def rotary_embedding(
     heads = split_heads(x, num_heads)
     count = (rotary_embedding_dim or heads.shape[3]) // 2
     if positions is not None:
+        positions = from_zero(positions, cos.shape[0], "position_ids")
         cos, sin = cos[positions], sin[positions]
     y = rotated(heads, cos[..., :count], sin[..., :count], interleaved)
     return join_heads(y) if x.ndim == 3 else y

@@ -2,14 +2,19 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from secant import ops
+from secant.base.dtypes import float16, float32, int64
+from secant.base.errors import ModelError, current_place
+from secant.base.sizes import Size
 from secant.interop import flow
 from secant.interop.checks import Item, axis_of, one_each
 from secant.interop.table import Function, OpTable
+from secant.primitives.indexing import Complaint, checked, checked_indices
+from secant.tensor import Tensor, wrap
 
 TABLE = OpTable()
 onnx_op = TABLE.register
@@ -18,6 +23,46 @@ onnx_op = TABLE.register
 def axes_of(axes: Iterable[Any] | None, rank: int) -> tuple[int, ...]:
     """Axes counted from the front. None is all of them."""
     return tuple(range(rank)) if axes is None else tuple(axis_of(axis, rank) for axis in axes)
+
+
+def distinct_axes(axes: Iterable[Any] | None, rank: int) -> tuple[int, ...]:
+    found = axes_of(axes, rank)
+    if len(set(found)) < len(found):
+        raise ModelError(f"the axes {list(found)} name one twice.")
+    return found
+
+
+def from_zero(indices: Tensor, size: Size, name: str, axis: int = 0) -> Tensor:
+    """Indices of the kind that do not count from the end, such as positions and classes."""
+    return wrap(checked_indices(indices.value, size, axis, name, from_end=False))
+
+
+def up_to(numbers: Tensor, most: Size, message: str) -> Tensor:
+    """The numbers as int64. The call raises with the message unless each is from 0 to `most`."""
+    complaint = Complaint("condition", message, "", current_place.get())
+    return wrap(checked(numbers.value.astype(int64), low=0, high=most, complaint=complaint))
+
+
+def checked_lengths(lengths: Tensor, longest: Size) -> Tensor:
+    return up_to(lengths, longest, "sequence_lens must be from 0 to the number of steps.")
+
+
+def wide(x: Any) -> Any:
+    """A float16 tensor as float32, in which a sum may pass 65,504. Anything else stays as it is."""
+    return ops.astype(x, float32) if isinstance(x, Tensor) and x.dtype == float16 else x
+
+
+def in_float32(function: Function) -> Function:
+    """Lets an op of several steps work in float32 if its first input is float16, and round only its results."""
+
+    @functools.wraps(function)
+    def op(*inputs: Any, **attributes: Any) -> Any:
+        if inputs[0].dtype != float16:
+            return function(*inputs, **attributes)
+        results = function(*map(wide, inputs), **attributes)
+        return [ops.astype(y, float16) for y in results] if isinstance(results, list) else ops.astype(results, float16)
+
+    return cast(Function, op)
 
 
 def pairs(flat: Iterable[Item], count: int, name: str) -> list[tuple[Item, Item]]:

@@ -120,8 +120,11 @@ def scan_of_a_batch(
     """The first version has a batch axis in front, and each row may have its own length. Zeros fill the rest."""
     start, sequences = _split(inputs, num_scan_inputs)
     backwards, (batch, longest) = _each(directions, num_scan_inputs, "directions"), sequences[0].shape[:2]
+    steps = [longest] * int(batch) if lengths is None else one_each(lengths.tolist(), int(batch), "sequence_lens")
+    if not all(0 <= length <= longest for length in steps):
+        raise ModelError(f"sequence_lens must be from 0 to the number of steps, not {steps}.")
     rows = []
-    for row, length in enumerate([longest] * int(batch) if lengths is None else lengths.tolist()):
+    for row, length in enumerate(steps):
         used = [x[row, :length][:: -1 if back else 1] for x, back in zip(sequences, backwards)]
         state, collected = _scanned(body, [x[row] for x in start], used)
         rows.append([*state, *(ops.pad(y, [(0, longest - length), *[(0, 0)] * (y.ndim - 1)]) for y in collected)])

@@ -10,7 +10,7 @@ from secant import nn, ops
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, ceil_divide, hints, product
 from secant.interop.checks import one_each
-from secant.interop.onnx.ops.common import axes_of, onnx_op, pairs
+from secant.interop.onnx.ops.common import distinct_axes, in_float32, onnx_op, pairs
 from secant.interop.padding import Window, extents, same_padding, transposed_padding
 from secant.interop.table import Flag, Ints, Numbers, Sizes, Weight
 from secant.ops.resampling import Resampling, Stretch
@@ -41,6 +41,7 @@ def taps_of(weight: Tensor, kernel_shape: Ints) -> Sequence[Size]:
 
 
 @onnx_op("Conv", since=1)
+@in_float32
 def conv(
     x: Tensor,
     weight: Weight,
@@ -58,6 +59,7 @@ def conv(
 
 
 @onnx_op("ConvTranspose", since=1)
+@in_float32
 def conv_transpose(
     x: Tensor,
     weight: Weight,
@@ -109,6 +111,7 @@ def max_pool(
 
 
 @onnx_op("LpPool", since=2)
+@in_float32
 def lp_pool(
     x: Tensor,
     *,
@@ -121,15 +124,18 @@ def lp_pool(
     strides: Ints = (),
 ) -> Tensor:
     window, rounds_up = window_of(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
+    return window_sums(ops.abs(x) ** p, kernel_shape, window, rounds_up) ** (1 / p)
+
+
+def window_sums(x: Tensor, taps: Ints, window: Window, rounds_up: bool) -> Tensor:
     stride, padding, dilation = window
     if rounds_up:  # more zeros complete the last window, unless it would start in the padding
-        axes = zip(x.shape[2:], extents(kernel_shape, dilation), stride, padding)
+        axes = zip(x.shape[2:], extents(taps, dilation), stride, padding)
         padding = []
         for size, reach, step, (before, after) in axes:
             last = min(ceil_divide(size + before + after - reach, step), (size + before - 1) // step)
             padding.append((before, max(0, last * step + reach - size - before)))
-    padded = ops.pad(ops.abs(x) ** p, [(0, 0), (0, 0), *padding])
-    return (nn.avg_pool(padded, kernel_shape, stride, dilation=dilation) * math.prod(kernel_shape)) ** (1 / p)
+    return nn.avg_pool(ops.pad(x, [(0, 0), (0, 0), *padding]), taps, stride, dilation=dilation) * math.prod(taps)
 
 
 @onnx_op("AveragePool", since=7)
@@ -165,6 +171,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 
 @onnx_op("GlobalLpPool", since=2)
+@in_float32
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     return ops.sum(ops.abs(x) ** p, axis=tuple(range(2, x.ndim)), keepdims=True) ** (1 / p)
 
@@ -222,7 +229,7 @@ def resize(
     mode: Literal["nearest", "linear", "cubic"] = "nearest",
     nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
 ) -> Tensor:
-    resized = axes_of(axes, x.ndim)
+    resized = distinct_axes(axes, x.ndim)
     old = [x.shape[axis] for axis in resized]
     if bool(scales) == bool(sizes):
         raise ModelError("exactly one of scales and sizes must be given.")

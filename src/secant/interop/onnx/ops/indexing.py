@@ -5,7 +5,7 @@ from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, Symbolic, hints
 from secant.interop.checks import axis_of, one_each, only
-from secant.interop.onnx.ops.common import also_arrays, axes_of, onnx_op
+from secant.interop.onnx.ops.common import also_arrays, checked_lengths, distinct_axes, onnx_op
 from secant.interop.table import Carried, Flag, Integers, Ints, Numbers, Sizes, Weight
 from secant.tensor import Tensor
 
@@ -23,7 +23,7 @@ def slice_by_inputs(
     x: Carried, starts: Sizes, ends: Sizes, axes: Integers | None = None, steps: Integers | None = None
 ) -> Tensor:
     count = len(starts)
-    cut = axes_of(one_each(axes or range(count), count, "axes"), x.ndim)
+    cut = distinct_axes(one_each(axes or range(count), count, "axes"), x.ndim)
     bounds = zip(starts, one_each(ends, count, "ends"), one_each(steps or [1] * count, count, "steps"))
     slices = {axis: _slice(x.shape[axis], *bound) for axis, bound in zip(cut, bounds)}
     return x[tuple(slices.get(axis, slice(None)) for axis in range(x.ndim))]
@@ -58,6 +58,8 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 @also_arrays(0)
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     rank = indices.ndim - 1
+    if x.shape[:batch_dims] != indices.shape[:batch_dims]:
+        raise ShapeError(f"{hints(x.shape)} and the indices {hints(indices.shape)} must share {batch_dims} batch axes.")
     batches = [
         ops.reshape(ops.arange(size), (size, *(1,) * (rank - axis - 1)))
         for axis, size in enumerate(x.shape[:batch_dims])
@@ -76,6 +78,8 @@ def triangle(x: Tensor, k: Tensor | None = None, *, upper: Flag = 1) -> Tensor:
 @onnx_op("OneHot", since=9)
 def one_hot(indices: Tensor, depth: Numbers, values: Tensor, *, axis: int = -1) -> Tensor:
     axis, count = axis_of(axis, indices.ndim + 1), only(depth, "depth")
+    if values.shape != (2,):
+        raise ShapeError(f"values must be [off_value, on_value], but its shape is {hints(values.shape)}.")
     count = count if isinstance(count, Symbolic) else int(count)
     chosen = ops.expand_dims(ops.astype(indices, dtypes.int64), axis=axis)
     classes = ops.reshape(ops.arange(count), (count, *(1,) * (indices.ndim - axis)))
@@ -87,6 +91,6 @@ def one_hot(indices: Tensor, depth: Numbers, values: Tensor, *, axis: int = -1) 
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: Flag = 1, time_axis: Flag = 0) -> Tensor:
     if batch_axis == time_axis:
         raise ModelError("batch_axis and time_axis must differ.")
-    steps = ops.arange(x.shape[time_axis])[:, None]
+    steps, lengths = ops.arange(x.shape[time_axis])[:, None], checked_lengths(lengths, x.shape[time_axis])
     source = ops.where(steps < lengths, lengths - 1 - steps, steps)
     return ops.swapaxes(ops.swapaxes(x, 0, time_axis)[source, ops.arange(lengths.shape[0])], 0, time_axis)

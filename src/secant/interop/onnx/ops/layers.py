@@ -7,7 +7,7 @@ from secant.base import dtypes
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, product, same_shape
 from secant.interop.checks import axis_of
-from secant.interop.onnx.ops.common import axes_of, onnx_op
+from secant.interop.onnx.ops.common import axes_of, in_float32, onnx_op
 from secant.interop.onnx.tensors import FLOAT, dtype_of
 from secant.interop.statistics import blended, moments, track
 from secant.interop.table import Flag, Ints, Statistic, Weight
@@ -20,6 +20,7 @@ def matmul(a: Weight, b: Weight) -> Tensor:
 
 
 @onnx_op("Gemm", since=7)
+@in_float32
 def gemm(
     a: Weight,
     b: Weight,
@@ -42,6 +43,7 @@ def einsum(*operands: Weight, equation: str) -> Tensor:
 
 
 @onnx_op("GroupedMatMul", since=29)
+@in_float32
 def grouped_matmul(
     x: Tensor, weights: Weight, groups: Tensor, bias: Weight | None = None, *, transB: int = 0
 ) -> Tensor:
@@ -165,6 +167,7 @@ def group_normalization_by_group(
 
 
 @onnx_op("GroupNormalization", since=21)
+@in_float32
 def group_normalization(
     x: Tensor, scale: Weight, bias: Weight, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = FLOAT
 ) -> Tensor:
@@ -181,6 +184,7 @@ def _grouped(x: Tensor, groups: int) -> Tensor:
 
 
 @onnx_op("MeanVarianceNormalization", since=9)
+@in_float32
 def mean_variance_normalization(x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     over: dict[str, Any] = {"axis": axes_of(axes or None, x.ndim), "keepdims": True}
     return (x - ops.mean(x, **over)) / (ops.std(x, **over) + epsilon)
@@ -198,6 +202,7 @@ def local_response_normalization(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
     wide = _stashed(x, FLOAT)
-    squares = ops.pad(wide * wide, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
-    neighbours = [squares[:, first : first + x.shape[1]] for first in range(size)]
+    before, after = (min(reach, int(x.shape[1]) - 1) for reach in ((size - 1) // 2, size // 2))  # no more are there
+    squares = ops.pad(wide * wide, [(0, 0), (before, after), *[(0, 0)] * (x.ndim - 2)])
+    neighbours = [squares[:, first : first + x.shape[1]] for first in range(before + after + 1)]
     return ops.astype(wide / (bias + alpha / size * sum(neighbours[1:], neighbours[0])) ** beta, x.dtype)

@@ -5,13 +5,14 @@ from typing import Literal
 from secant import ops
 from secant.base import dtypes
 from secant.interop.onnx.ops.activations import log_softmax
-from secant.interop.onnx.ops.common import onnx_op
+from secant.interop.onnx.ops.common import from_zero, in_float32, onnx_op
 from secant.tensor import Tensor
 
 Reduction = Literal["none", "sum", "mean"]
 
 
 @onnx_op("NegativeLogLikelihoodLoss", since=12)
+@in_float32
 def negative_log_likelihood(
     x: Tensor,
     target: Tensor,
@@ -21,7 +22,7 @@ def negative_log_likelihood(
     reduction: Reduction = "mean",
 ) -> Tensor:
     counts = ops.ones_like(target, dtype=dtypes.bool_) if ignore_index is None else target != ignore_index
-    classes = ops.where(counts, target, 0)
+    classes = from_zero(ops.where(counts, target, 0), x.shape[1], "target", axis=1)
     shares = ops.astype(counts if weight is None else ops.where(counts, weight[classes], 0), x.dtype)
     losses = ops.where(counts, -ops.take_along_axis(x, classes[:, None], axis=1)[:, 0] * shares, 0)
     if reduction == "none":
@@ -30,6 +31,7 @@ def negative_log_likelihood(
 
 
 @onnx_op("SoftmaxCrossEntropyLoss", since=12, outputs=2)
+@in_float32
 def softmax_cross_entropy(
     scores: Tensor,
     target: Tensor,

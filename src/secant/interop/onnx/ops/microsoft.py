@@ -18,7 +18,7 @@ from secant.interop.onnx.ops.attention import (
     scores_of,
     split_heads,
 )
-from secant.interop.onnx.ops.common import onnx_op
+from secant.interop.onnx.ops.common import from_zero, in_float32, onnx_op, up_to, wide
 from secant.interop.onnx.ops.layers import layer_normalization, rms_normalization
 from secant.interop.onnx.ops.quantization import dequantize_linear
 from secant.interop.onnx.tensors import FLOAT
@@ -36,11 +36,13 @@ def gelu(x: Tensor) -> Tensor:
 
 
 @onnx_op("com.microsoft.BiasGelu", since=1)
+@in_float32
 def bias_gelu(x: Tensor, bias: Weight) -> Tensor:
     return nn.gelu(x + bias)
 
 
 @onnx_op("com.microsoft.FastGelu", since=1)
+@in_float32
 def fast_gelu(x: Tensor, bias: Weight | None = None) -> Tensor:
     return nn.gelu(_plus(x, bias), approximate="tanh")
 
@@ -51,6 +53,7 @@ def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
 
 
 @onnx_op("com.microsoft.FusedMatMul", since=1)
+@in_float32
 def fused_matmul(
     a: Weight,
     b: Weight,
@@ -76,9 +79,9 @@ onnx_op("LayerNormalization", since=1, outputs=3)(layer_normalization)
 def simplified_layer_normalization(
     x: Tensor, scale: Weight, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = FLOAT
 ) -> list[Tensor]:
-    wide, over = ops.astype(x, dtypes.float32), tuple(range(axis_of(axis, x.ndim), x.ndim))
+    single, over = ops.astype(x, dtypes.float32), tuple(range(axis_of(axis, x.ndim), x.ndim))
     y = rms_normalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
-    return [y, ops.rsqrt(ops.mean(wide * wide, axis=over, keepdims=True) + epsilon)]
+    return [y, ops.rsqrt(ops.mean(single * single, axis=over, keepdims=True) + epsilon)]
 
 
 @onnx_op("com.microsoft.SkipLayerNormalization", since=1, outputs=4)
@@ -91,17 +94,18 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Tensor]:
-    total = _plus(x + skip, bias)
-    return [*layer_normalization(total, scale, shift, epsilon=epsilon, output_count=3), total]
+    total = _plus(wide(x) + skip, bias)
+    y, mean, inverse = layer_normalization(total, scale, shift, epsilon=epsilon, output_count=3)
+    return [ops.astype(y, x.dtype), mean, inverse, ops.astype(total, x.dtype)]
 
 
 @onnx_op("com.microsoft.SkipSimplifiedLayerNormalization", since=1, outputs=4)
 def skip_simplified_layer_normalization(
     x: Tensor, skip: Tensor, scale: Weight, bias: Weight | None = None, *, epsilon: float = 1e-12
 ) -> list[Tensor]:
-    total = _plus(x + skip, bias)
+    total = _plus(wide(x) + skip, bias)
     y, inverse = simplified_layer_normalization(total, scale, epsilon=epsilon)
-    return [y, ops.zeros_like(inverse), inverse, total]
+    return [y, ops.zeros_like(inverse), inverse, ops.astype(total, x.dtype)]
 
 
 @onnx_op("com.microsoft.EmbedLayerNormalization", since=1, outputs=3)
@@ -121,12 +125,15 @@ def embed_layer_normalization(
 ) -> list[Tensor]:
     if word_table is None or position_table is None or scale is None:
         raise ModelError("word_embedding, position_embedding and gamma must be given.")
-    total = word_table[words] + position_table[ops.arange(words.shape[1]) if positions is None else positions]
-    if segments is not None and segment_table is not None:
-        total = total + segment_table[segments]
+    if (segments is None) != (segment_table is None):
+        raise ModelError("segment_ids and segment_embedding must be given together.")
+    total = wide(nn.embedding(words, word_table))
+    total = total + nn.embedding(ops.arange(words.shape[1]) if positions is None else positions, position_table)
+    if segments is not None:
+        total = total + nn.embedding(segments, segment_table)
     lengths = ops.zeros(words.shape[:1]) if mask is None else ops.sum(mask == 1, axis=1)
     (y,) = layer_normalization(total, scale, shift, epsilon=epsilon, output_count=1)
-    return [y, ops.astype(lengths, dtypes.int32), total]
+    return [ops.astype(y, scale.dtype), ops.astype(lengths, dtypes.int32), ops.astype(total, scale.dtype)]
 
 
 @onnx_op("com.microsoft.RotaryEmbedding", since=1)
@@ -202,12 +209,12 @@ def projected_attention(
 ) -> list[Tensor]:
     _refuse(past_sequence_length=past_sequence_length)
     first, second, _ = one_each(qkv_hidden_sizes or [int(weight.shape[1]) // 3] * 3, 3, "qkv_hidden_sizes")
-    projections = ops.split(_plus(x @ weight, bias), [first, first + second], axis=2)
+    projections = ops.split(_plus(wide(x) @ weight, bias), [first, first + second], axis=2)
     query, key, value = (split_heads(part, num_heads) for part in projections)
     if past is not None:
         key, value = after(past[0], key), after(past[1], value)
     y = _attend([query, key, value], mask, attention_bias, unidirectional, mask_filter_value, scale)
-    return [y, ops.stack([key, value])] if output_count > 1 else [y]
+    return [ops.astype(part, x.dtype) for part in ([y, ops.stack([key, value])] if output_count > 1 else [y])]
 
 
 @onnx_op("com.microsoft.QAttention", since=1, outputs=2)
@@ -258,14 +265,17 @@ def multi_head_attention(
         raise UnsupportedError("a packed query, key and value are not supported.")
     if unidirectional and key.shape[-2] != query.shape[1]:
         raise UnsupportedError("unidirectional attention needs as many new keys as queries.")
+    dtype = query.dtype
     if bias is not None:
         width = query.shape[2]
-        query = query + bias[:width]
+        query = wide(query) + bias[:width]
         if key.ndim == 3:  # those that come split into heads have theirs already
-            key, value = key + bias[width : 2 * width], value + bias[2 * width :]
+            key, value = wide(key) + bias[width : 2 * width], wide(value) + bias[2 * width :]
     key, value = after(past_key, split_heads(key, num_heads)), after(past_value, split_heads(value, num_heads))
-    parts = [split_heads(query, num_heads), key, value]
-    return [_attend(parts, mask, attention_bias, unidirectional, mask_filter_value, scale), key, value]
+    y = _attend(
+        [split_heads(query, num_heads), key, value], mask, attention_bias, unidirectional, mask_filter_value, scale
+    )
+    return [ops.astype(part, dtype) for part in (y, key, value)]
 
 
 def _cached(past: Tensor | None, new: Tensor, start: Tensor, size: Any) -> Tensor:
@@ -312,7 +322,9 @@ def group_query_attention(
         query, key, value = ops.split(packed, [num_heads, num_heads + kv_num_heads], axis=1)
     query, key, value = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     queries, total = query.shape[2], only(total_length, "total_sequence_length")
-    lengths = by_batch(ops.astype(last_positions, dtypes.int64)) + 1
+    room = queries + (0 if past_key is None else past_key.shape[2])
+    last_positions = up_to(last_positions, total - 1, "seqlens_k must be from 0 to total_sequence_length - 1.")
+    lengths = by_batch(up_to(last_positions, room - 1, "seqlens_k counts more keys than past_key and key hold.")) + 1
     start = ops.maximum(lengths - queries, 0)  # a prompt is padded at its end
     if do_rotary:
         if cos is None or sin is None:
@@ -321,6 +333,7 @@ def group_query_attention(
             positions = start[:, 0, 0] + ops.arange(queries)
         elif total == queries:  # a first prompt counts on from the first position
             positions = positions[:1, :1] + ops.arange(queries)
+        positions = from_zero(positions, cos.shape[0], "position_ids")
         query, key = (rotated(x, cos[positions], sin[positions], rotary_interleaved) for x in (query, key))
     size = total if past_key is None else max(total, past_key.shape[2])
     key, value = _cached(past_key, key, start, size), _cached(past_value, value, start, size)

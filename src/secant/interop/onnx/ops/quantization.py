@@ -13,12 +13,13 @@ from secant.base.sizes import Shape, ceil_divide, hints
 from secant.composites import quantized
 from secant.interop.checks import axis_of
 from secant.interop.onnx.narrow import BITS, is_integer, narrowed, widened
-from secant.interop.onnx.ops.common import onnx_op
+from secant.interop.onnx.ops.common import in_float32, onnx_op, wide
 from secant.interop.onnx.ops.images import AutoPad, taps_of, window_of
 from secant.interop.onnx.tensors import dtype_of, element_type
 from secant.interop.table import Flag, Ints
 from secant.nn.spatial import as_widths, channels_first, channels_last, per_axis
 from secant.primitives.convolution import Geometry
+from secant.primitives.movement import replaced
 from secant.tensor import Tensor, wrap
 
 LONGEST_SPAN = 256  # of packed codes that share a scale
@@ -160,7 +161,7 @@ def quantized_matmul(
         total = _centred(a, a_zero_point, -2) @ _centred(b, b_zero_point, -1)
     else:
         total = matmul_integer(a, b, a_zero_point, b_zero_point)
-    factor = along(a_scale, total, -2) * along(b_scale, total, -1) / along(y_scale, total, -2)
+    factor = along(wide(a_scale), total, -2) * along(b_scale, total, -1) / along(y_scale, total, -2)
     steps, zero = ops.astype(total, dtypes.float32) * factor, along(widened(y_zero_point), total, -2)
     dtype = y_zero_point.dtype
     return [_saturated(steps, zero, dtype) if is_integer(dtype) else narrowed(steps + zero, dtype)]
@@ -227,7 +228,7 @@ def matmul_integer_to_float(
     b_zero_point: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    y = ops.astype(matmul_integer(a, b, a_zero_point, b_zero_point), dtypes.float32) * (a_scale * b_scale)
+    y = ops.astype(matmul_integer(a, b, a_zero_point, b_zero_point), dtypes.float32) * (wide(a_scale) * b_scale)
     return ops.astype(y if bias is None else y + bias, a_scale.dtype)
 
 
@@ -255,10 +256,17 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    """Only the rows that are asked for are dequantized. Bytes hold several codes each, along the last axis."""
+    """Only the rows that are asked for are dequantized. Bytes hold several codes each, along the last axis.
+
+    As in ONNX Runtime, an index out of range gives zeros, and a `block_size` of 0 makes the whole axis one block.
+    """
     gathered, blocked = axis_of(gather_axis, x.ndim), axis_of(quantize_axis, x.ndim)
     if gathered == blocked:
         raise UnsupportedError("gather_axis must differ from quantize_axis.")
+    count = x.shape[gathered]
+    inside = (indices >= -count) & (indices < count)
+    indices = ops.where(inside, indices, 0)
+    scales = ops.broadcast_to(scales, replaced(x.shape, blocked, scales.shape[blocked]))
     levels, step = (ops.take(widened(part), indices, axis=gathered) for part in (x, scales))
     zero = None if zero_points is None else ops.take(widened(zero_points), indices, axis=gathered)
     if x.dtype == dtypes.uint8:
@@ -266,10 +274,12 @@ def gather_block_quantized(
         middle = 2 ** (bits - 1)
         zero = ops.asarray(middle, dtype=x.dtype) if zero is None else _codes(zero, bits)[..., : step.shape[-1]]
     axis = blocked + (indices.ndim - 1) * (blocked > gathered)
-    return dequantize_linear(levels, step, zero, axis=axis, block_size=block_size)
+    y = dequantize_linear(levels, step, zero, axis=axis, block_size=block_size or int(levels.shape[axis]))
+    return ops.where(ops.reshape(inside, (*indices.shape, *(1,) * (x.ndim - gathered - 1))), y, 0)
 
 
 @onnx_op("com.microsoft.MatMulNBits", since=1)
+@in_float32
 def matmul_n_bits(
     a: Tensor,
     b: Tensor,

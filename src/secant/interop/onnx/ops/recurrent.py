@@ -10,7 +10,7 @@ from secant.base.errors import ModelError, UnsupportedError
 from secant.interop import recurrent
 from secant.interop.checks import one_each
 from secant.interop.onnx.ops import activations as functions
-from secant.interop.onnx.ops.common import onnx_op
+from secant.interop.onnx.ops.common import checked_lengths, in_float32, onnx_op
 from secant.interop.recurrent import Activation, Cell, GRUCell, LSTMCell, SimpleCell, clipped
 from secant.interop.table import Flag, Weight
 from secant.tensor import Tensor
@@ -64,7 +64,7 @@ def _layer(
         raise ModelError(f"the direction is {direction!r}, but the weights are for {kernel.shape[0]} directions.")
     if layout:
         x, initial = ops.swapaxes(x, 0, 1), [part if part is None else ops.swapaxes(part, 0, 1) for part in initial]
-    mask = None if lengths is None else recurrent.mask_of(lengths, x)
+    mask = None if lengths is None else recurrent.mask_of(checked_lengths(lengths, x.shape[0]), x)
     outputs, states = [], []
     for way, reverse in enumerate(backwards):
         cell, input_bias = make_cell(way, None if bias is None else ops.reshape(bias[way], (2, -1)))
@@ -78,11 +78,18 @@ def _layer(
     return [ops.moveaxis(y, 2, 0) if layout else y, *(ops.stack(parts, axis=layout) for parts in zip(*states))]
 
 
+def _units(recurrent_kernel: Tensor, hidden_size: int | None) -> Any:
+    if hidden_size not in (None, recurrent_kernel.shape[2]):
+        raise ModelError(f"hidden_size is {hidden_size}, but the weights have {recurrent_kernel.shape[2]} units.")
+    return recurrent_kernel.shape[2]
+
+
 def _summed(biases: Tensor | None) -> Tensor | None:
     return None if biases is None else biases[0] + biases[1]
 
 
 @onnx_op("RNN", since=7, outputs=2)
+@in_float32
 def rnn(
     x: Tensor,
     kernel: Weight,
@@ -96,7 +103,7 @@ def rnn(
     activations: tuple[str, ...] = ("Tanh", "Tanh"),
     clip: float | None = None,
     direction: Direction = "forward",
-    hidden_size: int | None = None,  # the weights tell it too
+    hidden_size: int | None = None,
     layout: Flag = 0,
 ) -> list[Tensor]:
     chosen = _activations(activations, activation_alpha, activation_beta)
@@ -104,10 +111,12 @@ def rnn(
     def make_cell(way: int, biases: Tensor | None) -> tuple[Cell, Tensor | None]:
         return SimpleCell(recurrent_kernel[way].mT, clipped(chosen[way], clip)), _summed(biases)
 
-    return _layer(make_cell, x, kernel, recurrent_kernel.shape[2], bias, lengths, [hidden], direction, layout)
+    units = _units(recurrent_kernel, hidden_size)
+    return _layer(make_cell, x, kernel, units, bias, lengths, [hidden], direction, layout)
 
 
 @onnx_op("GRU", since=7, outputs=2)
+@in_float32
 def gru(
     x: Tensor,
     kernel: Weight,
@@ -132,10 +141,12 @@ def gru(
         outer, inner = (None, None) if biases is None else (biases[0], biases[1])
         return GRUCell(recurrent_kernel[way].mT, inner, candidate, gate, bool(linear_before_reset)), outer
 
-    return _layer(make_cell, x, kernel, recurrent_kernel.shape[2], bias, lengths, [hidden], direction, layout)
+    units = _units(recurrent_kernel, hidden_size)
+    return _layer(make_cell, x, kernel, units, bias, lengths, [hidden], direction, layout)
 
 
 @onnx_op("LSTM", since=7, outputs=3)
+@in_float32
 def lstm(
     x: Tensor,
     kernel: Weight,
@@ -167,7 +178,8 @@ def lstm(
         cell = LSTMCell(recurrent_kernel[way].mT, candidate, gate, output, "iofc", peeps, bool(input_forget))
         return cell, _summed(biases)
 
-    return _layer(make_cell, x, kernel, recurrent_kernel.shape[2], bias, lengths, [hidden, memory], direction, layout)
+    units = _units(recurrent_kernel, hidden_size)
+    return _layer(make_cell, x, kernel, units, bias, lengths, [hidden, memory], direction, layout)
 
 
 @onnx_op("CausalConvWithState", since=27, outputs=2)

@@ -2,6 +2,7 @@
 inputs and quantizing its result, and the compiler fuses the three."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -90,8 +91,13 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Unrounded:
-    window: Any = {"kernel_shape": kernel_shape, "auto_pad": auto_pad, "pads": pads, "strides": strides}
-    pool = functools.partial(images.average_pool, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
+    def pool(x: Tensor) -> Tensor:
+        if count_include_pad and ceil_mode and auto_pad == "NOTSET":  # unlike AveragePool, it counts the overhang
+            window = images.window_of(x, kernel_shape, auto_pad, pads, strides, ())
+            return images.window_sums(x, kernel_shape, window, rounds_up=True) / math.prod(kernel_shape)
+        settings: Any = {"kernel_shape": kernel_shape, "auto_pad": auto_pad, "pads": pads, "strides": strides}
+        return images.average_pool(x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **settings)
+
     return _unary(pool, x, grids)
 
 

@@ -10,20 +10,24 @@ import numpy as np
 
 from secant import ops
 from secant.base import dtypes
-from secant.base.errors import ModelError, ShapeError
+from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import Size, hints, product
 from secant.interop.checks import one_each
-from secant.interop.onnx.ops.common import onnx_op, pairs
+from secant.interop.onnx.ops.common import from_zero, in_float32, onnx_op, pairs
+from secant.interop.onnx.ops.images import taps_of
 from secant.interop.table import Flag, Integers, Ints, Sizes, Weight
 from secant.tensor import Tensor
 
 Tap = tuple[Tensor, Any]  # along one axis: which element is read, and its weight
 Padding = Literal["zeros", "border", "reflection"]
 CUBIC = -0.75
+MOST_CORNERS = 4096  # that one sample reads. They multiply with each axis
 
 
 def _terms(x: Tensor, taps: Sequence[Sequence[Tap]], images: Tensor | None = None) -> list[Tensor]:
     """The weighted reads (batch, *places, channels), one for each choice of a tap on every axis."""
+    if math.prod(map(len, taps)) > MOST_CORNERS:
+        raise UnsupportedError(f"sampling along {len(taps)} axes at once is not supported.")
     last, rank = ops.moveaxis(x, 1, -1), taps[0][0][0].ndim
     batch = ops.reshape(ops.arange(x.shape[0]) if images is None else images, (-1, *(1,) * (rank - 1)))
     terms = []
@@ -98,6 +102,7 @@ def grid_sample(
 
 
 @onnx_op("AffineGrid", since=20)
+@in_float32
 def affine_grid(theta: Tensor, size: Sizes, *, align_corners: Flag = 0) -> Tensor:
     def centres(count: Size) -> Tensor:
         steps = ops.astype(ops.arange(count), theta.dtype)
@@ -124,6 +129,7 @@ def _window_places(
 
 
 @onnx_op("DeformConv", since=19)
+@in_float32
 def deformable_conv(
     x: Tensor,
     weight: Weight,
@@ -133,13 +139,13 @@ def deformable_conv(
     *,
     dilations: Ints = (),
     group: int = 1,
-    kernel_shape: Ints = (),  # the weight tells it too
+    kernel_shape: Ints = (),
     offset_group: int = 1,
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
     batch, sizes = x.shape[0], x.shape[2:]
-    places = _window_places(sizes, weight.shape[2:], pads, strides, dilations)
+    places = _window_places(sizes, taps_of(weight, kernel_shape), pads, strides, dilations)
     (count, *windows), parts = places[0].shape, batch * offset_group
     shifts = ops.reshape(offset, (parts, count, len(sizes), *windows))
     taps = [_taps(shifts[:, :, axis] + place, size) for axis, (place, size) in enumerate(zip(places, sizes))]
@@ -166,6 +172,7 @@ def columns_to_image(
 
 
 @onnx_op("RoiAlign", since=10)
+@in_float32
 def roi_align_without_shift(
     x: Tensor,
     regions: Tensor,
@@ -183,6 +190,7 @@ def roi_align_without_shift(
 
 
 @onnx_op("RoiAlign", since=16)
+@in_float32
 def roi_align(
     x: Tensor,
     regions: Tensor,
@@ -215,7 +223,7 @@ def _aligned(x: Tensor, starts: Tensor, extents: Tensor, images: Tensor, mode: s
         place, needed = ops.expand_dims(place, axis=others), ops.expand_dims(steps < samples, axis=others)
         near, used = (place >= -1) & (place <= size), used & needed
         taps.append([(at, ops.where(near, weight, 0)) for at, weight in _taps(place, size, padding="border")])
-    terms, used = _terms(x, taps, images), used[..., None]
+    terms, used = _terms(x, taps, from_zero(images, x.shape[0], "batch_indices")), used[..., None]
     count = ops.sum(used, axis=(2, 4))
     if mode == "avg":
         y = ops.sum(ops.where(used, functools.reduce(ops.add, terms), 0), axis=(2, 4)) / ops.maximum(count, 1)
@@ -227,12 +235,13 @@ def _aligned(x: Tensor, starts: Tensor, extents: Tensor, images: Tensor, mode: s
 
 
 @onnx_op("MaxRoiPool", since=1)
+@in_float32
 def max_roi_pool(x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Tensor:
     if min(one_each(pooled_shape, 2, "pooled_shape")) < 1:
         raise ModelError(f"pooled_shape must be positive, not {pooled_shape}.")
     scaled = regions[:, 1:] * spatial_scale
     corners = ops.trunc(scaled + ops.copysign(0.5, scaled))
-    y, is_empty = x[ops.astype(regions[:, 0], dtypes.int64)], ops.asarray(False)
+    y, is_empty = x[from_zero(ops.astype(regions[:, 0], dtypes.int64), x.shape[0], "rois")], ops.asarray(False)
     for axis, count in zip((1, 0), pooled_shape):  # each turn pools axis 2, and puts it last
         start, end = corners[:, axis, None, None], corners[:, axis + 2, None, None]
         width, bins, places = (

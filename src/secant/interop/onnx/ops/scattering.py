@@ -8,7 +8,7 @@ from secant.base import dtypes
 from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hints, product
 from secant.interop.checks import axis_of
-from secant.interop.onnx.ops.common import onnx_op
+from secant.interop.onnx.ops.common import from_zero, onnx_op
 from secant.interop.onnx.ops.indexing import gather_elements
 from secant.interop.table import Ints, Sizes
 from secant.tensor import Tensor
@@ -71,7 +71,9 @@ def tensor_scatter(
 ) -> Tensor:
     axis = axis_of(axis, cache.ndim)
     steps = ops.arange(update.shape[axis]) + (0 if starts is None else starts[:, None])
-    steps = steps % cache.shape[axis] if mode == "circular" else steps
+    steps = (
+        steps % cache.shape[axis] if mode == "circular" else from_zero(steps, cache.shape[axis], "write_indices", axis)
+    )
     places = ops.stack(ops.broadcast_arrays(ops.arange(cache.shape[0])[:, None], steps), axis=-1)
     return ops.moveaxis(scatter_nd(ops.moveaxis(cache, axis, 1), places, ops.moveaxis(update, axis, 1)), 1, axis)
 
@@ -84,4 +86,5 @@ def max_unpool(
     pads, strides = pads or (0,) * 2 * rank, strides or (1,) * rank
     axes = zip(x.shape[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
     full = shape or [*x.shape[:2], *((n - 1) * step + taps - low - high for n, step, taps, low, high in axes)]
-    return ops.reshape(ops.scatter(ops.zeros(math.prod(full), dtype=x.dtype), ops.ravel(indices), ops.ravel(x)), full)
+    places = from_zero(ops.ravel(indices), math.prod(full), "indices")
+    return ops.reshape(ops.scatter(ops.zeros(math.prod(full), dtype=x.dtype), places, ops.ravel(x)), full)

@@ -7,6 +7,7 @@ import numpy as np
 
 from secant import image, ops
 from secant.base import dtypes
+from secant.base.errors import ModelError
 from secant.interop.checks import axis_of, only
 from secant.interop.onnx.ops.common import also_arrays, onnx_op
 from secant.interop.table import Flag, Integers
@@ -63,11 +64,13 @@ def non_max_suppression(
     limit = 0 if most is None else max(0, min(int(most.item()), int(boxes.shape[1])))
     # ONNX drops a box whose overlap exceeds the threshold, and sc.image one whose overlap reaches it.
     allowed = np.float32(0 if iou_threshold is None else iou_threshold.item())
+    if not 0 <= allowed <= 1:
+        raise ModelError(f"iou_threshold must be from 0 to 1, not {allowed}.")
     overlap = min(max(float(np.nextafter(allowed, np.float32(2))), 1e-30), 1.0)
     lowest = -math.inf if score_threshold is None else score_threshold.item()
     if center_point_box:
         boxes = ops.concat([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], axis=-1)
-    if allowed >= 1:  # nothing exceeds it, just as boxes without an area overlap nothing
+    if allowed == 1:  # nothing exceeds it, just as boxes without an area overlap nothing
         boxes = ops.zeros_like(boxes)
     chosen = [
         (batch, kind, box)

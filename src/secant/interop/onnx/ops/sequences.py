@@ -1,18 +1,23 @@
 """Sequences, which are Python lists, and optionals, which are their content or None."""
 
-import itertools
 from typing import Any
 
 from secant import ops
 from secant.base.dtypes import int64
-from secant.base.errors import ModelError, OutOfRangeError
+from secant.base.errors import ModelError, OutOfRangeError, UnsupportedError
+from secant.base.sizes import ceil_divide
+from secant.interop import flow
 from secant.interop.checks import axis_of, only
 from secant.interop.interpreter import Routine
 from secant.interop.onnx.ops.common import onnx_op
+from secant.interop.onnx.ops.shapes import parts_of
 from secant.interop.table import Flag, Integers, Known, elements
 from secant.tensor import Tensor
 
 Sequence = list[Any]
+
+LONGEST = 2**18  # each tensor of a sequence costs Python's time and memory, however small it is
+LONGEST_COMPILED = 256
 
 
 def _position(given: Integers, places: int, length: int) -> int:
@@ -57,15 +62,19 @@ def erase(sequence: Sequence, position: Integers | None = None) -> list[Sequence
 @onnx_op("SplitToSequence", since=11)
 def split(x: Tensor, split: Known | None = None, *, axis: int = 0, keepdims: Flag = 1) -> list[Sequence]:
     axis = axis_of(axis, x.ndim)
+    sizes, total = [1] if split is None else list(map(int, elements(split))), int(x.shape[axis])
+    is_even = (split is None or not split.ndim) and sizes[0] > 0
+    count = ceil_divide(total, sizes[0]) if is_even else len(sizes)
+    if count > LONGEST:
+        raise UnsupportedError(f"a sequence may have up to {LONGEST:,} tensors, not {count:,}.")
+    if count > LONGEST_COMPILED:
+        flow.require_eager()
     if split is None and not keepdims:
         return [list(ops.unstack(x, axis=axis))]
-    sizes, total = [1] if split is None else list(map(int, elements(split))), int(x.shape[axis])
-    if (split is None or not split.ndim) and sizes[0] > 0:
-        sizes = [min(sizes[0], total - start) for start in range(0, total, sizes[0])]
+    sizes = [min(sizes[0], total - start) for start in range(0, total, sizes[0])] if is_even else sizes
     if sum(sizes) != total or min(sizes, default=0) < 0:
         raise ModelError(f"the parts {sizes} do not make up an axis of {total}.")
-    ends = itertools.accumulate(sizes)
-    return [[x[(*[slice(None)] * axis, slice(end - size, end))] for end, size in zip(ends, sizes)]]
+    return [parts_of(x, list(sizes), axis)]
 
 
 @onnx_op("ConcatFromSequence", since=11)

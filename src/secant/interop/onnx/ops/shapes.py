@@ -1,5 +1,6 @@
 """Ops that read shapes, make tensors of a shape, or give the same elements another one."""
 
+import itertools
 import math
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import ceil_divide, hints, product
 from secant.interop.checks import axis_of, one_each, only
-from secant.interop.onnx.ops.common import also_arrays, axes_of, onnx_op, pairs
+from secant.interop.onnx.ops.common import also_arrays, axes_of, distinct_axes, onnx_op, pairs
 from secant.interop.onnx.tensors import FLOAT, dtype_of
 from secant.interop.table import Carried, Flag, Integers, Ints, Known, Measured, Sizes, elements
 from secant.interpreters.staging import from_sizes
@@ -145,7 +146,11 @@ def split_by_input(
         split = [share] * (output_count - 1) + [size - share * (output_count - 1) if num_outputs else share]
     if sum(one_each(split, output_count, "split")) != size or any(part < 0 for part in split):
         raise ShapeError(f"axis {axis} of {hints(x.shape)} does not split into {hints(split)}.")
-    return [x[(*[slice(None)] * axis, slice(sum(split[:i]), sum(split[: i + 1])))] for i in range(output_count)]
+    return parts_of(x, split, axis)
+
+
+def parts_of(x: Tensor, sizes: Sizes, axis: int) -> list[Tensor]:
+    return [x[(*[slice(None)] * axis, slice(end - size, end))] for end, size in zip(itertools.accumulate(sizes), sizes)]
 
 
 @onnx_op("Pad", since=2)
@@ -157,7 +162,7 @@ def pad_by_attributes(x: Tensor, *, pads: Ints, mode: PadMode = "constant", valu
 def pad(
     x: Tensor, pads: Sizes, filler: Tensor | None = None, axes: Integers | None = None, *, mode: PadMode = "constant"
 ) -> Tensor:
-    padded = axes_of(axes, x.ndim)
+    padded = distinct_axes(axes, x.ndim)
     by_axis = dict(zip(padded, pairs(pads, len(padded), "pads")))
     widths = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
     added = [(max(before, 0), max(after, 0)) for before, after in widths]

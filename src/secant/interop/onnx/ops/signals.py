@@ -51,7 +51,18 @@ def stft(
     # Vocoders divide one part of a bin by the other, and in float32 both may cancel to exactly 0.
     samples = ops.astype(samples, dtypes.promote(samples.dtype, dtypes.float64))
     frames = signal.frame(samples, size, only(step, "frame_step"))
-    return _parts((fft.rfft if onesided else fft.fft)(frames if window is None else frames * window), x)
+    bins = (fft.rfft if onesided else fft.fft)(frames if window is None else frames * window)
+    return _with_phase_of_pi(_parts(bins, x))
+
+
+def _with_phase_of_pi(bins: Tensor) -> Tensor:
+    """A negative real bin gets the least positive imaginary part, so that its phase is +pi, as in PyTorch.
+
+    ONNX has no atan2. What exporters write for it takes an imaginary part of 0 for a negative one, and gives -pi.
+    """
+    least = 2.0**-24 if bins.dtype == dtypes.float16 else ops.finfo(bins.dtype).smallest_normal
+    is_negative_real = (bins[..., :1] < 0) & (bins == 0) & ~ops.signbit(bins)
+    return ops.where(is_negative_real, bins + float(least), bins)
 
 
 def _cosine_window(size: list[int], periodic: int, code: int, *weights: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Ops on strings, which are NumPy arrays."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from secant.interop.table import Flag, Ints
 from secant.tensor import Tensor
 
 CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+DOTTED_I = {"LOWER": {"I": "ı", "İ": "i"}, "UPPER": {"i": "İ"}}  # in Turkish and Azerbaijani
 
 
 @onnx_op("StringConcat", since=20)
@@ -40,20 +42,27 @@ def regex_full_match(x: np.ndarray, *, pattern: str = "") -> Tensor:
     return ops.asarray(np.array([bool(compiled.fullmatch(text)) for text in x.flat], bool).reshape(x.shape))
 
 
+def _recased(word: str, action: str, locale: str) -> str:
+    """Letter by letter, as C's locales do it: "ß" has no capital, and a final "Σ" is like any other."""
+    special = DOTTED_I.get(action, {}) if re.match(r"(tr|az)(?![a-z])", locale) else {}
+    changed = (special.get(letter) or CASES[action](letter) for letter in word)
+    return "".join(new if len(new) == 1 else "i" if old == "İ" else old for old, new in zip(word, changed))
+
+
 @onnx_op("StringNormalizer", since=10)
 def string_normalizer(
     x: np.ndarray,
     *,
     case_change_action: Literal["NONE", "LOWER", "UPPER"] = "NONE",
     is_case_sensitive: Flag = 0,
-    locale: str = "",  # Unicode's own rules of case serve for all
+    locale: str = "",
     stopwords: tuple[str, ...] = (),
 ) -> list[np.ndarray]:
     if x.shape[:-1] not in ((), (1,)):
         raise ShapeError(f"the input must be a vector or one row, not {x.shape}.")
-    compared = CASES["NONE" if is_case_sensitive else "LOWER"]
+    compared = functools.partial(_recased, action="NONE" if is_case_sensitive else "LOWER", locale=locale)
     stops = set(map(compared, stopwords))
-    kept = [CASES[case_change_action](word) for word in x.ravel().tolist() if compared(word) not in stops]
+    kept = [_recased(word, case_change_action, locale) for word in x.ravel().tolist() if compared(word) not in stops]
     return [np.array(kept or [""]).reshape(*x.shape[:-1], -1)]
 
 
