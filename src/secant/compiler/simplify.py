@@ -91,7 +91,7 @@ def empty_product(primitive: Primitive, *operands: Value, **params: Any) -> Valu
     return full(result.shape, 0, result.dtype) if any(same(x.size, 0) for x in operands) else None
 
 
-@rules.on("chain")
+@rules.on("chain", "scale")
 def chain_by_constant(_: Primitive, x: Value, y: Value) -> Value | None:
     numbers = [number for number in map(uniform_number, (x, y)) if number is not None]
     return x * y if x.dtype in dtypes.FLOATS and any(n != 0 and cmath.isfinite(n) for n in numbers) else None

@@ -8,9 +8,9 @@ from secant.base.dtypes import FLOATS, REAL, DType
 from secant.base.sizes import same
 from secant.composites.precision import widened
 from secant.core.primitive import Composite
-from secant.core.registry import gradients
+from secant.core.registry import gradients, transposes
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import chain, erf, exp, log, select, sigmoid
+from secant.primitives.elementwise import chain, erf, exp, isnan, log, scale, select, sigmoid
 from secant.primitives.movement import stop_gradient
 from secant.primitives.reductions import reduce_max, reduce_sum
 from secant.primitives.rules import common_dtype
@@ -51,8 +51,26 @@ def softmax(x: Value, *, axis: int) -> Value:
 
 @gradients.register("softmax")
 def _softmax_derivative(primals: Sequence[Value], tangents: Any, axis: int) -> tuple[Value, Value]:
-    y, (dx,) = softmax(*primals, axis=axis), tangents
-    return y, chain(dx - reduce_sum(chain(dx, y), axes=(axis,)), y)
+    y = softmax(*primals, axis=axis)
+    return y, softmax_tangent(tangents[0], y, axis=axis)
+
+
+@shaped_as_input(FLOATS)
+def softmax_tangent(dx: Value, y: Value, *, axis: int) -> Value:
+    """A weight of 0 stays 0 while the scores move at a finite speed. That of log(0) is infinite, and gives NaN."""
+    mean = reduce_sum(scale(dx, y), axes=(axis,))
+    return select(isnan(mean), mean, chain(dx - mean, y))
+
+
+@shaped_as_input(FLOATS)
+def softmax_cotangent(ct: Value, y: Value, *, axis: int) -> Value:
+    """A weight of 0 passes nothing back. As one op, it does not let tracking take that 0 for a structural one."""
+    weighted = chain(ct, y)
+    return weighted - scale(reduce_sum(weighted, axes=(axis,)), y)
+
+
+transposes["softmax_tangent"] = lambda ct, dx, y, axis: [softmax_cotangent(ct, y, axis=axis), None]
+transposes["softmax_cotangent"] = lambda dx, ct, y, axis: [softmax_tangent(dx, y, axis=axis), None]
 
 
 @shaped_as_input(FLOATS)

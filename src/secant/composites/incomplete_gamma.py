@@ -22,7 +22,22 @@ from secant.composites.special import LARGE, elementwise, stirling_excess
 from secant.core.primitive import Composite
 from secant.core.registry import gradients
 from secant.core.value import Value, constant
-from secant.primitives.elementwise import abs, chain, exp, expm1, hypot, isinf, log, log1p, minimum, select, sqrt
+from secant.primitives.elementwise import (
+    abs,
+    chain,
+    chain_at_zeros,
+    exp,
+    expm1,
+    hypot,
+    isinf,
+    log,
+    log1p,
+    minimum,
+    scale,
+    scale_singular,
+    select,
+    sqrt,
+)
 from secant.primitives.movement import stop_gradient
 from secant.primitives.reductions import reduce_sum
 from secant.primitives.rules import add_tangents, reshape_to
@@ -158,8 +173,9 @@ def gammainc_by_x(a: Value, x: Value) -> Value:
 
 
 def _derivative(function: Composite, sign: int, primals: Sequence[Value], tangents: Any) -> tuple[Value, Value | None]:
-    partials = (gammainc_by_a, gammainc_by_x)
-    return function(*primals), add_tangents([d and chain(d, sign * by(*primals)) for d, by in zip(tangents, partials)])
+    (a, x), (da, dx) = primals, tangents
+    by_a = da and chain_at_zeros(x, scale, da, sign * gammainc_by_a(a, x))
+    return function(a, x), add_tangents([by_a, dx and scale_singular(dx, sign * gammainc_by_x(a, x))])
 
 
 gradients["gammainc"] = functools.partial(_derivative, gammainc, 1)

@@ -10,7 +10,21 @@ from secant.composites.precision import widened
 from secant.core.primitive import Composite
 from secant.core.registry import gradients
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import abs, atanh, chain, exp, floor, isinf, isnan, log, log1p, round, select, sin
+from secant.primitives.elementwise import (
+    abs,
+    atanh,
+    chain,
+    exp,
+    floor,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    round,
+    scale_singular,
+    select,
+    sin,
+)
 from secant.primitives.rules import broadcast_shapes, common_dtype
 from secant.primitives.special import (
     digamma,
@@ -133,8 +147,8 @@ def _i1_slope(x: Value) -> Value:
 
 
 # By the product rule, terms would cancel near 0.
-gradients["i0"] = lambda x, dx: (i0(*x), chain(*dx, i1(*x)))
-gradients["i1"] = lambda x, dx: (i1(*x), chain(*dx, _i1_slope(*x)))
+gradients["i0"] = lambda x, dx: (i0(*x), scale_singular(*dx, i1(*x)))
+gradients["i1"] = lambda x, dx: (i1(*x), scale_singular(*dx, _i1_slope(*x)))
 
 
 @elementwise

@@ -7,12 +7,12 @@ from secant.base.dtypes import INEXACT
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from secant.base.sizes import Scope, Symbolic, hints, must_equal
 from secant.core.cells import Cell, Frame
-from secant.core.graph import Graph, Node
+from secant.core.graph import Graph
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
+from secant.interpreters.custom import evaluate_rule
 from secant.interpreters.staging import Staging
 from secant.ops.conversion import is_scalar, scalar_as, value_of
-from secant.primitives.elementwise import chain, divide, multiply
 from secant.tensor import wrap
 
 
@@ -44,21 +44,10 @@ def applied(function: Callable[..., Any], values: Sequence[Value], what: str) ->
 def applied_linearly(
     function: Callable[..., Any], values: Sequence[Value], count: int, expected: Sequence[Any], what: str
 ) -> list[Value | None]:
-    """The same, where the first `count` are tangents. A product with one is a `chain`; a result without one is zero."""
+    """The same, where the first `count` are tangents. A result that depends on none is zero."""
     graph = traced(function, [value.type for value in values], what)
     require_types(graph.outputs, expected, what)
-    linear = set(graph.inputs[:count])
-
-    def apply(node: Node, operands: list[Value], params: dict[str, Any]) -> Any:
-        if linear.isdisjoint(node.inputs):
-            return node.primitive(*operands, **params)
-        linear.update(node.outputs)
-        if node.primitive is divide and node.inputs[1] not in linear:
-            return chain(operands[0], 1 / operands[1])
-        is_product = node.primitive is multiply and operands[0].dtype in INEXACT
-        return chain(*operands) if is_product else node.primitive(*operands, **params)
-
-    results = graph.evaluate(values, apply=apply)
+    results, linear = evaluate_rule(graph, values, graph.inputs[:count])
     if linear.isdisjoint(graph.outputs):
         raise ArgumentError(f"{what} does not use its first argument. Multiply by it, or give None for a zero rule.")
     return [result if var in linear else None for var, result in zip(graph.outputs, results)]

@@ -31,7 +31,7 @@ from secant.interpreters.forward import jvp
 from secant.interpreters.staging import stage_primitive
 from secant.ops.arguments import as_int, as_shape
 from secant.ops.conversion import deliver, promoted, value_of
-from secant.primitives.elementwise import chain
+from secant.primitives.elementwise import scale_singular
 from secant.primitives.rules import Tangents, add_tangents, broadcast_shapes, broadcast_to, common_dtype, reshape_to
 from secant.tensor import Tensor, wrap
 
@@ -119,7 +119,7 @@ def elementwise(
     def derivative(primals: Sequence[Value], tangents: Tangents, **params: Any) -> tuple[Value, Value | None]:
         result, what = primitives[name](*primals, **params), f"the derivative of {name!r}"
         terms = [
-            chain(dx, _each(partial, [*primals, result], params, dx.dtype, what))
+            scale_singular(dx, _each(partial, [*primals, result], params, dx.dtype, what))
             for dx, partial in zip(tangents, derivatives)
             if dx and partial
         ]

@@ -11,6 +11,7 @@ from secant.core.registry import batchers
 from secant.core.tracing import Interpreter
 from secant.core.value import ArrayType, Value
 from secant.interpreters.forward import FlatFunction
+from secant.primitives.bounds import source
 from secant.primitives.rules import broadcast_to
 
 
@@ -25,6 +26,9 @@ class Batched(Value):
     @property
     def device(self) -> str | None:  # type: ignore[override]
         return self.stacked.device
+
+
+source.register(Batched, lambda value: source(value.stacked))
 
 
 class Lanes(NamedTuple):

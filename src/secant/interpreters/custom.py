@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from secant.base.dtypes import INEXACT
 from secant.base.errors import TraceError
-from secant.core.graph import Subgraph
+from secant.core.graph import Graph, Node, Subgraph, Var
 from secant.core.primitive import Composite
 from secant.core.registry import batchers, gradients, transposes
 from secant.core.value import ArrayType, Concrete, Linear, Value
@@ -13,6 +13,9 @@ from secant.interpreters.batching import Lanes, batch, batch_size
 from secant.interpreters.forward import jvp
 from secant.interpreters.reverse import linearize, transpose
 from secant.interpreters.subgraphs import Flags, batched, chosen, cut, filled, spread, subgraph, types_of
+from secant.interpreters.tracked_graphs import flows
+from secant.interpreters.tracking import opaquely
+from secant.primitives.elementwise import chain, convert, divide, multiply, reciprocal, scale_singular
 from secant.primitives.movement import on_device
 from secant.primitives.rules import Tangents, sum_to, zeros_like
 
@@ -43,6 +46,30 @@ def closure_error() -> TraceError:
     )
 
 
+def _is_mask(var: Var) -> bool:
+    """Whether it is a constant, or was converted from bools or integers."""
+    is_converted = var.node is not None and var.node.primitive is convert and var.node.inputs[0].dtype not in INEXACT
+    return is_converted or var.constant is not None
+
+
+def evaluate_rule(rule: Graph, inputs: Sequence[Value], tangents: Sequence[Var]) -> tuple[list[Value], set[Var]]:
+    """The outputs of a user's derivative rule, and the variables that depend on its `tangents`. Nothing is known of
+    what it multiplies a tangent by, so that may be singular."""
+    linear = set(tangents)
+
+    def apply(node: Node, operands: list[Value], params: dict[str, Any]) -> Any:
+        flags = [var in linear for var in node.inputs]
+        linear.update(chosen(node.outputs, flows(node.primitive, flags, params, node.outputs)))
+        if node.primitive is divide and flags == [True, False]:
+            return scale_singular(operands[0], reciprocal(operands[1]))
+        if node.primitive is multiply and sum(flags) == 1:
+            product = chain if _is_mask(node.inputs[flags[0]]) else scale_singular
+            return product(*(operands if flags[0] else operands[::-1]))
+        return node.primitive(*operands, **params)
+
+    return rule.evaluate(inputs, apply=apply), linear
+
+
 def custom_call(*operands: Value, function: Subgraph, rule: Subgraph | NoRule, arguments: int) -> list[Value]:
     """`function` of its arguments and of what it closes over. `rule` also takes a tangent for each inexact argument,
     and gives the function's results and then a tangent for each inexact one."""
@@ -63,7 +90,7 @@ def _call_derivative(
     if isinstance(rule, NoRule):
         raise rule.error
     given = filled(tangents[:arguments], primals[:arguments], is_inexact(primals[:arguments]))
-    results, moved = cut(rule.evaluate([*primals, *given]), len(function.outputs))
+    results, moved = cut(evaluate_rule(rule, [*primals, *given], rule.inputs[len(primals) :])[0], len(function.outputs))
     return results, spread(moved, is_inexact(results))
 
 
@@ -101,7 +128,7 @@ def custom_linear(*operands: Value, backward: Backward, residuals: int, results:
     saved, tangents = cut(operands, residuals)
     zeros = list(map(zeros_like, results))
     _, linearization = linearize(lambda cts: _as_function(backward)(saved + cts), zeros, [True] * len(zeros))
-    return filled(linearization.pull_back(tangents), zeros, [True] * len(zeros))
+    return filled(linearization.transposed(tangents), zeros, [True] * len(zeros))
 
 
 linear_with_transpose = _Inlined(custom_linear, lambda *operands, results, **_: list(results))
@@ -110,7 +137,7 @@ linear_with_transpose = _Inlined(custom_linear, lambda *operands, results, **_: 
 @transposes.register("custom_linear")
 def _linear_transpose(cotangents: Tangents, *operands: Any, backward: Backward, residuals: int, results: Any) -> Any:
     given = filled(cotangents, results, [True] * len(results))
-    return [*[None] * residuals, *_as_function(backward)([*operands[:residuals], *given])]
+    return [*[None] * residuals, *opaquely(_as_function(backward), [*operands[:residuals], *given])]
 
 
 @batchers.register("custom_linear")

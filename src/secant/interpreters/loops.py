@@ -8,6 +8,7 @@ from typing import Any
 
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size, same
+from secant.composites.precision import widened
 from secant.core.graph import Subgraph
 from secant.core.registry import batchers, gradients, transposes
 from secant.core.value import ArrayType, Linear, Value
@@ -187,12 +188,13 @@ def _scan_transpose(
     def step(cs: list[Value], state: list[Value], elements: list[Value]) -> list[Value]:
         sums, ct_state = cut(state, len(summed))
         terms, rest = cut(filled(pulled(flows, cs, ct_state, elements), body.inputs, wanted), len(summed))
-        return [*(total + term for total, term in zip(sums, terms)), *rest]
+        return [*(total + widened(term) for total, term in zip(sums, terms)), *rest]
 
-    first = [*map(zeros_like, summed), *filled(for_state, start, flows)]
-    return spread(
-        _scan_of(step, fixed_known, first, known_sequences + given, length=length, reverse=not reverse), wanted
-    )
+    # The sums are in float32 at least. In bfloat16, one of equal terms would stop growing after 256 steps.
+    first = [*(widened(zeros_like(x)) for x in summed), *filled(for_state, start, flows)]
+    results = _scan_of(step, fixed_known, first, known_sequences + given, length=length, reverse=not reverse)
+    sums, rest = cut(results, len(summed))
+    return spread([*(total.astype(x.dtype) for total, x in zip(sums, summed)), *rest], wanted)
 
 
 @batchers.register("scan")

@@ -6,14 +6,18 @@ The primal computation really runs, so Python control flow works. The tape keeps
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from secant.base.dtypes import bool_
 from secant.base.errors import UnsupportedError
 from secant.core.graph import Graph, Node, Var
 from secant.core.observing import visiting
 from secant.core.registry import transposes
 from secant.core.value import Linear, Value, from_host, owned
 from secant.interpreters.forward import FlatFunction, jvp
+from secant.interpreters.liveness import PRODUCTS, is_live
 from secant.interpreters.staging import Recorder, Staged
-from secant.primitives.rules import Tangents
+from secant.interpreters.tracking import Tracking, may_be_singular
+from secant.primitives.matmul import is_product
+from secant.primitives.rules import Tangents, full
 
 
 class Tape(Recorder):
@@ -41,6 +45,13 @@ class Linearization(NamedTuple):
     has_tangent: list[bool]  # for each result of the function
 
     def pull_back(self, cotangents: Tangents) -> list[Value | None]:
+        """The inputs' cotangents, from the caller's own. Zeros among those are structural."""
+        if not any(may_be_singular(node.primitive) for node in self.graph.nodes):
+            return self.transposed(cotangents)
+        with Tracking() as tracking:
+            return tracking.untracked(self.transposed(tracking.seeded(cotangents)))
+
+    def transposed(self, cotangents: Tangents) -> list[Value | None]:
         wanted = [cotangent for cotangent, has in zip(cotangents, self.has_tangent, strict=True) if has]
         unknown = [None] * (len(self.graph.inputs) - len(self.residuals))
         return transpose(self.graph, [*unknown, *self.residuals], wanted)[: len(unknown)]
@@ -80,6 +91,8 @@ def transpose(graph: Graph, inputs: Sequence[Value | None], cotangents: Tangents
         if all(var in known or var.constant is not None for var in node.inputs):
             result = node.primitive(*map(operand, node.inputs), **node.params)
             known.update(zip(node.outputs, result if node.primitive.many_results else [result]))
+        elif node.primitive is is_live:  # of a `jvp` inside a user's rule. The cotangent has a mask of its own
+            known[node.outputs[0]] = full(node.outputs[0].shape, True, bool_)
         else:
             linear_nodes.append(node)
 
@@ -96,8 +109,8 @@ def transpose(graph: Graph, inputs: Sequence[Value | None], cotangents: Tangents
 
 def _require_linear(node: Node, operands: Sequence[Any]) -> None:
     name, are_linear = node.primitive.name, [isinstance(operand, Linear) for operand in operands]
-    is_product = name in ("multiply", "chain") or node.primitive.family == "product"
-    if name not in transposes or (is_product and all(are_linear)) or (name == "divide" and are_linear[1]):
+    is_square = (name in PRODUCTS or is_product(node.primitive)) and all(are_linear[:2])
+    if name not in transposes or is_square or (name == "divide" and are_linear[1]):
         raise UnsupportedError(
             f"reverse mode cannot go back through {name} of a tangent. A derivative rule must be linear in its "
             "tangents: only add them, move them, and multiply them by other values. Compute anything else outside "

@@ -22,7 +22,10 @@ from secant.core.primitive import Primitive, common_device
 from secant.core.registry import customised, kernels, primitives
 from secant.core.tracing import Interpreter, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host
+from secant.interpreters.liveness import Tracked
 from secant.interpreters.ratios import exact_sizes
+from secant.primitives.bounds import source
+from secant.primitives.matmul import is_product
 from secant.primitives.movement import concat, iota, place
 from secant.primitives.rules import reshape_to
 
@@ -34,7 +37,9 @@ SIZE_ARITHMETIC = frozenset(
     | {"add", "subtract", "multiply", "floor_divide", "remainder", "negative", "abs", "maximum", "minimum"}
     | {"equal", "not_equal", "less", "less_equal", "reduce_sum", "reduce_prod", "reduce_max", "reduce_min"}
 )
-CORRECTLY_ROUNDED = frozenset({"divide", "reciprocal", "sqrt", "chain", "floor", "ceil", "trunc", "round", "pad"})
+CORRECTLY_ROUNDED = frozenset(
+    {"divide", "reciprocal", "sqrt", "scale", "chain", "floor", "ceil", "trunc", "round", "pad"}
+)
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal"})
 EXTREMES = {"maximum": np.vectorize(larger, [object]), "minimum": np.vectorize(smaller, [object])}
 ORDER_DEPENDENT = frozenset({"reduce_sum", "reduce_prod"})
@@ -52,6 +57,11 @@ class Staged(Value):
     @property
     def device(self) -> str | None:  # type: ignore[override]
         return self.interpreter.device
+
+
+@source.register
+def _(value: Staged) -> Concrete | Var | None:
+    return from_host(value.known) if value.known is not None and value.known.dtype != object else value.var
 
 
 class Recorder(Interpreter):
@@ -132,7 +142,7 @@ class Staging(Recorder):
         staged = [self.lift(operand) for operand in operands]
         if primitive is place:
             return self._placed(staged[0], params["device"])
-        if self.rounds_products and primitive.family == "product" and all(map(_may_round, staged)):
+        if self.rounds_products and is_product(primitive) and all(map(_may_round, staged)):
             staged = [self.lift(x.astype(bfloat16).astype(x.dtype)) for x in staged]
         result = primitive.type_rule(*(x.type for x in staged), **params)
         folded = None if primitive.many_results else self._folded(primitive, staged, params, result)
@@ -239,6 +249,8 @@ def known_elements(value: Value) -> np.ndarray | None:
 
     What was computed from sizes by other than exact arithmetic is known too, at the price of fixing those sizes.
     """
+    if isinstance(value, Tracked):
+        return known_elements(value.value)
     if isinstance(value, Concrete):
         return to_host(value)
     if not isinstance(value, Staged) or not isinstance(value.interpreter, Staging):

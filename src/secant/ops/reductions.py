@@ -12,6 +12,7 @@ from secant.base import dtypes
 from secant.base.dtypes import COMPLEX, FLOATS, INEXACT, ORDERED, DType, bool_, int64, uint64
 from secant.base.errors import ArgumentError, DTypeError
 from secant.base.sizes import hints, same
+from secant.composites.norms import norm_root
 from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.ops.arguments import Axes, as_axes, as_axis, as_flag, number_as
@@ -19,7 +20,7 @@ from secant.ops.conversion import TensorLike, deliver, promoted, value_of
 from secant.ops.definition import op
 from secant.ops.steps import averaged, count_along, filled, flattened, positions, summed, without_axes
 from secant.primitives import reductions as primitive
-from secant.primitives.elementwise import conj, exp, isfinite, isnan, log, real, select, sqrt
+from secant.primitives.elementwise import conj, exp, isfinite, isnan, log, real, select
 from secant.primitives.movement import pad, replaced, stop_gradient
 from secant.primitives.reductions import Reduction, reduce_max, reduce_min, reduce_prod
 from secant.primitives.rules import reshape_to
@@ -164,7 +165,7 @@ def std(
     >>> sc.std([1.0, 5.0])
     Tensor(2., dtype=float32)
     """
-    fold = rounded_once(lambda x, axes: sqrt(_variance(x, axes, correction if ddof is None else ddof)))
+    fold = rounded_once(lambda x, axes: norm_root(_variance(x, axes, correction if ddof is None else ddof), order=2))
     return reduced(fold, _operand(x, dtype, INEXACT), axis, keepdims, out)
 
 

@@ -8,6 +8,7 @@ from secant.base import dtypes
 from secant.base.dtypes import COMPLEX, FLOATS, INEXACT, REAL, float64, int64
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal, must_reach, product
+from secant.composites.norms import norm_root
 from secant.composites.precision import widened
 from secant.core.primitive import common_device
 from secant.core.value import Value
@@ -330,7 +331,7 @@ def nanstd(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, ddof:
     >>> sc.nanstd([1, sc.nan, 5])
     Tensor(2., dtype=float32)
     """
-    return _moment(lambda x, axes: primitive.sqrt(_variance_of_numbers(x, axes, ddof)), x, axis, keepdims)
+    return _moment(lambda x, axes: norm_root(_variance_of_numbers(x, axes, ddof), order=2), x, axis, keepdims)
 
 
 @op()

@@ -1,18 +1,28 @@
 """Elementwise primitives, each beside its derivative. Operands share a dtype and broadcast as in NumPy.
 
-A derivative is a function of the operands and then the result. It is applied with `chain`, which is 0 where either
-factor is 0: so a branch that `where` did not select adds nothing, even where its derivative is NaN.
+A partial derivative is a function of the operands and then the result. A rule multiplies a tangent by it with one of
+three products, which differ only in what they make of 0 times infinity:
+
+- `scale(tangent, partial)` is 0 where the tangent is. That is right wherever the op is smooth.
+- `chain(tangent, mask)` is 0 where either is. It is for a factor whose zeros are structural: a constant, or a choice.
+- `scale_singular(tangent, partial)` is for an op that may be at a singular point. It is 0 where the tangent is a
+  structural zero, and NaN where a computed zero meets an infinity. `interpreters/tracking.py` tells the two apart.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import ml_dtypes
 
 from secant.base import dtypes
 from secant.base.dtypes import ALL, COMPLEX, EXACT, FLOATS, INEXACT, INTEGERS, NUMERIC, ORDERED, REAL, DType
-from secant.core.primitive import Primitive
+from secant.core.primitive import Composite, Primitive
 from secant.core.registry import gradients, transposes
 from secant.core.value import ArrayType, Linear, Value, constant
+from secant.primitives.bounds import greatest, is_nonzero, least
 from secant.primitives.rules import (
     Tangents,
     add_tangents,
@@ -27,16 +37,88 @@ from secant.primitives.rules import (
 )
 
 Partial = Callable[..., Value]
+Product = Callable[[Value, Value], Value]
+
+
+class Zeros(IntEnum):
+    """Where the zeros of a value that has a tangent may have come from."""
+
+    COMPUTED = 0
+    UNKNOWN = 1
+    SELECTED = 2  # by `where`, a mask or the like
+
+
+class Slope(NamedTuple):
+    """A partial derivative that `scale` does not always serve."""
+
+    partial: Partial
+    is_smooth: Callable[..., bool] | None = None  # of the operands: whether no element can be at a singular point
+    is_choice: bool = False  # whether its zeros are structural
+    vanishes_with: int | None = None  # an operand whose zeros are its zeros too
+
+    def product(self, primals: Sequence[Value]) -> Product:
+        return chain if self.is_choice else scale if not self.is_smooth or self.is_smooth(*primals) else scale_singular
+
+
+def choice(partial: Partial) -> Slope:
+    return Slope(partial, is_choice=True)
+
+
+def singular_at_zero(partial: Partial) -> Slope:
+    return Slope(partial, is_nonzero)
+
+
+def smooth_between(low: float, high: float, partial: Partial) -> Slope:
+    return Slope(partial, lambda x: least(x) > low and (high == math.inf or greatest(x) < high))
+
+
+@functools.cache
+def _overflow_exponent(dtype: DType) -> float:
+    return math.log(ml_dtypes.finfo(dtype).max)
+
+
+def exponential(partial: Partial, both_ways: bool = False) -> Slope:
+    """The slope of a function that overflows where exp does."""
+
+    def is_smooth(x: Value) -> bool:
+        limit = _overflow_exponent(x.dtype)
+        return greatest(x) < limit and (not both_ways or least(x) > -limit)
+
+    return Slope(partial, is_smooth)
+
+
+def _smooth_if_real(partial: Partial) -> Slope:
+    return Slope(partial, lambda x: x.dtype not in COMPLEX)
+
+
+def _chain_where(condition: Value, product: Product, tangent: Value, partial: Value) -> Value:
+    """`chain` where the condition holds, and the product elsewhere. A plain 0 there would hide the partial's own
+    derivative from an outer transform."""
+    return where(condition, chain(tangent, partial), product(select(condition, 0, tangent), partial))
+
+
+def chain_at_zeros(x: Value, product: Product, tangent: Value, partial: Value) -> Value:
+    """The product, for a partial that is structurally 0 where x is."""
+    return product(tangent, partial) if is_nonzero(x) else _chain_where(x.equals(0), product, tangent, partial)
+
+
+def _chain_unless_zero(x: Value, tangent: Value, partial: Value) -> Value:
+    return chain(tangent, partial) if is_nonzero(x) else _chain_where(~x.equals(0), scale, tangent, partial)
 
 
 class Elementwise(Primitive):
     """A primitive with one partial derivative for each operand. One that is left out is zero."""
 
     def __init__(
-        self, name: str, accepts: frozenset[DType], *partials: Partial, gives: Callable[[DType], DType] | None = None
+        self,
+        name: str,
+        accepts: frozenset[DType],
+        *partials: Partial | Slope,
+        gives: Callable[[DType], DType] | None = None,
     ) -> None:
         super().__init__(name, self._type, family="elementwise")
-        self.accepts, self._partials, self._gives = accepts, partials, gives
+        self.accepts, self._gives = accepts, gives
+        self._slopes = [partial if isinstance(partial, Slope) else Slope(partial) for partial in partials]
         gradients[name] = self._derivative
         lane_by_lane(self)
 
@@ -44,9 +126,16 @@ class Elementwise(Primitive):
         shape, dtype = broadcast_shapes(*(type.shape for type in types)), common_dtype(types, self.accepts)
         return ArrayType(shape, self._gives(dtype) if self._gives else dtype)
 
-    def _derivative(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Value, Value | None]:
-        result = self(*primals)
-        terms = [chain(dx, partial(*primals, result)) for dx, partial in zip(tangents, self._partials) if dx]
+    def _derivative(
+        self, primals: Sequence[Value], tangents: Tangents, zeros: Sequence[Zeros] = ()
+    ) -> tuple[Value, Value | None]:
+        result, terms = self(*primals), []
+        for dx, slope in zip(tangents, self._slopes):
+            if dx:
+                product, other = slope.product(primals), slope.vanishes_with
+                if other is not None and (not tangents[other] or (zeros and zeros[other] is Zeros.SELECTED)):
+                    product = functools.partial(chain_at_zeros, primals[other], product)
+                terms.append(product(dx, slope.partial(*primals, result)))
         tangent = add_tangents(terms)
         return result, tangent and broadcast_to(tangent, result.shape)
 
@@ -70,29 +159,43 @@ def _share(x: Value, other: Value, result: Value) -> Value:
 add = Elementwise("add", NUMERIC)
 subtract = Elementwise("subtract", NUMERIC)
 negative = Elementwise("negative", NUMERIC)
+scale = Elementwise("scale", INEXACT)
 chain = Elementwise("chain", INEXACT)
-multiply = Elementwise("multiply", NUMERIC, lambda x, y, z: y, lambda x, y, z: x)
-divide = Elementwise("divide", INEXACT, lambda x, y, z: reciprocal(y), lambda x, y, z: -z / y)
-reciprocal: Elementwise = Elementwise("reciprocal", INEXACT, lambda x, y: -(y * y))
-sqrt = Elementwise("sqrt", INEXACT, lambda x, y: 0.5 / y)
-rsqrt = Elementwise("rsqrt", INEXACT, lambda x, y: -0.5 * y / x)
-pow: Elementwise = Elementwise(
-    "pow", NUMERIC, lambda x, y, z: chain(y, pow(x, y - 1)), lambda x, y, z: chain(z, log(x))
+multiply = Elementwise("multiply", NUMERIC)
+divide = Elementwise(
+    "divide",
+    INEXACT,
+    lambda x, y, z: reciprocal(y),
+    Slope(lambda x, y, z: -z / y, lambda x, y: is_nonzero(y), vanishes_with=0),
 )
-hypot = Elementwise("hypot", FLOATS, lambda x, y, z: chain(x, 1 / z), lambda x, y, z: chain(y, 1 / z))
+reciprocal: Elementwise = Elementwise("reciprocal", INEXACT, singular_at_zero(lambda x, y: -(y * y)))
+sqrt = Elementwise("sqrt", INEXACT, singular_at_zero(lambda x, y: 0.5 / y))
+rsqrt = Elementwise("rsqrt", INEXACT, singular_at_zero(lambda x, y: -0.5 * y / x))
+pow: Elementwise = Elementwise(
+    "pow",
+    NUMERIC,
+    Slope(lambda x, y, z: scale(y, pow(x, y - 1)), lambda x, y: least(y) >= 1 or is_nonzero(x), vanishes_with=1),
+    Slope(lambda x, y, z: scale(z, log(x)), lambda x, y: least(y) > 0 or is_nonzero(x), vanishes_with=0),
+)
+hypot = Elementwise(
+    "hypot",
+    FLOATS,
+    Slope(lambda x, y, z: norm_slope(z, lambda z: x / z), lambda x, y: is_nonzero(x) or is_nonzero(y)),
+    Slope(lambda x, y, z: norm_slope(z, lambda z: y / z), lambda x, y: is_nonzero(x) or is_nonzero(y)),
+)
 floor_divide = Elementwise("floor_divide", REAL)
-remainder = Elementwise("remainder", REAL, lambda x, y, z: x.like(1), lambda x, y, z: -floor_divide(x, y))
-fmod = Elementwise("fmod", REAL, lambda x, y, z: x.like(1), lambda x, y, z: round((z - x) / y))
-maximum = Elementwise("maximum", ORDERED, _share, lambda x, y, z: _share(y, x, z))
-minimum = Elementwise("minimum", ORDERED, _share, lambda x, y, z: _share(y, x, z))
+remainder = Elementwise("remainder", REAL, lambda x, y, z: x.like(1), choice(lambda x, y, z: -floor_divide(x, y)))
+fmod = Elementwise("fmod", REAL, lambda x, y, z: x.like(1), choice(lambda x, y, z: round((z - x) / y)))
+maximum = Elementwise("maximum", ORDERED, choice(_share), choice(lambda x, y, z: _share(y, x, z)))
+minimum = Elementwise("minimum", ORDERED, choice(_share), choice(lambda x, y, z: _share(y, x, z)))
 
 # Exponentials and logarithms
-exp = Elementwise("exp", INEXACT, lambda x, y: y)
-expm1 = Elementwise("expm1", INEXACT, lambda x, y: exp(x))
-log: Elementwise = Elementwise("log", INEXACT, lambda x, y: reciprocal(x))
-log1p = Elementwise("log1p", INEXACT, lambda x, y: reciprocal(1 + x))
-log2 = Elementwise("log2", INEXACT, lambda x, y: math.log2(math.e) / x)
-log10 = Elementwise("log10", INEXACT, lambda x, y: math.log10(math.e) / x)
+exp = Elementwise("exp", INEXACT, exponential(lambda x, y: y))
+expm1 = Elementwise("expm1", INEXACT, exponential(lambda x, y: exp(x)))
+log: Elementwise = Elementwise("log", INEXACT, singular_at_zero(lambda x, y: reciprocal(x)))
+log1p = Elementwise("log1p", INEXACT, smooth_between(-1, math.inf, lambda x, y: reciprocal(1 + x)))
+log2 = Elementwise("log2", INEXACT, singular_at_zero(lambda x, y: math.log2(math.e) / x))
+log10 = Elementwise("log10", INEXACT, singular_at_zero(lambda x, y: math.log10(math.e) / x))
 logaddexp = Elementwise("logaddexp", FLOATS, lambda x, y, z: sigmoid(x - y), lambda x, y, z: sigmoid(y - x))
 sigmoid: Elementwise = Elementwise("sigmoid", FLOATS, lambda x, y: y * (1 - y))
 erf = Elementwise("erf", FLOATS, lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x * x)))
@@ -101,21 +204,26 @@ erf = Elementwise("erf", FLOATS, lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x *
 sin = Elementwise("sin", INEXACT, lambda x, y: cos(x))
 cos: Elementwise = Elementwise("cos", INEXACT, lambda x, y: -sin(x))
 tan = Elementwise("tan", INEXACT, lambda x, y: 1 + y * y)
-asin = Elementwise("asin", INEXACT, lambda x, y: rsqrt((1 - x) * (1 + x)))
-acos = Elementwise("acos", INEXACT, lambda x, y: -rsqrt((1 - x) * (1 + x)))
-atan = Elementwise("atan", INEXACT, lambda x, y: reciprocal(1 + x * x))
-atan2 = Elementwise("atan2", FLOATS, lambda y, x, z: _over_norm(x, y), lambda y, x, z: -_over_norm(y, x))
-sinh = Elementwise("sinh", INEXACT, lambda x, y: cosh(x))
-cosh: Elementwise = Elementwise("cosh", INEXACT, lambda x, y: sinh(x))
+asin = Elementwise("asin", INEXACT, smooth_between(-1, 1, lambda x, y: rsqrt((1 - x) * (1 + x))))
+acos = Elementwise("acos", INEXACT, smooth_between(-1, 1, lambda x, y: -rsqrt((1 - x) * (1 + x))))
+atan = Elementwise("atan", INEXACT, _smooth_if_real(lambda x, y: reciprocal(1 + x * x)))
+atan2 = Elementwise(
+    "atan2",
+    FLOATS,
+    Slope(lambda y, x, z: _over_norm(x, y), lambda y, x: is_nonzero(x) or is_nonzero(y)),
+    Slope(lambda y, x, z: -_over_norm(y, x), lambda y, x: is_nonzero(x) or is_nonzero(y)),
+)
+sinh = Elementwise("sinh", INEXACT, exponential(lambda x, y: cosh(x), both_ways=True))
+cosh: Elementwise = Elementwise("cosh", INEXACT, exponential(lambda x, y: sinh(x), both_ways=True))
 tanh = Elementwise("tanh", INEXACT, lambda x, y: (1 - y) * (1 + y))
-asinh = Elementwise("asinh", INEXACT, lambda x, y: reciprocal(cosh(y)))
-acosh = Elementwise("acosh", INEXACT, lambda x, y: rsqrt(x - 1) * rsqrt(x + 1))
-atanh = Elementwise("atanh", INEXACT, lambda x, y: reciprocal((1 - x) * (1 + x)))
+asinh = Elementwise("asinh", INEXACT, _smooth_if_real(lambda x, y: reciprocal(cosh(y))))
+acosh = Elementwise("acosh", INEXACT, smooth_between(1, math.inf, lambda x, y: rsqrt(x - 1) * rsqrt(x + 1)))
+atanh = Elementwise("atanh", INEXACT, smooth_between(-1, 1, lambda x, y: reciprocal((1 - x) * (1 + x))))
 
 # Signs and rounding. `round` takes a half to the even neighbour.
 abs = Elementwise("abs", NUMERIC, gives=dtypes.real_part)
 sign = Elementwise("sign", NUMERIC)
-copysign = Elementwise("copysign", FLOATS, lambda x, y, z: sign(x) * sign(z))
+copysign = Elementwise("copysign", FLOATS, choice(lambda x, y, z: sign(x) * sign(z)))
 nextafter = Elementwise("nextafter", FLOATS, lambda x, y, z: x.like(1))
 floor = Elementwise("floor", FLOATS)
 ceil = Elementwise("ceil", FLOATS)
@@ -156,6 +264,32 @@ where = lane_by_lane(Primitive("where", _where_type, family="elementwise"))
 convert = lane_by_lane(Primitive("convert", lambda x, dtype: ArrayType(x.shape, dtype), family="elementwise"))
 
 
+def _tangent_product(decomposition: Callable[..., Value]) -> Primitive:
+    def type_rule(tangent: ArrayType, partial: ArrayType, *live: ArrayType) -> ArrayType:
+        return multiply.type_rule(tangent, partial)
+
+    return lane_by_lane(Composite(decomposition, type_rule))
+
+
+@_tangent_product
+def scale_singular(tangent: Value, partial: Value) -> Value:
+    """Tracking replaces this with `scale_live`. A tangent that it never sees holds only structural zeros."""
+    return scale(tangent, partial)
+
+
+@_tangent_product
+def scale_live(tangent: Value, partial: Value, *live: Value) -> Value:
+    """The IEEE product, but 0 for a zero of the tangent that is not `live`. With no mask, all are live."""
+    return select(live[0] | not_equal(tangent, tangent.like(0)), tangent * partial, 0) if live else tangent * partial
+
+
+def norm_slope(norm: Value, slope: Callable[[Value], Value]) -> Value:
+    """`slope(norm)`, and the subgradient 0 where the norm is 0. That 0 is written as a square root, which has no
+    finite derivative either: so the curvature at the kink never comes out as 0."""
+    is_zero = norm.equals(0)
+    return where(is_zero, sqrt(norm), slope(select(is_zero, 1, norm)))
+
+
 def _over_norm(a: Value, b: Value) -> Value:
     """a / (a² + b²), without the overflow of the squares."""
     norm = hypot(a, b)
@@ -189,11 +323,56 @@ linear(real, _routed(lambda ct: complex(ct, ct.like(0))))
 linear(imag, _routed(lambda ct: complex(ct.like(0), -ct)))
 linear(complex, _routed(real, lambda ct: -imag(ct)))
 linear(convert, lambda ct, x, dtype: [ct.astype(x.dtype)])
-bilinear(chain, lambda ct, x, y: _routed(lambda ct: chain(ct, y), lambda ct: chain(x, ct))(ct, x, y))
+
+
+def _product_transpose(product: Product) -> Callable[..., Tangents]:
+    return lambda ct, x, y: _routed(lambda ct: product(ct, y), lambda ct: product(ct, x))(ct, x, y)
+
+
+bilinear(chain, _product_transpose(chain))
+transposes["scale"] = _product_transpose(scale)
+transposes["scale_singular"] = _product_transpose(scale_singular)
+transposes["scale_live"] = lambda ct, x, y, *live: [*transposes["scale_singular"](ct, x, y), *[None] * len(live)]
 
 # A user's own derivative rule multiplies and divides its tangents in the ordinary way.
-transposes["multiply"] = transposes["chain"]
-transposes["divide"] = lambda ct, x, y: [sum_to(chain(ct, reciprocal(y)), x.shape), None]
+transposes["multiply"] = transposes["scale_singular"]
+transposes["divide"] = lambda ct, x, y: [sum_to(scale_singular(ct, reciprocal(y)), x.shape), None]
+
+
+def _product_rule(result: Value, *terms: Value | None) -> tuple[Value, Value | None]:
+    tangent = add_tangents(terms)
+    return result, tangent and broadcast_to(tangent, result.shape)
+
+
+@gradients.register("multiply")
+def _multiply_derivative(
+    primals: Sequence[Value], tangents: Tangents, zeros: Sequence[Zeros] = (Zeros.COMPUTED,) * 2
+) -> tuple[Value, Value | None]:
+    """Where y is 0 and x is continuous, (xy)' is xy' whatever x' is. So the zeros of one factor can always count as
+    structural, and that goes to the factor more likely to hold such zeros. Where both are 0, one term must stay."""
+    (x, y), (dx, dy) = primals, tangents
+    if not (dx and dy):
+        return _product_rule(x * y, dx and chain(dx, y), dy and chain(dy, x))
+    if x is y or not any(zeros):
+        return _product_rule(x * y, scale(dx, y), scale(dy, x))
+    if zeros[0] > zeros[1]:
+        return _product_rule(x * y, scale(dx, y), chain(dy, x))
+    is_tie = zeros[0] is Zeros.SELECTED
+    return _product_rule(x * y, chain(dx, y), _chain_unless_zero(y, dy, x) if is_tie else scale(dy, x))
+
+
+@gradients.register("scale")
+def _scale_derivative(primals: Sequence[Value], tangents: Tangents) -> tuple[Value, Value | None]:
+    (x, y), (dx, dy) = primals, tangents
+    return _product_rule(scale(x, y), dx and (scale if dy else chain)(dx, y), dy and chain(dy, x))
+
+
+@gradients.register("scale_live")
+def _scale_live_derivative(primals: Sequence[Value], tangents: Tangents) -> tuple[Value, Value | None]:
+    """The partial need not be continuous here, so only a structural zero of the tangent hides its derivative."""
+    (x, y, *live), (dx, dy, *_) = primals, tangents
+    by_partial = dy and (chain(dy, x) if not dx else _chain_where(~live[0], scale, dy, x) if live else scale(dy, x))
+    return _product_rule(scale_live(*primals), dx and scale_singular(dx, y), by_partial)
 
 
 @gradients.register("convert")
@@ -220,7 +399,12 @@ def _where_transpose(ct: Value, condition: Value, x: Any, y: Any) -> Tangents:
 @gradients.register("abs")
 def _abs_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Value]:
     (x,), (dx,) = primals, tangents
-    return abs(x), real(chain(dx, conj(sign(x)))) if x.dtype in COMPLEX else chain(dx, sign(x))
+    y = abs(x)
+    if x.dtype not in COMPLEX:
+        return y, chain(dx, sign(x))
+    if is_nonzero(x):
+        return y, real(scale(dx, conj(sign(x))))
+    return y, real(scale_singular(dx, where(y.equals(0), sqrt(y).astype(x.dtype), conj(sign(x)))))  # as `norm_slope`
 
 
 @gradients.register("sign")

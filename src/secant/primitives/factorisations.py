@@ -1,19 +1,22 @@
 """Factorisations of stacks of matrices, each beside its derivative.
 
 A complex eigenvector of `eigh` or singular vector of `svd` is known only up to a phase. Its tangent holds for
-whatever does not depend on that phase. Where two eigenvalues or singular values are equal, their vectors have none.
+whatever does not depend on that phase. Where two eigenvalues or singular values are equal, their vectors' is not finite.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from secant.base.dtypes import complex_of, real_part
+import numpy as np
+
+from secant.base.dtypes import COMPLEX, complex_of, real_part
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size, hints, same
 from secant.core.primitive import Primitive
 from secant.core.registry import gradients
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import abs, chain, complex, imag, real, select
+from secant.primitives.elementwise import abs, chain, complex, imag, real, scale, scale_singular, select
 from secant.primitives.matmul import swap_last
 from secant.primitives.matrices import (
     adjoint,
@@ -27,12 +30,14 @@ from secant.primitives.matrices import (
     real_of,
     triangle,
 )
-from secant.primitives.movement import pad
+from secant.primitives.movement import pad, stop_gradient
 from secant.primitives.reductions import reduce_max
 from secant.primitives.rules import over_leading_axes
 from secant.primitives.systems import solve
 
 Results = tuple[list[Value], list[Value]]  # and their tangents
+
+NOISE = 8  # how far apart rounding puts values that are equal, in units in the last place of the largest
 
 
 def _factorisation(name: str, type_rule: Any, many_results: bool = False) -> Primitive:
@@ -47,20 +52,31 @@ def _lower_half(x: Value) -> Value:
     return chain(x, select(height.equals(0), 0.5, (height < 0).astype(x.dtype)))
 
 
-def _inverse_gaps(values: Value) -> Value:
-    """1 / (values[j] - values[i]) in row i and column j, and 0 on the diagonal."""
-    gaps = as_row(values) - as_column(values)
-    on_diagonal = heights(gaps.shape).equals(0)
-    return select(on_diagonal, 0, 1 / select(on_diagonal, 1, gaps))
+def _largest(x: Value, axis: int) -> Value:
+    """Of magnitudes, and 0 if there are none."""
+    widths = tuple((0, int(a == axis)) for a in range(x.ndim))
+    return reduce_max(pad(x, x.like(0), widths=widths), axes=(axis,))
 
 
-def _inverse_or_zero(x: Value) -> Value:
-    return select(x.equals(0), 0, 1 / select(x.equals(0), 1, x))
+def _over(dx: Value, divisors: Value, values: Value) -> Value:
+    """A tangent over sums or differences of the values. One that is lost in their rounding counts as 0, since the
+    quotient would be finite and yet all noise."""
+    noise = as_row(_largest(abs(stop_gradient(values)), values.ndim - 1)) * (NOISE * float(np.finfo(dx.dtype).eps))
+    is_lost = abs(divisors) <= noise
+    inverses = 1 / select(is_lost, 1, divisors)
+    return scale_singular(dx, select(is_lost, math.inf, inverses).astype(dx.dtype))
+
+
+def _over_gaps(dx: Value, values: Value) -> Value:
+    """dx / (values[j] - values[i]) in row i and column j, and 0 on the diagonal."""
+    on_diagonal = heights(dx.shape).equals(0)
+    gaps = select(on_diagonal, math.inf, as_row(values) - as_column(values))
+    return _over(select(on_diagonal, 0, dx), gaps, values)
 
 
 def _column_products(dx: Value, y: Value) -> Value:
     """The diagonal of adjoint(y) @ dx."""
-    return column_sums(chain(dx, conjugate(y)))
+    return column_sums(scale(dx, conjugate(y)))
 
 
 def _diagonal(x: Value) -> Value:
@@ -120,7 +136,7 @@ def _eigvalsh_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value
 def _eigh_derivative(primals: Sequence[Value], tangents: Any) -> Results:
     values, vectors = eigh(*primals)
     within = hermitian_part(adjoint(vectors) @ tangents[0] @ vectors)
-    turn = chain(within, _inverse_gaps(values).astype(vectors.dtype))
+    turn = _over_gaps(within, values)
     return [values, vectors], [real_of(_diagonal(within)), vectors @ turn]
 
 
@@ -147,7 +163,7 @@ def _eigvals_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value,
 def _eig_derivative(primals: Sequence[Value], tangents: Any) -> Results:
     values, vectors = eig(*primals)
     within = _in_eigenbasis(tangents[0], vectors)
-    moved = vectors @ chain(within, _inverse_gaps(values))
+    moved = vectors @ _over_gaps(within, values)
     # Take away what would change a vector's length, or turn its largest element off the real axis.
     stretch, pivots = real(_column_products(moved, vectors)), _real_pivots(vectors)
     turn = chain(column_sums(chain(imag(moved), pivots)), 1 / column_sums(pivots * pivots))
@@ -157,9 +173,7 @@ def _eig_derivative(primals: Sequence[Value], tangents: Any) -> Results:
 def _real_pivots(vectors: Value) -> Value:
     """The largest real element of each column, with zeros for the others."""
     candidates = select(imag(vectors).equals(0), real(vectors), 0)
-    widths = (*((0, 0),) * (vectors.ndim - 2), (0, 1), (0, 0))  # so that a matrix with no rows has a largest too
-    largest = reduce_max(pad(abs(candidates), candidates.like(0), widths=widths), axes=(vectors.ndim - 2,))
-    return select(abs(candidates).equals(largest), candidates, 0)
+    return select(abs(candidates).equals(_largest(abs(candidates), vectors.ndim - 2)), candidates, 0)
 
 
 def _svdvals_type(x: ArrayType, inner: Size) -> ArrayType:
@@ -196,13 +210,16 @@ def _svd_derivative(primals: Sequence[Value], tangents: Any, inner: Size, full: 
     within = adjoint(u) @ along_v
     # The Hermitian part turns U and V the same way, and the rest turns them against each other.
     hermitian = hermitian_part(within)
-    together = chain(hermitian, _inverse_gaps(values).astype(x.dtype))
-    apart = chain(within - hermitian, _inverse_or_zero(as_row(values) + as_column(values)).astype(x.dtype))
+    together = _over_gaps(hermitian, values)
+    skew, sums = within - hermitian, as_row(values) + as_column(values)
+    if x.dtype not in COMPLEX:  # the diagonal is 0, even for a singular value of 0
+        on_diagonal = heights(skew.shape).equals(0)
+        skew, sums = select(on_diagonal, 0, skew), select(on_diagonal, math.inf, sums)
+    apart = _over(skew, sums, values)
     du, dvh = u @ (together + apart), (apart - together) @ vh
     # The factor on the longer side also moves out of its own span.
-    inverses = _inverse_or_zero(values).astype(x.dtype)
     if not same(x.shape[-2], inner):
-        du = du + chain(along_v - u @ within, as_row(inverses))
+        du = du + _over(along_v - u @ within, as_row(values), values)
     if not same(x.shape[-1], inner):
-        dvh = dvh + chain(adjoint(u) @ dx - within @ vh, as_column(inverses))
+        dvh = dvh + _over(adjoint(u) @ dx - within @ vh, as_column(values), values)
     return [u, values, vh], [du, real_of(_diagonal(within)), dvh]

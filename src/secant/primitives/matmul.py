@@ -1,24 +1,36 @@
 """The matrix product of operands of rank 2 or more, whose leading axes broadcast."""
 
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from secant.base.dtypes import NUMERIC
 from secant.base.errors import ShapeError
 from secant.base.sizes import hint, hints, must_equal, product
-from secant.core.primitive import Primitive
+from secant.core.primitive import Composite, Primitive
+from secant.core.registry import gradients, transposes
 from secant.core.value import ArrayType, Value
 from secant.primitives.movement import permuted
-from secant.primitives.rules import Tangents, bilinear, broadcast_shapes, common_dtype, if_linear, reshape_to, sum_to
+from secant.primitives.rules import (
+    Tangents,
+    broadcast_shapes,
+    common_dtype,
+    if_linear,
+    lane_by_lane,
+    reshape_to,
+    sum_to,
+)
 
 
 def swap_last(x: Value) -> Value:
     return permuted(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-def summed_over_rows(x: Value, y: Value) -> Value:
+def summed_over_rows(x: Value, y: Value, times: Callable[[Value, Value], Value] = operator.matmul) -> Value:
     """The sum of `x.mT @ y` over the leading axes, as one long product instead of one for each batch."""
     rows = product(x.shape[:-1])
-    return swap_last(reshape_to(x, (rows, x.shape[-1]))) @ reshape_to(y, (rows, y.shape[-1]))
+    return times(swap_last(reshape_to(x, (rows, x.shape[-1]))), reshape_to(y, (rows, y.shape[-1])))
 
 
 def _matmul_type(x: ArrayType, y: ArrayType) -> ArrayType:
@@ -32,12 +44,29 @@ def _matmul_type(x: ArrayType, y: ArrayType) -> ArrayType:
     return ArrayType((*batch, x.shape[-2], y.shape[-1]), common_dtype([x, y], NUMERIC))
 
 
-def _matmul_transpose(ct: Value, x: Any, y: Any) -> Tangents:
+def _matmul_transpose(times: Primitive, ct: Value, x: Any, y: Any) -> Tangents:
     def for_y() -> Value:
-        return sum_to(swap_last(x) @ ct, y.shape) if y.ndim > 2 else summed_over_rows(x, ct)
+        return sum_to(times(swap_last(x), ct), y.shape) if y.ndim > 2 else summed_over_rows(x, ct, times)
 
-    return [if_linear(x, lambda: sum_to(ct @ swap_last(y), x.shape)), if_linear(y, for_y)]
+    return [if_linear(x, lambda: sum_to(times(ct, swap_last(y)), x.shape)), if_linear(y, for_y)]
+
+
+def _matmul_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Value]:
+    (x, y), (dx, dy) = primals, tangents
+    return x @ y, dx @ y + x @ dy if dx and dy else by_constant(dx or x, dy or y)
+
+
+def matmul_by_constant(x: Value, y: Value) -> Value:
+    """The product of a tangent and a matrix that is not differentiated, whose zeros are therefore structural."""
+    return x @ y
 
 
 matmul = Primitive("matmul", _matmul_type, family="product")
-bilinear(matmul, _matmul_transpose)
+by_constant = lane_by_lane(Composite(matmul_by_constant, _matmul_type))
+for _product in (matmul, by_constant):
+    gradients[_product.name] = _matmul_derivative
+    transposes[_product.name] = functools.partial(_matmul_transpose, _product)
+
+
+def is_product(primitive: Primitive) -> bool:
+    return primitive.family == "product" or primitive is by_constant

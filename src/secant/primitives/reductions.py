@@ -12,7 +12,7 @@ from secant.base.sizes import hints, must_reach
 from secant.core.primitive import Primitive
 from secant.core.registry import gradients, transposes
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import chain, isnan, select
+from secant.primitives.elementwise import isnan, scale, select
 from secant.primitives.movement import pad
 from secant.primitives.rules import Tangents, add_tangents, broadcast_to, common_dtype, linear
 
@@ -45,7 +45,7 @@ def _extreme_derivative(reduction: Reduction) -> Any:
         result = reduction(x, axes=axes)
         wins = x.equals(result) | isnan(x)
         ties = reduce_sum(wins.astype(promote(x.dtype, float32)), axes=axes)  # float16 cannot count past 65504
-        return result, chain(reduce_sum(select(wins, dx, 0), axes=axes), (1 / ties).astype(x.dtype))
+        return result, scale(reduce_sum(select(wins, dx, 0), axes=axes), (1 / ties).astype(x.dtype))
 
     return rule
 
@@ -57,7 +57,7 @@ gradients["reduce_min"] = _extreme_derivative(reduce_min)
 @gradients.register("reduce_prod")
 def _prod_derivative(primals: Sequence[Value], tangents: Any, axes: tuple[int, ...]) -> tuple[Value, Value]:
     (x,), (dx,) = primals, tangents
-    return reduce_prod(x, axes=axes), reduce_sum(chain(dx, product_of_others(x, axes)), axes=axes)
+    return reduce_prod(x, axes=axes), reduce_sum(scale(dx, product_of_others(x, axes)), axes=axes)
 
 
 def product_of_others(x: Value, axes: tuple[int, ...]) -> Value:
@@ -95,7 +95,7 @@ recurrence = Primitive(
 def _recurrence_derivative(primals: Sequence[Value], tangents: Any, axis: int, reverse: bool) -> tuple[Value, Value]:
     (terms, factors), (d_terms, d_factors) = primals, tangents
     y = recurrence(terms, factors, axis=axis, reverse=reverse)
-    driven: Any = add_tangents([d_terms, d_factors and chain(d_factors, _shifted(y, 0, axis, reverse))])
+    driven: Any = add_tangents([d_terms, d_factors and scale(d_factors, _shifted(y, 0, axis, reverse))])
     return y, recurrence(driven, factors, axis=axis, reverse=reverse)
 
 

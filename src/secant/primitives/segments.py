@@ -11,7 +11,7 @@ from secant.base.sizes import Size
 from secant.core.primitive import Primitive
 from secant.core.registry import batchers, gradients
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import abs, chain, isfinite, isnan, maximum, select
+from secant.primitives.elementwise import abs, chain, isfinite, isnan, maximum, scale, select
 from secant.primitives.indexing import added_at, take
 from secant.primitives.movement import iota, permuted, stop_gradient
 from secant.primitives.rules import all_batched, full, reshape_to
@@ -35,11 +35,11 @@ def _segment_reduce_derivative(primals: Sequence[Value], tangents: Any, count: S
     result = segment_reduce(rows, ids, count=count, combine=combine)
     if combine == "multiply":
         others = _product_of_others(rows.astype(promote(rows.dtype, float32)), _Peers(ids, count))
-        return result, segment_sum(chain(d_rows, others.astype(rows.dtype)), ids, count)
+        return result, segment_sum(scale(d_rows, others.astype(rows.dtype)), ids, count)
     wins = rows.equals(take(result, ids, axis=0)) | isnan(rows)
     ties = segment_sum(wins.astype(promote(rows.dtype, float32)), ids, count)
     share = (1 / maximum(ties, ties.like(1))).astype(rows.dtype)
-    return result, chain(segment_sum(select(wins, d_rows, 0), ids, count), share)
+    return result, scale(segment_sum(select(wins, d_rows, 0), ids, count), share)
 
 
 class _Peers(NamedTuple):

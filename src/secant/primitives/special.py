@@ -8,7 +8,19 @@ from secant.base.dtypes import FLOATS
 from secant.base.errors import UnsupportedError
 from secant.base.series import bessel_series
 from secant.core.value import Value
-from secant.primitives.elementwise import Elementwise, Partial, abs, exp, select, sign
+from secant.primitives.bounds import least
+from secant.primitives.elementwise import (
+    Elementwise,
+    Partial,
+    Slope,
+    abs,
+    exp,
+    exponential,
+    select,
+    sign,
+    singular_at_zero,
+    smooth_between,
+)
 
 HALF_SQRT_PI = math.sqrt(math.pi) / 2
 
@@ -45,22 +57,25 @@ def _i1e_slope(x: Value, y: Value) -> Value:
     return i0e(x) - select(abs(x) < 0.5, i1_over_x_near_zero(x) * exp(-abs(x)), y / x) - sign(x) * y
 
 
-exp2 = Elementwise("exp2", FLOATS, lambda x, y: math.log(2) * y)
-cbrt = Elementwise("cbrt", FLOATS, lambda x, y: 1 / (3 * y * y))
+exp2 = Elementwise("exp2", FLOATS, exponential(lambda x, y: math.log(2) * y))
+cbrt = Elementwise("cbrt", FLOATS, singular_at_zero(lambda x, y: 1 / (3 * y * y)))
 
 # The tails of the error function, and its inverses. erfcx(x) is exp(x²) erfc(x).
 erfc = Elementwise("erfc", FLOATS, lambda x, y: exp(-(x * x)) * (-1 / HALF_SQRT_PI))
-erfcx = Elementwise("erfcx", FLOATS, _erfcx_slope)
+erfcx = Elementwise("erfcx", FLOATS, smooth_between(-3, math.inf, _erfcx_slope))
 ndtr = Elementwise("ndtr", FLOATS, lambda x, y: exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)))
-erfinv = Elementwise("erfinv", FLOATS, lambda x, y: HALF_SQRT_PI * exp(y * y))
-erfcinv = Elementwise("erfcinv", FLOATS, lambda x, y: -HALF_SQRT_PI * exp(y * y))
+erfinv = Elementwise("erfinv", FLOATS, smooth_between(-1, 1, lambda x, y: HALF_SQRT_PI * exp(y * y)))
+erfcinv = Elementwise("erfcinv", FLOATS, smooth_between(0, 2, lambda x, y: -HALF_SQRT_PI * exp(y * y)))
 
 # The gamma function, under C's names, and Hurwitz's zeta(s, q): the sum of (q + k)⁻ˢ over k = 0, 1, …
-tgamma = Elementwise("tgamma", FLOATS, lambda x, y: y * digamma(x))
-lgamma = Elementwise("lgamma", FLOATS, lambda x, y: digamma(x))
-digamma: Elementwise = Elementwise("digamma", FLOATS, lambda x, y: zeta(x.like(2), x))
+tgamma = Elementwise("tgamma", FLOATS, smooth_between(0, 9, lambda x, y: y * digamma(x)))
+lgamma = Elementwise("lgamma", FLOATS, smooth_between(0, math.inf, lambda x, y: digamma(x)))
+digamma: Elementwise = Elementwise("digamma", FLOATS, smooth_between(0, math.inf, lambda x, y: zeta(x.like(2), x)))
 zeta: Elementwise = Elementwise(
-    "zeta", FLOATS, no_derivative("zeta(x, q) or polygamma(n, x)", "its order"), lambda s, q, y: -s * zeta(s + 1, q)
+    "zeta",
+    FLOATS,
+    no_derivative("zeta(x, q) or polygamma(n, x)", "its order"),
+    Slope(lambda s, q, y: -s * zeta(s + 1, q), lambda s, q: least(q) > 0),
 )
 
 # Modified Bessel functions of the first kind, times exp(-|x|)

@@ -7,7 +7,7 @@ from secant.base.dtypes import COMPLEX, real_part
 from secant.core.primitive import Primitive
 from secant.core.registry import gradients, transposes
 from secant.core.value import ArrayType, Linear, Typed, Value
-from secant.primitives.elementwise import chain, imag, real
+from secant.primitives.elementwise import imag, real, scale, scale_singular
 from secant.primitives.matmul import swap_last
 from secant.primitives.matrices import adjoint, broadcast_type, total, triangle
 from secant.primitives.movement import replaced
@@ -62,7 +62,7 @@ def _pinv_derivative(primals: Sequence[Value], tangents: Tangents) -> tuple[Valu
 
 
 det = Primitive("det", lambda x: ArrayType(x.shape[:-2], x.dtype), family="host")
-gradients["det"] = lambda primals, tangents: (det(*primals), total(chain(tangents[0], cofactors(*primals))))
+gradients["det"] = lambda primals, tangents: (det(*primals), total(scale(tangents[0], cofactors(*primals))))
 over_leading_axes(det)
 
 # cofactors(x) is the gradient of det, and cofactors(x, *directions) is its derivative along each direction in turn.
@@ -102,7 +102,7 @@ over_leading_axes(slogdet)
 def _slogdet_derivative(primals: Sequence[Value], tangents: Any) -> tuple[list[Value], Tangents]:
     (x,), (dx,) = primals, tangents
     sign, logarithm = slogdet(x)
-    change = total(chain(dx, swap_last(inv(x))))  # of the complex logarithm
+    change = total(scale_singular(dx, swap_last(inv(x))))  # of the complex logarithm
     if x.dtype not in COMPLEX:
         return [sign, logarithm], [None, change]
-    return [sign, logarithm], [chain(imag(change).astype(x.dtype), 1j * sign), real(change)]
+    return [sign, logarithm], [scale(imag(change).astype(x.dtype), 1j * sign), real(change)]

@@ -11,7 +11,7 @@ from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unfla
 from secant.core.cells import Frame, Trainable, assign_all, holding
 from secant.core.streams import reserving_streams
 from secant.core.value import Value, owned
-from secant.interpreters import forward
+from secant.interpreters import tracking
 from secant.interpreters.reverse import linearize
 from secant.ops.conversion import TensorLike, TracedScalar, value_of
 from secant.ops.definition import op
@@ -166,7 +166,7 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentError("jvp: primals and tangents must be tuples, as in jvp(f, (x,), (dx,)).")
     flat = Flat("jvp", fun, primals, has_aux)
-    outputs, moved = forward.jvp(flat, flat.inputs, flat.matching(tangents, flat.inputs, "tangent", of_inputs=True))
+    outputs, moved = tracking.jvp(flat, flat.inputs, flat.matching(tangents, flat.inputs, "tangent", of_inputs=True))
     results, aux = flat.finish(outputs)
     pair = flat.result_like(results), flat.result_like(filled_on_device(moved, results))
     return (*pair, aux) if has_aux else pair

@@ -40,6 +40,7 @@ ROUNDED: dict[str, Callable[..., Any]] = {
     "subtract": np.subtract,
     "multiply": np.multiply,
     "divide": np.divide,
+    "scale": lambda x, y: np.where(x == 0, 0, x * y),
     "chain": lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
     "reciprocal": lambda x: 1 / x,
     "sqrt": np.sqrt,

@@ -43,6 +43,11 @@ define(WIDE, maximum=lambda x, y: select(isnan(y), y, at_least(x, y)))
 define(WIDE, minimum=lambda x, y: select(isnan(y), y, at_most(x, y)))
 
 
+@form("scale", WIDE)
+def scale(x: Scalar, y: Scalar) -> Scalar:
+    return select(x.differs(0), x * y, 0)
+
+
 @form("chain", WIDE)
 def chain(x: Scalar, y: Scalar) -> Scalar:
     return select(x.differs(0) & y.differs(0), x * y, 0)

@@ -112,6 +112,7 @@ define_complex(
     add=lambda z, w: Complex(z.real + w.real, z.imag + w.imag),
     subtract=lambda z, w: Complex(z.real - w.real, z.imag - w.imag),
     multiply=multiply,
+    scale=lambda z, w: choose(z.is_zero(), z.like(0, 0), multiply(z, w)),
     chain=lambda z, w: choose(z.is_zero() | w.is_zero(), z.like(0, 0), multiply(z, w)),
     divide=divide,
     reciprocal=reciprocal,

@@ -7,6 +7,7 @@ from typing import Any
 from secant.base.dtypes import COMPLEX, INEXACT, real_part
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, same
+from secant.composites.norms import norm_root
 from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.ops.arguments import Axes, as_axes, as_flag, plain
@@ -14,7 +15,7 @@ from secant.ops.conversion import TensorLike, promoted
 from secant.ops.definition import op
 from secant.ops.linalg.operands import matrices, rounded_like, shorter_side
 from secant.ops.steps import moved_last, summed, without_axes
-from secant.primitives.elementwise import abs, imag, not_equal, pow, real, sqrt
+from secant.primitives.elementwise import abs, imag, not_equal, pow, real
 from secant.primitives.factorisations import svdvals
 from secant.primitives.reductions import reduce_max, reduce_min
 from secant.primitives.rules import reshape_to
@@ -35,7 +36,7 @@ def _smallest(x: Value, axes: tuple[int, ...]) -> Value:
 
 
 def _euclidean(x: Value, axes: tuple[int, ...]) -> Value:
-    return sqrt(summed(real(x) * real(x) + imag(x) * imag(x) if x.dtype in COMPLEX else x * x, axes))
+    return norm_root(summed(real(x) * real(x) + imag(x) * imag(x) if x.dtype in COMPLEX else x * x, axes), order=2)
 
 
 VECTOR_NORMS: dict[float, Fold] = {
@@ -65,7 +66,7 @@ def _vector_norm(x: Value, axes: tuple[int, ...], ord: Any) -> Value:
     if ord in VECTOR_NORMS:
         return VECTOR_NORMS[ord](x, axes)
     magnitudes = abs(x)
-    return pow(summed(pow(magnitudes, magnitudes.like(ord)), axes), magnitudes.like(1 / ord))
+    return norm_root(summed(pow(magnitudes, magnitudes.like(ord)), axes), order=ord)
 
 
 def _matrix_norm(x: Value, axes: tuple[int, ...], ord: Any) -> Value:

@@ -37,7 +37,9 @@ from secant.compiler.bodies import Body, Step
 from secant.core.registry import primitives
 
 # A later pass computes these again. Anything dearer waits in the memory of a result that is still to be written.
-CHEAP = frozenset({"add", "subtract", "multiply", "negative", "chain", "where", "convert", "equal", "less", "abs"})
+CHEAP = frozenset(
+    {"add", "subtract", "multiply", "negative", "scale", "chain", "where", "convert", "equal", "less", "abs"}
+)
 
 
 class Loop(NamedTuple):

@@ -9,6 +9,7 @@ from secant.interop.checks import axis_of, only
 from secant.interop.integers import mean_in_kind
 from secant.interop.onnx.ops.common import axes_of, onnx_op
 from secant.interop.table import Flag, Integers, Ints
+from secant.ops.linalg.norms import vector_norm
 from secant.tensor import Tensor
 from secant.transforms import scan
 
@@ -40,7 +41,7 @@ REDUCTIONS: dict[str, tuple[int, Reduce]] = {
     "ReduceMax": (18, _extreme(ops.max, 0)),
     "ReduceMin": (18, _extreme(ops.min, 1)),
     "ReduceL1": (18, lambda x, **over: ops.sum(ops.abs(x), **over)),
-    "ReduceL2": (18, lambda x, **over: ops.sqrt(ops.sum(ops.square(_floats(x)), **over))),
+    "ReduceL2": (18, lambda x, **over: vector_norm(_floats(x), **over)),
     "ReduceSumSquare": (18, lambda x, **over: ops.sum(x * x, **over)),
     "ReduceLogSum": (18, lambda x, **over: ops.log(ops.sum(_floats(x), **over))),
     "ReduceLogSumExp": (18, lambda x, **over: ops.logsumexp(_floats(x), **over)),

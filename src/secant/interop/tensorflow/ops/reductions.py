@@ -16,6 +16,7 @@ from secant.interop.gathering import gathered
 from secant.interop.integers import mean_in_kind, truncated_quotient
 from secant.interop.table import Integers, Sizes, Weight
 from secant.interop.tensorflow.ops.common import along, size_tensor, tf_op
+from secant.ops.linalg.norms import vector_norm
 from secant.tensor import Tensor
 
 Reduce = Callable[[Tensor, tuple[int, ...], bool], Tensor]  # (x, axes, whether they are kept)
@@ -35,7 +36,7 @@ def _extreme(reduce: Reduce, end: int) -> Reduce:
 REDUCTIONS: dict[str, Reduce] = {
     "All": ops.all,
     "Any": ops.any,
-    "EuclideanNorm": lambda x, axes, keep: ops.sqrt(ops.sum(x * ops.conj(x), axes, keep)),
+    "EuclideanNorm": lambda x, axes, keep: vector_norm(x, axis=axes, keepdims=keep),
     "Max": _extreme(ops.max, 0),
     "Mean": mean_in_kind,
     "Min": _extreme(ops.min, 1),

@@ -88,6 +88,11 @@ def _convert(result: ArrayType, x: Value, dtype: DType) -> Value:
     return select(is_high, high, select(is_low, low, inside))
 
 
+@form("scale")
+def _scale(result: ArrayType, x: Value, y: Value) -> Value:
+    return select(x.equals(0), 0, x * y)
+
+
 @form("chain")
 def _chain(result: ArrayType, x: Value, y: Value) -> Value:
     return select(x.equals(0) | y.equals(0), 0, x * y)
