@@ -27,4 +27,6 @@ def _derivative(primals: Sequence[Value], tangents: Any, order: float) -> tuple[
     def slope(norm: Value) -> Value:
         return 0.5 / norm if order == 2 else pow(norm, norm.like(1 - order)) * (1 / order)
 
-    return norm, scale(change, slope(norm)) if is_nonzero(total) else scale_singular(change, norm_slope(norm, slope))
+    if is_nonzero(total):
+        return norm, scale(change, slope(norm))
+    return norm, scale_singular(change, norm_slope(norm, slope), is_kink=True)

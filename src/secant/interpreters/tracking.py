@@ -62,7 +62,7 @@ class Tracking(Interpreter):
         if primitive is multiply and not masks[0]:
             values, masks = values[::-1], masks[::-1]
         if primitive in SINGULAR and masks[0] and not masks[1]:
-            return Tracked(self, _singular_product(primitive, *values, masks[0]), masks[0])
+            return Tracked(self, _singular_product(primitive, values[0], values[1], masks[0], params), masks[0])
         if primitive.name in tracked_graphs.RULES:
             return self._control(primitive, values, masks, params)
         if isinstance(primitive, Composite) and primitive.name not in WHOLE:
@@ -115,13 +115,13 @@ class Tracking(Interpreter):
         ]
 
 
-def _singular_product(primitive: Primitive, tangent: Value, factor: Value, mask: Lazy) -> Value:
+def _singular_product(primitive: Primitive, tangent: Value, factor: Value, mask: Lazy, params: Any) -> Value:
     partial = reciprocal(factor) if primitive is divide else factor
     # A partial that an outer transform differentiates may be finite and yet have no derivative.
     if isinstance(partial, Concrete | Staged) and is_finite(partial):
         return primitive(tangent, factor) if primitive is not scale_singular else scale(tangent, partial)
     live = mask.get()
-    return scale_live(tangent, partial, *([] if live is True else [live]))
+    return scale_live(tangent, partial, *([] if live is True else [live]), **params)
 
 
 def _of_masks(function: Callable[[list[Live | None]], Any], masks: Sequence[Lazy | None]) -> Lazy:

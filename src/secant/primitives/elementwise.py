@@ -265,21 +265,26 @@ convert = lane_by_lane(Primitive("convert", lambda x, dtype: ArrayType(x.shape, 
 
 
 def _tangent_product(decomposition: Callable[..., Value]) -> Primitive:
-    def type_rule(tangent: ArrayType, partial: ArrayType, *live: ArrayType) -> ArrayType:
+    def type_rule(tangent: ArrayType, partial: ArrayType, *live: ArrayType, **params: Any) -> ArrayType:
         return multiply.type_rule(tangent, partial)
 
     return lane_by_lane(Composite(decomposition, type_rule))
 
 
 @_tangent_product
-def scale_singular(tangent: Value, partial: Value) -> Value:
-    """Tracking replaces this with `scale_live`. A tangent that it never sees holds only structural zeros."""
+def scale_singular(tangent: Value, partial: Value, is_kink: bool = False) -> Value:
+    """Tracking replaces this with `scale_live`. A tangent that it never sees holds only structural zeros.
+
+    At a kink the partial is finite, and only its own derivative is not.
+    """
     return scale(tangent, partial)
 
 
 @_tangent_product
-def scale_live(tangent: Value, partial: Value, *live: Value) -> Value:
+def scale_live(tangent: Value, partial: Value, *live: Value, is_kink: bool = False) -> Value:
     """The IEEE product, but 0 for a zero of the tangent that is not `live`. With no mask, all are live."""
+    if is_kink:
+        return scale(tangent, partial)  # so only a program with a higher derivative computes the mask
     return select(live[0] | not_equal(tangent, tangent.like(0)), tangent * partial, 0) if live else tangent * partial
 
 
@@ -325,14 +330,17 @@ linear(complex, _routed(real, lambda ct: -imag(ct)))
 linear(convert, lambda ct, x, dtype: [ct.astype(x.dtype)])
 
 
-def _product_transpose(product: Product) -> Callable[..., Tangents]:
-    return lambda ct, x, y: _routed(lambda ct: product(ct, y), lambda ct: product(ct, x))(ct, x, y)
+def _product_transpose(product: Primitive) -> Callable[..., Tangents]:
+    def transpose(ct: Value, x: Any, y: Any, *live: Value, **params: Any) -> Tangents:
+        routed = _routed(lambda ct: product(ct, y, **params), lambda ct: product(ct, x, **params))
+        return [*routed(ct, x, y), *[None] * len(live)]
+
+    return transpose
 
 
 bilinear(chain, _product_transpose(chain))
 transposes["scale"] = _product_transpose(scale)
-transposes["scale_singular"] = _product_transpose(scale_singular)
-transposes["scale_live"] = lambda ct, x, y, *live: [*transposes["scale_singular"](ct, x, y), *[None] * len(live)]
+transposes["scale_singular"] = transposes["scale_live"] = _product_transpose(scale_singular)
 
 # A user's own derivative rule multiplies and divides its tangents in the ordinary way.
 transposes["multiply"] = transposes["scale_singular"]
@@ -368,11 +376,11 @@ def _scale_derivative(primals: Sequence[Value], tangents: Tangents) -> tuple[Val
 
 
 @gradients.register("scale_live")
-def _scale_live_derivative(primals: Sequence[Value], tangents: Tangents) -> tuple[Value, Value | None]:
+def _scale_live_derivative(primals: Sequence[Value], tangents: Tangents, **params: Any) -> tuple[Value, Value | None]:
     """The partial need not be continuous here, so only a structural zero of the tangent hides its derivative."""
     (x, y, *live), (dx, dy, *_) = primals, tangents
     by_partial = dy and (chain(dy, x) if not dx else _chain_where(~live[0], scale, dy, x) if live else scale(dy, x))
-    return _product_rule(scale_live(*primals), dx and scale_singular(dx, y), by_partial)
+    return _product_rule(scale_live(*primals, **params), dx and scale_singular(dx, y, **params), by_partial)
 
 
 @gradients.register("convert")
@@ -404,7 +412,8 @@ def _abs_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Val
         return y, chain(dx, sign(x))
     if is_nonzero(x):
         return y, real(scale(dx, conj(sign(x))))
-    return y, real(scale_singular(dx, where(y.equals(0), sqrt(y).astype(x.dtype), conj(sign(x)))))  # as `norm_slope`
+    direction = where(y.equals(0), sqrt(y).astype(x.dtype), conj(sign(x)))  # as in `norm_slope`
+    return y, real(scale_singular(dx, direction, is_kink=True))
 
 
 @gradients.register("sign")
