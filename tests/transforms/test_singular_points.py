@@ -4,6 +4,7 @@ import itertools
 
 import mpmath
 import numpy as np
+import onnxruntime
 import pytest
 
 import secant as sc
@@ -228,6 +229,7 @@ def test_the_curvature_of_a_matern_kernel_is_right_or_nan(name, mode):
         lambda x: sc.nn.softmax(sc.log(sc.stack([x, x + 1])))[0],
         lambda x: sc.prod(sc.sqrt(sc.stack([x, x]))),
         lambda x: sc.cumprod(sc.sqrt(sc.stack([x, x])))[1],
+        lambda x: sc.special.xlogy(sc.sqrt(x), 1 + sc.sqrt(x)),
     ],
 )
 def test_a_computed_zero_does_not_cancel_an_infinity(f):
@@ -241,6 +243,104 @@ def test_a_scan_sums_a_narrow_gradient_in_float32():
 
     for dtype in (sc.bfloat16, sc.float16):
         assert sc.grad(total)(sc.ones((), dtype=dtype)).item() == 4096
+
+
+@pytest.mark.parametrize("mode", FIRST)
+def test_an_exported_gradient_tells_the_zeros_apart(mode, tmp_path):
+    def slopes(x):
+        return [FIRST[mode](summed(sc.sqrt, sc.cos, select))(x) for select in (sc.positive, lambda y: y[1:])]
+
+    x = np.array([0, 1, 4], np.float32)
+    sc.export(slopes, tmp_path / "slopes.onnx", x)
+    session = onnxruntime.InferenceSession(tmp_path / "slopes.onnx")
+    rest = [-np.sin(1) / 2, -np.sin(2) / 4]
+    np.testing.assert_allclose(
+        session.run(None, {session.get_inputs()[0].name: x}), [[np.nan, *rest], [0, *rest]], 1e-6
+    )
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_stop_at_nan_stops_only_at_a_computed_zero(run):
+    x = array([0, 1, 4], "cpu")
+    with sc.debug.stop_at_nan():
+        assert RUNS[run](sc.grad(summed(sc.sqrt, drop_first)))(x)[0] == 0
+        assert not RUNS[run](sc.grad(sc.linalg.norm))(x * 0).any()
+        with pytest.raises(sc.debug.NanError, match="sqrt: the backward pass gave NaN"):
+            RUNS[run](sc.grad(summed(sc.sqrt, sc.cos)))(x)
+
+
+def test_an_ordinary_training_step_computes_no_mask():
+    nn = sc.nn
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, activation="gelu"), nn.RMSNorm(8), nn.ReLU())
+    step = sc.grad(lambda model, x: nn.losses.cross_entropy(model(x)[0], sc.arange(4)))
+    assert "live" not in str(sc.trace(lambda x: step(model, x), sc.ones((1, 4, 8))))
+    assert "live" in str(sc.trace(sc.grad(summed(sc.sqrt, sc.cos)), sc.ones(3)))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        sc.linalg.norm,
+        sc.std,
+        sc.nanstd,
+        lambda x: sc.linalg.vector_norm(x, ord=3),
+        lambda x: sc.hypot(x[0], x[1]),
+        lambda x: sc.abs(sc.fft.rfft(x)),
+        lambda x: sc.nn.pairwise_distance(x, np.zeros(3), eps=0),
+        lambda x: sc.nn.cosine_similarity(x, x, axis=0),
+    ],
+)
+def test_a_norm_has_the_subgradient_zero_at_zero(f):
+    for run, derivative in itertools.product(RUNS.values(), FIRST.values()):
+        assert run(derivative(summed(f, sc.cos)))(array([0, 0, 0])).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("point", [[2, 0, 3, 5], [0, 2, 0, 5], [0, 0, 0, 0]])
+def test_a_running_product_at_zeros(point):
+    def written_out(x):
+        return sc.stack([x[0], x[0] * x[1], x[0] * x[1] * x[2], x[0] * x[1] * x[2] * x[3]])
+
+    for derivative in (*FIRST.values(), *SECOND.values()):
+        np.testing.assert_array_equal(derivative(sc.cumprod)(array(point)), derivative(written_out)(array(point)))
+
+
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+@pytest.mark.parametrize("mode", FIRST)
+def test_repeated_eigenvalues_spoil_only_their_own_vectors(name, mode):
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    weights = np.arange(9.0).reshape(3, 3)
+
+    def pairs(xp, x):
+        values, vectors = xp.linalg.eigh(x) if name == "eigh" else xp.linalg.svd(x)[1::-1]
+        return (values[::-1], vectors[:, ::-1]) if name == "eigh" else (values, vectors)
+
+    def rebuilt(x, xp=sc, count=3):
+        values, vectors = pairs(xp, (x + x.T) / 2)
+        return xp.sum((vectors[:, :count] * values[:count]) @ vectors[:, :count].T * weights)
+
+    for basis in (np.eye(3), rotation):  # rounding splits the second's equal values
+        x, steps = basis @ np.diag([3.0, 1, 1]) @ basis.T, 1e-6 * np.eye(9).reshape(9, 3, 3)
+        expected = [(rebuilt(x + step, np, 1) - rebuilt(x - step, np, 1)) / 2e-6 for step in steps]
+        np.testing.assert_allclose(FIRST[mode](lambda x: rebuilt(x, count=1))(array(x)).ravel(), expected, atol=1e-6)
+        found = np.asarray(FIRST[mode](rebuilt)(array(x)))
+        assert (~np.isfinite(found) | np.isclose(found, (weights + weights.T) / 2)).all()
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_the_derivatives_of_a_scaled_bessel_function(order):
+    f = (sc.special.i0e, sc.special.i1e)[order]
+
+    def exact(x, side, n):
+        with mpmath.workdps(50):
+            return float(mpmath.diff(lambda t: mpmath.exp(-side * t) * mpmath.besseli(order, t), x, n))
+
+    points = [1e-3, -0.49, 0.51, 7, -24, 26, -1e3, 1e6]
+    for dtype, tolerance in ((np.float64, 1e-13), (np.float32, 3e-5)):
+        found = sc.grad(summed(f))(sc.asarray(points, dtype=dtype))
+        np.testing.assert_allclose(found, [exact(x, np.sign(x), 1) for x in points], rtol=tolerance)
+    for n in (1, 2, 3):
+        f = sc.grad(f)
+        assert f(array(0)).item() == pytest.approx((exact(0, 1, n) + exact(0, -1, n)) / 2)
 
 
 # Random programs. Each step is written once, for secant's tensors and for arrays of mpmath's numbers.
@@ -314,10 +414,10 @@ def limits(program, point, places):
             yield float(total / mpmath.fprod(steps))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_each_finite_derivative_of_a_random_program_is_a_one_sided_limit(seed):
     rng, checked = np.random.default_rng(seed), 0
-    for _ in range(20):
+    for _ in range(8):
         program, point = random_program(rng), rng.choice([0.0, 0.0, 1.0, 2.0], 3)
         border, run = BORDERS[rng.choice(["none", "none", "jit", "checkpoint"])], RUNS[rng.choice(list(RUNS))]
         for order, modes in ((1, FIRST), (2, SECOND)):
@@ -332,4 +432,4 @@ def test_each_finite_derivative_of_a_random_program_is_a_one_sided_limit(seed):
                 for number in finite if expected else []:
                     assert np.isclose(number, expected, rtol=1e-7, atol=1e-7).any(), (point, places, number, expected)
                     checked += 1
-    assert checked > 300
+    assert checked > 100

@@ -1,6 +1,8 @@
 """Constants of the series behind special functions."""
 
+import itertools
 import math
+import operator
 
 EULER = 0.5772156649015329
 LOG_SQRT_TWO_PI = 0.9189385332046728
@@ -25,3 +27,9 @@ SINC = tuple((-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(11)
 def bessel_series(order: int, count: int) -> list[float]:
     """The P for which the modified Bessel function of this order is (x / 2)^order P(x² / 4)."""
     return [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(count)]
+
+
+def bessel_asymptotic_series(order: int, count: int) -> list[float]:
+    """The P for which the modified Bessel function of this order is exp(x) P(1 / x) / √x, asymptotically."""
+    ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, count))
+    return list(itertools.accumulate(ratios, operator.mul, initial=1 / math.sqrt(2 * math.pi)))

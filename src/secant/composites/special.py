@@ -16,6 +16,7 @@ from secant.primitives.elementwise import (
     chain,
     exp,
     floor,
+    isfinite,
     isinf,
     isnan,
     log,
@@ -74,7 +75,7 @@ def log_expit(x: Value) -> Value:
 
 def _unless_zero(x: Value, factor: Value, y: Value) -> Value:
     """x times the factor, and 0 where x is, unless y is NaN. There `chain` still has the derivative by x."""
-    return select(x.equals(0) & ~isnan(y), chain(x, factor), x * factor)
+    return select(x.equals(0) & ~isnan(y) & ~isfinite(factor), chain(x, factor), x * factor)
 
 
 @elementwise

@@ -1,7 +1,7 @@
 """Factorisations of stacks of matrices, each beside its derivative.
 
 A complex eigenvector of `eigh` or singular vector of `svd` is known only up to a phase. Its tangent holds for
-whatever does not depend on that phase. Where two eigenvalues or singular values are equal, their vectors' is not finite.
+whatever does not depend on that phase. That of a repeated eigenvalue's or singular value's vector is not finite.
 """
 
 import math

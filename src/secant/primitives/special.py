@@ -1,12 +1,13 @@
 """Special functions that are primitives, each beside its derivative. The set is closed under differentiation."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NoReturn
 
 from secant.base.dtypes import FLOATS
 from secant.base.errors import UnsupportedError
-from secant.base.series import bessel_series
+from secant.base.series import bessel_asymptotic_series, bessel_series
 from secant.core.value import Value
 from secant.primitives.bounds import least
 from secant.primitives.elementwise import (
@@ -14,15 +15,19 @@ from secant.primitives.elementwise import (
     Partial,
     Slope,
     abs,
+    cosh,
     exp,
     exponential,
     select,
     sign,
     singular_at_zero,
+    sinh,
     smooth_between,
+    sqrt,
 )
 
 HALF_SQRT_PI = math.sqrt(math.pi) / 2
+BESSEL_FAR = 25  # from here on, 20 terms of the asymptotic series fill a float64
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -53,8 +58,23 @@ def i1_over_x_near_zero(x: Value) -> Value:
     return 0.5 * polynomial(0.25 * x * x, bessel_series(1, 8))
 
 
-def _i1e_slope(x: Value, y: Value) -> Value:
-    return i0e(x) - select(abs(x) < 0.5, i1_over_x_near_zero(x) * exp(-abs(x)), y / x) - sign(x) * y
+def _scaled_bessel_slope(order: int, x: Value, y: Value) -> Value:
+    """Of i0e or i1e. Near 0 the usual formula has wrong derivatives, and far out its terms cancel."""
+    is_near, is_far = abs(x) < 0.5, abs(x) > BESSEL_FAR
+    between = (i0e(x) - y / select(is_near, 1, x) if order else i1e(x)) - sign(x) * y
+    near = _scaled_bessel_slope_near_zero(order, select(is_near, x, 0))
+    inverse = 1 / select(is_far, abs(x), BESSEL_FAR)
+    terms = [-(k + 0.5) * c / BESSEL_FAR**k for k, c in enumerate(bessel_asymptotic_series(order, 20))]
+    far = polynomial(BESSEL_FAR * inverse, terms) * inverse * sqrt(inverse)
+    return select(is_near, near, select(is_far, far if order else sign(x) * far, between))
+
+
+def _scaled_bessel_slope_near_zero(order: int, x: Value) -> Value:
+    """With exp(-|x|) as cosh(x) - sign(x) sinh(x), each derivative at 0 is the mean of those on its two sides."""
+    i0, i1_over_x = polynomial(0.25 * x * x, bessel_series(0, 8)), i1_over_x_near_zero(x)
+    bessel, slope = (x * i1_over_x, i0 - i1_over_x) if order else (i0, x * i1_over_x)
+    even, odd = cosh(x), sinh(x)
+    return (even - sign(x) * odd) * slope + (odd - sign(x) * even) * bessel
 
 
 exp2 = Elementwise("exp2", FLOATS, exponential(lambda x, y: math.log(2) * y))
@@ -79,5 +99,5 @@ zeta: Elementwise = Elementwise(
 )
 
 # Modified Bessel functions of the first kind, times exp(-|x|)
-i0e: Elementwise = Elementwise("i0e", FLOATS, lambda x, y: i1e(x) - sign(x) * y)
-i1e: Elementwise = Elementwise("i1e", FLOATS, _i1e_slope)
+i0e: Elementwise = Elementwise("i0e", FLOATS, functools.partial(_scaled_bessel_slope, 0))
+i1e: Elementwise = Elementwise("i1e", FLOATS, functools.partial(_scaled_bessel_slope, 1))

@@ -1,11 +1,7 @@
 """Modified Bessel functions, scaled by exp(-|x|). Their power series has only positive terms, so nothing cancels."""
 
-import itertools
-import math
-import operator
-
 from secant.base.dtypes import float32, float64
-from secant.base.series import bessel_series
+from secant.base.series import bessel_asymptotic_series, bessel_series
 from secant.compiler.scalar.exponential import exp
 from secant.compiler.scalar.floats import WIDE, at_most, polynomial, sqrt, times_sign
 from secant.compiler.scalar.forms import define
@@ -19,8 +15,7 @@ def _scaled_bessel(order: int, x: Scalar) -> Scalar:
     limit, near_terms, far_terms = RANGES[x.dtype]
     half = 0.5 * at_most(x, limit)
     near = polynomial(half * half, bessel_series(order, near_terms)) * exp(-2 * half)
-    ratios = (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) for k in range(1, far_terms))
-    far = polynomial(1 / x, list(itertools.accumulate(ratios, operator.mul, initial=1 / math.sqrt(2 * math.pi))))
+    far = polynomial(1 / x, bessel_asymptotic_series(order, far_terms))
     return select(x < limit, near * half if order else near, far / sqrt(x))
 
 

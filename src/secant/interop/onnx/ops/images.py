@@ -9,12 +9,14 @@ import numpy as np
 from secant import nn, ops
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, ceil_divide, hints, product
+from secant.composites.norms import norm_root
 from secant.interop.checks import one_each
 from secant.interop.onnx.ops.common import distinct_axes, in_float32, onnx_op, pairs
 from secant.interop.padding import Window, extents, same_padding, transposed_padding
 from secant.interop.table import Flag, Ints, Numbers, Sizes, Weight
+from secant.ops.linalg.norms import vector_norm
 from secant.ops.resampling import Resampling, Stretch
-from secant.tensor import Tensor
+from secant.tensor import Tensor, wrap
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
@@ -124,7 +126,7 @@ def lp_pool(
     strides: Ints = (),
 ) -> Tensor:
     window, rounds_up = window_of(x, kernel_shape, auto_pad, pads, strides, dilations), _rounds_up(ceil_mode, auto_pad)
-    return window_sums(ops.abs(x) ** p, kernel_shape, window, rounds_up) ** (1 / p)
+    return wrap(norm_root(window_sums(ops.abs(x) ** p, kernel_shape, window, rounds_up).value, order=p))
 
 
 def window_sums(x: Tensor, taps: Ints, window: Window, rounds_up: bool) -> Tensor:
@@ -173,7 +175,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 @onnx_op("GlobalLpPool", since=2)
 @in_float32
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
-    return ops.sum(ops.abs(x) ** p, axis=tuple(range(2, x.ndim)), keepdims=True) ** (1 / p)
+    return vector_norm(x, axis=tuple(range(2, x.ndim)), keepdims=True, ord=p)
 
 
 @onnx_op("DepthToSpace", since=1)
