@@ -326,6 +326,18 @@ def test_repeated_eigenvalues_spoil_only_their_own_vectors(name, mode):
         assert (~np.isfinite(found) | np.isclose(found, (weights + weights.T) / 2)).all()
 
 
+@pytest.mark.parametrize("mode", FIRST)
+def test_a_factorisation_with_dependent_vectors_has_no_finite_wrong_derivative(mode):
+    jordan, dependent = np.array([[1.0, 1], [0, 1]]), np.array([[1, 3, 1], [2, 6, 5], [0.3, 0.9, 2]])
+    weights = np.arange(9.0).reshape(3, 3)
+    for f, x, expected in (
+        (lambda x: sc.real(sc.linalg.eigvals(x) ** 2), jordan, 2 * jordan.T),
+        (lambda x: sc.matmul(*sc.linalg.qr(x)) * weights, dependent, weights),
+    ):
+        found = np.asarray(FIRST[mode](summed(f))(array(x)))
+        assert (np.isnan(found) | np.isclose(found, expected)).all()
+
+
 @pytest.mark.parametrize("order", [0, 1])
 def test_the_derivatives_of_a_scaled_bessel_function(order):
     f = (sc.special.i0e, sc.special.i1e)[order]

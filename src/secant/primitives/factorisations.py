@@ -33,7 +33,7 @@ from secant.primitives.matrices import (
 from secant.primitives.movement import pad, stop_gradient
 from secant.primitives.reductions import reduce_max
 from secant.primitives.rules import over_leading_axes
-from secant.primitives.systems import solve
+from secant.primitives.systems import inv, solve
 
 Results = tuple[list[Value], list[Value]]  # and their tangents
 
@@ -58,10 +58,18 @@ def _largest(x: Value, axis: int) -> Value:
     return reduce_max(pad(x, x.like(0), widths=widths), axes=(axis,))
 
 
+def _epsilon(x: Value) -> float:
+    return float(np.finfo(x.dtype).eps)
+
+
+def _undefined_where(condition: Value, dx: Value) -> Value:
+    return scale_singular(dx, select(condition, math.nan, dx.like(1)))
+
+
 def _over(dx: Value, divisors: Value, values: Value) -> Value:
     """A tangent over sums or differences of the values. One that is lost in their rounding counts as 0, since the
     quotient would be finite and yet all noise."""
-    noise = as_row(_largest(abs(stop_gradient(values)), values.ndim - 1)) * (NOISE * float(np.finfo(dx.dtype).eps))
+    noise = as_row(_largest(abs(stop_gradient(values)), values.ndim - 1)) * (NOISE * _epsilon(dx))
     is_lost = abs(divisors) <= noise
     inverses = 1 / select(is_lost, 1, divisors)
     return scale_singular(dx, select(is_lost, math.inf, inverses).astype(dx.dtype))
@@ -111,7 +119,11 @@ def _qr_derivative(primals: Sequence[Value], tangents: Any, inner: Size, complet
             'derivative. Use mode="reduced".'
         )
     q, r = qr(x, inner=inner, complete=False)
-    moved = swap_last(solve(swap_last(first_columns(r, inner)), swap_last(first_columns(dx, inner)), part="lower"))
+    square = first_columns(r, inner)
+    moved = swap_last(solve(swap_last(square), swap_last(first_columns(dx, inner)), part="lower"))
+    # A column that depends on those before it, to within rounding, leaves its column of Q arbitrary.
+    sizes = abs(stop_gradient(square))
+    moved = _undefined_where(as_row(_diagonal(sizes)) <= _largest(sizes, x.ndim - 2) * (NOISE * _epsilon(x)), moved)
     within = adjoint(q) @ moved
     turn = _lower_half(within) - adjoint(_lower_half(within))  # of Q within its own span
     return [q, r], [moved + q @ (turn - within), triangle(adjoint(q) @ dx - turn @ r, lower=False)]
@@ -150,7 +162,10 @@ eig = _factorisation("eig", _eig_type, many_results=True)
 
 
 def _in_eigenbasis(dx: Value, vectors: Value) -> Value:
-    return solve(vectors, dx.astype(vectors.dtype) @ vectors, part="all")
+    """The row of an eigenvalue is NaN if its condition number costs most of the digits, as in a Jordan block."""
+    condition = _largest(abs(inv(stop_gradient(vectors))), vectors.ndim - 1)
+    within = solve(vectors, dx.astype(vectors.dtype) @ vectors, part="all")
+    return _undefined_where(condition > _epsilon(vectors) ** (-2 / 3), within)
 
 
 @gradients.register("eigvals")
