@@ -74,6 +74,11 @@ def test_it_is_summed_after_the_loop_unless_that_would_take_too_much_memory(cell
     assert (w.shape in carried_shapes(gradient_of(cell), w, xs)) == stays
 
 
+def test_the_gradient_of_an_input_weight_is_summed_after_the_loop():
+    w, xs = arrays_of((UNITS, 2 * UNITS), (7, 3, UNITS))
+    assert w.shape not in carried_shapes(gradient_of(lambda w, h, x: sc.tanh(h + (x @ w)[:, :UNITS])), w, xs)
+
+
 def test_a_product_over_far_more_rows_than_the_sequence_has_stays_in_the_loop():
     def loss(weights, memory, xs, scan=sc.scan):
         def step(h, x):

@@ -258,6 +258,13 @@ def test_gradients_leave_frozen_weights_out(load):
     assert_close(gradients["b"], (2 * (dense_result(X) > 0).sum(0)).astype(np.float32))
 
 
+@pytest.mark.parametrize("pool", [node("LpPool", "x", kernel_shape=[2]), node("GlobalLpPool", "x", p=3)])
+def test_lp_pooling_of_zeros_has_the_subgradient_zero(load, pool):
+    x = np.zeros((1, 1, 2), np.float32)
+    model = load(build([pool], {"x": x}))
+    assert sc.grad(lambda x: model(x)["y"].sum())(sc.asarray(x, device="reference")).tolist() == x.tolist()
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
 def test_a_copy_has_weights_of_its_own(load, duplicate):
     model = load(dense()).freeze("b")

@@ -12,7 +12,7 @@ from secant.interpreters.loops import while_loop
 from secant.interpreters.subgraphs import chosen, cut, spread, subgraph
 from secant.primitives.elementwise import add
 from secant.primitives.indexing import scatter, take
-from secant.primitives.matmul import matmul, summed_over_rows, swap_last
+from secant.primitives.matmul import MATMULS, matmul, summed_over_rows, swap_last
 from secant.primitives.movement import iota
 from secant.primitives.rules import full
 
@@ -37,7 +37,7 @@ def products_first(
         if all(is_steady) and not node.has_effect:
             steady.update(node.outputs)
             ahead.append(node)
-        elif node.primitive is matmul and node.inputs[0] in sequence_of and is_steady[1]:
+        elif node.primitive in MATMULS and node.inputs[0] in sequence_of and is_steady[1]:
             shape = node.inputs[1].shape
             if len(shape) == 2 and is_static(shape) and 1 < shape[1] <= MOST_WIDENING * shape[0]:
                 products.append(node)
@@ -74,7 +74,7 @@ def _sum_of_products(body: Subgraph, before: Var, after: Var) -> _Sum | None:
     for node in reversed(body.nodes):
         if needed.isdisjoint(node.outputs):
             continue
-        if node.primitive is matmul and node.outputs[0].ndim == 2 and is_static(node.outputs[0].shape):
+        if node.primitive in MATMULS and node.outputs[0].ndim == 2 and is_static(node.outputs[0].shape):
             products.append(node)
         elif node.primitive.name in ADDITIVE:
             others.append(node)

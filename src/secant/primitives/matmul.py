@@ -63,7 +63,8 @@ def matmul_by_constant(x: Value, y: Value) -> Value:
 
 matmul = Primitive("matmul", _matmul_type, family="product")
 by_constant = lane_by_lane(Composite(matmul_by_constant, _matmul_type))
-for _product in (matmul, by_constant):
+MATMULS = (matmul, by_constant)
+for _product in MATMULS:
     gradients[_product.name] = _matmul_derivative
     transposes[_product.name] = functools.partial(_matmul_transpose, _product)
 

@@ -91,7 +91,7 @@ def in_integers(_: Primitive, x: Value, y: Value, **params: Geometry) -> Value |
     return total.astype(float32) * (left[1] * right[1])
 
 
-@fusing.on("matmul")
+@fusing.on("matmul", "matmul_by_constant")
 def by_levels(_: Primitive, x: Value, y: Value) -> Value | None:
     """Only the weights are quantized, to 8 bits."""
     right = _levels(y, (-1,)) if y.ndim == 2 and isinstance(y.shape[0], int) else None
@@ -101,7 +101,7 @@ def by_levels(_: Primitive, x: Value, y: Value) -> Value | None:
     return _as_code_product(x, right[0], scales, zeros, bits=8, span=SLAB)
 
 
-@fusing.on("matmul")
+@fusing.on("matmul", "matmul_by_constant")
 def by_codes(_: Primitive, x: Value, y: Value) -> Value | None:
     swapped = made_by(y, transpose)
     made = swapped and swapped.params["axes"] == (1, 0) and made_by(swapped.operands[0], unpack)
