@@ -271,7 +271,7 @@ def test_stop_at_nan_stops_only_at_a_computed_zero(run):
 
 def test_an_ordinary_training_step_computes_no_mask():
     nn = sc.nn
-    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, activation="gelu"), nn.RMSNorm(8), nn.ReLU())
+    model = nn.Sequential(nn.TransformerEncoderLayer(8, 2, 16, activation="gelu"), nn.RMSNorm(8), nn.ReLU(), nn.ELU())
     step = sc.grad(lambda model, x: nn.losses.cross_entropy(model(x)[0], sc.arange(4)))
     assert "live" not in str(sc.trace(lambda x: step(model, x), sc.ones((1, 4, 8))))
     assert "live" in str(sc.trace(sc.grad(summed(sc.sqrt, sc.cos)), sc.ones(3)))

@@ -126,7 +126,12 @@ def selu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 def _elu(x: Value, alpha: Value) -> Value:
-    return select(x > 0, x, alpha * expm1(x))
+    return select(x > 0, x, alpha * expm1(_negative_part(x)))
+
+
+def _negative_part(x: Value) -> Value:
+    """Its exponential cannot overflow, so the gradient need not track structural zeros."""
+    return select(x > 0, 0, x)
 
 
 @op(method=False)
@@ -224,7 +229,7 @@ def celu(x: TensorLike, /, alpha: float = 1.0, *, out: Tensor | None = None) -> 
     >>> print(f"{sc.nn.celu(-1.0, 2.0):.4f}")
     -0.7869
     """
-    return _activate(lambda x: select(x > 0, x, alpha * expm1(x / alpha)), x, out)
+    return _activate(lambda x: select(x > 0, x, alpha * expm1(_negative_part(x) / alpha)), x, out)
 
 
 @named_in_errors
