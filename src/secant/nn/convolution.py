@@ -1,5 +1,7 @@
 """Convolution and its transpose, with channels first and weights laid out as in PyTorch."""
 
+from functools import partial
+
 from secant.base.dtypes import NUMERIC
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import Shape, hint, hints, must_equal, must_reach
@@ -63,7 +65,7 @@ def conv(
     geometry = Geometry(strides, dilations, widths, _group_count(groups))
     padded = (before + size + after for size, (before, after) in zip(images.shape[1:-1], widths))
     possible((images.shape[0], *padded, max(hint(images.shape[-1]), hint(filters.shape[-1]))))
-    return wrap(channels_first(with_bias(primitive.conv(images, filters, geometry=geometry), offsets)))
+    return wrap(channels_first(with_bias(partial(primitive.conv, geometry=geometry), images, filters, offsets)))
 
 
 @op(method=False)
@@ -101,8 +103,8 @@ def conv_transpose(
         raise ShapeError(f"an input of {hints(given)} gives a result of {hints(spatial)}, but neither may be empty.")
     possible((images.shape[0], *spatial, filters.shape[-2] * groups))
     geometry = Geometry(strides, dilations, widths, groups)
-    result = primitive.conv_input_gradient(images, filters, geometry=geometry, spatial=spatial)
-    return wrap(channels_first(with_bias(result, offsets)))
+    transposed = partial(primitive.conv_input_gradient, geometry=geometry, spatial=spatial)
+    return wrap(channels_first(with_bias(transposed, images, filters, offsets)))
 
 
 def _operands(x: TensorLike, weight: TensorLike, bias: TensorLike) -> tuple[Value, Value, Value | None]:

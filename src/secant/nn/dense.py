@@ -1,13 +1,18 @@
 """Layers whose weight is one matrix."""
 
-from secant.base.dtypes import NUMERIC
+import operator
+from collections.abc import Callable
+
+from secant.base.dtypes import NUMERIC, float16
 from secant.base.errors import ShapeError
 from secant.base.sizes import hint, hints, must_equal
+from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.nn.adapter import Adapted
 from secant.ops.arguments import possible, promoted_if_given
 from secant.ops.conversion import TensorLike, value_of
 from secant.ops.definition import op
+from secant.ops.landmarks import keeper
 from secant.ops.selection import as_indices
 from secant.primitives.indexing import checked_indices, take
 from secant.primitives.matmul import swap_last
@@ -35,17 +40,21 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor
             f"axis of x {hints(value.shape)}."
         )
     rows = value if value.ndim > 1 else reshape_to(value, (1, *value.shape))
-    result = with_bias(rows @ swap_last(matrix), values.get("bias"))
+    result = with_bias(operator.matmul, rows, swap_last(matrix), values.get("bias"))
     return wrap(reshape_to(result, (*value.shape[:-1], matrix.shape[0])))
 
 
-def with_bias(x: Value, bias: Value | None) -> Value:
-    """x plus one number for each place along its last axis."""
+def with_bias(multiply: Callable[[Value, Value], Value], x: Value, weight: Value, bias: Value | None) -> Value:
+    """multiply(x, weight), plus one number for each place along its last axis."""
     if bias is None:
-        return x
-    if bias.ndim != 1 or not must_equal(bias.shape[0], x.shape[-1]):
-        raise ShapeError(f"bias must hold one number for each of {hint(x.shape[-1])} outputs, not {hints(bias.shape)}.")
-    return x + bias
+        return multiply(x, weight)
+    # The product may pass 65,504 before the bias is added. An exported file leaves that to its Gemm or Conv.
+    if x.dtype == float16 and keeper.get() is None:
+        return with_bias(multiply, widened(x), widened(weight), widened(bias)).astype(float16)
+    y = multiply(x, weight)
+    if bias.ndim != 1 or not must_equal(bias.shape[0], y.shape[-1]):
+        raise ShapeError(f"bias must hold one number for each of {hint(y.shape[-1])} outputs, not {hints(bias.shape)}.")
+    return y + bias
 
 
 @op(method=False)

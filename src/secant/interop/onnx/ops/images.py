@@ -43,7 +43,6 @@ def taps_of(weight: Tensor, kernel_shape: Ints) -> Sequence[Size]:
 
 
 @onnx_op("Conv", since=1)
-@in_float32
 def conv(
     x: Tensor,
     weight: Weight,
@@ -61,7 +60,6 @@ def conv(
 
 
 @onnx_op("ConvTranspose", since=1)
-@in_float32
 def conv_transpose(
     x: Tensor,
     weight: Weight,

@@ -62,7 +62,7 @@ class _Translator(Staging):
         if primitive in WRITTEN_AS_THEY_ARE:
             return super().record(primitive, operands, params, result)
         if primitive is checked:
-            zeros = checks.checked_range(*operands, **params)
+            zeros = checks.checked_range(operands[0], **params)
             self.conditions += () if params["complaint"].about in ("index", "label") else (zeros,)
             return operands[0] + zeros
         form = nodes.forms.get(primitive.name) or nodes.early_forms.get(primitive.name)
