@@ -288,6 +288,21 @@ def test_a_weight_must_fit_its_layer(tmp_path, kernel, words):
         load(archive(tmp_path / "m.keras", sequential(dense()), {"layers/dense/vars/0": kernel}))
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "shapes", "words"),
+    [
+        ("Conv1D", {"filters": 2, "kernel_size": [3]}, {"kernel": (2, 2, 2)}, "kernel_size"),
+        ("DepthwiseConv1D", {"depth_multiplier": 2}, {"depthwise_kernel": (2, 2, 1)}, "depth_multiplier=2"),
+        ("SimpleRNN", {"units": 3}, {"kernel": (2, 2), "recurrent_kernel": (2, 2)}, "units=3"),
+        ("Embedding", {"input_dim": 3, "output_dim": 2}, {"embeddings": (4, 2)}, "input_dim=3"),
+    ],
+)
+def test_a_weight_must_have_the_sizes_that_its_layer_states(tmp_path, kind, options, shapes, words):
+    config = sequential(layer(kind, "y", use_bias=False, batch_input_shape=[None, 4, 2], **options))
+    with pytest.raises(sc.ModelError, match=f"does not fit {words}"):
+        load(tfjs(tmp_path, config, {f"y/{role}": np.ones(shape, np.float32) for role, shape in shapes.items()}))
+
+
 def test_two_weights_of_one_name_are_refused(tmp_path):
     path = tfjs(tmp_path, sequential(dense()), {"dense/kernel": KERNEL, "dense/bias": BIAS, "again": -BIAS})
     (path / "model.json").write_text((path / "model.json").read_text().replace("again", "dense/bias"))

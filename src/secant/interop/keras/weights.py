@@ -7,7 +7,7 @@ import numpy as np
 
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.keras.config import MODELS, WRAPPERS, Layer, is_quantized
-from secant.interop.keras.ops.common import ranks
+from secant.interop.keras.ops.common import each, ranks
 from secant.interop.table import ForeignOp, table_of
 
 RANDOM_STATES = ("StateVar", "StateVar:0", "seed_generator_state")  # which some versions store among the weights
@@ -54,8 +54,15 @@ SLOTS: dict[str, tuple[Slot, ...]] = {
     "AdditiveAttention": (Slot("scale", "use_scale"),),
 }
 
-# The option that is the last size of a layer's weights
-_WIDTHS = {"Dense": "units", "Embedding": "output_dim", **dict.fromkeys(ranks("Conv{}D"), "filters")}
+# A weight's role -> the options that state some of its sizes, where its layer has them
+_STATED_SIZES = {
+    "kernel": {"kernel_size": slice(-2)},
+    "depthwise_kernel": {"kernel_size": slice(-2), "depth_multiplier": slice(-1, None)},
+    "recurrent_kernel": {"units": slice(1)},
+    "embeddings": {"input_dim": slice(1), "output_dim": slice(1, None)},
+}
+# The option that is the last size of a layer's kernel and bias
+_WIDTHS = {"Dense": "units", **dict.fromkeys(ranks("Conv{}D"), "filters")}
 
 
 def op_of(kind: str) -> tuple[str, ForeignOp | None]:
@@ -114,9 +121,13 @@ def give_known(layer: Layer, slot: Slot, array: np.ndarray) -> None:
         name = f"{layer.name}/{slot.role}"
         if array.dtype.kind in "biu" and slot.role != "count":
             raise UnsupportedError(f"the weight {name!r} is {array.dtype}. Save the model unquantized.")
-        option = _WIDTHS.get(layer.kind)
-        if option and slot.role in ("kernel", "bias", "embeddings") and array.shape[-1:] != (layer.options[option],):
-            raise ModelError(f"the weight {name!r} {array.shape} does not fit {option}={layer.options[option]}.")
+        stated = _STATED_SIZES.get(slot.role, {})
+        if layer.kind in _WIDTHS:
+            stated = stated | {_WIDTHS[layer.kind]: slice(-1, None)}
+        for option, axes in stated.items():
+            wanted, sizes = layer.options.get(option), array.shape[axes]
+            if wanted is not None and each(wanted, len(sizes)) != sizes:
+                raise ModelError(f"the weight {name!r} {array.shape} does not fit {option}={wanted}.")
     give(layer, slot, array)
 
 
