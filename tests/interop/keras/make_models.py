@@ -290,10 +290,34 @@ def training():
     return build, [floats(3, 4), floats(2, 3, 2)]
 
 
+def pinned():
+    """Calls with training=True or False, of which the innermost holds."""
+
+    def build(x):
+        def nested(layer=None, **keywords):
+            inner = keras.Input((3,))
+            return keras.Model(inner, (layer or L.BatchNormalization())(inner, **keywords))
+
+        nearly_all = 1 - 1e-7
+        return [
+            L.BatchNormalization()(x, training=True),
+            L.BatchNormalization(trainable=False)(x, training=True),
+            nested()(x, training=True),
+            nested(training=True)(x, training=False),
+            nested(training=False)(x, training=True),
+            L.Dropout(nearly_all)(x, training=True),
+            nested(L.Dropout(nearly_all))(x, training=True),
+            keras.Sequential([keras.Input((3,)), L.Dropout(nearly_all)])(x, training=True),
+        ]
+
+    return build, [floats(3)]
+
+
 CASES = [
     corners,
     stateful,
     training,
+    pinned,
     convolutions,
     shapes,
     activations,

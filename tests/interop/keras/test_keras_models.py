@@ -96,8 +96,9 @@ def test_a_model_converted_to_tfjs_gives_the_same(folder, tmp_path, stem):
     check(tmp_path / "model.json")
 
 
-def test_a_nested_model_is_compiled(folder):
-    check(folder / "keras-nested.keras", "cpu")
+@pytest.mark.parametrize("name", ["keras-nested.keras", "keras-pinned.keras"])
+def test_a_nested_model_is_compiled(folder, name):
+    check(folder / name, "cpu")
 
 
 @pytest.mark.parametrize("name", ["keras-recurrent.keras", "keras-attention.keras"])

@@ -39,6 +39,13 @@ def test_keras_layers(tmp_path, name):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
 
 
+def test_a_batch_norm_that_is_called_in_training_mode(tmp_path):
+    zipfile.ZipFile(ARCHIVE).extractall(tmp_path, ["keras-pinned.keras", "keras-pinned.npz"])
+    model, (inputs, expected) = load(tmp_path / "keras-pinned.keras"), case(tmp_path / "keras-pinned")
+    (y,) = converted(model.cut(outputs=next(iter(model.outputs))), tmp_path)(inputs).values()
+    np.testing.assert_allclose(y, expected[0], rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["second:control", "frozen"])
 def test_branches_loops_and_lists(tmp_path, name):
     run = converted(tensorflow(name), tmp_path)

@@ -132,7 +132,7 @@ class _Builder:
         self.constants: dict[str, np.ndarray] = {}
         self.trainable: dict[str, bool] = {}
         self._unmasked: set[str] = set()  # values whose mask a layer has taken away
-        self._is_held = False  # within a call with training=False, which holds for the layers inside too
+        self._training: bool | None = None  # what the innermost call that says so passes as training=
         self._sequences = ""  # the input of the outermost TimeDistributed around this layer
         self._stored: dict[int, str] = {}  # one stored array is one weight, whichever layers hold it
 
@@ -211,11 +211,13 @@ class _Builder:
     def layer(self, layer: Layer, name: str, home: str, call: Call, count: int = 1) -> list[Value]:
         # Keras 3 also writes training=False for a layer that was given nothing but has that default, as Dropout has.
         is_meant = self.writer.version < (3, 0) or layer.kind in (*MODELS, "BatchNormalization")
-        is_held = is_meant and call.keywords.get("training") is False
-        was_held = self._is_held
-        self._is_held = was_held or is_held or (layer.kind == "BatchNormalization" and not layer.trains)
+        given, around = call.keywords.get("training"), self._training
+        if layer.kind == "BatchNormalization" and not layer.trains:
+            self._training = False
+        elif given in (False, True) and (not self.writer.is_tfjs if given else is_meant):  # TF.js ignores True
+            self._training = bool(given)
         results = self._unfolded(layer, name, home, call, count)
-        self._is_held = was_held
+        self._training = around
         return results
 
     def _unfolded(self, layer: Layer, name: str, home: str, call: Call, count: int) -> list[Value]:
@@ -267,7 +269,7 @@ class _Builder:
             if attributes.get(key) == "hard_sigmoid" and self.writer.version < (3, 0) and is_built_in(op):
                 attributes[key] = "keras2_hard_sigmoid"
         if op and op.learns:
-            attributes["training"] = not self._is_held
+            attributes["training"] = self._training
         return attributes | ({"writer": self.writer} if "writer" in asked else {})
 
     def _plain(self, layer: Layer, name: str, home: str, call: Call, count: int) -> list[Value]:

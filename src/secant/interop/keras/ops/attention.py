@@ -7,7 +7,7 @@ from typing import Any, Literal
 import secant as sc
 from secant.interop.keras.config import Writer
 from secant.interop.keras.ops.activations import masked_softmax, softmax
-from secant.interop.keras.ops.common import Axes, Off, floating, layer, sorted_axes, widened
+from secant.interop.keras.ops.common import Axes, Off, floating, in_training, layer, sorted_axes, widened
 from secant.interop.keras.ops.noise import dropout as dropped
 from secant.interop.table import Weight
 from secant.tensor import Tensor
@@ -46,7 +46,7 @@ def multi_head_attention(
     dropout: float = 0.0,
     softmax_robust_masking: bool = False,
     return_attention_scores: bool = False,
-    training: bool = True,
+    training: bool | None = None,
     learning: bool = False,
     writer: Writer,
     # The weights tell these.
@@ -115,7 +115,7 @@ def attention(
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
     dropout: float = 0.0,
-    training: bool = True,
+    training: bool | None = None,
     learning: bool = False,
     writer: Writer,
 ) -> tuple[Tensor, Tensor]:
@@ -124,7 +124,7 @@ def attention(
         scores = query @ sc.swapaxes(key, -1, -2) * scale
     else:
         scores = weights[-1] * sc.sum(sc.tanh(scale * (query[..., None, :] + key[..., None, :, :])), axis=-1)
-    rate = dropout if learning and training else 0.0
+    rate = dropout if in_training(training, learning) else 0.0
     return _attend(scores, value, query_mask, value_mask, causal or use_causal_mask, rate, writer)
 
 
@@ -142,11 +142,11 @@ def additive_attention(
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
     dropout: float = 0.0,
-    training: bool = True,
+    training: bool | None = None,
     learning: bool = False,
     writer: Writer,
 ) -> tuple[Tensor, Tensor]:
     terms = sc.tanh(query[..., None, :] + (value if key is None else key)[..., None, :, :])
     scores = sc.sum(terms if scale is None else scale * terms, axis=-1)
-    rate = dropout if learning and training else 0.0
+    rate = dropout if in_training(training, learning) else 0.0
     return _attend(scores, value, query_mask, value_mask, causal or use_causal_mask, rate, writer)

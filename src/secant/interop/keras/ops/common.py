@@ -58,6 +58,11 @@ def is_training_option(name: str, value: Any) -> bool:
     return is_unset or name in _TRAINING_OPTIONS or name.endswith(("_initializer", "_regularizer", "_constraint"))
 
 
+def in_training(training: bool | None, learning: bool) -> bool:
+    """What the model passes to a layer as `training` holds in either mode."""
+    return learning if training is None else training
+
+
 @dataclass(frozen=True)
 class Place:
     """Stands for one of a node's inputs among an op's arguments."""

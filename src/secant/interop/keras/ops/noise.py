@@ -5,7 +5,7 @@ from typing import Any
 
 import secant as sc
 from secant.base.sizes import Shape
-from secant.interop.keras.ops.common import DataFormat, floating, layer, ranks, spatial_axes
+from secant.interop.keras.ops.common import DataFormat, floating, in_training, layer, ranks, spatial_axes
 from secant.nn.activations import SELU_ALPHA, SELU_SCALE
 from secant.tensor import Tensor
 
@@ -14,9 +14,8 @@ NoiseShape = tuple[int | None, ...] | None
 SELU_FLOOR = -SELU_ALPHA * SELU_SCALE  # where selu levels off, which is what AlphaDropout drops to
 
 
-def _is_on(learning: bool, training: bool, amount: float) -> bool:
-    """A layer that the model calls with training=False stays off."""
-    return learning and training and amount > 0
+def _is_on(learning: bool, training: bool | None, amount: float) -> bool:
+    return in_training(training, learning) and amount > 0
 
 
 def _noise_shape(x: Tensor, given: NoiseShape) -> Shape:
@@ -30,7 +29,12 @@ def kept_share(shape: Shape, rate: float, like: Tensor) -> Tensor:
 
 @layer("Dropout")
 def dropout(
-    x: Tensor, *, rate: float = 0.0, noise_shape: NoiseShape = None, training: bool = True, learning: bool = False
+    x: Tensor,
+    *,
+    rate: float = 0.0,
+    noise_shape: NoiseShape = None,
+    training: bool | None = None,
+    learning: bool = False,
 ) -> Tensor:
     return x * kept_share(_noise_shape(x, noise_shape), rate, floating(x)) if _is_on(learning, training, rate) else x
 
@@ -42,7 +46,7 @@ def spatial_dropout(
     rate: float = 0.0,
     noise_shape: Any = None,  # some writers repeat what the layer implies
     data_format: DataFormat = "channels_last",
-    training: bool = True,
+    training: bool | None = None,
     learning: bool = False,
 ) -> Tensor:
     whole_channels = tuple(1 if axis in spatial_axes(x, data_format) else None for axis in range(x.ndim))
@@ -51,7 +55,12 @@ def spatial_dropout(
 
 @layer("AlphaDropout")
 def alpha_dropout(
-    x: Tensor, *, rate: float = 0.0, noise_shape: NoiseShape = None, training: bool = True, learning: bool = False
+    x: Tensor,
+    *,
+    rate: float = 0.0,
+    noise_shape: NoiseShape = None,
+    training: bool | None = None,
+    learning: bool = False,
 ) -> Tensor:
     if not _is_on(learning, training, rate):
         return x
@@ -61,7 +70,7 @@ def alpha_dropout(
 
 
 @layer("GaussianDropout")
-def gaussian_dropout(x: Tensor, *, rate: float = 0.0, training: bool = True, learning: bool = False) -> Tensor:
+def gaussian_dropout(x: Tensor, *, rate: float = 0.0, training: bool | None = None, learning: bool = False) -> Tensor:
     if not _is_on(learning, training, rate):
         return x
     x = floating(x)
@@ -69,7 +78,7 @@ def gaussian_dropout(x: Tensor, *, rate: float = 0.0, training: bool = True, lea
 
 
 @layer("GaussianNoise")
-def gaussian_noise(x: Tensor, *, stddev: float = 0.0, training: bool = True, learning: bool = False) -> Tensor:
+def gaussian_noise(x: Tensor, *, stddev: float = 0.0, training: bool | None = None, learning: bool = False) -> Tensor:
     if not _is_on(learning, training, stddev):
         return x
     x = floating(x)

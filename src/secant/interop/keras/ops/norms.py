@@ -10,12 +10,13 @@ from secant import nn
 from secant.base import dtypes
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size
-from secant.interop.keras.ops.common import Axes, floating, layer, sorted_axes, spread, widened
+from secant.interop import flow
+from secant.interop.keras.ops.common import Axes, floating, in_training, layer, sorted_axes, spread, widened
 from secant.interop.keras.ops.core import unit_length
 from secant.interop.source import SourceNode
 from secant.interop.statistics import moments, track
 from secant.interop.table import Measured, Use, Weight
-from secant.tensor import Tensor
+from secant.tensor import Tensor, wrap
 
 
 def _affine(weights: tuple[Tensor, ...], scale: bool, center: bool) -> tuple[Tensor | None, Tensor | None]:
@@ -46,14 +47,16 @@ def batch_normalization(
     renorm: bool = False,
     renorm_clipping: dict[str, float] | None = None,
     renorm_momentum: float = 0.99,
-    training: bool = True,
+    training: bool | None = None,
     learning: bool = False,
     writer: Any,
 ) -> Tensor:
     axes, running = sorted_axes(axis, x.ndim), weights[scale + center :]
     (mean, variance), (gamma, beta) = running[:2], _affine(weights[: scale + center], scale, center)
     x = floating(x, mean)
-    if learning and training:
+    if in_training(training, learning):
+        if not learning and flow.file_writer.get():  # a file keeps no state, so copies take the updates
+            running = tuple(wrap(statistic.value) for statistic in running)
         # Keras 2 came to follow masks, but not in its fused kernel for images.
         follows = writer.version >= (3, 0) or (writer.version >= (2, 12) and x.ndim < 4)
         counted = widened(mask, x) if mask is not None and follows else None

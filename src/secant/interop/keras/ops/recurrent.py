@@ -7,7 +7,7 @@ import secant as sc
 from secant.base.errors import UnsupportedError
 from secant.interop import recurrent
 from secant.interop.keras.config import Writer
-from secant.interop.keras.ops.common import TABLE, Axes, DataFormat, Off, floating, layer, ranks, widened
+from secant.interop.keras.ops.common import TABLE, Axes, DataFormat, Off, floating, in_training, layer, ranks, widened
 from secant.interop.keras.ops.images import conv
 from secant.interop.keras.ops.noise import kept_share
 from secant.interop.recurrent import Activation, State
@@ -49,7 +49,7 @@ def _register(kind: str) -> None:
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
         implementation: int = 2,
-        training: bool = True,
+        training: bool | None = None,
         learning: bool = False,
         writer: Writer,
     ) -> tuple[Tensor, ...]:
@@ -66,7 +66,7 @@ def _register(kind: str) -> None:
             x, mask = sc.swapaxes(x, 0, 1), None if mask is None else sc.swapaxes(mask, 0, 1)
         zeros = sc.zeros((x.shape[1], recurrent_kernel.shape[0]), dtype=x.dtype)
         shares = None
-        if learning and training:  # every step drops the same features
+        if in_training(training, learning):  # every step drops the same features
             draws = GATE_COUNTS[kind] if recurrent_dropout or implementation != 2 else 1
             shares = kept_share((draws, *x.shape[1:]), dropout, x) if dropout else None
             if recurrent_dropout:
@@ -143,7 +143,7 @@ def conv_lstm(
     unit_forget_bias: bool = True,
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
-    training: bool = True,
+    training: bool | None = None,
     learning: bool = False,
     cell: Any = None,  # TF.js repeats the other options here
 ) -> tuple[Tensor, ...]:
@@ -154,7 +154,7 @@ def conv_lstm(
 
     def shares(first: Tensor, rate: float) -> Tensor | None:
         """Every step drops the same features."""
-        return kept_share((4, *first.shape), rate, kernel) if learning and training and rate else None
+        return kept_share((4, *first.shape), rate, kernel) if in_training(training, learning) and rate else None
 
     x = sc.swapaxes(x, 0, 1)
     projected = _to_gates(x, kernel, bias, shares(x[0], dropout), data_format=data_format, **window)
