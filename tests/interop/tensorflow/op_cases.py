@@ -493,6 +493,12 @@ for mode in ("CONSTANT", "REFLECT", "NEAREST", "WRAP"):
         slide = ((step, 0.0, shift, 0.0, 1.0, 0.0, 0.0, 0.0),)
         case("ImageProjectiveTransformV3", line, slide, (1, 46), -1.0, interpolation="NEAREST", fill_mode=mode)
 
+# Negative scores rise as they decay.
+strips = tuple((0.0, left, 1.0, left + 1) for left in (0.0, 0.1, 5.0, 0.2, 5.3, 9.0))
+for floor in (-np.inf, -1.25):
+    logits = (-1.2, 2.0, -0.5, -3.0, -0.9, 0.0)
+    case("NonMaxSuppressionV5", strips, logits, 7, 0.5, floor, 0.1, pad_to_max_output_size=floor > -2)
+
 # Calls that TensorFlow rejects. The script that records the results makes sure of that.
 
 REJECTED: dict[str, Case] = {}

@@ -259,7 +259,11 @@ def _decayed(boxes: Tensor, scores: Tensor, most: Any, floor: float, sigma: floa
         raise ShapeError(f"boxes must be (n, 4) and scores (n,), not {hints(boxes.shape)} and {hints(scores.shape)}.")
     count = most if pads else smaller(most, scores.shape[0])
     settings = {"iou_threshold": math.inf, "score_threshold": float(floor), "sigma": float(sigma)}
-    indices, decays = map(wrap, suppression(boxes.value, scores.value, count=count, **settings))
+    # A negative score rises as it decays, but TensorFlow keeps such boxes in their first order. So do ties at 0.
+    order = ops.argsort(ops.where(scores < 0, -scores, 0), stable=True)
+    merits = ops.where((scores < 0) & (scores > floor), 0, scores)
+    places, decays = map(wrap, suppression(boxes[order].value, merits[order].value, count=count, **settings))
+    indices = ops.take(ops.pad(order, [(0, 1)], constant_values=-1), places)
     valid = ops.sum(indices >= 0)
     kept = ops.take(ops.pad(scores, [(0, 1)]), indices) * decays  # the index -1 of the padding reads the zero
     length = count if pads else int(numbers(valid))
