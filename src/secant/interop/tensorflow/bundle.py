@@ -81,6 +81,7 @@ class Bundle:
 
     def _tensor(self, entry: Any, key: str) -> np.ndarray:
         dtype, shape, raw = dtype_of(entry.dtype), shape_of(entry.shape) or (), self._bytes(entry, key)
+        summed: bytes | np.ndarray
         if dtype is str:
             content, summed = _strings(raw.tobytes(), math.prod(shape))
         else:

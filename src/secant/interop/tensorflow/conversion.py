@@ -129,7 +129,7 @@ class Conversion:
 
     def _text(self, value: str) -> str | None:
         node = self.source(value)
-        content = self._constant(node) if node.op == "Const" else None
+        content: Any = self._constant(node) if node.op == "Const" else None
         return content.item() if is_text(content) and content.size == 1 else None
 
     def _constant(self, node: Node) -> Any:

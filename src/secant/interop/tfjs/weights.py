@@ -31,7 +31,7 @@ def skeleton_of(file: ModelFile, document: bytes, manifest: Any, metadata: bytes
 
 def read_weights(manifest: Any, file: ModelFile) -> dict[str, np.ndarray]:
     """Each weight of a `weightsManifest` by name. Quantized ones get the dtype that they had before."""
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     try:
         for group in manifest:
             shards = _Shards(group["paths"], file)
