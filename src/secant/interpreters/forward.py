@@ -59,7 +59,7 @@ class ForwardMode(Interpreter):
             return primitive.decomposition(*operands, **params)
         name, rule, (primals, tangents) = primitive.name, gradients[primitive.name], self.split(operands)
         zeros = [x.zeros if tangent else Zeros.COMPUTED for x, tangent in zip(operands, tangents)]  # type: ignore[attr-defined]
-        if READS_ZEROS.get(name) is rule:
+        if name in READS_ZEROS and rule is READS_ZEROS[name]:
             result, tangent = rule(primals, tangents, zeros)
         else:
             result, tangent = rule(primals, tangents, **params)

@@ -108,12 +108,12 @@ def propagated(
         stand_ins = [
             dense(mask_of(i), x.shape).astype(dtype) if x.dtype in INEXACT else x for i, x in enumerate(operands)
         ]
-        return primitive(*stand_ins, **params)  # type: ignore[no-any-return]
+        return primitive(*stand_ins, **params)
 
     if name == "where":
         if lives[1] is lives[2] is True:
             return True
-        return where(operands[0], *(_as_value(mask_of(i)) for i in (1, 2)))  # type: ignore[no-any-return]
+        return where(operands[0], *(_as_value(mask_of(i)) for i in (1, 2)))
     if name == "chain" and len(masks) == 1:
         return _both(mask_of(0), mask_of(1))
     if name in SUMS:
@@ -135,9 +135,9 @@ def propagated(
         mask = dense(masks[0], operands[place].shape)
         if primitive.family == "product" and name != "matmul":
             ones = [mask.astype(float32) if i == place else full(x.shape, 1, float32) for i, x in enumerate(operands)]
-            return primitive(*ones, **params) > 0  # type: ignore[no-any-return]
+            return primitive(*ones, **params) > 0
         if name == "recurrence" and not place:
-            return primitive(mask.astype(float32), constant(1, float32), **params) > 0  # type: ignore[no-any-return]
+            return primitive(mask.astype(float32), constant(1, float32), **params) > 0
         if (axes := _mixed_axes(primitive, place, mask.ndim, params)) is not None:
             return _any_along(mask, axes)
     anywhere = [_any_along(mask, range(mask.ndim)) for mask in masks if isinstance(mask, Value)]
@@ -168,7 +168,7 @@ def _as_value(live: Live) -> Value:
 
 
 def _any_along(mask: Value, axes: Sequence[int]) -> Value:
-    return reduce_sum(mask.astype(float32), axes=tuple(axes)) > 0 if axes else mask  # type: ignore[no-any-return]
+    return reduce_sum(mask.astype(float32), axes=tuple(axes)) > 0 if axes else mask
 
 
 def _any_of(masks: Sequence[Any]) -> Live:
@@ -176,4 +176,4 @@ def _any_of(masks: Sequence[Any]) -> Live:
 
 
 def _both(first: Any, second: Any) -> Live:
-    return second if first is True else first if second is True else first & second  # type: ignore[no-any-return]
+    return second if first is True else first if second is True else first & second

@@ -173,7 +173,7 @@ def _rising(function: Callable[[np.ndarray], np.ndarray], start: float = -math.i
 MOVES = ("reshape", "transpose", "broadcast", "slice", "stop_gradient", "take", "reduce_max", "reduce_min")
 
 RULES: dict[str, Callable[[Node, Operand], Any]] = {
-    **dict.fromkeys((*MOVES, "convert"), lambda node, of: of(0)),
+    **dict.fromkeys((*MOVES, "convert", "windows"), lambda node, of: of(0)),
     **dict.fromkeys(("sin", "cos", "tanh", "erf", "sign"), lambda node, of: (-1, 1)),
     **dict.fromkeys(("sigmoid", "softmax"), lambda node, of: (0, 1)),
     "add": lambda node, of: [x + y for x, y in zip(of(0), of(1))],
@@ -191,5 +191,6 @@ RULES: dict[str, Callable[[Node, Operand], Any]] = {
     "exp": _rising(np.exp),
     "reduce_sum": _sum,
     "where": _where,
+    "pad": lambda node, of: (min(of(0).low, of(1).low), max(of(0).high, of(1).high)),
     "iota": lambda node, of: (0 if isinstance(start := node.params["start"], Symbolic) else start, math.inf),
 }
