@@ -103,7 +103,11 @@ def _call(
 
         masks = [Var(ArrayType(var.shape, bool_)) for var in chosen(graph.inputs, _has_mask(lives))]
         staged = stage(function, [*graph.inputs, *masks], like=graph)
-        return _without_effects(staged) if for_masks else staged, [live and True for live in found], _has_mask(found)
+        return (
+            _without_effects(staged) if for_masks else staged,
+            [None if live is None else True for live in found],
+            _has_mask(found),
+        )
 
     kinds = [live if live is None else live is True for live in lives]
     derived, static, has_mask = graph.derived.get(("tracked", for_masks, *kinds), derive)
@@ -145,7 +149,7 @@ def _loop(
     elements = [ArrayType(x.shape[1:], x.dtype) for x in (*sequences, *sequence_masks)]
     masked = [flag and live is not True for flag, live in zip(flags, first)]
     while True:  # until what starts with every element live is seen to stay so
-        state, found = [*start, *_masks(start, first, masked)], []
+        state, found = [*start, *_masks(start, first, masked)], list[Live | None]()
 
         def step(cs: list[Value], now: list[Value], xs: list[Value], masked: Any = masked, found: Any = found) -> Any:
             before = _inside(outer, cs[fixed:]) + _inside(first, now[carried:], masked)
@@ -186,7 +190,8 @@ def _loop(
         rest["carried"] = sum(kept)
     operands = [*constants, *fixed_masks, *chosen(state, kept), *sequences, *sequence_masks]
     results = loop(*operands, body=pruned, fixed=len(inputs[0]), **rest) if pruned.outputs else []
-    last, stacked = spread(results[: sum(kept)], kept), results[sum(kept) :]
+    last: list[Any] = spread(results[: sum(kept)], kept)
+    stacked = results[sum(kept) :]
     if not for_masks:
         return [*last[:carried], *stacked]
     return _inside(first, last[carried:], masked) + _inside(found[carried:], stacked)

@@ -79,7 +79,7 @@ class Tracking(Interpreter):
             return tracked_graphs.RULES[primitive.name](primitive, values, lives, _run, for_masks, **params)
 
         if tracked_graphs.holds_singular(params):
-            results = bind([mask and mask.get() for mask in masks], False)
+            results = bind(_computed(masks), False)
         else:
             results = primitive(*values, **params)
         flags = tracked_graphs.flows(primitive, list(map(bool, masks)), params, results)
@@ -124,6 +124,10 @@ def _singular_product(primitive: Primitive, tangent: Value, factor: Value, mask:
     return scale_live(tangent, partial, *([] if live is True else [live]), **params)
 
 
+def _computed(masks: Sequence[Lazy | None]) -> list[Live | None]:
+    return [mask.get() if mask else None for mask in masks]
+
+
 def _of_masks(function: Callable[[list[Live | None]], Any], masks: Sequence[Lazy | None]) -> Lazy:
     flags = list(map(bool, masks))
     return Lazy(lambda *lives: function(spread(lives, flags)), list(filter(None, masks)))
@@ -148,9 +152,9 @@ def _run(
 ) -> tuple[list[Value], list[Live | None]]:
     """A function's results and their masks."""
     with Tracking() as tracking:
-        masks = [live and (ALL_LIVE if live is True else Lazy(None, result=live)) for live in lives]
+        masks = [None if live is None else ALL_LIVE if live is True else Lazy(None, result=live) for live in lives]
         results = function([Tracked(tracking, x, mask) if mask else x for x, mask in zip(values, masks, strict=True)])
-        return tracking.untracked(results), [mask and mask.get() for mask in tracking.masks(results)]
+        return tracking.untracked(results), _computed(tracking.masks(results))
 
 
 def opaquely(function: Callable[[list[Value]], list[Value]], values: list[Value]) -> list[Value]:
