@@ -156,7 +156,7 @@ class Scope:
         index = next((i for i, x, by in made if x is size and repr(by) == repr(factor)), len(self.atoms))
         if index == len(self.atoms):
             name, least = f"floor({_bracketed(size)}*{factor!s})", scaled(int(max(bounds(size)[0], 0)), factor)
-            self.atoms.append(Atom(name, scaled(size.hint, factor), least, scaled_from=(size, factor)))
+            self.atoms.append(Atom(name, int(scaled(size.hint, factor)), int(least), scaled_from=(size, factor)))
         return self.polynomial({(index,): 1})
 
 

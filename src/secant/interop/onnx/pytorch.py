@@ -123,7 +123,8 @@ def _is_filled(array: np.ndarray) -> bool:
 
 def _readings(proto: GraphProto, graph: SourceGraph, names: Iterable[str]) -> dict[str, list[tuple[str, str]]]:
     """For each constant, the path of each module that reads it, and what such a module would call it."""
-    wanted, readings = set(names), defaultdict(list)
+    wanted = set(names)
+    readings: dict[str, list[tuple[str, str]]] = defaultdict(list)
     by_output = {node.output[0]: node for node in proto.node if node.metadata_props and node.output}
     for node in graph.nodes:
         for position, name in enumerate(node.inputs):
