@@ -2,14 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from secant.base.errors import CheckpointError, DTypeError, MissingFileError, NonFiniteError, SecantError, abridged
+from secant.base.errors import (
+    ArgumentError,
+    CheckpointError,
+    DTypeError,
+    MissingFileError,
+    NonFiniteError,
+    SecantError,
+    abridged,
+)
 from secant.distributed.world import from_every_rank, on_first_rank, rank
 from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
-from secant.nn.module import Module, is_stored_scalar
+from secant.nn.module import Module
 from secant.optim.naming import named, without_former_parameters
 from secant.training import checkpoint_file
 from secant.training.checkpoint_file import Checkpoint, file_at
@@ -108,8 +116,8 @@ def _weights_in(file: Path) -> Mapping[str, Any]:
 def restore(file: Path, checkpoint: Checkpoint, model: Module, optimizer: Any) -> None:
     """All of it, or none."""
     advice = "Use the one that wrote it, or another folder to start afresh."
-    scalars = {name: weight for name, weight in model.named_weights().items() if is_stored_scalar(weight)}
-    weights = {**scalars, **checkpoint.groups["model"]}
+    newer = _newer_weights(model, checkpoint.groups["model"])
+    weights = {**newer, **checkpoint.groups["model"]}
     if differences := _differences(weights, model.state_dict()):
         raise CheckpointError(f"{str(file)!r} does not fit the model: {differences}. {advice}")
     if optimizer is not None:
@@ -118,11 +126,31 @@ def restore(file: Path, checkpoint: Checkpoint, model: Module, optimizer: Any) -
             raise CheckpointError(f"{misfit}: it has the state of {saved or 'none'}, not of {kind}. {advice}")
         try:
             held = dict(named(optimizer.weights))  # an optimizer that was given only parameters knows of no buffers
-            optimizer.load_state_dict(without_former_parameters(checkpoint.groups["optimizer"], model, held))
+            state = without_former_parameters(checkpoint.groups["optimizer"], model, held)
+            optimizer.load_state_dict(_state_for(newer, optimizer, held) | state)
         except SecantError as error:
             raise CheckpointError(f"{misfit}: {error}") from error
         set_random_state(model, own(checkpoint.state["random"]))
     model.load_state_dict(weights)
+
+
+def _newer_weights(model: Module, saved: Collection[str]) -> dict[str, Any]:
+    """The weights that the file lacks, if `load_state_dict` accepts that an older state lacks them."""
+    weights = model.named_weights()
+    lacking = {name: weight for name, weight in weights.items() if name not in saved}
+    if lacking:
+        try:
+            model.load_state_dict({name: weights[name] for name in weights if name in saved})  # it changes no number
+        except ArgumentError:
+            return {}
+    return lacking
+
+
+def _state_for(weights: Mapping[str, Any], optimizer: Any, held: Mapping[str, Any]) -> dict[str, Any]:
+    """What the optimizer has now for these weights, which `held` has under the optimizer's names."""
+    wanted = set(map(id, weights.values()))
+    state = optimizer.state_dict() if wanted else {}
+    return {key: x for key, x in state.items() if id(held.get(key.partition("/")[2])) in wanted}
 
 
 def own(by_rank: list[Any]) -> Any:
