@@ -198,6 +198,16 @@ def test_a_file_that_cannot_be_resumed_is_named_and_kept(tmp_path, change, messa
     assert file.read_bytes() == content
 
 
+def test_a_checkpoint_without_the_layers_behind_a_lambda_resumes(tmp_path):
+    old, inner = sc.nn.Sequential(sc.nn.Linear(2, 2), lambda x: x), sc.nn.Linear(2, 2)
+    (optimizer := sc.optim.Adam(old)).step(old.parameters())
+    save_checkpoint(tmp_path, old, optimizer)
+    new, before = sc.nn.Sequential(sc.nn.Linear(2, 2), lambda x: inner(x)), bits(inner)
+    load_checkpoint(tmp_path, new, optimizer := sc.optim.Adam(new))
+    assert bits(new[0]) == bits(old[0]) and bits(inner) == before
+    assert [int(optimizer.state_dict()[f"step/{name}"]) for name in new.parameters()] == [1, 1, 0, 0]
+
+
 def test_a_run_does_not_replace_the_checkpoint_of_another(tmp_path):
     other = Net()
     with pytest.raises(sc.CheckpointError, match="written by something else"):

@@ -72,7 +72,7 @@ def _trial_path(target: str) -> Iterator[str]:
 
 
 def _compared(
-    model: Model, written: Model, given: Mapping[str, Any], chosen: Mapping[str, int], tolerance: float
+    model: Model, written: Model, given: Mapping[str, Any], chosen: dict[str, int], tolerance: float
 ) -> Report:
     free: dict[str, int] = {}
     try:

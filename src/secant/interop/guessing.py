@@ -47,7 +47,8 @@ class Guesser:
     @functools.cached_property
     def _joined(self) -> set[str]:
         """The values that are concatenated to data, or into a layer's weight."""
-        data, joined = {name for part in self._graph.all_graphs() for name in part.inputs}, set()
+        data = {name for part in self._graph.all_graphs() for name in part.inputs}
+        joined: set[str] = set()
         for node, name, use in reversed(self._uses):
             if name in data and use not in SHAPING:
                 data.update(node.outputs)

@@ -152,7 +152,7 @@ class Model(Module):
         for name, weight in (item for part in self._graph.all_graphs() for item in part.weights.items()):
             is_named = not {name, *weight.provenance.paths}.isdisjoint(names)
             if is_named and isinstance(weight, Buffer) and weight.dtype in FLOATS:
-                weight.__class__ = Parameter  # the same cell, which a cut may share
+                weight.__class__ = Parameter  # type: ignore[assignment]  # the same cell, which a cut may share
                 weight.provenance = weight.provenance._replace(reason=Reason.UNFROZEN)
                 self._variants.revision._version += 1
         return super().unfreeze(*patterns)
