@@ -43,7 +43,7 @@ def test_a_channels_first_network_is_transposed_only_at_its_ends():
         return nn.conv2d(sc.concat([x[:, :4], x[:, 4:]], axis=1), filters)
 
     nodes = compiled(network, (1, 8, "h", "w")).graph.nodes
-    assert sum(node.primitive.name == "transpose" and not np.isscalar(node.inputs[0].size) for node in nodes) == 2
+    assert sum(node.primitive.name == "transpose" and type(node.inputs[0].size) is not int for node in nodes) == 2
 
 
 def test_temporaries_share_memory():
