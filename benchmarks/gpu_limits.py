@@ -40,7 +40,7 @@ def _best_seconds(generate: Callable[[Dispatches], None]) -> float:
     while seconds(count) < LEAST_SECONDS:
         count *= 2
     best = min(seconds(count) for _ in range(5)) / count
-    device.pool.give(blocks)
+    device.pool.given.extend(blocks)
     return best
 
 

@@ -3,11 +3,12 @@
 import gc
 import os
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
+
+from secant.base.weak import WeakValues
 
 Entry = TypeVar("Entry")
 
@@ -48,7 +49,7 @@ class Cache(Generic[Entry]):
             entry = self._entries.get(key)
             if entry is None:
                 entry = self._entries[key] = make(*arguments)
-                _filled.add(self)
+                _filled[id(self)] = self
                 if len(self._entries) > self._capacity:
                     self._entries.popitem(last=False)
             return entry
@@ -60,12 +61,11 @@ class Cache(Generic[Entry]):
         return len(self._entries)
 
 
-_filled: weakref.WeakSet[Cache[Any]] = weakref.WeakSet()
+_filled: WeakValues[Cache[Any]] = WeakValues()
 
 
 def empty_all() -> None:
     """Empty every Cache, so that whatever was traced, derived or compiled is made afresh when it is next needed."""
     with compiling:
-        for cache in list(_filled):
+        for cache in _filled.values():
             cache._entries.clear()
-        _filled.clear()

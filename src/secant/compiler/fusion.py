@@ -11,6 +11,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from secant.base.sizes import Shape, hint, is_one, is_static, product, same_shape
+from secant.compiler.interrupting import heavy_nodes, updating_values
 from secant.core.graph import Graph, Node, Var
 
 LARGEST_GROUP = 96  # nodes; longer kernels spill registers and compile slowly
@@ -89,6 +90,8 @@ def fuse(graph: Graph) -> list[Group]:
     groups: list[Group] = []
     source: dict[Var, Group] = {}  # the group that computes a value, or the value that it is a view of
     last_check = 0  # state is written after every check, so its updates must not join what a check waits for
+    heavy = heavy_nodes(graph)  # nor join these, which Ctrl-C may cut short
+    new_state = updating_values(graph) if heavy else set()
     for node in graph.nodes:
         family = node.primitive.family
         if family == "view":
@@ -98,7 +101,9 @@ def fuse(graph: Graph) -> list[Group]:
         viewed = {source[var].current for var in node.inputs if var in source and _is_view(var)}
         is_loop = family in ("elementwise", "reduction")
         earliest = max([last_check, *(group.position for group in producers)])
-        group = _host(node, producers, viewed, earliest) if is_loop else None
+        is_update = family == "elementwise" and node.outputs[0] in new_state
+        hosts = [x for x in producers if heavy.isdisjoint([x.anchor, *x.nodes])] if is_update else producers
+        group = _host(node, hosts, viewed, earliest) if is_loop else None
         if group is None:
             shape = next((var.shape for var in (node.inputs if family == "reduction" else node.outputs)), ())
             group = Group(shape, next(positions), anchor=None if is_loop else node)

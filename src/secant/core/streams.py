@@ -112,15 +112,16 @@ class Stream(Cell):
             if self._reserved_by == thread:
                 self._lent = self._reserved_by = None
 
-    def borrow(self) -> Value:
-        """The number from which a program counts, in memory that it may write over."""
+    def borrow(self, loans: dict[int, Value]) -> None:
+        """Note in `loans`, by this cell's id, the number from which a program counts, in memory that it may write over.
+        It is noted before it is lent, so that Ctrl-C cannot leave a loan that nobody gives back."""
         if deferred.settle:  # so that no device is waited for under the lock
             deferred.settle()
         with _lock:
             self._leap_if_lent()
             make_exclusive([self])
+            loans[id(self)] = self._value
             self._lent, self._reserved_by = self._value, None
-            return self._lent
 
     def give_back(self, start: Value, end: Value) -> None:
         """End the loan of `start`. If another thread has leapt past it, `end` is of no use."""

@@ -60,7 +60,7 @@ def memory(*, reset_peak: bool = False) -> Memory:
 
 
 def release_memory() -> None:
-    """Give the idle pools back to the system, a GPU's too. The CPU's never holds more than 256 MiB.
+    """Give the idle pools back to the system, a GPU's too. Each allocation trims the CPU's to 256 MiB.
 
     >>> sc.debug.release_memory()
     >>> sc.debug.memory().idle_bytes

@@ -4,13 +4,13 @@ As a cell it is an input and an output of a compiled program, loops carry it, an
 """
 
 import os
-import weakref
 from typing import Any
 
 import numpy as np
 
 from secant.base.dtypes import INTEGERS, uint64
 from secant.base.errors import ArgumentError, DTypeError, TraceError
+from secant.base.weak import WeakValues
 from secant.core.backend import to_host
 from secant.core.streams import Stream, word
 from secant.core.tracing import this_thread
@@ -22,7 +22,7 @@ from secant.tensor import Tensor, host_cell, wrap
 # 2⁶⁴ over the golden ratio. Its multiples are as far apart as can be, so the streams of nearby seeds do not meet.
 SEED_SPACING = 0x9E3779B97F4A7C15
 
-_unseeded: "weakref.WeakSet[State]" = weakref.WeakSet()
+_unseeded: "WeakValues[State]" = WeakValues()
 
 
 class _Counter(Tensor, Stream):
@@ -56,11 +56,14 @@ class State:
             host_cell(to_host(first), _Counter) if is_plain and isinstance(first, Concrete) else wrap(first, _Counter)
         )
         if seed is None:
-            _unseeded.add(self)
+            _unseeded[id(self)] = self
 
     def reset(self, seed: Any) -> None:
         self._cell.restart(_first_state(seed))
-        (_unseeded.add if seed is None else _unseeded.discard)(self)
+        if seed is None:
+            _unseeded[id(self)] = self
+        else:
+            _unseeded.discard(id(self))
 
     def advance(self) -> Value:
         """The state for one draw. No other draw gets it."""
@@ -75,7 +78,7 @@ class State:
 
 def _after_fork() -> None:
     """Workers that nobody seeded must not all draw the same numbers."""
-    for state in list(_unseeded):
+    for state in _unseeded.values():
         state._cell._value = word(int.from_bytes(os.urandom(8)))
 
 

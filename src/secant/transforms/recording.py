@@ -113,7 +113,7 @@ class Recording:
             graph, loans = self._claim_state(arguments), {}
             try:
                 for stream in self._streams:  # other functions may be drawing from it on other threads
-                    loans[id(stream)] = stream.borrow()
+                    stream.borrow(loans)
                 return self._replay(arguments, sizes, graph, loans)
             except BaseException:
                 for stream, start in zip(self._streams, loans.values()):

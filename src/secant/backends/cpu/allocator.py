@@ -5,36 +5,48 @@ import functools
 import itertools
 import math
 import mmap
+from collections import deque
 from collections.abc import Callable, Hashable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from secant.base.dtypes import uint8
 from secant.base.errors import OutOfMemoryError
+from secant.base.weak import WeakValues
 from secant.compiler.memory import ALIGNMENT
 from secant.core.value import ArrayType
 
 SMALLEST_POOLED = 32 << 10
 MOST_IDLE_BYTES = 256 << 20
 LEAST_CHARGE = 2 << 20  # what a block counts for against that, so that small ones cannot pile up
+MOST_RETURNED = MOST_IDLE_BYTES // LEAST_CHARGE
 MOST_SPARE_BYTES = 32 << 20
 ARENAS = "arenas"
 
 Fresh: TypeAlias = Callable[[int], np.ndarray]
 
 
-class _Block(NamedTuple):
-    memory: np.ndarray
-    address: int  # aligned
-    size: int  # from there on
-    charge: int
+class _Block:
+    __slots__ = ("__weakref__", "charge", "exported", "home", "leased", "padding", "size")
+
+    def __init__(self, memory: np.ndarray, size: int, home: "_Home") -> None:
+        self.exported = memory[-memory.ctypes.data % ALIGNMENT :][:size].__array_struct__  # it holds the memory
+        self.size, self.charge, self.home, self.leased = size, max(size, LEAST_CHARGE), home, 0
+        self.padding = (None,) * min((self.charge - 1) // LEAST_CHARGE, MOST_RETURNED)
+        _blocks[id(self)] = self
 
 
-# A size of block, or ARENAS -> (when it became idle, the block), the oldest first. Only single operations touch a
-# list, since a lease may end on any thread at any moment.
-_idle: dict[Hashable, list[tuple[int, _Block]]] = {ARENAS: []}
+# The idle blocks of one size, or the arenas, each after the time when it became idle. The oldest come first. Only
+# single operations touch a list, since any thread may allocate at any moment.
+_Home: TypeAlias = list[tuple[int, _Block]]
+_idle: dict[Hashable, _Home] = {ARENAS: []}
 _clock = itertools.count()
+_blocks: WeakValues[_Block] = WeakValues()  # idle or not
+
+# The blocks whose leases have ended since the last allocation. Each is padded to its charge, so the queue's length
+# bounds its bytes, and it frees the oldest by itself.
+_returned: deque[_Block | None] = deque(maxlen=MOST_RETURNED)
 
 
 class _Usage:
@@ -47,25 +59,14 @@ _usage = _Usage()
 
 
 class _Lease:
-    """The base of an array that lives in a block. When the last view of it goes, the block is idle again."""
+    """The base of an array that lives in a block. When the last view of it goes, the block is returned.
 
-    __slots__ = ("__array_interface__", "_block", "_home", "_nbytes")
+    Its finalizer is built-in, since Python would ignore a Ctrl-C that came in one written in Python.
+    """
 
-    def __init__(self, block: _Block, nbytes: int, home: list[tuple[int, _Block]]) -> None:
-        self._block, self._nbytes, self._home = block, nbytes, home
-        _usage.leased += nbytes
-        if _usage.leased > _usage.peak:
-            _usage.peak = _usage.leased
-        self.__array_interface__ = {"version": 3, "shape": (nbytes,), "typestr": "|u1", "data": (block.address, False)}
-
-    def __del__(self) -> None:
-        if _clock is None or _usage is None:  # the interpreter is shutting down
-            return
-        _usage.leased -= self._nbytes
-        _usage.idle += self._block.charge
-        self._home.append((next(_clock), self._block))
-        if _usage.idle > MOST_IDLE_BYTES:
-            release_idle(keep=MOST_IDLE_BYTES)
+    __slots__ = ("__array_struct__", "__del__")
+    __array_struct__: object
+    __del__: Callable[[], None]
 
 
 def _in_huge_pages(size: int) -> np.ndarray:
@@ -96,22 +97,45 @@ def new_arena(nbytes: int) -> np.ndarray:
     return _leased(ArrayType((nbytes,), uint8), nbytes, nbytes + min(nbytes, MOST_SPARE_BYTES), _idle[ARENAS])
 
 
-def _leased(
-    type: ArrayType, nbytes: int, size: int, home: list[tuple[int, _Block]], fresh: Fresh = _in_huge_pages
-) -> np.ndarray:
-    block = _taken(home, -1)
+def _leased(type: ArrayType, nbytes: int, size: int, home: _Home, fresh: Fresh = _in_huge_pages) -> np.ndarray:
+    if _returned:
+        _shelve_returned()
+    block, lease = _taken(home, -1), _Lease()
     try:
         if block is None or block.size < nbytes:
-            memory = fresh(size + ALIGNMENT)
-            block = _Block(memory, -(-memory.ctypes.data // ALIGNMENT) * ALIGNMENT, size, max(size, LEAST_CHARGE))
-        return np.ndarray(*type, np.asarray(_Lease(block, nbytes, home)))
+            block = _Block(fresh(size + ALIGNMENT), size, home)
+        lease.__array_struct__ = block.exported
+        lease.__del__ = functools.partial(_returned.extend, (block, *block.padding))
+        block.leased = nbytes
+        _usage.leased += nbytes
+        if _usage.leased > _usage.peak:
+            _usage.peak = _usage.leased
+        return np.ndarray(*type, np.asarray(lease))
     except (MemoryError, ValueError, OSError):
         raise OutOfMemoryError(
             f"there is not enough memory for {type}, which takes {nbytes / 2**30:.3g} GiB."
         ) from None
 
 
-def _taken(home: list[tuple[int, _Block]], place: int) -> _Block | None:
+def _shelve_returned() -> None:
+    has_freed_some = len(_returned) == MOST_RETURNED
+    while _returned:
+        try:
+            block = _returned.popleft()
+        except IndexError:  # another thread took the last
+            break
+        if block:
+            _usage.leased -= block.leased
+            _usage.idle += block.charge
+            block.leased = 0
+            block.home.append((next(_clock), block))
+    if has_freed_some:
+        _usage.leased = sum(block.leased for block in _blocks.values())
+    if _usage.idle > MOST_IDLE_BYTES:
+        _trim(MOST_IDLE_BYTES)
+
+
+def _taken(home: _Home, place: int) -> _Block | None:
     try:
         _, block = home.pop(place)
     except IndexError:
@@ -120,19 +144,27 @@ def _taken(home: list[tuple[int, _Block]], place: int) -> _Block | None:
     return block
 
 
-def idle_bytes() -> int:
-    return sum(block.size for home in list(_idle.values()) for _, block in home.copy())
-
-
-def release_idle(keep: int = 0) -> None:
+def _trim(keep: int) -> None:
     """Free the blocks that have been idle longest."""
-    ages = sorted((since, id(home), home) for home in list(_idle.values()) for since, _ in home.copy())
+    ages = sorted((since, block.charge, home) for home in list(_idle.values()) for since, block in home.copy())
+    _usage.idle = sum(charge for _, charge, _ in ages)  # Ctrl-C may have cut an update short
     for *_, home in ages:
         if _usage.idle <= keep:
             break
         _taken(home, 0)
 
 
+def idle_bytes() -> int:
+    _shelve_returned()
+    return sum(block.size for home in list(_idle.values()) for _, block in home.copy())
+
+
+def release_idle() -> None:
+    _shelve_returned()
+    _trim(0)
+
+
 def peak_bytes(reset: bool) -> int:
+    _shelve_returned()
     peak, _usage.peak = _usage.peak, _usage.leased if reset else _usage.peak
     return peak

@@ -33,7 +33,7 @@ Memory: TypeAlias = Any  # a Buffer, and then a Pointer
 Routine: TypeAlias = Any  # a Callee, and then a function that emits its call
 
 TASK_PARAMETERS = ("i64", "workspace")  # the further ones of a kernel that is launched
-ERROR_BASE = 0  # two words in which a kernel reports a failed check: a flag, and the offending number
+ERROR_BASE = 0  # the call's status. In its first two words a kernel reports a failed check: a flag, and the number
 
 _libraries: Cache[Library] = Cache(1024)
 

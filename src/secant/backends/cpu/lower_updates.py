@@ -8,10 +8,12 @@ from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.steps import Jump, Label, Step
 from secant.compiler.updating import ordered_for_updates
 from secant.compiler.views import Buffer, View
+from secant.core.graph import Node
 
 
 class _Stretch:
-    """Steps with jumps among them, which move only together. Ctrl-C may end a loop, so they count as able to fail."""
+    """Steps that Ctrl-C may end, and that so count as able to fail: a heavy one, or all those from the first jump to
+    the last, which move only together."""
 
     is_pure = False
     pointwise = ()
@@ -22,7 +24,7 @@ class _Stretch:
         self.writes = [*dict.fromkeys(buffer for step in steps for buffer in step.writes)]
 
 
-def write_over_inputs(lowering: Lowering, updates: Mapping[int, int]) -> dict[Buffer, Buffer]:
+def write_over_inputs(lowering: Lowering, updates: Mapping[int, int], heavy: set[Node]) -> dict[Buffer, Buffer]:
     """Reorder the steps and redirect the outputs. Gives the buffers that now lie in the memory of an input."""
     olds = {place: lowering.inputs[number] for place, number in updates.items()}
     overwritten, given, uses = set(olds.values()), {*lowering.inputs, *lowering.constants}, Counter(lowering.outputs)
@@ -36,7 +38,13 @@ def write_over_inputs(lowering: Lowering, updates: Mapping[int, int]) -> dict[Bu
         return lowering.steps.pop()
 
     old_of = {lowering.outputs[place]: old for place, old in olds.items() if lowering.outputs[place] is not old}
-    units, in_place = ordered_for_updates(_movable(lowering.steps), old_of, copy)
+
+    def is_heavy(step: Any) -> bool:
+        group = lowering.groups.get(step)
+        return group is not None and not heavy.isdisjoint([group.anchor, *group.nodes])
+
+    units = [_Stretch([unit]) if is_heavy(unit) else unit for unit in _movable(lowering.steps)]
+    units, in_place = ordered_for_updates(units, old_of, copy)
     lowering.steps = [step for unit in units for step in (unit.steps if isinstance(unit, _Stretch) else [unit])]
     lowering.outputs = [olds.get(place, buffer) for place, buffer in enumerate(lowering.outputs)]
     lowering.rewritten.update(in_place, overwritten)

@@ -13,6 +13,7 @@ from secant.backends.cpu.lower_updates import write_over_inputs
 from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.optimization import optimize
 from secant.backends.cpu.targets import Target
+from secant.compiler.interrupting import heavy_nodes
 from secant.compiler.views import Buffer
 from secant.core.graph import Graph
 
@@ -21,4 +22,8 @@ def lower(graph: Graph, target: Target) -> tuple[Graph, Lowering, dict[Buffer, B
     """The graph after the passes, its steps, and the buffers that lie in the memory of an input."""
     optimized = optimize(graph)
     lowered = Lowering(optimized, target)
-    return optimized, lowered, write_over_inputs(lowered, graph.updates) if graph.updates else {}
+    return (
+        optimized,
+        lowered,
+        write_over_inputs(lowered, graph.updates, heavy_nodes(optimized)) if graph.updates else {},
+    )

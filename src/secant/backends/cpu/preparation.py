@@ -25,6 +25,7 @@ from secant.base.disk_cache import digest
 from secant.base.dtypes import uint8
 from secant.base.formulas import FormulaWriter
 from secant.base.sizes import Scope, hint, hints, rounded_up
+from secant.base.weak import WeakValues
 from secant.compiler.memory import ALIGNMENT
 from secant.compiler.views import Buffer
 from secant.core.value import ArrayType, Concrete
@@ -43,7 +44,7 @@ class _Prepared:
 
 
 # (a recipe's digest, the ids of its weights) -> the buffer, for as long as a program holds it
-_shared: weakref.WeakValueDictionary[tuple[Any, ...], _Prepared] = weakref.WeakValueDictionary()
+_shared: WeakValues[_Prepared] = WeakValues()
 
 
 class Preparation(Schedule):

@@ -64,7 +64,7 @@ class Program:
         self.preparation: Preparation | None = None
         if kept:
             self.preparation = Preparation(ahead, kept, lowered.inputs, lowered.constants, places, target, graph.scope)
-        self.schedule = Schedule(rest, places, target, graph.scope)
+        self.schedule = Schedule(rest, places, target, graph.scope, {*lowered.inputs, *in_place})
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:

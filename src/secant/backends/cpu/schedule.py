@@ -4,7 +4,7 @@ import collections
 import functools
 import operator
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from secant.backends.cpu.allocator import new_arena
 from secant.backends.cpu.launch import TASK_PARAMETERS, Computed, Launch, link, term_for
 from secant.backends.cpu.linker import Library
-from secant.backends.cpu.runtime import HEADER_WORDS, IS_LONG, IS_PARALLEL
+from secant.backends.cpu.runtime import COMMIT, HEADER_WORDS, IS_LONG, IS_PARALLEL
 from secant.backends.cpu.steps import HOST_STEP, JUMP, LENGTH, TASKS, HostStep, Jump, Label, Step
 from secant.backends.cpu.targets import Target
 from secant.base.config import config
@@ -42,7 +42,8 @@ class Plan(NamedTuple):
 
 
 class Schedule:
-    """`places` says where the buffers lie that the caller provides. The rest go into the arena.
+    """`places` says where the buffers lie that the caller provides. The rest go into the arena. Those in
+    `state` lie in memory that outlasts a failed call.
 
     It is kept as a table with gaps, and a formula for what fills them. A copy from disk has only those, and no steps.
     """
@@ -52,8 +53,15 @@ class Schedule:
     # the formula's functions. If sizes are free it serves only once, so that the import falls on no later new size.
     first_answer: tuple[tuple[int, ...], int, Sequence[int]] | None = None
 
-    def __init__(self, steps: Sequence[Step], places: Mapping[Buffer, Place], target: Target, scope: Scope) -> None:
-        self.steps, self.places, self.target, self.scope = steps, places, target, scope
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        places: Mapping[Buffer, Place],
+        target: Target,
+        scope: Scope,
+        state: Collection[Buffer] = (),
+    ) -> None:
+        self.steps, self.places, self.target, self.scope, self.state = steps, places, target, scope, state
         words: list[Any] = [0] * HEADER_WORDS
         starts: dict[Step, int] = {}
         for step in steps:
@@ -62,6 +70,7 @@ class Schedule:
                 own = words_of(step, target)
                 words += [len(own) + 1, *own]
         words[LENGTH] = len(words)
+        words[COMMIT] = next((starts[step] for step in steps if any(x in state for x in step.writes)), len(words))
         launches = {start: step for step, start in starts.items() if isinstance(step, Launch)}
         self.task_places = [start + TASKS for start in launches]  # where each launch's number of tasks is
         self._on_failure = Deferred({start: step.on_failure for start, step in launches.items() if step.on_failure})
@@ -93,7 +102,7 @@ class Schedule:
     def __getstate__(self) -> dict[str, Any]:
         sizes = hints(self.scope.free_sizes)
         answer = sizes, config.num_threads, self._numbers(sizes)
-        return vars(self) | {"steps": (), "places": {}, "_planner": None, "first_answer": answer}
+        return vars(self) | {"steps": (), "places": {}, "state": (), "_planner": None, "first_answer": answer}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

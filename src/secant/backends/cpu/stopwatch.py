@@ -5,7 +5,6 @@ then (step, start, end) for as many stamps as it has room for.
 """
 
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from secant.backends.cpu.runtime import entry_point
 from secant.backends.cpu.schedule import Plan, Schedule
 from secant.backends.cpu.steps import HostStep, Step
 from secant.base.dtypes import int32, int64
+from secant.base.weak import WeakKeys
 from secant.compiler.views import Buffer
 
 LAST, COUNT, TOTALS = range(3)
@@ -45,22 +45,21 @@ def _stamp_kernel(fn: Function, arguments: tuple[Pointer, Reg, Reg], task: Reg) 
             span[0], span[1], span[2], log[COUNT] = step, start, now, count + 1
 
 
-_stamped: weakref.WeakKeyDictionary[Schedule, Schedule] = weakref.WeakKeyDictionary()
+_stamped: WeakKeys[Schedule] = WeakKeys()
 
 
 def run_timed(schedule: Schedule, plan: Plan, arrays: Sequence[np.ndarray], note: Callable[[Timings], None]) -> None:
     first_span = TOTALS + 2 * len(schedule.steps)
     log = np.empty(first_span + 3 * MOST_SPANS, np.int64)
     log[:first_span] = 0
-    if schedule not in _stamped:
+    if (stamped := _stamped.get(schedule)) is None:
         buffer = Buffer(int64, log.size)
         steps: list[Step] = [Launch(_stamp_kernel, (buffer, -1, first_span), 1, [])]
         for number, step in enumerate(schedule.steps):
             is_work = isinstance(step, Launch | HostStep)
             steps += [step, Launch(_stamp_kernel, (buffer, number, first_span), 1, [])] if is_work else [step]
         places = {**schedule.places, buffer: (len(arrays), 0)}
-        _stamped[schedule] = Schedule(steps, places, schedule.target, schedule.scope)
-    stamped = _stamped[schedule]
+        stamped = _stamped[schedule] = Schedule(steps, places, schedule.target, schedule.scope, schedule.state)
     plan = stamped.plan(plan.sizes)
     if report := entry_point()(plan.table, plan.new_arena(), *arrays, log):
         raise stamped.failure(report, plan)

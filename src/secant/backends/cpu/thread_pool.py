@@ -8,17 +8,20 @@ are woken along a tree. Callers on many threads take turns with the pool.
 """
 
 import os
+import threading
 
 import numpy as np
 
 from secant.backends.cpu.builder import WORKSPACE_BYTES, Function, Module, Pointer, Reg, Variable
+from secant.backends.cpu.interrupts import is_stopped, poll
+from secant.backends.cpu.launch import ERROR_BASE
 from secant.backends.cpu.steps import OPERANDS, TARGET, TASKS
 from secant.base.config import MAX_THREADS, config, listeners, usable_cores
-from secant.base.dtypes import int32, int64
+from secant.base.dtypes import bool_, int32, int64
 
 # The pool's state, in words. What different threads write lies on different cache lines.
 LINE = 16
-THREADS, STARTED, TURN, PATIENCE, IDLE_WORKSPACE = range(5)
+THREADS, STARTED, TURN, PATIENCE, IDLE_WORKSPACE, MAIN_THREAD, IN_HANDLER = range(7)
 FIRST, TAKERS, END, KERNEL, WORDS, BASES = range(LINE, LINE + 6)  # the current launch
 DONE = 2 * LINE  # how many tasks have ever been finished
 FIRST_SLOT = 3 * LINE
@@ -29,15 +32,29 @@ NEIGHBOURS = 8  # whose runs a worker always helps with
 BRANCHES = 4  # of the tree along which threads wake each other
 SPINS = 8192  # a few hundred microseconds
 SPINS_BETWEEN_YIELDS = 256
+TURN_TIMEOUT = 20_000  # microseconds
 PAGE = 4096  # bytes
+PY_LOCK_ACQUIRED = 1
 
 
 def _slot(state: Pointer, thread: Reg) -> Pointer:
     return state + (FIRST_SLOT + thread * LINE)
 
 
-def acquire(fn: Function, lock: Reg) -> None:
+def _acquire(fn: Function, lock: Reg) -> None:
     fn.call("PyThread_acquire_lock", [lock, fn.constant(1, int32)], int32)
+
+
+def take_turn(fn: Function, state: Pointer, status: Pointer) -> Reg:
+    """Wait for the pool, and say whether this caller has it. While a signal's handler runs within another's turn,
+    nobody waits: the handler may be the caller, or need something that the caller holds."""
+    has_it = Variable(fn.constant(False, bool_))
+    with fn.repeat_while(lambda: ~has_it.value & (state + IN_HANDLER).atomic_load().equals(0) & ~is_stopped(status)):
+        outcome = fn.call("PyThread_acquire_lock_timed", [state[TURN], TURN_TIMEOUT, fn.constant(0, int32)], int32)
+        has_it.value = outcome.equals(PY_LOCK_ACQUIRED)
+        with fn.when(~has_it.value):
+            poll(status)
+    return has_it.value
 
 
 def new_workspace(fn: Function) -> Reg:
@@ -78,7 +95,11 @@ def drain_function(module: Module) -> Function:
                 # A claimed task keeps its launch open, so the launch is read after the claim.
                 with fn.when(task < stop), fn.when(counter.compare_and_swap(seen, task + 1)):
                     kernel, words, bases = (fn.pointer(state[word], int64) for word in (KERNEL, WORDS, BASES))
-                    fn.call(kernel, [words, bases, task - first, workspace])
+                    status = fn.pointer(bases[ERROR_BASE], int64)
+                    with fn.when(me.equals(0) & (done.value > 0)):
+                        poll(status)
+                    with fn.when(~is_stopped(status)):
+                        fn.call(kernel, [words, bases, task - first, workspace])
                     done.value += 1
             with fn.when(done.value > 0):
                 (state + DONE).atomic("add", done.value)
@@ -120,7 +141,7 @@ def worker_function(module: Module, drain: Function) -> Function:
             with fn.when(~must_wait.value):
                 must_wait.value = (slot + ASLEEP).atomic("xchg", 0).equals(0)
             with fn.when(must_wait.value):
-                acquire(fn, slot[LOCK])
+                _acquire(fn, slot[LOCK])
             spins.value = 0
     return fn
 
@@ -138,6 +159,8 @@ def share_out(
     spins = Variable(fn.index(0))
     with fn.repeat_while(lambda: (state + DONE).atomic_load() < first + tasks):
         _relax(fn, spins)
+        with fn.when((spins.value % SPINS_BETWEEN_YIELDS).equals(0)):
+            poll(fn.pointer(bases[ERROR_BASE], int64))
 
 
 def start_workers(fn: Function, worker: Function, state: Pointer) -> None:
@@ -147,7 +170,7 @@ def start_workers(fn: Function, worker: Function, state: Pointer) -> None:
     with fn.loop(state[STARTED] + 1, state[THREADS]) as thread:
         slot = _slot(state, thread)
         slot[INDEX], slot[LOCK], state[STARTED] = thread, fn.call("PyThread_allocate_lock", [], int64), thread
-        acquire(fn, slot[LOCK])
+        _acquire(fn, slot[LOCK])
         slot[WORKSPACE] = new_workspace(fn)
         with fn.when(slot[WORKSPACE].differs(0)):
             fn.call("PyThread_start_new_thread", [Pointer(fn, f"@{worker.name}", int64), slot], int64)
@@ -165,8 +188,10 @@ def new_state() -> np.ndarray:
         state[PATIENCE] = SPINS if config.num_threads <= cores else SPINS_BETWEEN_YIELDS
 
     def forget_workers() -> None:
-        state[STARTED] = state[TURN] = state[LINE:] = 0
+        state[STARTED] = state[TURN] = state[IN_HANDLER] = state[LINE:] = 0
+        state[MAIN_THREAD] = threading.get_ident()
 
+    state[MAIN_THREAD] = threading.main_thread().ident
     apply_settings()
     listeners.append(apply_settings)
     os.register_at_fork(after_in_child=forget_workers)

@@ -1,13 +1,14 @@
 """An open adapter: its pipelines, its memory, and the batch of dispatches that waits to be submitted.
 
-Every call of wgpu is here. Work is submitted when a value is read, or when enough has gathered.
+Every call of wgpu is here. Work is submitted when a value is read, or when enough has gathered. wgpu's objects have
+finalizers in Python, where Ctrl-C would be lost, so what makes or drops them is `uninterrupted`. Waiting is not.
 """
 
 import atexit
 import ctypes
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from secant.backends.webgpu.pool import Block, Pool, block_size
 from secant.backends.webgpu.shader import MOST_GROUPS, THREADS, Dispatch, Target
 from secant.base.caching import Cache
 from secant.base.errors import DeviceError, OutOfMemoryError
+from secant.base.interrupts import uninterrupted
 from secant.core.observing import gpu_counts
 
 PORTABLE_LIMITS = {
@@ -99,6 +101,7 @@ class Device:
         with self._calling(), self._lock:
             yield
 
+    @uninterrupted
     def kernels(self, dispatches: Sequence[Dispatch]) -> list[Kernel]:
         """Compile what is new, and put the uniforms of all in one buffer."""
         words: list[int] = []
@@ -136,6 +139,7 @@ class Device:
     def _storage_buffer(self, nbytes: int) -> Any:
         return self._buffer(nbytes, "STORAGE|COPY_SRC|COPY_DST")
 
+    @uninterrupted
     def _buffer(self, nbytes: int, usage: str) -> Any:
         try:
             return self.handle.create_buffer(size=nbytes, usage=usage)
@@ -163,16 +167,19 @@ class Device:
         key = (id(kernel), *blocks)
         command = self._bind_groups.get(key)
         if command is None:
-            resources = [kernel.uniforms, *(block.buffer for block in blocks)]
-            entries = [{"binding": number, "resource": resource} for number, resource in enumerate(resources)]
-            if len(self._bind_groups) >= KEPT_BIND_GROUPS:
-                self._bind_groups.clear()
-            bind_group = self.handle.create_bind_group(layout=kernel.layout, entries=entries)
-            command = self._bind_groups[key] = kernel, bind_group
+            command = self._bind_groups[key] = kernel, self._bind_group(kernel, blocks)
         if self._batch and self._batch_work + kernel.work > self.target.most_work:
             self.submit()
         self._batch.append(command)
         self._batch_work += kernel.work
+
+    @uninterrupted
+    def _bind_group(self, kernel: Kernel, blocks: Sequence[Block]) -> Any:
+        resources = [kernel.uniforms, *(block.buffer for block in blocks)]
+        entries = [{"binding": number, "resource": resource} for number, resource in enumerate(resources)]
+        if len(self._bind_groups) >= KEPT_BIND_GROUPS:
+            self._bind_groups.clear()
+        return self.handle.create_bind_group(layout=kernel.layout, entries=entries)
 
     @property
     def waiting(self) -> int:
@@ -182,28 +189,29 @@ class Device:
     def submit(self, copies: Sequence[tuple[Any, Any, int]] = ()) -> None:
         """The batch, and then these copies of (source, destination, bytes)."""
         with self._calling(is_vital=True), self._lock:
-            encoder = self.handle.create_command_encoder()
-            compute = encoder.begin_compute_pass()
-            for kernel, bind_group in self._batch:
-                compute.set_pipeline(kernel.pipeline)
-                compute.set_bind_group(0, bind_group)
-                compute.dispatch_workgroups(*kernel.grid)
-            compute.end()
-            for source, destination, nbytes in copies:
-                encoder.copy_buffer_to_buffer(source, 0, destination, 0, nbytes)
-            commands = encoder.finish()
-            gpu_counts.update(submits=1, dispatches=len(self._batch))
-            try:
-                self.handle.queue.submit([commands])
-            finally:  # even after Ctrl-C, since a write in place must not run twice
-                self._batch, self.pool.batch, self._unawaited = [], self.pool.batch + 1, self._unawaited + 1
-                self._batch_work = 0
+            self._submit(copies)
             if self._unawaited > MOST_UNAWAITED and not copies:
                 self._await_queue()
 
+    @uninterrupted
+    def _submit(self, copies: Sequence[tuple[Any, Any, int]]) -> None:
+        encoder = self.handle.create_command_encoder()
+        compute = encoder.begin_compute_pass()
+        for kernel, bind_group in self._batch:
+            compute.set_pipeline(kernel.pipeline)
+            compute.set_bind_group(0, bind_group)
+            compute.dispatch_workgroups(*kernel.grid)
+        compute.end()
+        for source, destination, nbytes in copies:
+            encoder.copy_buffer_to_buffer(source, 0, destination, 0, nbytes)
+        self.handle.queue.submit([encoder.finish()])
+        gpu_counts.update(submits=1, dispatches=len(self._batch))
+        self._batch, self._batch_work, self._unawaited = [], 0, self._unawaited + 1
+        self.pool.start_batch()
+
     def _await_queue(self) -> None:
         with self._calling(is_vital=True):
-            self.handle.queue.on_submitted_work_done_sync()
+            _await(self.handle.queue.on_submitted_work_done_async)
         self._unawaited = 0
 
     def wait(self) -> None:
@@ -225,9 +233,22 @@ class Device:
             self.submit(copies)
             gpu_counts.update(downloads=1, downloaded_bytes=sum(words.nbytes for words in results))
         with self._calling(is_vital=True):
-            for (_, words), (_, mapped, _) in zip(parts, copies):
-                mapped.map_sync("READ_NOSYNC")
-                words[...] = np.frombuffer(mapped.read_mapped(copy=False), np.uint32)
-                mapped.unmap()
+            for _, words in reversed(parts):
+                _await(copies[-1][1].map_async, "READ_NOSYNC")
+                _read_last(copies, words)
         self._unawaited = 0
         return results
+
+
+def _await(request: Callable[..., Any], *arguments: Any) -> None:
+    promise = uninterrupted(request)(*arguments)
+    promise._sync_wait()  # the part of `sync_wait` that drops nothing
+    uninterrupted(promise.sync_wait)()
+
+
+@uninterrupted
+def _read_last(copies: list[tuple[Any, Any, int]], words: np.ndarray) -> None:
+    """Take the last copy from the list, and its words from its mapped destination."""
+    _, mapped, _ = copies.pop()
+    words[...] = np.frombuffer(mapped.read_mapped(copy=False), np.uint32)
+    mapped.unmap()

@@ -4,9 +4,11 @@ import bisect
 import itertools
 import operator
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from secant.base.interrupts import uninterrupted
 
 SMALLEST_BLOCK = 256  # bytes. A binding must not be empty
 MOST_IDLE_BYTES = 256 << 20  # beyond which blocks that recent batches did not use are let go
@@ -30,21 +32,20 @@ def block_size(nbytes: int) -> int:
 
 
 class Pool:
-    """Its caller holds the device's lock, except to `give`, which finalisers do at any time."""
+    """Its caller holds the device's lock, except to extend `given`, which finalizers do at any time."""
 
     def __init__(self, create: Callable[[int], Any], on_release: Callable[[], None]) -> None:
         self.batch = 0  # the one being recorded
         self._create, self._on_release = create, on_release
         self._idle: dict[int, list[Block]] = {}
-        self._given: deque[Block] = deque()
+        self.given: deque[Block] = deque()
         # Also those in use. Else the garbage collector would release a buffer along with a cycle that held it.
         self._all: set[Block] = set()
         self._numbers = itertools.count()
 
-    def give(self, blocks: Iterable[Block]) -> None:
-        for block in blocks:
-            block.batch = self.batch
-            self._given.append(block)
+    def start_batch(self) -> None:
+        self._shelve()
+        self.batch += 1
 
     def take(self, nbytes: int, for_upload: bool = False) -> Block:
         """The oldest that fits, so that a repeated call gets the same blocks and finds its bind groups again.
@@ -67,6 +68,7 @@ class Pool:
         self._shelve()
         return sum(nbytes * len(blocks) for nbytes, blocks in self._idle.items())
 
+    @uninterrupted
     def release(self, before_batch: int) -> None:
         self._shelve()
         if stale := {block for blocks in self._idle.values() for block in blocks if block.batch < before_batch}:
@@ -75,6 +77,7 @@ class Pool:
             self._on_release()
 
     def _shelve(self) -> None:
-        while self._given:
-            block = self._given.popleft()
+        while self.given:
+            block = self.given.popleft()
+            block.batch = self.batch
             bisect.insort(self._idle.setdefault(block.nbytes, []), block, key=_number_of)

@@ -30,6 +30,6 @@ def probed_arithmetic(device: Device) -> Arithmetic:
         device.upload(numbers.reshape(-1).view(np.uint32), blocks)
         device.dispatch(kernel, blocks)
     (found,) = device.download([(blocks, 4 * expected.size)])
-    device.pool.give(blocks)
+    device.pool.given.extend(blocks)
     is_fused, *is_rounded = (found.view(float32).reshape(expected.shape) == expected).all(axis=1).tolist()
     return Arithmetic(is_fused, all(is_rounded))

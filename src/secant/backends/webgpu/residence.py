@@ -4,9 +4,9 @@ A value starts on the host, as a NumPy array, and is uploaded when a kernel firs
 the device alone. A small one also stays on the host, so that the CPU can go on using it.
 """
 
+import functools
 import math
 import threading
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from secant.backends.webgpu.wgsl import SUPPORTED, packed, unpacked, words
 from secant.base.config import config
 from secant.base.dtypes import EXACT, DType
 from secant.base.sizes import hint
+from secant.base.weak import WeakKeys
 from secant.core.backend import deferred
 from secant.core.observing import timed
 from secant.core.value import ArrayType, Concrete
@@ -44,17 +45,15 @@ def device_bytes(size: int, dtype: DType) -> int:
 class Memory:
     """Blocks of the pool, which go back when the last value that lies in them is gone."""
 
-    __slots__ = ("_pool", "blocks", "is_spent")
+    __slots__ = ("__del__", "blocks", "is_spent")
 
     def __init__(self, device: Device, sizes: Sequence[int], for_upload: bool = False) -> None:
-        self._pool = device.pool
         self.is_spent = False  # whether an eager op that writes into a copy of it may write into it instead
         self.blocks: list[Block] = []
+        # Built-in, since Python would ignore a Ctrl-C that came in a finalizer written in Python.
+        self.__del__ = functools.partial(device.pool.given.extend, self.blocks)
         for nbytes in sizes:
             self.blocks.append(device.pool.take(nbytes, for_upload))
-
-    def __del__(self) -> None:
-        self._pool.give(self.blocks)
 
 
 class Stored(NamedTuple):
@@ -96,7 +95,7 @@ class _Unreported(threading.local):
 class Residence:
     def __init__(self, device: Device, name: str) -> None:
         self.device, self._name = device, name
-        self._copies: weakref.WeakKeyDictionary[Concrete, Memory] = weakref.WeakKeyDictionary()
+        self._copies: WeakKeys[Memory] = WeakKeys()
         self._unreported = _Unreported()
 
     def memory_of(self, value: Concrete) -> Memory:
@@ -124,7 +123,7 @@ class Residence:
 
     def hand_over(self, value: Concrete) -> None:
         """Forget the device's copy of a host value, since a kernel is about to write over it."""
-        self._copies.pop(value, None)
+        self._copies.discard(value)
 
     def on_host(self, values: Sequence[Concrete]) -> list[Concrete]:
         buffers = {value: value.buffer for value in values}

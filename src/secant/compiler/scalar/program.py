@@ -21,12 +21,12 @@ Any other step is a named one, whose `detail` is its portable form: a target ren
 from __future__ import annotations
 
 import functools
-import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from secant.base.dtypes import DType, bool_
+from secant.base.weak import WeakValues
 
 
 def _operator(step: str, gives: DType | None = None) -> tuple[Any, Any]:
@@ -105,13 +105,15 @@ class Loop(NamedTuple):
         return [make("repeat", value.dtype, value, detail=self) for value in self.carried]
 
 
-_made: weakref.WeakValueDictionary[Hashable, Scalar] = weakref.WeakValueDictionary()
+_made: WeakValues[Scalar] = WeakValues()
 
 
 def make(step: str, dtype: DType, *operands: Scalar, detail: Any = None) -> Scalar:
     # Constants are told apart by their bits: 0.0 is not -0.0, and NaN is NaN.
     key = (step, dtype, operands, detail.tobytes() if step == "constant" else detail)
-    return _made.setdefault(key, Scalar(step, dtype, operands, detail))
+    if (scalar := _made.get(key)) is None:
+        scalar = _made[key] = Scalar(step, dtype, operands, detail)
+    return scalar
 
 
 def constant(number: Any, dtype: DType) -> Scalar:

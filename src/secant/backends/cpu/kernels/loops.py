@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.interrupts import leave_if_interrupted
 from secant.backends.cpu.kernels.access import (
     ONE_LANE,
     Axis,
@@ -40,6 +41,7 @@ from secant.core.registry import primitives
 CHEAP = frozenset(
     {"add", "subtract", "multiply", "negative", "scale", "chain", "where", "convert", "equal", "less", "abs"}
 )
+LONG_RUN = 1 << 12  # elements
 
 
 class Loop(NamedTuple):
@@ -264,6 +266,8 @@ def _passes(fn: Function, loop: Loop, offsets: Sequence[Index], row_lanes: Lanes
             return point.load(parked[number]) if number in parked and steps[number].level < level else None
 
         with nested_loops(fn, offsets, loop.reduced) as start:
+            if loop.reduced and loop.reduces_inner:  # a broadcast can make a row far larger than any memory
+                leave_if_interrupted(fn, fn.index(loop.inner.size) >= LONG_RUN)
             for column, lanes in vectors(fn, 0, loop.inner.size, width) if loop.reduces_inner else [(0, row_lanes)]:
                 point = _Point(fn, loop, moved(start, loop.inner, column), lanes, given)
                 yield point

@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg
+from secant.backends.cpu.interrupts import leave_if_interrupted
 from secant.backends.cpu.kernels.access import Axis, count_of, located, positions, same_fixed
 from secant.backends.cpu.kernels.blocks import (
     BLOCK_BYTES,
@@ -34,6 +35,8 @@ from secant.backends.cpu.kernels.packing import Piece, pack_piece, prefetch_piec
 from secant.backends.cpu.launch import Memory, Routine
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide, rounded_up
+
+LONG_DEPTH = 1 << 14
 
 
 class Product(NamedTuple):
@@ -60,6 +63,7 @@ class Product(NamedTuple):
 def product_kernel(fn: Function, product: Product, task: Reg) -> None:
     block = _Block(fn, product, task)
     for start, slab, depth_before in _slabs(fn, product):
+        leave_if_interrupted(fn, depth_before >= LONG_DEPTH)
         left, row_offsets = product.left + start, block.row_offsets
         if product.packs_left:
             left, row_offsets, slab = pack_left(fn, product.tile, left, row_offsets, block.rows, slab)

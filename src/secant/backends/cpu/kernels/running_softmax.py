@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.interrupts import leave_if_interrupted
 from secant.backends.cpu.kernels.access import Axis, first_lanes, folded, located, positions
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.kernels.microkernel import Tile
@@ -27,6 +28,7 @@ from secant.compiler.scalar.program import make
 QUERIES, KEYS, VALUES, RESULT, FIRST_MASK = range(5)  # the operands
 MOST_QUERIES, MOST_FEATURES, MOST_TOTALS = 256, 512, 16384  # of a task
 KEYS_TOGETHER = 4
+MANY_KEYS = 1 << 13
 OVERHANG = 8  # rows of a panel that may be written past the last
 LOWEST = np.finfo(np.float32).min  # as the first peak, it gives a score of -inf no weight instead of NaN
 
@@ -106,6 +108,7 @@ class Block:
 
     def slabs(self, length: int) -> Iterator[tuple[Reg, Reg]]:
         with self.fn.loop(0, self.attention.keys, length) as first:
+            leave_if_interrupted(self.fn, first >= MANY_KEYS)
             yield first, self.fn.min(length, self.attention.keys - first)
 
     def rise(self, query: Reg, highest: Reg) -> tuple[Reg, Reg]:

@@ -10,10 +10,13 @@ So most boxes are never compared. The arithmetic is the reference kernel's, in f
 from typing import NamedTuple
 
 from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.cpu.interrupts import leave_if_interrupted
 from secant.backends.cpu.kernels.data import Dense
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.render import apply
 from secant.base.dtypes import bool_, float64
+
+MANY_BOXES = 256
 
 
 class Suppression(NamedTuple):
@@ -85,6 +88,7 @@ def suppression_kernel(fn: Function, job: Suppression, image: Reg) -> None:
         heap.append(index)
     heap.arrange()
     with fn.repeat_while(lambda: (heap.length.value > 0) & (kept.value < job.count)):
+        leave_if_interrupted(fn, kept.value >= MANY_BOXES)
         best = heap.pop()
         box, unmet, is_clear = _spans(boxes, best), Variable(kept.value), Variable(fn.constant(True, bool_))
         with fn.repeat_while(lambda: is_clear.value & (unmet.value > 0)):

@@ -1,0 +1,64 @@
+"""Which of a program's work Ctrl-C may cut short. From its first write to state, a program has to run to its end.
+
+A short program writes each weight as soon as its gradient is known, which is quickest. A long one does its heavy work
+first, at the price of keeping those gradients in memory.
+"""
+
+import math
+
+from secant.base.sizes import hint, hints
+from secant.core.graph import Graph, Node, Var
+
+# Work is counted in multiply-adds, for the sizes at which the graph was traced.
+LONG_PROGRAM = 1 << 36  # most of a second on two cores
+NEGLIGIBLE_STATE = 1 << 20  # with so much work for each element of the state, writing that last costs nothing
+HEAVY_NODE = 1 << 24
+ELEMENT_WORK = 16  # of an op that is no product
+SHALLOW = 1024  # storing a product with a shorter reduction dimension would cost a good part of computing it
+
+
+def heavy_nodes(graph: Graph) -> set[Node]:
+    """Those that must run before any state is written."""
+    if not graph.updates:
+        return set()
+    work = {node: _work(node) for node in graph.nodes if node.primitive.family != "view"}
+    state = sum(_size(graph.outputs[place]) for place in graph.updates)
+    if sum(work.values()) < min(LONG_PROGRAM, NEGLIGIBLE_STATE * state):
+        return set()
+    new_state = updating_values(graph)
+
+    def is_part_of_update(node: Node) -> bool:
+        return (
+            not new_state.isdisjoint(node.outputs) and node.primitive.family != "reduction" and _depth(node) < SHALLOW
+        )
+
+    return {node for node, amount in work.items() if amount >= HEAVY_NODE and not is_part_of_update(node)}
+
+
+def updating_values(graph: Graph) -> set[Var]:
+    """The new state, and what it is made from element by element, back to the products and reductions."""
+    found = {graph.outputs[place] for place in graph.updates}
+    for node in reversed(graph.nodes):
+        if node.primitive.family in ("elementwise", "view") and not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return found
+
+
+def _size(var: Var) -> int:
+    return math.prod(hints(var.shape))
+
+
+def _work(node: Node) -> int:
+    counted = node.inputs if node.primitive.family == "reduction" else node.outputs
+    return sum(map(_size, counted)) * max(_depth(node), ELEMENT_WORK)
+
+
+def _depth(node: Node) -> int:
+    """How many multiply-adds go into an element of the result."""
+    if node.primitive.name == "attention":
+        return 2 * hint(node.inputs[1].shape[-1])
+    if node.primitive.family != "product":
+        return 1
+    left, right, *_ = node.inputs
+    is_convolution = "geometry" in node.params  # its right operand is the filters, or else the result's gradient
+    return math.prod(hints(right.shape[:-1])) if is_convolution else hint(left.shape[-1])
