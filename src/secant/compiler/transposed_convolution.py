@@ -1,4 +1,4 @@
-"""A convolution's input gradient as plain convolutions, one for each phase of the stride. No zeros are multiplied.
+"""A convolution's input gradient as plain convolutions, one for each phase of the stride. No zeros are stuffed in.
 
 Along an axis, place `q * stride + phase` of the padded input receives `dy[q + (phase - tap * dilation) / stride]` from
 each tap for which that divides. The phases are interleaved, and the padding is cut off.
@@ -8,6 +8,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
+from secant.base.dtypes import FLOATS
 from secant.base.sizes import Shape, Size, ceil_divide, hint, same
 from secant.core.primitive import Primitive
 from secant.core.value import Value
@@ -49,7 +50,9 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
         else:
             padding = tuple(map(_padding, found, firsts, counts, dy.shape[1:]))
             dilations = tuple(taps.dilation for taps in found)
-            unstrided = geometry._replace(strides=(1,) * rank, dilations=dilations, padding=padding)
+            may_pad = any(not isinstance(width, int) or width > 0 for pair in padding for width in pair)
+            margins = padding if may_pad and dy.dtype in FLOATS else ()
+            unstrided = geometry._replace(strides=(1,) * rank, dilations=dilations, padding=padding, margins=margins)
             parts.append((_mirrored(swapped, found), unstrided))
     is_alike = all(same(size % stride, 0) for size, stride in zip(window, strides)) and set(geometry.dilations) == {1}
     if is_alike and len(parts) > 1 and groups == 1 and hint(channels) < FEW_CHANNELS:

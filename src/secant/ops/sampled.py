@@ -14,7 +14,7 @@ from secant.ops.conversion import TensorLike, promoted, value_of
 from secant.ops.definition import op
 from secant.ops.manipulation import flip
 from secant.ops.steps import flattened, size_value, summed, without_axes
-from secant.primitives.convolution import Geometry, conv
+from secant.primitives.convolution import Geometry, conv_input_gradient
 from secant.primitives.elementwise import chain, conj, isnan, maximum, minimum, not_equal, select
 from secant.primitives.indexing import take
 from secant.primitives.movement import concat, replaced, slice_axis
@@ -196,6 +196,9 @@ def _signals(x1: TensorLike, x2: TensorLike) -> list[Value]:
 
 def _slid(signal: Value, taps: Value, mode: str) -> Value:
     width = int(taps.size)  # a filter's window is fixed while tracing
-    paddings = {"full": (width - 1, width - 1), "same": (width // 2, (width - 1) // 2), "valid": (0, 0)}
-    geometry = Geometry((1,), (1,), (paddings[as_choice(mode, "mode", paddings)],))
-    return flattened(conv(reshape_to(signal, (1, signal.size, 1)), reshape_to(taps, (width, 1, 1)), geometry=geometry))
+    crops = {"full": (0, 0), "same": ((width - 1) // 2, width // 2), "valid": (width - 1, width - 1)}
+    crop = crops[as_choice(mode, "mode", crops)]
+    # A transposed convolution, since zeros of padding would turn an infinite tap into NaN.
+    image, filters = reshape_to(signal, (1, signal.size, 1)), reshape_to(flip(taps).value, (width, 1, 1))
+    length = signal.size + width - 1 - sum(crop)
+    return flattened(conv_input_gradient(image, filters, geometry=Geometry((1,), (1,), (crop,)), spatial=(length,)))

@@ -24,6 +24,9 @@ class Geometry(NamedTuple):
     padding: Widths  # zeros; a negative width crops
     groups: int = 1
     is_mapped: bool = False  # whether `vmap` made groups of its lanes, which it can do after the guards are final
+    # Edges of the padded image that no tap multiplies, even an infinite one. Only the compiler sets them, when it
+    # restates a transposed convolution.
+    margins: Widths = ()
 
     @property
     def unpadded(self) -> "Geometry":

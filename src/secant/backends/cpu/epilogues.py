@@ -7,6 +7,7 @@ from secant.backends.cpu.kernels import loops
 from secant.backends.cpu.kernels.access import Axis
 from secant.backends.cpu.kernels.blocks import Destination
 from secant.backends.cpu.kernels.loops import Loop
+from secant.backends.cpu.kernels.margins import Margins, WindowAxis, margins_kernel
 from secant.backends.cpu.launch import Callee, Fixed
 from secant.backends.cpu.lowering import Lowering
 from secant.backends.cpu.nests import (
@@ -23,6 +24,7 @@ from secant.compiler.bodies import Body, body_of
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
 from secant.interpreters.subgraphs import cut
+from secant.primitives.convolution import Geometry
 
 SHORT_ROW = 32  # an epilogue over rows no longer than this is unrolled
 
@@ -41,10 +43,38 @@ def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]
     return Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), pointwise), written_by(loop)
 
 
+def skipping_margins(lowering: Lowering, epilogue: Callee, x: View, filters: View, geometry: Geometry) -> Callee:
+    """A convolution's epilogue, after a step that takes the products with its margins, if any, out of the sums."""
+    if not geometry.margins:
+        return epilogue
+    x, filters, spatial = lowering.in_memory(x), lowering.in_memory(filters), x.shape[1:-1]
+    *window, inputs, outputs = filters.shape
+    starts = [start for start, _ in geometry.margins]
+    stops = [sum(pair, size) - end for size, pair, (_, end) in zip(spatial, geometry.padding, geometry.margins)]
+    steps = geometry.strides, geometry.dilations, starts, stops, x.strides[1:], filters.strides
+    corner = x.offset - sum(before * stride for (before, _), stride in zip(geometry.padding, x.strides[1:]))
+    arguments = Margins(
+        Fixed(lowering.target.lanes(x.dtype)),
+        x.buffer,
+        filters.buffer,
+        offsets=(corner, filters.offset),
+        axes=tuple(map(WindowAxis, geometry.positions(spatial, tuple(window)), window, *steps)),
+        image_strides=(x.strides[0], x.strides[-1]),
+        filter_strides=(filters.strides[-2], filters.strides[-1]),
+        group_inputs=inputs,
+        group_outputs=outputs // geometry.groups,
+        epilogue=epilogue,
+    )
+    pointwise = [buffer for buffer in epilogue.pointwise if buffer not in (x.buffer, filters.buffer)]
+    return Callee(margins_kernel, arguments, epilogue.parameters, pointwise)
+
+
 def destination_of(group: Group, epilogue: Callee, operand: View) -> Destination:
     """Where the epilogue would put the product, if it only copies to evenly spaced rows. If it does more, an operand's
     memory fills the place, and is never used."""
     loop = epilogue.arguments
+    if isinstance(loop, Margins):
+        return Destination(operand.buffer)
     row_stride, column_stride = loop.rows[0].strides[-1], loop.inner.strides[-1]
     if group.nodes or len(loop.rows) > 1 or not same(column_stride, 1) or same(row_stride, 0):
         return Destination(operand.buffer)
@@ -66,7 +96,7 @@ def _unrolled(loop: Loop) -> Loop:
 
 def prefetcher_for(epilogue: Callee) -> Callee:
     """What a product's kernel calls before each tile. It covers the operands that have rows of their own."""
-    loop = epilogue.arguments
+    loop = (epilogue.arguments.epilogue if isinstance(epilogue.arguments, Margins) else epilogue).arguments
     streams = [
         i
         for i, (memory, stride) in enumerate(zip(loop.memory, loop.inner.strides))

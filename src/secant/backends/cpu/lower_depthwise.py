@@ -1,6 +1,6 @@
 """Which convolutions are depthwise, and how they and their filter gradients are launched."""
 
-from secant.backends.cpu.epilogues import destination_of, epilogue_of
+from secant.backends.cpu.epilogues import destination_of, epilogue_of, skipping_margins
 from secant.backends.cpu.expansion import padded
 from secant.backends.cpu.kernels import depthwise
 from secant.backends.cpu.kernels.access import Axis, axes_of, single_axis
@@ -90,6 +90,7 @@ def lower_depthwise(lowering: Lowering, group: Group, x: View, filters: View, ge
     lines = axes_of(patches.shape, [patches.strides], range(rank))
     block_pixels, block_channels, tasks = Computed.parts(3, _blocks, product(group.shape[:-1]), channels, lanes)
     epilogue, written = epilogue_of(lowering, group)
+    epilogue = skipping_margins(lowering, epilogue, x, filters, geometry)
     arguments = depthwise.Depthwise(
         sliding,
         x.buffer,

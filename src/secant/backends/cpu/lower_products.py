@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from secant.backends.cpu.block_sizes import FETCH_COST, block_sizes
 from secant.backends.cpu.builder import NATIVE_FLOATS
-from secant.backends.cpu.epilogues import destination_of, epilogue_of, prefetcher_for
+from secant.backends.cpu.epilogues import destination_of, epilogue_of, prefetcher_for, skipping_margins
 from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS
 from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, fitted_to_rows, float_tile_for, interleaved_tile_for
@@ -16,7 +16,7 @@ from secant.backends.cpu.launch import Computed, Fixed, Launch
 from secant.backends.cpu.lower_depthwise import has_narrow_groups, lower_depthwise
 from secant.backends.cpu.lower_few_rows import launch_by_rows
 from secant.backends.cpu.lowering import Lowering
-from secant.backends.cpu.operands import in_panels, patches_of
+from secant.backends.cpu.operands import channels_last, in_panels, patches_of
 from secant.base.sizes import Shape, Size, hint, hints, is_one, product, same
 from secant.compiler.fusion import Group
 from secant.compiler.views import View, dense_strides
@@ -66,15 +66,15 @@ def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometr
         lower_depthwise(lowering, group, x, filters, geometry)
         return
     tile = _interleaved_tile(lowering, filters, geometry) if may_choose else None
-    if tile and hint(width) % tile.interleaving:  # a step spans several pixels
-        x = lowering.dense(x)
+    is_across_pixels = tile and hint(width) % tile.interleaving  # a step spans several
+    x = lowering.dense(x) if is_across_pixels else channels_last(lowering, x)
     patches, taps = patches_of(lowering, x, tuple(window), geometry), range(rank + 1, 2 * rank + 1)
     right = lowering.reshaped(filters, (depth, groups, out_channels // groups)).transposed((1, 0, 2))
     # Spelt as the image spells them, free channels are known to follow on from one pixel to the next.
     left = patches if groups == 1 else replace(patches, shape=(*patches.shape[:-1], width))
     steps = [(width, 0, out_channels // groups)]
     depth_axes = [*_apart(taps[:-1]), [*taps[-1:], 2 * rank + 1]]  # a row of the window and its channels are one run
-    _launch(lowering, group, left, range(rank + 1), depth_axes, right, steps, tile)
+    _launch(lowering, group, left, range(rank + 1), depth_axes, right, steps, tile, (x, filters, geometry))
 
 
 def _may_choose_by_channels(filters: View, geometry: Geometry) -> bool:
@@ -117,6 +117,7 @@ def _launch(
     right: View,
     batch_steps: Sequence[tuple[Size, Size, Size]],
     tile: Tile | None = None,
+    convolution: tuple[View, View, Geometry] | None = None,
 ) -> None:
     """`right` is (*batch, depth, columns). A batch step moves left, the result's first row and its first column."""
     *batch_shape, depth, columns = right.shape
@@ -140,6 +141,8 @@ def _launch(
     )
     block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes, *costs)
     epilogue, written = epilogue_of(lowering, group)
+    if convolution:
+        epilogue = skipping_margins(lowering, epilogue, *convolution)
     prefetch = prefetcher_for(epilogue)
     arguments = Product(
         tile,

@@ -8,7 +8,7 @@ import functools
 import numpy as np
 
 from secant.backends.cpu.block_sizes import cuts
-from secant.backends.cpu.epilogues import epilogue_of
+from secant.backends.cpu.epilogues import epilogue_of, skipping_margins
 from secant.backends.cpu.kernels.microkernel import fitted_to_rows, float_tile_for
 from secant.backends.cpu.kernels.winograd import (
     POINT_ELEMENTS,
@@ -33,6 +33,8 @@ from secant.core.primitive import Primitive
 from secant.core.registry import kernels
 from secant.core.value import Value, from_host
 from secant.primitives.convolution import Geometry, conv, fixed_filters
+from secant.primitives.elementwise import floor, select
+from secant.primitives.reductions import reduce_max
 from secant.primitives.rules import reshape_to
 
 FEWEST_INPUTS, FEWEST_OUTPUTS = 16, 8  # channels; with fewer, the transforms cost more than they save
@@ -44,7 +46,7 @@ EVALUATION_COST, FETCH_COST = 8, 4
 
 rules = Rules()
 winograd_conv = Primitive(
-    "winograd_conv", lambda x, filters, _, geometry, points: conv.type_rule(x, filters, geometry), family="product"
+    "winograd_conv", lambda x, filters, *_, geometry, points: conv.type_rule(x, filters, geometry), family="product"
 )
 
 
@@ -58,15 +60,32 @@ def by_winograd(_: Primitive, x: Value, filters: Value, geometry: Geometry) -> V
     if inputs < FEWEST_INPUTS or outputs < FEWEST_OUTPUTS or is_one_pixel:
         return None
     points = TWO_PAIRS if inputs * outputs <= LARGE_FILTERS else ONE_PAIR
-    matrix = from_host(np.kron(*[points.filter_matrix()] * 2).astype(np.float32))
+    is_direct = _has_whole_filter(filters)
+    matrices = np.eye(points.count**2, WINDOW**2), np.kron(*[points.filter_matrix()] * 2)
+    matrix = select(is_direct > 0, *(from_host(matrix.astype(np.float32)) for matrix in matrices))
     evaluated = matrix @ reshape_to(filters, (WINDOW**2, inputs * outputs))
     evaluated = reshape_to(evaluated, (points.count**2, inputs, outputs))
-    return winograd_conv(x, filters, evaluated, geometry=geometry, points=points)
+    return winograd_conv(x, filters, evaluated, is_direct, geometry=geometry, points=points)
+
+
+def _has_whole_filter(filters: Value) -> Value:
+    """1 if the taps of any output channel are whole numbers, else 0. Zeros alone do not count: they are exact anyway,
+    and pruned networks have them."""
+    kinds = select(floor(filters).equals(filters), (~filters.equals(0)).astype(float32), 2)
+    is_whole = reduce_max(kinds, axes=(0, 1, 2)).equals(1)
+    return reshape_to(reduce_max(is_whole.astype(float32), axes=(3,)), ())
 
 
 @kernels.register(("cpu", "winograd_conv"))
 def lower_winograd(
-    lowering: Lowering, group: Group, x: View, filters: View, evaluated: View, geometry: Geometry, points: Points
+    lowering: Lowering,
+    group: Group,
+    x: View,
+    filters: View,
+    evaluated: View,
+    is_direct: View,
+    geometry: Geometry,
+    points: Points,
 ) -> None:
     shape = group.shape
     x, (_, channels, columns) = channels_last(lowering, x), hints(evaluated.shape)
@@ -89,13 +108,14 @@ def lower_winograd(
         channels=channels,
         slab_channels=slab,
         packed=packed,
+        is_direct=lowering.dense(is_direct).buffer,
         filters=filters.buffer,
         filter_offset=filters.offset,
         filter_strides=filters.strides,
         result=shape,
         block_patches=block_patches,
         block_columns=block_columns,
-        epilogue=epilogue,
+        epilogue=skipping_margins(lowering, epilogue, x, filters, geometry),
     )
     lowering.steps.append(Launch(winograd_kernel, arguments, tasks, written))
 

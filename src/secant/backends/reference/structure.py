@@ -97,7 +97,16 @@ def _by_group(x: Array, groups: int) -> Array:
 def conv(x: Array, filters: Array, geometry: Geometry) -> Array:
     window = filters.shape[:-2]
     positions = geometry.positions(x.shape[1:-1], window)
-    result = _patches(x, window, geometry) @ _by_group(filters, geometry.groups)
+    patches, taps = _patches(x, window, geometry), _by_group(filters, geometry.groups)
+    if geometry.margins:
+        crops = [
+            (before - start, after - end) for (before, after), (start, end) in zip(geometry.padding, geometry.margins)
+        ]
+        ones = pad(np.ones(x.shape, bool), 0, ((0, 0), *crops, (0, 0)))
+        is_inside = _patches(ones, window, geometry._replace(padding=geometry.margins))
+        result = np.sum(patches[..., None] * taps[:, None], axis=2, where=is_inside[..., None])
+    else:
+        result = patches @ taps
     return result.swapaxes(0, 1).reshape(len(x), *positions, filters.shape[-1])
 
 

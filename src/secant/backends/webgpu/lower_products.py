@@ -15,11 +15,16 @@ from secant.primitives.convolution import Geometry
 
 
 def _product(
-    lowering: Lowering, group: Group, operands: Sequence[View], depth_axes: int, limits: Shape = (), groups: int = 0
+    lowering: Lowering,
+    group: Group,
+    operands: Sequence[View],
+    depth_axes: int,
+    limits: Shape = (),
+    geometry: Geometry | None = None,
 ) -> None:
     """The operands are left, right and left's coordinates, over the result's axes and then those of the depth.
 
-    With `groups`, the result's last axis counts as two: the group, and the channel in it.
+    With a geometry, the result's last axis counts as two: the group, and the channel in it.
     """
     epilogue, views = body_of(lowering, group)
     dtype, shape, first = operands[0].dtype, operands[0].shape, len(operands)
@@ -32,10 +37,11 @@ def _product(
         )
     stores = tuple((number + TOTAL, operand + first) for number, operand in epilogue.stores)
     views = [view.broadcast(group.shape) for view in views]
-    views = [followed(_by_group(view, groups) if groups else view, depth_axes) for view in views]
+    views = [followed(_by_group(view, geometry.groups) if geometry else view, depth_axes) for view in views]
     depth = tuple(range(len(shape) - depth_axes, len(shape)))
     bounds = tuple(Bound(2 + number, limit) for number, limit in enumerate(limits))
-    lowering.launch(Nest(Body(tuple(steps), stores), (*operands, *views), shape, depth, bounds), run_product)
+    nest = Nest(Body(tuple(steps), stores), (*operands, *views), shape, depth, bounds)
+    lowering.launch(nest._replace(skips_padding=bool(geometry and geometry.margins)), run_product)
 
 
 def _by_group(view: View, groups: int) -> View:
@@ -77,7 +83,7 @@ def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometr
     (left, *coordinates), limits = _patches(lowering.in_memory(x), group.shape, window, geometry)
     strides = (*(0,) * (1 + len(window)), *filters.strides[-2:], *filters.strides[:-2])
     right = replace(filters, shape=left.shape, strides=strides)
-    _product(lowering, group, [left, right, *coordinates], len(window) + 1, limits, geometry.groups)
+    _product(lowering, group, [left, right, *coordinates], len(window) + 1, limits, geometry)
 
 
 @kernels.register(("webgpu", "conv_filter_gradient"))
@@ -90,4 +96,4 @@ def lower_filter_gradient(
     right = replace(followed(_by_group(lowering.in_memory(dy), geometry.groups), pixels), shape=left.shape)
     order = (*range(pixels + 2, 2 * pixels + 2), pixels, pixels + 1, *range(pixels))
     operands = [view.transposed(order) for view in (left, right, *coordinates)]
-    _product(lowering, group, operands, pixels, limits, geometry.groups)
+    _product(lowering, group, operands, pixels, limits, geometry)

@@ -13,6 +13,9 @@ The points are 0, pairs ±p, and infinity. One pair instead of two gives patches
 
 A pixel's rounding error follows the largest inputs of its patch, not those of its own window. So a pixel whose window
 is far fainter than another of the patch is computed again directly, and so is a channel with an infinity or a NaN.
+
+Whole numbers would not stay whole, so a flag that is computed with the filters can ask for the direct sum. Then the
+pixels and taps stand for themselves, and each pixel of the patch takes one matrix product for each tap.
 """
 
 import functools
@@ -27,7 +30,7 @@ from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import first_lanes, folded, load
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
 from secant.backends.cpu.launch import Memory, Routine
-from secant.base.dtypes import float32, int64
+from secant.base.dtypes import bool_, float32, int64
 from secant.base.sizes import ceil_divide, rounded_up
 
 WINDOW = 3
@@ -37,6 +40,8 @@ POINT_STRIDE = POINT_ELEMENTS + 16  # so that the points do not all fall in one 
 WIDEST_BLOCK = 128
 MOST_PATCHES = POINT_ELEMENTS // 16
 MOST_CONTRAST = 128  # between the sums of magnitudes in two windows of a patch
+
+Transform = Callable[[Sequence[Reg]], Sequence[Reg]]
 
 
 @dataclass(frozen=True)
@@ -87,9 +92,7 @@ def _add_times(total: Reg, factor: float, x: Reg) -> Reg:
     return total + x if factor == 1 else total - x if factor == -1 else x.intrinsic("fmuladd", factor, total)
 
 
-def _both_ways(
-    transform: Callable[[Sequence[Reg]], list[Reg]], rows: Sequence[Sequence[Reg]]
-) -> Iterator[tuple[int, int, Reg]]:
+def _both_ways(transform: Transform, rows: Sequence[Sequence[Reg]]) -> Iterator[tuple[int, int, Reg]]:
     """Transform the rows and then the columns of a square, giving (row, column, value)."""
     for j, column in enumerate(zip(*map(transform, rows))):
         for i, value in enumerate(transform(column)):
@@ -108,6 +111,7 @@ class Winograd(NamedTuple):
     channels: Index
     slab_channels: Index
     packed: Memory  # (points, panels, channels, a tile's width)
+    is_direct: Memory  # if this number is not 0, the first points of `packed` are the taps
     filters: Memory
     filter_offset: Index
     filter_strides: tuple[Index, ...]
@@ -141,23 +145,32 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
 
     magnitudes, zeros = fn.scratch(float32, MOST_PATCHES * points.count**2), fn.scratch(float32, SLAB_CHANNELS)
     zeros.store(fn.constant(0, float32, SLAB_CHANNELS))
+    is_direct = conv.is_direct[0] > 0
     point_stride = rounded_up(all_columns, tile.columns) * conv.channels
     with fn.loop(0, conv.channels, conv.slab_channels) as first_channel:
         depth = fn.min(conv.slab_channels, conv.channels - first_channel)
         for i, patch in each_patch():
             sources = _sources(fn, conv, patch, first_channel, zeros)
             _measure(fn, conv, sources, depth, first_channel.equals(0), magnitudes + i * points.count**2)
-            _evaluate(fn, conv, sources, depth, evaluated + i * conv.slab_channels)
+            with fn.when(~is_direct):
+                _evaluate(fn, conv, sources, depth, evaluated + i * conv.slab_channels)
+            with fn.when(is_direct, rarely=True), fn.loop(0, points.count**2) as point:
+                for channel, (vector,) in _each_vector(fn, conv, sources + point, 1, depth):
+                    (evaluated + (point * POINT_STRIDE + i * conv.slab_channels + channel)).store(vector)
         slab = Slab(1, 0, depth, 1, tile.columns, is_first=first_channel.equals(0), has_tail=conv.is_ragged)
         filters = conv.packed + (first_column * conv.channels + first_channel * tile.columns), point_stride
-        _multiply(fn, conv, evaluated, filters, slab, (patches, columns), products)
+        _multiply(fn, conv, evaluated, filters, slab, (patches, columns), products, is_direct)
 
     pixels, poisons = (fn.scratch(float32, rows * WIDEST_BLOCK) for rows in (points.patch**2, 1))
     for i, patch in each_patch():
-        is_finite = _interpolate(fn, conv, products + i * conv.block_columns, columns, pixels, poisons)
+        is_finite = Variable(fn.constant(True, bool_))
+        for is_chosen, transform in (~is_direct, points.interpolate), (is_direct, lambda line: line[: points.patch]):
+            with fn.when(is_chosen):
+                own_products = products + i * conv.block_columns
+                is_finite.value = _interpolate(fn, conv, transform, own_products, columns, pixels, poisons)
         windows = _window_sums(points, magnitudes + i * points.count**2)
-        is_faint = windows * MOST_CONTRAST < folded(windows, _larger).splat(windows.lanes)
-        with fn.when(~is_finite | is_faint.any(), rarely=True):
+        is_faint = windows * MOST_CONTRAST < fn.select(is_direct, 0, folded(windows, _larger)).splat(windows.lanes)
+        with fn.when(~is_finite.value | is_faint.any(), rarely=True):
             faint_sums = fn.scratch(float32, windows.lanes)  # negative where the pixel is not faint
             faint_sums.store(fn.select(is_faint, windows, -1))
             with fn.loop(0, windows.lanes) as place, fn.loop(0, columns, tile.lanes) as column:
@@ -182,11 +195,18 @@ def _multiply(
     slab: Slab,
     block: tuple[Reg, Reg],
     products: Pointer,
+    is_direct: Reg,
 ) -> None:
     """One slab of the product at every point. `filters` is the first point's first panel, and the way to the next."""
     tile, (first_panel, point_stride), (patches, columns) = conv.tile, filters, block
-    with fn.loop(0, conv.points.count**2) as point, fn.loop(0, columns, tile.columns) as column:
-        left, right = evaluated + point * POINT_STRIDE, first_panel + point * point_stride
+    side, patch = conv.points.count, conv.points.patch
+    steps = fn.select(is_direct, fn.index((patch * WINDOW) ** 2), side**2)
+    with fn.loop(0, steps) as step, fn.loop(0, columns, tile.columns) as column:
+        pixel, tap = step % patch**2, step // patch**2
+        corner = pixel // patch * side + pixel % patch
+        direct = corner + tap // WINDOW * side + tap % WINDOW, tap, corner
+        left_point, right_point, point = (fn.select(is_direct, place, step) for place in direct)
+        left, right = evaluated + left_point * POINT_STRIDE, first_panel + right_point * point_stride
         has_next_panel = column + tile.columns < columns
         following = fn.select(has_next_panel, (column + tile.columns) * conv.channels, point_stride)
         multiply_panel(
@@ -195,7 +215,7 @@ def _multiply(
             row_at=lambda i: left + i * conv.slab_channels,
             rows=patches,
             panel=right + column * conv.channels,
-            slab=slab,
+            slab=slab._replace(is_first=slab.is_first & (~is_direct | tap.equals(0))),
             out=(products + (point * POINT_STRIDE + column), conv.block_columns),
             upcoming=right + following,
         )
@@ -261,7 +281,13 @@ def _larger(x: Reg, y: Reg) -> Reg:
 
 
 def _interpolate(
-    fn: Function, conv: Winograd, products: Pointer, columns: Reg, pixels: Pointer, poisons: Pointer
+    fn: Function,
+    conv: Winograd,
+    transform: Transform,
+    products: Pointer,
+    columns: Reg,
+    pixels: Pointer,
+    poisons: Pointer,
 ) -> Reg:
     """Fill the patch's pixels, and say whether all are finite. A column's poison is 0 if its own are, else NaN."""
     points, lanes = conv.points, conv.tile.lanes
@@ -269,7 +295,7 @@ def _interpolate(
     with fn.loop(0, columns, lanes) as column:
         square = [[(products + column + (i * points.count + j) * POINT_STRIDE).load(lanes) for j in side] for i in side]
         totals: dict[int, Reg] = {}
-        for i, j, value in _both_ways(points.interpolate, square):
+        for i, j, value in _both_ways(transform, square):
             (pixels + column + (i * points.patch + j) * WIDEST_BLOCK).store(value)
             totals[j] = totals[j] + value if j in totals else value
         own = sum(totals.values(), fn.constant(0, float32, lanes)) * 0

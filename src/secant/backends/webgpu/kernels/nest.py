@@ -41,6 +41,7 @@ class Nest(NamedTuple):
     bounds: tuple[Bound, ...] = ()
     filler: int | None = None  # the operand that stands for the padding, which is otherwise 0
     lookup: Lookup | None = None
+    skips_padding: bool = False  # whether operand 1 is 0 there too, so that even an infinity adds nothing to a product
 
     @property
     def kept(self) -> list[int]:
@@ -115,7 +116,9 @@ class Point:
 
     def _computed(self, step: Step) -> Lanes:
         if step.name == "load":
-            return self._padded() if step.operands == (0,) and self.nest.bounds else self._load(step.operands[0])
+            (operand,) = step.operands
+            is_padded = self.nest.bounds and (operand == 0 or (operand == 1 and self.nest.skips_padding))
+            return self._padded(operand) if is_padded else self._load(operand)
         dtypes = [self.nest.body.steps[operand].dtype for operand in step.operands]
         params = {"dtype": step.dtype} if step.name == "convert" else {}
         operands = side_by_side(*(self[operand] for operand in step.operands))
@@ -145,9 +148,9 @@ class Point:
             return [from_words(f"{four}.{lane}", view.dtype) for lane in "xyzw"]
         return [shader.load(view.buffer, offset) for offset in offsets]
 
-    def _padded(self) -> Lanes:
+    def _padded(self, operand: int) -> Lanes:
         """WebGPU makes a read out of bounds harmless, so this needs no branch."""
-        nest, lanes = self.nest, self._load(0)
+        nest, lanes = self.nest, self._load(operand)
         filler = literal(0, nest.views[0].dtype) if nest.filler is None else self._load(nest.filler)[0]
         for coordinate, limit in nest.bounds:
             stop, pairs = self.shader.number(limit), side_by_side(lanes, self._offsets(coordinate))

@@ -9,6 +9,9 @@
 
 Operands are read in place through strides, and padding through bounds, so there is no im2col buffer. Both slabs lie
 depth first, as vec4s. The plan is that of Volkov and Demmel, "Benchmarking GPUs to Tune Dense Linear Algebra".
+
+Where padding must be skipped, it lies in the left slab as -0 and every true zero as +0. From the first slab of the
+right operand that is not finite, a slower loop leaves out the products with -0.
 """
 
 import math
@@ -32,6 +35,11 @@ LEAST_WORK = 1 << 15  # multiply-adds
 LONGEST_DEPTH = 8192  # for one workgroup, so that sums do not drift and loops stay within the adapter's limit
 GPU_GROUPS, SOFTWARE_GROUPS = 64, 4  # workgroups that an adapter runs at once
 SHORTEST_PART = 1024  # of a depth that is split to occupy more workgroups
+SHARED_WORDS = 4096  # the workgroup memory that every adapter has
+
+_ANY_NOT_FINITE = " | ".join(
+    f"any((~bitcast<vec4<u32>>(fetched{i}) & vec4(0x7f800000u)) == vec4(0u))" for i in range(4)
+)
 
 
 class Tile(NamedTuple):
@@ -46,7 +54,7 @@ class Tile(NamedTuple):
         return self.rows * self.columns // self.own**2
 
 
-# Each fits the 16 KiB of workgroup memory that every adapter has, and has a thread for each block of both slabs.
+# Each fits in SHARED_WORDS, and has a thread for each block of both slabs.
 TILES = (Tile(128, 128, 16, 8, 1.0), Tile(64, 64, 32, 4, 0.6), Tile(128, 32, 16, 4, 0.5), Tile(32, 32, 16, 4, 0.4))
 
 
@@ -82,6 +90,8 @@ def run_product(dispatches: Dispatches, nest: Nest) -> None:
         return max(groups(tile), at_once / parts(tile)) * tile.rows * tile.columns / tile.speed
 
     tile = min(TILES, key=time)
+    if nest.skips_padding and (tile.rows + tile.columns) * tile.depth == SHARED_WORDS:  # its flag needs one more
+        tile = tile._replace(depth=tile.depth // 2)
     if parts(tile) == 1:
         _Kernel(dispatches, nest, roles, tile, 1).generate()
     else:
@@ -145,6 +155,9 @@ class _Slab:
         """Into `fetched0` to `fetched3`, which are four depths, or four outer places if the vectors run deep."""
         shader, buffer = self.shader, self.nest.views[self.operand].buffer
         limits = [shader.number(bound.limit) for bound in self.nest.bounds[: len(self.tracked) - 1]]
+        marks_padding = self.nest.skips_padding and self.operand == LEFT
+        for i in range(4 if marks_padding else 0):
+            shader.line(f"fetched{i} = vec4(bitcast<f32>(negative_zero));")
         for k in range(1 if self.is_wide_deep else 4):
             index = shader.let(f"{slab_start} + {self.level} + {k}u")
             position = Position.of(shader, self.deep, index)
@@ -154,9 +167,14 @@ class _Slab:
                 tests = [f"({index} < stop)", *(f"({at} < {limit})" for at, limit in zip(coordinates, limits))]
                 with shader.block(f"if ({' & '.join(tests)})"):
                     if self.is_wide_deep or self.is_wide_across:
-                        shader.line(f"fetched{i + k} = bitcast<{self.vector}>({shader.load_four(buffer, offset)});")
+                        place, value = f"fetched{i + k}", f"bitcast<{self.vector}>({shader.load_four(buffer, offset)})"
+                        bits = f"bitcast<vec4<u32>>({place}) == vec4(negative_zero)"
                     else:
-                        shader.line(f"fetched{k}[{i}] = {shader.load(buffer, offset)};")
+                        place, value = f"fetched{k}[{i}]", shader.load(buffer, offset)
+                        bits = f"bitcast<u32>({place}) == negative_zero"
+                    shader.line(f"{place} = {value};")
+                    if marks_padding:
+                        shader.line(f"{place} = select({place}, abs({place}), {bits});")
 
     def stash(self) -> None:
         for k in range(4):
@@ -197,23 +215,32 @@ class _Kernel:
         left = _Slab(self, LEFT, self.roles.rows, tile.rows, 0)
         right = _Slab(self, RIGHT, self.roles.columns, tile.columns, left.blocks)
         totals = [[shader.var(f"{left.vector}()") for _ in range(tile.own // 4)] for _ in range(tile.own)]
+        met_infinity = f"{shader.shared('u32', 1)}[0]" if self.nest.skips_padding else None  # or NaN
+        if met_infinity:
+            shader.line(f"let negative_zero = {shader.number(1)} << 31u;")  # a driver may drop a literal's sign
+            shader.line(f"if (thread == 0u) {{ {met_infinity} = 0u; }}")
         with shader.loop("first", f"stop + {tile.depth}u", f"{tile.depth}u") as start:
             for i in range(4):
                 shader.line(f"var fetched{i} = {left.vector}();")
             for slab in (left, right):
                 with shader.block(f"if ({slab.is_own})"):
                     slab.fetch(start)
-            with shader.block(f"if ({start} > first)"):
+            if met_infinity:
+                with shader.block(f"if ({start} > first && {met_infinity} != 0u)"):
+                    self._multiply(left, right, totals, skips_padding=True)
+            with shader.block(f"{'else if' if met_infinity else 'if'} ({start} > first)"):
                 self._multiply(left, right, totals)
             shader.line("workgroupBarrier();")
             for slab in (left, right):
                 with shader.block(f"if ({slab.is_own})"):
                     slab.stash()
+                    if met_infinity and slab is right:
+                        shader.line(f"if ({_ANY_NOT_FINITE}) {{ {met_infinity} = 1u; }}")
             shader.line("workgroupBarrier();")
         self._epilogue(totals)
         shader.finish()
 
-    def _multiply(self, left: _Slab, right: _Slab, totals: list[list[str]]) -> None:
+    def _multiply(self, left: _Slab, right: _Slab, totals: list[list[str]], skips_padding: bool = False) -> None:
         """A GPU needs this unrolled, to overlap loads with arithmetic. Software would only compile it more slowly."""
         shader, fours = self.shader, range(self.tile.own // 4)
 
@@ -222,9 +249,12 @@ class _Kernel:
             row = [shader.let(right.at(k, f"own_column + {j * self.across}u")) for j in fours]
             for i, line in enumerate(totals):
                 for total, four in zip(line, row):
-                    shader.line(f"{total} += {column[i // 4]}[{i % 4}] * {four};")
+                    factor = f"{column[i // 4]}[{i % 4}]"
+                    if skips_padding:
+                        four = f"select({four}, vec4(0f), bitcast<u32>({factor}) == negative_zero)"
+                    shader.line(f"{total} += {factor} * {four};")
 
-        if self.is_software:
+        if self.is_software or skips_padding:
             with shader.loop("0u", f"{self.tile.depth}u") as k:
                 add_outer_product(k)
         else:
