@@ -72,6 +72,14 @@ def test_defaults(monkeypatch):
     assert {x.dtype for x in made} == {sc.float64}
 
 
+@pytest.mark.parametrize("transform", [lambda power: power, sc.jit, sc.vmap], ids=["eager", "jit", "vmap"])
+def test_an_integer_to_a_negative_power_is_an_error_unless_that_is_whole(transform):
+    for power in (lambda n: 2**-n, lambda n: n**-1):
+        with pytest.raises(sc.ArgumentError, match="negative power"):
+            transform(power)(sc.arange(1, 4))
+    assert transform(lambda n: (-1) ** -n)(sc.arange(3)).tolist() == [1, -1, 1]
+
+
 def test_a_small_constant_power_is_multiplication():
     assert "pow" not in str(sc.trace(lambda x: x**2 + x**3.0, sc.ones(3)))
     assert (sc.asarray([3]) ** 2.0).dtype == sc.float32

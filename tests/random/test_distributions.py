@@ -222,6 +222,21 @@ def test_categorical_follows_the_softmax_of_each_row(rng, device):
         assert_frequencies(found, chances)
 
 
+@pytest.mark.parametrize("transform", [lambda draw: draw, sc.jit, sc.vmap], ids=["eager", "jit", "vmap"])
+def test_a_tensor_that_gives_no_probabilities_is_an_error(rng, device, transform):
+    def dropout(p):
+        return sc.nn.dropout(sc.ones_like(p), p, generator=rng)
+
+    for draw, bad_rows in [
+        (rng.categorical, [[0, np.nan], [-np.inf, -np.inf]]),
+        (lambda p: rng.bernoulli(p=p), [[0, np.nan], [0, 1.5], [-0.1, 1]]),
+        (dropout, [[0, 1.5]]),
+    ]:
+        for row in bad_rows:
+            with pytest.raises(sc.ArgumentError, match="NaN"):
+                np.asarray(transform(draw)(sc.asarray([[0.5, 0.5], row], device=device)))
+
+
 def test_every_permutation_is_as_likely(rng):
     orders = list(itertools.permutations(range(3)))
     assert_frequencies([orders.index(tuple(rng.permutation(3).tolist())) for _ in range(1200)], [1] * 6)

@@ -4,7 +4,7 @@ import functools
 import numbers
 from typing import Any, cast
 
-from secant.base.dtypes import FLOATS, DType, int64
+from secant.base.dtypes import FLOATS, DType
 from secant.base.errors import ArgumentError, DTypeError, Function, current_place, raising_as
 from secant.base.sizes import Shape, Size, must_equal
 from secant.core.value import Value
@@ -27,11 +27,6 @@ def takes_dim(function: Function) -> Function:
         return function(*arguments, **({"axis": keywords.pop("dim")} if "dim" in keywords else {}), **keywords)
 
     return cast(Function, public)
-
-
-def require(condition: Value, message: str, op: str) -> None:
-    """Raise an ArgumentError unless every element is true."""
-    checked(condition.astype(int64), low=1, high=1, complaint=Complaint("condition", message, op, current_place.get()))
 
 
 def checked_labels(labels: Value, classes: Size, op: str) -> Value:

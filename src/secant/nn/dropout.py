@@ -7,7 +7,6 @@ from secant.ops.arguments import as_flag
 from secant.ops.conversion import TensorLike, promoted
 from secant.ops.definition import op
 from secant.primitives.elementwise import select
-from secant.primitives.movement import on_device
 from secant.random import Generator, default_generator
 from secant.random.parameters import probability
 from secant.tensor import Tensor, wrap
@@ -31,5 +30,5 @@ def dropout(
     if not as_flag(training, "training"):
         return wrap(value)
     wide = widened(value)
-    dropped = generator.bernoulli(value.shape, on_device(rate, value.device)).value
+    dropped = generator.bernoulli(value.shape, p, device=value.device).value
     return wrap(select(dropped, 0, wide * (1 / (1 - rate)).astype(wide.dtype)).astype(value.dtype))

@@ -13,6 +13,7 @@ from secant.ops.definition import op
 from secant.ops.families import binary, rounding, unary
 from secant.ops.steps import filled_like
 from secant.primitives import elementwise as primitive
+from secant.primitives.indexing import require
 from secant.primitives.rules import zeros_like
 from secant.tensor import Tensor
 
@@ -229,7 +230,7 @@ _SMALL_POWERS: dict[Any, Callable[[Value], Value]] = {
 
 @op(tensorflow="Pow")
 def pow(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 ** x2. A negative power of an integer is rounded towards 0.
+    """x1 ** x2. Among integers, a negative power of anything but ±1 is an error.
 
     >>> sc.pow([2, 3], 3)
     Tensor([ 8, 27], dtype=int64)
@@ -237,6 +238,10 @@ def pow(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tens
     base, exponent = promoted({"x1": x1, "x2": x2}, NUMERIC)
     if by_multiplying := _SMALL_POWERS.get(constant_number(exponent)):
         return deliver(by_multiplying(widened(base)).astype(base.dtype), out)
+    number = constant_number(exponent)
+    if exponent.dtype.kind == "i" and (number is None or number < 0):
+        message = "an integer to a negative power is no integer. Use a float, as in 2.0 ** -n."
+        require((exponent >= 0) | primitive.abs(base).equals(1), message, "pow")
     return deliver(primitive.pow(base, exponent), out)
 
 

@@ -51,6 +51,11 @@ class Complaint(NamedTuple):
 checked = Primitive("checked", lambda x, low, high, complaint: ArrayType(x.shape, int64), effect=True)
 
 
+def require(condition: Value, message: str, op: str) -> None:
+    """Raise unless the condition holds everywhere: in compiled code, when that runs."""
+    checked(condition.astype(int64), low=1, high=1, complaint=Complaint("condition", message, op, current_place.get()))
+
+
 def checked_indices(indices: Value, size: Size, axis: int, op: str, from_end: bool = True) -> Value:
     """Integers of any dtype as indices for an axis of this size. A negative one counts `from_end`, or is an error."""
     if indices.dtype.kind == "u" and indices.dtype.itemsize == 8:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from secant.ops.searching import searchsorted
 from secant.ops.sorting import argsort
 from secant.ops.steps import moved_last, size_value, summed
 from secant.primitives.elementwise import isfinite, log, minimum, select
-from secant.primitives.indexing import take
+from secant.primitives.indexing import require, take
 from secant.primitives.movement import on_device, slice_axis, stop_gradient
 from secant.primitives.random import LARGEST_COUNT
 from secant.primitives.reductions import cumulative_sum, reduce_max
@@ -28,8 +29,8 @@ from secant.random.parameters import (
     floats,
     for_counts,
     integer_range,
+    is_number,
     probability,
-    require,
     require_order,
     shape_of_draw,
 )
@@ -331,7 +332,11 @@ class Generator:
         Tensor([False,  True,  True], dtype=bool)
         """
         dtype = dtype_among(bool_ if dtype is None else dtype, ALL)
-        return wrap(self._draw(distributions.bernoulli, shape, [probability(p)], dtype, device))
+        chance = probability(p)
+        drawn = self._draw(distributions.bernoulli, shape, [chance], dtype, device)
+        if not is_number(p):
+            require((chance >= 0) & (chance <= 1), "p must be from 0 to 1, and not NaN.", "random.bernoulli")
+        return wrap(drawn)
 
     @named_in_errors
     def poisson(
@@ -393,6 +398,7 @@ class Generator:
         peak = reduce_max(scores, axes=(scores.ndim - 1,))
         scores = select(scores.equals(peak), 0, scores - peak)
         noisy = self._draw(distributions.perturbed, shape, [scores], scores.dtype, device)
+        require(peak > -math.inf, "a row of logits holds a NaN or only -inf: nothing to pick.", "random.categorical")
         return wrap(argmax(noisy, -1).value.astype(dtype))
 
     @named_in_errors

@@ -9,13 +9,13 @@ import numpy as np
 from secant.base import dtypes
 from secant.base.config import config
 from secant.base.dtypes import FLOATS, INTEGERS, ORDERED, DType, int64, uint64
-from secant.base.errors import ArgumentError, DTypeError, ShapeError, current_place
+from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Shape, hints, is_one, must_equal
 from secant.core.value import Value
 from secant.ops.arguments import ShapeLike, as_shape
 from secant.ops.conversion import TensorLike, is_scalar, result_dtype, scalar_as, value_of, widest_dtype
 from secant.primitives.elementwise import floor
-from secant.primitives.indexing import Complaint, checked
+from secant.primitives.indexing import require
 from secant.primitives.movement import stop_gradient
 from secant.primitives.rules import broadcast_shapes
 
@@ -70,11 +70,6 @@ def require_order(**pair: TensorLike) -> None:
     (low_name, low), (high_name, high) = pair.items()
     if is_number(low) and is_number(high) and not low <= high:
         raise ArgumentError(f"{low_name} must not be more than {high_name}, but they are {low} and {high}.")
-
-
-def require(condition: Value, message: str, op: str) -> None:
-    """Raise unless the condition holds everywhere: in compiled code, when that runs."""
-    checked(condition.astype(int64), low=1, high=1, complaint=Complaint("condition", message, op, current_place.get()))
 
 
 def for_counts(x: TensorLike, name: str, highest: int, op: str, whole: bool = False) -> Value:

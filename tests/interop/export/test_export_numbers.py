@@ -5,12 +5,13 @@ import pytest
 
 import secant as sc
 from secant.composites.quantized import integer_matmul
+from secant.primitives.elementwise import pow as power
 from secant.tensor import wrap
 
 SPECIAL = [0, -0.0, 1, -1, 0.5, -0.5, 2.5, -3, 1e-8, -1e-8, 1e-30, 30, -100, 1e9, 1e30, -1e30, np.inf, -np.inf, np.nan]
 UNARY = "sign rsqrt expm1 log1p log2 tan asin acos atan sinh cosh asinh acosh atanh erf trunc signbit isfinite argsort"
 BINARY = "pow hypot floor_divide remainder maximum minimum logaddexp atan2 copysign nextafter"
-ON_INTEGERS = "pow floor_divide remainder fmod maximum bitwise_left_shift bitwise_right_shift"
+ON_INTEGERS = "floor_divide remainder fmod maximum bitwise_left_shift bitwise_right_shift"
 
 
 def compare(exported, functions, x, rtol=0):
@@ -65,6 +66,7 @@ def test_extreme_integers(exported, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     x = np.array([0, 1, 2, 7, 63, high, high // 3, high // 2 + 2, low, *([-1, -2, -7] if low else [])], dtype)
     functions = {name: getattr(sc, name) for name in ("negative", "sum", "max", "sort", "cumulative_sum")}
+    functions["pow"] = lambda x: wrap(power(x[:, None].value, x.value))  # as an ONNX model has it: sc.pow would raise
     compare(exported, functions | of_each_pair(ON_INTEGERS), x)
 
 

@@ -12,11 +12,12 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Shape, hints, must_equal, must_reach
 from secant.nn.activations import relu
 from secant.nn.building import Layer, Weights
-from secant.nn.checks import beside, floats, fraction, has_shape, require
+from secant.nn.checks import beside, floats, fraction, has_shape
 from secant.nn.dense import linear
 from secant.nn.dropout import dropout
 from secant.ops.arguments import as_choice, as_int
 from secant.ops.conversion import TensorLike
+from secant.primitives.indexing import require
 from secant.tensor import Tensor
 from secant.transforms.control import scan
 from secant.transforms.jit import jit

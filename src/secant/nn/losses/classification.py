@@ -5,13 +5,14 @@ from secant.base.dtypes import EXACT, int64
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hint, hints, is_one
 from secant.nn.activations import log_softmax
-from secant.nn.checks import beside, checked_labels, fraction, has_shape, named_in_errors, require
+from secant.nn.checks import beside, checked_labels, fraction, has_shape, named_in_errors
 from secant.nn.losses.common import paired, reduced, require_same_length, shaped_as, weighted, wide
 from secant.nn.probabilities import refuse_softmax
 from secant.ops.arguments import as_int
 from secant.ops.conversion import TensorLike, value_of
 from secant.ops.steps import positions
 from secant.primitives.elementwise import chain
+from secant.primitives.indexing import require
 from secant.tensor import Tensor, wrap
 from secant.transforms.derivatives import stop_gradient
 

@@ -4,9 +4,10 @@ import math
 
 from secant import ops
 from secant.base.errors import ArgumentError
-from secant.nn.checks import has_shape, named_in_errors, require
+from secant.nn.checks import has_shape, named_in_errors
 from secant.nn.losses.common import paired, reduced, weighted, wide
 from secant.ops.conversion import TensorLike
+from secant.primitives.indexing import require
 from secant.tensor import Tensor
 from secant.transforms.derivatives import stop_gradient
 

@@ -11,7 +11,8 @@ from secant.interop.integers import truncated_quotient
 from secant.interop.onnx.ops.common import TABLE, also_arrays, onnx_op
 from secant.interop.table import Flag, Term
 from secant.ops.definition import foreign_names
-from secant.tensor import Tensor, functions
+from secant.primitives.elementwise import pow as integer_power
+from secant.tensor import Tensor, functions, wrap
 
 
 @onnx_op("Add", since=7)
@@ -31,10 +32,12 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
 
 @onnx_op("Pow", since=7)
 def power(x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype == y.dtype or x.dtype in dtypes.FLOATS:
+    if x.dtype in dtypes.INTEGERS and y.dtype in dtypes.INTEGERS:  # a negative power is truncated, where sc.pow raises
+        common = x.dtype if x.dtype == y.dtype else dtypes.int64
+        return wrap(integer_power(x.value.astype(common), y.value.astype(common)).astype(x.dtype))
+    if x.dtype in dtypes.FLOATS:
         return ops.astype(ops.pow(x, y), x.dtype)
-    wide = dtypes.float64 if y.dtype in dtypes.FLOATS else dtypes.int64
-    return ops.astype(ops.pow(ops.astype(x, wide), ops.astype(y, wide)), x.dtype)
+    return ops.astype(ops.pow(ops.astype(x, dtypes.float64), ops.astype(y, dtypes.float64)), x.dtype)
 
 
 @onnx_op("Mod", since=10)
