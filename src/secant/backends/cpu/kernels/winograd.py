@@ -165,7 +165,7 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
     for i, patch in each_patch():
         is_finite = Variable(fn.constant(True, bool_))
         for is_chosen, transform in (~is_direct, points.interpolate), (is_direct, lambda line: line[: points.patch]):
-            with fn.when(is_chosen):
+            with fn.when(is_chosen, rarely=is_chosen is is_direct):
                 own_products = products + i * conv.block_columns
                 is_finite.value = _interpolate(fn, conv, transform, own_products, columns, pixels, poisons)
         windows = _window_sums(points, magnitudes + i * points.count**2)
@@ -201,24 +201,29 @@ def _multiply(
     tile, (first_panel, point_stride), (patches, columns) = conv.tile, filters, block
     side, patch = conv.points.count, conv.points.patch
     steps = fn.select(is_direct, fn.index((patch * WINDOW) ** 2), side**2)
-    with fn.loop(0, steps) as step, fn.loop(0, columns, tile.columns) as column:
-        pixel, tap = step % patch**2, step // patch**2
-        corner = pixel // patch * side + pixel % patch
-        direct = corner + tap // WINDOW * side + tap % WINDOW, tap, corner
-        left_point, right_point, point = (fn.select(is_direct, place, step) for place in direct)
-        left, right = evaluated + left_point * POINT_STRIDE, first_panel + right_point * point_stride
-        has_next_panel = column + tile.columns < columns
-        following = fn.select(has_next_panel, (column + tile.columns) * conv.channels, point_stride)
-        multiply_panel(
-            fn,
-            tile,
-            row_at=lambda i: left + i * conv.slab_channels,
-            rows=patches,
-            panel=right + column * conv.channels,
-            slab=slab._replace(is_first=slab.is_first & (~is_direct | tap.equals(0))),
-            out=(products + (point * POINT_STRIDE + column), conv.block_columns),
-            upcoming=right + following,
-        )
+    with fn.loop(0, steps) as step:
+        places, is_first = [Variable(step) for _ in range(3)], Variable(slab.is_first)
+        with fn.when(is_direct, rarely=True):
+            pixel, tap = step % patch**2, step // patch**2
+            corner = pixel // patch * side + pixel % patch
+            for place, point in zip(places, (corner + tap // WINDOW * side + tap % WINDOW, tap, corner)):
+                place.value = point
+            is_first.value &= tap.equals(0)
+        left, out = evaluated + places[0].value * POINT_STRIDE, products + places[2].value * POINT_STRIDE
+        right = first_panel + places[1].value * point_stride
+        with fn.loop(0, columns, tile.columns) as column:
+            has_next_panel = column + tile.columns < columns
+            following = fn.select(has_next_panel, (column + tile.columns) * conv.channels, point_stride)
+            multiply_panel(
+                fn,
+                tile,
+                row_at=lambda i: left + i * conv.slab_channels,
+                rows=patches,
+                panel=right + column * conv.channels,
+                slab=slab._replace(is_first=is_first.value),
+                out=(out + column, conv.block_columns),
+                upcoming=right + following,
+            )
 
 
 def _input_pixel(conv: Winograd, patch: _Patch, down: Index, across: Index) -> tuple[Pointer, Reg]:
