@@ -20,7 +20,7 @@ class WeakValues(Generic[Item]):
 
     def get(self, key: Hashable) -> Item | None:
         ref = self._refs.get(key)
-        return ref and ref()
+        return ref() if ref else None
 
     def __setitem__(self, key: Hashable, value: Item) -> None:
         self._refs[key] = weakref.ref(value, partial(self._refs.pop, key))

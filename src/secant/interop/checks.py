@@ -8,7 +8,7 @@ from secant.base.errors import AxisError, ModelError, ShapeError
 from secant.base.sizes import Shape, hints, must_equal
 from secant.interop import flow
 from secant.interpreters.staging import Staged
-from secant.nn import checks
+from secant.primitives import indexing
 from secant.tensor import Tensor
 
 Item = TypeVar("Item")
@@ -46,4 +46,4 @@ def require(condition: Tensor, message: str) -> None:
     # Both sides of a branch are traced, and under vmap both run, but only the one that is taken may fail.
     for is_taken in flow.branches_taken.get():
         holds = holds | ~is_taken
-    checks.require(holds.value, message, "")
+    indexing.require(holds.value, message, "")

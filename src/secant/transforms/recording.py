@@ -110,7 +110,8 @@ class Recording:
         if not self.has_effects or this_thread.staging is not None or open_frames():
             return self._replay(arguments, sizes, self.graph, {})
         with self._turns.setdefault(os.getpid(), threading.RLock()):  # so that no thread's update is lost
-            graph, loans = self._claim_state(arguments), {}
+            graph = self._claim_state(arguments)
+            loans: dict[int, Value] = {}
             try:
                 for stream in self._streams:  # other functions may be drawing from it on other threads
                     stream.borrow(loans)

@@ -191,7 +191,7 @@ def new_state() -> np.ndarray:
         state[STARTED] = state[TURN] = state[IN_HANDLER] = state[LINE:] = 0
         state[MAIN_THREAD] = threading.get_ident()
 
-    state[MAIN_THREAD] = threading.main_thread().ident
+    state[MAIN_THREAD] = threading.main_thread().ident or 0
     apply_settings()
     listeners.append(apply_settings)
     os.register_at_fork(after_in_child=forget_workers)
