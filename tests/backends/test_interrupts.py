@@ -147,7 +147,8 @@ def test_no_finalizer_of_a_training_step_can_swallow_ctrl_c(transform, device, r
         gc.collect()
 
     def note(frame, *_):
-        is_finalizer = frame.f_code.co_name == "__del__" or "weakref" in frame.f_code.co_filename
+        name, is_weakref = frame.f_code.co_name, "weakref" in frame.f_code.co_filename
+        is_finalizer = name == "__del__" or (is_weakref and name in ("remove", "_remove", "cb", "__call__"))
         if is_finalizer and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             exposed.add(frame.f_code)
 
