@@ -112,3 +112,9 @@ def test_a_state_that_was_saved_without_such_members_loads():
     assert model[1].bias.tolist() == [1]
     with pytest.raises(sc.ArgumentError, match=r"lacks .*0\.body\.0\.bias"):
         model.load_state_dict({name: x for name, x in model.state_dict().items() if name != "0.body.0.bias"})
+
+
+def test_a_list_that_a_function_only_measures_is_not_searched():
+    others = [nn.Linear(2, 2)]
+    model = nn.Sequential(lambda x: x / len(others), nn.Linear(2, 1))
+    assert list(model.parameters()) == ["1.weight", "1.bias"]

@@ -1,11 +1,17 @@
 """A compiled function gives what the plain one gives, whatever Python state it reads and writes."""
 
 import argparse
+import array
+import collections
+import contextvars
 import dataclasses
 import functools
+import itertools
+import os
 import random
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -314,3 +320,90 @@ def test_an_error_leaves_the_state_as_it_was():
     with pytest.raises(sc.ShapeError):
         sc.jit(model)(np.ones(5, np.float32))
     assert float(model.total) == 0
+
+
+def test_an_inherited_attribute_may_be_shadowed_later():
+    def make():
+        class Base:
+            scale = 1
+
+            def shift(self):
+                return 0
+
+        class Derived(Base):
+            pass
+
+        subject = Derived()
+
+        def change(step):
+            setattr(subject, "shift", lambda: step) if step % 2 else setattr(Derived, "scale", step + 2)
+
+        return lambda x: x * subject.scale + subject.shift(), change
+
+    agree(make)
+
+
+@pytest.mark.parametrize("start", [itertools.count, lambda: iter(range(99)), lambda: (i * i for i in range(99))])
+def test_each_call_takes_the_next_item_of_an_iterator(start):
+    def make():
+        items = start()
+        return lambda x: x * next(items), lambda step: None
+
+    assert "items" in agree(make, steps=2).trace_reasons[-1]
+
+
+@pytest.mark.parametrize(
+    ("hold", "read"),
+    [
+        (lambda config: types.MappingProxyType(vars(config)), lambda held: held["scale"]),
+        (lambda config: vars(config).values(), sum),
+        (lambda config: collections.UserList([config]), lambda held: held[0].scale),
+        (lambda config: np.array([config]), lambda held: held[0].scale),
+        (lambda config: {config: 0}, lambda held: sum(key.scale for key in held)),
+        (weakref.ref, lambda held: held().scale),
+    ],
+)
+def test_state_is_found_behind_built_in_holders(hold, read):
+    class Settings:
+        def __init__(self):
+            self.scale = 7
+
+    def make():
+        config = Settings()
+        held = hold(config)
+        return lambda x: x * read(held), lambda step: setattr(config, "scale", step)
+
+    agree(make, steps=2)
+
+
+def test_state_outside_ordinary_namespaces_is_guarded(monkeypatch):
+    variable, local, numbers = contextvars.ContextVar("scale", default=1), threading.local(), array.array("i", [1])
+    local.scale = 1.0
+
+    def plain(x):
+        return x * variable.get() * local.scale * numbers[0] * int(os.getenv("TEST_SCALE", "1")) * globals()["SCALE"]
+
+    jitted = sc.jit(plain)
+    for change in (
+        lambda: None,
+        lambda: variable.set(2),
+        lambda: setattr(local, "scale", 3.0),
+        lambda: setattr(local, "scale", 4.0),
+        lambda: numbers.__setitem__(0, 5),
+        lambda: monkeypatch.setenv("TEST_SCALE", "7"),
+        lambda: monkeypatch.setitem(globals(), "SCALE", 11.0),
+    ):
+        change()
+        np.testing.assert_array_equal(jitted(X), plain(X))
+
+
+def test_only_the_picked_elements_of_an_array_are_guarded():
+    table = np.ones((4, 4), np.float32)
+    jitted = sc.jit(lambda x: x * table[0, 0] + table[[1, 2], 0])
+    jitted(X)
+    table[3] = 9
+    jitted(X)
+    assert jitted.trace_count == 1
+    for row in (0, 2):
+        table[row] = 5
+        np.testing.assert_array_equal(jitted(X), X * table[0, 0] + table[[1, 2], 0])

@@ -36,8 +36,9 @@ class Step(NamedTuple):
 class Names(NamedTuple):
     variables: dict[str, Use]  # globals and those of enclosing functions
     attributes: dict[str, Use]
-    paths: list[tuple[str, tuple[Step, ...]]]  # each read of a variable, with the steps after it: self.layers[0]
+    paths: list[tuple[str, tuple[Step, ...]]]  # each read of a variable but by len, with its steps: self.layers[0]
     imports: list[str]
+    strings: set[str]  # its constants, which may be names too
     reflected: set[str | None]  # the variables from which it reads attributes by computed names. None: from any object
 
 
@@ -66,7 +67,9 @@ def names_in(code: CodeType) -> Names:
             uses[name] |= use
             reads[name] += not use
             if op.opname not in _ATTRIBUTES:
-                paths.append((op.argval, _steps(ops, i + 1)))
+                steps = _steps(ops, i + 1)
+                if not all(step.is_attribute for step in steps) or _narrow_use(ops, i + len(steps)) is not Use.LENGTH:
+                    paths.append((op.argval, steps))
             if op.argval in _PROBING and (probed := _probed(ops, i)):
                 uses[True, probed] |= Use.READ | Use.PROBE
             elif op.argval in _PROBING | _REFLECTING:
@@ -75,7 +78,8 @@ def names_in(code: CodeType) -> Names:
     for name in +reads:
         uses[name] |= Use.READ
     variables, attributes = ({name: use for (own, name), use in uses.items() if own == kind} for kind in (False, True))
-    return Names(variables, attributes, paths, imports, reflected)
+    strings = {x for part in _nested(code) for x in part.co_consts if isinstance(x, str)}
+    return Names(variables, attributes, paths, imports, strings, reflected)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

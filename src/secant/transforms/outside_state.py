@@ -83,13 +83,17 @@ class OutsideState:
             key: (container, list(map(original, contents_of(container))), name)
             for key, (container, _, name) in found.containers.items()
         }
-        self._lengths = [(subject, operator.length_hint(subject)) for subject in found.measured.values()]
+        lengths: list[tuple[Callable[[], Any], str]] = [
+            (functools.partial(operator.length_hint, subject), f"The length of a {type(subject).__name__}")
+            for subject in found.measured.values()
+        ]
+        self._readings = [(read, read(), name) for read, name in (*lengths, *found.readings)]
         self._contents: list[Contents] = []  # of the arrays that nothing stands in for
         self.stand_ins: dict[Slot, Any] = {}
         self._watched: set[int] = set()  # the containers of Modules and the like, of which every item counts as read
         self._changes: dict[Slot, Any] = {}  # what the function has rebound, and the value before
         self._unguarded: set[Slot | int] = set()  # slots, and the ids of containers
-        self._is_spent = False  # whether the function has changed what it reads
+        self._is_spent = bool(found.advanced_iterators)  # whether the function has changed what it reads
         self.stores: list[Store] = []
         self.stored: list[Value] = []
 
@@ -257,15 +261,15 @@ class OutsideState:
             is_covered = slot in self._unguarded or id(slot.holder) in self._containers
             if not is_covered and self._found.slots[slot] is not Use.STORE:
                 guards.add_slot(slot, value)
-        for subject, length in self._lengths:
-            self._is_spent |= operator.length_hint(subject) != length
-            test = functools.partial(_has_length, subject, length)
-            guards.add_test(test, f"The length of a {type(subject).__name__}")
+        for read, value, name in self._readings:
+            self._is_spent |= not _still_reads(read, value)
+            guards.add_test(functools.partial(_still_reads, read, value), name)
         for numbers in self._contents:
             self._is_spent |= not numbers.is_current()
             guards.add_test(numbers.is_current, "An array whose numbers the function reads in Python")
         if self._is_spent:
             names = [slot.name for slot in self._changes if self._is_read(slot) and slot.key != "_version"]
+            names += self._found.advanced_iterators
             guards.add_test(bool, f"{names[0] if names else 'A list or an array'}, which the function itself sets,")
 
     def _guard_items(self, container: Any, contents: list[Any], name: str, guards: StateGuards) -> None:
@@ -294,8 +298,8 @@ def _host_view(array: Any) -> np.ndarray | None:
         return None
 
 
-def _has_length(subject: Any, length: int) -> bool:
-    return operator.length_hint(subject) == length
+def _still_reads(read: Callable[[], Any], value: Any) -> bool:
+    return is_same(read(), value)
 
 
 def _traced_value(leaf: Any, staging: Staging) -> Value | None:

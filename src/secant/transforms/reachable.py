@@ -5,11 +5,26 @@ it. So a trainer's step counter, or a dataset that the function never mentions, 
 Libraries are searched only for the functions that they wrap.
 """
 
+import array
 import functools
+import gc
+import io
+import os
 import sys
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
-from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+import threading
+import weakref
+from collections import UserList, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -26,6 +41,8 @@ _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _PICKLING = frozenset({"__getstate__", "__setstate__", "__reduce__"})
 _BOOKKEEPING = _CONSTRUCTORS | _PICKLING | {"__repr__", "__del__", "__annotate_func__"}
 _NAMESPACES = ("SimpleNamespace", "Namespace")  # the library's classes whose attributes are all the user's
+_ADVANCING = frozenset({"next", "__next__", "send", "islice"})
+_VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 
 
 class Reachable:
@@ -33,6 +50,7 @@ class Reachable:
         self.slots: dict[Slot, Use] = {}  # the variables and attributes that are named
         self.containers: dict[int, tuple[Any, Use, str]] = {}  # by id, with their names. All their items count
         self.measured: dict[int, Any] = {}  # objects of which only the length counts
+        self.readings: list[tuple[Callable[[], Any], str]] = []  # of state that is in no slot, with their names
         self.arrays: dict[int, np.ndarray] = {}
         self.foreign_arrays: list[Any] = []  # of other libraries, such as PyTorch
         self.generators: dict[int, Any] = {}  # of Python's and NumPy's random numbers, or those modules themselves
@@ -40,6 +58,8 @@ class Reachable:
 
         self._attributes: dict[str, Use] = defaultdict(lambda: Use.NONE)
         self._is_reflective = False  # whether any code reads attributes by computed names
+        self._names: set[str] = set()  # of all variables, built-ins and attributes in the user's code
+        self._iterators: list[str] = []  # the names of those whose position cannot be seen
         self._members: dict[type, dict[str, Any]] = {}
         self._packages: set[str] = set()  # installed ones that are built on secant, and so count as the user's
         self._objects: list[Any] = []  # all whose attributes may be named
@@ -47,6 +67,11 @@ class Reachable:
         self._pending: list[tuple[Any, Use, str]] = []
         self._add_items(tuple(roots), Use.READ, "an argument")
         self._search()
+
+    @property
+    def advanced_iterators(self) -> list[str]:
+        """The names of those from which the function may take items."""
+        return self._iterators if self._names & _ADVANCING else []
 
     def _search(self) -> None:
         """A method that is found may name more attributes of the objects that were found before it."""
@@ -95,6 +120,8 @@ class Reachable:
             known = self.containers.get(id(container), (None, Use.NONE))[1]
             self.containers[id(container)] = container, use | known, name
         for key, item in items:
+            if use and not issubclass(type(key), ATOMS):
+                self._add(key, use, f"a key of {name}")
             if not issubclass(type(item), ATOMS):
                 path = f"{name}[{key!r:.30}]" if use else ""
                 self._add(item, use, path, Slot(container, key, path) if use else None)
@@ -109,6 +136,13 @@ class Reachable:
                 self._visit_instance(value)
         elif issubclass(kind, np.ndarray):
             self.arrays[id(value)] = value
+            if value.dtype == object:
+                self._add_all(value.flat, name)
+        elif issubclass(kind, _VIEWS):
+            self._add_all(gc.get_referents(value), name)  # the only way to the dict behind it
+        elif read := _reader(value):
+            self.readings.append((read, name))
+            self._add(read(), Use.READ, name)
         elif kind is FunctionType:
             self._visit_function(value)
         elif issubclass(kind, ModuleType):
@@ -128,6 +162,8 @@ class Reachable:
         elif hasattr(kind, "__dlpack__"):
             self.foreign_arrays.append(value)
         else:
+            if hasattr(kind, "__next__") and not issubclass(kind, io.IOBase) and not self._is_users_class(kind):
+                self._iterators.append(name or f"A {kind.__name__}")
             self._visit_instance(value)
 
     def _add_all(self, values: Iterable[Any], name: str) -> None:
@@ -157,6 +193,13 @@ class Reachable:
             return
         self._note_attributes(function.__code__)
         names = names_in(function.__code__)
+        named = {*names.variables, *names.attributes}
+        self._names |= named
+        if named & {"environ", "getenv"}:
+            self._add(os.environ, Use.READ)
+        if "globals" in names.variables:
+            for name in names.strings & function.__globals__.keys():
+                self._add_slot(Slot(function.__globals__, name, name), Use.READ)
         for owner in map(function.__globals__.get, names.reflected):  # type: ignore[arg-type]
             self._is_reflective |= type(owner) is not ModuleType or self._is_users(vars(owner))
         for name, use in names.variables.items():
@@ -203,7 +246,7 @@ class Reachable:
         if (
             not is_users
             and not issubclass(kind, Watched)
-            and (hasattr(kind, "__getattr__") or issubclass(kind, Mapping))
+            and (hasattr(kind, "__getattr__") or issubclass(kind, Mapping | UserList))
         ):
             self._add(namespace, Use.READ, kind.__name__)  # it keeps its entries under names of its own
         elif callable(subject) or any(package_of(base.__module__) == "secant" for base in kind.__mro__):
@@ -211,17 +254,24 @@ class Reachable:
         elif issubclass(kind, functools.cached_property):
             self._add(subject.func, Use.READ)
 
+    def _members_of(self, kind: type) -> dict[str, Any]:
+        if kind not in self._members:
+            self._members[kind] = {name: x for base in reversed(kind.__mro__[:-1]) for name, x in vars(base).items()}
+        return self._members[kind]
+
     def _add_attributes(self, subject: Any, uses: dict[str, Use]) -> None:
         kind = type(subject)
         if issubclass(kind, type):
             namespace, holder, owner = vars(subject), subject, subject.__name__
+        elif issubclass(kind, threading.local):  # each thread has a namespace of its own
+            namespace, holder, owner = vars(subject), subject, kind.__name__
         else:
             namespace = holder = _namespace(subject)
             owner = subject.__name__ if kind is FunctionType or issubclass(kind, ModuleType) else kind.__name__
         is_instance = not issubclass(kind, type | ModuleType | FunctionType)
-        if is_instance and kind not in self._members:
-            self._members[kind] = _class_attributes(kind)
-        shared = self._members[kind] if is_instance else {}
+        shared = self._members_of(kind) if is_instance else {}
+        inherited = self._members_of(subject) if issubclass(kind, type) else shared
+        may_be_patched = not issubclass(kind, Watched) and (not is_instance or self._is_users_class(kind))
         if is_instance and kind.__name__ not in _NAMESPACES and not self._is_users_class(kind):
             if package_of(kind.__module__) == "secant":  # the user's private names are not secant's
                 uses = {name: use for name, use in uses.items() if not name.startswith("_")}
@@ -236,7 +286,8 @@ class Reachable:
                 if isinstance(member.fget, FunctionType) and package_of(member.fget.__module__) != "secant":
                     self._note_attributes(member.fget.__code__)  # a library's property reads attributes too
             elif namespace is not None:
-                may_appear = use & (Use.STORE | Use.PROBE) or (member is not MISSING and not callable(member))
+                may_be_shadowed = name in inherited and (may_be_patched or not callable(inherited[name]))
+                may_appear = use & (Use.STORE | Use.PROBE) or may_be_shadowed
                 if name in namespace or (may_appear and kind is not FunctionType):
                     self._add_slot(Slot(holder, name, f"{owner}.{name}"), use)
 
@@ -250,8 +301,14 @@ def _namespace(subject: Any) -> Any:
     return namespace if isinstance(namespace, dict) else None
 
 
-def _class_attributes(kind: type) -> dict[str, Any]:
-    return {name: member for base in reversed(kind.__mro__[:-1]) for name, member in vars(base).items()}
+def _reader(holder: Any) -> Callable[[], Any] | None:
+    """What gives the contents of a built-in holder that has neither attributes nor items to guard."""
+    kind = type(holder)
+    if kind is ContextVar:
+        return functools.partial(holder.get, MISSING)
+    if kind in (bytearray, array.array):
+        return functools.partial(bytes, holder)
+    return holder if kind is weakref.ref else None
 
 
 def _is_generator(kind: type) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,7 +50,7 @@ class Slot:
         elif isinstance(holder, dict | list):
             holder[key] = value
         else:
-            base = type if isinstance(holder, type) else object
+            base: Any = next(kind for kind in (type, threading.local, object) if isinstance(holder, kind))
             base.__delattr__(holder, key) if value is MISSING else base.__setattr__(holder, key, value)
 
 

@@ -4,6 +4,7 @@ A stand-in that reaches an op becomes an input of the program. If Python itself 
 real ones and notes that, so that the program is guarded on them. To other threads it acts as the value itself.
 """
 
+import copy
 import operator
 from collections.abc import Callable
 from typing import Any, Self
@@ -19,6 +20,8 @@ from secant.core.tracing import this_thread
 from secant.core.value import Value, from_host
 from secant.ops.conversion import Proxy, TracedScalar, value_of
 from secant.tensor import Tensor
+
+MOST_PARTS = 64  # of one array that are guarded one by one, since each costs a Python call
 
 
 class Contents:
@@ -37,6 +40,20 @@ class Contents:
     def as_array(self) -> np.ndarray:
         shape, dtype = self._layout
         return np.frombuffer(self._bytes, dtype).reshape(shape)
+
+
+class Selection(Contents):
+    """The numbers that an index picked from an array, where NumPy gives no view of them."""
+
+    def __init__(self, source: np.ndarray, key: Any) -> None:
+        self._source, self._shape, self._key = source, source.shape, copy.deepcopy(key)
+        super().__init__(np.asarray(source[key]))
+
+    def is_current(self) -> bool:
+        if self._source.shape != self._shape:
+            return False
+        self._array = np.asarray(self._source[self._key])
+        return super().is_current()
 
 
 class ArrayStandIn(Proxy):
@@ -85,9 +102,14 @@ class ArrayStandIn(Proxy):
 
     def __getitem__(self, key: Any) -> Any:
         """A few rows of a large array are all that has to be guarded."""
-        part = self.original[_read_all(key)]
-        if self.cell is None and isinstance(part, np.ndarray) and np.may_share_memory(part, self.original):
+        key = _read_all(key)
+        part = self.original[key]
+        if self.cell is not None or self.whole or len(self.reads) >= MOST_PARTS:
+            self._read()
+        elif isinstance(part, np.ndarray) and np.may_share_memory(part, self.original):
             self.reads.append(Contents(part))
+        elif self.dtype in dtypes.ALL and _is_plain(key):
+            self.reads.append(Selection(self.original, key))
         else:
             self._read()
         return part
@@ -101,6 +123,15 @@ class ArrayStandIn(Proxy):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         return function(*_read_all(arguments), **_read_all(options))
+
+
+def _is_plain(key: Any) -> bool:
+    """Whether an index holds nothing traced, and so can be used again once the trace is over."""
+    if type(key) is slice:
+        key = key.start, key.stop, key.step
+    if type(key) in (tuple, list):
+        return all(map(_is_plain, key))
+    return key is None or key is ... or issubclass(type(key), int | np.integer | np.ndarray)
 
 
 def _read_all(tree: Any) -> Any:
