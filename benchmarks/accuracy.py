@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from secant.backends.cpu.targets import runnable_targets
+from secant.backends.llvm.targets import runnable_targets
 from tests.compiler.scalar_kernels import in_float64, run, ulps
 from tests.special.cases import CASES, arguments_and_answers, worst_error
 

@@ -37,7 +37,7 @@ def read_inputs(path: Path) -> Arrays:
         return marked or dict(arrays)
 
 
-def steady(model: Any) -> Callable[[Arrays], dict[str, Any]]:
+def invariant(model: Any) -> Callable[[Arrays], dict[str, Any]]:
     """The model as a function that puts its buffers back after each call, so that a stateful one repeats itself."""
     buffers = [weight for weight in model.named_weights().values() if isinstance(weight, sc.nn.Buffer)]
     before = [np.array(buffer) for buffer in buffers]
@@ -124,7 +124,7 @@ def main() -> int:
     if arguments.lora:
         sc.nn.lora(model, rank=4)
     ends = [model.logits.get(name, name) for name in model.outputs]  # a softmax that is sure has hardly any gradient
-    call = steady(model.cut(outputs=ends).train(arguments.train))
+    call = invariant(model.cut(outputs=ends).train(arguments.train))
     loss = halving(call, inputs)
     value, found = sc.value_and_grad(loss)(model)
     first, gradients = float(value), {name: np.asarray(gradient) for name, gradient in found.items()}

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from secant.backends.cpu.builder import Module, Variable
-from secant.backends.cpu.linker import Library
-from secant.backends.cpu.targets import current_target
+from secant.backends.cpu.runtime.linker import Library
+from secant.backends.llvm.builder import Module, Variable
+from secant.backends.llvm.targets import current_target
 from secant.base.dtypes import float32
 
 CHAINS = 12  # independent sums, enough to hide the latency of each

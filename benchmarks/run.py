@@ -28,7 +28,7 @@ from measure import THREADS, EngineError
 from workloads import MAIN, OTHERS, Workload
 
 import secant as sc
-from secant.backends.cpu.targets import current_target
+from secant.backends.llvm.targets import current_target
 
 PACKAGES = ("numpy", "torch", "jax", "onnxruntime", "openvino", "llvmlite")
 

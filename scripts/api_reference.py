@@ -18,7 +18,7 @@ import numpy as np
 import secant as sc
 from secant.base.config import Config
 from secant.interop import Model
-from secant.ops.definition import foreign_names
+from secant.ops._support.definition import foreign_names
 from secant.tensor import functions
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"

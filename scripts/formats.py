@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from secant.cli.counterparts import RESOLVED, loadable_ops
-from secant.interop.table import LEARNING, OUTPUT_COUNT, ForeignOp, table_of
+from secant.interop.graph.op_table import LEARNING, OUTPUT_COUNT, ForeignOp, table_of
 
 FOLDER = Path(__file__).parents[1] / "docs" / "formats"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import secant as sc
-from secant.ops.definition import foreign_names
+from secant.ops._support.definition import foreign_names
 
 PAGE = Path(__file__).parents[1] / "docs" / "tensorflowjs.md"
 

@@ -6,12 +6,12 @@ from secant.base.sizes import product
 from secant.composites import activations, incomplete_gamma
 from secant.composites import special as composite
 from secant.core.primitive import Primitive
-from secant.ops.arguments import Axes, as_axes
-from secant.ops.conversion import TensorLike, deliver, promoted
-from secant.ops.definition import op
+from secant.ops._support.arguments import Axes, as_axes
+from secant.ops._support.conversion import TensorLike, deliver, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.families import unary
 from secant.ops.elementwise import erf
 from secant.ops.elementwise import sigmoid as expit
-from secant.ops.families import unary
 from secant.ops.reductions import logsumexp
 from secant.primitives import special as primitive
 from secant.primitives.movement import inverse, permuted

@@ -30,18 +30,18 @@ def evaluate(expression, a, b):
 
 
 def admits(scope, values):
-    return matcher([scope.free_sizes], scope).bound()([values]) == values
+    return matcher([scope.dynamic_dims], scope).bound()([values]) == values
 
 
-def free_sizes(*hints):
+def dynamic_dims(*hints):
     scope = Scope()
-    return scope, *(scope.free_size(name, hint) for name, hint in zip("ab", hints))
+    return scope, *(scope.dynamic_dim(name, hint) for name, hint in zip("ab", hints))
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(expressions, sizes, sizes)
 def test_symbolic_arithmetic_is_integer_arithmetic_at_every_size(expression, traced, later):
-    scope, a, b = free_sizes(*traced)
+    scope, a, b = dynamic_dims(*traced)
     assert scope.assign(later)(evaluate(expression, a, b)) == evaluate(expression, *later)
     assert not scope.guards
 
@@ -49,14 +49,14 @@ def test_symbolic_arithmetic_is_integer_arithmetic_at_every_size(expression, tra
 @settings(derandomize=True, max_examples=400, deadline=None)
 @given(expressions, st.sampled_from([operator.eq, operator.ne, operator.lt, operator.ge, operator.gt]), sizes, sizes)
 def test_guards_admit_exactly_the_sizes_that_give_the_same_answer(expression, relation, traced, later):
-    scope, a, b = free_sizes(*traced)
+    scope, a, b = dynamic_dims(*traced)
     answer = relation(evaluate(expression, a, b), 3)
     assert answer == relation(evaluate(expression, *traced), 3)
     assert admits(scope, later) == (answer == relation(evaluate(expression, *later), 3))
 
 
 def test_equal_expressions_have_one_spelling():
-    _, a, b = free_sizes(64, 48)
+    _, a, b = dynamic_dims(64, 48)
     assert (a + 1) // 2 // 2 is (a + 1) // 4
     assert (2 * a + 2) // 2 is a + 1
     assert exact_quotient((a + 1) * b * 6, 2 * (a + 1)) is 3 * b
@@ -64,7 +64,7 @@ def test_equal_expressions_have_one_spelling():
 
 
 def test_same_never_guards_but_learns_from_guards():
-    scope, a, b = free_sizes(5, 5)
+    scope, a, b = dynamic_dims(5, 5)
     assert not same(a, b) and not scope.guards
     assert must_equal(a, b) and same(b, a)
     assert admits(scope, (7, 7)) and not admits(scope, (7, 8))
@@ -72,7 +72,7 @@ def test_same_never_guards_but_learns_from_guards():
 
 @pytest.mark.parametrize("read", [int, float, hash, range, lambda n: n in {5}, lambda n: n**0.5, lambda n: n / 2])
 def test_python_that_needs_the_number_fixes_it(read):
-    scope, a = free_sizes(5)
+    scope, a = dynamic_dims(5)
     assert read(a) == read(5)
     assert admits(scope, (5,)) and not admits(scope, (6,))
 
@@ -84,7 +84,7 @@ def test_what_works_on_a_fixed_size_works_once_it_is_free(read):
 
 
 def test_a_size_cannot_be_read_after_its_trace():
-    scope, a = free_sizes(5)
+    scope, a = dynamic_dims(5)
     scope.is_open = False
     with pytest.raises(sc.TraceError, match="trace that has ended"):
         int(a)

@@ -18,7 +18,7 @@ import typer.main
 import secant as sc
 from secant.cli import benchmark, converting, counterparts, lookup, main
 from secant.cli.app import app
-from secant.ops.definition import foreign_names
+from secant.ops._support.definition import foreign_names
 from tests.interop import test_tfjs_graph as tf
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
 from tests.interop.keras import test_keras_files as keras

@@ -8,10 +8,10 @@ import math
 import ml_dtypes
 import numpy as np
 
-from secant.backends.cpu import render
-from secant.backends.cpu.builder import Module
-from secant.backends.cpu.linker import Library
-from secant.backends.cpu.targets import runnable_targets
+from secant.backends.cpu.runtime.linker import Library
+from secant.backends.llvm import scalar_renderer
+from secant.backends.llvm.builder import Module
+from secant.backends.llvm.targets import runnable_targets
 from secant.base.dtypes import COMPLEX, INTEGERS, bool_, real_part
 
 # The host covers the widest set that it can run.
@@ -23,7 +23,9 @@ def add_map(module, symbol, name, dtypes, lanes, **params):
     fn = module.function(symbol, ["i64", "ptr", *["ptr"] * len(dtypes)])
     count, out, *operands = fn.parameters
     with fn.loop(0, count, lanes) as i:
-        result = render.apply(name, [(x.to(dtype) + i).load(lanes) for x, dtype in zip(operands, dtypes)], **params)
+        result = scalar_renderer.apply(
+            name, [(x.to(dtype) + i).load(lanes) for x, dtype in zip(operands, dtypes)], **params
+        )
         (out.to(result.dtype) + i).store(result)
     return result.dtype
 
@@ -36,7 +38,7 @@ def _compiled(name, dtypes, target, lanes, replacements, **params):
 
 def run(name, *arrays, target="host", lanes=4, **params):
     dtypes = tuple(array.dtype for array in arrays)
-    dtype, library = _compiled(name, dtypes, target, lanes, tuple(render.REPLACEMENTS), **params)
+    dtype, library = _compiled(name, dtypes, target, lanes, tuple(scalar_renderer.REPLACEMENTS), **params)
     count = len(arrays[0])
     padded = [np.concatenate([array, np.zeros(-count % lanes, array.dtype)]) for array in arrays]
     out = np.empty(len(padded[0]), dtype)

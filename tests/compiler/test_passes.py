@@ -5,7 +5,7 @@ import numpy as np
 import secant as sc
 from secant import nn
 from secant.backends.cpu.program import Program
-from secant.backends.cpu.targets import current_target
+from secant.backends.llvm.targets import current_target
 
 
 def compiled(function, *shapes):

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from secant.backends.cpu import render
+from secant.backends.llvm import scalar_renderer
 from secant.base.dtypes import bfloat16, float16, float32, float64
 from tests.compiler.scalar_kernels import TARGETS, assert_none, assert_same, in_float64, run, samples, ulps
 
@@ -94,7 +94,7 @@ def test_logaddexp_is_close(dtype):
 
 
 def test_portable_forms_need_no_replacement(monkeypatch):
-    monkeypatch.setattr(render, "REPLACEMENTS", {})
+    monkeypatch.setattr(scalar_renderer, "REPLACEMENTS", {})
     for name in ("sin", "cos", "tan", "pow", "atan2"):
         assert_within(BOUNDS[name], name, *operands_of(name, float32, 50_000))
     assert_within(BOUNDS["tan"], "tan", (np.arange(1, 90_000) * (math.pi / 2)).astype(np.float32))

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from secant.backends.cpu.builder import Module
-from secant.backends.cpu.linker import compile_ir
-from secant.backends.cpu.targets import INSTRUCTION_SETS
+from secant.backends.cpu.runtime.linker import compile_ir
+from secant.backends.llvm.builder import Module
+from secant.backends.llvm.targets import INSTRUCTION_SETS
 from secant.base.dtypes import (
     ALL,
     bfloat16,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.backends.cpu.optimization import optimize
+from secant.backends.cpu.passes.optimize import optimize
 from secant.transforms.jit import Jitted
 
 UNITS = 5
@@ -102,9 +102,9 @@ def test_a_product_over_far_more_rows_than_the_sequence_has_stays_in_the_loop():
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
 
 
-def test_free_sizes_give_the_same_bits():
+def test_dynamic_dims_give_the_same_bits():
     arrays, function = arrays_of((UNITS, 2 * UNITS), (7, 3, UNITS)), gradient_of(gated)
-    free = Jitted(function, free_sizes=lambda _: [[None, None], ["steps", "batch", None]])
+    free = Jitted(function, dynamic_dims=lambda _: [[None, None], ["steps", "batch", None]])
     np.testing.assert_array_equal(free(*arrays), sc.jit(function)(*arrays))
 
 

@@ -95,7 +95,7 @@ def test_a_replacement_cannot_use_what_it_replaces(device):
         sc.exp(sc.ones(2, device=device))
 
 
-def test_replacements_take_free_sizes_in_loops_and_under_grad():
+def test_replacements_take_dynamic_dims_in_loops_and_under_grad():
     def f(x):
         return sc.scan(lambda carry, _: (sc.nn.softmax(sc.exp(carry)), None), x, None, length=2)[0][0]
 

@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 import secant as sc
-from secant.interop import wire
-from secant.interop.files import ModelFile
+from secant.interop.io import protobuf
+from secant.interop.io.files import ModelFile
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
 
 X = floats(2, 3)
@@ -210,5 +210,5 @@ def test_a_large_constant_is_not_parsed_by_protobuf(tmp_path):
     weight = floats(300, 300)
     nodes = [node("Constant", "", "w", value=onnx.numpy_helper.from_array(weight)), node("Mul", "x,w")]
     path = save(build(nodes, {"x": floats(300)}), tmp_path)
-    assert wire.parse(onnx.ModelProto(), ModelFile(path, "model")).ByteSize() < 1000
+    assert protobuf.parse(onnx.ModelProto(), ModelFile(path, "model")).ByteSize() < 1000
     np.testing.assert_array_equal(sc.load(path).parameters()["w"], weight)

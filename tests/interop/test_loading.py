@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import secant as sc
+from secant.interop.io.detection import Format
 from secant.interop.loading import READERS, read
-from secant.interop.recognition import Format
 from tests.interop.building import assert_close, build, floats, node
 
 X = floats(2, 3)

@@ -41,7 +41,7 @@ def test_its_parameters_are_those_that_were_trained(model):
     assert len(queries) == 12 and any(weight is model.parameters()["onnx::MatMul_787"] for weight in queries)
 
 
-def test_inner_values_have_free_sizes(model):
+def test_inner_values_have_dynamic_dims(model):
     scores = model.values["/encoder/layer.0/attention/self/Softmax_output_0"]
     assert scores == sc.Spec(("batch_size", 12, "sequence_length", "sequence_length"))
 

@@ -7,8 +7,8 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 
 import secant as sc
-from secant.interop.onnx.narrow import NARROW
-from secant.interop.onnx.ops.blocks import FORMATS
+from secant.interop.formats.onnx.narrow import NARROW
+from secant.interop.formats.onnx.ops.blocks import FORMATS
 from tests.interop.building import assert_matches, build, floats, node, onnxruntime_session, save
 
 

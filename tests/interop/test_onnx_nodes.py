@@ -9,7 +9,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import secant as sc
-from secant.interop.onnx.ops import TABLE
+from secant.interop.formats.onnx.ops import TABLE
 from tests.interop import test_onnx_fused, test_onnx_ops
 from tests.interop.building import save
 

@@ -10,8 +10,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import secant as sc
-from secant.interop.onnx.ops import TABLE
-from secant.interop.source import SourceNode
+from secant.interop.formats.onnx.ops import TABLE
+from secant.interop.graph.source import SourceNode
 from tests.devices import DEVICES
 from tests.interop.building import (
     assert_close,

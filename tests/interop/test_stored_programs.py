@@ -13,7 +13,7 @@ import pytest
 import secant as sc
 from secant.backends.cpu import backend
 from secant.base import disk_cache
-from secant.interop.interpreter import Runner
+from secant.interop.runtime.interpreter import Runner
 from tests.interop.building import assert_close, build, floats, ints, node, onnxruntime_session, save
 
 LAYERS = 12
@@ -134,7 +134,7 @@ def test_a_new_process_reads_the_cache_unless_secants_source_has_changed(path, t
     copy = shutil.copytree(Path(sc.__file__).parent, tmp_path / "copy/secant")
     program = f"""
         import sys, numpy as np, secant as sc
-        from secant.interop.interpreter import Runner
+        from secant.interop.runtime.interpreter import Runner
         traced, trace = [], Runner._trace
         Runner._trace = lambda *arguments: traced.append(1) or trace(*arguments)
         print(sc.load({str(path)!r})(ids=np.arange(5))["y"].sum().item(), len(traced), "onnx" in sys.modules)

@@ -12,8 +12,8 @@ import pytest
 
 import secant as sc
 from secant.base.errors import ArgumentError, MissingFileError, ModelError
-from secant.interop.tensorflow.ops import TABLE
-from secant.interop.tensorflow.ports import PORTS
+from secant.interop.formats.tensorflow.ops import TABLE
+from secant.interop.formats.tensorflow.ports import PORTS
 
 FOLDER = Path(__file__).parent / "tensorflow_models"
 CASES = json.loads((FOLDER / "cases.json").read_text())

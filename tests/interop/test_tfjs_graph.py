@@ -11,8 +11,8 @@ import pytest
 
 import secant as sc
 from secant.base.errors import MissingFileError, ModelError, UnsupportedError
-from secant.interop.files import ModelFile
-from secant.interop.tfjs.weights import read_weights
+from secant.interop.formats.tfjs.weights import read_weights
+from secant.interop.io.files import ModelFile
 
 FLOAT, X = {"type": "DT_FLOAT"}, np.array([[1, 2]], np.float32)
 W = np.array([[-1, 0.5], [2, 0]], np.float32)
@@ -171,7 +171,7 @@ def test_a_graph_that_cannot_be_right_is_refused(nodes, functions, cause, tmp_pa
 
 
 def test_calls_that_multiply_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("secant.interop.tensorflow.functions.MOST_NODES", 1000)
+    monkeypatch.setattr("secant.interop.formats.tensorflow.functions.MOST_NODES", 1000)
     doubling = [function(f"f{n}", call("p", f"f{n + 1}", "a"), call("q", f"f{n + 1}", "p:output:0")) for n in range(40)]
     functions = [*doubling, function("f40", node("n", "Neg", "a"))]
     with pytest.raises(ModelError, match="expand to more than"):

@@ -210,8 +210,8 @@ def test_an_onnx_input_with_a_default_can_be_passed(tmp_path):
 
 
 def test_a_variable_that_the_graph_assigns_is_a_buffer():
-    from secant.interop.model import Model
-    from secant.interop.source import SourceGraph, SourceNode
+    from secant.interop.graph.source import SourceGraph, SourceNode
+    from secant.interop.model.model import Model
 
     nodes = [("read", "ReadVariableOp", "state"), ("sum", "AddV2", "x,read"), ("y", "AssignVariableOp", "state,sum")]
     nodes = tuple(SourceNode(name, op, 1, tuple(inputs.split(",")), (name,), {}) for name, op, inputs in nodes)

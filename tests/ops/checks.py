@@ -106,7 +106,7 @@ def check_derivatives(sample, dtype, device, compiled):
         slope, gradient = sc.value_and_grad(reverse, argnums=range(len(points)))(*points)
         return *sc.jvp(forward, points, direction), slope, _paired(sc, gradient, direction)
 
-    def with_free_sizes(*tensors):
+    def with_dynamic_dims(*tensors):
         # The direction and the weights come flat and fixed, and are cut to the symbolic shapes.
         arguments, flat = tensors[: len(arrays)], iter(tensors[len(arrays) :])
         shapes = [arguments[i].shape for i in moving]
@@ -119,7 +119,7 @@ def check_derivatives(sample, dtype, device, compiled):
 
     if compiled:
         flat = [np.ravel(array) for array in (*direction, *weights)]
-        found = Jitted(with_free_sizes, free_sizes=sample.free_sizes)(*on_device(arrays), *on_device(flat))
+        found = Jitted(with_dynamic_dims, dynamic_dims=sample.dynamic_dims)(*on_device(arrays), *on_device(flat))
     else:
         found = derivatives(*map(on_device, (arrays, direction, weights)))
     forward_slopes, forward_bends, reverse_slope, reverse_bend = found

@@ -58,7 +58,7 @@ class Sample:
         rng = np.random.default_rng(zlib.crc32(self.op.encode()) + seed)
         return [argument.draw(rng, sizes, dtype) for argument in self.arguments]
 
-    def free_sizes(self, shapes):
+    def dynamic_dims(self, shapes):
         """For `Jitted`: every letter is free. Arguments after the sample's own are left to it."""
         named = [[None if letter.isdigit() else letter for letter in argument.shape] for argument in self.arguments]
         return named + [[None] * len(shape) for shape in shapes[len(named) :]]

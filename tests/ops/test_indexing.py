@@ -43,7 +43,7 @@ def test_any_index_means_what_it_does_in_numpy(shape, key):
 def test_a_slice_traced_at_one_size_is_right_at_every_other(step):
     for start, stop in itertools.product([None, -4, -1, 0, 2, 5, 2**63], repeat=2):
         part = slice(start, stop, step)
-        function = Jitted(lambda x, part=part: x[part], free_sizes=lambda shapes: [["n"]])
+        function = Jitted(lambda x, part=part: x[part], dynamic_dims=lambda shapes: [["n"]])
         for size in (9, 5, 2, 12, 4, 3, 6, 1, 0):
             assert function(sc.arange(size, device="reference")).tolist() == list(range(size))[part]
 

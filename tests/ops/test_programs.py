@@ -88,7 +88,7 @@ def test_chains_of_ops(seed):
         return values[-2:]
 
     function = with_gradient(chain)
-    compiled = Jitted(function, free_sizes=lambda shapes: ["abc", "bca"] if seed % 2 else [[None] * 3] * 2)
+    compiled = Jitted(function, dynamic_dims=lambda shapes: ["abc", "bca"] if seed % 2 else [[None] * 3] * 2)
     dtype, tolerance = (np.float32, 2e-4) if seed % 4 < 2 else (np.float64, 1e-11)
     for a, b, c in [(3, 4, 5), (9, 3, 18)]:
         arrays = [rng.standard_normal(shape).astype(dtype) for shape in [(a, b, c), (b, c, a)]]

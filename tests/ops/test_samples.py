@@ -57,7 +57,7 @@ def test_values_compiled(sample, dtype, device):
 
 @over(lambda sample: sample.dtypes[:1])
 def test_one_trace_serves_other_sizes(sample, dtype, device):
-    function = Jitted(on_secant(sample), free_sizes=sample.free_sizes)
+    function = Jitted(on_secant(sample), dynamic_dims=sample.dynamic_dims)
     for sizes in (SIZES, OTHER_SIZES):
         check_values(sample, function, sample.draw(dtype, sizes), dtype, device)
     assert function.trace_count == sample.traces
@@ -89,7 +89,7 @@ def test_derivatives_op_by_op(sample, dtype):
 
 
 @over(differentiable_dtypes)
-def test_derivatives_compiled_with_free_sizes(sample, dtype, device):
+def test_derivatives_compiled_with_dynamic_dims(sample, dtype, device):
     check_derivatives(sample, dtype, device, compiled=True)
 
 
@@ -106,7 +106,7 @@ def test_gradients_in_float32_on_webgpu(sample, dtype):
 
     arrays = sample.draw(dtype)
     if moving := [i for i, array in enumerate(arrays) if is_inexact(array)]:
-        found = Jitted(gradients, free_sizes=sample.free_sizes)(*(sc.asarray(x, device="webgpu") for x in arrays))
+        found = Jitted(gradients, dynamic_dims=sample.dynamic_dims)(*(sc.asarray(x, device="webgpu") for x in arrays))
         expected = gradients(*(sc.asarray(widest(x), device="reference") for x in arrays))
         for actual, wanted in zip(found, expected, strict=True):
             assert_close(actual, wanted, 1e-4)

@@ -99,7 +99,7 @@ def test_every_way_of_running_gives_the_same_numbers(name, parameters, law):
         return np.concatenate([np.ravel(x) for x in results])
 
     def compiled(function):
-        return Jitted(function, free_sizes=lambda shapes: [["a", "b"]])
+        return Jitted(function, dynamic_dims=lambda shapes: [["a", "b"]])
 
     eager, reference = drawn("cpu", lambda f: f), drawn("reference", lambda f: f)
     folded = 1e-6 * (name == "truncated_normal")  # jit works out ndtr of constant bounds while it traces, in float64
@@ -275,7 +275,7 @@ def test_picks_need_one_trace_for_all_sizes(rng, device):
             sc.nn.dropout(x, generator=rng),
         ]
 
-    compiled = Jitted(picks, free_sizes=lambda shapes: [["a", "b"]])
+    compiled = Jitted(picks, dynamic_dims=lambda shapes: [["a", "b"]])
     for shape in [(3, 7), (9, 4)]:
         x, results = sc.arange(1.0, math.prod(shape) + 1, device=device).reshape(shape), []
         for function in (picks, compiled):

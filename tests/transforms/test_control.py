@@ -10,7 +10,7 @@ import scipy.optimize
 
 import secant as sc
 from secant.backends.cpu.program import Program
-from secant.backends.cpu.targets import current_target
+from secant.backends.llvm.targets import current_target
 from secant.base.trees import flatten
 from secant.transforms.jit import Jitted
 
@@ -130,7 +130,7 @@ def expected(program, name, *arguments):
 def test_control_flow_is_pythons_under_every_transform(program, name, device):
     function = TRANSFORMS[name](lambda x, w: program(sc, x, w))
     assert_same(function(*inputs(device)), expected(program, name, *inputs(device)))
-    compiled = Jitted(function, free_sizes=lambda _: [["n", None], [None, None]])
+    compiled = Jitted(function, dynamic_dims=lambda _: [["n", None], [None, None]])
     for rows in (4, 5, 7):
         assert_same(compiled(*inputs(device, rows)), expected(program, name, *inputs(device, rows)))
     assert compiled.trace_count == 1

@@ -279,7 +279,7 @@ def test_a_result_that_hides_tensors_is_an_error():
         sc.jit(lambda x: types.SimpleNamespace(y=x * 2))(1.0)
 
 
-def test_text_and_division_by_zero_with_a_free_size():
+def test_text_and_division_by_zero_with_a_dynamic_dim():
     f = sc.jit(lambda x: (f"{x.shape[0]:02d}", str(x.shape[0])))
     assert [f(np.zeros(n)) for n in (2, 3, 4)] == [("02", "2"), ("03", "3"), ("04", "4")]
     g = sc.jit(lambda x: sc.asarray(x.shape[0]) // 0)
@@ -330,12 +330,12 @@ def test_a_whole_sum_has_the_same_bits_whether_or_not_its_size_is_free():
         assert fixed(x).item() == free(x).item()
 
 
-def test_a_free_size_that_comes_out_as_one_still_broadcasts():
+def test_a_dynamic_dim_that_comes_out_as_one_still_broadcasts():
     def function(x):
         pooled = sc.nn.avg_pool1d(sc.nn.conv1d(x, sc.ones((2, 2, 3)), stride=4), 2)
         return pooled.mean(axis=2, keepdims=True) * x + pooled
 
-    free = Jitted(function, free_sizes=lambda _: [[None, None, "n"]])
+    free = Jitted(function, dynamic_dims=lambda _: [[None, None, "n"]])
     for n in (7, 9, 14):
         x = sc.arange(2.0 * n).reshape(1, 2, n)
         np.testing.assert_allclose(free(x), function(x), rtol=1e-6)

@@ -12,7 +12,7 @@ def test_a_graph_can_be_printed_called_and_differentiated():
         assert gradient(sc.zeros(3)).tolist() == [1, 1, 1]
 
 
-def test_a_free_size_serves_every_size_inside_jit_too():
+def test_a_dynamic_dim_serves_every_size_inside_jit_too():
     graph = sc.trace(lambda x, y: (x * y).mean(axis=0), sc.Spec(("n", 2)), sc.Spec(("n", 1)))
     outer = sc.jit(lambda x: graph(x, x[:, :1]) + 1)
     for n in (2, 3, 5, 8):

@@ -78,13 +78,13 @@ class Scope:
         self.guards = {(id(guard.size), guard.relation): guard for guard in state["guards"]}
         self._quotients = {structural_key(x.quotient_of): i for i, x in enumerate(self.atoms) if x.quotient_of}
 
-    def free_size(self, name: str, hint: int) -> Size:
+    def dynamic_dim(self, name: str, hint: int) -> Size:
         """A new free size. All of them are made before any arithmetic, and in the order that `assign` takes."""
         self.atoms.append(Atom(name, hint, least=2))
         return self.polynomial({(len(self.atoms) - 1,): 1})
 
     @property
-    def free_sizes(self) -> tuple[Size, ...]:
+    def dynamic_dims(self) -> tuple[Size, ...]:
         return tuple(self.polynomial({(i,): 1}) for i, atom in enumerate(self.atoms) if not atom.parts)
 
     def assign(self, values: Sequence[Size]) -> Callable[[Size], Any]:

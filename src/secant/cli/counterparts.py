@@ -1,7 +1,7 @@
 """How secant's functions and other formats' ops correspond, beyond what their registries say."""
 
-from secant.interop.table import table_of
-from secant.ops.definition import foreign_names
+from secant.interop.graph.op_table import table_of
+from secant.ops._support.definition import foreign_names
 
 # Functions that register no foreign name, since its arguments or layout differ -> the nearest in ONNX and TensorFlow
 NEAREST = {

@@ -6,8 +6,8 @@ import numpy as np
 
 from secant.base.errors import UnsupportedError
 from secant.cli.terminal import described, printable, type_text
-from secant.debug.picture import Box, Picture, picture_of
-from secant.interop.source import SourceGraph
+from secant.debug.graph_image import Box, Picture, picture_of
+from secant.interop.graph.source import SourceGraph
 from secant.transforms.spec import Spec
 
 MOST_NODES = 20_000

@@ -7,7 +7,7 @@ import numpy as np
 
 from secant.base import dtypes
 from secant.base.errors import ArgumentError
-from secant.interop.source import Contained
+from secant.interop.graph.source import Contained
 from secant.transforms.spec import Spec
 
 INNER_SIZE = 64  # for a free length, height or width. Most networks can halve it five times
@@ -19,7 +19,7 @@ def completed(
     specs: Mapping[str, Spec], given: Mapping[str, np.ndarray], chosen: dict[str, int]
 ) -> tuple[dict[str, np.ndarray], dict[str, int]]:
     """Every input, and the value of each free size."""
-    free = _free_sizes(specs, given, chosen)
+    free = _dynamic_dims(specs, given, chosen)
     return {**given, **{name: _made_up(name, spec, free) for name, spec in specs.items() if name not in given}}, free
 
 
@@ -41,7 +41,7 @@ def _parsed_size(argument: str) -> tuple[str, int]:
     return name, int(size)
 
 
-def _free_sizes(specs: Mapping[str, Spec], given: Mapping[str, np.ndarray], chosen: dict[str, int]) -> dict[str, int]:
+def _dynamic_dims(specs: Mapping[str, Spec], given: Mapping[str, np.ndarray], chosen: dict[str, int]) -> dict[str, int]:
     """Each free size: as a real input has it, or as it was chosen, or else 1 if it leads a shape, as a batch does."""
     shapes = [spec.shape for spec in specs.values() if spec.shape]
     leading = {shape[0] for shape in shapes}

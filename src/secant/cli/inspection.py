@@ -14,12 +14,12 @@ from secant.cli import terminal
 from secant.cli.arrays import check_target
 from secant.cli.drawing import draw
 from secant.cli.terminal import Report, described, print_section, type_text
-from secant.interop import analysis
+from secant.interop.graph import analysis
+from secant.interop.graph.op_table import table_of
+from secant.interop.graph.softmax_outputs import logits_of_outputs
+from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.interop.loading import read
-from secant.interop.softmaxes import logits_of_outputs
-from secant.interop.source import SourceGraph, SourceNode
-from secant.interop.specs import infer_specs
-from secant.interop.table import table_of
+from secant.interop.runtime.shape_inference import infer_specs
 from secant.nn.provenance import Reason, labelled
 from secant.transforms.spec import Spec
 

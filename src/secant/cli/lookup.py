@@ -15,7 +15,7 @@ from secant.core.graph import Graph
 from secant.core.primitive import Primitive
 from secant.core.registry import backends
 from secant.extend.devices import has_kernel
-from secant.ops.definition import foreign_names
+from secant.ops._support.definition import foreign_names
 from secant.tensor import functions
 
 TITLES = {"onnx": "ONNX", "tensorflow": "TensorFlow"}

@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from secant.base.trees import map_leaves
-from secant.interop.source import Contained
+from secant.interop.graph.source import Contained
 from secant.transforms.spec import Spec
 
 Report: TypeAlias = dict[str, Any]  # what --json prints

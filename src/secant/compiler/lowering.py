@@ -25,27 +25,27 @@ class BaseLowering(ABC):
         self.constants: dict[Buffer, np.ndarray] = {}
         self.rewritten: set[Any] = set()  # buffers that hold different values at different times
         self.views: dict[Var, View] = {}
-        self.steady: set[Var] = set()  # the values that follow from weights and constants alone
+        self.invariant: set[Var] = set()  # the values that follow from weights and constants alone
         self._places: dict[Var, View] = {}  # values that share the memory of a concat or a pad
         self._readers: dict[Var, list[tuple[Var, float]]] = {}  # of a value's memory: through which view, and when
         self._disposable: set[Var] = set()  # values with memory of their own that nothing outside needs
         inputs = [View.new(var.type) for var in graph.inputs]
-        views = self.inline(graph, inputs, [var.steady for var in graph.inputs])
+        views = self.inline(graph, inputs, [var.invariant for var in graph.inputs])
         self.inputs: list[Any] = [view.buffer for view in inputs]
         self.outputs: list[Any] = [(view if view.is_whole_buffer else self.copied(view)).buffer for view in views]
 
     def inline(
-        self, graph: Graph, inputs: Sequence[View], steady: Sequence[bool], disposable: Sequence[View] = ()
+        self, graph: Graph, inputs: Sequence[View], invariant: Sequence[bool], disposable: Sequence[View] = ()
     ) -> list[View]:
         """Add a graph's steps, and say where its outputs lie. It may write over the `disposable` inputs."""
         self.views.update(zip(graph.inputs, inputs, strict=True))
         self._disposable.update(var for var, view in zip(graph.inputs, inputs) if view in disposable)
-        self.steady.update(var for var, flag in zip(graph.inputs, steady) if flag)
+        self.invariant.update(var for var, flag in zip(graph.inputs, invariant) if flag)
         for node in graph.nodes:
-            if all(var in self.steady or var.constant is not None for var in node.inputs):
-                self.steady.update(node.outputs, node.inputs)
+            if all(var in self.invariant or var.constant is not None for var in node.inputs):
+                self.invariant.update(node.outputs, node.inputs)
         groups = self.fused(graph)
-        self._places |= place(groups, graph.outputs, self.steady) if self.places_parts else {}
+        self._places |= place(groups, graph.outputs, self.invariant) if self.places_parts else {}
         reads = [(var, group.position) for group in groups for var in group.inputs]
         for var, when in [*reads, *((var, math.inf) for var in graph.outputs)]:
             self._readers.setdefault(viewed(var), []).append((var, when))

@@ -50,18 +50,18 @@ class Arena:
 
 def hoist(
     steps: Sequence[AnyStep],
-    steady: Collection[Buffer],
+    invariant: Collection[Buffer],
     scalars: Collection[Buffer],
     stay: Collection[Buffer],
     may_move: Callable[[AnyStep], bool],
 ) -> tuple[list[AnyStep], list[AnyStep]]:
-    """Split off the steps that depend only on steady buffers and scalar constants: (those, the rest).
+    """Split off the steps that depend only on invariant buffers and scalar constants: (those, the rest).
 
     Steps that write a buffer in `stay` are never among them.
     """
     varying = set(stay)
     while True:
-        ready, ahead, rest = set(steady), [], []
+        ready, ahead, rest = set(invariant), [], []
         for step in steps:
             reads = [buffer for buffer in step.reads if buffer not in scalars]
             if may_move(step) and reads and ready.issuperset(reads) and varying.isdisjoint(step.writes):

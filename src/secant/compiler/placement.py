@@ -9,7 +9,7 @@ from secant.core.graph import Node, Var
 from secant.primitives.movement import inverse, replaced
 
 
-def place(groups: Sequence[Group], outputs: Collection[Var], steady: Collection[Var]) -> dict[Var, View]:
+def place(groups: Sequence[Group], outputs: Collection[Var], invariant: Collection[Var]) -> dict[Var, View]:
     """Where such values, and the results that they are parts of, must lie."""
     # A reduction's order follows the strides of its operands, and must not depend on what could be placed.
     reduced = {viewed(var) for group in groups if group.axes for var in (*group.inputs, *group.outputs)}
@@ -24,7 +24,7 @@ def place(groups: Sequence[Group], outputs: Collection[Var], steady: Collection[
         for part, region in regions(group.anchor, whole):
             origin, view = _as_computed(part, region)
             # Work on weights alone is better done once and copied.
-            if origin in free and _has_dense_rows(view) and (origin in steady) == (result in steady):
+            if origin in free and _has_dense_rows(view) and (origin in invariant) == (result in invariant):
                 free.remove(origin)
                 places |= {origin: view, result: whole}
     return places

@@ -102,5 +102,5 @@ class _Rewriter(Staging):
 
 def rewrite(graph: Graph, *rule_sets: Mapping[str, list[Rule]]) -> Graph:
     with _Rewriter(graph, rule_sets) as rewriter:
-        inputs = [rewriter.new_input(var.type, var.steady) for var in graph.inputs]
+        inputs = [rewriter.new_input(var.type, var.invariant) for var in graph.inputs]
         return replace(rewriter.graph(graph.evaluate(inputs)), updates=graph.updates)

@@ -19,12 +19,12 @@ from secant.core.value import ArrayType, Typed, Value, from_host
 class Var(Typed):
     """An input, a constant or a node's result."""
 
-    __slots__ = ("constant", "node", "steady")
+    __slots__ = ("constant", "invariant", "node")
 
-    def __init__(self, type: ArrayType, *, constant: np.ndarray | None = None, steady: bool = False) -> None:
+    def __init__(self, type: ArrayType, *, constant: np.ndarray | None = None, invariant: bool = False) -> None:
         self.type = type
         self.constant = constant
-        self.steady = steady  # an input that seldom changes between calls, such as a weight
+        self.invariant = invariant  # an input that seldom changes between calls, such as a weight
         self.node: Node | None = None
 
 

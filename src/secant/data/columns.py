@@ -10,7 +10,7 @@ import numpy as np
 from secant.base.casting import cast
 from secant.base.dtypes import ALL, DType, extremes
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError
-from secant.ops.conversion import (
+from secant.ops._support.conversion import (
     holds_objects,
     is_masked,
     is_scalar,

@@ -22,7 +22,7 @@ from secant.data.columns import (
     rows_of,
 )
 from secant.distributed import rank, size
-from secant.ops.arguments import as_flag, as_int
+from secant.ops._support.arguments import as_flag, as_int
 from secant.transforms.arguments import require_function
 
 

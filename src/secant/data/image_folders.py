@@ -11,7 +11,7 @@ import numpy as np
 from secant.base.errors import ArgumentError, MissingFileError
 from secant.base.extras import from_extra
 from secant.data.dataset import Dataset
-from secant.ops.arguments import as_flag, as_int, listed
+from secant.ops._support.arguments import as_flag, as_int, listed
 
 METADATA_FOLDERS = ("__MACOSX", "@eaDir")  # what macOS and Synology keep about the files beside them
 

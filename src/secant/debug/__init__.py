@@ -1,8 +1,8 @@
 """Seeing what happens: memory, the time of each kernel, the first NaN, graphs and generated code."""
 
+from secant.debug.graph_image import Picture, draw
 from secant.debug.memory import Memory, memory, release_memory
 from secant.debug.nans import NanError, stop_at_nan
-from secant.debug.picture import Picture, draw
 from secant.debug.profiler import Kernel, Profile, profile
 from secant.debug.stages import generated_code, optimized
 from secant.debug.traffic import Traffic, gpu_traffic

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secant.backends.cpu import allocator
+from secant.backends.cpu.runtime import allocator
 from secant.core.backend import backend_of
 from secant.core.value import Concrete
 from secant.tensor import Tensor
@@ -40,7 +40,7 @@ def memory(*, reset_peak: bool = False) -> Memory:
     >>> sc.debug.memory().tensor_bytes - before.tensor_bytes
     4000
     """
-    from secant.backends.cpu.preparation import prepared_bytes
+    from secant.backends.cpu.runtime.prepacking import prepared_bytes
 
     gc.collect()
     tensors = 0

@@ -17,7 +17,7 @@ from secant.core.observing import Observer, now, timers
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Concrete
 from secant.debug.modes import observed_by
-from secant.ops.arguments import as_int
+from secant.ops._support.arguments import as_int
 
 SHOWN_ROWS = 30
 WIDEST_NAME = 56
@@ -161,7 +161,7 @@ class _Timer(Observer):
 
     def _step_by_step(self, program: Any, inputs: Any, sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
         from secant.backends.cpu.listing import captions
-        from secant.backends.cpu.stopwatch import Timings, run_timed
+        from secant.backends.cpu.runtime.timing import Timings, run_timed
 
         def note(timings: Timings) -> None:
             named = with_sizes(captions(program.schedule.steps, program.groups), program.graph.scope.assign(sizes))

@@ -5,7 +5,7 @@ from typing import Any
 
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.graph import Graph
-from secant.ops.arguments import as_choice
+from secant.ops._support.arguments import as_choice
 from secant.transforms.traced import TracedFunction, trace
 
 
@@ -31,7 +31,7 @@ def optimized(fun: Callable[..., Any] | Graph, *examples: Any) -> Graph:
       v3: float32[2, 3] = multiply(v2, 0.25)
       return v3
     """
-    from secant.backends.cpu.optimization import optimize
+    from secant.backends.cpu.passes.optimize import optimize
 
     return optimize(graph_of(fun, examples))
 

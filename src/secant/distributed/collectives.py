@@ -11,8 +11,8 @@ from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.distributed.primitives import copy_from_rank, sum_over_ranks
 from secant.distributed.world import size
-from secant.ops.arguments import as_int, number_as
-from secant.ops.conversion import TensorLike, value_of
+from secant.ops._support.arguments import as_int, number_as
+from secant.ops._support.conversion import TensorLike, value_of
 from secant.primitives.movement import on_device, stop_gradient
 from secant.tensor import wrap
 from secant.transforms.unused import Usage, as_flags, marked, usage

@@ -12,7 +12,7 @@ from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
 from secant.interpreters.custom import evaluate_rule
 from secant.interpreters.staging import Staging
-from secant.ops.conversion import is_scalar, scalar_as, value_of
+from secant.ops._support.conversion import is_scalar, scalar_as, value_of
 from secant.tensor import wrap
 
 

@@ -17,8 +17,8 @@ from secant.extend.registration import (
     require_functions,
     require_name,
 )
-from secant.ops.arguments import as_int
-from secant.ops.conversion import value_of
+from secant.ops._support.arguments import as_int
+from secant.ops._support.conversion import value_of
 from secant.tensor import wrap
 
 
@@ -33,7 +33,7 @@ def onnx_form(op: Any, form: Callable[..., Any], *, replace: bool = False) -> Re
     ...     sc.extend.onnx_form(steps, lambda x: x[1:] - x[:-1])
     <ONNX form 'steps'>
     """
-    from secant.interop.onnx.writing import forms, nodes  # noqa: F401  (importing the built-in forms registers them)
+    from secant.interop.formats.onnx.export import forms, nodes  # noqa: F401  (importing the built-in forms registers them)
 
     primitive = primitive_of(op)
     name, what = primitive.name, f"the ONNX form of {primitive.name!r}"
@@ -58,7 +58,7 @@ def onnx_node(name: str, *inputs: Any, like: Any, version: int = 1, **attributes
     ...     sc.extend.onnx_form(softsign, lambda x: sc.extend.onnx_node("Softsign", x, like=x))
     <ONNX form 'softsign'>
     """
-    from secant.interop.onnx.writing import nodes
+    from secant.interop.formats.onnx.export import nodes
 
     require_name(name)
     if this_thread.staging is None or nodes.opset.get(None) is None:

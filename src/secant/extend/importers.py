@@ -6,8 +6,8 @@ from typing import Any
 
 from secant.base.errors import ArgumentError
 from secant.extend.registration import Change, Registration, require_free, require_functions, require_name
-from secant.interop.table import FORMATS, ForeignOp, table_of
-from secant.ops.arguments import as_choice, as_int
+from secant.interop.graph.op_table import FORMATS, ForeignOp, table_of
+from secant.ops._support.arguments import as_choice, as_int
 
 
 def importer_op(

@@ -6,7 +6,7 @@ from secant.core.primitive import Primitive
 from secant.core.registry import backends, batchers, gradients, primitives, registrations, transposes
 from secant.extend.devices import has_kernel
 from secant.extend.registration import Registration
-from secant.interop.table import FORMATS, table_of
+from secant.interop.graph.op_table import FORMATS, table_of
 
 
 class OpEntry(NamedTuple):

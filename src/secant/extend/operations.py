@@ -29,8 +29,8 @@ from secant.extend.registration import (
 )
 from secant.interpreters.forward import jvp
 from secant.interpreters.staging import stage_primitive
-from secant.ops.arguments import as_int, as_shape
-from secant.ops.conversion import deliver, promoted, value_of
+from secant.ops._support.arguments import as_int, as_shape
+from secant.ops._support.conversion import deliver, promoted, value_of
 from secant.primitives.elementwise import scale_singular
 from secant.primitives.rules import Tangents, add_tangents, broadcast_shapes, broadcast_to, common_dtype, reshape_to
 from secant.tensor import Tensor, wrap

@@ -6,9 +6,9 @@ from secant.base import dtypes
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.core.value import Value, from_host
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
-from secant.ops.steps import summed
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.steps import summed
 from secant.primitives.rules import broadcast_to
 from secant.tensor import Tensor, wrap
 

@@ -8,12 +8,12 @@ from secant.base.errors import ArgumentError, ShapeError, TraceError
 from secant.base.sizes import hints, must_equal, smaller
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
-from secant.ops.arguments import as_shape, as_size, plain, possible
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
+from secant.ops._support.arguments import as_shape, as_size, plain, possible
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.steps import summed, without_axes
 from secant.ops.indexing import take_along_axis
 from secant.ops.padding import padded
-from secant.ops.steps import summed, without_axes
 from secant.primitives.elementwise import select
 from secant.primitives.movement import on_device, slice_axis
 from secant.primitives.suppression import suppress

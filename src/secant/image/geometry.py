@@ -8,13 +8,13 @@ from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import Shape, Size, hints, is_one, must_equal, must_reach, same
 from secant.core.value import Value
 from secant.image.sampling import FILL_MODES, METHODS, as_fill, as_images, batch_of, per_pixel, sampled
-from secant.ops.arguments import ShapeLike, as_choice, as_flag, as_shape, possible
-from secant.ops.conversion import TensorLike, is_scalar, promoted, value_of
-from secant.ops.definition import op
+from secant.ops._support.arguments import ShapeLike, as_choice, as_flag, as_shape, possible
+from secant.ops._support.conversion import TensorLike, is_scalar, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.resampling import Resampling, Stretch
+from secant.ops._support.selection import as_indices
+from secant.ops._support.steps import positions, size_value
 from secant.ops.manipulation import flip
-from secant.ops.resampling import Resampling, Stretch
-from secant.ops.selection import as_indices
-from secant.ops.steps import positions, size_value
 from secant.primitives.elementwise import cos, select, sin
 from secant.primitives.indexing import checked_indices
 from secant.primitives.movement import slice_axis

@@ -2,5 +2,5 @@
 
 from secant.interop.exporting import export as export
 from secant.interop.loading import load as load
-from secant.interop.model import Model as Model
+from secant.interop.model.model import Model as Model
 from secant.interop.saving import save as save

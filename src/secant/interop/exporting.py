@@ -10,10 +10,10 @@ from secant.base.atomic import writable_path
 from secant.base.errors import ArgumentError, DTypeError, named_by_default
 from secant.base.sizes import hints
 from secant.base.trees import flatten, unflatten
-from secant.interop.model import Model
+from secant.interop.model.model import Model
 from secant.interop.saving import FORMATS, require_no_ruin
 from secant.nn.module import Module
-from secant.ops.conversion import value_of
+from secant.ops._support.conversion import value_of
 from secant.tensor import Tensor
 from secant.transforms.arguments import require_function
 from secant.transforms.spec import Spec
@@ -37,7 +37,7 @@ def export(
     ...     sc.load(f"{folder}/f.onnx").outputs
     {'y': Spec(('batch', 3), float32)}
     """
-    from secant.interop.conversion.modules import write_traced
+    from secant.interop.formats.onnx.conversion.modules import write_traced
 
     require_function("export", f=f)
     with named_by_default("export"):

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from secant.base import edition
+from secant.base import source_hash
 from secant.base.caching import collector_paused
 from secant.base.errors import ArgumentError
 from secant.core.backend import DEFAULT_DEVICE, check_device
-from secant.interop.files import opened
-from secant.interop.model import Inputs, Model, Outputs
-from secant.interop.recognition import Format, format_of
-from secant.interop.source import SourceGraph
-from secant.interop.table import table_of
+from secant.interop.graph.op_table import table_of
+from secant.interop.graph.source import SourceGraph
+from secant.interop.io.detection import Format, format_of
+from secant.interop.io.files import opened
+from secant.interop.model.model import Inputs, Model, Outputs
 from secant.transforms.precision import checked_precision
 
 CPU_BACKEND = "secant.backends.cpu.backend"
@@ -71,7 +71,7 @@ def _getting_ready(ops: str) -> Iterator[None]:
     def get_ready() -> None:
         with suppress(Exception):  # it is raised again where the module is needed
             importlib.import_module(CPU_BACKEND)
-            edition.digest()
+            source_hash.digest()
             table_of(ops)
 
     thread = threading.Thread(target=get_ready, name="secant importer")
@@ -91,7 +91,7 @@ def read(path: str | os.PathLike[str], signature: str | None = None) -> tuple[Fo
         with file.mapped() as content:
             format = format_of(content, file.path, file.label)
         module, ops = READERS[format]
-        reader = importlib.import_module(f"secant.interop.{module}").read
+        reader = importlib.import_module(f"secant.interop.formats.{module}").read
         if signature is not None and format is not Format.SAVED_MODEL:
             raise ArgumentError(
                 f"load: {file.label} ({format}) has no signatures, so signature={signature!r} selects nothing."

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from secant.base.errors import ArgumentError, DTypeError, NonFiniteError, SecantError, UnsupportedError
-from secant.interop.adapters import for_saving
+from secant.interop.graph.template import Original
+from secant.interop.io.detection import Format
 from secant.interop.loading import read
-from secant.interop.model import Model
-from secant.interop.original import Original
-from secant.interop.recognition import Format
+from secant.interop.model.adapters import for_saving
+from secant.interop.model.model import Model
 from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
 from secant.nn.module import Module
 
@@ -59,7 +59,7 @@ def save(
         formats, target = formats_for(path), Path(path).expanduser()
         require_no_ruin(model, target)
         if Format.ONNX in formats:
-            from secant.interop.conversion.modules import write_module
+            from secant.interop.formats.onnx.conversion.modules import write_module
 
             write_module(model, target, inputs, outputs, opset)
         elif not (inputs is outputs is opset is None):
@@ -109,11 +109,11 @@ def _write_back(model: Module, formats: tuple[Format, ...], path: Path) -> None:
     assert isinstance(model, Model)
     numbers = original.numbers(for_saving(model._graph).value)
     if original.format in TFJS:
-        from secant.interop.tfjs.writer import write
+        from secant.interop.formats.tfjs.writer import write
 
         write(original.skeleton, numbers, model.metadata, path)
     else:
-        from secant.interop.keras.writer import write_archive, write_hdf5
+        from secant.interop.formats.keras.writer import write_archive, write_hdf5
 
         (write_hdf5 if original.format is Format.KERAS_HDF5 else write_archive)(original.skeleton, numbers, path)
 

@@ -113,7 +113,9 @@ def _batched(graph: Graph, is_batched: tuple[bool, ...], size: Size) -> tuple[Gr
         return lanes.values
 
     types = stacked_types(graph.inputs, is_batched, size)
-    inputs = [Var(type, steady=var.steady and not flag) for type, var, flag in zip(types, graph.inputs, is_batched)]
+    inputs = [
+        Var(type, invariant=var.invariant and not flag) for type, var, flag in zip(types, graph.inputs, is_batched)
+    ]
     return stage(over_lanes, inputs, like=graph), found
 
 

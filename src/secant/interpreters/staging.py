@@ -74,8 +74,8 @@ class Recorder(Interpreter):
         self.nodes: list[Node] = []
         self.pins: dict[Var, Callable[[], Value]] = {}  # inputs whose numbers can be had, at the price of a guard
 
-    def new_input(self, type: ArrayType, steady: bool = False, pin: Callable[[], Value] | None = None) -> Staged:
-        self.inputs.append(Var(type, steady=steady))
+    def new_input(self, type: ArrayType, invariant: bool = False, pin: Callable[[], Value] | None = None) -> Staged:
+        self.inputs.append(Var(type, invariant=invariant))
         if pin:
             self.pins[self.inputs[-1]] = pin
         return Staged(self, type, self.inputs[-1])
@@ -223,7 +223,7 @@ def _holds_sizes(params: Any) -> bool:
 def stage(function: Callable[..., Sequence[Value]], inputs: Sequence[Var], like: Graph | None = None) -> Graph:
     """The graph of a function of Values, with inputs like these, in the scope and on the device of another graph."""
     with Staging(like.scope, like.device) if like else Staging() as staging:
-        return staging.graph(function(*(staging.new_input(var.type, var.steady) for var in inputs)))
+        return staging.graph(function(*(staging.new_input(var.type, var.invariant) for var in inputs)))
 
 
 def stage_primitive(primitive: Callable[..., Any], types: Sequence[ArrayType], params: dict[str, Any]) -> Graph:

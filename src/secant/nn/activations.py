@@ -10,10 +10,10 @@ from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.nn.checks import named_in_errors, takes_dim
 from secant.nn.probabilities import mark_softmax
-from secant.ops.arguments import as_axis, as_choice, number_as
-from secant.ops.conversion import TensorLike, deliver, promoted
-from secant.ops.definition import op
-from secant.ops.landmarks import landmark
+from secant.ops._support.arguments import as_axis, as_choice, number_as
+from secant.ops._support.conversion import TensorLike, deliver, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.landmarks import landmark
 from secant.ops.manipulation import split
 from secant.primitives.elementwise import abs, expm1, logaddexp, select, sigmoid, tanh
 from secant.primitives.rules import reshape_to

@@ -10,7 +10,7 @@ from secant.composites.precision import widened
 from secant.nn.activations import softmax
 from secant.nn.checks import beside, floats, has_shape, named_in_errors
 from secant.nn.dropout import dropout
-from secant.ops.conversion import TensorLike
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor, wrap
 
 __all__ = ["scaled_dot_product_attention"]

@@ -11,7 +11,7 @@ from secant.base.dtypes import FLOATS, DType
 from secant.base.errors import DTypeError, SecantError
 from secant.base.sizes import Shape
 from secant.nn.module import Module
-from secant.ops.arguments import dtype_or
+from secant.ops._support.arguments import dtype_or
 from secant.tensor import Buffer, Parameter, wrap
 
 Kind = TypeVar("Kind")

@@ -8,7 +8,7 @@ from secant.base.dtypes import FLOATS, DType
 from secant.base.errors import ArgumentError, DTypeError, Function, current_place, raising_as
 from secant.base.sizes import Shape, Size, must_equal
 from secant.core.value import Value
-from secant.ops.conversion import TensorLike, promoted, value_of
+from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.primitives.indexing import Complaint, checked
 from secant.primitives.movement import on_device
 from secant.tensor import Tensor, wrap

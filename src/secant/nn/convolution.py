@@ -19,9 +19,9 @@ from secant.nn.spatial import (
     spatial_rank,
     with_rank,
 )
-from secant.ops.arguments import as_choice, possible, promoted_if_given
-from secant.ops.conversion import TensorLike
-from secant.ops.definition import op
+from secant.ops._support.arguments import as_choice, possible, promoted_if_given
+from secant.ops._support.conversion import TensorLike
+from secant.ops._support.definition import op
 from secant.primitives import convolution as primitive
 from secant.primitives.convolution import Geometry
 from secant.primitives.movement import Widths, permuted

@@ -9,11 +9,11 @@ from secant.base.sizes import hint, hints, must_equal
 from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.nn.adapter import Adapted
-from secant.ops.arguments import possible, promoted_if_given
-from secant.ops.conversion import TensorLike, value_of
-from secant.ops.definition import op
-from secant.ops.landmarks import keeper
-from secant.ops.selection import as_indices
+from secant.ops._support.arguments import possible, promoted_if_given
+from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.landmarks import keeper
+from secant.ops._support.selection import as_indices
 from secant.primitives.indexing import checked_indices, take
 from secant.primitives.matmul import swap_last
 from secant.primitives.rules import reshape_to

@@ -3,7 +3,7 @@
 from secant import ops
 from secant.composites.precision import widened
 from secant.nn.checks import floats, named_in_errors, takes_dim
-from secant.ops.conversion import TensorLike
+from secant.ops._support.conversion import TensorLike
 from secant.ops.linalg.norms import vector_norm
 from secant.tensor import Tensor, wrap
 

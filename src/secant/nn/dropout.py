@@ -3,9 +3,9 @@
 from secant.base.dtypes import INEXACT
 from secant.base.errors import DTypeError
 from secant.composites.precision import widened
-from secant.ops.arguments import as_flag
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
+from secant.ops._support.arguments import as_flag
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
 from secant.primitives.elementwise import select
 from secant.random import Generator, default_generator
 from secant.random.parameters import probability

@@ -10,7 +10,7 @@ from secant.base.errors import ArgumentError, DTypeError, some
 from secant.nn.adapter import Adapter, Layout, Site
 from secant.nn.building import Weights
 from secant.nn.module import Module, is_match, joined
-from secant.ops.arguments import as_int
+from secant.ops._support.arguments import as_int
 from secant.tensor import Parameter
 
 AnyModule = TypeVar("AnyModule", bound=Module)

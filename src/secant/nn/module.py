@@ -17,8 +17,8 @@ from secant.core.value import owned
 from secant.nn.adapter import Adapted
 from secant.nn.describing import Summary, outline, results_seen, summarised
 from secant.nn.references import copy_function, referents, refers_to_weights
-from secant.ops.arguments import as_flag
-from secant.ops.conversion import TensorLike, value_of
+from secant.ops._support.arguments import as_flag
+from secant.ops._support.conversion import TensorLike, value_of
 from secant.primitives.movement import on_device
 from secant.tensor import Buffer, Parameter, Tensor, wrap
 

@@ -6,9 +6,9 @@ from secant.base.sizes import hints, must_equal
 from secant.core.value import Value
 from secant.nn.pooling import Pooling, framed
 from secant.nn.spatial import Padding, PerAxis, channels_first, channels_last, with_rank
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
-from secant.ops.steps import moved_last, without_axes
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.steps import moved_last, without_axes
 from secant.primitives.reductions import reduce_max
 from secant.tensor import Tensor, wrap
 

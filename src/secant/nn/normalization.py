@@ -9,12 +9,12 @@ from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.nn.checks import has_shape, named_in_errors
 from secant.nn.spatial import per_axis
-from secant.ops.arguments import ShapeLike, as_shape, number_as, possible, promoted_if_given
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
-from secant.ops.landmarks import landmark
+from secant.ops._support.arguments import ShapeLike, as_shape, number_as, possible, promoted_if_given
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.landmarks import landmark
+from secant.ops._support.steps import averaged
 from secant.ops.padding import padded
-from secant.ops.steps import averaged
 from secant.primitives.convolution import windows
 from secant.primitives.elementwise import pow, rsqrt
 from secant.primitives.rules import reshape_to

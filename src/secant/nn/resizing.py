@@ -9,9 +9,9 @@ from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import Size, ceil_divide, hints, larger, may_specialise, must_reach
 from secant.nn.checks import floats, named_in_errors
 from secant.nn.spatial import PerAxis, spatial_rank, spread, with_rank
-from secant.ops.arguments import as_choice, as_size
-from secant.ops.conversion import TensorLike, value_of
-from secant.ops.resampling import Resampling, Stretch
+from secant.ops._support.arguments import as_choice, as_size
+from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.resampling import Resampling, Stretch
 from secant.tensor import Tensor, wrap
 
 __all__ = [

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import Size, hint, hints
 from secant.core.value import Value
-from secant.ops.arguments import as_size, listed
-from secant.ops.conversion import TensorLike, value_of
-from secant.ops.steps import moved_last, without_axes
+from secant.ops._support.arguments import as_size, listed
+from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.steps import moved_last, without_axes
 from secant.primitives.movement import Widths, permuted
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap

@@ -5,9 +5,9 @@ from typing import Any
 
 from secant.base.errors import ArgumentError
 from secant.base.sizes import Shape, smaller
-from secant.ops.arguments import as_axes, as_axis, as_int, plain
-from secant.ops.conversion import TensorLike, promoted, value_of
-from secant.ops.definition import op
+from secant.ops._support.arguments import as_axes, as_axis, as_int, plain
+from secant.ops._support.conversion import TensorLike, promoted, value_of
+from secant.ops._support.definition import op
 from secant.ops.manipulation import concat, flip, parts_of, split, swapaxes
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap

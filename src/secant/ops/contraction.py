@@ -11,11 +11,11 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, Size, hint, hints, is_one, may_specialise, must_equal, product
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import as_choice, as_flag, possible
-from secant.ops.conversion import deliver, promoted, value_of
-from secant.ops.definition import op
-from secant.ops.steps import positions, size_value, summed, without_axes
-from secant.ops.subscripts import Labels, from_sublists, parse
+from secant.ops._support.arguments import as_choice, as_flag, possible
+from secant.ops._support.conversion import deliver, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.steps import positions, size_value, summed, without_axes
+from secant.ops._support.subscripts import Labels, from_sublists, parse
 from secant.primitives.indexing import take
 from secant.primitives.movement import permuted
 from secant.primitives.rules import reshape_to

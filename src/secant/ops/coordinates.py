@@ -4,11 +4,11 @@ from secant.base.dtypes import ALL, NUMERIC
 from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hint, hints, must_equal, product
 from secant.core.value import Value
-from secant.ops.arguments import ShapeLike, as_int, as_shape, possible
-from secant.ops.conversion import TensorLike, promoted, value_of
-from secant.ops.definition import op
-from secant.ops.selection import as_indices, from_front
-from secant.ops.steps import filled, positions, size_value, without_axes
+from secant.ops._support.arguments import ShapeLike, as_int, as_shape, possible
+from secant.ops._support.conversion import TensorLike, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.selection import as_indices, from_front
+from secant.ops._support.steps import filled, positions, size_value, without_axes
 from secant.primitives.indexing import added_at, checked_indices, scatter, take
 from secant.primitives.movement import slice_axis
 from secant.primitives.rules import broadcast_to, reshape_to

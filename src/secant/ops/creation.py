@@ -10,7 +10,7 @@ from secant.base.errors import ArgumentError, DTypeError, IntegerOverflowError, 
 from secant.base.sizes import Shape, Size, Symbolic, ceil_divide, hint, hints, larger, must_span
 from secant.core.backend import check_device
 from secant.core.value import Value
-from secant.ops.arguments import (
+from secant.ops._support.arguments import (
     MAX_ELEMENTS,
     ShapeLike,
     as_choice,
@@ -23,9 +23,17 @@ from secant.ops.arguments import (
     plain,
     possible,
 )
-from secant.ops.conversion import TensorLike, TracedScalar, is_scalar, promoted, result_dtype, scalar_as, value_of
-from secant.ops.definition import op
-from secant.ops.steps import filled, positions, size_value
+from secant.ops._support.conversion import (
+    TensorLike,
+    TracedScalar,
+    is_scalar,
+    promoted,
+    result_dtype,
+    scalar_as,
+    value_of,
+)
+from secant.ops._support.definition import op
+from secant.ops._support.steps import filled, positions, size_value
 from secant.primitives.elementwise import floor, maximum, pow, select
 from secant.primitives.movement import on_device, replaced
 from secant.primitives.rules import broadcast_to, reshape_to

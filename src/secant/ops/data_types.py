@@ -9,9 +9,9 @@ from secant.base import dtypes
 from secant.base.dtypes import DType, as_dtype
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.value import constant
-from secant.ops.arguments import as_choice, as_device
-from secant.ops.conversion import TensorLike, is_scalar, result_dtype, value_of
-from secant.ops.definition import op
+from secant.ops._support.arguments import as_choice, as_device
+from secant.ops._support.conversion import TensorLike, is_scalar, result_dtype, value_of
+from secant.ops._support.definition import op
 from secant.primitives.movement import on_device
 from secant.tensor import Tensor, wrap
 

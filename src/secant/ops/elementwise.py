@@ -7,11 +7,11 @@ from typing import Any
 from secant.base.dtypes import COMPLEX, EXACT, FLOATS, NUMERIC, REAL, extremes, float64
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import as_int, constant_number, promoted_if_given
-from secant.ops.conversion import TensorLike, deliver, promoted, value_of
-from secant.ops.definition import op
-from secant.ops.families import binary, rounding, unary
-from secant.ops.steps import filled_like
+from secant.ops._support.arguments import as_int, constant_number, promoted_if_given
+from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.families import binary, rounding, unary
+from secant.ops._support.steps import filled_like
 from secant.primitives import elementwise as primitive
 from secant.primitives.indexing import require
 from secant.primitives.rules import zeros_like

@@ -15,7 +15,7 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Size, hint, hints, must_reach, must_span, same, settled
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import (
+from secant.ops._support.arguments import (
     Axes,
     as_axes,
     as_axis,
@@ -27,10 +27,10 @@ from secant.ops.arguments import (
     number_as,
     possible,
 )
-from secant.ops.conversion import TensorLike, promoted, value_of
-from secant.ops.definition import op
+from secant.ops._support.conversion import TensorLike, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.steps import positions, size_value
 from secant.ops.manipulation import roll
-from secant.ops.steps import positions, size_value
 from secant.primitives import fourier as primitive
 from secant.primitives.elementwise import conj, select
 from secant.primitives.fourier import OPPOSITE_NORM

@@ -11,11 +11,11 @@ from secant.core.ownership import exclusive_array, overwriting
 from secant.core.primitive import common_device
 from secant.core.registry import customised
 from secant.core.value import Value
-from secant.ops.arguments import as_axes, as_axis, as_int, as_size, possible
-from secant.ops.conversion import TensorLike, is_scalar, value_of, widest_dtype
-from secant.ops.definition import op
-from secant.ops.selection import EVERYTHING, Selection, as_indices, from_front, is_mask, parse, with_axes
-from secant.ops.steps import flattened, moved_last, positions, size_value, taken_along
+from secant.ops._support.arguments import as_axes, as_axis, as_int, as_size, possible
+from secant.ops._support.conversion import TensorLike, is_scalar, value_of, widest_dtype
+from secant.ops._support.definition import op
+from secant.ops._support.selection import EVERYTHING, Selection, as_indices, from_front, is_mask, parse, with_axes
+from secant.ops._support.steps import flattened, moved_last, positions, size_value, taken_along
 from secant.primitives import indexing as primitive
 from secant.primitives.elementwise import select, where
 from secant.primitives.indexing import checked_indices

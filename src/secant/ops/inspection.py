@@ -7,7 +7,7 @@ from secant.base.config import config
 from secant.base.dtypes import DType
 from secant.core.backend import DEFAULT_DEVICE
 from secant.core.registry import backends
-from secant.ops.arguments import MAX_RANK, as_device
+from secant.ops._support.arguments import MAX_RANK, as_device
 from secant.ops.data_types import isdtype
 
 

@@ -7,10 +7,10 @@ from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal, product
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import as_axes, as_axis, as_int, listed, possible
-from secant.ops.conversion import TensorLike, deliver, promoted
-from secant.ops.definition import op
-from secant.ops.steps import flattened, moved_last, summed, without_axes
+from secant.ops._support.arguments import as_axes, as_axis, as_int, listed, possible
+from secant.ops._support.conversion import TensorLike, deliver, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.steps import flattened, moved_last, summed, without_axes
 from secant.primitives.elementwise import conj
 from secant.primitives.movement import permuted
 from secant.primitives.rules import reshape_to

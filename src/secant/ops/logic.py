@@ -7,12 +7,12 @@ from secant.base.dtypes import FLOATS, INEXACT, ORDERED, bool_
 from secant.composites.precision import widened
 from secant.core.primitive import common_device
 from secant.ops import reductions
-from secant.ops.arguments import as_flag, number_as
-from secant.ops.conversion import TensorLike, deliver, promoted, value_of
-from secant.ops.definition import op
-from secant.ops.families import binary, unary
+from secant.ops._support.arguments import as_flag, number_as
+from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.families import binary, unary
+from secant.ops._support.steps import filled
 from secant.ops.searching import nonzero
-from secant.ops.steps import filled
 from secant.primitives import elementwise as primitive
 from secant.tensor import Tensor, wrap
 

@@ -9,7 +9,7 @@ import numpy as np
 from secant.base.errors import ArgumentError, DTypeError, OutOfMemoryError, ShapeError
 from secant.base.sizes import Shape, Size, exact_quotient, hint, hints, is_one, must_equal, product
 from secant.core.value import Value, from_host
-from secant.ops.arguments import (
+from secant.ops._support.arguments import (
     Axes,
     ShapeLike,
     as_axes,
@@ -22,10 +22,10 @@ from secant.ops.arguments import (
     plain,
     possible,
 )
-from secant.ops.conversion import TensorLike, promoted, scalar_as, value_of
-from secant.ops.definition import op
-from secant.ops.selection import span_of
-from secant.ops.steps import flattened, positions, size_value, without_axes
+from secant.ops._support.conversion import TensorLike, promoted, scalar_as, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.selection import span_of
+from secant.ops._support.steps import flattened, positions, size_value, without_axes
 from secant.primitives import movement, rules
 from secant.primitives.elementwise import remainder
 from secant.primitives.indexing import take

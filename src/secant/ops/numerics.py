@@ -5,10 +5,10 @@ import math
 from secant.base.dtypes import COMPLEX, EXACT, FLOATS, INEXACT
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import as_flag, number_as
-from secant.ops.conversion import TensorLike, deliver, promoted, value_of
+from secant.ops._support.arguments import as_flag, number_as
+from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
+from secant.ops._support.definition import op
 from secant.ops.data_types import finfo
-from secant.ops.definition import op
 from secant.primitives import elementwise as primitive
 from secant.primitives.elementwise import isnan, select
 from secant.tensor import Tensor, wrap

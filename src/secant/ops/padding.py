@@ -6,10 +6,10 @@ from typing import Any
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_reach, same
 from secant.core.value import Value
-from secant.ops.arguments import as_choice, as_size, listed, number_as, possible
-from secant.ops.conversion import TensorLike, value_of
-from secant.ops.definition import op
-from secant.ops.steps import positions, size_value
+from secant.ops._support.arguments import as_choice, as_size, listed, number_as, possible
+from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.steps import positions, size_value
 from secant.primitives import movement
 from secant.primitives.elementwise import maximum, minimum, remainder
 from secant.primitives.indexing import take

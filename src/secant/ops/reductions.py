@@ -15,10 +15,10 @@ from secant.base.sizes import hints, same
 from secant.composites.norms import norm_root
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import Axes, as_axes, as_axis, as_flag, number_as
-from secant.ops.conversion import TensorLike, deliver, promoted, value_of
-from secant.ops.definition import op
-from secant.ops.steps import averaged, count_along, filled, flattened, positions, summed, without_axes
+from secant.ops._support.arguments import Axes, as_axes, as_axis, as_flag, number_as
+from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.steps import averaged, count_along, filled, flattened, positions, summed, without_axes
 from secant.primitives import reductions as primitive
 from secant.primitives.elementwise import conj, exp, isfinite, isnan, log, real, select
 from secant.primitives.movement import pad, replaced, stop_gradient

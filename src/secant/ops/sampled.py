@@ -9,11 +9,11 @@ from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hint, hints, larger, must_equal, must_reach, settled
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import Axes, as_axes, as_axis, as_choice, as_int, number_as, promoted_if_given
-from secant.ops.conversion import TensorLike, promoted, value_of
-from secant.ops.definition import op
+from secant.ops._support.arguments import Axes, as_axes, as_axis, as_choice, as_int, number_as, promoted_if_given
+from secant.ops._support.conversion import TensorLike, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.steps import flattened, size_value, summed, without_axes
 from secant.ops.manipulation import flip
-from secant.ops.steps import flattened, size_value, summed, without_axes
 from secant.primitives.convolution import Geometry, conv_input_gradient
 from secant.primitives.elementwise import chain, conj, isnan, maximum, minimum, not_equal, select
 from secant.primitives.indexing import take

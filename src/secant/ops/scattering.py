@@ -14,11 +14,11 @@ from secant.base.errors import ArgumentError, ShapeError, TraceError
 from secant.base.sizes import Size, hints, must_equal
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
-from secant.ops.arguments import as_axis, as_int, as_shape, as_size, dtype_or, possible
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
-from secant.ops.selection import as_indices
-from secant.ops.steps import filled_like, flattened, positions, size_value
+from secant.ops._support.arguments import as_axis, as_int, as_shape, as_size, dtype_or, possible
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.selection import as_indices
+from secant.ops._support.steps import filled_like, flattened, positions, size_value
 from secant.primitives import indexing, segments
 from secant.primitives.elementwise import maximum, minimum, select
 from secant.primitives.indexing import added_at, checked_indices

@@ -13,12 +13,12 @@ from secant.base.errors import ShapeError, TraceError
 from secant.base.sizes import Shape, Size, hints, must_equal, product
 from secant.core.value import Value, from_host
 from secant.interpreters.staging import known_elements
-from secant.ops.arguments import ShapeLike, as_choice, as_flag, as_shape, as_size, number_as
-from secant.ops.conversion import TensorLike, promoted, value_of
-from secant.ops.definition import op
-from secant.ops.selection import as_indices, from_front
+from secant.ops._support.arguments import ShapeLike, as_choice, as_flag, as_shape, as_size, number_as
+from secant.ops._support.conversion import TensorLike, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.selection import as_indices, from_front
+from secant.ops._support.steps import filled, filled_like, flattened, positions, size_value, taken_along
 from secant.ops.sorting import order_of
-from secant.ops.steps import filled, filled_like, flattened, positions, size_value, taken_along
 from secant.primitives import sorting as primitive
 from secant.primitives.elementwise import floor_divide, minimum, remainder, select
 from secant.primitives.indexing import checked_indices, scatter, take

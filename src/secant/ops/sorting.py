@@ -6,10 +6,10 @@ from secant.base.dtypes import ORDERED
 from secant.base.errors import ArgumentError
 from secant.base.sizes import Size, hint, must_reach, settled
 from secant.core.value import Value
-from secant.ops.arguments import as_axis, as_flag, as_size
-from secant.ops.conversion import TensorLike, promoted, value_of
-from secant.ops.definition import op
-from secant.ops.steps import flattened, moved_last, taken_along
+from secant.ops._support.arguments import as_axis, as_flag, as_size
+from secant.ops._support.conversion import TensorLike, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.steps import flattened, moved_last, taken_along
 from secant.primitives import sorting as primitive
 from secant.primitives.movement import permuted
 from secant.tensor import Tensor, wrap

@@ -14,15 +14,15 @@ from secant.core.primitive import common_device
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
 from secant.ops import reductions
-from secant.ops.arguments import Axes, as_axes, as_choice, as_flag, as_int, number_as, promoted_if_given
-from secant.ops.conversion import TensorLike, promoted, value_of
+from secant.ops._support.arguments import Axes, as_axes, as_choice, as_flag, as_int, number_as, promoted_if_given
+from secant.ops._support.conversion import TensorLike, promoted, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.steps import averaged, flattened, moved_last, size_value, summed, taken_along
 from secant.ops.creation import linspace
-from secant.ops.definition import op
 from secant.ops.indexing import diagonal
 from secant.ops.sampled import diff
 from secant.ops.scattering import bincount
 from secant.ops.sorting import order_of
-from secant.ops.steps import averaged, flattened, moved_last, size_value, summed, taken_along
 from secant.primitives import elementwise as primitive
 from secant.primitives.elementwise import isnan, maximum, select
 from secant.primitives.indexing import take

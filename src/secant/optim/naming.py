@@ -7,7 +7,7 @@ from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, some
 from secant.base.sizes import hints
 from secant.nn.module import Module, as_pattern, is_match, joined
-from secant.ops.conversion import value_of
+from secant.ops._support.conversion import value_of
 from secant.primitives.rules import reshape_to
 from secant.tensor import Buffer, Parameter, Tensor, wrap
 from secant.transforms.unused import marked, usage

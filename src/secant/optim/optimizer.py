@@ -14,9 +14,9 @@ from secant.core.cells import Watched, assign_all
 from secant.core.tracing import this_thread
 from secant.core.value import Value, constant, from_host, owned
 from secant.nn.module import require_state
-from secant.ops.arguments import number_as
-from secant.ops.conversion import TensorLike, value_of
-from secant.ops.steps import summed
+from secant.ops._support.arguments import number_as
+from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.steps import summed
 from secant.optim.naming import matched, matching, named_weights, trains, without_former_parameters
 from secant.optim.schedules import checked_schedule, scheduled, state_of
 from secant.optim.settings import setting, whole

@@ -11,8 +11,8 @@ from secant.base.dtypes import float64
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.cells import Watched, assign_all
 from secant.core.value import constant
-from secant.ops.arguments import as_choice, listed, number_as
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_choice, listed, number_as
+from secant.ops._support.conversion import TensorLike
 from secant.optim.settings import setting, whole
 from secant.tensor import Tensor, host_cell, wrap
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.cells import Watched
-from secant.ops.arguments import as_int, plain
+from secant.ops._support.arguments import as_int, plain
 
 
 def setting(owner: object, name: str, number: Any, *, below: float = math.inf, positive: bool = False) -> float:

@@ -11,12 +11,12 @@ from secant.base.errors import ArgumentError, DTypeError, Function, ShapeError, 
 from secant.base.sizes import Size, hint, hints, must_equal, must_reach, product
 from secant.core.primitive import Composite, common_device
 from secant.core.value import Value, constant
-from secant.ops.arguments import ShapeLike, as_axis, as_device, as_flag, as_shape, as_size, possible
-from secant.ops.conversion import TensorLike, is_scalar, value_of
+from secant.ops._support.arguments import ShapeLike, as_axis, as_device, as_flag, as_shape, as_size, possible
+from secant.ops._support.conversion import TensorLike, is_scalar, value_of
+from secant.ops._support.steps import moved_last, size_value, summed
 from secant.ops.reductions import argmax
 from secant.ops.searching import searchsorted
 from secant.ops.sorting import argsort
-from secant.ops.steps import moved_last, size_value, summed
 from secant.primitives.elementwise import isfinite, log, minimum, select
 from secant.primitives.indexing import require, take
 from secant.primitives.movement import on_device, slice_axis, stop_gradient

@@ -12,8 +12,8 @@ from secant.base.dtypes import FLOATS, INTEGERS, ORDERED, DType, int64, uint64
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Shape, hints, is_one, must_equal
 from secant.core.value import Value
-from secant.ops.arguments import ShapeLike, as_shape
-from secant.ops.conversion import TensorLike, is_scalar, result_dtype, scalar_as, value_of, widest_dtype
+from secant.ops._support.arguments import ShapeLike, as_shape
+from secant.ops._support.conversion import TensorLike, is_scalar, result_dtype, scalar_as, value_of, widest_dtype
 from secant.primitives.elementwise import floor
 from secant.primitives.indexing import require
 from secant.primitives.movement import stop_gradient

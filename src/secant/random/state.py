@@ -12,11 +12,11 @@ from secant.base.dtypes import INTEGERS, uint64
 from secant.base.errors import ArgumentError, DTypeError, TraceError
 from secant.base.weak import WeakValues
 from secant.core.backend import to_host
-from secant.core.streams import Stream, word
+from secant.core.rng_counter import Stream, word
 from secant.core.tracing import this_thread
 from secant.core.value import Concrete, Value
 from secant.interpreters.staging import known_elements
-from secant.ops.arguments import as_int
+from secant.ops._support.arguments import as_int
 from secant.tensor import Tensor, host_cell, wrap
 
 # 2⁶⁴ over the golden ratio. Its multiples are as far apart as can be, so the streams of nearby seeds do not meet.

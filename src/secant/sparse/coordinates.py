@@ -9,13 +9,13 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hint, hints, must_equal, product
 from secant.core.value import Value
 from secant.ops import scattering
-from secant.ops.arguments import ShapeLike, as_shape
-from secant.ops.conversion import TensorLike, value_of
+from secant.ops._support.arguments import ShapeLike, as_shape
+from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.definition import op
+from secant.ops._support.selection import as_indices
+from secant.ops._support.steps import filled, positions, size_value
 from secant.ops.coordinates import flat_offsets
-from secant.ops.definition import op
 from secant.ops.manipulation import reshaped
-from secant.ops.selection import as_indices
-from secant.ops.steps import filled, positions, size_value
 from secant.primitives.elementwise import floor_divide, remainder
 from secant.primitives.indexing import checked_indices, scatter, take
 from secant.primitives.movement import concat

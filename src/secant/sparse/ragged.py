@@ -9,11 +9,11 @@ from secant.base.errors import ArgumentError, OutOfMemoryError, ShapeError
 from secant.base.sizes import Size, hints, settled
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
-from secant.ops.arguments import ShapeLike, as_size, listed, possible
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
-from secant.ops.selection import as_indices
-from secant.ops.steps import flattened, positions, size_value
+from secant.ops._support.arguments import ShapeLike, as_size, listed, possible
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.selection import as_indices
+from secant.ops._support.steps import flattened, positions, size_value
 from secant.primitives.elementwise import select
 from secant.primitives.indexing import checked_indices, take
 from secant.primitives.movement import concat, slice_axis, stop_gradient

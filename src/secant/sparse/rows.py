@@ -8,8 +8,8 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from secant.base.sizes import hints
 from secant.core.value import Value, from_host
 from secant.interpreters.staging import known_elements
-from secant.ops.conversion import promoted, value_of
-from secant.ops.selection import as_indices
+from secant.ops._support.conversion import promoted, value_of
+from secant.ops._support.selection import as_indices
 from secant.primitives.indexing import take
 from secant.primitives.movement import concat, on_device
 from secant.primitives.rules import broadcast_to

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
-from secant.ops.arguments import as_flag, as_int, listed
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_flag, as_int, listed
+from secant.ops._support.conversion import TensorLike
+from secant.ops._support.definition import op
 from secant.ops.creation import asarray
-from secant.ops.definition import op
 from secant.sparse.rows import TEXT, known_splits, splits_from
 from secant.strings.fingerprint import fingerprint64
 from secant.tensor import Tensor

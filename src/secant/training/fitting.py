@@ -8,7 +8,7 @@ from typing import Any
 from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, TraceError
 from secant.core.tracing import this_thread
 from secant.nn.module import Module
-from secant.ops.arguments import as_flag, as_int
+from secant.ops._support.arguments import as_flag, as_int
 from secant.optim import Optimizer
 from secant.training import modes
 from secant.training.checkpoint_file import file_at

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from secant.interop.model import Model
+from secant.interop.model.model import Model
 from secant.nn.module import Module
 
 

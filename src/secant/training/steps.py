@@ -11,7 +11,7 @@ from secant.base.errors import ArgumentError, NonFiniteError, SecantError, Shape
 from secant.base.sizes import Shape, hints
 from secant.base.trees import map_leaves
 from secant.core.cells import Frame, assign_all
-from secant.core.streams import reserving_streams
+from secant.core.rng_counter import reserving_rng_counters
 from secant.core.value import Value
 from secant.data.dataset import Share
 from secant.interpreters.forward import ForwardMode
@@ -24,7 +24,7 @@ from secant.tensor import Buffer, Tensor, wrap
 from secant.training.metrics import Metric
 from secant.transforms.derivatives import value_and_grad
 from secant.transforms.jit import Jitted
-from secant.transforms.recording import FreeSizes
+from secant.transforms.recording import DynamicDims
 
 Step = Callable[[Share], tuple[dict[str, float], float]]
 IMAGE_RANK = 4  # batches of pictures seldom differ in their other sizes, and kernels gain from knowing those
@@ -36,7 +36,7 @@ class Steps:
     def __init__(self, model: Module, loss: Metric, optimizer: Optimizer, metrics: Mapping[str, Metric]) -> None:
         self._model, self._loss, self._optimizer, self._metrics = model, loss, optimizer, metrics
 
-    @reserving_streams
+    @reserving_rng_counters
     def train(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:
         names = _names_in_optimizer(self._model, self._optimizer)  # weights may be unfrozen between epochs
         measured = self._measured(batch)
@@ -117,7 +117,7 @@ def _require_finite(x: Tensor, subject: str) -> None:
 
 def compiled(step: Callable[..., Any], has_fixed_shapes: bool) -> Step:
     """Sizes that may vary are free from the first call, so it compiles once."""
-    function = Jitted(step, free_sizes=functools.partial(_free_sizes, has_fixed_shapes), may_guard=True)
+    function = Jitted(step, dynamic_dims=functools.partial(_dynamic_dims, has_fixed_shapes), may_guard=True)
     return lambda share: _as_floats(*function(*share))
 
 
@@ -130,7 +130,7 @@ def _as_floats(numbers: Mapping[str, Tensor], count: Tensor) -> tuple[dict[str, 
     return {name: float(number) for name, number in numbers.items()}, float(count)
 
 
-def _free_sizes(has_fixed_shapes: bool, shapes: Sequence[Shape]) -> FreeSizes:
+def _dynamic_dims(has_fixed_shapes: bool, shapes: Sequence[Shape]) -> DynamicDims:
     def name(shape: Shape, axis: int) -> str | None:
         may_vary = not has_fixed_shapes and len(shape) < IMAGE_RANK
         return "batch" if axis == 0 else f"length{axis}" if may_vary else None

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from secant.base.errors import ArgumentError
-from secant.ops.arguments import as_choice, as_int
+from secant.ops._support.arguments import as_choice, as_int
 from secant.training.history import History
 from secant.training.monitoring import monitored
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from secant.base.errors import DTypeError
 from secant.base.trees import map_leaves
-from secant.ops.conversion import value_of
+from secant.ops._support.conversion import value_of
 from secant.tensor import wrap
 
 

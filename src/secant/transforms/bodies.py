@@ -15,7 +15,7 @@ from secant.core.primitive import common_device
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Value
 from secant.interpreters.staging import Staging
-from secant.ops.conversion import TracedScalar, is_scalar, scalar_as, value_of, widest_dtype
+from secant.ops._support.conversion import TracedScalar, is_scalar, scalar_as, value_of, widest_dtype
 from secant.tensor import Tensor, wrap
 
 

@@ -13,7 +13,7 @@ from secant.core.backend import to_host
 from secant.core.cells import Cell, Watched, holding
 from secant.core.ownership import make_exclusive
 from secant.core.value import Concrete, Value
-from secant.ops.conversion import is_scalar, scalar_as, value_of, widest_dtype
+from secant.ops._support.conversion import is_scalar, scalar_as, value_of, widest_dtype
 from secant.tensor import Tensor
 
 MOST_GUARDED = 16  # elements of an argument whose value selects a program

@@ -15,14 +15,14 @@ from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeErro
 from secant.base.sizes import hints, must_equal
 from secant.base.trees import Structure, flatten, leaves_like, unflatten
 from secant.core.cells import Trainable, assign_all
-from secant.core.streams import reserving_streams
+from secant.core.rng_counter import reserving_rng_counters
 from secant.core.tracing import running, this_thread
 from secant.core.value import Value, owned
 from secant.interpreters.custom import NoRule, call_with_rule, closure_error, is_inexact, linear_with_transpose
 from secant.interpreters.forward import ForwardMode
 from secant.interpreters.reverse import Tape
 from secant.interpreters.subgraphs import chosen, cut, filled, spread, subgraph
-from secant.ops.conversion import is_scalar, value_of
+from secant.ops._support.conversion import is_scalar, value_of
 from secant.primitives.rules import zeros_like
 from secant.tensor import Tensor, wrap
 from secant.transforms.arguments import positions, require_function, with_tensors
@@ -144,7 +144,7 @@ class _Custom:
             )
         return result.holding(list(map(mode.pair, result.values, spread(moved, is_inexact(result.values)))))
 
-    @reserving_streams
+    @reserving_rng_counters
     def _as_node(self, constants: list[Any], given: _Tree) -> Any:
         """Inside jit or vmap nobody knows yet whether the derivative will be needed, so the rule is traced as well."""
         count, moving = len(given.values), chosen(given.values, is_inexact(given.values))

@@ -16,15 +16,15 @@ from secant.base.sizes import Shape, Size
 from secant.base.trees import flatten, map_leaves
 from secant.core.tracing import running, this_thread
 from secant.interpreters.reverse import Tape
-from secant.ops.conversion import value_of
+from secant.ops._support.conversion import value_of
 from secant.tensor import Tensor, lost_array_write, wrap
-from secant.transforms import reasons
+from secant.transforms import recompile_reasons
 from secant.transforms.arguments import positions, require_function, with_tensors
 from secant.transforms.call_arguments import Arguments, Kind, Static
 from secant.transforms.direct import MISSED, DirectCalls
 from secant.transforms.outside_state import OutsideState
 from secant.transforms.precision import AtPrecision, checked_precision
-from secant.transforms.recording import FreeSizes, NumbersWanted, Recording, called_with_copies, record
+from secant.transforms.recording import DynamicDims, NumbersWanted, Recording, called_with_copies, record
 from secant.transforms.slots import Slot
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
@@ -52,7 +52,7 @@ class _Family:
         stale = [other for other in self.recordings if not other.is_current()][:-KEPT_STALE]
         self.recordings = (*(other for other in self.recordings if other not in stale), recording)[-KEPT_RECORDINGS:]
 
-    def free_sizes(self, shapes: Sequence[Shape]) -> FreeSizes:
+    def dynamic_dims(self, shapes: Sequence[Shape]) -> DynamicDims:
         """A size is free once it has been seen to vary. Those that began equal are guessed to stay so, unless they are
         axes of one tensor: an image that was square is no sign that the next will be."""
         pairs = [((i, axis), first) for i, shape in enumerate(self._first) for axis, first in enumerate(shape)]
@@ -73,9 +73,9 @@ class _Family:
 class Store(Protocol):
     """Where recordings outlast the process."""
 
-    def fetch(self, arguments: Arguments, free: FreeSizes) -> Recording | None: ...
+    def fetch(self, arguments: Arguments, free: DynamicDims) -> Recording | None: ...
 
-    def store(self, arguments: Arguments, free: FreeSizes, recording: Recording) -> None: ...
+    def store(self, arguments: Arguments, free: DynamicDims, recording: Recording) -> None: ...
 
 
 def _are_plain(positional: Sequence[Any], arguments: Arguments) -> bool:
@@ -105,7 +105,7 @@ class Jitted:
 
     `trace_count` says how often its Python has been traced, and `trace_reasons` why, for the latest of those times.
 
-    `free_sizes` names sizes that are free from the first call on. It is given the shapes of the tensors and numbers
+    `dynamic_dims` names sizes that are free from the first call on. It is given the shapes of the tensors and numbers
     among the arguments, one for each place where one stands. With it, a small integer argument that decides a
     shape in a model selects a program only if `may_guard`. With `keeps_arrays` the caller goes on using the NumPy
     arrays that it passes, so an assignment to an element of one, which would be lost, is an error.
@@ -115,16 +115,16 @@ class Jitted:
         self,
         function: Callable[..., Any],
         static: Sequence[int | str] = (),
-        free_sizes: Callable[[Sequence[Shape]], FreeSizes] | None = None,
+        dynamic_dims: Callable[[Sequence[Shape]], DynamicDims] | None = None,
         store: Store | None = None,
         may_guard: bool = False,
         keeps_arrays: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._static, self._free_sizes = function, frozenset(static), free_sizes
+        self._function, self._static, self._dynamic_dims = function, frozenset(static), dynamic_dims
         self._families: Cache[_Family] = Cache(64)
         self._guarded: frozenset[int] = frozenset()  # the leaves among the arguments that decide a shape in a model
-        self._store, self._may_guard = store, may_guard or free_sizes is None
+        self._store, self._may_guard = store, may_guard or dynamic_dims is None
         self._keeps_arrays = keeps_arrays
         self._last_kind: Kind | None = None  # that was traced
         self._direct = DirectCalls()
@@ -191,7 +191,7 @@ class Jitted:
         family.add(recording)
         return recording, recording.sizes_for(arguments.shapes)
 
-    def _record(self, family: _Family, arguments: Arguments, free: FreeSizes) -> Recording:
+    def _record(self, family: _Family, arguments: Arguments, free: DynamicDims) -> Recording:
         """With stand-ins for outside arrays and changing floats, unless the function has shown that it notices them."""
         latest = family.recordings[-1] if family.recordings else None
         if latest and latest.guards:
@@ -221,21 +221,21 @@ class Jitted:
 
     def _reason(self, family: _Family, arguments: Arguments) -> str:
         if self._last_kind is None:
-            return reasons.FIRST_CALL
-        names = reasons.leaf_names(self._function, arguments.structure)
+            return recompile_reasons.FIRST_CALL
+        names = recompile_reasons.leaf_names(self._function, arguments.structure)
         if not family.recordings:
-            return reasons.other_kind(self._last_kind, arguments.kind, names)
+            return recompile_reasons.other_kind(self._last_kind, arguments.kind, names)
         latest = family.recordings[-1]
         if latest.guards and not latest.is_current():
             return latest.guards.change()
-        return reasons.other_sizes(latest.sizes_for(arguments.shapes), latest.shapes, arguments, names)
+        return recompile_reasons.other_sizes(latest.sizes_for(arguments.shapes), latest.shapes, arguments, names)
 
-    def _free(self, family: _Family, arguments: Arguments) -> FreeSizes:
-        varied = family.free_sizes(arguments.shapes)
-        if self._free_sizes is None:
+    def _free(self, family: _Family, arguments: Arguments) -> DynamicDims:
+        varied = family.dynamic_dims(arguments.shapes)
+        if self._dynamic_dims is None:
             return varied
         numbers = [slot for slot in arguments.slots if isinstance(slot, int)]
-        named = dict(zip(numbers, self._free_sizes([arguments.shapes[number] for number in numbers])))
+        named = dict(zip(numbers, self._dynamic_dims([arguments.shapes[number] for number in numbers])))
         return [[name or other for name, other in zip(named.get(i, names), names)] for i, names in enumerate(varied)]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -245,7 +245,7 @@ class Jitted:
         module = inspect.getmodule(self._function)
         name = getattr(self._function, "__qualname__", "")
         is_global = getattr(module, name, None) is self  # as after @sc.jit, where the plain function has lost its name
-        settings = tuple(self._static), self._free_sizes, None, self._may_guard, self._keeps_arrays
+        settings = tuple(self._static), self._dynamic_dims, None, self._may_guard, self._keeps_arrays
         return name if is_global else (Jitted, (self._function, *settings))
 
 

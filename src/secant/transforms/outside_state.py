@@ -26,7 +26,7 @@ from secant.core.cells import Cell, Frame, contents_of
 from secant.core.value import ArrayType, Value
 from secant.interpreters.forward import Dual
 from secant.interpreters.staging import Staging
-from secant.ops.conversion import TracedScalar, scalar_as, value_of
+from secant.ops._support.conversion import TracedScalar, scalar_as, value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms.guards import StateGuards, changes_in, items_of, slot_in
 from secant.transforms.python_random import refusing_draws

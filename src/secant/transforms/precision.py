@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from secant.core.tracing import this_thread
-from secant.ops.arguments import as_choice
+from secant.ops._support.arguments import as_choice
 
 PRECISIONS = ("float32", "bfloat16")
 

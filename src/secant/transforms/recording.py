@@ -25,12 +25,12 @@ from secant.core.cells import Cell, Frame, Snapshot, Watched, as_kept_by, assign
 from secant.core.graph import Graph
 from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
-from secant.core.streams import Stream
+from secant.core.rng_counter import Stream
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Value, from_host, owned
 from secant.interpreters.calls import call
 from secant.interpreters.staging import Staged, Staging
-from secant.ops.conversion import TracedScalar, is_scalar, value_of
+from secant.ops._support.conversion import TracedScalar, is_scalar, value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms.call_arguments import Arguments, Guarded, Static, is_guardable
 from secant.transforms.guards import StateGuards
@@ -38,7 +38,7 @@ from secant.transforms.matching import matcher
 from secant.transforms.outside_state import LiveCell, OutsideState, Store
 
 # For each input, for each axis: a name if the size is free, else None.
-FreeSizes: TypeAlias = Sequence[Sequence[str | None]]
+DynamicDims: TypeAlias = Sequence[Sequence[str | None]]
 
 
 class NumbersWanted(Exception):
@@ -201,14 +201,14 @@ class Recording:
 def record(
     function: Callable[[Any], Any],
     arguments: Arguments,
-    free: FreeSizes,
+    free: DynamicDims,
     may_guard: bool = False,
     keeps_arrays: bool = False,
     outside: OutsideState | None = None,
 ) -> Recording:
     """Trace `function(tree of arguments)`. The flags are those of `Jitted`."""
     scope, outside = Scope(), outside or OutsideState(())
-    shapes = _with_free_sizes(arguments.shapes, free, scope)
+    shapes = _with_dynamic_dims(arguments.shapes, free, scope)
     cells: list[Cell] = []
 
     def as_input(cell: Cell, value: Value) -> Value:
@@ -216,7 +216,7 @@ def record(
             value.interpreter.require_running()
         cells.append(cell)
         staging.device = common_device(staging.device, value.device)
-        return staging.new_input(ArrayType(tuple(map(int, value.shape)), value.dtype), steady=True, pin=cell.pin)
+        return staging.new_input(ArrayType(tuple(map(int, value.shape)), value.dtype), invariant=True, pin=cell.pin)
 
     with _Tracing(scope) as staging, Frame(as_input) as frame:
         staging.guardable = [may_guard and is_guardable(value) for value in arguments.values]
@@ -245,7 +245,7 @@ def record(
     scope.is_open = False
     state = outside.guards(frame, cells, set(map(id, arguments.sources)))
     for cell, var in zip(cells, graph.inputs[len(passed) :]):
-        var.steady = id(cell) not in frame.written and not isinstance(cell, LiveCell)
+        var.invariant = id(cell) not in frame.written and not isinstance(cell, LiveCell)
     leaves = [Tensor if is_out else leaf for leaf, is_out in zip(leaves, is_output)]
     return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, state, outside.stores)
 
@@ -282,7 +282,7 @@ def _refuse_hidden_tensors(results: Sequence[Any], staging: Staging) -> None:
             )
 
 
-def _with_free_sizes(shapes: Sequence[Shape], free: FreeSizes, scope: Scope) -> list[Shape]:
+def _with_dynamic_dims(shapes: Sequence[Shape], free: DynamicDims, scope: Scope) -> list[Shape]:
     """Sizes with the same name are one free size if they are equal now. 0 and 1 are never free."""
     symbols: dict[tuple[str, int], Size] = {}
 
@@ -291,7 +291,7 @@ def _with_free_sizes(shapes: Sequence[Shape], free: FreeSizes, scope: Scope) -> 
             return size
         if (name, size) not in symbols:
             primes = "'" * sum(other == name for other, _ in symbols)
-            symbols[name, size] = scope.free_size(name + primes, size)
+            symbols[name, size] = scope.dynamic_dim(name + primes, size)
         return symbols[name, size]
 
     return [tuple(map(symbol, names, map(int, shape))) for names, shape in zip(free, shapes)]

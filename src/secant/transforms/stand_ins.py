@@ -18,7 +18,7 @@ from secant.base.trees import map_leaves
 from secant.core.cells import Cell
 from secant.core.tracing import this_thread
 from secant.core.value import Value, from_host
-from secant.ops.conversion import Proxy, TracedScalar, value_of
+from secant.ops._support.conversion import Proxy, TracedScalar, value_of
 from secant.tensor import Tensor
 
 MOST_PARTS = 64  # of one array that are guarded one by one, since each costs a Python call

@@ -1,7 +1,7 @@
 import pytest
 
 from secant.backends.cpu import backend
-from secant.backends.cpu.targets import INSTRUCTION_SETS, runnable_targets
+from secant.backends.llvm.targets import INSTRUCTION_SETS, runnable_targets
 
 
 @pytest.fixture(params=INSTRUCTION_SETS, ids=lambda target: target.name)

@@ -8,7 +8,8 @@ import mmap
 import numpy as np
 
 import secant as sc
-from secant.backends.cpu import program, schedule
+from secant.backends.cpu import program
+from secant.backends.cpu.runtime import schedule
 from secant.core.value import Concrete
 
 GUARD_BYTES = 64 << 10

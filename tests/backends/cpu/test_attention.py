@@ -5,8 +5,8 @@ import pytest
 
 import secant as sc
 from secant import nn
-from secant.backends.cpu import launch
-from secant.backends.cpu.optimization import optimize
+from secant.backends.cpu.passes.optimize import optimize
+from secant.backends.cpu.runtime import launch
 from secant.transforms.jit import Jitted
 
 attend = nn.scaled_dot_product_attention
@@ -58,8 +58,8 @@ def arrays_of(*shapes):
     return [random.standard_normal(shape, np.float32) for shape in shapes]
 
 
-def run(function, arrays, device="cpu", free_sizes=None):
-    return np.asarray(Jitted(function, free_sizes=free_sizes)(*(sc.asarray(x, device=device) for x in arrays)))
+def run(function, arrays, device="cpu", dynamic_dims=None):
+    return np.asarray(Jitted(function, dynamic_dims=dynamic_dims)(*(sc.asarray(x, device=device) for x in arrays)))
 
 
 def result_of(name, **options):
@@ -104,15 +104,15 @@ def test_attention_matches_the_reference(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_bits_depend_on_neither_threads_nor_free_sizes(name, settings):
-    want = result_of(name, free_sizes=lambda shapes: [["n"] * len(shape) for shape in shapes]).tobytes()
+def test_the_bits_depend_on_neither_threads_nor_dynamic_dims(name, settings):
+    want = result_of(name, dynamic_dims=lambda shapes: [["n"] * len(shape) for shape in shapes]).tobytes()
     for threads in (1, 2, 7):
         settings(num_threads=threads)
         assert result_of(name).tobytes() == want
 
 
 def test_one_program_serves_few_queries_and_many():
-    free = Jitted(plain, free_sizes=lambda shapes: [["q", None], ["k", None], ["k", None]])
+    free = Jitted(plain, dynamic_dims=lambda shapes: [["q", None], ["k", None], ["k", None]])
     for queries, keys in [(40, 9), (2, 200), (8, 3), (9, 129)]:
         arrays = arrays_of((queries, 12), (keys, 12), (keys, 5))
         assert np.asarray(free(*map(sc.asarray, arrays))).tobytes() == run(plain, arrays).tobytes()

@@ -11,7 +11,7 @@ import pytest
 import secant as sc
 from secant import nn
 from secant.backends.cpu import backend
-from secant.backends.cpu.targets import INSTRUCTION_SETS, runnable_targets
+from secant.backends.llvm.targets import INSTRUCTION_SETS, runnable_targets
 from secant.base.caching import empty_all
 from secant.core.primitive import forget_eager_ops
 from secant.transforms.jit import Jitted
@@ -85,7 +85,7 @@ def test_products_and_their_gradients(seed):
         y, pull = sc.vjp(product, x, w)
         return y, *(pull((sc.arange(y.size) % 7 - 3).reshape(y.shape).astype(dtype)) if has_gradients else ())
 
-    compiled = Jitted(function, free_sizes=lambda shapes: [["n"] + [None] * (x.ndim - 1), [None] * w.ndim])
+    compiled = Jitted(function, dynamic_dims=lambda shapes: [["n"] + [None] * (x.ndim - 1), [None] * w.ndim])
     for batch in (x, pick([x[:0], x[:1], np.concatenate([x, x[:1]])])):
         want = function(*(guarded_tensor(array, "reference") for array in (batch, w)))
         assert_close(compiled(*(guarded_tensor(array, "cpu") for array in (batch, w))), list(map(np.asarray, want)))

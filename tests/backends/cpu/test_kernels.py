@@ -7,10 +7,11 @@ import pytest
 
 import secant as sc
 from secant import nn
-from secant.backends.cpu import backend, launch, linker
-from secant.backends.cpu.builder import Module
-from secant.backends.cpu.runtime import generate_runtime
-from secant.backends.cpu.targets import INSTRUCTION_SETS
+from secant.backends.cpu import backend
+from secant.backends.cpu.runtime import launch, linker
+from secant.backends.cpu.runtime.entry_point import generate_runtime
+from secant.backends.llvm.builder import Module
+from secant.backends.llvm.targets import INSTRUCTION_SETS
 from secant.transforms.jit import Jitted
 
 
@@ -94,8 +95,8 @@ def arguments_of(name, device="cpu"):
     return [sc.asarray(random.standard_normal(shape, np.float32), device=device) for shape in CASES[name][1:]]
 
 
-def results_of(name, device="cpu", free_sizes=None):
-    results = Jitted(CASES[name][0], free_sizes=free_sizes)(*arguments_of(name, device))
+def results_of(name, device="cpu", dynamic_dims=None):
+    results = Jitted(CASES[name][0], dynamic_dims=dynamic_dims)(*arguments_of(name, device))
     return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
 
 
@@ -116,7 +117,7 @@ def test_the_bits_do_not_depend_on_the_number_of_threads(name, settings):
 
 
 def test_an_epilogue_has_its_copied_operands_however_many_rows_there_are():
-    function = Jitted(lambda x, w, b: x @ w + b.T.reshape(-1), free_sizes=lambda _: [["n", None], *[[None] * 2] * 2])
+    function = Jitted(lambda x, w, b: x @ w + b.T.reshape(-1), dynamic_dims=lambda _: [["n", None], *[[None] * 2] * 2])
     for rows in (20, 3):
         x, w, b = (np.random.default_rng(rows).random(shape, np.float32) for shape in ((rows, 9), (9, 12), (3, 4)))
         np.testing.assert_allclose(function(x, w, b), x @ w + b.T.reshape(-1), rtol=1e-6)
@@ -138,7 +139,7 @@ def test_an_infinite_filter_leaves_the_bits_of_the_other_channels():
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_bits_do_not_depend_on_whether_sizes_are_free(name):
-    free = results_of(name, free_sizes=lambda shapes: [["n"] * len(shape) for shape in shapes])
+    free = results_of(name, dynamic_dims=lambda shapes: [["n"] * len(shape) for shape in shapes])
     assert [result.tobytes() for result in free] == [result.tobytes() for result in results_of(name)]
 
 

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.backends.cpu import backend, launch, linker, quantizing
+from secant.backends.cpu import backend
 from secant.backends.cpu.kernels import instructions
 from secant.backends.cpu.kernels.instructions import DOTS
-from secant.backends.cpu.targets import INSTRUCTION_SETS, runnable_targets
+from secant.backends.cpu.passes import quantized as quantizing
+from secant.backends.cpu.runtime import launch, linker
+from secant.backends.llvm.targets import INSTRUCTION_SETS, runnable_targets
 from secant.composites import quantized
 from secant.primitives.convolution import Geometry
 from secant.tensor import wrap
@@ -59,7 +61,7 @@ def compiled(composite, free=False, **params):
     def function(*operands):
         return wrap(composite(*(x.value for x in operands), **params))
 
-    return Jitted(function, free_sizes=(lambda shapes: [["n"] * len(shape) for shape in shapes]) if free else None)
+    return Jitted(function, dynamic_dims=(lambda shapes: [["n"] * len(shape) for shape in shapes]) if free else None)
 
 
 def levels(shape, low=0, high=255, dtype=np.uint8):
@@ -134,7 +136,7 @@ def test_shapes_and_zero_points_broadcast(left, right, left_zero, right_zero):
 
 
 @pytest.mark.parametrize("threads", [2, 7])
-def test_free_sizes_and_many_threads(threads, settings):
+def test_dynamic_dims_and_many_threads(threads, settings):
     settings(num_threads=threads)
     assert_exact(levels((3, 101, 500)), levels((500, 301)), 3, levels((301,)), free=True)
 

@@ -3,8 +3,8 @@ import pytest
 from numpy._core._multiarray_umath import __cpu_features__
 
 import secant as sc
-from secant.backends.cpu import targets
 from secant.backends.cpu.kernels.instructions import DOTS, PAIRS_OF_SHORTS, dot_for
+from secant.backends.llvm import targets
 
 
 @pytest.mark.parametrize("reported", [{}, {"neon": True, "crc": True, "lse": True}])

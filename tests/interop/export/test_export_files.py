@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import secant as sc
-from secant.interop.onnx.writing import files
+from secant.interop.formats.onnx.export import files
 from tests.interop.export.running import normal
 
 ROWS = sc.Spec(("batch", 20))

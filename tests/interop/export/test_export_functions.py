@@ -155,13 +155,13 @@ def test_an_op_that_needs_a_later_opset_says_so(exported):
         (lambda x: sc.scan(lambda c, row: (c * int(x.shape[0]), c), x[0], x), "int(x.shape[0])"),
     ],
 )
-def test_a_choice_on_a_free_size_shows_its_line(exported, function, shown):
+def test_a_choice_on_a_dynamic_dim_shows_its_line(exported, function, shown):
     with pytest.raises(sc.TraceError, match=r"test_export_functions.py") as caught:
         exported(function, ROWS)
     assert shown in str(caught.value)
 
 
-def test_two_free_sizes_that_must_be_equal_are_refused(exported):
+def test_two_dynamic_dims_that_must_be_equal_are_refused(exported):
     with pytest.raises(sc.TraceError, match=r"n == m|m == n"):
         exported(lambda x, y: x + y, ROWS, sc.Spec(("m", 3)))
     with pytest.raises(sc.TraceError, match="n == 3"):

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from secant.base.sizes import larger, smaller
-from secant.interop.onnx.writing.proofs import is_never_negative
-from secant.interop.onnx.writing.sizes import FileScope
+from secant.interop.formats.onnx.export.proofs import is_never_negative
+from secant.interop.formats.onnx.export.sizes import FileScope
 
 OPERATORS = st.sampled_from([operator.add, operator.sub, operator.mul, smaller, larger])
 FORMULAS = st.recursive(
@@ -29,7 +29,7 @@ def value(formula, **sizes):
 
 def traced(formula):
     scope = FileScope()
-    return value(formula, n=scope.free_size("n", 12), m=scope.free_size("m", 12)), scope.minima
+    return value(formula, n=scope.dynamic_dim("n", 12), m=scope.dynamic_dim("m", 12)), scope.minima
 
 
 @settings(max_examples=150, deadline=None)

@@ -30,7 +30,7 @@ NEED_FIXED_SIZES = {
     *("conv", "conv_transpose"),  # the size of the window
     *("convolve", "convolve1", "correlate", "correlate1"),  # which of the two is the longer
 }
-FREE_SIZES = [SIZES, OTHER_SIZES, SIZES | {"a": 1}, SIZES | {"b": 1}, SIZES | dict.fromkeys("abcd", 1)]
+DYNAMIC_DIMS = [SIZES, OTHER_SIZES, SIZES | {"a": 1}, SIZES | {"b": 1}, SIZES | dict.fromkeys("abcd", 1)]
 
 # These have forms of their own for gradients, for float64, or for other dtypes that a runtime lacks.
 LAYERS = "conv2d conv_transpose2d max_pool2d avg_pool2d layer_norm batch_norm gelu softmax matmul"
@@ -72,12 +72,12 @@ def check(exported, name, dtype, function):
         with pytest.raises(sc.TraceError, match="right at every size"):
             exported(function, *specs)
     file = exported(function, *(drawn(sample, dtype) if name in NEED_FIXED_SIZES else specs))
-    for sizes in FREE_SIZES[:1] if name in NEED_FIXED_SIZES else FREE_SIZES:
+    for sizes in DYNAMIC_DIMS[:1] if name in NEED_FIXED_SIZES else DYNAMIC_DIMS:
         arrays = drawn(sample, dtype, sizes)
         try:
             expected = function(*(sc.asarray(x, device="reference") for x in arrays))
         except sc.SecantError:
-            assert sizes not in FREE_SIZES[:2]
+            assert sizes not in DYNAMIC_DIMS[:2]
         else:
             assert_same(file(*arrays), expected)
     return file

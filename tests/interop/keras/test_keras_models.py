@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.interop.table import table_of
+from secant.interop.graph.op_table import table_of
 
 ARCHIVE = Path(__file__).with_name("models.zip")
 FOLDER = os.environ.get("KERAS_MODELS")

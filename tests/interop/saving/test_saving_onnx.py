@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 import secant as sc
 from secant import nn
-from secant.interop.onnx.writing import files
+from secant.interop.formats.onnx.export import files
 from tests.interop.building import assert_close, build, dense, floats, node, onnxruntime_session, save
 from tests.interop.saving.tuning import load, tuned
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.interop.model import Model
-from secant.interop.source import SourceGraph, SourceNode
-from secant.interop.tensorflow.ops import TABLE
+from secant.interop.formats.tensorflow.ops import TABLE
+from secant.interop.graph.source import SourceGraph, SourceNode
+from secant.interop.model.model import Model
 from tests.interop.tensorflow.op_cases import CASES, REJECTED, RESULTS, f, line, tensor
 
 
@@ -222,7 +222,7 @@ def test_a_variable_of_strings_is_not_assigned():
         Model(graph, "cpu")(["b"])
 
 
-def test_nearest_pixels_are_tensorflows_at_a_free_size():
+def test_nearest_pixels_are_tensorflows_at_a_dynamic_dim():
     nodes = [("ResizeNearestNeighbor", "x size", "y", {"half_pixel_centers": True})]
     model = Model(graph_of(nodes, {"x": sc.Spec((1, 1, "w", 1), sc.uint8)}, {"size": (1, 30)}, "y"), "cpu")
     name = next(n for n, c in CASES.items() if (c.op, c.attributes) == nodes[0][::3] and c.inputs[0].size == 140)

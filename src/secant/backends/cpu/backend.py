@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from secant.backends.cpu.linker import COMPILER
 from secant.backends.cpu.program import Program
-from secant.backends.cpu.targets import current_target
+from secant.backends.cpu.runtime.linker import COMPILER
+from secant.backends.llvm.targets import current_target
 from secant.base.caching import collector_paused
-from secant.core import storing
+from secant.core import compile_cache
 from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
@@ -51,10 +51,10 @@ class CpuBackend(Backend):
 
     def compile(self, graph: Graph) -> Executable:
         target = current_target()
-        key = (own := storing.fingerprint_of(graph)) and storing.fingerprint((own, target, COMPILER))
+        key = (own := compile_cache.fingerprint_of(graph)) and compile_cache.fingerprint((own, target, COMPILER))
         if not key:
             return Program(graph, target)
         with collector_paused():
-            if not (program := storing.fetch(key)):
-                storing.store(key, program := Program(graph, target))
+            if not (program := compile_cache.fetch(key)):
+                compile_cache.store(key, program := Program(graph, target))
         return program

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from secant.backends.cpu.launch import TASK_PARAMETERS, Callee, Generator, Launch, generate
-from secant.backends.cpu.linker import compile_ir
-from secant.backends.cpu.pipeline import lower
-from secant.backends.cpu.steps import HostStep, Step
-from secant.backends.cpu.targets import Target, current_target
+from secant.backends.cpu.lowering.pipeline import lower
+from secant.backends.cpu.runtime.launch import TASK_PARAMETERS, Callee, Generator, Launch, generate
+from secant.backends.cpu.runtime.linker import compile_ir
+from secant.backends.cpu.runtime.steps import HostStep, Step
+from secant.backends.llvm.targets import Target, current_target
 from secant.base.trees import flatten
 from secant.compiler.bodies import Caption, caption_of
 from secant.compiler.fusion import Group

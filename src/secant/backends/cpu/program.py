@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from secant.backends.cpu.allocator import allocator_for
-from secant.backends.cpu.launch import Launch
-from secant.backends.cpu.preparation import Preparation
-from secant.backends.cpu.runtime import entry_point
-from secant.backends.cpu.schedule import Place, Plan, Schedule
-from secant.backends.cpu.targets import Target
+from secant.backends.cpu.runtime.allocator import allocator_for
+from secant.backends.cpu.runtime.entry_point import entry_point
+from secant.backends.cpu.runtime.launch import Launch
+from secant.backends.cpu.runtime.prepacking import Preparation
+from secant.backends.cpu.runtime.schedule import Place, Plan, Schedule
+from secant.backends.llvm.targets import Target
 from secant.base.caching import Cache
 from secant.base.config import config
 from secant.base.formulas import Formula, FormulaWriter
@@ -40,7 +40,7 @@ class Program:
     """
 
     def __init__(self, graph: Graph, target: Target) -> None:
-        from secant.backends.cpu.pipeline import lower
+        from secant.backends.cpu.lowering.pipeline import lower
 
         self.graph, lowered, in_place = lower(graph, target)
         self.groups = lowered.groups
@@ -48,9 +48,9 @@ class Program:
         given = [*lowered.inputs, *lowered.constants]
         filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in given]
         scalars = {buffer for buffer, array in lowered.constants.items() if array.size == 1}
-        weights = itertools.compress(lowered.inputs, (var.steady for var in graph.inputs))
-        steady = {*weights, *(lowered.constants.keys() - scalars)}
-        ahead, rest = hoist(lowered.steps, steady, scalars, {*filled, *lowered.rewritten}, _is_repeatable)
+        weights = itertools.compress(lowered.inputs, (var.invariant for var in graph.inputs))
+        invariant = {*weights, *(lowered.constants.keys() - scalars)}
+        ahead, rest = hoist(lowered.steps, invariant, scalars, {*filled, *lowered.rewritten}, _is_repeatable)
 
         places: dict[Any, Place] = {buffer: (i, 0) for i, buffer in enumerate(given)}
         places |= {new: places[old] for new, old in in_place.items()}

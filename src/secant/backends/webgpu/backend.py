@@ -25,10 +25,10 @@ from secant.interpreters.staging import stage_primitive
 WRITERS = ("update_slice", "scatter")  # their result is their first operand with some elements replaced
 
 
-def _is_spent(first: Concrete, *others: Concrete) -> bool:
+def _is_donated(first: Concrete, *others: Concrete) -> bool:
     """No kernel may both read and write one buffer."""
     shared = [other.buffer.memory for other in others if not is_on_host(other)]
-    return not is_on_host(first) and first.buffer.memory.is_spent and first.buffer.memory not in shared
+    return not is_on_host(first) and first.buffer.memory.is_donated and first.buffer.memory not in shared
 
 
 class WebGpuBackend(Backend):
@@ -50,12 +50,12 @@ class WebGpuBackend(Backend):
         @functools.cache
         def program(in_place: bool) -> Program:
             graph = optimize(stage_primitive(primitive, types, params))
-            return Program(graph, self._residence, spent=graph.inputs[:in_place])
+            return Program(graph, self._residence, donated=graph.inputs[:in_place])
 
         def run(*operands: Concrete) -> Any:
             if is_for_cpu and not timers and all(map(is_on_host, operands)):
                 return on_cpu()(*operands)
-            results = program(primitive.name in WRITERS and _is_spent(*operands))(operands, (), device)
+            results = program(primitive.name in WRITERS and _is_donated(*operands))(operands, (), device)
             return results if primitive.many_results else results[0]
 
         run.reports_its_work = True  # type: ignore[attr-defined]
@@ -70,11 +70,11 @@ class WebGpuBackend(Backend):
     @contextmanager
     def overwriting(self, buffer: Stored) -> Iterator[None]:
         self._residence.settle()  # the indices must be known to be good, since a write cannot be undone
-        buffer.memory.is_spent = True
+        buffer.memory.is_donated = True
         try:
             yield
         finally:
-            buffer.memory.is_spent = False
+            buffer.memory.is_donated = False
 
     def release_memory(self) -> None:
         self.device.release_idle()

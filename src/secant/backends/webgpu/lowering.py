@@ -62,8 +62,8 @@ class Lowering(BaseLowering):
     """A kernel in the registry is `lower(lowering, group, *operand views, **params)`, under its anchor's name.
     The `lower_*` modules and `attention.py` register them."""
 
-    def __init__(self, graph: Graph, target: Target, spent: Sequence[int] = ()) -> None:
-        self._target, self._spent = target, spent
+    def __init__(self, graph: Graph, target: Target, donated: Sequence[int] = ()) -> None:
+        self._target, self._donated = target, donated
         super().__init__(graph)
         # These constants are passed as uniforms.
         self.scalars = {b: array for b, array in self.constants.items() if array.size == 1 and b not in self.outputs}
@@ -74,9 +74,9 @@ class Lowering(BaseLowering):
         return Caption("copy", (), tuple(ArrayType((buffer.size,), buffer.dtype) for buffer in launch.writes))
 
     def inline(
-        self, graph: Graph, inputs: Sequence[View], steady: Sequence[bool], disposable: Sequence[View] = ()
+        self, graph: Graph, inputs: Sequence[View], invariant: Sequence[bool], disposable: Sequence[View] = ()
     ) -> list[View]:
-        return super().inline(graph, inputs, steady, [inputs[place] for place in self._spent])
+        return super().inline(graph, inputs, invariant, [inputs[place] for place in self._donated])
 
     def lower(self, group: Group) -> None:
         for piece in self._pieces(group):

@@ -11,7 +11,7 @@ from secant.backends.webgpu.residence import Residence, is_on_host
 from secant.backends.webgpu.stages import DeviceStage, HostStage
 from secant.base.caching import Cache
 from secant.base.config import config
-from secant.compiler import expansion, layout, scans, simplify
+from secant.compiler.passes import expansion, layout, scans, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.backend import Executable, to_host
 from secant.core.graph import Graph, Node, Var
@@ -39,12 +39,12 @@ class _Stage(NamedTuple):
 
 
 class Program:
-    """Of an optimised graph. It may write over the `spent` inputs."""
+    """Of an optimised graph. It may write over the `donated` inputs."""
 
     reports_its_work = True
 
-    def __init__(self, graph: Graph, residence: Residence, spent: Collection[Var] = ()) -> None:
-        self.graph, self._residence, self._spent = graph, residence, spent
+    def __init__(self, graph: Graph, residence: Residence, donated: Collection[Var] = ()) -> None:
+        self.graph, self._residence, self._donated = graph, residence, donated
         steered = [node for node in graph.nodes if node.primitive.family == "control"]
         read = [*graph.outputs, *(var for node in steered for var in node.inputs)]
         self._constants = {var: from_host(var.constant) for var in read if var.constant is not None}
@@ -74,7 +74,7 @@ class Program:
             if kind == HOST:
                 run = HostStage(graph, self._residence)
             elif kind == DEVICE:
-                run = DeviceStage(graph, self._residence, [i for i, var in enumerate(inputs) if var in self._spent])
+                run = DeviceStage(graph, self._residence, [i for i, var in enumerate(inputs) if var in self._donated])
             else:
                 (node,) = graph.nodes
                 run, inputs, outputs = _CONTROL[node.primitive.name](self, node), [*node.inputs], [*node.outputs]
@@ -82,13 +82,13 @@ class Program:
             needed.update(inputs)
         return stages[::-1]
 
-    def _inner(self, subgraph: Graph, steady: Sequence[bool]) -> Graph:
-        inputs = [Var(var.type, steady=flag) for var, flag in zip(subgraph.inputs, steady, strict=True)]
+    def _inner(self, subgraph: Graph, invariant: Sequence[bool]) -> Graph:
+        inputs = [Var(var.type, invariant=flag) for var, flag in zip(subgraph.inputs, invariant, strict=True)]
         return optimize(stage(lambda *xs: subgraph.evaluate(xs), inputs, like=self.graph))
 
     def _branch(self, node: Node) -> Executable:
-        steady = [var.steady or var.constant is not None for var in node.inputs[1:]]
-        branches = [Program(self._inner(branch, steady), self._residence) for branch in node.params["branches"]]
+        invariant = [var.invariant or var.constant is not None for var in node.inputs[1:]]
+        branches = [Program(self._inner(branch, invariant), self._residence) for branch in node.params["branches"]]
 
         def run(inputs: Sequence[Concrete], sizes: tuple[int, ...], device: str | None) -> list[Concrete]:
             return branches[0 if len(branches) == 1 or to_host(inputs[0]) else -1](inputs[1:], sizes, device)
@@ -98,8 +98,8 @@ class Program:
     def _loop(self, node: Node) -> Executable:
         """A counter stays on the host, so a loop of a known length never waits for the device."""
         fixed = node.params["fixed"]
-        steady = [place < fixed for place in range(len(node.inputs))]
-        condition, body = (self._inner(node.params[name], steady) for name in ("condition", "body"))
+        invariant = [place < fixed for place in range(len(node.inputs))]
+        condition, body = (self._inner(node.params[name], invariant) for name in ("condition", "body"))
         goes_on, first_turn = Program(condition, self._residence), Program(body, self._residence)
         collected = _collected(body, fixed)  # after the first turn their memory is the loop's own
         later_turn = Program(body, self._residence, collected) if collected else first_turn

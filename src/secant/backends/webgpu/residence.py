@@ -45,10 +45,10 @@ def device_bytes(size: int, dtype: DType) -> int:
 class Memory:
     """Blocks of the pool, which go back when the last value that lies in them is gone."""
 
-    __slots__ = ("__del__", "blocks", "is_spent")
+    __slots__ = ("__del__", "blocks", "is_donated")
 
     def __init__(self, device: Device, sizes: Sequence[int], for_upload: bool = False) -> None:
-        self.is_spent = False  # whether an eager op that writes into a copy of it may write into it instead
+        self.is_donated = False  # whether an eager op that writes into a copy of it may write into it instead
         self.blocks: list[Block] = []
         # Built-in, since Python would ignore a Ctrl-C that came in a finalizer written in Python.
         self.__del__ = functools.partial(device.pool.given.extend, self.blocks)

@@ -114,17 +114,19 @@ def without_checks(graph: Graph) -> tuple[Graph, list[dict[str, Any]]]:
 class DeviceStage:
     """Its memories are, in order: the inputs, the constants, the prepared weights, and those of the results."""
 
-    def __init__(self, graph: Graph, residence: Residence, spent: Sequence[int]) -> None:
-        self._residence, self._original, self._spent = residence, graph, spent
+    def __init__(self, graph: Graph, residence: Residence, donated: Sequence[int]) -> None:
+        self._residence, self._original, self._donated = residence, graph, donated
         self._graph, self._checks = without_checks(graph)
-        self._lowered = lowered = Lowering(self._graph, residence.device.target, spent)
+        self._lowered = lowered = Lowering(self._graph, residence.device.target, donated)
         self._scalars = lowered.scalars
         self._constants = [buffer for buffer in lowered.constants if buffer not in self._scalars]
         self._given = [*lowered.inputs, *self._constants]
         self._filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in self._given]
-        steady = [*(buffer for buffer, var in zip(lowered.inputs, graph.inputs) if var.steady), *self._constants]
+        invariant = [*(buffer for buffer, var in zip(lowered.inputs, graph.inputs) if var.invariant), *self._constants]
         stay = {*self._filled, *lowered.rewritten}
-        self._ahead, self._rest = hoist(lowered.steps, steady, self._scalars, stay, lambda step: step.has_fixed_sizes)
+        self._ahead, self._rest = hoist(
+            lowered.steps, invariant, self._scalars, stay, lambda step: step.has_fixed_sizes
+        )
         read_ahead, read_later = ({b for launch in part for b in launch.reads} for part in (self._ahead, self._rest))
         self._weights = [place for place, buffer in enumerate(lowered.inputs) if buffer in read_ahead]
         self._kept = list(dict.fromkeys(b for launch in self._ahead for b in launch.writes if b in read_later))
@@ -162,7 +164,7 @@ class DeviceStage:
             if self._uploaded is None:
                 self._uploaded = [residence.uploaded(self._lowered.constants[buffer]) for buffer in self._constants]
             memories = [*map(residence.memory_of, inputs), *self._uploaded]
-            for place in self._spent:
+            for place in self._donated:
                 residence.hand_over(inputs[place])
             if self._ahead:
                 memories += self._prepared_weights(inputs, lambda: preparation.record(memories, time))

@@ -5,8 +5,8 @@ from typing import Any
 from secant import ops
 from secant.nn import activations
 from secant.nn.building import Layer, Weights, plain_layer
-from secant.ops.arguments import as_int
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_int
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor
 
 __all__ = [

@@ -12,8 +12,8 @@ from secant.nn.building import Layer, Weights
 from secant.nn.checks import floats, fraction, has_shape
 from secant.nn.dense import linear
 from secant.nn.layers.dense import Linear
-from secant.ops.arguments import as_int
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_int
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor, wrap
 
 __all__ = ["MultiheadAttention"]

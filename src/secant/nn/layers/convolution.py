@@ -11,8 +11,8 @@ from secant.nn.building import Layer, Weights
 from secant.nn.checks import beside
 from secant.nn.convolution import conv, conv_transpose, named_padding
 from secant.nn.spatial import Padding, PerAxis, as_widths, per_axis, with_rank
-from secant.ops.arguments import as_choice, as_int
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_choice, as_int
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]

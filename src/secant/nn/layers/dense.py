@@ -7,8 +7,8 @@ from secant.base.errors import OutOfRangeError, ShapeError
 from secant.nn.building import Layer, Weights
 from secant.nn.checks import beside, floats
 from secant.nn.dense import embedding, linear
-from secant.ops.arguments import as_int
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_int
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Parameter, Tensor
 from secant.transforms.derivatives import stop_gradient
 

@@ -10,7 +10,7 @@ from secant.nn.activations import SELU_ALPHA, SELU_SCALE
 from secant.nn.building import Layer
 from secant.nn.checks import floats, fraction
 from secant.nn.dropout import dropout
-from secant.ops.conversion import TensorLike
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor
 
 __all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "GaussianDropout", "GaussianNoise"]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from secant.nn import losses
 from secant.nn.building import Layer, plain_layer
-from secant.ops.conversion import TensorLike
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor
 
 __all__ = [

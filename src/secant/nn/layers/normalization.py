@@ -11,8 +11,8 @@ from secant.nn.building import Layer, Weights, plain_layer
 from secant.nn.checks import floats, fraction
 from secant.nn.normalization import batch_norm, group_norm, layer_norm, local_response_norm, rms_norm
 from secant.nn.spatial import with_rank
-from secant.ops.arguments import ShapeLike, as_int, as_shape
-from secant.ops.conversion import TensorLike, value_of
+from secant.ops._support.arguments import ShapeLike, as_int, as_shape
+from secant.ops._support.conversion import TensorLike, value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms.derivatives import stop_gradient
 

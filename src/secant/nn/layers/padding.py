@@ -10,8 +10,8 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import hints
 from secant.nn.building import Layer, plain_layer
 from secant.nn.spatial import PerAxis, spread
-from secant.ops.arguments import as_int
-from secant.ops.conversion import TensorLike, value_of
+from secant.ops._support.arguments import as_int
+from secant.ops._support.conversion import TensorLike, value_of
 from secant.tensor import Tensor, wrap
 
 __all__ = [

@@ -7,7 +7,7 @@ from secant.nn.building import Layer, plain_layer
 from secant.nn.pooling import avg_pool, max_pool, max_pool_with_indices
 from secant.nn.resizing import adaptive_pool
 from secant.nn.spatial import Padding, PerAxis, with_rank
-from secant.ops.conversion import TensorLike
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor
 
 __all__ = [

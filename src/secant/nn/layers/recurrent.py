@@ -15,8 +15,8 @@ from secant.nn.building import Layer, Weights
 from secant.nn.checks import beside, floats, fraction, has_shape
 from secant.nn.dense import linear
 from secant.nn.dropout import dropout
-from secant.ops.arguments import as_choice, as_int
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_choice, as_int
+from secant.ops._support.conversion import TensorLike
 from secant.primitives.indexing import require
 from secant.tensor import Tensor
 from secant.transforms.control import scan

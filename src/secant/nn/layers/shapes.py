@@ -8,8 +8,8 @@ from secant.base.sizes import product
 from secant.nn.building import Layer, plain_layer
 from secant.nn.resizing import interpolate
 from secant.nn.spatial import PerAxis, with_rank
-from secant.ops.arguments import ShapeLike, as_axis
-from secant.ops.conversion import TensorLike, value_of
+from secant.ops._support.arguments import ShapeLike, as_axis
+from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops.manipulation import reshaped
 from secant.tensor import Tensor
 

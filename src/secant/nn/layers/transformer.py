@@ -16,8 +16,8 @@ from secant.nn.layers.dense import Linear
 from secant.nn.layers.dropout import Dropout
 from secant.nn.layers.normalization import LayerNorm
 from secant.nn.module import Module
-from secant.ops.arguments import as_choice, as_int
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_choice, as_int
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor
 
 __all__ = [

@@ -7,7 +7,7 @@ from secant.base.sizes import hints, must_equal
 from secant.nn.checks import beside, checked_labels, has_shape, named_in_errors
 from secant.nn.losses.common import reduced, wide
 from secant.nn.probabilities import refuse_softmax
-from secant.ops.conversion import TensorLike
+from secant.ops._support.conversion import TensorLike
 from secant.primitives.indexing import require
 from secant.tensor import Tensor, wrap
 from secant.transforms.control import scan

@@ -8,9 +8,9 @@ from secant.nn.activations import log_softmax
 from secant.nn.checks import beside, checked_labels, fraction, has_shape, named_in_errors
 from secant.nn.losses.common import paired, reduced, require_same_length, shaped_as, weighted, wide
 from secant.nn.probabilities import refuse_softmax
-from secant.ops.arguments import as_int
-from secant.ops.conversion import TensorLike, value_of
-from secant.ops.steps import positions
+from secant.ops._support.arguments import as_int
+from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.steps import positions
 from secant.primitives.elementwise import chain
 from secant.primitives.indexing import require
 from secant.tensor import Tensor, wrap

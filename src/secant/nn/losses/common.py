@@ -5,8 +5,8 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import hint, hints, must_equal
 from secant.composites.precision import widened
 from secant.nn.checks import beside, floats, has_shape
-from secant.ops.arguments import as_choice
-from secant.ops.conversion import TensorLike
+from secant.ops._support.arguments import as_choice
+from secant.ops._support.conversion import TensorLike
 from secant.tensor import Tensor, wrap
 
 REDUCTIONS = ("mean", "sum", "none")

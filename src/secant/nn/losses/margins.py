@@ -8,7 +8,7 @@ from secant.nn.checks import named_in_errors
 from secant.nn.distances import cosine_similarity, pairwise_distance
 from secant.nn.losses.classification import label_mask
 from secant.nn.losses.common import paired, reduced, shaped_as, weighted, wide
-from secant.ops.conversion import TensorLike
+from secant.ops._support.conversion import TensorLike
 from secant.primitives.indexing import require
 from secant.tensor import Tensor
 

@@ -6,7 +6,7 @@ from secant import ops
 from secant.base.errors import ArgumentError
 from secant.nn.checks import has_shape, named_in_errors
 from secant.nn.losses.common import paired, reduced, weighted, wide
-from secant.ops.conversion import TensorLike
+from secant.ops._support.conversion import TensorLike
 from secant.primitives.indexing import require
 from secant.tensor import Tensor
 from secant.transforms.derivatives import stop_gradient

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from secant.base.sizes import same
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import as_choice, as_flag, possible
-from secant.ops.conversion import TensorLike
-from secant.ops.definition import op
+from secant.ops._support.arguments import as_choice, as_flag, possible
+from secant.ops._support.conversion import TensorLike
+from secant.ops._support.definition import op
 from secant.ops.linalg.operands import matrices, rounded_like, shorter_side
 from secant.primitives import factorisations as primitive
 from secant.primitives.elementwise import where

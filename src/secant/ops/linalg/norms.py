@@ -10,11 +10,11 @@ from secant.base.sizes import hints, same
 from secant.composites.norms import norm_root
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops.arguments import Axes, as_axes, as_flag, plain
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
+from secant.ops._support.arguments import Axes, as_axes, as_flag, plain
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.steps import moved_last, summed, without_axes
 from secant.ops.linalg.operands import matrices, rounded_like, shorter_side
-from secant.ops.steps import moved_last, summed, without_axes
 from secant.primitives.elementwise import abs, imag, not_equal, pow, real
 from secant.primitives.factorisations import svdvals
 from secant.primitives.reductions import reduce_max, reduce_min

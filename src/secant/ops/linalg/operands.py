@@ -4,7 +4,7 @@ from secant.base.dtypes import FLOATS, HALVES, INEXACT, DType
 from secant.base.errors import ShapeError
 from secant.base.sizes import Size, hints, must_equal, smaller
 from secant.core.value import Value
-from secant.ops.conversion import TensorLike, promoted
+from secant.ops._support.conversion import TensorLike, promoted
 from secant.tensor import Tensor, wrap
 
 

@@ -8,11 +8,11 @@ from secant.base.sizes import hints, must_equal
 from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.ops import indexing, linear_algebra, reductions
-from secant.ops.arguments import as_axis, possible
-from secant.ops.conversion import TensorLike, promoted
-from secant.ops.definition import op
+from secant.ops._support.arguments import as_axis, possible
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.steps import moved_last
 from secant.ops.linalg.operands import rounded_like
-from secant.ops.steps import moved_last
 from secant.primitives.movement import concat, permuted, slice_axis
 from secant.primitives.rules import broadcast_shapes
 from secant.tensor import Tensor

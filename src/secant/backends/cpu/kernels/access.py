@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.launch import Fixed
+from secant.backends.cpu.runtime.launch import Fixed
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.base.dtypes import int32, int64
 from secant.base.sizes import Shape, Size, same
 from secant.compiler.views import merged_axes

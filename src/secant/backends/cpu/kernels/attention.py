@@ -14,12 +14,10 @@ skipped.
 
 from collections.abc import Callable
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import load, same_fixed, vectors
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
-from secant.backends.cpu.kernels.packing import QUAD, turned_quads
-from secant.backends.cpu.kernels.running_softmax import (
+from secant.backends.cpu.kernels.online_softmax import (
     FIRST_MASK,
     KEYS,
     LOWEST,
@@ -34,7 +32,9 @@ from secant.backends.cpu.kernels.running_softmax import (
     higher,
     weigh_panel,
 )
-from secant.backends.cpu.targets import CACHE_LINE
+from secant.backends.cpu.kernels.packing import QUAD, turned_quads
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.dtypes import bool_, float32, uint8
 from secant.compiler.scalar.exponential import RAISED_EXP_VANISHES
 

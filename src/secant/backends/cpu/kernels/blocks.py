@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg
-from secant.backends.cpu.launch import Memory
+from secant.backends.cpu.runtime.launch import Memory
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg
 from secant.base.sizes import ceil_divide
 
 BLOCK_BYTES = 64 << 10

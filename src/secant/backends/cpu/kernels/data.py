@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import ONE_LANE, load, vectors
 from secant.backends.cpu.kernels.loops import accumulator_dtype, converted, width_for
-from secant.backends.cpu.launch import Memory, error_words
-from secant.backends.cpu.render import apply
+from secant.backends.cpu.runtime.launch import Memory, error_words
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.llvm.scalar_renderer import apply
 from secant.base.sizes import ceil_divide
 
 TASK_COLUMNS = 256  # of the kernels that must walk their axis in order, and so split only the inner one

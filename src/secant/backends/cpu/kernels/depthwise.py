@@ -14,10 +14,10 @@ every member of a group, with that member's input copied to all the lanes of its
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import Axis, count_of, first_lanes, nested_loops, runs
 from secant.backends.cpu.kernels.blocks import Destination
-from secant.backends.cpu.launch import Memory, Routine
+from secant.backends.cpu.runtime.launch import Memory, Routine
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.base.sizes import ceil_divide
 
 BLOCK_ELEMENTS = 4096

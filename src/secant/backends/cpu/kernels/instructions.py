@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from secant.backends.cpu.builder import Reg
-from secant.backends.cpu.targets import Target
+from secant.backends.llvm.builder import Reg
+from secant.backends.llvm.targets import Target
 from secant.base.dtypes import DType, bfloat16, int8, int16, int32, uint8
 
 

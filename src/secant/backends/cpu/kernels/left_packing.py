@@ -5,10 +5,10 @@
 In place, each step of the depth would take the microkernel to another cache line. Packed, a tile reads one run.
 """
 
-from secant.backends.cpu.builder import Function, Pointer, Reg
 from secant.backends.cpu.kernels.access import first_lanes
 from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS, PACKED_DEPTH
 from secant.backends.cpu.kernels.microkernel import Slab, Tile
+from secant.backends.llvm.builder import Function, Pointer, Reg
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
 

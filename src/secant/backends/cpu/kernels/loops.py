@@ -12,8 +12,6 @@ if it is kept, each lane is a reduction of its own. Float sums and products accu
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.cpu.interrupts import leave_if_interrupted
 from secant.backends.cpu.kernels.access import (
     ONE_LANE,
     Axis,
@@ -28,9 +26,11 @@ from secant.backends.cpu.kernels.access import (
     store,
     vectors,
 )
-from secant.backends.cpu.launch import Fixed, Memory
-from secant.backends.cpu.render import apply
-from secant.backends.cpu.targets import CACHE_LINE, Target
+from secant.backends.cpu.runtime.interrupts import leave_if_interrupted
+from secant.backends.cpu.runtime.launch import Fixed, Memory
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.llvm.scalar_renderer import apply
+from secant.backends.llvm.targets import CACHE_LINE, Target
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.sizes import ceil_divide

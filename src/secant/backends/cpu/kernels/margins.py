@@ -9,9 +9,9 @@ That matters only where a tap is not finite, and then the sum comes out as NaN. 
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import vectors
-from secant.backends.cpu.launch import Fixed, Memory, Routine
+from secant.backends.cpu.runtime.launch import Fixed, Memory, Routine
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.base.dtypes import bool_
 
 

@@ -12,10 +12,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from secant.backends.cpu.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import same_fixed
 from secant.backends.cpu.kernels.instructions import neighbours_added
-from secant.backends.cpu.targets import CACHE_LINE, Target
+from secant.backends.llvm.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
+from secant.backends.llvm.targets import CACHE_LINE, Target
 from secant.base.dtypes import DType, uint8
 from secant.base.sizes import ceil_divide
 

@@ -8,10 +8,10 @@ A transposed operand, whose depth runs along memory, is turned four rows of the 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg
 from secant.backends.cpu.kernels.access import Axis, Lanes, first_lanes, load, located, same_fixed
-from secant.backends.cpu.launch import Memory
-from secant.backends.cpu.targets import CACHE_LINE
+from secant.backends.cpu.runtime.launch import Memory
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg
+from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.sizes import ceil_divide
 
 QUAD = 4  # shuffles are cheapest within 16 bytes

@@ -26,10 +26,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from secant.backends.cpu.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.cpu.kernels.access import first_lanes, folded, load
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
-from secant.backends.cpu.launch import Memory, Routine
+from secant.backends.cpu.runtime.launch import Memory, Routine
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.base.dtypes import bool_, float32, int64
 from secant.base.sizes import ceil_divide, rounded_up
 

@@ -1,0 +1,1 @@
+"""From fused groups to kernel launches, one file for each kind of op."""

@@ -1,0 +1,44 @@
+"""From a graph to launches. The `lower_*` modules register how each kind of group is run.
+
+A CPU kernel in the registry is `lower(lowering, group, *operand views, **params)`, under the name of the group's
+anchor, or under "loop" for a group of elementwise ops and reductions. A primitive with none becomes a host step.
+"""
+
+from secant.backends.cpu.runtime.steps import HostStep
+from secant.backends.llvm.targets import Target
+from secant.compiler.fusion import Group, fuse
+from secant.compiler.lowering import BaseLowering
+from secant.compiler.rematerialization import recompute
+from secant.compiler.views import View
+from secant.core.graph import Graph, Node
+from secant.core.registry import kernels
+
+
+class Lowering(BaseLowering):
+    places_parts = True
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.target = target
+        super().__init__(graph)
+
+    def fused(self, graph: Graph) -> list[Group]:
+        groups = fuse(graph)
+        viewed = [var for node in graph.nodes if node.primitive.family == "view" for var in node.inputs]
+        recompute(groups, {*viewed, *graph.outputs})
+        return groups
+
+    def lower(self, group: Group) -> None:
+        node = group.anchor
+        if node is None:
+            kernels["cpu", "loop"](self, group)
+        elif ("cpu", node.primitive.name) in kernels:
+            kernels["cpu", node.primitive.name](self, group, *map(self.view, node.inputs), **node.params)
+        else:
+            self.on_host(node)
+
+    def on_host(self, node: Node) -> None:
+        operands = [self.dense(self.view(var)) for var in node.inputs]
+        self.steps.append(HostStep(node, operands, list(map(self.destination, node.outputs))))
+
+    def copy(self, source: View, destination: View) -> None:
+        kernels["cpu", "copy"](self, source, destination)

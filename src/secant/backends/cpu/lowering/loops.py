@@ -1,0 +1,143 @@
+"""Groups of elementwise ops and reductions as launches of the loop kernels."""
+
+from collections.abc import Sequence
+
+from secant.backends.cpu.kernels import loops
+from secant.backends.cpu.kernels.access import Axis
+from secant.backends.cpu.kernels.loops import Loop
+from secant.backends.cpu.lowering.context import Lowering
+from secant.backends.cpu.lowering.nests import (
+    TASK_ELEMENTS,
+    WIDE_LANES,
+    WIDE_STEPS,
+    loop_of,
+    read_pointwise,
+    shared_axes,
+    widened,
+    written_by,
+)
+from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
+from secant.base.config import config
+from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, rounded_up
+from secant.compiler.bodies import Body, Step, body_of
+from secant.compiler.fusion import Group
+from secant.compiler.views import Buffer, View
+from secant.core.registry import kernels
+
+SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes empty
+LONG_ROW = 8 * WIDE_LANES
+STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
+TASKS_A_THREAD = 8  # so many even out the threads' loads
+SMALLEST_TASK = TASK_ELEMENTS // 4
+
+
+@kernels.register(("cpu", "loop"))
+def lower_loop(lowering: Lowering, group: Group) -> None:
+    body, views = body_of(lowering, group)
+    if group.is_split:
+        _launch_split(lowering, body, views, group.shape)
+    elif group.axes:
+        _launch_reduce(lowering, body, views, group.shape, group.axes)
+    else:
+        launch_map(lowering, body, views, group.shape)
+
+
+def launch_map(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
+    loop, tasks = _flat(body, views, shape)
+    pointwise = read_pointwise(body, views, shape)
+    kernel = loops.copy_kernel if pointwise and len(body.steps) == 1 else loops.map_kernel
+    lowering.steps.append(Launch(kernel, widened(loop, shape), tasks, written_by(loop), pointwise=pointwise))
+
+
+def _launch_reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape, axes: Sequence[int]) -> None:
+    kept = shared_axes(shape, views, [axis for axis in range(len(shape)) if axis not in axes])
+    reduced = shared_axes(shape, views, axes)
+    depth = product(axis.size for axis in reduced)
+    reduces_inner = all(is_one(size) for size in shape[axes[-1] + 1 :])
+    inner = _pop_inner(reduced if reduces_inner else kept, len(views))
+    loop = loop_of(body, views, kept, inner)._replace(reduced=tuple(reduced), reduces_inner=reduces_inner)
+    # Walking down columns, whole cache lines are better. Each lane is its own sum there, so the order stays the same.
+    is_wide = not reduces_inner and hint(inner.size) >= WIDE_LANES and len(body.steps) <= WIDE_STEPS
+    width = WIDE_LANES if is_wide else _width_along(lowering, body, inner)
+    loop, tasks = _blocked(loop._replace(width=Fixed(width)), depth)
+    lowering.steps.append(Launch(loops.reduce_kernel, loop, tasks, written_by(loop)))
+
+
+def _launch_split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
+    """Each block gives a partial result, and a second launch combines those in their fixed order."""
+    loop, tasks = _flat(body, views, shape)
+    memory, combining = list(loop.memory), []
+    for number, operand in body.stores:
+        step = body.steps[number]
+        if step.is_reduction:
+            memory[operand] = Buffer(loops.accumulator_dtype(step.name, step.dtype), _most_blocks(loop))
+            combining.append(_combination(lowering, step, memory[operand], tasks, views[operand]))
+    loop = loop._replace(memory=tuple(memory), width=Fixed(_width_along(lowering, body, loop.inner)))
+    lowering.steps += [Launch(loops.split_kernel, loop, tasks, written_by(loop)), *combining]
+
+
+def _width_along(lowering: Lowering, body: Body, row: Axis) -> int:
+    """Several vectors hide the wait for the running result, but they reorder it, so it must be one that is exact."""
+    is_exact = not any(loops.is_rounded(step.name, step.dtype) for step in body.steps if step.is_reduction)
+    is_wide = is_exact and hint(row.size) >= LONG_ROW and len(body.steps) <= 2 * WIDE_STEPS
+    return WIDE_LANES if is_wide else loops.width_for(lowering.target)
+
+
+def _combination(lowering: Lowering, reduction: Step, partials: Buffer, count: Computed, result: View) -> Launch:
+    steps = (
+        Step("load", (0,), partials.dtype),
+        Step(reduction.name, (0,), partials.dtype, level=1, per_row=True),
+        Step("convert", (1,), reduction.dtype, level=1, per_row=True),
+    )
+    operands = [View(partials, 0, (), ()), result]
+    loop = loop_of(Body(steps, stores=((2, 1),)), operands, rows=[], inner=Axis(count, (1, 0)))
+    width = Fixed(loops.width_for(lowering.target))
+    loop = loop._replace(block_rows=1, block_columns=1, reduces_inner=True, width=width)
+    return Launch(loops.reduce_kernel, loop, 1, written_by(loop))
+
+
+def _pop_inner(axes: list[Axis], operands: int, avoid_short: bool = False) -> Axis:
+    """The axis to lay vectors along. A reduction always takes the last, so that its order depends on sizes alone."""
+    longer = [i for i, axis in enumerate(axes) if not isinstance(axis.size, int) or axis.size > SHORT_AXIS]
+    return axes.pop(longer[-1] if longer and avoid_short else -1) if axes else Axis(1, (1,) * operands)
+
+
+def _blocks(rows: int, columns: int, depth: int, work: int, *strides: int) -> tuple[int, int, int]:
+    """The rows and columns of a block, and how many blocks there are. `depth` elements are reduced into each, and a
+    block takes about `work` in all."""
+    elements = max(work // max(depth, 1), 1)
+    is_strided = rows > SHORT_AXIS and any(abs(stride) > SHORT_AXIS for stride in strides)
+    widest = STRIDED_COLUMNS if is_strided else TASK_ELEMENTS
+    block_columns = max(min(columns, widest, rounded_up(elements, WIDE_LANES)), 1)
+    block_rows = max(elements // block_columns, 1)
+    return block_rows, block_columns, ceil_divide(rows, block_rows) * ceil_divide(columns, block_columns)
+
+
+def _fair_share(total: int) -> int:
+    """The elements of a task: few enough that every thread gets several, unless all are too few to share."""
+    if total <= TASK_ELEMENTS or config.num_threads == 1:
+        return TASK_ELEMENTS
+    return min(max(total // (TASKS_A_THREAD * config.num_threads), SMALLEST_TASK), TASK_ELEMENTS)
+
+
+def _blocked(loop: Loop, depth: Size = 1, is_ordered: bool = False) -> tuple[Loop, Computed]:
+    """The loop with the size of its blocks, and the number of tasks."""
+    rows, columns = product(axis.size for axis in loop.rows), 1 if loop.reduces_inner else loop.inner.size
+    # Blocks that decide the order of a sum follow from sizes alone.
+    shares = (TASK_ELEMENTS,) if is_ordered else (Computed(_fair_share, rows * columns * depth), *loop.inner.strides)
+    block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, depth, *shares)
+    return loop._replace(block_rows=block_rows, block_columns=block_columns), tasks
+
+
+def _flat(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Computed]:
+    """One loop over all the axes, in blocks."""
+    axes = shared_axes(shape, views, range(len(shape)))
+    reduces = any(step.is_reduction for step in body.steps)
+    inner = _pop_inner(axes, len(views), avoid_short=not reduces)
+    return _blocked(loop_of(body, views, axes, inner), is_ordered=reduces)
+
+
+def _most_blocks(loop: Loop) -> Size:
+    """A bound on what `_blocks` gives. Its blocks, counted whole, are more than half of TASK_ELEMENTS."""
+    rows, columns = product(axis.size for axis in loop.rows), loop.inner.size
+    return 4 * (rows * columns // TASK_ELEMENTS + columns // TASK_ELEMENTS + 2)

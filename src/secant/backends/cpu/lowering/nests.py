@@ -1,0 +1,57 @@
+"""A body and its operands' views as a `Loop`. Loop kernels and the epilogues of products both start from one."""
+
+from collections.abc import Sequence
+
+from secant.backends.cpu.kernels import loops
+from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
+from secant.backends.cpu.kernels.loops import Loop
+from secant.backends.cpu.runtime.launch import Fixed
+from secant.base.dtypes import bool_, float32
+from secant.base.sizes import Shape, hint, product, same
+from secant.compiler.bodies import Body
+from secant.compiler.fusion import LONGEST_ROW
+from secant.compiler.views import Buffer, View
+
+TASK_ELEMENTS = LONGEST_ROW  # enough work to be worth handing to another thread
+WIDE_LANES, WIDE_STEPS = 32, 8  # a longer body would spill so wide a vector
+
+
+def shared_axes(shape: Shape, views: Sequence[View], which: Sequence[int]) -> list[Axis]:
+    """Loops over some axes of a shape to which all the views broadcast."""
+    return list(axes_of(shape, [view.broadcast(shape).strides for view in views], which))
+
+
+def loop_of(body: Body, views: Sequence[View], rows: Sequence[Axis], inner: Axis) -> Loop:
+    """The strides of an operand that never moves are compiled in, so that it is loaded only once."""
+    memory, offsets = tuple(view.buffer for view in views), tuple(view.offset for view in views)
+    inner = Axis(inner.size, tuple(map(inner_stride, inner.strides)))
+    is_uniform = [all(same(axis.strides[i], 0) for axis in (*rows, inner)) for i in range(len(views))]
+    rows = [
+        Axis(axis.size, tuple(Fixed(0) if flag else stride for flag, stride in zip(is_uniform, axis.strides)))
+        for axis in rows or [single_axis(len(views))]
+    ]
+    return Loop(body, memory, offsets, tuple(rows), inner)
+
+
+def widened(loop: Loop, shape: Shape) -> Loop:
+    """Several vectors at a time, where a long chain of steps runs often enough to repay the longer compilation."""
+    steps = loop.body.steps
+    is_long = len(steps) > WIDE_STEPS or any(step.name not in (*loops.CHEAP, "load") for step in steps)
+    is_narrow = all(step.dtype in (float32, bool_) for step in steps)
+    is_dense = all(isinstance(stride, Fixed) for stride in loop.inner.strides)
+    is_large = hint(product(shape)) >= 2 * TASK_ELEMENTS and hint(loop.inner.size) >= WIDE_LANES
+    return loop._replace(width=Fixed(WIDE_LANES)) if is_long and is_narrow and is_dense and is_large else loop
+
+
+def written_by(loop: Loop) -> list[Buffer]:
+    return [loop.memory[operand] for _, operand in loop.body.stores]
+
+
+def read_pointwise(body: Body, views: Sequence[View], shape: Shape) -> set[Buffer]:
+    """The buffers whose elements are read in the very order in which the results are written."""
+    in_order = [view.is_whole_buffer and same(product(view.shape), product(shape)) for view in views]
+    loaded = len(views) - len(body.stores)
+    if not all(in_order[loaded:]):
+        return set()
+    out_of_order = {view.buffer for view, is_in_order in zip(views, in_order) if not is_in_order}
+    return {view.buffer for view in views[:loaded] if view.buffer and view.buffer not in out_of_order}

@@ -1,0 +1,58 @@
+"""A product's operands in the layouts that its kernel reads: channels last, as patches, or packed in panels."""
+
+from secant.backends.cpu.kernels.access import axes_of, inner_stride
+from secant.backends.cpu.kernels.microkernel import Tile
+from secant.backends.cpu.kernels.packing import Packing, packing_kernel
+from secant.backends.cpu.lowering.context import Lowering
+from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
+from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
+from secant.base.sizes import Shape, ceil_divide, is_one, product, rounded_up, same
+from secant.compiler.views import View
+from secant.core.value import ArrayType
+from secant.primitives.convolution import Geometry
+
+# Rows of the depth that one task packs: the most if the depth runs along memory, and the fewest if the columns do.
+MOST_TURNED_DEPTH, LEAST_PLAIN_DEPTH = 1024, 32
+
+
+def channels_last(lowering: Lowering, x: View) -> View:
+    return x if x.buffer is not None and (same(x.strides[-1], 1) or is_one(x.shape[-1])) else lowering.copied(x)
+
+
+def patches_of(lowering: Lowering, x: View, window: Shape, geometry: Geometry) -> View:
+    return channels_last(lowering, x).windows(window, geometry.strides, geometry.dilations)
+
+
+def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:
+    """A packed copy of (*batch, depth, columns). Only the strides of its batch axes have their usual meaning."""
+    *batch, depth, columns = right.shape
+    distinct = [1 if same(stride, 0) else size for size, stride in zip(batch, right.strides)]
+    packed = View.new(ArrayType((*distinct, depth, rounded_up(columns, tile.columns)), right.dtype))
+    strides = inner_stride(right.strides[-2]), inner_stride(right.strides[-1])
+    sizes = product(distinct), depth, columns, tile.columns, int(same(strides[0], 1))
+    task_depth, task_columns, tasks = Computed.parts(3, _packing_tasks, *sizes)
+    arguments = Packing(
+        source=right.buffer,
+        packed=packed.buffer,
+        offset=right.offset,
+        batch=axes_of(packed.shape, [right.strides, packed.strides], range(len(batch))),
+        depth=depth,
+        columns=columns,
+        strides=strides,
+        lanes=Fixed(tile.lanes),
+        width=Fixed(tile.columns),
+        task_depth=task_depth,
+        task_columns=task_columns,
+    )
+    lowering.steps.append(Launch(packing_kernel, arguments, tasks, [arguments.packed]))
+    return packed.broadcast((*batch, *packed.shape[-2:]))
+
+
+def _packing_tasks(count: int, depth: int, columns: int, width: int, is_turned: int) -> tuple[int, int, int]:
+    """A task's share of the depth and of the columns, and the number of tasks. It reads long runs of memory."""
+    if is_turned:
+        task_depth = min(max(depth, 1), MOST_TURNED_DEPTH)
+    else:
+        task_depth = max(LEAST_PLAIN_DEPTH, TASK_ELEMENTS // max(columns, 1))
+    task_columns = rounded_up(max(TASK_ELEMENTS // task_depth, 1), width)
+    return task_depth, task_columns, count * ceil_divide(depth, task_depth) * ceil_divide(columns, task_columns)

@@ -1,0 +1,29 @@
+"""From a graph to steps. It imports every kernel, so a process whose programs all come from disk never imports it."""
+
+from secant.backends.cpu.lowering import (
+    attention,  # noqa: F401  (they register the kernels)
+    control_flow,  # noqa: F401  (they register the kernels)
+    copies,  # noqa: F401  (they register the kernels)
+    data,  # noqa: F401  (they register the kernels)
+    gemm,  # noqa: F401  (they register the kernels)
+    loops,  # noqa: F401  (they register the kernels)
+    quantized,  # noqa: F401  (they register the kernels)
+)
+from secant.backends.cpu.lowering.context import Lowering
+from secant.backends.cpu.lowering.in_place import write_over_inputs
+from secant.backends.cpu.passes.optimize import optimize
+from secant.backends.llvm.targets import Target
+from secant.compiler.interrupting import heavy_nodes
+from secant.compiler.views import Buffer
+from secant.core.graph import Graph
+
+
+def lower(graph: Graph, target: Target) -> tuple[Graph, Lowering, dict[Buffer, Buffer]]:
+    """The graph after the passes, its steps, and the buffers that lie in the memory of an input."""
+    optimized = optimize(graph)
+    lowered = Lowering(optimized, target)
+    return (
+        optimized,
+        lowered,
+        write_over_inputs(lowered, graph.updates, heavy_nodes(optimized)) if graph.updates else {},
+    )

@@ -1,0 +1,28 @@
+"""The passes that run before the CPU's kernels are chosen."""
+
+from secant.backends.cpu.lowering import depthwise, winograd
+from secant.backends.cpu.passes import expansion as own
+from secant.backends.cpu.passes import quantized
+from secant.backends.cpu.passes.attention import with_attention
+from secant.compiler.passes import expansion, layout, scans, simplify
+from secant.compiler.rewriting import rewrite
+from secant.core.graph import Graph
+from secant.core.registry import cpu_stand_ins
+
+# Each node goes to the first rule that takes it. A product that none takes is left to `lower_products.py`.
+RULES = (
+    cpu_stand_ins,  # what users have registered
+    quantized.rules,  # integer and bfloat16 products
+    simplify.rules,
+    layout.rules,
+    depthwise.rules,  # convolutions with a filter for each channel
+    expansion.rules,  # what has no kernel on any target
+    scans.rules,
+    winograd.rules,  # 3×3 convolutions
+    own.rules,  # padding for the other convolutions, and tall sums
+)
+
+
+def optimize(graph: Graph) -> Graph:
+    graph = with_attention(quantized.with_quantized_products(graph))
+    return rewrite(graph, *RULES)

@@ -1,0 +1,1 @@
+"""Running a compiled program: linking, memory, schedules and the thread pool."""

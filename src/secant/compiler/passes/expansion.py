@@ -1,0 +1,73 @@
+"""Rules that restate, in terms of the few kernels that every target has, what has no kernel of its own."""
+
+from typing import Any
+
+from secant.base import dtypes
+from secant.base.sizes import Shape, is_one, product, same
+from secant.compiler.passes.transposed_convolution import as_convolutions
+from secant.compiler.rewriting import Rules
+from secant.core.primitive import Primitive
+from secant.core.value import Value
+from secant.primitives import elementwise
+from secant.primitives.convolution import Geometry, windows
+from secant.primitives.indexing import scatter
+from secant.primitives.matmul import swap_last
+from secant.primitives.movement import Widths, iota, pad
+from secant.primitives.reductions import reduce_sum
+from secant.primitives.rules import full, reshape_to
+
+rules = Rules()
+
+PRODUCT_DTYPES = frozenset({dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64})
+
+
+@rules.on("matmul", "conv", "conv_input_gradient", "conv_filter_gradient")
+def in_a_wider_dtype(primitive: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
+    if x.dtype in PRODUCT_DTYPES:
+        return None
+    if x.dtype in dtypes.COMPLEX:
+        (a, b), (c, d) = ((elementwise.real(z), elementwise.imag(z)) for z in (x, y))
+        ac, bd, ad, bc = (primitive(*pair, **params) for pair in ((a, c), (b, d), (a, d), (b, c)))
+        return elementwise.complex(ac - bd, ad + bc)
+    wide = dtypes.float32 if x.dtype in dtypes.FLOATS else dtypes.int64 if x.dtype.itemsize == 8 else dtypes.int32
+    return primitive(x.astype(wide), y.astype(wide), **params).astype(x.dtype)
+
+
+@rules.on("matmul")
+def by_one_column(_: Primitive, x: Value, y: Value) -> Value | None:
+    """A tile would be nearly all padding, so this is a fused multiply and sum."""
+    if not is_one(y.shape[-1]):
+        return None
+    terms = x * swap_last(y)
+    return reduce_sum(terms, axes=(terms.ndim - 1,))
+
+
+def zero_padded(x: Value, widths: Widths) -> Value:
+    return pad(x, x.like(0), widths=((0, 0), *widths, (0, 0)))
+
+
+@rules.on("conv_filter_gradient")
+def depthwise_filter_gradient(_: Primitive, x: Value, dy: Value, geometry: Geometry, window: Shape) -> Value | None:
+    if geometry.groups == 1 or not same(x.shape[-1], geometry.groups) or not same(dy.shape[-1], geometry.groups):
+        return None
+    padded = zero_padded(x, geometry.padding)
+    patches = windows(padded, window=window, strides=geometry.strides, dilations=geometry.dilations)
+    terms = patches * reshape_to(dy, (*dy.shape[:-1], *(1,) * len(window), dy.shape[-1]))
+    return reshape_to(reduce_sum(terms, axes=tuple(range(x.ndim - 1))), (*window, 1, x.shape[-1]))
+
+
+rules.on("conv_input_gradient")(as_convolutions)
+
+
+@rules.on("overlap_add")
+def as_scatter(_: Primitive, x: Value, **params: Any) -> Value:
+    return scattered_windows(x, **params)
+
+
+def scattered_windows(x: Value, spatial: Shape, **steps: Any) -> Value:
+    """What `overlap_add` gives: each window's elements, added at the places that they were read from."""
+    batch, channels, count = x.shape[0], x.shape[-1], product(x.shape[1:-1])
+    places = windows(iota(shape=(1, *spatial, 1), start=0), window=x.shape[1 + len(spatial) : -1], **steps)
+    zeros, updates = full((batch, product(spatial), channels), 0, x.dtype), reshape_to(x, (batch, count, channels))
+    summed = scatter(zeros, reshape_to(places, (count,)), updates, axis=1, add=True)
+    return reshape_to(summed, (batch, *spatial, channels))

@@ -1,0 +1,1 @@
+"""Op semantics that several formats share."""

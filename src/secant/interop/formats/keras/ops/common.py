@@ -1,0 +1,122 @@
+"""The table of layers, and what several families of them share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import secant as sc
+from secant.base.dtypes import FLOATS
+from secant.interop.graph.op_table import Function, OpTable
+from secant.tensor import Tensor
+
+TABLE = OpTable()
+
+DataFormat: TypeAlias = Literal["channels_last", "channels_first"]
+Axes: TypeAlias = int | tuple[int, ...]
+Off: TypeAlias = Literal[False]  # an option that is refused when it is on
+
+# These say how a layer was built, trained or run faster, not what it computes in inference.
+# A layer whose function names one, as Dropout does `training`, is given it all the same.
+_TRAINING_OPTIONS = frozenset(
+    [
+        "dtype",
+        "name",
+        "trainable",
+        "training",
+        "rng_type",
+        "seed",
+        "autocast",
+        "batch_input_shape",
+        "batch_shape",
+        "input_dtype",
+        "dropout",
+        "recurrent_dropout",
+        "momentum",
+        "implementation",
+        "unroll",
+        "synchronized",
+        "fused",
+        "renorm",
+        "renorm_clipping",
+        "renorm_momentum",
+        "input_length",
+        "input_spec",
+        "lora_rank",
+        "lora_alpha",
+        "enable_caching_device",
+        "flash_attention",
+        "query_shape",
+        "key_shape",
+        "value_shape",
+    ]
+)
+_UNSET_OPTIONS = ("quantization_config", "gptq_unpacked_column_size", "virtual_batch_size", "sliding_window")
+
+
+def is_training_option(name: str, value: Any) -> bool:
+    is_unset = name in _UNSET_OPTIONS and value is None
+    return is_unset or name in _TRAINING_OPTIONS or name.endswith(("_initializer", "_regularizer", "_constraint"))
+
+
+def in_training(training: bool | None, learning: bool) -> bool:
+    """What the model passes to a layer as `training` holds in either mode."""
+    return learning if training is None else training
+
+
+@dataclass(frozen=True)
+class Place:
+    """Stands for one of a node's inputs among an op's arguments."""
+
+    number: int
+
+
+def layer(*names: str, outputs: int | None = 1) -> Callable[[Function], Function]:
+    def add(function: Function) -> Function:
+        for name in names:
+            TABLE.register(name, since=1, outputs=outputs)(function)
+        return function
+
+    return add
+
+
+def ranks(pattern: str) -> list[str]:
+    return [pattern.format(rank) for rank in (1, 2, 3)]
+
+
+def floating(x: Tensor, like: Tensor | None = None) -> Tensor:
+    """Keras casts a layer's input to the type of its weights."""
+    if like is not None:
+        return x if x.dtype == like.dtype else x.astype(like.dtype)
+    return x if x.dtype in FLOATS else x.astype(sc.float32)
+
+
+def sorted_axes(axis: Axes, rank: int) -> tuple[int, ...]:
+    return tuple(sorted(range(rank)[one] for one in ((axis,) if isinstance(axis, int) else axis)))
+
+
+def spread(weight: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """A weight that lies along some axes of x, shaped to broadcast against it."""
+    return weight.reshape([x.shape[axis] if axis in axes else 1 for axis in range(min(axes, default=x.ndim), x.ndim)])
+
+
+def widened(mask: Tensor, x: Tensor) -> Tensor:
+    """A mask over the first axes of x, shaped to broadcast against it."""
+    return mask.astype(sc.bool).reshape([*mask.shape, *[1] * (x.ndim - mask.ndim)])
+
+
+def channels_first(x: Tensor, data_format: str) -> Tensor:
+    return x if data_format == "channels_first" else sc.moveaxis(x, -1, 1)
+
+
+def channels_back(x: Tensor, data_format: str) -> Tensor:
+    return x if data_format == "channels_first" else sc.moveaxis(x, 1, -1)
+
+
+def spatial_axes(x: Tensor, data_format: str) -> tuple[int, ...]:
+    return tuple(range(2, x.ndim) if data_format == "channels_first" else range(1, x.ndim - 1))
+
+
+def each(value: Any, rank: int) -> tuple[Any, ...]:
+    """An option that is given once, or for each spatial axis."""
+    values = value if isinstance(value, tuple) else (value,)
+    return values * rank if len(values) == 1 else values

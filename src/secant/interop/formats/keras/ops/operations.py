@@ -1,0 +1,275 @@
+"""Ops that were applied to a model's tensors outside any layer: "ops.X" in Keras 3, and "tf.x" in Keras 2.
+
+Each function has the parameters of the op that it stands for, since a file gives them by position or by name.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import secant as sc
+from secant import nn
+from secant.base.dtypes import INTEGERS
+from secant.base.errors import ModelError, UnsupportedError
+from secant.interop.common.gather import gathered
+from secant.interop.common.integer_division import mean_in_kind
+from secant.interop.formats.keras.config import mapped
+from secant.interop.formats.keras.ops.activations import ACTIVATIONS, masked_softmax, relu
+from secant.interop.formats.keras.ops.common import Axes, Place, floating, layer, sorted_axes
+from secant.interop.formats.keras.ops.core import unit_length
+from secant.interop.formats.keras.ops.images import resized
+from secant.interop.graph.op_table import elements
+from secant.tensor import Tensor
+
+
+def _register(names: str, function: Callable[..., Any]) -> None:
+    def run(*tensors: Tensor, arguments: Any) -> Any:
+        positional, keywords = mapped(arguments, Place, lambda place: tensors[place.number])
+        return function(*positional, **keywords)
+
+    run.operation = function  # type: ignore[attr-defined]
+    layer(*names.split(), outputs=None)(run)
+
+
+def _sizes(value: Any) -> Any:
+    """Sizes, of which some or all were computed from a shape."""
+    return mapped(value, Tensor, lambda x: elements(x) if x.ndim else elements(x)[0])
+
+
+def _tensor(value: Any, like: Any = None) -> Any:
+    """JSON lists carry no type, so they take that of the tensor that they meet."""
+    return np.asarray(value, getattr(like, "dtype", np.float32)) if isinstance(value, tuple) else value
+
+
+def _narrowed(y: Tensor, *operands: Any) -> Tensor:
+    """Where only Python's integers decide the type, Keras and TensorFlow take int32."""
+    is_asked = any(getattr(x, "dtype", sc.bool) != sc.bool for x in operands)
+    return y.astype(sc.int32) if y.dtype == sc.int64 and not is_asked else y
+
+
+def _where(condition: Tensor, x: Any, y: Any) -> Tensor:
+    return _narrowed(sc.where(condition, _tensor(x, y), _tensor(y, x)), x, y)
+
+
+def _true_quotient(x: Any, y: Any) -> Tensor:
+    """TensorFlow divides integers of 32 bits and more in float64."""
+    kind = (x if isinstance(x, Tensor) else y).dtype
+    x, y = _tensor(x, y), _tensor(y, x)
+    return sc.divide(sc.asarray(x).astype(sc.float64) if kind in INTEGERS and kind.itemsize >= 4 else x, y)
+
+
+def _gather(x: Any, indices: Any, validate_indices: Any = None, axis: int | None = None, batch_dims: int = 0) -> Tensor:
+    x = sc.asarray(_tensor(x))
+    return gathered(x, sc.asarray(indices), range(x.ndim)[batch_dims if axis is None else axis], batch_dims)
+
+
+def _operand(other: Any, x: Tensor) -> Any:
+    if other is None:
+        raise ModelError(
+            "Keras left the right side of this comparison out of the file. "
+            "Write it with tf.equal or tf.not_equal, or export a SavedModel."
+        )
+    return _tensor(other, x)
+
+
+def _get_item(x: Tensor, key: Any = None, slice_spec: Any = None, var: None = None) -> Tensor:
+    index = key if slice_spec is None else slice_spec
+    index = mapped(index, dict, lambda parts: slice(parts["start"], parts["stop"], parts["step"]))
+    return x[mapped(index, slice, lambda part: slice(*_sizes((part.start, part.stop, part.step))))]
+
+
+def _matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+) -> Tensor:
+    a, b = _tensor(a, b), _tensor(b, a)
+    a, b = sc.conj(a) if adjoint_a else a, sc.conj(b) if adjoint_b else b
+    transpose_a, transpose_b = transpose_a or adjoint_a, transpose_b or adjoint_b
+    return sc.matmul(sc.swapaxes(a, -1, -2) if transpose_a else a, sc.swapaxes(b, -1, -2) if transpose_b else b)
+
+
+def _split(value: Tensor, num_or_size_splits: Any, axis: int = 0, num: None = None) -> Any:
+    if isinstance(num_or_size_splits, int):
+        return sc.split(value, num_or_size_splits, axis=axis)
+    sizes = [value.shape[axis] - sum(num_or_size_splits) - 1 if size == -1 else size for size in num_or_size_splits]
+    return sc.split(value, np.cumsum(sizes)[:-1].tolist(), axis=axis)
+
+
+def _pad(x: Tensor, widths: Any, mode: str, filler: Any) -> Tensor:
+    return sc.pad(x, widths, mode.lower(), constant_values=filler or 0)
+
+
+def _resize(
+    images: Tensor, size: Any, method: str = "bilinear", preserve_aspect_ratio: bool = False, antialias: bool = False
+) -> Tensor:
+    if preserve_aspect_ratio:
+        raise UnsupportedError("preserve_aspect_ratio=True is not supported.")
+    return resized(images, _sizes(size), method, "channels_last", half_pixel_centers=True, antialias=antialias)
+
+
+def _cast(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Tensor:
+    return sc.asarray(x) if dtype is None else sc.asarray(x).astype(dtype)
+
+
+def _camel(name: str) -> str:
+    return name.title().replace("_", "")
+
+
+def _register_unary(names: str, function: Callable[..., Any]) -> None:
+    _register(names, lambda x: function(x))
+
+
+def _register_binary(name: str, others: str) -> None:
+    function = getattr(sc, name)
+    names = f"ops.{_camel(name)} tf.math.{name} {others}"
+    _register(names, lambda x, y: _narrowed(function(_tensor(x, y), _tensor(y, x)), x, y))
+
+
+def _register_reduction(name: str) -> None:
+    function = getattr(sc, name)
+
+    def in_keras(x: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None, dtype: Any = None) -> Tensor:
+        if initial is not None:
+            raise UnsupportedError("a reduction with initial= is not supported.")
+        x = _cast(x, dtype)
+        y = function(x, axis=axis, keepdims=bool(keepdims))
+        is_widened = y.dtype in INTEGERS and x.dtype.itemsize < y.dtype.itemsize  # Keras stops at 32 bits
+        return y.astype(dtype or (sc.uint32 if y.dtype == sc.uint64 else sc.int32)) if is_widened else y
+
+    def in_tensorflow(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+        """The result has the input's dtype, so the mean of integers rounds toward zero."""
+        reduce = mean_in_kind if name == "mean" else function
+        return reduce(x, axis=_axes(x, axis), keepdims=bool(keepdims)).astype(x.dtype)
+
+    _register(f"ops.{_camel(name)}", in_keras)
+    _register(f"tf.math.reduce_{name}", in_tensorflow)
+
+
+def _axes(x: Tensor, axis: Axes | None) -> tuple[int, ...]:
+    return tuple(range(x.ndim)) if axis is None else sorted_axes(axis, x.ndim)
+
+
+def _log_softmax(x: Tensor, axis: Axes | None = -1) -> Tensor:
+    axes = _axes(x, axis)
+    return x - sc.logsumexp(x, axis=axes, keepdims=True) if axes[1:] else nn.log_softmax(x, axes[0])
+
+
+for _name in [
+    "abs",
+    "ceil",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "logical_not",
+    "negative",
+    "reciprocal",
+    "rsqrt",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "tan",
+]:
+    _register_unary(f"ops.{_camel(_name)} tf.math.{_name}", getattr(sc, _name))
+for _name in [
+    "hard_sigmoid",
+    "hard_silu",
+    "log_sigmoid",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softplus",
+    "softsign",
+    "tanh",
+]:
+    _register_unary(f"ops.{_camel(_name)} tf.math.{_name} tf.nn.{_name}", ACTIVATIONS[_name])
+for _name in ["all", "any", "logsumexp", "max", "mean", "min", "prod", "std", "sum"]:
+    _register_reduction(_name)
+for _name, _others in {
+    "add": "tf.__operators__.add",
+    "divide": "ops.TrueDivide",
+    **dict.fromkeys(["equal", "not_equal"], ""),
+    "floor_divide": "tf.math.floordiv tf.compat.v1.floor_div",
+    "mod": "tf.math.floormod",
+    "pow": "ops.Power",
+    **dict.fromkeys(["greater", "greater_equal", "less", "less_equal", "logical_and", "logical_or", "logical_xor"], ""),
+    **dict.fromkeys(["maximum", "minimum", "multiply", "squared_difference", "subtract"], ""),
+}.items():
+    _register_binary(_name, _others)
+
+_OTHERS: dict[str, Callable[..., Any]] = {
+    "ops.Absolute": lambda x: sc.abs(x),
+    "ops.Argmax": lambda x, axis=None, keepdims=False: sc.argmax(x, axis=axis, keepdims=keepdims).astype(sc.int32),
+    "ops.BroadcastTo tf.broadcast_to": lambda x, shape: sc.broadcast_to(x, _sizes(shape)),
+    "ops.Cast ops.ConvertToTensor tf.cast tf.convert_to_tensor": _cast,
+    "ops.Ceil": lambda x: sc.ceil(floating(x)),
+    "ops.Clip": lambda x, x_min, x_max: sc.clip(x, x_min, x_max),
+    "ops.Concatenate tf.concat": lambda xs, axis=0: sc.concat(list(xs), axis=axis),
+    "ops.Einsum": lambda *operands, subscripts: sc.einsum(subscripts, *operands),
+    "ops.Elu tf.nn.elu": lambda x, alpha=1.0: nn.elu(x, alpha),
+    "ops.ExpandDims tf.expand_dims": lambda x, axis: sc.expand_dims(x, axis=axis),
+    "ops.Flip tf.reverse": lambda x, axis=None: sc.flip(x, axis=axis),
+    "ops.Floor": lambda x: sc.floor(floating(x)),
+    "ops.Gelu tf.nn.gelu": lambda x, approximate=False: nn.gelu(x, "tanh" if approximate else "none"),
+    "ops.GetItem tf.__operators__.getitem": _get_item,
+    "ops.LeakyRelu": lambda x, negative_slope=0.2: nn.leaky_relu(x, negative_slope),
+    "ops.LogSoftmax": _log_softmax,
+    "ops.Matmul tf.linalg.matmul": _matmul,
+    "ops.Moveaxis": lambda x, source, destination: sc.moveaxis(x, source, destination),
+    "ops.OnesLike tf.ones_like": lambda x, dtype=None: sc.ones_like(x, dtype=dtype),
+    "ops.Pad": lambda x, constant_values=None, *, pad_width, mode="constant": _pad(x, pad_width, mode, constant_values),
+    "ops.ReLU": relu,
+    "ops.Repeat tf.repeat": lambda x, repeats, axis=None: sc.repeat(x, repeats, axis=axis),
+    "ops.Reshape": lambda x, newshape: sc.reshape(x, _sizes(newshape)),
+    "ops.Softmax": lambda x, axis=-1: masked_softmax(x, None, _axes(x, axis), zeroes=False),
+    "ops.Split": lambda x, indices_or_sections, axis=0: sc.split(x, indices_or_sections, axis=axis),
+    "ops.Squeeze tf.compat.v1.squeeze tf.squeeze": lambda x, axis=None: sc.squeeze(x, axis=axis),
+    "ops.Stack tf.stack": lambda xs, axis=0: sc.stack(list(xs), axis=axis),
+    "ops.StopGradient tf.stop_gradient": lambda x: sc.stop_gradient(x),
+    "ops.Swapaxes": lambda x, axis1, axis2: sc.swapaxes(x, axis1, axis2),
+    "ops.Take": lambda x, indices, axis=None: sc.take(x, indices, axis=axis),
+    "ops.Tile": lambda x, repeats: sc.tile(x, repeats),
+    "ops.Transpose": lambda x, axes=None: sc.transpose(x, axes),
+    "ops.Var tf.math.reduce_variance": lambda x, axis=None, keepdims=False: sc.var(x, axis=axis, keepdims=keepdims),
+    "ops.Where": lambda condition, x1, x2: _where(condition, x1, x2),
+    "ops.ZerosLike tf.zeros_like": lambda x, dtype=None: sc.zeros_like(x, dtype=dtype),
+    "tf.__operators__.eq": lambda x, other=None: x == _operand(other, x),
+    "tf.__operators__.ne": lambda x, other=None: x != _operand(other, x),
+    "tf.clip_by_value": lambda x, clip_value_min, clip_value_max: sc.clip(x, clip_value_min, clip_value_max),
+    "tf.compat.v1.gather tf.gather": _gather,
+    "tf.compat.v1.pad tf.pad": lambda x, paddings, mode="CONSTANT", constant_values=0: _pad(
+        x, paddings, mode, constant_values
+    ),
+    "tf.compat.v1.shape tf.shape": lambda x, out_type="int32": sc.asarray(list(x.shape), dtype=out_type or "int32"),
+    "tf.compat.v1.transpose tf.transpose": lambda x, perm=None, conjugate=False: sc.transpose(x, perm),
+    "tf.identity": lambda x: x,
+    "tf.image.resize": _resize,
+    "tf.math.argmax": lambda x, axis=None, output_type="int64": sc.argmax(x, axis=axis or 0).astype(output_type),
+    "tf.math.divide tf.math.truediv": _true_quotient,
+    "tf.math.l2_normalize": lambda x, axis=None, epsilon=1e-12: unit_length(x, axis, epsilon**0.5),
+    "tf.nn.bias_add": lambda x, bias: x + _tensor(bias, x),
+    "tf.nn.depth_to_space": lambda x, block_size: sc.depth_to_space(x, block_size),
+    "tf.nn.leaky_relu": lambda x, alpha=0.2: nn.leaky_relu(x, alpha),
+    "tf.nn.log_softmax": lambda x, axis=None: nn.log_softmax(x, -1 if axis is None else axis),
+    "tf.nn.softmax": lambda x, axis=None: nn.softmax(x, -1 if axis is None else axis),
+    "tf.reshape": lambda x, shape: sc.reshape(x, _sizes(shape)),
+    "tf.split": _split,
+    "tf.tile": lambda x, multiples: sc.tile(x, _sizes(multiples)),
+    "tf.unstack": lambda x, num=None, axis=0: sc.unstack(x, axis=axis),
+    "tf.where": _where,
+}
+for _names, _function in _OTHERS.items():
+    _register(_names, _function)

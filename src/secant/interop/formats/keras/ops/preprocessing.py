@@ -1,0 +1,152 @@
+"""Preprocessing layers, and the layers of augmentation, which secant passes over."""
+
+import inspect
+from typing import Any, Literal
+
+import numpy as np
+
+import secant as sc
+from secant.base.errors import ModelError
+from secant.interop.common.checks import require
+from secant.interop.formats.keras.config import Writer
+from secant.interop.formats.keras.ops.common import DataFormat, Off, floating, layer, spatial_axes
+from secant.interop.formats.keras.ops.images import Interpolation, resized
+from secant.tensor import Tensor
+
+_FILLING = "fill_mode fill_value interpolation"
+
+# Layers that pass their input on, as they do in inference -> their options
+TRAINING_ONLY = {
+    "ActivityRegularization": "l1 l2",
+    "RandomFlip": "mode",
+    "RandomRotation": _FILLING,
+    "RandomTranslation": f"height_factor width_factor {_FILLING}",
+    "RandomZoom": f"height_factor width_factor {_FILLING}",
+    "RandomShear": f"x_factor y_factor {_FILLING}",
+    "RandomWidth": "interpolation",
+    "RandomHeight": "interpolation",
+    "RandomErasing": "scale fill_value",
+    "RandomGaussianBlur": "kernel_size sigma",
+    "RandomPerspective": f"scale {_FILLING}",
+    "RandomElasticTransform": f"scale {_FILLING}",
+    "RandomColorJitter": "brightness_factor contrast_factor saturation_factor hue_factor",
+    "RandAugment": "num_ops interpolation",
+    "MixUp": "alpha",
+    **dict.fromkeys(["RandomBrightness", "RandomContrast", "RandomHue", "RandomSaturation", "RandomSharpness"], ""),
+    **dict.fromkeys(["RandomGrayscale", "RandomInvert", "RandomColorDegeneration", "CutMix"], ""),
+}
+
+
+def _register_training_only(name: str, options: str) -> None:
+    def passing(x: Tensor, **_: Any) -> Tensor:
+        return floating(x)
+
+    known = [*options.split(), "factor", "value_range", "data_format", "bounding_box_format"]
+    keywords = [inspect.Parameter(option, inspect.Parameter.KEYWORD_ONLY, default=None) for option in known]
+    first = inspect.signature(passing).parameters["x"]
+    passing.__signature__ = inspect.Signature([first, *keywords])  # type: ignore[attr-defined]
+    layer(name)(passing)
+
+
+for _name, _options in TRAINING_ONLY.items():
+    _register_training_only(_name, _options)
+
+
+@layer("Rescaling")
+def rescaling(x: Tensor, *, scale: Any, offset: Any = 0.0) -> Tensor:
+    x = floating(x)
+    return x * np.asarray(scale, x.dtype) + np.asarray(offset, x.dtype)
+
+
+def _middle(x: Tensor, sizes: tuple[Any, Any], data_format: str) -> Tensor:
+    kept = dict(zip(spatial_axes(x, data_format), sizes, strict=True))
+    starts = {axis: (x.shape[axis] - size) // 2 for axis, size in kept.items()}
+    return x[tuple(slice(starts[a], starts[a] + kept[a]) if a in kept else slice(None) for a in range(x.ndim))]
+
+
+@layer("Resizing")
+def resizing(
+    x: Tensor,
+    *,
+    height: int,
+    width: int,
+    interpolation: Interpolation = "bilinear",
+    crop_to_aspect_ratio: bool = False,
+    pad_to_aspect_ratio: Off = False,
+    fill_mode: str = "constant",
+    fill_value: float = 0.0,
+    antialias: bool = False,
+    data_format: DataFormat = "channels_last",
+    bounding_box_format: str | None = None,
+    writer: Writer,
+) -> Tensor:
+    x, size = floating(x), (height, width)
+    if writer.is_tfjs:  # which never crops, and takes the option for whether to align the corners
+        return resized(
+            x, size, interpolation, data_format, align_corners=not crop_to_aspect_ratio, half_pixel_centers=False
+        )
+    if crop_to_aspect_ratio:
+        rows, columns = (x.shape[axis] for axis in spatial_axes(x, data_format))
+        x = _middle(x, (min(rows, columns * height // width), min(columns, rows * width // height)), data_format)
+    return resized(x, size, interpolation, data_format, half_pixel_centers=True, antialias=antialias)
+
+
+@layer("CenterCrop")
+def center_crop(
+    x: Tensor,
+    *,
+    height: int,
+    width: int,
+    data_format: DataFormat = "channels_last",
+    bounding_box_format: str | None = None,
+    writer: Writer,
+) -> Tensor:
+    """An image that is too small is cropped to the right proportions, and enlarged."""
+    rows, columns = (x.shape[axis] for axis in spatial_axes(x, data_format))
+    if rows >= height and columns >= width:
+        return _middle(floating(x), (height, width), data_format)
+    if writer.is_tfjs:
+        return resized(floating(x), (height, width), "bilinear", data_format, half_pixel_centers=False)
+    return resizing(x, height=height, width=width, crop_to_aspect_ratio=True, data_format=data_format, writer=writer)
+
+
+@layer("CategoryEncoding")
+def category_encoding(
+    x: Tensor,
+    *,
+    num_tokens: int,
+    output_mode: Literal["one_hot", "multi_hot", "count", "binary", "oneHot", "multiHot"] = "multi_hot",
+    sparse: bool = False,
+    writer: Writer,
+) -> Tensor:
+    if writer.version < (3, 0):  # Keras 3 counts no such token
+        tokens = x.astype(sc.int64)
+        require((tokens >= 0) & (tokens < num_tokens), f"each token must be from 0 to {num_tokens - 1}.")
+    return _encoded(x, num_tokens, output_mode)
+
+
+def _encoded(x: Tensor, num_tokens: int, output_mode: str) -> Tensor:
+    hot = sc.one_hot(x.astype(sc.int64), num_tokens, dtype=sc.float32)
+    if output_mode in ("one_hot", "oneHot"):
+        return hot[..., 0, :] if x.ndim > 1 and x.shape[-1] == 1 else hot
+    return (sc.sum if output_mode == "count" else sc.max)(hot, axis=1 if x.ndim > 1 else 0)
+
+
+@layer("Discretization")
+def discretization(
+    x: Tensor,
+    *,
+    bin_boundaries: tuple[float, ...] | None,
+    output_mode: Literal["int", "one_hot", "multi_hot", "count"] = "int",
+    num_bins: int | None = None,
+    epsilon: float = 0.01,
+    sparse: bool = False,
+    dtype: str | None = None,
+    writer: Writer,
+) -> Tensor:
+    if bin_boundaries is None:
+        raise ModelError("the layer has no bin boundaries. Call its adapt() in Keras, and save the model again.")
+    bins = sc.sum(floating(x)[..., None] >= np.asarray(bin_boundaries, np.float32), axis=-1)
+    if output_mode == "int":
+        return bins.astype(sc.int32) if writer.version >= (3, 0) and dtype != "int64" else bins
+    return _encoded(bins, len(bin_boundaries) + 1, output_mode)

@@ -1,0 +1,187 @@
+"""Recurrent layers. Each takes x, its mask, three weights, two initial states and the Buffers of a stateful layer."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import secant as sc
+from secant.base.errors import UnsupportedError
+from secant.interop.common import recurrent
+from secant.interop.common.recurrent import Activation, State
+from secant.interop.formats.keras.config import Writer
+from secant.interop.formats.keras.ops.common import (
+    TABLE,
+    Axes,
+    DataFormat,
+    Off,
+    floating,
+    in_training,
+    layer,
+    ranks,
+    widened,
+)
+from secant.interop.formats.keras.ops.images import conv
+from secant.interop.formats.keras.ops.noise import kept_share
+from secant.interop.graph.op_table import Weight
+from secant.tensor import Tensor
+
+_CONVOLUTIONAL = ranks("ConvLSTM{}D")
+STATE_COUNTS = {"SimpleRNN": 1, "GRU": 1, "LSTM": 2, **dict.fromkeys(_CONVOLUTIONAL, 2)}
+GATE_COUNTS = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def _activation(name: Any) -> Activation:
+    versions = TABLE.get(f"activations.{name or 'linear'}") if not isinstance(name, dict) else None
+    if not versions:
+        raise UnsupportedError(f"the activation {name!r} is not supported.")
+    return versions[-1].function
+
+
+def _register(kind: str) -> None:
+    @layer(kind, outputs=1 + STATE_COUNTS[kind])
+    def recurrent_layer(
+        x: Tensor,
+        mask: Tensor | None = None,
+        kernel: Weight | None = None,
+        recurrent_kernel: Weight | None = None,
+        bias: Weight | None = None,
+        *states: Any,
+        units: int,
+        activation: str = "tanh",
+        recurrent_activation: str = "keras2_hard_sigmoid",
+        reset_after: bool = False,
+        return_sequences: bool = False,
+        go_backwards: bool = False,
+        zero_output_for_mask: bool = False,
+        time_major: bool = False,
+        stateful: bool = False,
+        use_bias: bool = True,
+        unit_forget_bias: bool = True,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        implementation: int = 2,
+        training: bool | None = None,
+        learning: bool = False,
+        writer: Writer,
+    ) -> tuple[Tensor, ...]:
+        assert kernel is not None and recurrent_kernel is not None
+        cell: Any = recurrent.SimpleCell(recurrent_kernel, _activation(activation))
+        gates = (_activation(activation), _activation(recurrent_activation))
+        if kind == "LSTM":
+            cell = recurrent.LSTMCell(recurrent_kernel, *gates)
+        elif kind == "GRU":
+            bias, after = sc.unstack(bias) if bias is not None and reset_after else (bias, None)
+            cell = recurrent.GRUCell(recurrent_kernel, after, *gates, reset_after)
+        x = floating(x, kernel)
+        if not time_major:
+            x, mask = sc.swapaxes(x, 0, 1), None if mask is None else sc.swapaxes(mask, 0, 1)
+        zeros = sc.zeros((x.shape[1], recurrent_kernel.shape[0]), dtype=x.dtype)
+        shares = None
+        if in_training(training, learning):  # every step drops the same features
+            draws = GATE_COUNTS[kind] if recurrent_dropout or implementation != 2 else 1
+            shares = kept_share((draws, *x.shape[1:]), dropout, x) if dropout else None
+            if recurrent_dropout:
+                cell = replace(cell, shares=kept_share((draws, *zeros.shape), recurrent_dropout, x))
+        start = tuple(zeros if state is None else state for state in states[: STATE_COUNTS[kind]])
+        if states[2:] and states[0] is not states[2] and writer.version < (3, 0):
+            # In Keras 2, the initial state of a stateful layer counts only until the layer has one of its own.
+            has_begun = sc.any(sc.stack(states[2:]) != 0)
+            start = tuple(sc.where(has_begun, kept, given) for kept, given in zip(states[2:], start))
+        outputs, last = recurrent.run(
+            cell,
+            x,
+            kernel,
+            bias,
+            start,
+            mask=None if mask is None else mask.astype(sc.bool),
+            masked_output="zero" if zero_output_for_mask else "previous",
+            reverse=go_backwards,
+            shares=shares,
+        )
+        for kept, state in zip(states[2:], last):
+            kept[...] = sc.stop_gradient(state)
+        y = _returned(outputs, return_sequences, go_backwards)
+        return sc.swapaxes(y, 0, 1) if return_sequences and not time_major else y, *last
+
+
+for _kind in ("SimpleRNN", "GRU", "LSTM"):
+    _register(_kind)
+
+
+def _returned(outputs: Tensor, return_sequences: bool, go_backwards: bool) -> Tensor:
+    """Keras gives the steps in the order in which it took them."""
+    if not return_sequences:
+        return outputs[0 if go_backwards else -1]
+    return sc.flip(outputs, axis=0) if go_backwards else outputs
+
+
+@layer("RNN.reverse")
+def reverse_time(x: Tensor) -> Tensor:
+    return sc.flip(x, axis=1)
+
+
+def _to_gates(x: Tensor, kernel: Tensor, bias: Tensor | None, shares: Tensor | None, **window: Any) -> Tensor:
+    """The convolution for all four gates. With dropout, each sees its own share of x."""
+    if shares is None:
+        return conv(x, kernel, bias, **window)
+    parts = zip(sc.unstack(shares), sc.split(kernel, 4, axis=-1), [None] * 4 if bias is None else sc.split(bias, 4))
+    gates = [conv(x * share, taps, offset, **window) for share, taps, offset in parts]
+    return sc.concat(gates, axis=1 - kernel.ndim if window["data_format"] == "channels_first" else -1)
+
+
+@layer(*_CONVOLUTIONAL, outputs=3)
+def conv_lstm(
+    x: Tensor,
+    mask: Tensor | None = None,
+    kernel: Weight | None = None,
+    recurrent_kernel: Weight | None = None,
+    bias: Weight | None = None,
+    *states: Any,
+    filters: int,
+    kernel_size: Axes,
+    strides: Axes = 1,
+    padding: Literal["valid", "same"] = "valid",
+    data_format: DataFormat = "channels_last",
+    dilation_rate: Axes = 1,
+    activation: str = "tanh",
+    recurrent_activation: str = "keras2_hard_sigmoid",
+    return_sequences: bool = False,
+    go_backwards: bool = False,
+    zero_output_for_mask: bool = False,
+    stateful: Off = False,
+    time_major: Off = False,
+    use_bias: bool = True,
+    unit_forget_bias: bool = True,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    training: bool | None = None,
+    learning: bool = False,
+    cell: Any = None,  # TF.js repeats the other options here
+) -> tuple[Tensor, ...]:
+    assert kernel is not None and recurrent_kernel is not None
+    squash, gate = _activation(activation), _activation(recurrent_activation)
+    axis = 1 if data_format == "channels_first" else -1
+    window: dict[str, Any] = {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
+
+    def shares(first: Tensor, rate: float) -> Tensor | None:
+        """Every step drops the same features."""
+        return kept_share((4, *first.shape), rate, kernel) if in_training(training, learning) and rate else None
+
+    x = sc.swapaxes(x, 0, 1)
+    projected = _to_gates(x, kernel, bias, shares(x[0], dropout), data_format=data_format, **window)
+    zeros = sc.zeros_like(sc.split(projected[0], 4, axis=axis)[0])
+    remembered = shares(zeros, recurrent_dropout)
+
+    def step(carried: State, now: State) -> tuple[State, Tensor]:
+        (hidden, memory, previous), (inputs, live) = carried, now
+        gates = inputs + _to_gates(hidden, recurrent_kernel, None, remembered, padding="same", data_format=data_format)
+        admit, keep, candidate, show = sc.split(gates, 4, axis=axis)
+        new_memory = gate(keep) * memory + gate(admit) * squash(candidate)
+        new_hidden, live = gate(show) * squash(new_memory), widened(live, hidden)
+        output = sc.where(live, new_hidden, 0 if zero_output_for_mask else previous)
+        return (sc.where(live, new_hidden, hidden), sc.where(live, new_memory, memory), output), output
+
+    start = (*(zeros if state is None else state for state in states[:2]), zeros)
+    lives = sc.ones(projected.shape[:2], dtype=sc.bool) if mask is None else sc.swapaxes(mask, 0, 1)
+    last, outputs = sc.scan(step, start, (projected, lives), reverse=go_backwards)
+    y = _returned(outputs, return_sequences, go_backwards)
+    return sc.swapaxes(y, 0, 1) if return_sequences else y, *last[:2]

@@ -1,0 +1,60 @@
+"""Tracing a loaded model whole, for a file.
+
+When a model runs, a node that needs real numbers runs between compiled stages, and one that asks about a size leaves
+a guard. A file has neither, so such a node is traced again in a way that leaves the matter to the file.
+"""
+
+from contextlib import suppress
+
+from secant.base.errors import SecantError, TraceError, UnsupportedError, located
+from secant.interop.formats.onnx.conversion import data_dependent
+from secant.interop.formats.onnx.export import nodes
+from secant.interop.formats.tensorflow.to_onnx import forms
+from secant.interop.formats.tensorflow.to_onnx import lists as _lists  # noqa: F401  (it adds its forms)
+from secant.interop.graph.source import SourceNode
+from secant.interop.runtime.interpreter import Runner, Values
+from secant.tensor import wrap
+
+
+def run_for_file(runner: Runner, values: Values) -> None:
+    for node in runner.graph.nodes:
+        if runner.graph.format == "tensorflow" and (form := forms.ALWAYS.find(node)):
+            runner.run_node(node, values, form)
+        else:
+            _run_without_choices(runner, node, values)
+
+
+def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> None:
+    """If neither way does, the first one's error or choice stands."""
+    scope = data_dependent.scope()
+    before, undo = len(scope.choices), scope.undoing()
+    # A node with subgraphs is traced once: its own nodes have had both tries, and nesting would multiply them.
+    for run in () if node.subgraphs else (Runner.run_node, _run_loosely):
+        with suppress(SecantError):
+            run(runner, node, values)
+            if len(scope.choices) == before:
+                return
+        undo()
+    try:
+        runner.run_node(node, values)
+    except TraceError as error:  # whose advice is for jit
+        with located(f"{runner.graph.file}, {node}"):
+            raise UnsupportedError(
+                "the op needs the numbers in its inputs, as for the size of its result, and secant has no ONNX form "
+                "for that. Save the part before it, with outputs=."
+            ) from error
+
+
+def _run_loosely(runner: Runner, node: SourceNode, values: Values) -> None:
+    """With counts from data as late sizes, and with the sizes that are only computed with as plain tensors."""
+    is_tensorflow = runner.graph.format == "tensorflow"
+    form = forms.WHEN_NEEDED.find(node) if is_tensorflow else None
+    counts = [node.inputs[place] for place in forms.COUNTS.get(node.op, ())] if is_tensorflow else []
+    given = Values(runner.graph, {name: values[name] for name in node.reads})
+    for name, x in list(given.items()):
+        if name in counts:
+            given[name] = data_dependent.as_sizes(x)
+        elif not form and data_dependent.is_symbolic(x):
+            given[name] = wrap(nodes.node("Identity", x.value, like=x.value.type))
+    runner.run_node(node, given, form)
+    values.update({name: given[name] for name in node.outputs if name})

@@ -1,0 +1,255 @@
+"""Ops that read an image at computed places, or in regions."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from secant import ops
+from secant.base import dtypes
+from secant.base.errors import ModelError, ShapeError, UnsupportedError
+from secant.base.sizes import Size, hints, product
+from secant.interop.common.checks import one_each
+from secant.interop.formats.onnx.ops.common import from_zero, in_float32, onnx_op, pairs
+from secant.interop.formats.onnx.ops.images import taps_of
+from secant.interop.graph.op_table import Flag, Integers, Ints, Sizes, Weight
+from secant.tensor import Tensor
+
+Tap = tuple[Tensor, Any]  # along one axis: which element is read, and its weight
+Padding = Literal["zeros", "border", "reflection"]
+CUBIC = -0.75
+MOST_CORNERS = 4096  # that one sample reads. They multiply with each axis
+
+
+def _terms(x: Tensor, taps: Sequence[Sequence[Tap]], images: Tensor | None = None) -> list[Tensor]:
+    """The weighted reads (batch, *places, channels), one for each choice of a tap on every axis."""
+    if math.prod(map(len, taps)) > MOST_CORNERS:
+        raise UnsupportedError(f"sampling along {len(taps)} axes at once is not supported.")
+    last, rank = ops.moveaxis(x, 1, -1), taps[0][0][0].ndim
+    batch = ops.reshape(ops.arange(x.shape[0]) if images is None else images, (-1, *(1,) * (rank - 1)))
+    terms = []
+    for corner in itertools.product(*taps):
+        indices, weights = zip(*corner)
+        terms.append(last[(batch, *indices)] * functools.reduce(ops.multiply, weights)[..., None])
+    return terms
+
+
+def _sampled(x: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
+    return ops.moveaxis(functools.reduce(ops.add, _terms(x, taps)), -1, 1)
+
+
+def _reflected(place: Tensor, size: Size, aligned: int) -> Tensor:
+    low, span = (0.0, int(size) - 1) if aligned else (-0.5, int(size))
+    return span - ops.abs((place - low) % (2 * span) - span) + low if span else ops.zeros_like(place)
+
+
+def _cubic_weight(distance: Tensor) -> Tensor:
+    near = ((CUBIC + 2) * distance - (CUBIC + 3)) * distance * distance + 1
+    return ops.where(distance <= 1, near, CUBIC * (((distance - 5) * distance + 8) * distance - 4))
+
+
+def _taps(place: Tensor, size: Size, mode: str = "linear", padding: str = "zeros", aligned: int = 0) -> list[Tap]:
+    if padding != "zeros" and mode != "cubic":
+        place = ops.clip(_reflected(place, size, aligned) if padding == "reflection" else place, 0, size - 1)
+    below = ops.floor(place)
+    if mode == "nearest":
+        found = [(ops.round(place), ops.ones_like(place))]
+    elif mode == "linear":
+        found = [(below, 1 - (place - below)), (below + 1, place - below)]
+    else:
+        found = [(below + step, _cubic_weight(ops.abs(place - below - step))) for step in range(-1, 3)]
+    taps = []
+    for at, weight in found:
+        at = _reflected(at, size, aligned) if padding == "reflection" else at
+        weight = ops.where((at >= 0) & (at < size), weight, 0) if padding == "zeros" else weight
+        taps.append((ops.clip(ops.astype(at, dtypes.int64), 0, size - 1), weight))
+    return taps
+
+
+@onnx_op("GridSample", since=16)
+def grid_sample_of_images(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: Flag = 0,
+    mode: Literal["bilinear", "nearest", "bicubic"] = "bilinear",
+    padding_mode: Padding = "zeros",
+) -> Tensor:
+    renamed: Any = mode.removeprefix("bi")
+    return grid_sample(x, grid, align_corners=align_corners, mode=renamed, padding_mode=padding_mode)
+
+
+@onnx_op("GridSample", since=20)
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: Flag = 0,
+    mode: Literal["linear", "nearest", "cubic"] = "linear",
+    padding_mode: Padding = "zeros",
+) -> Tensor:
+    if grid.ndim != x.ndim or grid.shape[-1] != x.ndim - 2:
+        raise ShapeError(f"the grid {hints(grid.shape)} does not fit the input {hints(x.shape)}.")
+    grid, taps = ops.astype(grid, dtypes.promote(grid.dtype, dtypes.float32)), []
+    for axis, size in enumerate(x.shape[2:]):
+        unit = grid[..., -1 - axis] + 1  # the grid names the last axis first
+        place = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
+        taps.append(_taps(place, size, mode, padding_mode, align_corners))
+    return ops.astype(_sampled(x, taps), x.dtype)
+
+
+@onnx_op("AffineGrid", since=20)
+@in_float32
+def affine_grid(theta: Tensor, size: Sizes, *, align_corners: Flag = 0) -> Tensor:
+    def centres(count: Size) -> Tensor:
+        steps = ops.astype(ops.arange(count), theta.dtype)
+        return 2 * steps / max(count - 1, 1) - 1 if align_corners else (2 * steps + 1) / count - 1
+
+    axes = ops.meshgrid(*map(centres, size[2:]), indexing="ij")
+    points = ops.stack([*reversed(axes), ops.ones_like(axes[0])], axis=-1)
+    return ops.reshape(ops.reshape(points, (-1, len(axes) + 1)) @ theta.mT, (size[0], *size[2:], len(axes)))
+
+
+def _window_places(
+    sizes: Sequence[Size], taps: Sequence[Size], pads: Ints, strides: Ints, dilations: Ints
+) -> list[Tensor]:
+    """For each axis, where each tap of each window lies: (taps, *windows), and below 0 or past the end in padding."""
+    rank, lines = len(taps), []
+    steps, gaps = (one_each(given or [1] * rank, rank, "strides and dilations") for given in (strides, dilations))
+    for axis, (size, (before, after)) in enumerate(
+        zip(sizes, pairs(pads or [0] * 2 * rank, rank, "pads"), strict=True)
+    ):
+        count = (size + before + after - (taps[axis] - 1) * gaps[axis] - 1) // steps[axis] + 1
+        line = ops.arange(taps[axis])[:, None] * gaps[axis] + ops.arange(count) * steps[axis] - before
+        lines.append(ops.expand_dims(line, axis=tuple(one for one in range(2 * rank) if one % rank != axis)))
+    return [ops.reshape(line, (product(taps), *line.shape[rank:])) for line in ops.broadcast_arrays(*lines)]
+
+
+@onnx_op("DeformConv", since=19)
+@in_float32
+def deformable_conv(
+    x: Tensor,
+    weight: Weight,
+    offset: Tensor,
+    bias: Weight | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    batch, sizes = x.shape[0], x.shape[2:]
+    places = _window_places(sizes, taps_of(weight, kernel_shape), pads, strides, dilations)
+    (count, *windows), parts = places[0].shape, batch * offset_group
+    shifts = ops.reshape(offset, (parts, count, len(sizes), *windows))
+    taps = [_taps(shifts[:, :, axis] + place, size) for axis, (place, size) in enumerate(zip(places, sizes))]
+    read = _sampled(ops.reshape(x, (parts, x.shape[1] // offset_group, *sizes)), taps)
+    read = read if mask is None else read * ops.reshape(mask, (parts, 1, count, *windows))
+    columns = ops.reshape(read, (batch, group, weight.shape[1] * count, product(windows)))
+    y = ops.reshape(ops.reshape(weight, (group, -1, columns.shape[2])) @ columns, (batch, weight.shape[0], *windows))
+    return y if bias is None else y + ops.reshape(bias, (-1, *(1,) * len(sizes)))
+
+
+@onnx_op("Col2Im", since=18)
+def columns_to_image(
+    x: Tensor, sizes: Sizes, block: Integers, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
+) -> Tensor:
+    flat, inside, area = ops.asarray(0), ops.asarray(True), product(sizes)
+    for place, size in zip(_window_places(sizes, block, pads, strides, dilations), sizes):
+        flat, inside = flat * size + place, inside & (place >= 0) & (place < size)
+    batch, channels = x.shape[0], x.shape[1] // product(block)
+    canvas = ops.zeros((batch, channels, area + 1), dtype=x.dtype)  # what falls into the padding goes to the last place
+    summed = ops.scatter_add(
+        canvas, ops.ravel(ops.where(inside, flat, area)), ops.reshape(x, (batch, channels, flat.size)), axis=2
+    )
+    return ops.reshape(summed[:, :, :area], (batch, channels, *sizes))
+
+
+@onnx_op("RoiAlign", since=10)
+@in_float32
+def roi_align_without_shift(
+    x: Tensor,
+    regions: Tensor,
+    images: Tensor,
+    *,
+    mode: Literal["avg", "max"] = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    corners = regions * spatial_scale
+    extents = ops.maximum(corners[:, 2:] - corners[:, :2], 1)
+    return _aligned(x, corners[:, :2], extents, images, mode, (output_width, output_height), sampling_ratio)
+
+
+@onnx_op("RoiAlign", since=16)
+@in_float32
+def roi_align(
+    x: Tensor,
+    regions: Tensor,
+    images: Tensor,
+    *,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
+    mode: Literal["avg", "max"] = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    is_shifted = coordinate_transformation_mode == "half_pixel"
+    corners = regions * spatial_scale - 0.5 * is_shifted
+    extents = ops.maximum(corners[:, 2:] - corners[:, :2], -math.inf if is_shifted else 1)
+    return _aligned(x, corners[:, :2], extents, images, mode, (output_width, output_height), sampling_ratio)
+
+
+def _aligned(x: Tensor, starts: Tensor, extents: Tensor, images: Tensor, mode: str, bins: Ints, ratio: int) -> Tensor:
+    """Each bin's mean or maximum over a grid of samples. `starts`, `extents` and `bins` are (x, y)."""
+    taps, used = [], ops.asarray(True)
+    for axis, size in ((1, x.shape[2]), (0, x.shape[3])):
+        width = extents[:, axis, None, None] / bins[axis]
+        samples = ops.full_like(width, ratio) if ratio > 0 else ops.ceil(width)
+        # Every region takes as many samples as the largest, and leaves out those that it does not need.
+        steps = ops.astype(ops.arange(ratio if ratio > 0 else int(np.asarray(samples).max(initial=1))), width.dtype)
+        place = starts[:, axis, None, None] + width * ops.arange(bins[axis])[:, None]
+        place = place + (steps + 0.5) * width / ops.maximum(samples, 1)
+        others = (3, 4) if axis else (1, 2)  # of (region, row, sample, column, sample)
+        place, needed = ops.expand_dims(place, axis=others), ops.expand_dims(steps < samples, axis=others)
+        near, used = (place >= -1) & (place <= size), used & needed
+        taps.append([(at, ops.where(near, weight, 0)) for at, weight in _taps(place, size, padding="border")])
+    terms, used = _terms(x, taps, from_zero(images, x.shape[0], "batch_indices")), used[..., None]
+    count = ops.sum(used, axis=(2, 4))
+    if mode == "avg":
+        y = ops.sum(ops.where(used, functools.reduce(ops.add, terms), 0), axis=(2, 4)) / ops.maximum(count, 1)
+    else:
+        y = ops.where(
+            count > 0, ops.max(ops.where(used, functools.reduce(ops.maximum, terms), -math.inf), axis=(2, 4)), 0
+        )
+    return ops.astype(ops.moveaxis(y, -1, 1), x.dtype)
+
+
+@onnx_op("MaxRoiPool", since=1)
+@in_float32
+def max_roi_pool(x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Tensor:
+    if min(one_each(pooled_shape, 2, "pooled_shape")) < 1:
+        raise ModelError(f"pooled_shape must be positive, not {pooled_shape}.")
+    scaled = regions[:, 1:] * spatial_scale
+    corners = ops.trunc(scaled + ops.copysign(0.5, scaled))
+    y, is_empty = x[from_zero(ops.astype(regions[:, 0], dtypes.int64), x.shape[0], "rois")], ops.asarray(False)
+    for axis, count in zip((1, 0), pooled_shape):  # each turn pools axis 2, and puts it last
+        start, end = corners[:, axis, None, None], corners[:, axis + 2, None, None]
+        width, bins, places = (
+            ops.maximum(end - start + 1, 1) / count,
+            ops.arange(count),
+            ops.arange(y.shape[2])[:, None],
+        )
+        inside = (places >= ops.floor(bins * width) + start) & (places < ops.ceil((bins + 1) * width) + start)
+        y = ops.max(ops.where(inside[:, None, :, None], y[..., None], -math.inf), axis=2)
+        is_empty = is_empty | ops.expand_dims(~ops.any(inside, axis=1), axis=(1, 2 + axis))
+    return ops.where(is_empty, 0, y)

@@ -1,0 +1,90 @@
+"""Ops that write elements to places that indices name."""
+
+import math
+from typing import Literal
+
+from secant import ops
+from secant.base import dtypes
+from secant.base.errors import ShapeError
+from secant.base.sizes import Shape, hints, product
+from secant.interop.common.checks import axis_of
+from secant.interop.formats.onnx.ops.common import from_zero, onnx_op
+from secant.interop.formats.onnx.ops.indexing import gather_elements
+from secant.interop.graph.op_table import Ints, Sizes
+from secant.tensor import Tensor
+
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
+
+SEGMENTED = {"mul": ops.segment_prod, "max": ops.segment_max, "min": ops.segment_min}
+
+
+def _numbered(shape: Shape) -> Tensor:
+    return ops.reshape(ops.arange(product(shape)), shape)
+
+
+def _written(x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    """x with each update combined into its row."""
+    if reduction == "none":
+        return ops.scatter(x, rows, updates)
+    if x.dtype == dtypes.bool_:
+        return _written(ops.astype(x, dtypes.int32), rows, ops.astype(updates, dtypes.int32), reduction) != 0
+    if reduction == "add":
+        return ops.scatter_add(x, rows, updates)
+    if reduction == "mean":
+        wide = dtypes.promote(x.dtype, dtypes.float32) if x.dtype in dtypes.FLOATS else dtypes.int64
+        x, updates, dtype = ops.astype(x, wide), ops.astype(updates, wide), x.dtype
+        counts = ops.scatter_add(ops.ones_like(x), rows, ops.ones_like(updates))
+        totals = ops.scatter_add(x, rows, updates)
+        return ops.astype(totals / counts if dtype in dtypes.FLOATS else totals // counts, dtype)
+    everything = ops.concat([x, updates]), ops.concat([ops.arange(x.shape[0]), rows])
+    return ops.astype(SEGMENTED[reduction](*everything, int(x.shape[0])), x.dtype)
+
+
+@onnx_op("Scatter", since=9)
+@onnx_op("ScatterElements", since=11)
+def scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Tensor:
+    if indices.shape != updates.shape:
+        raise ShapeError(f"the indices {hints(indices.shape)} and the updates {hints(updates.shape)} differ in shape.")
+    places = gather_elements(_numbered(x.shape), indices, axis=axis)
+    return ops.reshape(_written(ops.ravel(x), ops.ravel(places), ops.ravel(updates), reduction), x.shape)
+
+
+@onnx_op("ScatterND", since=11)
+def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
+    depth = int(indices.shape[-1])
+    indexed, rest = x.shape[:depth], x.shape[depth:]
+    rows = ops.ravel(ops.gather_nd(_numbered(indexed), indices))
+    table, updates = ops.reshape(x, (product(indexed), *rest)), ops.reshape(updates, (rows.size, *rest))
+    return ops.reshape(_written(table, rows, updates, reduction), x.shape)
+
+
+@onnx_op("TensorScatter", since=24)
+def tensor_scatter(
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Tensor:
+    axis = axis_of(axis, cache.ndim)
+    steps = ops.arange(update.shape[axis]) + (0 if starts is None else starts[:, None])
+    steps = (
+        steps % cache.shape[axis] if mode == "circular" else from_zero(steps, cache.shape[axis], "write_indices", axis)
+    )
+    places = ops.stack(ops.broadcast_arrays(ops.arange(cache.shape[0])[:, None], steps), axis=-1)
+    return ops.moveaxis(scatter_nd(ops.moveaxis(cache, axis, 1), places, ops.moveaxis(update, axis, 1)), 1, axis)
+
+
+@onnx_op("MaxUnpool", since=9)
+def max_unpool(
+    x: Tensor, indices: Tensor, shape: Sizes | None = None, *, kernel_shape: Ints, pads: Ints = (), strides: Ints = ()
+) -> Tensor:
+    rank = len(kernel_shape)
+    pads, strides = pads or (0,) * 2 * rank, strides or (1,) * rank
+    axes = zip(x.shape[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
+    full = shape or [*x.shape[:2], *((n - 1) * step + taps - low - high for n, step, taps, low, high in axes)]
+    places = from_zero(ops.ravel(indices), math.prod(full), "indices")
+    return ops.reshape(ops.scatter(ops.zeros(math.prod(full), dtype=x.dtype), places, ops.ravel(x)), full)

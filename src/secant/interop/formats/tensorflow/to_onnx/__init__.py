@@ -1,0 +1,1 @@
+"""What TensorFlow's ops become in an ONNX file, where tracing them is not enough."""

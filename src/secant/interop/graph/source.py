@@ -1,0 +1,216 @@
+"""The source graph: a model file's contents as plain data, the same for every format."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import heapq
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from secant.base.errors import ArgumentError, ModelError
+from secant.interop.graph.template import Original
+from secant.nn.provenance import Provenance
+from secant.tensor import Tensor
+from secant.transforms.spec import Spec
+
+HANDING_ON = frozenset({"Identity", "IdentityN", "Enter", "Exit", "NextIteration", "LoopCond", "Switch"})
+
+
+def as_json(metadata: Any) -> str:
+    """Users put arrays and other objects among a model's metadata too."""
+    return json.dumps(metadata, separators=(",", ":"), default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+
+
+@dataclass(frozen=True)
+class SourceNode:
+    """One op of the file. An empty name stands for an optional input or output that is left out."""
+
+    name: str
+    op: str
+    version: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]  # numbers, text, arrays, SourceGraphs, and tuples of those
+    after: tuple[str, ...] = ()  # the results of checks that run first, although the node reads none of them
+
+    @functools.cached_property
+    def subgraphs(self) -> list[SourceGraph]:
+        groups = (attribute if isinstance(attribute, tuple) else (attribute,) for attribute in self.attributes.values())
+        return [item for group in groups for item in group if isinstance(item, SourceGraph)]
+
+    @functools.cached_property
+    def reads(self) -> list[str]:
+        """Its inputs, and the values that its subgraphs take from outside."""
+        return [*filter(None, self.inputs), *(name for graph in self.subgraphs for name in graph.captured)]
+
+    @property
+    def only_hands_on(self) -> bool:
+        return self.op in HANDING_ON and len(self.inputs) >= len(self.outputs) and all(self.inputs)
+
+    def __str__(self) -> str:
+        return f'node "{self.name}" ({self.op})'
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Contained(Spec):
+    """The Spec of the tensors in a sequence or an optional."""
+
+    containers: tuple[str, ...]  # "sequence" or "optional", the outermost first
+
+    def __init__(self, container: str, inner: Spec) -> None:
+        super().__init__(inner.shape, inner.dtype)
+        object.__setattr__(self, "containers", (container, *getattr(inner, "containers", ())))
+
+    @property
+    def is_tensor(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return " of ".join([*self.containers, super().__repr__()])
+
+
+class Unknown(Spec):
+    """The Spec of a value whose type the file does not declare, and that cannot be told without running the model."""
+
+    def __init__(self) -> None:
+        vars(self).update(shape=None, dtype=None)
+
+    def __repr__(self) -> str:
+        return "Spec(unknown)"
+
+
+@dataclass(frozen=True, eq=False)
+class SourceGraph:
+    format: str  # the package of secant.interop that has its ops
+    file: str  # as errors name it
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[SourceNode, ...]
+    constants: dict[str, Any]  # mostly arrays
+    declared: dict[str, Spec]  # binding for inputs, a hint for other values
+    unreadable: dict[str, str] = field(default_factory=dict)  # value -> its type, which secant does not have
+    metadata: dict[str, Any] = field(default_factory=dict)
+    original: Original | None = None  # of a format that can be saved back
+    weights: dict[str, Tensor] = field(default_factory=dict)  # a Model moves its weights here from `constants`
+    trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
+    provenance: dict[str, Provenance] = field(default_factory=dict)  # what the exporter noted of each constant
+    aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
+    defaults: dict[str, Spec] = field(default_factory=dict)  # the inputs that have a value unless a caller passes one
+    precision: str | None = None  # of its products, as `sc.load` was asked
+
+    @property
+    def names(self) -> list[str]:
+        """Every value that the graph defines."""
+        results = [name for node in self.nodes for name in node.outputs if name]
+        return list(dict.fromkeys([*self.inputs, *self.weights, *self.constants, *self.unreadable, *results]))
+
+    @functools.cached_property
+    def captured(self) -> list[str]:
+        """The values that a subgraph reads from the graphs around it."""
+        own = set(self.names)
+        return [name for name in (*(n for node in self.nodes for n in node.reads), *self.outputs) if name not in own]
+
+    @functools.cached_property
+    def makers(self) -> dict[str, SourceNode]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
+
+    def origin(self, name: str) -> str:
+        """The value that this one is, behind the nodes that only hand it on."""
+        return self._origins.get(name, name)
+
+    @functools.cached_property
+    def _origins(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for node in self.nodes:
+            if node.only_hands_on:
+                given = node.inputs[:1] * 2 if node.op == "Switch" else node.inputs  # its other input is the predicate
+                found.update((new, found.get(old, old)) for old, new in zip(given, node.outputs) if new)
+        return found
+
+    def all_graphs(self) -> list[SourceGraph]:
+        """This graph and its subgraphs, each once."""
+        found = [self]
+        seen = set(found)
+        for graph in found:
+            inside = [inner for node in graph.nodes for inner in node.subgraphs if inner not in seen]
+            found += dict.fromkeys(inside)
+            seen.update(inside)
+        return found
+
+    def all_nodes(self) -> Iterator[SourceNode]:
+        return (node for graph in self.all_graphs() for node in graph.nodes)
+
+    def in_order(self) -> SourceGraph:
+        """With each node after those that it reads, and otherwise in the file's order."""
+        makers: dict[str, int] = {}
+        given = {*self.inputs, *self.constants}
+        for number, node in enumerate(self.nodes):
+            for name in filter(None, node.outputs):
+                if name in makers or name in given:
+                    raise ModelError(f"{self.file} defines the value {name!r} twice, the second time in {node}.")
+                makers[name] = number
+        waits_for = [{makers[name] for name in node.reads if name in makers} for node in self.nodes]
+        readers = defaultdict(list)
+        for number, earlier in enumerate(waits_for):
+            for maker in earlier:
+                readers[maker].append(number)
+        ready, ordered = [number for number, earlier in enumerate(waits_for) if not earlier], []
+        while ready:
+            ordered.append(heapq.heappop(ready))
+            for reader in readers[ordered[-1]]:
+                waits_for[reader].remove(ordered[-1])
+                if not waits_for[reader]:
+                    heapq.heappush(ready, reader)
+        if len(ordered) < len(self.nodes):
+            stuck = next(node for node, earlier in zip(self.nodes, waits_for) if earlier)
+            raise ModelError(f"{self.file} has a cycle: {stuck} waits for a value that depends on itself.")
+        return replace(self, nodes=tuple(self.nodes[number] for number in ordered))
+
+    def between(self, inputs: Collection[str], outputs: Collection[str]) -> SourceGraph:
+        """The part that computes `outputs`, with the checks that they wait for.
+
+        Its inputs are `inputs`, then those of this graph that it still needs.
+        """
+        self.require(inputs, "inputs")
+        self.require(outputs, "outputs")
+        given = set(inputs)
+        nodes, needed = self._needs(given, outputs, checks=())
+        if any(node.after for node in self.nodes):
+            # A check never adds an input: a cut leaves out those on the inputs that it does without.
+            absent = set(self.inputs) - given - needed
+            for node in self.nodes:
+                absent.update(() if absent.isdisjoint(node.reads) else set(node.outputs) - given)
+            nodes, needed = self._needs(given, outputs, self.makers.keys() - absent - given)
+        return replace(
+            self,
+            inputs=(*inputs, *(name for name in self.inputs if name in needed)),
+            outputs=tuple(outputs),
+            nodes=tuple(nodes),
+            constants={name: array for name, array in self.constants.items() if name in needed},
+            weights={name: weight for name, weight in self.weights.items() if name in needed},
+            unreadable={name: kind for name, kind in self.unreadable.items() if name in needed},
+        )
+
+    def _needs(
+        self, given: set[str], outputs: Collection[str], checks: Collection[str]
+    ) -> tuple[list[SourceNode], set[str]]:
+        """The nodes that `outputs` need, with those of `checks` that they wait for, and the values that these read."""
+        needed, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if any(name in needed and name not in given for name in node.outputs):
+                results = tuple("" if name in given else name for name in node.outputs)
+                nodes.append(replace(node, outputs=results, after=tuple(name for name in node.after if name in checks)))
+                needed.update(node.reads, nodes[-1].after)
+        return nodes[::-1], needed - given
+
+    def require(self, names: Iterable[str], argument: str) -> None:
+        known = set(self.names)
+        for name in names:
+            if name not in known:
+                close = difflib.get_close_matches(name, known)
+                advice = f"Did you mean {' or '.join(map(repr, close))}?" if close else "model.values lists them."
+                raise ArgumentError(f"{argument}: {self.file} has no value named {name!r}. {advice}")

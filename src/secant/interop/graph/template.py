@@ -1,0 +1,67 @@
+"""What a model keeps of its file, so that it can be saved back whatever has become of that file.
+
+A reader notes which array came from which place. The Model's cells then take the arrays' part, so no weight is held
+twice.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from secant.base.errors import UnsupportedError
+from secant.interop.io.detection import Format
+from secant.tensor import Tensor
+
+if TYPE_CHECKING:
+    from secant.interop.graph.source import SourceGraph
+
+
+@dataclass(frozen=True, eq=False)
+class Original:
+    format: Format
+    skeleton: Any  # the file without its weights, as the format's writer wants it
+    inputs: frozenset[str]
+    outputs: frozenset[str]
+    arrays: dict[Any, np.ndarray]  # by their place in the file: those that are no weights
+    cells: dict[Any, list[Tensor]] = field(default_factory=dict)  # likewise: the weights read from each place
+
+    def is_whole(self, graph: SourceGraph) -> bool:
+        """Whether a graph is all of this file's, and no cut."""
+        return self.inputs.issuperset(graph.inputs) and self.outputs == set(graph.outputs)
+
+    def numbers(self, current: Callable[[Tensor], Any]) -> dict[Any, np.ndarray]:
+        """What each place should hold now. `current` gives a weight's value."""
+        numbers = dict(self.arrays)
+        for place, cells in self.cells.items():
+            numbers[place], *others = (np.asarray(current(cell)) for cell in cells)
+            if any(other.tobytes() != numbers[place].tobytes() for other in others):
+                raise UnsupportedError(f"several weights that now differ are stored once, as {place!r}. Save as ONNX.")
+        return numbers
+
+
+def with_original(graph: SourceGraph, format: Format, skeleton: Any, arrays: dict[Any, np.ndarray]) -> SourceGraph:
+    """A reader's graph, whose constants are the very objects in `arrays`."""
+    original = Original(format, skeleton, frozenset(graph.inputs), frozenset(graph.outputs), arrays)
+    return replace(graph, original=original)
+
+
+def following_weights(before: SourceGraph, after: SourceGraph) -> SourceGraph:
+    """`after` is `before` with some constants made weights. Its original learns that. A cut's forgets the rest."""
+    if (original := after.original) is None:
+        return after
+    made, in_use = defaultdict(list), set[int]()
+    for old, new in zip(before.all_graphs(), after.all_graphs(), strict=True):
+        in_use.update(map(id, [*new.constants.values(), *new.weights.values()]))
+        for name in old.constants.keys() & new.weights.keys():
+            made[id(old.constants[name])].append(new.weights[name])
+    cells = original.cells | {place: made[id(array)] for place, array in original.arrays.items() if id(array) in made}
+    arrays = {place: array for place, array in original.arrays.items() if place not in cells}
+    if not original.is_whole(after):
+        arrays = {place: array for place, array in arrays.items() if id(array) in in_use}
+        cells = {place: held for place, held in cells.items() if not in_use.isdisjoint(map(id, held))}
+    return replace(after, original=replace(original, arrays=arrays, cells=cells))

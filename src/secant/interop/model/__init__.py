@@ -1,0 +1,1 @@
+"""Model: a source graph as a Module, with its inputs, modes and adapters."""

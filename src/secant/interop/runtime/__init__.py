@@ -1,0 +1,1 @@
+"""Running a source graph: the interpreter, and its graph breaks."""

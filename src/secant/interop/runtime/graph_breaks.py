@@ -1,0 +1,119 @@
+"""How values go into and come out of a compiled stage, which itself takes and gives only tensors."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from secant.base.dtypes import ALL, EXACT, DType, bool_
+from secant.base.sizes import Symbolic
+from secant.base.trees import map_leaves
+from secant.core.backend import DEFAULT_DEVICE
+from secant.core.value import ArrayType
+from secant.interpreters.staging import from_sizes, known_elements
+from secant.ops._support.conversion import value_of
+from secant.primitives.movement import on_device
+from secant.tensor import Buffer, Parameter, Tensor, placeholder, wrap
+
+MOST_SIZES = 16  # in one tensor
+LARGEST_SIZE = 2**31 - 2  # anything more is a marker, such as "to the end"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)  # with no attributes that could change, jit need not watch it
+class _Pattern:
+    dtype: DType
+    shape: tuple[int, ...]
+    elements: tuple[int | str, ...]  # "+" or "-" where the element is a size of the carrier, with that sign
+
+
+class AsSizes(NamedTuple):
+    """Integers that decide a shape. They travel as the shape of a tensor that nothing reads, so that the stage knows
+    them while it is traced, and treats them as free sizes once they vary."""
+
+    pattern: _Pattern
+    carrier: Tensor
+
+    def tensor(self) -> Tensor:
+        sizes = iter(self.carrier.shape)
+        signed = [x if isinstance(x, int) else next(sizes) * (-1 if x == "-" else 1) for x in self.pattern.elements]
+        elements = np.array(signed, dtype=object)
+        return wrap(from_sizes(elements.reshape(self.pattern.shape), self.pattern.dtype))
+
+
+def as_sizes(x: Tensor | np.ndarray) -> AsSizes | None:
+    if x.dtype not in EXACT or x.size > MOST_SIZES:
+        return None
+    known = known_elements(x.value) if isinstance(x, Tensor) else x
+    if known is None:
+        return None
+    elements = known.ravel().tolist()
+    is_free = [2 <= abs(element) <= LARGEST_SIZE and x.dtype.itemsize >= 4 for element in elements]
+    pattern = tuple(("-" if element < 0 else "+") if free else element for element, free in zip(elements, is_free))
+    shape = tuple(abs(element) for element, free in zip(elements, is_free) if free)
+    carrier = placeholder(ArrayType(shape, bool_))
+    return AsSizes(_Pattern(x.dtype, known.shape, pattern), carrier)
+
+
+def is_numeric(value: Any) -> bool:
+    return value.dtype in ALL if isinstance(value, np.ndarray) else isinstance(value, Tensor)
+
+
+class StandIn(ABC):
+    """A dataclass that holds the place, in a trace, of a value that a trace cannot hold. Its sizes may be free."""
+
+    @abstractmethod
+    def built(self) -> Any:
+        """The value itself, as it is needed once the stage has ended."""
+
+
+class _Opaque:
+    """A result that jit must pass on as it is."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+class _Record(NamedTuple):
+    kind: _Opaque
+    fields: dict[str, Any]
+
+
+def packed(value: Any) -> Any:
+    """A stage's result as a tree whose tensors jit finds. A weight stays the cell that it is."""
+
+    def leaf(x: Any) -> Any:
+        if isinstance(x, Tensor | Symbolic) and not isinstance(x, Parameter | Buffer):
+            return x
+        if dataclasses.is_dataclass(x) and not isinstance(x, type):
+            return _Record(_Opaque(type(x)), packed(vars(x)))
+        return _Opaque(x)
+
+    return map_leaves(leaf, value)
+
+
+def unpacked(value: Any) -> Any:
+    if isinstance(value, Tensor | int) or value is None:
+        return value
+    if isinstance(value, _Opaque):
+        return value.content
+    if isinstance(value, _Record):
+        record = object.__new__(value.kind.content)
+        vars(record).update(unpacked(value.fields))
+        if isinstance(record, StandIn):
+            vars(record).update({name: moved(x, DEFAULT_DEVICE) for name, x in vars(record).items()})
+            return record.built()
+        return record
+    if isinstance(value, dict):
+        return {key: item if type(item) is Tensor else unpacked(item) for key, item in value.items()}
+    items = list(map(unpacked, value))
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def moved(value: Any, device: str) -> Any:
+    """The value with its tensors on a device."""
+    if isinstance(value, list):
+        return [moved(item, device) for item in value]
+    if not is_numeric(value) or (isinstance(value, Tensor) and value.device == device):
+        return value
+    return wrap(on_device(value_of(value, "a value"), device))

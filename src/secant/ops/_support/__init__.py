@@ -1,0 +1,1 @@
+"""What the public ops share: converting operands, checking arguments, and dispatch."""
