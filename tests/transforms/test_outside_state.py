@@ -200,6 +200,14 @@ def test_an_outside_mask_of_bools_may_select():
     agree(make)
 
 
+def test_a_loop_over_an_outside_iterator_advances_it_on_every_call():
+    def make():
+        factors = iter(range(100))
+        return lambda x: sum(item * factor for item, factor in zip(x, factors)), lambda n: None
+
+    agree(make, steps=2)
+
+
 def test_a_list_that_grows_is_read_afresh():
     def make():
         factors = [1.0]

@@ -70,8 +70,8 @@ class Reachable:
 
     @property
     def advanced_iterators(self) -> list[str]:
-        """The names of those from which the function may take items."""
-        return self._iterators if self._names & _ADVANCING else []
+        """The names of those from which the function may take items. Computed names reach many that it never touches."""
+        return self._iterators if self._names & _ADVANCING or not self._is_reflective else []
 
     def _search(self) -> None:
         """A method that is found may name more attributes of the objects that were found before it."""
