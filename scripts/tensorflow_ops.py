@@ -1,4 +1,4 @@
-"""Records what TensorFlow gives for each case in tests/interop/tensorflow/op_cases.py. Run it where TensorFlow is."""
+"""Records what TensorFlow gives for each case in tests/interop/formats/tensorflow/op_cases.py. Run it where TensorFlow is."""
 
 import json
 import runpy
@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_library, op_def_registry
 
-TABLE = runpy.run_path(str(Path(__file__).parents[1] / "tests/interop/tensorflow/op_cases.py"))
+TABLE = runpy.run_path(str(Path(__file__).parents[1] / "tests/interop/formats/tensorflow/op_cases.py"))
 UNOPTIMIZED = tf.compat.v1.ConfigProto()  # so that each op runs its own kernel
 UNOPTIMIZED.graph_options.rewrite_options.disable_meta_optimizer = True
 

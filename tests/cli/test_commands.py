@@ -19,10 +19,10 @@ import secant as sc
 from secant.cli import benchmark, converting, counterparts, lookup, main
 from secant.cli.app import app
 from secant.ops._support.definition import foreign_names
-from tests.interop import test_tfjs_graph as tf
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
-from tests.interop.keras import test_keras_files as keras
-from tests.interop.test_what_trains import exported
+from tests.interop.formats.keras import test_keras_files as keras
+from tests.interop.formats.tfjs import test_tfjs_graph as tf
+from tests.interop.graph.test_what_trains import exported
 
 X = floats(2, 3)
 HOSTILE = "[bold red]x[/nothing] \x1b[2J\x9b\u202e <script>&é"

@@ -8,10 +8,10 @@ import pytest
 
 import secant as sc
 from tests.interop.building import assert_close, floats, onnxruntime_session
-from tests.interop.keras.test_keras_models import ARCHIVE, case
+from tests.interop.formats.keras.test_keras_models import ARCHIVE, case
+from tests.interop.formats.tensorflow.test_tensorflow_models import CASES, FOLDER, arrays
+from tests.interop.formats.tfjs.test_tfjs_graph import FLOAT, node, placeholder, weight, write
 from tests.interop.saving.tuning import load
-from tests.interop.test_tensorflow_models import CASES, FOLDER, arrays
-from tests.interop.test_tfjs_graph import FLOAT, node, placeholder, weight, write
 
 INT = {"type": "DT_INT32"}
 

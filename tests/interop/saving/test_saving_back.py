@@ -12,9 +12,19 @@ import numpy as np
 import pytest
 
 import secant as sc
-from tests.interop.keras.test_keras_models import ARCHIVE, NAMES, case
+from tests.interop.formats.keras.test_keras_models import ARCHIVE, NAMES, case
+from tests.interop.formats.tfjs.test_tfjs_graph import (
+    FLOAT,
+    W,
+    X,
+    dense,
+    node,
+    placeholder,
+    stored_strings,
+    weight,
+    write,
+)
 from tests.interop.saving.tuning import load, tuned
-from tests.interop.test_tfjs_graph import FLOAT, W, X, dense, node, placeholder, stored_strings, weight, write
 
 LABELS = {"tfjsVersion": "1.3.1", "labels": ["cat", "dög"], "imageSize": 224}
 

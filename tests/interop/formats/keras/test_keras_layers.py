@@ -5,7 +5,7 @@ import pytest
 
 import secant as sc
 from tests.interop.building import assert_close, floats
-from tests.interop.keras.test_keras_files import layer, load, sequential, tfjs
+from tests.interop.formats.keras.test_keras_files import layer, load, sequential, tfjs
 
 DOCUMENTS = np.array([[[1, 2, 0], [3, 0, 0], [0, 0, 0]], [[2, 2, 1], [1, 0, 0], [3, 1, 0]]], np.float32)
 TABLE = floats(4, 2)

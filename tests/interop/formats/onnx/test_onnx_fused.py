@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 import secant as sc
 from tests.interop.building import assert_close, build, floats, ints, node, onnxruntime_session, save
-from tests.interop.test_onnx_ops import case, f32
+from tests.interop.formats.onnx.test_onnx_ops import case, f32
 
 MICROSOFT = "com.microsoft"
 

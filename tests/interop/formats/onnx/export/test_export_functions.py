@@ -6,7 +6,7 @@ import pytest
 
 import secant as sc
 from secant import nn
-from tests.interop.export.running import assert_same, normal
+from tests.interop.formats.onnx.export.running import assert_same, normal
 
 ROWS = sc.Spec(("n", 3))
 IMAGES = sc.Spec(("batch", 3, "height", "width"))

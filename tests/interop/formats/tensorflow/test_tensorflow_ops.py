@@ -1,4 +1,4 @@
-"""TensorFlow's plain ops, against the results that TensorFlow gave for tests/interop/tensorflow/op_cases.py."""
+"""TensorFlow's plain ops, against the results that TensorFlow gave for tests/interop/formats/tensorflow/op_cases.py."""
 
 import functools
 import json
@@ -11,7 +11,7 @@ import secant as sc
 from secant.interop.formats.tensorflow.ops import TABLE
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.interop.model.model import Model
-from tests.interop.tensorflow.op_cases import CASES, REJECTED, RESULTS, f, line, tensor
+from tests.interop.formats.tensorflow.op_cases import CASES, REJECTED, RESULTS, f, line, tensor
 
 
 @functools.cache

@@ -10,8 +10,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 import secant as sc
 from secant.interop.formats.onnx.ops import TABLE
-from tests.interop import test_onnx_fused, test_onnx_ops
 from tests.interop.building import save
+from tests.interop.formats.onnx import test_onnx_fused, test_onnx_ops
 
 FLOOR = 2179
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.interop.export.running import Exported
+from tests.interop.formats.onnx.export.running import Exported
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 
 import secant as sc
 from tests.interop.building import assert_close, build, dense, floats, ints, node, onnxruntime_session, save
-from tests.interop.keras.test_keras_files import BIAS, KERNEL, sequential, tfjs
-from tests.interop.keras.test_keras_files import dense as keras_dense
+from tests.interop.formats.keras.test_keras_files import BIAS, KERNEL, sequential, tfjs
+from tests.interop.formats.keras.test_keras_files import dense as keras_dense
 
 RANK, ALPHA = 2, 3
 

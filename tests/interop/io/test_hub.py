@@ -11,7 +11,7 @@ from huggingface_hub import constants, hf_api
 
 import secant as sc
 from tests.interop.building import build, node
-from tests.interop.hub_server import Hub
+from tests.interop.io.hub_server import Hub
 from tests.interop.test_loading import MEMBERS, MODELS, assert_opens
 
 X = np.zeros(2, np.float32)

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import secant as sc
 from secant.interop.formats.onnx.export import files
-from tests.interop.export.running import normal
+from tests.interop.formats.onnx.export.running import normal
 
 ROWS = sc.Spec(("batch", 20))
 

@@ -9,8 +9,8 @@ from onnx import helper
 
 import secant as sc
 from tests.interop.building import assert_close, build, floats, ints, node, onnxruntime_session, save
-from tests.interop.test_onnx_fused import ANGLES, IDS, MICROSOFT, ROW, fused, grouped, i32
-from tests.interop.test_onnx_ops import case, f32
+from tests.interop.formats.onnx.test_onnx_fused import ANGLES, IDS, MICROSOFT, ROW, fused, grouped, i32
+from tests.interop.formats.onnx.test_onnx_ops import case, f32
 
 X, IMAGE = floats(2, 3, 4), floats(2, 1, 4, 4)
 RNN = X, floats(1, 5, 4), floats(1, 5, 5), None

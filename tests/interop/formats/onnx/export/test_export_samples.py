@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import secant as sc
-from tests.interop.export.running import assert_same
+from tests.interop.formats.onnx.export.running import assert_same
 from tests.ops.checks import as_list
 from tests.ops.sample import OTHER_SIZES, SIZES
 from tests.ops.test_samples import NAMED

@@ -5,9 +5,9 @@ import pytest
 
 import secant as sc
 from tests.interop.building import assert_close, floats, ints, onnxruntime_session
-from tests.interop.test_onnx_checks import saved
-from tests.interop.test_onnx_fused import fused, i32, levels
-from tests.interop.test_onnx_ops import case, f32
+from tests.interop.formats.onnx.test_onnx_checks import saved
+from tests.interop.formats.onnx.test_onnx_fused import fused, i32, levels
+from tests.interop.formats.onnx.test_onnx_ops import case, f32
 
 
 def large(*shape, seed=0):

@@ -1,4 +1,4 @@
-"""A TensorFlow model's own checks. tensorflow_models/make.py saw TensorFlow accept and reject the same inputs."""
+"""A TensorFlow model's own checks. models/make.py saw TensorFlow accept and reject the same inputs."""
 
 import json
 
@@ -7,9 +7,9 @@ import pytest
 
 import secant as sc
 from secant.base.errors import ModelError
+from tests.interop.formats.tensorflow.test_tensorflow_models import FOLDER, arrays, unpacked
+from tests.interop.formats.tfjs.test_tfjs_graph import FLOAT, dense, node, placeholder, weight, write
 from tests.interop.saving.test_converting import converted
-from tests.interop.test_tensorflow_models import FOLDER, arrays, unpacked
-from tests.interop.test_tfjs_graph import FLOAT, dense, node, placeholder, weight, write
 
 CALLS = {name: arrays(call) for name, call in json.loads((FOLDER / "checks.json").read_text()).items()}
 WORDS = {"shape": "requires the shape", "list": "max_num_elements"}  # the other messages hold the check's own name

@@ -5,10 +5,10 @@ import pytest
 from onnx import helper
 
 import secant as sc
-from tests.interop import test_tfjs_graph as tf
 from tests.interop.building import assert_close, build, dense, floats, node, onnxruntime_session, save
-from tests.interop.keras.test_keras_files import BIAS, KERNEL, layer, sequential, tfjs
-from tests.interop.keras.test_keras_files import dense as keras_dense
+from tests.interop.formats.keras.test_keras_files import BIAS, KERNEL, layer, sequential, tfjs
+from tests.interop.formats.keras.test_keras_files import dense as keras_dense
+from tests.interop.formats.tfjs import test_tfjs_graph as tf
 
 X = floats(6, 3, 2, 2) * 2 + 1
 NORM = {"gamma": floats(3), "beta": floats(3, seed=1), "mean": floats(3, seed=2), "var": 1 + floats(3) ** 2}

@@ -1,4 +1,4 @@
-"""Small models that TensorFlow wrote, against what TensorFlow computed. tensorflow_models/make.py makes both."""
+"""Small models that TensorFlow wrote, against what TensorFlow computed. models/make.py makes both."""
 
 import json
 import pickle
@@ -15,7 +15,7 @@ from secant.base.errors import ArgumentError, MissingFileError, ModelError
 from secant.interop.formats.tensorflow.ops import TABLE
 from secant.interop.formats.tensorflow.ports import PORTS
 
-FOLDER = Path(__file__).parent / "tensorflow_models"
+FOLDER = Path(__file__).parent / "models"
 CASES = json.loads((FOLDER / "cases.json").read_text())
 
 
