@@ -29,7 +29,7 @@ def test_softmax_and_a_norm_are_one_kernel_each():
 def test_work_on_weights_is_done_ahead_and_the_rest_is_an_epilogue():
     weight, bias = sc.ones((40, 50)), sc.ones(40)
     program = compiled(lambda x: nn.gelu(nn.linear(x, weight, bias * 2)), ("batch", "n", 50))
-    assert sorted(kernels(program.preparation)) == ["map", "packing"]
+    assert sorted(kernels(program.prepacking)) == ["map", "packing"]
     assert kernels(program.schedule) == ["product"]
 
 

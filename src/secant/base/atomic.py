@@ -34,7 +34,7 @@ class Draft:
         return self.companions[-1]
 
     def create(self, path: Path) -> None:
-        """An empty file that nobody can read who cannot read the target."""
+        """Create an empty file with the target's permissions, so that a private file stays private."""
         path.touch(self.target.stat().st_mode | 0o600 if self._has_mode() else 0o666, exist_ok=False)
 
     def finish(self) -> None:
@@ -73,8 +73,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Draft]:
 
 
 @contextmanager
-def taking_turns(folder: Path) -> Iterator[None]:
-    """Keep out the other threads and processes that write a set of files here, which no one rename can replace."""
+def folder_lock(folder: Path) -> Iterator[None]:
+    """Lock the folder against other writers, for a set of files that cannot be replaced by a single rename."""
     with ExitStack() as stack:
         with suppress(OSError):  # some file systems have no locks, and the write will say if there is no folder
             stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))

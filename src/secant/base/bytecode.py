@@ -117,7 +117,7 @@ def _steps(ops: Sequence[dis.Instruction], i: int) -> tuple[Step, ...]:
 
 
 def _narrow_use(ops: Sequence[dis.Instruction], i: int) -> Use:
-    """What becomes of the value that this instruction loads, if that is less than a read."""
+    """How the value loaded here is used, if only for its length or for an update. Otherwise Use.NONE."""
     start = i
     while ops[start].opname == "LOAD_ATTR":
         start -= 1

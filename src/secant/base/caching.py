@@ -20,7 +20,7 @@ os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[at
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For work that makes many objects and frees few, such as importing. Seeking cycles would take a third of it."""
+    """Pause the garbage collector, which would take a third of the time of allocation-heavy work such as importing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -31,7 +31,7 @@ def collector_paused() -> Iterator[None]:
 
 
 class Cache(Generic[Entry]):
-    """Keeps the entries that were used last. A hit takes no lock."""
+    """An LRU cache. A hit takes no lock."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity

@@ -22,8 +22,8 @@ def is_library(namespace: Mapping[str, Any]) -> bool:
 
 
 def apparent_class(traced: Any, plain: type) -> type:
-    """The `__class__` of a traced number, which `isinstance` consults. To the user's code it is the number's own, so
-    that a function takes the same branch compiled as plain. secant's code has to tell the two apart."""
+    """The `__class__` of a traced number, which `isinstance` consults. User code sees `plain` (int or float), so it
+    takes the same branch traced as eager. secant's own code sees the real class."""
     frame = sys._getframe(2)  # past this function and the property
     while frame.f_back and frame.f_globals.get("__name__") == "abc":
         frame = frame.f_back

@@ -34,7 +34,7 @@ class Config:
     gpu_threshold: int
 
     def __getattr__(self, name: str) -> Any:
-        # A default is worked out on first use, so that a bad variable cannot break `import secant`.
+        # A default is computed on first use, so that a bad variable cannot break `import secant`.
         if name not in _SETTINGS:
             raise AttributeError(name)
         default, check = _SETTINGS[name]

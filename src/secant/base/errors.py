@@ -40,7 +40,7 @@ class SecantError(Exception):
 
     op = ""
     place = ""
-    is_late = False  # a device has only now reported it, so it is not about the op that it travels up through
+    is_deferred = False  # a device reported it asynchronously, so it is about an earlier op than the one that raises it
 
     def __str__(self) -> str:
         cause = super().__str__()
@@ -170,5 +170,5 @@ def abridged(items: Sequence[str], most: int) -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    """The first few, quoted."""
+    """The first few names, quoted, for a message."""
     return abridged(list(map(repr, names)), most=5) or "none"

@@ -1,4 +1,4 @@
-"""Straight-line Python that works out many things from the actual sizes, each of them once.
+"""Straight-line Python that computes offsets, block sizes and guards from the values of the dynamic dimensions.
 
 A decoder meets a new size at every step, and a step may take well under a millisecond. Walking polynomials and
 schedules would take longer than that, so the walk is made once, and leaves a function such as
@@ -31,7 +31,7 @@ class Formula(NamedTuple):
     result: Term
 
     def bound(self) -> Callable[[Any], Any]:
-        """The function. Its constants are worked out now, so they may depend on the settings."""
+        """The function. Its constants are computed now, so they may depend on the settings."""
         names: dict[Any, Any] = {}
         for number, (item, arguments) in enumerate(self.constants):
             names[f"c{number}"] = item if arguments is None else item(*(names.get(x, x) for x in arguments))
@@ -43,7 +43,7 @@ class Formula(NamedTuple):
 
 
 class FormulaWriter:
-    """Unless `define` says otherwise, what the function is given is the tuple of one scope's free sizes."""
+    """Unless `define` says otherwise, what the function is given is the tuple of one scope's dynamic dimensions."""
 
     def __init__(self) -> None:
         self._constants: list[tuple[Any, tuple[Term, ...] | None]] = []
@@ -65,7 +65,7 @@ class FormulaWriter:
         return self._variable(GIVEN + "".join(f"[{place:d}]" for place in places))
 
     def define(self, size: Symbolic, term: Term) -> Term:
-        """Say where a free size is found, unless that has been said. Either way, give its term."""
+        """Bind a dynamic dimension to a term, unless it is bound already. Either way, give its term."""
         return self._sizes.setdefault(id(size), term)
 
     def call(self, function: Callable[..., Any], *arguments: Term) -> Term:

@@ -1,4 +1,4 @@
-"""Holding back Ctrl-C for a moment, where it would be lost or leave work half done."""
+"""Deferring Ctrl-C for a moment, where it would be lost or leave work half done."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in conversions that take ten times as long
 import functools

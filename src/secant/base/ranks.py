@@ -17,7 +17,7 @@ LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),  # MPICH and its relatives, and Slurm with PMI-2
     ("PMIX_RANK", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"),  # Slurm with PMIx
 )
-PATIENCE_SECONDS = 30  # how long a failed rank waits for its launcher to take its last words
+PATIENCE_SECONDS = 30  # how long a failed rank waits for its launcher to read its traceback
 
 
 class Launch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Which source of secant is running. A version number would not tell, as a checkout or a patch leaves it the same."""
+"""A hash of secant's source, for cache keys. The version number would not do: a checkout or a patch leaves it alone."""
 
 import functools
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from secant.base import disk_cache
 
-SHELF = "editions"
+SECTION = "source_hashes"
 
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 _IMPORTED_AT = time.time_ns()
@@ -20,7 +20,7 @@ def digest() -> str | None:
     if not files or any(changed > _IMPORTED_AT for *_, changed in files):
         return None
     key = disk_cache.digest(repr(files).encode())  # reading them all takes several times as long as listing them
-    if known := disk_cache.read(SHELF, key):
+    if known := disk_cache.read(SECTION, key):
         return known.decode()
     try:
         contents = [(os.path.relpath(path, _PACKAGE_FOLDER), Path(path).read_bytes()) for path, *_ in files]
@@ -29,7 +29,7 @@ def digest() -> str | None:
     if not is_unchanged():
         return None
     found = disk_cache.digest(b"\0".join(part for name, text in contents for part in (os.fsencode(name), text)))
-    disk_cache.write(SHELF, key, found.encode())
+    disk_cache.write(SECTION, key, found.encode())
     return found
 
 
@@ -38,7 +38,7 @@ def is_unchanged() -> bool:
 
 
 def _files() -> list[tuple[str, int, int, int, int]]:
-    """Each one's path, inode, size, and times of modification and of change. No writer can set the last."""
+    """Each source file's path, inode, size, mtime and ctime. A writer can restore the mtime, but not the ctime."""
     found, folders = [], [_PACKAGE_FOLDER]
     try:
         for folder in folders:

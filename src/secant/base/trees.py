@@ -22,7 +22,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
-    """The parts of `tree` where `structure` has leaves, or None if it does not fit. A dict's order is free."""
+    """The parts of `tree` where `structure` has leaves, or None if it does not fit. A dict's order is ignored."""
     if structure is None:
         return [tree]
     kind, keys, children = structure

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 DEFAULT_DEVICE = "cpu"
 
-# (the graph's inputs, its free sizes, the device to label results with) -> its outputs
+# (the graph's inputs, the values of its dynamic dimensions, the device to label results with) -> its outputs
 Executable: TypeAlias = Callable[[Sequence[Concrete], tuple[int, ...], str | None], list[Concrete]]
 
 
@@ -60,8 +60,8 @@ class Backend(ABC):
 
 
 class _Deferred(threading.local):
-    # Set while a device owes this thread the outcome of a check. It waits for that, and raises if the check failed.
-    # Whoever writes a cell calls it first, so a failed check leaves all state as it was.
+    # Set while a check that this thread queued on a device is pending. It waits for the check, and raises if it failed.
+    # Every write to a cell calls it first, so a failed check leaves all state as it was.
     settle: Callable[[], None] | None = None
 
 
@@ -88,6 +88,6 @@ def check_device(device: Any) -> str:
 
 
 def to_host(value: Concrete) -> np.ndarray:
-    """The value's numbers. The caller must not write to them."""
+    """The value as a NumPy array. The caller must not write to them."""
     buffer = value.buffer
     return buffer if isinstance(buffer, np.ndarray) else backend_of[value.device].read(buffer)

@@ -22,7 +22,7 @@ class Cell:
     _made_in: frozenset[int] = frozenset()  # the frames that were open when it was made
     is_host_state = False  # it belongs to no device, wherever its values are computed
     is_shared = False  # other threads may write it between a transform's `reserve` and its `release`
-    pin: Callable[[], Value] | None = None  # gives a trace the numbers, and has its program guarded on them
+    pin: Callable[[], Value] | None = None  # gives a trace the concrete value, and guards the program on it
 
     @property
     def value(self) -> Value:
@@ -74,7 +74,7 @@ def is_held_by_frame(cell: Cell) -> bool:
 class Watched:
     """An object whose attributes a trace may bake in. The trace holds only while they are as it saw them."""
 
-    _version: Any = 0  # for changes that leave every attribute the same object, and all that counts of a Cell
+    _version: Any = 0  # set on a change that rebinds no attribute. For a Cell, nothing else is watched
 
     def watch(self) -> None:
         frame = _open.frame if running else None

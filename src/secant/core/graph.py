@@ -51,7 +51,7 @@ class Graph:
     outputs: list[Var]
     scope: Scope  # of its symbolic sizes
     device: str | None = None
-    # The place of an output -> that of the input which it replaces, and which a back end may write over.
+    # An output's index -> the index of the donated input that it replaces, whose memory a back end may reuse.
     updates: dict[int, int] = field(default_factory=dict)
     derived: Cache[Any] = field(default_factory=lambda: Cache(32))  # its compiled programs and its derivatives
 
@@ -70,7 +70,7 @@ class Graph:
         sizes: Sequence[Size] | None = None,
         apply: Callable[[Node, list[Value], dict[str, Any]], Any] | None = None,
     ) -> list[Value]:
-        """Bind each node in turn, or hand it to `apply`. `sizes` replace the free sizes."""
+        """Bind each node in turn, or hand it to `apply`. `sizes` replace the dynamic dimensions."""
         values = dict(zip(self.inputs, inputs, strict=True))
         last_reader = {var: node for node in self.nodes for var in node.inputs}
         for var in self.outputs:

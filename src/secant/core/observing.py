@@ -31,7 +31,7 @@ class Observer:
 
 
 observers: list[Observer] = []
-origins_wanted: list[Observer] = []  # while there is one, each new Node notes its Origin
+origins_wanted: list[Observer] = []  # while this is not empty, each new Node records its Origin
 
 
 def observed(program: Executable, graph: Graph) -> Executable:
@@ -97,7 +97,7 @@ def _is_own(frame: FrameType) -> bool:
 
 
 def visiting(nodes: Iterable[Node], backward: bool = False) -> Iterable[Node]:
-    """The nodes. Whatever is done during one's turn has that node's origin."""
+    """Iterate over the nodes. A node that is created while one is being visited inherits that one's origin."""
     return _each_as_origin(nodes, backward) if origins_wanted else nodes
 
 

@@ -30,8 +30,8 @@ _SOLE_OWNER = _references(holding(from_host(np.zeros(1))))  # measured, since Py
 
 
 def _claim(cell: Cell) -> bool:
-    """Whether the cell alone can reach its memory. If so it gets a new Value, since what was prepared from the old
-    one is found by its identity."""
+    """Whether the cell alone can reach its memory. If so it gets a new Value, since prepacked weights are cached by
+    the identity of the old one."""
     if type(cell._value) is not Concrete or _references(cell) != _SOLE_OWNER:
         return False
     value = cell._value
@@ -64,7 +64,7 @@ def make_exclusive(cells: Iterable[Cell]) -> None:
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """On a cache line, since a vector that straddles two costs double."""
+    """A copy that starts on a cache line, since a vector load that straddles two lines costs double."""
     memory = np.empty(array.nbytes + CACHE_LINE, np.uint8)
     copy = memory[-memory.ctypes.data % CACHE_LINE :][: array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array

@@ -40,8 +40,8 @@ batchers = Registry("batching rule")
 kernels = Registry("kernel")  # (device, name) -> whatever that back end runs or lowers the primitive with
 
 # What users have given in place of a primitive's own kernels, through sc.extend.
-customised = Registry("user's kernel")  # name -> True. Such an op is never folded while tracing: its device runs it
-cpu_stand_ins = Registry("stand-in")  # name -> [rewriting rule], which the CPU applies before its own
+overridden = Registry("user's kernel")  # name -> True. Such an op is never folded while tracing: its device runs it
+cpu_overrides = Registry("stand-in")  # name -> [rewriting rule], which the CPU applies before its own
 
 registrations: list[Any] = []  # all that is in effect of what users have given, the oldest first
 

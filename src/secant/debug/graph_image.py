@@ -1,4 +1,4 @@
-"""A picture of a graph, as SVG. Ops lie in rows below what they read, and each subgraph gets a panel of its own."""
+"""An image of a graph, as SVG. Ops lie in rows below what they read, and each subgraph gets a panel of its own."""
 
 import itertools
 import os
@@ -45,7 +45,7 @@ class Picture:
 
 
 def draw(fun: Callable[..., Any] | Graph, *examples: Any) -> Picture:
-    """A picture of a function's graph for arguments like these, or of what `sc.trace` or `optimized` gave.
+    """An image of a function's graph for arguments like these, or of what `sc.trace` or `optimized` gave.
 
     >>> picture = sc.debug.draw(lambda x: sc.tan(x) + 1, sc.Spec(("n", 3), sc.float32))
     >>> "float32[n, 3]" in picture.svg

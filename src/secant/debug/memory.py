@@ -40,7 +40,7 @@ def memory(*, reset_peak: bool = False) -> Memory:
     >>> sc.debug.memory().tensor_bytes - before.tensor_bytes
     4000
     """
-    from secant.backends.cpu.runtime.prepacking import prepared_bytes
+    from secant.backends.cpu.runtime.prepacking import prepacked_bytes
 
     gc.collect()
     tensors = 0
@@ -55,7 +55,7 @@ def memory(*, reset_peak: bool = False) -> Memory:
             start = buffer.ctypes.data if is_array else id(buffer)
             buffers[start] = max(buffers.get(start, 0), buffer.nbytes if is_array else item.size * item.dtype.itemsize)
     return Memory(
-        tensors, sum(buffers.values()), prepared_bytes(), allocator.idle_bytes(), allocator.peak_bytes(reset_peak)
+        tensors, sum(buffers.values()), prepacked_bytes(), allocator.idle_bytes(), allocator.peak_bytes(reset_peak)
     )
 
 

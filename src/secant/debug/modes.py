@@ -10,7 +10,7 @@ from secant.core.primitive import forget_eager_ops
 
 @contextmanager
 def observed_by(observer: Observer) -> Iterator[None]:
-    """Eager ops are prepared afresh at both ends, since the observer becomes a part of what is kept for each."""
+    """Eager ops are prepared afresh at both ends, since the cached function of each includes the observer."""
     with compiling:
         observers.append(observer)
         forget_eager_ops()

@@ -39,7 +39,7 @@ class Kernel(NamedTuple):
 
 
 class _Key(NamedTuple):
-    """What tells kernels apart."""
+    """Calls with the same key share a row of the profile."""
 
     name: str
     operands: tuple[ArrayType, ...]

@@ -1,4 +1,4 @@
-"""The door for your own ops, kernels, gradients, back ends and importer ops, and for replacing the built-in ones."""
+"""Add your own ops, kernels, gradients, back ends and importer ops, or replace the built-in ones."""
 
 from secant.core.backend import Backend
 from secant.core.value import ArrayType, Concrete

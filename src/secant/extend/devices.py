@@ -9,7 +9,7 @@ from secant.backends.reference.backend import ReferenceBackend
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.backend import DEFAULT_DEVICE, Backend, backend_of, check_device
 from secant.core.primitive import Primitive
-from secant.core.registry import backends, cpu_stand_ins, customised, kernels
+from secant.core.registry import backends, cpu_overrides, kernels, overridden
 from secant.extend.adapting import as_returned, require_types, result_types
 from secant.extend.registration import (
     ABSENT,
@@ -89,27 +89,27 @@ def kernel(op: Any, function: Callable[..., Any], *, device: str | None = None, 
 
 def _changes(primitive: Primitive, function: Callable[..., Any], device: str | None) -> list[Change]:
     name, safe = primitive.name, checked_kernel(primitive, function)
-    changes = [Change(customised, name, True)]
+    changes = [Change(overridden, name, True)]
     if device != "cpu":
         changes.append(Change(kernels, (device or "reference", name), safe))
     if device is None and primitive.family == "host":
-        changes.append(Change(cpu_stand_ins, name, ABSENT))  # the CPU runs its reference kernel as it is
+        changes.append(Change(cpu_overrides, name, ABSENT))  # the CPU runs its reference kernel as it is
     elif device in (None, "cpu"):
         # To the compiler the twin is any host primitive, so none of the original's rewrites or fusions apply.
         twin = unlisted(
             Primitive(f"{name} (NumPy)", primitive.type_rule, family="host", many_results=primitive.many_results)
         )
         changes.append(Change(kernels, ("reference", twin.name), safe))
-        changes.append(Change(cpu_stand_ins, name, [lambda _, *operands, **params: twin(*operands, **params)]))
+        changes.append(Change(cpu_overrides, name, [lambda _, *operands, **params: twin(*operands, **params)]))
     return changes
 
 
 def has_kernel(primitive: Primitive, device: str) -> bool:
     """Whether the device has a kernel of its own for it, and so uses neither a decomposition nor the reference's."""
     if device == "cpu":
-        return primitive.name in cpu_stand_ins or primitive.family not in ("host", "composite")
+        return primitive.name in cpu_overrides or primitive.family not in ("host", "composite")
     if device == "webgpu":
-        return primitive.name not in cpu_stand_ins and primitive.family not in ("host", "composite")
+        return primitive.name not in cpu_overrides and primitive.family not in ("host", "composite")
     return (device, primitive.name) in kernels
 
 

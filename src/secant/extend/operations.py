@@ -13,7 +13,7 @@ from secant.base.trees import flatten
 from secant.composites.precision import widened
 from secant.core.backend import backend_of, to_host
 from secant.core.primitive import Composite, Primitive
-from secant.core.registry import batchers, cpu_stand_ins, customised, gradients, kernels, primitives, transposes
+from secant.core.registry import batchers, cpu_overrides, gradients, kernels, overridden, primitives, transposes
 from secant.core.value import ArrayType, Value, from_host
 from secant.extend.adapting import applied, as_returned, listed, require_types, result_types, traced
 from secant.extend.devices import checked_kernel, require_computed
@@ -234,14 +234,14 @@ def _require_new(name: str, replace: bool) -> None:
 
 
 def _defined(name: str, make: Callable[[], Primitive]) -> tuple[Primitive, list[Change]]:
-    """A user's primitive, and the changes that put it in the place of all that its name stood for."""
+    """A user's primitive, and the changes that replace every rule and kernel registered under its name."""
     earlier = primitives.get(name)
     new = unlisted(make())
     if earlier is not None:
         primitives[name] = earlier
-    hidden = [Change(table, name, ABSENT) for table in (gradients, transposes, batchers, cpu_stand_ins)]
+    hidden = [Change(table, name, ABSENT) for table in (gradients, transposes, batchers, cpu_overrides)]
     hidden += [Change(kernels, key, ABSENT) for key in kernels if key[1] == name]
-    return new, [*hidden, Change(primitives, name, new), Change(customised, name, True)]
+    return new, [*hidden, Change(primitives, name, new), Change(overridden, name, True)]
 
 
 def _decomposed(name: str, type_rule: Any, decomposition: Callable[..., Any], many_results: bool) -> list[Change]:
@@ -254,7 +254,7 @@ def _decomposed(name: str, type_rule: Any, decomposition: Callable[..., Any], ma
 
 
 def _in_place_of(built_in: Primitive, given: Callable[..., Any]) -> list[Change]:
-    """Other ops hold a built-in primitive itself, so it stays, with its type. How it is computed changes."""
+    """Override how a built-in primitive is computed. The object and its type rule stay, since other ops refer to it."""
     require_computed(built_in)
     name = built_in.name
 
@@ -276,9 +276,9 @@ def _in_place_of(built_in: Primitive, given: Callable[..., Any]) -> list[Change]
 
     return [
         Change(primitives, name, built_in),
-        Change(customised, name, True),
+        Change(overridden, name, True),
         Change(kernels, ("reference", name), on_host),
-        Change(cpu_stand_ins, name, [lambda _, *operands, **params: decomposition(*operands, **params)]),
+        Change(cpu_overrides, name, [lambda _, *operands, **params: decomposition(*operands, **params)]),
         Change(gradients, name, derivative),
         *([Change(vars(built_in), "decomposition", decomposition)] if isinstance(built_in, Composite) else []),
     ]

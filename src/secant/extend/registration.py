@@ -1,4 +1,4 @@
-"""Restoring. A registration lies over what the tables held before, and can be taken away again in any order."""
+"""Registrations. Each overrides entries of the registries, and they can be undone in any order."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Self
@@ -17,7 +17,7 @@ class Change(NamedTuple):
     entry: Any  # ABSENT hides what was there
 
 
-# (the table's id, key) -> who has put what there, oldest first. The first is nobody's: what was there to begin with.
+# (the table's id, key) -> the stack of (registration, entry), oldest first. The built-in entry's is None.
 _layers: dict[tuple[int, Hashable], list[tuple["Registration | None", Any]]] = {}
 
 
@@ -39,7 +39,7 @@ class Registration:
                 _layers.setdefault((id(table), key), [(None, table.get(key, ABSENT))]).append((self, entry))
                 _put(table, key, entry)
             registrations.append(self)
-            _forget_what_was_made()
+            _clear_caches()
 
     def restore(self) -> None:
         """Put back what was there before. For an op, the kernels and rules that were given to it go too."""
@@ -55,7 +55,7 @@ class Registration:
                 _put(table, key, layers[-1][1])
                 if len(layers) == 1:
                     del _layers[id(table), key]
-            _forget_what_was_made()
+            _clear_caches()
 
     def __enter__(self) -> Self:
         return self
@@ -74,7 +74,7 @@ def _put(table: dict[Any, Any], key: Hashable, entry: Any) -> None:
         table[key] = entry
 
 
-def _forget_what_was_made() -> None:
+def _clear_caches() -> None:
     forget_eager_ops()
     empty_all()
 
@@ -89,7 +89,7 @@ def is_built_in(name: str) -> bool:
 
 
 def unlisted(primitive: Primitive) -> Primitive:
-    """A primitive that was just made, out of the registry that making it has put it in."""
+    """Take a new primitive back out of the registry, to which its constructor added it."""
     return primitives.pop(primitive.name)
 
 

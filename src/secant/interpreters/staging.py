@@ -19,7 +19,7 @@ from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.observing import origins_wanted
 from secant.core.primitive import Primitive, common_device
-from secant.core.registry import customised, kernels, primitives
+from secant.core.registry import kernels, overridden, primitives
 from secant.core.tracing import Interpreter, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host
 from secant.interpreters.liveness import Tracked
@@ -160,7 +160,7 @@ class Staging(Recorder):
         known = [x.known for x in operands if x.known is not None]
         if len(known) < len(operands) or not is_static(result.shape) or product(result.shape) > LARGEST_FOLDED:
             return None
-        if _holds_sizes(params) or primitive.name in customised:
+        if _holds_sizes(params) or primitive.name in overridden:
             return None
         if not any(array.dtype == object for array in known):
             if not _is_exact(primitive, {result.dtype, *(x.dtype for x in operands)}):

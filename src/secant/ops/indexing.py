@@ -9,7 +9,7 @@ from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hint, hints, is_one, larger, settled, smaller
 from secant.core.ownership import exclusive_array, overwriting
 from secant.core.primitive import common_device
-from secant.core.registry import customised
+from secant.core.registry import overridden
 from secant.core.value import Value
 from secant.ops._support.arguments import as_axes, as_axis, as_int, as_size, possible
 from secant.ops._support.conversion import TensorLike, is_scalar, value_of, widest_dtype
@@ -64,7 +64,7 @@ def _write(x: Tensor, key: Any, value: TensorLike) -> None:
     selection = Selection(items, x.shape, "setitem")
     while update.ndim > len(selection.shape) and is_one(update.shape[0]):
         update = reshape_to(update, update.shape[1:])
-    is_built_in = "update_slice" not in customised and "scatter" not in customised
+    is_built_in = "update_slice" not in overridden and "scatter" not in overridden
     if update.interpreter is None and is_built_in and (array := exclusive_array(x)) is not None:
         selection.write_in_place(array, update)
     else:

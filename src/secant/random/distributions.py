@@ -70,7 +70,7 @@ def _finite(x: Value, dtype: DType) -> Value:
 
 
 def _positive(x: Value, dtype: DType, highest: float | None = None) -> Value:
-    """For a law that excludes 0, so that the logarithm of a draw is finite."""
+    """For a distribution that excludes 0, so that the logarithm of a draw is finite."""
     limits = ml_dtypes.finfo(dtype)
     return _clipped(x, float(limits.smallest_subnormal), highest or float(limits.max))
 
@@ -170,13 +170,13 @@ def truncated_normal(noise: Noise, loc: Value, scale: Value, lower: Value, upper
 
 @gradients.register("gamma_variate")
 def _gamma_variate_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Value]:
-    """The draw moves with `a` so that its quantile stands still."""
+    """The draw moves with `a` at a fixed quantile (implicit reparameterization)."""
     x = gamma_variate(*primals)
     return x, chain(tangents[1], quantile_slope(primals[1], x))
 
 
 def _gamma_factors(noise: Noise, a: Value) -> tuple[Value, Value]:
-    """x and y for which x exp(y) has the gamma law. For a small `a` that product can underflow."""
+    """x and y for which x exp(y) is gamma distributed. For a small `a` that product can underflow."""
     a = _valid_if(a > 0, a)
     x = gamma_variate(noise.bits(), select(a < 1, a + 1, a))
     return x, select(a < 1, _finite(-noise.exponential(a.dtype) / a, a.dtype), 0)

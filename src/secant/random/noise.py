@@ -93,7 +93,7 @@ class Noise:
         return -select(is_upper, log(distance), log1p(-distance))
 
     def normal(self, dtype: DType) -> Value:
-        """The method of Box and Muller. Half a turn gives every sine, and for float32 one hash is enough."""
+        """The Box-Muller transform. An angle within ±π/2 gives every sine, and for float32 one hash is enough."""
         bits = self.bits()
-        turn, width = (self.bits().astype(int64), 64) if dtype == float64 else (bits.astype(int32), 32)
-        return sqrt(-2 * log(_inside(bits, dtype))) * sin(turn.astype(dtype) * (math.pi / 2**width))
+        angle, width = (self.bits().astype(int64), 64) if dtype == float64 else (bits.astype(int32), 32)
+        return sqrt(-2 * log(_inside(bits, dtype))) * sin(angle.astype(dtype) * (math.pi / 2**width))

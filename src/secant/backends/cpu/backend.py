@@ -12,7 +12,7 @@ from secant.core import compile_cache
 from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
-from secant.core.registry import cpu_stand_ins
+from secant.core.registry import cpu_overrides
 from secant.core.value import ArrayType, Concrete
 from secant.interpreters.staging import stage_primitive
 from secant.primitives.movement import region
@@ -38,11 +38,11 @@ class CpuBackend(Backend):
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
     ) -> Callable[..., Any]:
-        if primitive.family == "host" and primitive.name not in cpu_stand_ins:
+        if primitive.family == "host" and primitive.name not in cpu_overrides:
             return backend_of["reference"].prepare(primitive, types, params, device)
-        if primitive.name == "slice" and math.prod(params["shape"]) <= SMALL_SLICE and "slice" not in cpu_stand_ins:
+        if primitive.name == "slice" and math.prod(params["shape"]) <= SMALL_SLICE and "slice" not in cpu_overrides:
             return _sliced_on_host(ArrayType(params["shape"], types[0].dtype), params, device)
-        if primitive.name == "reshape" and "reshape" not in cpu_stand_ins:
+        if primitive.name == "reshape" and "reshape" not in cpu_overrides:
             return _reshaped(primitive.type_rule(*types, **params), device)
         program = Program(stage_primitive(primitive, types, params), current_target())
         if primitive.many_results:

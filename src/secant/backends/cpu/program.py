@@ -1,4 +1,4 @@
-"""A compiled graph: the schedule that each call runs, and the one that prepares its weights."""
+"""A compiled graph: the schedule that each call runs, and the one that prepacks its weights."""
 
 import copy
 import itertools
@@ -11,7 +11,7 @@ import numpy as np
 from secant.backends.cpu.runtime.allocator import allocator_for
 from secant.backends.cpu.runtime.entry_point import entry_point
 from secant.backends.cpu.runtime.launch import Launch
-from secant.backends.cpu.runtime.prepacking import Preparation
+from secant.backends.cpu.runtime.prepacking import Prepacking
 from secant.backends.cpu.runtime.schedule import Place, Plan, Schedule
 from secant.backends.llvm.targets import Target
 from secant.base.caching import Cache
@@ -34,7 +34,7 @@ def _is_repeatable(step: Any) -> bool:
 
 
 class Program:
-    """Its arrays are, in order: the inputs, the constants, the prepared weights, and the buffers of the results.
+    """Its arrays are, in order: the inputs, the constants, the prepacked weights, and the buffers of the results.
 
     A copy from disk runs the same, but has no `graph`, `groups` or steps to look at.
     """
@@ -61,9 +61,9 @@ class Program:
         self._input_count = len(graph.inputs)
         self._results = _results_formula(graph.outputs, [lowered.outputs.index(buffer) for buffer in filled])
 
-        self.preparation: Preparation | None = None
+        self.prepacking: Prepacking | None = None
         if kept:
-            self.preparation = Preparation(ahead, kept, lowered.inputs, lowered.constants, places, target, graph.scope)
+            self.prepacking = Prepacking(ahead, kept, lowered.inputs, lowered.constants, places, target, graph.scope)
         self.schedule = Schedule(rest, places, target, graph.scope, {*lowered.inputs, *in_place})
         self._start()
 
@@ -88,8 +88,8 @@ class Program:
         key = sizes, config.num_threads, self.schedule.first_answer is None
         plan, (allocators, types) = self._sized.get(key, self._for_sizes, sizes)
         arrays = [*map(_buffer_of, inputs), *self._constants]
-        if self.preparation:
-            arrays += self.preparation.arrays_for(inputs, arrays)
+        if self.prepacking:
+            arrays += self.prepacking.arrays_for(inputs, arrays)
         arrays += map(operator.call, allocators)
         if run_timed:
             run_timed(self.schedule, plan, arrays)
@@ -108,7 +108,7 @@ class Program:
     def as_function(self, device: str | None) -> Callable[..., Concrete]:
         """A quicker way to call a program of fixed sizes and one result, which is what an eager op is."""
         plan, (allocators, (result,)) = self._for_sizes(())
-        if self.preparation or not allocators:
+        if self.prepacking or not allocators:
             return lambda *inputs: self(inputs, (), device)[0]
         (allocate,), table, run, constants = allocators, plan.table, self._run, self._constants
         schedule = copy.copy(self.schedule)  # without its steps, since thousands of these are kept

@@ -28,7 +28,7 @@ def _register(name: str, kernel: Callable[..., Any], failure: str = NO_CONVERGEN
             return kernel(*operands, **params)
         except np.linalg.LinAlgError as cause:
             error = LinAlgError(str(cause) if isinstance(cause, LinAlgError) else failure)
-            error.op = f"linalg.{name}"  # in a compiled program, the op's own call is long over
+            error.op = f"linalg.{name}"  # a compiled program has no enclosing op to name the error
             raise error from None
 
     kernels["reference", name] = run

@@ -7,7 +7,7 @@ from secant.core.registry import kernels
 
 Array = np.ndarray
 
-LONG_LINE = 256  # from here on, the ways round a plain stable sort pay for their extra steps
+LONG_LINE = 256  # from here on, the alternatives to a plain stable sort repay their extra steps
 
 
 def _comparable(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Movement, indexing, reductions, products and convolutions in NumPy."""
+"""Movement, indexing, reductions, matmuls and convolutions in NumPy."""
 
 import math
 from collections.abc import Callable, Iterator

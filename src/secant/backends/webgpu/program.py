@@ -16,7 +16,7 @@ from secant.compiler.rewriting import rewrite
 from secant.core.backend import Executable, to_host
 from secant.core.graph import Graph, Node, Var
 from secant.core.primitive import Composite
-from secant.core.registry import cpu_stand_ins, kernels
+from secant.core.registry import cpu_overrides, kernels
 from secant.core.value import Concrete, Value, from_host
 from secant.interpreters.staging import stage
 
@@ -28,7 +28,7 @@ def _decomposed_unless_own(composite: Composite, *operands: Value, **params: Any
 def optimize(graph: Graph) -> Graph:
     """The CPU's stand-ins count here too, or a user's kernel would serve small tensors and not large ones."""
     simplifying = simplify.rules | {"composite": [_decomposed_unless_own]}
-    return rewrite(with_attention(graph), cpu_stand_ins, simplifying, layout.rules, expansion.rules, scans.rules)
+    return rewrite(with_attention(graph), cpu_overrides, simplifying, layout.rules, expansion.rules, scans.rules)
 
 
 class _Stage(NamedTuple):

@@ -144,7 +144,7 @@ class Residence:
         for check in checks:
             if check.offender is not None:
                 error = check.complaint.error(check.offender, check.high)
-                error.is_late = True
+                error.is_deferred = True
                 raise error
         return arrays[: len(wanted)]
 

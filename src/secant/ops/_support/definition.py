@@ -53,7 +53,7 @@ def op(
                     try:
                         result._value = run(*values)
                     except SecantError as error:  # the long way raises it again, and says where
-                        if error.is_late:
+                        if error.is_deferred:
                             raise
                         return function(*arguments, **keywords)
                     return result.viewing(arguments[0]) if gives_view else result
@@ -61,7 +61,7 @@ def op(
                 note_call(key, function, arguments, keywords)
                 return result
             except SecantError as error:
-                error.op = error.op if error.is_late else name
+                error.op = error.op if error.is_deferred else name
                 raise
 
         functions[name], foreign_names[name] = public, ForeignNames(onnx, tensorflow)

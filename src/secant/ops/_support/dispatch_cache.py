@@ -18,7 +18,7 @@ from secant.core.cells import Frame
 from secant.core.graph import Graph, Node
 from secant.core.observing import observers
 from secant.core.primitive import shortcuts
-from secant.core.registry import customised
+from secant.core.registry import overridden
 from secant.core.value import Concrete, Value, from_host
 from secant.interpreters.staging import COMPARISONS, Staging
 from secant.tensor import Parameter, Tensor, wrap
@@ -132,7 +132,7 @@ def _is_worth_fusing(graph: Graph) -> bool:
 def _rounds_nothing(node: Node) -> bool:
     name, is_elementwise = node.primitive.name, node.primitive.family == "elementwise"
     is_on_integers = is_elementwise and all(var.dtype in dtypes.EXACT for var in (*node.inputs, *node.outputs))
-    return (name in ROUNDING_NOTHING or is_on_integers) and name not in customised
+    return (name in ROUNDING_NOTHING or is_on_integers) and name not in overridden
 
 
 def _fused(graph: Graph) -> Callable[..., Concrete]:

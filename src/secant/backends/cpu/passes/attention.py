@@ -18,7 +18,7 @@ from secant.compiler.placement import viewed
 from secant.compiler.rewriting import Rules, rewrite
 from secant.core.graph import Graph, Node, Var
 from secant.core.primitive import Primitive
-from secant.core.registry import cpu_stand_ins
+from secant.core.registry import cpu_overrides
 from secant.core.value import ArrayType
 
 LONGEST_CHAIN = 12  # of nodes, in the scoring or in a mask
@@ -30,7 +30,7 @@ Readers = dict[Var, list[Node | None]]  # None stands for the graph's caller
 
 
 def with_attention(graph: Graph) -> Graph:
-    if cpu_stand_ins or not _has_softmax(graph):
+    if cpu_overrides or not _has_softmax(graph):
         return graph
     if any(node.primitive.name == "call" for node in graph.nodes):
         graph = rewrite(graph, Rules(call=[simplify.inline]))

@@ -7,11 +7,11 @@ from secant.backends.cpu.passes.attention import with_attention
 from secant.compiler.passes import expansion, layout, scans, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
-from secant.core.registry import cpu_stand_ins
+from secant.core.registry import cpu_overrides
 
 # Each node goes to the first rule that takes it. A product that none takes is left to `lower_products.py`.
 RULES = (
-    cpu_stand_ins,  # what users have registered
+    cpu_overrides,  # what users have registered
     quantized.rules,  # integer and bfloat16 products
     simplify.rules,
     layout.rules,

@@ -19,7 +19,7 @@ from secant.core.value import ArrayType
 
 SMALLEST_POOLED = 32 << 10
 MOST_IDLE_BYTES = 256 << 20
-LEAST_CHARGE = 2 << 20  # what a block counts for against that, so that small ones cannot pile up
+LEAST_CHARGE = 2 << 20  # the least that a block counts toward MOST_IDLE_BYTES, so that small ones cannot pile up
 MOST_RETURNED = MOST_IDLE_BYTES // LEAST_CHARGE
 MOST_SPARE_BYTES = 32 << 20
 ARENAS = "arenas"
@@ -28,19 +28,19 @@ Fresh: TypeAlias = Callable[[int], np.ndarray]
 
 
 class _Block:
-    __slots__ = ("__weakref__", "charge", "exported", "home", "leased", "padding", "size")
+    __slots__ = ("__weakref__", "charge", "exported", "free_list", "leased", "padding", "size")
 
-    def __init__(self, memory: np.ndarray, size: int, home: "_Home") -> None:
+    def __init__(self, memory: np.ndarray, size: int, free_list: "_FreeList") -> None:
         self.exported = memory[-memory.ctypes.data % ALIGNMENT :][:size].__array_struct__  # it holds the memory
-        self.size, self.charge, self.home, self.leased = size, max(size, LEAST_CHARGE), home, 0
+        self.size, self.charge, self.free_list, self.leased = size, max(size, LEAST_CHARGE), free_list, 0
         self.padding = (None,) * min((self.charge - 1) // LEAST_CHARGE, MOST_RETURNED)
         _blocks[id(self)] = self
 
 
-# The idle blocks of one size, or the arenas, each after the time when it became idle. The oldest come first. Only
-# single operations touch a list, since any thread may allocate at any moment.
-_Home: TypeAlias = list[tuple[int, _Block]]
-_idle: dict[Hashable, _Home] = {ARENAS: []}
+# A free list: (when it became idle, block) for one size or for the arenas, oldest first. It is changed only by single
+# list operations, which are atomic, since any thread may allocate at any moment.
+_FreeList: TypeAlias = list[tuple[int, _Block]]
+_idle: dict[Hashable, _FreeList] = {ARENAS: []}
 _clock = itertools.count()
 _blocks: WeakValues[_Block] = WeakValues()  # idle or not
 
@@ -50,7 +50,7 @@ _returned: deque[_Block | None] = deque(maxlen=MOST_RETURNED)
 
 
 class _Usage:
-    """In bytes. No update of them holds a call, so none is interrupted by another thread."""
+    """Counters in bytes. No update of one contains a call, so the GIL makes each update atomic."""
 
     leased = peak = idle = 0
 
@@ -97,13 +97,13 @@ def new_arena(nbytes: int) -> np.ndarray:
     return _leased(ArrayType((nbytes,), uint8), nbytes, nbytes + min(nbytes, MOST_SPARE_BYTES), _idle[ARENAS])
 
 
-def _leased(type: ArrayType, nbytes: int, size: int, home: _Home, fresh: Fresh = _in_huge_pages) -> np.ndarray:
+def _leased(type: ArrayType, nbytes: int, size: int, free_list: _FreeList, fresh: Fresh = _in_huge_pages) -> np.ndarray:
     if _returned:
-        _shelve_returned()
-    block, lease = _taken(home, -1), _Lease()
+        _recycle_returned()
+    block, lease = _taken(free_list, -1), _Lease()
     try:
         if block is None or block.size < nbytes:
-            block = _Block(fresh(size + ALIGNMENT), size, home)
+            block = _Block(fresh(size + ALIGNMENT), size, free_list)
         lease.__array_struct__ = block.exported
         lease.__del__ = functools.partial(_returned.extend, (block, *block.padding))
         block.leased = nbytes
@@ -117,7 +117,7 @@ def _leased(type: ArrayType, nbytes: int, size: int, home: _Home, fresh: Fresh =
         ) from None
 
 
-def _shelve_returned() -> None:
+def _recycle_returned() -> None:
     has_freed_some = len(_returned) == MOST_RETURNED
     while _returned:
         try:
@@ -128,16 +128,16 @@ def _shelve_returned() -> None:
             _usage.leased -= block.leased
             _usage.idle += block.charge
             block.leased = 0
-            block.home.append((next(_clock), block))
+            block.free_list.append((next(_clock), block))
     if has_freed_some:
         _usage.leased = sum(block.leased for block in _blocks.values())
     if _usage.idle > MOST_IDLE_BYTES:
         _trim(MOST_IDLE_BYTES)
 
 
-def _taken(home: _Home, place: int) -> _Block | None:
+def _taken(free_list: _FreeList, place: int) -> _Block | None:
     try:
-        _, block = home.pop(place)
+        _, block = free_list.pop(place)
     except IndexError:
         return None
     _usage.idle -= block.charge
@@ -146,25 +146,27 @@ def _taken(home: _Home, place: int) -> _Block | None:
 
 def _trim(keep: int) -> None:
     """Free the blocks that have been idle longest."""
-    ages = sorted((since, block.charge, home) for home in list(_idle.values()) for since, block in home.copy())
+    ages = sorted(
+        (since, block.charge, free_list) for free_list in list(_idle.values()) for since, block in free_list.copy()
+    )
     _usage.idle = sum(charge for _, charge, _ in ages)  # Ctrl-C may have cut an update short
-    for *_, home in ages:
+    for *_, free_list in ages:
         if _usage.idle <= keep:
             break
-        _taken(home, 0)
+        _taken(free_list, 0)
 
 
 def idle_bytes() -> int:
-    _shelve_returned()
-    return sum(block.size for home in list(_idle.values()) for _, block in home.copy())
+    _recycle_returned()
+    return sum(block.size for free_list in list(_idle.values()) for _, block in free_list.copy())
 
 
 def release_idle() -> None:
-    _shelve_returned()
+    _recycle_returned()
     _trim(0)
 
 
 def peak_bytes(reset: bool) -> int:
-    _shelve_returned()
+    _recycle_returned()
     peak, _usage.peak = _usage.peak, _usage.leased if reset else _usage.peak
     return peak

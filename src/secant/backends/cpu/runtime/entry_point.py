@@ -25,14 +25,14 @@ from secant.backends.cpu.runtime.thread_pool import (
     IDLE_WORKSPACE,
     IN_HANDLER,
     MAIN_THREAD,
+    POOL_LOCK,
     THREADS,
-    TURN,
+    acquire_pool,
     drain_function,
     new_state,
     new_workspace,
     share_out,
     start_workers,
-    take_turn,
     worker_function,
 )
 from secant.backends.llvm.builder import Function, Module, Pointer, Reg, Variable
@@ -52,7 +52,7 @@ PYTHON_FUNCTIONS = (
 
 
 def _entry(module: Module, drain: Function, worker: Function, poll: Function) -> None:
-    """Gives False, or if a check failed the bytes of two words: the launch's place and the offending number."""
+    """Gives False, or if a check failed the bytes of two words: the launch's offset and the offending number."""
     fn = module.function("run", ["ptr", "ptr", "i64"], returns="i64")
     own, objects, count = fn.parameters
     bases = Pointer(fn, fn.define(f"alloca i64, {count}"), int64)
@@ -69,7 +69,7 @@ def _entry(module: Module, drain: Function, worker: Function, poll: Function) ->
     has_pool, borrowed = Variable(fn.constant(False, bool_)), Variable(fn.index(0))
 
     def workspace() -> Pointer:
-        """While it is idle, its first word leads to the next idle one."""
+        """Idle workspaces form a linked list through their first words."""
         return fn.pointer(borrowed.value, int64)
 
     def leave_python() -> None:
@@ -85,11 +85,11 @@ def _entry(module: Module, drain: Function, worker: Function, poll: Function) ->
         with fn.when(is_long):
             status[PYTHON_THREAD], status[POLLER] = fn.call("PyEval_SaveThread", [], int64), state[MAIN_THREAD]
         with fn.when(is_parallel):
-            has_pool.value = take_turn(fn, state, status)
+            has_pool.value = acquire_pool(fn, state, status)
 
     def enter_python() -> None:
         with fn.when(has_pool.value):
-            fn.call("PyThread_release_lock", [state[TURN]])
+            fn.call("PyThread_release_lock", [state[POOL_LOCK]])
         with fn.when(is_long):
             fn.call("PyEval_RestoreThread", [status[PYTHON_THREAD]])
         workspace()[0], state[IDLE_WORKSPACE] = state[IDLE_WORKSPACE], borrowed.value

@@ -17,13 +17,13 @@ LAST_POLL, NEXT_HANDLING, STRIDE = range(16, 19)
 STATUS_WORDS = 19
 
 HANDLING_INTERVAL = 200_000_000  # nanoseconds. Taking the GIL from a busy thread costs 5 ms
-LONG_STRETCH = 1_000_000  # nanoseconds between two polls, after which the next step is followed by one
+LONG_STRETCH = 1_000_000  # nanoseconds. If two polls are further apart than this, every step polls again
 MOST_STRIDE = 64  # steps between two polls, if they are quick
 CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC  # CLOCK_MONOTONIC_COARSE is several times as quick
 
 
 def poll_function(module: Module) -> Function:
-    """`poll(status)` does nothing but on the thread that the status names as its poller, which has released the GIL."""
+    """`poll(status)` runs Python's signal handlers. It acts only on the status's POLLER, which has released the GIL."""
     fn = module.function("poll", ["ptr"], private=True)
     (status,) = fn.parameters
     with fn.when(fn.call("PyThread_get_thread_ident", [], int64).differs(status[POLLER])):

@@ -43,7 +43,7 @@ class Fixed(int):
 
 
 class Computed:
-    """A number that a Python function works out from the actual sizes, such as the size of a block.
+    """A number that a Python function computes from the actual sizes, such as the size of a block.
 
     The function runs for each new size, so it must be quick where the work is small. It may read the settings.
     """

@@ -17,7 +17,7 @@ from secant.base import disk_cache
 from secant.base.caching import compiling
 from secant.base.config import config
 
-SHELF = "cpu"
+SECTION = "cpu"
 COMPILER = llvm.llvm_version_info, llvm.get_process_triple()
 
 # The IR is already vectorised and unrolled, so it only needs tidying: a full pipeline would triple the time.
@@ -39,7 +39,7 @@ class Library:
         ir, target = str(module), module.target
         self.key = key = disk_cache.digest(repr((COMPILER, PASSES, target, ir)).encode())
         self._exports, self._imports = exports, imports or {}
-        self._code = disk_cache.read(SHELF, key)
+        self._code = disk_cache.read(SECTION, key)
         self._source = None if self._code else (ir, target, key)
         if self._source and config.num_threads > 1:
             self._compiler = _started(self._compile_quietly)
@@ -48,7 +48,7 @@ class Library:
         if self._source:
             ir, target, key = self._source
             self._code, self._source = compile_ir(ir, target), None
-            disk_cache.write(SHELF, key, self._code)
+            disk_cache.write(SECTION, key, self._code)
 
     def _compile_quietly(self) -> None:
         with suppress(Exception):  # it is raised again on the thread that needs the code
@@ -82,12 +82,12 @@ def _started(work: Callable[[], None]) -> threading.Thread | None:
         _compilers[:] = [thread for thread in _compilers if thread.is_alive()]
         earlier = _compilers[-config.num_threads] if len(_compilers) >= config.num_threads else None
 
-        def in_turn() -> None:
+        def after_earlier() -> None:
             if earlier:
                 earlier.join()
             work()
 
-        _compilers.append(thread := threading.Thread(target=in_turn, name="secant compiler"))
+        _compilers.append(thread := threading.Thread(target=after_earlier, name="secant compiler"))
         try:
             thread.start()
         except RuntimeError:

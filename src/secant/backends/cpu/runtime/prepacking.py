@@ -1,7 +1,7 @@
-"""Work on weights alone, such as packing and folding. It runs again only for a weight that is another Value.
+"""Prepacking: work on weights alone, such as packing and folding. It runs again only when a weight has changed.
 
 One model has several programs: for a batch of 1 and for more, for a prompt and for each next token. So that they do not
-each hold a packed copy of it, a prepared buffer is known by its recipe and its weights, and is shared.
+each hold a packed copy of it, a prepacked buffer is keyed by its recipe and its weights, and is shared.
 """
 
 import itertools
@@ -38,19 +38,19 @@ class Recipe(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Prepared:
+class _Prepacked:
     array: np.ndarray
     weights: list[weakref.ref[Concrete]]
 
 
 # (a recipe's digest, the ids of its weights) -> the buffer, for as long as a program holds it
-_shared: WeakValues[_Prepared] = WeakValues()
+_shared: WeakValues[_Prepacked] = WeakValues()
 
 
-class Preparation(Schedule):
+class Prepacking(Schedule):
     """Its arrays are the program's inputs and constants, and then the `kept` buffers that it fills."""
 
-    _held: tuple[list[weakref.ref[Concrete]], list[np.ndarray], list[_Prepared]] | None = None
+    _held: tuple[list[weakref.ref[Concrete]], list[np.ndarray], list[_Prepacked]] | None = None
 
     def __init__(
         self,
@@ -82,15 +82,15 @@ class Preparation(Schedule):
             return held[1]
         with compiling:
             found = [_find(recipe, inputs) for recipe in self._recipes]
-            self._held = held = None  # the memory of what is out of date can serve again
-            prepared = self._completed(found, inputs, given)
-            arrays = [each.array for each in prepared]
+            self._held = held = None  # free the stale buffers first, so that their memory is reused
+            prepacked = self._completed(found, inputs, given)
+            arrays = [each.array for each in prepacked]
             if not any(weight.borrowed for weight in weights):
-                self._held = list(map(weakref.ref, weights)), arrays, prepared
+                self._held = list(map(weakref.ref, weights)), arrays, prepacked
             return arrays
 
-    def _completed(self, found: list[Any], inputs: Sequence[Concrete], given: Sequence[np.ndarray]) -> list[_Prepared]:
-        """Run the steps that the missing buffers need. What else those write is made afresh too, as others read it."""
+    def _completed(self, found: list[Any], inputs: Sequence[Concrete], given: Sequence[np.ndarray]) -> list[_Prepacked]:
+        """Run the steps that the missing buffers need. Their other outputs get new memory too: the old is shared."""
         missing, steps = set[int](), set[int]()
         while more := [
             number
@@ -106,7 +106,7 @@ class Preparation(Schedule):
         block = allocator_for(ArrayType((starts[-1],), uint8), in_small_pages)()
         for number, start in zip(missing, starts):
             weights = [weakref.ref(inputs[i]) for i in self._recipes[number].inputs]
-            found[number] = _Prepared(block[start : start + self._sizes[number]], weights)
+            found[number] = _Prepacked(block[start : start + self._sizes[number]], weights)
         plan = self.plan(hints(self.scope.dynamic_dims))
         plan.table[[place for number, place in enumerate(self.task_places) if number not in steps]] = 0
         entry_point()(plan.table, plan.new_arena(), *given, *(each.array for each in found))
@@ -120,13 +120,13 @@ def _key(recipe: Recipe, inputs: Sequence[Concrete]) -> tuple[Any, ...]:
     return recipe.digest, *(id(inputs[number]) for number in recipe.inputs)
 
 
-def _find(recipe: Recipe, inputs: Sequence[Concrete]) -> _Prepared | None:
+def _find(recipe: Recipe, inputs: Sequence[Concrete]) -> _Prepacked | None:
     found = _shared.get(_key(recipe, inputs))
     is_alive = found and all(ref() is inputs[number] for ref, number in zip(found.weights, recipe.inputs))
-    return found if is_alive else None  # else the ids have passed to other Values
+    return found if is_alive else None  # otherwise a weight was freed and its id reused
 
 
-def prepared_bytes() -> int:
+def prepacked_bytes() -> int:
     with compiling:
         return sum(each.array.nbytes for each in _shared.values())
 

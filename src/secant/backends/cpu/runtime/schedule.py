@@ -169,7 +169,7 @@ def _largest(terms: Sequence[Term], writer: FormulaWriter) -> Term:
 
 
 def _total_bytes(buffers: Mapping[Buffer, Any]) -> Size:
-    """Equal sizes are counted first, since arithmetic on free ones is slow."""
+    """Equal sizes are counted first, since arithmetic on symbolic ones is slow."""
     sizes = {id(buffer.size): buffer.size for buffer in buffers}
     weights: collections.Counter[int] = collections.Counter()
     for buffer in buffers:

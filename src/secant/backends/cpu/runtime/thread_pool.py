@@ -1,10 +1,10 @@
-"""The native threads that share a launch's tasks. Their code is generated, and `runtime.py` calls it.
+"""The native threads that share a launch's tasks. Their code is generated, and `entry_point.py` calls it.
 
-Tasks are numbered on from launch to launch, so a launch is published by three stores, however many threads there are,
-and a thread that comes late can claim nothing of one that has ended. Each thread has a run of the tasks, so that it
-tends to meet the data that it wrote last. One that runs out takes from others, and the caller from all, so nobody waits
-for a thread that is asleep or descheduled. A worker spins briefly between launches, then sleeps on its lock; sleepers
-are woken along a tree. Callers on many threads take turns with the pool.
+Task numbers keep rising from launch to launch, so a launch is published by three stores, however many threads there
+are, and a late thread cannot claim a task of a launch that has ended. Each thread starts on its own contiguous run of
+tasks, so it tends to find in its cache the data that it wrote last. One that finishes steals from the others, so nobody
+waits for a thread that is asleep or descheduled. A worker spins briefly between launches, then sleeps on its lock;
+sleepers are woken along a tree. Only one calling thread uses the pool at a time.
 """
 
 import os
@@ -21,18 +21,18 @@ from secant.base.dtypes import bool_, int32, int64
 
 # The pool's state, in words. What different threads write lies on different cache lines.
 LINE = 16
-THREADS, STARTED, TURN, PATIENCE, IDLE_WORKSPACE, MAIN_THREAD, IN_HANDLER = range(7)
+THREADS, STARTED, POOL_LOCK, SPIN_LIMIT, IDLE_WORKSPACE, MAIN_THREAD, IN_HANDLER = range(7)
 FIRST, TAKERS, END, KERNEL, WORDS, BASES = range(LINE, LINE + 6)  # the current launch
 DONE = 2 * LINE  # how many tasks have ever been finished
 FIRST_SLOT = 3 * LINE
 NEXT = 0  # in each thread's slot: the task after the last that was claimed from its run
 ASLEEP, LOCK, INDEX, WORKSPACE = range(LINE // 2, LINE // 2 + 4)
 
-NEIGHBOURS = 8  # whose runs a worker always helps with
+NEIGHBOURS = 8  # a worker tries to steal from each of so many threads, and sparsely from the rest
 BRANCHES = 4  # of the tree along which threads wake each other
 SPINS = 8192  # a few hundred microseconds
 SPINS_BETWEEN_YIELDS = 256
-TURN_TIMEOUT = 20_000  # microseconds
+POOL_LOCK_TIMEOUT = 20_000  # microseconds
 PAGE = 4096  # bytes
 PY_LOCK_ACQUIRED = 1
 
@@ -45,12 +45,14 @@ def _acquire(fn: Function, lock: Reg) -> None:
     fn.call("PyThread_acquire_lock", [lock, fn.constant(1, int32)], int32)
 
 
-def take_turn(fn: Function, state: Pointer, status: Pointer) -> Reg:
-    """Wait for the pool, and say whether this caller has it. While a signal's handler runs within another's turn,
-    nobody waits: the handler may be the caller, or need something that the caller holds."""
+def acquire_pool(fn: Function, state: Pointer, status: Pointer) -> Reg:
+    """Wait for the pool, and say whether this caller got it. Nobody waits while the pool's holder is running a signal
+    handler: that could deadlock, as the handler may be this caller, or need a lock that this caller holds."""
     has_it = Variable(fn.constant(False, bool_))
     with fn.repeat_while(lambda: ~has_it.value & (state + IN_HANDLER).atomic_load().equals(0) & ~is_stopped(status)):
-        outcome = fn.call("PyThread_acquire_lock_timed", [state[TURN], TURN_TIMEOUT, fn.constant(0, int32)], int32)
+        outcome = fn.call(
+            "PyThread_acquire_lock_timed", [state[POOL_LOCK], POOL_LOCK_TIMEOUT, fn.constant(0, int32)], int32
+        )
         has_it.value = outcome.equals(PY_LOCK_ACQUIRED)
         with fn.when(~has_it.value):
             poll(status)
@@ -63,7 +65,7 @@ def new_workspace(fn: Function) -> Reg:
 
 
 def _relax(fn: Function, spins: Variable) -> None:
-    """One turn of a busy wait. Now and then it offers the core to others, in case threads outnumber cores."""
+    """One iteration of a busy wait. Now and then it yields the core, in case threads outnumber cores."""
     if fn.module.target.architecture == "x86_64":
         fn.call("llvm.x86.sse2.pause", [])
     spins.value += 1
@@ -104,7 +106,7 @@ def drain_function(module: Module) -> Function:
             with fn.when(done.value > 0):
                 (state + DONE).atomic("add", done.value)
             total.value += done.value
-            # Far runs are looked at sparsely: were every worker to look at all, the looking would cost most.
+            # Distant threads are probed sparsely: if every worker probed them all, probing would dominate.
             is_sparse = (me > 0) & (distance.value >= NEIGHBOURS)
             distance.value = fn.select(is_sparse, 2 * distance.value, distance.value + 1)
     fn.leave(total.value)
@@ -132,9 +134,9 @@ def worker_function(module: Module, drain: Function) -> Function:
         def is_idle() -> Reg:
             return (state + END).atomic_load().equals(end)
 
-        with fn.repeat_while(lambda: is_idle() & (spins.value < state[PATIENCE])):
+        with fn.repeat_while(lambda: is_idle() & (spins.value < state[SPIN_LIMIT])):
             _relax(fn, spins)
-        with fn.when(spins.value >= state[PATIENCE]):
+        with fn.when(spins.value >= state[SPIN_LIMIT]):
             (slot + ASLEEP).atomic("xchg", 1)
             # Whoever clears the flag decides: if a waker did, it releases the lock, and that must be consumed.
             must_wait = Variable(is_idle())
@@ -165,8 +167,8 @@ def share_out(
 
 def start_workers(fn: Function, worker: Function, state: Pointer) -> None:
     """Under the GIL, on first need. If the system refuses a thread or its memory, the others take its tasks."""
-    with fn.when(state[TURN].equals(0), rarely=True):
-        state[TURN] = fn.call("PyThread_allocate_lock", [], int64)
+    with fn.when(state[POOL_LOCK].equals(0), rarely=True):
+        state[POOL_LOCK] = fn.call("PyThread_allocate_lock", [], int64)
     with fn.loop(state[STARTED] + 1, state[THREADS]) as thread:
         slot = _slot(state, thread)
         slot[INDEX], slot[LOCK], state[STARTED] = thread, fn.call("PyThread_allocate_lock", [], int64), thread
@@ -185,10 +187,10 @@ def new_state() -> np.ndarray:
     def apply_settings() -> None:
         state[THREADS] = config.num_threads
         # Where threads outnumber cores, one that spins keeps one that has work from running.
-        state[PATIENCE] = SPINS if config.num_threads <= cores else SPINS_BETWEEN_YIELDS
+        state[SPIN_LIMIT] = SPINS if config.num_threads <= cores else SPINS_BETWEEN_YIELDS
 
     def forget_workers() -> None:
-        state[STARTED] = state[TURN] = state[IN_HANDLER] = state[LINE:] = 0
+        state[STARTED] = state[POOL_LOCK] = state[IN_HANDLER] = state[LINE:] = 0
         state[MAIN_THREAD] = threading.get_ident()
 
     state[MAIN_THREAD] = threading.main_thread().ident or 0

@@ -20,7 +20,7 @@ from secant.base.weak import WeakKeys
 from secant.compiler.views import Buffer
 
 LAST, COUNT, TOTALS = range(3)
-MOST_SPANS = 1 << 16  # in one call, which only a loop reaches. The totals count every turn
+MOST_SPANS = 1 << 16  # in one call, which only a loop reaches. The totals count every iteration
 
 
 class Timings(NamedTuple):

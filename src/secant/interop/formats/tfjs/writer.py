@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.base.atomic import remove_companions, replacing, taking_turns, write_file
+from secant.base.atomic import folder_lock, remove_companions, replacing, write_file
 from secant.base.errors import ArgumentError, WriteError
 from secant.base.sizes import ceil_divide, rounded_up
 from secant.interop.formats.tfjs.weights import DTYPES, HEADER_FIELDS, METADATA, QUANTIZED, Skeleton, dequantized
@@ -39,7 +39,7 @@ def write(skeleton: Skeleton, numbers: Mapping[str, np.ndarray], metadata: Mappi
                 for file in sorted(Path(folder).iterdir()):
                     archive.write(file, file.name)
     elif path.suffix.lower() == ".json" and not path.is_dir():
-        with taking_turns(path.parent):
+        with folder_lock(path.parent):
             _write_files(document, shards, labels, path)
     else:
         try:
@@ -47,7 +47,7 @@ def write(skeleton: Skeleton, numbers: Mapping[str, np.ndarray], metadata: Mappi
         except OSError as error:
             raise WriteError(f"cannot make the folder {str(path)!r}: {error.strerror}.") from error
         is_own = (path / skeleton.name).is_file() and not (path / MODEL).exists()  # else the folder would hold two
-        with taking_turns(path):
+        with folder_lock(path):
             _write_files(document, shards, labels, path / (skeleton.name if is_own else MODEL))
 
 
