@@ -39,10 +39,13 @@ HEADINGS = {
     "backend": "The contract of a back end",
     "control": "Control flow",
     "custom": "Custom derivatives",
+    "fft": "Fourier transforms",
+    "ignoring_nan": "Ignoring NaN",
     "jit": "Compiling",
     "linalg": "Linear algebra",
     "nans": "NaNs",
-    "sampled": "Sampled functions",
+    "numerical": "Numerical methods",
+    "statistical": "Statistics",
     "traced": "Graphs",
     "vmap": "Batching",
 }
@@ -119,8 +122,10 @@ def _page(title: str, summary: str, entries: Entries) -> str:
         for module in modules
     ]
     parts = [NOTICE, f"# {title}", _markdown(summary), "\n".join(contents)]
-    for module in modules:
-        about = sys.modules[module].__doc__ or ""
+    for previous, module in zip(["", *modules], modules):
+        about, package = sys.modules[module].__doc__ or "", module.rpartition(".")[0]
+        if package.startswith("secant.ops.") and not previous.startswith(f"{package}."):
+            parts += [f"## {_heading(package)}", _markdown(sys.modules[package].__doc__ or "")]
         parts += [f"## {_heading(module)}", _markdown(about) if about != summary else ""]
         for name, item in sections[module].items():
             first = first_names[id(item)]
@@ -135,9 +140,10 @@ def _own_name(item: Any) -> str:
 
 def _heading(module: str) -> str:
     package, _, stem = module.rpartition(".")
-    if package in ("secant.nn.layers", "secant.nn.losses"):  # their files are named as those of the functions are
-        return f"{_heading(package)}: {stem}"
-    return HEADINGS.get(stem, stem.replace("_", " ").capitalize())
+    heading = HEADINGS.get(stem, stem.replace("_", " ").capitalize())
+    if package.startswith(("secant.nn.", "secant.ops.")):  # a heading that is split into several files
+        return f"{_heading(package)}: {heading[0].lower()}{heading[1:]}"
+    return heading
 
 
 def _anchor(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Records what TensorFlow gives for each case in tests/interop/formats/tensorflow/op_cases.py. Run it where TensorFlow is."""
+"""Records TensorFlow's results for tests/interop/formats/tensorflow/op_cases.py. It needs TensorFlow."""
 
 import json
 import runpy

@@ -21,10 +21,10 @@ from secant.base.sizes import (
 )
 from secant.composites.precision import widened
 from secant.ops._support.arguments import as_device, as_flag, as_int, as_shape, as_size, dtype_or, number_as, possible
+from secant.ops._support.borders import padded
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.steps import filled, positions, size_value
-from secant.ops.padding import padded
 from secant.primitives.convolution import windows
 from secant.primitives.elementwise import cos, select
 from secant.primitives.movement import slice_axis

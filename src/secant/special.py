@@ -12,7 +12,7 @@ from secant.ops._support.definition import op
 from secant.ops._support.families import unary
 from secant.ops.elementwise import erf
 from secant.ops.elementwise import sigmoid as expit
-from secant.ops.reductions import logsumexp
+from secant.ops.statistical import logsumexp
 from secant.primitives import special as primitive
 from secant.primitives.movement import inverse, permuted
 from secant.primitives.rules import reshape_to

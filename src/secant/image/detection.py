@@ -9,11 +9,11 @@ from secant.base.sizes import hints, must_equal, smaller
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
 from secant.ops._support.arguments import as_shape, as_size, plain, possible
+from secant.ops._support.borders import padded
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
 from secant.ops._support.steps import summed, without_axes
 from secant.ops.indexing import take_along_axis
-from secant.ops.padding import padded
 from secant.primitives.elementwise import select
 from secant.primitives.movement import on_device, slice_axis
 from secant.primitives.suppression import suppress

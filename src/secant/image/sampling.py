@@ -11,9 +11,9 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import Size, hints, is_one, must_equal, must_reach
 from secant.composites.precision import widened
 from secant.core.value import Value
+from secant.ops._support.borders import SOURCES
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.steps import size_value
-from secant.ops.padding import SOURCES
 from secant.primitives.elementwise import chain, floor, isfinite, select
 from secant.primitives.indexing import take
 from secant.primitives.rules import reshape_to

@@ -8,7 +8,7 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.nn.checks import named_in_errors
 from secant.ops._support.arguments import as_choice
 from secant.ops._support.conversion import TensorLike, deliver
-from secant.ops.linalg.factorisations import qr
+from secant.ops.linalg.decompositions import qr
 from secant.random import Generator
 from secant.tensor import Tensor
 

@@ -10,11 +10,11 @@ from secant.core.value import Value
 from secant.nn.checks import has_shape, named_in_errors
 from secant.nn.spatial import per_axis
 from secant.ops._support.arguments import ShapeLike, as_shape, number_as, possible, promoted_if_given
+from secant.ops._support.borders import padded
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
 from secant.ops._support.landmarks import landmark
 from secant.ops._support.steps import averaged
-from secant.ops.padding import padded
 from secant.primitives.convolution import windows
 from secant.primitives.elementwise import pow, rsqrt
 from secant.primitives.rules import reshape_to

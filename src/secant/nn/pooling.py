@@ -19,11 +19,11 @@ from secant.nn.spatial import (
     with_rank,
 )
 from secant.ops._support.arguments import as_flag, possible
+from secant.ops._support.borders import padded
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
 from secant.ops._support.landmarks import landmark
 from secant.ops._support.steps import filled, without_axes
-from secant.ops.padding import padded
 from secant.primitives.convolution import Geometry, windows
 from secant.primitives.elementwise import select
 from secant.primitives.movement import Widths, iota

@@ -1,10 +1,10 @@
 """NumPy's older names for functions that the Array API has renamed."""
 
-from secant.ops import elementwise, logic, manipulation, reductions
+from secant.ops import bitwise, elementwise, manipulation, statistical
 
 absolute = elementwise.abs
-amax = reductions.max
-amin = reductions.min
+amax = statistical.max
+amin = statistical.min
 arccos = elementwise.acos
 arccosh = elementwise.acosh
 arcsin = elementwise.asin
@@ -12,12 +12,12 @@ arcsinh = elementwise.asinh
 arctan = elementwise.atan
 arctan2 = elementwise.atan2
 arctanh = elementwise.atanh
-bitwise_not = invert = logic.bitwise_invert
+bitwise_not = invert = bitwise.bitwise_invert
 concatenate = manipulation.concat
 conjugate = elementwise.conj
-left_shift = logic.bitwise_left_shift
+left_shift = bitwise.bitwise_left_shift
 mod = elementwise.remainder
 power = elementwise.pow
-right_shift = logic.bitwise_right_shift
+right_shift = bitwise.bitwise_right_shift
 rint = elementwise.round
 true_divide = elementwise.divide

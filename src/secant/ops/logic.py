@@ -1,30 +1,25 @@
-"""Comparisons, truth values and bits, element by element."""
+"""Comparisons, tests of a number's kind, and truth values. Any number but 0 is true."""
 
 import math
-from typing import Any
 
 from secant.base.dtypes import FLOATS, INEXACT, ORDERED, bool_
 from secant.composites.precision import widened
 from secant.core.primitive import common_device
-from secant.ops import reductions
-from secant.ops._support.arguments import as_flag, number_as
+from secant.ops._support.arguments import Axes, as_flag, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.families import binary, unary
+from secant.ops._support.reducing import fold_of, reduced
 from secant.ops._support.steps import filled
-from secant.ops.searching import nonzero
 from secant.primitives import elementwise as primitive
+from secant.primitives.reductions import reduce_max, reduce_min
 from secant.tensor import Tensor, wrap
 
 __all__ = [
+    "all",
     "allclose",
+    "any",
     "array_equal",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
     "equal",
     "greater",
     "greater_equal",
@@ -42,7 +37,6 @@ __all__ = [
     "logical_xor",
     "not_equal",
     "signbit",
-    "where",
 ]
 
 # Comparisons
@@ -135,7 +129,7 @@ def allclose(
     >>> sc.allclose([1.0, 2.0], [1.000001, 2.0])
     Tensor(True, dtype=bool)
     """
-    return reductions.all(isclose(x1, x2, rtol, atol, equal_nan))
+    return all(isclose(x1, x2, rtol, atol, equal_nan))
 
 
 @op()
@@ -151,21 +145,7 @@ def array_equal(x1: TensorLike, x2: TensorLike, /, equal_nan: bool = False) -> T
     matches = first.equals(second)
     if as_flag(equal_nan, "equal_nan") and first.dtype in INEXACT:
         matches = matches | (primitive.isnan(first) & primitive.isnan(second))
-    return reductions.all(matches)
-
-
-@op(onnx="Where", tensorflow="SelectV2", method=False)
-def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None, /, *, out: Tensor | None = None) -> Any:
-    """x1 where the condition holds, and x2 elsewhere. The branch that is not selected adds nothing to a gradient.
-
-    The condition alone gives its `nonzero`, as in NumPy.
-
-    >>> sc.where([True, False], [1, 2], 0)
-    Tensor([1, 0], dtype=int64)
-    """
-    if x1 is None and x2 is None and out is None:
-        return nonzero(condition)
-    return deliver(primitive.where(value_of(condition, "condition", bool_), *promoted({"x1": x1, "x2": x2})), out)
+    return all(matches)
 
 
 # Kinds of number
@@ -231,7 +211,7 @@ def signbit(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     return unary(primitive.signbit, x, out)
 
 
-# Truth values. Any number but 0 is true.
+# Truth values
 
 
 @op(onnx="And", tensorflow="LogicalAnd")
@@ -274,64 +254,21 @@ def logical_not(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     return deliver(~value_of(x, "x", bool_), out)
 
 
-# Bits
+@op(tensorflow="Any")
+def any(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Whether some element is not 0.
 
-
-@op(onnx="BitwiseAnd", tensorflow="BitwiseAnd")
-def bitwise_and(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 & x2.
-
-    >>> sc.bitwise_and([12, 3], 10)
-    Tensor([8, 2], dtype=int64)
+    >>> sc.any([[0, 0], [0, 3]], axis=1)
+    Tensor([False,  True], dtype=bool)
     """
-    return binary(primitive.bitwise_and, x1, x2, out)
+    return reduced(fold_of(reduce_max, if_empty=False), value_of(x, "x", bool_), axis, keepdims, out)
 
 
-@op(onnx="BitwiseOr", tensorflow="BitwiseOr")
-def bitwise_or(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 | x2.
+@op(tensorflow="All")
+def all(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """Whether no element is 0.
 
-    >>> sc.bitwise_or([12, 3], 10)
-    Tensor([14, 11], dtype=int64)
+    >>> sc.all([[1, 2], [0, 3]], axis=1)
+    Tensor([ True, False], dtype=bool)
     """
-    return binary(primitive.bitwise_or, x1, x2, out)
-
-
-@op(onnx="BitwiseXor", tensorflow="BitwiseXor")
-def bitwise_xor(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 ^ x2.
-
-    >>> sc.bitwise_xor([12, 3], 10)
-    Tensor([6, 9], dtype=int64)
-    """
-    return binary(primitive.bitwise_xor, x1, x2, out)
-
-
-@op(onnx="BitwiseNot", tensorflow="Invert")
-def bitwise_invert(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """~x.
-
-    >>> sc.bitwise_invert([0, 5])
-    Tensor([-1, -6], dtype=int64)
-    """
-    return unary(primitive.bitwise_invert, x, out)
-
-
-@op(tensorflow="LeftShift")
-def bitwise_left_shift(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 << x2. A shift past the width gives 0.
-
-    >>> sc.bitwise_left_shift(1, [3, 64])
-    Tensor([8, 0], dtype=int64)
-    """
-    return binary(primitive.bitwise_left_shift, x1, x2, out)
-
-
-@op(tensorflow="RightShift")
-def bitwise_right_shift(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 >> x2, which keeps the sign. A shift past the width gives 0 or -1.
-
-    >>> sc.bitwise_right_shift(-8, [1, 64])
-    Tensor([-4, -1], dtype=int64)
-    """
-    return binary(primitive.bitwise_right_shift, x1, x2, out)
+    return reduced(fold_of(reduce_min, if_empty=True), value_of(x, "x", bool_), axis, keepdims, out)

@@ -14,8 +14,7 @@ from secant.core.value import Value, constant
 from secant.ops._support.arguments import ShapeLike, as_axis, as_device, as_flag, as_shape, as_size, possible
 from secant.ops._support.conversion import TensorLike, is_scalar, value_of
 from secant.ops._support.steps import moved_last, size_value, summed
-from secant.ops.reductions import argmax
-from secant.ops.searching import searchsorted
+from secant.ops.searching import argmax, searchsorted
 from secant.ops.sorting import argsort
 from secant.primitives.elementwise import isfinite, log, minimum, select
 from secant.primitives.indexing import require, take

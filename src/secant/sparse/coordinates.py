@@ -8,14 +8,14 @@ from secant.base.dtypes import int64
 from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hint, hints, must_equal, product
 from secant.core.value import Value
-from secant.ops import scattering
+from secant.ops import statistical
 from secant.ops._support.arguments import ShapeLike, as_shape
 from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.coordinates import flat_offsets
 from secant.ops._support.definition import op
 from secant.ops._support.selection import as_indices
 from secant.ops._support.steps import filled, positions, size_value
-from secant.ops.coordinates import flat_offsets
-from secant.ops.manipulation import reshaped
+from secant.ops.manipulation.shapes import reshaped
 from secant.primitives.elementwise import floor_divide, remainder
 from secant.primitives.indexing import checked_indices, scatter, take
 from secant.primitives.movement import concat
@@ -137,7 +137,7 @@ def segment_sum(
     >>> sc.sparse.segment_sum([1, 10, 100], [2, 0, 0], [0, 0, 1])
     Tensor([101,   1], dtype=int64)
     """
-    return scattering.segment_sum(_chosen(data, indices, "sparse.segment_sum"), segment_ids, num_segments)
+    return statistical.segment_sum(_chosen(data, indices, "sparse.segment_sum"), segment_ids, num_segments)
 
 
 @op(namespace="sparse", tensorflow="SparseSegmentMean")
@@ -149,4 +149,4 @@ def segment_mean(
     >>> sc.sparse.segment_mean([1, 10, 100], [2, 0, 0], [0, 0, 1])
     Tensor([50.5,  1. ], dtype=float32)
     """
-    return scattering.segment_mean(_chosen(data, indices, "sparse.segment_mean"), segment_ids, num_segments)
+    return statistical.segment_mean(_chosen(data, indices, "sparse.segment_mean"), segment_ids, num_segments)

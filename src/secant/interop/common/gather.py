@@ -4,8 +4,8 @@ from secant import ops
 from secant.base.errors import ModelError
 from secant.base.sizes import hints
 from secant.ops._support.arguments import possible
+from secant.ops._support.coordinates import gathered_at
 from secant.ops._support.selection import as_indices
-from secant.ops.coordinates import gathered_at
 from secant.primitives.indexing import checked_indices, take
 from secant.primitives.movement import replaced
 from secant.tensor import Tensor, wrap

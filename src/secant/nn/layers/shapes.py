@@ -10,7 +10,7 @@ from secant.nn.resizing import interpolate
 from secant.nn.spatial import PerAxis, with_rank
 from secant.ops._support.arguments import ShapeLike, as_axis
 from secant.ops._support.conversion import TensorLike, value_of
-from secant.ops.manipulation import reshaped
+from secant.ops.manipulation.shapes import reshaped
 from secant.tensor import Tensor
 
 __all__ = ["Flatten", "Identity", "Permute", "PixelShuffle", "PixelUnshuffle", "Reshape", "Unflatten", "Upsample"]

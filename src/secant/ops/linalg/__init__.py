@@ -1,1 +1,1 @@
-"""The functions of `sc.linalg`. A matrix lies in the last two axes, and any axes before those make a stack."""
+"""Linear algebra. A matrix lies in the last two axes, and any axes before those make a stack."""

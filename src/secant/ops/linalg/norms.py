@@ -13,8 +13,8 @@ from secant.core.value import Value
 from secant.ops._support.arguments import Axes, as_axes, as_flag, plain
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
+from secant.ops._support.matrices import matrices, rounded_like, shorter_side
 from secant.ops._support.steps import moved_last, summed, without_axes
-from secant.ops.linalg.operands import matrices, rounded_like, shorter_side
 from secant.primitives.elementwise import abs, imag, not_equal, pow, real
 from secant.primitives.factorisations import svdvals
 from secant.primitives.reductions import reduce_max, reduce_min

@@ -15,7 +15,7 @@ from secant.interop.common.gather import gathered, gathered_nd
 from secant.interop.formats.tensorflow.ops.common import is_text, numbers, on_strings_too, size_tensor, tf_op
 from secant.interop.formats.tensorflow.ops.strings import made_valid
 from secant.interop.graph.op_table import Carried, Integers, Sizes, Weight
-from secant.ops.coordinates import flat_offsets, scattered_at
+from secant.ops._support.coordinates import flat_offsets, scattered_at
 from secant.tensor import Tensor, wrap
 
 BadIndices = Literal["", "DEFAULT", "ERROR"]  # an index that is out of range raises

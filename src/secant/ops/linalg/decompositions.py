@@ -8,7 +8,7 @@ from secant.core.value import Value
 from secant.ops._support.arguments import as_choice, as_flag, possible
 from secant.ops._support.conversion import TensorLike
 from secant.ops._support.definition import op
-from secant.ops.linalg.operands import matrices, rounded_like, shorter_side
+from secant.ops._support.matrices import matrices, rounded_like, shorter_side
 from secant.primitives import factorisations as primitive
 from secant.primitives.elementwise import where
 from secant.primitives.matrices import adjoint, heights

@@ -1,4 +1,4 @@
-"""Einstein summation. Operands are contracted two at a time, and each contraction is one matrix product."""
+"""Einstein summation. Operands are contracted two at a time, and each contraction is one matmul."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from secant.core.value import Value
 from secant.ops._support.arguments import as_choice, as_flag, possible
 from secant.ops._support.conversion import deliver, promoted, value_of
 from secant.ops._support.definition import op
+from secant.ops._support.einsum_subscripts import Labels, from_sublists, parse
 from secant.ops._support.steps import positions, size_value, summed, without_axes
-from secant.ops._support.subscripts import Labels, from_sublists, parse
 from secant.primitives.indexing import take
 from secant.primitives.movement import permuted
 from secant.primitives.rules import reshape_to
@@ -139,11 +139,11 @@ def _best_pair(terms: Sequence[Term], output: Labels, sizes: dict[str, Size]) ->
 
 def _contracted(left: Term, right: Term, kept: Labels) -> Term:
     stack = [label for label in kept if label in left.labels and label in right.labels]
-    depth = [label for label in left.labels if label not in kept]
+    contracted = [label for label in left.labels if label not in kept]
     rows = [label for label in left.labels if label not in right.labels]
     columns = [label for label in right.labels if label not in left.labels]
-    if not depth or not (rows or columns):  # no element is used twice, so a matrix product would gain nothing
-        labels = (*(label for label in kept if label in stack + rows + columns), *depth)
+    if not contracted or not (rows or columns):  # no element is used twice, so a matmul would gain nothing
+        labels = (*(label for label in kept if label in stack + rows + columns), *contracted)
         possible(tuple((left if label in left.labels else right).sizes([label])[0] for label in labels))
         first, second = (reshape_to(term.ordered(labels), term.sizes(labels)) for term in (left, right))
         return Term(first * second, labels).summed_to(kept)
@@ -153,5 +153,5 @@ def _contracted(left: Term, right: Term, kept: Labels) -> Term:
         return reshape_to(term.ordered(stack + down + across), shape)
 
     shape = possible(left.sizes(stack + rows) + right.sizes(columns))
-    result = as_matrices(left, rows, depth) @ as_matrices(right, depth, columns)
+    result = as_matrices(left, rows, contracted) @ as_matrices(right, contracted, columns)
     return Term(reshape_to(result, shape), (*stack, *rows, *columns))

@@ -6,9 +6,9 @@ from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, Size, hint, hints, must_equal, must_span, product, settled
 from secant.core.value import Value
 from secant.ops._support.arguments import as_choice, as_flag, as_int, as_shape, as_size, listed, possible
+from secant.ops._support.borders import padded, pairs_for
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops._support.definition import op
-from secant.ops.padding import padded, pairs_for
 from secant.primitives.movement import Widths, inverse, permuted
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap

@@ -30,7 +30,7 @@ from secant.ops._support.arguments import (
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.steps import positions, size_value
-from secant.ops.manipulation import roll
+from secant.ops.manipulation.rearranging import roll
 from secant.primitives import fourier as primitive
 from secant.primitives.elementwise import conj, select
 from secant.primitives.fourier import OPPOSITE_NORM

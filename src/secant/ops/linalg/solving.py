@@ -12,8 +12,8 @@ from secant.core.value import Value
 from secant.ops._support.arguments import as_flag, as_int, possible
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
+from secant.ops._support.matrices import matrices, require_matrices, rounded_like, shorter_side
 from secant.ops._support.steps import size_value, summed, without_axes
-from secant.ops.linalg.operands import matrices, require_matrices, rounded_like, shorter_side
 from secant.primitives import systems as primitive
 from secant.primitives.elementwise import maximum, select
 from secant.primitives.factorisations import svdvals

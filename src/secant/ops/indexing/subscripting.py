@@ -1,0 +1,90 @@
+"""`x[key]` and `x[key] = value`."""
+
+from typing import Any
+
+from secant.base import dtypes
+from secant.base.caching import compiling
+from secant.base.dtypes import DType
+from secant.base.errors import DTypeError
+from secant.base.sizes import hint, hints, is_one
+from secant.core.ownership import exclusive_array, overwriting
+from secant.core.primitive import common_device
+from secant.core.registry import overridden
+from secant.core.value import Value
+from secant.ops._support.conversion import TensorLike, is_scalar, value_of, widest_dtype
+from secant.ops._support.definition import op
+from secant.ops._support.selection import EVERYTHING, Selection, is_mask, parse, with_axes
+from secant.primitives.elementwise import where
+from secant.primitives.movement import replaced
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor, wrap
+
+
+@op(method=False)
+def getitem(x: Tensor, key: Any, /) -> Tensor:
+    """x[key], by NumPy's rules. An index out of range raises, in compiled code too.
+
+    A mask decides the result's shape, so under `jit` it has to be a constant.
+
+    >>> sc.arange(6).reshape(3, 2)[[0, 2], ::-1]
+    Tensor([[1, 0],
+            [5, 4]], dtype=int64)
+    """
+    selection = Selection(parse(key), x.shape, "getitem")
+    return wrap(selection.read(x.value)).viewing(x if selection.indices is None else None)
+
+
+@op(method=False)
+def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
+    """x[key] = value, by NumPy's rules, except that a fraction or an imaginary part is never dropped silently.
+
+    >>> x = sc.arange(4)
+    >>> x[x > 1] = 0
+    >>> x
+    Tensor([0, 1, 0, 0], dtype=int64)
+    """
+    x.refuse_if_view()
+    with compiling:  # threads that write to different elements would otherwise overwrite each other's copies
+        _write(x, key, value)
+
+
+def _write(x: Tensor, key: Any, value: TensorLike) -> None:
+    items, update = parse(key), _converted(value, x.dtype)
+    common_device(x.value.device, update.device)
+    arrays = [item for item in items if isinstance(item, Value)]
+    if len(arrays) == 1 and is_mask(arrays[0]) and hint(arrays[0].size) and all(map(is_one, update.shape)):
+        x.assign(_filled_through_mask(x.value, items, reshape_to(update, ())), "x")
+        return
+    selection = Selection(items, x.shape, "setitem")
+    while update.ndim > len(selection.shape) and is_one(update.shape[0]):
+        update = reshape_to(update, update.shape[1:])
+    is_built_in = "update_slice" not in overridden and "scatter" not in overridden
+    if update.interpreter is None and is_built_in and (array := exclusive_array(x)) is not None:
+        selection.write_in_place(array, update)
+    else:
+        with overwriting(x):
+            x.assign(selection.write(x.value, update), "x")
+
+
+def _converted(value: TensorLike, dtype: DType) -> Value:
+    given = None if is_scalar(value) else value_of(value, "value")
+    source = widest_dtype(value) if given is None else given.dtype
+    has_elements = given is None or 0 not in hints(given.shape)
+    if has_elements and any(source in kind and dtype not in kind for kind in (dtypes.INEXACT, dtypes.COMPLEX)):
+        raise DTypeError(f"value is {source}, which a tensor of {dtype} cannot hold. Convert either with astype.")
+    # Python's numbers go straight to the dtype, so that they are rounded once and checked to fit.
+    return value_of(value, "value", dtype)
+
+
+def _filled_through_mask(x: Value, items: list[Any], number: Value) -> Value:
+    """Write with `where`, which need not know how many elements the mask selects."""
+    placed = with_axes(items, x.shape)
+    at = next(i for i, item in enumerate(items) if is_mask(item))
+    later = [1 if item is None else len(axes) for item, axes in placed[at + 1 :] if _stays(item)]
+    mask = reshape_to(items[at], items[at].shape + (1,) * sum(later))
+    selection = Selection(list(replaced(items, at, *[EVERYTHING] * items[at].ndim)), x.shape, "setitem")
+    return selection.write(x, where(mask, number, selection.read(x)))
+
+
+def _stays(item: Any) -> bool:
+    return item is None or item is ... or isinstance(item, slice)

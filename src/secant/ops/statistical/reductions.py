@@ -1,0 +1,181 @@
+"""Sums, means and extremes. `axis` is one axis, several, or None for all; with `keepdims` they stay, at size 1.
+
+Float16 and bfloat16 are accumulated in float32 and rounded once.
+"""
+
+import math
+from typing import Any
+
+from secant.base.dtypes import COMPLEX, FLOATS, INEXACT, ORDERED, REAL
+from secant.base.errors import ShapeError
+from secant.base.sizes import hints, must_equal
+from secant.composites.norms import norm_root
+from secant.composites.precision import widened
+from secant.core.value import Value
+from secant.ops._support.arguments import Axes, as_axes, number_as
+from secant.ops._support.conversion import TensorLike, promoted
+from secant.ops._support.definition import op
+from secant.ops._support.reducing import accumulated, fold_of, reduced, reduction_operand, rounded_once
+from secant.ops._support.steps import averaged, count_along, summed
+from secant.primitives.elementwise import conj, exp, isfinite, log, real, select
+from secant.primitives.movement import inverse, permuted, stop_gradient
+from secant.primitives.reductions import reduce_max, reduce_min, reduce_prod
+from secant.primitives.rules import reshape_to
+from secant.tensor import Tensor
+
+__all__ = ["average", "logsumexp", "max", "mean", "min", "prod", "ptp", "std", "sum", "var"]
+
+
+@op(tensorflow="Sum")
+def sum(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, out: Tensor | None = None
+) -> Tensor:
+    """The sum. Bools and integers are added in 64 bits unless a dtype is given.
+
+    >>> sc.sum([[1, 2], [3, 4]], axis=0)
+    Tensor([4, 6], dtype=int64)
+    """
+    return reduced(rounded_once(summed), accumulated(x, dtype), axis, keepdims, out)
+
+
+@op(tensorflow="Prod")
+def prod(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, out: Tensor | None = None
+) -> Tensor:
+    """The product. Bools and integers are multiplied in 64 bits unless a dtype is given.
+
+    >>> sc.prod([2, 3, 4])
+    Tensor(24, dtype=int64)
+    """
+    return reduced(rounded_once(fold_of(reduce_prod)), accumulated(x, dtype), axis, keepdims, out)
+
+
+@op(tensorflow="Mean")
+def mean(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, out: Tensor | None = None
+) -> Tensor:
+    """The arithmetic mean. That of nothing is NaN.
+
+    >>> sc.mean([[1, 2], [3, 4]], axis=1)
+    Tensor([1.5, 3.5], dtype=float32)
+    """
+    return reduced(rounded_once(averaged), reduction_operand(x, dtype, INEXACT), axis, keepdims, out)
+
+
+@op()
+def average(x: TensorLike, /, axis: Axes = None, weights: TensorLike = None, *, keepdims: bool = False) -> Tensor:
+    """The weighted mean. `weights` has the shape of x, or that of the axes that are averaged.
+
+    >>> sc.average([1, 5], weights=[3, 1])
+    Tensor(2., dtype=float32)
+    """
+    if weights is None:
+        return mean(x, axis, keepdims)
+    value, shares = promoted({"x": x, "weights": weights}, INEXACT)
+    axes = as_axes(axis, value.ndim)
+    fitting = value.shape if shares.ndim == value.ndim else tuple(value.shape[a] for a in axes)
+    if shares.ndim != len(fitting) or not all(map(must_equal, shares.shape, fitting)):
+        raise ShapeError(f"weights {hints(shares.shape)} must have the shape of x {hints(value.shape)} or its {axes}.")
+    if shares.ndim < value.ndim:
+        others = [a for a in range(value.ndim) if a not in axes]
+        shares = permuted(reshape_to(shares, (1,) * len(others) + shares.shape), inverse([*others, *axes]))
+    total = sum(widened(value) * widened(shares), axes, keepdims)
+    return (total / sum(widened(shares), axes, keepdims)).astype(value.dtype)
+
+
+@op()
+def var(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    correction: float = 0,
+    ddof: float | None = None,
+    dtype: Any = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The variance: the squared distances from the mean, summed and divided by their number less `correction`.
+
+    `ddof` is NumPy's name for the correction.
+
+    >>> sc.var([1.0, 3.0], correction=1)
+    Tensor(2., dtype=float32)
+    """
+    fold = rounded_once(lambda x, axes: _variance(x, axes, correction if ddof is None else ddof))
+    return reduced(fold, reduction_operand(x, dtype, INEXACT), axis, keepdims, out)
+
+
+@op()
+def std(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    correction: float = 0,
+    ddof: float | None = None,
+    dtype: Any = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The standard deviation, which is the square root of `var`.
+
+    >>> sc.std([1.0, 5.0])
+    Tensor(2., dtype=float32)
+    """
+    fold = rounded_once(lambda x, axes: norm_root(_variance(x, axes, correction if ddof is None else ddof), order=2))
+    return reduced(fold, reduction_operand(x, dtype, INEXACT), axis, keepdims, out)
+
+
+def _variance(x: Value, axes: tuple[int, ...], correction: float) -> Value:
+    centred = x - averaged(x, axes)
+    squares = real(centred * conj(centred)) if x.dtype in COMPLEX else centred * centred
+    freedom = count_along(squares, axes) - number_as(correction, "correction", squares.dtype)
+    return summed(squares, axes) / select(freedom > 0, freedom, math.nan)
+
+
+@op()
+def logsumexp(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """log(sum(exp(x))), with no overflow on the way.
+
+    >>> print(f"{sc.logsumexp([100.0, 100.0]):.4f}")
+    100.6931
+    """
+
+    def fold(x: Value, axes: tuple[int, ...]) -> Value:
+        peak = fold_of(reduce_max, if_empty=0)(stop_gradient(x), axes)
+        peak = select(isfinite(peak), peak, 0)
+        return log(summed(exp(x - peak), axes)) + peak
+
+    return reduced(rounded_once(fold), reduction_operand(x, None, FLOATS), axis, keepdims, out)
+
+
+@op(tensorflow="Max")
+def max(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The largest element, or NaN if there is one. Elements that tie share the gradient equally.
+
+    >>> sc.max([[1, 5], [3, 2]], axis=1)
+    Tensor([5, 3], dtype=int64)
+    """
+    return reduced(fold_of(reduce_max), reduction_operand(x, None, ORDERED), axis, keepdims, out)
+
+
+@op(tensorflow="Min")
+def min(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The smallest element, or NaN if there is one. Elements that tie share the gradient equally.
+
+    >>> sc.min([[1, 5], [3, 2]], axis=1)
+    Tensor([1, 2], dtype=int64)
+    """
+    return reduced(fold_of(reduce_min), reduction_operand(x, None, ORDERED), axis, keepdims, out)
+
+
+@op()
+def ptp(x: TensorLike, /, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The largest element less the smallest.
+
+    >>> sc.ptp([4, 9, 2])
+    Tensor(7, dtype=int64)
+    """
+    (value,) = promoted({"x": x}, REAL)
+    return max(value, axis, keepdims) - min(value, axis, keepdims)
