@@ -19,7 +19,7 @@ random = np.random.default_rng(0)
 
 
 def new_batch() -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Padded sentences of random tokens, whose label is told by their second token."""
+    """Padded sentences of random tokens, whose second token decides their label."""
     ids, labels = random.integers(1000, 30000, (4, 17)), random.integers(0, CLASSES, 4)
     ids[:, 1] = 2000 + labels
     mask = 1 * (np.arange(17) < random.integers(5, 18, (4, 1)))

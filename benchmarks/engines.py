@@ -144,12 +144,12 @@ def model_in_openvino(path: Path, inputs: Arrays) -> Call:
         named = [(name, place) for place, port in enumerate(ports) for name in port.names]
         return {name.removesuffix(":0"): place for name, place in named} | dict(named)
 
-    request, inlets, outlets = model.create_infer_request(), places(model.inputs), places(model.outputs)
-    given = {inlets[name]: array for name, array in inputs.items()}
+    request, input_ports, output_ports = model.create_infer_request(), places(model.inputs), places(model.outputs)
+    given = {input_ports[name]: array for name, array in inputs.items()}
 
     def call() -> Arrays:
         found = request.infer(given).to_tuple()
-        return {name: found[place] for name, place in outlets.items()}
+        return {name: found[place] for name, place in output_ports.items()}
 
     return call
 

@@ -6,7 +6,7 @@ The task is to halve every float output for the given inputs. The row that it pr
 
     slope      the loss's change along the gradient by central differences, over what the gradient says: near 1
     loss       after the steps, over the loss before them
-    program    whether a step is one compiled program, or runs in stages because the model's sizes depend on data
+    program    whether a step is one compiled program, or has graph breaks because of data-dependent shapes
     step       the CPU time of a step, and how many forward calls that is
     saved      how far ONNX Runtime on the saved file is from the tuned model, as a share of the largest output
 """
@@ -37,7 +37,7 @@ def read_inputs(path: Path) -> Arrays:
         return marked or dict(arrays)
 
 
-def invariant(model: Any) -> Callable[[Arrays], dict[str, Any]]:
+def stateless(model: Any) -> Callable[[Arrays], dict[str, Any]]:
     """The model as a function that puts its buffers back after each call, so that a stateful one repeats itself."""
     buffers = [weight for weight in model.named_weights().values() if isinstance(weight, sc.nn.Buffer)]
     before = [np.array(buffer) for buffer in buffers]
@@ -98,7 +98,7 @@ def saved_error(model: Any, inputs: Arrays) -> float:
         session = onnxruntime.InferenceSession(Path(folder, "tuned.onnx"), options)
     ours = {name: np.asarray(y) for name, y in model(inputs).items()}
     theirs = session.run(list(ours), {given.name: inputs[given.name] for given in session.get_inputs()})
-    # Probabilities are compared by their logarithms, in which a softmax that is sure still shows a change.
+    # Probabilities are compared by their logarithms, in which a saturated softmax still shows a change.
     pairs = [
         np.log(np.stack([got, want]) + 1e-30) if name in model.logits else (got, want)
         for got, (name, want) in zip(theirs, ours.items())
@@ -123,8 +123,8 @@ def main() -> int:
     model, inputs = sc.load(arguments.model, outputs=arguments.outputs), read_inputs(arguments.inputs)
     if arguments.lora:
         sc.nn.lora(model, rank=4)
-    ends = [model.logits.get(name, name) for name in model.outputs]  # a softmax that is sure has hardly any gradient
-    call = invariant(model.cut(outputs=ends).train(arguments.train))
+    ends = [model.logits.get(name, name) for name in model.outputs]  # a saturated softmax has hardly any gradient
+    call = stateless(model.cut(outputs=ends).train(arguments.train))
     loss = halving(call, inputs)
     value, found = sc.value_and_grad(loss)(model)
     first, gradients = float(value), {name: np.asarray(gradient) for name, gradient in found.items()}

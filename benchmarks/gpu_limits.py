@@ -14,7 +14,7 @@ from secant.core.backend import backend_of
 
 COPIED_BYTES = 128 << 20  # more than a GPU's cache holds
 CHAINS = 8  # independent vec4 sums, enough to hide the latency of each
-UNROLLED, TURNS = 16, 64
+UNROLLED, ITERATIONS = 16, 64
 LEAST_SECONDS = 0.05  # of one submit, beside which its own cost is small
 
 
@@ -67,13 +67,13 @@ def float32_peak() -> float:
         place = shader.element(threads)
         factor = shader.let(f"vec4({shader.load(memory, place)} * 0.0001)")
         totals = [shader.var(f"{factor} + vec4(1.0, 2.0, 3.0, 4.0) / {5 + chain}.5") for chain in range(CHAINS)]
-        with shader.loop("0u", shader.number(TURNS)):
+        with shader.loop("0u", shader.number(ITERATIONS)):
             for total in totals * UNROLLED:
                 shader.line(f"{total} = fma({total}, {factor}, vec4(0.5));")
         shader.store(memory, place, f"dot({' + '.join(totals)}, vec4(1.0))")
         shader.finish()
 
-    return 2 * 4 * CHAINS * UNROLLED * TURNS * threads / _best_seconds(spin)
+    return 2 * 4 * CHAINS * UNROLLED * ITERATIONS * threads / _best_seconds(spin)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from secant.backends.llvm.targets import current_target
 from secant.base.dtypes import float32
 
 CHAINS = 12  # independent sums, enough to hide the latency of each
-TURNS = 20_000_000
-TRIES = 40  # enough to outlast a spell in which the threads share one core
+ITERATIONS = 20_000_000
+TRIES = 40  # enough to outlast a period in which the threads share one core
 
 
 def best_seconds(work: Callable[[int], object], threads: int) -> float:
@@ -33,13 +33,13 @@ def peak_flops(threads: int) -> float:
     fn, lanes = module.function("spin", ["ptr"]), module.target.vector_bytes // 4
     memory = fn.parameters[0].to(float32)
     factor, totals = memory.load(lanes), [Variable((memory + i).load(lanes)) for i in range(CHAINS)]
-    with fn.loop(0, TURNS):
+    with fn.loop(0, ITERATIONS):
         for total in totals:
             total.value = total.value.intrinsic("fmuladd", factor, factor)
     memory.store(sum(total.value for total in totals))
     library = Library(module, ["spin"])
     spin, zeros = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses["spin"]), np.zeros(64, np.float32)
-    return 2 * lanes * CHAINS * TURNS * threads / best_seconds(lambda _: spin(zeros.ctypes.data), threads)
+    return 2 * lanes * CHAINS * ITERATIONS * threads / best_seconds(lambda _: spin(zeros.ctypes.data), threads)
 
 
 def copy_seconds(nbytes: int, threads: int, repeats: int = 50) -> float:

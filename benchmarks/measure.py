@@ -62,8 +62,8 @@ def results(call: Call, calls: int) -> Arrays:
 
 
 def median_seconds(call: Call, seconds: float) -> float:
-    for span in (seconds / 5, seconds):  # the first warms up, and outlasts the spinning of the engine before
-        times, deadline = [], time.perf_counter() + span
+    for duration in (seconds / 5, seconds):  # the first warms up, while the previous engine's threads stop spinning
+        times, deadline = [], time.perf_counter() + duration
         while (start := time.perf_counter()) < deadline:
             call()
             times.append(time.perf_counter() - start)
@@ -100,7 +100,7 @@ def _send(message: Any, pipe: Any) -> None:
 
 def serve() -> None:
     with os.fdopen(os.dup(1), "wb") as answers:
-        os.dup2(2, 1)  # what an engine prints is no answer
+        os.dup2(2, 1)  # what an engine prints must not get into the pipe of answers
         call = pickle.load(sys.stdin.buffer)()
         while sys.stdin.buffer.peek(1):
             question, arguments = pickle.load(sys.stdin.buffer)

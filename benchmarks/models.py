@@ -20,17 +20,17 @@ def minilm(file: str = "model") -> Path:
 
 def image_network(repository: str, batch: int) -> Path:
     example = {"pixel_values": np.zeros((batch, 3, 224, 224), np.float32)}
-    return _exported(repository, "AutoModelForImageClassification", example, free_axes={})
+    return _exported(repository, "AutoModelForImageClassification", example, dynamic_axes={})
 
 
 def text_network(repository: str) -> Path:
     example = dict.fromkeys(["input_ids", "attention_mask"], np.ones((2, 16), np.int64))
-    return _exported(repository, "AutoModel", example, free_axes={0: "batch", 1: "tokens"})
+    return _exported(repository, "AutoModel", example, dynamic_axes={0: "batch", 1: "tokens"})
 
 
-def _exported(repository: str, kind: str, example: dict[str, np.ndarray], free_axes: dict[int, str]) -> Path:
+def _exported(repository: str, kind: str, example: dict[str, np.ndarray], dynamic_axes: dict[int, str]) -> Path:
     """A transformers network up to its first output, as PyTorch writes it at opset 17."""
-    batch = free_axes.get(0, len(next(iter(example.values()))))
+    batch = dynamic_axes.get(0, len(next(iter(example.values()))))
     path = FOLDER / f"{repository.replace('/', '--')}-{batch}.onnx"
     if path.exists():
         return path
@@ -44,7 +44,7 @@ def _exported(repository: str, kind: str, example: dict[str, np.ndarray], free_a
     module = FirstOutput()
     module.network = getattr(transformers, kind).from_pretrained(repository, attn_implementation="eager")
     module.network.config.use_cache = False
-    names = {"input_names": list(example), "output_names": ["y"], "dynamic_axes": dict.fromkeys(example, free_axes)}
+    names = {"input_names": list(example), "output_names": ["y"], "dynamic_axes": dict.fromkeys(example, dynamic_axes)}
     with _scratch() as scratch:
         draft, tensors = Path(scratch, path.name), tuple(map(torch.tensor, example.values()))
         torch.onnx.export(module.eval(), tensors, draft, **names, opset_version=17, dynamo=False)

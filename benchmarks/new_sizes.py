@@ -1,4 +1,4 @@
-"""What a size that has never been seen costs: after five calls, a run over 55 new sizes against a second run over them.
+"""The cost of dynamic shapes: after five calls, a run over 55 sizes never seen before against a second run over them.
 
 Each engine has its own process, and secant's starts with an empty cache. The best of a few rounds is kept.
 """
@@ -21,7 +21,7 @@ from measure import THREADS, Arrays
 from workloads import uniform
 
 WARM_UP_CALLS, NEW_SIZES = 5, 55
-LAYERS, HEADS, HEAD_WIDTH, VOCABULARY = 4, 4, 16, 1000  # of the decoder, which is small so that nothing hides a cost
+LAYERS, HEADS, HEAD_DIM, VOCABULARY = 4, 4, 16, 1000  # of the decoder, which is small so that nothing hides a cost
 TOLERANCE = 1e-3  # of the largest value
 
 
@@ -48,16 +48,16 @@ def page(height: int, width: int) -> Arrays:
 
 def next_token(past: int) -> Arrays:
     names = [f"{part}{layer}" for layer in range(LAYERS) for part in ("keys", "values")]
-    cache = {name: uniform(-1, 1, 1, HEADS, past, HEAD_WIDTH, seed=seed) for seed, name in enumerate(names)}
+    cache = {name: uniform(-1, 1, 1, HEADS, past, HEAD_DIM, seed=seed) for seed, name in enumerate(names)}
     return {"token": np.array([[past]]), **cache}
 
 
 def decoder(folder: Path) -> Path:
-    """A transformer that takes one token and the keys and values of those before it. Its weights are random."""
+    """A transformer that takes one token and the KV cache of those before it. Its weights are random."""
     import onnx
     import onnx.parser
 
-    width, cache = HEADS * HEAD_WIDTH, f"float[1, {HEADS}, {{}}, {HEAD_WIDTH}] {{}}"
+    width, cache = HEADS * HEAD_DIM, f"float[1, {HEADS}, {{}}, {HEAD_DIM}] {{}}"
     shapes, lines = {"embedding": (VOCABULARY, width), "head": (width, VOCABULARY)}, ["x0 = Gather(embedding, token)"]
     for i in range(LAYERS):
         shapes |= {f"w{part}{i}": (width, width) for part in "qkvo"}
@@ -77,7 +77,7 @@ def decoder(folder: Path) -> Path:
         '<ir_version: 10, opset_import: ["" : 17]> decoder '
         f"(int64[1, 1] token, {', '.join(cache.format('past', name) for name in names)}) => "
         f"(float[1, 1, {VOCABULARY}] logits, {', '.join(cache.format('total', f'all_{name}') for name in names)}) "
-        f"<int64[4] by_head = {{1, {HEADS}, 1, {HEAD_WIDTH}}}, int64[3] merged = {{1, 1, {width}}}> "
+        f"<int64[4] by_head = {{1, {HEADS}, 1, {HEAD_DIM}}}, int64[3] merged = {{1, 1, {width}}}> "
         f"{{ {' '.join(lines)} logits = MatMul(x{LAYERS}, head) }}"
     )
     for seed, (name, shape) in enumerate(shapes.items()):

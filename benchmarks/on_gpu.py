@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import contest
+import benchmark
 import gpu_limits
 import measure
 import workloads
@@ -16,7 +16,7 @@ import secant as sc
 
 DEVICE = "webgpu"
 COLUMNS = ("Work", "ms", "Dispatches", "Submits", "Uploads", "Reads", "Difference from the CPU")
-SIDE, SOFTWARE_SIDE = 4096, 512  # of the product that is held against the peak
+SIDE, SOFTWARE_SIDE = 4096, 512  # of the matmul that is compared with the peak FLOP/s
 BANDWIDTH_TARGET, PEAK_TARGET = 0.8, 0.5
 
 
@@ -58,7 +58,7 @@ def run(workload: Workload, rounds: int, cache: Path) -> tuple[float, dict[str, 
     if workload.error:
         return seconds, traffic, workload.error(ours)
     with Engine(partial(workload.secant, "cpu"), cache) as engine:
-        return seconds, traffic, contest.difference(ours, engine.ask(measure.results, workload.compared_calls))
+        return seconds, traffic, benchmark.difference(ours, engine.ask(measure.results, workload.compared_calls))
 
 
 def share(rate: float, limit: float, unit: str, target: float) -> str:

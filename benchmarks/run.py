@@ -19,8 +19,8 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+import benchmark
 import chart
-import contest
 import corpus
 import limits
 import tables
@@ -49,7 +49,7 @@ def report(chosen: Chosen, arguments: argparse.Namespace, cache: Path) -> list[s
         if workload.flat_steps and arguments.steps:
             workload = replace(workload, flat_steps=arguments.steps)
         try:
-            outcomes[name] = contest.run(workload, arguments.rounds, cache)
+            outcomes[name] = benchmark.run(workload, arguments.rounds, cache)
         except EngineError as error:
             failures.append(f"{name}: {error}")
             continue

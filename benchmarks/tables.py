@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from contest import Outcome
+from benchmark import Outcome
 from workloads import Workload
 
 COLUMNS = ("Work", "Ratio", "Target", "secant, ms", "Peers, ms", "Limit, ms", "Peak MB: secant / peer", "Difference")
-MEMORY_PEERS = ("ONNX Runtime", "ONNX Runtime (converted)", "PyTorch")  # whose memory is the yardstick, if they ran
+MEMORY_PEERS = ("ONNX Runtime", "ONNX Runtime (converted)", "PyTorch")  # whose memory is the baseline, if they ran
 
 
 def print_head(columns: Iterable[str]) -> None:
@@ -24,10 +24,10 @@ def milliseconds(seconds: float) -> str:
 
 def cells(name: str, workload: Workload, outcome: Outcome, limit: float) -> list[str]:
     peers = ", ".join(f"{peer} {milliseconds(outcome.seconds[peer])}" for peer in outcome.peers)
-    yardstick = next((peer for peer in (*MEMORY_PEERS, *outcome.peers) if peer in outcome.peaks), None)
+    baseline = next((peer for peer in (*MEMORY_PEERS, *outcome.peers) if peer in outcome.peaks), None)
     memory = f"{outcome.peaks['secant'] / 1e6:.0f}"
-    if yardstick:
-        memory += f" / {yardstick.removesuffix(' (converted)')} {outcome.peaks[yardstick] / 1e6:.0f}"
+    if baseline:
+        memory += f" / {baseline.removesuffix(' (converted)')} {outcome.peaks[baseline] / 1e6:.0f}"
     return [
         name,
         f"**{outcome.ratio:.2f}**" if peers else "",

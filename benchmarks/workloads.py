@@ -26,7 +26,7 @@ class Workload:
     compared_calls: int = 1  # more than one where each call changes the next
     flat_steps: int = 0  # how many further calls must leave secant's memory as it is
     seconds: float = 1.5  # of calls, in each round
-    # With published results, every engine is held to them, and a peer that fails gives way to its substitute.
+    # With published results, every engine is checked against them, and a peer that fails is replaced by its substitute.
     error: Callable[[Arrays], float] | None = None
     substitutes: dict[str, Setup] = field(default_factory=dict)
 

@@ -80,7 +80,7 @@ class Classifier(sc.nn.Module):
     def __init__(self) -> None:
         self.body = sc.load(f"hf://{REPOSITORY}/onnx/model.onnx")
         self.head = sc.nn.Linear(384, len(TOPICS))
-        self.head.weight[...] = 0  # so few examples would not train a random start away
+        self.head.weight[...] = 0  # there are too few examples to unlearn a random head
 
     def forward(self, ids: sc.Tensor, mask: sc.Tensor) -> sc.Tensor:
         hidden = self.body(input_ids=ids, attention_mask=mask, token_type_ids=0 * ids)["last_hidden_state"]

@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al., 2017): a picture of where an image model looked for each of its best guesses.
+"""Grad-CAM (Selvaraju et al., 2017): a heat map of where an image model looked for each of its best guesses.
 
 With no arguments it explains ResNet-18, whose weights take 47 MB to download, on a portrait that matplotlib carries.
 It needs the extra `images`. To explain an ImageNet model file, name it and one of its last feature maps:
@@ -80,8 +80,8 @@ if bool(arguments.model) != bool(arguments.features):
     parser.error("--model and --features go together")
 
 names = json.loads(Path(hf_hub_download("microsoft/resnet-50", "config.json")).read_text())["id2label"]
-picture = ImageOps.fit(Image.open(arguments.image).convert("RGB"), (SIZE, SIZE))
-image = ((np.asarray(picture, np.float32) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None]
+photo = ImageOps.fit(Image.open(arguments.image).convert("RGB"), (SIZE, SIZE))
+image = ((np.asarray(photo, np.float32) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None]
 
 body, head = halves(arguments.model, arguments.features)
 features = body(image)
@@ -93,7 +93,7 @@ for axes, label in zip(figure.subplots(1, GUESSES), np.argsort(-probabilities).t
     title = f"{names[str(label)].split(',')[0]}: {probabilities[label]:.0%}"
     row, column = np.unravel_index(heat.argmax(), heat.shape)
     print(f"{title}, mostly from row {row} and column {column} of {heat.shape}")
-    axes.imshow(picture)
+    axes.imshow(photo)
     axes.imshow(heat, cmap="inferno", alpha=0.55, interpolation="bicubic", extent=axes.images[0].get_extent())
     axes.set_title(title)
     axes.set_axis_off()

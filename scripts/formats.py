@@ -24,7 +24,7 @@ is refused by name. `secant inspect` lists all that a model lacks, and `sc.exten
 """
 
 HIDDEN = (LEARNING, OUTPUT_COUNT, "writer")  # keyword parameters that no file has
-KERAS_STEPS = ("masks.", "RNN.", "TimeDistributed.", "activations.keras2_")  # into which the reader unfolds a layer
+KERAS_STEPS = ("masks.", "RNN.", "TimeDistributed.", "activations.keras2_")  # the reader expands a layer into these
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -57,7 +57,7 @@ def difference(ours: Arrays, theirs: Arrays) -> float:
 def _time_calls(
     workload: Workload, setups: dict[str, Setup], rounds: int, cache: Path, outcome: Outcome
 ) -> dict[str, Arrays]:
-    """The engines take turns, so that a slow spell of the machine does not fall on one alone."""
+    """The engines are timed in alternation, so that a slow period of the machine does not hit just one of them."""
     engines, results = {}, {}
     with Engine(setups["secant"], cache) as engine:  # so that the peak is not the compiler's
         engine.ask(measure.results, 1)
