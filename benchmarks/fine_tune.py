@@ -145,7 +145,7 @@ def main() -> int:
     try:
         step()
     except sc.TraceError:
-        step, program = update, "stages"
+        step, program = update, "graph breaks"
     taken, last = seconds(lambda: float(step()), arguments.steps), float(loss(model))
     forward = seconds(lambda: call(inputs), 3)
     row += [f"loss {last / first:.3f}", program, f"step {taken * 1e3:.0f} ms ({taken / forward:.1f} calls)"]

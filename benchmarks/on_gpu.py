@@ -26,9 +26,9 @@ def report(chosen: dict[str, Callable[[], Workload]], rounds: int, cache: Path) 
     sc.synchronize(DEVICE)  # explains what to do if there is none
     print(adapter.description + (". A software adapter: these figures say nothing of a GPU.\n" * adapter.is_software))
     side, times, failures = SOFTWARE_SIDE if adapter.is_software else SIDE, {}, []
-    product = f"matmul-{side}"
+    gemm = f"matmul-{side}"
     if "matmul" in chosen:
-        chosen = chosen | {product: partial(workloads.matmul, side)}
+        chosen = chosen | {gemm: partial(workloads.matmul, side)}
     print_head(COLUMNS)
     for name, make in chosen.items():
         if (workload := make()).start:
@@ -43,9 +43,9 @@ def report(chosen: dict[str, Callable[[], Workload]], rounds: int, cache: Path) 
     if "chain" in times:
         rate, limit = 2 * chosen["chain"]().copied_bytes / times["chain"], gpu_limits.copy_bandwidth()
         print(f"\nchain{label}: {share(rate, limit, 'GB/s', BANDWIDTH_TARGET)}")
-    if product in times:
-        rate, limit = 2 * side**3 / times[product], gpu_limits.float32_peak()
-        print(f"\n{product}{label}: {share(rate, limit, 'GFLOP/s', PEAK_TARGET)}")
+    if gemm in times:
+        rate, limit = 2 * side**3 / times[gemm], gpu_limits.float32_peak()
+        print(f"\n{gemm}{label}: {share(rate, limit, 'GFLOP/s', PEAK_TARGET)}")
     return failures
 
 

@@ -20,4 +20,4 @@ sc.extend.kernel("matmul", lambda x, y: np.einsum("...ij,...jk->...ik", x, y), d
 
 weights = sc.asarray([[1.0, 2.0], [3.0, 4.0]], device="counting")
 print(sc.jit(sc.grad(lambda w: sc.sum(w @ w)))(weights))
-print("products:", counts["matmul"])
+print("matmuls:", counts["matmul"])

@@ -191,7 +191,7 @@ slope = sc.grad(lambda x: sc.sum(sc.nn.relu6(x)))(pooled)  # tf.grad(x => tf.rel
 | Ties | Equal elements share the gradient of a maximum, pooling and dilation included. |
 | Strings | They are NumPy arrays, not tensors. |
 | Sparse and ragged data | They are plain tensors: (indices, values, shape) and (splits, values). |
-| Sizes that depend on data | Such ops work eagerly and under `grad`. Under `jit` and `vmap` they need the size as an argument, or constant indices. |
+| Data-dependent shapes | Such ops work eagerly and under `grad`. Under `jit` and `vmap` they need the size as an argument, or constant indices. |
 | Memory | Python frees tensors, so there is no `tidy` or `dispose`. |
 
 ## Functions without a kernel
