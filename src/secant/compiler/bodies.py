@@ -1,4 +1,4 @@
-"""A fused group without its sizes: the steps that a kernel's innermost loop runs. And its name for people."""
+"""The body of a fused kernel: the steps of its innermost loop, without sizes. Also its caption in the profiler."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Step(NamedTuple):
     name: str  # a primitive's, or "load"
     operands: tuple[int, ...]  # earlier steps; for a load, the number of the memory operand
     dtype: DType
-    level: int = 0  # the first pass that can use it
+    level: int = 0  # the first pass over a row in which it is available
     per_row: bool = False  # whether it has one value for all of the reduced axes
 
     @property

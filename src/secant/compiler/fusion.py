@@ -3,7 +3,7 @@
 A group is one of:
 - elementwise ops of one shape, with any reductions of that shape over the same axes, and the ops on their results.
   Where a result is broadcast back, as in softmax or a norm, the kernel makes several passes over each row;
-- a product (a matmul or a convolution) with elementwise ops as its epilogue;
+- a matmul or a convolution with elementwise ops as its epilogue;
 - any other node, alone.
 """
 
@@ -25,7 +25,7 @@ class Group:
     anchor: Node | None = None  # the node that is neither elementwise nor a reduction
     nodes: list[Node] = field(default_factory=list)  # the others
     axes: tuple[int, ...] = ()  # reduced
-    passes: dict[Var, int] = field(default_factory=dict)  # for each value, the first pass that can use it
+    passes: dict[Var, int] = field(default_factory=dict)  # for each value, the first pass over a row that has it
     outputs: list[Var] = field(default_factory=list)  # the values that something outside reads
     readers: set["Group"] = field(default_factory=set)
     merged_into: "Group | None" = None
@@ -40,23 +40,24 @@ class Group:
 
     @property
     def is_split(self) -> bool:
-        """Whether it reduces everything, in parts that a second kernel combines. Its results then come too late."""
+        """Whether it reduces everything to one number, in parts that a second kernel combines. No op in the group can
+        then read that number."""
         is_short = is_static(self.shape) and hint(product(self.shape)) <= LONGEST_ROW
         return bool(self.axes) and all(map(is_one, self.row_shape)) and not is_short
 
     def accepts(self, node: Node) -> bool:
         if len(self.nodes) >= LARGEST_GROUP or (self.anchor and self.anchor.primitive.family != "product"):
             return False
-        is_late = any(self.passes.get(var) for var in node.inputs)
-        if is_late and self.is_split:
+        reads_reduction = any(self.passes.get(var) for var in node.inputs)
+        if reads_reduction and self.is_split:
             return False
         if node.primitive.family == "reduction":
             fits = same_shape(node.inputs[0].shape, self.shape) and self.axes in ((), node.params["axes"])
             return fits and not self.anchor
         shape = node.outputs[0].shape
         if same_shape(shape, self.shape):  # a second pass pays only if a row is still in the cache
-            return not is_late or all(map(is_one, self.row_shape[self.axes[0] :]))
-        return is_late and same_shape(shape, self.row_shape)
+            return not reads_reduction or all(map(is_one, self.row_shape[self.axes[0] :]))
+        return reads_reduction and same_shape(shape, self.row_shape)
 
     def add(self, node: Node) -> None:
         self.nodes.append(node)
@@ -67,8 +68,8 @@ class Group:
     def can_absorb(self, other: "Group") -> bool:
         """Whether an earlier group of plain elementwise ops can wait, and run as a part of this one."""
         is_plain = not other.anchor and not other.axes and same_shape(other.shape, self.shape)
-        is_free = all(reader.current.position > self.position for reader in other.readers)
-        return is_plain and is_free and len(self.nodes) + len(other.nodes) < LARGEST_GROUP
+        can_wait = all(reader.current.position > self.position for reader in other.readers)
+        return is_plain and can_wait and len(self.nodes) + len(other.nodes) < LARGEST_GROUP
 
     def absorb(self, other: "Group") -> None:
         self.nodes[:0] = other.nodes
@@ -89,8 +90,8 @@ def fuse(graph: Graph) -> list[Group]:
     positions = itertools.count()
     groups: list[Group] = []
     source: dict[Var, Group] = {}  # the group that computes a value, or the value that it is a view of
-    last_check = 0  # state is written after every check, so its updates must not join what a check waits for
-    heavy = heavy_nodes(graph)  # nor join these, which Ctrl-C may cut short
+    last_check = 0  # state is written after every check, so an update must not fuse with a check's operands
+    heavy = heavy_nodes(graph)  # nor with these, which Ctrl-C may interrupt
     new_state = updating_values(graph) if heavy else set()
     for node in graph.nodes:
         family = node.primitive.family

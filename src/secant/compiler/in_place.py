@@ -1,4 +1,4 @@
-"""Updating state in place: an order of a program's steps in which each new value can lie where the old one did.
+"""In-place updates of state: a program's steps are ordered so that each new value can reuse the old one's memory.
 
 The step that first writes a new value waits until the old one has been read for the last time, and until every step
 that can fail has run. So a failed call leaves all state as it was.
@@ -15,14 +15,14 @@ from secant.compiler.views import Buffer
 class Step(Protocol):
     reads: list[Buffer]
     writes: list[Buffer]
-    pointwise: Collection[Buffer]  # it reads each element of these just before it writes the same one of its results
+    pointwise: Collection[Buffer]  # buffers that it reads only at the index that it is about to write
     is_pure: bool  # it cannot fail or be interrupted
 
 
 def ordered_for_updates(
     steps: Sequence[Any], old_of: Mapping[Buffer, Buffer], copy: Callable[[Buffer, Buffer], Any]
 ) -> tuple[list[Any], dict[Buffer, Buffer]]:
-    """The steps in such an order, and the new buffers that may lie in their old ones.
+    """The steps in such an order, and for each new buffer that is written in place, the old one.
 
     A new value that is needed too early keeps memory of its own, and a last step, `copy(new, old)`, moves it.
     """

@@ -1,4 +1,4 @@
-"""Which of a program's work Ctrl-C may cut short. From its first write to state, a program has to run to its end.
+"""Which nodes Ctrl-C may interrupt. After its first write to state, a program has to run to its end.
 
 A short program writes each weight as soon as its gradient is known, which is quickest. A long one does its heavy work
 first, at the price of keeping those gradients in memory.
@@ -13,12 +13,12 @@ from secant.core.graph import Graph, Node, Var
 LONG_PROGRAM = 1 << 36  # most of a second on two cores
 NEGLIGIBLE_STATE = 1 << 20  # with so much work for each element of the state, writing that last costs nothing
 HEAVY_NODE = 1 << 24
-ELEMENT_WORK = 16  # of an op that is no product
-SHALLOW = 1024  # storing a product with a shorter reduction dimension would cost a good part of computing it
+ELEMENT_WORK = 16  # of an op that is no matmul or convolution
+SMALL_K = 1024  # with a smaller K, storing a matmul's result would cost a good part of computing it
 
 
 def heavy_nodes(graph: Graph) -> set[Node]:
-    """Those that must run before any state is written."""
+    """The expensive nodes that must run before any state is written, so that they can be interrupted."""
     if not graph.updates:
         return set()
     work = {node: _work(node) for node in graph.nodes if node.primitive.family != "view"}
@@ -29,14 +29,14 @@ def heavy_nodes(graph: Graph) -> set[Node]:
 
     def is_part_of_update(node: Node) -> bool:
         return (
-            not new_state.isdisjoint(node.outputs) and node.primitive.family != "reduction" and _depth(node) < SHALLOW
+            not new_state.isdisjoint(node.outputs) and node.primitive.family != "reduction" and _k_size(node) < SMALL_K
         )
 
     return {node for node, amount in work.items() if amount >= HEAVY_NODE and not is_part_of_update(node)}
 
 
 def updating_values(graph: Graph) -> set[Var]:
-    """The new state, and what it is made from element by element, back to the products and reductions."""
+    """The new state, and what it is made from element by element, back to the matmuls and reductions."""
     found = {graph.outputs[place] for place in graph.updates}
     for node in reversed(graph.nodes):
         if node.primitive.family in ("elementwise", "view") and not found.isdisjoint(node.outputs):
@@ -50,10 +50,10 @@ def _size(var: Var) -> int:
 
 def _work(node: Node) -> int:
     counted = node.inputs if node.primitive.family == "reduction" else node.outputs
-    return sum(map(_size, counted)) * max(_depth(node), ELEMENT_WORK)
+    return sum(map(_size, counted)) * max(_k_size(node), ELEMENT_WORK)
 
 
-def _depth(node: Node) -> int:
+def _k_size(node: Node) -> int:
     """How many multiply-adds go into an element of the result."""
     if node.primitive.name == "attention":
         return 2 * hint(node.inputs[1].shape[-1])

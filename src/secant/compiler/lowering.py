@@ -1,4 +1,4 @@
-"""From a graph to steps: where each value lies, and which memory may be written over. A target adds the steps."""
+"""The part of lowering that targets share: where each value lies, and which memory may be overwritten."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,14 +21,14 @@ class BaseLowering(ABC):
 
     def __init__(self, graph: Graph) -> None:
         self.steps: list[Any] = []
-        self.groups: dict[Any, Group] = {}  # what each step computes, for those who look
+        self.groups: dict[Any, Group] = {}  # what each step computes, for the profiler and listings
         self.constants: dict[Buffer, np.ndarray] = {}
         self.rewritten: set[Any] = set()  # buffers that hold different values at different times
         self.views: dict[Var, View] = {}
         self.invariant: set[Var] = set()  # the values that follow from weights and constants alone
         self._places: dict[Var, View] = {}  # values that share the memory of a concat or a pad
-        self._readers: dict[Var, list[tuple[Var, float]]] = {}  # of a value's memory: through which view, and when
-        self._disposable: set[Var] = set()  # values with memory of their own that nothing outside needs
+        self._readers: dict[Var, list[tuple[Var, float]]] = {}  # value -> (each view that is read, and when)
+        self._disposable: set[Var] = set()  # values with memory of their own that the caller does not need
         inputs = [View.new(var.type) for var in graph.inputs]
         views = self.inline(graph, inputs, [var.invariant for var in graph.inputs])
         self.inputs: list[Any] = [view.buffer for view in inputs]
@@ -37,7 +37,7 @@ class BaseLowering(ABC):
     def inline(
         self, graph: Graph, inputs: Sequence[View], invariant: Sequence[bool], disposable: Sequence[View] = ()
     ) -> list[View]:
-        """Add a graph's steps, and say where its outputs lie. It may write over the `disposable` inputs."""
+        """Add a graph's steps, and say where its outputs lie. It may overwrite the `disposable` inputs."""
         self.views.update(zip(graph.inputs, inputs, strict=True))
         self._disposable.update(var for var, view in zip(graph.inputs, inputs) if view in disposable)
         self.invariant.update(var for var, flag in zip(graph.inputs, invariant) if flag)
@@ -93,8 +93,8 @@ class BaseLowering(ABC):
         return self.views[var]
 
     def writable(self, group: Group, place: int) -> View:
-        """Memory that holds the anchor's operand at this place, and may be written over: its own, if nothing else
-        needs that any more, else a copy."""
+        """The anchor's operand number `place`, in memory that may be overwritten: its own if no later step reads it,
+        else a copy."""
         operand = group.inputs[place]
         origin, view = viewed(operand), self.view(operand)
         now, later = ([var for var, when in self._readers[origin] if test(when, group.position)] for test in (eq, gt))

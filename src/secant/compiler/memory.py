@@ -1,4 +1,4 @@
-"""The memory plan: a program's temporary buffers share one arena, and work on weights alone is done ahead."""
+"""The memory plan: a program's temporary buffers share one arena, and steps that read only weights are hoisted."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol, TypeVar
@@ -21,7 +21,7 @@ AnyStep = TypeVar("AnyStep", bound=Step)
 
 
 class Arena:
-    """Buffers whose lives do not overlap share a slot. Slots are dealt once, and sized for each call's sizes."""
+    """Buffers whose lifetimes do not overlap share a slot. Slots are assigned once, and resized for each call."""
 
     def __init__(self, steps: Sequence[Step], outside: Collection[Buffer]) -> None:
         last_use = {buffer: step for step in steps for buffer in (*step.reads, *step.writes)}

@@ -1,4 +1,4 @@
-"""Placement: a value that is about to be joined or padded is written straight into its part of the larger result."""
+"""Placement: an operand of a concat or a pad is written straight into its part of the larger result."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -13,8 +13,8 @@ def place(groups: Sequence[Group], outputs: Collection[Var], invariant: Collecti
     """Where such values, and the results that they are parts of, must lie."""
     # A reduction's order follows the strides of its operands, and must not depend on what could be placed.
     reduced = {viewed(var) for group in groups if group.axes for var in (*group.inputs, *group.outputs)}
-    free = {var for group in groups if _writes_with_strides(group) for var in group.outputs}
-    free -= {*reduced, *map(viewed, outputs)}
+    placeable = {var for group in groups if _writes_with_strides(group) for var in group.outputs}
+    placeable -= {*reduced, *map(viewed, outputs)}
     places: dict[Var, View] = {}
     for group in reversed(groups):
         if group.anchor is None or group.anchor.primitive.name not in ("concat", "pad"):
@@ -23,9 +23,9 @@ def place(groups: Sequence[Group], outputs: Collection[Var], invariant: Collecti
         whole = places.get(result) or View.new(result.type)
         for part, region in regions(group.anchor, whole):
             origin, view = _as_computed(part, region)
-            # Work on weights alone is better done once and copied.
-            if origin in free and _has_dense_rows(view) and (origin in invariant) == (result in invariant):
-                free.remove(origin)
+            # A part that depends only on weights is better hoisted, and copied in on each call.
+            if origin in placeable and _has_dense_rows(view) and (origin in invariant) == (result in invariant):
+                placeable.remove(origin)
                 places |= {origin: view, result: whole}
     return places
 

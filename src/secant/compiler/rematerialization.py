@@ -1,6 +1,6 @@
-"""Recomputing: a kernel that needs several elementwise functions of one value reads only that, and repeats them.
+"""Rematerialization: a kernel that needs several elementwise functions of one value reads it, and recomputes them.
 
-The derivative of an activation saves such functions, as GELU's saves an erf and an exp. Memory costs more than they do.
+The derivative of an activation saves such functions, as GELU's saves an erf and an exp. Recomputing is cheaper.
 """
 
 from collections import Counter

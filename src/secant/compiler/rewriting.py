@@ -27,7 +27,7 @@ class Rules(dict[str, list[Rule]]):
 
 
 class Made(NamedTuple):
-    """The node that gave a value."""
+    """The operands and params of the node that computed a value."""
 
     operands: list[Value]
     params: dict[str, Any]

@@ -24,7 +24,7 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Element `index` lies at `offset + index · strides`. With no buffer, that number is itself the element."""
+    """Element `index` lies at `offset + index · strides`. An iota has no buffer: that number is the element."""
 
     buffer: Buffer | None
     offset: Size
@@ -115,7 +115,7 @@ def matching_axes(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]
 
 
 def merged_axes(shape: Shape, strides: Sequence[Shape], axes: Sequence[int]) -> list[tuple[Size, Shape]]:
-    """These axes as few loops, each a size and a stride for each operand. Neighbours merge if all operands allow."""
+    """Coalesce these axes into the fewest loops. Each loop is a size, and a stride for each operand."""
     loops: list[tuple[Size, Shape]] = []
     for axis in axes:
         size, steps = shape[axis], tuple(own[axis] for own in strides)

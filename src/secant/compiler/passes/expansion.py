@@ -1,4 +1,4 @@
-"""Rules that restate, in terms of the few kernels that every target has, what has no kernel of its own."""
+"""Rules that expand ops without a kernel of their own into the few that every target has."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def in_a_wider_dtype(primitive: Primitive, x: Value, y: Value, **params: Any) ->
 
 @rules.on("matmul")
 def by_one_column(_: Primitive, x: Value, y: Value) -> Value | None:
-    """A tile would be nearly all padding, so this is a fused multiply and sum."""
+    """A matmul by one column would fill its tiles with padding, so it becomes a fused multiply and sum."""
     if not is_one(y.shape[-1]):
         return None
     terms = x * swap_last(y)

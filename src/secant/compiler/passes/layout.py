@@ -31,7 +31,7 @@ def _pending(*values: Value) -> Axes | None:
 
 
 def _undone(x: Value, axes: Axes) -> Value:
-    """x as it would be before the transpose. If that takes a new transpose, it stays, or two would chase each other."""
+    """x as it would be before the transpose. A transpose added for that is settled, or the rules would never end."""
     return settled(permuted(reshape_to(x, (1,) * (len(axes) - x.ndim) + x.shape), inverse(axes))) if x.ndim else x
 
 

@@ -1,4 +1,4 @@
-"""Rules for `scan`: products that need not wait for a step leave the loop, and the rest becomes a while loop."""
+"""Rules for `scan`: matmuls that do not depend on the carry are hoisted out, and the rest becomes a while loop."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -18,20 +18,20 @@ from secant.primitives.rules import full
 
 rules = Rules()
 
-MOST_WIDENING = 16  # of a sequence, by a product that is taken out of its loop
-MOST_COLLECTED = 2  # the operands of products that are put off, over what the sequences hold
+MOST_WIDENING = 16  # of a sequence, by a matmul that is hoisted out of its loop
+MOST_COLLECTED = 2  # size of the operands saved for a deferred matmul, relative to the sequences
 ADDITIVE = frozenset({"add", "broadcast", "reshape", "transpose", "update_slice"})  # f(x) + f(y) is f(x + y)
 
 
 @rules.on("scan")
-def products_first(
+def hoist_matmuls(
     scan: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, **params: Any
 ) -> list[Value] | None:
-    """A product of each step's element with a fixed matrix, as of a recurrent layer's input, becomes one large product
+    """A matmul of each step's element by a fixed matrix, such as an RNN's input projection, becomes one large matmul
     before the loop, unless all its results at once would take far more memory than the sequence does."""
     constants, _, sequences = cut(operands, fixed, carried)
     sequence_of = dict(zip(body.inputs[fixed + carried :], sequences))
-    invariant, ahead, products = set(body.inputs[:fixed]), [], []
+    invariant, ahead, matmuls = set(body.inputs[:fixed]), [], []
     for node in body.nodes:
         is_invariant = [var in invariant or var.constant is not None for var in node.inputs]
         if all(is_invariant) and not node.has_effect:
@@ -40,28 +40,28 @@ def products_first(
         elif node.primitive in MATMULS and node.inputs[0] in sequence_of and is_invariant[1]:
             shape = node.inputs[1].shape
             if len(shape) == 2 and is_static(shape) and 1 < shape[1] <= MOST_WIDENING * shape[0]:
-                products.append(node)
-    if not products:
+                matmuls.append(node)
+    if not matmuls:
         return None
-    matrices = Graph(body.inputs[:fixed], ahead, [node.inputs[1] for node in products], body.scope).evaluate(constants)
-    projected = [matmul(sequence_of[node.inputs[0]], matrix) for node, matrix in zip(products, matrices)]
+    matrices = Graph(body.inputs[:fixed], ahead, [node.inputs[1] for node in matmuls], body.scope).evaluate(constants)
+    projected = [matmul(sequence_of[node.inputs[0]], matrix) for node, matrix in zip(matmuls, matrices)]
 
     def step(inputs: list[Value], given: list[Value]) -> list[Value]:
-        found = dict(zip(products, given))
+        found = dict(zip(matmuls, given))
         return body.evaluate(inputs, apply=lambda node, xs, own: found.get(node) or node.primitive(*xs, **own))
 
-    rest = subgraph(step, body.inputs, [node.outputs[0] for node in products])
+    rest = subgraph(step, body.inputs, [node.outputs[0] for node in matmuls])
     return scan(*operands, *projected, body=rest, fixed=fixed, carried=carried, **params)
 
 
 class _Sum(NamedTuple):
-    """What each step adds to a carried total, as an additive function of some matrix products."""
+    """What each step adds to a carried total, as an additive function of some matmuls."""
 
     term: Graph
-    products: list[Node]
+    matmuls: list[Node]
 
 
-def _sum_of_products(body: Subgraph, before: Var, after: Var) -> _Sum | None:
+def _sum_of_matmuls(body: Subgraph, before: Var, after: Var) -> _Sum | None:
     """None unless the total serves nothing else in the loop."""
     addition = after.node
     if not addition or addition.primitive is not add or before not in addition.inputs:
@@ -70,53 +70,53 @@ def _sum_of_products(body: Subgraph, before: Var, after: Var) -> _Sum | None:
     if reads.count(before) > 1 or reads.count(after) > 1:
         return None
     (term,) = (var for var in addition.inputs if var is not before)
-    needed, products, others = {term}, list[Node](), list[Node]()
+    needed, matmuls, others = {term}, list[Node](), list[Node]()
     for node in reversed(body.nodes):
         if needed.isdisjoint(node.outputs):
             continue
         if node.primitive in MATMULS and node.outputs[0].ndim == 2 and is_static(node.outputs[0].shape):
-            products.append(node)
+            matmuls.append(node)
         elif node.primitive.name in ADDITIVE:
             others.append(node)
             needed.update(node.inputs)
         else:
             return None
-    if not products or not all(var.node or (var.constant is not None and not var.constant.any()) for var in needed):
+    if not matmuls or not all(var.node or (var.constant is not None and not var.constant.any()) for var in needed):
         return None
-    return _Sum(Graph([node.outputs[0] for node in products], others[::-1], [term], body.scope), products)
+    return _Sum(Graph([node.outputs[0] for node in matmuls], others[::-1], [term], body.scope), matmuls)
 
 
-def _is_affordable(node: Node, products: Iterable[Node], elements: Iterable[Var]) -> bool:
-    """Whether the operands of the products of this one's depth are small beside the elements with that many rows.
-    Comparing only their widths makes the choice the same whether or not the batch is free."""
-    depth = node.inputs[1].shape[0]
-    needed = sum(sum(other.outputs[0].shape) for other in products if same(other.inputs[1].shape[0], depth))
-    widths = [var.shape[-1:] for var in elements if var.ndim > 1 and same(product(var.shape[:-1]), depth)]
+def _is_affordable(node: Node, matmuls: Iterable[Node], elements: Iterable[Var]) -> bool:
+    """Whether the operands of the matmuls with this one's K are small beside the sequences' elements with K rows.
+    Comparing only their widths makes the choice the same whether or not the batch is dynamic."""
+    k_size = node.inputs[1].shape[0]
+    needed = sum(sum(other.outputs[0].shape) for other in matmuls if same(other.inputs[1].shape[0], k_size))
+    widths = [var.shape[-1:] for var in elements if var.ndim > 1 and same(product(var.shape[:-1]), k_size)]
     return needed <= MOST_COLLECTED * sum(width[0] for width in widths if is_static(width))
 
 
-def _products_in(sums: Iterable[_Sum | None]) -> list[Node]:
-    return list(dict.fromkeys(node for each in sums if each for node in each.products))
+def _matmuls_in(sums: Iterable[_Sum | None]) -> list[Node]:
+    return list(dict.fromkeys(node for each in sums if each for node in each.matmuls))
 
 
 @rules.on("scan")
-def products_last(
+def defer_matmuls(
     scan: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, **params: Any
 ) -> list[Value] | None:
-    """A sum of each step's product, as is a recurrent weight's gradient, becomes one long product after the loop,
+    """A sum of each step's matmul, such as a recurrent weight's gradient, becomes one long matmul after the loop,
     unless the operands of all the steps would take far more memory than the sequences do."""
     constants, start, sequences = cut(operands, fixed, carried)
     fixed_inputs, state, elements = cut(body.inputs, fixed, carried)
-    sums = [_sum_of_products(body, *pair) for pair in zip(state, body.outputs)]
-    candidates = _products_in(sums)
+    sums = [_sum_of_matmuls(body, *pair) for pair in zip(state, body.outputs)]
+    candidates = _matmuls_in(sums)
     affordable = {node for node in candidates if _is_affordable(node, candidates, elements)}
-    sums = [each if each and affordable.issuperset(each.products) else None for each in sums]
-    if not (products := _products_in(sums)):
+    sums = [each if each and affordable.issuperset(each.matmuls) else None for each in sums]
+    if not (matmuls := _matmuls_in(sums)):
         return None
     stays = [each is None for each in sums]
     following, collected = cut(body.outputs, carried)
     inputs = [*fixed_inputs, *chosen(state, stays), *elements]
-    outputs = [*chosen(following, stays), *collected, *(var for node in products for var in node.inputs)]
+    outputs = [*chosen(following, stays), *collected, *(var for node in matmuls for var in node.inputs)]
     rest = Graph(inputs, body.nodes, outputs, body.scope).pruned()
 
     def step(given: list[Value]) -> list[Value]:
@@ -125,10 +125,10 @@ def products_last(
 
     kept = *constants, *chosen(start, stays), *sequences
     found = scan(*kept, body=subgraph(step, inputs), fixed=fixed, carried=sum(stays), **params)
-    last, stacked, lefts, rights = cut(found, sum(stays), len(collected), len(products))
-    totals = {node: summed_over_rows(x, y) for node, x, y in zip(products, lefts, rights)}
+    last, stacked, lefts, rights = cut(found, sum(stays), len(collected), len(matmuls))
+    totals = {node: summed_over_rows(x, y) for node, x, y in zip(matmuls, lefts, rights)}
     ends = [
-        first + each.term.evaluate([totals[node] for node in each.products])[0] if each else end
+        first + each.term.evaluate([totals[node] for node in each.matmuls])[0] if each else end
         for each, first, end in zip(sums, start, spread(last, stays))
     ]
     return [*filter(None, ends), *stacked]

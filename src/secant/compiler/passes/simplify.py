@@ -50,11 +50,11 @@ def merge_transposes(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | N
 
 
 @rules.on("transpose")
-def turn_product(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | None:
+def transpose_of_matmul(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | None:
     """(aᵀ b)ᵀ, which is the gradient of a weight that is stored transposed, is bᵀ a."""
     made = made_by(x, matmul) if x.ndim == 2 else None
-    turned = made and made_by(made.operands[0], transpose)
-    return swap_last(made.operands[1]) @ turned.operands[0] if made and turned else None
+    transposed = made and made_by(made.operands[0], transpose)
+    return swap_last(made.operands[1]) @ transposed.operands[0] if made and transposed else None
 
 
 @rules.on("broadcast")

@@ -1,4 +1,4 @@
-"""GGUF's formats that pack 32 weights into a block: a scale, perhaps an offset, and then the codes."""
+"""GGUF's formats that pack 32 weights into a block: a scale, perhaps an offset, and then the quantized values."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from secant.tensor import Tensor
 
 BLOCK = 32
 
-# What the codes of two formats stand for.
+# What the quantized values of two formats stand for.
 NONLINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.float32)
 TWICE_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12], np.float32)
 

@@ -1,4 +1,4 @@
-"""Casts between numbers, narrow numbers and strings, and codes packed into words."""
+"""Casts between numbers, narrow numbers and strings, and small integers packed into words."""
 
 from typing import Annotated, Any, Literal
 

@@ -72,7 +72,7 @@ def pairs(flat: Iterable[Item], count: int, name: str) -> list[tuple[Item, Item]
 
 
 def also_arrays(*data: int) -> Callable[[Function], Function]:
-    """Lets an op that only moves elements take strings and narrow numbers, by moving their places instead.
+    """Lets an op that only moves elements take strings and narrow numbers, by applying it to their indices.
 
     `data` numbers the inputs whose elements it moves. Without any, that is all of them.
     """

@@ -20,55 +20,60 @@ def if_(cond: Known, *, then_branch: Routine, else_branch: Routine) -> list[Any]
 
 
 @onnx_op("Loop", since=1, outputs=None)
-def loop(most_turns: Tensor | None = None, cond: Tensor | None = None, *start: Any, body: Routine) -> list[Any]:
+def loop(trip_count: Tensor | None = None, cond: Tensor | None = None, *start: Any, body: Routine) -> list[Any]:
     carried = len(start)
     names = body.graph.outputs[1 + carried :]
-    if most_turns is not None and (
-        scanned := control_flow.as_one_scan(lambda: _counted(most_turns, cond, start, body))
+    if trip_count is not None and (
+        scanned := control_flow.as_one_scan(lambda: _counted(trip_count, cond, start, body))
     ):
         return scanned
 
-    def goes_on(turn: Tensor, going: Tensor, *_: Any) -> Tensor:
+    def goes_on(iteration: Tensor, going: Tensor, *_: Any) -> Tensor:
         going = going if cond is not None else ops.asarray(True)  # with no condition given, the body's is ignored
-        return going if most_turns is None else going & (turn < most_turns.reshape(()))
+        return going if trip_count is None else going & (iteration < trip_count.reshape(()))
 
-    def step(turn: Tensor, going: Tensor, *state: Any) -> list[Any]:
-        going, *results = body(turn, going, *state[:carried])
-        # Each history is a linked list, so that a turn costs the same however many came before.
-        return [turn + 1, going.reshape(()), *results[:carried], *zip(state[carried:], results[carried:], strict=True)]
+    def step(iteration: Tensor, going: Tensor, *state: Any) -> list[Any]:
+        going, *results = body(iteration, going, *state[:carried])
+        # Each history is a linked list, so that an iteration costs the same however many came before.
+        return [
+            iteration + 1,
+            going.reshape(()),
+            *results[:carried],
+            *zip(state[carried:], results[carried:], strict=True),
+        ]
 
     first = [ops.asarray(0, dtype=int64), ops.asarray(True) if cond is None else cond.reshape(())]
     state = control_flow.loop(goes_on, step, [*first, *start, *[None] * len(names)])[2:]
     return [*state[:carried], *(_stacked(history, body, name) for history, name in zip(state[carried:], names))]
 
 
-def _counted(most_turns: Tensor, cond: Tensor | None, start: Sequence[Any], body: Routine) -> list[Tensor] | None:
+def _counted(trip_count: Tensor, cond: Tensor | None, start: Sequence[Any], body: Routine) -> list[Tensor] | None:
     """The loop as a scan, if nothing can end it early."""
-    (turns,) = elements(most_turns.reshape(()))
+    (iterations,) = elements(trip_count.reshape(()))
     if (
-        not 1 <= turns <= control_flow.MOST_SCANNED
+        not 1 <= iterations <= control_flow.MOST_SCANNED
         or not all(isinstance(x, Tensor) for x in start)
         or (cond is not None and elements(cond) != [True])
     ):
         return None
 
-    def turn(*state_and_number: Tensor) -> list[Any]:
+    def step(*state_and_number: Tensor) -> list[Any]:
         going, *results = body(state_and_number[-1], ops.asarray(True), *state_and_number[:-1])
         if (cond is not None and elements(going) != [True]) or not all(isinstance(x, Tensor) for x in results):
             raise TraceError("the loop may end early, or carries more than tensors.")
         return results
 
-    state, collected = _scanned(turn, start, [ops.arange(turns, dtype=int64)])
+    state, collected = _scanned(step, start, [ops.arange(iterations, dtype=int64)])
     return [*state, *collected]
 
 
 def _stacked(history: Any, body: Routine, name: str) -> Tensor:
-    turns = []
+    iterations = []
     while history is not None:
         history, latest = history
-        turns.append(latest)
-    if turns:
-        return ops.stack(turns[::-1])
+        iterations.append(latest)
+    if iterations:
+        return ops.stack(iterations[::-1])
     spec = body.graph.declared.get(name)
     shape = [size if isinstance(size, int) else 0 for size in (spec and spec.shape) or ()]
     return ops.zeros((0, *shape), dtype=spec.dtype if spec else float32)

@@ -104,7 +104,7 @@ def max_pool(
         return [nn.max_pool(x, kernel_shape, ceil_mode=rounds_up, **window._asdict())]
     y, places = nn.max_pool_with_indices(x, kernel_shape, ceil_mode=rounds_up, **window._asdict())
     area = product(x.shape[2:])
-    if storage_order:  # count down the columns
+    if storage_order:  # column-major indices
         places = ops.ravel(ops.reshape(ops.arange(area), x.shape[:1:-1]).T)[places]
     planes = ops.reshape(ops.arange(x.shape[0] * x.shape[1]), (*x.shape[:2], *(1,) * len(kernel_shape)))
     return [y, planes * area + places]

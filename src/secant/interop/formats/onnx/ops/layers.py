@@ -1,4 +1,4 @@
-"""Products and norms."""
+"""Matrix multiplications and normalizations."""
 
 from typing import Any, Literal
 
@@ -47,7 +47,7 @@ def einsum(*operands: Weight, equation: str) -> Tensor:
 def grouped_matmul(
     x: Tensor, weights: Weight, groups: Tensor, bias: Weight | None = None, *, transB: int = 0
 ) -> Tensor:
-    """Few rows fetch their matrices. Many are multiplied by all of them, which copies none."""
+    """With few rows, gather each one's matrix. With many, multiply by every matrix and select, which copies none."""
     weights = weights.mT if transB else weights
     if groups.size <= weights.shape[0]:
         y = (x[:, None, None] @ weights[groups])[:, :, 0]
@@ -115,7 +115,7 @@ def batch_normalization(
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:
-    """x in the dtype that a norm computes in. One that is wider already stays so."""
+    """x in the dtype that a norm computes in, unless its own is wider."""
     return ops.astype(x, dtypes.promote(x.dtype, dtype_of(stash_type)))
 
 

@@ -36,7 +36,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
 
 
 def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
-    """Each function that takes an alpha or a beta uses up the next one."""
+    """The activations, each of which consumes the next alpha and beta if it takes them."""
     left = {"alpha": list(alphas), "beta": list(betas)}
     found: list[Activation] = []
     for name in names:

@@ -18,7 +18,7 @@ from secant.interop.formats.onnx.ops.images import taps_of
 from secant.interop.graph.op_table import Flag, Integers, Ints, Sizes, Weight
 from secant.tensor import Tensor
 
-Tap = tuple[Tensor, Any]  # along one axis: which element is read, and its weight
+Tap = tuple[Tensor, Any]  # along one axis: the index that is read, and its weight
 Padding = Literal["zeros", "border", "reflection"]
 CUBIC = -0.75
 MOST_CORNERS = 4096  # that one sample reads. They multiply with each axis
@@ -242,7 +242,7 @@ def max_roi_pool(x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scal
     scaled = regions[:, 1:] * spatial_scale
     corners = ops.trunc(scaled + ops.copysign(0.5, scaled))
     y, is_empty = x[from_zero(ops.astype(regions[:, 0], dtypes.int64), x.shape[0], "rois")], ops.asarray(False)
-    for axis, count in zip((1, 0), pooled_shape):  # each turn pools axis 2, and puts it last
+    for axis, count in zip((1, 0), pooled_shape):  # each iteration pools axis 2, and puts it last
         start, end = corners[:, axis, None, None], corners[:, axis + 2, None, None]
         width, bins, places = (
             ops.maximum(end - start + 1, 1) / count,
