@@ -219,7 +219,7 @@ def test_progress_goes_to_a_terminals_stderr_only(secant, monkeypatch):
         ("run model.onnx x.npy --value y --value hidden -o out.npy", "an .npy holds one array"),
         ("bench model.onnx --size batch", "such as batch=8"),
         ("bench model.onnx --size batch=-1", "such as batch=8"),
-        ("bench model.onnx --size n=2", "no free size 'n'. It has batch"),
+        ("bench model.onnx --size n=2", "no dynamic dimension 'n'. It has batch"),
         ("bench model.onnx --size batch=3 --input x.npy", "is 2 in a given input"),
         ("bench model.onnx --size batch=99999999999", "too large"),
         ("ops rsqr", "Did you mean rsqrt"),

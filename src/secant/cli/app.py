@@ -30,7 +30,7 @@ Values = Annotated[
 ]
 Sizes = Annotated[
     list[str] | None,
-    typer.Option("--size", metavar="NAME=N", help="Set a free size: by default 1 if first, else 64. Repeatable."),
+    typer.Option("--size", metavar="NAME=N", help="Set a dynamic dimension (else 1 if first, or 64). Repeatable."),
 ]
 Examples = Annotated[
     list[str] | None,
@@ -116,7 +116,9 @@ def convert(
     ],
     shapes: Annotated[
         list[str] | None,
-        typer.Option("--shape", metavar="NAME=A,B", help="An input's shape in the file. Names are free. Repeatable."),
+        typer.Option(
+            "--shape", metavar="NAME=A,B", help="An input's shape in the file. Names are dynamic. Repeatable."
+        ),
     ] = None,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The version of ONNX's ops.")] = None,
     sizes: Sizes = None,

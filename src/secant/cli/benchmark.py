@@ -7,7 +7,7 @@ from typing import Any
 
 from secant.base.config import config
 from secant.base.errors import ArgumentError, SecantError
-from secant.cli import examples, terminal
+from secant.cli import sample_inputs, terminal
 from secant.cli.arrays import flattened, read_inputs
 from secant.cli.terminal import Report
 from secant.interop import Model, load
@@ -26,26 +26,26 @@ def bench(
     device: str,
     signature: str | None,
 ) -> Report:
-    chosen = examples.parsed_sizes(sizes)
+    chosen = sample_inputs.parsed_sizes(sizes)
     with terminal.working("Loading"):
         start = perf_counter()
         model = load(path, device=device, outputs=values, signature=signature)
         loading = perf_counter() - start
     given = read_inputs(files, list(model.inputs))
-    inputs, free = examples.completed(model.inputs, given, chosen)
+    inputs, dims = sample_inputs.completed(model.inputs, given, chosen)
     try:
         with terminal.working("Compiling and running"):
             first = _timed(model, inputs)
     except SecantError as error:
         if len(inputs) == len(given):
             raise
-        raise ArgumentError(f"{error}\n{examples.advice(free)}") from error
+        raise ArgumentError(f"{error}\n{sample_inputs.advice(dims)}") from error
     times = _later_calls(model, inputs, runs)
     return {
         "model": path,
         "device": device,
         "threads": config.num_threads,
-        "sizes": free,
+        "sizes": dims,
         "inputs": {name: terminal.described(Spec(x.shape, x.dtype)) for name, x in inputs.items()},
         "load_seconds": loading,
         "first_call_seconds": first,
@@ -82,7 +82,7 @@ def _duration(seconds: float) -> str:
 def show(report: Report) -> None:
     terminal.print_line(f"{report['model']} on {report['device']}, threads: {report['threads']}", "bold")
     terminal.print_section("Inputs", [(name, terminal.type_text(entry)) for name, entry in report["inputs"].items()])
-    terminal.print_section("Free sizes (set them with --size NAME=N)", report["sizes"].items())
+    terminal.print_section("Dynamic dimensions (set them with --size NAME=N)", report["sizes"].items())
     spread = " to ".join(_duration(report[f"{end}_seconds"]) for end in ("fastest", "slowest"))
     rows = [
         ("load", _duration(report["load_seconds"]), ""),

@@ -11,7 +11,7 @@ import numpy as np
 
 from secant import random
 from secant.base.errors import ArgumentError, SecantError, WriteError
-from secant.cli import examples, terminal
+from secant.cli import sample_inputs, terminal
 from secant.cli.arrays import flattened, read_inputs
 from secant.cli.terminal import Report
 from secant.interop import Model, load, save
@@ -33,7 +33,7 @@ def convert(
     signature: str | None,
 ) -> Report:
     formats_for(target)
-    chosen = examples.parsed_sizes(sizes)
+    chosen = sample_inputs.parsed_sizes(sizes)
     with terminal.working("Loading"):
         model = load(source, device=device, outputs=values, signature=signature)
         if shapes:
@@ -49,7 +49,7 @@ def convert(
         if report["matches"] is False:
             return report | {"written": None}
         with terminal.working("Writing"):
-            save(model, target, opset=opset)  # which alone knows how to replace shards and external data at once
+            save(model, target, opset=opset)  # not a rename: only `save` replaces shards atomically
     return report
 
 
@@ -74,17 +74,17 @@ def _trial_path(target: str) -> Iterator[str]:
 def _compared(
     model: Model, written: Model, given: Mapping[str, Any], chosen: dict[str, int], tolerance: float
 ) -> Report:
-    free: dict[str, int] = {}
+    dims: dict[str, int] = {}
     try:
-        inputs, free = examples.completed(written.inputs, given, chosen)
+        inputs, dims = sample_inputs.completed(written.inputs, given, chosen)
         wanted = _outputs(model, inputs)
     except SecantError as error:
-        advice = f" {examples.advice(free)}" if free or not given else ""
+        advice = f" {sample_inputs.advice(dims)}" if dims or not given else ""
         return {"outputs": {}, "matches": None, "not_compared": f"{error}{advice}"}
     found = _outputs(written, inputs)
     outputs = {name: _difference(found[name], array) for name, array in wanted.items()}
     matches = all(entry["relative_difference"] <= tolerance for entry in outputs.values())
-    return {"sizes": free, "outputs": outputs, "matches": matches}
+    return {"sizes": dims, "outputs": outputs, "matches": matches}
 
 
 def _parsed_shape(argument: str, specs: Mapping[str, Spec]) -> tuple[str, Spec]:

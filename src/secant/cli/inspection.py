@@ -12,7 +12,7 @@ from rich.filesize import decimal
 from secant.base.errors import UnsupportedError
 from secant.cli import terminal
 from secant.cli.arrays import check_target
-from secant.cli.drawing import draw
+from secant.cli.graph_image import draw
 from secant.cli.terminal import Report, described, print_section, type_text
 from secant.interop.graph import analysis
 from secant.interop.graph.op_table import table_of

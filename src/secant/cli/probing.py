@@ -37,7 +37,7 @@ ARGUMENTS: dict[str, Any] = {
 
 
 def traced(function: Callable[..., Any]) -> Graph | None:
-    """None if no simple arguments suit the function."""
+    """The function's graph on the first small arguments that it accepts, or None if it accepts none."""
     parameters = inspect.signature(function).parameters.values()
     required = [
         p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)

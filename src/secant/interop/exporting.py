@@ -28,8 +28,9 @@ def export(
 ) -> None:
     """Write any function that can be traced as an ONNX file. The tensors that it reads from outside are stored too.
 
-    `inputs` maps a name for each argument to a `sc.Spec`, whose sizes may be free, or to an example, whose sizes are
-    fixed. A list of them is named after the parameters. `outputs` names the results in order, or picks from a dict.
+    `inputs` maps a name for each argument to a `sc.Spec`, which may have dynamic dimensions, or to an example, whose
+    sizes are fixed. A list of them is named after the parameters. `outputs` names the results in order, or picks from
+    a dict.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -37,7 +38,7 @@ def export(
     ...     sc.load(f"{folder}/f.onnx").outputs
     {'y': Spec(('batch', 3), float32)}
     """
-    from secant.interop.formats.onnx.conversion.modules import write_traced
+    from secant.interop.formats.onnx.export.modules import write_traced
 
     require_function("export", f=f)
     with named_by_default("export"):

@@ -28,7 +28,7 @@ READERS = {
     Format.GRAPH_DEF: ("tensorflow.graphdef", "tensorflow"),
     Format.SAVED_MODEL: ("tensorflow.saved_model", "tensorflow"),
     Format.TFJS_GRAPH: ("tfjs.graph", "tensorflow"),
-    Format.TFJS_LAYERS: ("keras.tfjs", "keras"),
+    Format.TFJS_LAYERS: ("tfjs.layers", "keras"),
     Format.KERAS_HDF5: ("keras.h5", "keras"),
     Format.KERAS_ARCHIVE: ("keras.archive", "keras"),
 }

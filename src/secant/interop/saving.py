@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from secant.base.errors import ArgumentError, DTypeError, NonFiniteError, SecantError, UnsupportedError
-from secant.interop.graph.template import Original
+from secant.interop.graph.template import Template
 from secant.interop.io.detection import Format
 from secant.interop.loading import read
 from secant.interop.model.adapters import for_saving
@@ -59,7 +59,7 @@ def save(
         formats, target = formats_for(path), Path(path).expanduser()
         require_no_ruin(model, target)
         if Format.ONNX in formats:
-            from secant.interop.formats.onnx.conversion.modules import write_module
+            from secant.interop.formats.onnx.export.modules import write_module
 
             write_module(model, target, inputs, outputs, opset)
         elif not (inputs is outputs is opset is None):
@@ -105,32 +105,32 @@ def require_no_ruin(model: Module, path: Path) -> None:
 
 
 def _write_back(model: Module, formats: tuple[Format, ...], path: Path) -> None:
-    original = _original(model, formats, path)
+    template = _original(model, formats, path)
     assert isinstance(model, Model)
-    numbers = original.numbers(for_saving(model._graph).value)
-    if original.format in TFJS:
+    numbers = template.numbers(for_saving(model._graph).value)
+    if template.format in TFJS:
         from secant.interop.formats.tfjs.writer import write
 
-        write(original.skeleton, numbers, model.metadata, path)
+        write(template.skeleton, numbers, model.metadata, path)
     else:
         from secant.interop.formats.keras.writer import write_archive, write_hdf5
 
-        (write_hdf5 if original.format is Format.KERAS_HDF5 else write_archive)(original.skeleton, numbers, path)
+        (write_hdf5 if template.format is Format.KERAS_HDF5 else write_archive)(template.skeleton, numbers, path)
 
 
-def _original(model: Module, formats: tuple[Format, ...], path: Path) -> Original:
+def _original(model: Module, formats: tuple[Format, ...], path: Path) -> Template:
     """What the model keeps of its file, if it can go back into such a one."""
-    original = model._graph.original if isinstance(model, Model) else None
-    if original is None or original.format not in formats:
-        own = next((ending for ending, kinds in FORMATS.items() if original and original.format in kinds), ".onnx")
+    template = model._graph.template if isinstance(model, Model) else None
+    if template is None or template.format not in formats:
+        own = next((ending for ending, kinds in FORMATS.items() if template and template.format in kinds), ".onnx")
         raise UnsupportedError(
             f"{path.name!r} stands for a {' or a '.join(formats)}, which only a model loaded from one can be saved as. "
             f"End the path with {' or '.join(dict.fromkeys([own, '.onnx']))}."
         )
     assert isinstance(model, Model)
-    if not original.is_whole(model._graph):
+    if not template.is_whole(model._graph):
         raise UnsupportedError(
             f"this is a part of {model._graph.file}, and a part can be saved only as .onnx. To save its weights in "
             "that format, load the whole model, train `model.cut(...)`, which shares them, and save the whole."
         )
-    return original
+    return template

@@ -17,7 +17,7 @@ from secant.interpreters.staging import known_elements
 from secant.tensor import Tensor
 from secant.transforms import cond, while_loop
 
-MOST_SCANNED = 2**24  # turns. A larger count stands for "no limit"
+MOST_SCANNED = 2**24  # iterations. A larger count stands for "no limit"
 
 _in_stage: ContextVar[bool] = ContextVar("in_stage", default=False)
 
@@ -75,9 +75,9 @@ def side(function: Callable[[], Sequence[Any]], is_taken: Tensor) -> Callable[[]
 
 
 def as_one_scan(attempt: Callable[[], list[Any] | None]) -> list[Any] | None:
-    """In a trace, a loop whose turns can be counted beforehand is tried as a scan, which is part of the program.
+    """In a trace, a loop whose iterations can be counted beforehand is tried as a scan, which is part of the program.
 
-    None if it must run turn by turn: its shapes change, or its body needs real numbers. A true fault shows again then.
+    None if it must run one iteration at a time: its shapes change, or its body needs concrete values.
     """
     if this_thread.staging is None:
         return None
@@ -87,7 +87,7 @@ def as_one_scan(attempt: Callable[[], list[Any] | None]) -> list[Any] | None:
 
 
 def loop(condition: Callable[..., Tensor], body: Callable[..., Sequence[Any]], state: Sequence[Any]) -> list[Any]:
-    """Each turn calls the compiled body, so shapes may change, and gradients follow the turns that were taken."""
+    """Each iteration calls the compiled body, so shapes may change, and gradients follow the iterations that ran."""
     require_eager()
     while truth := _truth(condition(*state)):
         state = body(*state)
@@ -102,7 +102,7 @@ def _traced_loop(condition: Callable[..., Tensor], body: Callable[..., Sequence[
         following = body(*whole(carried))
         if any(tensor is None and new is not start for tensor, new, start in zip(carried, following, state)):
             raise TraceError(
-                "this loop collects values for a number of turns that depends on data, so it cannot be part of a "
+                "this loop collects values for a number of iterations that depends on data, so it cannot be part of a "
                 "function under jit or vmap. Call the model outside them: it is compiled already."
             )
         return [None if tensor is None else new for tensor, new in zip(carried, following)]

@@ -54,28 +54,28 @@ def _backwards(graph: SourceGraph) -> Uses:
     return [(node, name, use) for node, op in ops if op for name, use in op.uses(node) if name]
 
 
-def _bulky_values(graph: SourceGraph) -> set[str]:
+def _runtime_values(graph: SourceGraph) -> set[str]:
     """The values that follow from weights or from inputs such as images, and so are never known while tracing."""
     table = table_of(graph.format)
-    bulky: set[str] = set()
+    runtime: set[str] = set()
     for part in graph.all_graphs():
-        bulky.update(part.weights, part.trainable)
-        bulky.update(name for name, x in part.constants.items() if _is_weighty(x) and x.size > LARGEST_PLAIN)
+        runtime.update(part.weights, part.trainable)
+        runtime.update(name for name, x in part.constants.items() if _is_numeric_array(x) and x.size > LARGEST_PLAIN)
         specs = [(name, spec) for name in part.inputs if (spec := part.declared.get(name)) and spec.dtype in FLOATS]
-        bulky.update(name for name, spec in specs if spec.shape is None or len(spec.shape) > 1)
+        runtime.update(name for name, spec in specs if spec.shape is None or len(spec.shape) > 1)
         for node in part.nodes:
             op = table.find(node)
-            if op and any(name in bulky and use is not Use.MEASURED for name, use in op.uses(node)):
-                bulky.update(node.outputs)
-    return bulky
+            if op and any(name in runtime and use is not Use.MEASURED for name, use in op.uses(node)):
+                runtime.update(node.outputs)
+    return runtime
 
 
 def deciding_values(graph: SourceGraph, uses: Uses | None = None) -> set[str]:
-    """The values whose elements decide a shape, and are best known while the model is traced."""
+    """The values whose elements decide a shape. Knowing them while the model is traced avoids a graph break."""
     deciding: set[str] = set()
-    bulky = _bulky_values(graph)
+    runtime = _runtime_values(graph)
     for node, name, use in uses or _backwards(graph):
-        feeds = use is not Use.MEASURED and any(x in deciding and x not in bulky for x in node.outputs)
+        feeds = use is not Use.MEASURED and any(x in deciding and x not in runtime for x in node.outputs)
         if feeds or use in (Use.KNOWN, Use.LISTED):
             deciding.add(name)
     return deciding
@@ -90,7 +90,7 @@ def _flowing_values(graph: SourceGraph, uses: Uses) -> set[str]:
     return flowing
 
 
-def _is_weighty(constant: Any) -> bool:
+def _is_numeric_array(constant: Any) -> bool:
     return isinstance(constant, np.ndarray) and constant.dtype in ALL and constant.ndim > 0
 
 

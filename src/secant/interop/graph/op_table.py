@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Use(enum.Enum):
     DATA = enum.auto()
     WEIGHT = enum.auto()  # a float constant that arrives here trains
-    TERM = enum.auto()  # so does one here, unless it looks like an epsilon or a mask
+    TERM = enum.auto()  # an operand of an add or a multiply: it trains too, unless it is an epsilon or a mask
     STATISTIC = enum.auto()  # a running mean or variance, which the op updates in training
     ASSIGNED = enum.auto()  # the op writes to it, so it is state and does not train
     CARRIED = enum.auto()  # the result is this input, cast, sliced or reshaped

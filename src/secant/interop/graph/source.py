@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from secant.base.errors import ArgumentError, ModelError
-from secant.interop.graph.template import Original
+from secant.interop.graph.template import Template
 from secant.nn.provenance import Provenance
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
@@ -91,16 +91,16 @@ class SourceGraph:
     outputs: tuple[str, ...]
     nodes: tuple[SourceNode, ...]
     constants: dict[str, Any]  # mostly arrays
-    declared: dict[str, Spec]  # binding for inputs, a hint for other values
+    declared: dict[str, Spec]  # the file's types: enforced for inputs, only a hint for other values
     unreadable: dict[str, str] = field(default_factory=dict)  # value -> its type, which secant does not have
     metadata: dict[str, Any] = field(default_factory=dict)
-    original: Original | None = None  # of a format that can be saved back
+    template: Template | None = None  # of a format that can be saved back
     weights: dict[str, Tensor] = field(default_factory=dict)  # a Model moves its weights here from `constants`
     trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
     provenance: dict[str, Provenance] = field(default_factory=dict)  # what the exporter noted of each constant
     aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
     defaults: dict[str, Spec] = field(default_factory=dict)  # the inputs that have a value unless a caller passes one
-    precision: str | None = None  # of its products, as `sc.load` was asked
+    precision: str | None = None  # of its matmuls and convolutions, as `sc.load` was asked
 
     @property
     def names(self) -> list[str]:

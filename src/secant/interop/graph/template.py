@@ -1,7 +1,7 @@
-"""What a model keeps of its file, so that it can be saved back whatever has become of that file.
+"""The source-file template: what a model keeps of its file, so that it can be saved back even if the file is gone.
 
-A reader notes which array came from which place. The Model's cells then take the arrays' part, so no weight is held
-twice.
+A reader notes where in the file each array was stored. The Model's weights then replace those arrays in the template,
+so no weight is held twice.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Original:
+class Template:
     format: Format
     skeleton: Any  # the file without its weights, as the format's writer wants it
     inputs: frozenset[str]
@@ -44,24 +44,27 @@ class Original:
         return numbers
 
 
-def with_original(graph: SourceGraph, format: Format, skeleton: Any, arrays: dict[Any, np.ndarray]) -> SourceGraph:
+def with_template(graph: SourceGraph, format: Format, skeleton: Any, arrays: dict[Any, np.ndarray]) -> SourceGraph:
     """A reader's graph, whose constants are the very objects in `arrays`."""
-    original = Original(format, skeleton, frozenset(graph.inputs), frozenset(graph.outputs), arrays)
-    return replace(graph, original=original)
+    template = Template(format, skeleton, frozenset(graph.inputs), frozenset(graph.outputs), arrays)
+    return replace(graph, template=template)
 
 
 def following_weights(before: SourceGraph, after: SourceGraph) -> SourceGraph:
-    """`after` is `before` with some constants made weights. Its original learns that. A cut's forgets the rest."""
-    if (original := after.original) is None:
+    """`after`, with its template pointing to the weights that replaced constants of `before`.
+
+    The template of a cut drops the arrays that the cut does not use, so that they can be freed.
+    """
+    if (template := after.template) is None:
         return after
     made, in_use = defaultdict(list), set[int]()
     for old, new in zip(before.all_graphs(), after.all_graphs(), strict=True):
         in_use.update(map(id, [*new.constants.values(), *new.weights.values()]))
         for name in old.constants.keys() & new.weights.keys():
             made[id(old.constants[name])].append(new.weights[name])
-    cells = original.cells | {place: made[id(array)] for place, array in original.arrays.items() if id(array) in made}
-    arrays = {place: array for place, array in original.arrays.items() if place not in cells}
-    if not original.is_whole(after):
+    cells = template.cells | {place: made[id(array)] for place, array in template.arrays.items() if id(array) in made}
+    arrays = {place: array for place, array in template.arrays.items() if place not in cells}
+    if not template.is_whole(after):
         arrays = {place: array for place, array in arrays.items() if id(array) in in_use}
         cells = {place: held for place, held in cells.items() if not in_use.isdisjoint(map(id, held))}
-    return replace(after, original=replace(original, arrays=arrays, cells=cells))
+    return replace(after, template=replace(template, arrays=arrays, cells=cells))

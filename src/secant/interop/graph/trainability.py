@@ -33,7 +33,7 @@ class Guesser:
 
     @functools.cached_property
     def _angles(self) -> set[str]:
-        """The values that end, after products and moves, in a sine and a cosine and in nothing else."""
+        """The values that end, after multiplications and reshapes, in a sine and a cosine and in nothing else."""
         if not any(node.op == "Cos" for node in self._graph.all_nodes()):
             return set()
         ends = defaultdict(set, {name: {"an output"} for name in self._graph.outputs})
@@ -59,7 +59,7 @@ class Guesser:
         return joined
 
     def by_use(self, name: str, array: np.ndarray) -> Reason:
-        """Judged as the weight, bias or scale of a layer."""
+        """Whether the ops that read it take it as the weight, bias or scale of a layer."""
         uses = self.reaches[name]
         if STATISTIC.search(name):
             return Reason.STATISTIC

@@ -49,8 +49,8 @@ IMPOSTORS = {
 @dataclass(frozen=True)
 class ModelFile:
     path: Path
-    label: str  # the path as the user knows it
-    fetch: Callable[[str], object] = lambda name: None  # makes a file beside the model exist
+    label: str  # the path as the user wrote it, for messages
+    fetch: Callable[[str], object] = lambda name: None  # downloads a file that lies beside the model
 
     def mapped(self) -> mmap.mmap:
         """The file's bytes, of which only those that are looked at are read."""

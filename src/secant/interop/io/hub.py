@@ -19,7 +19,7 @@ class DownloadError(SecantError, OSError):
 
 
 class Repository:
-    """Its revision is the URI's until the model's file has been fetched, and from then on that file's commit."""
+    """A repository on the Hub. Fetching the model's file pins the commit, so that all its files are of one version."""
 
     def __init__(self, address: str) -> None:
         try:

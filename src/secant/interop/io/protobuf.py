@@ -32,7 +32,7 @@ _TICKET = struct.Struct("16sqq")  # the seal, the offset and the length, and the
 def parse(message: Any, file: ModelFile) -> Any:
     with file.mapped() as content:
         whole, path = range(len(content)), os.fsencode(file.path)
-        message.ParseFromString(_lightened(message.DESCRIPTOR, content, whole, path, 0, itertools.count()))
+        message.ParseFromString(_without_weights(message.DESCRIPTOR, content, whole, path, 0, itertools.count()))
     return message
 
 
@@ -49,7 +49,7 @@ def is_ticket(field: bytes) -> bool:
     return field.startswith(_SEAL)
 
 
-def _lightened(kind: Any, content: mmap, place: range, path: bytes, depth: int, walked: Iterator[int]) -> bytes:
+def _without_weights(kind: Any, content: mmap, place: range, path: bytes, depth: int, walked: Iterator[int]) -> bytes:
     """The message at `place`, encoded again with tickets for its large weights."""
     if depth > DEEPEST:
         raise DecodeError("messages nest too deeply")
@@ -59,12 +59,12 @@ def _lightened(kind: Any, content: mmap, place: range, path: bytes, depth: int, 
             break
         field = kind.fields_by_number.get(key >> 3) if key & 7 == SIZED and len(payload) >= SMALLEST_LEFT_OUT else None
         if field is not None and field.name in WEIGHT_FIELDS:
-            lighter = _TICKET.pack(_SEAL, payload.start, len(payload)) + path
+            shorter = _TICKET.pack(_SEAL, payload.start, len(payload)) + path
         elif field is not None and field.message_type is not None:
-            lighter = _lightened(field.message_type, content, payload, path, depth + 1, walked)
+            shorter = _without_weights(field.message_type, content, payload, path, depth + 1, walked)
         else:
             continue
-        parts += [content[resume:start], _encoded(key), _encoded(len(lighter)), lighter]
+        parts += [content[resume:start], _encoded(key), _encoded(len(shorter)), shorter]
         resume = payload.stop
     return b"".join([*parts, content[resume : place.stop]])
 

@@ -69,7 +69,7 @@ def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
         raise ShapeError(
             f"the input {name!r} has the shape {hints(x.shape)}, but the model declares {spec.shape}. To run it on "
             f"each of a batch, use sc.vmap(model). If it works at other sizes too, say so with "
-            f"sc.load(path, inputs={{{name!r}: sc.Spec(shape, {dtype})}}), where a free size is a string."
+            f"sc.load(path, inputs={{{name!r}: sc.Spec(shape, {dtype})}}), where a string is dynamic."
         )
     return x
 

@@ -23,7 +23,7 @@ from secant.interop.graph.source import SourceGraph, Unknown
 from secant.interop.graph.template import following_weights
 from secant.interop.model import adapters
 from secant.interop.model.inputs import by_name, conformed
-from secant.interop.model.modes import Variants
+from secant.interop.model.modes import Specializations
 from secant.interop.runtime.graph_breaks import is_numeric
 from secant.interop.runtime.interpreter import Runner
 from secant.interop.runtime.shape_inference import infer_specs
@@ -62,7 +62,7 @@ class Model(Module):
         self.device, self.metadata, self.training = device, dict(graph.metadata), False
         logits, own = logits_of_outputs(part), {name: graph.aliases.get(name, name) for name in self._output_names}
         self.logits = {shown: logits[name] for shown, name in own.items() if name in logits}
-        self._variants = Variants(part, device, Watched())
+        self._specializations = Specializations(part, device, Watched())
 
     def forward(self, /, *positional: Any, **keywords: Any) -> dict[str, Any]:
         specs, device, graph = self.inputs, self.device, self._graph
@@ -80,7 +80,7 @@ class Model(Module):
             raise
         if (called := control_flow.called_models.get()) is not None:
             called.append(self)
-        results = dict(zip(graph.outputs, self._variants.runner(self.training, overridden)(*arguments)))
+        results = dict(zip(graph.outputs, self._specializations.runner(self.training, overridden)(*arguments)))
         outputs = {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
         for name, logits in self.logits.items():
             mark_softmax(outputs[name], f"Train on the value before it: model.cut(outputs={logits!r}).")
@@ -88,17 +88,17 @@ class Model(Module):
 
     @property
     def _runner(self) -> Runner:
-        return self._variants.runner(self.training)
+        return self._specializations.runner(self.training)
 
     @property
     def trace_count(self) -> int:
         """How often the model's stages have been traced, other than inside an enclosing jit."""
-        return sum(stage.trace_count for stage in self._variants.stages)
+        return sum(stage.trace_count for stage in self._specializations.stages)
 
     @property
     def trace_reasons(self) -> list[str]:
         """Why, for the latest of those times."""
-        return [reason for stage in self._variants.stages for reason in stage.trace_reasons]
+        return [reason for stage in self._specializations.stages for reason in stage.trace_reasons]
 
     @functools.cached_property
     def values(self) -> dict[str, Spec]:
@@ -114,13 +114,19 @@ class Model(Module):
         """The model between any values, sharing its weights and adapters. The arguments are those of `sc.load`."""
         part = Model(self._graph, self.device, inputs, outputs)
         part._ignored |= self._ignored
-        part.training, part._variants = self.training, Variants(part._graph, self.device, self._variants.revision)
+        part.training, part._specializations = (
+            self.training,
+            Specializations(part._graph, self.device, self._specializations.revision),
+        )
         return part
 
     def to_device(self, device: str) -> Self:
         moved = super().to_device(device)
         if moved.device != device:
-            moved.device, moved._variants = device, Variants(moved._graph, device, moved._variants.revision)
+            moved.device, moved._specializations = (
+                device,
+                Specializations(moved._graph, device, moved._specializations.revision),
+            )
         return moved
 
     def members(self) -> Iterable[tuple[str, Any]]:
@@ -146,7 +152,7 @@ class Model(Module):
 
     def adapter_sites(self) -> Iterable[Site]:
         """Where `nn.lora` can put an adapter."""
-        return adapters.sites(self._graph, self._variants.revision)
+        return adapters.sites(self._graph, self._specializations.revision)
 
     def unfreeze(self, *patterns: str) -> Self:
         """As for any Module. A float weight that was not taken for a parameter becomes one if it is named in full."""
@@ -156,7 +162,7 @@ class Model(Module):
             if is_named and isinstance(weight, Buffer) and weight.dtype in FLOATS:
                 weight.__class__ = Parameter  # type: ignore[assignment]  # the same cell, which a cut may share
                 weight.provenance = weight.provenance._replace(reason=Reason.UNFROZEN)
-                self._variants.revision._version += 1
+                self._specializations.revision._version += 1
         return super().unfreeze(*patterns)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""The forms in which a model's graph runs: with its adapters, in training, and with gradients through integers."""
+"""A model's graph, specialized for each mode: with its adapters, in training, and with straight-through gradients."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,8 +12,8 @@ from secant.interop.runtime.interpreter import Runner
 from secant.transforms.jit import Jitted
 
 
-class Variants:
-    """A Runner for each form. The file's own graph is never changed.
+class Specializations:
+    """A Runner for each mode. The file's own graph is never changed.
 
     `revision` is shared by a model and its cuts. Its version rises when one of them changes a weight's role.
     """
@@ -25,7 +25,7 @@ class Variants:
         self._by_graph: dict[SourceGraph, Runner] = {}  # modes that change nothing share their traces
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Variants, (self._graph, self._device, self.revision)
+        return Specializations, (self._graph, self._device, self.revision)
 
     @property
     def stages(self) -> list[Jitted]:

@@ -1,4 +1,4 @@
-"""How values go into and come out of a compiled stage, which itself takes and gives only tensors."""
+"""Passing values across a graph break. The compiled stages on either side take and give only tensors."""
 
 import dataclasses
 from abc import ABC, abstractmethod
@@ -29,7 +29,7 @@ class _Pattern:
 
 class AsSizes(NamedTuple):
     """Integers that decide a shape. They travel as the shape of a tensor that nothing reads, so that the stage knows
-    them while it is traced, and treats them as free sizes once they vary."""
+    them while it is traced, and makes them symbolic once they vary."""
 
     pattern: _Pattern
     carrier: Tensor
@@ -48,9 +48,11 @@ def as_sizes(x: Tensor | np.ndarray) -> AsSizes | None:
     if known is None:
         return None
     elements = known.ravel().tolist()
-    is_free = [2 <= abs(element) <= LARGEST_SIZE and x.dtype.itemsize >= 4 for element in elements]
-    pattern = tuple(("-" if element < 0 else "+") if free else element for element, free in zip(elements, is_free))
-    shape = tuple(abs(element) for element, free in zip(elements, is_free) if free)
+    is_dynamic = [2 <= abs(element) <= LARGEST_SIZE and x.dtype.itemsize >= 4 for element in elements]
+    pattern = tuple(
+        ("-" if element < 0 else "+") if dynamic else element for element, dynamic in zip(elements, is_dynamic)
+    )
+    shape = tuple(abs(element) for element, dynamic in zip(elements, is_dynamic) if dynamic)
     carrier = placeholder(ArrayType(shape, bool_))
     return AsSizes(_Pattern(x.dtype, known.shape, pattern), carrier)
 
@@ -60,7 +62,7 @@ def is_numeric(value: Any) -> bool:
 
 
 class StandIn(ABC):
-    """A dataclass that holds the place, in a trace, of a value that a trace cannot hold. Its sizes may be free."""
+    """A dataclass that represents, in a trace, a value that cannot be traced, such as a list. Sizes may be symbolic."""
 
     @abstractmethod
     def built(self) -> Any:

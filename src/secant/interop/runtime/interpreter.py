@@ -1,8 +1,8 @@
 """Runs a source graph by calling each node's op in turn.
 
-Nodes are traced into one compiled stage for as long as that works, which for most models is to the end. A node that
-needs real numbers, such as one whose result's size depends on data, runs eagerly, and the next stage begins after it.
-If it needs only sizes that the stage computed, the next stage begins with it.
+Nodes are traced into one compiled program, a stage, for as long as that works, which for most models is to the end. A
+node that needs concrete values, such as one with a data-dependent shape, is a graph break: it runs eagerly, and the
+next stage begins after it. If it needs only sizes that the stage computed, the next stage begins with it.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ from secant.transforms.precision import at_precision
 from secant.transforms.recording import DynamicDims, Recording, want_numbers
 from secant.transforms.spec import Spec
 
-MOST_TRACES = 8  # of a stage, before its first node is thought to fix the sizes that it is given
+MOST_TRACES = 8  # of a stage, before we conclude that its first node specializes on every new size
 
 
 class Values(dict[str, Any]):
@@ -149,7 +149,7 @@ class Runner:
         return map(self.graph.origin, self._nodes[place].reads)
 
     def _note_if_whole(self, recording: Recording) -> None:
-        """A first stage that takes the inputs as they are and gives every output is all that a call needs."""
+        """If the first stage takes the inputs as they are and gives every output, later calls can run it directly."""
         graph = self.graph
         end, results = unflatten(recording.result_structure, recording.result_leaves)
         takes_inputs = len(recording.shapes) == len(graph.inputs) and self.deciding.isdisjoint(graph.inputs)
@@ -180,8 +180,8 @@ class Runner:
         assign_all([cell for cell, _ in frame.written.values()], [value for _, value in frame.written.values()])
 
     def _run_eagerly(self, node: SourceNode, values: Values) -> None:
-        """On the default device, where the tensors that ops make for themselves are."""
-        # A subgraph has its own hold on the constants and weights that it names.
+        """Run a node at a graph break. That is on the default device, where ops create their own tensors."""
+        # Constants and weights that only a subgraph reads are not passed: its own Runner holds them.
         given = {name: values[name] for name in node.reads if name in node.inputs or self.graph.origin(name) in values}
         near = Values(self.graph, {name: moved(x, DEFAULT_DEVICE) for name, x in given.items()})
         before = {name: near[name].value for name, x in given.items() if isinstance(x, Buffer) and near[name] is not x}
@@ -279,7 +279,7 @@ class Routine:
 
 
 def _known_sizes(x: Tensor) -> np.ndarray | None:
-    """Working out what is not known yet would fix sizes, which a file must keep free."""
+    """Working out what is not known yet would fix sizes, which an exported file must keep dynamic."""
     is_computed = isinstance(x.value, Staged) and x.value.known is None
     return None if is_computed and control_flow.file_writer.get() else known_elements(x.value)
 
@@ -295,7 +295,7 @@ def _argument(name: str, use: Use, values: Mapping[str, Any]) -> Any:
 
 
 def _dynamic_dims(specs: Sequence[Spec | None], shapes: Sequence[Shape]) -> DynamicDims:
-    """What an input declares to be free is so from the start. Other sizes become free when they vary."""
+    """A dimension that an input declares dynamic is so from the first trace. Others become dynamic when they vary."""
     declared = [(spec and spec.shape) or () for spec in specs] + [()] * (len(shapes) - len(specs))
     return [
         [size if isinstance(size, str) else None for size in (own if len(own) == len(shape) else shape)]

@@ -16,11 +16,11 @@ from secant.interpreters.staging import Staging
 from secant.tensor import Tensor, wrap
 from secant.transforms.spec import Spec
 
-STAND_IN_SIZES = (64, 224)  # for free sizes that have no value yet. They suit most strides and windows
+STAND_IN_SIZES = (64, 224)  # the sizes that dynamic dimensions are traced with. They suit most strides and windows
 
 
 def infer_specs(graph: SourceGraph) -> dict[str, Spec]:
-    """The type of each value, from traces with free sizes. Where they cannot tell, what the file declares."""
+    """The type of each value, from traces with symbolic sizes. Where they cannot tell, what the file declares."""
     first, second = (_traced_specs(graph, size) for size in STAND_IN_SIZES)
     both = {name: _joined(name, first[name], second[name]) for name in first if name in second}
     known = graph.declared | first | second | both
@@ -28,7 +28,7 @@ def infer_specs(graph: SourceGraph) -> dict[str, Spec]:
 
 
 def _joined(name: str, first: Spec, second: Spec) -> Spec:
-    """A size on which two traces differ is free, although one of them, or both, had to fix it."""
+    """A size on which two traces differ is dynamic, although one of them, or both, had to fix it."""
     if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
         return Spec(None, first.dtype)
     pairs = enumerate(zip(first.shape, second.shape))
@@ -40,7 +40,7 @@ def _traced_specs(graph: SourceGraph, stand_in: int) -> dict[str, Spec]:
     inputs = {name: spec for name, spec in declared.items() if spec and spec.is_tensor and spec.shape is not None}
     scope, table, runner = Scope(), table_of(graph.format), Runner(graph, DEFAULT_DEVICE)
     labels = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
-    free: dict[Any, Size] = {label: scope.dynamic_dim(label, stand_in) for label in labels}
+    dims: dict[Any, Size] = {label: scope.dynamic_dim(label, stand_in) for label in labels}
     with (
         Staging(scope) as staging,
         Frame(lambda _, value: staging.new_input(value.type)),
@@ -49,7 +49,7 @@ def _traced_specs(graph: SourceGraph, stand_in: int) -> dict[str, Spec]:
         values = Values(graph, {})
         values.update({name: values[name] for name in (*graph.constants, *graph.weights)})
         for name, spec in inputs.items():
-            shape: Any = tuple(free.get(size, size) for size in spec.shape or ())
+            shape: Any = tuple(dims.get(size, size) for size in spec.shape or ())
             values[name] = wrap(staging.new_input(ArrayType(shape, spec.dtype)))
         for node in graph.nodes:
             if table.find(node) and all(name in values for name in node.reads):

@@ -42,7 +42,7 @@ class StoredTraces:
             return _Identity(None, weights, {})
         numbers = {id(weight): number for number, weight in enumerate(weights)}
         types = [(type(weight), weight._value.type, weight.device) for weight in weights]
-        graph = replace(self._graph, metadata={}, aliases={}, original=None)
+        graph = replace(self._graph, metadata={}, aliases={}, template=None)
         return _Identity(compile_cache.fingerprint((graph, types, self._device), numbers), weights, numbers)
 
 

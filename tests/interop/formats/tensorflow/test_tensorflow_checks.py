@@ -72,7 +72,7 @@ def test_under_vmap_only_the_branch_that_is_taken_can_fail():
 def test_a_check_is_no_graph_break_and_one_of_sizes_is_free(name, checks, frames):
     model = load(name, frames)
     model(CALLS[name]["good"])
-    (stage,) = model._variants.stages
+    (stage,) = model._specializations.stages
     assert [node.primitive.name for node in stage.latest.graph.nodes].count("checked") == checks
 
 

@@ -1,1 +1,1 @@
-"""Keras `.h5` and `.keras` files and TensorFlow.js layers models, which share one table of layers."""
+"""Keras: the readers and writers of `.h5` and `.keras` files, and the table of layers."""

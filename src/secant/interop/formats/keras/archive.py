@@ -30,7 +30,7 @@ from secant.interop.formats.keras.graph import source_graph
 from secant.interop.formats.keras.hdf5 import Contents, opened
 from secant.interop.formats.keras.weights import Slot, give, give_known, require_all_used, slots_of
 from secant.interop.graph.source import SourceGraph
-from secant.interop.graph.template import with_original
+from secant.interop.graph.template import with_template
 from secant.interop.io.detection import KERAS_CONFIG, KERAS_WEIGHTS, Format
 from secant.interop.io.files import ModelFile
 
@@ -65,7 +65,7 @@ def read(file: ModelFile) -> SourceGraph:
             require_all_used(groups.unused())
             skeleton = members, contents.skeleton()
         graph = source_graph(model, writer, file.label, metadata)
-        return with_original(graph, Format.KERAS_ARCHIVE, skeleton, contents.arrays)
+        return with_template(graph, Format.KERAS_ARCHIVE, skeleton, contents.arrays)
 
 
 def _small_members(file: ModelFile, is_zip: bool) -> dict[str, bytes]:

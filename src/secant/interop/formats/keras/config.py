@@ -160,8 +160,8 @@ def _inner_entries(kind: str, options: dict[str, Any]) -> list[dict[str, Any]]:
         return list(cell["config"]["cells"]) if cell["class_name"] == "StackedRNNCells" else [cell]
     if kind == "Bidirectional":
         forward = options.pop("layer")
-        turned = forward["config"] | {"go_backwards": not forward["config"].get("go_backwards")}
-        return [forward, options.pop("backward_layer", None) or forward | {"config": turned}]
+        backward = forward["config"] | {"go_backwards": not forward["config"].get("go_backwards")}
+        return [forward, options.pop("backward_layer", None) or forward | {"config": backward}]
     return []
 
 

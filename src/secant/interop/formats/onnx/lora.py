@@ -1,6 +1,6 @@
 """An ONNX model's adapters as ordinary nodes, which run as they are and can be written to the file.
 
-Beside a product of matrices an adapter is a branch, `x @ Aᵀ @ Bᵀ`, so the full matrix needs no gradient and may stay
+Beside a matmul an adapter is a branch, `x @ Aᵀ @ Bᵀ`, so the full matrix needs no gradient and may stay
 quantized. Any other op reads the sum of its weight and `B @ A`.
 """
 
@@ -89,9 +89,9 @@ def _split_path(reading: Reading) -> tuple[Sequence[SourceNode], Sequence[Source
 
 
 def _is_transposed(reading: Reading) -> bool:
-    """Whether a stored matrix is turned before it is multiplied from the right."""
-    turns = sum(step.op == "Transpose" and step.attributes.get("perm") != (0, 1) for step in reading.path)
-    return bool((turns + reading.node.attributes.get("transB", 0)) % 2)
+    """Whether a stored matrix is transposed before it is multiplied from the right."""
+    transposes = sum(step.op == "Transpose" and step.attributes.get("perm") != (0, 1) for step in reading.path)
+    return bool((transposes + reading.node.attributes.get("transB", 0)) % 2)
 
 
 def _layout(reading: Reading, shape: tuple[int, ...]) -> Layout:

@@ -14,7 +14,7 @@ from secant.interop.formats.onnx import protos
 from secant.interop.formats.onnx.functions import Inliner
 from secant.interop.formats.onnx.reader import DATA_FIELDS, HEADER_FIELDS, JSON_KEYS, Scope, declared_type, text_of
 from secant.interop.graph.source import Contained, SourceGraph, SourceNode, as_json
-from secant.interop.graph.template import Original
+from secant.interop.graph.template import Template
 from secant.interop.io.protobuf import SMALLEST_LEFT_OUT, is_ticket
 from secant.interop.model.adapters import Saved, for_saving
 from secant.interop.model.model import Model
@@ -46,17 +46,17 @@ class Patched(NamedTuple):
 
 def patched(model: Model, is_part: bool = False) -> Patched:
     """One that `is_part` of another file has no functions, and no inputs but those that the model takes."""
-    graph, original = model._graph, model._graph.original
-    assert original is not None
-    result, saved = Patched(ModelProto.FromString(original.skeleton.proto), {}), for_saving(graph)
-    proto, is_whole = result.proto, original.is_whole(graph) and not is_part
+    graph, template = model._graph, model._graph.template
+    assert template is not None
+    result, saved = Patched(ModelProto.FromString(template.skeleton.proto), {}), for_saving(graph)
+    proto, is_whole = result.proto, template.is_whole(graph) and not is_part
     is_adapted = any(saved.splices.values())
-    if proto.functions and (is_adapted or not is_whole or _functions_hold_weights(proto, original)):
+    if proto.functions and (is_adapted or not is_whole or _functions_hold_weights(proto, template)):
         _inline(proto, graph.file)
-    numbers = original.numbers(saved.value)
+    numbers = template.numbers(saved.value)
     for scope, part in _scoped(proto.graph, ()):
-        for name, tensor in _stored(part, scope, original.cells):
-            if (scope, name) in numbers and ((scope, name) in original.cells or _is_left_out(tensor)):
+        for name, tensor in _stored(part, scope, template.cells):
+            if (scope, name) in numbers and ((scope, name) in template.cells or _is_left_out(tensor)):
                 result.put(tensor, numbers[scope, name])
     if not is_whole or any(declared_type(x.type, x.name) != model.inputs.get(x.name) for x in _fed(proto.graph, model)):
         _cut(proto.graph, model)
@@ -100,13 +100,13 @@ def _stored(graph: GraphProto, scope: Scope, weights: Mapping[Any, Any]) -> Iter
                 yield name, attribute.t
 
 
-def _functions_hold_weights(proto: ModelProto, original: Original) -> bool:
+def _functions_hold_weights(proto: ModelProto, template: Template) -> bool:
     """A weight in a function is another one for each call, so the calls have to be written out."""
     inside = (protos.all_tensors(GraphProto(node=function.node)) for function in proto.functions)
     places = {
-        (scope, name) for scope, part in _scoped(proto.graph, ()) for name, _ in _stored(part, scope, original.cells)
+        (scope, name) for scope, part in _scoped(proto.graph, ()) for name, _ in _stored(part, scope, template.cells)
     }
-    return not places.issuperset(original.cells) or any(map(_is_left_out, itertools.chain(*inside)))
+    return not places.issuperset(template.cells) or any(map(_is_left_out, itertools.chain(*inside)))
 
 
 def _inline(proto: ModelProto, label: str) -> None:

@@ -18,7 +18,7 @@ from secant.interop.formats.onnx.pytorch import separate_scalars
 from secant.interop.formats.onnx.schema import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 from secant.interop.formats.onnx.tensors import ELEMENT_TYPES, read_tensor, type_name
 from secant.interop.graph.source import Contained, SourceGraph, SourceNode
-from secant.interop.graph.template import with_original
+from secant.interop.graph.template import with_template
 from secant.interop.io.detection import Format
 from secant.interop.io.files import ModelFile
 from secant.interop.io.protobuf import SMALLEST_LEFT_OUT, parse
@@ -58,7 +58,7 @@ def read(file: ModelFile) -> SourceGraph:
     if undefined := graph.captured:
         raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
     skeleton = Skeleton(model.SerializeToString(), reader.has_external_data)
-    return with_original(replace(graph, metadata=_metadata(model)), Format.ONNX, skeleton, reader.arrays)
+    return with_template(replace(graph, metadata=_metadata(model)), Format.ONNX, skeleton, reader.arrays)
 
 
 def _metadata(model: ModelProto) -> dict[str, Any]:
@@ -193,6 +193,6 @@ def declared_type(proto: TypeProto, name: str) -> Spec | str:
     for axis, size in enumerate(tensor.shape.dim):
         if size.HasField("dim_value") and size.dim_value >= 0:
             shape.append(size.dim_value)
-        else:  # -1, "?" and nothing all mean a free size that is like no other
+        else:  # -1, "?" and nothing all mean a dynamic dimension that is like no other
             shape.append(text_of(size.dim_param) if size.dim_param not in ("", "?") else f"{name}_{axis}")
     return spec_of(shape if tensor.HasField("shape") else None, ELEMENT_TYPES[tensor.elem_type])

@@ -56,7 +56,7 @@ class Waits:
                 self._checks.append(name_of(node.name))
 
     def added(self, converted: SourceNode, *awaited: str) -> SourceNode:
-        """The node with an `after` for the checks of the `awaited` nodes, less those that its inputs bring along."""
+        """The node with an `after` for the checks of the `awaited` nodes, less those that its inputs wait for."""
         wanted = _union(self._of_node.get(name, 0) for name in awaited)
         brought = _union(self._of_value.get(name, 0) for name in converted.reads)
         self._of_value |= dict.fromkeys(filter(None, converted.outputs), wanted | brought)

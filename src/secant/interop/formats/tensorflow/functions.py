@@ -99,7 +99,7 @@ class Expander:
         node.inputs, node.attributes = node.inputs[:1], {}
 
     def _loop(self, node: Node, nodes: Nodes, depth: int) -> None:
-        """What no turn changes is read from outside, so that a weight stays a weight and a constant a constant."""
+        """What no iteration changes is read from outside, so that a weight stays a weight and a constant a constant."""
         changing = self._changing(self._function(node.attributes["body"]))
         loop = Node(self.fresh(f"{node.name}/loop"), node.op, [node.inputs[i] for i in changing], node.after)
         bodies = {}

@@ -1,1 +1,1 @@
-"""TensorFlow.js models: their weights, the reader of graph models, and the writer of both kinds."""
+"""TensorFlow.js models: graph models, which have TensorFlow's ops, and layers models, which have Keras's."""

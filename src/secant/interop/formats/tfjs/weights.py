@@ -104,10 +104,10 @@ def _weight(entry: dict[str, Any], shards: _Shards, subject: str) -> np.ndarray:
     return (dequantized(numbers, quantization, kind) if quantization else numbers).reshape(shape)
 
 
-def dequantized(codes: np.ndarray, quantization: dict[str, Any], kind: str) -> np.ndarray:
-    if codes.dtype == np.float16:
-        return codes.astype(DTYPES[kind])
+def dequantized(stored: np.ndarray, quantization: dict[str, Any], kind: str) -> np.ndarray:
+    if stored.dtype == np.float16:
+        return stored.astype(DTYPES[kind])
     # JavaScript computes in float64, and rounds halves upwards.
     with np.errstate(all="ignore"):
-        levels = np.arange(np.iinfo(codes.dtype).max + 1) * float(quantization["scale"]) + float(quantization["min"])
-        return (np.floor(levels + 0.5) if kind == "int32" else levels).astype(DTYPES[kind])[codes]
+        table = np.arange(np.iinfo(stored.dtype).max + 1) * float(quantization["scale"]) + float(quantization["min"])
+        return (np.floor(table + 0.5) if kind == "int32" else table).astype(DTYPES[kind])[stored]

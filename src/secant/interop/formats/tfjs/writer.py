@@ -61,12 +61,12 @@ def _encoded(entry: dict[str, Any], array: np.ndarray) -> bytes:
         dtype: Any = QUANTIZED[quantization["dtype"]]
         with np.errstate(all="ignore"):
             if dtype is np.float16:
-                codes = numbers.astype(dtype)
+                stored = numbers.astype(dtype)
             else:
                 steps = (numbers.astype(np.float64) - quantization["min"]) / (quantization["scale"] or 1)
-                codes = np.clip(np.rint(steps), 0, np.iinfo(dtype).max).astype(dtype)
-        if np.array_equal(dequantized(codes, quantization, entry["dtype"]), numbers, equal_nan=True):
-            return codes.tobytes()
+                stored = np.clip(np.rint(steps), 0, np.iinfo(dtype).max).astype(dtype)
+        if np.array_equal(dequantized(stored, quantization, entry["dtype"]), numbers, equal_nan=True):
+            return stored.tobytes()
         del entry["quantization"]
     return numbers.tobytes()
 

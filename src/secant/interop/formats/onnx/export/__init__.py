@@ -1,1 +1,1 @@
-"""From a function to an ONNX file: trace it, translate its graph into ONNX nodes, serialize those, and write them."""
+"""From a function or a Module to an ONNX file: trace it, translate its graph into ONNX nodes, and write those."""

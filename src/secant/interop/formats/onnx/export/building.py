@@ -28,7 +28,7 @@ from secant.transforms.spec import Spec
 
 DEFAULT_OPSET = 20  # the first with Gelu
 
-# A free size has no value, so it is traced as each of these until one suits the function's windows and tables.
+# A dynamic dimension is traced with each of these sizes, until one suits the function's windows and tables.
 STAND_INS = (64, 960, 12, 2)
 
 NamedFunction = Callable[[dict[str, Tensor]], Mapping[str, Any]]
@@ -44,8 +44,8 @@ def built_model(
 ) -> tuple[ModelProto, dict[str, np.ndarray]]:
     """`function({name: tensor}) -> {name: tensor}` as an ONNX model, and the initializers that it still lacks.
 
-    `weights` names the outside tensors that it may read. With `ties_sizes`, two free sizes that an op needs to be equal
-    get one name, instead of being an error.
+    `weights` names the outside tensors that it may read. With `ties_sizes`, two dynamic dimensions that an op needs to
+    be equal get one name, instead of being an error.
     """
     opset = DEFAULT_OPSET if opset is None else as_int(opset, "opset")
     if opset not in OPSETS:
@@ -83,15 +83,15 @@ def built_model(
 
 def _graph_of(function: NamedFunction, inputs: dict[str, Spec], ties_sizes: bool) -> tuple[Trace, Graph]:
     """If no stand-in suits, the error is that of the first."""
-    free = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
+    dims = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
 
     def on_tensors(*tensors: Tensor) -> dict[str, Value]:
         return {name: _as_output(x, name) for name, x in function(dict(zip(inputs, tensors))).items()}
 
     errors = []
-    for stand_in in STAND_INS if free else STAND_INS[:1]:
+    for stand_in in STAND_INS if dims else STAND_INS[:1]:
         try:
-            trace = traced(on_tensors, list(inputs.values()), dict.fromkeys(free, stand_in))
+            trace = traced(on_tensors, list(inputs.values()), dict.fromkeys(dims, stand_in))
             if tied := _tied_sizes(trace):
                 if not ties_sizes:
                     raise TraceError(
@@ -105,8 +105,8 @@ def _graph_of(function: NamedFunction, inputs: dict[str, Spec], ties_sizes: bool
             return trace, graph
         except (ShapeError, IndexError, TraceError, ZeroDivisionError) as error:
             errors.append(error)
-    if free and isinstance(errors[0], ShapeError):
-        errors[0].add_note(f"The free sizes {list(free)} were traced as {STAND_INS[0]}. Give a fixed one as a number.")
+    if dims and isinstance(errors[0], ShapeError):
+        errors[0].add_note(f"The dimensions {list(dims)} were traced as {STAND_INS[0]}. Give a fixed one as a number.")
     raise errors[0]
 
 
@@ -135,7 +135,7 @@ def _require_stateless(trace: Trace, names: Mapping[int, str]) -> None:
 
 
 def _tied_sizes(trace: Trace) -> list[Assumption]:
-    """The requirements that a free size is another one, or a number."""
+    """The requirements that a dynamic dimension is another one, or a number."""
 
     def is_tie(size: Symbolic) -> bool:
         atoms = [term for term in size.terms if term]

@@ -64,7 +64,7 @@ onnx_map = private(Primitive("onnx_map", lambda x, operator: x, family="elementw
 # Sizes as an int64 vector, computed from the shapes of the file's inputs.
 onnx_sizes = private(Primitive("onnx_sizes", lambda sizes: ArrayType((len(sizes),), int64)))
 
-# Says that a late size is an axis of this value or, with no axis, the one element of this int64 vector.
+# Says that a data-dependent size is an axis of this value or, with no axis, the one element of this int64 vector.
 onnx_defines = private(Primitive("onnx_defines", lambda x, size, axis: [], many_results=True, effect=True))
 
 # The type that stands for an ONNX sequence in a trace. No tensor has so many axes.

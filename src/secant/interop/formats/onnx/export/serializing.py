@@ -121,14 +121,14 @@ class Serializer:
         shape = [repr(size) if isinstance(size, Symbolic) else int(size) for size in var.shape]
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(var.dtype), shape)
 
-    # Sizes are computed in the main graph, from which every subgraph can read them, but late ones where they are used.
-    # Each is a vector of one.
+    # Sizes are computed in the main graph, where every subgraph can read them. Data-dependent ones are computed where
+    # they are used. Each is a vector of one element.
 
     def _op(self, block: "_Block", name: str, *inputs: str, **attributes: Any) -> str:
         return self._add(block, Operator(name, tuple(attributes.items())), list(inputs), [None])[0]
 
     def _sizes(self, sizes: Sequence[Size], block: "_Block") -> str:
-        block = block if any(map(self._scope.late_atoms, sizes)) else self._main
+        block = block if any(map(self._scope.data_dependent_atoms, sizes)) else self._main
         parts = [self._size(size, block) for size in sizes]
         return self._op(block, "Concat", *parts, axis=0) if parts[1:] else parts[0]
 

@@ -1,11 +1,12 @@
-"""The free sizes of a file, which cannot be traced again when one of them changes.
+"""Symbolic sizes for export. Unlike a jitted function, a file cannot be traced again when a guard fails.
 
-So a size is free from 0 upwards, a `min` of two sizes stays symbolic, and every guard is examined. One that an op
-requires only narrows the sizes that are valid. Any other is a choice, which must come out the same at all the sizes
-that are valid by then: what is required after it may be required only on the way that it took.
+So a dynamic dimension may be any size from 0 up, `min` of two sizes stays symbolic, and each guard is of two kinds:
 
-A choice that differs at one of many sizes that are tried is refused. Any other is proved, or the file checks it. So
-is one that differs only for an empty input, as `max(n, 1)` does.
+- A requirement is what an op needs of its operands. It only narrows the set of valid sizes.
+- A choice is a branch that Python took on a size. It must go the same way at every size that is valid at that point.
+
+A choice is evaluated at many sample sizes, and export fails if one of them goes the other way. Otherwise it is proved,
+or else the file checks it as it runs. The file also checks a choice that differs only for an empty input.
 """
 
 import functools
@@ -20,10 +21,10 @@ from secant.core.observing import Origin, current_origin
 from secant.interop.formats.onnx.export.proofs import is_never_negative
 
 TRIED = 2**16  # combinations of sizes at which a guard is examined
-EVERY_SIZE_TO = 4096  # each of these is tried for all the free sizes at once
-WITH_ZEROS = 2**10  # the last combinations, in which some free sizes are 0
+EVERY_SIZE_TO = 4096  # each of these is tried for all the dynamic dimensions at once
+WITH_ZEROS = 2**10  # the last combinations, in which some dynamic dimensions are 0
 MOST_ELEMENTS = 2**30  # the product of the sizes in one combination
-MOST_FOUND = 2**20  # the largest late size that is tried
+MOST_FOUND = 2**20  # the largest data-dependent size that is tried
 MIRRORED = str.maketrans("<>", "><")
 
 
@@ -52,9 +53,9 @@ class FileScope(Scope):
 
     def __init__(self) -> None:
         super().__init__()
-        self.names: list[str] = []  # of the free sizes, which are the first atoms
+        self.names: list[str] = []  # of the dynamic dimensions, which are the first atoms
         self.minima: dict[int, tuple[Size, Size]] = {}  # by the number of the atom
-        self.late: set[int] = set()  # the numbers of the atoms that depend on data
+        self.data_dependent: set[int] = set()  # the numbers of the atoms that depend on data
         self.requirements: dict[Any, Assumption] = {}
         self.choices: list[Assumption] = []  # those that would have gone the other way at some valid size
         self.unproved: dict[Any, tuple[Assumption, Size]] = {}  # the others that lack a proof, with their breach
@@ -66,16 +67,16 @@ class FileScope(Scope):
         self.names.append(name)
         return self._new_atom(Atom(name, hint, least=0))
 
-    def late_size(self, hint: int) -> Size:
+    def data_dependent_size(self, hint: int) -> Size:
         """A size that only the running file knows. A node of `onnx_defines` says where it finds it."""
-        self.late.add(len(self.atoms))
-        return self._new_atom(Atom(f"found_{len(self.late)}", hint, least=0))
+        self.data_dependent.add(len(self.atoms))
+        return self._new_atom(Atom(f"found_{len(self.data_dependent)}", hint, least=0))
 
-    def late_atoms(self, size: Size) -> set[int]:
-        """The late sizes that a size is made of."""
-        atoms = {index for term in getattr(size, "terms", ()) for index in term} if self.late else set()
+    def data_dependent_atoms(self, size: Size) -> set[int]:
+        """The data-dependent sizes that a size is made of."""
+        atoms = {index for term in getattr(size, "terms", ()) for index in term} if self.data_dependent else set()
         parts = (part for index in atoms for part in self.atoms[index].parts or self.minima.get(index, ()))
-        return (atoms & self.late).union(*map(self.late_atoms, parts))
+        return (atoms & self.data_dependent).union(*map(self.data_dependent_atoms, parts))
 
     def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
         outcome = super().assume(size, relation, is_required)
@@ -86,7 +87,7 @@ class FileScope(Scope):
                 self.choices.append(assumption)
             elif key not in self.unproved and not self._is_proved(assumption.guard, self._facts()):
                 self._leave_to_file(assumption)
-        elif key not in self.requirements and not self.late_atoms(size):  # how those relate is the model's own affair
+        elif key not in self.requirements and not self.data_dependent_atoms(size):  # those cannot be checked here
             self.requirements[key] = assumption
             self._is_valid = self._is_valid & relation(self.tried(size), 0)  # a new one, for `undoing`
             self._rule_out_zeros(assumption.guard)
@@ -94,37 +95,37 @@ class FileScope(Scope):
 
     def _leave_to_file(self, assumption: Assumption) -> None:
         size, relation, *_ = assumption.guard
-        if self.late_atoms(size):  # the file's check reads only the shapes of its inputs
+        if self.data_dependent_atoms(size):  # the file's check reads only the shapes of its inputs
             self.choices.append(assumption)
         else:
             self.unproved[id(size), relation] = assumption, assumption.breach()  # before it is taken for granted
             self._rule_out_zeros(assumption.guard)
 
     def _rule_out_zeros(self, guard: Guard) -> None:
-        """Let proofs know of each free size that alone decides a guard, and cannot be 0 while that holds."""
+        """Raise a dynamic dimension's lower bound to 1 if the guard alone rules out 0. Proofs then use that."""
         for index in range(len(self.names)):
             at_zero = self._at_zero(guard.size, index)
             if at_zero is not None and guard.relation(at_zero, 0) != guard.outcome:
                 self.atoms[index] = self.atoms[index]._replace(least=1)
                 self._is_valid = self._is_valid & (self.tried(self.polynomial({(index,): 1})) > 0)
 
-    def _at_zero(self, size: Size, free: int) -> Any:
-        """The size's value where one free size is 0, or None if that depends on the others."""
+    def _at_zero(self, size: Size, dim: int) -> Any:
+        """The size's value where one dynamic dimension is 0, or None if that depends on the others."""
         if not isinstance(size, Symbolic):
             return size
         total = 0
         for term, factor in size.terms.items():
-            values = [self._atom_at_zero(index, free) for index in term]
+            values = [self._atom_at_zero(index, dim) for index in term]
             if 0 not in values and None in values:
                 return None
             total += 0 if 0 in values else factor * product(values)
         return total
 
-    def _atom_at_zero(self, index: int, free: int) -> Any:
+    def _atom_at_zero(self, index: int, dim: int) -> Any:
         atom = self.atoms[index]
-        parts = [self._at_zero(part, free) for part in atom.parts or self.minima.get(index, ())]
+        parts = [self._at_zero(part, dim) for part in atom.parts or self.minima.get(index, ())]
         if not parts or None in parts or (atom.quotient_of and not parts[1]):
-            return 0 if index == free else None
+            return 0 if index == dim else None
         return (operator.floordiv if atom.quotient_of else scaled if atom.scaled_from else min)(*parts)
 
     def _facts(self) -> list[Size]:
@@ -143,14 +144,14 @@ class FileScope(Scope):
     def undoing(self) -> Callable[[], None]:
         """A function that takes back everything that is assumed from now on."""
         counts = [(assumed, len(assumed)) for assumed in (self.guards, self.requirements, self.unproved)]
-        choices, is_valid, free = len(self.choices), self._is_valid, self.atoms[: len(self.names)]
+        choices, is_valid, dims = len(self.choices), self._is_valid, self.atoms[: len(self.names)]
 
         def undo() -> None:
             for assumed, count in counts:
                 for key in list(assumed)[count:]:
                     del assumed[key]
             del self.choices[choices:]
-            self.atoms[: len(free)] = free
+            self.atoms[: len(dims)] = dims
             self._is_valid, self._invariant = is_valid, set()
 
         return undo
@@ -191,11 +192,11 @@ class FileScope(Scope):
         return size.hint < 2
 
     def _evaluator(self, values: Sequence[Any]) -> Callable[[Size], Any]:
-        """As `assign`, for an array of floats for each free size."""
+        """As `assign`, for an array of floats for each dynamic dimension."""
 
         @functools.cache
         def atom(index: int) -> Any:
-            if index in self.late:
+            if index in self.data_dependent:
                 counts = np.floor(MOST_FOUND ** np.random.default_rng(index).random(TRIED)) - 1
                 return np.concatenate([[self.atoms[index].hint], counts[1:]])
             if index in self.minima:
@@ -216,7 +217,7 @@ class FileScope(Scope):
         return next(iter(self.choices), None)
 
     def mended_hint(self) -> dict[str, int]:
-        """Another hint for one free size, with which the equality that failed last would hold, if one is found."""
+        """A new hint for one dynamic dimension that would satisfy the equality that failed last, or nothing."""
         if not self.choices or self.choices[-1].guard[1:3] != (operator.eq, False):
             return {}
         difference = self.choices[-1].guard.size

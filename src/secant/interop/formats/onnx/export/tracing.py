@@ -1,4 +1,4 @@
-"""Tracing a function for a file: its sizes stay free, and its landmarks stay whole."""
+"""Tracing a function for a file: its dimensions stay dynamic, and its landmarks stay whole."""
 
 import functools
 import inspect
@@ -39,7 +39,7 @@ class Trace(NamedTuple):
 
 
 def traced(function: Callable[..., Mapping[str, Value]], specs: Sequence[Spec], hints: Mapping[str, int]) -> Trace:
-    """The graph of a function that takes a Tensor for each Spec, with each free size at its hint.
+    """The graph of a function that takes a Tensor for each Spec, with each dynamic dimension at its hint.
 
     Where an op needs the sizes to be related, as a mask is as long as a cache and a prompt, the hints are made so.
     """
@@ -56,7 +56,7 @@ def traced(function: Callable[..., Mapping[str, Value]], specs: Sequence[Spec], 
 def _traced(
     function: Callable[..., Mapping[str, Value]], specs: Sequence[Spec], hints: Mapping[str, int], scope: FileScope
 ) -> Trace:
-    free = {name: scope.dynamic_dim(name, hint) for name, hint in hints.items()}
+    dims = {name: scope.dynamic_dim(name, hint) for name, hint in hints.items()}
     read: list[tuple[Cell, Concrete]] = []
 
     def as_input(cell: Cell, value: Value) -> Value:
@@ -67,7 +67,7 @@ def _traced(
 
     try:
         with set_to(keeper, functools.partial(_kept, scope)), Staging(scope) as staging, Frame(as_input) as frame:
-            shapes = [tuple(free[n] if isinstance(n, str) else n for n in spec.shape or ()) for spec in specs]
+            shapes = [tuple(dims[n] if isinstance(n, str) else n for n in spec.shape or ()) for spec in specs]
             results = function(*(wrap(staging.new_input(ArrayType(s, spec.dtype))) for s, spec in zip(shapes, specs)))
             graph = staging.graph(list(results.values()))
     finally:
@@ -98,7 +98,7 @@ def require_no_choice(scope: FileScope) -> None:
     if choice := scope.broken_choice():
         who = choice.origin.op if choice.origin and choice.origin.op else "the function"
         is_read = choice.guard.relation is operator.eq and choice.guard.outcome
-        what = f"the value of a free size (it was traced with {choice})" if is_read else f"whether {choice}"
+        what = f"the value of a dynamic dimension (it was traced with {choice})" if is_read else f"whether {choice}"
         raise TraceError(
             f"{who} depends on {what}, but the file must be right at every size. Give that size as a number in "
             f"inputs=, or leave the choice to the file with sc.where, sc.cond or sc.scan.{shown(choice.origin)}"

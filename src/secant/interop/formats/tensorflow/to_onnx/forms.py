@@ -7,8 +7,8 @@ from secant import ops
 from secant.base.dtypes import INTEGERS, DType, float32, int32, int64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import same
-from secant.interop.formats.onnx.conversion import control, data_dependent
-from secant.interop.formats.onnx.conversion.data_dependent import onnx_op
+from secant.interop.formats.onnx.export import data_dependent, dynamic_control
+from secant.interop.formats.onnx.export.data_dependent import onnx_op
 from secant.interop.formats.tensorflow.ops.control import Routine, truth
 from secant.interop.graph.op_table import OpTable
 from secant.primitives.movement import replaced
@@ -17,7 +17,7 @@ from secant.tensor import Tensor
 ALWAYS = OpTable()
 WHEN_NEEDED = OpTable()  # for a node that cannot be traced as it is
 
-# The ops that can be traced once these inputs, which hold counts, are late sizes
+# The ops that can be traced once these inputs, which hold counts, are data-dependent sizes
 COUNTS = {
     **dict.fromkeys(["Fill", "Empty", "Zeros", "Ones"], (0,)),
     **dict.fromkeys(["Tile", "BroadcastTo", "Pad", "PadV2", "TopKV2", "OneHot"], (1,)),
@@ -54,12 +54,12 @@ def count_of(size: Any) -> Any:
 
 @tf_form("If", "StatelessIf")
 def if_(predicate: Tensor, *, then_branch: Routine, else_branch: Routine) -> list[Any]:
-    return control.branch(truth(predicate), then_branch, else_branch)
+    return dynamic_control.branch(truth(predicate), then_branch, else_branch)
 
 
 @tf_form("While", "StatelessWhile")
 def while_(*state: Any, cond: Routine, body: Routine) -> list[Any]:
-    return control.loop(lambda *values: truth(cond(*values)[0]), body, state)
+    return dynamic_control.loop(lambda *values: truth(cond(*values)[0]), body, state)
 
 
 # Selecting by data

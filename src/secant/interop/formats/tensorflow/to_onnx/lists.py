@@ -11,9 +11,9 @@ from secant.base.dtypes import DType, int32, int64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import same
 from secant.interop.common.checks import require
-from secant.interop.formats.onnx.conversion import control, data_dependent
-from secant.interop.formats.onnx.conversion.control import Items
-from secant.interop.formats.onnx.conversion.data_dependent import Outline, onnx_op
+from secant.interop.formats.onnx.export import data_dependent, dynamic_control
+from secant.interop.formats.onnx.export.data_dependent import Outline, onnx_op
+from secant.interop.formats.onnx.export.dynamic_control import Items
 from secant.interop.formats.onnx.export.nodes import SEQUENCE, WIDER, opset
 from secant.interop.formats.onnx.export.sizes import can_be_zero
 from secant.interop.formats.tensorflow.to_onnx.forms import count_of, tf_form
@@ -90,7 +90,7 @@ def _joined(items: Items, outline: Outline, new_axis: int) -> Tensor:
         return [ops.zeros([0 if size is None else size for size in outline], dtype=_held(items.dtype))]
 
     may_be_empty = items.length is None or can_be_zero(items.length)
-    (whole,) = control.branch(_counted(items) > 0, some, none) if may_be_empty else some()
+    (whole,) = dynamic_control.branch(_counted(items) > 0, some, none) if may_be_empty else some()
     return whole.astype(items.dtype)
 
 
@@ -130,7 +130,7 @@ def set_item(items: Items, index: Tensor, x: Tensor, *, resize_if_index_out_of_b
         return [_erased(_inserted(items, x, place), place + 1)]
 
     if resize_if_index_out_of_bounds or items.grows:
-        return control.branch(place == _counted(items), lambda: [_inserted(items, x)], replaced)
+        return dynamic_control.branch(place == _counted(items), lambda: [_inserted(items, x)], replaced)
     return replaced()
 
 

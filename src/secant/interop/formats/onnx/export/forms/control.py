@@ -38,11 +38,11 @@ def _cond(result: Types, predicate: Value, *operands: Value, branches: tuple[Sub
 def _while_loop(result: Types, *operands: Value, condition: Subgraph, body: Subgraph, fixed: int) -> list[Value]:
     constants, start = cut(operands, fixed)
 
-    def turn(_: Any, state: list[Value], captured: list[Value]) -> list[Value]:
+    def iteration(_: Any, state: list[Value], captured: list[Value]) -> list[Value]:
         following = body.evaluate([*captured, *state])
         return [reshape_to(condition.evaluate([*captured, *following])[0], ()), *following]
 
-    graph = _body(turn, [ArrayType((), int64), ArrayType((), bool_)], start, constants)
+    graph = _body(iteration, [ArrayType((), int64), ArrayType((), bool_)], start, constants)
     begins = reshape_to(translated(condition).evaluate(operands)[0], ())
     operator = operator_of("Loop", {"body": graph}, absent=(0,), captured=fixed)
     return onnx_node(begins, *start, *constants, operator=operator, results=tuple(result))

@@ -47,11 +47,11 @@ COORDINATES = frozenset({"half_pixel", "pytorch_half_pixel", "asymmetric", "alig
 def _matmul(result: ArrayType, x: Value, y: Value) -> Value:
     if any(same(operand.size, 0) for operand in (x, y)):
         return full(result.shape, 0, result.dtype)
-    turned = [made_by(operand, transpose) for operand in (x, y)]
-    if len(result.shape) > 2 or x.dtype not in FLOATS or not any(turned):
+    transposed = [made_by(operand, transpose) for operand in (x, y)]
+    if len(result.shape) > 2 or x.dtype not in FLOATS or not any(transposed):
         return node("MatMul", x, y, like=result)
-    operands = [made.operands[0] if made else operand for made, operand in zip(turned, (x, y))]
-    return node("Gemm", *operands, like=result, **{f"trans{name}": 1 for name, made in zip("AB", turned) if made})
+    operands = [made.operands[0] if made else operand for made, operand in zip(transposed, (x, y))]
+    return node("Gemm", *operands, like=result, **{f"trans{name}": 1 for name, made in zip("AB", transposed) if made})
 
 
 @preparations.append
@@ -60,14 +60,14 @@ def _with_bias(primitive: Primitive, *operands: Value, **_: Any) -> Value | None
     if primitive is not p.add or operands[1].ndim != 1 or operands[0].dtype not in FLOATS or operands[0].ndim < 2:
         return None
     y, bias = operands
-    turned = made_by(y, transpose)
-    made = made_by(turned.operands[0] if turned else y, onnx_node)
+    transposed = made_by(y, transpose)
+    made = made_by(transposed.operands[0] if transposed else y, onnx_node)
     if not made or len(made.operands) != 2 or not same(bias.shape[0], y.shape[-1]):
         return None
     operator, (result,) = made.params["operator"], made.params["results"][:1]
-    if turned and operator.name in ("Conv", "ConvTranspose") and turned.params["axes"][-1] == 1:
-        return permuted(onnx_node(*made.operands, bias, **made.params)[0], turned.params["axes"])
-    if not turned and operator.name in ("Gemm", "MatMul") and y.ndim == 2:
+    if transposed and operator.name in ("Conv", "ConvTranspose") and transposed.params["axes"][-1] == 1:
+        return permuted(onnx_node(*made.operands, bias, **made.params)[0], transposed.params["axes"])
+    if not transposed and operator.name in ("Gemm", "MatMul") and y.ndim == 2:
         return node("Gemm", *made.operands, bias, like=result, **dict(operator.attributes))
     return None
 

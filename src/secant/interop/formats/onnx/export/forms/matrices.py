@@ -64,11 +64,11 @@ def _eliminated(x: Value) -> list[Value]:
         pivot = _column(chosen, k)
         swapped, scaled = select(rows.equals(best), _row(x, k), x), chosen / pivot
         cleared = select(rows.equals(k), scaled, swapped - _column(swapped, k) * scaled)
-        turn = select(best.equals(k), p.sign(pivot), -p.sign(pivot))
+        flip = select(best.equals(k), p.sign(pivot), -p.sign(pivot))
         is_singular = sign.equals(0)
         return [
             cleared,
-            select(is_singular, 0, sign * turn),
+            select(is_singular, 0, sign * flip),
             select(is_singular, logarithm, logarithm + p.log(p.abs(pivot))),
         ]
 

@@ -26,8 +26,8 @@ forms["onnx_mean"] = lambda result, x, axes: reduced("ReduceMean", x, axes, resu
 def _mean(primitive: Primitive, *operands: Value, **_: Any) -> Value | None:
     if primitive is not p.divide or operands[0].dtype not in FLOATS or operands[1].ndim:
         return None
-    turned = made_by(operands[0], transpose)
-    summed = made_by(turned.operands[0] if turned else operands[0], reduce_sum)
+    transposed = made_by(operands[0], transpose)
+    summed = made_by(transposed.operands[0] if transposed else operands[0], reduce_sum)
     if not summed:
         return None
     (x,), axes = summed.operands, summed.params["axes"]
@@ -39,7 +39,7 @@ def _mean(primitive: Primitive, *operands: Value, **_: Any) -> Value | None:
     if not is_count or can_be_zero(count):
         return None
     mean = reduce_mean(x, axes=axes)
-    return transpose(mean, **turned.params) if turned else mean
+    return transpose(mean, **transposed.params) if transposed else mean
 
 
 def _inputs_of(y: Value, name: str) -> list[Value] | None:

@@ -93,11 +93,11 @@ class _Renderer:
             going = _Renderer(unflatten(structure, fixed), shape, state).value(loop.condition).astype(int64)
             return [reshape_to(reduce_sum(going, axes=tuple(range(going.ndim))), ()) > 0]
 
-        def turn(fixed: list[Value], state: list[Value]) -> list[Value]:
+        def iteration(fixed: list[Value], state: list[Value]) -> list[Value]:
             inner = _Renderer(unflatten(structure, fixed), shape, state)
             return [p.where(inner.value(loop.condition), inner.value(new), x) for new, x in zip(loop.updates, state)]
 
-        graphs = {"condition": subgraph(goes_on, inputs, start), "body": subgraph(turn, inputs, start)}
+        graphs = {"condition": subgraph(goes_on, inputs, start), "body": subgraph(iteration, inputs, start)}
         return while_loop(*inputs, *start, **graphs, fixed=len(inputs))
 
 

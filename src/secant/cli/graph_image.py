@@ -1,4 +1,4 @@
-"""A picture of a model as its file has it. A box is a node, with its op, its name, its weights and its results."""
+"""An image of a model as its file has it. A box is a node, with its op, its name, its weights and its results."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ MOST_LISTED = 4  # constants or results in one box
 
 def draw(graph: SourceGraph, specs: Mapping[str, Spec]) -> Picture:
     if (count := sum(1 for _ in graph.all_nodes())) > MOST_NODES:
-        raise UnsupportedError(f"{graph.file} has {count:,} nodes, and a picture holds {MOST_NODES:,} at most.")
+        raise UnsupportedError(f"{graph.file} has {count:,} nodes, and an image holds {MOST_NODES:,} at most.")
     titles = {
         inner: printable(f"{number} of {len(node.subgraphs)} in {node}")
         for node in graph.all_nodes()

@@ -1,7 +1,7 @@
 """Branches and loops whose values may change their shapes, and the lists of tensors that they carry.
 
 `sc.cond` and `sc.while_loop` need fixed shapes. ONNX's If and Loop do not, so a size that differs between branches or
-turns becomes a late size.
+iterations becomes a data-dependent size.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,8 +15,8 @@ from secant.core.graph import Graph
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
 from secant.interop.common import control_flow
-from secant.interop.formats.onnx.conversion import data_dependent
-from secant.interop.formats.onnx.conversion.data_dependent import Outline
+from secant.interop.formats.onnx.export import data_dependent
+from secant.interop.formats.onnx.export.data_dependent import Outline
 from secant.interop.formats.onnx.export.nodes import SEQUENCE, Operator, form, onnx_node, operator_of, private
 from secant.interop.formats.onnx.export.translation import translated
 from secant.interpreters.subgraphs import subgraph
@@ -138,15 +138,15 @@ def branch(predicate: Tensor, if_true: Callable[[], Sequence[Any]], if_false: Ca
 
 
 def loop(condition: Callable[..., Tensor], step: Callable[..., Sequence[Any]], start: Sequence[Any]) -> list[Any]:
-    """The body is traced until what is known of its state holds for every turn."""
+    """The body is traced until what is known of its state holds for every iteration."""
 
-    def turn(*state: Any) -> list[Any]:
+    def iteration(*state: Any) -> list[Any]:
         following = step(*state)
         return [condition(*following), *following]
 
     kinds = [_Kind.of(x, len(data_dependent.scope().atoms)) for x in start]
     while True:
-        body, (_, *following) = _traced(turn, start, kinds)
+        body, (_, *following) = _traced(iteration, start, kinds)
         before, kinds = kinds, list(map(_Kind.joined, kinds, following))
         if all(old.gaps == new.gaps for old, new in zip(before, kinds)):
             break

@@ -1,4 +1,4 @@
-"""Late sizes: those that only the running file knows, such as how many boxes a detector keeps."""
+"""Data-dependent sizes: those that only the running file knows, such as how many boxes a detector keeps."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from secant.interop.formats.onnx.export.sizes import FileScope
 from secant.interpreters.staging import Staged, from_sizes
 from secant.tensor import Tensor, wrap
 
-# Every late size is traced as this number, so that two that are equal in a run are also equal in the trace.
+# Every data-dependent size is traced as this number, so that two that are equal at run time are equal in the trace.
 STAND_IN = 64
 
 Outline: TypeAlias = Sequence[Size | None]  # a shape, with None for each size that is not known
@@ -28,11 +28,11 @@ def scope() -> FileScope:
 
 
 def filled(outline: Outline) -> tuple[Size, ...]:
-    return tuple(scope().late_size(STAND_IN) if size is None else size for size in outline)
+    return tuple(scope().data_dependent_size(STAND_IN) if size is None else size for size in outline)
 
 
 def measure(x: Value, outline: Outline) -> None:
-    """Say that the late sizes with which an outline was filled are those of this value."""
+    """Have the file read the sizes that `outline` leaves unknown from the shape of x."""
     for axis, size in enumerate(outline):
         if size is None:
             onnx_defines(x, size=x.shape[axis], axis=axis)
@@ -63,7 +63,9 @@ def common(first: Outline, second: Outline) -> Outline:
 
 def outside(outline: Outline, first_inner: int) -> Outline:
     """An outline as it is known outside a subgraph, whose own atoms are those from a number on."""
-    is_inner = [size is not None and max(scope().late_atoms(size), default=-1) >= first_inner for size in outline]
+    is_inner = [
+        size is not None and max(scope().data_dependent_atoms(size), default=-1) >= first_inner for size in outline
+    ]
     return [None if inner else size for size, inner in zip(outline, is_inner)]
 
 
@@ -103,10 +105,10 @@ def is_symbolic(x: Any) -> bool:
 
 
 def as_sizes(x: Tensor) -> Tensor:
-    """Counts that depend on data, as late sizes. So too are sizes that are traced as 0 or 1, which would be fixed."""
+    """A tensor of counts as symbolic sizes. Unknown ones become data-dependent, as do those traced as 0 or 1."""
     flat, sizes = x.reshape((-1,)).astype(int64), known(x)
     for place, size in enumerate(sizes):
         if size is None or (isinstance(size, Symbolic) and size.hint < 2):
-            sizes[place] = scope().late_size(STAND_IN)
+            sizes[place] = scope().data_dependent_size(STAND_IN)
             onnx_defines(flat[place : place + 1].value, size=sizes[place], axis=None)
     return wrap(from_sizes(np.array(sizes, object).reshape(x.shape), x.dtype))

@@ -1,4 +1,4 @@
-"""A loaded ONNX model inside a traced Module keeps its own nodes, quantized and contrib ops and control flow included.
+"""Loaded ONNX models inside an exported Module. They keep their own nodes, with quantized ops and control flow.
 
 The trace holds one placeholder for each call. In the finished file, the model's nodes take its place.
 """
@@ -15,7 +15,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType
 from secant.interop.formats.onnx import protos
-from secant.interop.formats.onnx.conversion.data_dependent import typed
+from secant.interop.formats.onnx.export.data_dependent import typed
 from secant.interop.formats.onnx.export.nodes import OPSETS, Operator, onnx_node
 from secant.interop.formats.onnx.patching import FREE_INITIALIZERS, Patched, patched
 from secant.interop.graph.source import Unknown
@@ -27,13 +27,13 @@ from secant.nn.module import joined
 from secant.tensor import Tensor, wrap
 from secant.transforms.spec import Spec
 
-PLACEHOLDERS = "secant.graft"  # their domain
+PLACEHOLDERS = "secant.embedded"  # their domain
 LEAST_OPSET = 17  # in which most of what surrounds a model can be written
 
 
 def is_onnx(module: Any) -> TypeGuard[Model]:
-    original = module._graph.original if isinstance(module, Model) else None
-    return original is not None and original.format is Format.ONNX
+    template = module._graph.template if isinstance(module, Model) else None
+    return template is not None and template.format is Format.ONNX
 
 
 def _opset_of(proto: ModelProto) -> int | None:
@@ -54,7 +54,7 @@ def at_opset(own: Patched, opset: int | None) -> Patched | None:
     return Patched(proto, own.arrays)
 
 
-class Grafts:
+class EmbeddedModels:
     def __init__(self, models: Mapping[str, Model], opset: int | None) -> None:
         """`models` are by their names in the Module. Without an opset, theirs is taken."""
         self._models = {name: model for name, model in models.items() if is_onnx(model)}
@@ -67,7 +67,7 @@ class Grafts:
     def place(self, runner: Runner, values: Values) -> bool:
         """Trace a placeholder for this call of a model, unless it has to be traced node by node."""
         graph, staging = runner.graph, this_thread.staging
-        name = next((name for name in self._files if self._models[name]._graph.original is graph.original), None)
+        name = next((name for name in self._files if self._models[name]._graph.template is graph.template), None)
         if name is None:
             return False
         model, inputs = self._models[name], [values[name] for name in graph.inputs]
@@ -125,7 +125,7 @@ class Grafts:
 
 
 def _results(model: Model, inputs: list[Tensor]) -> list[Spec]:
-    """The types of a model's outputs for these inputs. A free size that an input has is spelt as its `repr`."""
+    """The types of a model's outputs for these inputs. An input's symbolic size is spelt as its `repr`."""
     graph = model._graph
     shapes = [[size if isinstance(size, int) else repr(size) for size in x.shape] for x in inputs]
     given = {name: Spec(shape, x.dtype) for name, shape, x in zip(graph.inputs, shapes, inputs)}

@@ -16,10 +16,10 @@ from secant.base.contexts import set_to
 from secant.base.errors import ArgumentError, ShapeError, TraceError, UnsupportedError
 from secant.interop.common import control_flow
 from secant.interop.exporting import with_names
-from secant.interop.formats.onnx.conversion.grafts import Grafts, at_opset, is_onnx
-from secant.interop.formats.onnx.conversion.running import run_for_file
 from secant.interop.formats.onnx.export.building import built_model
+from secant.interop.formats.onnx.export.embedded_models import EmbeddedModels, at_opset, is_onnx
 from secant.interop.formats.onnx.export.files import write_model
+from secant.interop.formats.onnx.export.source_graphs import run_for_file
 from secant.interop.formats.onnx.patching import Patched, patched, set_metadata
 from secant.interop.formats.onnx.provenance import record
 from secant.interop.formats.tensorflow.to_onnx.input_ranks import with_shapes
@@ -50,8 +50,8 @@ def write_module(module: Module, path: Path, inputs: Any, outputs: str | Sequenc
             weights = _provenance(module)
             if any(x.reason in (Reason.PARAMETER, Reason.FOLDED, Reason.UNFROZEN) for x in weights.values()):
                 record(own.proto.graph, weights)  # other reasons are found again from the nodes
-            assert module._graph.original
-            is_external = module._graph.original.skeleton.has_external_data
+            assert module._graph.template
+            is_external = module._graph.template.skeleton.has_external_data
             write_model(own.proto, {}, path, placed=own.waiting(), is_external=is_external)
         else:
             module = _merged(module)
@@ -71,7 +71,7 @@ def _evaluating(module: Module) -> Iterator[None]:
 
 
 def _merged(module: Module) -> Module:
-    """A copy whose adapters are part of their weights. An ONNX model's own nodes see to its own."""
+    """A copy with LoRA's adapters merged into their weights. A loaded ONNX model keeps its adapters, as nodes."""
     members = [member for _, member in module._walk()]
     if not any(getattr(weight, "adapter", None) for weight in module.named_weights().values()):
         return module
@@ -92,7 +92,7 @@ def _is_secants(member: Any) -> bool:
 
 
 def _narrowed(model: Model, inputs: Any, outputs: Any) -> tuple[Model, Any, Any]:
-    """The names of a loaded model's own values cut it. What is left of the arguments renames."""
+    """Cut the model where `inputs` or `outputs` name its own values. Other names are passed on, to rename its ends."""
     graph = model._graph
     known = {*graph.names, *graph.aliases}
     names = [outputs] if isinstance(outputs, str) else outputs
@@ -121,18 +121,18 @@ def write_traced(
     specs, function = with_names((lambda *tensors: f(*tensors)) if is_renamed else f, inputs, outputs)
     opset = None if opset is None else as_int(opset, "opset")
 
-    def built(grafts: Grafts) -> Built:
+    def built(embedded: EmbeddedModels) -> Built:
         def run(runner: Runner, values: Values) -> None:
-            if not grafts.place(runner, values):
+            if not embedded.place(runner, values):
                 run_for_file(runner, values)
 
         ties_sizes = is_inferred or isinstance(f, Model)
         with set_to(control_flow.file_writer, run):
-            return built_model(function, specs, opset=grafts.opset, weights=weights, ties_sizes=ties_sizes)
+            return built_model(function, specs, opset=embedded.opset, weights=weights, ties_sizes=ties_sizes)
 
-    grafts, (proto, tensors) = _first_that_builds(built, models, opset)
+    embedded, (proto, tensors) = _first_that_builds(built, models, opset)
     result = Patched(proto, {})
-    grafts.insert_into(result, taken=tensors)
+    embedded.insert_into(result, taken=tensors)
     holders = [*reversed(models.values()), members.get("")]
     found = [own for holder in holders if isinstance(own := getattr(holder, "metadata", None), Mapping)]
     entries = [(key, item) for own in found for key, item in own.items()]
@@ -158,33 +158,33 @@ def _provenance(module: Module) -> dict[str, Provenance]:
 
 
 def _first_that_builds(
-    built: Callable[[Grafts], Built], models: dict[str, Model], opset: int | None
-) -> tuple[Grafts, Built]:
+    built: Callable[[EmbeddedModels], Built], models: dict[str, Model], opset: int | None
+) -> tuple[EmbeddedModels, Built]:
     """A Module's own ONNX models keep their nodes. So do others that are called, if they branch or defy a trace."""
 
     def is_new(model: Model) -> bool:
         return is_onnx(model) and all(model is not known for known in models.values())
 
     while True:
-        grafts = Grafts(models, opset)
+        embedded = EmbeddedModels(models, opset)
         try:
             with control_flow.noting_models() as called:
-                result = built(grafts)
+                result = built(embedded)
             new = next((model for model in called if is_new(model) and len(model._graph.all_graphs()) > 1), None)
             if new is None:
-                return grafts, result
+                return embedded, result
         except (ShapeError, TraceError, UnsupportedError) as error:
             new = next(filter(is_new, reversed(called)), None)
-            if new is None and grafts.hides_sizes and not isinstance(error, UnsupportedError):
-                grafts = Grafts({}, opset)  # a trace knows how they follow from the inputs
-                return grafts, built(grafts)
+            if new is None and embedded.hides_sizes and not isinstance(error, UnsupportedError):
+                embedded = EmbeddedModels({}, opset)  # a trace knows how they follow from the inputs
+                return embedded, built(embedded)
             if new is None:
                 raise
         models = models | {f"{Path(new._graph.file).stem}_{len(models)}": new}
 
 
 def _refuse_text(model: Model) -> None:
-    """Before tracing says so of the input, since the ops are what the user has to cut away."""
+    """Tracing would refuse the input too, but this error names the ops that the user has to cut away."""
     graph = model._graph
     if texts := [name for name, spec in model.inputs.items() if spec.dtype.kind == "U"]:
         ops = sorted({node.op for node in graph.all_nodes() if TEXT_OPS.search(node.op)})

@@ -1,14 +1,13 @@
-"""Tracing a loaded model whole, for a file.
+"""Tracing a loaded model's source graph for export, with no graph break.
 
-When a model runs, a node that needs real numbers runs between compiled stages, and one that asks about a size leaves
-a guard. A file has neither, so such a node is traced again in a way that leaves the matter to the file.
+When a model runs, a node that needs concrete values is a graph break, and one that branches on a size leaves a guard.
+A file can have neither, so such a node is traced again in a form that the file decides as it runs.
 """
 
 from contextlib import suppress
 
 from secant.base.errors import SecantError, TraceError, UnsupportedError, located
-from secant.interop.formats.onnx.conversion import data_dependent
-from secant.interop.formats.onnx.export import nodes
+from secant.interop.formats.onnx.export import data_dependent, nodes
 from secant.interop.formats.tensorflow.to_onnx import forms
 from secant.interop.formats.tensorflow.to_onnx import lists as _lists  # noqa: F401  (it adds its forms)
 from secant.interop.graph.source import SourceNode
@@ -25,7 +24,7 @@ def run_for_file(runner: Runner, values: Values) -> None:
 
 
 def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> None:
-    """If neither way does, the first one's error or choice stands."""
+    """Trace the node as usual, or else loosely. If both fail or branch on a size, the usual way's outcome counts."""
     scope = data_dependent.scope()
     before, undo = len(scope.choices), scope.undoing()
     # A node with subgraphs is traced once: its own nodes have had both tries, and nesting would multiply them.
@@ -46,7 +45,7 @@ def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> No
 
 
 def _run_loosely(runner: Runner, node: SourceNode, values: Values) -> None:
-    """With counts from data as late sizes, and with the sizes that are only computed with as plain tensors."""
+    """Trace the node with its counts as data-dependent sizes, and with other symbolic sizes as plain tensors."""
     is_tensorflow = runner.graph.format == "tensorflow"
     form = forms.WHEN_NEEDED.find(node) if is_tensorflow else None
     counts = [node.inputs[place] for place in forms.COUNTS.get(node.op, ())] if is_tensorflow else []

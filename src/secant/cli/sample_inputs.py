@@ -10,7 +10,7 @@ from secant.base.errors import ArgumentError
 from secant.interop.graph.source import Contained
 from secant.transforms.spec import Spec
 
-INNER_SIZE = 64  # for a free length, height or width. Most networks can halve it five times
+INNER_SIZE = 64  # for a dynamic length, height or width. Most networks can halve it five times
 MOST_DIGITS = 12  # of a size
 MOST_ELEMENTS = 2**30  # of a made-up input
 
@@ -18,15 +18,15 @@ MOST_ELEMENTS = 2**30  # of a made-up input
 def completed(
     specs: Mapping[str, Spec], given: Mapping[str, np.ndarray], chosen: dict[str, int]
 ) -> tuple[dict[str, np.ndarray], dict[str, int]]:
-    """Every input, and the value of each free size."""
-    free = _dynamic_dims(specs, given, chosen)
-    return {**given, **{name: _made_up(name, spec, free) for name, spec in specs.items() if name not in given}}, free
+    """Every input, and the value of each dynamic dimension."""
+    dims = _dynamic_dims(specs, given, chosen)
+    return {**given, **{name: _made_up(name, spec, dims) for name, spec in specs.items() if name not in given}}, dims
 
 
-def advice(free: Mapping[str, int]) -> str:
+def advice(dims: Mapping[str, int]) -> str:
     """For when a model fails on made-up inputs."""
-    listed = "".join(f" --size {name}={size}" for name, size in free.items())
-    ways = f"Try other sizes than{listed}, or pass" if free else "Pass"
+    listed = "".join(f" --size {name}={size}" for name, size in dims.items())
+    ways = f"Try other sizes than{listed}, or pass" if dims else "Pass"
     return f"The inputs were made up. {ways} real ones with --input."
 
 
@@ -42,26 +42,26 @@ def _parsed_size(argument: str) -> tuple[str, int]:
 
 
 def _dynamic_dims(specs: Mapping[str, Spec], given: Mapping[str, np.ndarray], chosen: dict[str, int]) -> dict[str, int]:
-    """Each free size: as a real input has it, or as it was chosen, or else 1 if it leads a shape, as a batch does."""
+    """The size of each dynamic dimension: a real input's, or the chosen one, or else a default (1 for a batch)."""
     shapes = [spec.shape for spec in specs.values() if spec.shape]
     leading = {shape[0] for shape in shapes}
-    free = {size: 1 if size in leading else INNER_SIZE for shape in shapes for size in shape if isinstance(size, str)}
-    if unknown := [name for name in chosen if name not in free]:
-        raise ArgumentError(f"the model has no free size {unknown[0]!r}. It has {', '.join(free) or 'none'}.")
+    dims = {size: 1 if size in leading else INNER_SIZE for shape in shapes for size in shape if isinstance(size, str)}
+    if unknown := [name for name in chosen if name not in dims]:
+        raise ArgumentError(f"the model has no dynamic dimension {unknown[0]!r}. It has {', '.join(dims) or 'none'}.")
     pairs = [pair for name in given.keys() & specs.keys() for pair in zip(specs[name].shape or (), given[name].shape)]
     real = {name: size for name, size in pairs if isinstance(name, str)}
     if clashing := [name for name in chosen if real.get(name, chosen[name]) != chosen[name]]:
         raise ArgumentError(f"--size cannot set {clashing[0]!r}, which is {real[clashing[0]]} in a given input.")
-    return free | chosen | real
+    return dims | chosen | real
 
 
-def _made_up(name: str, spec: Spec, free: Mapping[str, int]) -> np.ndarray:
+def _made_up(name: str, spec: Spec, dims: Mapping[str, int]) -> np.ndarray:
     """Floats from 0 to 1, and ones for the rest, which suit an index, a count and a mask alike."""
     if isinstance(spec, Contained):
         raise ArgumentError(f"the input {name!r} is a {spec.containers[0]}, which only sc.load's model can be given.")
     if spec.shape is None:
         raise ArgumentError(f"the input {name!r} declares no shape to make up. Pass --input {name}=FILE.npy.")
-    shape = [free[size] if isinstance(size, str) else size for size in spec.shape]
+    shape = [dims[size] if isinstance(size, str) else size for size in spec.shape]
     if math.prod(size or 1 for size in shape) > MOST_ELEMENTS:
         raise ArgumentError(f"the input {name!r} would have the shape {tuple(shape)}, which is too large to make up.")
     if spec.dtype in dtypes.FLOATS:
