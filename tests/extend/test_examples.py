@@ -7,7 +7,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EXPECTED = {
-    "backend": ["[[ 7. 11.]", "products: 2"],
+    "backend": ["[[ 7. 11.]", "matmuls: 2"],
     "composite": ["unit(v0, axis=0)", "(the NumPy kernel runs)\nwith a kernel: [ 0. -1.]"],
     "elementwise": ["[-0.75  0.    0.5 ]", "[0.0625 1.     0.25  ]", "-0.25", "divide, exp\n"],
     "importer": ["[0., 2., 3.]"],
