@@ -17,7 +17,7 @@ from secant.base.ranks import launch
 from secant.base.sizes import Shape, Size, hints
 from secant.core.backend import DEFAULT_DEVICE, backend_of, deferred, to_host
 from secant.core.cells import Cell, Watched, open_frames
-from secant.core.primitive import shortcuts
+from secant.core.primitive import dispatch_cache
 from secant.core.registry import Registry
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host, owned
@@ -36,14 +36,14 @@ def _operators(name: str) -> tuple[Any, Any, Any]:
     target = f"the target of the in-place {name}"
 
     def forward(self: Tensor, other: Any) -> Any:
-        if type(other) is Tensor and not running:  # the commonest call of all looks for its shortcut itself
+        if type(other) is Tensor and not running:  # the commonest call of all reads the dispatch cache directly
             x = self._value
             y = other._value
             is_plain = type(x) is type(y) is Concrete and x.device == y.device == DEFAULT_DEVICE
-            if is_plain and (shortcut := shortcuts.get((name, x.type, y.type))):
+            if is_plain and (cached := dispatch_cache.get((name, x.type, y.type))):
                 result = new_tensor(Tensor)
                 try:
-                    result._value = shortcut[0](x, y)
+                    result._value = cached[0](x, y)
                     return result
                 except SecantError:  # the op raises it again, under its name
                     pass
@@ -88,7 +88,7 @@ class Tensor(Cell):
 
     __array_priority__ = 1000  # so that `ndarray * tensor` gives a Tensor
 
-    _viewed: tuple[weakref.ref[Any], ...] = ()  # the tensors and arrays of which NumPy would have made this one a view
+    _viewed: tuple[weakref.ref[Any], ...] = ()  # the tensors and arrays that this would be a view of, in NumPy
     adapter: Any = None  # what nn.lora has added to a weight
     provenance: Any = None  # of a weight from a model file: why it trains or does not, and its names in the source
 
@@ -199,7 +199,7 @@ class Tensor(Cell):
         return self
 
     def standing_for(self, argument: Any) -> Self:
-        """Note that this takes an argument's place in a transform. No write would reach a view or a NumPy array."""
+        """Mark this as a transform's stand-in for an argument, so it refuses writes if that is a view or an array."""
         if isinstance(argument, Tensor):
             self._viewed = argument._viewed
         elif isinstance(argument, np.ndarray):
@@ -396,13 +396,13 @@ def placeholder(type: ArrayType) -> Tensor:
 
 
 def host_cell(array: np.ndarray, kind: type[Tensor] = Tensor) -> Any:
-    """State that belongs to no trace and no device, and so goes with operands on any."""
+    """State that belongs to no trace and no device, so it combines with operands on any device."""
     tensor = new_tensor(kind)
     tensor._value, tensor.is_host_state = from_host(array), True
     return tensor
 
 
-# A number that differs for each rank, and under vmap for each lane. Random draws mix it in.
+# A number that differs for each rank, and for each batch element under vmap. Random draws hash it into their key.
 lane = host_cell(np.array(launch.rank << 32, np.int64))
 
 

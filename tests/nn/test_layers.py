@@ -201,7 +201,7 @@ def test_the_summary_counts_and_changes_nothing():
     ]
 
 
-# First weights
+# Initial weights
 
 
 @pytest.mark.parametrize(

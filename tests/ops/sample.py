@@ -10,7 +10,7 @@ import numpy as np
 
 import secant as sc
 
-# A shape is a string with a letter for each size that is free and a digit for each that is fixed.
+# A shape is a string with a letter for each dynamic dimension and a digit for each static one.
 SIZES = {"a": 2, "b": 3, "c": 4, "d": 5, "h": 6, "w": 9, "k": 3}
 OTHER_SIZES = {"a": 5, "b": 7, "c": 3, "d": 18, "h": 11, "w": 8, "k": 2}
 
@@ -59,7 +59,7 @@ class Sample:
         return [argument.draw(rng, sizes, dtype) for argument in self.arguments]
 
     def dynamic_dims(self, shapes):
-        """For `Jitted`: every letter is free. Arguments after the sample's own are left to it."""
+        """For `Jitted`: every letter is dynamic. Arguments after the sample's own are left to it."""
         named = [[None if letter.isdigit() else letter for letter in argument.shape] for argument in self.arguments]
         return named + [[None] * len(shape) for shape in shapes[len(named) :]]
 

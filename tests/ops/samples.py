@@ -16,7 +16,7 @@ INEXACT = (*FLOAT, sc.complex64)
 
 
 def indices(shape, low=-2, dtype=sc.int64):
-    """In range for every free size."""
+    """In range at every size that a dynamic dimension takes."""
     return Argument(shape, low, 1, dtype)
 
 

@@ -48,18 +48,18 @@ def test_a_dtype_can_be_given():
     assert_exact(sc.einsum("i,i", x, x, dtype=sc.int32), 20000, sc.int32)
 
 
-def products_in(subscripts, *shapes):
+def matmuls_in(subscripts, *shapes):
     graph = sc.trace(lambda *operands: sc.einsum(subscripts, *operands), *map(sc.ones, shapes)).graph
     return [node.outputs[0].type.shape for node in graph.nodes if node.primitive.name == "matmul"]
 
 
-def test_a_contraction_is_one_matrix_product():
-    assert products_in("bqhd,bkhd->bhqk", (2, 5, 3, 4), (2, 6, 3, 4)) == [(2, 3, 5, 6)]
-    assert products_in("ij,jk->ki", (2, 3), (3, 4)) == [(4, 2)]
+def test_a_contraction_is_one_matmul():
+    assert matmuls_in("bqhd,bkhd->bhqk", (2, 5, 3, 4), (2, 6, 3, 4)) == [(2, 3, 5, 6)]
+    assert matmuls_in("ij,jk->ki", (2, 3), (3, 4)) == [(4, 2)]
 
 
 def test_a_chain_is_contracted_from_its_narrow_end():
-    assert products_in("ij,jk,kl->il", (50, 50), (50, 50), (50, 2)) == [(50, 2), (50, 2)]
+    assert matmuls_in("ij,jk,kl->il", (50, 50), (50, 50), (50, 2)) == [(50, 2), (50, 2)]
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ def test_writing_in_a_loop_copies_nothing(key, size, tensor):
     want = np.zeros((size, size), np.float32)
     x = tensor(want) + 0
     before = address(x)
-    for turn in range(3):
-        want[key] = x[key] = turn + np.arange(want[key].size, dtype=np.float32).reshape(want[key].shape)
+    for iteration in range(3):
+        want[key] = x[key] = iteration + np.arange(want[key].size, dtype=np.float32).reshape(want[key].shape)
         x[0, 0] += x[0, 1]
         want[0, 0] += want[0, 1]
         assert address(x) == before
@@ -39,13 +39,13 @@ def test_whatever_holds_the_old_numbers_keeps_them(hold, size, tensor):
     assert (np.asarray(held) == 1).all() and x[0].item() == 5
 
 
-def test_a_saved_gradient_and_a_prepared_weight_are_right_after_a_write():
+def test_a_saved_gradient_and_a_prepacked_weight_are_right_after_a_write():
     weight, x = sc.ones((40, 40)), sc.ones((20, 40))
     _, pull = sc.vjp(lambda x: x @ weight, x)
     product = sc.jit(lambda x: x @ weight)
-    for turn in range(2, 5):
-        weight[:, 0] = turn
-        assert product(x)[0, 0].item() == 40 * turn
+    for iteration in range(2, 5):
+        weight[:, 0] = iteration
+        assert product(x)[0, 0].item() == 40 * iteration
     assert pull(x)[0][0, 0].item() == 40
 
 

@@ -128,7 +128,7 @@ def test_a_large_triangular_system(lower):
 
 @pytest.mark.parametrize("in_axes", [(0, None), (None, 0), (0, 0)])
 @pytest.mark.parametrize("shapes", [[(3, 3), (2, 3, 1)], [(2, 3, 3), (3, 4)], [(2, 1, 3, 3), (5, 3, 2)]])
-def test_vmap_of_solve_keeps_lanes_apart_from_stacks(in_axes, shapes):
+def test_vmap_of_solve_keeps_the_mapped_axis_apart_from_the_stack(in_axes, shapes):
     arrays = [rng.normal(size=shape if axis is None else (2, *shape)) for axis, shape in zip(in_axes, shapes)]
     lanes = [[x if axis is None else x[lane] for axis, x in zip(in_axes, arrays)] for lane in range(2)]
     assert_close(sc.vmap(linalg.solve, in_axes)(*arrays), [np.linalg.solve(*lane) for lane in lanes], 1e-12)

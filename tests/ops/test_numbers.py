@@ -115,7 +115,7 @@ def test_empty_axes_give_identities(tensor, run):
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"), [(3, 70_001, 2), (1, 70_001, 1), (1, 5, 7), (5, 1, 7), (5, 7, 1)]
 )
-def test_products_with_long_or_single_sizes(tensor, run, rows, depth, columns):
+def test_matmuls_with_long_or_single_sizes(tensor, run, rows, depth, columns):
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((rows, depth), np.float32), rng.standard_normal((depth, columns), np.float32)
     assert_close(run(sc.matmul, tensor(x), tensor(y)), x.astype(np.float64) @ y, 1e-5)

@@ -129,7 +129,7 @@ def test_a_planted_wrong_gradient_is_caught(monkeypatch, registry, name, rule):
 
 @over(lambda sample: sample.dtypes[:1] if sample.arguments else [])
 def test_batching(sample, dtype, device):
-    """Against the op lane by lane: with every argument mapped, and with each one alone."""
+    """Against the op in a Python loop: with every argument mapped, and with each one alone."""
     first = sample.draw(dtype)
     lanes = [first, sample.draw(dtype, seed=1), first]
     places = range(len(first))

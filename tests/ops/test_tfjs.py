@@ -291,7 +291,7 @@ def test_a_mistake_is_named(tensor, run, message):
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf])
-def test_a_neighbour_with_no_share_is_not_read(tensor, run, odd):
+def test_a_neighbour_with_no_weight_is_not_read(tensor, run, odd):
     def shifted(image, by):
         return sc.image.transform(image, [1, 0, by, 0, 1, 0, 0, 0], "bilinear", fill_value=odd)[..., 0]
 

@@ -129,7 +129,7 @@ def test_other_programs_can_read_it_and_every_dtype_comes_back(tmp_path):
         (1, np.nan, sc.optim.SGD, "'level'"),
     ],
 )
-def test_a_ruined_step_does_not_replace_the_checkpoint(tmp_path, gradient, level, kind, named):
+def test_a_diverged_step_does_not_replace_the_checkpoint(tmp_path, gradient, level, kind, named):
     model = Net()
     save_checkpoint(tmp_path, model, optimizer := kind(model))
     before = (tmp_path / "checkpoint.safetensors").read_bytes()

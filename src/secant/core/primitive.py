@@ -19,13 +19,13 @@ KEPT_EAGER_OPS = 2048
 prepared: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
 # (public op, *its arguments' types and settings) -> (a function of its tensors' Values, whether that gives a view)
-shortcuts: dict[tuple[Any, ...], tuple[Callable[..., Any], bool]] = {}
+dispatch_cache: dict[tuple[Any, ...], tuple[Callable[..., Any], bool]] = {}
 
 
 def forget_eager_ops() -> None:
     with compiling:
         prepared.clear()
-        shortcuts.clear()
+        dispatch_cache.clear()
 
 
 listeners.append(forget_eager_ops)

@@ -1,4 +1,4 @@
-"""Data for training: examples that are mapped, split, shuffled and batched, and shared out among the ranks."""
+"""Data for training: examples that are mapped, split, shuffled and batched, and sharded among the ranks."""
 
 from secant.data.dataset import Batches, Dataset
 from secant.data.image_folders import images

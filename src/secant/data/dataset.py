@@ -1,4 +1,4 @@
-"""Dataset and Batches. Both are recipes: they hold an order of examples, and read only those that are asked for."""
+"""Dataset and Batches. Both are lazy: they hold an order of examples, and read only those that are asked for."""
 
 from __future__ import annotations
 
@@ -26,15 +26,15 @@ from secant.ops._support.arguments import as_flag, as_int
 from secant.transforms.arguments import require_function
 
 
-class Share(NamedTuple):
+class Shard(NamedTuple):
     """This rank's part of a batch, and for how many examples that counts."""
 
     batch: Any
     weight: float
 
 
-def share_of(count: int, fewest: int = 1) -> tuple[slice, float]:
-    """This rank's rows in a batch, and their weight. Too few to go round are all given to every rank."""
+def shard_of(count: int, fewest: int = 1) -> tuple[slice, float]:
+    """This rank's rows in a batch, and their weight. A batch too small to split goes whole to every rank."""
     ranks = size()
     if count < fewest * ranks:
         return slice(count), count / ranks
@@ -123,7 +123,7 @@ class Batches:
     """A Dataset in batches, as `Dataset.batches` gives it. Each loop over it is the next epoch.
 
     The order depends only on the seed and the epoch. Under mpiexec, `size` counts the examples of all the ranks, and
-    each rank reads its own share of every batch.
+    each rank reads its own shard of every batch.
 
     >>> batches = sc.data.Dataset(np.arange(4)).batches(4, shuffle=True)
     >>> list(batches), list(batches)
@@ -155,20 +155,20 @@ class Batches:
         self.next_epoch += 1
         return (share.batch for share in self.shares(self.next_epoch - 1))
 
-    def shares(self, epoch: int, start: int = 0) -> Iterator[Share]:
+    def shares(self, epoch: int, start: int = 0) -> Iterator[Shard]:
         """The batches of any epoch from the one numbered `start` on, each with the number of examples it counts for.
 
         >>> list(sc.data.Dataset(np.arange(3)).batches(2).shares(epoch=0, start=1))
-        [Share(batch=array([2]), weight=1.0)]
+        [Shard(batch=array([2]), weight=1.0)]
         """
         count = len(self.dataset)
         order = _shuffled(count, self.seed, epoch + 1) if self.shuffle else np.arange(count)
         for number in range(start, len(self)):
             indices = order[number * self.size : (number + 1) * self.size]
-            # Sharing out a short last batch must not leave a rank one example, which batch norm would refuse.
-            own, weight = share_of(len(indices), fewest=1 if len(indices) == self.size else 2)
+            # Sharding a short last batch must not leave a rank one example, which batch norm would refuse.
+            own, weight = shard_of(len(indices), fewest=1 if len(indices) == self.size else 2)
             batch = self.dataset._batch(indices[own], self.pad)
-            yield Share(_mapped(batch, self._functions or (_checked,)), weight)
+            yield Shard(_mapped(batch, self._functions or (_checked,)), weight)
 
     def map(self, function: Callable[[Any], Any]) -> Self:
         """The batches after `function(batch)`. This is the place for a tokenizer.
@@ -219,5 +219,5 @@ def _checked(batch: Any) -> Any:
 
 
 def _shuffled(count: int, seed: int, stream: int = 0) -> np.ndarray:
-    """Not from sc.random, whose draws differ by rank. NumPy keeps the raw bits the same from version to version."""
+    """A permutation that all ranks agree on, unlike sc.random's. NumPy's raw bits are stable across versions."""
     return np.argsort(np.random.PCG64([seed, stream]).random_raw(count), kind="stable")

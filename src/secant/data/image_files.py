@@ -43,7 +43,7 @@ def _suffixes() -> frozenset[str]:
 
 
 def read_image(path: Path, channels: int, width_and_height: tuple[int, int] | None) -> np.ndarray:
-    """Float32 from 0 to 1, of the shape (height, width, channels). Without an alpha channel, the ground is white."""
+    """Float32 from 0 to 1, as (height, width, channels). Without an alpha channel, the background is white."""
     try:
         # Given a path, Pillow maps the file, and then scrambles a gray TIFF that has to be rotated.
         with path.open("rb") as file, Image.open(file) as image:
@@ -103,5 +103,5 @@ def _deep_layers(image: Image.Image, channels: int) -> list[Image.Image]:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    image.load()  # which turns a TIFF itself
+    image.load()  # which already rotates a TIFF upright
     return ImageOps.exif_transpose(image) or image

@@ -112,7 +112,7 @@ def _in_buckets(collective: Callable[..., list[Value]], values: Sequence[Value])
 
 
 def _buckets(values: Sequence[Value]) -> list[list[int]]:
-    """Which values travel together. Reading a free size here fixes it, so that every rank fills the same buckets."""
+    """Which values are sent together. This specializes dynamic dimensions, so every rank fills the same buckets."""
     buckets: list[list[int]] = []
     filling: dict[Any, tuple[list[int], int]] = {}
     for place, value in enumerate(values):

@@ -174,9 +174,9 @@ def rotate(
     fill_value: TensorLike = 0,
     center: TensorLike = None,
 ) -> Tensor:
-    """The images turned anticlockwise by one angle, or by one each, and filled as `transform` fills them.
+    """The images rotated anticlockwise by one angle, or by one each, and filled as `transform` fills them.
 
-    They turn about their middle, or about the position `center` × (width, height).
+    They rotate about their middle, or about the position `center` × (width, height).
 
     >>> sc.image.rotate([[[1], [2]], [[3], [4]]], sc.pi / 2)[..., 0]
     Tensor([[2, 4],
@@ -231,7 +231,7 @@ def transform(
 
 
 def _serves(count: Size, images: Value) -> bool:
-    """Whether so many settings are one for all images, or one for each."""
+    """Whether this number of settings fits the batch: one for all images, or one for each."""
     return is_one(count) or (images.ndim == 4 and must_equal(count, images.shape[0]))
 
 

@@ -130,7 +130,7 @@ def _elu(x: Value, alpha: Value) -> Value:
 
 
 def _negative_part(x: Value) -> Value:
-    """Its exponential cannot overflow, so the gradient need not track structural zeros."""
+    """min(x, 0). Its exponential cannot overflow, so the gradient need not track structural zeros."""
     return select(x > 0, 0, x)
 
 

@@ -1,4 +1,4 @@
-"""Adapter: the low-rank change that LoRA hangs on a weight, and the weight as it reads with that change."""
+"""LoRA's adapter, which is a low-rank update of a weight, and the adapted weight that a layer then sees."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ class Site(NamedTuple):
 
     weight: Tensor
     layout: Layout
-    names: tuple[str, ...]  # by which a pattern finds it. The first is the weight's own
-    holder: Watched  # whose version tells the traces that the place has changed
-    reader: str = ""  # the node, if an adapter can apply to some uses of the weight alone
+    names: tuple[str, ...]  # the names that a pattern can match. The first is the weight's own
+    holder: Watched  # the object whose version is bumped, so that jit traces again
+    reader: str = ""  # the node that reads the weight, if an adapter can apply to that use alone
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""What layers are built with: their settings, and their first weights."""
+"""What layers are built with: their settings, and their initial weights."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Checks that layers and losses share. Compiled code makes those on numbers too, before it writes any state."""
+"""Checks that layers and losses share. Compiled code runs the checks of values too, before it writes any state."""
 
 import functools
 import numbers

@@ -29,7 +29,7 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor
     >>> sc.nn.linear([1.0, 2.0], [[1.0, 10.0]], [0.5])
     Tensor([21.5], dtype=float32)
     """
-    if isinstance(weight, Adapted):  # as two thin products, so that the whole matrix needs no gradient
+    if isinstance(weight, Adapted):  # as two low-rank matmuls, so the full matrix needs no gradient
         adapter, y = weight.base.adapter, linear(x, weight.base, bias)
         return y + linear(linear(x, adapter.lora_A), adapter.lora_B * adapter.scale).astype(y.dtype)
     values = promoted_if_given({"x": x, "weight": weight}, {"bias": bias}, NUMERIC)
@@ -48,7 +48,7 @@ def with_bias(multiply: Callable[[Value, Value], Value], x: Value, weight: Value
     """multiply(x, weight), plus one number for each place along its last axis."""
     if bias is None:
         return multiply(x, weight)
-    # The product may pass 65,504 before the bias is added. An exported file leaves that to its Gemm or Conv.
+    # A float16 sum may exceed 65,504 before the bias is added. An exported file leaves that to its Gemm or Conv.
     if x.dtype == float16 and keeper.get() is None:
         return with_bias(multiply, widened(x), widened(weight), widened(bias)).astype(float16)
     y = multiply(x, weight)

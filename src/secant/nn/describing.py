@@ -126,7 +126,7 @@ def _counts(weights: list[Tensor]) -> tuple[int, ...]:
 
 
 def _results(model: Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[int, Any]:
-    """Run the model in a frame that is thrown away, so that running statistics and random state stay as they are."""
+    """Run the model and discard its writes, so that running statistics and random state stay as they are."""
     seen: dict[int, Any] = {}
     with set_to(results_seen, seen), Interpreter(), Frame():
         model(*arguments, **keywords)

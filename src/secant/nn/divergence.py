@@ -1,4 +1,4 @@
-"""Finding the weights that training has ruined, so that they do not replace a good file."""
+"""Finding the weights that have diverged to NaN or infinity, so that they do not replace a good file."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def has_non_finite(x: Any) -> bool:
 def suspect_weights(model: Module) -> dict[str, bool]:
     """The weights with a NaN, and the parameters with an infinity, each with whether it has a NaN.
 
-    A buffer may well be infinite, as a mask is. The others may be meant too, which only an earlier file can tell.
+    An infinite buffer, such as a mask, is normal. The others may be intended too: only an earlier file can tell.
     """
     found = {name: weight for name, weight in model.named_weights().items() if has_non_finite(weight)}
     return {name: has_nan(x) for name, x in found.items() if isinstance(x, Parameter) or has_nan(x)}

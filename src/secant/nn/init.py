@@ -260,5 +260,5 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None =
     rows, columns = len(_target(tensor, 2)), math.prod(map(int, tensor.shape[1:]))
     tall = ops.empty(sorted((rows, columns), reverse=True), dtype=promote(tensor.dtype, float32), device=tensor.device)
     q, r = qr(normal_(tall, generator=generator))
-    q = gain * q * ops.sign(ops.diagonal(r))  # without this, the factorisation's choice of signs would show
+    q = gain * q * ops.sign(ops.diagonal(r))  # QR's choice of signs would otherwise bias the distribution
     return _filled(tensor, ops.reshape(q.T if rows < columns else q, tensor.shape))

@@ -1,4 +1,4 @@
-"""LoRA (Hu et al., 2021): train a low-rank change of some weights instead of the weights."""
+"""LoRA (Hu et al., 2021): train a low-rank update of some weights instead of the weights."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Grayscale morphology, with channels first: convolution with the sum as its product and the maximum as its sum."""
+"""Grayscale morphology, with channels first: a convolution that adds each tap and takes the maximum."""
 
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ShapeError

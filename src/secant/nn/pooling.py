@@ -73,11 +73,11 @@ class Pooling:
 
 
 def _overhang(size: Size, span: Size, stride: int, padding: tuple[Size, Size]) -> Size:
-    """Rounding the number of windows up is padding by stride - 1 more, but no window may start past the image."""
+    """`ceil_mode` is stride - 1 more padding at the end, except that no window may start past the image."""
     before, after = padding
     most = larger(smaller(stride - 1, span - 1 - after), 0)
     if not is_static((size, before, after)):
-        return most  # what no window reaches is ignored, so one width serves every size
+        return most  # unused padding is harmless, so one width serves every dynamic size
     needed = (span - before - size - after) % stride
     return needed if needed <= most else 0
 

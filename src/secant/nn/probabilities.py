@@ -1,4 +1,4 @@
-"""Knowing the output of a softmax, so that a loss that takes logits can refuse it."""
+"""Recognizing the output of a softmax, so that a loss that takes logits can refuse it."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ REARRANGING = frozenset({"reshape", "transpose", "slice", "convert"})
 
 
 class _Mark(NamedTuple):
-    value: Value  # a tensor that was written since holds another
+    value: Value  # the mark is stale once the tensor holds another Value
     advice: str
 
     def __reduce__(self) -> Any:

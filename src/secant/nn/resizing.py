@@ -78,7 +78,7 @@ def _scaled(sizes: Sequence[Size], factors: Sequence[Any], mode: str) -> Iterato
         if not isinstance(factor, int | float) or not 0 < factor < math.inf:
             raise ArgumentError(f"scale_factor must be a number more than 0, not {factor!r:.60}")
     stretches = [Stretch.by_factor(size, float(factor)) for size, factor in zip(sizes, factors)]
-    # Some of PyTorch's kernels disregard a factor's fraction where it is too small to change the size.
+    # Some of PyTorch's kernels ignore a factor's fractional part where it is too small to change the size.
     for stretch, factor in zip(stretches, factors):
         growth, is_slight = stretch.new - stretch.old * int(factor), 0 < factor % 1 < 0.5
         if is_slight and mode.endswith("linear") and int(factor) == 1:

@@ -63,7 +63,7 @@ def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: str | Non
 
 @op(method=False)
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The dtype in which these tensors, dtypes and Python scalars meet.
+    """The dtype that these tensors, dtypes and Python scalars are promoted to.
 
     >>> sc.result_type(sc.int8, sc.uint8, 1)
     dtype('int16')
@@ -75,7 +75,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 @op(method=False)
 def can_cast(from_: Any, to: Any, /) -> bool:
-    """Whether an op would convert `from_` to the dtype `to` when the two meet.
+    """Whether type promotion of `from_` and `to` gives the dtype `to`.
 
     >>> sc.can_cast(sc.int8, sc.int16), sc.can_cast(sc.float64, sc.float32)
     (True, False)

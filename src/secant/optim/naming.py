@@ -40,10 +40,12 @@ def named_weights(tree: Any) -> dict[str, Tensor]:
 
 
 def without_former_parameters(state: Mapping[str, Any], tree: Any, own: Collection[str]) -> dict[str, Any]:
-    """An optimizer's state without that of a loaded model's buffers, which once counted as parameters."""
+    """A saved optimizer state, without entries for a loaded model's buffers, which older versions trained."""
     buffers = [f".{name}" for name, weight in named(tree, kind=Buffer) if weight.provenance]
     unknown = {key.partition("/")[2] for key in state}.difference(own)
-    former = {name for name in unknown if any(x.endswith(f".{name}") for x in buffers)}  # it may be made for a part
+    former = {
+        name for name in unknown if any(x.endswith(f".{name}") for x in buffers)
+    }  # the optimizer may cover only a submodule
     return {key: x for key, x in state.items() if key.partition("/")[2] not in former}
 
 

@@ -73,7 +73,7 @@ class Optimizer(Watched):
             if not found:
                 raise ArgumentError("there are no weights to train. A Module's weights must be sc.nn.Parameter.")
             self.schedule, self.groups = checked_schedule(schedule), groups or {}
-            self._group_settings()  # a mistake in them shows now
+            self._group_settings()  # raise now if the groups are invalid
         self.weight_decay = setting(self, "weight_decay", weight_decay)
         self.clip_norm = None if clip_norm is None else setting(self, "clip_norm", clip_norm, positive=True)
         self.clip_value = None if clip_value is None else setting(self, "clip_value", clip_value, positive=True)
@@ -133,7 +133,7 @@ class Optimizer(Watched):
             leaves, structure = flatten(gradients)
             if this_thread.staging is not None or MarkedGradient not in map(type, leaves):
                 self._compiled_step(gradients)
-            else:  # the marks become an input, so one program serves whichever weights a step leaves unused
+            else:  # which weights are unused is an input of the program, so it is compiled only once
                 used = np.array([x if isinstance(x, bool) else bool(wrap(x)) for x in map(usage, leaves)])
                 plain = [wrap(x.value) if type(x) is MarkedGradient else x for x in leaves]
                 self._compiled_step(unflatten(structure, plain), used)
@@ -218,7 +218,7 @@ class Optimizer(Watched):
 
         stored, copy = record.weight.value, record.slots.get("float32")
         wide = stored.astype(gradient.dtype)
-        if copy is not None:  # where the copy does not round to the weight, something else has written the weight
+        if copy is not None:  # a master copy that does not round to the weight is stale: the weight was assigned
             wide = select(copy.value.astype(stored.dtype).equals(stored), copy.value, wide)
         lr, *own = [factor[record.place] if factor.ndim else factor for factor in factors]
         weight, slope = wrap(wide), wrap(-gradient if self.maximize else gradient)
@@ -298,7 +298,7 @@ class Optimizer(Watched):
 
 
 def _counted(counts: dict[str, Tensor], used: Mapping[int, Usage], is_due: Value | None) -> Tensor:
-    """Count a gradient at each place whose weight was used, and an update for those that now move. Gives which do."""
+    """Advance each used weight's gradient and update counts, and return which weights are updated now."""
     received = as_flags([used.get(place, False) for place in range(len(counts["step"]))]).astype(int64)
     moves = received > 0
     if is_due is not None:
@@ -309,7 +309,7 @@ def _counted(counts: dict[str, Tensor], used: Mapping[int, Usage], is_due: Value
 
 
 def _flushed(moment: Value) -> Value:
-    """A moment that gets no gradient decays to a subnormal number and sticks there, where arithmetic is slow."""
+    """Flush subnormals to zero. A moment that gets no gradient would decay to one and stay there, which is slow."""
     return select(elementwise.abs(moment) < float(np.finfo(moment.dtype).tiny), 0, moment)
 
 

@@ -20,7 +20,7 @@ def _moving_average(average: Tensor, new: Tensor, decay: float) -> Tensor:
 
 
 def _bias(decay: float, count: Tensor) -> Tensor:
-    """1 - decay ** count, the share of a moving average that is not its first zeros, without cancellation."""
+    """The bias correction 1 - decay ** count of a moving average, computed without cancellation."""
     return -ops.expm1(count * math.log(decay)) if decay else ops.ones_like(count)
 
 
@@ -133,7 +133,7 @@ class AdamW(Adam):
 
 
 class Adamax(Optimizer):
-    """Adam with a fading maximum of the gradient's size in place of its root mean square.
+    """Adam with a decaying maximum of the gradient's magnitude in place of its root mean square.
 
     >>> w = sc.asarray([1.0])
     >>> sc.optim.Adamax(w, lr=0.5).step(sc.asarray([4.0]))
@@ -199,7 +199,7 @@ class RMSprop(Optimizer):
         square = state["square_avg"] = _moving_average(state["square_avg"], gradient * gradient, self.alpha)
         if self.centered:
             mean = state["grad_avg"] = _moving_average(state["grad_avg"], gradient, self.alpha)
-            square = ops.maximum(square - mean * mean, 0)  # rounding takes a steady gradient's variance below zero
+            square = ops.maximum(square - mean * mean, 0)  # rounding can make a tiny variance negative
         change = gradient / (ops.sqrt(square) + self.eps)
         if self.momentum:
             change = state["momentum_buffer"] = self.momentum * state["momentum_buffer"] + change

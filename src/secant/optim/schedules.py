@@ -123,7 +123,7 @@ class LinearLR(Schedule):
 
 
 class PolynomialLR(Schedule):
-    """Takes the rate to 0 in `total_iters` updates, as the share that is left to this power."""
+    """Takes the rate to 0 in `total_iters` updates, as the remaining fraction to this power."""
 
     def __init__(self, total_iters: int = 5, power: float = 1.0) -> None:
         self.total_iters, self.power = whole(self, "total_iters", total_iters), setting(self, "power", power)
@@ -143,7 +143,7 @@ class CosineAnnealingLR(Schedule):
 
 
 class CosineAnnealingWarmRestarts(Schedule):
-    """`CosineAnnealingLR` again and again. The first wave takes `T_0` updates, and each next `T_mult` times more."""
+    """`CosineAnnealingLR` again and again. The first cycle takes `T_0` updates, and each next `T_mult` times more."""
 
     def __init__(self, T_0: int, T_mult: int = 1, eta_min: float = 0.0) -> None:
         self.T_0, self.T_mult = whole(self, "T_0", T_0), whole(self, "T_mult", T_mult)
@@ -152,7 +152,7 @@ class CosineAnnealingWarmRestarts(Schedule):
     def rate(self, lr: Tensor, step: Tensor) -> Tensor:
         if self.T_mult == 1:
             return _cosine(lr, self.eta_min, step % self.T_0 / self.T_0)
-        # Half a step more keeps the rounding of the logarithm from putting a restart in the wave before.
+        # The extra half step stops the logarithm's rounding from assigning a restart to the previous cycle.
         restarts = ops.floor(ops.log((step + 0.5) / self.T_0 * (self.T_mult - 1) + 1) / math.log(self.T_mult))
         length = ops.round(self.T_0 * self.T_mult**restarts)
         return _cosine(lr, self.eta_min, (step - (length - self.T_0) / (self.T_mult - 1)) / length)
@@ -161,7 +161,7 @@ class CosineAnnealingWarmRestarts(Schedule):
 class OneCycleLR(Schedule):
     """Rises from lr / div_factor to the optimizer's lr, then falls to its start over `final_div_factor`, by cosines.
 
-    The rise takes the share `pct_start` of the updates. The momentum is not cycled.
+    The rise takes the fraction `pct_start` of the updates. The momentum is not cycled.
     """
 
     def __init__(
@@ -220,7 +220,7 @@ class Warmup(SequentialLR):
 class ReduceLROnPlateau(Schedule):
     """Multiplies the rate by `factor` when a metric has not improved in more than `patience` calls of `step`.
 
-    To count, an improvement must exceed the share `threshold` of the best value. With `mode="max"`, more is better.
+    To count, an improvement must exceed the fraction `threshold` of the best value. With `mode="max"`, more is better.
     `sc.fit` reports `monitor`, a name in its history: by default the loss, or with "max" the only metric.
 
     >>> opt = sc.optim.SGD(sc.ones(1), lr=1.0, schedule=sc.optim.ReduceLROnPlateau(factor=0.5, patience=0))
@@ -253,7 +253,7 @@ class ReduceLROnPlateau(Schedule):
         return self._cells
 
     def step(self, metric: TensorLike) -> None:
-        """Report the metric, as a rule that of validation once an epoch."""
+        """Report the metric, usually the validation metric once an epoch."""
         scale, best, waited, cooling = map(float, self._cells.values())
         if not isinstance(metric, SupportsFloat):
             raise DTypeError(f"ReduceLROnPlateau.step: metric must be a number, not {type(metric).__name__}.")

@@ -10,7 +10,7 @@ from secant.ops._support.arguments import as_int, plain
 
 
 def setting(owner: object, name: str, number: Any, *, below: float = math.inf, positive: bool = False) -> float:
-    """A number from 0 up to a limit, which it may not reach."""
+    """A number from 0 up to, but not including, a limit."""
     where = f"{type(owner).__name__}: {name}"
     number = _real(number, where)
     if not 0 <= float(number) < below or (positive and not number):
@@ -28,6 +28,6 @@ def _real(given: Any, where: str) -> Any:
     number = plain(given)
     if isinstance(number, numbers.Real):
         return number
-    is_misplaced = callable(number) or isinstance(number, Watched)  # a schedule for a rate, or an optimizer in one
+    is_misplaced = callable(number) or isinstance(number, Watched)  # a schedule or an optimizer, not a number
     advice = " Give the schedule to the optimizer: Adam(model, lr, schedule=StepLR(100))." * is_misplaced
     raise DTypeError(f"{where} must be a number, not {type(number).__name__}.{advice}")

@@ -62,5 +62,5 @@ class Records:
 
 
 def slots_for(weight: Tensor, slots: Mapping[str, float]) -> dict[str, float]:
-    """A narrow weight also has a float32 copy, in which updates too small for the weight add up."""
+    """A 16-bit weight also has a float32 master copy, in which updates too small for the weight add up."""
     return {**slots, "float32": 0.0} if weight.dtype in HALVES else dict(slots)

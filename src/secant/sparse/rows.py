@@ -75,7 +75,7 @@ def as_splits(splits: Any, name: str) -> Value:
 
 
 def known_splits(splits: Tensor | Value, total: int, name: str) -> np.ndarray:
-    """Splits that cut `total` items into rows."""
+    """Concrete row splits, checked to cut `total` items into rows."""
     bounds = known(as_splits(splits, name), "the size of the result").astype(np.int64)
     if bounds[0] != 0 or bounds[-1] != total or np.any(bounds[1:] < bounds[:-1]):
         raise ArgumentError(f"{name} must go from 0 to {total} and never fall, but is {bounds.tolist()!r:.60}")

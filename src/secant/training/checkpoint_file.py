@@ -55,7 +55,7 @@ def write(file: Path, checkpoint: Checkpoint) -> None:
     arrays |= {name: arrays[name][..., None].view(np.float64) for name in paired}
     state = json.dumps(checkpoint.state | ({"complex128": paired} if paired else {}))
     metadata = {"format": FORMAT, "version": str(VERSION), "state": state, "crc32": _checksum(arrays, state)}
-    # The library makes a private file of its own beside the one that it writes. In this folder, `prepare` finds that.
+    # safetensors makes its own temporary file beside its target. In this folder, `prepare` can clean that up.
     with replacing(file) as draft, tempfile.TemporaryDirectory(prefix=draft.path.name, dir=file.parent) as folder:
         written = Path(folder, FILE_NAME)
         try:

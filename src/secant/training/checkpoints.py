@@ -83,7 +83,7 @@ def save(file: Path, model: Module, optimizer: Any, best: Mapping[str, Any], **s
 
     def write() -> None:
         groups = {"model": model.state_dict(), "optimizer": {} if optimizer is None else optimizer.state_dict()}
-        if ruined := next(_ruined(file, model, groups["optimizer"]), None):
+        if ruined := next(_diverged(file, model, groups["optimizer"]), None):
             raise NonFiniteError(
                 f"{ruined} became NaN or infinite, so no checkpoint was written to {str(file)!r}. Go back to the last "
                 "checkpoint, and lower the learning rate or look for NaN in the data."
@@ -93,8 +93,8 @@ def save(file: Path, model: Module, optimizer: Any, best: Mapping[str, Any], **s
     on_first_rank(write, "write a checkpoint")
 
 
-def _ruined(file: Path, model: Module, optimizer_state: Mapping[str, Any]) -> Iterator[str]:
-    """NaN in a weight that trains is never meant. A mask or a missing value is, unless the old file has none there."""
+def _diverged(file: Path, model: Module, optimizer_state: Mapping[str, Any]) -> Iterator[str]:
+    """What has diverged: NaN in a weight that trains, or a NaN or an infinity that the old checkpoint lacks."""
     suspects, training = suspect_weights(model), model.parameters()
     yield from (repr(name) for name, is_nan in suspects.items() if is_nan and name in training)
     before = _weights_in(file) if suspects else {}
@@ -114,7 +114,7 @@ def _weights_in(file: Path) -> Mapping[str, Any]:
 
 
 def restore(file: Path, checkpoint: Checkpoint, model: Module, optimizer: Any) -> None:
-    """All of it, or none."""
+    """Restore the whole checkpoint, or change nothing."""
     advice = "Use the one that wrote it, or another folder to start afresh."
     newer = _newer_weights(model, checkpoint.groups["model"])
     weights = {**newer, **checkpoint.groups["model"]}

@@ -1,4 +1,4 @@
-"""Whatever `fit` is given as data, as one kind of thing: this rank's share of each batch, from any place on."""
+"""One interface to all the kinds of data that `fit` takes: this rank's shard of each batch, from any batch on."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ from secant.data.columns import (
     named_columns,
     required_numbers,
 )
-from secant.data.dataset import Batches, Share, share_of
+from secant.data.dataset import Batches, Shard, shard_of
 from secant.distributed.world import from_every_rank, size
 from secant.tensor import Tensor
 
@@ -47,8 +47,8 @@ class Indexed:
     def pass_over(self, epochs: int) -> None:
         """An epoch's order does not depend on the earlier ones."""
 
-    def shares(self, epoch: int, start: int = 0) -> Iterator[Share]:
-        return (Share(_as_arrays(batch, self._name), weight) for batch, weight in self._batches.shares(epoch, start))
+    def shares(self, epoch: int, start: int = 0) -> Iterator[Shard]:
+        return (Shard(_as_arrays(batch, self._name), weight) for batch, weight in self._batches.shares(epoch, start))
 
 
 class Streamed:
@@ -66,10 +66,10 @@ class Streamed:
         for _ in range(epochs):
             _skip(self._items())
 
-    def shares(self, epoch: int, start: int = 0) -> Iterator[Share]:
+    def shares(self, epoch: int, start: int = 0) -> Iterator[Shard]:
         items = self._items()
         _skip(itertools.islice(items, start))
-        return map(self._share, items)
+        return map(self._shard, items)
 
     def _items(self) -> Iterator[Any]:
         source = self._source if isinstance(self._source, Iterable) else self._source()
@@ -81,17 +81,17 @@ class Streamed:
         examples = (map_leaves(_kept, item) for item in items)
         return map(collate, iter(lambda: list(itertools.islice(examples, self._batch_size)), []))
 
-    def _share(self, item: Any) -> Share:
+    def _shard(self, item: Any) -> Shard:
         is_parts = isinstance(item, list) and all(getattr(part, "ndim", 0) for part in item)
         batch = _as_arrays(tuple(item) if is_parts else item, self._name)
         rows = map_leaves(lambda x: x if getattr(x, "ndim", 0) else None, batch)
         arrays = flatten(rows)[0]
         if size() > 1 and _is_same_on_every_rank(arrays):
-            own, weight = share_of(count_examples(rows, "batch"))
-            return Share(map_leaves(lambda x: x[own] if getattr(x, "ndim", 0) else x, batch), weight)
+            own, weight = shard_of(count_examples(rows, "batch"))
+            return Shard(map_leaves(lambda x: x[own] if getattr(x, "ndim", 0) else x, batch), weight)
         # Unless they are inputs and labels, the parts may differ in length, as a graph's nodes and edges do.
         is_pair = isinstance(batch, tuple) and len(arrays) == 2
-        return Share(batch, float(count_examples(rows if is_pair else tuple(arrays[:1]), "batch")))
+        return Shard(batch, float(count_examples(rows if is_pair else tuple(arrays[:1]), "batch")))
 
 
 Feed = Indexed | Streamed
@@ -182,7 +182,7 @@ def _kept(leaf: Any) -> Any:
 
 
 def _is_same_on_every_rank(arrays: list[Any]) -> bool:
-    """If not, each rank has read a share of its own already, and splitting that again would drop examples."""
+    """If not, each rank has read a shard of its own already, and splitting that again would drop examples."""
     return len(set(from_every_rank(tuple(zlib.crc32(np.asarray(x).tobytes()) for x in arrays), "a batch"))) == 1
 
 

@@ -53,7 +53,7 @@ def fit(
     after_epoch:      a function that is given the history, while the model is in evaluation mode
     shuffle:          False keeps the order of data that fit batches
     seed:             decides the shuffling, and what is held out
-    jit:              False runs each step op by op, for a loss that needs real numbers
+    jit:              False runs each step op by op, for a loss that needs concrete values
 
     >>> x = np.linspace(-1, 1, 64, dtype=np.float32)[:, None]
     >>> model = sc.nn.Linear(1, 1)
@@ -128,6 +128,6 @@ def _takes_model_and_batch(loss: Any) -> bool:
         inspect.signature(loss, follow_wrapped=False).bind(None, None)
     except TypeError:
         return False
-    except ValueError:  # it has no signature to read, as a jitted function has not
+    except ValueError:  # it has no signature to read, like a jitted function
         pass
     return not str(getattr(loss, "__module__", "")).startswith("secant.nn")  # those take scores and labels

@@ -15,7 +15,7 @@ IGNORED_LABEL = -100
 
 
 def accuracy(model: Any, batch: Any) -> Tensor:
-    """The share of a batch `(inputs, labels)` whose highest score, along axis 1, is at its label.
+    """The fraction of a batch `(inputs, labels)` whose highest score, along axis 1, is at its label.
 
     Labels are class numbers, or probabilities of the scores' shape. As in `cross_entropy`, -100 does not count.
 

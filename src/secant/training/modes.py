@@ -13,7 +13,7 @@ def _modules(model: Module) -> list[Module]:
 
 @contextmanager
 def for_training(model: Module) -> Iterator[None]:
-    """A model in evaluation mode is switched, but for what was loaded from a file. Otherwise its parts' modes stand."""
+    """Switch a model in evaluation mode to training, except its loaded parts. One in training mode is left as it is."""
     modules = _modules(model)
     loaded = {id(part) for module in modules if isinstance(module, Model) for part in _modules(module)}
     with _modes(modules, [part.training or not (model.training or id(part) in loaded) for part in modules]):

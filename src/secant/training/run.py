@@ -1,4 +1,4 @@
-"""A run of training: the loop over epochs and batches, and the place in it that a checkpoint keeps."""
+"""A run of training: the loop over epochs and batches, and the position in it that a checkpoint stores."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from typing import Any
 
 from secant import distributed
 from secant.base.errors import ArgumentError, CheckpointError, NonFiniteError, ShapeError
-from secant.data.dataset import Share
+from secant.data.dataset import Shard
 from secant.distributed.world import from_every_rank, on_first_rank
 from secant.nn.divergence import has_non_finite
 from secant.nn.module import Module
@@ -64,7 +64,7 @@ class Run:
     def __post_init__(self) -> None:
         self.history, self._tally = History(), Tally()
         self._best: Mapping[str, Any] = {}
-        self._frozen_at_first = self._frozen()  # a script that starts again does not repeat what after_epoch changed
+        self._frozen_at_first = self._frozen()  # so a checkpoint can store what after_epoch has changed
         self._rates_given = [self.optimizer.lr]  # by this call, and by the earlier ones that wrote the checkpoint
         self._random_at_start: Any = None  # of this epoch, from which an iterable may have drawn its order
         self._checksum: str | None = None  # of the checkpoint that this run last read or wrote
@@ -112,7 +112,7 @@ class Run:
         plateaus = plateaus_in(self.optimizer.schedule)
         return [(p, monitored(names, p.monitor, p.mode, "ReduceLROnPlateau")) for p in plateaus]
 
-    def _remaining(self, epoch: int) -> Iterator[Share]:
+    def _remaining(self, epoch: int) -> Iterator[Shard]:
         if self.file is None:
             return self.data.shares(epoch)
         now = random_state(self.model)
@@ -124,7 +124,7 @@ class Run:
         set_random_state(self.model, now)
         return shares
 
-    def _step(self, share: Share) -> None:
+    def _step(self, share: Shard) -> None:
         try:
             self._tally.add(*self.train(share))
         except NonFiniteError as error:
@@ -137,7 +137,7 @@ class Run:
             if share.weight <= 1 and self._tally.batches:
                 error.add_note("This batch has a single example. Dataset.batches(drop_last=True) leaves it out.")
             raise
-        if self._tally.batches == 1:  # so that a wrong name does not cost an epoch
+        if self._tally.batches == 1:  # report a wrong name now, not after a whole epoch
             names = [*self._tally.sums, *(f"val_{name}" for name in self._tally.sums if self.validation)]
             self._plateaus(names)
             if self.stopping:
@@ -240,10 +240,10 @@ class Run:
         return True
 
     def _resume_settings(self, place: Mapping[str, Any]) -> None:
-        """What after_epoch changed comes back. But a rate that the script has never given is meant to apply."""
+        """Restore what after_epoch changed, except that a learning rate which is new in the script takes effect."""
         weights: Mapping[str, Any] = self.model.named_weights()
         for name, is_frozen in place.get("frozen", {}).items():
-            if isinstance(weights[name], Parameter):  # a loaded model's buffer may have counted as one
+            if isinstance(weights[name], Parameter):  # older versions took some buffers for parameters
                 weights[name].frozen, self._frozen_at_first[name] = is_frozen, not is_frozen
         (given,) = self._rates_given
         self._rates_given = place.get("rates", self._rates_given)

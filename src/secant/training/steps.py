@@ -13,7 +13,7 @@ from secant.base.trees import map_leaves
 from secant.core.cells import Frame, assign_all
 from secant.core.rng_counter import reserving_rng_counters
 from secant.core.value import Value
-from secant.data.dataset import Share
+from secant.data.dataset import Shard
 from secant.interpreters.forward import ForwardMode
 from secant.nn.module import Module
 from secant.ops.creation import asarray
@@ -26,8 +26,8 @@ from secant.transforms.derivatives import value_and_grad
 from secant.transforms.jit import Jitted
 from secant.transforms.recording import DynamicDims
 
-Step = Callable[[Share], tuple[dict[str, float], float]]
-IMAGE_RANK = 4  # batches of pictures seldom differ in their other sizes, and kernels gain from knowing those
+Step = Callable[[Shard], tuple[dict[str, float], float]]
+IMAGE_RANK = 4  # only the batch of images is dynamic: their other sizes seldom vary, and static ones are faster
 
 
 class Steps:
@@ -61,7 +61,7 @@ class Steps:
         return distributed.mean(numbers, weight), distributed.sum(asarray(weight, dtype=float64))
 
     def _measured(self, batch: Any) -> dict[str, Any]:
-        """What a metric writes is dropped. So it sees the loss's own dropout, and shares its forward pass."""
+        """Compute the metrics and discard their writes, so they draw the loss's dropout and share its forward pass."""
         measured = {}
         for name, metric in self._metrics.items():
             with _writes_held_back():
@@ -81,8 +81,8 @@ class Steps:
 
 @contextmanager
 def _writes_held_back() -> Iterator[dict[int, tuple[Any, Value]]]:
-    """Gives what is written to outside tensors, which keep their values."""
-    with ForwardMode(), Frame() as frame:  # a Frame counts only under a transform, and without jit there is no other
+    """Collect the writes to outside tensors without applying them."""
+    with ForwardMode(), Frame() as frame:  # a Frame is only active under a transform
         yield frame.written
 
 
@@ -116,7 +116,7 @@ def _require_finite(x: Tensor, subject: str) -> None:
 
 
 def compiled(step: Callable[..., Any], has_fixed_shapes: bool) -> Step:
-    """Sizes that may vary are free from the first call, so it compiles once."""
+    """Dimensions that may vary are dynamic from the first call, so it compiles once."""
     function = Jitted(step, dynamic_dims=functools.partial(_dynamic_dims, has_fixed_shapes), may_guard=True)
     return lambda share: _as_floats(*function(*share))
 

@@ -34,7 +34,7 @@ class EarlyStopping:
         self._sign()
 
     def _sign(self) -> int:
-        """What makes lower better."""
+        """1 or -1, so that sign * metric is better when it is lower."""
         name = str(self.monitor or "loss")
         implied = "min" if name.endswith("loss") else "max" if name.endswith("accuracy") else None
         return 1 if as_choice(self.mode or implied, f"the mode for {name!r}", ("min", "max")) == "min" else -1

@@ -103,7 +103,7 @@ class Sequential(_Container):
 
 
 def _require_one(x: Any) -> None:
-    """An op would take a tuple, such as a recurrent layer's outputs and state, for the rows of one tensor."""
+    """Refuse a tuple, such as a recurrent layer's (outputs, state), which the next op would stack as one tensor."""
     if isinstance(x, tuple | dict):
         keys = list(x) if isinstance(x, dict) else list(range(len(x)))
         raise DTypeError(
@@ -141,7 +141,7 @@ class ModuleList(_Container, MutableSequence[Any]):
 class ModuleDict(_Container, MutableMapping[str, Any]):
     """A dict of Modules."""
 
-    __eq__, __hash__ = object.__eq__, object.__hash__  # it is a Module first, and those are told apart by identity
+    __eq__, __hash__ = object.__eq__, object.__hash__  # compared by identity, as every Module is
 
     def __init__(self, items: Any = ()) -> None:
         self._items = {name: self._accepted(item) for name, item in dict(items).items()}

@@ -72,7 +72,7 @@ class _Conv(_Filters):
     ) -> None:
         self._set_up((in_channels, out_channels), kernel_size, stride, dilation, groups)
         self.padding, self.padding_mode = padding, as_choice(padding_mode, "padding_mode", PADDING_MODES)
-        self._widths()  # a padding that cannot be is refused now
+        self._widths()  # refuse an invalid padding at construction
         self._make_weights(self.out_channels, self.in_channels, bias, Weights(device, dtype))
 
     def _widths(self) -> Padding:

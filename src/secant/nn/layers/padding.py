@@ -51,7 +51,7 @@ class _Pad(Layer):
         pairs = [(0, 0)] * (x.ndim - self.rank) + list(zip(sides[::2], sides[1::2]))[::-1]
         widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
         kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
-        if self.mode == "wrap":  # as in PyTorch, what is cropped does not come round
+        if self.mode == "wrap":  # as in PyTorch, cropped elements do not wrap around
             return ops.pad(x[kept], widths, self.mode)
         return ops.pad(x, widths, self.mode, constant_values=filler)[kept]
 
@@ -65,99 +65,99 @@ class _ConstantPad(_Pad):
 
 
 class ZeroPad1d(_Pad):
-    """Zeros round (length)."""
+    """Zeros around (length)."""
 
     rank = 1
 
 
 class ZeroPad2d(_Pad):
-    """Zeros round (height, width)."""
+    """Zeros around (height, width)."""
 
     rank = 2
 
 
 class ZeroPad3d(_Pad):
-    """Zeros round (depth, height, width)."""
+    """Zeros around (depth, height, width)."""
 
     rank = 3
 
 
 class ConstantPad1d(_ConstantPad):
-    """A number round (length)."""
+    """A number around (length)."""
 
     rank = 1
 
 
 class ConstantPad2d(_ConstantPad):
-    """A number round (height, width)."""
+    """A number around (height, width)."""
 
     rank = 2
 
 
 class ConstantPad3d(_ConstantPad):
-    """A number round (depth, height, width)."""
+    """A number around (depth, height, width)."""
 
     rank = 3
 
 
 class ReflectionPad1d(_Pad):
-    """A border round (length) that mirrors x, without repeating its edge."""
+    """A border around (length) that mirrors x, without repeating its edge."""
 
     mode = "reflect"
     rank = 1
 
 
 class ReflectionPad2d(_Pad):
-    """A border round (height, width) that mirrors x, without repeating its edge."""
+    """A border around (height, width) that mirrors x, without repeating its edge."""
 
     mode = "reflect"
     rank = 2
 
 
 class ReflectionPad3d(_Pad):
-    """A border round (depth, height, width) that mirrors x, without repeating its edge."""
+    """A border around (depth, height, width) that mirrors x, without repeating its edge."""
 
     mode = "reflect"
     rank = 3
 
 
 class ReplicationPad1d(_Pad):
-    """A border round (length) that repeats the edge of x."""
+    """A border around (length) that repeats the edge of x."""
 
     mode = "edge"
     rank = 1
 
 
 class ReplicationPad2d(_Pad):
-    """A border round (height, width) that repeats the edge of x."""
+    """A border around (height, width) that repeats the edge of x."""
 
     mode = "edge"
     rank = 2
 
 
 class ReplicationPad3d(_Pad):
-    """A border round (depth, height, width) that repeats the edge of x."""
+    """A border around (depth, height, width) that repeats the edge of x."""
 
     mode = "edge"
     rank = 3
 
 
 class CircularPad1d(_Pad):
-    """A border round (length) from the opposite side of x."""
+    """A border around (length) from the opposite side of x."""
 
     mode = "wrap"
     rank = 1
 
 
 class CircularPad2d(_Pad):
-    """A border round (height, width) from the opposite side of x."""
+    """A border around (height, width) from the opposite side of x."""
 
     mode = "wrap"
     rank = 2
 
 
 class CircularPad3d(_Pad):
-    """A border round (depth, height, width) from the opposite side of x."""
+    """A border around (depth, height, width) from the opposite side of x."""
 
     mode = "wrap"
     rank = 3

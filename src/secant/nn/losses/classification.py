@@ -131,7 +131,7 @@ def nll_loss(
 
 
 def _require_probabilities(x: Tensor, subject: str, op: str, advice: str = "") -> None:
-    """A NaN passes, and shows in the loss. So does what a sum of probabilities was rounded up to."""
+    """A NaN passes, and shows in the loss. So does a probability that rounding has put just above 1."""
     require((~((x < 0) | (x > 1 + ROUNDING))).value, f"{subject} must lie from 0 to 1.{advice}", op)
 
 

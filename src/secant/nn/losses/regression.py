@@ -1,4 +1,4 @@
-"""Losses for quantities."""
+"""Regression losses."""
 
 import math
 

@@ -74,7 +74,7 @@ def as_shape(x: ShapeLike, name: str = "shape") -> Shape:
 
 
 def possible(shape: Shape) -> Shape:
-    """The shape of a result, if a tensor can have it."""
+    """The shape, after checking that its rank and its number of elements are within the limits."""
     if len(shape) > MAX_RANK:
         raise ShapeError(f"a tensor can have {MAX_RANK} axes, not {len(shape)}.")
     if math.prod(max(size, 1) for size in hints(shape)) > MAX_ELEMENTS:

@@ -47,7 +47,7 @@ class TracedScalar(Tensor):
 
 
 class Proxy:
-    """An object that takes an array's place, and notes whether it reached an op."""
+    """A stand-in for an array, which records whether it was passed to an op."""
 
     __slots__ = ()
 
@@ -115,7 +115,7 @@ _SCALARS = (*_WIDEST, TracedScalar)
 
 
 def is_scalar(x: Any) -> bool:
-    """Whether x takes the dtype of what it meets. NumPy's scalars have their own."""
+    """Whether x is weakly typed: it takes the other operand's dtype. NumPy's scalars keep their own."""
     return isinstance(x, _SCALARS) and not isinstance(x, np.generic)
 
 
@@ -125,8 +125,8 @@ def widest_dtype(scalar: Any) -> DType:
     return next(dtype for kind, dtype in _WIDEST.items() if isinstance(scalar, kind))
 
 
-def _meeting(dtype: DType | None, scalar_dtype: DType) -> DType:
-    """The dtype in which a scalar meets a tensor, or its default dtype if it meets none."""
+def _promoted_with_scalar(dtype: DType | None, scalar_dtype: DType) -> DType:
+    """The promoted dtype of a Python scalar and a tensor, or the scalar's default dtype if there is no tensor."""
     if scalar_dtype in dtypes.COMPLEX:
         return dtypes.complex_of(dtype if dtype is not None and dtype in dtypes.INEXACT else config.default_float)
     if scalar_dtype in dtypes.FLOATS:
@@ -163,7 +163,7 @@ def value_of(x: TensorLike, name: str, dtype: DType | None = None) -> Value:
         if flags.aligned:
             return Borrowed(ArrayType(x.shape, x.dtype), x, None)
     elif is_scalar(x):
-        return scalar_as(x, _meeting(None, widest_dtype(x)) if dtype is None else dtype, name)
+        return scalar_as(x, _promoted_with_scalar(None, widest_dtype(x)) if dtype is None else dtype, name)
     if isinstance(x, Tensor):
         return x.value if dtype is None else x.value.astype(dtype)
     if isinstance(x, Value):  # one op hands its operand on to another
@@ -226,7 +226,7 @@ def numeric_array(x: Any, name: str) -> np.ndarray:
 
 
 def python_numbers(nested: Sequence[Any], name: str, dtype: DType | None = None) -> np.ndarray | None:
-    """Nested lists as an array, by NumPy's quick way. None unless they hold only Python's numbers."""
+    """Nested lists as an array, by NumPy's fast path. None unless they hold only Python's numbers."""
     level, kinds = nested, set(map(type, nested))
     for _ in range(MOST_DIMENSIONS):
         if not kinds or not all(issubclass(kind, list | tuple | range) for kind in kinds):
@@ -257,7 +257,7 @@ def _from_nested(nested: Any, name: str, dtype: DType | None) -> Value:
         return from_host(array)
     leaves, _ = flatten(list(nested))
     if set(map(type, leaves)) <= PYTHON_NUMBERS:
-        numeric_array(nested, name)  # raises for None or a dict, which are no leaves, and for rows of unlike depth
+        numeric_array(nested, name)  # raises for None or a dict, which are not leaves, and for rows of different rank
     if dtype is None:
         one_of_each = {(type(leaf), getattr(leaf, "dtype", None)): leaf for leaf in leaves}.values()
         dtype = result_dtype([leaf if is_scalar(leaf) else value_of(leaf, name) for leaf in one_of_each])
@@ -278,11 +278,11 @@ def _stacked(nested: Sequence[Any], name: str, dtype: DType) -> Value:
 
 
 def result_dtype(operands: Sequence[Any]) -> DType:
-    """The dtype in which Values and scalars meet."""
+    """The dtype that Values and scalars are promoted to."""
     strong = [operand.dtype for operand in operands if not is_scalar(operand)]
     dtype = functools.reduce(dtypes.promote, strong) if strong else None
     for scalar in filter(is_scalar, operands):
-        dtype = _meeting(dtype, widest_dtype(scalar))
+        dtype = _promoted_with_scalar(dtype, widest_dtype(scalar))
     assert dtype is not None
     return dtype
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from secant.base.errors import SecantError
-from secant.core.primitive import shortcuts
+from secant.core.primitive import dispatch_cache
 from secant.core.registry import Registry
 from secant.core.tracing import running
 from secant.core.value import Concrete
@@ -47,12 +47,12 @@ def op(
                     key += dict, *keywords
                     if not signature(keywords.values(), key, values):
                         return function(*arguments, **keywords)
-                if shortcut := shortcuts.get(key := tuple(key)):
-                    run, gives_view = shortcut
+                if cached := dispatch_cache.get(key := tuple(key)):
+                    run, gives_view = cached
                     result = new_tensor(Tensor)
                     try:
                         result._value = run(*values)
-                    except SecantError as error:  # the long way raises it again, and says where
+                    except SecantError as error:  # the uncached path raises it again, with the op's name
                         if error.is_deferred:
                             raise
                         return function(*arguments, **keywords)

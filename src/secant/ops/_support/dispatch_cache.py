@@ -1,4 +1,4 @@
-"""Shortcuts for eager calls that come again and again, as in a loop over small tensors.
+"""The dispatch cache: a fast path for eager calls that repeat, as in a loop over small tensors.
 
 Checking and converting an op's arguments takes far longer than a small kernel, and depends only on their types and on
 the settings among them. So an op that keeps being called with the same ones is traced once, and from then on its
@@ -17,19 +17,19 @@ from secant.core.backend import DEFAULT_DEVICE, backend_of
 from secant.core.cells import Frame
 from secant.core.graph import Graph, Node
 from secant.core.observing import observers
-from secant.core.primitive import shortcuts
+from secant.core.primitive import dispatch_cache
 from secant.core.registry import overridden
 from secant.core.value import Concrete, Value, from_host
 from secant.interpreters.staging import COMPARISONS, Staging
 from secant.tensor import Parameter, Tensor, wrap
 
-CALLS_BEFORE_SHORTCUT = 8
-MOST_KEPT = 4096  # shortcuts, and counts of calls
-MOST_STEPS = 12  # a shortcut holds all its values until it ends
+CALLS_BEFORE_CACHING = 8
+MAX_ENTRIES = 4096  # of the cache, and of the call counts
+MAX_NODES = 12  # a replay keeps all its intermediate values alive until it ends
 LARGEST_CONSTANT = 256  # elements
-FEWEST_FUSED = 1 << 15  # elements; fewer would not repay compiling another kernel
+MIN_FUSED_ELEMENTS = 1 << 15  # fewer would not repay compiling another kernel
 
-ROUNDING_NOTHING = COMPARISONS.union(
+EXACT_OPS = COMPARISONS.union(
     ("broadcast", "concat", "iota", "pad", "reshape", "slice", "stop_gradient", "transpose", "where"),
     ("abs", "isnan", "maximum", "minimum", "negative", "reduce_max", "reduce_min"),
 )
@@ -41,7 +41,7 @@ _counts: dict[tuple[Any, ...], int] = {}
 
 
 def signature(arguments: Any, key: list[Any], values: list[Concrete] | None) -> bool:
-    """Add the arguments' types and settings to `key`, and their Values to `values`. False if no shortcut takes them."""
+    """Add the arguments' types and settings to `key`, and their Values to `values`. False if they are not cacheable."""
     for argument in arguments:
         kind = type(argument)
         if kind in _TENSORS:
@@ -65,15 +65,15 @@ def signature(arguments: Any, key: list[Any], values: list[Concrete] | None) -> 
 
 
 def note_call(key: tuple[Any, ...], function: Callable[..., Any], arguments: Sequence[Any], keywords: Any) -> None:
-    """Count a call that took the long way, and make its shortcut when it is due."""
-    if len(_counts) >= MOST_KEPT:
+    """Count a call that missed the cache, and cache it once it has repeated often enough."""
+    if len(_counts) >= MAX_ENTRIES:
         _counts.clear()
     _counts[key] = count = _counts.get(key, 0) + 1
-    if count == CALLS_BEFORE_SHORTCUT and not observers and (found := _traced(function, arguments, keywords)):
-        if len(shortcuts) >= MOST_KEPT:
-            shortcuts.clear()
+    if count == CALLS_BEFORE_CACHING and not observers and (found := _traced(function, arguments, keywords)):
+        if len(dispatch_cache) >= MAX_ENTRIES:
+            dispatch_cache.clear()
         graph, is_view = found
-        shortcuts[key] = (_fused if _is_worth_fusing(graph) else _replay)(graph), is_view
+        dispatch_cache[key] = (_fused if _is_worth_fusing(graph) else _replay)(graph), is_view
         _counts.pop(key, None)
 
 
@@ -116,7 +116,7 @@ def _traced(function: Callable[..., Any], arguments: Sequence[Any], keywords: An
 def _is_short(graph: Graph) -> bool:
     constants = [var.constant for node in graph.nodes for var in node.inputs if var.constant is not None]
     return (
-        0 < len(graph.nodes) <= MOST_STEPS
+        0 < len(graph.nodes) <= MAX_NODES
         and graph.outputs[0].node is graph.nodes[-1]
         and not any(node.primitive.many_results for node in graph.nodes)
         and all(constant.size <= LARGEST_CONSTANT for constant in constants)
@@ -125,14 +125,14 @@ def _is_short(graph: Graph) -> bool:
 
 def _is_worth_fusing(graph: Graph) -> bool:
     passes = sum(node.primitive.name != "reshape" for node in graph.nodes)
-    is_large = any(var.size >= FEWEST_FUSED for var in graph.inputs)
-    return is_large and passes > 1 and all(map(_rounds_nothing, graph.nodes))
+    is_large = any(var.size >= MIN_FUSED_ELEMENTS for var in graph.inputs)
+    return is_large and passes > 1 and all(map(_is_exact, graph.nodes))
 
 
-def _rounds_nothing(node: Node) -> bool:
+def _is_exact(node: Node) -> bool:
     name, is_elementwise = node.primitive.name, node.primitive.family == "elementwise"
     is_on_integers = is_elementwise and all(var.dtype in dtypes.EXACT for var in (*node.inputs, *node.outputs))
-    return (name in ROUNDING_NOTHING or is_on_integers) and name not in overridden
+    return (name in EXACT_OPS or is_on_integers) and name not in overridden
 
 
 def _fused(graph: Graph) -> Callable[..., Concrete]:

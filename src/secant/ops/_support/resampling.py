@@ -38,7 +38,7 @@ class Stretch(NamedTuple):
         return cls(old, scaled(old, factor), up >> excess, down >> excess)
 
     def repeating_unless(self, difference: Size) -> "Stretch":
-        """With the scale rounded down to a whole number at the sizes where `difference`, never negative, is 0."""
+        """This stretch, with its scale rounded down to an integer at the sizes where `difference` (>= 0) is 0."""
         return self._replace(up=self.up - self.up % self.down * (1 - smaller(difference, 1)))
 
 
@@ -67,7 +67,7 @@ def _half_pixel(i: Tensor, axis: Stretch, r: Rounder) -> Tensor:
 
 
 def _symmetric(i: Tensor, axis: Stretch, r: Rounder) -> Tensor:
-    kept = r(axis.new / r(r(_ratio(axis.up, axis.down, i)) * axis.old))  # the share that rounding the size leaves
+    kept = r(axis.new / r(r(_ratio(axis.up, axis.down, i)) * axis.old))  # the rounded size over the exact one
     return r(r(r(1 - kept) * axis.old / 2) + _unscaled(i + 0.5, axis, r) - 0.5)
 
 
@@ -167,14 +167,14 @@ class Resampling:
         return factor if factor <= REPEATS.get((self.coordinates, self.rounding), 0) else None
 
     def _positions(self, stretch: Stretch, x: Tensor) -> Tensor:
-        """Those from which a choice is made: of the nearest element, or of what lies outside a crop."""
+        """The source positions that decide which element is nearest, and which lie outside a crop."""
         i = _counted(0, stretch.new, x)
         if self.runtime == "pytorch":
             return _pytorch_positions(i, stretch, is_centred=self.coordinates != "asymmetric")
         return COORDINATES[self.coordinates](i, stretch, _single if self.runtime else _unrounded)
 
     def _interpolated(self, x: Tensor, axis: int, stretch: Stretch) -> Tensor:
-        """A weighted sum of the elements round each position. Against aliasing, the filter widens as sizes shrink."""
+        """A weighted sum of the elements around each position. With antialiasing, downscaling widens the filter."""
         width = stretch.down / stretch.up if self.antialias and stretch.up < stretch.down else 1
         reach = math.ceil(width * (1 if self.mode == "linear" else 2))
         positions = COORDINATES[self.coordinates](_counted(0, stretch.new, x), stretch, _unrounded)

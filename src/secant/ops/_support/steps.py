@@ -22,7 +22,7 @@ def filled_like(x: Value, number: Any) -> Value:
 
 
 def size_value(size: Size, dtype: DType = int64) -> Value:
-    """A size as a scalar. A symbolic one is not fixed."""
+    """A size as a scalar Value. A symbolic size stays symbolic."""
     return scalar_as(size, dtype, "a size")
 
 
@@ -45,7 +45,7 @@ def moved_last(x: Value, axes: Sequence[int]) -> Value:
 
 
 def taken_along(x: Value, places: Value, axis: int) -> Value:
-    """From each line of x along an axis, the elements at that line's own places, which lie in [0, n)."""
+    """`take_along_axis` for indices that are known to lie in [0, n)."""
     offsets, *rest = (places if a == axis else positions(x.shape, a, x.device) for a in range(x.ndim))
     for coordinates, size in zip(rest, x.shape[1:]):
         offsets = offsets * size_value(size) + coordinates

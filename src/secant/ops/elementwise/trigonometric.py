@@ -92,7 +92,7 @@ def atan(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 @op(tensorflow="Atan2")
 def atan2(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """The angle of the point whose height is x1 and whose abscissa is x2, from -π to π.
+    """The angle of the point (x, y) = (x2, x1), from -π to π.
 
     >>> print(f"{sc.atan2(1.0, -1.0):.4f}")
     2.3562

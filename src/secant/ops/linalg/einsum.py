@@ -112,7 +112,7 @@ def _term(x: Value, labels: Labels) -> Term:
 
 
 def _needed(terms: Sequence[Term], used: Collection[int], output: Labels) -> Labels:
-    """The labels that must outlast the use of some terms, with the output's first."""
+    """The labels that are still needed once the `used` terms are contracted, with the output's first."""
     later = [label for place, term in enumerate(terms) if place not in used for label in term.labels]
     return tuple(dict.fromkeys([*output, *later]))
 
@@ -131,8 +131,8 @@ def _best_pair(terms: Sequence[Term], output: Labels, sizes: dict[str, Size]) ->
 
     pairs = list(itertools.combinations(range(len(terms)), 2))
     linked = [(i, j) for i, j in pairs if set(terms[i].labels) & set(terms[j].labels)]
-    # The order decides cost and rounding, so a trace must serve only sizes that would choose it. With the best pair
-    # in front, `min` leaves just the guards that say so.
+    # The order decides cost and rounding, so a trace is valid only for sizes that would choose the same order. With
+    # the best pair in front, `min` adds only the guards which check that.
     ranked = sorted(linked or pairs, key=lambda pair: hints(cost(pair)))
     return min(ranked, key=cost) if may_specialise(*sizes.values()) else ranked[0]
 

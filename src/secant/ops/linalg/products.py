@@ -21,7 +21,7 @@ __all__ = ["dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecd
 
 @op(onnx="MatMul", tensorflow="BatchMatMulV2")
 def matmul(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
-    """x1 @ x2: the product of matrices in the last two axes, while the others broadcast. Either may be a vector.
+    """x1 @ x2: matrix multiplication (GEMM) in the last two axes, while the others broadcast. Either may be 1-D.
 
     >>> sc.matmul([[1, 2], [3, 4]], [10, 1])
     Tensor([12, 34], dtype=int64)

@@ -21,7 +21,7 @@ __all__ = ["pad"]
 def pad(x: TensorLike, /, pad_width: Any, mode: str = "constant", *, constant_values: TensorLike = 0) -> Tensor:
     """x inside a border. `pad_width` and `constant_values` are one number, a pair (before, after), or a pair an axis.
 
-    The border is "constant", repeats the "edge", goes round ("wrap"), or mirrors x with its edge ("symmetric") or
+    The border is "constant", repeats the "edge", wraps around ("wrap"), or mirrors x with its edge ("symmetric") or
     without it ("reflect"). It may be wider than x.
 
     >>> sc.pad([1, 2, 3], (2, 1), mode="reflect")

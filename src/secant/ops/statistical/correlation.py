@@ -52,8 +52,8 @@ def cov(x: TensorLike, /, y: TensorLike = None, rowvar: bool = True, *, ddof: fl
     variables = _variables(x, y, rowvar)
     products = _gram_matrix(variables)
     real = dtypes.real_part(products.dtype)
-    freedom = maximum(size_value(variables.shape[1], real) - number_as(ddof, "ddof", real), size_value(0, real))
-    return _scalar_if_alone((products / freedom.astype(products.dtype)).astype(variables.dtype))
+    divisor = maximum(size_value(variables.shape[1], real) - number_as(ddof, "ddof", real), size_value(0, real))
+    return _scalar_if_alone((products / divisor.astype(products.dtype)).astype(variables.dtype))
 
 
 @op()
@@ -65,8 +65,8 @@ def corrcoef(x: TensorLike, /, y: TensorLike = None, rowvar: bool = True) -> Ten
     """
     variables = _variables(x, y, rowvar)
     products = _gram_matrix(variables)
-    spreads = primitive.sqrt(diagonal(products).value)
-    result = products / spreads / reshape_to(spreads, (spreads.size, 1))
+    deviations = primitive.sqrt(diagonal(products).value)
+    result = products / deviations / reshape_to(deviations, (deviations.size, 1))
     if result.dtype in FLOATS:  # rounding may have left it a little outside
         result = select(primitive.abs(result) > 1, primitive.sign(result), result)
     return _scalar_if_alone(result.astype(variables.dtype))

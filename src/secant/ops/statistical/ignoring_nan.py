@@ -30,8 +30,8 @@ def _without_nan(x: Value, filler: Any) -> Value:
 def _mean_of_numbers(terms: Value, x: Value, axes: tuple[int, ...], correction: float = 0) -> Value:
     """The mean of the terms that stand where x is not NaN, with the axes kept."""
     real = dtypes.real_part(terms.dtype)
-    freedom = summed((~isnan(x)).astype(int64), axes).astype(real) - number_as(correction, "ddof", real)
-    return summed(select(isnan(x), 0, terms), axes) / select(freedom > 0, freedom, math.nan).astype(terms.dtype)
+    divisor = summed((~isnan(x)).astype(int64), axes).astype(real) - number_as(correction, "ddof", real)
+    return summed(select(isnan(x), 0, terms), axes) / select(divisor > 0, divisor, math.nan).astype(terms.dtype)
 
 
 def _variance_of_numbers(x: Value, axes: tuple[int, ...], correction: float) -> Value:

@@ -22,7 +22,7 @@ from secant.tensor import Tensor, wrap
 
 __all__ = ["median", "percentile", "quantile"]
 
-# A method moves a place between two ranks to the one from which the quantile is read.
+# A method maps a fractional position in the sorted elements to the position at which the quantile is read.
 _METHODS: dict[str, Callable[[Value], Value]] = {
     "linear": lambda place: place,
     "lower": primitive.floor,

@@ -130,8 +130,8 @@ def std(
 def _variance(x: Value, axes: tuple[int, ...], correction: float) -> Value:
     centred = x - averaged(x, axes)
     squares = real(centred * conj(centred)) if x.dtype in COMPLEX else centred * centred
-    freedom = count_along(squares, axes) - number_as(correction, "correction", squares.dtype)
-    return summed(squares, axes) / select(freedom > 0, freedom, math.nan)
+    divisor = count_along(squares, axes) - number_as(correction, "correction", squares.dtype)
+    return summed(squares, axes) / select(divisor > 0, divisor, math.nan)
 
 
 @op()
