@@ -5,7 +5,7 @@ import pytest
 
 import secant as sc
 from secant.core.primitive import dispatch_cache
-from secant.ops._support.dispatch_cache import CALLS_BEFORE_CACHING, FEWEST_FUSED
+from secant.ops._support.dispatch_cache import CALLS_BEFORE_CACHING, MIN_FUSED_ELEMENTS
 from tests.ops.checks import as_list, assert_exact
 from tests.ops.samples import SAMPLES
 
@@ -36,7 +36,7 @@ def test_a_cached_call_gives_the_bits_of_an_uncached_one(sample):
     ],
 )
 def test_large_ops_that_round_nothing_are_fused(name, settings, dtype, monkeypatch):
-    array = np.random.default_rng(0).integers(-9, 9, (FEWEST_FUSED // 100, 101)).astype(dtype)
+    array = np.random.default_rng(0).integers(-9, 9, (MIN_FUSED_ELEMENTS // 100, 101)).astype(dtype)
     if array.dtype.kind == "f":
         array[3, 5:9] = -0.0, np.inf, np.nan, -np.inf
     x, function = sc.asarray(array), getattr(sc, name)
