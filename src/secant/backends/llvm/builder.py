@@ -24,12 +24,12 @@ Index: TypeAlias = Any  # an int64 Reg or a Python int
 
 NATIVE_FLOATS = {float32: "float", float64: "double"}
 
-# Large scratch memory is not on the stack: a thread's may be as small as 128 KB, and to overrun it ends the process.
+# Large scratch memory is not on the stack, which may be as small as 128 KB. Overrunning it crashes the process.
 WORKSPACE_BYTES = 2 << 20
 MOST_STACKED_BYTES = 2048
 
-# (instruction set, a vector's bytes) -> inline assembly's name for such a register. These are the sets on which LLVM's
-# own order of a tile stalls or spills. It ends the process if a pinned vector is not one register.
+# (instruction set, a vector's bytes) -> inline assembly's name for such a register. On these sets LLVM's own
+# scheduling of a GEMM tile stalls or spills. LLVM aborts if a pinned vector does not fit in one register.
 PINNED_REGISTERS = {("avx2", 32): "x", ("neon", 16): "w"}
 
 
@@ -262,7 +262,7 @@ class Variable:
 
 
 class Function:
-    """One function in the making. A parameter is "ptr" (a Pointer to int64) or "i64". A last one may be "workspace",
+    """A function being built. A parameter is "ptr" (a Pointer to int64) or "i64". A last one may be "workspace",
     which `scratch` draws on."""
 
     def __init__(self, module: Module, name: str, parameters: Sequence[str], returns: str, linkage: str) -> None:
@@ -367,7 +367,7 @@ class Function:
 
     @contextmanager
     def repeat_while(self, condition: Callable[[], Reg]) -> Iterator[None]:
-        # The test stands both before and after the body, so that each turn takes one branch.
+        # The test stands both before and after the body, so that each iteration takes one branch.
         inside, after = self._label(), self._label()
         self.emit(f"br {condition()}, label %{inside}, label %{after}\n{inside}:")
         yield

@@ -36,8 +36,8 @@ class Scope:
                 return self.fn.constant(node.detail, node.dtype, self.lanes)
             case "rare":
                 return self._rare(*node.operands)
-            case "shortcut":
-                return self._shortcut(*node.operands)
+            case "fast_path":
+                return self._fast_path(*node.operands)
             case "repeat":
                 return self._repeat(node.detail, node.operands[0])
             case "cast":
@@ -55,9 +55,9 @@ class Scope:
             result.value = self.fn.select(chosen, _out_of_line(slow, self.inputs), result.value)
         return result.value
 
-    def _shortcut(self, call: Scalar, is_ordinary: Scalar, quick: Scalar) -> Reg:
+    def _fast_path(self, call: Scalar, is_ordinary: Scalar, inline: Scalar) -> Reg:
         operands = [self.value(operand) for operand in call.operands]
-        is_unusual, result = ~self.value(is_ordinary), Variable(self.value(quick))
+        is_unusual, result = ~self.value(is_ordinary), Variable(self.value(inline))
         with self.fn.when(is_unusual.any(), rarely=True):
             result.value = self.fn.select(is_unusual, _lane_by_lane(call.detail, operands), result.value)
         return result.value
@@ -65,11 +65,11 @@ class Scope:
     def _repeat(self, loop: Loop, wanted: Scalar) -> Reg:
         variables = [Variable(self.value(first)) for first in loop.first]
 
-        def turn() -> Scope:
+        def iteration() -> Scope:
             return Scope(self.inputs, self.known | {name: now.value for name, now in zip(loop.carried, variables)})
 
-        with self.fn.repeat_while(lambda: turn().value(loop.condition).any()):
-            scope = turn()
+        with self.fn.repeat_while(lambda: iteration().value(loop.condition).any()):
+            scope = iteration()
             for variable, old, new in zip(variables, loop.carried, loop.updates):
                 # A lane that has finished keeps its values while it waits for the others.
                 variable.value = self.fn.select(*map(scope.value, (loop.condition, new, old)))

@@ -92,7 +92,7 @@ def square_root(z: Complex) -> Complex:
 
 
 def _sign(z: Complex) -> Complex:
-    # Beside an infinite part a finite one counts for nothing.
+    # If one part is infinite, a finite part is treated as zero.
     axis = z.map(lambda part: copysign(isinf(part).cast(part.dtype), part))
     scaled = choose(isinf(z.real) ^ isinf(z.imag), axis, z.map(lambda part: part * rescaling(z)))
     return choose(z.is_zero(), z.like(0, 0), scaled.map(lambda part: part / hypot(*scaled)))

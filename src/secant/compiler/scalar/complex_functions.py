@@ -61,7 +61,7 @@ def _hyperbolic(z: Complex, along: Callable[[Scalar], Scalar], across: Callable[
     x = copysign(size, z.real)
     length = Complex(along(x), across(x))
     result = _turned(length, growth, z.imag)
-    # With no angle to turn by, a part that is 0 stays so, and an infinite number stays infinite.
+    # With a zero angle, a part that is 0 stays so, and an infinite number stays infinite.
     result = choose(isfinite(z.imag), result, length.map(lambda part: select(part.equals(0), part, math.nan)))
     return Complex(select(isinf(z.real) & ~isfinite(z.imag), math.inf, result.real), result.imag)
 

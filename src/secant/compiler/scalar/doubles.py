@@ -24,7 +24,7 @@ from secant.compiler.scalar.floats import (
     sum_and_error,
     times_sign,
 )
-from secant.compiler.scalar.program import Scalar, library, multiply_add, select, shortcut
+from secant.compiler.scalar.program import Scalar, fast_path, library, multiply_add, select
 
 FRACTION_BITS, BIAS = 52, 1023
 ROUNDER = 1.5 * 2**FRACTION_BITS  # adding it rounds to an integer, which the sum's low bits then hold
@@ -42,7 +42,7 @@ class Pair(NamedTuple):
         return self.high + self.low
 
 
-# Each high part is so short that its products with exponents, quarter turns and `_leading` bits are exact.
+# Each high part is so short that its products with exponents, quadrants and `_leading` bits are exact.
 LN2 = Pair(0.6931471805598903, 5.497923018708371e-14)
 LOG2_E = Pair(1.4426950216293335, 1.9259629911266175e-08)
 LOG10_E = Pair(0.4342944771051407, 4.798111141615973e-09)
@@ -147,7 +147,7 @@ def _log_to_base(of_two: Pair, of_e: Pair, x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _turned(x: Scalar) -> tuple[Scalar, Scalar, Pair, Pair]:
-    """Whether enough bits are left of |x| less whole quarter turns; those turns; and the rest's sine and cosine."""
+    """Range reduction of |x|: whether it kept enough bits, the quadrant, and the remainder's sine and cosine."""
     angle = abs(x)
     shifted = multiply_add(angle, 2 / math.pi, ROUNDER)
     n = shifted - ROUNDER
@@ -159,29 +159,29 @@ def _turned(x: Scalar) -> tuple[Scalar, Scalar, Pair, Pair]:
     return (angle < LARGEST_ANGLE) & (abs(r) >= n * 2.0**-27), bits(shifted), sine, cosine
 
 
-def _sine_after(turns: Scalar, sine: Pair, cosine: Pair) -> Scalar:
-    return times_sign(select(signbit(turns << 63), cosine.rounded(), sine.rounded()), turns << 62)
+def _sine_after(quadrant: Scalar, sine: Pair, cosine: Pair) -> Scalar:
+    return times_sign(select(signbit(quadrant << 63), cosine.rounded(), sine.rounded()), quadrant << 62)
 
 
 def _sin(x: Scalar) -> tuple[Scalar, Scalar]:
-    is_ordinary, turns, sine, cosine = _turned(x)
-    return is_ordinary, times_sign(_sine_after(turns, sine, cosine), x)
+    is_ordinary, quadrant, sine, cosine = _turned(x)
+    return is_ordinary, times_sign(_sine_after(quadrant, sine, cosine), x)
 
 
 def _cos(x: Scalar) -> tuple[Scalar, Scalar]:
-    is_ordinary, turns, sine, cosine = _turned(x)
-    return is_ordinary, _sine_after(turns + 1, sine, cosine)
+    is_ordinary, quadrant, sine, cosine = _turned(x)
+    return is_ordinary, _sine_after(quadrant + 1, sine, cosine)
 
 
 def _tan(x: Scalar) -> tuple[Scalar, Scalar]:
-    is_ordinary, turns, sine, cosine = _turned(x)
-    swapped_if_odd = functools.partial(select, signbit(turns << 63))
+    is_ordinary, quadrant, sine, cosine = _turned(x)
+    swapped_if_odd = functools.partial(select, signbit(quadrant << 63))
     above, below = Pair(*map(swapped_if_odd, cosine, sine)), Pair(*map(swapped_if_odd, sine, cosine))
-    return is_ordinary, times_sign(times_sign(_quotient(above, below), turns << 63), x)
+    return is_ordinary, times_sign(times_sign(_quotient(above, below), quadrant << 63), x)
 
 
 # The library's name -> whether an argument is ordinary, and the result if it is.
-QUICK_FORMS: dict[str, Callable[[Scalar], tuple[Scalar, Scalar]]] = {
+FAST_PATHS: dict[str, Callable[[Scalar], tuple[Scalar, Scalar]]] = {
     "exp": _exp,
     "expm1": _expm1,
     "sinh": _sinh,
@@ -199,4 +199,4 @@ QUICK_FORMS: dict[str, Callable[[Scalar], tuple[Scalar, Scalar]]] = {
 
 def in_float64(name: str, *operands: Scalar) -> Scalar:
     call = library(name, *operands)
-    return shortcut(call, *QUICK_FORMS[name](*operands)) if name in QUICK_FORMS else call
+    return fast_path(call, *FAST_PATHS[name](*operands)) if name in FAST_PATHS else call

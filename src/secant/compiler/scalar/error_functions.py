@@ -11,7 +11,7 @@ from secant.compiler.scalar.program import Scalar, multiply_add, select
 
 
 def _exp_of_square(x: Scalar, factor: float) -> Scalar:
-    """exp(factor x²), for a power of two. What rounding takes from the square would be magnified, so it is put back."""
+    """exp(factor x²), for a power of two. exp would magnify the square's rounding error, so that is added back."""
     size = at_most(abs(x), 64)
     cut = 12 if x.dtype == float32 else 27
     high = (bits(size) >> cut << cut).view(x.dtype)

@@ -29,7 +29,7 @@ from secant.compiler.scalar.program import Scalar, multiply_add, select
 LN2, LOG2_E = math.log(2), math.log2(math.e)
 LN2_HIGH = 355 / 512  # so short that its product with an exponent is exact
 LN2_LOW = LN2 - LN2_HIGH
-RAISED_BY = 32  # doublings, so that `raised_exp` is 0 only where exp is
+RAISED_BY = 32  # the power of two that keeps `raised_exp` from underflowing before exp does
 RAISED_EXP_VANISHES = -(127 + RAISED_BY) * LN2
 SQRT_HALF_BITS = 0x3F3504F3
 
@@ -179,13 +179,13 @@ def log1p(x: Scalar) -> Scalar:
 
 @form("logaddexp", WIDE)
 def logaddexp(x: Scalar, y: Scalar) -> Scalar:
-    gap = select(x.equals(y), 0, abs(x - y))  # equal infinities are no distance apart
+    gap = select(x.equals(y), 0, abs(x - y))  # inf - inf would be NaN
     return at_least(x, y) + log1p(exp(-gap))
 
 
 @form("cbrt", WIDE)
 def cbrt(x: Scalar) -> Scalar:
-    """A rough root and a step of Newton's, after which the root of a cube is exact."""
+    """An estimate and one Newton step, after which the root of a cube is exact."""
     rough = exp(log(abs(x)) * (1 / 3))
     root = multiply_add(abs(x) / (rough * rough) - rough, 1 / 3, rough)
     return select(isfinite(x) & x.differs(0), times_sign(root, x), x)

@@ -13,7 +13,7 @@ from secant.compiler.scalar.floats import WIDE, at_least, at_most, isfinite, pol
 from secant.compiler.scalar.forms import form, transcendental
 from secant.compiler.scalar.program import Scalar, library, multiply_add, rare, repeat, select
 
-# dtype -> from where on the asymptotic series hold, and how many of their terms count
+# dtype -> the smallest argument for the asymptotic series, and the number of terms to use
 ASYMPTOTIC = {float32: (6, 5), float64: (10, 12)}
 
 
@@ -73,7 +73,7 @@ def tgamma(x: Scalar) -> Scalar:
 
 @form("tgamma", [float64])
 def _tgamma_in_float64(x: Scalar) -> Scalar:
-    """The C library's, which can miss a factorial that float64 holds exactly."""
+    """The C library's gamma, corrected where it misses a factorial that float64 holds exactly."""
     is_factorial = x.unary("floor").equals(x) & (x >= 1) & (x <= 23)
     first = x.like(1), select(is_factorial, x - 1, 0)
     factorial, _ = repeat(first, lambda product, k: k > 1, lambda product, k: (product * k, k - 1))

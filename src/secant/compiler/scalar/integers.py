@@ -1,4 +1,4 @@
-"""Integer and bool arithmetic. It wraps round, and gives NumPy's answer wherever C would leave one undefined."""
+"""Integer and bool arithmetic. It wraps around, and gives NumPy's answer wherever C would leave one undefined."""
 
 import operator
 

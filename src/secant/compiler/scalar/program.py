@@ -3,17 +3,17 @@
 A target renders these steps. None is ever given operands for which C would leave it undefined.
 
     input, constant                           leaves; `detail` is the operand's position, or the number
-    add, subtract, multiply, divide, negate   integers wrap round, and their division truncates
+    add, subtract, multiply, divide, negate   integers wrap around, and their division truncates
     remainder, and, or, xor, shift_left, shift_right
     less, less_equal, equal, not_equal        only not_equal holds for NaN
     abs, sqrt, floor, ceil, trunc, round      of floats, as in IEEE 754
-    multiply_add                              a * b + c, fused or not as the target likes
+    multiply_add                              a * b + c, which a target may or may not fuse
     cast, view                                the same number, or the same bits, in another dtype
     select, rare                              a choice; the first side of `rare` need not run unless it is chosen
     real, imag, complex                       the parts of a complex number
     carried, repeat                           a variable of a loop, and what it holds once the Loop in `detail` ends
     library                                   the C function that `detail` names; only for float64
-    shortcut                                  a `library` step, a condition, and a quicker way where that holds
+    fast_path                                 a `library` step, a condition, and an inline form for where it holds
 
 Any other step is a named one, whose `detail` is its portable form: a target renders that, unless it has a faster way.
 """
@@ -88,7 +88,7 @@ class Scalar:
         return other if isinstance(other, Scalar) else constant(other, self.dtype)
 
     def cast(self, dtype: DType) -> Scalar:
-        """The same number. An integer wraps round; a float is truncated, and must fit."""
+        """The same number. An integer wraps around; a float is truncated, and must fit."""
         return self if dtype == self.dtype else make("cast", dtype, self)
 
     def view(self, dtype: DType) -> Scalar:
@@ -134,7 +134,7 @@ def select(condition: Scalar, if_true: Any, if_false: Any) -> Scalar:
 
 
 def rare(condition: Scalar, slow: Scalar, usual: Scalar) -> Scalar:
-    """A select whose first side is long and seldom chosen, so that a target should branch round it. Not in loops."""
+    """A select whose first side is long and seldom chosen, so that a target should branch around it. Not in loops."""
     return make("rare", usual.dtype, condition, *_alike(slow, usual))
 
 
@@ -147,15 +147,15 @@ def library(function: str, *operands: Scalar) -> Scalar:
     return make("library", operands[0].dtype, *operands, detail=function)
 
 
-def shortcut(call: Scalar, is_ordinary: Scalar, quick: Scalar) -> Scalar:
-    """A library call, of which a target may take the quick form where the operands are ordinary."""
-    return make("shortcut", call.dtype, call, is_ordinary, quick)
+def fast_path(call: Scalar, is_ordinary: Scalar, inline: Scalar) -> Scalar:
+    """A library call that a target may replace with the `inline` form wherever `is_ordinary` holds."""
+    return make("fast_path", call.dtype, call, is_ordinary, inline)
 
 
 def repeat(
     first: Sequence[Scalar], condition: Callable[..., Scalar], body: Callable[..., Sequence[Scalar]]
 ) -> list[Scalar]:
-    """The last values of a loop that replaces them by `body` of them while `condition` holds. Loops do not nest."""
+    """`while condition(*values): values = body(*values)`, starting from `first`. Loops do not nest."""
     carried = tuple(make("carried", value.dtype, detail=position) for position, value in enumerate(first))
     return Loop(tuple(first), carried, condition(*carried), tuple(body(*carried))).results()
 

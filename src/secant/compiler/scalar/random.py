@@ -62,21 +62,21 @@ def gamma_variate(key: Scalar, a: Scalar) -> Scalar:
     """Marsaglia and Tsang, "A Simple Method for Generating Gamma Variables"."""
     d = a - 1 / 3
 
-    def attempt(radius: Scalar, turn: Scalar, level: Scalar) -> Scalar:
-        y = sqrt(-2 * log(radius)) * sine_over_pi(turn - 0.5) * (math.pi / 3 / sqrt(d))
+    def attempt(radius: Scalar, angle: Scalar, uniform: Scalar) -> Scalar:
+        y = sqrt(-2 * log(radius)) * sine_over_pi(angle - 0.5) * (math.pi / 3 / sqrt(d))
         # Their test, with the terms that cancel taken out: log1p(y) without the first three terms of its series.
         series = y * y * (y * y) * polynomial(y, [(-1) ** (k + 1) / k for k in range(4, 10)])
         rest = select(abs(y) < 0.01, series, log1p(y) - y * polynomial(y, (1, -1 / 2, 1 / 3)))
-        return select((y > -1) & (log(level) <= 3 * rest * d), d * ((1 + y) * (1 + y) * (1 + y)), -1)
+        return select((y > -1) & (log(uniform) <= 3 * rest * d), d * ((1 + y) * (1 + y) * (1 + y)), -1)
 
     return _by_rejection(key, (a >= 1) & isfinite(a), a.dtype, attempt)
 
 
 def _by_search(key: Scalar, chance_of_none: Scalar, ratio: Callable[[Scalar], Scalar]) -> Scalar:
     """A small count. `ratio(k)` is the probability of k + 1 over that of k."""
-    level = _uniforms(key, constant(0, uint32), float64)[0]
+    uniform = _uniforms(key, constant(0, uint32), float64)[0]
     count, *_ = repeat(
-        (level.like(0), chance_of_none, level),
+        (uniform.like(0), chance_of_none, uniform),
         lambda k, chance, left: (left > chance) & (chance * ratio(k) > 0),
         lambda k, chance, left: (k + 1, chance * ratio(k), left - chance),
     )
@@ -89,10 +89,10 @@ def poisson_variate(key: Scalar, mean: Scalar) -> Scalar:
     b = 0.931 + 2.53 * sqrt(mean)
     a, is_small = -0.059 + 0.02483 * b, (mean >= 0) & (mean < SEARCHED_BELOW)
 
-    def attempt(u: Scalar, level: Scalar, _: Scalar) -> Scalar:
+    def attempt(u: Scalar, uniform: Scalar, _: Scalar) -> Scalar:
         edge = 0.5 - abs(u - 0.5)
         k = ((2 * a / edge + b) * (u - 0.5) + mean + 0.43).unary("floor")
-        height = level * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
+        height = uniform * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
         return select(log(height) <= k * log(mean) - mean - lgamma(k + 1), k, -1)
 
     large = _by_rejection(key, (mean >= SEARCHED_BELOW) & (mean <= LARGEST_COUNT), float64, attempt)
@@ -108,10 +108,10 @@ def binomial_variate(key: Scalar, n: Scalar, p: Scalar) -> Scalar:
     is_valid = (n >= 0) & (n <= LARGEST_COUNT) & (p >= 0) & (p <= 0.5)
     is_small = is_valid & (n * p < SEARCHED_BELOW)
 
-    def attempt(u: Scalar, level: Scalar, _: Scalar) -> Scalar:
+    def attempt(u: Scalar, uniform: Scalar, _: Scalar) -> Scalar:
         edge = 0.5 - abs(u - 0.5)
         k = ((2 * a / edge + b) * (u - 0.5) + n * p + 0.5).unary("floor")
-        height = level * (2.83 + 5.1 / b) * spread / (a / (edge * edge) + b)
+        height = uniform * (2.83 + 5.1 / b) * spread / (a / (edge * edge) + b)
         chance = lgamma(mode + 1) + lgamma(n - mode + 1) - lgamma(k + 1) - lgamma(n - k + 1) + (k - mode) * log(odds)
         return select((k <= n) & (log(height) <= chance), k, -1)
 

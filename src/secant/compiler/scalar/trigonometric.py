@@ -1,7 +1,7 @@
 """Trigonometric functions and their inverses.
 
-An angle is first reduced to n quarter turns and a rest r of at most about π/4. Below 2¹⁷ that takes three fused
-subtractions (Cody and Waite); above, an integer product with the bits of 2/π (Payne and Hanek).
+An angle is first reduced to n π/2 + r, with a quadrant n and |r| up to about π/4. Below 2¹⁷ that takes three
+fused subtractions (Cody and Waite); above, an integer product with the bits of 2/π (Payne and Hanek).
 """
 
 import math
@@ -72,14 +72,14 @@ def _bits_of_two_over_pi(skipped: Scalar) -> list[Scalar]:
 
 
 def _long_reduction(angle: Scalar) -> tuple[Scalar, Scalar]:
-    # Earlier bits of 2/π would only add whole turns. The product has two bits before its point and 62 after it.
+    # Earlier bits of 2/π would only add multiples of 2π. The product has two bits before its point and 62 after it.
     significand = (bits(angle) & 0x7FFFFF) | 0x800000
     first, second, third = _bits_of_two_over_pi((bits(angle) >> 23) - (127 + LONG_REDUCTION_EXPONENT))
     carried = multiply_high(significand, third)
     lower = significand * second + carried
     upper = significand * first + multiply_high(significand, second) + (lower < carried).cast(uint32)
 
-    # Read as signed, the fraction is the distance to the nearest quarter turn. Each piece of it fits a float32.
+    # Read as signed, the fraction is the distance to the nearest multiple of π/2. Each piece of it fits a float32.
     pieces = (upper << 2).view(int32) >> 10, ((upper & 0xFF) << 14) | (lower >> 18), lower & 0x3FFFF
     a, b, c = (piece.view(int32).cast(float32) * 2.0**-point for piece, point in zip(pieces, (22, 44, 62)))
     high, low = sum_and_error(a, b)
@@ -89,23 +89,23 @@ def _long_reduction(angle: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _periodic(x: Scalar, function: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
-    """A function of the quarter turns in |x|, of which only the low two bits count, and of the rest."""
+    """`function(quadrant, remainder)` of |x|. Only the quadrant's low two bits are meaningful."""
     angle = abs(x)
     is_long = angle >= 2.0**LONG_REDUCTION_EXPONENT
     return rare(is_long, function(*_long_reduction(angle)), function(*_short_reduction(angle)))
 
 
-def _is_odd(turns: Scalar) -> Scalar:
-    return signbit(turns << 31)
+def _is_odd(quadrant: Scalar) -> Scalar:
+    return signbit(quadrant << 31)
 
 
-def _sine(turns: Scalar, rest: Scalar) -> Scalar:
-    return times_sign(select(_is_odd(turns), polynomial(rest * rest, COS), odd_series(rest, SIN)), turns << 30)
+def _sine(quadrant: Scalar, rest: Scalar) -> Scalar:
+    return times_sign(select(_is_odd(quadrant), polynomial(rest * rest, COS), odd_series(rest, SIN)), quadrant << 30)
 
 
-def _tangent(turns: Scalar, rest: Scalar) -> Scalar:
-    above, below, is_odd = odd_series(rest, TAN_ABOVE), polynomial(rest * rest, TAN_BELOW), _is_odd(turns)
-    return times_sign(select(is_odd, below, above) / select(is_odd, above, below), turns << 31)
+def _tangent(quadrant: Scalar, rest: Scalar) -> Scalar:
+    above, below, is_odd = odd_series(rest, TAN_ABOVE), polynomial(rest * rest, TAN_BELOW), _is_odd(quadrant)
+    return times_sign(select(is_odd, below, above) / select(is_odd, above, below), quadrant << 31)
 
 
 @transcendental
@@ -115,7 +115,7 @@ def sin(x: Scalar) -> Scalar:
 
 @transcendental
 def cos(x: Scalar) -> Scalar:
-    return _periodic(x, lambda turns, rest: _sine(turns + 1, rest))
+    return _periodic(x, lambda quadrant, rest: _sine(quadrant + 1, rest))
 
 
 @transcendental

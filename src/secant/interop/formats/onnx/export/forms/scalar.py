@@ -73,7 +73,7 @@ class _Renderer:
             if detail not in self._done:
                 self._done[detail] = self._loop(detail)
             return self._done[detail][scalar.operands[0].detail]
-        if step == "shortcut":
+        if step == "fast_path":
             return self.value(scalar.operands[0])
         if step not in STEPS and isinstance(detail, Scalar):
             return self.value(detail)
