@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from secant.backends.cpu.runtime.linker import compile_ir
 from secant.backends.llvm.builder import Module
+from secant.backends.llvm.codegen import compile_ir
 from secant.backends.llvm.targets import INSTRUCTION_SETS
 from secant.base.dtypes import (
     ALL,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secant.backends.cpu.runtime import allocator
+from secant.compiler.prepacking import prepacked_bytes
 from secant.core.backend import backend_of
 from secant.core.value import Concrete
 from secant.tensor import Tensor
@@ -40,8 +41,6 @@ def memory(*, reset_peak: bool = False) -> Memory:
     >>> sc.debug.memory().tensor_bytes - before.tensor_bytes
     4000
     """
-    from secant.backends.cpu.runtime.prepacking import prepacked_bytes
-
     gc.collect()
     tensors = 0
     buffers: dict[int, Any] = {}  # where each starts -> its bytes

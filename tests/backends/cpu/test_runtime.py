@@ -162,7 +162,7 @@ def test_machine_code_is_unloaded():
 def test_the_disk_cache_is_used_and_is_only_a_cache(tmp_path):
     cache = {"SECANT_CACHE_DIR": str(tmp_path / "a folder")}
     expected = run("print(work())", **cache)
-    without_compiler = "from secant.backends.cpu import linker; linker.compile_ir = None; print(work())"
+    without_compiler = "from secant.backends.cpu.runtime import linker; linker.compile_ir = None; print(work())"
     assert run(without_compiler, **cache) == expected
 
     files = sorted((tmp_path / "a folder/cpu").iterdir())

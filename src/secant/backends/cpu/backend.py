@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from secant.backends.cpu.program import Program
-from secant.backends.cpu.runtime.linker import COMPILER
+from secant.backends.llvm.codegen import COMPILER
 from secant.backends.llvm.targets import current_target
 from secant.base.caching import collector_paused
 from secant.core import compile_cache

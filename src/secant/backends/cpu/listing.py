@@ -5,8 +5,8 @@ from typing import Any
 
 from secant.backends.cpu.lowering.pipeline import lower
 from secant.backends.cpu.runtime.launch import TASK_PARAMETERS, Callee, Generator, Launch, generate
-from secant.backends.cpu.runtime.linker import compile_ir
 from secant.backends.cpu.runtime.steps import HostStep, Step
+from secant.backends.llvm.codegen import compile_ir
 from secant.backends.llvm.targets import Target, current_target
 from secant.base.trees import flatten
 from secant.compiler.bodies import Caption, caption_of

@@ -1,7 +1,6 @@
 """A compiled graph: the schedule that each call runs, and the one that prepacks its weights."""
 
 import copy
-import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -17,7 +16,9 @@ from secant.backends.llvm.targets import Target
 from secant.base.caching import Cache
 from secant.base.config import config
 from secant.base.formulas import Formula, FormulaWriter
-from secant.compiler.memory import hoist
+from secant.compiler.buffer_partition import partition_buffers
+from secant.compiler.capabilities import Capabilities
+from secant.compiler.views import Buffer
 from secant.core.graph import Graph, Var
 from secant.core.value import ArrayType, Concrete
 
@@ -44,27 +45,15 @@ class Program:
 
         self.graph, lowered, in_place = lower(graph, target)
         self.groups = lowered.groups
-        self._constants = list(lowered.constants.values())
-        given = [*lowered.inputs, *lowered.constants]
-        filled = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in given]
-        scalars = {buffer for buffer, array in lowered.constants.items() if array.size == 1}
-        weights = itertools.compress(lowered.inputs, (var.invariant for var in graph.inputs))
-        invariant = {*weights, *(lowered.constants.keys() - scalars)}
-        ahead, rest = hoist(lowered.steps, invariant, scalars, {*filled, *lowered.rewritten}, _is_repeatable)
-
-        places: dict[Any, Place] = {buffer: (i, 0) for i, buffer in enumerate(given)}
+        partition = partition_buffers(lowered, graph.inputs, Capabilities(), _is_repeatable)
+        self._constants = list(partition.constants.values())
+        places: dict[Buffer, Place] = {buffer: (i, 0) for i, buffer in enumerate(partition.external)}
         places |= {new: places[old] for new, old in in_place.items()}
-        read_later = {buffer for launch in rest for buffer in launch.reads}
-        kept = [*dict.fromkeys(buffer for launch in ahead for buffer in launch.writes if buffer in read_later)]
-        places |= {buffer: (i, 0) for i, buffer in enumerate([*kept, *filled], len(given))}
         self._result_arrays = [places[buffer][0] for buffer in lowered.outputs]
         self._input_count = len(graph.inputs)
-        self._results = _results_formula(graph.outputs, [lowered.outputs.index(buffer) for buffer in filled])
-
-        self.prepacking: Prepacking | None = None
-        if kept:
-            self.prepacking = Prepacking(ahead, kept, lowered.inputs, lowered.constants, places, target, graph.scope)
-        self.schedule = Schedule(rest, places, target, graph.scope, {*lowered.inputs, *in_place})
+        self._results = _results_formula(graph.outputs, list(map(lowered.outputs.index, partition.results)))
+        self.prepacking = Prepacking(partition, places, target, graph.scope) if partition.prepacked else None
+        self.schedule = Schedule(partition.steps, places, target, graph.scope, {*lowered.inputs, *in_place})
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -184,6 +184,12 @@ class Pointer:
     def to(self, dtype: DType) -> Pointer:
         return Pointer(self.fn, self.name, dtype)
 
+    def aligned(self, nbytes: int) -> Pointer:
+        """The same address, promised to be a multiple of this. A GPU needs that to move a vector in one access."""
+        pointer = self.to(self.dtype)
+        pointer._align = nbytes
+        return pointer
+
     def load(self, lanes: int = 1, mask: Reg | None = None) -> Reg:
         """Neighbouring elements. Lanes that the mask leaves out are not read, and are zero."""
         fn, stored = self.fn, self._stored
@@ -265,7 +271,9 @@ class Function:
     """A function being built. A parameter is "ptr" (a Pointer to int64) or "i64". A last one may be "workspace",
     which `scratch` draws on."""
 
-    def __init__(self, module: Module, name: str, parameters: Sequence[str], returns: str, linkage: str) -> None:
+    def __init__(
+        self, module: Module, name: str, parameters: Sequence[str], returns: str, linkage: str, attributes: str = "#0"
+    ) -> None:
         self.module, self.name = module, name
         kinds = {"ptr": Pointer, "i64": Reg}
         self.parameters: list[Any] = [
@@ -273,7 +281,7 @@ class Function:
         ]
         self._has_workspace, self._workspace_used = "workspace" in parameters, 0
         declared = [*map(str, self.parameters), *["ptr noalias align 64 %workspace"] * self._has_workspace]
-        self._header = f"define {linkage} {returns} @{name}({', '.join(declared)}) #0"
+        self._header = f"define {linkage} {returns} @{name}({', '.join(declared)}) {attributes}"
         self._ending = "ret void" if returns == "void" else "unreachable"
         self._allocations: list[str] = []
         self._lines: list[str] = []
@@ -397,6 +405,19 @@ class Module:
     def function(self, name: str, parameters: Sequence[str], returns: str = "void", private: bool = False) -> Function:
         self._functions.append(Function(self, name, parameters, returns, "internal" if private else ""))
         return self._functions[-1]
+
+    def gpu_kernel(self, name: str, pointers: int, threads: int) -> Function:
+        """An NVPTX entry point that takes this many pointers, for workgroups of this many threads."""
+        attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
+        self._functions.append(Function(self, name, ["ptr"] * pointers, "void", "ptx_kernel", attributes))
+        return self._functions[-1]
+
+    def shared(self, fn: Function, dtype: DType, count: int) -> Pointer:
+        """An array in a GPU's shared memory."""
+        name = f"@shared{len(self.declarations)}"
+        array = f"[{count * dtype.itemsize} x i8]"
+        self.declarations[name] = f"{name} = internal addrspace(3) global {array} undef, align 32"
+        return Pointer(fn, f"addrspacecast (ptr addrspace(3) {name} to ptr)", dtype)
 
     def table(self, fn: Function, numbers: Sequence[Any], dtype: DType) -> Pointer:
         """Constants in memory."""

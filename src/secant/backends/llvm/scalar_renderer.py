@@ -52,7 +52,10 @@ class Scope:
     def _rare(self, condition: Scalar, slow: Scalar, usual: Scalar) -> Reg:
         chosen, result = self.value(condition), Variable(self.value(usual))
         with self.fn.when(chosen.any(), rarely=True):
-            result.value = self.fn.select(chosen, _out_of_line(slow, self.inputs), result.value)
+            if self.fn.module.target.is_gpu:  # a call would need a stack
+                result.value = Scope(self.inputs, dict(self.known)).value(slow)
+            else:
+                result.value = self.fn.select(chosen, _out_of_line(slow, self.inputs), result.value)
         return result.value
 
     def _fast_path(self, call: Scalar, is_ordinary: Scalar, inline: Scalar) -> Reg:
@@ -98,9 +101,9 @@ def _out_of_line(node: Scalar, inputs: Sequence[Reg]) -> Reg:
 
 
 def _has(feature: str, fn: Function) -> bool:
-    """Whether the target has "fma" or "f16c". Every instruction set from AVX2 up has both, and so has NEON."""
+    """Whether the target has "fma" or "f16c". Every instruction set from AVX2 up has both, as do NEON and NVPTX."""
     target = fn.module.target
-    return target.name in ("avx2", "avx512", "neon") or f"+{feature}" in target.features.split(",")
+    return target.name in ("avx2", "avx512", "neon", "nvptx") or f"+{feature}" in target.features.split(",")
 
 
 def _cast(x: Reg, dtype: DType) -> Reg:

@@ -24,6 +24,10 @@ class Target(NamedTuple):
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.architecture == "nvptx64"
+
 
 # The widest first. The CPU and the features are the least that a set needs.
 INSTRUCTION_SETS = (
@@ -32,6 +36,11 @@ INSTRUCTION_SETS = (
     Target("sse2", "x86_64", 16, 16, "x86-64", "+sse2"),
     Target("neon", "aarch64", 16, 32, "generic", "+neon"),
 )
+
+
+def nvptx(architecture: str) -> Target:
+    """An NVIDIA GPU, such as "sm_90". Its threads compute on scalars."""
+    return Target("nvptx", "nvptx64", 4, 255, architecture, "")
 
 
 def host_architecture() -> str:
