@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from secant.backends.reference.backend import ReferenceBackend
+from secant.backends.reference.structure import accumulating
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.backend import DEFAULT_DEVICE, Backend, backend_of, check_device
 from secant.core.primitive import Primitive
@@ -22,6 +23,7 @@ from secant.extend.registration import (
     require_name,
     unlisted,
 )
+from secant.primitives.matmul import is_product
 
 
 class NumpyBackend(ReferenceBackend):
@@ -89,6 +91,8 @@ def kernel(op: Any, function: Callable[..., Any], *, device: str | None = None, 
 
 def _changes(primitive: Primitive, function: Callable[..., Any], device: str | None) -> list[Change]:
     name, safe = primitive.name, checked_kernel(primitive, function)
+    if is_product(primitive):  # the user's function gets operands of one dtype
+        safe = accumulating(safe)
     changes = [Change(overridden, name, True)]
     if device != "cpu":
         changes.append(Change(kernels, (device or "reference", name), safe))

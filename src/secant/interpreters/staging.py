@@ -142,8 +142,8 @@ class Staging(Recorder):
         staged = [self.lift(operand) for operand in operands]
         if primitive is place:
             return self._placed(staged[0], params["device"])
-        if self.rounds_products and is_product(primitive) and all(map(_may_round, staged)):
-            staged = [self.lift(x.astype(bfloat16).astype(x.dtype)) for x in staged]
+        if self.rounds_products and is_product(primitive) and _may_round(staged, params):
+            staged, params = [self.lift(x.astype(bfloat16)) for x in staged], params | {"dtype": float32}
         result = primitive.type_rule(*(x.type for x in staged), **params)
         folded = None if primitive.many_results else self._folded(primitive, staged, params, result)
         return folded or self.record(primitive, staged, params, result)
@@ -190,12 +190,17 @@ class Staging(Recorder):
         return self.var_of(reshape_to(concat(*parts, axis=0) if parts[1:] else parts[0], sizes.shape).astype(dtype))
 
 
-def _may_round(x: Staged) -> bool:
-    """Quantized values are narrow already, and have products of their own."""
+def _may_round(operands: Sequence[Staged], params: dict[str, Any]) -> bool:
+    """Whether it is a float32 matmul or convolution. Quantized values are narrow already, so they stay."""
+    is_float32 = params.get("dtype", float32) == float32 and any(x.dtype == float32 for x in operands)
+    return is_float32 and not any(map(_is_dequantized, operands))
+
+
+def _is_dequantized(x: Staged) -> bool:
     node = x.var and x.var.node
     while node and node.primitive.family == "view" and node.inputs:
         node = node.inputs[0].node
-    return x.dtype == float32 and not (node and node.primitive.name in ("dequantize", "unpack"))
+    return bool(node and node.primitive.name in ("dequantize", "unpack"))
 
 
 def _is_undecided(comparison: Primitive, left: np.ndarray, right: np.ndarray) -> bool:

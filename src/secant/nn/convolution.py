@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from secant.base.dtypes import NUMERIC
+from secant.base.dtypes import DType
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import Shape, hint, hints, must_equal, must_reach
 from secant.core.value import Value
-from secant.nn.dense import with_bias
+from secant.nn.dense import layer_operands, with_bias
 from secant.nn.spatial import (
     LARGEST_SETTING,
     Padding,
@@ -19,7 +19,7 @@ from secant.nn.spatial import (
     spatial_rank,
     with_rank,
 )
-from secant.ops._support.arguments import as_choice, possible, promoted_if_given
+from secant.ops._support.arguments import as_choice, possible
 from secant.ops._support.conversion import TensorLike
 from secant.ops._support.definition import op
 from secant.primitives import convolution as primitive
@@ -56,7 +56,7 @@ def conv(
     >>> sc.nn.conv([[[1.0, 2.0, 3.0]]], [[[1.0, 10.0]]], padding=[(1, 0)])
     Tensor([[[10., 21., 32.]]], dtype=float32)
     """
-    images, filters, offsets = _operands(x, weight, bias)
+    images, filters, offsets, dtype = _operands(x, weight, bias)
     window, rank = filters.shape[:-2], images.ndim - 2
     strides, dilations = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     widths = (
@@ -65,7 +65,7 @@ def conv(
     geometry = Geometry(strides, dilations, widths, _group_count(groups))
     padded = (before + size + after for size, (before, after) in zip(images.shape[1:-1], widths))
     possible((images.shape[0], *padded, max(hint(images.shape[-1]), hint(filters.shape[-1]))))
-    return wrap(channels_first(with_bias(partial(primitive.conv, geometry=geometry), images, filters, offsets)))
+    return wrap(channels_first(with_bias(partial(primitive.conv, geometry=geometry), images, filters, offsets, dtype)))
 
 
 @op(method=False)
@@ -86,7 +86,7 @@ def conv_transpose(
     >>> sc.nn.conv_transpose([[[1.0, 2.0]]], [[[1.0, 10.0, 100.0]]], stride=2)
     Tensor([[[  1.,  10., 102.,  20., 200.]]], dtype=float32)
     """
-    images, filters, offsets = _operands(x, weight, bias)
+    images, filters, offsets, dtype = _operands(x, weight, bias)
     rank, groups = images.ndim - 2, _group_count(groups)
     strides, dilations = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
     extras = per_axis(output_padding, rank, "output_padding", least=0)
@@ -104,20 +104,19 @@ def conv_transpose(
     possible((images.shape[0], *spatial, filters.shape[-2] * groups))
     geometry = Geometry(strides, dilations, widths, groups)
     transposed = partial(primitive.conv_input_gradient, geometry=geometry, spatial=spatial)
-    return wrap(channels_first(with_bias(transposed, images, filters, offsets)))
+    return wrap(channels_first(with_bias(transposed, images, filters, offsets, dtype)))
 
 
-def _operands(x: TensorLike, weight: TensorLike, bias: TensorLike) -> tuple[Value, Value, Value | None]:
+def _operands(x: TensorLike, weight: TensorLike, bias: TensorLike) -> tuple[Value, Value, Value | None, DType]:
     """In the primitives' layouts."""
-    values = promoted_if_given({"x": x, "weight": weight}, {"bias": bias}, NUMERIC)
-    images, filters = values["x"], values["weight"]
+    images, filters, offsets, dtype = layer_operands(x, weight, bias)
     rank = spatial_rank(images)
     if filters.ndim != images.ndim or not all(must_reach(taps, 1) for taps in filters.shape[2:]):
         raise ShapeError(
             f"for x {hints(images.shape)}, weight must have two axes of channels and a window of {rank} that is not "
             f"empty, but has the shape {hints(filters.shape)}."
         )
-    return channels_last(images), permuted(filters, (*range(2, rank + 2), 1, 0)), values.get("bias")
+    return channels_last(images), permuted(filters, (*range(2, rank + 2), 1, 0)), offsets, dtype
 
 
 def _group_count(groups: int) -> int:

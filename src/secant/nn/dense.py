@@ -1,21 +1,20 @@
 """Layers whose weight is one matrix."""
 
-import operator
 from collections.abc import Callable
 
-from secant.base.dtypes import NUMERIC, float16
+from secant.base.dtypes import DType, float16, float32
 from secant.base.errors import ShapeError
 from secant.base.sizes import hint, hints, must_equal
-from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.nn.adapter import Adapted
-from secant.ops._support.arguments import possible, promoted_if_given
-from secant.ops._support.conversion import TensorLike, value_of
+from secant.ops._support.arguments import possible
+from secant.ops._support.conversion import TensorLike, matmul_operands, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.landmarks import keeper
 from secant.ops._support.selection import as_indices
+from secant.primitives.accumulation import accumulated_in
 from secant.primitives.indexing import checked_indices, take
-from secant.primitives.matmul import swap_last
+from secant.primitives.matmul import matmul, swap_last
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
@@ -32,29 +31,34 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor
     if isinstance(weight, Adapted):  # as two low-rank matmuls, so the full matrix needs no gradient
         adapter, y = weight.base.adapter, linear(x, weight.base, bias)
         return y + linear(linear(x, adapter.lora_A), adapter.lora_B * adapter.scale).astype(y.dtype)
-    values = promoted_if_given({"x": x, "weight": weight}, {"bias": bias}, NUMERIC)
-    value, matrix = values["x"], values["weight"]
+    value, matrix, offsets, dtype = layer_operands(x, weight, bias)
     if matrix.ndim != 2 or not value.ndim or not must_equal(value.shape[-1], matrix.shape[1]):
         raise ShapeError(
             f"weight {hints(matrix.shape)} must be (out features, in features), where the in features are the last "
             f"axis of x {hints(value.shape)}."
         )
     rows = value if value.ndim > 1 else reshape_to(value, (1, *value.shape))
-    result = with_bias(operator.matmul, rows, swap_last(matrix), values.get("bias"))
+    result = with_bias(matmul, rows, swap_last(matrix), offsets, dtype)
     return wrap(reshape_to(result, (*value.shape[:-1], matrix.shape[0])))
 
 
-def with_bias(multiply: Callable[[Value, Value], Value], x: Value, weight: Value, bias: Value | None) -> Value:
-    """multiply(x, weight), plus one number for each place along its last axis."""
-    if bias is None:
-        return multiply(x, weight)
+def layer_operands(x: TensorLike, weight: TensorLike, bias: TensorLike) -> tuple[Value, Value, Value | None, DType]:
+    """The operands of a linear layer or a convolution as Values, and the dtype of its result."""
+    values, dtype = matmul_operands({"x": x, "weight": weight} | ({} if bias is None else {"bias": bias}))
+    return values[0], values[1], None if bias is None else values[2], dtype
+
+
+def with_bias(multiply: Callable[..., Value], x: Value, weight: Value, bias: Value | None, dtype: DType) -> Value:
+    """multiply(x, weight) in `dtype`, plus one number for each place along its last axis."""
     # A float16 sum may exceed 65,504 before the bias is added. An exported file leaves that to its Gemm or Conv.
-    if x.dtype == float16 and keeper.get() is None:
-        return with_bias(multiply, widened(x), widened(weight), widened(bias)).astype(float16)
-    y = multiply(x, weight)
+    if dtype == float16 and bias is not None and keeper.get() is None:
+        return with_bias(multiply, x, weight, bias, float32).astype(float16)
+    y = multiply(x, weight, **accumulated_in(dtype, x, weight))
+    if bias is None:
+        return y
     if bias.ndim != 1 or not must_equal(bias.shape[0], y.shape[-1]):
         raise ShapeError(f"bias must hold one number for each of {hint(y.shape[-1])} outputs, not {hints(bias.shape)}.")
-    return y + bias
+    return y + bias.astype(dtype)
 
 
 @op(method=False)

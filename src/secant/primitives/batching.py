@@ -13,7 +13,7 @@ from secant.primitives.convolution import Geometry
 from secant.primitives.elementwise import select, where
 from secant.primitives.matmul import matmul
 from secant.primitives.movement import Widths, inverse, iota, pad, permuted
-from secant.primitives.rules import aligned, all_batched, full, over_leading_axes, reshape_to
+from secant.primitives.rules import aligned, all_batched, full, lane_by_lane, over_leading_axes, reshape_to
 
 Values = Sequence[Value]
 Flags = Sequence[bool]
@@ -70,7 +70,7 @@ def _recurrence(operands: Values, is_batched: Flags, axis: int, reverse: bool) -
     return reductions.recurrence(terms, factors, axis=axis + 1, reverse=reverse)
 
 
-batchers["matmul"] = lambda operands, is_batched: matmul(*aligned(operands, is_batched))
+lane_by_lane(matmul)
 
 
 def _after_batch(rank: int, axis: int, count: int) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from secant.backends.reference.elementwise import in_double
+from secant.base.dtypes import DType
 from secant.core.registry import kernels
 from secant.primitives.convolution import Geometry
 from secant.primitives.indexing import Complaint
@@ -124,6 +125,15 @@ def conv_input_gradient(dy: Array, filters: Array, geometry: Geometry, spatial: 
     return pad(image, 0, ((0, 0), *((-before, -after) for before, after in geometry.padding), (0, 0)))
 
 
+def accumulating(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    """Adapt a matmul or convolution kernel for operands of one dtype, so that it takes an accumulator dtype too."""
+
+    def run(*operands: Array, dtype: DType | None = None, **params: Any) -> Array:
+        return kernel(*(operands if dtype is None else (x.astype(dtype) for x in operands)), **params)
+
+    return run
+
+
 def _reduction(ufunc: np.ufunc) -> Callable[..., Array]:
     return in_double(lambda x, axes: ufunc.reduce(x, axis=axes, dtype=x.dtype, keepdims=True))
 
@@ -146,10 +156,10 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "reduce_max": _reduction(np.maximum),
     "reduce_min": _reduction(np.minimum),
     "recurrence": in_double(recurrence),
-    "matmul": in_double(np.matmul),
-    "conv": in_double(conv),
-    "conv_input_gradient": in_double(conv_input_gradient),
-    "conv_filter_gradient": in_double(conv_filter_gradient),
+    "matmul": accumulating(in_double(np.matmul)),
+    "conv": accumulating(in_double(conv)),
+    "conv_input_gradient": accumulating(in_double(conv_input_gradient)),
+    "conv_filter_gradient": accumulating(in_double(conv_filter_gradient)),
     "windows": windows,
     "overlap_add": in_double(overlap_add),
 }

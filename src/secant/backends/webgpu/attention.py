@@ -36,7 +36,9 @@ attention = Composite(whole_attention, _type)
 
 def with_attention(graph: Graph) -> Graph:
     uses = Counter([*graph.outputs, *(var for node in graph.nodes for var in node.inputs)])
-    nodes = [(node.primitive.name == "matmul" and _matched(node, uses)) or node for node in graph.nodes]
+    nodes = [
+        (node.primitive.name == "matmul" and not node.params and _matched(node, uses)) or node for node in graph.nodes
+    ]
     return graph if nodes == graph.nodes else replace(graph, nodes=nodes).pruned()
 
 
@@ -61,7 +63,7 @@ def _matched(last: Node, uses: Counter[Var]) -> Node | None:
         if not 1 / LARGEST_SCALE < abs(number.constant.item()) < LARGEST_SCALE:
             return None
         scale = number.constant.item() ** (-1 if divides else 1)
-    if not (first := maker(scores, "matmul")):
+    if not (first := maker(scores, "matmul")) or first.params:
         return None
     widths, keys = (first.inputs[0].shape[-1], v.shape[-1]), hint(weights.shape[-1])
     fits = is_static(widths) and all(0 < width <= WIDEST_HEAD and not width % 4 for width in widths)

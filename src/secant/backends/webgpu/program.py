@@ -11,7 +11,7 @@ from secant.backends.webgpu.residence import Residence, is_on_host
 from secant.backends.webgpu.stages import DeviceStage, HostStage
 from secant.base.caching import Cache
 from secant.base.config import config
-from secant.compiler.passes import expansion, layout, scans, simplify
+from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.backend import Executable, to_host
 from secant.core.graph import Graph, Node, Var
@@ -28,7 +28,15 @@ def _decomposed_unless_own(composite: Composite, *operands: Value, **params: Any
 def optimize(graph: Graph) -> Graph:
     """The CPU's stand-ins count here too, or a user's kernel would serve small tensors and not large ones."""
     simplifying = simplify.rules | {"composite": [_decomposed_unless_own]}
-    return rewrite(with_attention(graph), cpu_overrides, simplifying, layout.rules, expansion.rules, scans.rules)
+    return rewrite(
+        with_attention(graph),
+        cpu_overrides,
+        simplifying,
+        layout.rules,
+        accumulation.rules_for(),
+        expansion.rules,
+        scans.rules,
+    )
 
 
 class _Stage(NamedTuple):

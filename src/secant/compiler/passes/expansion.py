@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from secant.base import dtypes
+from secant.base.dtypes import DType
 from secant.base.sizes import Shape, is_one, product, same
 from secant.compiler.passes.transposed_convolution import as_convolutions
 from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
 from secant.core.value import Value
-from secant.primitives import elementwise
 from secant.primitives.convolution import Geometry, windows
 from secant.primitives.indexing import scatter
 from secant.primitives.matmul import swap_last
@@ -18,27 +17,13 @@ from secant.primitives.rules import full, reshape_to
 
 rules = Rules()
 
-PRODUCT_DTYPES = frozenset({dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64})
-
-
-@rules.on("matmul", "conv", "conv_input_gradient", "conv_filter_gradient")
-def in_a_wider_dtype(primitive: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
-    if x.dtype in PRODUCT_DTYPES:
-        return None
-    if x.dtype in dtypes.COMPLEX:
-        (a, b), (c, d) = ((elementwise.real(z), elementwise.imag(z)) for z in (x, y))
-        ac, bd, ad, bc = (primitive(*pair, **params) for pair in ((a, c), (b, d), (a, d), (b, c)))
-        return elementwise.complex(ac - bd, ad + bc)
-    wide = dtypes.float32 if x.dtype in dtypes.FLOATS else dtypes.int64 if x.dtype.itemsize == 8 else dtypes.int32
-    return primitive(x.astype(wide), y.astype(wide), **params).astype(x.dtype)
-
 
 @rules.on("matmul")
-def by_one_column(_: Primitive, x: Value, y: Value) -> Value | None:
+def by_one_column(_: Primitive, x: Value, y: Value, dtype: DType | None = None) -> Value | None:
     """A matmul by one column would fill its tiles with padding, so it becomes a fused multiply and sum."""
     if not is_one(y.shape[-1]):
         return None
-    terms = x * swap_last(y)
+    terms = x.astype(dtype or x.dtype) * swap_last(y).astype(dtype or y.dtype)
     return reduce_sum(terms, axes=(terms.ndim - 1,))
 
 
@@ -47,10 +32,12 @@ def zero_padded(x: Value, widths: Widths) -> Value:
 
 
 @rules.on("conv_filter_gradient")
-def depthwise_filter_gradient(_: Primitive, x: Value, dy: Value, geometry: Geometry, window: Shape) -> Value | None:
+def depthwise_filter_gradient(
+    _: Primitive, x: Value, dy: Value, geometry: Geometry, window: Shape, dtype: DType | None = None
+) -> Value | None:
     if geometry.groups == 1 or not same(x.shape[-1], geometry.groups) or not same(dy.shape[-1], geometry.groups):
         return None
-    padded = zero_padded(x, geometry.padding)
+    padded, dy = zero_padded(x.astype(dtype or x.dtype), geometry.padding), dy.astype(dtype or dy.dtype)
     patches = windows(padded, window=window, strides=geometry.strides, dilations=geometry.dilations)
     terms = patches * reshape_to(dy, (*dy.shape[:-1], *(1,) * len(window), dy.shape[-1]))
     return reshape_to(reduce_sum(terms, axes=tuple(range(x.ndim - 1))), (*window, 1, x.shape[-1]))

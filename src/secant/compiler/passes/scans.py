@@ -44,7 +44,7 @@ def hoist_matmuls(
     if not matmuls:
         return None
     matrices = Graph(body.inputs[:fixed], ahead, [node.inputs[1] for node in matmuls], body.scope).evaluate(constants)
-    projected = [matmul(sequence_of[node.inputs[0]], matrix) for node, matrix in zip(matmuls, matrices)]
+    projected = [matmul(sequence_of[node.inputs[0]], matrix, **node.params) for node, matrix in zip(matmuls, matrices)]
 
     def step(inputs: list[Value], given: list[Value]) -> list[Value]:
         found = dict(zip(matmuls, given))
@@ -126,7 +126,7 @@ def defer_matmuls(
     kept = *constants, *chosen(start, stays), *sequences
     found = scan(*kept, body=subgraph(step, inputs), fixed=fixed, carried=sum(stays), **params)
     last, stacked, lefts, rights = cut(found, sum(stays), len(collected), len(matmuls))
-    totals = {node: summed_over_rows(x, y) for node, x, y in zip(matmuls, lefts, rights)}
+    totals = {node: summed_over_rows(x, y, **node.params) for node, x, y in zip(matmuls, lefts, rights)}
     ends = [
         first + each.term.evaluate([totals[node] for node in each.matmuls])[0] if each else end
         for each, first, end in zip(sums, start, spread(last, stays))

@@ -54,7 +54,7 @@ def transpose_of_matmul(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value 
     """(aᵀ b)ᵀ, which is the gradient of a weight that is stored transposed, is bᵀ a."""
     made = made_by(x, matmul) if x.ndim == 2 else None
     transposed = made and made_by(made.operands[0], transpose)
-    return swap_last(made.operands[1]) @ transposed.operands[0] if made and transposed else None
+    return matmul(swap_last(made.operands[1]), transposed.operands[0], **made.params) if made and transposed else None
 
 
 @rules.on("broadcast")

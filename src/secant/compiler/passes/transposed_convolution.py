@@ -30,11 +30,14 @@ class _Taps(NamedTuple):
     shift: Size  # how far from q the last one reads
 
 
-def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry, spatial: Shape) -> Value:
+def as_convolutions(
+    _: Primitive, dy: Value, filters: Value, geometry: Geometry, spatial: Shape, **params: Any
+) -> Value:
+    dtype = params.get("dtype", dy.dtype)
     rank, groups, strides = len(spatial), geometry.groups, geometry.strides
     *window, width, out_channels = fixed_filters(filters.shape, geometry)
     if any(same(size, 0) for size in spatial):
-        return full((dy.shape[0], *spatial, width * groups), 0, dy.dtype)
+        return full((dy.shape[0], *spatial, width * groups), 0, dtype)
     grouped = reshape_to(filters, (*window, width, groups, out_channels // groups))
     swapped = permuted(grouped, (*range(rank), rank + 2, rank + 1, rank))
     # Only the stretch of q that reaches the unpadded input is computed.
@@ -46,20 +49,20 @@ def as_convolutions(_: Primitive, dy: Value, filters: Value, geometry: Geometry,
     for phases in itertools.product(*map(range, strides)):
         found = list(map(_taps_of_phase, phases, window, strides, geometry.dilations))
         if any(same(taps.number, 0) for taps in found):
-            parts.append(full((dy.shape[0], *counts, channels), 0, dy.dtype))
+            parts.append(full((dy.shape[0], *counts, channels), 0, dtype))
         else:
             padding = tuple(map(_padding, found, firsts, counts, dy.shape[1:]))
             dilations = tuple(taps.dilation for taps in found)
             may_pad = any(not isinstance(width, int) or width > 0 for pair in padding for width in pair)
-            margins = padding if may_pad and dy.dtype in FLOATS else ()
+            margins = padding if may_pad and dtype in FLOATS else ()
             unstrided = geometry._replace(strides=(1,) * rank, dilations=dilations, padding=padding, margins=margins)
             parts.append((_mirrored(swapped, found), unstrided))
     is_alike = all(same(size % stride, 0) for size, stride in zip(window, strides)) and set(geometry.dilations) == {1}
     if is_alike and len(parts) > 1 and groups == 1 and hint(channels) < FEW_CHANNELS:
-        together = conv(dy, concat(*(mirrored for mirrored, _ in parts), axis=rank + 1), geometry=parts[0][1])
+        together = conv(dy, concat(*(mirrored for mirrored, _ in parts), axis=rank + 1), geometry=parts[0][1], **params)
         whole = _spread(together, strides)
     else:
-        images = [part if isinstance(part, Value) else conv(dy, part[0], geometry=part[1]) for part in parts]
+        images = [part if isinstance(part, Value) else conv(dy, part[0], geometry=part[1], **params) for part in parts]
         whole = _interleaved(images, strides)
     return movement.slice(whole, starts=(0, *skipped, 0), shape=(dy.shape[0], *spatial, channels), steps=(1,) * dy.ndim)
 

@@ -289,6 +289,19 @@ def result_dtype(operands: Sequence[Any]) -> DType:
 
 def promoted(operands: dict[str, TensorLike], accepts: frozenset[DType] = dtypes.ALL) -> list[Value]:
     """Named arguments as Values of one dtype. Integers become the default float where only floats are accepted."""
+    found, dtype = _with_common_dtype(operands, accepts)
+    return [x.astype(dtype) if isinstance(x, Value) else scalar_as(x, dtype, name) for name, x in found.items()]
+
+
+def matmul_operands(operands: dict[str, TensorLike]) -> tuple[list[Value], DType]:
+    """`promoted` for a matmul or a convolution, and the result's dtype. If that is float32, 16-bit floats stay as they
+    are, since the kernel widens them as it reads."""
+    found, dtype = _with_common_dtype(operands, dtypes.NUMERIC)
+    values = [x if isinstance(x, Value) else scalar_as(x, dtype, name) for name, x in found.items()]
+    return [x if dtype == dtypes.float32 and x.dtype in dtypes.HALVES else x.astype(dtype) for x in values], dtype
+
+
+def _with_common_dtype(operands: dict[str, TensorLike], accepts: frozenset[DType]) -> tuple[dict[str, Any], DType]:
     found = {name: x if is_scalar(x) else value_of(x, name) for name, x in operands.items()}
     dtype = result_dtype(list(found.values()))
     if dtype not in accepts:
@@ -297,7 +310,7 @@ def promoted(operands: dict[str, TensorLike], accepts: frozenset[DType] = dtypes
                 f"{' and '.join(operands)} cannot be {dtype}. Convert with astype to one of: {dtypes.names(accepts)}."
             )
         dtype = config.default_float
-    return [x.astype(dtype) if isinstance(x, Value) else scalar_as(x, dtype, name) for name, x in found.items()]
+    return found, dtype
 
 
 def deliver(result: Value, out: Tensor | None) -> Tensor:

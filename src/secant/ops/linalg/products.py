@@ -8,9 +8,11 @@ from secant.base.sizes import hints, must_equal, product
 from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.ops._support.arguments import as_axes, as_axis, as_int, listed, possible
-from secant.ops._support.conversion import TensorLike, deliver, promoted
+from secant.ops._support.conversion import TensorLike, deliver, matmul_operands, promoted
 from secant.ops._support.definition import op
 from secant.ops._support.steps import flattened, moved_last, summed, without_axes
+from secant.primitives import matmul as primitive
+from secant.primitives.accumulation import accumulated_in
 from secant.primitives.elementwise import conj
 from secant.primitives.movement import permuted
 from secant.primitives.rules import reshape_to
@@ -26,14 +28,15 @@ def matmul(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> T
     >>> sc.matmul([[1, 2], [3, 4]], [10, 1])
     Tensor([12, 34], dtype=int64)
     """
-    left, right = promoted({"x1": x1, "x2": x2}, NUMERIC)
+    (left, right), dtype = matmul_operands({"x1": x1, "x2": x2})
+    params = accumulated_in(dtype, left, right)
     if left.ndim > 1 and right.ndim > 1:
-        return deliver(left @ right, out)
+        return deliver(primitive.matmul(left, right, **params), out)
     if not left.ndim or not right.ndim:
         raise ShapeError(f"x1 {hints(left.shape)} and x2 {hints(right.shape)} each need an axis. To scale, use *.")
     _require_equal(left, [left.ndim - 1], right, [max(right.ndim - 2, 0)])
     rows = left if left.ndim > 1 else reshape_to(left, (1, *left.shape))
-    result = rows @ (right if right.ndim > 1 else reshape_to(right, (*right.shape, 1)))
+    result = primitive.matmul(rows, right if right.ndim > 1 else reshape_to(right, (*right.shape, 1)), **params)
     added = [result.ndim - 2] * (left.ndim == 1) + [result.ndim - 1] * (right.ndim == 1)
     return deliver(without_axes(result, added), out)
 

@@ -54,7 +54,12 @@ def _has_softmax(graph: Graph) -> bool:
 def _attention_ending_in(last: Node, readers: Readers) -> Node | None:
     (weights, values), (result,) = last.inputs, last.outputs
     chain = _chain(weights, readers, LONGEST_CHAIN, is_scores=False)
-    if not chain or result.dtype != float32 or not hint(result.size * weights.size * chain[-1].inputs[0].size):
+    if (
+        not chain
+        or last.params
+        or result.dtype != float32
+        or not hint(result.size * weights.size * chain[-1].inputs[0].size)
+    ):
         return None
 
     frame, frames = result.shape[:-1], {}
@@ -79,7 +84,7 @@ def _chain(var: Var, readers: Readers, most: int, is_scores: bool) -> list[Node]
         return None
     name, sources = node.primitive.name, []
     if name == "matmul":
-        return [node] if is_scores and var.dtype == float32 else None
+        return [node] if is_scores and var.dtype == float32 and not node.params else None
     if name == "softmax":
         fits = not is_scores and var.dtype == float32 and node.params["axis"] == var.ndim - 1
         sources, is_scores = [*node.inputs] if fits else [], True

@@ -4,7 +4,7 @@ from secant.backends.cpu.lowering import depthwise, winograd
 from secant.backends.cpu.passes import expansion as own
 from secant.backends.cpu.passes import quantized
 from secant.backends.cpu.passes.attention import with_attention
-from secant.compiler.passes import expansion, layout, scans, simplify
+from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
 from secant.core.registry import cpu_overrides
@@ -15,6 +15,7 @@ RULES = (
     quantized.rules,  # integer and bfloat16 products
     simplify.rules,
     layout.rules,
+    accumulation.rules_for(),
     depthwise.rules,  # convolutions with a filter for each channel
     expansion.rules,  # what has no kernel on any target
     scans.rules,

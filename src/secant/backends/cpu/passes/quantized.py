@@ -1,9 +1,11 @@
 """Rules that hand quantized and bfloat16 products to their own kernels, and the primitives that stand for those."""
 
+from typing import Any
+
 from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.kernels.weight_only_gemm import SLAB, STEP
 from secant.backends.llvm.targets import current_target
-from secant.base.dtypes import HALVES, bfloat16, float32, int32, uint8
+from secant.base.dtypes import HALVES, DType, bfloat16, float32, int32, uint8
 from secant.base.sizes import Shape, ceil_divide, is_one, product, rounded_up, same
 from secant.compiler.passes import simplify
 from secant.compiler.rewriting import Rules, made_by, rewrite
@@ -12,7 +14,6 @@ from secant.core.graph import Graph
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
 from secant.primitives.convolution import Geometry
-from secant.primitives.elementwise import convert
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import pad, permuted, transpose
 from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
@@ -81,31 +82,37 @@ def _levels(x: Value, varying: tuple[int, ...]) -> list[Value] | None:
 
 
 @fusing.on("matmul", "conv")
-def in_integers(_: Primitive, x: Value, y: Value, **params: Geometry) -> Value | None:
+def in_integers(_: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
     """Batches of matrices and groups of channels are too small to repay their packing."""
     left, right, depth = _levels(x, ()), _levels(y, (-1,)), product(y.shape[:-1])
     is_one_matrix = params["geometry"].groups == 1 if params else y.ndim == 2
-    if not (left and right and is_one_matrix and isinstance(depth, int) and depth <= DEEPEST):
+    if not (left and right and "dtype" not in params and is_one_matrix and isinstance(depth, int) and depth <= DEEPEST):
         return None
     total = (integer_conv if params else integer_matmul)(left[0], right[0], left[2], right[2], **params)
     return total.astype(float32) * (left[1] * right[1])
 
 
 @fusing.on("matmul", "matmul_by_constant")
-def by_levels(_: Primitive, x: Value, y: Value) -> Value | None:
+def by_levels(_: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
     """Only the weights are quantized, to 8 bits."""
     right = _levels(y, (-1,)) if y.ndim == 2 and isinstance(y.shape[0], int) else None
-    if not right:
+    if not right or params:
         return None
     scales, zeros = (broadcast_to(own, (ceil_divide(y.shape[0], SLAB), y.shape[1])) for own in right[1:])
     return _as_code_product(x, right[0], scales, zeros, bits=8, span=SLAB)
 
 
 @fusing.on("matmul", "matmul_by_constant")
-def by_codes(_: Primitive, x: Value, y: Value) -> Value | None:
+def by_codes(_: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
     swapped = made_by(y, transpose)
     made = swapped and swapped.params["axes"] == (1, 0) and made_by(swapped.operands[0], unpack)
-    if not made or x.dtype not in {float32, *HALVES} or SLAB % made.params["span"] or made.params["span"] % STEP:
+    if (
+        not made
+        or params
+        or x.dtype not in {float32, *HALVES}
+        or SLAB % made.params["span"]
+        or made.params["span"] % STEP
+    ):
         return None
     codes, scales, zeros = map(swap_last, made.operands)
     return _as_code_product(x, codes, scales, zeros, made.params["bits"], made.params["span"])
@@ -154,14 +161,12 @@ def conv_of_bytes(
 
 
 @rules.on("matmul")
-def matmul_of_bfloat16(_: Primitive, x: Value, y: Value) -> Value | None:
-    """float32 operands that were bfloat16 a step before."""
-    halves = [made.operands[0] for made in (made_by(x, convert), made_by(y, convert)) if made]
-    if [half.dtype for half in halves] != [bfloat16] * 2 or x.dtype != float32 or y.ndim > 2:
+def matmul_of_bfloat16(_: Primitive, x: Value, y: Value, dtype: DType | None = None) -> Value | None:
+    if (x.dtype, y.dtype, dtype) != (bfloat16, bfloat16, float32) or y.ndim > 2:
         return None
     if not dot_for(current_target(), bfloat16) or is_one(y.shape[-1]):
         return None
-    left, right = _filled_up(halves[0], x.ndim - 1), _filled_up(halves[1], 0)
+    left, right = _filled_up(x, x.ndim - 1), _filled_up(y, 0)
     words, columns = ceil_divide(y.shape[0], STEP) * (STEP // 2), y.shape[1]
     pairs = permuted(reshape_to(right, (words, 2, columns)), (0, 2, 1))
     return bfloat16_product(left, reshape_to(pairs, (words, 2 * columns)))

@@ -32,7 +32,7 @@ from secant.ops._support.resampling import Resampling, Stretch
 from secant.primitives import elementwise as p
 from secant.primitives.convolution import Geometry, windows
 from secant.primitives.indexing import take
-from secant.primitives.matmul import swap_last
+from secant.primitives.matmul import is_product, swap_last
 from secant.primitives.movement import Widths, inverse, iota, pad, permuted, transpose
 from secant.primitives.rules import full, reshape_to
 
@@ -41,6 +41,15 @@ Axes = tuple[int, ...]
 # Runtimes have most layers only for these. Other dtypes are spelt out in simpler ops.
 SINGLE = frozenset({float32, float16, bfloat16})
 COORDINATES = frozenset({"half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"})  # of Resize
+
+
+@preparations.append
+def _widened_operands(primitive: Primitive, *operands: Value, **params: Any) -> Value | None:
+    """ONNX's MatMul and Conv have no accumulator dtype."""
+    if not is_product(primitive) or "dtype" not in params:
+        return None
+    dtype = params.pop("dtype")
+    return primitive(*(x.astype(dtype) for x in operands), **params)
 
 
 @form("matmul", table=early_forms)
