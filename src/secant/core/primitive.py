@@ -93,8 +93,10 @@ class Primitive:
 class Composite(Primitive):
     """A named op with a decomposition into primitives, which serves wherever it has no rule or kernel of its own."""
 
-    def __init__(self, decomposition: Callable[..., Any], type_rule: Callable[..., Any]) -> None:
-        super().__init__(decomposition.__name__, type_rule, family="composite")
+    def __init__(
+        self, decomposition: Callable[..., Any], type_rule: Callable[..., Any], *, many_results: bool = False
+    ) -> None:
+        super().__init__(decomposition.__name__, type_rule, family="composite", many_results=many_results)
         self.decomposition = decomposition
 
 

@@ -37,6 +37,7 @@ from secant.primitives.elementwise import divide, multiply, reciprocal, scale, s
 from secant.primitives.rules import Tangents
 
 SINGULAR = (scale_singular, multiply, divide)  # the last two come from a user's rule, which may multiply by anything
+FUSED = frozenset({"attention_backward"})  # linear composites that stay whole for the sake of their kernels
 
 
 def may_be_singular(primitive: Primitive) -> bool:
@@ -66,7 +67,7 @@ class Tracking(Interpreter):
         if primitive.name in tracked_graphs.RULES:
             return self._control(primitive, values, masks, params)
         if isinstance(primitive, Composite) and primitive.name not in WHOLE:
-            if primitive.name not in gradients:
+            if primitive.name not in gradients and primitive.name not in FUSED:
                 return primitive.decomposition(*operands, **params)
             return self._composite(primitive, values, masks, params)
         result = primitive(*values, **params)
@@ -86,7 +87,7 @@ class Tracking(Interpreter):
         return self._with_masks(results, flags, _of_masks(lambda lives: bind(lives, True), masks))
 
     def _composite(self, composite: Composite, values: list[Value], masks: list[Lazy | None], params: Any) -> Any:
-        """It stays whole, for the sake of its own derivative."""
+        """It stays whole, for the sake of its own derivative or kernel."""
 
         def listed(function: Callable[..., Any]) -> Callable[[list[Value]], list[Value]]:
             return lambda xs: function(*xs, **params) if composite.many_results else [function(*xs, **params)]

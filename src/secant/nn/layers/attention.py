@@ -1,16 +1,20 @@
 """Multi-head attention."""
 
+import functools
+import operator
 from typing import Any
 
 from secant import ops
+from secant.base.dtypes import bool_
 from secant.base.errors import ArgumentError, ShapeError
-from secant.base.sizes import hints, must_equal
+from secant.base.sizes import Shape, hints, must_equal
 from secant.composites.precision import widened
 from secant.nn import init
-from secant.nn.attention import attention_weights, causal_bias, mask_bias
+from secant.nn.attention import Scoring, attend, attention_weights, checked_mask, weighted_values
 from secant.nn.building import Layer, Weights
 from secant.nn.checks import floats, fraction, has_shape
 from secant.nn.dense import linear
+from secant.nn.dropout import dropout
 from secant.nn.layers.dense import Linear
 from secant.ops._support.arguments import as_int
 from secant.ops._support.conversion import TensorLike
@@ -84,15 +88,21 @@ class MultiheadAttention(Layer):
         inputs = [ops.swapaxes(x, 0, 1) if is_swapped else x for x in inputs]
         projected = self._projected(inputs, query is key is value)
         dtype = ops.result_type(*projected)
-        queries, keys, values = (self._heads(wrap(widened(x.value))) for x in projected)
-        biases = self._biases(queries, keys, key_padding_mask, attn_mask)
-        biases += [causal_bias(queries, keys)] if is_causal else []
-        weights = attention_weights(queries, keys, biases, self.dropout if self.training else 0)
-        attended = ops.reshape(ops.swapaxes(weights @ values, -2, -3), inputs[0].shape)
-        output = self.out_proj(ops.astype(attended, dtype))
+        queries, keys, values = (self._heads(ops.astype(x, dtype)) for x in projected)
+        scoring = self._masks(inputs[0].shape[:-2], queries, keys, key_padding_mask, attn_mask)
+        scoring |= {"causal": is_causal, "query_start": 0}
+        drops = self.training and self.dropout > 0
+        if need_weights or drops:
+            weights = attention_weights(queries, keys, **scoring)
+            weights = dropout(weights, self.dropout) if drops else weights
+            attended = ops.astype(weighted_values(weights, values), dtype)
+        else:
+            attended = attend(queries, keys, values, **scoring).output
+        output = self.out_proj(ops.reshape(ops.swapaxes(attended, 1, 2), inputs[0].shape))
         output = ops.swapaxes(output, 0, 1) if is_swapped else output
         if not need_weights:
             return output, None
+        weights = weights if inputs[0].ndim == 3 else weights[0]
         return output, ops.astype(ops.mean(weights, axis=-3) if average_attn_weights else weights, dtype)
 
     def _require_fitting(self, query: Tensor, key: Tensor, value: Tensor) -> None:
@@ -122,20 +132,29 @@ class MultiheadAttention(Layer):
         return list(map(linear, inputs, weights, biases))
 
     def _heads(self, x: Tensor) -> Tensor:
-        """(…, positions, features) as (…, heads, positions, a head's features)."""
-        return ops.swapaxes(ops.reshape(x, (*x.shape[:-1], self.num_heads, self.embed_dim // self.num_heads)), -2, -3)
+        """([batch], positions, features) as (batch, heads, positions, a head's features)."""
+        leading = x.shape[:2] if x.ndim == 3 else (1, x.shape[0])
+        return ops.swapaxes(ops.reshape(x, (*leading, self.num_heads, self.embed_dim // self.num_heads)), 1, 2)
 
-    def _biases(self, queries: Tensor, keys: Tensor, padding_mask: TensorLike, mask: TensorLike) -> list[Tensor]:
-        batch, pairs, biases = queries.shape[:-3], (queries.shape[-2], keys.shape[-2]), []
+    def _masks(
+        self, batch: Shape, queries: Tensor, keys: Tensor, padding_mask: TensorLike, attn_mask: TensorLike
+    ) -> Scoring:
+        """The bool masks as one, and the sum of the float ones."""
+        pairs, masks = (queries.shape[2], keys.shape[2]), []
         if padding_mask is not None:
-            bias, shape = mask_bias(padding_mask, "key_padding_mask", queries, hides=True), (*batch, pairs[1])
-            if not has_shape(bias, shape):
-                raise ShapeError(f"key_padding_mask must be {hints(shape)}, not {hints(bias.shape)}.")
-            biases.append(bias[..., None, None, :])
-        if mask is not None:
-            bias = mask_bias(mask, "attn_mask", queries, hides=True)
-            shape = ((batch[0] if batch else 1) * self.num_heads, *pairs)
-            if not (has_shape(bias, pairs) or has_shape(bias, shape)):
-                raise ShapeError(f"attn_mask must be {hints(pairs)} or {hints(shape)}, not {hints(bias.shape)}.")
-            biases.append(bias if bias.ndim == 2 else ops.reshape(bias, (*batch, self.num_heads, *pairs)))
-        return biases
+            mask, shape = checked_mask(padding_mask, "key_padding_mask", queries, hides=True), (*batch, pairs[1])
+            if not has_shape(mask, shape):
+                raise ShapeError(f"key_padding_mask must be {hints(shape)}, not {hints(mask.shape)}.")
+            masks.append(mask[..., None, None, :])
+        if attn_mask is not None:
+            mask = checked_mask(attn_mask, "attn_mask", queries, hides=True)
+            shape = (queries.shape[0] * self.num_heads, *pairs)
+            if not (has_shape(mask, pairs) or has_shape(mask, shape)):
+                raise ShapeError(f"attn_mask must be {hints(pairs)} or {hints(shape)}, not {hints(mask.shape)}.")
+            masks.append(mask if mask.ndim == 2 else ops.reshape(mask, (*queries.shape[:2], *pairs)))
+        hidden = [mask for mask in masks if mask.dtype == bool_]
+        biases = [wrap(widened(mask.value)) for mask in masks if mask.dtype != bool_]
+        return Scoring(
+            mask=~functools.reduce(operator.or_, hidden) if hidden else None,
+            bias=functools.reduce(operator.add, biases) if biases else None,
+        )
