@@ -50,6 +50,7 @@ def _size(var: Var) -> int:
 
 def _work(node: Node) -> int:
     counted = node.inputs if node.primitive.family == "reduction" else node.outputs
+    counted = node.inputs[1:] if node.primitive.name == "dynamic_update_slice" else counted
     return sum(map(_size, counted)) * max(_k_size(node), ELEMENT_WORK)
 
 

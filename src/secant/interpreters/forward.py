@@ -17,11 +17,14 @@ from secant.primitives.rules import Tangents
 FlatFunction = Callable[[list[Value]], Sequence[Value]]
 
 # How structural zeros get into a value: these ops put a constant in some of its elements,
-SELECTING = frozenset({"where", "maximum", "minimum", "pad", "concat", "update_slice", "scatter"})
+SELECTING = frozenset(
+    {"where", "maximum", "minimum", "pad", "concat", "update_slice", "dynamic_update_slice", "scatter"}
+)
 # these do so if the constant is a mask,
 MASKING = frozenset({"multiply", "chain", "scale"})
 # and these leave the zeros of their operands as they are.
-KEEPING = SELECTING | MASKING | {"reshape", "transpose", "broadcast", "slice", "take", "negative", "convert", "place"}
+KEEPING = SELECTING | MASKING | {"reshape", "transpose", "broadcast", "slice", "dynamic_slice", "take"}
+KEEPING |= {"negative", "convert", "place"}
 
 # The rules that take `zeros`. A user's rule in the place of one does not.
 READS_ZEROS = {name: gradients[name] for name in ("multiply", "divide")}

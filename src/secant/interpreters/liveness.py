@@ -83,8 +83,8 @@ def dense(live: Live, shape: Shape) -> Value:
 
 PRODUCTS = frozenset({"multiply", "chain", "scale", "scale_singular", "scale_live"})
 SUMS = frozenset({"add", "subtract", "complex"})
-MOVES = frozenset({"reshape", "transpose", "broadcast", "slice", "take", "windows", "place"})
-MERGES = frozenset({"pad", "concat", "update_slice"})
+MOVES = frozenset({"reshape", "transpose", "broadcast", "slice", "dynamic_slice", "take", "windows", "place"})
+MERGES = frozenset({"pad", "concat", "update_slice", "dynamic_update_slice"})
 ACCUMULATIONS = frozenset({"reduce_sum", "scatter", "overlap_add"})
 FOURIER = frozenset({"fft", "ifft", "rfft", "irfft"})
 

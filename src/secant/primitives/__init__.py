@@ -1,5 +1,5 @@
 """The primitives, one file a family, each with its type rule, its derivative and its transpose side by side."""
 
-from secant.primitives import batching, convolution, elementwise, indexing, matmul, movement, reductions
+from secant.primitives import batching, convolution, dynamic_slices, elementwise, indexing, matmul, movement, reductions
 
-__all__ = ["batching", "convolution", "elementwise", "indexing", "matmul", "movement", "reductions"]
+__all__ = ["batching", "convolution", "dynamic_slices", "elementwise", "indexing", "matmul", "movement", "reductions"]

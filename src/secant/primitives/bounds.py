@@ -173,7 +173,7 @@ def _rising(function: Callable[[np.ndarray], np.ndarray], start: float = -math.i
 MOVES = ("reshape", "transpose", "broadcast", "slice", "stop_gradient", "take", "reduce_max", "reduce_min")
 
 RULES: dict[str, Callable[[Node, Operand], Any]] = {
-    **dict.fromkeys((*MOVES, "convert", "windows"), lambda node, of: of(0)),
+    **dict.fromkeys((*MOVES, "convert", "dynamic_slice", "windows"), lambda node, of: of(0)),
     **dict.fromkeys(("sin", "cos", "tanh", "erf", "sign"), lambda node, of: (-1, 1)),
     **dict.fromkeys(("sigmoid", "softmax"), lambda node, of: (0, 1)),
     "add": lambda node, of: [x + y for x, y in zip(of(0), of(1))],

@@ -18,7 +18,7 @@ from secant.primitives.rules import Tangents, common_dtype, full, if_linear, lin
 class Complaint(NamedTuple):
     """What to say when a check fails, which in compiled code is long after the op was called."""
 
-    about: str  # "index", "integer", "scalar", "label" or "condition"
+    about: str  # "index", "start", "integer", "scalar", "label" or "condition"
     subject: str  # the axis, the dtype that the integer must fit, or the message for a condition
     op: str
     place: str
@@ -31,6 +31,11 @@ class Complaint(NamedTuple):
             error = OutOfRangeError(f"index {found} is out of range for {self.subject}, whose size is {high + 1}.")
         if self.about == "index" and high < 0:
             error = OutOfRangeError(f"{self.subject} is empty, so no index is in range.")
+        if self.about == "start":
+            error = OutOfRangeError(
+                f"a slice at a traced position must lie inside {self.subject}, so its start must be from 0 to {high}, "
+                f"not {found}. Make the tensor longer, or bound the start with sc.clip."
+            )
         if self.about == "scalar":
             error = IntegerOverflowError(
                 "arithmetic on int arguments gave a fraction, or more than 64 bits. Use a float, as in 2.0 ** -n, or "

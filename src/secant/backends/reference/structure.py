@@ -10,6 +10,7 @@ from secant.backends.reference.elementwise import in_double
 from secant.base.dtypes import DType
 from secant.core.registry import kernels
 from secant.primitives.convolution import Geometry
+from secant.primitives.dynamic_slices import numpy_indices
 from secant.primitives.indexing import Complaint
 from secant.primitives.movement import region
 
@@ -20,6 +21,20 @@ Ints = tuple[int, ...]
 def update_slice(x: Array, update: Array, starts: Ints, steps: Ints) -> Array:
     result = x.astype(object) if update.dtype == object else x.copy()
     result[region(starts, update.shape, steps)] = update
+    return result
+
+
+def dynamic_slice(x: Array, starts: Array, axes: Ints, shape: Ints) -> Array:
+    result = np.empty(shape, x.dtype)
+    for entry, inside in numpy_indices(starts, axes, shape):
+        result[entry] = x[inside]
+    return result
+
+
+def dynamic_update_slice(x: Array, update: Array, starts: Array, axes: Ints) -> Array:
+    result = x.copy()
+    for entry, inside in numpy_indices(starts, axes, update.shape):
+        result[inside] = update[entry]
     return result
 
 
@@ -144,6 +159,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "broadcast": lambda x, shape: np.broadcast_to(x, shape),
     "slice": lambda x, starts, shape, steps: x[region(starts, shape, steps)],
     "update_slice": update_slice,
+    "dynamic_slice": dynamic_slice,
+    "dynamic_update_slice": dynamic_update_slice,
     "pad": pad,
     "concat": lambda *parts, axis: np.concatenate(parts, axis),
     "iota": lambda shape, start: np.arange(start, start + math.prod(shape)).reshape(shape),

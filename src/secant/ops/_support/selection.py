@@ -52,11 +52,24 @@ class Span(NamedTuple):
     step: int = 1
 
 
-def span_of(part: slice, size: Size) -> Span:
-    """The elements of an axis that a slice visits. It is `slice.indices`, for sizes that may be symbolic."""
+def step_of(part: slice) -> int:
     step = 1 if part.step is None else as_int(part.step, "a slice's step")
     if step == 0:
         raise ArgumentError("a slice's step cannot be 0.")
+    return step
+
+
+def index_of(item: Size, size: Size, axis: int) -> Size:
+    """An integer index, counted from the front."""
+    index = item + size if item < 0 else item
+    if not must_span(size, -item if item < 0 else item + 1):
+        raise OutOfRangeError(f"index {hint(item)} is out of range for axis {axis}, whose size is {hint(size)}.")
+    return index
+
+
+def span_of(part: slice, size: Size) -> Span:
+    """The elements of an axis that a slice visits. It is `slice.indices`, for sizes that may be symbolic."""
+    step = step_of(part)
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
     def clamped(bound: Any, default: Size) -> Size:
@@ -214,10 +227,7 @@ def _axes_of(item: Any, axes: range, shape: Shape, op: str) -> list[_Axis]:
         return [_Axis(size, span_of(item, size))]
     if isinstance(item, Value):
         return [_Axis(size, Span(0, size), True, checked_indices(item, size, axes.start, op))]
-    index = item + size if item < 0 else item
-    if not must_span(size, -item if item < 0 else item + 1):
-        raise OutOfRangeError(f"index {hint(item)} is out of range for axis {axes.start}, whose size is {hint(size)}.")
-    return [_Axis(size, Span(index, 1), True)]
+    return [_Axis(size, Span(index_of(item, size, axes.start), 1), True)]
 
 
 def _true_places(mask: Value) -> list[Value]:

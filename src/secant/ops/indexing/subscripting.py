@@ -14,6 +14,7 @@ from secant.core.value import Value
 from secant.ops._support.conversion import TensorLike, is_scalar, value_of, widest_dtype
 from secant.ops._support.definition import op
 from secant.ops._support.selection import EVERYTHING, Selection, is_mask, parse, with_axes
+from secant.ops._support.traced_slices import traced_block
 from secant.primitives.elementwise import where
 from secant.primitives.movement import replaced
 from secant.primitives.rules import reshape_to
@@ -24,14 +25,18 @@ from secant.tensor import Tensor, wrap
 def getitem(x: Tensor, key: Any, /) -> Tensor:
     """x[key], by NumPy's rules. An index out of range raises, in compiled code too.
 
-    A mask decides the result's shape, so under `jit` it has to be a constant.
+    A mask decides the result's shape, so under `jit` it has to be a constant. A slice may start at a traced
+    position, as in `x[at : at + 3]`, and must then lie inside its axis.
 
     >>> sc.arange(6).reshape(3, 2)[[0, 2], ::-1]
     Tensor([[1, 0],
             [5, 4]], dtype=int64)
     """
-    selection = Selection(parse(key), x.shape, "getitem")
-    return wrap(selection.read(x.value)).viewing(x if selection.indices is None else None)
+    items, source = parse(key), x.value
+    if block := traced_block(items, x.shape, "getitem"):
+        items, source = block.items, block.read(source)
+    selection = Selection(items, source.shape, "getitem")
+    return wrap(selection.read(source)).viewing(x if selection.indices is None else None)
 
 
 @op(method=False)
@@ -45,12 +50,17 @@ def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
     """
     x.refuse_if_view()
     with compiling:  # threads that write to different elements would otherwise overwrite each other's copies
-        _write(x, key, value)
+        items, update = parse(key), _converted(value, x.dtype)
+        common_device(x.value.device, update.device)
+        if block := traced_block(items, x.shape, "setitem"):
+            part = wrap(block.read(x.value))  # dead code, if the update covers all of it
+            _write(part, block.items, update)
+            x.assign(block.write(x.value, part.value), "x")
+        else:
+            _write(x, items, update)
 
 
-def _write(x: Tensor, key: Any, value: TensorLike) -> None:
-    items, update = parse(key), _converted(value, x.dtype)
-    common_device(x.value.device, update.device)
+def _write(x: Tensor, items: list[Any], update: Value) -> None:
     arrays = [item for item in items if isinstance(item, Value)]
     if len(arrays) == 1 and is_mask(arrays[0]) and hint(arrays[0].size) and all(map(is_one, update.shape)):
         x.assign(_filled_through_mask(x.value, items, reshape_to(update, ())), "x")

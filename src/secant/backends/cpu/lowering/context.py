@@ -4,7 +4,9 @@ A CPU kernel in the registry is `lower(lowering, group, *operand views, **params
 anchor, or under "loop" for a group of elementwise ops and reductions. A primitive with none becomes a host step.
 """
 
-from secant.backends.cpu.runtime.steps import HostStep
+from typing import NamedTuple
+
+from secant.backends.cpu.runtime.steps import HostStep, Step
 from secant.backends.llvm.targets import Target
 from secant.compiler.fusion import Group, fuse
 from secant.compiler.lowering import BaseLowering
@@ -12,6 +14,16 @@ from secant.compiler.rematerialization import recompute
 from secant.compiler.views import View
 from secant.core.graph import Graph, Node
 from secant.core.registry import kernels
+from secant.core.value import ArrayType
+
+
+class SliceWrite(NamedTuple):
+    """What a `dynamic_update_slice` overwrites."""
+
+    whole: View
+    starts: View
+    axes: tuple[int, ...]
+    type: ArrayType  # of the slice
 
 
 class Lowering(BaseLowering):
@@ -19,6 +31,7 @@ class Lowering(BaseLowering):
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
+        self.slice_writes: dict[Step, SliceWrite] = {}
         super().__init__(graph)
 
     def fused(self, graph: Graph) -> list[Group]:

@@ -43,7 +43,7 @@ def lower_loop(lowering: Lowering, group: Group) -> None:
 
 
 def launch_map(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
-    loop, tasks = _flat(body, views, shape)
+    loop, tasks = flat_loop(body, views, shape)
     pointwise = read_pointwise(body, views, shape)
     kernel = loops.copy_kernel if pointwise and len(body.steps) == 1 else loops.map_kernel
     lowering.steps.append(Launch(kernel, widened(loop, shape), tasks, written_by(loop), pointwise=pointwise))
@@ -65,7 +65,7 @@ def _launch_reduce(lowering: Lowering, body: Body, views: Sequence[View], shape:
 
 def _launch_split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
     """Each block gives a partial result, and a second launch combines those in their fixed order."""
-    loop, tasks = _flat(body, views, shape)
+    loop, tasks = flat_loop(body, views, shape)
     memory, combining = list(loop.memory), []
     for number, operand in body.stores:
         step = body.steps[number]
@@ -129,7 +129,7 @@ def _blocked(loop: Loop, depth: Size = 1, is_ordered: bool = False) -> tuple[Loo
     return loop._replace(block_rows=block_rows, block_columns=block_columns), tasks
 
 
-def _flat(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Computed]:
+def flat_loop(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Computed]:
     """One loop over all the axes, in blocks."""
     axes = shared_axes(shape, views, range(len(shape)))
     reduces = any(step.is_reduction for step in body.steps)

@@ -5,6 +5,7 @@ from secant.backends.cpu.lowering import (
     control_flow,  # noqa: F401  (they register the kernels)
     copies,  # noqa: F401  (they register the kernels)
     data,  # noqa: F401  (they register the kernels)
+    dynamic_slices,  # noqa: F401  (they register the kernels)
     gemm,  # noqa: F401  (they register the kernels)
     loops,  # noqa: F401  (they register the kernels)
     quantized,  # noqa: F401  (they register the kernels)

@@ -28,6 +28,7 @@ Parts = tuple[Value, Value]
 pair = private(Primitive("complex_pair", lambda real, imag: ArrayType(real.shape, dtypes.complex_of(real.dtype))))
 
 EACH_PART = frozenset({"update_slice", "pad", "concat", "take", "scatter", "reduce_sum", "overlap_add", "where"})
+EACH_PART |= {"dynamic_slice", "dynamic_update_slice"}
 FROM_REALS = frozenset({"complex", "rfft", "eig", "eigvals"})
 FOURIER = frozenset({"fft", "ifft", "rfft", "irfft"})
 

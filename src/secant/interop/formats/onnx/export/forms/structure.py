@@ -27,6 +27,7 @@ from secant.interpreters.loops import scan
 from secant.interpreters.subgraphs import subgraph
 from secant.ops._support.steps import moved_last, taken_along
 from secant.primitives import elementwise as p
+from secant.primitives.dynamic_slices import slice_as_take, update_as_scatter
 from secant.primitives.elementwise import select
 from secant.primitives.indexing import scatter, take
 from secant.primitives.movement import Widths, concat, inverse, iota, permuted, replaced, slice
@@ -108,6 +109,16 @@ def _update_slice(result: ArrayType, x: Value, update: Value, starts: Shape, ste
         lines = take(x, places, axis=axis)
         update = _update_slice(lines.type, lines, update, **inner)
     return scatter(x, places, update, axis=axis, add=False)
+
+
+@form("dynamic_slice")
+def _dynamic_slice(result: ArrayType, x: Value, starts: Value, axes: Axes, shape: Shape) -> Value:
+    if starts.ndim > 1:
+        return slice_as_take(x, starts, axes, shape)
+    return node("Slice", x, starts, starts + vector([shape[axis] for axis in axes]), vector(axes), like=result)
+
+
+forms["dynamic_update_slice"] = lambda result, *operands, axes: update_as_scatter(*operands, axes)
 
 
 @form("pad")
