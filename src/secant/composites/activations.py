@@ -57,14 +57,14 @@ def _softmax_derivative(primals: Sequence[Value], tangents: Any, axis: int) -> t
 
 @shaped_as_input(FLOATS)
 def softmax_tangent(dx: Value, y: Value, *, axis: int) -> Value:
-    """A weight of 0 stays 0 while the scores move at a finite speed. That of log(0) is infinite, and gives NaN."""
+    """A weight of 0 has the tangent 0 if the scores' tangents are finite. That of log(0) is not, and gives NaN."""
     mean = reduce_sum(scale(dx, y), axes=(axis,))
     return select(isnan(mean), mean, chain(dx - mean, y))
 
 
 @shaped_as_input(FLOATS)
 def softmax_cotangent(ct: Value, y: Value, *, axis: int) -> Value:
-    """A weight of 0 passes nothing back. As one op, it does not let tracking take that 0 for a structural one."""
+    """A weight of 0 passes no gradient back. This is one op so that tracking does not take that 0 as structural."""
     weighted = chain(ct, y)
     return weighted - scale(reduce_sum(weighted, axes=(axis,)), y)
 

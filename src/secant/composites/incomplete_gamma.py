@@ -105,8 +105,8 @@ def _log_ratio(x: Value, a: Value) -> Value:
 
 def _leading(a: Value, x: Value) -> Value:
     """D. For a large `a` its logarithm's terms cancel, so it is written by how far x is from there."""
-    turn = _log_ratio(x, a)
-    excess = select(abs(turn) < 1, a * _bend(turn), (x - a) - a * turn)
+    log_ratio = _log_ratio(x, a)
+    excess = select(abs(log_ratio) < 1, a * _bend(log_ratio), (x - a) - a * log_ratio)
     large = exp(-(excess + stirling_excess(a) + LOG_SQRT_TWO_PI)) / sqrt(a)
     return select(isinf(x) | isinf(a), 0, select(a >= LARGE, large, exp(a * log(x) - x - _lgamma_past_one(a))))
 
@@ -156,7 +156,7 @@ def _digamma_excess(a: Value) -> Value:
 
 @elementwise
 def quantile_slope(a: Value, x: Value) -> Value:
-    """How fast x must move with `a` for P(a, x) to stand still."""
+    """How fast x must move with `a` for P(a, x) to stay constant."""
     return _growth(a, x) * (x / a)
 
 
@@ -167,7 +167,7 @@ def gammainc_by_a(a: Value, x: Value) -> Value:
 
 @elementwise
 def gammainc_by_x(a: Value, x: Value) -> Value:
-    """The density of the gamma law."""
+    """The density of the gamma distribution."""
     density = select(a < LARGE, exp(chain(a - 1, log(x)) - x - lgamma(a)), _leading(a, x) * (a / x))
     return select(isinf(x) | (x.equals(0) & (a >= LARGE)), 0, density)
 

@@ -1,6 +1,6 @@
 """Interval analysis: what is certain about a value's elements. It shows that an op is far from its singular points.
 
-A concrete value is looked at. A staged one is judged by the last few ops that made it. NaN elements are left aside.
+A concrete value's elements are read. A staged value is bounded from the last few ops that made it. NaNs are ignored.
 """
 
 import functools
@@ -17,7 +17,7 @@ from secant.core.graph import Node, Var
 from secant.core.registry import primitives
 from secant.core.value import Concrete, Value, from_host
 
-DEPTH = 12  # of the ops that are looked back on
+DEPTH = 12  # how many ops the analysis follows back from a value
 
 
 class Interval(NamedTuple):
@@ -32,13 +32,13 @@ def source(value: Value) -> Concrete | Var | None:
 
 
 def least(x: Value) -> float:
-    """A number that no element is below."""
+    """A lower bound of the elements."""
     found = source(x)
     return _extreme(found, "min") if isinstance(found, Concrete) else _interval(found, DEPTH).low
 
 
 def greatest(x: Value) -> float:
-    """A number that no element is above."""
+    """An upper bound of the elements."""
     found = source(x)
     return _extreme(found, "max") if isinstance(found, Concrete) else _interval(found, DEPTH).high
 
@@ -82,7 +82,7 @@ def _interval(var: Var | None, depth: int) -> Interval:
         return Interval()
     low, high = RULES[node.primitive.name](node, lambda i: _interval(node.inputs[i], depth - 1))
     if var.dtype not in FLOATS:
-        return Interval(low, high) if node.primitive.name in ("iota", *MOVES) else Interval()  # integers wrap round
+        return Interval(low, high) if node.primitive.name in ("iota", *MOVES) else Interval()  # integers wrap around
     with np.errstate(over="ignore"):  # rounded as the op's own result is, which may underflow
         low, high = np.array([low, high], float).astype(var.dtype).astype(float).tolist()
     return Interval(-math.inf if math.isnan(low) else low, math.inf if math.isnan(high) else high)
@@ -91,7 +91,7 @@ def _interval(var: Var | None, depth: int) -> Interval:
 Operand = Callable[[int], Interval]  # the interval of a node's operand, by its place
 
 
-def _maker(var: Var, name: str) -> Node | None:
+def _producer(var: Var, name: str) -> Node | None:
     while var.node and var.node.primitive.name == "stop_gradient":
         var = var.node.inputs[0]
     return var.node if var.node and var.node.primitive.name == name else None
@@ -99,7 +99,7 @@ def _maker(var: Var, name: str) -> Node | None:
 
 def _peak_axes(difference: Node | None) -> tuple[int, ...] | None:
     """The axes, if this is x - max(x), as in a softmax."""
-    peak = difference and _maker(difference.inputs[1], "reduce_max")
+    peak = difference and _producer(difference.inputs[1], "reduce_max")
     if not difference or not peak:
         return None
     x = peak.inputs[0]
@@ -143,8 +143,8 @@ def _pow(node: Node, of: Operand) -> Any:
 
 
 def _sum(node: Node, of: Operand) -> Any:
-    weights = _maker(node.inputs[0], "exp")
-    if weights and _peak_axes(_maker(weights.inputs[0], "subtract")) == node.params["axes"]:
+    weights = _producer(node.inputs[0], "exp")
+    if weights and _peak_axes(_producer(weights.inputs[0], "subtract")) == node.params["axes"]:
         return 1, math.inf
     return 0 if of(0).low >= 0 else -math.inf, math.inf
 
@@ -152,7 +152,7 @@ def _sum(node: Node, of: Operand) -> Any:
 def _where(node: Node, of: Operand) -> Any:
     condition, _, second = node.inputs
     bound, other = of(1), of(2)
-    if test := _maker(condition, "less"):  # as `clip` writes it
+    if test := _producer(condition, "less"):  # as `clip` writes it
         if test.inputs[0] is second:
             limit = _interval(test.inputs[1], 0)
             other = Interval(max(other.low, limit.low), other.high)
@@ -162,7 +162,7 @@ def _where(node: Node, of: Operand) -> Any:
     return min(bound.low, other.low), max(bound.high, other.high)
 
 
-def _rising(function: Callable[[np.ndarray], np.ndarray], start: float = -math.inf) -> Callable[..., Any]:
+def _monotonic(function: Callable[[np.ndarray], np.ndarray], start: float = -math.inf) -> Callable[..., Any]:
     def rule(node: Node, of: Operand) -> Any:
         with np.errstate(over="ignore"):
             return function(np.maximum(np.array(of(0), float), start))
@@ -185,10 +185,10 @@ RULES: dict[str, Callable[[Node, Operand], Any]] = {
     "abs": lambda node, of: _magnitude(of(0)),
     "maximum": lambda node, of: map(max, of(0), of(1)),
     "minimum": lambda node, of: map(min, of(0), of(1)),
-    "relu": _rising(np.positive, 0),
-    "sqrt": _rising(np.sqrt, 0),
+    "relu": _monotonic(np.positive, 0),
+    "sqrt": _monotonic(np.sqrt, 0),
     "norm_root": lambda node, of: (0, math.inf),
-    "exp": _rising(np.exp),
+    "exp": _monotonic(np.exp),
     "reduce_sum": _sum,
     "where": _where,
     "pad": lambda node, of: (min(of(0).low, of(1).low), max(of(0).high, of(1).high)),

@@ -41,7 +41,7 @@ Product = Callable[[Value, Value], Value]
 
 
 class Zeros(IntEnum):
-    """Where the zeros of a value that has a tangent may have come from."""
+    """Where a differentiated value's zeros may come from, which decides whether they are structural."""
 
     COMPUTED = 0
     UNKNOWN = 1
@@ -49,7 +49,7 @@ class Zeros(IntEnum):
 
 
 class Slope(NamedTuple):
-    """A partial derivative that `scale` does not always serve."""
+    """A partial derivative that may need `chain` or `scale_singular` instead of `scale`."""
 
     partial: Partial
     is_smooth: Callable[..., bool] | None = None  # of the operands: whether no element can be at a singular point
@@ -356,8 +356,8 @@ def _product_rule(result: Value, *terms: Value | None) -> tuple[Value, Value | N
 def _multiply_derivative(
     primals: Sequence[Value], tangents: Tangents, zeros: Sequence[Zeros] = (Zeros.COMPUTED,) * 2
 ) -> tuple[Value, Value | None]:
-    """Where y is 0 and x is continuous, (xy)' is xy' whatever x' is. So the zeros of one factor can always count as
-    structural, and that goes to the factor more likely to hold such zeros. Where both are 0, one term must stay."""
+    """Where y is 0 and x is continuous, (xy)' is xy' whatever x' is. So one factor's zeros can count as
+    structural; we pick the factor more likely to have such zeros. Where both are 0, one term must stay."""
     (x, y), (dx, dy) = primals, tangents
     if not (dx and dy):
         return _product_rule(x * y, dx and chain(dx, y), dy and chain(dy, x))
@@ -422,5 +422,5 @@ def _sign_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value, Va
     y = sign(x)
     if x.dtype not in COMPLEX:
         return y, None
-    turn = imag(chain(dx, select(x.equals(0), 0, reciprocal(x))))  # x / |x| moves only round the unit circle
-    return y, chain(turn.astype(x.dtype), 1j * y)
+    angle = imag(chain(dx, select(x.equals(0), 0, reciprocal(x))))  # x / |x| moves only around the unit circle
+    return y, chain(angle.astype(x.dtype), 1j * y)

@@ -53,7 +53,7 @@ def _lower_half(x: Value) -> Value:
 
 
 def _largest(x: Value, axis: int) -> Value:
-    """Of magnitudes, and 0 if there are none."""
+    """The largest magnitude, or 0 if there is none."""
     widths = tuple((0, int(a == axis)) for a in range(x.ndim))
     return reduce_max(pad(x, x.like(0), widths=widths), axes=(axis,))
 
@@ -67,8 +67,8 @@ def _undefined_where(condition: Value, dx: Value) -> Value:
 
 
 def _over(dx: Value, divisors: Value, values: Value) -> Value:
-    """A tangent over sums or differences of the values. One that is lost in their rounding counts as 0, since the
-    quotient would be finite and yet all noise."""
+    """A tangent divided by sums or differences of the values. A divisor below their rounding error counts as 0,
+    since the quotient would be finite and yet all noise."""
     noise = as_row(_largest(abs(stop_gradient(values)), values.ndim - 1)) * (NOISE * _epsilon(dx))
     is_lost = abs(divisors) <= noise
     inverses = 1 / select(is_lost, 1, divisors)
@@ -125,15 +125,15 @@ def _qr_derivative(primals: Sequence[Value], tangents: Any, inner: Size, complet
     sizes = abs(stop_gradient(square))
     moved = _undefined_where(as_row(_diagonal(sizes)) <= _largest(sizes, x.ndim - 2) * (NOISE * _epsilon(x)), moved)
     within = adjoint(q) @ moved
-    turn = _lower_half(within) - adjoint(_lower_half(within))  # of Q within its own span
-    return [q, r], [moved + q @ (turn - within), triangle(adjoint(q) @ dx - turn @ r, lower=False)]
+    rotation = _lower_half(within) - adjoint(_lower_half(within))  # of Q within its own span
+    return [q, r], [moved + q @ (rotation - within), triangle(adjoint(q) @ dx - rotation @ r, lower=False)]
 
 
 def _eigvalsh_type(x: ArrayType) -> ArrayType:
     return ArrayType(x.shape[:-1], real_part(x.dtype))
 
 
-# Of the Hermitian part of x, in rising order.
+# The eigenvalues, in ascending order, and the eigenvectors of the Hermitian part of x.
 eigvalsh = _factorisation("eigvalsh", _eigvalsh_type)
 eigh = _factorisation("eigh", lambda x: [_eigvalsh_type(x), x], many_results=True)
 
@@ -148,8 +148,8 @@ def _eigvalsh_derivative(primals: Sequence[Value], tangents: Any) -> tuple[Value
 def _eigh_derivative(primals: Sequence[Value], tangents: Any) -> Results:
     values, vectors = eigh(*primals)
     within = hermitian_part(adjoint(vectors) @ tangents[0] @ vectors)
-    turn = _over_gaps(within, values)
-    return [values, vectors], [real_of(_diagonal(within)), vectors @ turn]
+    rotation = _over_gaps(within, values)
+    return [values, vectors], [real_of(_diagonal(within)), vectors @ rotation]
 
 
 def _eig_type(x: ArrayType) -> list[ArrayType]:
@@ -179,10 +179,10 @@ def _eig_derivative(primals: Sequence[Value], tangents: Any) -> Results:
     values, vectors = eig(*primals)
     within = _in_eigenbasis(tangents[0], vectors)
     moved = vectors @ _over_gaps(within, values)
-    # Take away what would change a vector's length, or turn its largest element off the real axis.
+    # Take away what would change a vector's length, or rotate its largest element off the real axis.
     stretch, pivots = real(_column_products(moved, vectors)), _real_pivots(vectors)
-    turn = chain(column_sums(chain(imag(moved), pivots)), 1 / column_sums(pivots * pivots))
-    return [values, vectors], [_diagonal(within), moved - chain(as_row(complex(stretch, turn)), vectors)]
+    rotation = chain(column_sums(chain(imag(moved), pivots)), 1 / column_sums(pivots * pivots))
+    return [values, vectors], [_diagonal(within), moved - chain(as_row(complex(stretch, rotation)), vectors)]
 
 
 def _real_pivots(vectors: Value) -> Value:
@@ -223,7 +223,7 @@ def _svd_derivative(primals: Sequence[Value], tangents: Any, inner: Size, full: 
     u, values, vh = svd(x, inner=inner, full=False)
     along_v = dx @ adjoint(vh)
     within = adjoint(u) @ along_v
-    # The Hermitian part turns U and V the same way, and the rest turns them against each other.
+    # The Hermitian part rotates U and V the same way, and the rest rotates them against each other.
     hermitian = hermitian_part(within)
     together = _over_gaps(hermitian, values)
     skew, sums = within - hermitian, as_row(values) + as_column(values)

@@ -1,4 +1,4 @@
-"""Small steps on stacks of matrices, which the rules of linear algebra share."""
+"""Helpers for stacks of matrices, which the rules of linear algebra share."""
 
 from typing import Any
 

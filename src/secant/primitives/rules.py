@@ -114,7 +114,7 @@ def linear(primitive: Primitive, transpose: Callable[..., Tangents]) -> None:
 
 
 def bilinear(primitive: Primitive, transpose: Callable[..., Tangents]) -> None:
-    """Register a product: a primitive that is linear in each of its two operands while the other stands still."""
+    """Register a primitive that is linear in each of its two operands while the other is held constant."""
 
     def derivative(primals: Sequence[Value], tangents: Tangents, **params: Any) -> tuple[Value, Value | None]:
         (x, y), (dx, dy) = primals, tangents

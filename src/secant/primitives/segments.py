@@ -43,7 +43,7 @@ def _segment_reduce_derivative(primals: Sequence[Value], tangents: Any, count: S
 
 
 class _Peers(NamedTuple):
-    """Gives each element a figure of its whole segment."""
+    """Reduces each segment, and gives the result to each of its elements."""
 
     ids: Value
     segments: Size
@@ -58,7 +58,7 @@ class _Peers(NamedTuple):
 
 
 def _product_of_others(rows: Value, peers: _Peers) -> Value:
-    """For each element, the product of the rest of its segment. What cannot be divided out is counted instead."""
+    """For each element, the product of the rest of its segment. Zeros and infinities are counted, not divided out."""
     is_zero, is_finite = rows.equals(0), isfinite(rows)
     signs = rows.like(1) if rows.dtype in COMPLEX else select(rows < 0, -1, rows.like(1))
     ordinary = _divided_out(select(is_finite & ~is_zero, rows, signs), peers)

@@ -17,7 +17,7 @@ def _argsort_type(x: ArrayType, count: Size, descending: bool) -> ArrayType:
     return ArrayType((*x.shape[:-1], count), int64)
 
 
-# The places of the first `count` elements in sorted order. Equal elements keep their order.
+# The indices of the first `count` elements in sorted order. Equal elements keep their order.
 argsort = Primitive("argsort", _argsort_type, family="host")
 gradients["argsort"] = lambda primals, tangents, **params: (argsort(*primals, **params), None)
 over_leading_axes(argsort)

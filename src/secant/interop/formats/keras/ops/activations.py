@@ -9,7 +9,7 @@ from secant.interop.formats.keras.ops.common import Axes, floating, layer, sorte
 from secant.interop.graph.op_table import Weight
 from secant.tensor import Tensor
 
-HIDDEN, HIDDEN_IN_FLOAT16 = -1e9, -3e4  # what Keras makes of a score that a mask hides
+HIDDEN, HIDDEN_IN_FLOAT16 = -1e9, -3e4  # Keras's value for a masked score
 
 
 def _glu(x: Tensor) -> Tensor:

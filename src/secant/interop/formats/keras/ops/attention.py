@@ -14,7 +14,7 @@ from secant.tensor import Tensor
 
 
 def _visible(scores: Tensor, causal: bool, *masks: Tensor | None) -> Tensor | None:
-    """What all the masks that are given let through."""
+    """The logical and of the masks that are given."""
     given = [mask.astype(sc.bool) for mask in masks if mask is not None]
     if causal:
         given.append((sc.arange(scores.shape[-2])[:, None] >= sc.arange(scores.shape[-1]))[None])
@@ -49,7 +49,7 @@ def multi_head_attention(
     training: bool | None = None,
     learning: bool = False,
     writer: Writer,
-    # The weights tell these.
+    # Unused, since the weights' shapes imply them.
     num_heads: int = 0,
     num_query_heads: int = 0,
     num_key_value_heads: int = 0,

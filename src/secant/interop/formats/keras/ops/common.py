@@ -59,7 +59,7 @@ def is_training_option(name: str, value: Any) -> bool:
 
 
 def in_training(training: bool | None, learning: bool) -> bool:
-    """What the model passes to a layer as `training` holds in either mode."""
+    """Whether a layer trains. A `training` argument saved in the model overrides the model's mode."""
     return learning if training is None else training
 
 

@@ -1,4 +1,4 @@
-"""How masks arise, which layers hand them on, and what merging layers make of them."""
+"""How masks arise, which layers propagate them, and how merging layers combine them."""
 
 import functools
 from typing import Any
@@ -77,7 +77,7 @@ def of_steps(mask: Tensor) -> Tensor:
 
 @layer("masks.Merge")
 def of_merge(*pairs: Any, kind: str, axis: int, writer: Writer) -> Tensor:
-    """From each input and its mask. A step is kept if any mask keeps it in Keras 3, and if all do in Keras 2."""
+    """The merged mask. A step is kept if any mask keeps it in Keras 3, and if all do in Keras 2."""
     inputs, masks = pairs[::2], pairs[1::2]
     combine, reduce = (sc.logical_or, sc.any) if writer.version >= (3, 0) else (sc.logical_and, sc.all)
     if kind != "Concatenate":

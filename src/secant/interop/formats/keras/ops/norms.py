@@ -55,9 +55,9 @@ def batch_normalization(
     (mean, variance), (gamma, beta) = running[:2], _affine(weights[: scale + center], scale, center)
     x = floating(x, mean)
     if in_training(training, learning):
-        if not learning and control_flow.file_writer.get():  # a file keeps no state, so copies take the updates
+        if not learning and control_flow.file_writer.get():  # an exported file has no state, so update copies
             running = tuple(wrap(statistic.value) for statistic in running)
-        # Keras 2 came to follow masks, but not in its fused kernel for images.
+        # Later versions of Keras 2 respect masks, but not in its fused kernel for images.
         follows = writer.version >= (3, 0) or (writer.version >= (2, 12) and x.ndim < 4)
         counted = widened(mask, x) if mask is not None and follows else None
         if distributed_input is not None:

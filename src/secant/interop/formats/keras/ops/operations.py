@@ -43,7 +43,7 @@ def _tensor(value: Any, like: Any = None) -> Any:
 
 
 def _narrowed(y: Tensor, *operands: Any) -> Tensor:
-    """Where only Python's integers decide the type, Keras and TensorFlow take int32."""
+    """Where only Python ints decide the dtype, Keras and TensorFlow take int32."""
     is_asked = any(getattr(x, "dtype", sc.bool) != sc.bool for x in operands)
     return y.astype(sc.int32) if y.dtype == sc.int64 and not is_asked else y
 

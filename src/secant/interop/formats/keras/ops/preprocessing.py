@@ -1,4 +1,4 @@
-"""Preprocessing layers, and the layers of augmentation, which secant passes over."""
+"""Preprocessing layers, and the augmentation layers, which pass their input through."""
 
 import inspect
 from typing import Any, Literal

@@ -120,7 +120,7 @@ def reverse_time(x: Tensor) -> Tensor:
 
 
 def _to_gates(x: Tensor, kernel: Tensor, bias: Tensor | None, shares: Tensor | None, **window: Any) -> Tensor:
-    """The convolution for all four gates. With dropout, each sees its own share of x."""
+    """The convolution for all four gates. With dropout, each gate has its own mask on x."""
     if shares is None:
         return conv(x, kernel, bias, **window)
     parts = zip(sc.unstack(shares), sc.split(kernel, 4, axis=-1), [None] * 4 if bias is None else sc.split(bias, 4))

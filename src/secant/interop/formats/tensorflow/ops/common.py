@@ -77,7 +77,7 @@ def text_array(texts: list[str]) -> Text:
 
 
 def on_strings_too(text_results: slice = slice(None)) -> Callable[[Function], Function]:
-    """Lets an op that only moves or compares elements take strings, by running it on their ranks in a vocabulary.
+    """Lets an op that only moves or compares elements take strings, by running it on their sorted ids.
 
     The results in `text_results` become strings again. The empty string is 0, so it is what pads.
     """

@@ -1,4 +1,4 @@
-"""Branches and loops, and the ops that only hand a value on, which may be a list or a table too."""
+"""Branches and loops, and the ops that only pass a value through, be it a tensor, a list or a table."""
 
 from typing import Any, NoReturn
 
@@ -74,7 +74,7 @@ def enter(x: Carried, *, frame_name: str, is_constant: bool = False, parallel_it
 
 @tf_op("Switch", outputs=2)
 def switch(x: Carried, predicate: Measured) -> list[Any]:
-    """Both sides get the value. Their nodes have become the branches of an If, which runs only one."""
+    """Both outputs get the value: the reader has moved their consumers into an If, which runs only one branch."""
     return [x, x]
 
 

@@ -17,7 +17,7 @@ from secant.tensor import Tensor
 
 
 def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any] | None:
-    """Each part of the state must stay as it is, count the turns, be a carried tensor, or be a list to fill."""
+    """Each loop variable must be a constant, a counter, a carried tensor, or a list that the loop fills."""
     graph = body.graph
     if any(node.after for node in cond.graph.nodes):  # a scan would never run the condition's checks
         return None
@@ -27,22 +27,24 @@ def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any
     firsts = {slot: first for slot in changing if _counts(body, slot) and (first := _integer(start[slot])) is not None}
     carried = [slot for slot in changing if slot not in firsts and isinstance(start[slot], Tensor)]
     filled = [slot for slot in changing if isinstance(start[slot], Blank)]
-    turns = _turns(cond, firsts, {slot: x for slot, x in enumerate(start) if slot not in changing})
+    iterations = _trip_count(cond, firsts, {slot: x for slot, x in enumerate(start) if slot not in changing})
     if (
-        turns is None
-        or not 1 <= turns <= control_flow.MOST_SCANNED
+        iterations is None
+        or not 1 <= iterations <= control_flow.MOST_SCANNED
         or len(firsts) + len(carried) + len(filled) < len(changing)
     ):
         return None
-    lists = [x for x in (*start, *body.surroundings.values()) if isinstance(x, Rows) and same(x.rows.shape[0], turns)]
+    lists = [
+        x for x in (*start, *body.surroundings.values()) if isinstance(x, Rows) and same(x.rows.shape[0], iterations)
+    ]
     overwritten = {slot for slot in filled if same(start[slot].length, 1)}
 
-    def turn(tensors: list[Tensor], now: tuple[Tensor, list[Tensor]]) -> tuple[list[Tensor], list[Any]]:
+    def iteration(tensors: list[Tensor], now: tuple[Tensor, list[Tensor]]) -> tuple[list[Tensor], list[Any]]:
         number, rows = now
         counts = {slot: sc.astype(number, start[slot].dtype) + first for slot, first in firsts.items()}
         counters = tuple(counts[slot] for slot, first in firsts.items() if same(first, 0))
         readings = {id(x): Reading(x.rows, x.grows, x.most, counters=counters, row=row) for x, row in zip(lists, rows)}
-        fillings = {slot: Filling(replace(start[slot]), counters, turns) for slot in filled}
+        fillings = {slot: Filling(replace(start[slot]), counters, iterations) for slot in filled}
         state = dict(enumerate(readings.get(id(x), x) for x in start)) | counts | dict(zip(carried, tensors)) | fillings
         following = body.replacing(lambda x: readings.get(id(x), x))(*state.values())
         items = [_item(following[slot], fillings[slot]) for slot in filled]
@@ -51,9 +53,11 @@ def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any
             raise TraceError("the loop carries more than tensors, or does not fill its lists in order.")
         return tensors, items
 
-    last, collected = sc.scan(turn, [start[slot] for slot in carried], (sc.arange(turns), [x.rows for x in lists]))
+    last, collected = sc.scan(
+        iteration, [start[slot] for slot in carried], (sc.arange(iterations), [x.rows for x in lists])
+    )
     results = dict(enumerate(start)) | dict(zip(carried, last))
-    results |= {slot: size_tensor(first + turns, start[slot].dtype) for slot, first in firsts.items()}
+    results |= {slot: size_tensor(first + iterations, start[slot].dtype) for slot, first in firsts.items()}
     for slot, rows in zip(filled, collected):
         results[slot] = Rows(rows[-1:] if slot in overwritten else rows, start[slot].grows, start[slot].most)
     return list(results.values())
@@ -69,13 +73,13 @@ def _integer(x: Any) -> Size | None:
 
 
 def _outside(routine: Routine, name: str) -> Size | None:
-    """The integer of this name, if it is known and the same in every turn."""
+    """The integer of this name, if it is known and the same in every iteration."""
     is_own = name in routine.graph.makers or name in routine.graph.inputs
     return None if is_own else _integer(routine.surroundings[name])
 
 
 def _counts(body: Routine, slot: int) -> bool:
-    """Whether each turn adds 1 to this part of the state."""
+    """Whether each iteration adds 1 to this loop variable."""
     graph = body.graph
     node = graph.makers.get(graph.origin(graph.outputs[slot]))
     if node is None or node.op not in ("Add", "AddV2") or len(node.inputs) != 2:
@@ -84,9 +88,9 @@ def _counts(body: Routine, slot: int) -> bool:
     return counter == graph.inputs[slot] and (size := _outside(body, step)) is not None and same(size, 1)
 
 
-def _turns(cond: Routine, firsts: dict[int, Size], unchanging: dict[int, Any]) -> Size | None:
-    """How often the condition holds, if all that it asks is that counters are below known limits."""
-    graph, turns = cond.graph, None
+def _trip_count(cond: Routine, firsts: dict[int, Size], unchanging: dict[int, Any]) -> Size | None:
+    """The number of iterations, if the condition only compares counters with known limits."""
+    graph, iterations = cond.graph, None
     counters = {graph.inputs[slot]: first for slot, first in firsts.items()}
     given = {graph.inputs[slot]: x for slot, x in unchanging.items()}
     asked = list(graph.outputs[:1])
@@ -101,5 +105,5 @@ def _turns(cond: Routine, firsts: dict[int, Size], unchanging: dict[int, Any]) -
         limit = _integer(given[name]) if name in given else _outside(cond, name)
         if counter not in counters or limit is None:
             return None
-        turns = limit - counters[counter] if turns is None else smaller(turns, limit - counters[counter])
-    return turns
+        iterations = limit - counters[counter] if iterations is None else smaller(iterations, limit - counters[counter])
+    return iterations

@@ -67,9 +67,9 @@ def _philox(key: int, counter: int, blocks: int) -> np.ndarray:
     low: Any = np.arange(blocks, dtype=np.uint64) + np.uint64(counter % 2**64)
     high = (low < low[:1]) + np.uint64(counter >> 64)
     a, b, c, d = low & LOW, low >> 32, high & LOW, high >> 32
-    for turn in range(10):
+    for round_number in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
-        k0, k1 = (key + turn * 0x9E3779B9) % 2**32, ((key >> 32) + turn * 0xBB67AE85) % 2**32
+        k0, k1 = (key + round_number * 0x9E3779B9) % 2**32, ((key >> 32) + round_number * 0xBB67AE85) % 2**32
         a, b, c, d = (second >> 32) ^ b ^ k0, second & LOW, (first >> 32) ^ d ^ k1, first & LOW
     return np.stack([a, b, c, d], axis=1).ravel()
 

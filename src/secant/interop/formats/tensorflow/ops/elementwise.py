@@ -218,7 +218,7 @@ for _name, _function in (UNARY | BINARY).items():
 
 
 def _register_counterpart(name: str, function: Callable[..., Tensor]) -> None:
-    """An elementwise public op, known by its `out`, is the op that it names unless that is written above."""
+    """Register an elementwise public op (one with `out`) under its TensorFlow name, unless that is defined above."""
     *operands, last = inspect.signature(function).parameters.values()
     forms: dict[int, Callable[..., Tensor]] = {1: lambda x: function(x), 2: lambda x, y: function(x, y)}
     is_elementwise = last.name == "out" and all(operand.default is operand.empty for operand in operands)

@@ -39,7 +39,9 @@ def resize_nearest(x: Tensor, size: Sizes, *, align_corners: bool = False, half_
         raise ShapeError(f"images of {hints(x.shape)} cannot be resized to {hints(size)}.")
     factors = [exact_quotient(new, old) for old, new in zip(x.shape[1:3], size)]
     if not align_corners and all(isinstance(n, int) and (half_pixel_centers or n.bit_count() == 1) for n in factors):
-        return image.resize(x, size, "nearest", half_pixel_centers=half_pixel_centers)  # no rounding can tell
+        return image.resize(
+            x, size, "nearest", half_pixel_centers=half_pixel_centers
+        )  # rounding cannot change the pixel
     less = int(align_corners)
     for axis, (old, new) in enumerate(zip(x.shape[1:3], size), 1):
         positions = (ramp(new) + 0.5 * half_pixel_centers) * pixel_scale(old - less, larger(new - less, 1), False)
@@ -51,7 +53,7 @@ def resize_nearest(x: Tensor, size: Sizes, *, align_corners: bool = False, half_
 
 
 def _mixed(x: Tensor, weights: list[Tensor]) -> Tensor:
-    """The images under a matrix (new, old) for their rows and one for their columns."""
+    """Resize the images with one (new, old) matrix for their rows and one for their columns."""
     x, (down, across) = ops.astype(x, float32), (ops.astype(matrix, float32) for matrix in weights)
 
     def by(einsum: Callable[..., Tensor]) -> Callable[[], Tensor]:
@@ -151,7 +153,7 @@ def crop_and_resize(
 
 
 def _spaced_in_float32(start: Value, end: Value, last: Value, steps: Value, gaps: Size) -> Value:
-    """This rounding can put the last sample of a whole image outside it, as it does in TensorFlow."""
+    """Positions are rounded to float32, which can put an image's last sample outside it, as in TensorFlow."""
     start, end, last, steps = (x.astype(float32) for x in (start, end, last, steps))
     if same(gaps, 0):
         return (0.5 * (start + end) * last).astype(float64)
@@ -195,11 +197,11 @@ def transform(
 
 
 def _wrapped(position: Tensor, pixels: Size) -> Tensor:
-    """TensorFlow counts the turns by the distance between the outer pixels, so its image does not repeat exactly."""
+    """TensorFlow counts periods by the distance between the outer pixels, so the image does not repeat exactly."""
     last = ops.astype(size_tensor(pixels - 1), float32)
-    turns = ops.trunc(position / ops.maximum(last, 1))
-    turns = ops.where(position < 0, turns - 1, ops.where(position > last, turns, 0))
-    return position - turns * (last + 1)
+    periods = ops.trunc(position / ops.maximum(last, 1))
+    periods = ops.where(position < 0, periods - 1, ops.where(position > last, periods, 0))
+    return position - periods * (last + 1)
 
 
 # Colour

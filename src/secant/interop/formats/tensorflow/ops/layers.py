@@ -1,4 +1,4 @@
-"""Products, biases, norms and losses, and what Grappler and TensorFlow.js fuse to them."""
+"""Matmuls, biases, norms and losses, and what Grappler and TensorFlow.js fuse to them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -186,7 +186,7 @@ def with_fused_uses(function: Function) -> Function:
 def fused(
     y: Tensor, names: Sequence[str], extra: Sequence[Tensor], layout: str, epsilon: float, slope: float
 ) -> Tensor:
-    """y after each of the named ops, which take their further inputs from `extra` in turn."""
+    """Apply the named ops to y in order. Each takes its further inputs from `extra`."""
     steps: dict[str, tuple[int, Callable[..., Tensor]]] = {name: (0, step) for name, step in ACTIVATIONS.items()}
     steps |= {
         "Add": (1, ops.add),

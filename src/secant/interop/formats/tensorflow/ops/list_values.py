@@ -1,4 +1,4 @@
-"""A list of tensors, and what stands for one in a trace: the few forms that a counted loop reads and fills."""
+"""A list of tensors, and its symbolic forms, which a counted loop reads and fills while it is traced."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -138,9 +138,9 @@ class Rows(StandIn):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reading(Rows):
-    """Inside a turn: a list with a row for each turn. The scan hands over that row, which keeps gradients cheap."""
+    """A list of which each iteration reads its own row. The scan supplies that row, which keeps gradients cheap."""
 
-    counters: tuple[Tensor, ...]  # each is the turn's number
+    counters: tuple[Tensor, ...]  # each is the iteration's number
     row: Tensor
 
     def at(self, indices: Tensor) -> Tensor:
@@ -149,20 +149,20 @@ class Reading(Rows):
 
 @dataclass(frozen=True, eq=False)
 class Filling(StandIn):
-    """Inside a turn: a list that gets one item in each turn, which the scan collects."""
+    """A list to which each iteration writes one item, which the scan collects."""
 
     blank: Blank
     counters: tuple[Tensor, ...]
-    turns: Size
+    iterations: Size
     item: Tensor | None = None
 
     def written(self, index: Tensor | None, x: Tensor, grow: bool = False) -> Self:
-        """At the turn's own place, or at the end if there is no index, or over the only item."""
+        """Write at the iteration's own index, or append if there is no index, or overwrite the only item."""
         length = self.blank.length
         if index is None:
-            fits = same(length, 0) and has_room(self.blank.most, self.turns)
+            fits = same(length, 0) and has_room(self.blank.most, self.iterations)
         elif any(index is counter for counter in self.counters):
-            fits = ((grow or self.blank.grows) and same(length, 0)) or length == self.turns
+            fits = ((grow or self.blank.grows) and same(length, 0)) or length == self.iterations
         else:
             fits = same(length, 1) and elements(index) == [0]
         require_fit(x, self.blank.shape)

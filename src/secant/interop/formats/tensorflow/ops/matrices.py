@@ -158,14 +158,14 @@ def solve_triangular(a: Tensor, b: Tensor, *, lower: bool = True, adjoint: bool 
 
 @tf_op("MatrixSolveLs")
 def least_squares(a: Tensor, b: Tensor, damping: Tensor, *, fast: bool = True) -> Tensor:
-    """Only the fast way, by the normal equations, is damped."""
+    """The regularizer applies only with `fast`, which solves the normal equations."""
     if not fast:
         return linalg.pinv(a) @ b
-    turned, side = adjoint_of(a), min(map(int, a.shape[-2:]))
+    adjoint, side = adjoint_of(a), min(map(int, a.shape[-2:]))
     ridge = ops.astype(damping, a.dtype) * ops.eye(side, dtype=a.dtype)
     if a.shape[-1] == side:
-        return linalg.solve(turned @ a + ridge, turned @ b)
-    return turned @ linalg.solve(a @ turned + ridge, b)
+        return linalg.solve(adjoint @ a + ridge, adjoint @ b)
+    return adjoint @ linalg.solve(a @ adjoint + ridge, b)
 
 
 @tf_op("Qr", outputs=2)

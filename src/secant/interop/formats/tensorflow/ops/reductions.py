@@ -23,7 +23,7 @@ Reduce = Callable[[Tensor, tuple[int, ...], bool], Tensor]  # (x, axes, whether 
 
 
 def _extreme(reduce: Reduce, end: int) -> Reduce:
-    """Of no elements it is the far end of the dtype's range."""
+    """A maximum or minimum. That of no elements is the opposite end of the dtype's range."""
 
     def extreme(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
         if all(x.shape[axis] != 0 for axis in axes):

@@ -61,7 +61,7 @@ def ensure_shape(x: Carried, *, shape: Ints | None) -> Tensor:
     return x
 
 
-# Measuring
+# Reading shapes
 
 
 @tf_op("Shape")
@@ -97,7 +97,7 @@ def concat_offsets(axis: Integers, *shapes: Known) -> list[Tensor]:
     return [size_tensor([start if i == joined else 0 for i in range(rank)], shapes[0].dtype) for start in starts]
 
 
-# Making
+# Creating tensors
 
 
 @tf_op("Fill")
@@ -250,7 +250,7 @@ def split(x: Carried, sizes: Sizes, axis: Integers, *, num_split: int) -> list[T
     return [along(x, cut, *bounds) for bounds in itertools.pairwise(itertools.accumulate(parts, initial=0))]
 
 
-# Padding and turning
+# Padding, reversing and rolling
 
 
 @tf_op("Pad", "PadV2")

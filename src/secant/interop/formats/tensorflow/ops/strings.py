@@ -41,7 +41,7 @@ def _each(function: Callable[..., Any], *arrays: np.ndarray, dtype: Any = str) -
 
 
 def _spelled(text: str) -> str:
-    """With a character for each byte, so that a function of characters works on bytes."""
+    """The string with one character for each UTF-8 byte, so that string functions work on bytes."""
     return encoded(text).decode("latin-1")
 
 

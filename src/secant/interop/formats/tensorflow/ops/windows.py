@@ -30,7 +30,7 @@ def _in_layout(y: Tensor, layout: str) -> Tensor:
 
 
 def _spatial(items: Sequence[Any], layout: str, neutral: Any = None) -> list[Any]:
-    """Of an item for each axis, those of the spatial ones. The others have to be `neutral`, if that is given."""
+    """The spatial entries of a per-axis attribute. The others must equal `neutral`, if that is given."""
     others = (items[0], items[1 if _is_first(layout) else -1])
     if neutral is not None and others != (neutral, neutral):
         raise UnsupportedError(f"a window cannot move along the batch or the channels, as {tuple(items)} asks.")
@@ -197,7 +197,7 @@ def conv_with_any_batch(
     data_format: Literal["CHANNELS_LAST", "CHANNELS_FIRST"] = "CHANNELS_LAST",
     dilations: Ints = (),
     batch_dims: int = 1,
-    groups: int = 1,  # the shapes tell it too
+    groups: int = 1,  # unused, since the shapes imply it
 ) -> Tensor:
     batch, layout = x.shape[:batch_dims], "NCHW" if data_format == "CHANNELS_FIRST" else "NHWC"
     images = ops.reshape(x, (product(batch), *x.shape[batch_dims:]))
