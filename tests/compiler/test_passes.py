@@ -30,7 +30,7 @@ def test_work_on_weights_is_done_ahead_and_the_rest_is_an_epilogue():
     weight, bias = sc.ones((40, 50)), sc.ones(40)
     program = compiled(lambda x: nn.gelu(nn.linear(x, weight, bias * 2)), ("batch", "n", 50))
     assert sorted(kernels(program.prepacking)) == ["map", "packing"]
-    assert kernels(program.schedule) == ["product"]
+    assert kernels(program.schedule) == ["gemm"]
 
 
 def test_a_channels_first_network_is_transposed_only_at_its_ends():
@@ -79,7 +79,7 @@ def test_an_epilogue_has_a_large_transposed_operand_turned_first():
         return x @ w + residual.T
 
     shapes = (301, 9), (9, 67), (67, 301)
-    assert "transposing" in kernels(compiled(function, *shapes).schedule)
-    assert "transposing" not in kernels(compiled(function, (31, 9), (9, 67), (67, 31)).schedule)
+    assert "transpose" in kernels(compiled(function, *shapes).schedule)
+    assert "transpose" not in kernels(compiled(function, (31, 9), (9, 67), (67, 31)).schedule)
     arrays = [np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32) for shape in shapes]
     np.testing.assert_array_equal(sc.jit(function)(*arrays), function(*arrays))

@@ -5,7 +5,7 @@ import pytest
 
 import secant as sc
 from secant.backends.cpu import backend
-from secant.backends.cpu.kernels.gemv import few_rows_kernel
+from secant.backends.cpu.kernels.gemv import gemv_kernel
 from secant.backends.llvm.targets import current_target
 from secant.transforms.jit import Jitted
 
@@ -35,7 +35,7 @@ def test_few_rows_match_numpy(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_few_rows_take_one_launch_and_no_packing(form):
     graph = sc.trace(FORMS[form], *map(sc.asarray, operands_of(form, (3,), 50, 70))).graph
-    assert [step.generator for step in backend.Program(graph, current_target()).schedule.steps] == [few_rows_kernel]
+    assert [step.generator for step in backend.Program(graph, current_target()).schedule.steps] == [gemv_kernel]
 
 
 @pytest.mark.parametrize("form", FORMS)

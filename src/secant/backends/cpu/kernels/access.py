@@ -12,7 +12,7 @@ from secant.compiler.views import merged_axes
 
 
 class Axis(NamedTuple):
-    """A loop, with how far each operand moves in one turn of it."""
+    """A loop, with how far each operand moves in one iteration of it."""
 
     size: Index
     strides: tuple[Index, ...]
@@ -78,7 +78,7 @@ def runs(
 def positions(
     fn: Function, offsets: Sequence[Index], axes: Sequence[Axis], first: Reg, count: Reg
 ) -> Iterator[tuple[Reg, list[Index]]]:
-    """The same one by one, giving the turn's number and the offsets. It divides only where a run begins."""
+    """The same one by one, giving the iteration's number and the offsets. It divides only where a run begins."""
     for before, start, length in runs(fn, offsets, axes, first, count):
         with fn.loop(0, length) as i:
             yield before + i, moved(start, axes[-1], i)

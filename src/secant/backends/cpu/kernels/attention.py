@@ -32,7 +32,7 @@ from secant.backends.cpu.kernels.online_softmax import (
     higher,
     weigh_panel,
 )
-from secant.backends.cpu.kernels.packing import QUAD, turned_quads
+from secant.backends.cpu.kernels.packing import QUAD, transposed_quads
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.dtypes import bool_, float32, uint8
@@ -90,7 +90,7 @@ def _turn(
         with fn.loop(0, tile.columns, tile.lanes) as v:
             lines = [line_at(v + i).to(stored) for i in range(tile.lanes)]
             with fn.loop(0, turned, QUAD) as k:
-                for i, row in enumerate(turned_quads([line + k for line in lines])):
+                for i, row in enumerate(transposed_quads([line + k for line in lines])):
                     (out + ((k + i) * tile.columns + v)).store(row)
     with fn.loop(turned, length) as k, fn.loop(0, tile.columns) as line:
         out[k * tile.columns + line] = line_at(line).to(stored)[k * stride]
@@ -171,5 +171,5 @@ def _write_panel(fn: Function, block: Block, query: Reg, results: Pointer) -> No
         (results + i).store(converted(total * inverse, float32))
     with fn.loop(0, fn.min(columns, block.queries - query), QUAD) as quad, fn.loop(0, block.features, lanes) as feature:
         lines = [results + ((feature + line) * columns + quad) for line in range(lanes)]
-        for place, row in enumerate(turned_quads(lines)):
+        for place, row in enumerate(transposed_quads(lines)):
             block.write(query + quad + place, feature, row)

@@ -1,6 +1,6 @@
-"""bfloat16 products with float32 sums, for CPUs that have the instruction. A word is two neighbours of the depth.
+"""bfloat16 GEMM with float32 sums, for CPUs that have the instruction. A word is two neighbours along K.
 
-    for a slab of the depth:  for panel in the block's columns:  block += left @ piece
+    for a slab of K:  for panel in the block's columns:  block += left @ piece
 
 The left operand is read where it lies.
 """
@@ -20,7 +20,7 @@ SLAB_WORDS = 128
 
 class Bfloat16Product(NamedTuple):
     tiling: Tiling
-    packed: Memory  # (panels, words of the depth, a tile's width)
+    packed: Memory  # (panels, words along K, a tile's width)
 
 
 def bfloat16_product_kernel(fn: Function, product: Bfloat16Product, task: Reg) -> None:

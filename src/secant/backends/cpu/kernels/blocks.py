@@ -1,4 +1,4 @@
-"""The block of a product's result that one task computes, and the bounds that its scratch memory sets."""
+"""The block of a GEMM's result that one task computes, and the bounds that its scratch memory sets."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ from secant.base.sizes import ceil_divide
 
 BLOCK_BYTES = 64 << 10
 MOST_BLOCK_ROWS, MOST_BLOCK_COLUMNS = 192, 1024
-# How much of the depth a float product sums in registers, by the bytes of a vector. Wider tiles fill a cache sooner.
-SLAB_DEPTH = {16: 1024, 32: 1024, 64: 512}
-PACKED_DEPTH = max(SLAB_DEPTH.values()) + 8  # room for a packed slab, and for a last vector that overhangs
+# How much of K a float GEMM sums in registers, by the bytes of a vector. Wider tiles fill a cache sooner.
+SLAB_K = {16: 1024, 32: 1024, 64: 512}
+PACKED_K = max(SLAB_K.values()) + 8  # room for a packed slab, and for a last vector that overhangs
 
 
 class Extent(NamedTuple):
@@ -30,7 +30,7 @@ class Sums(NamedTuple):
 
 
 class Destination(NamedTuple):
-    """Where a result lies if its epilogue would only copy it. Any other has a row stride of 0, and shares a kernel."""
+    """Where a result lies if its epilogue would only copy it. If it does more, the row stride is 0."""
 
     memory: Memory
     offset: Index = 0
@@ -48,7 +48,7 @@ class Destination(NamedTuple):
 def extent_of(
     fn: Function, task: Reg, result: tuple[Reg, Index], block: tuple[Index, Index], always_by_rows: bool = False
 ) -> Extent:
-    """Neighbouring tasks, which one thread takes, share their piece of the larger operand, or always the left one."""
+    """A task's block. Neighbouring tasks run on one thread, so they share a piece of the larger or the left operand."""
     (all_rows, all_columns), (block_rows, block_columns) = result, block
     down, across = ceil_divide(all_rows, block_rows), ceil_divide(all_columns, block_columns)
     matrix, place = task // (down * across), task % (down * across)

@@ -2,7 +2,7 @@
 
     for tile in the block's rows:  for word in the piece:  total[row, :] += left[row, word] · piece[word, :]
 
-A word is four bytes, two bfloat16 or one float32, so the products of narrow numbers differ in that instruction alone.
+A word is four bytes, two bfloat16 or one float32, so the GEMMs of narrow dtypes differ in that instruction alone.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from secant.backends.cpu.kernels.microkernel import Tile
 from secant.backends.cpu.kernels.narrow_tiling import Block
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 
-UNROLL = 2  # words, of which a piece has a multiple. Further, LLVM reorders integer sums and runs out of registers
+UNROLL = 2  # words, of which a piece has a multiple. With more, LLVM reorders integer sums and runs out of registers
 
 Adder = Callable[[Reg, Reg, Reg], Reg]
 
@@ -59,7 +59,7 @@ def tile_sums(
 
 
 def by_dots(fn: Function, piece: Piece, add: Adder, less: Pointer | None = None) -> None:
-    """Add the rows' products with the piece to the block, each less that of one further row."""
+    """block += rows @ piece. If `less` gives one more row, its product is subtracted from every row's."""
     lanes = piece.tile.lanes
     starts = [fn.constant(0, piece.block.sums.dtype, lanes)] * piece.tile.vectors
     if less is not None:

@@ -1,12 +1,12 @@
-"""Products of a few rows. Each element of the matrix is used so seldom that it is read where it lies, once, in order.
+"""GEMV, for one row or a few. Each element of the matrix is used so seldom that it is read in place, once, in order.
 
 If the matrix's columns run along memory, each result is a dot product, and its lanes are folded at the end:
 
-    for four columns:  for a few rows:  for vector in the depth:  total[row, column] += left[row, :] * matrix[:, column]
+    for four columns:  for a few rows:  for vector along K:  total[row, column] += left[row, :] * matrix[:, column]
 
 If its rows do, the results wait in the nearest cache while the matrix streams past:
 
-    for four steps k of the depth:  for a few rows:  for vector in a row:  out[row, :] += left[row, k] * matrix[k, :]
+    for four steps k along K:  for a few rows:  for vector in a row:  out[row, :] += left[row, k] * matrix[k, :]
 
 The four lines come from the four quarters of the matrix, since memory delivers several long runs faster than one.
 """
@@ -28,9 +28,9 @@ SLAB_TERMS = 384  # no more are added one after another, so that long sums do no
 
 class Matrix(NamedTuple):
     memory: Pointer
-    depth: Index
+    k_size: Index
     columns: Index
-    strides: tuple[Index, Index]  # along the depth and the columns; one of them is a fixed 1
+    strides: tuple[Index, Index]  # along K and the columns; one of them is a fixed 1
     lines_ahead: int = 1  # how far to prefetch
 
 
@@ -65,7 +65,7 @@ def _by_dots(
         for group in _groups(fn, rows, HEIGHTS):
             lefts = list(map(row_at, group))
             totals = [[Variable(fn.constant(0, matrix.memory.dtype, width)) for _ in lines] for _ in group]
-            for k, lanes in vectors(fn, 0, matrix.depth, width):
+            for k, lanes in vectors(fn, 0, matrix.k_size, width):
                 factors = [(left + k).load(*lanes) for left in lefts]
                 for j, line in enumerate(lines):
                     (line + matrix.lines_ahead * stride + k).prefetch(level=1)
@@ -97,13 +97,13 @@ def _by_steps(
     width, stride = fn.module.target.lanes(matrix.memory.dtype), matrix.strides[0]
     with fn.loop(0, rows) as row, fn.loop(0, matrix.columns, width) as column:
         (out[0] + (row * out[1] + column)).store(fn.constant(0, matrix.memory.dtype, width))
-    apart = matrix.depth // LINES
-    for start, stop, steps, heights in ((0, apart, LINES, HEIGHTS), (apart * LINES, matrix.depth, 1, (1,))):
+    apart = matrix.k_size // LINES
+    for start, stop, steps, heights in ((0, apart, LINES, HEIGHTS), (apart * LINES, matrix.k_size, 1, (1,))):
         with fn.loop(start, stop) as first:
-            depths = [first + step * apart for step in range(steps)]
-            lines = [matrix.memory + k * stride for k in depths]
+            k_loops = [first + step * apart for step in range(steps)]
+            lines = [matrix.memory + k * stride for k in k_loops]
             for group in _groups(fn, rows, heights):
-                factors = [[row_at(row)[k].splat(width) for row in group] for k in depths]
+                factors = [[row_at(row)[k].splat(width) for row in group] for k in k_loops]
                 results = [out[0] + row * out[1] for row in group]
                 for column, lanes in vectors(fn, 0, matrix.columns, width):
                     totals = [(result + column).load(width) for result in results]
@@ -115,38 +115,38 @@ def _by_steps(
                         (result + column).store(total)
 
 
-class FewRows(NamedTuple):
+class Gemv(NamedTuple):
     left: Memory
     right: Memory
     offsets: tuple[Index, Index]
     batch: tuple[Axis, ...]  # moves both
     rows: tuple[Axis, ...]  # moves left; none if there is one row
-    depth: Index
+    k_size: Index
     columns: Index
     right_strides: tuple[Index, Index]
     block_columns: Index
     epilogue: Routine
 
 
-def few_rows_kernel(fn: Function, product: FewRows, task: Reg) -> None:
-    """A task takes all the rows and a block of the columns, and sums the depth in slabs."""
-    dtype, strides, stride = product.left.dtype, product.right_strides, product.block_columns
-    rows, across = count_of(fn, product.rows) if product.rows else 1, ceil_divide(product.columns, stride)
-    left, right = located(product.offsets, product.batch, task // across)
+def gemv_kernel(fn: Function, gemv: Gemv, task: Reg) -> None:
+    """A task takes all the rows and a block of the columns, and sums K in slabs."""
+    dtype, strides, stride = gemv.left.dtype, gemv.right_strides, gemv.block_columns
+    rows, across = count_of(fn, gemv.rows) if gemv.rows else 1, ceil_divide(gemv.columns, stride)
+    left, right = located(gemv.offsets, gemv.batch, task // across)
     first_column = task % across * stride
-    columns = fn.min(stride, product.columns - first_column)
+    columns = fn.min(stride, gemv.columns - first_column)
     row_offsets = fn.scratch(int64, MOST_ROWS)
     with fn.loop(0, rows) as row:
-        (row_offsets[row],) = located([left], product.rows, row)
+        (row_offsets[row],) = located([left], gemv.rows, row)
 
     block, later = (fn.scratch(dtype, BLOCK_ELEMENTS) for _ in range(2))
     width = fn.module.target.lanes(dtype)
     slab = SLAB_TERMS * (width if same_fixed(strides[0], 1) else 1)
-    with fn.loop(0, product.depth, slab) as k:
-        piece = product.right + (right + k * strides[0] + first_column * strides[1])
-        matrix = Matrix(piece, fn.min(slab, product.depth - k), columns, strides)
+    with fn.loop(0, gemv.k_size, slab) as k:
+        piece = gemv.right + (right + k * strides[0] + first_column * strides[1])
+        matrix = Matrix(piece, fn.min(slab, gemv.k_size - k), columns, strides)
         out = fn.pointer(fn.select(k > 0, fn.address(later), fn.address(block)), dtype)
-        multiply_rows(fn, lambda i: product.left + (row_offsets[i] + k), rows, matrix, (out, stride))
+        multiply_rows(fn, lambda i: gemv.left + (row_offsets[i] + k), rows, matrix, (out, stride))
         with fn.when(k > 0), fn.loop(0, rows) as row, fn.loop(row * stride, row * stride + columns, width) as place:
             (block + place).store((block + place).load(width) + (later + place).load(width))
-    product.epilogue(block, stride, task // across * rows, rows, first_column, columns)
+    gemv.epilogue(block, stride, task // across * rows, rows, first_column, columns)

@@ -1,4 +1,4 @@
-"""A copy that weaves a few planes into one, as when an image's colours become its last axis.
+"""A copy that interleaves a few planes into one, as when an image's colours become its last axis.
 
 for vector in a stretch of the line:  load it from each plane, shuffle, and store as many whole vectors
 """
@@ -15,7 +15,7 @@ MOST_PLANES = 4
 STRETCH = 4096  # pixels in a task
 
 
-class Weaving(NamedTuple):
+class Interleave(NamedTuple):
     source: Memory
     destination: Memory
     offsets: tuple[Index, Index]
@@ -25,7 +25,7 @@ class Weaving(NamedTuple):
     plane_stride: Index
 
 
-def weaving_kernel(fn: Function, copy: Weaving, task: Reg) -> None:
+def interleave_kernel(fn: Function, copy: Interleave, task: Reg) -> None:
     width, across = fn.module.target.lanes(copy.source.dtype), ceil_divide(copy.pixels, STRETCH)
     source, destination = located(copy.offsets, copy.outer, task // across)
     first = task % across * STRETCH

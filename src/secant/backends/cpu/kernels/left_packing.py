@@ -1,12 +1,12 @@
-"""Packing a slab of a transposed left operand, whose rows run along memory: it becomes (tiles, depth, a tile's rows).
+"""Packing a slab of a transposed left operand, whose rows run along memory: it becomes (tiles, K, a tile's rows).
 
-    for a few lines of the depth:  for tile:  for line:  copy the tile's rows as one vector
+    for a few lines of K:  for tile:  for line:  copy the tile's rows as one vector
 
-In place, each step of the depth would take the microkernel to another cache line. Packed, a tile reads one run.
+In place, each step along K would take the microkernel to another cache line. Packed, a tile reads one run.
 """
 
 from secant.backends.cpu.kernels.access import first_lanes
-from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS, PACKED_DEPTH
+from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS, PACKED_K
 from secant.backends.cpu.kernels.microkernel import Slab, Tile
 from secant.backends.llvm.builder import Function, Pointer, Reg
 from secant.base.dtypes import int64
@@ -21,7 +21,7 @@ def pack_left(
     """Gives the packed memory, the offset of each row in it, and the slab as it lies there."""
     lanes = 1 << (tile.rows - 1).bit_length()  # a whole vector is stored, and the next one overwrites its excess
     own = first_lanes(fn, tile.rows, lanes)
-    tile_stride, tiles = PACKED_DEPTH * tile.rows, ceil_divide(rows, tile.rows)
+    tile_stride, tiles = PACKED_K * tile.rows, ceil_divide(rows, tile.rows)
     packed = fn.scratch(left.dtype, (MOST_BLOCK_ROWS // tile.rows + 1) * tile_stride)
     offsets = fn.scratch(int64, MOST_BLOCK_ROWS + tile.rows)
     with fn.loop(0, rows + tile.rows) as i:

@@ -1,7 +1,7 @@
 """Fused elementwise ops and reductions. One Body is run by one of four loop nests:
 
     map        for row in a block:  for vector in the block's columns:  body
-    epilogue   the same, over a block of a product that its kernel has just left in scratch memory
+    epilogue   the same, over a block of a GEMM that its kernel has just left in scratch memory
     split      a map that also reduces its block to one partial result
     reduce     for row:  for each pass:  for the reduced axes:  body
 
@@ -37,7 +37,7 @@ from secant.base.sizes import ceil_divide
 from secant.compiler.bodies import Body, Step
 from secant.core.registry import primitives
 
-# A later pass computes these again. Anything dearer waits in the memory of a result that is still to be written.
+# A later pass computes these again. Anything costlier is kept in the memory of a result that is not yet written.
 CHEAP = frozenset(
     {"add", "subtract", "multiply", "negative", "scale", "chain", "where", "convert", "equal", "less", "abs"}
 )
@@ -46,7 +46,7 @@ LONG_RUN = 1 << 12  # elements
 
 class Loop(NamedTuple):
     body: Body
-    memory: tuple[Memory, ...]  # for each operand a buffer, or None for one that counts
+    memory: tuple[Memory, ...]  # for each operand a buffer, or None for an iota
     offsets: tuple[Index, ...]
     rows: tuple[Axis, ...]
     inner: Axis
@@ -179,7 +179,7 @@ def map_kernel(fn: Function, loop: Loop, task: Reg) -> None:
 
 
 def copy_kernel(fn: Function, loop: Loop, task: Reg) -> None:
-    """Of a whole buffer. State that is updated in place is already where it should go."""
+    """Copy a whole buffer, unless it is state that was updated in place and so is already there."""
     source, destination = map(fn.address, loop.memory)
     with fn.when(source.differs(destination)):
         map_kernel(fn, loop, task)
@@ -188,7 +188,7 @@ def copy_kernel(fn: Function, loop: Loop, task: Reg) -> None:
 def epilogue_kernel(
     fn: Function, loop: Loop, block: Pointer, block_stride: Reg, row: Reg, rows: Reg, column: Reg, columns: Reg
 ) -> None:
-    """Step 0 of the body is the product, which is read from the block."""
+    """Step 0 of the body is the GEMM's result, which is read from the block."""
     block = block.to(loop.body.steps[0].dtype)
     if isinstance(loop.inner.size, Fixed):
         with fn.when(columns.equals(loop.inner.size)):
@@ -256,7 +256,7 @@ def reduce_kernel(fn: Function, loop: Loop, task: Reg) -> None:
 
 def _passes(fn: Function, loop: Loop, offsets: Sequence[Index], row_lanes: Lanes) -> None:
     steps, stores, width = loop.body.steps, loop.body.stores, loop.width
-    parked = _parking(loop.body)
+    parked = _kept_values(loop.body)
     row = _Point(fn, loop, offsets, row_lanes, lambda _: None)
 
     def sweep(level: int) -> Iterator[_Point]:
@@ -289,8 +289,8 @@ def _passes(fn: Function, loop: Loop, offsets: Sequence[Index], row_lanes: Lanes
     row.store_all([(i, to) for i, to in stores if steps[i].per_row])
 
 
-def _parking(body: Body) -> dict[int, int]:
-    """For values that a later pass needs and that are dear to compute again, the memory operand where each waits."""
+def _kept_values(body: Body) -> dict[int, int]:
+    """For values that a later pass needs and that are costly to recompute, the memory operand that keeps each."""
     steps = body.steps
     is_dear: list[bool] = []
     for step in steps:

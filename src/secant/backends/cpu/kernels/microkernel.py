@@ -1,9 +1,9 @@
-"""The microkernel: a tile of the result, held in registers while a slab of the depth streams past.
+"""The microkernel: a tile of the result, held in registers while a slab of K streams past.
 
 for run in slab:  for k in run:  total[row, :] += left[row, k] * panel[k, :]
 
-Columns that fill only part of a vector are interleaved: each takes several lanes, for as many neighbouring elements of
-the depth, and its lanes are added up at the end.
+Columns that fill only part of a vector are interleaved: each takes several lanes, for as many neighbouring elements
+along K, and its lanes are added up at the end.
 """
 
 import math
@@ -19,7 +19,7 @@ from secant.backends.llvm.targets import CACHE_LINE, Target
 from secant.base.dtypes import DType, uint8
 from secant.base.sizes import ceil_divide
 
-UNROLL = 4  # steps of the depth in one turn of the innermost loop
+UNROLL = 4  # steps along K in one iteration of the innermost loop
 PREFETCH_ROWS = 8  # how far ahead in its own piece of the panel a tile asks for memory
 
 # Vectors across a tile of six rows, by how many vector registers there are. A few are left for the operands.
@@ -37,8 +37,8 @@ class Tile:
     lanes: int
     vectors: int
     heights: tuple[int, int, int] = (6, 4, 2)
-    prefetches: int = 2  # cache lines of the next piece of the panel, in each unrolled turn
-    interleaving: int = 1  # elements of the depth in one step, so that a vector has this many times `lanes`
+    prefetches: int = 2  # cache lines of the next piece of the panel, in each unrolled iteration
+    interleaving: int = 1  # elements of K in one step, so that a vector has this many times `lanes`
 
     @property
     def rows(self) -> int:
@@ -50,7 +50,7 @@ class Tile:
 
 
 def tile_for(target: Target, dtype: DType, columns: int) -> Tile:
-    """For products of narrow numbers: the widest tile of six rows that wastes few lanes on a result this wide."""
+    """For GEMMs of narrow dtypes: the widest tile of six rows that wastes few lanes on a result this wide."""
     lanes, vectors = target.lanes(dtype), TILE_VECTORS[target.registers]
     while vectors > 1 and -columns % (lanes * vectors) >= max(lanes * vectors // 2, columns // 4):
         vectors //= 2
@@ -65,7 +65,7 @@ def float_tile_for(target: Target, dtype: DType, columns: int) -> Tile:
 
 
 def interleaved_tile_for(target: Target, dtype: DType, columns: int, run: int) -> Tile | None:
-    """For a left operand whose depth lies in runs of this length. None if only one element of it fits in a step."""
+    """For a left operand whose K lies in runs of this length. None if only one element of it fits in a step."""
     lanes = 1 << (columns - 1).bit_length()
     interleaving = math.gcd(run, max(target.lanes(dtype) // lanes, 1))
     heights, _ = FLOAT_TILES[target.registers][1]
@@ -80,7 +80,7 @@ def fitted_to_rows(tile: Tile, dtype: DType, rows: int) -> Tile:
 
 
 class Slab(NamedTuple):
-    """A part of the depth: `runs` runs of `length` steps. The first two strides are the left operand's."""
+    """A part of K: `runs` runs of `length` steps. The first two strides are the left operand's."""
 
     runs: Index
     run_stride: Index
@@ -145,7 +145,7 @@ def _multiply_tile(
     out: tuple[Pointer, Index],
     prefetch: tuple[Pointer, Reg],
 ) -> None:
-    """`prefetch` is this tile's share of the next piece of the panel, and how far to move in it with each turn."""
+    """`prefetch` is this tile's share of the next piece of the panel, and how far to move in each iteration."""
     dtype, lanes, across = panel.dtype, tile.lanes * tile.interleaving, range(tile.vectors)
     totals = [[Variable(fn.constant(0, dtype, lanes)) for _ in across] for _ in rows]
     upcoming, prefetch_step = prefetch

@@ -1,4 +1,4 @@
-"""What the products of narrow numbers share: a task's block of the result, and the tiles of rows inside it."""
+"""What the GEMMs of narrow dtypes share: a task's block of the result, and the tiles of rows inside it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -53,7 +53,7 @@ class Block:
         return lambda row, height: [self._left_row(row + i).to(self.sums.dtype) + word for i in range(height)]
 
     def copy_left(self, first: Reg, length: Reg, destination: Pointer, stride: int) -> None:
-        """Bring a slab of each row's depth together, run by run."""
+        """Bring a slab of each row together, run by run."""
         fn, (*outer, run), done = self._fn, self._tiling.depth, Variable(self._fn.index(0))
         with fn.repeat_while(lambda: done.value < length):
             place, within = done.value, (first + done.value) % run.size

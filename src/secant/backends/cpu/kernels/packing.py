@@ -1,8 +1,8 @@
-"""Packing a product's operand: (batch, depth, columns) becomes (batch, panels, depth, a tile's width).
+"""Packing a GEMM's right operand: (batch, K, columns) becomes (batch, panels, K, a tile's width).
 
-    for panel:  for k in the task's few rows of the depth:  copy, with zeros past the last column
+    for panel:  for k in the task's few rows:  copy, with zeros past the last column
 
-A transposed operand, whose depth runs along memory, is turned four rows of the depth at a time, in registers.
+A transposed operand, whose K runs along memory, is transposed back four rows at a time, in registers.
 """
 
 from collections.abc import Sequence
@@ -22,24 +22,24 @@ class Packing(NamedTuple):
     packed: Memory
     offset: Index
     batch: tuple[Axis, ...]  # moves the source and the packed copy
-    depth: Index
+    k_size: Index
     columns: Index
-    strides: tuple[Index, Index]  # the source's, along the depth and the columns
+    strides: tuple[Index, Index]  # the source's, along K and the columns
     lanes: int
     width: int
-    task_depth: Index
+    task_k: Index
     task_columns: Index
 
 
 def packing_kernel(fn: Function, packing: Packing, task: Reg) -> None:
-    width, (depth_stride, column_stride) = packing.width, packing.strides
-    down, across = ceil_divide(packing.depth, packing.task_depth), ceil_divide(packing.columns, packing.task_columns)
+    width, (k_stride, column_stride) = packing.width, packing.strides
+    down, across = ceil_divide(packing.k_size, packing.task_k), ceil_divide(packing.columns, packing.task_columns)
     source, packed = located([packing.offset, 0], packing.batch, task // (down * across))
-    first, first_column = task // across % down * packing.task_depth, task % across * packing.task_columns
-    depth = fn.min(packing.task_depth, packing.depth - first)
+    first, first_column = task // across % down * packing.task_k, task % across * packing.task_columns
+    k_size = fn.min(packing.task_k, packing.k_size - first)
     with fn.loop(first_column, fn.min(first_column + packing.task_columns, packing.columns), width) as column:
-        piece = Piece(packing.source + (source + first * depth_stride + column * column_stride), packing.strides, depth)
-        panel = packing.packed + (packed + column * packing.depth + first * width)
+        piece = Piece(packing.source + (source + first * k_stride + column * column_stride), packing.strides, k_size)
+        panel = packing.packed + (packed + column * packing.k_size + first * width)
         pack_piece(fn, piece, packing.columns - column, panel, packing.lanes, width)
 
 
@@ -48,42 +48,44 @@ class Piece(NamedTuple):
 
     start: Pointer
     strides: tuple[Index, Index]
-    depth: Reg
+    k_size: Reg
 
 
 def pack_piece(fn: Function, piece: Piece, columns_left: Reg, panel: Pointer, lanes: int, width: int) -> None:
-    start, (depth_stride, column_stride), depth = piece
+    start, (k_stride, column_stride), k_size = piece
 
     def copy_rows(first: Index, is_whole: bool) -> None:
-        with fn.loop(first, depth) as k:
+        with fn.loop(first, k_size) as k:
             for v in range(0, width, lanes):
                 present = Lanes(lanes) if is_whole else first_lanes(fn, columns_left - v, lanes)
-                row = load(fn, start, k * depth_stride + v * column_stride, column_stride, present)
+                row = load(fn, start, k * k_stride + v * column_stride, column_stride, present)
                 (panel + (k * width + v)).store(row)
 
     with fn.when(columns_left >= width):
-        turned: Index = 0
-        if same_fixed(depth_stride, 1) and start.dtype.itemsize == 4 and lanes % QUAD == 0:
-            turned = depth & -QUAD
-            with fn.loop(0, width, lanes) as v, fn.loop(0, turned, QUAD) as k:
-                for i, row in enumerate(turned_quads([start + ((v + i) * column_stride + k) for i in range(lanes)])):
+        transposed: Index = 0
+        if same_fixed(k_stride, 1) and start.dtype.itemsize == 4 and lanes % QUAD == 0:
+            transposed = k_size & -QUAD
+            with fn.loop(0, width, lanes) as v, fn.loop(0, transposed, QUAD) as k:
+                for i, row in enumerate(
+                    transposed_quads([start + ((v + i) * column_stride + k) for i in range(lanes)])
+                ):
                     (panel + ((k + i) * width + v)).store(row)
-        copy_rows(turned, is_whole=True)
+        copy_rows(transposed, is_whole=True)
     with fn.when(columns_left < width):
         copy_rows(0, is_whole=False)
 
 
 def prefetch_piece(fn: Function, piece: Piece, width: int, first: Reg, stop: Reg) -> None:
-    """Ask for a stretch of its depth, ahead of `pack_piece`."""
-    start, (depth_stride, column_stride), depth = piece
+    """Ask for a stretch of its rows, ahead of `pack_piece`."""
+    start, (k_stride, column_stride), k_size = piece
     line = CACHE_LINE // start.dtype.itemsize
-    depth_step, column_step = (line, 1) if same_fixed(depth_stride, 1) else (1, line)
-    with fn.loop(first & -depth_step, fn.min(stop, depth) & -depth_step, depth_step) as k:
+    k_step, column_step = (line, 1) if same_fixed(k_stride, 1) else (1, line)
+    with fn.loop(first & -k_step, fn.min(stop, k_size) & -k_step, k_step) as k:
         for column in range(0, width, column_step):
-            (start + (k * depth_stride + column * column_stride)).prefetch(level=2)
+            (start + (k * k_stride + column * column_stride)).prefetch(level=2)
 
 
-def turned_quads(lines: Sequence[Pointer]) -> list[Reg]:
+def transposed_quads(lines: Sequence[Pointer]) -> list[Reg]:
     """Four vectors, of which the k-th holds element k of every line."""
     lanes = len(lines)
 

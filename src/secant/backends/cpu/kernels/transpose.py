@@ -1,6 +1,6 @@
 """A copy whose source runs along one axis and whose destination runs along another. Elements take four or eight bytes.
 
-    for a square block:  for vector in its columns:  for four rows:  turn in registers, and store
+    for a square block:  for vector in its columns:  for four rows:  transpose in registers, and store
 
 Rows that are a large power of two apart fall in the same sets of the cache, and would evict each other half written.
 Such a block is put together in scratch memory, and then copied row by row.
@@ -9,7 +9,7 @@ Such a block is put together in scratch memory, and then copied row by row.
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import Axis, load, located, vectors
-from secant.backends.cpu.kernels.packing import QUAD, turned_quads
+from secant.backends.cpu.kernels.packing import QUAD, transposed_quads
 from secant.backends.cpu.runtime.launch import Memory
 from secant.backends.llvm.builder import Function, Index, Reg
 from secant.base.sizes import ceil_divide
@@ -18,7 +18,7 @@ SIDE = 64
 CROWDED_STRIDE = 1024  # bytes
 
 
-class Transposing(NamedTuple):
+class Transpose(NamedTuple):
     source: Memory
     destination: Memory
     offsets: tuple[Index, Index]
@@ -27,7 +27,7 @@ class Transposing(NamedTuple):
     columns: Axis  # the destination's stride is 1
 
 
-def transposing_kernel(fn: Function, copy: Transposing, task: Reg) -> None:
+def transpose_kernel(fn: Function, copy: Transpose, task: Reg) -> None:
     dtype = copy.source.dtype
     lanes = max(fn.module.target.lanes(dtype), QUAD)
     rows, (_, row_stride) = copy.rows
@@ -41,13 +41,13 @@ def transposing_kernel(fn: Function, copy: Transposing, task: Reg) -> None:
 
     is_crowded = (row_stride * dtype.itemsize % CROWDED_STRIDE).equals(0) & (height > 2 * QUAD)
     block = fn.either(is_crowded, fn.scratch(dtype, SIDE * SIDE), out)
-    block_stride, turned = fn.select(is_crowded, SIDE, row_stride), height & -QUAD
+    block_stride, transposed = fn.select(is_crowded, SIDE, row_stride), height & -QUAD
     for column, present in vectors(fn, 0, width, lanes):
         lines = [corner + fn.min(column + i, width - 1) * column_stride for i in range(lanes)]
-        with fn.loop(0, turned, QUAD) as row:
-            for i, vector in enumerate(turned_quads([line + row for line in lines])):
+        with fn.loop(0, transposed, QUAD) as row:
+            for i, vector in enumerate(transposed_quads([line + row for line in lines])):
                 (block + ((row + i) * block_stride + column)).store(vector, present.mask)
-        with fn.loop(turned, height) as row:
+        with fn.loop(transposed, height) as row:
             (block + (row * block_stride + column)).store(load(fn, lines[0], row, column_stride, present), present.mask)
     with fn.when(is_crowded), fn.loop(0, height) as row:
         for column, present in vectors(fn, 0, width, lanes):

@@ -1,7 +1,7 @@
 """A 3×3 convolution by Winograd's minimal filtering (Lavin and Gray, 2016), with a quarter of the multiplications.
 
 The result is cut into square patches of 4×4 pixels, each made from 6×6 pixels of the input. Both those and the filters
-are evaluated at 6×6 points. There the convolution is one matrix product over the channels for each point, and the
+are evaluated at 6×6 points. There the convolution is one matmul over the channels for each point, and the
 patch is interpolated from the products. A task takes a few patches and a block of the output channels:
 
     for a slab of the input channels:
@@ -15,7 +15,7 @@ A pixel's rounding error follows the largest inputs of its patch, not those of i
 is far fainter than another of the patch is computed again directly, and so is a channel with an infinity or a NaN.
 
 Whole numbers would not stay whole, so a flag that is computed with the filters can ask for the direct sum. Then the
-pixels and taps stand for themselves, and each pixel of the patch takes one matrix product for each tap.
+pixels and taps stand for themselves, and each pixel of the patch takes one matmul for each tap.
 """
 
 import functools
@@ -148,16 +148,16 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
     is_direct = conv.is_direct[0] > 0
     point_stride = rounded_up(all_columns, tile.columns) * conv.channels
     with fn.loop(0, conv.channels, conv.slab_channels) as first_channel:
-        depth = fn.min(conv.slab_channels, conv.channels - first_channel)
+        k_size = fn.min(conv.slab_channels, conv.channels - first_channel)
         for i, patch in each_patch():
             sources = _sources(fn, conv, patch, first_channel, zeros)
-            _measure(fn, conv, sources, depth, first_channel.equals(0), magnitudes + i * points.count**2)
+            _measure(fn, conv, sources, k_size, first_channel.equals(0), magnitudes + i * points.count**2)
             with fn.when(~is_direct):
-                _evaluate(fn, conv, sources, depth, evaluated + i * conv.slab_channels)
+                _evaluate(fn, conv, sources, k_size, evaluated + i * conv.slab_channels)
             with fn.when(is_direct, rarely=True), fn.loop(0, points.count**2) as point:
-                for channel, (vector,) in _each_vector(fn, conv, sources + point, 1, depth):
+                for channel, (vector,) in _each_vector(fn, conv, sources + point, 1, k_size):
                     (evaluated + (point * POINT_STRIDE + i * conv.slab_channels + channel)).store(vector)
-        slab = Slab(1, 0, depth, 1, tile.columns, is_first=first_channel.equals(0), has_tail=conv.is_ragged)
+        slab = Slab(1, 0, k_size, 1, tile.columns, is_first=first_channel.equals(0), has_tail=conv.is_ragged)
         filters = conv.packed + (first_column * conv.channels + first_channel * tile.columns), point_stride
         _multiply(fn, conv, evaluated, filters, slab, (patches, columns), products, is_direct)
 
@@ -197,7 +197,7 @@ def _multiply(
     products: Pointer,
     is_direct: Reg,
 ) -> None:
-    """One slab of the product at every point. `filters` is the first point's first panel, and the way to the next."""
+    """One slab of the matmul at every point. `filters` is the first point's first panel, and the stride to the next."""
     tile, (first_panel, point_stride), (patches, columns) = conv.tile, filters, block
     side, patch = conv.points.count, conv.points.patch
     steps = fn.select(is_direct, fn.index((patch * WINDOW) ** 2), side**2)
@@ -246,27 +246,27 @@ def _sources(fn: Function, conv: Winograd, patch: _Patch, first_channel: Reg, ze
 
 
 def _each_vector(
-    fn: Function, conv: Winograd, sources: Pointer, count: int, depth: Reg
+    fn: Function, conv: Winograd, sources: Pointer, count: int, k_size: Reg
 ) -> Iterator[tuple[Reg, list[Reg]]]:
     """A loop along the channels of so many pixels."""
-    with fn.loop(0, depth, conv.tile.lanes) as channel:
-        mask = first_lanes(fn, depth - channel, conv.tile.lanes).mask if conv.is_ragged else None
+    with fn.loop(0, k_size, conv.tile.lanes) as channel:
+        mask = first_lanes(fn, k_size - channel, conv.tile.lanes).mask if conv.is_ragged else None
         yield channel, [(fn.pointer(sources[i], float32) + channel).load(conv.tile.lanes, mask) for i in range(count)]
 
 
-def _evaluate(fn: Function, conv: Winograd, sources: Pointer, depth: Reg, out: Pointer) -> None:
+def _evaluate(fn: Function, conv: Winograd, sources: Pointer, k_size: Reg, out: Pointer) -> None:
     points, side = conv.points, conv.points.count
-    for channel, flat in _each_vector(fn, conv, sources, side * side, depth):
+    for channel, flat in _each_vector(fn, conv, sources, side * side, k_size):
         for i, j, value in _both_ways(points.evaluate, [flat[i * side : (i + 1) * side] for i in range(side)]):
             (out + channel + (i * side + j) * POINT_STRIDE).store(value)
 
 
-def _measure(fn: Function, conv: Winograd, sources: Pointer, depth: Reg, is_first: Reg, magnitudes: Pointer) -> None:
+def _measure(fn: Function, conv: Winograd, sources: Pointer, k_size: Reg, is_first: Reg, magnitudes: Pointer) -> None:
     """Add this slab to each input pixel's sum of magnitudes."""
     side = conv.points.count
     with fn.loop(0, side * side, side) as row:
         totals = [Variable(fn.constant(0, float32, conv.tile.lanes)) for _ in range(side)]
-        for _, vectors in _each_vector(fn, conv, sources + row, side, depth):
+        for _, vectors in _each_vector(fn, conv, sources + row, side, k_size):
             for total, vector in zip(totals, vectors):
                 total.value += vector.intrinsic("fabs")
         for j, total in enumerate(totals):
@@ -294,7 +294,7 @@ def _interpolate(
     pixels: Pointer,
     poisons: Pointer,
 ) -> Reg:
-    """Fill the patch's pixels, and say whether all are finite. A column's poison is 0 if its own are, else NaN."""
+    """Fill the patch's pixels, and say whether all are finite. `poison` gets 0 for a finite column, else NaN."""
     points, lanes = conv.points, conv.tile.lanes
     side, poison = range(points.count), Variable(fn.constant(0, float32, lanes))
     with fn.loop(0, columns, lanes) as column:

@@ -1,4 +1,4 @@
-"""How a product's result is cut into blocks, one for each task. Large blocks fetch less; small ones balance better."""
+"""How a GEMM's result is cut into blocks, one for each task. Large blocks fetch less; small ones balance better."""
 
 import functools
 import math
@@ -10,13 +10,13 @@ from secant.base.sizes import ceil_divide, rounded_up
 # What a block costs beyond its arithmetic, in multiply-adds: for each operand element that it fetches, and once.
 FETCH_COST = 6
 TASK_COST = 20_000
-SMALL_PRODUCT = 4 * TASK_COST  # a search for its best blocks would take longer than it does
+SMALL_GEMM = 4 * TASK_COST  # a search for its best blocks would take longer than it does
 
 
 def block_sizes(*sizes: int) -> tuple[int, int, int]:
     """A block's rows and columns, and the number of tasks. Takes the arguments of `_best_blocks` after the threads."""
-    batch, rows, columns, depth, tile_rows, tile_columns, itemsize, *_ = sizes
-    if 0 < rows * columns * depth <= SMALL_PRODUCT and rows <= MOST_BLOCK_ROWS // 2:
+    batch, rows, columns, k_size, tile_rows, tile_columns, itemsize, *_ = sizes
+    if 0 < rows * columns * k_size <= SMALL_GEMM and rows <= MOST_BLOCK_ROWS // 2:
         height = rounded_up(rows, tile_rows)
         width = min(_widest(height, tile_rows, tile_columns, itemsize), rounded_up(columns, tile_columns))
         return height, width, batch * ceil_divide(columns, width)
@@ -34,7 +34,7 @@ def _best_blocks(
     batch: int,
     rows: int,
     columns: int,
-    depth: int,
+    k_size: int,
     tile_rows: int,
     tile_columns: int,
     itemsize: int,
@@ -48,8 +48,8 @@ def _best_blocks(
         for width, across in cuts(columns, tile_columns, _widest(height, tile_rows, tile_columns, itemsize)):
             tasks = batch * down * across
             # Threads never run quite evenly, so part of a task is lost at the end.
-            turns = -(-tasks // threads) + (0.5 if threads > 1 and tasks > 1 else 0)
-            time = turns * ((height * width + row_cost * height + column_cost * width) * depth + TASK_COST)
+            rounds = -(-tasks // threads) + (0.5 if threads > 1 and tasks > 1 else 0)
+            time = rounds * ((height * width + row_cost * height + column_cost * width) * k_size + TASK_COST)
             if time < least:
                 best, least = (height, width, tasks), time
     return best

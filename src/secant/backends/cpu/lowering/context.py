@@ -1,4 +1,4 @@
-"""From a graph to launches. The `lower_*` modules register how each kind of group is run.
+"""From a graph to launches. The other modules here register how each kind of group is run.
 
 A CPU kernel in the registry is `lower(lowering, group, *operand views, **params)`, under the name of the group's
 anchor, or under "loop" for a group of elementwise ops and reductions. A primitive with none becomes a host step.

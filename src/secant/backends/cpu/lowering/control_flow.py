@@ -62,7 +62,7 @@ def lower_while(
     _jump_unless(lowering, lowering.inline(optimize(condition), inputs, invariant)[0], end)
     _carry_on(lowering, lowering.inline(optimize(body), inputs, invariant, disposable=state), state)
 
-    # What is the same in every turn, such as packing a weight, is done once before the loop.
+    # What is the same in every iteration, such as packing a weight, is done once before the loop.
     written = {buffer for step in lowering.steps for buffer in step.writes} | {view.buffer for view in state}
     unchanging = {buffer for step in lowering.steps for buffer in step.reads} - written
     once, each_turn = hoist(lowering.steps, unchanging, (), lowering.rewritten, lambda step: step.is_pure)

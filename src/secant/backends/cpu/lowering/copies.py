@@ -1,8 +1,8 @@
-"""Copies between views: by a kernel of their own if they turn an axis, else as the simplest elementwise loop."""
+"""Copies between views. Those that transpose or interleave have kernels of their own, and the rest are plain loops."""
 
 from secant.backends.cpu.kernels.access import Axis, single_axis
-from secant.backends.cpu.kernels.interleave import MOST_PLANES, STRETCH, Weaving, weaving_kernel
-from secant.backends.cpu.kernels.transpose import SIDE, Transposing, transposing_kernel
+from secant.backends.cpu.kernels.interleave import MOST_PLANES, STRETCH, Interleave, interleave_kernel
+from secant.backends.cpu.kernels.transpose import SIDE, Transpose, transpose_kernel
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.loops import SHORT_AXIS, launch_map
 from secant.backends.cpu.lowering.nests import shared_axes
@@ -15,19 +15,19 @@ from secant.core.registry import kernels
 
 @kernels.register(("cpu", "copy"))
 def lower_copy(lowering: Lowering, source: View, destination: View) -> None:
-    if turned := _as_transposing(source, destination):
-        squares = ceil_divide(turned.rows.size, SIDE) * ceil_divide(turned.columns.size, SIDE)
-        tasks = product(axis.size for axis in turned.outer) * squares
-        lowering.steps.append(Launch(transposing_kernel, turned, tasks, [turned.destination]))
-    elif woven := _as_weaving(source, destination):
+    if transposed := _as_transpose(source, destination):
+        squares = ceil_divide(transposed.rows.size, SIDE) * ceil_divide(transposed.columns.size, SIDE)
+        tasks = product(axis.size for axis in transposed.outer) * squares
+        lowering.steps.append(Launch(transpose_kernel, transposed, tasks, [transposed.destination]))
+    elif woven := _as_interleave(source, destination):
         tasks = product(axis.size for axis in woven.outer) * ceil_divide(woven.pixels, STRETCH)
-        lowering.steps.append(Launch(weaving_kernel, woven, tasks, [woven.destination]))
+        lowering.steps.append(Launch(interleave_kernel, woven, tasks, [woven.destination]))
     else:
         body = Body(steps=(Step("load", (0,), source.dtype),), stores=((0, 1),))
         launch_map(lowering, body, [source, destination], destination.shape)
 
 
-def _as_transposing(source: View, destination: View) -> Transposing | None:
+def _as_transpose(source: View, destination: View) -> Transpose | None:
     axes = shared_axes(destination.shape, [source, destination], range(len(destination.shape)))
 
     def along_memory(operand: int) -> Axis | None:
@@ -37,10 +37,10 @@ def _as_transposing(source: View, destination: View) -> Transposing | None:
     if not rows or not columns or rows is columns or not source.buffer or source.dtype.itemsize not in (4, 8):
         return None
     outer = tuple(axis for axis in axes if axis is not rows and axis is not columns) or (single_axis(2),)
-    return Transposing(source.buffer, destination.buffer, (source.offset, destination.offset), outer, rows, columns)
+    return Transpose(source.buffer, destination.buffer, (source.offset, destination.offset), outer, rows, columns)
 
 
-def _as_weaving(source: View, destination: View) -> Weaving | None:
+def _as_interleave(source: View, destination: View) -> Interleave | None:
     axes = shared_axes(destination.shape, [source, destination], range(len(destination.shape)))
     if len(axes) < 2 or not source.buffer or source.dtype.itemsize not in (4, 8):
         return None
@@ -50,4 +50,4 @@ def _as_weaving(source: View, destination: View) -> Weaving | None:
     if not is_dense or not 1 < count <= MOST_PLANES:
         return None
     ends, offsets = (source.buffer, destination.buffer), (source.offset, destination.offset)
-    return Weaving(*ends, offsets, tuple(outer) or (single_axis(2),), line.size, Fixed(count), planes.strides[0])
+    return Interleave(*ends, offsets, tuple(outer) or (single_axis(2),), line.size, Fixed(count), planes.strides[0])

@@ -1,4 +1,4 @@
-"""The elementwise ops that are fused after a product, as small kernels that the product's own kernel calls."""
+"""The elementwise ops that are fused after a GEMM, as small kernels that the GEMM's own kernel calls."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,10 +30,10 @@ SHORT_ROW = 32  # an epilogue over rows no longer than this is unrolled
 
 
 def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]:
-    """What a product's kernel calls with each finished block, and the buffers that this writes."""
+    """What a GEMM's kernel calls with each finished block, and the buffers that this writes."""
     body, views = body_of(lowering, group)
     loaded, stored = cut(views, len(views) - len(body.stores))
-    views = [*(lowering.copied(view) if _is_turned(view) else view for view in loaded), *stored]
+    views = [*(lowering.copied(view) if _is_transposed(view) else view for view in loaded), *stored]
     *leading, last = range(len(group.shape))
     (inner,) = shared_axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
     loop = widened(loop_of(body, views, shared_axes(group.shape, views, leading), inner), group.shape)
@@ -70,7 +70,7 @@ def skipping_margins(lowering: Lowering, epilogue: Callee, x: View, filters: Vie
 
 
 def destination_of(group: Group, epilogue: Callee, operand: View) -> Destination:
-    """Where the epilogue would put the product, if it only copies to evenly spaced rows. If it does more, an operand's
+    """Where the epilogue would put the result, if it only copies to evenly spaced rows. If it does more, an operand's
     memory fills the place, and is never used."""
     loop = epilogue.arguments
     if isinstance(loop, Margins):
@@ -81,7 +81,7 @@ def destination_of(group: Group, epilogue: Callee, operand: View) -> Destination
     return Destination(loop.memory[-1], loop.offsets[-1], row_stride)
 
 
-def _is_turned(view: View) -> bool:
+def _is_transposed(view: View) -> bool:
     """Whether a large operand runs across the rows, so that reading it in place would waste most of each cache line."""
     steps = [abs(hint(stride)) for size, stride in zip(view.shape, view.strides) if hint(size) > 1]
     is_large = hint(product(view.shape)) >= TASK_ELEMENTS and view.buffer is not None
@@ -95,7 +95,7 @@ def _unrolled(loop: Loop) -> Loop:
 
 
 def prefetcher_for(epilogue: Callee) -> Callee:
-    """What a product's kernel calls before each tile. It covers the operands that have rows of their own."""
+    """What a GEMM's kernel calls before each tile. It covers the operands that have rows of their own."""
     loop = (epilogue.arguments.epilogue if isinstance(epilogue.arguments, Margins) else epilogue).arguments
     streams = [
         i

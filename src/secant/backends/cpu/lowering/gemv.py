@@ -1,13 +1,14 @@
-"""Which matrix products go to the kernel for few rows.
+"""Which matmuls go to the GEMV kernel, which takes one row or a few.
 
-If the number of rows is free, both kernels are launched and one has no tasks, so the bits depend on actual sizes alone.
+If the rows are a dynamic dimension, it and the GEMM kernel are both launched, and one has no tasks. So the bits depend
+on the actual sizes alone.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from secant.backends.cpu.kernels.access import axes_of, single_axis
-from secant.backends.cpu.kernels.gemv import BLOCK_ELEMENTS, MOST_ROWS, FewRows, few_rows_kernel
+from secant.backends.cpu.kernels.gemv import BLOCK_ELEMENTS, MOST_ROWS, Gemv, gemv_kernel
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.epilogues import epilogue_of
 from secant.backends.cpu.runtime.launch import Callee, Computed, Fixed, Launch
@@ -22,11 +23,11 @@ UNIT = 16  # columns; whole cache lines and vectors
 
 
 def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in_tiles: Callable[[], None]) -> None:
-    """`right` is (*batch, depth, columns) and `left` (*batch, *rows, depth). `in_tiles` launches the general kernel."""
-    *batch, depth, columns = right.shape
+    """`right` is (*batch, K, columns) and `left` (*batch, *rows, K). `in_tiles` launches the general kernel."""
+    *batch, k_size, columns = right.shape
     rows, by_dots = product(left.shape[len(batch) : -1]), same(right.strides[-2], 1)
     is_dense = same(left.strides[-1], 1) and (by_dots or same(right.strides[-1], 1))
-    # Weights are packed ahead, which serves two rows and more as well.
+    # Weights are prepacked, which serves two rows and more as well.
     may_be_few = (
         is_one(rows) if group.inputs[1] in lowering.invariant else not isinstance(rows, int) or rows <= MOST_ROWS
     )
@@ -34,22 +35,22 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
         in_tiles()
         return
     epilogue, written = epilogue_of(lowering, group) if isinstance(rows, int) else _for_many(lowering, rows, in_tiles)
-    block_columns, tasks = Computed.parts(2, _blocks, product(batch), rows, depth, columns, int(by_dots))
+    block_columns, tasks = Computed.parts(2, _blocks, product(batch), rows, k_size, columns, int(by_dots))
     batch_axes = axes_of(left.shape, [left.strides, right.strides], range(len(batch)))
     row_axes = axes_of(left.shape, [left.strides], range(len(batch), len(left.shape) - 1))
-    arguments = FewRows(
+    arguments = Gemv(
         left.buffer,
         right.buffer,
         (left.offset, right.offset),
         batch_axes or (single_axis(2),),
         row_axes,
-        depth,
+        k_size,
         columns,
         right_strides=(Fixed(1), right.strides[-1]) if by_dots else (right.strides[-2], Fixed(1)),
         block_columns=block_columns,
         epilogue=epilogue,
     )
-    lowering.steps.append(Launch(few_rows_kernel, arguments, tasks, written))
+    lowering.steps.append(Launch(gemv_kernel, arguments, tasks, written))
 
 
 def _for_many(lowering: Lowering, rows: Size, in_tiles: Callable[[], None]) -> tuple[Callee, list[Buffer]]:
@@ -67,13 +68,13 @@ def _if_many(rows: int, tasks: int) -> int:
     return tasks if rows > MOST_ROWS else 0
 
 
-def _blocks(batch: int, rows: int, depth: int, columns: int, by_dots: int) -> tuple[int, int]:
+def _blocks(batch: int, rows: int, k_size: int, columns: int, by_dots: int) -> tuple[int, int]:
     """A task's columns, and the number of tasks. Where the matrix's rows run along memory, long runs read faster."""
     if not 0 < rows <= MOST_ROWS or not columns:
         return UNIT, 0
     threads = ceil_divide(config.num_threads, max(batch, 1))
-    worthwhile = max(depth * columns * (rows + 1) // (2 * TASK_WORK), 1)
+    worthwhile = max(k_size * columns * (rows + 1) // (2 * TASK_WORK), 1)
     fewest = ceil_divide(columns, BLOCK_ELEMENTS // rows // UNIT * UNIT)
-    turns = max(ceil_divide(fewest, threads), 4 if by_dots and threads > 1 else 1)
-    width = ceil_divide(columns, max(min(turns * threads, worthwhile), fewest) * UNIT) * UNIT
+    rounds = max(ceil_divide(fewest, threads), 4 if by_dots and threads > 1 else 1)
+    width = ceil_divide(columns, max(min(rounds * threads, worthwhile), fewest) * UNIT) * UNIT
     return width, batch * ceil_divide(columns, width)

@@ -12,8 +12,8 @@ from secant.core.graph import Node
 
 
 class _Stretch:
-    """Steps that Ctrl-C may end, and that so count as able to fail: a heavy one, or all those from the first jump to
-    the last, which move only together."""
+    """Steps that Ctrl-C may interrupt, so they must come before any write to state. They are one heavy step, or all
+    those from the first jump to the last, which can only move together."""
 
     is_pure = False
     pointwise = ()

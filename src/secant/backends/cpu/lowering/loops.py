@@ -52,14 +52,14 @@ def launch_map(lowering: Lowering, body: Body, views: Sequence[View], shape: Sha
 def _launch_reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape, axes: Sequence[int]) -> None:
     kept = shared_axes(shape, views, [axis for axis in range(len(shape)) if axis not in axes])
     reduced = shared_axes(shape, views, axes)
-    depth = product(axis.size for axis in reduced)
+    reduced_size = product(axis.size for axis in reduced)
     reduces_inner = all(is_one(size) for size in shape[axes[-1] + 1 :])
     inner = _pop_inner(reduced if reduces_inner else kept, len(views))
     loop = loop_of(body, views, kept, inner)._replace(reduced=tuple(reduced), reduces_inner=reduces_inner)
     # Walking down columns, whole cache lines are better. Each lane is its own sum there, so the order stays the same.
     is_wide = not reduces_inner and hint(inner.size) >= WIDE_LANES and len(body.steps) <= WIDE_STEPS
     width = WIDE_LANES if is_wide else _width_along(lowering, body, inner)
-    loop, tasks = _blocked(loop._replace(width=Fixed(width)), depth)
+    loop, tasks = _blocked(loop._replace(width=Fixed(width)), reduced_size)
     lowering.steps.append(Launch(loops.reduce_kernel, loop, tasks, written_by(loop)))
 
 
@@ -102,10 +102,10 @@ def _pop_inner(axes: list[Axis], operands: int, avoid_short: bool = False) -> Ax
     return axes.pop(longer[-1] if longer and avoid_short else -1) if axes else Axis(1, (1,) * operands)
 
 
-def _blocks(rows: int, columns: int, depth: int, work: int, *strides: int) -> tuple[int, int, int]:
-    """The rows and columns of a block, and how many blocks there are. `depth` elements are reduced into each, and a
-    block takes about `work` in all."""
-    elements = max(work // max(depth, 1), 1)
+def _blocks(rows: int, columns: int, reduced_size: int, work: int, *strides: int) -> tuple[int, int, int]:
+    """The rows and columns of a block, and how many blocks there are. `reduced_size` elements are reduced into each,
+    and a block takes about `work` in all."""
+    elements = max(work // max(reduced_size, 1), 1)
     is_strided = rows > SHORT_AXIS and any(abs(stride) > SHORT_AXIS for stride in strides)
     widest = STRIDED_COLUMNS if is_strided else TASK_ELEMENTS
     block_columns = max(min(columns, widest, rounded_up(elements, WIDE_LANES)), 1)
@@ -120,12 +120,14 @@ def _fair_share(total: int) -> int:
     return min(max(total // (TASKS_A_THREAD * config.num_threads), SMALLEST_TASK), TASK_ELEMENTS)
 
 
-def _blocked(loop: Loop, depth: Size = 1, is_ordered: bool = False) -> tuple[Loop, Computed]:
+def _blocked(loop: Loop, reduced_size: Size = 1, is_ordered: bool = False) -> tuple[Loop, Computed]:
     """The loop with the size of its blocks, and the number of tasks."""
     rows, columns = product(axis.size for axis in loop.rows), 1 if loop.reduces_inner else loop.inner.size
     # Blocks that decide the order of a sum follow from sizes alone.
-    shares = (TASK_ELEMENTS,) if is_ordered else (Computed(_fair_share, rows * columns * depth), *loop.inner.strides)
-    block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, depth, *shares)
+    shares = (
+        (TASK_ELEMENTS,) if is_ordered else (Computed(_fair_share, rows * columns * reduced_size), *loop.inner.strides)
+    )
+    block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, reduced_size, *shares)
     return loop._replace(block_rows=block_rows, block_columns=block_columns), tasks
 
 

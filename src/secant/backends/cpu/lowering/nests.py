@@ -1,4 +1,4 @@
-"""A body and its operands' views as a `Loop`. Loop kernels and the epilogues of products both start from one."""
+"""A body and its operands' views as a `Loop`. Loop kernels and the epilogues of GEMMs both start from one."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A product's operands in the layouts that its kernel reads: channels last, as patches, or packed in panels."""
+"""A GEMM's operands in the layouts that its kernel reads: channels last, as patches, or packed in panels."""
 
 from secant.backends.cpu.kernels.access import axes_of, inner_stride
 from secant.backends.cpu.kernels.microkernel import Tile
@@ -11,8 +11,8 @@ from secant.compiler.views import View
 from secant.core.value import ArrayType
 from secant.primitives.convolution import Geometry
 
-# Rows of the depth that one task packs: the most if the depth runs along memory, and the fewest if the columns do.
-MOST_TURNED_DEPTH, LEAST_PLAIN_DEPTH = 1024, 32
+# Rows that one task packs: the most if K runs along memory, and the fewest if the columns do.
+MOST_TRANSPOSED_K, LEAST_PLAIN_K = 1024, 32
 
 
 def channels_last(lowering: Lowering, x: View) -> View:
@@ -24,35 +24,35 @@ def patches_of(lowering: Lowering, x: View, window: Shape, geometry: Geometry) -
 
 
 def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:
-    """A packed copy of (*batch, depth, columns). Only the strides of its batch axes have their usual meaning."""
-    *batch, depth, columns = right.shape
+    """A packed copy of (*batch, K, columns). Only the strides of its batch axes have their usual meaning."""
+    *batch, k_size, columns = right.shape
     distinct = [1 if same(stride, 0) else size for size, stride in zip(batch, right.strides)]
-    packed = View.new(ArrayType((*distinct, depth, rounded_up(columns, tile.columns)), right.dtype))
+    packed = View.new(ArrayType((*distinct, k_size, rounded_up(columns, tile.columns)), right.dtype))
     strides = inner_stride(right.strides[-2]), inner_stride(right.strides[-1])
-    sizes = product(distinct), depth, columns, tile.columns, int(same(strides[0], 1))
-    task_depth, task_columns, tasks = Computed.parts(3, _packing_tasks, *sizes)
+    sizes = product(distinct), k_size, columns, tile.columns, int(same(strides[0], 1))
+    task_k, task_columns, tasks = Computed.parts(3, _packing_tasks, *sizes)
     arguments = Packing(
         source=right.buffer,
         packed=packed.buffer,
         offset=right.offset,
         batch=axes_of(packed.shape, [right.strides, packed.strides], range(len(batch))),
-        depth=depth,
+        k_size=k_size,
         columns=columns,
         strides=strides,
         lanes=Fixed(tile.lanes),
         width=Fixed(tile.columns),
-        task_depth=task_depth,
+        task_k=task_k,
         task_columns=task_columns,
     )
     lowering.steps.append(Launch(packing_kernel, arguments, tasks, [arguments.packed]))
     return packed.broadcast((*batch, *packed.shape[-2:]))
 
 
-def _packing_tasks(count: int, depth: int, columns: int, width: int, is_turned: int) -> tuple[int, int, int]:
-    """A task's share of the depth and of the columns, and the number of tasks. It reads long runs of memory."""
-    if is_turned:
-        task_depth = min(max(depth, 1), MOST_TURNED_DEPTH)
+def _packing_tasks(count: int, k_size: int, columns: int, width: int, is_transposed: int) -> tuple[int, int, int]:
+    """A task's share of K and of the columns, and the number of tasks. It reads long runs of memory."""
+    if is_transposed:
+        task_k = min(max(k_size, 1), MOST_TRANSPOSED_K)
     else:
-        task_depth = max(LEAST_PLAIN_DEPTH, TASK_ELEMENTS // max(columns, 1))
-    task_columns = rounded_up(max(TASK_ELEMENTS // task_depth, 1), width)
-    return task_depth, task_columns, count * ceil_divide(depth, task_depth) * ceil_divide(columns, task_columns)
+        task_k = max(LEAST_PLAIN_K, TASK_ELEMENTS // max(columns, 1))
+    task_columns = rounded_up(max(TASK_ELEMENTS // task_k, 1), width)
+    return task_k, task_columns, count * ceil_divide(k_size, task_k) * ceil_divide(columns, task_columns)

@@ -5,10 +5,12 @@ from secant.backends.cpu.lowering import (
     control_flow,  # noqa: F401  (they register the kernels)
     copies,  # noqa: F401  (they register the kernels)
     data,  # noqa: F401  (they register the kernels)
+    depthwise,  # noqa: F401  (they register the kernels)
     dynamic_slices,  # noqa: F401  (they register the kernels)
     gemm,  # noqa: F401  (they register the kernels)
     loops,  # noqa: F401  (they register the kernels)
     quantized,  # noqa: F401  (they register the kernels)
+    winograd,  # noqa: F401  (they register the kernels)
 )
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.in_place import write_over_inputs

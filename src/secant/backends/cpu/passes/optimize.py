@@ -1,18 +1,17 @@
 """The passes that run before the CPU's kernels are chosen."""
 
-from secant.backends.cpu.lowering import depthwise, winograd
+from secant.backends.cpu.passes import depthwise, quantized, winograd
 from secant.backends.cpu.passes import expansion as own
-from secant.backends.cpu.passes import quantized
 from secant.backends.cpu.passes.attention import with_attention
 from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
 from secant.core.registry import cpu_overrides
 
-# Each node goes to the first rule that takes it. A product that none takes is left to `lower_products.py`.
+# Each node goes to the first rule that takes it. A matmul or convolution that none takes goes to `lowering/gemm.py`.
 RULES = (
     cpu_overrides,  # what users have registered
-    quantized.rules,  # integer and bfloat16 products
+    quantized.rules,  # integer and bfloat16 GEMMs
     simplify.rules,
     layout.rules,
     accumulation.rules_for(),
