@@ -70,7 +70,7 @@ class Reachable:
 
     @property
     def advanced_iterators(self) -> list[str]:
-        """The names of those from which the function may take items. Computed names reach many that it never touches."""
+        """The names of those from which the function may take items. Computed names reach unused ones too."""
         return self._iterators if self._names & _ADVANCING or not self._is_reflective else []
 
     def _search(self) -> None:
