@@ -180,3 +180,9 @@ def test_an_onnx_node_needs_the_type_of_its_result(tmp_path):
         extend.onnx_form(same, lambda x: extend.onnx_node("Identity", x, like=x.shape))
         with pytest.raises(sc.DTypeError, match="like must be a tensor"):
             sc.export(same, tmp_path / "same.onnx", [sc.ones(2)])
+
+
+@pytest.mark.parametrize("name", ["softplus", "hardswish", "layer_norm", "max_pool", "resize"])
+def test_the_plain_name_of_a_layer_is_free_for_a_users_op(name):
+    with extend.elementwise(name, lambda x: 2 * x) as doubled:
+        assert doubled(3.0).item() == 6

@@ -150,3 +150,25 @@ def test_bwd_adds_nothing_from_lanes_that_took_another_branch():
     normalised.defvjp(lambda x: (x, None), lambda _, g: (g / abs(g),))
     mapped = sc.vmap(lambda x: sc.cond(x > 0, normalised, lambda x: 2 * x, x))
     assert sc.grad(lambda x: mapped(x).sum())(sc.asarray([1.0, -1.0])).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "linear",
+    [lambda x: sc.nn.avg_pool(x, 2), lambda x: sc.nn.interpolate(x, scale_factor=2, mode="linear")],
+    ids=["pool", "resize"],
+)
+def test_a_rule_may_apply_a_linear_composite_to_its_tangent(linear):
+    function = sc.custom_jvp(linear)
+    function.defjvp(lambda primals, tangents: (linear(*primals), 10 * linear(*tangents)))
+    x = sc.arange(8.0).reshape((1, 2, 4))
+    expected = 10 * np.asarray(sc.grad(lambda x: (linear(x) ** 2).sum())(x))
+    gradient = sc.grad(lambda x: (function(x) ** 2).sum())
+    for way in (gradient, sc.jit(gradient), sc.grad(sc.jit(lambda x: (function(x) ** 2).sum()))):
+        np.testing.assert_allclose(way(x), expected, rtol=1e-6)
+
+
+def test_a_rule_that_applies_an_activation_to_its_tangent_is_refused():
+    function = sc.custom_jvp(lambda x: x)
+    function.defjvp(lambda primals, tangents: (primals[0], sc.nn.leaky_relu(*tangents)))
+    with pytest.raises(sc.UnsupportedError, match="must be linear"):
+        sc.grad(function)(1.0)

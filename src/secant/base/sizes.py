@@ -60,7 +60,7 @@ def _calling_line() -> str:
 class Scope:
     """The free sizes of one trace, the expressions made of them, and the guards on them."""
 
-    may_specialise = True  # whether sizes that fail a guard can be traced again
+    is_exported = False  # whether the trace becomes a file, which cannot be traced again when a guard fails
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
@@ -465,7 +465,7 @@ def settled(size: Size) -> Size:
 
 def may_specialise(*sizes: Size) -> bool:
     """Whether a shortcut may guard these sizes. If not, the general way must serve."""
-    return all(size.scope.may_specialise for size in sizes if isinstance(size, Symbolic))
+    return all(not size.scope.is_exported for size in sizes if isinstance(size, Symbolic))
 
 
 def is_small(size: Size) -> bool:

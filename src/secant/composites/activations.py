@@ -10,10 +10,12 @@ from secant.composites.precision import widened
 from secant.core.primitive import Composite
 from secant.core.registry import gradients, transposes
 from secant.core.value import ArrayType, Value
-from secant.primitives.elementwise import chain, erf, exp, isnan, log, scale, select, sigmoid
+from secant.primitives.elementwise import chain, erf, exp, expm1, isnan, log, logaddexp, scale, select, sigmoid
 from secant.primitives.movement import stop_gradient
 from secant.primitives.reductions import reduce_max, reduce_sum
 from secant.primitives.rules import common_dtype
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def shaped_as_input(accepts: frozenset[DType]) -> Callable[[Callable[..., Value]], Composite]:
@@ -25,9 +27,70 @@ def shaped_as_input(accepts: frozenset[DType]) -> Callable[[Callable[..., Value]
     return lambda decomposition: Composite(decomposition, type_rule)
 
 
+def nn_composite(decomposition: Callable[..., Value]) -> Composite:
+    """Make a composite that has its first operand's type, for a function of `sc.nn` that has checked the operands.
+
+    Its name starts with "nn.", which leaves the plain one to users' own ops. A setting such as `eps` is a scalar
+    operand in the widened dtype, so that it may be traced and a new value compiles nothing.
+    """
+    return Composite(decomposition, lambda x, *_, **__: x, name=f"nn.{decomposition.__name__.lstrip('_')}")
+
+
 @shaped_as_input(REAL)
 def relu(x: Value) -> Value:
     return select(x <= 0, 0, x)
+
+
+@nn_composite
+def relu6(x: Value) -> Value:
+    return select(x >= 6, 6, relu(x))
+
+
+@nn_composite
+def leaky_relu(x: Value, slope: Value) -> Value:
+    wide = widened(x)
+    return select(wide > 0, wide, wide * slope).astype(x.dtype)
+
+
+def negative_part(x: Value) -> Value:
+    """min(x, 0). Its exponential cannot overflow, so the gradient need not track structural zeros."""
+    return select(x > 0, 0, x)
+
+
+def _elu(x: Value, alpha: Value | float) -> Value:
+    return select(x > 0, x, alpha * expm1(negative_part(x)))
+
+
+@nn_composite
+def elu(x: Value, alpha: Value) -> Value:
+    return _elu(widened(x), alpha).astype(x.dtype)
+
+
+@nn_composite
+def selu(x: Value) -> Value:
+    return (SELU_SCALE * _elu(widened(x), SELU_ALPHA)).astype(x.dtype)
+
+
+@nn_composite
+def softplus(x: Value, beta: Value, threshold: Value) -> Value:
+    wide = widened(x)
+    scaled = wide * beta
+    return select(scaled > threshold, wide, logaddexp(scaled, wide.like(0)) / beta).astype(x.dtype)
+
+
+def _hardsigmoid(x: Value) -> Value:
+    return select(x <= -3, 0, select(x >= 3, 1, (x + 3) * (1 / 6)))
+
+
+@nn_composite
+def hardsigmoid(x: Value) -> Value:
+    return _hardsigmoid(widened(x)).astype(x.dtype)
+
+
+@nn_composite
+def hardswish(x: Value) -> Value:
+    wide = widened(x)
+    return (wide * _hardsigmoid(wide)).astype(x.dtype)
 
 
 @shaped_as_input(FLOATS)

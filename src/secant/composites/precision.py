@@ -1,7 +1,11 @@
 """The precision in which ops of several steps work."""
 
-from secant.base.dtypes import HALVES, float32
+from secant.base.dtypes import HALVES, DType, float32
 from secant.core.value import Value
+
+
+def wide_dtype(dtype: DType) -> DType:
+    return float32 if dtype in HALVES else dtype
 
 
 def widened(x: Value) -> Value:

@@ -91,12 +91,21 @@ class Primitive:
 
 
 class Composite(Primitive):
-    """A named op with a decomposition into primitives, which serves wherever it has no rule or kernel of its own."""
+    """A named op with a decomposition into primitives, which serves wherever it has no rule or kernel of its own.
+
+    It is one node of a trace, so an exporter can write it whole, and an eager call is one fused program. It may be
+    decomposed after the guards are final, so the decomposition must not branch on a symbolic size.
+    """
 
     def __init__(
-        self, decomposition: Callable[..., Any], type_rule: Callable[..., Any], *, many_results: bool = False
+        self,
+        decomposition: Callable[..., Any],
+        type_rule: Callable[..., Any],
+        *,
+        name: str = "",
+        many_results: bool = False,
     ) -> None:
-        super().__init__(decomposition.__name__, type_rule, family="composite", many_results=many_results)
+        super().__init__(name or decomposition.__name__, type_rule, family="composite", many_results=many_results)
         self.decomposition = decomposition
 
 

@@ -248,9 +248,7 @@ def _decomposed(name: str, type_rule: Any, decomposition: Callable[..., Any], ma
     decomposition.__name__ = name
     if is_built_in(name):
         return _in_place_of(primitives[name], decomposition)
-    new, changes = _defined(name, lambda: Composite(decomposition, type_rule))
-    new.many_results = many_results
-    return changes
+    return _defined(name, lambda: Composite(decomposition, type_rule, many_results=many_results))[1]
 
 
 def _in_place_of(built_in: Primitive, given: Callable[..., Any]) -> list[Change]:

@@ -22,8 +22,7 @@ from secant.primitives.rules import Tangents, sum_to, zeros_like
 
 class _Inlined(Composite):
     def __init__(self, decomposition: Callable[..., Any], type_rule: Callable[..., Any]) -> None:
-        super().__init__(decomposition, type_rule)
-        self.many_results = True
+        super().__init__(decomposition, type_rule, many_results=True)
 
     def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> list[Value]:
         return [on_device(result, device) for result in self.decomposition(*operands, **params)]

@@ -10,11 +10,12 @@ from secant.base.dtypes import bool_
 from secant.base.errors import UnsupportedError
 from secant.core.graph import Graph, Node, Var
 from secant.core.observing import visiting
-from secant.core.registry import transposes
+from secant.core.primitive import Composite
+from secant.core.registry import gradients, transposes
 from secant.core.value import Linear, Value, from_host, owned
 from secant.interpreters.forward import FlatFunction, jvp
 from secant.interpreters.liveness import PRODUCTS, is_live
-from secant.interpreters.staging import Recorder, Staged
+from secant.interpreters.staging import Recorder, Staged, Staging
 from secant.interpreters.tracking import Tracking, may_be_singular
 from secant.primitives.matmul import is_product
 from secant.primitives.rules import Tangents, full
@@ -99,18 +100,31 @@ def transpose(graph: Graph, inputs: Sequence[Value | None], cotangents: Tangents
     accumulate(graph.outputs, cotangents)
     for node in visiting(reversed(linear_nodes), backward=True):
         incoming = [totals.pop(var, None) for var in node.outputs]
-        if any(incoming):
-            operands = list(map(operand, node.inputs))
+        if not any(incoming):
+            continue
+        primitive, operands = node.primitive, list(map(operand, node.inputs))
+        if isinstance(primitive, Composite) and primitive.name not in transposes and primitive.name not in gradients:
+            given = [None if isinstance(x, Linear) else x for x in operands]  # a user's rule has pooled a tangent, say
+            accumulate(node.inputs, transpose(_decomposed(primitive, node), given, incoming))
+        else:
             _require_linear(node, operands)
             cotangent = incoming if node.primitive.many_results else incoming[0]
             accumulate(node.inputs, transposes[node.primitive.name](cotangent, *operands, **node.params))
     return [totals.get(var) for var in graph.inputs]
 
 
+def _decomposed(composite: Composite, node: Node) -> Graph:
+    with Staging() as staging:
+        staging.scope.is_open = False
+        results = composite.decomposition(*(staging.new_input(var.type) for var in node.inputs), **node.params)
+        return staging.graph(results if composite.many_results else [results])
+
+
 def _require_linear(node: Node, operands: Sequence[Any]) -> None:
     name, are_linear = node.primitive.name, [isinstance(operand, Linear) for operand in operands]
     is_square = (name in PRODUCTS or is_product(node.primitive)) and all(are_linear[:2])
-    if name not in transposes or is_square or (name == "divide" and are_linear[1]):
+    is_divisor_or_condition = (name == "divide" and are_linear[1]) or (name == "where" and are_linear[0])
+    if name not in transposes or is_square or is_divisor_or_condition:
         raise UnsupportedError(
             f"reverse mode cannot go back through {name} of a tangent. A derivative rule must be linear in its "
             "tangents: only add them, move them, and multiply them by other values. Compute anything else outside "

@@ -6,14 +6,14 @@ from secant.base.dtypes import FLOATS, REAL
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, is_one, must_equal
 from secant.composites import activations as composite
-from secant.composites.precision import widened
+from secant.composites.precision import wide_dtype, widened
+from secant.core.primitive import Composite
 from secant.core.value import Value
 from secant.nn.checks import named_in_errors, takes_dim
 from secant.nn.probabilities import mark_softmax
 from secant.ops._support.arguments import as_axis, as_choice, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.landmarks import landmark
 from secant.ops.manipulation import split
 from secant.primitives.elementwise import abs, expm1, logaddexp, select, sigmoid, tanh
 from secant.primitives.rules import reshape_to
@@ -45,12 +45,16 @@ __all__ = [
     "threshold",
 ]
 
-SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
 
 def _activate(function: Callable[[Value], Value], x: TensorLike, out: Tensor | None) -> Tensor:
     (value,) = promoted({"x": x}, FLOATS)
     return deliver(function(widened(value)).astype(value.dtype), out)
+
+
+def _apply(activation: Composite, x: TensorLike, out: Tensor | None, **settings: float) -> Tensor:
+    (value,) = promoted({"x": x}, FLOATS)
+    numbers = [number_as(number, name, wide_dtype(value.dtype)) for name, number in settings.items()]
+    return deliver(activation(value, *numbers), out)
 
 
 @op(onnx="Relu", tensorflow="Relu", method=False)
@@ -64,26 +68,23 @@ def relu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(tensorflow="Relu6", method=False)
-@landmark
 def relu6(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x held between 0 and 6. The gradient at both is 0.
 
     >>> sc.nn.relu6([-1.0, 2.0, 7.0])
     Tensor([0., 2., 6.], dtype=float32)
     """
-    (value,) = promoted({"x": x}, REAL)
-    return deliver(select(value >= 6, 6, composite.relu(value)), out)
+    return deliver(composite.relu6(*promoted({"x": x}, REAL)), out)
 
 
 @op(tensorflow="LeakyRelu", method=False)
-@landmark
 def leaky_relu(x: TensorLike, /, negative_slope: float = 0.01, *, out: Tensor | None = None) -> Tensor:
     """x where it is positive, else x times the slope.
 
     >>> sc.nn.leaky_relu([-1.0, 2.0], 0.25)
     Tensor([-0.25,  2.  ], dtype=float32)
     """
-    return _activate(lambda x: select(x > 0, x, x * number_as(negative_slope, "negative_slope", x.dtype)), x, out)
+    return _apply(composite.leaky_relu, x, out, negative_slope=negative_slope)
 
 
 @op(method=False)
@@ -104,34 +105,23 @@ def prelu(x: TensorLike, /, weight: TensorLike, *, out: Tensor | None = None) ->
 
 
 @op(tensorflow="Elu", method=False)
-@landmark
 def elu(x: TensorLike, /, alpha: float = 1.0, *, out: Tensor | None = None) -> Tensor:
     """x where it is positive, else alpha * (exp(x) - 1).
 
     >>> print(f"{sc.nn.elu(-1.0):.4f}")
     -0.6321
     """
-    return _activate(lambda x: _elu(x, number_as(alpha, "alpha", x.dtype)), x, out)
+    return _apply(composite.elu, x, out, alpha=alpha)
 
 
 @op(tensorflow="Selu", method=False)
-@landmark
 def selu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1.
 
     >>> print(f"{sc.nn.selu(1.0):.4f}")
     1.0507
     """
-    return _activate(lambda x: SELU_SCALE * _elu(x, x.like(SELU_ALPHA)), x, out)
-
-
-def _elu(x: Value, alpha: Value) -> Value:
-    return select(x > 0, x, alpha * expm1(_negative_part(x)))
-
-
-def _negative_part(x: Value) -> Value:
-    """min(x, 0). Its exponential cannot overflow, so the gradient need not track structural zeros."""
-    return select(x > 0, 0, x)
+    return _apply(composite.selu, x, out)
 
 
 @op(method=False)
@@ -156,46 +146,33 @@ def silu(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(onnx="Softplus", tensorflow="Softplus", method=False)
-@landmark
 def softplus(x: TensorLike, /, beta: float = 1.0, threshold: float = 20.0, *, out: Tensor | None = None) -> Tensor:
     """log(1 + exp(beta * x)) / beta, and x itself where beta * x is above the threshold.
 
     >>> print(f"{sc.nn.softplus(0.0):.4f}")
     0.6931
     """
-
-    def function(x: Value) -> Value:
-        sharpness = number_as(beta, "beta", x.dtype)
-        scaled = x * sharpness
-        return select(scaled > number_as(threshold, "threshold", x.dtype), x, logaddexp(scaled, x.like(0)) / sharpness)
-
-    return _activate(function, x, out)
+    return _apply(composite.softplus, x, out, beta=beta, threshold=threshold)
 
 
 @op(method=False)
-@landmark
 def hardsigmoid(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """A straight line from 0 at x = -3 to 1 at x = 3, and flat beyond.
 
     >>> sc.nn.hardsigmoid([-4.0, 0.0, 4.0])
     Tensor([0. , 0.5, 1. ], dtype=float32)
     """
-    return _activate(_hardsigmoid, x, out)
+    return _apply(composite.hardsigmoid, x, out)
 
 
 @op(onnx="HardSwish", method=False)
-@landmark
 def hardswish(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x * hardsigmoid(x).
 
     >>> sc.nn.hardswish([1.5, 4.0])
     Tensor([1.125, 4.   ], dtype=float32)
     """
-    return _activate(lambda x: x * _hardsigmoid(x), x, out)
-
-
-def _hardsigmoid(x: Value) -> Value:
-    return select(x <= -3, 0, select(x >= 3, 1, (x + 3) * (1 / 6)))
+    return _apply(composite.hardswish, x, out)
 
 
 @op(tensorflow="Softmax", method=False)
@@ -229,7 +206,7 @@ def celu(x: TensorLike, /, alpha: float = 1.0, *, out: Tensor | None = None) -> 
     >>> print(f"{sc.nn.celu(-1.0, 2.0):.4f}")
     -0.7869
     """
-    return _activate(lambda x: select(x > 0, x, alpha * expm1(_negative_part(x) / alpha)), x, out)
+    return _activate(lambda x: select(x > 0, x, alpha * expm1(composite.negative_part(x) / alpha)), x, out)
 
 
 @named_in_errors

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from secant.base.dtypes import DType, float16, float32
 from secant.base.errors import ShapeError
 from secant.base.sizes import hint, hints, must_equal
+from secant.core.tracing import this_thread
 from secant.core.value import Value
 from secant.nn.adapter import Adapted
 from secant.ops._support.arguments import possible
 from secant.ops._support.conversion import TensorLike, matmul_operands, value_of
 from secant.ops._support.definition import op
-from secant.ops._support.landmarks import keeper
 from secant.ops._support.selection import as_indices
 from secant.primitives.accumulation import accumulated_in
 from secant.primitives.indexing import checked_indices, take
@@ -51,7 +51,8 @@ def layer_operands(x: TensorLike, weight: TensorLike, bias: TensorLike) -> tuple
 def with_bias(multiply: Callable[..., Value], x: Value, weight: Value, bias: Value | None, dtype: DType) -> Value:
     """multiply(x, weight) in `dtype`, plus one number for each place along its last axis."""
     # A float16 sum may exceed 65,504 before the bias is added. An exported file leaves that to its Gemm or Conv.
-    if dtype == float16 and bias is not None and keeper.get() is None:
+    is_exported = this_thread.staging is not None and this_thread.staging.scope.is_exported
+    if dtype == float16 and bias is not None and not is_exported:
         return with_bias(multiply, x, weight, bias, float32).astype(float16)
     y = multiply(x, weight, **accumulated_in(dtype, x, weight))
     if bias is None:

@@ -32,6 +32,6 @@ def dilation2d(
 def _dilated(x: Value, weight: Value, stride: PerAxis, padding: Padding, dilation: PerAxis) -> Tensor:
     if weight.ndim != 3 or not must_equal(weight.shape[0], x.shape[1]):
         raise ShapeError(f"weight {hints(weight.shape)} must hold a window for each channel of x {hints(x.shape)}.")
-    pooling = Pooling(x, weight.shape[1:], stride, padding, dilation, ceil_mode=False)
+    pooling = Pooling.over(x, weight.shape[1:], stride, padding, dilation, ceil_mode=False)
     sums = pooling.windows(framed(channels_last(x), pooling.border, float("-inf"))) + moved_last(weight, [0])
     return wrap(channels_first(without_axes(reduce_max(sums, axes=pooling.axes), pooling.axes)))

@@ -5,7 +5,8 @@ import numpy as np
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hints, must_equal, must_reach, product
-from secant.composites.precision import widened
+from secant.composites.activations import nn_composite
+from secant.composites.precision import wide_dtype, widened
 from secant.core.value import Value
 from secant.nn.checks import has_shape, named_in_errors
 from secant.nn.spatial import per_axis
@@ -13,7 +14,6 @@ from secant.ops._support.arguments import ShapeLike, as_shape, number_as, possib
 from secant.ops._support.borders import padded
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.landmarks import landmark
 from secant.ops._support.steps import averaged
 from secant.primitives.convolution import windows
 from secant.primitives.elementwise import pow, rsqrt
@@ -24,7 +24,6 @@ __all__ = ["batch_norm", "group_norm", "layer_norm", "local_response_norm", "rms
 
 
 @op(method=False)
-@landmark
 def layer_norm(
     x: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5
 ) -> Tensor:
@@ -34,11 +33,16 @@ def layer_norm(
     1.2247
     """
     value, axes, learnt = _over_last_axes(x, normalized_shape, weight=weight, bias=bias)
-    return wrap(_scaled_and_shifted(_standardised(widened(value), axes, eps), learnt).astype(value.dtype))
+    return wrap(_layer_norm(value, _epsilon(eps, value), *learnt.values(), axes=axes, affine=tuple(learnt)))
+
+
+@nn_composite
+def _layer_norm(x: Value, eps: Value, *learnt: Value, axes: tuple[int, ...], affine: tuple[str, ...]) -> Value:
+    """`affine` names the operands after `eps`: "weight", "bias", both or neither."""
+    return _scaled_and_shifted(_standardised(widened(x), axes, eps), dict(zip(affine, learnt))).astype(x.dtype)
 
 
 @op(method=False)
-@landmark
 def batch_norm(
     x: TensorLike,
     running_mean: TensorLike,
@@ -59,13 +63,19 @@ def batch_norm(
     if value.ndim < 2:
         raise ShapeError(f"x must be (batch, channels, …), but has the shape {hints(value.shape)}.")
     channel = _each_of_shape(values, value.shape[1:2], "one number a channel")
+    return wrap(_batch_norm(value, _epsilon(eps, value), *channel.values(), affine=tuple(channel)[2:]))
+
+
+@nn_composite
+def _batch_norm(x: Value, eps: Value, mean: Value, variance: Value, *learnt: Value, affine: tuple[str, ...]) -> Value:
     # The work on each channel comes first, so that it can be done once, and x costs one multiply and one add.
-    scale = rsqrt(channel["running_var"] + number_as(eps, "eps", channel["running_var"].dtype))
+    channel = dict(zip(affine, map(widened, learnt)))
+    scale = rsqrt(widened(variance) + eps)
     scale = scale * channel["weight"] if "weight" in channel else scale
-    offset = channel["running_mean"] * scale
+    offset = widened(mean) * scale
     shift = channel["bias"] - offset if "bias" in channel else -offset
-    shape = (value.shape[1], *(1,) * (value.ndim - 2))
-    return wrap((widened(value) * reshape_to(scale, shape) + reshape_to(shift, shape)).astype(value.dtype))
+    shape = (x.shape[1], *(1,) * (x.ndim - 2))
+    return (widened(x) * reshape_to(scale, shape) + reshape_to(shift, shape)).astype(x.dtype)
 
 
 @op(method=False)
@@ -124,7 +134,7 @@ def group_norm(
     learnt = _each_of_shape(values, value.shape[1:2], "one number a channel")
     learnt = {name: reshape_to(item, (*item.shape, *(1,) * (value.ndim - 2))) for name, item in learnt.items()}
     rows = reshape_to(widened(value), (value.shape[0], groups, value.shape[1] // groups * product(value.shape[2:])))
-    result = reshape_to(_standardised(rows, (2,), eps), value.shape)
+    result = reshape_to(_standardised(rows, (2,), _epsilon(eps, value)), value.shape)
     return wrap(_scaled_and_shifted(result, learnt).astype(value.dtype))
 
 
@@ -138,18 +148,22 @@ def _over_last_axes(
     return value, tuple(range(value.ndim - len(shape), value.ndim)), _each_of_shape(values, shape, "normalized_shape")
 
 
-def _standardised(x: Value, axes: tuple[int, ...], eps: float) -> Value:
+def _epsilon(eps: float, x: Value) -> Value:
+    return number_as(eps, "eps", wide_dtype(x.dtype))
+
+
+def _standardised(x: Value, axes: tuple[int, ...], eps: Value) -> Value:
     centred = x - averaged(x, axes)
-    return centred * rsqrt(averaged(centred * centred, axes) + number_as(eps, "eps", x.dtype))
+    return centred * rsqrt(averaged(centred * centred, axes) + eps)
 
 
 def _scaled_and_shifted(x: Value, learnt: dict[str, Value]) -> Value:
-    x = x * learnt["weight"] if "weight" in learnt else x
-    return x + learnt["bias"] if "bias" in learnt else x
+    x = x * widened(learnt["weight"]) if "weight" in learnt else x
+    return x + widened(learnt["bias"]) if "bias" in learnt else x
 
 
 def _each_of_shape(values: dict[str, Value], shape: Shape, why: str) -> dict[str, Value]:
     for name, value in values.items():
         if not has_shape(value, shape):
             raise ShapeError(f"{name} must have the shape {hints(shape)} ({why}), not {hints(value.shape)}.")
-    return {name: widened(value) for name, value in values.items()}
+    return values

@@ -1,12 +1,13 @@
 """Pooling, with channels first: a reduction of each window of an image."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from secant.base import dtypes
 from secant.base.sizes import Shape, Size, is_static, larger, same, smaller
 from secant.composites.precision import widened
-from secant.core.value import Value
+from secant.core.primitive import Composite
+from secant.core.value import ArrayType, Value
 from secant.nn.spatial import (
     Padding,
     PerAxis,
@@ -22,7 +23,6 @@ from secant.ops._support.arguments import as_flag, possible
 from secant.ops._support.borders import padded
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.landmarks import landmark
 from secant.ops._support.steps import filled, without_axes
 from secant.primitives.convolution import Geometry, windows
 from secant.primitives.elementwise import select
@@ -43,26 +43,42 @@ __all__ = [
 ]
 
 
-class Pooling:
-    """The windows over x. `overhang` is how far past the padding `ceil_mode` lets the last of them reach."""
+class Pooling(NamedTuple):
+    """The windows over an image. `overhang` is how far past the padding `ceil_mode` lets the last of them reach."""
 
-    def __init__(
-        self, x: Value, kernel_size: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis, ceil_mode: bool
-    ) -> None:
+    window: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: Widths
+    overhang: Shape
+
+    @classmethod
+    def over(
+        cls, x: Value, kernel_size: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis, ceil_mode: bool
+    ) -> Self:
+        """From a user's arguments, which it checks."""
         rank, spatial = spatial_rank(x), x.shape[2:]
-        self.window = per_axis(kernel_size, rank, "kernel_size")
-        self.axes = tuple(range(1 + rank, 1 + 2 * rank))
-        self.strides = self.window if stride is None else per_axis(stride, rank, "stride")
-        self.dilations = per_axis(dilation, rank, "dilation")
-        self.padding = as_widths(padding, rank)
-        self.overhang: Shape = (0,) * rank
+        window = per_axis(kernel_size, rank, "kernel_size")
+        strides = window if stride is None else per_axis(stride, rank, "stride")
+        dilations, widths = per_axis(dilation, rank, "dilation"), as_widths(padding, rank)
+        overhang: Shape = (0,) * rank
         if as_flag(ceil_mode, "ceil_mode"):
-            extents = map(extent, self.window, self.dilations)
-            self.overhang = tuple(map(_overhang, spatial, extents, self.strides, self.padding))
-        self.border = tuple((before, after + more) for (before, after), more in zip(self.padding, self.overhang))
-        places = Geometry(self.strides, self.dilations, self.border).positions(spatial, self.window)
-        possible((*x.shape[:2], *places, *self.window))
-        possible((*x.shape[:2], *(before + size + after for size, (before, after) in zip(spatial, self.border))))
+            overhang = tuple(map(_overhang, spatial, map(extent, window, dilations), strides, widths))
+        pooling = cls(window, strides, dilations, widths, overhang)
+        possible((*pooling.result_shape(x.shape), *window))
+        possible((*x.shape[:2], *(before + size + after for size, (before, after) in zip(spatial, pooling.border))))
+        return pooling
+
+    @property
+    def border(self) -> Widths:
+        return tuple((before, after + more) for (before, after), more in zip(self.padding, self.overhang))
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(range(1 + len(self.window), 1 + 2 * len(self.window)))
+
+    def result_shape(self, shape: Shape) -> Shape:
+        return *shape[:2], *Geometry(self.strides, self.dilations, self.border).positions(shape[2:], self.window)
 
     def windows(self, images: Value) -> Value:
         """Of images with channels last, and their border already on. Each window lies along `axes`."""
@@ -86,8 +102,33 @@ def framed(images: Value, widths: Widths, filler: Any) -> Value:
     return padded(images, ((0, 0), *widths, (0, 0)), images.like(filler))
 
 
+def _pooled_type(x: ArrayType, *, pooling: Pooling, count_include_pad: bool = False) -> ArrayType:
+    return ArrayType(pooling.result_shape(x.shape), x.dtype)
+
+
+def _largest(x: Value, *, pooling: Pooling) -> Value:
+    images = framed(channels_last(x), pooling.border, dtypes.extremes(x.dtype)[0])
+    return channels_first(pooling.reduce(reduce_max, images))
+
+
+def _mean(x: Value, *, pooling: Pooling, count_include_pad: bool) -> Value:
+    totals = pooling.reduce(reduce_sum, framed(channels_last(widened(x)), pooling.border, 0))
+    counted, ignored = x.shape[2:], pooling.border
+    if count_include_pad:
+        counted = tuple(before + size + after for size, (before, after) in zip(counted, pooling.padding))
+        ignored = tuple((0, more) for more in pooling.overhang)
+    counts = totals.like(math.prod(pooling.window))
+    if not all(same(width, 0) for pair in ignored for width in pair):
+        ones = filled((1, *counted, 1), 1, totals.dtype, totals.device)
+        counts = pooling.reduce(reduce_sum, framed(ones, ignored, 0))
+    return channels_first((totals / counts).astype(x.dtype))
+
+
+_max_pool = Composite(_largest, _pooled_type, name="nn.max_pool")
+_avg_pool = Composite(_mean, _pooled_type, name="nn.avg_pool")
+
+
 @op(method=False)
-@landmark
 def max_pool(
     x: TensorLike,
     kernel_size: PerAxis,
@@ -104,9 +145,7 @@ def max_pool(
     Tensor([[[4., 3., 5.]]], dtype=float32)
     """
     (value,) = promoted({"x": x}, dtypes.REAL)
-    pooling = Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
-    images = framed(channels_last(value), pooling.border, dtypes.extremes(value.dtype)[0])
-    return wrap(channels_first(pooling.reduce(reduce_max, images)))
+    return wrap(_max_pool(value, pooling=Pooling.over(value, kernel_size, stride, padding, dilation, ceil_mode)))
 
 
 @op(tensorflow="MaxPoolWithArgmax", method=False)
@@ -126,7 +165,7 @@ def max_pool_with_indices(
     (Tensor([[[4., 3.]]], dtype=float32), Tensor([[[1, 2]]], dtype=int64))
     """
     (value,) = promoted({"x": x}, dtypes.REAL)
-    pooling = Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
+    pooling = Pooling.over(value, kernel_size, stride, padding, dilation, ceil_mode)
     found = pooling.windows(framed(channels_last(value), pooling.border, dtypes.extremes(value.dtype)[0]))
     largest = reduce_max(found, axes=pooling.axes)
     nowhere = dtypes.extremes(dtypes.int64)[1]
@@ -139,7 +178,6 @@ def max_pool_with_indices(
 
 
 @op(method=False)
-@landmark
 def avg_pool(
     x: TensorLike,
     kernel_size: PerAxis,
@@ -157,17 +195,8 @@ def avg_pool(
     Tensor([[[2.5, 2.5, 5. ]]], dtype=float32)
     """
     (value,) = promoted({"x": x}, dtypes.FLOATS)
-    pooling = Pooling(value, kernel_size, stride, padding, dilation, ceil_mode)
-    totals = pooling.reduce(reduce_sum, framed(channels_last(widened(value)), pooling.border, 0))
-    counted, ignored = value.shape[2:], pooling.border
-    if as_flag(count_include_pad, "count_include_pad"):
-        counted = tuple(before + size + after for size, (before, after) in zip(counted, pooling.padding))
-        ignored = tuple((0, more) for more in pooling.overhang)
-    counts = totals.like(math.prod(pooling.window))
-    if not all(same(width, 0) for pair in ignored for width in pair):
-        ones = filled((1, *counted, 1), 1, totals.dtype, totals.device)
-        counts = pooling.reduce(reduce_sum, framed(ones, ignored, 0))
-    return wrap(channels_first((totals / counts).astype(value.dtype)))
+    pooling = Pooling.over(value, kernel_size, stride, padding, dilation, ceil_mode)
+    return wrap(_avg_pool(value, pooling=pooling, count_include_pad=as_flag(count_include_pad, "count_include_pad")))
 
 
 @op(method=False)

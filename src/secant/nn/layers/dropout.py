@@ -6,7 +6,7 @@ from typing import ClassVar
 from secant import ops, random
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints
-from secant.nn.activations import SELU_ALPHA, SELU_SCALE
+from secant.composites.activations import SELU_ALPHA, SELU_SCALE
 from secant.nn.building import Layer
 from secant.nn.checks import floats, fraction
 from secant.nn.dropout import dropout

@@ -16,8 +16,10 @@ import numpy as np
 from secant import ops
 from secant.base import dtypes
 from secant.base.sizes import Size, Symbolic, exact_quotient, larger, may_specialise, same, scaled, smaller
-from secant.ops._support.landmarks import landmark
-from secant.tensor import Tensor
+from secant.core.primitive import Composite
+from secant.core.value import ArrayType, Value
+from secant.interpreters.staging import stage_primitive
+from secant.tensor import Tensor, wrap
 
 TIE_WIDTH = 1e-6  # ONNX Runtime takes a position this near to the middle of two elements for a tie
 
@@ -42,6 +44,7 @@ class Stretch(NamedTuple):
         return self._replace(up=self.up - self.up % self.down * (1 - smaller(difference, 1)))
 
 
+Stretches = tuple[tuple[int, Stretch], ...]  # each after its axis
 Rounder = Callable[[Tensor], Tensor]
 
 
@@ -132,9 +135,11 @@ class Resampling:
     filler: float = 0.0  # for what a crop takes from outside
     runtime: Literal["onnxruntime", "pytorch"] | None = None  # whose rounding of positions to follow
 
-    @landmark
     def resize(self, x: Tensor, stretches: dict[int, Stretch]) -> Tensor:
-        stretches = {axis: stretch for axis, stretch in stretches.items() if not self._keeps(stretch)}
+        changed = tuple((axis, stretch) for axis, stretch in stretches.items() if not self._keeps(stretch))
+        return wrap(resize(x.value, resampling=self, stretches=changed, axes=tuple(stretches)) if changed else x.value)
+
+    def resampled(self, x: Tensor, stretches: dict[int, Stretch]) -> Tensor:
         if self.mode == "nearest":
             factors = {axis: self.repeats(stretch) for axis, stretch in stretches.items()}
             y = _repeated(x, {axis: factor for axis, factor in factors.items() if factor})
@@ -195,6 +200,23 @@ class Resampling:
         return ops.where(
             d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ops.where(d < 2, a * (d - 1) * (d - 2) * (d - 2), 0)
         )
+
+
+def _resized(x: Value, *, resampling: Resampling, stretches: Stretches, axes: tuple[int, ...]) -> Value:
+    """`axes` are all the image's spatial axes, also those that keep their size. Only an exporter needs them."""
+    return resampling.resampled(wrap(x), dict(stretches)).value
+
+
+def _resized_type(x: ArrayType, *, resampling: Resampling, stretches: Stretches, axes: tuple[int, ...]) -> ArrayType:
+    new = {axis: stretch.new for axis, stretch in stretches}
+    sizes = [*x.shape, *(size for _, stretch in stretches for size in stretch[:4])]
+    if any(isinstance(size, Symbolic) and size.scope.is_open for size in sizes):
+        # The decomposition branches on sizes. Tracing it now leaves the guards that it will need.
+        stage_primitive(_resized, [x], {"resampling": resampling, "stretches": stretches, "axes": axes})
+    return ArrayType(tuple(new.get(axis, size) for axis, size in enumerate(x.shape)), x.dtype)
+
+
+resize = Composite(_resized, _resized_type, name="image.resize")
 
 
 def _counted(start: int, stop: Size, x: Tensor) -> Tensor:

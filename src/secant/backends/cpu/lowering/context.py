@@ -4,10 +4,12 @@ A CPU kernel in the registry is `lower(lowering, group, *operand views, **params
 anchor, or under "loop" for a group of elementwise ops and reductions. A primitive with none becomes a host step.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from secant.backends.cpu.runtime.steps import HostStep, Step
 from secant.backends.llvm.targets import Target
+from secant.base.sizes import is_one, same
 from secant.compiler.fusion import Group, fuse
 from secant.compiler.lowering import BaseLowering
 from secant.compiler.rematerialization import recompute
@@ -15,6 +17,7 @@ from secant.compiler.views import View
 from secant.core.graph import Graph, Node
 from secant.core.registry import kernels
 from secant.core.value import ArrayType
+from secant.primitives.convolution import windows
 
 
 class SliceWrite(NamedTuple):
@@ -43,11 +46,22 @@ class Lowering(BaseLowering):
     def lower(self, group: Group) -> None:
         node = group.anchor
         if node is None:
+            self._densify_pooled_images(group)
             kernels["cpu", "loop"](self, group)
         elif ("cpu", node.primitive.name) in kernels:
             kernels["cpu", node.primitive.name](self, group, *map(self.view, node.inputs), **node.params)
         else:
             self.on_host(node)
+
+    def _densify_pooled_images(self, group: Group) -> None:
+        """A pool's vectors run along the channels. Transposing a channels-first image is far quicker than gathering."""
+        if not any(node.primitive.family == "reduction" for node in group.nodes):
+            return
+        for var in group.inputs:
+            if var.node and var.node.primitive is windows and var not in self.views:
+                image = self.view(var.node.inputs[0])
+                if image.buffer and not same(image.strides[-1], 1) and not is_one(image.shape[-1]):
+                    self.views[var] = replace(self.copied(image).windows(**var.node.params), shape=var.shape)
 
     def on_host(self, node: Node) -> None:
         operands = [self.dense(self.view(var)) for var in node.inputs]

@@ -5,8 +5,8 @@ from typing import Any
 
 import secant as sc
 from secant.base.sizes import Shape
+from secant.composites.activations import SELU_ALPHA, SELU_SCALE
 from secant.interop.formats.keras.ops.common import DataFormat, floating, in_training, layer, ranks, spatial_axes
-from secant.nn.activations import SELU_ALPHA, SELU_SCALE
 from secant.tensor import Tensor
 
 NoiseShape = tuple[int | None, ...] | None

@@ -101,7 +101,7 @@ def _graph_of(function: NamedFunction, inputs: dict[str, Spec], ties_sizes: bool
                 return _graph_of(function, _with_tie(inputs, tied[0]), ties_sizes)
             require_no_choice(trace.scope)
             graph = translated(_with_size_checks(trace))
-            require_no_choice(trace.scope)  # for the landmarks that ONNX turned out to have no op for
+            require_no_choice(trace.scope)  # for the composites that ONNX turned out to have no op for
             return trace, graph
         except (ShapeError, IndexError, TraceError, ZeroDivisionError) as error:
             errors.append(error)

@@ -27,7 +27,6 @@ opset: ContextVar[int] = ContextVar("opset")
 
 forms: dict[str, Callable[..., Any]] = {}  # by the name of a primitive
 early_forms: dict[str, Callable[..., Any]] = {}  # applied first, so that the transposes round them can cancel
-landmark_forms: dict[str, Callable[..., Any]] = {}  # by the name of a function, whose arguments they get by keyword
 
 
 def form(*names: str, table: dict[str, Any] = forms) -> Callable[[Function], Function]:

@@ -49,7 +49,7 @@ class Assumption(NamedTuple):
 
 
 class FileScope(Scope):
-    may_specialise = False
+    is_exported = True
 
     def __init__(self) -> None:
         super().__init__()

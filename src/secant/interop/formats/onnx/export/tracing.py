@@ -1,32 +1,19 @@
-"""Tracing a function for a file: its dimensions stay dynamic, and its landmarks stay whole."""
+"""Tracing a function for a file: its dimensions stay dynamic."""
 
-import functools
-import inspect
 import linecache
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from secant.base.contexts import set_to
-from secant.base.dtypes import FLOATS
 from secant.base.errors import ShapeError, TraceError
-from secant.base.trees import flatten
 from secant.core.cells import Cell, Frame
-from secant.core.graph import Graph, Subgraph
+from secant.core.graph import Graph
 from secant.core.observing import Observer, Origin, origins_wanted
-from secant.core.primitive import Composite
-from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Concrete, Value
-from secant.interop.formats.onnx.export.nodes import private
-from secant.interop.formats.onnx.export.sizes import Assumption, FileScope
+from secant.interop.formats.onnx.export.sizes import FileScope
 from secant.interpreters.staging import Staging
-from secant.interpreters.subgraphs import subgraph, types_of
-from secant.ops._support.conversion import value_of
-from secant.ops._support.landmarks import keeper
-from secant.tensor import Tensor, wrap
+from secant.tensor import wrap
 from secant.transforms.spec import Spec
 
 
@@ -66,7 +53,7 @@ def _traced(
         return staging.new_input(value.type, invariant=True)
 
     try:
-        with set_to(keeper, functools.partial(_kept, scope)), Staging(scope) as staging, Frame(as_input) as frame:
+        with Staging(scope) as staging, Frame(as_input) as frame:
             shapes = [tuple(dims[n] if isinstance(n, str) else n for n in spec.shape or ()) for spec in specs]
             results = function(*(wrap(staging.new_input(ArrayType(s, spec.dtype))) for s, spec in zip(shapes, specs)))
             graph = staging.graph(list(results.values()))
@@ -103,49 +90,3 @@ def require_no_choice(scope: FileScope) -> None:
             f"{who} depends on {what}, but the file must be right at every size. Give that size as a number in "
             f"inputs=, or leave the choice to the file with sc.where, sc.cond or sc.scan.{shown(choice.origin)}"
         )
-
-
-class Call:
-    """A landmark's arguments by name, apart from its tensors, and the choices on sizes that its body has made."""
-
-    def __init__(self, name: str, settings: dict[str, Any], tensors: list[str], choices: list[Assumption]) -> None:
-        self.name, self.settings, self.tensors, self.choices = name, settings, tensors, choices
-
-
-def landmark(*operands: Value, call: Call, body: Subgraph) -> list[Value]:
-    """A choice in the body counts only once the body is used."""
-    for choice in call.choices:
-        choice.guard.size.scope.choices.append(choice)  # type: ignore[attr-defined]
-    return body.evaluate(operands)
-
-
-whole = private(Composite(landmark, lambda *operands, call, body: types_of(body.outputs)))
-whole.many_results = True
-
-
-def _kept(scope: FileScope, function: Callable[..., Tensor], arguments: Any, keywords: Any) -> Tensor:
-    """Call a landmark as one node, if it works on floats and no transform is looking."""
-    bound = inspect.signature(function).bind(*arguments, **keywords)
-    bound.apply_defaults()
-    settings = dict(bound.arguments)
-    names = [name for name, x in settings.items() if isinstance(x, Tensor | Value | np.ndarray)]
-    if (
-        settings.get("out") is not None
-        or any(settings[name].dtype not in FLOATS for name in names)
-        or not names
-        or any(isinstance(leaf, Tensor) for n, x in settings.items() if n not in names for leaf in flatten(x)[0])
-    ):
-        return function(*arguments, **keywords)
-    operands = [value_of(settings.pop(name), name) for name in names]
-    if any(x.interpreter not in (None, this_thread.staging) for x in operands):
-        return function(*arguments, **keywords)
-
-    def body(values: list[Value]) -> list[Value]:
-        bound.arguments.update(zip(names, map(wrap, values)))
-        return [function(*bound.args, **bound.kwargs).value]
-
-    before = len(scope.choices)
-    graph = subgraph(body, operands)
-    call = Call(function.__name__, settings, names, scope.choices[before:])
-    del scope.choices[before:]
-    return wrap(whole(*operands, call=call, body=graph)[0])

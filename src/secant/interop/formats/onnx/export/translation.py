@@ -11,13 +11,13 @@ from typing import Any
 from secant.base.errors import UnsupportedError
 from secant.compiler.passes import layout, simplify
 from secant.compiler.rewriting import rewrite
-from secant.core.graph import Graph, Subgraph
+from secant.core.graph import Graph
 from secant.core.observing import current_origin
 from secant.core.primitive import Composite, Primitive
 from secant.core.registry import primitives
 from secant.core.value import Value
 from secant.interop.formats.onnx.export import checks, nodes
-from secant.interop.formats.onnx.export.tracing import Call, shown, whole
+from secant.interop.formats.onnx.export.tracing import shown
 from secant.interpreters.staging import Staging
 from secant.primitives.indexing import checked
 
@@ -28,7 +28,7 @@ preparations: list[Callable[..., Any]] = [checks.without_repeated_check]
 
 
 def translated(graph: Graph) -> Graph:
-    first = {name: [_prepared, _early] for name in (*primitives, whole.name)}
+    first = {name: [_prepared, _early] for name in primitives}
     simple = rewrite(graph, first, simplify.rules, layout.rules)
     with _Translator(graph.scope, graph.device) as translator:
         outputs = simple.evaluate([translator.new_input(var.type) for var in simple.inputs])
@@ -41,18 +41,8 @@ def _prepared(primitive: Primitive, *operands: Value, **params: Any) -> Any:
 
 
 def _early(primitive: Primitive, *operands: Value, **params: Any) -> Any:
-    if primitive is whole:
-        return _landmark(*operands, **params)
     form = nodes.early_forms.get(primitive.name)
     return form and _applied(form, primitive, operands, params)
-
-
-def _landmark(*operands: Value, call: Call, body: Subgraph) -> list[Value] | None:
-    result = body.outputs[0].type
-    if any(x.dtype != result.dtype for x in operands):
-        return None
-    found = nodes.landmark_forms[call.name](result, **call.settings, **dict(zip(call.tensors, operands)))
-    return found and [found]
 
 
 class _Translator(Staging):

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 from secant.base.dtypes import FLOATS, bfloat16, float16, float32, int32, uint8
 from secant.base.sizes import Shape, Size, exact_quotient, is_one, is_static, product, same
 from secant.compiler.passes.expansion import scattered_windows, zero_padded
-from secant.compiler.rewriting import made_by
+from secant.compiler.rewriting import made_by, uniform_number
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
 from secant.interop.formats.onnx.export.nodes import (
@@ -18,7 +16,6 @@ from secant.interop.formats.onnx.export.nodes import (
     flat_widths,
     form,
     forms,
-    landmark_forms,
     mapped,
     node,
     onnx_node,
@@ -27,14 +24,13 @@ from secant.interop.formats.onnx.export.nodes import (
 from secant.interop.formats.onnx.export.translation import preparations
 from secant.nn.pooling import Pooling
 from secant.nn.spatial import channels_first, channels_last, extent
-from secant.ops._support.arguments import listed
-from secant.ops._support.resampling import Resampling, Stretch
+from secant.ops._support.resampling import Resampling, Stretch, Stretches
 from secant.primitives import elementwise as p
 from secant.primitives.convolution import Geometry, windows
 from secant.primitives.indexing import take
 from secant.primitives.matmul import is_product, swap_last
 from secant.primitives.movement import Widths, inverse, iota, pad, permuted, transpose
-from secant.primitives.rules import full, reshape_to
+from secant.primitives.rules import full, reshape_to, zeros_like
 
 Axes = tuple[int, ...]
 
@@ -203,17 +199,17 @@ def _framed(x: Value, widths: Widths, filler: float) -> Value:
     return pad(x, x.like(filler), widths=((0, 0), (0, 0), *widths))
 
 
-@form("max_pool", table=landmark_forms)
-def _max_pool(result: ArrayType, x: Value, **settings: Any) -> Value | None:
-    pooling = Pooling(x, **settings)
+@form("nn.max_pool", table=early_forms)
+def _max_pool(result: ArrayType, x: Value, pooling: Pooling) -> Value | None:
+    if x.dtype not in FLOATS:
+        return None
     if _fits(pooling):
         return _pool("MaxPool", result, x, pooling, pooling.border)
     return _pool("MaxPool", result, _framed(x, pooling.border, -math.inf), pooling, ((0, 0),) * (x.ndim - 2))
 
 
-@form("avg_pool", table=landmark_forms)
-def _avg_pool(result: ArrayType, x: Value, count_include_pad: bool, **settings: Any) -> Value | None:
-    pooling = Pooling(x, **settings)
+@form("nn.avg_pool", table=early_forms)
+def _avg_pool(result: ArrayType, x: Value, pooling: Pooling, count_include_pad: bool) -> Value | None:
     is_mixed = count_include_pad and not all(same(more, 0) for more in pooling.overhang)
     if _fits(pooling) and not is_mixed:
         return _pool("AveragePool", result, x, pooling, pooling.border, count_include_pad=int(count_include_pad))
@@ -223,55 +219,52 @@ def _avg_pool(result: ArrayType, x: Value, count_include_pad: bool, **settings: 
     return _pool("AveragePool", result, _framed(x, pooling.padding, 0), pooling, overhang, count_include_pad=0)
 
 
-def _are_numbers(*settings: Any) -> bool:
-    return all(isinstance(setting, Real) for setting in settings)
-
-
-def _are_tensors(*arguments: Any) -> bool:
-    return all(isinstance(x, Value | None) for x in arguments)
-
-
-@form("layer_norm", table=landmark_forms)
-def _layer_norm(result: ArrayType, x: Value, normalized_shape: Any, weight: Any, bias: Any, eps: Any) -> Value | None:
-    if not (_are_tensors(x, weight, bias) and _are_numbers(eps) and x.dtype in SINGLE and exists("LayerNormalization")):
-        return None
-    axis = -len(listed(normalized_shape))
-    weight = weight or full(x.shape[axis:], 1, x.dtype)
-    return node("LayerNormalization", x, weight, bias, like=result, axis=axis, epsilon=float(eps))
-
-
-@form("batch_norm", table=landmark_forms)
-def _batch_norm(
-    result: ArrayType, x: Value, running_mean: Any, running_var: Any, weight: Any, bias: Any, eps: Any
+@form("nn.layer_norm", table=early_forms)
+def _layer_norm(
+    result: ArrayType, x: Value, eps: Value, *learnt: Value, axes: Axes, affine: tuple[str, ...]
 ) -> Value | None:
-    if not (_are_tensors(x, running_mean, running_var, weight, bias) and _are_numbers(eps) and x.dtype in SINGLE):
+    epsilon, given = uniform_number(eps), dict(zip(affine, learnt))
+    if epsilon is None or x.dtype not in SINGLE or not exists("LayerNormalization"):
         return None
-    weight, bias = weight or full(x.shape[1:2], 1, x.dtype), bias or full(x.shape[1:2], 0, x.dtype)
-    return node("BatchNormalization", x, weight, bias, running_mean, running_var, like=result, epsilon=float(eps))
+    weight = given.get("weight") or full(x.shape[axes[0] :], 1, x.dtype)
+    return node("LayerNormalization", x, weight, given.get("bias"), like=result, axis=-len(axes), epsilon=epsilon)
 
 
-@form("resize", table=landmark_forms)
-def _resize(result: ArrayType, self: Resampling, x: Value, stretches: dict[int, Stretch]) -> Value | None:
+@form("nn.batch_norm", table=early_forms)
+def _batch_norm(
+    result: ArrayType, x: Value, eps: Value, mean: Value, variance: Value, *learnt: Value, affine: tuple[str, ...]
+) -> Value | None:
+    epsilon, given = uniform_number(eps), dict(zip(affine, learnt))
+    if epsilon is None or x.dtype not in SINGLE:
+        return None
+    weight, bias = given.get("weight") or full(mean.shape, 1, x.dtype), given.get("bias") or zeros_like(mean)
+    return node("BatchNormalization", x, weight, bias, mean, variance, like=result, epsilon=epsilon)
+
+
+@form("image.resize", table=early_forms)
+def _resize(result: ArrayType, x: Value, resampling: Resampling, stretches: Stretches, axes: Axes) -> Value | None:
     """Only where the sizes say it all, and runtimes agree with the specification."""
+    mode, coordinates, rounding = resampling.mode, resampling.coordinates, resampling.rounding
     # A runtime finds positions in float32, where a tie between two nearest elements may fall either way.
-    if self.mode == "nearest" and not all(_is_exact(self, stretch) for stretch in stretches.values()):
+    if mode == "nearest" and not all(_is_exact(resampling, stretch) for _, stretch in stretches):
         return None
-    if (self.mode, self.coordinates, self.rounding) == ("nearest", "tf_half_pixel_for_nn", "floor"):
-        self = replace(self, coordinates="half_pixel", rounding="round_prefer_ceil")  # the same, as ONNX now says it
-    by_sizes = all(same(each.up * each.old, each.down * each.new) for each in stretches.values())
-    if not by_sizes or self.antialias or x.dtype not in SINGLE or x.ndim != 4 or self.coordinates not in COORDINATES:
+    if (mode, coordinates, rounding) == ("nearest", "tf_half_pixel_for_nn", "floor"):
+        coordinates, rounding = "half_pixel", "round_prefer_ceil"  # the same, as ONNX now says it
+    by_sizes = all(same(each.up * each.old, each.down * each.new) for _, each in stretches)
+    if not by_sizes or resampling.antialias or x.dtype not in SINGLE or x.ndim != 4 or coordinates not in COORDINATES:
         return None
-    axes = [axis for axis, each in sorted(stretches.items()) if not same(each.old, each.new)]
-    if len(axes) > 2:
+    changed = [axis for axis, each in stretches if not same(each.old, each.new)]
+    if len(changed) > 2:
         return None
-    axes = sorted(list(dict.fromkeys([*axes, *stretches, 3, 2]))[:2])
-    order = (*(axis for axis in range(4) if axis not in axes), *axes)
+    last = sorted(list(dict.fromkeys([*changed, *axes, 3, 2]))[:2])
+    order = (*(axis for axis in range(4) if axis not in last), *last)
     like = ArrayType(tuple(result.shape[axis] for axis in order), x.dtype)
-    settings: dict[str, Any] = {"mode": self.mode, "coordinate_transformation_mode": self.coordinates}
-    if self.mode == "nearest":
-        settings["nearest_mode"] = self.rounding
-    if self.mode == "cubic":
-        settings |= {"cubic_coeff_a": float(self.cubic_coefficient), "exclude_outside": int(self.exclude_outside)}
+    settings: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coordinates}
+    if mode == "nearest":
+        settings["nearest_mode"] = rounding
+    if mode == "cubic":
+        settings["cubic_coeff_a"] = float(resampling.cubic_coefficient)
+        settings["exclude_outside"] = int(resampling.exclude_outside)
     y = node("Resize", permuted(x, order), None, None, vector(like.shape), like=like, **settings)
     return permuted(y, inverse(order))
 
@@ -298,10 +291,11 @@ early_forms["log_softmax"] = lambda result, x, axis: node("LogSoftmax", x, like=
 
 
 def _activation(name: str, attributes: Callable[..., dict[str, float] | None] = dict) -> Callable[..., Value | None]:
-    """`attributes` turns the function's settings into the op's, or gives None if the op cannot follow them."""
+    """`attributes` turns the scalar operands into the op's attributes, or gives None if it cannot follow them."""
 
-    def activation(result: ArrayType, x: Value, out: None, **settings: Any) -> Value | None:
-        given = attributes(**settings) if _are_numbers(*settings.values()) else None
+    def activation(result: ArrayType, x: Value, *settings: Value) -> Value | None:
+        numbers = list(map(uniform_number, settings))
+        given = None if None in numbers else attributes(*numbers)
         if given is None or x.dtype not in SINGLE or not exists(name):
             return None
         return mapped(name, x, **{key: float(number) for key, number in given.items()})
@@ -309,12 +303,12 @@ def _activation(name: str, attributes: Callable[..., dict[str, float] | None] = 
     return activation
 
 
-landmark_forms.update(
-    leaky_relu=_activation("LeakyRelu", lambda negative_slope: {"alpha": negative_slope}),
-    elu=_activation("Elu"),
-    selu=_activation("Selu"),
-    softplus=_activation("Softplus", lambda beta, threshold: {} if beta == 1 and threshold >= 20 else None),
-    hardsigmoid=_activation("HardSigmoid", lambda: {"alpha": 1 / 6, "beta": 0.5}),
-    hardswish=_activation("HardSwish"),
-    relu6=lambda result, x, out: p.minimum(p.maximum(x, x.like(0)), x.like(6)),
-)
+early_forms |= {
+    "nn.leaky_relu": _activation("LeakyRelu", lambda slope: {"alpha": slope}),
+    "nn.elu": _activation("Elu", lambda alpha: {"alpha": alpha}),
+    "nn.selu": _activation("Selu"),
+    "nn.softplus": _activation("Softplus", lambda beta, threshold: {} if beta == 1 and threshold >= 20 else None),
+    "nn.hardsigmoid": _activation("HardSigmoid", lambda: {"alpha": 1 / 6, "beta": 0.5}),
+    "nn.hardswish": _activation("HardSwish"),
+    "nn.relu6": lambda result, x: p.minimum(p.maximum(x, x.like(0)), x.like(6)),
+}
