@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from secant.cli.counterparts import RESOLVED, loadable_ops
-from secant.interop.graph.op_table import LEARNING, OUTPUT_COUNT, ForeignOp, table_of
+from secant.cli.counterparts import loadable_ops
+from secant.interop.formats.registry import dialects
+from secant.interop.graph.op_table import LEARNING, OUTPUT_COUNT, ForeignOp
 
 FOLDER = Path(__file__).parents[1] / "docs" / "formats"
 
@@ -46,7 +47,7 @@ def _attributes(versions: list[ForeignOp]) -> str:
 
 def _table(format: str, heading: str, is_listed: Callable[[str], bool] = lambda name: True) -> str:
     """Neighbours in the alphabet that take the same attributes share a row."""
-    table = table_of(format)
+    table = dialects()[format].op_table()
     names = sorted(filter(is_listed, table), key=lambda name: (name.lower(), name))
     cells = {name: _attributes(table[name]) for name in names}
     groups = itertools.groupby((name for name in names if cells[name]), cells.get)
@@ -56,7 +57,7 @@ def _table(format: str, heading: str, is_listed: Callable[[str], bool] = lambda 
 
 
 def _resolved(format: str) -> str:
-    return _listed(set(RESOLVED[format].split()) - set(table_of(format)))
+    return _listed(set(dialects()[format].resolved_ops) - set(dialects()[format].op_table()))
 
 
 def onnx_page() -> str:
@@ -93,7 +94,8 @@ These are read as the ops without `Ref`: {_resolved("tensorflow")}.
 
 def keras_page() -> str:
     def starting(prefix: str) -> list[str]:
-        return [name for name in table_of("keras") if name.startswith(prefix) and not name.startswith(KERAS_STEPS)]
+        names = dialects()["keras"].op_table()
+        return [name for name in names if name.startswith(prefix) and not name.startswith(KERAS_STEPS)]
 
     summary = "`.h5` and `.keras` files and TF.js layers models share these layers."
     return f"""\

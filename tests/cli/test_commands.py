@@ -18,6 +18,7 @@ import typer.main
 import secant as sc
 from secant.cli import benchmark, converting, counterparts, lookup, main
 from secant.cli.app import app
+from secant.interop.formats.registry import dialects
 from secant.ops._support.definition import foreign_names
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
 from tests.interop.formats.keras import test_keras_files as keras
@@ -260,9 +261,9 @@ def test_every_op_is_listed_and_can_be_looked_up(secant):
 
 
 def test_the_nearest_ops_exist():
-    for names, (in_onnx, _) in counterparts.NEAREST.items():
-        assert set(names.split()) <= foreign_names.keys()
-        assert all(map(onnx.defs.has, in_onnx.split()))
+    for name in counterparts.titles():
+        assert set(" ".join(dialects()[name].nearest_ops()).split()) <= foreign_names.keys()
+    assert all(map(onnx.defs.has, " ".join(dialects()["onnx"].nearest_ops().values()).split()))
 
 
 @pytest.mark.parametrize("name", ["inspect", "run", "bench", "ops"])

@@ -13,8 +13,12 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.interop.io.detection import Format
-from secant.interop.loading import READERS, read
+from secant.interop.formats.keras.format import KERAS_ARCHIVE, KERAS_HDF5
+from secant.interop.formats.onnx.format import ONNX
+from secant.interop.formats.registry import formats
+from secant.interop.formats.tensorflow.format import GRAPH_DEF, SAVED_MODEL
+from secant.interop.formats.tfjs.format import TFJS_GRAPH, TFJS_LAYERS
+from secant.interop.loading import read
 from tests.interop.building import assert_close, build, floats, node
 
 X = floats(2, 3)
@@ -70,10 +74,10 @@ TFJS_COMPANIONS = {"metadata.json": b'{"labels": ["cat"]}', "labels.txt": b"0 ca
 
 # A model's files. The first is the one that stands for it.
 MODELS = {
-    "onnx": (Format.ONNX, {"model.onnx": build([node("Relu", "x")], {"x": X}).SerializeToString()}),
-    "graphdef": (Format.GRAPH_DEF, {"frozen.pb": GRAPH}),
+    "onnx": (ONNX, {"model.onnx": build([node("Relu", "x")], {"x": X}).SerializeToString()}),
+    "graphdef": (GRAPH_DEF, {"frozen.pb": GRAPH}),
     "saved model": (
-        Format.SAVED_MODEL,
+        SAVED_MODEL,
         {
             "saved_model.pb": b"\x08\x01" + field(2, *META_GRAPH),
             "fingerprint.pb": b"\x08\x07",
@@ -81,16 +85,16 @@ MODELS = {
         },
     ),
     "tfjs graph": (
-        Format.TFJS_GRAPH,
+        TFJS_GRAPH,
         {"model.json": windows_json({"modelTopology": {"node": NODES}, "weightsManifest": []}), **TFJS_COMPANIONS},
     ),
     "tfjs layers": (
-        Format.TFJS_LAYERS,
+        TFJS_LAYERS,
         {"model.json": windows_json({"modelTopology": KERAS, "weightsManifest": []}), **TFJS_COMPANIONS},
     ),
-    "h5": (Format.KERAS_HDF5, {"model.hdf5": hdf5(model_config=json.dumps(KERAS), keras_version="2.15.0")}),
-    "keras": (Format.KERAS_ARCHIVE, {"model.keras": zipped(MEMBERS), "best.weights.h5": hdf5()}),
-    "unpacked keras": (Format.KERAS_ARCHIVE, MEMBERS),
+    "h5": (KERAS_HDF5, {"model.hdf5": hdf5(model_config=json.dumps(KERAS), keras_version="2.15.0")}),
+    "keras": (KERAS_ARCHIVE, {"model.keras": zipped(MEMBERS), "best.weights.h5": hdf5()}),
+    "unpacked keras": (KERAS_ARCHIVE, MEMBERS),
 }
 SINGLE_FILES = [name for name in MODELS if name != "unpacked keras"]
 
@@ -107,8 +111,8 @@ def assert_opens(path, format):
     assert_close(sc.load(path, device="reference")(X)["y"], np.maximum(X, 0))
 
 
-def test_every_format_has_a_reader_and_a_sample():
-    assert set(Format) == set(READERS) == {format for format, _ in MODELS.values()}
+def test_every_format_has_a_sample():
+    assert {format.name for format in formats()} == {format.name for format, _ in MODELS.values()}
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -9,8 +9,9 @@ from secant.base.config import config
 from secant.base.errors import ArgumentError, SecantError
 from secant.cli import sample_inputs, terminal
 from secant.cli.arrays import flattened, read_inputs
+from secant.cli.models import load_model
 from secant.cli.terminal import Report
-from secant.interop import Model, load
+from secant.interop import Model
 from secant.transforms.spec import Spec
 
 SECONDS = 2.0  # of timed calls, when their number is not given
@@ -29,7 +30,7 @@ def bench(
     chosen = sample_inputs.parsed_sizes(sizes)
     with terminal.working("Loading"):
         start = perf_counter()
-        model = load(path, device=device, outputs=values, signature=signature)
+        model = load_model(path, device, values, signature)
         loading = perf_counter() - start
     given = read_inputs(files, list(model.inputs))
     inputs, dims = sample_inputs.completed(model.inputs, given, chosen)

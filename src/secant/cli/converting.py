@@ -13,9 +13,10 @@ from secant import random
 from secant.base.errors import ArgumentError, SecantError, WriteError
 from secant.cli import sample_inputs, terminal
 from secant.cli.arrays import flattened, read_inputs
+from secant.cli.models import load_model
 from secant.cli.terminal import Report
-from secant.interop import Model, load, save
-from secant.interop.saving import formats_for
+from secant.interop import Model, save
+from secant.interop.saving import writers_for
 from secant.transforms.spec import Spec
 
 
@@ -32,10 +33,10 @@ def convert(
     device: str,
     signature: str | None,
 ) -> Report:
-    formats_for(target)
+    writers_for(target)
     chosen = sample_inputs.parsed_sizes(sizes)
     with terminal.working("Loading"):
-        model = load(source, device=device, outputs=values, signature=signature)
+        model = load_model(source, device, values, signature)
         if shapes:
             model = model.cut(dict(_parsed_shape(argument, model.inputs) for argument in shapes), values)
     given = read_inputs(files, list(model.inputs))
@@ -44,7 +45,7 @@ def convert(
         with terminal.working("Converting"):
             save(model, trial, opset=opset)
         with terminal.working("Running both models"):
-            report |= _compared(model, load(trial, device=device), given, chosen, tolerance)
+            report |= _compared(model, load_model(trial, device), given, chosen, tolerance)
     if trial != target:
         if report["matches"] is False:
             return report | {"written": None}

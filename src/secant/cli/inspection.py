@@ -13,12 +13,11 @@ from secant.base.errors import UnsupportedError
 from secant.cli import terminal
 from secant.cli.arrays import check_target
 from secant.cli.graph_image import draw
+from secant.cli.models import read_graph
 from secant.cli.terminal import Report, described, print_section, type_text
 from secant.interop.graph import analysis
-from secant.interop.graph.op_table import table_of
 from secant.interop.graph.softmax_outputs import logits_of_outputs
 from secant.interop.graph.source import SourceGraph, SourceNode
-from secant.interop.loading import read
 from secant.interop.runtime.shape_inference import infer_specs
 from secant.nn.provenance import Reason, labelled
 from secant.transforms.spec import Spec
@@ -31,7 +30,7 @@ def inspect(path: str, signature: str | None, with_values: bool, picture: Path |
     if picture:
         check_target(picture, (".svg",))
     with terminal.working("Reading"):
-        format, whole = read(path, signature)
+        format, whole = read_graph(path, signature)
         graph = whole.between(whole.inputs, whole.outputs)  # as sc.load takes it
         unsupported, supported = _unsupported(graph), _supported_part(graph)
     specs = graph.declared
@@ -44,7 +43,7 @@ def inspect(path: str, signature: str | None, with_values: bool, picture: Path |
     weights = list(_weights(graph))
     report = {
         "model": path,
-        "format": str(format),
+        "format": format,
         "inputs": {name: described(specs.get(name)) for name in graph.inputs},
         "outputs": {name: described(specs.get(name)) for name in graph.outputs},
         "logits": logits_of_outputs(supported),
@@ -68,7 +67,7 @@ def _unsupported(graph: SourceGraph) -> list[str]:
 
 
 def _supported_part(graph: SourceGraph) -> SourceGraph:
-    table = table_of(graph.format)
+    table = graph.dialect.op_table()
 
     def is_supported(node: SourceNode) -> bool:
         nodes = [node, *(inner for subgraph in node.subgraphs for inner in subgraph.all_nodes())]

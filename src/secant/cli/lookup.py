@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import re
 import textwrap
 from collections import defaultdict
 
@@ -9,7 +10,7 @@ import secant
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError
 from secant.cli import probing
-from secant.cli.counterparts import counterparts, loadable_ops
+from secant.cli.counterparts import counterparts, loadable_ops, titles
 from secant.cli.terminal import Report, print_line, print_section
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
@@ -18,14 +19,13 @@ from secant.extend.devices import has_kernel
 from secant.ops._support.definition import foreign_names
 from secant.tensor import functions
 
-TITLES = {"onnx": "ONNX", "tensorflow": "TensorFlow"}
 LONGEST_DERIVATIVE = 16  # nodes. A longer one tells a reader nothing
 
 
 def listing() -> Report:
     """Every function with its foreign names, and every op that sc.load runs."""
     entries = [{"name": _public_name(name)} | _foreign(name) for name in sorted(foreign_names, key=_public_name)]
-    return {"functions": entries, "loadable": {format: sorted(loadable_ops(format)) for format in TITLES}}
+    return {"functions": entries, "loadable": {format: sorted(loadable_ops(format)) for format in titles()}}
 
 
 def find(query: str) -> Report:
@@ -36,10 +36,11 @@ def find(query: str) -> Report:
         plain = {_plain(name): name for name in reversed(index)}
         close = [plain[name] for name in difflib.get_close_matches(_plain(key), plain, n=4)]
         advice = f"Did you mean {' or '.join(close)}?" if close else "`secant ops` lists them."
-        raise ArgumentError(f"secant has no op named {query!r}, and runs none from ONNX or TensorFlow. {advice}")
+        formats = " or ".join(titles().values())
+        raise ArgumentError(f"secant has no op named {query!r}, and runs none from {formats}. {advice}")
     names = dict.fromkeys(name for spelling in spellings for name in index[spelling])
     loadable = {}
-    for format in TITLES:
+    for format in titles():
         related = [*spellings, *(other for name in names for other in counterparts(name, format)[0])]
         loadable[format] = sorted(loadable_ops(format).intersection(related))
     return {"functions": list(map(_entry, names)), "loadable": loadable}
@@ -53,14 +54,15 @@ def _index() -> dict[str, list[str]]:
         if inspect.isfunction(value) and value in own_names:
             index[alias].append(own_names[value])
     for name in foreign_names:
-        foreign = [other for format in TITLES for other in counterparts(name, format)[0]]
+        foreign = [other for format in titles() for other in counterparts(name, format)[0]]
         for spelling in (name, _public_name(name).removeprefix("sc."), name.rpartition(".")[2], *foreign):
             index[spelling].append(name)
-    return dict(index) | {name: [] for format in TITLES for name in loadable_ops(format) if name not in index}
+    return dict(index) | {name: [] for format in titles() for name in loadable_ops(format) if name not in index}
 
 
 def _plain(name: str) -> str:
-    return name.removeprefix("com.microsoft.").replace("_", "").lower()
+    """The name without a vendor's domain, such as "com.example.", and without underscores or capitals."""
+    return re.sub(r"^com\.\w+\.", "", name).replace("_", "").lower()
 
 
 def _public_name(name: str) -> str:
@@ -70,7 +72,7 @@ def _public_name(name: str) -> str:
 
 
 def _foreign(name: str) -> Report:
-    return {format: dict(zip(("names", "is_exact"), counterparts(name, format))) for format in TITLES}
+    return {format: dict(zip(("names", "is_exact"), counterparts(name, format))) for format in titles()}
 
 
 def _entry(name: str) -> Report:
@@ -106,7 +108,7 @@ def _kernel(primitive: Primitive, device: str) -> str:
 def show(report: Report) -> None:
     for entry in report["functions"]:
         print_line(f"{entry['name']}: {entry['summary']}", "bold")
-        print_section("Other names", [(title, _names_text(entry[format], title)) for format, title in TITLES.items()])
+        print_section("Other names", [(title, _names_text(entry[format], title)) for format, title in titles().items()])
         print_section("Gradient", [[line] for line in (entry["gradient"], *(entry["derivative"] or "").splitlines())])
         rows = [(name, *map(": ".join, kernels.items())) for name, kernels in entry["kernels"].items()]
         print_section("Kernels", rows or [("those of the ops that it calls",)])
@@ -114,9 +116,9 @@ def show(report: Report) -> None:
     for format, names in report["loadable"].items():
         if names:
             alone = "" if report["functions"] else " No one function of secant matches it."
-            print_line(f"sc.load runs {TITLES[format]}'s {', '.join(names)}.{alone}")
+            print_line(f"sc.load runs {titles()[format]}'s {', '.join(names)}.{alone}")
         elif not report["functions"]:
-            print_line(f"secant runs no {TITLES[format]} op of this name.")
+            print_line(f"secant runs no {titles()[format]} op of this name.")
 
 
 def _names_text(foreign: Report, title: str) -> str:
@@ -129,9 +131,9 @@ def show_listing(report: Report) -> None:
     def cell(foreign: Report) -> str:
         return " ".join(name if foreign["is_exact"] else f"~{name}" for name in foreign["names"][:1]) or "none"
 
-    rows = [(entry["name"], *(cell(entry[format]) for format in TITLES)) for entry in report["functions"]]
-    print_section("Functions (~ marks a nearest op, whose arguments differ)", [("secant", *TITLES.values()), *rows])
+    rows = [(entry["name"], *(cell(entry[format]) for format in titles())) for entry in report["functions"]]
+    print_section("Functions (~ marks a nearest op, whose arguments differ)", [("secant", *titles().values()), *rows])
     for format, names in report["loadable"].items():
         print_section(
-            f"The {len(names)} {TITLES[format]} ops that sc.load runs", zip(textwrap.wrap(" ".join(names), 100))
+            f"The {len(names)} {titles()[format]} ops that sc.load runs", zip(textwrap.wrap(" ".join(names), 100))
         )

@@ -7,8 +7,8 @@ import numpy as np
 
 from secant.cli import terminal
 from secant.cli.arrays import check_target, flattened, read_inputs, write_outputs
+from secant.cli.models import load_model
 from secant.cli.terminal import Report
-from secant.interop import load
 from secant.transforms.spec import Spec
 
 MOST_SHOWN = 40  # numbers of one output, beyond which only its corners are printed
@@ -20,7 +20,7 @@ def run(
     if output:
         check_target(output, (".npz", ".npy"), [*inputs, *(argument.partition("=")[2] for argument in inputs)])
     with terminal.working("Loading"):
-        model = load(path, device=device, outputs=values, signature=signature)
+        model = load_model(path, device, values, signature)
         arrays = read_inputs(inputs, list(model.inputs))
     with terminal.working("Compiling and running"):
         outputs = flattened(model(arrays))

@@ -6,7 +6,8 @@ from typing import Any
 
 from secant.base.errors import ArgumentError
 from secant.extend.registration import Change, Registration, require_free, require_functions, require_name
-from secant.interop.graph.op_table import FORMATS, ForeignOp, table_of
+from secant.interop.formats.registry import dialects
+from secant.interop.graph.op_table import ForeignOp
 from secant.ops._support.arguments import as_choice, as_int
 
 
@@ -33,7 +34,8 @@ def importer_op(
     require_name(name)
     require_functions("function", function)
     _require_named_attributes(function)
-    table, since = table_of(as_choice(format, "format", FORMATS)), as_int(since, "since", least=0)
+    table = dialects()[as_choice(format, "format", tuple(dialects()))].op_table()
+    since = as_int(since, "since", least=0)
     versions = table.get(name, [])
     require_free(bool(versions), f"the {format} op {name!r}", replace)
     new = ForeignOp(function, since, None if outputs is None else as_int(outputs, "outputs", least=1))

@@ -6,7 +6,7 @@ from secant.core.primitive import Primitive
 from secant.core.registry import backends, batchers, gradients, primitives, registrations, transposes
 from secant.extend.devices import has_kernel
 from secant.extend.registration import Registration
-from secant.interop.graph.op_table import FORMATS, table_of
+from secant.interop.formats.registry import dialects
 
 
 class OpEntry(NamedTuple):
@@ -52,7 +52,10 @@ def registered() -> Registered:
     """
     ops = {name: _entry(primitives[name]) for name in sorted(primitives)}
     return Registered(
-        ops, list(backends), {format: sorted(table_of(format)) for format in FORMATS}, list(registrations)
+        ops,
+        list(backends),
+        {name: sorted(dialect.op_table()) for name, dialect in dialects().items()},
+        list(registrations),
     )
 
 

@@ -10,28 +10,18 @@ from dataclasses import replace
 
 from secant.base import source_hash
 from secant.base.caching import collector_paused
-from secant.base.errors import ArgumentError
+from secant.base.errors import ArgumentError, ModelError
 from secant.core.backend import DEFAULT_DEVICE, check_device
-from secant.interop.graph.op_table import table_of
+from secant.interop.formats.record import Format, LoadOptions
+from secant.interop.formats.registry import catalog, formats
 from secant.interop.graph.source import SourceGraph
-from secant.interop.io.detection import Format, format_of
-from secant.interop.io.files import opened
+from secant.interop.io.finding import opened
 from secant.interop.model.model import Inputs, Model, Outputs
+from secant.nn.module import Module
 from secant.transforms.precision import checked_precision
 
 CPU_BACKEND = "secant.backends.cpu.backend"
-
-# The module of secant.interop whose `read` gives a source graph, and the table of that graph's ops. Each is imported
-# when it is first needed.
-READERS = {
-    Format.ONNX: ("onnx.reader", "onnx"),
-    Format.GRAPH_DEF: ("tensorflow.graphdef", "tensorflow"),
-    Format.SAVED_MODEL: ("tensorflow.saved_model", "tensorflow"),
-    Format.TFJS_GRAPH: ("tfjs.graph", "tensorflow"),
-    Format.TFJS_LAYERS: ("tfjs.layers", "keras"),
-    Format.KERAS_HDF5: ("keras.h5", "keras"),
-    Format.KERAS_ARCHIVE: ("keras.archive", "keras"),
-}
+DEFAULTS = LoadOptions()
 
 
 def load(
@@ -42,7 +32,7 @@ def load(
     outputs: Outputs = None,
     signature: str | None = None,
     precision: str | None = None,
-) -> Model:
+) -> Model | Module:
     """Open an ONNX, TensorFlow, TF.js or Keras model as a Module that is compiled, in eval mode, and differentiable.
 
     `path` is a file, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs` names the
@@ -60,19 +50,24 @@ def load(
     check_device(device)
     checked_precision(precision, "load")
     with collector_paused():
-        graph = read(path, signature)[1]
-        return Model(replace(graph, precision=precision), device, inputs, outputs)
+        format, content = read(path, LoadOptions(device, precision, signature))
+        if isinstance(content, SourceGraph):
+            return Model(replace(content, precision=precision), device, inputs, outputs)
+    if inputs is not None or outputs is not None:
+        raise ArgumentError(f"load: {os.fsdecode(path)} ({format.name}) has no graph for inputs= or outputs= to cut.")
+    return content
 
 
 @contextmanager
-def _getting_ready(ops: str) -> Iterator[None]:
+def _importing_meanwhile(format: Format) -> Iterator[None]:
     """Reading weights needs no GIL, so another core can import what running the model will need."""
 
     def get_ready() -> None:
         with suppress(Exception):  # it is raised again where the module is needed
             importlib.import_module(CPU_BACKEND)
             source_hash.digest()
-            table_of(ops)
+            if format.dialect:
+                format.dialect.op_table()
 
     thread = threading.Thread(target=get_ready, name="secant importer")
     if CPU_BACKEND not in sys.modules:
@@ -85,16 +80,22 @@ def _getting_ready(ops: str) -> Iterator[None]:
             thread.join()
 
 
-def read(path: str | os.PathLike[str], signature: str | None = None) -> tuple[Format, SourceGraph]:
-    """The format and the graph of a model, supported or not."""
-    with opened(path) as file:
-        with file.mapped() as content:
-            format = format_of(content, file.path, file.label)
-        module, ops = READERS[format]
-        reader = importlib.import_module(f"secant.interop.formats.{module}").read
-        if signature is not None and format is not Format.SAVED_MODEL:
+def read(path: str | os.PathLike[str], options: LoadOptions = DEFAULTS) -> tuple[Format, SourceGraph | Module]:
+    """A model's format, and what that reads from it. A graph may have ops that secant cannot run."""
+    known = catalog()
+    with opened(path, known) as file:
+        detector = known.identify(file)
+        format = next((format for format in formats() if format.detector is detector), None)
+        if format is None:
+            *others, last = dict.fromkeys(format.family for format in formats())
+            raise ModelError(f"{file.label} is damaged, or is no {', '.join(others)} or {last} model.")
+        if options.signature is not None and not format.has_signatures:
             raise ArgumentError(
-                f"load: {file.label} ({format}) has no signatures, so signature={signature!r} selects nothing."
+                f"load: {file.label} ({format.name}) has no signatures, so signature={options.signature!r} selects "
+                "nothing."
             )
-        with _getting_ready(ops):
-            return format, reader(file, signature) if format is Format.SAVED_MODEL else reader(file)
+        with _importing_meanwhile(format):
+            content = format.read(file, options)
+    if isinstance(content, SourceGraph) and content.template:
+        content = replace(content, template=replace(content.template, format=format.name))
+    return format, content

@@ -1,6 +1,7 @@
 """save: from a Module to a file, in the format that the path asks for."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,26 +9,11 @@ from typing import Any
 import numpy as np
 
 from secant.base.errors import ArgumentError, DTypeError, NonFiniteError, SecantError, UnsupportedError
-from secant.interop.graph.template import Template
-from secant.interop.io.detection import Format
+from secant.interop.formats.record import Format, SaveOptions, Writer
+from secant.interop.formats.registry import formats
 from secant.interop.loading import read
-from secant.interop.model.adapters import for_saving
-from secant.interop.model.model import Model
 from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
 from secant.nn.module import Module
-
-TFJS = (Format.TFJS_LAYERS, Format.TFJS_GRAPH)
-
-# How a path ends -> the formats that it may stand for
-FORMATS: dict[str, tuple[Format, ...]] = {
-    ".onnx": (Format.ONNX,),
-    ".json": TFJS,
-    "/": TFJS,
-    ".zip": TFJS,
-    ".h5": (Format.KERAS_HDF5,),
-    ".hdf5": (Format.KERAS_HDF5,),
-    ".keras": (Format.KERAS_ARCHIVE,),
-}
 
 
 def save(
@@ -56,33 +42,54 @@ def save(
                 f"model must be a Module, not {type(model).__name__}. It comes before the path, and a function is "
                 "written with sc.export."
             )
-        formats, target = formats_for(path), Path(path).expanduser()
+        candidates, target = writers_for(path), Path(path).expanduser()
+        writer, options = _writer(model, candidates, target), SaveOptions(inputs, outputs, opset)
+        _require_known(options, writer)
         require_no_ruin(model, target)
-        if Format.ONNX in formats:
-            from secant.interop.formats.onnx.export.modules import write_module
-
-            write_module(model, target, inputs, outputs, opset)
-        elif not (inputs is outputs is opset is None):
-            raise ArgumentError("inputs, outputs and opset apply only to an .onnx file.")
-        else:
-            _write_back(model, formats, target)
+        writer.write(model, target, options)
     except SecantError as error:
         error.op = "save"
         raise
 
 
-def formats_for(path: Any) -> tuple[Format, ...]:
+def writers() -> list[tuple[Format, Writer]]:
+    return [(format, format.writer) for format in formats() if format.writer]
+
+
+def writers_for(path: Any) -> list[tuple[Format, Writer]]:
+    """Those of the formats that the path's ending may stand for."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise ArgumentError(f"path must be a file's name, as a str or a Path, not {path!r:.60}.")
-    suffix = Path(path).suffix.lower()
-    if os.fspath(path).endswith(("/", os.sep)) or not suffix or (suffix not in FORMATS and os.path.isdir(path)):
-        suffix = "/"
-    if suffix not in FORMATS:
-        raise ArgumentError(
-            f"secant does not write {suffix} files. End the path with .onnx, or with the loaded model's own ending: "
-            ".json, a folder or .zip for TF.js, and .h5 or .keras for Keras."
-        )
-    return FORMATS[suffix]
+    ending = Path(path).suffix.lower()
+    is_known = any(ending in writer.endings for _, writer in writers())
+    if os.fspath(path).endswith(("/", os.sep)) or not ending or (not is_known and os.path.isdir(path)):
+        ending = "/"
+    elif not is_known:
+        endings: dict[str, dict[str, None]] = defaultdict(dict)
+        for format, writer in writers():
+            endings[format.family].update(dict.fromkeys(writer.endings))
+        listed = "; ".join(f"{' or '.join(own)} for {family}" for family, own in endings.items())
+        raise ArgumentError(f"secant does not write {ending} files. End the path with {listed}.")
+    return [(format, writer) for format, writer in writers() if ending in writer.endings]
+
+
+def _writer(model: Module, candidates: Sequence[tuple[Format, Writer]], path: Path) -> Writer:
+    for _, writer in candidates:
+        if writer.accepts(model):
+            return writer
+    names = " or a ".join(format.name for format, _ in candidates)
+    endings = " or ".join(writer.endings[0] for _, writer in reversed(writers()) if writer.accepts(model))
+    raise UnsupportedError(
+        f"{path.name!r} stands for a {names}, which only a model loaded from one can be saved as. "
+        f"End the path with {endings}."
+    )
+
+
+def _require_known(options: SaveOptions, writer: Writer) -> None:
+    for name, given in options._asdict().items():
+        if given is not None and name not in writer.options:
+            owner = next(other for _, other in writers() if name in other.options)
+            raise ArgumentError(f"the arguments {', '.join(owner.options)} apply only to {owner.endings[0]} files.")
 
 
 def require_no_ruin(model: Module, path: Path) -> None:
@@ -90,10 +97,9 @@ def require_no_ruin(model: Module, path: Path) -> None:
     if not os.path.exists(path) or not (suspects := suspect_weights(model)):
         return
     try:
-        parts = read(path)[1].all_graphs()
+        stored = _stored_arrays(path)
     except SecantError:  # no good model is there
         return
-    stored = [(name, x) for part in parts for name, x in part.constants.items() if isinstance(x, np.ndarray)]
     for name, is_nan in suspects.items():
         # A traced file may have renamed the weight. A scalar there is no weight, but what `where` fills in.
         counterparts = [x for own, x in stored if own == name] or [x for _, x in stored if x.ndim]
@@ -104,33 +110,10 @@ def require_no_ruin(model: Module, path: Path) -> None:
             )
 
 
-def _write_back(model: Module, formats: tuple[Format, ...], path: Path) -> None:
-    template = _original(model, formats, path)
-    assert isinstance(model, Model)
-    numbers = template.numbers(for_saving(model._graph).value)
-    if template.format in TFJS:
-        from secant.interop.formats.tfjs.writer import write
-
-        write(template.skeleton, numbers, model.metadata, path)
-    else:
-        from secant.interop.formats.keras.writer import write_archive, write_hdf5
-
-        (write_hdf5 if template.format is Format.KERAS_HDF5 else write_archive)(template.skeleton, numbers, path)
-
-
-def _original(model: Module, formats: tuple[Format, ...], path: Path) -> Template:
-    """What the model keeps of its file, if it can go back into such a one."""
-    template = model._graph.template if isinstance(model, Model) else None
-    if template is None or template.format not in formats:
-        own = next((ending for ending, kinds in FORMATS.items() if template and template.format in kinds), ".onnx")
-        raise UnsupportedError(
-            f"{path.name!r} stands for a {' or a '.join(formats)}, which only a model loaded from one can be saved as. "
-            f"End the path with {' or '.join(dict.fromkeys([own, '.onnx']))}."
-        )
-    assert isinstance(model, Model)
-    if not template.is_whole(model._graph):
-        raise UnsupportedError(
-            f"this is a part of {model._graph.file}, and a part can be saved only as .onnx. To save its weights in "
-            "that format, load the whole model, train `model.cut(...)`, which shares them, and save the whole."
-        )
-    return template
+def _stored_arrays(path: Path) -> list[tuple[str, np.ndarray]]:
+    content = read(path)[1]
+    if isinstance(content, Module):
+        return [(name, np.asarray(weight)) for name, weight in content.state_dict().items()]
+    return [
+        (name, x) for part in content.all_graphs() for name, x in part.constants.items() if isinstance(x, np.ndarray)
+    ]

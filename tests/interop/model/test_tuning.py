@@ -210,13 +210,14 @@ def test_an_onnx_input_with_a_default_can_be_passed(tmp_path):
 
 
 def test_a_variable_that_the_graph_assigns_is_a_buffer():
+    from secant.interop.formats.tensorflow.dialect import DIALECT
     from secant.interop.graph.source import SourceGraph, SourceNode
     from secant.interop.model.model import Model
 
     nodes = [("read", "ReadVariableOp", "state"), ("sum", "AddV2", "x,read"), ("y", "AssignVariableOp", "state,sum")]
     nodes = tuple(SourceNode(name, op, 1, tuple(inputs.split(",")), (name,), {}) for name, op, inputs in nodes)
     stored, declared = {"state": floats(2)}, {"x": sc.Spec((2,))}
-    graph = SourceGraph("tensorflow", "model", ("x",), ("y",), nodes, stored, declared, trainable={"state": True})
+    graph = SourceGraph(DIALECT, "model", ("x",), ("y",), nodes, stored, declared, trainable={"state": True})
     model = Model(graph, "reference")
     assert (list(model.parameters()), list(model.state_dict())) == ([], ["state"])
 

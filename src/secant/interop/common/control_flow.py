@@ -4,8 +4,8 @@ While a model traces a stage of its own, whatever needs real numbers raises Trac
 node between stages. Inside a user's jit or vmap there is no such way out, so secant's own control flow serves.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,18 +23,6 @@ _in_stage: ContextVar[bool] = ContextVar("in_stage", default=False)
 
 # While branches on data are traced: for each around this point, whether it is the one that runs
 branches_taken: ContextVar[tuple[Tensor, ...]] = ContextVar("branches_taken", default=())
-# While a file is traced: what runs a graph in the Runner's place
-file_writer: ContextVar[Callable[[Any, Any], object] | None] = ContextVar("file_writer", default=None)
-# While a file is traced: the loaded models that have been called
-called_models: ContextVar[list[Any] | None] = ContextVar("called_models", default=None)
-
-
-@contextmanager
-def noting_models() -> Iterator[list[Any]]:
-    """The loaded models that are called inside the block, in order."""
-    called: list[Any] = []
-    with set_to(called_models, called):
-        yield called
 
 
 def tracing_stage(has_way_out: bool = True) -> AbstractContextManager[None]:

@@ -1,1 +1,1 @@
-"""One folder for each file format."""
+"""One folder for each file format. `record` says what a format is, and `registry` lists them."""

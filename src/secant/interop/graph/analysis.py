@@ -1,6 +1,5 @@
 """What a source graph tells before it runs: whether it is supported, what decides its shapes, and what trains."""
 
-import re
 from collections import defaultdict
 from typing import Any, TypeAlias
 
@@ -8,19 +7,18 @@ import numpy as np
 
 from secant.base.dtypes import ALL, FLOATS
 from secant.base.errors import ModelError, UnsupportedError
-from secant.interop.graph.op_table import Use, table_of
+from secant.interop.graph.op_table import Use
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.interop.graph.trainability import SHAPING, STATISTIC, Guesser
 from secant.nn.provenance import Reason
 from secant.tensor import Buffer, Parameter, Tensor
 
 LARGEST_PLAIN = 64  # integer constants up to this size are indices and sizes, not weights
-READS_LEVELS = re.compile("Integer|Q[A-Z]|[qQ]uantize|NBits")  # ops whose integer matrices are weights, however small
 
 
 def require_supported(graph: SourceGraph) -> None:
     """Raise one error that lists everything in the graph that secant cannot run."""
-    table = table_of(graph.format)
+    table = graph.dialect.op_table()
     obstacles = defaultdict(list)
     for node in graph.all_nodes():
         op = table.find(node)
@@ -39,7 +37,7 @@ def require_supported(graph: SourceGraph) -> None:
         ]
         raise UnsupportedError(
             f"{graph.file} needs what secant does not support:{''.join(lines)}\n"
-            f'To supply one, call sc.extend.importer_op(NAME, function, format="{graph.format}") before loading. '
+            f'To supply one, call sc.extend.importer_op(NAME, function, format="{graph.dialect.name}") before loading. '
             "To load a part of the model that does without, pass outputs= or inputs=."
         )
 
@@ -49,14 +47,14 @@ Uses: TypeAlias = list[tuple[SourceNode, str, Use]]
 
 def _backwards(graph: SourceGraph) -> Uses:
     """Each use of a value, from the last node to the first, and in subgraphs too."""
-    table = table_of(graph.format)
+    table = graph.dialect.op_table()
     ops = [(node, table.find(node)) for part in reversed(graph.all_graphs()) for node in reversed(part.nodes)]
     return [(node, name, use) for node, op in ops if op for name, use in op.uses(node) if name]
 
 
 def _runtime_values(graph: SourceGraph) -> set[str]:
     """The values that follow from weights or from inputs such as images, and so are never known while tracing."""
-    table = table_of(graph.format)
+    table = graph.dialect.op_table()
     runtime: set[str] = set()
     for part in graph.all_graphs():
         runtime.update(part.weights, part.trainable)
@@ -104,9 +102,9 @@ def weight_kinds(graph: SourceGraph) -> dict[SourceGraph, dict[str, type[Tensor]
 
 def weight_reasons(graph: SourceGraph) -> dict[SourceGraph, dict[str, Reason]]:
     """For the graph and each subgraph, the constants that are weights, and why each trains or does not."""
-    uses = _backwards(graph)
-    guesser, scales = Guesser(graph, uses), _scales_of_levels(graph)
-    levels = {name for node in graph.all_nodes() if READS_LEVELS.search(node.op) for name in node.inputs}
+    dialect, uses = graph.dialect, _backwards(graph)
+    guesser, scales = Guesser(graph, uses), dialect.weight_scales(graph) if dialect.weight_scales else set()
+    quantized = {name for node in graph.nodes_matching(dialect.roles.quantized) for name in node.inputs}
     deciding, flowing = deciding_values(graph, uses), _flowing_values(graph, uses)
     marks_weights = any(part.trainable for part in graph.all_graphs())  # then no other constant trains
 
@@ -114,7 +112,7 @@ def weight_reasons(graph: SourceGraph) -> dict[SourceGraph, dict[str, Reason]]:
         is_float = array.dtype in FLOATS
         if not array.ndim:
             return is_float and stated is not None and stated.makes_parameter and name not in deciding
-        if array.size <= (0 if is_float or (array.ndim > 1 and name in levels) else LARGEST_PLAIN):
+        if array.size <= (0 if is_float or (array.ndim > 1 and name in quantized) else LARGEST_PLAIN):
             return False
         return name not in deciding or (is_float and name in flowing and guesser.by_use(name, array).makes_parameter)
 
@@ -132,7 +130,7 @@ def weight_reasons(graph: SourceGraph) -> dict[SourceGraph, dict[str, Reason]]:
         if marked:
             return Reason.PARAMETER
         if marks_weights:
-            is_frozen_layer = graph.format == "keras" and Use.WEIGHT in reaches and not STATISTIC.search(name)
+            is_frozen_layer = dialect.marks_frozen_layers and Use.WEIGHT in reaches and not STATISTIC.search(name)
             return Reason.FROZEN if is_frozen_layer else Reason.BUFFER
         return stated or (Reason.SCALE if name in scales else guesser.guess(name, array))
 
@@ -140,13 +138,6 @@ def weight_reasons(graph: SourceGraph) -> dict[SourceGraph, dict[str, Reason]]:
         part: {name: reason for name, x in part.constants.items() if (reason := reason_of(part, name, x))}
         for part in graph.all_graphs()
     }
-
-
-def _scales_of_levels(graph: SourceGraph) -> set[str]:
-    """What a dynamically quantized product multiplies its input's scale by: the scale of its integer weight."""
-    nodes = list(graph.all_nodes())
-    dynamic = {name for node in nodes if node.op == "DynamicQuantizeLinear" for name in node.outputs[1:2]}
-    return {name for node in nodes if node.op == "Mul" and not dynamic.isdisjoint(node.inputs) for name in node.inputs}
 
 
 def readers_of_weights(graph: SourceGraph) -> dict[str, list[str]]:
@@ -160,7 +151,7 @@ def readers_of_weights(graph: SourceGraph) -> dict[str, list[str]]:
             from_weight.update(node.outputs)
     for node, name, use in uses:
         if name in from_weight:
-            readers[name].update(dict.fromkeys([node.name, node.name.removesuffix("/linear")]))  # a layer, too
+            readers[name].update(dict.fromkeys(graph.dialect.names_of(node)))
             for output in node.outputs if use is Use.CARRIED else ():
                 readers[name].update(readers[output])
     return {name: list(readers[name]) for name in weights}

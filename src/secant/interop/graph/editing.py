@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from secant.base.trees import map_leaves
-from secant.interop.graph.op_table import Use, table_of
+from secant.interop.graph.op_table import Use
 from secant.interop.graph.source import SourceGraph, SourceNode
 
 
@@ -49,7 +49,7 @@ class Readers:
     """Who reads each value of a graph, in its subgraphs too."""
 
     def __init__(self, graph: SourceGraph) -> None:
-        table = table_of(graph.format)
+        table = graph.dialect.op_table()
         self._direct: dict[SourceGraph, dict[str, list[Reading]]] = {}
         for part in graph.all_graphs():
             direct = self._direct[part] = defaultdict(list)

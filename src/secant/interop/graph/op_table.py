@@ -6,8 +6,6 @@ annotation tells how the op uses it, from which a model learns what trains and w
 """
 
 import enum
-import functools
-import importlib
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
@@ -47,7 +45,6 @@ Numbers: TypeAlias = Annotated[list[Any], Use.LISTED]
 Ints: TypeAlias = tuple[int, ...]  # an attribute
 Flag: TypeAlias = Literal[0, 1]
 
-FORMATS = ("onnx", "tensorflow", "keras")  # those that have a table
 OUTPUT_COUNT = "output_count"  # a keyword parameter of this name is told how many outputs the node has
 LEARNING = "learning"  # and one of this name is True once `model.train()` has been called
 
@@ -150,9 +147,3 @@ class OpTable(dict[str, list[ForeignOp]]):
 
 
 OWN_OPS = OpTable()  # of the nodes that secant itself adds to a graph of any format
-
-
-@functools.cache
-def table_of(format: str) -> OpTable:
-    """A format's ops, which are imported when the first such model is opened."""
-    return importlib.import_module(f"secant.interop.formats.{format}.ops").TABLE

@@ -9,15 +9,15 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from secant.base.errors import ArgumentError, ModelError
+from secant.interop.graph.dialect import Dialect
 from secant.interop.graph.template import Template
 from secant.nn.provenance import Provenance
 from secant.tensor import Tensor
 from secant.transforms.spec import Spec
-
-HANDING_ON = frozenset({"Identity", "IdentityN", "Enter", "Exit", "NextIteration", "LoopCond", "Switch"})
 
 
 def as_json(metadata: Any) -> str:
@@ -46,10 +46,6 @@ class SourceNode:
     def reads(self) -> list[str]:
         """Its inputs, and the values that its subgraphs take from outside."""
         return [*filter(None, self.inputs), *(name for graph in self.subgraphs for name in graph.captured)]
-
-    @property
-    def only_hands_on(self) -> bool:
-        return self.op in HANDING_ON and len(self.inputs) >= len(self.outputs) and all(self.inputs)
 
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.op})'
@@ -85,7 +81,7 @@ class Unknown(Spec):
 
 @dataclass(frozen=True, eq=False)
 class SourceGraph:
-    format: str  # the package of secant.interop that has its ops
+    dialect: Dialect
     file: str  # as errors name it
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -118,16 +114,22 @@ class SourceGraph:
     def makers(self) -> dict[str, SourceNode]:
         return {name: node for node in self.nodes for name in node.outputs if name}
 
+    def is_identity(self, node: SourceNode) -> bool:
+        """Whether each of the node's outputs is just one of its inputs."""
+        roles = self.dialect.roles
+        is_complete = len(node.inputs) >= len(node.outputs) and all(node.inputs)
+        return (node.op in roles.identities or node.op in roles.forks) and is_complete
+
     def origin(self, name: str) -> str:
-        """The value that this one is, behind the nodes that only hand it on."""
+        """The value that this one is, behind any identity nodes."""
         return self._origins.get(name, name)
 
     @functools.cached_property
     def _origins(self) -> dict[str, str]:
         found: dict[str, str] = {}
         for node in self.nodes:
-            if node.only_hands_on:
-                given = node.inputs[:1] * 2 if node.op == "Switch" else node.inputs  # its other input is the predicate
+            if self.is_identity(node):
+                given = node.inputs[:1] * len(node.outputs) if node.op in self.dialect.roles.forks else node.inputs
                 found.update((new, found.get(old, old)) for old, new in zip(given, node.outputs) if new)
         return found
 
@@ -143,6 +145,12 @@ class SourceGraph:
 
     def all_nodes(self) -> Iterator[SourceNode]:
         return (node for graph in self.all_graphs() for node in graph.nodes)
+
+    def nodes_matching(self, patterns: Iterable[str]) -> list[SourceNode]:
+        """The nodes, in subgraphs too, whose op matches one of these globs."""
+        nodes = list(self.all_nodes())
+        ops = {op for op in {node.op for node in nodes} if any(fnmatchcase(op, pattern) for pattern in patterns)}
+        return [node for node in nodes if node.op in ops]
 
     def in_order(self) -> SourceGraph:
         """With each node after those that it reads, and otherwise in the file's order."""

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from secant.base.errors import UnsupportedError
-from secant.interop.io.detection import Format
 from secant.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -23,12 +22,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    format: Format
     skeleton: Any  # the file without its weights, as the format's writer wants it
     inputs: frozenset[str]
     outputs: frozenset[str]
     arrays: dict[Any, np.ndarray]  # by their place in the file: those that are no weights
     cells: dict[Any, list[Tensor]] = field(default_factory=dict)  # likewise: the weights read from each place
+    format: str = ""  # the name of the file's Format, which `load` fills in
 
     def is_whole(self, graph: SourceGraph) -> bool:
         """Whether a graph is all of this file's, and no cut."""
@@ -40,13 +39,13 @@ class Template:
         for place, cells in self.cells.items():
             numbers[place], *others = (np.asarray(current(cell)) for cell in cells)
             if any(other.tobytes() != numbers[place].tobytes() for other in others):
-                raise UnsupportedError(f"several weights that now differ are stored once, as {place!r}. Save as ONNX.")
+                raise UnsupportedError(f"several weights that now differ are stored once, as {place!r}. Save as .onnx.")
         return numbers
 
 
-def with_template(graph: SourceGraph, format: Format, skeleton: Any, arrays: dict[Any, np.ndarray]) -> SourceGraph:
+def with_template(graph: SourceGraph, skeleton: Any, arrays: dict[Any, np.ndarray]) -> SourceGraph:
     """A reader's graph, whose constants are the very objects in `arrays`."""
-    template = Template(format, skeleton, frozenset(graph.inputs), frozenset(graph.outputs), arrays)
+    template = Template(skeleton, frozenset(graph.inputs), frozenset(graph.outputs), arrays)
     return replace(graph, template=template)
 
 

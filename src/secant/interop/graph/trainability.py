@@ -17,8 +17,6 @@ MASKED_OUT = -1e4  # what BERT adds to a score to hide it. Others add less
 STATISTIC = re.compile(r"(moving|running)_(mean|var|variance)(:0)?$")
 TOKEN = re.compile(r"tokens?(:0)?$")  # it may still be all zeros, as padding is
 
-CONCATS = ("Concat", "ConcatV2")
-PRODUCTS = ("Mul", "MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum")
 SHAPING = (Use.KNOWN, Use.LISTED, Use.MEASURED)
 
 
@@ -26,7 +24,7 @@ class Guesser:
     """`uses` are each use of a value, from the last node to the first."""
 
     def __init__(self, graph: SourceGraph, uses: list[tuple[SourceNode, str, Use]]) -> None:
-        self._graph, self._uses = graph, uses
+        self._graph, self._uses, self._roles = graph, uses, graph.dialect.roles
         self.reaches: dict[str, set[Use]] = defaultdict(set)  # a value's uses behind casts, slices and reshapes
         for node, name, use in uses:
             self.reaches[name].update(*(self.reaches[x] for x in node.outputs) if use is Use.CARRIED else [{use}])
@@ -34,15 +32,16 @@ class Guesser:
     @functools.cached_property
     def _angles(self) -> set[str]:
         """The values that end, after multiplications and reshapes, in a sine and a cosine and in nothing else."""
-        if not any(node.op == "Cos" for node in self._graph.all_nodes()):
+        roles = self._roles
+        if not any(node.op in roles.cosines for node in self._graph.all_nodes()):
             return set()
-        ends = defaultdict(set, {name: {"an output"} for name in self._graph.outputs})
+        ends = defaultdict(set, {name: {"other"} for name in self._graph.outputs})
         for node, name, use in self._uses:
-            if _moves(node, use) or node.op in (*CONCATS, *PRODUCTS):
+            if self._moves(node, use) or node.op in (*roles.concats, *roles.multiplications):
                 ends[name].update(*(ends[x] for x in node.outputs))
             elif use not in SHAPING:
-                ends[name].add(node.op)
-        return {name for name, ops in ends.items() if ops == {"Sin", "Cos"}}
+                ends[name].add("sine" if node.op in roles.sines else "cosine" if node.op in roles.cosines else "other")
+        return {name for name, kinds in ends.items() if kinds == {"sine", "cosine"}}
 
     @functools.cached_property
     def _joined(self) -> set[str]:
@@ -53,8 +52,9 @@ class Guesser:
             if name in data and use not in SHAPING:
                 data.update(node.outputs)
         for node, name, use in self._uses:
-            joins = node.op in CONCATS and any(x in data or Use.WEIGHT in self.reaches[x] for x in node.outputs)
-            if joins or (_moves(node, use) and not joined.isdisjoint(node.outputs)):
+            is_concat = node.op in self._roles.concats
+            joins = is_concat and any(x in data or Use.WEIGHT in self.reaches[x] for x in node.outputs)
+            if joins or (self._moves(node, use) and not joined.isdisjoint(node.outputs)):
                 joined.add(name)
         return joined
 
@@ -79,9 +79,8 @@ class Guesser:
             return Reason.JOINED
         return reason
 
-
-def _moves(node: SourceNode, use: Use) -> bool:
-    return use is Use.CARRIED or (node.op == "Tile" and use is Use.DATA)
+    def _moves(self, node: SourceNode, use: Use) -> bool:
+        return use is Use.CARRIED or (node.op in self._roles.tiles and use is Use.DATA)
 
 
 def _is_epsilon(array: np.ndarray) -> bool:

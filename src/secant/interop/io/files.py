@@ -1,38 +1,18 @@
-"""Finding a model's file, in a folder, a zip or a Hugging Face repository, and the files that belong to it."""
+"""A model's file and the files beside it, and reading weights from them."""
 
 import ctypes
-import functools
 import mmap
 import os
-import shutil
 import sys
-import tempfile
-import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 import numpy as np
 
-from secant.base.errors import ArgumentError, MissingFileError, ModelError, SecantError
-from secant.interop.io import detection
-from secant.interop.io.detection import KERAS_CONFIG, KERAS_WEIGHTS
+from secant.base.errors import MissingFileError, ModelError
 
-# The suffixes by which a model is found in a folder -> what it must contain, where other files have the suffix too
-SUFFIXES = {
-    ".onnx": b"",
-    ".pb": b"",
-    ".keras": b"",
-    ".json": detection.TOPOLOGY,
-    ".h5": b"model_config",
-    ".hdf5": b"model_config",
-}
-COMPANIONS = ("fingerprint.pb", "keras_metadata.pb")  # of a SavedModel
-# In a folder without a model, such a file is what the user took for one.
-NEAR_MISSES = ("model.json", ".h5", ".hdf5", ".tflite", ".pt", ".pth", ".safetensors", ".gguf", ".ort", ".pbtxt")
-DEEPEST = 4  # levels of folders that are searched
 MADV_POPULATE_WRITE = 23
 SMALLEST_PREFAULTED = 128 << 10
 _LIBC = ctypes.CDLL(None)
@@ -104,132 +84,3 @@ def refuse_impostor(start: bytes, label: str) -> None:
     for beginning, what in IMPOSTORS.items():
         if text.startswith(beginning):
             raise ModelError(f"{label} is {what}.")
-
-
-@contextmanager
-def opened(path: str | os.PathLike[str]) -> Iterator[ModelFile]:
-    """The model that a path stands for. Its files last only as long as the context."""
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"load: path must be a str or a Path, not {type(path).__name__}.")
-    label = os.fsdecode(path)
-    file = _downloaded(label) if label.startswith("hf://") else _local(label)
-    if file.path.is_dir():
-        file = _in_folder(file.path, label)
-    if _is_zip(file.path):
-        with tempfile.TemporaryDirectory(prefix="secant-") as folder:
-            yield _in_zip(file, Path(folder))
-    else:
-        yield file
-
-
-def _local(label: str) -> ModelFile:
-    path = Path(os.path.expanduser(label))
-    if not label or not os.path.exists(path):
-        advice = " Download it first, or use hf://owner/repo/file.onnx." if "://" in label else ""
-        raise MissingFileError(f"there is no file {label!r}.{advice}")
-    return ModelFile(path, label)
-
-
-def _in_folder(folder: Path, label: str) -> ModelFile:
-    """The one model in a folder, or else in the folders inside it."""
-    seen: list[str] = []
-    for depth in range(1, DEEPEST + 1):
-        paths = sorted(filter(os.path.isfile, folder.glob("/".join(["[!.]*"] * depth))))
-        names = [path.relative_to(folder).as_posix() for path in paths]
-        if name := _only([name for name in names if _is_model(folder / name)], label):
-            return ModelFile(folder / name, os.path.join(label, name))
-        seen += names
-    name = _near_miss(seen, label)
-    return ModelFile(folder / name, os.path.join(label, name))
-
-
-def _is_model(path: Path) -> bool:
-    mark = SUFFIXES.get(path.suffix.lower())
-    if mark is None or path.name.lower() in COMPANIONS:
-        return False
-    if not mark or (path.name == KERAS_CONFIG and os.path.isfile(path.with_name(KERAS_WEIGHTS))):
-        return True
-    with suppress(SecantError), ModelFile(path, path.name).mapped() as content:
-        return content.find(mark) >= 0
-    return False
-
-
-def _only(names: Sequence[str], label: str) -> str | None:
-    if len(names) > 1:
-        raise ArgumentError(f"{label} holds several models: {', '.join(names)}. Pass the path of one.")
-    return names[0] if names else None
-
-
-def _near_miss(names: Sequence[str], label: str) -> str:
-    """The file whose own error best tells why there is no model."""
-    for ending in NEAR_MISSES:
-        if found := [name for name in names if name.lower().endswith(ending)]:
-            return found[0]
-    raise MissingFileError(
-        f"{label} holds no model: no .onnx, .pb, .keras, .h5 or .hdf5 file, and no JSON of a TF.js model."
-    )
-
-
-def _is_zip(path: Path) -> bool:
-    if not path.is_file() or not os.access(path, os.R_OK):
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == detection.ZIP_START
-
-
-def _in_zip(file: ModelFile, folder: Path) -> ModelFile:
-    """The model in a zip, which for Keras is the zip itself."""
-    try:
-        with zipfile.ZipFile(file.path) as archive:
-            detection.refuse_foreign_zip(archive, file.label)
-            if detection.is_keras_archive(archive):
-                return file
-            size = sum(member.file_size for member in archive.infolist())
-            if size > shutil.disk_usage(folder).free // 2:
-                raise ModelError(f"{file.label} would unpack to {size:,} bytes, more than half of the free disk.")
-            archive.extractall(folder)  # which keeps every member inside the folder, and makes no links
-    except SecantError:
-        raise
-    except Exception as error:  # zipfile passes on the errors of each decompressor, and many built-in ones
-        raise ModelError(
-            f"{file.label} is a zip that cannot be unpacked, so it is cut off or damaged: {error}."
-        ) from error
-    return _in_folder(folder, file.label)
-
-
-def _downloaded(address: str) -> ModelFile:
-    from secant.interop.io.hub import Repository
-
-    repository = Repository(address)
-    try:
-        name, path = repository.fetch_model(lambda names: _in_listing(names, repository.path, address))
-    except MissingFileError as error:
-        if not repository.path and PurePosixPath(repository.id).suffix in SUFFIXES:
-            raise ArgumentError(f"{error} If that is a file, write hf://owner/repo/file.onnx.") from error
-        raise
-    folder = PurePosixPath(name).parent
-    if path.name == KERAS_CONFIG:  # nothing in the model names its assets
-        for asset in repository.names():
-            if PurePosixPath(asset).is_relative_to(folder / "assets"):
-                repository.fetch(asset)
-    return ModelFile(path, address, functools.cache(lambda other: repository.fetch(str(folder / other))))
-
-
-def _in_listing(names: Sequence[str], folder: str, label: str) -> str:
-    """The one model in a folder of a repository, as far as names tell."""
-    if folder in names:
-        return folder
-    paths = [path for path in map(PurePosixPath, sorted(names)) if path.is_relative_to(folder)]
-    if folder and not paths:
-        raise MissingFileError(f"{folder} could not be fetched for {label}: there is no such file or folder.")
-    models = [
-        path
-        for path in paths
-        if (SUFFIXES.get(path.suffix.lower()) == b"" and path.name not in COMPANIONS)
-        or path.name == "model.json"
-        or (path.name == KERAS_CONFIG and path.with_name(KERAS_WEIGHTS) in paths)
-    ]
-    depth = min((len(path.parts) for path in models), default=0)
-    nearest = [str(path) for path in models if len(path.parts) == depth]
-    hdf5 = [str(path) for path in paths if path.suffix.lower() in (".h5", ".hdf5")]
-    return _only(nearest or hdf5, label) or _near_miss(list(map(str, paths)), label)

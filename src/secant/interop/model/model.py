@@ -14,8 +14,8 @@ from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, SecantError
 from secant.core.backend import backend_of
 from secant.core.cells import Watched
+from secant.core.tracing import running
 from secant.core.value import ArrayType, Concrete
-from secant.interop.common import control_flow
 from secant.interop.graph import analysis
 from secant.interop.graph.editing import edited
 from secant.interop.graph.softmax_outputs import logits_of_outputs
@@ -24,6 +24,7 @@ from secant.interop.graph.template import following_weights
 from secant.interop.model import adapters
 from secant.interop.model.inputs import by_name, conformed
 from secant.interop.model.modes import Specializations
+from secant.interop.runtime.export_scope import current_exporter
 from secant.interop.runtime.graph_breaks import is_numeric
 from secant.interop.runtime.interpreter import Runner
 from secant.interop.runtime.shape_inference import infer_specs
@@ -78,8 +79,8 @@ class Model(Module):
         except SecantError as error:
             error.op = graph.file
             raise
-        if (called := control_flow.called_models.get()) is not None:
-            called.append(self)
+        if running and (exporter := current_exporter()):
+            exporter.note_call(self)
         results = dict(zip(graph.outputs, self._specializations.runner(self.training, overridden)(*arguments)))
         outputs = {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
         for name, logits in self.logits.items():
@@ -170,7 +171,7 @@ class Model(Module):
 
 
 class _Specs(dict[str, Spec]):
-    """Specs by name, which also answer to the other spellings of a name, such as TensorFlow's with `:0`."""
+    """Specs by name, which also answer to the other spellings of a name, such as "x:0" for "x"."""
 
     def __init__(self, specs: Mapping[str, Spec], aliases: Mapping[str, str]) -> None:
         super().__init__(specs)

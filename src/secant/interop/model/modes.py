@@ -49,8 +49,6 @@ class Specializations:
             graph = graph.between([*graph.inputs, *overridden], graph.outputs)
             graph = replace(graph, declared=graph.declared | graph.defaults)
         graph = with_adapters(graph)
-        if is_transformed and graph.format == "onnx":  # a plain call needs no gradient, and traces less without
-            from secant.interop.formats.onnx.straight_through import with_shadows
-
-            graph = with_shadows(graph)
+        if is_transformed and graph.dialect.for_gradients:  # a plain call needs no gradient, and traces less without
+            graph = graph.dialect.for_gradients(graph)
         return in_training(graph) if training else graph

@@ -2,20 +2,15 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from secant.base.errors import UnsupportedError
 from secant.interop.graph.editing import Readers, edited, with_input
-from secant.interop.graph.op_table import LEARNING, Use, table_of
+from secant.interop.graph.op_table import LEARNING, Use
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.tensor import Buffer
 
-# TensorFlow 1 graphs hold both modes, and choose by a flag of such a name, which is false unless it is fed.
-PHASE_FLAGS = ("keras_learning_phase", "is_training", "phase_train", "training")
-
 
 def in_training(graph: SourceGraph) -> SourceGraph:
-    table, cells = table_of(graph.format), _running_statistics(graph)
+    table, cells = graph.dialect.op_table(), _running_statistics(graph)
 
     def switched(part: SourceGraph, node: SourceNode) -> SourceNode:
         op = table.find(node)
@@ -27,17 +22,11 @@ def in_training(graph: SourceGraph) -> SourceGraph:
         return replace(node, attributes=node.attributes | {LEARNING: True})
 
     def edit(part: SourceGraph) -> SourceGraph:
-        flags = {node.outputs[0]: np.array(True) for node in part.nodes if _is_phase_flag(node)}
-        nodes = tuple(switched(part, node) for node in part.nodes if not _is_phase_flag(node))
-        is_same = not flags and all(new is old for new, old in zip(nodes, part.nodes))
-        return part if is_same else replace(part, nodes=nodes, constants=part.constants | flags)
+        nodes = tuple(switched(part, node) for node in part.nodes)
+        return part if all(new is old for new, old in zip(nodes, part.nodes)) else replace(part, nodes=nodes)
 
-    return edited(graph, edit)
-
-
-def _is_phase_flag(node: SourceNode) -> bool:
-    is_flag = node.op == "PlaceholderWithDefault" and node.attributes.get("dtype") == np.bool_
-    return is_flag and bool(node.outputs[0]) and node.name.rpartition("/")[2] in PHASE_FLAGS
+    learning = edited(graph, edit)
+    return graph.dialect.for_training(learning) if graph.dialect.for_training else learning
 
 
 def _running_statistics(graph: SourceGraph) -> dict[tuple[SourceGraph, tuple[str, ...], int], str]:

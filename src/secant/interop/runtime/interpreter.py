@@ -26,8 +26,9 @@ from secant.core.tracing import running, this_thread
 from secant.core.value import from_host
 from secant.interop.common import control_flow
 from secant.interop.graph import analysis
-from secant.interop.graph.op_table import ForeignOp, Use, elements, table_of
+from secant.interop.graph.op_table import ForeignOp, Use, elements
 from secant.interop.graph.source import SourceGraph, SourceNode
+from secant.interop.runtime.export_scope import current_exporter
 from secant.interop.runtime.graph_breaks import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
 from secant.interop.runtime.trace_cache import StoredTraces
 from secant.interpreters.staging import Staged, from_sizes, known_elements
@@ -63,9 +64,11 @@ class Runner:
     def __init__(self, graph: SourceGraph, device: str) -> None:
         self.graph, self._device = graph, device
         self.deciding = analysis.deciding_values(graph)
-        # A node that only hands a value on would end a stage if that is a list, and make a weight into an argument.
+        # Identity nodes are skipped. One would be a graph break for a list, and make a weight into an argument.
         outputs = set(graph.outputs)
-        self._nodes = [node for node in graph.nodes if not node.only_hands_on or outputs.intersection(node.outputs)]
+        self._nodes = [
+            node for node in graph.nodes if not graph.is_identity(node) or outputs.intersection(node.outputs)
+        ]
         self._last_read = {graph.origin(name): place for place, node in enumerate(self._nodes) for name in node.reads}
         self._last_read |= dict.fromkeys(graph.outputs, len(self._nodes))
         self._stages: dict[tuple[Any, ...], Jitted] = {}
@@ -93,7 +96,11 @@ class Runner:
             for name in self.deciding.intersection(values):
                 if isinstance(values[name], Tensor):
                     want_numbers(values[name].value)
-            (control_flow.file_writer.get() or Runner._run_all)(self, values)
+            if exporter := current_exporter():
+                exporter.trace_graph(self, values)
+            else:
+                for node in nodes:
+                    self.run_node(node, values)
             return [values[name] for name in self.graph.outputs]
         start = 0
         while (end := self._run_stage(start, values)) < len(nodes):
@@ -104,10 +111,6 @@ class Runner:
                 del values[name]
             start = end
         return [values[name] for name in self.graph.outputs]
-
-    def _run_all(self, values: Values) -> None:
-        for node in self._nodes:
-            self.run_node(node, values)
 
     def _run_stage(self, start: int, values: Values) -> int:
         """Run as many nodes as one program can, and say where that ended."""
@@ -192,7 +195,7 @@ class Runner:
         values.update({name: near[name] for name in node.outputs if name})
 
     def run_node(self, node: SourceNode, values: Values, op: ForeignOp | None = None) -> None:
-        op = op or table_of(self.graph.format).find(node)
+        op = op or self.graph.dialect.op_table().find(node)
         assert op is not None
         with located(f"{self.graph.file}, {node}"), at_precision(self.graph.precision):
             try:
@@ -281,7 +284,7 @@ class Routine:
 def _known_sizes(x: Tensor) -> np.ndarray | None:
     """Working out what is not known yet would fix sizes, which an exported file must keep dynamic."""
     is_computed = isinstance(x.value, Staged) and x.value.known is None
-    return None if is_computed and control_flow.file_writer.get() else known_elements(x.value)
+    return None if is_computed and current_exporter() else known_elements(x.value)
 
 
 def _is_numeric_array(value: Any) -> bool:

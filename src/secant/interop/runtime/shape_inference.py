@@ -9,7 +9,6 @@ from secant.core.backend import DEFAULT_DEVICE
 from secant.core.cells import Frame
 from secant.core.value import ArrayType
 from secant.interop.common import control_flow
-from secant.interop.graph.op_table import table_of
 from secant.interop.graph.source import SourceGraph
 from secant.interop.runtime.interpreter import Runner, Values
 from secant.interpreters.staging import Staging
@@ -38,7 +37,7 @@ def _joined(name: str, first: Spec, second: Spec) -> Spec:
 def _traced_specs(graph: SourceGraph, stand_in: int) -> dict[str, Spec]:
     declared = {name: graph.declared.get(name) for name in graph.inputs}
     inputs = {name: spec for name, spec in declared.items() if spec and spec.is_tensor and spec.shape is not None}
-    scope, table, runner = Scope(), table_of(graph.format), Runner(graph, DEFAULT_DEVICE)
+    scope, table, runner = Scope(), graph.dialect.op_table(), Runner(graph, DEFAULT_DEVICE)
     labels = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
     dims: dict[Any, Size] = {label: scope.dynamic_dim(label, stand_in) for label in labels}
     with (

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.interop.graph.op_table import table_of
+from secant.interop.formats.keras.ops import TABLE
 
 ARCHIVE = Path(__file__).with_name("models.zip")
 FOLDER = os.environ.get("KERAS_MODELS")
@@ -56,7 +56,7 @@ def test_a_model_gives_what_keras_gave(folder, name):
 def test_a_custom_layer_and_a_lambda_are_listed_and_can_be_supplied(folder, name):
     with pytest.raises(sc.UnsupportedError, match=r'(?s)Gain, at "gain".*Lambda:double, at "double"'):
         sc.load(folder / name)
-    table = table_of("keras")
+    table = TABLE
     table.register("Gain", since=1)(lambda x, gain, *, power: x * gain**power)
     table.register("Lambda:double", since=1)(lambda x: 2 * x)
     try:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import secant as sc
+from secant.interop.formats.tensorflow.dialect import DIALECT
 from secant.interop.formats.tensorflow.ops import TABLE
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.interop.model.model import Model
@@ -31,7 +32,7 @@ def graph_of(nodes, inputs, constants, outputs):
     """Each node is (op, inputs, outputs, attributes), with the names in one string."""
     made = tuple(SourceNode(op, op, 1, tuple(ins.split()), tuple(outs.split()), more) for op, ins, outs, more in nodes)
     arrays = {name: tensor(value) for name, value in constants.items()}
-    return SourceGraph("tensorflow", "test.pb", tuple(inputs), tuple(outputs.split()), made, arrays, inputs)
+    return SourceGraph(DIALECT, "test.pb", tuple(inputs), tuple(outputs.split()), made, arrays, inputs)
 
 
 def run(op, inputs, attributes=None, count=1, device="reference"):

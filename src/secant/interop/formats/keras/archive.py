@@ -28,10 +28,10 @@ from secant.interop.formats.keras.config import (
 )
 from secant.interop.formats.keras.graph import source_graph
 from secant.interop.formats.keras.hdf5 import Contents, opened
+from secant.interop.formats.keras.members import ASSETS, CONFIG, WEIGHTS
 from secant.interop.formats.keras.weights import Slot, give, give_known, require_all_used, slots_of
 from secant.interop.graph.source import SourceGraph
 from secant.interop.graph.template import with_template
-from secant.interop.io.detection import KERAS_CONFIG, KERAS_WEIGHTS, Format
 from secant.interop.io.files import ModelFile
 
 LARGEST_JSON = 256 << 20
@@ -39,7 +39,7 @@ MOST_EXPANSION = 200  # of a member over SMALL bytes. Keras itself compresses no
 SMALL = 16 << 20
 # The groups in which a compiled model keeps the state of its optimizer and its metrics
 TRAINING_STATE = ("optimizer", "metrics", "compile_metrics", "compile_loss", "loss", "loss_tracker")
-DESCRIPTIONS = (KERAS_CONFIG, "metadata.json")
+DESCRIPTIONS = (CONFIG, "metadata.json")
 
 # Other spellings of a step in a weight's path, without their leading underscore
 _SPELLINGS = {
@@ -59,23 +59,23 @@ def read(file: ModelFile) -> SourceGraph:
         members = _small_members(file, is_zip)
         config, metadata = (json.loads(members[name]) for name in DESCRIPTIONS)
         model, writer = parse(config), Writer.of(metadata["keras_version"])
-        with _member(file, KERAS_WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
+        with _member(file, WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
             groups = _Groups(contents, writer)
             groups.fill(model, "")
             require_all_used(groups.unused())
             skeleton = members, contents.skeleton()
         graph = source_graph(model, writer, file.label, metadata)
-        return with_template(graph, Format.KERAS_ARCHIVE, skeleton, contents.arrays)
+        return with_template(graph, skeleton, contents.arrays)
 
 
 def _small_members(file: ModelFile, is_zip: bool) -> dict[str, bytes]:
     """The descriptions, and the assets that Keras will want back."""
     if is_zip:
         with zipfile.ZipFile(file.path) as archive:
-            assets = [name for name in archive.namelist() if name.startswith("assets/")]
+            assets = [name for name in archive.namelist() if name.startswith(f"{ASSETS}/")]
     else:
         folder = file.path.parent
-        assets = [path.relative_to(folder).as_posix() for path in folder.glob("assets/**/*") if path.is_file()]
+        assets = [path.relative_to(folder).as_posix() for path in folder.glob(f"{ASSETS}/**/*") if path.is_file()]
     members, room = {}, LARGEST_JSON
     for name in [*DESCRIPTIONS, *assets]:
         with _member(file, name, is_zip) as (stream, size):

@@ -21,6 +21,7 @@ from secant.interop.formats.keras.config import (
     mapped,
     policy_of,
 )
+from secant.interop.formats.keras.dialect import DIALECT, LINEAR
 from secant.interop.formats.keras.ops import masks
 from secant.interop.formats.keras.ops.common import Place, is_training_option
 from secant.interop.formats.keras.ops.recurrent import STATE_COUNTS
@@ -56,7 +57,7 @@ def source_graph(model: Layer, writer: Writer, label: str, metadata: dict[str, A
     builder = _Builder(writer, batch, casts=not writer.is_tfjs and len(_float_types(model)) > 1)
     outputs = builder.model(model, "", "", [Value(name) for name in inputs])
     graph = SourceGraph(
-        format="keras",
+        dialect=DIALECT,
         file=label,
         inputs=tuple(inputs),
         outputs=tuple(dict.fromkeys(value.name for value in outputs)),
@@ -309,7 +310,7 @@ class _Builder:
             kind, inputs, attributes = "masks.Skip", _with_masks(tensors), attributes | {"kind": kind}
         if is_built_in(op) and "activation" in attributes and (kind in SLOTS or kind == "Activation"):
             activation = attributes.pop("activation")
-            linear = self.add("Identity" if kind == "Activation" else kind, f"{name}/linear", inputs, **attributes)
+            linear = self.add("Identity" if kind == "Activation" else kind, name + LINEAR, inputs, **attributes)
             outputs = self._activation(activation, name, linear)
         else:
             outputs = self.add(kind, name, inputs, count, **attributes)
@@ -376,8 +377,8 @@ class _Builder:
         around, self._sequences = self._sequences, self._sequences or tensors[0].name
         (y, *_) = self.layer(inner, inside, f"{home}/{inner.name}" if inner.inner else home, Call((tuple(folded),), {}))
         self._sequences = around
-        if any(node.name == f"{inside}/linear" for node in self.nodes[before:]):
-            self.add("TimeDistributed", f"{name}/linear", [f"{inside}/linear", tensors[0].name])
+        if any(node.name == inside + LINEAR for node in self.nodes[before:]):
+            self.add("TimeDistributed", name + LINEAR, [inside + LINEAR, tensors[0].name])
         if y.mask and self.writer.version < (3, 0):  # Keras 3 hands on the mask that it was given
             (mask,) = self.add("TimeDistributed", f"{name}/mask", [y.mask, tensors[0].name])
         elif mask and self.writer.version < (3, 0):

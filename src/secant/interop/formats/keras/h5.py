@@ -19,7 +19,6 @@ from secant.interop.formats.keras.weights import (
 )
 from secant.interop.graph.source import SourceGraph
 from secant.interop.graph.template import with_template
-from secant.interop.io.detection import Format
 from secant.interop.io.files import ModelFile
 
 
@@ -38,7 +37,7 @@ def read(file: ModelFile) -> SourceGraph:
         stored = [dataset.name for dataset in contents.datasets("model_weights").values()]
         require_all_used([path for path in stored if path not in contents.arrays and not path.endswith(RANDOM_STATES)])
         graph = source_graph(model, writer, file.label, {"keras_version": version})
-        return with_template(graph, Format.KERAS_HDF5, contents.skeleton(), contents.arrays)
+        return with_template(graph, contents.skeleton(), contents.arrays)
 
 
 def _weight_names(group: h5py.Group) -> list[str]:

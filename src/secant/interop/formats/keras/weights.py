@@ -7,8 +7,9 @@ import numpy as np
 
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.formats.keras.config import MODELS, WRAPPERS, Layer, is_quantized
+from secant.interop.formats.keras.ops import TABLE
 from secant.interop.formats.keras.ops.common import each, ranks
-from secant.interop.graph.op_table import ForeignOp, table_of
+from secant.interop.graph.op_table import ForeignOp
 
 RANDOM_STATES = ("StateVar", "StateVar:0", "seed_generator_state")  # which some versions store among the weights
 
@@ -67,7 +68,7 @@ _WIDTHS = {"Dense": "units", **dict.fromkeys(ranks("Conv{}D"), "filters")}
 
 def op_of(kind: str) -> tuple[str, ForeignOp | None]:
     """The name under which the table has a kind of layer, or would have it, and its op."""
-    table, plain = table_of("keras"), kind.removeprefix("Custom>")
+    table, plain = TABLE, kind.removeprefix("Custom>")
     # A user's class may have the name of one of Keras's own, which must not run in its place.
     name = kind if plain in table and is_built_in(table[plain][-1]) else plain
     return name, table[name][-1] if name in table else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from secant.base.atomic import replacing
 from secant.interop.formats.keras.hdf5 import Skeleton
-from secant.interop.io.detection import KERAS_WEIGHTS
+from secant.interop.formats.keras.members import WEIGHTS
 
 
 def write_hdf5(skeleton: Skeleton, numbers: Mapping[str, np.ndarray], path: Path) -> None:
@@ -21,11 +21,11 @@ def write_hdf5(skeleton: Skeleton, numbers: Mapping[str, np.ndarray], path: Path
 def write_archive(skeleton: tuple[dict[str, bytes], Skeleton], numbers: Mapping[str, np.ndarray], path: Path) -> None:
     members, weights = skeleton
     with replacing(path) as draft, tempfile.TemporaryDirectory(prefix="secant-") as folder:
-        _fill(weights, numbers, Path(folder, KERAS_WEIGHTS))
+        _fill(weights, numbers, Path(folder, WEIGHTS))
         with zipfile.ZipFile(draft.path, "w") as archive:
             for name, content in members.items():
                 archive.writestr(name, content)
-            archive.write(Path(folder, KERAS_WEIGHTS), KERAS_WEIGHTS)
+            archive.write(Path(folder, WEIGHTS), WEIGHTS)
 
 
 def _fill(skeleton: Skeleton, numbers: Mapping[str, np.ndarray], path: Path) -> None:

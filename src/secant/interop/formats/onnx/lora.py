@@ -279,3 +279,29 @@ class _Use:
             levels = self._op("Sub", levels, self._reshaped(self._op("Cast", given["zero"], to=FLOAT), by_output))
         weight = self._op("Mul", levels, self._reshaped(given["scale"], by_output))
         return self._op("Add", weight, self._change(float32))
+
+
+@dataclass(frozen=True)
+class Saved:
+    """How a model's adapters go into its file: merged into weights, or as further nodes and arrays in each graph."""
+
+    merged: frozenset[int]  # the ids of the weights
+    splices: dict[SourceGraph, list[Splice]]
+    arrays: dict[SourceGraph, dict[str, np.ndarray]]
+
+    def value(self, weight: Tensor) -> Tensor:
+        """What the file holds for a weight."""
+        return weight.adapter.added_to(weight) if id(weight) in self.merged else weight
+
+
+def for_saving(graph: SourceGraph) -> Saved:
+    """An adapter merges if its weight is float and has one use."""
+    parts = graph.all_graphs()
+    adapted = [(part, name, weight) for part in parts for name, weight in part.weights.items() if weight.adapter]
+    if not adapted:
+        return Saved(frozenset(), {p: [] for p in parts}, {p: {} for p in parts})
+    readers = Readers(graph)
+    merged = frozenset(id(weight) for part, name, weight in adapted if merges(readers, part, name))
+    splicer = Splicer(graph, merged)
+    arrays = {p: splicer.constants[p] | {name: np.asarray(x) for name, x in splicer.weights[p].items()} for p in parts}
+    return Saved(merged, {part: list(splicer.splices[part].values()) for part in parts}, arrays)

@@ -11,6 +11,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from secant.base.errors import ModelError
+from secant.interop.formats.onnx.dialect import DIALECT
 from secant.interop.formats.onnx.functions import Inliner
 from secant.interop.formats.onnx.narrow import spec_of
 from secant.interop.formats.onnx.provenance import with_provenance
@@ -19,7 +20,6 @@ from secant.interop.formats.onnx.schema import AttributeProto, GraphProto, Model
 from secant.interop.formats.onnx.tensors import ELEMENT_TYPES, read_tensor, type_name
 from secant.interop.graph.source import Contained, SourceGraph, SourceNode
 from secant.interop.graph.template import with_template
-from secant.interop.io.detection import Format
 from secant.interop.io.files import ModelFile
 from secant.interop.io.protobuf import SMALLEST_LEFT_OUT, parse
 from secant.transforms.spec import Spec
@@ -58,7 +58,7 @@ def read(file: ModelFile) -> SourceGraph:
     if undefined := graph.captured:
         raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
     skeleton = Skeleton(model.SerializeToString(), reader.has_external_data)
-    return with_template(replace(graph, metadata=_metadata(model)), Format.ONNX, skeleton, reader.arrays)
+    return with_template(replace(graph, metadata=_metadata(model)), skeleton, reader.arrays)
 
 
 def _metadata(model: ModelProto) -> dict[str, Any]:
@@ -114,7 +114,7 @@ class _Reader:
         listed = {text_of(info.name) for info in proto.input}
         contents = stored | {name: types[name] for name in inputs}
         return SourceGraph(
-            format="onnx",
+            dialect=DIALECT,
             file=self._file.path.name,
             inputs=inputs,
             outputs=tuple(text_of(info.name) for info in proto.output),

@@ -21,7 +21,7 @@ from secant.interop.formats.onnx.ops.images import conv
 from secant.interop.formats.onnx.ops.microsoft import quantized_attention
 from secant.interop.formats.onnx.tensors import ELEMENT_TYPES
 from secant.interop.graph.editing import edited
-from secant.interop.graph.op_table import OWN_OPS, Use, table_of
+from secant.interop.graph.op_table import OWN_OPS, Use
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.tensor import Tensor, wrap
 from secant.transforms.derivatives import stop_gradient
@@ -172,7 +172,7 @@ class _Shadows:
             return [node]
         if node.op in GIVE_LEVELS or (node.op in GIVE_FLOATS and not _casts_to_integers(node)):
             return self._twinned(node, inputs)
-        op = table_of("onnx").find(node)
+        op = self._part.dialect.op_table().find(node)
         if node.op == "Cast":
             self._shadows[node.outputs[0]] = inputs[0]
         elif node.op in MOVING or (op and op.uses(node)[0][1] is Use.CARRIED):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from secant.interop.formats.tensorflow.assertions import Waits, simplify_assertions
+from secant.interop.formats.tensorflow.dialect import DIALECT
 from secant.interop.formats.tensorflow.frames import structured
 from secant.interop.formats.tensorflow.functions import Expander
 from secant.interop.formats.tensorflow.nodes import (
@@ -105,7 +106,7 @@ class Conversion:
         declared = {name: spec for value, spec in self._fed.items() if (name := self._name(value)) in used}
         contents = {self._name(name): content for name, content in self._contents.items()} | declared
         graph = SourceGraph(
-            format="tensorflow",
+            dialect=DIALECT,
             file=file,
             inputs=(*inputs, *(name for name in declared if name not in inputs)),
             outputs=tuple(ends),
@@ -220,7 +221,7 @@ class Conversion:
         ends = [self._copy(v, self._fresh("result"), () if n else writers) for n, v in enumerate(results)]
         ends[0] = waits.added(ends[0], *body.nodes)
         inputs, outputs = tuple(map(self._name, body.inputs)), tuple(end.name for end in ends)
-        return SourceGraph("tensorflow", self._file, inputs, outputs, (*nodes, *ends), {}, {}).between(inputs, outputs)
+        return SourceGraph(DIALECT, self._file, inputs, outputs, (*nodes, *ends), {}, {}).between(inputs, outputs)
 
 
 def _defaults(nodes: Iterable[SourceNode]) -> dict[str, Spec]:

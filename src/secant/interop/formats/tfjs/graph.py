@@ -19,7 +19,6 @@ from secant.interop.formats.tensorflow.tensors import Decoder, dtype_of
 from secant.interop.formats.tfjs.weights import HEADER_FIELDS, read_weights, skeleton_of
 from secant.interop.graph.source import SourceGraph
 from secant.interop.graph.template import with_template
-from secant.interop.io.detection import Format
 from secant.interop.io.files import ModelFile
 
 
@@ -44,7 +43,7 @@ def read(file: ModelFile) -> SourceGraph:
         graph = conversion.graph(file.path.name, inputs, outputs or unread_values(expander, conversion))
         metadata = {name: model[name] for name in HEADER_FIELDS if model.get(name)}
         graph = replace(graph, metadata=metadata | {key: item for key, item in extra.items() if key != "signature"})
-        return with_template(graph, Format.TFJS_GRAPH, skeleton_of(file, document, manifest), weights)
+        return with_template(graph, skeleton_of(file, document, manifest), weights)
 
 
 class _Decoder(Decoder):

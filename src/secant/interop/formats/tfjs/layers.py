@@ -22,7 +22,6 @@ from secant.interop.formats.keras.weights import (
 from secant.interop.formats.tfjs.weights import METADATA, read_weights, skeleton_of
 from secant.interop.graph.source import SourceGraph
 from secant.interop.graph.template import with_template
-from secant.interop.io.detection import Format
 from secant.interop.io.files import ModelFile
 
 
@@ -40,7 +39,7 @@ def read(file: ModelFile) -> SourceGraph:
         metadata = {key: document[key] for key in ("generatedBy", "convertedBy") if document.get(key)}
         metadata |= (document.get("userDefinedMetadata") or {}) | labels
         graph = source_graph(model, Writer.of(topology.get("keras_version"), is_tfjs=True), file.label, metadata)
-        return with_template(graph, Format.TFJS_LAYERS, skeleton_of(file, text, manifest, beside), weights)
+        return with_template(graph, skeleton_of(file, text, manifest, beside), weights)
 
 
 def _teachable_machine(file: ModelFile) -> tuple[bytes | None, dict[str, Any]]:

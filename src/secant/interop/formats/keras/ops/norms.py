@@ -10,12 +10,12 @@ from secant import nn
 from secant.base import dtypes
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size
-from secant.interop.common import control_flow
 from secant.interop.common.batch_norm import moments, track
 from secant.interop.formats.keras.ops.common import Axes, floating, in_training, layer, sorted_axes, spread, widened
 from secant.interop.formats.keras.ops.core import unit_length
 from secant.interop.graph.op_table import Measured, Use, Weight
 from secant.interop.graph.source import SourceNode
+from secant.interop.runtime.export_scope import current_exporter
 from secant.tensor import Tensor, wrap
 
 
@@ -55,7 +55,7 @@ def batch_normalization(
     (mean, variance), (gamma, beta) = running[:2], _affine(weights[: scale + center], scale, center)
     x = floating(x, mean)
     if in_training(training, learning):
-        if not learning and control_flow.file_writer.get():  # an exported file has no state, so update copies
+        if not learning and current_exporter():  # an exported file has no state, so update copies
             running = tuple(wrap(statistic.value) for statistic in running)
         # Later versions of Keras 2 respect masks, but not in its fused kernel for images.
         follows = writer.version >= (3, 0) or (writer.version >= (2, 12) and x.ndim < 4)

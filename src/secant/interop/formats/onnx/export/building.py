@@ -20,6 +20,7 @@ from secant.interop.formats.onnx.export.serializing import Serializer
 from secant.interop.formats.onnx.export.sizes import Assumption
 from secant.interop.formats.onnx.export.tracing import Trace, noting_origins, require_no_choice, shown, traced
 from secant.interop.formats.onnx.export.translation import translated
+from secant.interop.runtime.export_scope import Exporter
 from secant.interpreters.staging import stage
 from secant.ops._support.arguments import as_int
 from secant.ops._support.conversion import is_scalar, value_of
@@ -37,6 +38,7 @@ NamedFunction = Callable[[dict[str, Tensor]], Mapping[str, Any]]
 def built_model(
     function: NamedFunction,
     inputs: Mapping[str, Spec],
+    exporter: Exporter,
     *,
     opset: int | None = None,
     weights: Mapping[str, Tensor] | None = None,
@@ -55,7 +57,7 @@ def built_model(
             raise ShapeError(f"the input {name!r} needs a shape. Pass inputs={{{name!r}: sc.Spec(('batch', 3))}}.")
         _require_plain(spec.dtype, f"the input {name!r}")
     with set_to(nodes.opset, opset), noting_origins():
-        trace, graph = _graph_of(function, dict(inputs), ties_sizes)
+        trace, graph = _graph_of(function, dict(inputs), exporter, ties_sizes)
     known = {id(weight): name for name, weight in reversed(list((weights or {}).items()))}
     _require_stateless(trace, known)
     for name, var in zip(trace.outputs, graph.outputs):
@@ -81,7 +83,9 @@ def built_model(
     return model, serializer.tensors
 
 
-def _graph_of(function: NamedFunction, inputs: dict[str, Spec], ties_sizes: bool) -> tuple[Trace, Graph]:
+def _graph_of(
+    function: NamedFunction, inputs: dict[str, Spec], exporter: Exporter, ties_sizes: bool
+) -> tuple[Trace, Graph]:
     """If no stand-in suits, the error is that of the first."""
     dims = dict.fromkeys(size for spec in inputs.values() for size in spec.shape or () if isinstance(size, str))
 
@@ -91,14 +95,14 @@ def _graph_of(function: NamedFunction, inputs: dict[str, Spec], ties_sizes: bool
     errors = []
     for stand_in in STAND_INS if dims else STAND_INS[:1]:
         try:
-            trace = traced(on_tensors, list(inputs.values()), dict.fromkeys(dims, stand_in))
+            trace = traced(on_tensors, list(inputs.values()), dict.fromkeys(dims, stand_in), exporter)
             if tied := _tied_sizes(trace):
                 if not ties_sizes:
                     raise TraceError(
                         f"the function needs {tied[0]}, so a size is not as free as inputs= says. Write both alike."
                         + shown(tied[0].origin)
                     )
-                return _graph_of(function, _with_tie(inputs, tied[0]), ties_sizes)
+                return _graph_of(function, _with_tie(inputs, tied[0]), exporter, ties_sizes)
             require_no_choice(trace.scope)
             graph = translated(_with_size_checks(trace))
             require_no_choice(trace.scope)  # for the composites that ONNX turned out to have no op for

@@ -17,13 +17,14 @@ from secant.core.value import ArrayType
 from secant.interop.formats.onnx import protos
 from secant.interop.formats.onnx.export.data_dependent import typed
 from secant.interop.formats.onnx.export.nodes import OPSETS, Operator, onnx_node
+from secant.interop.formats.onnx.export.source_graphs import trace_for_export
 from secant.interop.formats.onnx.patching import FREE_INITIALIZERS, Patched, patched
+from secant.interop.formats.onnx.reader import Skeleton
 from secant.interop.graph.source import Unknown
-from secant.interop.io.detection import Format
 from secant.interop.model.model import Model
 from secant.interop.runtime.interpreter import Runner, Values
 from secant.interop.runtime.shape_inference import infer_specs
-from secant.nn.module import joined
+from secant.nn.module import Module, joined
 from secant.tensor import Tensor, wrap
 from secant.transforms.spec import Spec
 
@@ -33,7 +34,7 @@ LEAST_OPSET = 17  # in which most of what surrounds a model can be written
 
 def is_onnx(module: Any) -> TypeGuard[Model]:
     template = module._graph.template if isinstance(module, Model) else None
-    return template is not None and template.format is Format.ONNX
+    return template is not None and isinstance(template.skeleton, Skeleton)
 
 
 def _opset_of(proto: ModelProto) -> int | None:
@@ -55,16 +56,27 @@ def at_opset(own: Patched, opset: int | None) -> Patched | None:
 
 
 class EmbeddedModels:
+    """The Exporter of one trace. It embeds the given ONNX models, and traces any other model node by node."""
+
     def __init__(self, models: Mapping[str, Model], opset: int | None) -> None:
         """`models` are by their names in the Module. Without an opset, theirs is taken."""
         self._models = {name: model for name, model in models.items() if is_onnx(model)}
         own = {name: patched(model, is_part=True) for name, model in self._models.items()}
         newest = max((_opset_of(each.proto) or 0 for each in own.values()), default=None)
         self.opset = opset if opset is not None or newest is None else min(max(newest, LEAST_OPSET), OPSETS[-1])
+        self.called: list[Model] = []  # every loaded model that the trace has called, in order
         self.hides_sizes = False  # whether a result has a size that the trace cannot relate to others
         self._files = {name: moved for name, each in own.items() if (moved := at_opset(each, self.opset))}
 
-    def place(self, runner: Runner, values: Values) -> bool:
+    def note_call(self, model: Module) -> None:
+        assert isinstance(model, Model)
+        self.called.append(model)
+
+    def trace_graph(self, runner: Runner, values: Values) -> None:
+        if not self._place(runner, values):
+            trace_for_export(runner, values)
+
+    def _place(self, runner: Runner, values: Values) -> bool:
         """Trace a placeholder for this call of a model, unless it has to be traced node by node."""
         graph, staging = runner.graph, this_thread.staging
         name = next((name for name in self._files if self._models[name]._graph.template is graph.template), None)

@@ -12,19 +12,14 @@ import numpy as np
 from onnx import ModelProto
 
 from secant.base.atomic import writable_path
-from secant.base.contexts import set_to
 from secant.base.errors import ArgumentError, ShapeError, TraceError, UnsupportedError
-from secant.interop.common import control_flow
-from secant.interop.exporting import with_names
 from secant.interop.formats.onnx.export.building import built_model
 from secant.interop.formats.onnx.export.embedded_models import EmbeddedModels, at_opset, is_onnx
 from secant.interop.formats.onnx.export.files import write_model
-from secant.interop.formats.onnx.export.source_graphs import run_for_file
+from secant.interop.formats.onnx.export.naming import with_names
 from secant.interop.formats.onnx.patching import Patched, patched, set_metadata
 from secant.interop.formats.onnx.provenance import record
-from secant.interop.formats.tensorflow.to_onnx.input_ranks import with_shapes
 from secant.interop.model.model import Model
-from secant.interop.runtime.interpreter import Runner, Values
 from secant.nn.layers.containers import Sequential
 from secant.nn.module import Module, joined
 from secant.nn.provenance import Provenance, Reason
@@ -35,7 +30,6 @@ from secant.transforms.spec import Spec
 
 Built: TypeAlias = tuple[ModelProto, dict[str, np.ndarray]]
 
-TEXT_OPS = re.compile("String|Regex|LookupTable|Unicode|Substr")
 UNNAMED = re.compile(r"(constant|weight)_\d+")  # how a trace stores what is none of the Module's weights
 
 
@@ -122,13 +116,8 @@ def write_traced(
     opset = None if opset is None else as_int(opset, "opset")
 
     def built(embedded: EmbeddedModels) -> Built:
-        def run(runner: Runner, values: Values) -> None:
-            if not embedded.place(runner, values):
-                run_for_file(runner, values)
-
         ties_sizes = is_inferred or isinstance(f, Model)
-        with set_to(control_flow.file_writer, run):
-            return built_model(function, specs, opset=embedded.opset, weights=weights, ties_sizes=ties_sizes)
+        return built_model(function, specs, embedded, opset=embedded.opset, weights=weights, ties_sizes=ties_sizes)
 
     embedded, (proto, tensors) = _first_that_builds(built, models, opset)
     result = Patched(proto, {})
@@ -168,13 +157,12 @@ def _first_that_builds(
     while True:
         embedded = EmbeddedModels(models, opset)
         try:
-            with control_flow.noting_models() as called:
-                result = built(embedded)
-            new = next((model for model in called if is_new(model) and len(model._graph.all_graphs()) > 1), None)
+            result = built(embedded)
+            new = next((x for x in embedded.called if is_new(x) and len(x._graph.all_graphs()) > 1), None)
             if new is None:
                 return embedded, result
         except (ShapeError, TraceError, UnsupportedError) as error:
-            new = next(filter(is_new, reversed(called)), None)
+            new = next(filter(is_new, reversed(embedded.called)), None)
             if new is None and embedded.hides_sizes and not isinstance(error, UnsupportedError):
                 embedded = EmbeddedModels({}, opset)  # a trace knows how they follow from the inputs
                 return embedded, built(embedded)
@@ -187,11 +175,20 @@ def _refuse_text(model: Model) -> None:
     """Tracing would refuse the input too, but this error names the ops that the user has to cut away."""
     graph = model._graph
     if texts := [name for name, spec in model.inputs.items() if spec.dtype.kind == "U"]:
-        ops = sorted({node.op for node in graph.all_nodes() if TEXT_OPS.search(node.op)})
+        ops = sorted({node.op for node in graph.nodes_matching(graph.dialect.roles.text)})
         raise UnsupportedError(
             f"{graph.file} takes strings as {texts[0]!r}, and secant has no ONNX form for ops on them "
             f"({', '.join(ops) or 'any'}). Cut the model where it has numbers, with inputs=."
         )
+
+
+def _with_shapes(model: Model) -> dict[str, Spec]:
+    """The model's inputs. An ONNX input needs a shape, so the dialect is asked for those that declare none."""
+    graph, inputs = model._graph, dict(model.inputs)
+    for name, spec in model.inputs.items():
+        if spec.shape is None and spec.is_tensor and graph.dialect.input_shape:
+            inputs[name] = Spec(graph.dialect.input_shape(graph, name), spec.dtype)
+    return inputs
 
 
 def _inferred_inputs(module: Any) -> dict[str, Spec]:
@@ -199,7 +196,7 @@ def _inferred_inputs(module: Any) -> dict[str, Spec]:
     while isinstance(module, Sequential) and len(module):
         module = module[0]
     if isinstance(module, Model):
-        return with_shapes(module._graph, module.inputs)
+        return _with_shapes(module)
     parameters = inspect.signature(module.forward if isinstance(module, Module) else module).parameters
     if not parameters:
         return {}
@@ -210,7 +207,7 @@ def _inferred_inputs(module: Any) -> dict[str, Spec]:
             f"nothing tells what this {type(module).__name__} takes, since it does not start with a loaded model. "
             "Describe each argument, as in inputs={'x': sc.Spec(('batch', 3), sc.float32)}."
         )
-    inputs = with_shapes(first._graph, first.inputs)
+    inputs = _with_shapes(first)
     if parameters.keys() <= inputs.keys():
         return {name: inputs[name] for name in parameters}
     if len(parameters) == len(inputs) > 1 and len(set(inputs.values())) == 1:

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secant.base.sizes import Atom, Guard, Scope, Size, Symbolic, hint, larger, product, scaled, smaller, structural_key
+from secant.base.sizes import Atom, Guard, Size, Symbolic, hint, larger, product, scaled, smaller, structural_key
 from secant.core.observing import Origin, current_origin
 from secant.interop.formats.onnx.export.proofs import is_never_negative
+from secant.interop.runtime.export_scope import Exporter, ExportScope
 
 TRIED = 2**16  # combinations of sizes at which a guard is examined
 EVERY_SIZE_TO = 4096  # each of these is tried for all the dynamic dimensions at once
@@ -48,11 +49,9 @@ class Assumption(NamedTuple):
         return f"{left - size!r} {sign.translate(MIRRORED)} {left}"
 
 
-class FileScope(Scope):
-    is_exported = True
-
-    def __init__(self) -> None:
-        super().__init__()
+class FileScope(ExportScope):
+    def __init__(self, exporter: Exporter | None = None) -> None:
+        super().__init__(exporter)
         self.names: list[str] = []  # of the dynamic dimensions, which are the first atoms
         self.minima: dict[int, tuple[Size, Size]] = {}  # by the number of the atom
         self.data_dependent: set[int] = set()  # the numbers of the atoms that depend on data

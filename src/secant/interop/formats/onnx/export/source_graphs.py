@@ -4,23 +4,33 @@ When a model runs, a node that needs concrete values is a graph break, and one t
 A file can have neither, so such a node is traced again in a form that the file decides as it runs.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from secant.base.errors import SecantError, TraceError, UnsupportedError, located
 from secant.interop.formats.onnx.export import data_dependent, nodes
-from secant.interop.formats.tensorflow.to_onnx import forms
-from secant.interop.formats.tensorflow.to_onnx import lists as _lists  # noqa: F401  (it adds its forms)
+from secant.interop.graph.dialect import ExportForms
+from secant.interop.graph.op_table import ForeignOp
 from secant.interop.graph.source import SourceNode
 from secant.interop.runtime.interpreter import Runner, Values
 from secant.tensor import wrap
 
 
-def run_for_file(runner: Runner, values: Values) -> None:
+def trace_for_export(runner: Runner, values: Values) -> None:
     for node in runner.graph.nodes:
-        if runner.graph.format == "tensorflow" and (form := forms.ALWAYS.find(node)):
+        if form := _find(_forms(runner).always, node):
             runner.run_node(node, values, form)
         else:
             _run_without_choices(runner, node, values)
+
+
+def _forms(runner: Runner) -> ExportForms:
+    own = runner.graph.dialect.export_forms
+    return own() if own else ExportForms({}, {}, {})
+
+
+def _find(table: Mapping[str, list[ForeignOp]], node: SourceNode) -> ForeignOp | None:
+    return table[node.op][-1] if node.op in table else None
 
 
 def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> None:
@@ -46,9 +56,9 @@ def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> No
 
 def _run_loosely(runner: Runner, node: SourceNode, values: Values) -> None:
     """Trace the node with its counts as data-dependent sizes, and with other symbolic sizes as plain tensors."""
-    is_tensorflow = runner.graph.format == "tensorflow"
-    form = forms.WHEN_NEEDED.find(node) if is_tensorflow else None
-    counts = [node.inputs[place] for place in forms.COUNTS.get(node.op, ())] if is_tensorflow else []
+    forms = _forms(runner)
+    form = _find(forms.when_needed, node)
+    counts = [node.inputs[place] for place in forms.counts.get(node.op, ())]
     given = Values(runner.graph, {name: values[name] for name in node.reads})
     for name, x in list(given.items()):
         if name in counts:

@@ -12,6 +12,7 @@ from secant.core.graph import Graph
 from secant.core.observing import Observer, Origin, origins_wanted
 from secant.core.value import ArrayType, Concrete, Value
 from secant.interop.formats.onnx.export.sizes import FileScope
+from secant.interop.runtime.export_scope import Exporter
 from secant.interpreters.staging import Staging
 from secant.tensor import wrap
 from secant.transforms.spec import Spec
@@ -25,19 +26,21 @@ class Trace(NamedTuple):
     written: list[Cell]
 
 
-def traced(function: Callable[..., Mapping[str, Value]], specs: Sequence[Spec], hints: Mapping[str, int]) -> Trace:
+def traced(
+    function: Callable[..., Mapping[str, Value]], specs: Sequence[Spec], hints: Mapping[str, int], exporter: Exporter
+) -> Trace:
     """The graph of a function that takes a Tensor for each Spec, with each dynamic dimension at its hint.
 
     Where an op needs the sizes to be related, as a mask is as long as a cache and a prompt, the hints are made so.
     """
     for _ in hints:
         try:
-            return _traced(function, specs, hints, scope := FileScope())
+            return _traced(function, specs, hints, scope := FileScope(exporter))
         except ShapeError:
             if not (mended := scope.mended_hint()):
                 raise
             hints = {**hints, **mended}
-    return _traced(function, specs, hints, FileScope())
+    return _traced(function, specs, hints, FileScope(exporter))
 
 
 def _traced(

@@ -1,7 +1,6 @@
 """The shapes of TensorFlow inputs that declare none. An ONNX input needs one, and its first readers often tell it."""
 
 from secant.interop.graph.source import SourceGraph, SourceNode
-from secant.transforms.spec import Spec
 
 KEEP_RANK = frozenset({"Identity", "Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv", "Div", "Greater", "Less"})
 CONVOLUTIONS = frozenset({"Conv2D", "_FusedConv2D", "DepthwiseConv2dNative", "FusedDepthwiseConv2dNative", "Conv3D"})
@@ -9,15 +8,9 @@ PRODUCTS = frozenset({"MatMul", "_FusedMatMul"})
 STEERED = frozenset({"If", "StatelessIf", "While", "StatelessWhile"})  # by single numbers
 
 
-def with_shapes(graph: SourceGraph, inputs: dict[str, Spec]) -> dict[str, Spec]:
-    return {
-        name: Spec(_shape(graph, name), x.dtype) if x.shape is None and x.is_tensor else x for name, x in inputs.items()
-    }
-
-
-def _shape(graph: SourceGraph, name: str) -> list[int | str] | None:
+def input_shape(graph: SourceGraph, name: str) -> list[int | str] | None:
     alike, is_steering = {name}, False
-    for node in graph.nodes if graph.format == "tensorflow" else ():
+    for node in graph.nodes:
         if node.op in CONVOLUTIONS | PRODUCTS and node.inputs[0] in alike:
             return _read_by(node, graph, name)
         if not alike.isdisjoint(node.reads):

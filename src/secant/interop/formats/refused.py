@@ -1,0 +1,40 @@
+"""Files that users mistake for models that secant opens. A format that gains a folder leaves this list."""
+
+from secant.interop.io.detection import Refusal, Sample
+
+NOT_OPENED = ", which secant does not open. "
+
+
+def _is_pickle(sample: Sample) -> bool:
+    return sample.begins(rb"\x80[\x02-\x05]") or any(name.endswith("/data.pkl") for name in sample.members)
+
+
+REFUSED = (
+    Refusal(
+        lambda sample: sample.begins(rb"....TFL3"),
+        f"is a TensorFlow Lite model{NOT_OPENED}Use the model that it was converted from",
+        (".tflite",),
+    ),
+    Refusal(
+        lambda sample: sample.begins(rb"....\0\0\0\0\{\""),
+        "is a safetensors file, which holds weights but no graph. Export the model to ONNX",
+        (".safetensors",),
+    ),
+    Refusal(
+        _is_pickle,
+        f"is a PyTorch file or another pickle{NOT_OPENED}Export the model with torch.onnx.export",
+        (".pt", ".pth"),
+    ),
+    Refusal(
+        lambda sample: sample.begins(rb"GGUF"), f"is a GGUF file{NOT_OPENED}Use an ONNX export of the model", (".gguf",)
+    ),
+    Refusal(lambda sample: sample.begins(rb"\x93NUMPY"), "is a NumPy array, not a model"),
+    Refusal(
+        lambda sample: bool(sample.members) and all(name.endswith(".npy") for name in sample.members),
+        "is a set of NumPy arrays, not a model",
+    ),
+    Refusal(
+        lambda sample: sample.begins(rb"\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar"),
+        "is a compressed file or a tar archive. Unpack it first",
+    ),
+)

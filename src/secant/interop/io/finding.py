@@ -1,0 +1,158 @@
+"""Finding the model that a path stands for: a file, or the one model in a folder, a zip or a repository on the Hub."""
+
+import functools
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath, PurePosixPath
+
+from secant.base.errors import ArgumentError, MissingFileError, ModelError, SecantError
+from secant.interop.io.detection import ZIP_START, Catalog, Detector, Sample
+from secant.interop.io.files import ModelFile
+
+DEEPEST = 4  # levels of folders that are searched
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str], catalog: Catalog) -> Iterator[ModelFile]:
+    """The model's main file. What is unpacked from a zip lasts only as long as the context."""
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"load: path must be a str or a Path, not {type(path).__name__}.")
+    label = os.fsdecode(path)
+    file = _downloaded(label, catalog) if label.startswith("hf://") else _local(label)
+    if file.path.is_dir():
+        file = _in_folder(file.path, label, catalog)
+    if _is_zip(file.path):
+        with tempfile.TemporaryDirectory(prefix="secant-") as folder:
+            yield _in_zip(file, Path(folder), catalog)
+    else:
+        yield file
+
+
+def _local(label: str) -> ModelFile:
+    path = Path(os.path.expanduser(label))
+    if not label or not os.path.exists(path):
+        advice = " Download it first, or use hf://owner/repo/file." if "://" in label else ""
+        raise MissingFileError(f"there is no file {label!r}.{advice}")
+    return ModelFile(path, label)
+
+
+def _has_ending(path: PurePath, detector: Detector) -> bool:
+    return path.name.lower().endswith(detector.endings) and path.name.lower() not in detector.not_models
+
+
+def _heads_folder(path: PurePath, others: Iterable[PurePath], detector: Detector) -> bool:
+    """Whether this is the main file of a model that is a folder, and the model's other files are beside it."""
+    if not detector.folder or path.name != detector.folder[0]:
+        return False
+    beside = [other.name for other in others if other.parent == path.parent]
+    return all(any(fnmatchcase(name, pattern) for name in beside) for pattern in detector.folder[1:])
+
+
+def _in_folder(folder: Path, label: str, catalog: Catalog) -> ModelFile:
+    """The one model in a folder, or else in the folders inside it."""
+    seen: list[str] = []
+    for depth in range(1, DEEPEST + 1):
+        paths = sorted(filter(os.path.isfile, folder.glob("/".join(["[!.]*"] * depth))))
+        names = {path: path.relative_to(folder).as_posix() for path in paths}
+        if name := _only([names[path] for path in paths if _is_model(path, paths, catalog)], label):
+            return ModelFile(folder / name, os.path.join(label, name))
+        seen += names.values()
+    name = _near_miss(seen, label, catalog)
+    return ModelFile(folder / name, os.path.join(label, name))
+
+
+def _is_model(path: Path, others: Sequence[Path], catalog: Catalog) -> bool:
+    if any(_heads_folder(path, others, detector) for detector in catalog.detectors):
+        return True
+    markers = {detector.marker for detector in catalog.detectors if _has_ending(path, detector)}
+    if not markers or b"" in markers:
+        return bool(markers)
+    with suppress(SecantError), ModelFile(path, path.name).mapped() as content:
+        return any(content.find(marker) >= 0 for marker in markers)
+    return False
+
+
+def _only(names: Sequence[str], label: str) -> str | None:
+    if len(names) > 1:
+        raise ArgumentError(f"{label} holds several models: {', '.join(names)}. Pass the path of one.")
+    return names[0] if names else None
+
+
+def _near_miss(names: Sequence[str], label: str, catalog: Catalog) -> str:
+    """The file whose own error best tells why there is no model: one that lacks its marker, or that is refused."""
+    unmarked = [(each.usual_name,) if each.usual_name else each.endings for each in catalog.detectors if each.marker]
+    for endings in (*unmarked, *(refusal.endings for refusal in catalog.refusals)):
+        if found := [name for name in names if name.lower().endswith(endings)]:
+            return found[0]
+    suffixes = ", ".join(ending for ending in catalog.endings if ending.startswith("."))
+    raise MissingFileError(f"{label} holds no model. secant looks for one in the files that end with {suffixes}.")
+
+
+def _is_zip(path: Path) -> bool:
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == ZIP_START
+
+
+def _in_zip(file: ModelFile, folder: Path, catalog: Catalog) -> ModelFile:
+    """The zip itself if a format recognises it, and otherwise the model in it."""
+    try:
+        with zipfile.ZipFile(file.path) as archive:
+            if catalog.by_content(Sample(file.path.name.lower(), b"", {}, archive.namelist()), file.label):
+                return file
+            size = sum(member.file_size for member in archive.infolist())
+            if size > shutil.disk_usage(folder).free // 2:
+                raise ModelError(f"{file.label} would unpack to {size:,} bytes, more than half of the free disk.")
+            archive.extractall(folder)  # which keeps every member inside the folder, and makes no links
+    except SecantError:
+        raise
+    except Exception as error:  # zipfile passes on the errors of each decompressor, and many built-in ones
+        raise ModelError(
+            f"{file.label} is a zip that cannot be unpacked, so it is cut off or damaged: {error}."
+        ) from error
+    return _in_folder(folder, file.label, catalog)
+
+
+def _downloaded(address: str, catalog: Catalog) -> ModelFile:
+    from secant.interop.io.hub import Repository
+
+    repository = Repository(address)
+    try:
+        name, path = repository.fetch_model(lambda names: _in_listing(names, repository.path, address, catalog))
+    except MissingFileError as error:
+        if not repository.path and (suffix := PurePosixPath(repository.id).suffix) in catalog.endings:
+            raise ArgumentError(f"{error} If that is a file, write hf://owner/repo/file{suffix}.") from error
+        raise
+    folder = PurePosixPath(name).parent
+    for detector in catalog.detectors:
+        if detector.assets and path.name in detector.folder[:1]:
+            for asset in repository.names():
+                if PurePosixPath(asset).is_relative_to(folder / detector.assets):
+                    repository.fetch(asset)
+    return ModelFile(path, address, functools.cache(lambda other: repository.fetch(str(folder / other))))
+
+
+def _in_listing(names: Sequence[str], folder: str, label: str, catalog: Catalog) -> str:
+    """The one model in a folder of a repository, as far as names tell."""
+    if folder in names:
+        return folder
+    paths = [path for path in map(PurePosixPath, sorted(names)) if path.is_relative_to(folder)]
+    if folder and not paths:
+        raise MissingFileError(f"{folder} could not be fetched for {label}: there is no such file or folder.")
+
+    def is_certain(path: PurePath, detector: Detector) -> bool:
+        is_named = path.name == detector.usual_name or (_has_ending(path, detector) and not detector.marker)
+        return is_named or _heads_folder(path, paths, detector)
+
+    certain = [path for path in paths if any(is_certain(path, detector) for detector in catalog.detectors)]
+    depth = min((len(path.parts) for path in certain), default=0)
+    nearest = [str(path) for path in certain if len(path.parts) == depth]
+    unnamed = [detector for detector in catalog.detectors if not detector.usual_name]
+    likely = [str(path) for path in paths if any(_has_ending(path, detector) for detector in unnamed)]
+    return _only(nearest or likely, label) or _near_miss(list(map(str, paths)), label, catalog)
