@@ -259,3 +259,18 @@ def test_a_seed_from_another_thread_outlasts_a_gradient_that_was_drawing(rng):
 
     sc.grad(interrupted)(1.0)
     assert [rng.uniform(3).tolist()] == stream(5, 1)
+
+
+def test_a_thread_that_draws_meanwhile_does_not_move_a_gradients_numbers(rng):
+    def interrupted(x):
+        first = rng.uniform(3)
+        on_another_thread(rng.uniform)
+        return (x * sc.stack([first, rng.uniform(3)])).sum()
+
+    assert [*sc.grad(interrupted)(sc.ones((2, 3))).tolist(), rng.uniform(3).tolist()] == stream(0, 3)
+
+
+def test_threads_that_call_one_jitted_function_share_out_the_seeds_numbers(rng):
+    draw = sc.jit(lambda: rng.uniform(3))
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(lambda _: draw().tolist(), range(200))) == sorted(stream(0, 200))

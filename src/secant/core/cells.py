@@ -21,7 +21,6 @@ class Cell:
     _value: Value  # its shape, dtype and device never change
     _made_in: frozenset[int] = frozenset()  # the frames that were open when it was made
     is_host_state = False  # it belongs to no device, wherever its values are computed
-    is_shared = False  # other threads may write it between a transform's `reserve` and its `release`
     pin: Callable[[], Value] | None = None  # gives a trace the concrete value, and guards the program on it
 
     @property
@@ -34,22 +33,14 @@ class Cell:
         if this_thread.staging is not None and new.interpreter is None:
             new = this_thread.staging.lift(new)
         if frame is not None and frame.is_outside(self):
-            frame.values[id(self)] = frame.written[id(self)] = (self, as_kept_by(self, new))
+            frame.values[id(self)] = frame.written[id(self)] = (self, _as_kept_by(self, new))
         else:
             if deferred.settle:
                 deferred.settle()
-            self._value = as_kept_by(self, new)
-
-    def reserve(self) -> Value:
-        """The value, for a transform that will write the cell when it ends."""
-        return self.value
-
-    def release(self, end: Value) -> None:
-        """The outermost transform's write to a shared cell."""
-        raise NotImplementedError
+            self._value = _as_kept_by(self, new)
 
 
-def as_kept_by(cell: Cell, value: Value) -> Value:
+def _as_kept_by(cell: Cell, value: Value) -> Value:
     return from_host(to_host(value)) if cell.is_host_state and isinstance(value, Concrete) else value
 
 
@@ -61,14 +52,6 @@ def holding(value: Value) -> Cell:
 
 def open_frames() -> frozenset[int]:
     return _open.frame.lineage if _open.frame else frozenset()
-
-
-def is_held_by_frame(cell: Cell) -> bool:
-    """Whether a transform on this thread has a value of its own for the cell."""
-    frame = _open.frame
-    while frame is not None and frame.is_outside(cell) and id(cell) not in frame.values:
-        frame = frame.outer
-    return frame is not None
 
 
 class Watched:
@@ -166,12 +149,8 @@ def assign_all(cells: list[Any], values: list[Value]) -> None:
         )
     if deferred.settle:
         deferred.settle()
-    writes = [(cell, as_kept_by(cell, value)) for cell, value in zip(cells, values)]
     if _open.frame is not None:
-        for cell, value in writes:
+        for cell, value in zip(cells, values):
             cell.value = value
         return
-    list(itertools.starmap(setattr, [(cell, "_value", value) for cell, value in writes if not cell.is_shared]))
-    for cell, value in writes:
-        if cell.is_shared:
-            cell.release(value)
+    list(itertools.starmap(setattr, [(cell, "_value", _as_kept_by(cell, x)) for cell, x in zip(cells, values)]))

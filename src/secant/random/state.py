@@ -4,29 +4,26 @@ As a cell it is an input and an output of a compiled program, loops carry it, an
 """
 
 import os
+import threading
 from typing import Any
-
-import numpy as np
 
 from secant.base.dtypes import INTEGERS, uint64
 from secant.base.errors import ArgumentError, DTypeError, TraceError
 from secant.base.weak import WeakValues
 from secant.core.backend import to_host
-from secant.core.rng_counter import Stream, word
+from secant.core.cells import Cell
+from secant.core.rng_counter import Counter, entropy, holding_rng_counters, word
 from secant.core.tracing import this_thread
 from secant.core.value import Concrete, Value
 from secant.interpreters.staging import known_elements
 from secant.ops._support.arguments import as_int
-from secant.tensor import Tensor, host_cell, wrap
+from secant.tensor import Tensor, wrap
 
-# 2⁶⁴ over the golden ratio. Its multiples are as far apart as can be, so the streams of nearby seeds do not meet.
+# 2⁶⁴ over the golden ratio. Its multiples are as far apart as can be, so the sequences of nearby seeds do not meet.
 SEED_SPACING = 0x9E3779B97F4A7C15
 
 _unseeded: "WeakValues[State]" = WeakValues()
-
-
-class _Counter(Tensor, Stream):
-    pass
+_drawing = threading.RLock()
 
 
 def _first_state(seed: Any) -> Value:
@@ -36,7 +33,7 @@ def _first_state(seed: Any) -> Value:
                 "without a seed, entropy would be read once while tracing, and every call would repeat the same "
                 "numbers. Make the generator outside the function, or pass a seed."
             )
-        return word(int.from_bytes(os.urandom(8)))
+        return entropy()
     if isinstance(seed, Tensor) and known_elements(seed.value) is None:
         if seed.ndim or seed.dtype not in INTEGERS:
             raise DTypeError(f"seed must be a single integer, not {seed.value.type}.")
@@ -51,35 +48,53 @@ class State:
     def __init__(self, seed: Any) -> None:
         first = _first_state(seed)
         # One that is made inside a trace belongs to it, and starts afresh on each call, as it would in Python.
-        is_plain = this_thread.staging is None
-        self._cell: _Counter = (
-            host_cell(to_host(first), _Counter) if is_plain and isinstance(first, Concrete) else wrap(first, _Counter)
-        )
+        is_plain = this_thread.staging is None and isinstance(first, Concrete)
+        self._counter: Cell = Counter(first) if is_plain else wrap(first)
         if seed is None:
             _unseeded[id(self)] = self
 
     def reset(self, seed: Any) -> None:
-        self._cell.restart(_first_state(seed))
+        self.set(_first_state(seed))
         if seed is None:
             _unseeded[id(self)] = self
         else:
             _unseeded.discard(id(self))
 
+    @holding_rng_counters
+    def set(self, state: Value) -> None:
+        self._claim(take_over=True).value = state
+
     def advance(self) -> Value:
         """The state for one draw. No other draw gets it."""
-        return self._cell.advance()
+        with _drawing:  # so that eager draws on several threads never clash
+            return self._advance()
+
+    @holding_rng_counters
+    def _advance(self) -> Value:
+        cell = self._claim()
+        state = cell.value
+        cell.value = word(to_host(state).item() + 1) if isinstance(state, Concrete) else state + word(1)
+        return state
+
+    def _claim(self, take_over: bool = False) -> Cell:
+        return self._counter.claim(take_over) if isinstance(self._counter, Counter) else self._counter
+
+    def __int__(self) -> int:
+        return int(wrap(self._claim().value))
 
     def __getstate__(self) -> dict[str, int]:
-        return {"word": int(self._cell)}
+        return {"word": int(self)}
 
     def __setstate__(self, saved: dict[str, int]) -> None:
-        self._cell = host_cell(np.array(saved["word"], uint64), _Counter)
+        self._counter = Counter(word(saved["word"]))
 
 
 def _after_fork() -> None:
     """Workers that nobody seeded must not all draw the same numbers."""
+    global _drawing
+    _drawing = threading.RLock()
     for state in _unseeded.values():
-        state._cell._value = word(int.from_bytes(os.urandom(8)))
+        state.set(entropy())
 
 
 if hasattr(os, "register_at_fork"):

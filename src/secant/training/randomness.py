@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.core.value import from_host
+from secant.core.rng_counter import word
 from secant.nn.module import Module
 from secant.random import Generator, default_generator
 
@@ -22,7 +22,7 @@ def _generators(model: Module) -> dict[str, Generator]:
 def random_state(model: Module) -> dict[str, Any]:
     algorithm, words, *rest = np.random.get_state()
     return {
-        "secant": {name: int(generator._state._cell) for name, generator in _generators(model).items()},
+        "secant": {name: int(generator._state) for name, generator in _generators(model).items()},
         "numpy": [algorithm, np.asarray(words).tolist(), *rest],
         "python": random.getstate(),
     }
@@ -31,7 +31,7 @@ def random_state(model: Module) -> dict[str, Any]:
 def set_random_state(model: Module, state: dict[str, Any]) -> None:
     for name, generator in _generators(model).items():
         if name in state["secant"]:
-            generator._state._cell.value = from_host(np.array(state["secant"][name], np.uint64))
+            generator._state.set(word(state["secant"][name]))
     np.random.set_state(tuple(state["numpy"]))
     version, words, spare = state["python"]
     random.setstate((version, tuple(words), spare))

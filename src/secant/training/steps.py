@@ -11,7 +11,7 @@ from secant.base.errors import ArgumentError, NonFiniteError, SecantError, Shape
 from secant.base.sizes import Shape, hints
 from secant.base.trees import map_leaves
 from secant.core.cells import Frame, assign_all
-from secant.core.rng_counter import reserving_rng_counters
+from secant.core.rng_counter import holding_rng_counters
 from secant.core.value import Value
 from secant.data.dataset import Shard
 from secant.interpreters.forward import ForwardMode
@@ -36,7 +36,7 @@ class Steps:
     def __init__(self, model: Module, loss: Metric, optimizer: Optimizer, metrics: Mapping[str, Metric]) -> None:
         self._model, self._loss, self._optimizer, self._metrics = model, loss, optimizer, metrics
 
-    @reserving_rng_counters
+    @holding_rng_counters
     def train(self, batch: Any, weight: Any) -> tuple[dict[str, Tensor], Tensor]:
         names = _names_in_optimizer(self._model, self._optimizer)  # weights may be unfrozen between epochs
         measured = self._measured(batch)

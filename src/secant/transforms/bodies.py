@@ -12,6 +12,7 @@ from secant.base.trees import Structure, flatten
 from secant.core.cells import Cell, Frame, open_frames
 from secant.core.graph import Graph
 from secant.core.primitive import common_device
+from secant.core.rng_counter import with_claimed_counters
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Value
 from secant.interpreters.staging import Staging
@@ -91,13 +92,14 @@ class Surroundings:
     def __init__(self, *bodies: Body) -> None:
         written = {id(cell): cell for body in bodies for cell in body.written}
         read = {id(cell): cell for body in bodies for cell in body.read if id(cell) not in written}
-        self.read, self.written = list(read.values()), list(written.values())
+        self._read_ids, self._written_ids = list(read), list(written)
+        self.read, self.written = with_claimed_counters(read.values()), with_claimed_counters(written.values())
         self.read_values = [cell.value for cell in self.read]
-        self.written_values = [cell.reserve() for cell in self.written]
+        self.written_values = [cell.value for cell in self.written]
         self.device = next((body.graph.device for body in bodies if body.graph.device), None)
 
     def state(self, read: Sequence[Value], written: Sequence[Value]) -> dict[int, Value]:
-        return dict(zip(map(id, [*self.read, *self.written]), [*read, *written], strict=True))
+        return dict(zip([*self._read_ids, *self._written_ids], [*read, *written], strict=True))
 
     def written_in(self, state: dict[int, Value]) -> list[Value]:
-        return [state[id(cell)] for cell in self.written]
+        return [state[key] for key in self._written_ids]

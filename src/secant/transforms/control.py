@@ -10,7 +10,7 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Size, Symbolic, hint, hints, is_small, must_equal, must_reach
 from secant.base.trees import Structure, flatten, leaves_like, unflatten
 from secant.core.cells import assign_all
-from secant.core.rng_counter import reserving_rng_counters
+from secant.core.rng_counter import holding_rng_counters
 from secant.core.value import ArrayType, Value, constant
 from secant.interpreters import branches, loops
 from secant.interpreters.subgraphs import cut, subgraph
@@ -56,7 +56,7 @@ def _nested_as(structure: Structure, tree: Any, complaint: str) -> Any:
     return unflatten(structure, leaves)
 
 
-@reserving_rng_counters
+@holding_rng_counters
 def _branch(name: str, predicate: Value, functions: Sequence[Callable[[], Any]]) -> Any:
     bodies = [trace_body(name, lambda _: functions[0]())]
     unlike = "cond: true_fn and false_fn must return results that are nested in the same way."
@@ -143,7 +143,7 @@ class _Carry:
         return unflatten(self.structure, [Leaf(x, leaf.is_scalar).as_result() for x, leaf in zip(values, self.leaves)])
 
 
-@reserving_rng_counters
+@holding_rng_counters
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """`while cond_fun(state): state = body_fun(state)`, as one compiled loop. The state keeps its shapes and dtypes.
 
@@ -198,7 +198,7 @@ def _length(sequences: Sequence[Value], length: Any) -> Size:
     return int(lengths[0]) if is_small(lengths[0]) else lengths[0]
 
 
-@reserving_rng_counters
+@holding_rng_counters
 def scan(
     f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:

@@ -15,7 +15,7 @@ from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeErro
 from secant.base.sizes import hints, must_equal
 from secant.base.trees import Structure, flatten, leaves_like, unflatten
 from secant.core.cells import Trainable, assign_all
-from secant.core.rng_counter import reserving_rng_counters
+from secant.core.rng_counter import holding_rng_counters
 from secant.core.tracing import running, this_thread
 from secant.core.value import Value, owned
 from secant.interpreters.custom import NoRule, call_with_rule, closure_error, is_inexact, linear_with_transpose
@@ -144,7 +144,7 @@ class _Custom:
             )
         return result.holding(list(map(mode.pair, result.values, spread(moved, is_inexact(result.values)))))
 
-    @reserving_rng_counters
+    @holding_rng_counters
     def _as_node(self, constants: list[Any], given: _Tree) -> Any:
         """Inside jit or vmap nobody knows yet whether the derivative will be needed, so the rule is traced as well."""
         count, moving = len(given.values), chosen(given.values, is_inexact(given.values))

@@ -9,7 +9,7 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unflatten
 from secant.core.cells import Frame, Trainable, assign_all, holding
-from secant.core.rng_counter import reserving_rng_counters
+from secant.core.rng_counter import holding_rng_counters
 from secant.core.value import Value, owned
 from secant.interpreters import tracking
 from secant.interpreters.reverse import linearize
@@ -121,7 +121,7 @@ def filled_on_device(tangents: Tangents, primals: Sequence[Value]) -> list[Value
     return [movement.on_device(t or zeros_like(primal), primal.device) for t, primal in zip(tangents, primals)]
 
 
-@reserving_rng_counters
+@holding_rng_counters
 def _reverse(flat: Flat) -> tuple[list[Value], Any, Callable[[Tangents], Any]]:
     outputs, linearization = linearize(flat, flat.inputs, [True] * len(flat.inputs))
     results, aux = flat.finish(outputs)
@@ -154,7 +154,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     return (flat.result_like(results), pull, aux) if has_aux else (flat.result_like(results), pull)
 
 
-@reserving_rng_counters
+@holding_rng_counters
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:

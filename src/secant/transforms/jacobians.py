@@ -9,7 +9,7 @@ from secant.base.dtypes import COMPLEX, INEXACT
 from secant.base.errors import DTypeError
 from secant.base.sizes import Size
 from secant.base.trees import unflatten
-from secant.core.rng_counter import reserving_rng_counters
+from secant.core.rng_counter import holding_rng_counters
 from secant.core.value import Value
 from secant.interpreters import tracking
 from secant.interpreters.batching import batch
@@ -46,7 +46,7 @@ def _require(name: str, seeds: Sequence[Value], what: str, holomorphic: bool) ->
             raise DTypeError(f"{name}: {what} is complex. Pass holomorphic=True if the function is, or use jvp or vjp.")
 
 
-@reserving_rng_counters
+@holding_rng_counters
 def _forward_blocks(flat: Flat, holomorphic: bool) -> tuple[list[list[Value]], Any]:
     _require("jacfwd", flat.inputs, "an argument", holomorphic)
     outputs: list[Value] = []
@@ -64,7 +64,7 @@ def _forward_blocks(flat: Flat, holomorphic: bool) -> tuple[list[list[Value]], A
     return rows, flat.finish(outputs)[1]
 
 
-@reserving_rng_counters
+@holding_rng_counters
 def _reverse_blocks(flat: Flat, holomorphic: bool) -> tuple[list[list[Value]], Any]:
     outputs, linearization = linearize(flat, flat.inputs, [True] * len(flat.inputs))
     results, aux = flat.finish(outputs)

@@ -21,11 +21,11 @@ from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
 from secant.core.backend import backend_of
-from secant.core.cells import Cell, Frame, Snapshot, Watched, as_kept_by, assign_all, open_frames
+from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all, open_frames
 from secant.core.graph import Graph
 from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
-from secant.core.rng_counter import Stream
+from secant.core.rng_counter import Counter, holding_rng_counters, with_claimed_counters
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Value, from_host, owned
 from secant.interpreters.calls import call
@@ -70,12 +70,12 @@ class Recording:
     graph: Graph  # (arguments, outside cells) -> (result's tensors, stored tensors, written cells)
     shapes: list[Shape]  # of the arguments, with free sizes
     cells: list[Cell]
-    written: list[Cell | int]  # an outside cell, or an argument's number
+    written: list[Cell | int]  # outside cells, then the numbers of arguments
     result_leaves: list[Any]  # with the class Tensor where a graph output goes
     result_structure: Structure
     guards: StateGuards | None = None
     stores: Sequence[Store] = ()
-    _turns: dict[int, Any] = field(default_factory=dict)  # a lock for each process
+    _locks: dict[int, Any] = field(default_factory=dict)  # a lock for each process
 
     @functools.cached_property
     def is_current(self) -> Callable[[], bool]:
@@ -108,57 +108,17 @@ class Recording:
 
     def replay(self, arguments: Arguments, sizes: tuple[Size, ...]) -> Any:
         if not self.has_effects or this_thread.staging is not None or open_frames():
-            return self._replay(arguments, sizes, self.graph, {})
-        with self._turns.setdefault(os.getpid(), threading.RLock()):  # so that no thread's update is lost
-            graph = self._claim_state(arguments)
-            loans: dict[int, Value] = {}
-            try:
-                for stream in self._streams:  # other functions may be drawing from it on other threads
-                    stream.borrow(loans)
-                return self._replay(arguments, sizes, graph, loans)
-            except BaseException:
-                for stream, start in zip(self._streams, loans.values()):
-                    stream.give_back(start, start)
-                raise
+            return self._replay(arguments, sizes, may_donate=False)
+        with self._locks.setdefault(os.getpid(), threading.RLock()):  # so that no thread's update is lost
+            return self._replay(arguments, sizes, may_donate=True)
 
-    @functools.cached_property
-    def _streams(self) -> list[Stream]:
-        return [cell for cell in self.written if isinstance(cell, Stream)]
-
-    @functools.cached_property
-    def _places(self) -> dict[int, int]:
-        """The id of each outside cell -> its place among the graph's inputs."""
-        return {id(cell): place for place, cell in enumerate(self.cells, len(self.shapes))}
-
-    def _claim_state(self, arguments: Arguments) -> Graph:
-        """If the back end can write over the cells' memory, make that their own and give the graph that says so."""
-        device = functools.reduce(common_device, [value.device for value in arguments.values], self.graph.device)
-        if not backend_of[device].updates_in_place or any(value.interpreter for value in arguments.values):
-            return self.graph
-        outside, numbers = self._written_apart
-        if outside:
-            make_exclusive(outside)
-        for number in numbers:
-            arguments.make_exclusive(number)
-        return self._updating_graph
-
-    @functools.cached_property
-    def _written_apart(self) -> tuple[list[Cell], list[int]]:
-        outside = [x for x in self.written if isinstance(x, Cell) and not isinstance(x, Stream)]
-        return outside, [x for x in self.written if isinstance(x, int)]
-
-    @functools.cached_property
-    def _updating_graph(self) -> Graph:
-        places = enumerate(self.written, len(self.graph.outputs) - len(self.written))
-        updates = {place: cell if isinstance(cell, int) else self._places[id(cell)] for place, cell in places}
-        return replace(self.graph, updates=updates, derived=Cache(4))
-
-    def _replay(self, arguments: Arguments, sizes: tuple[Size, ...], graph: Graph, loans: dict[int, Value]) -> Any:
-        inputs = [*arguments.values, *map(operator.attrgetter("value" if running else "_value"), self.cells)]
-        for key, start in loans.items():
-            inputs[self._places[key]] = start
-        for stream in () if loans else self._streams:
-            inputs[self._places[id(stream)]] = stream.reserve()
+    @holding_rng_counters
+    def _replay(self, arguments: Arguments, sizes: tuple[Size, ...], may_donate: bool) -> Any:
+        cells, written = self.cells, self.written
+        if self._draws:
+            cells, written = with_claimed_counters(cells), with_claimed_counters(written)
+        graph = self._donating(arguments, written) if may_donate else self.graph
+        inputs = [*arguments.values, *map(operator.attrgetter("value" if running else "_value"), cells)]
         if this_thread.staging is None:
             outputs = iter(call(*inputs, graph=graph, sizes=sizes))
         else:
@@ -169,23 +129,36 @@ class Recording:
         if self.has_effects:
             plain = functools.partial(self._plain, sizes=sizes)
             assignments = [(store.slot, store.filled(outputs, plain)) for store in self.stores]
-            self._write(arguments, outputs, loans)
+            _write(arguments, written, outputs)
             for slot, content in assignments:
                 slot.set(content)
         return result
 
-    def _write(self, arguments: Arguments, outputs: Iterator[Value], loans: dict[int, Value]) -> None:
-        cells, values, returned = [], [], []
-        for written, value in zip(self.written, outputs):
-            cell = arguments.sources[written] if isinstance(written, int) else written
-            if loans and isinstance(cell, Stream):
-                returned.append((cell, as_kept_by(cell, value)))
-            elif isinstance(cell, Cell):
-                cells.append(cell)
-                values.append(owned(value))
-        assign_all(cells, values)
-        for stream, end in returned:
-            stream.give_back(loans[id(stream)], end)
+    @functools.cached_property
+    def _draws(self) -> bool:
+        return any(isinstance(cell, Counter) for cell in self.cells)
+
+    def _donating(self, arguments: Arguments, written: Sequence[Any]) -> Graph:
+        """If the back end can write over the cells' memory, make that their own and give the graph that says so."""
+        device = functools.reduce(common_device, [value.device for value in arguments.values], self.graph.device)
+        if not backend_of[device].updates_in_place or any(value.interpreter for value in arguments.values):
+            return self.graph
+        make_exclusive(written[: self._written_cells])
+        for number in written[self._written_cells :]:
+            arguments.make_exclusive(number)
+        return self._updating_graph
+
+    @functools.cached_property
+    def _written_cells(self) -> int:
+        return sum(isinstance(target, Cell) for target in self.written)
+
+    @functools.cached_property
+    def _updating_graph(self) -> Graph:
+        """The graph with the written cells' inputs donated."""
+        inputs = {id(cell): place for place, cell in enumerate(self.cells, len(self.shapes))}
+        places = enumerate(self.written, len(self.graph.outputs) - len(self.written))
+        updates = {place: cell if isinstance(cell, int) else inputs[id(cell)] for place, cell in places}
+        return replace(self.graph, updates=updates, derived=Cache(4))
 
     def result(self, outputs: Iterator[Value], sizes: tuple[Size, ...]) -> Any:
         """What the function returns, made of the first of the graph's outputs."""
@@ -196,6 +169,16 @@ class Recording:
 
     def _plain(self, leaf: Any, sizes: tuple[Size, ...]) -> Any:
         return self.graph.scope.assign(sizes)(leaf) if isinstance(leaf, Symbolic) else leaf
+
+
+def _write(arguments: Arguments, written: Sequence[Cell | int], outputs: Iterator[Value]) -> None:
+    cells, values = [], []
+    for target, value in zip(written, outputs):
+        cell = arguments.sources[target] if isinstance(target, int) else target
+        if isinstance(cell, Cell):
+            cells.append(cell)
+            values.append(owned(value))
+    assign_all(cells, values)
 
 
 def record(

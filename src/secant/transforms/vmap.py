@@ -9,7 +9,7 @@ from secant.base.errors import ArgumentError, AxisError, DTypeError, ShapeError,
 from secant.base.sizes import Size, hints, must_equal
 from secant.base.trees import flatten, leaves_like, unflatten
 from secant.core.cells import Frame, assign_all
-from secant.core.rng_counter import reserving_rng_counters
+from secant.core.rng_counter import holding_rng_counters
 from secant.core.value import Value
 from secant.interpreters.batching import Batched, Batching, Lanes
 from secant.interpreters.staging import from_sizes
@@ -88,7 +88,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_size
         raise DTypeError(f"vmap: axis_size must be an integer, not {axis_size!r}.")
 
     @functools.wraps(fun, updated=())
-    @reserving_rng_counters
+    @holding_rng_counters
     def mapped(*positional: Any, **keywords: Any) -> Any:
         leaves, structure = flatten((positional, keywords))
         axes = _axis_of_each_leaf((in_axes, 0), (positional, keywords), "in_axes")
