@@ -200,3 +200,64 @@ def test_threads_lose_no_update():
     with ThreadPoolExecutor(4) as pool:
         seen = sorted(pool.map(lambda _: float(step()), range(100)))
     assert seen == list(range(1, 101))
+
+
+CAPACITY = 1 << 15
+
+
+class Decoder(sc.nn.Module):
+    """Two layers that share one cache. With `routes`, an index that depends on the cache is checked after each."""
+
+    def __init__(self, routes):
+        self.cache, self.at = sc.nn.Buffer(sc.zeros((2, 2, CAPACITY, 8))), sc.nn.Buffer(sc.asarray(0))
+        self.routes = routes
+
+    def forward(self, x, offset):
+        return decode(self.cache, self.at, x, offset, self.routes)
+
+
+def decode(cache, at, x, offset, routes):
+    for layer in range(2):
+        cache[layer, :, at : at + x.shape[1]] = x
+        live = cache[layer, :, :16]
+        x = sc.nn.scaled_dot_product_attention(x, live, live, sc.arange(16) < at + x.shape[1])
+        if routes:
+            x = x * sc.arange(1.0, 9.0)[sc.argmax(x[0, 0]) + offset * layer]
+    at += x.shape[1]
+    return x
+
+
+@pytest.mark.parametrize("routes", [False, True])
+@pytest.mark.parametrize("passed", [False, True])
+def test_writing_a_cache_costs_its_slice_and_a_failure_undoes_it(passed, routes):
+    model, plain = Decoder(routes), Decoder(routes)
+    step = sc.jit(lambda *xs: decode(*xs, routes)) if passed else sc.jit(model)
+    state = (model.cache, model.at) if passed else ()
+    for turn in range(3):
+        x = numbers(2, 2, 8, seed=turn)
+        sc.debug.memory(reset_peak=True)
+        before = sc.debug.memory().peak_bytes
+        found = step(*state, x, 0)
+        assert sc.debug.memory().peak_bytes - before < model.cache.nbytes // 8
+        assert_allclose(found, plain(sc.asarray(x), 0), rtol=1e-5, atol=1e-6)
+    written = np.array(model.cache)
+    assert_allclose(written, plain.cache, rtol=1e-5, atol=1e-6)
+    if routes:
+        with pytest.raises(sc.OutOfRangeError):
+            step(*state, x, 100)
+    assert_array_equal(model.cache, written)
+    assert model.at == 6 and step.trace_count == 1
+
+
+def test_a_cache_that_is_written_and_returned_is_not_copied():
+    @sc.jit
+    def write(cache, at):
+        cache[at : at + 2] = at
+        return cache
+
+    cache = write(sc.zeros(8), 1)
+    place, cache = address(cache), write(cache, 3)
+    assert address(cache) == place
+    later = write(given := cache.copy(), 6)
+    later[0] = 9
+    assert cache.tolist() == [0, 1, 1, 3, 3, 0, 0, 0] and given.tolist() == [0, 1, 1, 3, 3, 0, 6, 6]

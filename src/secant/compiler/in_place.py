@@ -20,11 +20,15 @@ class Step(Protocol):
 
 
 def ordered_for_updates(
-    steps: Sequence[Any], old_of: Mapping[Buffer, Buffer], copy: Callable[[Buffer, Buffer], Any]
+    steps: Sequence[Any],
+    old_of: Mapping[Buffer, Buffer],
+    copy: Callable[[Buffer, Buffer], Any],
+    undoable: Collection[Buffer] = (),
 ) -> tuple[list[Any], dict[Buffer, Buffer]]:
     """The steps in such an order, and for each new buffer that is written in place, the old one.
 
-    A new value that is needed too early keeps memory of its own, and a last step, `copy(new, old)`, moves it.
+    A new value that is needed too early keeps memory of its own, and a last step, `copy(new, old)`, moves it. But if
+    the target can undo its writes, it is written in place even before a step that can fail.
     """
     in_place = dict(old_of)
     followers, waits_for = _dependencies(steps)
@@ -34,7 +38,10 @@ def ordered_for_updates(
 
     def too_early(step: Step) -> list[Buffer]:
         fresh = [new for new in step.writes if new in in_place and new not in started]
-        return [new for new in fresh if impure or unread[in_place[new]] > (in_place[new] in step.pointwise)]
+        return [new for new in fresh if impure or is_still_read(new, step)]
+
+    def is_still_read(new: Buffer, step: Step) -> bool:
+        return unread[in_place[new]] > (in_place[new] in step.pointwise)
 
     ready = [number for number, count in enumerate(waits_for) if not count]
     held: list[int] = []
@@ -43,7 +50,10 @@ def ordered_for_updates(
         if not ready:
             ready.append(heapq.heappop(held))
             for new in too_early(steps[ready[0]]):
-                del in_place[new]
+                if new in undoable and not is_still_read(new, steps[ready[0]]):
+                    started.add(new)
+                else:
+                    del in_place[new]
         step = steps[number := heapq.heappop(ready)]
         if too_early(step):
             heapq.heappush(held, number)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from operator import eq, gt
 from typing import Any
@@ -19,7 +19,8 @@ from secant.core.graph import Graph, Var
 class BaseLowering(ABC):
     places_parts = False  # whether a kernel may write to one part of a buffer while it reads another
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, donated: Collection[int] = ()) -> None:
+        """`donated` numbers the inputs that it may overwrite."""
         self.steps: list[Any] = []
         self.groups: dict[Any, Group] = {}  # what each step computes, for the profiler and listings
         self.constants: dict[Buffer, np.ndarray] = {}
@@ -30,7 +31,7 @@ class BaseLowering(ABC):
         self._readers: dict[Var, list[tuple[Var, float]]] = {}  # value -> (each view that is read, and when)
         self._disposable: set[Var] = set()  # values with memory of their own that the caller does not need
         inputs = [View.new(var.type) for var in graph.inputs]
-        views = self.inline(graph, inputs, [var.invariant for var in graph.inputs])
+        views = self.inline(graph, inputs, [var.invariant for var in graph.inputs], [inputs[i] for i in donated])
         self.inputs: list[Any] = [view.buffer for view in inputs]
         self.outputs: list[Any] = [(view if view.is_whole_buffer else self.copied(view)).buffer for view in views]
 

@@ -53,6 +53,7 @@ class Graph:
     device: str | None = None
     # An output's index -> the index of the donated input that it replaces, whose memory a back end may reuse.
     updates: dict[int, int] = field(default_factory=dict)
+    donated: tuple[int, ...] = ()  # the places of inputs that a back end may overwrite, even in a call that fails
     derived: Cache[Any] = field(default_factory=lambda: Cache(32))  # its compiled programs and its derivatives
 
     def pruned(self) -> Graph:

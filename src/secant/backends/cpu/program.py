@@ -12,6 +12,7 @@ from secant.backends.cpu.runtime.entry_point import entry_point
 from secant.backends.cpu.runtime.launch import Launch
 from secant.backends.cpu.runtime.prepacking import Prepacking
 from secant.backends.cpu.runtime.schedule import Place, Plan, Schedule
+from secant.backends.cpu.runtime.undo_log import roll_back
 from secant.backends.llvm.targets import Target
 from secant.base.caching import Cache
 from secant.base.config import config
@@ -19,7 +20,7 @@ from secant.base.formulas import Formula, FormulaWriter
 from secant.compiler.buffer_partition import partition_buffers
 from secant.compiler.capabilities import Capabilities
 from secant.compiler.views import Buffer
-from secant.core.graph import Graph, Var
+from secant.core.graph import Graph
 from secant.core.value import ArrayType, Concrete
 
 KEPT_PLANS = 16  # few, since making one takes microseconds, and least when it reuses the memory of another
@@ -48,12 +49,15 @@ class Program:
         partition = partition_buffers(lowered, graph.inputs, Capabilities(), _is_repeatable)
         self._constants = list(partition.constants.values())
         places: dict[Buffer, Place] = {buffer: (i, 0) for i, buffer in enumerate(partition.external)}
-        places |= {new: places[old] for new, old in in_place.items()}
-        self._result_arrays = [places[buffer][0] for buffer in lowered.outputs]
+        places |= {new: places[old] for new, old in in_place.old_of.items()}
+        arrays, count = [places[buffer][0] for buffer in lowered.outputs], len(graph.outputs)
+        self._result_arrays, self._log_arrays, self._logged_writes = arrays[:count], arrays[count:], in_place.writes
         self._input_count = len(graph.inputs)
-        self._results = _results_formula(graph.outputs, list(map(lowered.outputs.index, partition.results)))
+        types = [*(var.type for var in graph.outputs), *in_place.log_types]
+        self._results = _results_formula(types, list(map(lowered.outputs.index, partition.results)))
         self.prepacking = Prepacking(partition, places, target, graph.scope) if partition.prepacked else None
-        self.schedule = Schedule(partition.steps, places, target, graph.scope, {*lowered.inputs, *in_place})
+        state = {*lowered.inputs, *in_place.old_of} - {*in_place.logged, *(lowered.inputs[i] for i in graph.donated)}
+        self.schedule = Schedule(partition.steps, places, target, graph.scope, state)
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,10 +84,17 @@ class Program:
         if self.prepacking:
             arrays += self.prepacking.arrays_for(inputs, arrays)
         arrays += map(operator.call, allocators)
-        if run_timed:
-            run_timed(self.schedule, plan, arrays)
-        elif report := self._run(plan.table, plan.new_arena(), *arrays):
-            raise self.schedule.failure(report, plan)
+        if self._logged_writes:
+            arrays[self._log_arrays[0]][...] = 0
+        try:
+            if run_timed:
+                run_timed(self.schedule, plan, arrays)
+            elif report := self._run(plan.table, plan.new_arena(), *arrays):
+                raise self.schedule.failure(report, plan)
+        except BaseException:
+            if self._logged_writes:
+                roll_back(self._logged_writes, arrays, [arrays[i] for i in self._log_arrays])
+            raise
         results = []
         for i, result in zip(self._result_arrays, types):
             # A result that is an input keeps that input's class, and so stays borrowed if it was.
@@ -124,7 +135,7 @@ class Program:
         return call if self._constants or plan.arena_bytes else plain.get(self._input_count, call)
 
 
-def _results_formula(outputs: Sequence[Var], fresh: Sequence[int]) -> Formula:
+def _results_formula(outputs: Sequence[ArrayType], fresh: Sequence[int]) -> Formula:
     """From the sizes to an allocator for each output that needs new memory, and the type of every output."""
     writer = FormulaWriter()
     types = [writer.call(ArrayType, writer.gathered(map(writer.term, x.shape)), writer.term(x.dtype)) for x in outputs]

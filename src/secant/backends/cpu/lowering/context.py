@@ -4,6 +4,7 @@ A CPU kernel in the registry is `lower(lowering, group, *operand views, **params
 anchor, or under "loop" for a group of elementwise ops and reductions. A primitive with none becomes a host step.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,10 +33,10 @@ class SliceWrite(NamedTuple):
 class Lowering(BaseLowering):
     places_parts = True
 
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, target: Target, donated: Collection[int] = ()) -> None:
         self.target = target
         self.slice_writes: dict[Step, SliceWrite] = {}
-        super().__init__(graph)
+        super().__init__(graph, donated)
 
     def fused(self, graph: Graph) -> list[Group]:
         groups = fuse(graph)

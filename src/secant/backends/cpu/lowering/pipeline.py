@@ -13,20 +13,19 @@ from secant.backends.cpu.lowering import (
     winograd,  # noqa: F401  (they register the kernels)
 )
 from secant.backends.cpu.lowering.context import Lowering
-from secant.backends.cpu.lowering.in_place import write_over_inputs
+from secant.backends.cpu.lowering.in_place import InPlace, write_over_inputs
 from secant.backends.cpu.passes.optimize import optimize
 from secant.backends.llvm.targets import Target
 from secant.compiler.interrupting import heavy_nodes
-from secant.compiler.views import Buffer
 from secant.core.graph import Graph
 
 
-def lower(graph: Graph, target: Target) -> tuple[Graph, Lowering, dict[Buffer, Buffer]]:
-    """The graph after the passes, its steps, and the buffers that lie in the memory of an input."""
+def lower(graph: Graph, target: Target) -> tuple[Graph, Lowering, InPlace]:
+    """The graph after the passes, its steps, and how they update state."""
     optimized = optimize(graph)
-    lowered = Lowering(optimized, target)
+    lowered = Lowering(optimized, target, graph.donated)
     return (
         optimized,
         lowered,
-        write_over_inputs(lowered, graph.updates, heavy_nodes(optimized)) if graph.updates else {},
+        write_over_inputs(lowered, graph, heavy_nodes(optimized)) if graph.updates else InPlace(),
     )
