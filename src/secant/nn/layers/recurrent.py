@@ -1,9 +1,10 @@
 """Recurrent layers, and their single steps as cells.
 
-A layer projects the inputs of all steps in one product, and then runs one compiled loop over time.
+A layer projects the inputs of all steps in one matmul, and then runs one compiled loop over time.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from secant import ops
@@ -15,29 +16,25 @@ from secant.nn.building import Layer, Weights
 from secant.nn.checks import beside, floats, fraction, has_shape
 from secant.nn.dense import linear
 from secant.nn.dropout import dropout
+from secant.nn.recurrent import GRUGates, LSTMGates, State, length_mask, over_time
 from secant.ops._support.arguments import as_choice, as_int
 from secant.ops._support.conversion import TensorLike
 from secant.primitives.indexing import require
 from secant.tensor import Tensor
-from secant.transforms.control import scan
 from secant.transforms.jit import jit
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
-
-State = tuple[Tensor, ...]  # the hidden state, and for an LSTM its cells
 
 
 def _gru(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     reset, update, new = ops.split(from_input, 3, axis=-1)
     hidden_reset, hidden_update, hidden_new = ops.split(from_hidden, 3, axis=-1)
-    candidate = ops.tanh(new + ops.sigmoid(reset + hidden_reset) * hidden_new)
-    return (candidate + ops.sigmoid(update + hidden_update) * (state[0] - candidate),)
+    step = GRUGates()(reset + hidden_reset, update + hidden_update, lambda gate: new + gate * hidden_new, state[0])
+    return (step.hidden,)
 
 
 def _lstm(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    enter, forget, candidate, output = ops.split(from_input + from_hidden, 4, axis=-1)
-    cells = ops.sigmoid(forget) * state[1] + ops.sigmoid(enter) * ops.tanh(candidate)
-    return ops.sigmoid(output) * ops.tanh(cells), cells
+    return LSTMGates()(from_input + from_hidden, state[1]).state
 
 
 class _Kind(NamedTuple):
@@ -54,27 +51,20 @@ KINDS = {
 WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 
 
-def _advanced(kind: str, weights: dict[str, Any], from_input: Tensor, state: State) -> State:
+def _step(kind: str, weights: dict[str, Any], state: State, from_input: Tensor) -> State:
     from_hidden = linear(state[0], weights["weight_hh"], weights["bias_hh"])
     hidden, *rest = KINDS[kind].next_state(from_input, from_hidden, state)
     return hidden if weights["weight_hr"] is None else linear(hidden, weights["weight_hr"]), *rest
 
 
 @jit
-def _over_time(
-    kind: str, weights: dict[str, Any], x: Tensor, state: State, is_real: Tensor | None, reverse: bool
-) -> tuple[State, Tensor]:
-    """x is (time, batch, features). Where a step is not real but padding, the state passes through it."""
-
-    def step(state: State, inputs: tuple[Tensor, Tensor | None]) -> tuple[State, Tensor]:
-        from_input, counts = inputs
-        new = _advanced(kind, weights, from_input, state)
-        if counts is None:
-            return new, new[0]
-        return tuple(ops.where(counts, *pair) for pair in zip(new, state)), ops.where(counts, new[0], 0)
-
-    x = x if is_real is None else ops.where(is_real, x, 0)  # padding may be NaN, which a product would spread
-    return scan(step, state, (linear(x, weights["weight_ih"], weights["bias_ih"]), is_real), reverse=reverse)
+def _one_direction(
+    kind: str, weights: dict[str, Any], x: Tensor, state: State, mask: Tensor | None, reverse: bool
+) -> tuple[Tensor, State]:
+    """x is (time, batch, features), and `mask` (time, batch) is False at its padding."""
+    x = x if mask is None else ops.where(mask[..., None], x, 0)  # padding may be NaN, which a matmul would spread
+    projected = linear(x, weights["weight_ih"], weights["bias_ih"])
+    return over_time(partial(_step, kind, weights), projected, state, mask=mask, reverse=reverse)
 
 
 class _Recurrent(Layer):
@@ -111,7 +101,7 @@ class _Recurrent(Layer):
             raise ShapeError(f"x must be {wanted}, not {hints(x.shape)}.")
         return ops.astype(x, ops.result_type(x, weight))
 
-    def _first_state(self, hx: Any, leading: Shape, x: Tensor) -> State:
+    def _initial_state(self, hx: Any, leading: Shape, x: Tensor) -> State:
         widths = [self.proj_size or self.hidden_size, self.hidden_size] if self.kind == "lstm" else [self.hidden_size]
         if hx is None:
             return tuple(ops.zeros((*leading, width), dtype=x.dtype, device=x.device) for width in widths)
@@ -124,7 +114,7 @@ class _Recurrent(Layer):
         return state
 
 
-def _shown(state: State) -> Any:
+def _returned(state: State) -> Any:
     return state if len(state) > 1 else state[0]
 
 
@@ -138,7 +128,7 @@ class _Cell(_Recurrent):
     def forward(self, x: TensorLike, hx: Any = None) -> Any:
         x, weights = self._input(x, {2: "batch, ", 1: ""}), self._weights()
         from_input = linear(x, weights["weight_ih"], weights["bias_ih"])
-        return _shown(_advanced(self.kind, weights, from_input, self._first_state(hx, x.shape[:-1], x)))
+        return _returned(_step(self.kind, weights, self._initial_state(hx, x.shape[:-1], x), from_input))
 
 
 class RNNCell(_Cell):
@@ -204,30 +194,29 @@ class _Layers(_Recurrent):
         x = ops.swapaxes(x, 0, 1) if is_swapped else x
         if not must_reach(x.shape[0], 1):
             raise ShapeError("x must have one step or more.")
-        first = self._first_state(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1]), x)
-        is_real = None if lengths is None else self._real_steps(lengths, x)
+        first = self._initial_state(hx, (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1]), x)
+        mask = None if lengths is None else self._mask(lengths, x)
         last: list[State] = []
         for layer in range(self.num_layers):
             x = dropout(x, self.dropout) if layer and self.dropout and self.training else x
             outputs = []
             for direction, suffix in enumerate(self._suffixes(layer)):
                 start = tuple(part[len(last)] for part in first)
-                state, output = _over_time(self.kind, self._weights(suffix), x, start, is_real, bool(direction))
+                output, state = _one_direction(self.kind, self._weights(suffix), x, start, mask, bool(direction))
                 last.append(state)
                 outputs.append(output)
             x = ops.concat(outputs, axis=-1)
         stacked = tuple(map(ops.stack, zip(*last)))
-        return ops.swapaxes(x, 0, 1) if is_swapped else x, _shown(stacked)
+        return ops.swapaxes(x, 0, 1) if is_swapped else x, _returned(stacked)
 
-    def _real_steps(self, given: TensorLike, x: Tensor) -> Tensor:
+    def _mask(self, given: TensorLike, x: Tensor) -> Tensor:
         lengths = beside(given, "lengths", x)
         if lengths.dtype not in INTEGERS or not has_shape(lengths, x.shape[1:-1]):
             raise ShapeError(f"lengths must be integers of the shape {hints(x.shape[1:-1])}, not {lengths.value.type}.")
         lengths = ops.astype(lengths, int)
         fits = (lengths >= 0) & (lengths <= x.shape[0])
         require(fits.value, "lengths must be from 0 to the number of steps in x.", type(self).__name__)
-        time = ops.reshape(ops.arange(x.shape[0], device=x.device), (x.shape[0], *(1,) * (x.ndim - 1)))
-        return time < lengths[..., None]
+        return length_mask(lengths, x)
 
 
 class RNN(_Layers):

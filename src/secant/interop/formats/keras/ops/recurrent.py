@@ -6,7 +6,6 @@ from typing import Any, Literal
 import secant as sc
 from secant.base.errors import UnsupportedError
 from secant.interop.common import recurrent
-from secant.interop.common.recurrent import Activation, State
 from secant.interop.formats.keras.config import Writer
 from secant.interop.formats.keras.ops.common import (
     TABLE,
@@ -17,11 +16,11 @@ from secant.interop.formats.keras.ops.common import (
     in_training,
     layer,
     ranks,
-    widened,
 )
 from secant.interop.formats.keras.ops.images import conv
 from secant.interop.formats.keras.ops.noise import kept_share
 from secant.interop.graph.op_table import Weight
+from secant.nn.recurrent import Activation, GRUGates, LSTMGates, State, over_time
 from secant.tensor import Tensor
 
 _CONVOLUTIONAL = ranks("ConvLSTM{}D")
@@ -65,12 +64,12 @@ def _register(kind: str) -> None:
     ) -> tuple[Tensor, ...]:
         assert kernel is not None and recurrent_kernel is not None
         cell: Any = recurrent.SimpleCell(recurrent_kernel, _activation(activation))
-        gates = (_activation(activation), _activation(recurrent_activation))
+        activations = (_activation(activation), _activation(recurrent_activation))
         if kind == "LSTM":
-            cell = recurrent.LSTMCell(recurrent_kernel, *gates)
+            cell = recurrent.LSTMCell(recurrent_kernel, LSTMGates(*activations))
         elif kind == "GRU":
             bias, after = sc.unstack(bias) if bias is not None and reset_after else (bias, None)
-            cell = recurrent.GRUCell(recurrent_kernel, after, *gates, reset_after)
+            cell = recurrent.GRUCell(recurrent_kernel, after, GRUGates(*activations), reset_after)
         x = floating(x, kernel)
         if not time_major:
             x, mask = sc.swapaxes(x, 0, 1), None if mask is None else sc.swapaxes(mask, 0, 1)
@@ -80,22 +79,19 @@ def _register(kind: str) -> None:
             draws = GATE_COUNTS[kind] if recurrent_dropout or implementation != 2 else 1
             shares = kept_share((draws, *x.shape[1:]), dropout, x) if dropout else None
             if recurrent_dropout:
-                cell = replace(cell, shares=kept_share((draws, *zeros.shape), recurrent_dropout, x))
+                cell = replace(cell, dropout=kept_share((draws, *zeros.shape), recurrent_dropout, x))
         start = tuple(zeros if state is None else state for state in states[: STATE_COUNTS[kind]])
         if states[2:] and states[0] is not states[2] and writer.version < (3, 0):
             # In Keras 2, the initial state of a stateful layer counts only until the layer has one of its own.
             has_begun = sc.any(sc.stack(states[2:]) != 0)
             start = tuple(sc.where(has_begun, kept, given) for kept, given in zip(states[2:], start))
-        outputs, last = recurrent.run(
+        outputs, last = over_time(
             cell,
-            x,
-            kernel,
-            bias,
+            recurrent.projected(x, kernel, bias, shares),
             start,
             mask=None if mask is None else mask.astype(sc.bool),
             masked_output="zero" if zero_output_for_mask else "previous",
             reverse=go_backwards,
-            shares=shares,
         )
         for kept, state in zip(states[2:], last):
             kept[...] = sc.stop_gradient(state)
@@ -158,8 +154,8 @@ def conv_lstm(
     cell: Any = None,  # TF.js repeats the other options here
 ) -> tuple[Tensor, ...]:
     assert kernel is not None and recurrent_kernel is not None
-    squash, gate = _activation(activation), _activation(recurrent_activation)
     axis = 1 if data_format == "channels_first" else -1
+    gates = LSTMGates(_activation(activation), _activation(recurrent_activation), axis=axis)
     window: dict[str, Any] = {"strides": strides, "padding": padding, "dilation_rate": dilation_rate}
 
     def shares(first: Tensor, rate: float) -> Tensor | None:
@@ -171,17 +167,18 @@ def conv_lstm(
     zeros = sc.zeros_like(sc.split(projected[0], 4, axis=axis)[0])
     remembered = shares(zeros, recurrent_dropout)
 
-    def step(carried: State, now: State) -> tuple[State, Tensor]:
-        (hidden, memory, previous), (inputs, live) = carried, now
-        gates = inputs + _to_gates(hidden, recurrent_kernel, None, remembered, padding="same", data_format=data_format)
-        admit, keep, candidate, show = sc.split(gates, 4, axis=axis)
-        new_memory = gate(keep) * memory + gate(admit) * squash(candidate)
-        new_hidden, live = gate(show) * squash(new_memory), widened(live, hidden)
-        output = sc.where(live, new_hidden, 0 if zero_output_for_mask else previous)
-        return (sc.where(live, new_hidden, hidden), sc.where(live, new_memory, memory), output), output
+    def step(state: State, inputs: Tensor) -> State:
+        hidden, cell_state = state
+        from_hidden = _to_gates(hidden, recurrent_kernel, None, remembered, padding="same", data_format=data_format)
+        return gates(inputs + from_hidden, cell_state).state
 
-    start = (*(zeros if state is None else state for state in states[:2]), zeros)
-    lives = sc.ones(projected.shape[:2], dtype=sc.bool) if mask is None else sc.swapaxes(mask, 0, 1)
-    last, outputs = sc.scan(step, start, (projected, lives), reverse=go_backwards)
+    outputs, last = over_time(
+        step,
+        projected,
+        tuple(zeros if state is None else state for state in states[:2]),
+        mask=None if mask is None else sc.swapaxes(mask, 0, 1),
+        masked_output="zero" if zero_output_for_mask else "previous",
+        reverse=go_backwards,
+    )
     y = _returned(outputs, return_sequences, go_backwards)
-    return sc.swapaxes(y, 0, 1) if return_sequences else y, *last[:2]
+    return sc.swapaxes(y, 0, 1) if return_sequences else y, *last

@@ -7,12 +7,12 @@ from typing import Any, Literal
 from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, UnsupportedError
-from secant.interop.common import recurrent
 from secant.interop.common.checks import one_each
-from secant.interop.common.recurrent import Activation, Cell, GRUCell, LSTMCell, SimpleCell, clipped
+from secant.interop.common.recurrent import GRUCell, LSTMCell, SimpleCell, clipped, projected
 from secant.interop.formats.onnx.ops import activations as functions
 from secant.interop.formats.onnx.ops.common import checked_lengths, in_float32, onnx_op
 from secant.interop.graph.op_table import Flag, Weight
+from secant.nn.recurrent import Activation, Cell, GRUGates, LSTMGates, length_mask, over_time
 from secant.tensor import Tensor
 from secant.transforms import scan
 
@@ -64,12 +64,12 @@ def _layer(
         raise ModelError(f"the direction is {direction!r}, but the weights are for {kernel.shape[0]} directions.")
     if layout:
         x, initial = ops.swapaxes(x, 0, 1), [part if part is None else ops.swapaxes(part, 0, 1) for part in initial]
-    mask = None if lengths is None else recurrent.mask_of(checked_lengths(lengths, x.shape[0]), x)
+    mask = None if lengths is None else length_mask(checked_lengths(lengths, x.shape[0]), x)
     outputs, states = [], []
     for way, reverse in enumerate(backwards):
         cell, input_bias = make_cell(way, None if bias is None else ops.reshape(bias[way], (2, -1)))
         state = tuple(ops.zeros((x.shape[1], units), dtype=x.dtype) if part is None else part[way] for part in initial)
-        output, state = recurrent.run(cell, x, kernel[way].mT, input_bias, state, mask=mask, reverse=reverse)
+        output, state = over_time(cell, projected(x, kernel[way].mT, input_bias), state, mask=mask, reverse=reverse)
         if lengths is not None:  # ONNX Runtime ends an empty sequence in zeros, and the specification is silent
             state = tuple(ops.where(lengths[:, None] > 0, part, 0) for part in state)
         outputs.append(output)
@@ -139,7 +139,7 @@ def gru(
     def make_cell(way: int, biases: Tensor | None) -> tuple[Cell, Tensor | None]:
         gate, candidate = (clipped(one, clip) for one in one_each(chosen[2 * way :][:2], 2, "activations"))
         outer, inner = (None, None) if biases is None else (biases[0], biases[1])
-        return GRUCell(recurrent_kernel[way].mT, inner, candidate, gate, bool(linear_before_reset)), outer
+        return GRUCell(recurrent_kernel[way].mT, inner, GRUGates(candidate, gate), bool(linear_before_reset)), outer
 
     units = _units(recurrent_kernel, hidden_size)
     return _layer(make_cell, x, kernel, units, bias, lengths, [hidden], direction, layout)
@@ -175,8 +175,8 @@ def lstm(
             of_input, of_output, of_forget = ops.split(peepholes[way], 3)
             peeps = (of_input, of_forget, of_output)
         gate, candidate = clipped(gate, clip), clipped(candidate, clip)
-        cell = LSTMCell(recurrent_kernel[way].mT, candidate, gate, output, "iofc", peeps, bool(input_forget))
-        return cell, _summed(biases)
+        gates = LSTMGates(candidate, gate, output, order="iofc", peepholes=peeps, coupled=bool(input_forget))
+        return LSTMCell(recurrent_kernel[way].mT, gates), _summed(biases)
 
     units = _units(recurrent_kernel, hidden_size)
     return _layer(make_cell, x, kernel, units, bias, lengths, [hidden, memory], direction, layout)

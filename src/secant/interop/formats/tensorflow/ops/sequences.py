@@ -10,6 +10,7 @@ from secant.base.dtypes import float32
 from secant.interop.common.checks import only, require
 from secant.interop.formats.tensorflow.ops.common import numbers, size_tensor, tf_op
 from secant.interop.graph.op_table import Integers, Weight
+from secant.nn.recurrent import GRUGates, LSTMGates
 from secant.tensor import Tensor
 from secant.transforms.control import scan
 
@@ -24,16 +25,11 @@ def _lstm_step(
     clip: float,
     peeps: bool,
 ) -> list[Tensor]:
-    """The input gate, the cell, the forget and output gates, the cell's input and output, and the new hidden state."""
+    """The fields of an LSTMStep are in the order of TensorFlow's outputs."""
     w, peep_in, peep_forget, peep_out, bias = weights
-    gates = dict(zip(order, ops.split(ops.concat([x, hidden], axis=1) @ w + bias, 4, axis=1)))
-    i = ops.sigmoid(gates["i"] + cell * peep_in if peeps else gates["i"])
-    f = ops.sigmoid((gates["f"] + cell * peep_forget if peeps else gates["f"]) + forget_bias)
-    entering = ops.tanh(gates["c"])
-    cell = entering * i + cell * f
-    cell = ops.clip(cell, -clip, clip) if clip > 0 else cell
-    o, leaving = ops.sigmoid(gates["o"] + cell * peep_out if peeps else gates["o"]), ops.tanh(cell)
-    return [i, cell, f, o, entering, leaving, leaving * o]
+    peepholes = (peep_in, peep_forget, peep_out) if peeps else None
+    gates = LSTMGates(order=order, peepholes=peepholes, forget_bias=forget_bias, cell_clip=clip)
+    return list(gates(ops.concat([x, hidden], axis=1) @ w + bias, cell))
 
 
 @tf_op("LSTMBlockCell", outputs=7)
@@ -77,9 +73,11 @@ _register_lstm("BlockLSTMV2", "ifco", 0.0, 0.0)
 
 @tf_op("GRUBlockCell", outputs=4)
 def gru_cell(x: Tensor, hidden: Tensor, w_gates: Weight, w: Weight, b_gates: Weight, b: Weight) -> list[Tensor]:
-    reset, update = ops.split(ops.sigmoid(ops.concat([x, hidden], axis=1) @ w_gates + b_gates), 2, axis=1)
-    candidate = ops.tanh(ops.concat([x, hidden * reset], axis=1) @ w + b)
-    return [reset, update, candidate, update * (hidden - candidate) + candidate]
+    def candidate_of(reset_gate: Tensor) -> Tensor:
+        return ops.concat([x, hidden * reset_gate], axis=1) @ w + b
+
+    reset, update = ops.split(ops.concat([x, hidden], axis=1) @ w_gates + b_gates, 2, axis=1)
+    return list(GRUGates()(reset, update, candidate_of, hidden))
 
 
 @tf_op("AudioSpectrogram")
