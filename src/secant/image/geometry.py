@@ -7,10 +7,11 @@ from secant.base.dtypes import FLOATS, float64
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import Shape, Size, hints, is_one, must_equal, must_reach, same
 from secant.core.value import Value
-from secant.image.sampling import FILL_MODES, METHODS, as_fill, as_images, batch_of, per_pixel, sampled
+from secant.image.sampling import FILL_MODES, METHODS, as_fill, as_images, batch_of, sampled
 from secant.ops._support.arguments import ShapeLike, as_choice, as_flag, as_shape, possible
 from secant.ops._support.conversion import TensorLike, is_scalar, promoted, value_of
 from secant.ops._support.definition import op
+from secant.ops._support.interpolation import per_pixel
 from secant.ops._support.resampling import Resampling, Stretch
 from secant.ops._support.selection import as_indices
 from secant.ops._support.steps import positions, size_value

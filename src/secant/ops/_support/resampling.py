@@ -196,10 +196,12 @@ class Resampling:
     def _filter(self, distance: Tensor) -> Tensor:
         if self.mode == "linear":
             return ops.maximum(1 - distance, 0)
-        a, d = self.cubic_coefficient, distance  # Keys, "Cubic convolution interpolation", 1981, equation 4
-        return ops.where(
-            d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ops.where(d < 2, a * (d - 1) * (d - 2) * (d - 2), 0)
-        )
+        return cubic_weight(distance, self.cubic_coefficient)
+
+
+def cubic_weight(distance: Tensor, coefficient: float) -> Tensor:
+    a, d = coefficient, distance  # Keys, "Cubic convolution interpolation", 1981, equation 4
+    return ops.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ops.where(d < 2, a * (d - 1) * (d - 2) * (d - 2), 0))
 
 
 def _resized(x: Value, *, resampling: Resampling, stretches: Stretches, axes: tuple[int, ...]) -> Value:

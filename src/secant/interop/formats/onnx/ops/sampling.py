@@ -1,7 +1,6 @@
 """Ops that read an image at computed places, or in regions."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -10,35 +9,31 @@ import numpy as np
 
 from secant import ops
 from secant.base import dtypes
+from secant.base.dtypes import DType
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
 from secant.base.sizes import Size, hints, product
 from secant.interop.common.checks import one_each
 from secant.interop.formats.onnx.ops.common import from_zero, in_float32, onnx_op, pairs
 from secant.interop.formats.onnx.ops.images import taps_of
 from secant.interop.graph.op_table import Flag, Integers, Ints, Sizes, Weight
-from secant.tensor import Tensor
+from secant.nn.spatial import channels_first, channels_last
+from secant.ops._support.interpolation import Tap, interpolated, linear_taps, tap_at, weighted_corners
+from secant.ops._support.resampling import cubic_weight
+from secant.ops._support.steps import positions
+from secant.tensor import Tensor, wrap
 
-Tap = tuple[Tensor, Any]  # along one axis: the index that is read, and its weight
 Padding = Literal["zeros", "border", "reflection"]
 CUBIC = -0.75
 MOST_CORNERS = 4096  # that one sample reads. They multiply with each axis
 
 
-def _terms(x: Tensor, taps: Sequence[Sequence[Tap]], images: Tensor | None = None) -> list[Tensor]:
-    """The weighted reads (batch, *places, channels), one for each choice of a tap on every axis."""
+def _sampled(x: Tensor, taps: Sequence[Sequence[Tap]], dtype: DType) -> Tensor:
+    """Each image of x (batch, channels, *spatial) at its own samples, computed in `dtype`."""
     if math.prod(map(len, taps)) > MOST_CORNERS:
         raise UnsupportedError(f"sampling along {len(taps)} axes at once is not supported.")
-    last, rank = ops.moveaxis(x, 1, -1), taps[0][0][0].ndim
-    batch = ops.reshape(ops.arange(x.shape[0]) if images is None else images, (-1, *(1,) * (rank - 1)))
-    terms = []
-    for corner in itertools.product(*taps):
-        indices, weights = zip(*corner)
-        terms.append(last[(batch, *indices)] * functools.reduce(ops.multiply, weights)[..., None])
-    return terms
-
-
-def _sampled(x: Tensor, taps: Sequence[Sequence[Tap]]) -> Tensor:
-    return ops.moveaxis(functools.reduce(ops.add, _terms(x, taps)), -1, 1)
+    images = channels_last(x.value)
+    which = positions((x.shape[0], *(1,) * (taps[0][0].source.ndim - 1)), 0, images.device)
+    return wrap(channels_first(interpolated(images, which, taps, images.like(0), dtype)))
 
 
 def _reflected(place: Tensor, size: Size, aligned: int) -> Tensor:
@@ -46,27 +41,16 @@ def _reflected(place: Tensor, size: Size, aligned: int) -> Tensor:
     return span - ops.abs((place - low) % (2 * span) - span) + low if span else ops.zeros_like(place)
 
 
-def _cubic_weight(distance: Tensor) -> Tensor:
-    near = ((CUBIC + 2) * distance - (CUBIC + 3)) * distance * distance + 1
-    return ops.where(distance <= 1, near, CUBIC * (((distance - 5) * distance + 8) * distance - 4))
-
-
 def _taps(place: Tensor, size: Size, mode: str = "linear", padding: str = "zeros", aligned: int = 0) -> list[Tap]:
-    if padding != "zeros" and mode != "cubic":
+    border = {"zeros": None, "border": "edge", "reflection": "reflect" if aligned else "symmetric"}[padding]
+    if mode == "cubic":
+        neighbours = [ops.floor(place) + step for step in range(-1, 3)]
+        return [tap_at(at.value, cubic_weight(ops.abs(place - at), CUBIC).value, size, border) for at in neighbours]
+    if border:
         place = ops.clip(_reflected(place, size, aligned) if padding == "reflection" else place, 0, size - 1)
-    below = ops.floor(place)
     if mode == "nearest":
-        found = [(ops.round(place), ops.ones_like(place))]
-    elif mode == "linear":
-        found = [(below, 1 - (place - below)), (below + 1, place - below)]
-    else:
-        found = [(below + step, _cubic_weight(ops.abs(place - below - step))) for step in range(-1, 3)]
-    taps = []
-    for at, weight in found:
-        at = _reflected(at, size, aligned) if padding == "reflection" else at
-        weight = ops.where((at >= 0) & (at < size), weight, 0) if padding == "zeros" else weight
-        taps.append((ops.clip(ops.astype(at, dtypes.int64), 0, size - 1), weight))
-    return taps
+        return [tap_at(ops.round(place).value, None, size, border)]
+    return linear_taps(place.value, size, border)
 
 
 @onnx_op("GridSample", since=16)
@@ -98,7 +82,7 @@ def grid_sample(
         unit = grid[..., -1 - axis] + 1  # the grid names the last axis first
         place = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
         taps.append(_taps(place, size, mode, padding_mode, align_corners))
-    return ops.astype(_sampled(x, taps), x.dtype)
+    return ops.astype(_sampled(x, taps, dtypes.promote(x.dtype, grid.dtype)), x.dtype)
 
 
 @onnx_op("AffineGrid", since=20)
@@ -149,7 +133,7 @@ def deformable_conv(
     (count, *windows), parts = places[0].shape, batch * offset_group
     shifts = ops.reshape(offset, (parts, count, len(sizes), *windows))
     taps = [_taps(shifts[:, :, axis] + place, size) for axis, (place, size) in enumerate(zip(places, sizes))]
-    read = _sampled(ops.reshape(x, (parts, x.shape[1] // offset_group, *sizes)), taps)
+    read = _sampled(ops.reshape(x, (parts, x.shape[1] // offset_group, *sizes)), taps, x.dtype)
     read = read if mask is None else read * ops.reshape(mask, (parts, 1, count, *windows))
     columns = ops.reshape(read, (batch, group, weight.shape[1] * count, product(windows)))
     y = ops.reshape(ops.reshape(weight, (group, -1, columns.shape[2])) @ columns, (batch, weight.shape[0], *windows))
@@ -222,8 +206,11 @@ def _aligned(x: Tensor, starts: Tensor, extents: Tensor, images: Tensor, mode: s
         others = (3, 4) if axis else (1, 2)  # of (region, row, sample, column, sample)
         place, needed = ops.expand_dims(place, axis=others), ops.expand_dims(steps < samples, axis=others)
         near, used = (place >= -1) & (place <= size), used & needed
-        taps.append([(at, ops.where(near, weight, 0)) for at, weight in _taps(place, size, padding="border")])
-    terms, used = _terms(x, taps, from_zero(images, x.shape[0], "batch_indices")), used[..., None]
+        linear = _taps(place, size, padding="border")
+        taps.append([tap._replace(weight=ops.where(near, tap.weight, 0).value) for tap in linear])
+    which = ops.reshape(from_zero(images, x.shape[0], "batch_indices"), (-1, 1, 1, 1, 1)).value
+    terms = list(map(wrap, weighted_corners(channels_last(x.value), which, taps, x.value.like(0), x.dtype)))
+    used = used[..., None]
     count = ops.sum(used, axis=(2, 4))
     if mode == "avg":
         y = ops.sum(ops.where(used, functools.reduce(ops.add, terms), 0), axis=(2, 4)) / ops.maximum(count, 1)
