@@ -175,6 +175,9 @@ class Pointer:
         address = self.fn.define(f"getelementptr {type_of(self._stored)}, {self}, {self.fn.index(offset)}")
         return Pointer(self.fn, address, self.dtype)
 
+    def equals(self, other: Pointer) -> Reg:
+        return Reg(self.fn, self.fn.define(f"icmp eq {self}, {other.name}"), bool_)
+
     def __getitem__(self, offset: Index) -> Reg:
         return (self + offset).load()
 

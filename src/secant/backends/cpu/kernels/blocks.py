@@ -26,7 +26,7 @@ class Sums(NamedTuple):
 
     start: Pointer
     stride: Reg
-    are_in_place: Reg  # so that no epilogue is needed
+    need_epilogue: Reg
 
 
 class Destination(NamedTuple):
@@ -35,14 +35,16 @@ class Destination(NamedTuple):
     memory: Memory
     offset: Index = 0
     row_stride: Index = 0
+    has_margins: Index = 0  # if not 0, the epilogue corrects the sums, so it is called for those in place too
+
+    def corner(self, row: Reg, column: Reg) -> Pointer:
+        return self.memory + (self.offset + row * self.row_stride + column)
 
     def sums(self, row: Reg, column: Reg, is_whole: Reg, scratch: Pointer, scratch_stride: Index) -> Sums:
         """A block from this corner on is summed in the result, unless its last tile or vector would overhang."""
         fn, in_place = scratch.fn, is_whole & (self.row_stride > 0)
-        corner = self.memory + (self.offset + row * self.row_stride + column)
-        return Sums(
-            fn.either(in_place, corner, scratch), fn.select(in_place, self.row_stride, scratch_stride), in_place
-        )
+        start = fn.either(in_place, self.corner(row, column), scratch)
+        return Sums(start, fn.select(in_place, self.row_stride, scratch_stride), ~in_place | (self.has_margins > 0))
 
 
 def extent_of(

@@ -76,7 +76,7 @@ def depthwise_kernel(fn: Function, conv: Depthwise, task: Reg) -> None:
                 for i, total in enumerate(totals):
                     (sums.start + ((before + pixel + i) * sums.stride + channel)).store(total)
             start = stop
-    with fn.when(~sums.are_in_place):
+    with fn.when(sums.need_epilogue):
         conv.epilogue(sums.start, sums.stride, first_pixel, pixels, first_channel, channels)
 
 

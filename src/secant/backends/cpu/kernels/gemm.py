@@ -68,7 +68,7 @@ def gemm_kernel(fn: Function, gemm: Gemm, task: Reg) -> None:
         if gemm.packs_left:
             left, row_offsets, slab = pack_left(fn, gemm.tile, left, row_offsets, block.rows, slab)
         block.add_slab(left, row_offsets, slab, k_before)
-    with fn.when(~block.sums.are_in_place):
+    with fn.when(block.sums.need_epilogue):
         gemm.epilogue(block.sums.start, block.sums.stride, block.top, block.rows, block.leftmost, block.columns)
 
 

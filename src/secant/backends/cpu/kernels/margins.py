@@ -1,15 +1,17 @@
 """Leaving out the products with a transposed convolution's margins, which the fast kernels read as zeros.
 
-That matters only where a tap is not finite, and then the sum comes out as NaN. So before a block goes to the epilogue:
+That matters only where a tap is not finite. Such a tap is multiplied into every pixel of its output channel, which
+leaves none of them finite, so one pixel tells whether there is any. Before a block goes to the epilogue:
 
-    if any of its sums is NaN:
-        for each such sum:  add it up again, over the taps that meet the image
+    if a sum of its first row is not finite:
+        for each sum that is NaN:  add it up again, over the taps that meet the image
 """
 
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import vectors
+from secant.backends.cpu.kernels.blocks import Destination
 from secant.backends.cpu.runtime.launch import Fixed, Memory, Routine
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.base.dtypes import bool_
@@ -38,6 +40,7 @@ class Margins(NamedTuple):
     filter_strides: tuple[Index, Index]  # of the input and the output channels
     group_inputs: Index
     group_outputs: Index
+    destination: Destination  # where the sums may already lie
     epilogue: Routine
 
 
@@ -45,16 +48,16 @@ def margins_kernel(
     fn: Function, conv: Margins, sums: Pointer, stride: Reg, top: Reg, rows: Reg, leftmost: Reg, columns: Reg
 ) -> None:
     """It is called as an epilogue is."""
-    block, is_nan = sums.to(conv.image.dtype), Variable(fn.constant(False, bool_, conv.lanes))
-    with fn.loop(0, rows) as row:
-        for column, lanes in vectors(fn, 0, columns, conv.lanes):
-            vector = (block + (row * stride + column)).load(*lanes)
-            is_nan.value |= vector.differs(vector)
-    with fn.when(is_nan.value.any(), rarely=True), fn.loop(0, rows) as row, fn.loop(0, columns) as column:
+    block, is_suspect = sums.to(conv.image.dtype), Variable(fn.constant(False, bool_, conv.lanes))
+    for column, lanes in vectors(fn, 0, columns, conv.lanes):
+        vector = (block + column).load(*lanes)
+        is_suspect.value |= (vector - vector).differs(0)
+    with fn.when(is_suspect.value.any(), rarely=True), fn.loop(0, rows) as row, fn.loop(0, columns) as column:
         total = block + (row * stride + column)
         with fn.when(total[0].differs(total[0])):
             total[0] = _direct_sum(fn, conv, top + row, leftmost + column)
-    conv.epilogue(sums, stride, top, rows, leftmost, columns)
+    with fn.when(~sums.equals(conv.destination.corner(top, leftmost))):
+        conv.epilogue(sums, stride, top, rows, leftmost, columns)
 
 
 def _direct_sum(fn: Function, conv: Margins, pixel: Reg, out_channel: Reg) -> Reg:

@@ -108,6 +108,7 @@ class Winograd(NamedTuple):
     strides: tuple[Index, ...]  # of the batch, the rows and the columns
     size: tuple[Index, ...]
     before: tuple[Index, ...]  # the padding
+    skips_padding: Index  # if not 0, the padding is a transposed convolution's margins, which no tap multiplies
     channels: Index
     slab_channels: Index
     packed: Memory  # (points, panels, channels, a tile's width)
@@ -315,7 +316,7 @@ def _direct_sum(fn: Function, conv: Winograd, patch: _Patch, place: Reg, column:
     total, present = Variable(fn.constant(0, float32, lanes)), first_lanes(fn, conv.result[-1] - column, lanes)
     with fn.loop(0, WINDOW) as i, fn.loop(0, WINDOW) as j:
         pixel, is_inside = _input_pixel(conv, patch, place // side + i, place % side + j)
-        with fn.loop(0, conv.channels) as channel:
+        with fn.when(is_inside | conv.skips_padding.equals(0)), fn.loop(0, conv.channels) as channel:
             factor = Variable(fn.constant(0, float32))
             with fn.when(is_inside):
                 factor.value = pixel[channel]

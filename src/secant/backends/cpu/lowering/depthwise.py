@@ -47,7 +47,7 @@ def lower_depthwise(lowering: Lowering, group: Group, x: View, filters: View, ge
     lines = axes_of(patches.shape, [patches.strides], range(rank))
     block_pixels, block_channels, tasks = Computed.parts(3, _blocks, product(group.shape[:-1]), channels, lanes)
     epilogue, written = epilogue_of(lowering, group)
-    epilogue = skipping_margins(lowering, epilogue, x, filters, geometry)
+    epilogue = skipping_margins(lowering, group, epilogue, x, filters, geometry)
     arguments = depthwise.Depthwise(
         sliding,
         x.buffer,

@@ -43,7 +43,9 @@ def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]
     return Callee(loops.epilogue_kernel, loop, ("ptr", *["i64"] * 5), pointwise), written_by(loop)
 
 
-def skipping_margins(lowering: Lowering, epilogue: Callee, x: View, filters: View, geometry: Geometry) -> Callee:
+def skipping_margins(
+    lowering: Lowering, group: Group, epilogue: Callee, x: View, filters: View, geometry: Geometry
+) -> Callee:
     """A convolution's epilogue, after a step that takes the products with its margins, if any, out of the sums."""
     if not geometry.margins:
         return epilogue
@@ -63,6 +65,7 @@ def skipping_margins(lowering: Lowering, epilogue: Callee, x: View, filters: Vie
         filter_strides=(filters.strides[-2], filters.strides[-1]),
         group_inputs=inputs,
         group_outputs=outputs // geometry.groups,
+        destination=destination_of(group, epilogue, x),
         epilogue=epilogue,
     )
     pointwise = [buffer for buffer in epilogue.pointwise if buffer not in (x.buffer, filters.buffer)]
@@ -74,7 +77,7 @@ def destination_of(group: Group, epilogue: Callee, operand: View) -> Destination
     memory fills the place, and is never used."""
     loop = epilogue.arguments
     if isinstance(loop, Margins):
-        return Destination(operand.buffer)
+        return loop.destination._replace(has_margins=1)
     row_stride, column_stride = loop.rows[0].strides[-1], loop.inner.strides[-1]
     if group.nodes or len(loop.rows) > 1 or not same(column_stride, 1) or same(row_stride, 0):
         return Destination(operand.buffer)

@@ -142,7 +142,7 @@ def _launch(
     block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes, *costs)
     epilogue, written = epilogue_of(lowering, group)
     if convolution:
-        epilogue = skipping_margins(lowering, epilogue, *convolution)
+        epilogue = skipping_margins(lowering, group, epilogue, *convolution)
     prefetch = prefetcher_for(epilogue)
     arguments = Gemm(
         tile,

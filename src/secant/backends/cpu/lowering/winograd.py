@@ -13,7 +13,7 @@ from secant.backends.cpu.kernels.winograd import (
 )
 from secant.backends.cpu.lowering.block_sizes import cuts
 from secant.backends.cpu.lowering.context import Lowering
-from secant.backends.cpu.lowering.epilogues import epilogue_of, skipping_margins
+from secant.backends.cpu.lowering.epilogues import epilogue_of
 from secant.backends.cpu.lowering.operands import channels_last, in_panels
 from secant.backends.cpu.runtime.launch import Computed, Launch
 from secant.backends.llvm.targets import CACHE_LINE
@@ -58,6 +58,7 @@ def lower_winograd(
         strides=x.strides[:3],
         size=x.shape[1:3],
         before=tuple(before for before, _ in geometry.padding),
+        skips_padding=int(bool(geometry.margins)),
         channels=channels,
         slab_channels=slab,
         packed=packed,
@@ -68,7 +69,7 @@ def lower_winograd(
         result=shape,
         block_patches=block_patches,
         block_columns=block_columns,
-        epilogue=skipping_margins(lowering, epilogue, x, filters, geometry),
+        epilogue=epilogue,
     )
     lowering.steps.append(Launch(winograd_kernel, arguments, tasks, written))
 
