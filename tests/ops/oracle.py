@@ -149,6 +149,10 @@ def _gelu(x, approximate="none"):
     return x * (1 + curve) / 2
 
 
+def _rms_norm(x, normalized_shape, weight=1, eps=None):
+    return x / np.sqrt((x * x).mean(tuple(range(-np.size(normalized_shape), 0)), keepdims=True) + eps) * weight
+
+
 def _layer_norm(x, normalized_shape, weight=1, bias=0, eps=1e-5):
     axes = tuple(range(-np.size(normalized_shape), 0))
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + eps) * weight + bias
@@ -202,7 +206,7 @@ class nn:
     def embedding(indices, weight):
         return weight[indices]
 
-    gelu, layer_norm, batch_norm = _gelu, _layer_norm, _batch_norm
+    gelu, layer_norm, rms_norm, batch_norm = _gelu, _layer_norm, _rms_norm, _batch_norm
 
 
 for _name, _function in _SPATIAL.items():

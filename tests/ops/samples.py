@@ -212,6 +212,8 @@ LAYERS = [
         "layer_norm", "ad", "d", "d", call=lambda xp, x, *rest: xp.nn.layer_norm(x, x.shape[1], *rest), dtypes=FLOAT
     ),
     sample("layer_norm", "abc", call=lambda xp, x: xp.nn.layer_norm(x, x.shape[1:], eps=0.5)),
+    sample("rms_norm", "ad", "d", call=lambda xp, x, w: xp.nn.rms_norm(x, x.shape[1], w, 1e-3), dtypes=FLOAT),
+    sample("rms_norm", "abc", call=lambda xp, x: xp.nn.rms_norm(x, x.shape[1:], eps=0.5)),
     sample("batch_norm", "abcd", "b", DIVISOR, "b", "b", dtypes=FLOAT),
     sample("batch_norm", "ab", "b", DIVISOR, eps=0.5),
     # A filter of another window is another algorithm, so it has a trace of its own.

@@ -7,7 +7,7 @@ arguments keep exact the ties that rounding decides and the edges that they must
 from secant.base import dtypes
 from secant.base.errors import ShapeError
 from secant.base.sizes import Size, hints, is_one, must_equal, must_reach
-from secant.composites.precision import widened
+from secant.composites.precision import wide_dtype
 from secant.core.value import Value
 from secant.ops._support.borders import SOURCES
 from secant.ops._support.conversion import TensorLike, promoted, value_of
@@ -55,5 +55,5 @@ def sampled(images: Value, which: Value, y: Value, x: Value, method: str, fill_m
             return [tap_at(floor(position + 0.5), None, size, border)]
         return linear_taps(position, size, border)
 
-    result = interpolated(images, which, list(map(taps, (y, x), images.shape[1:3])), fill, widened(fill).dtype)
+    result = interpolated(images, which, list(map(taps, (y, x), images.shape[1:3])), fill, wide_dtype(images.dtype))
     return select(per_pixel(isfinite(y) & isfinite(x)), result.astype(images.dtype), fill)

@@ -101,7 +101,7 @@ def local_response_norm(x: TensorLike, size: int, alpha: float = 1e-4, beta: flo
     return wrap((wide * pow(base, -number_as(beta, "beta", wide.dtype))).astype(value.dtype))
 
 
-@named_in_errors
+@op(method=False)
 def rms_norm(x: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = None, eps: float | None = None) -> Tensor:
     """x over the root of its mean square over its last axes, whose sizes are given, then scaled.
 
@@ -111,9 +111,19 @@ def rms_norm(x: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = No
     Tensor([ 1., -1.], dtype=float32)
     """
     value, axes, learnt = _over_last_axes(x, normalized_shape, weight=weight)
-    wide = widened(value)
-    least = number_as(float(np.finfo(wide.dtype).eps) if eps is None else eps, "eps", wide.dtype)
-    return wrap(_scaled_and_shifted(wide * rsqrt(averaged(wide * wide, axes) + least), learnt).astype(value.dtype))
+    eps = float(np.finfo(wide_dtype(value.dtype)).eps) if eps is None else eps
+    return wrap(_rms_norm(value, _epsilon(eps, value), *learnt.values(), axes=axes))
+
+
+@nn_composite
+def _rms_norm(x: Value, eps: Value, *weight: Value, axes: tuple[int, ...]) -> Value:
+    wide = widened(x)
+    return _scaled_and_shifted(wide * inverse_rms(wide, axes, eps), dict(zip(["weight"], weight))).astype(x.dtype)
+
+
+def inverse_rms(x: Value, axes: tuple[int, ...], eps: Value) -> Value:
+    """1 / sqrt(mean(x²) + eps), with the axes kept."""
+    return rsqrt(averaged(x * x, axes) + eps)
 
 
 @named_in_errors
@@ -154,7 +164,7 @@ def _epsilon(eps: float, x: Value) -> Value:
 
 def _standardised(x: Value, axes: tuple[int, ...], eps: Value) -> Value:
     centred = x - averaged(x, axes)
-    return centred * rsqrt(averaged(centred * centred, axes) + eps)
+    return centred * inverse_rms(centred, axes, eps)
 
 
 def _scaled_and_shifted(x: Value, learnt: dict[str, Value]) -> Value:

@@ -65,6 +65,7 @@ NEAREST = {
     "prelu": "PRelu",
     "prod": "ReduceProd",
     "reshape": "Reshape",
+    "rms_norm": "RMSNormalization",
     "scatter scatter_add": "ScatterElements",
     "scatter_nd tensor_scatter_add tensor_scatter_update": "ScatterND",
     "selu": "Selu",

@@ -136,6 +136,13 @@ def test_other_opsets(exported, opset):
     file.check(normal(4, 3))
 
 
+@pytest.mark.parametrize("opset", [22, 23])
+def test_rms_norm_is_one_node_where_onnx_has_it(exported, opset):
+    file = exported(lambda x: nn.rms_norm(nn.rms_norm(x, 3) + 1, 3, np.float32([1, 2, -3]), 0.1), ROWS, opset=opset)
+    assert file.ops.count("RMSNormalization") == (2 if opset >= 23 else 0)
+    file.check(normal(4, 3))
+
+
 def test_an_op_that_needs_a_later_opset_says_so(exported):
     with pytest.raises(sc.UnsupportedError, match=r"bitwise_and.*opset=18"):
         exported(lambda x: x & 3, np.arange(3), opset=17)

@@ -160,8 +160,10 @@ def layer_normalization(
 
 @layer("RMSNormalization")
 def rms_normalization(x: Tensor, scale: Weight, *, axis: Axes = -1, epsilon: float = 1e-6) -> Tensor:
-    x = _wide(floating(x, scale))
-    return (x * sc.rsqrt(sc.mean(x * x, axis=axis, keepdims=True) + epsilon) * scale).astype(scale.dtype)
+    x, axes = _wide(floating(x, scale)), sorted_axes(axis, x.ndim)
+    last = tuple(range(x.ndim - len(axes), x.ndim))
+    y = nn.rms_norm(sc.moveaxis(x, axes, last), [x.shape[a] for a in axes], eps=epsilon)
+    return (sc.moveaxis(y, last, axes) * scale).astype(scale.dtype)
 
 
 @layer("GroupNormalization")

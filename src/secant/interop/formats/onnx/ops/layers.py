@@ -147,9 +147,8 @@ def layer_normalization(
 def rms_normalization(
     x: Tensor, scale: Weight, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = FLOAT
 ) -> Tensor:
-    wide = _stashed(x, stash_type)
-    mean_square = ops.mean(wide * wide, axis=tuple(range(axis_of(axis, x.ndim), x.ndim)), keepdims=True)
-    return ops.astype(wide * ops.rsqrt(mean_square + epsilon), scale.dtype) * scale
+    normalized = nn.rms_norm(_stashed(x, stash_type), x.shape[axis_of(axis, x.ndim) :], eps=epsilon)
+    return ops.astype(normalized, scale.dtype) * scale  # the specification rounds before it scales
 
 
 @onnx_op("InstanceNormalization", since=6)

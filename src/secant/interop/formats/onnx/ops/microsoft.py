@@ -23,7 +23,8 @@ from secant.interop.formats.onnx.ops.layers import layer_normalization, rms_norm
 from secant.interop.formats.onnx.ops.quantization import dequantize_linear
 from secant.interop.formats.onnx.tensors import FLOAT
 from secant.interop.graph.op_table import Flag, Ints, Sizes, Weight
-from secant.tensor import Tensor
+from secant.nn.normalization import inverse_rms
+from secant.tensor import Tensor, wrap
 
 
 def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -79,9 +80,9 @@ onnx_op("LayerNormalization", since=1, outputs=3)(layer_normalization)
 def simplified_layer_normalization(
     x: Tensor, scale: Weight, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = FLOAT
 ) -> list[Tensor]:
-    single, over = ops.astype(x, dtypes.float32), tuple(range(axis_of(axis, x.ndim), x.ndim))
+    single, over = x.value.astype(dtypes.float32), tuple(range(axis_of(axis, x.ndim), x.ndim))
     y = rms_normalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
-    return [y, ops.rsqrt(ops.mean(single * single, axis=over, keepdims=True) + epsilon)]
+    return [y, wrap(inverse_rms(single, over, single.like(epsilon)))]
 
 
 @onnx_op("com.microsoft.SkipLayerNormalization", since=1, outputs=4)

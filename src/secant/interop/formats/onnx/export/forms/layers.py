@@ -230,6 +230,15 @@ def _layer_norm(
     return node("LayerNormalization", x, weight, given.get("bias"), like=result, axis=-len(axes), epsilon=epsilon)
 
 
+@form("nn.rms_norm", table=early_forms)
+def _rms_norm(result: ArrayType, x: Value, eps: Value, *weight: Value, axes: Axes) -> Value | None:
+    epsilon = uniform_number(eps)
+    if epsilon is None or x.dtype not in SINGLE or not exists("RMSNormalization"):
+        return None
+    scale = weight[0] if weight else full(x.shape[axes[0] :], 1, x.dtype)
+    return node("RMSNormalization", x, scale, like=result, axis=-len(axes), epsilon=epsilon)
+
+
 @form("nn.batch_norm", table=early_forms)
 def _batch_norm(
     result: ArrayType, x: Value, eps: Value, mean: Value, variance: Value, *learnt: Value, affine: tuple[str, ...]
