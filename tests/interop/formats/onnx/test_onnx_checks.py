@@ -150,3 +150,9 @@ def test_a_block_size_of_0_gathers_rows_of_one_block(device, tmp_path):
     gather = node("GatherBlockQuantized", "table,x,scales", domain=MICROSOFT, block_size=0)
     path = save(build([gather], {"x": IDS}, {"table": table, "scales": scales}, opset=21), tmp_path)
     assert_close(sc.load(path, device=device)(IDS)["y"], (table.astype(np.float32) * scales)[IDS])
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+def test_grid_sample_pads_with_zeros_even_beside_an_infinite_edge(mode, device, tmp_path):
+    image, far_outside = np.full((1, 1, 2, 2), np.inf, np.float32), np.full((1, 1, 2, 2), 9, np.float32)
+    assert result(case("GridSample", image, far_outside, mode=mode), tmp_path, device).tolist() == [[[[0, 0]]]]
