@@ -25,7 +25,9 @@ class Repository:
         try:
             uri = hf.parse_hf_uri(address)
         except errors.HfUriError as error:
-            raise ArgumentError(f"{error} A model's address is hf://owner/repo/file.onnx, or …/repo@revision/….") from error
+            raise ArgumentError(
+                f"{error} A model's address is hf://owner/repo/file.onnx, or …/repo@revision/…."
+            ) from error
         if uri.is_bucket:
             raise UnsupportedError(f"{address} is in a bucket, which has no commits. Copy it with `hf buckets sync`.")
         self.id, self.path = uri.id, uri.path_in_repo
