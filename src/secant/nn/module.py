@@ -57,17 +57,17 @@ class Module(Trainable):
         return found.adapter.added_to(found) if isinstance(found, Parameter) and found.adapter else found
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, Adapted):  # a tie is to the weight itself, which carries its adapter
+        if isinstance(value, Adapted):  # tie the base weight, which carries its adapter
             value = value.base
         held = vars(self).get(name)
         is_plain = not isinstance(value, Parameter | Buffer | Module | None)
-        if is_plain and isinstance(held, Parameter | Buffer):  # in the weight's place, it would silently not be one
+        if is_plain and isinstance(held, Parameter | Buffer):  # rebinding would silently drop the weight
             held.assign(value_of(value, name), f"{type(self).__name__}.{name}")
         else:
             object.__setattr__(self, name, value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        memo[id(self)] = duplicate = copy.copy(self)  # which a function may refer to
+        memo[id(self)] = duplicate = copy.copy(self)  # entered first, since a member function may refer to it
         for _, member in _members_of("", dict(self.members()), {}, stops_at_modules=True):
             if isinstance(member, FunctionType) and id(member) not in memo and refers_to_weights(member):
                 copy_function(member, memo)
@@ -101,7 +101,7 @@ class Module(Trainable):
         missing = [name for name in weights if name not in state and not is_stored_scalar(weights[name])]
         extra = [name for name in state if name not in weights]
         if missing and set(missing) == weights.keys() - dict(self._walk(into_functions=False)).keys():
-            missing = []  # the first checkpoints hold none of the weights that only functions refer to
+            missing = []  # older checkpoints lack the weights that only functions refer to
         if strict and (missing or extra):
             raise ArgumentError(
                 f"load_state_dict: the state lacks {some(missing)} and has the unknown {some(extra)}. "
@@ -247,7 +247,7 @@ def joined(prefix: str, name: str) -> str:
 
 
 def is_stored_scalar(weight: Tensor) -> bool:
-    """An older state may lack a model file's scalar parameter, which then counted as part of the program."""
+    """Whether it is a model file's scalar parameter, which older versions treated as a constant and did not save."""
     return bool(weight.provenance) and not weight.ndim
 
 

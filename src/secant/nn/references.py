@@ -46,7 +46,7 @@ def _named_by(function: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _attributes_named_by(method: Any, owner: Any, seen: set[str]) -> Iterator[tuple[str, Any]]:
-    """Of an object that is no Module, and so may hold much that has no part in this one."""
+    """Only the attributes that the code names: an object that is not a Module may hold many unrelated ones."""
     if isinstance(method, FunctionType) and not is_library(method.__globals__):
         yield from _named_by(method)
         for name in [name for name in names_in(method.__code__).attributes if name not in seen]:
