@@ -65,7 +65,10 @@ class ForwardMode(Interpreter):
         if name in READS_ZEROS and rule is READS_ZEROS[name]:
             result, tangent = rule(primals, tangents, zeros)
         else:
-            result, tangent = rule(primals, tangents, **params)
+            found = rule(primals, tangents, **params)
+            if found is NotImplemented and isinstance(primitive, Composite):  # its rule covers only some operands
+                return primitive.decomposition(*operands, **params)
+            result, tangent = found
         if primitive.many_results:
             return list(map(self.pair, result, tangent))
         return self.pair(result, tangent, _zeros_after(name, primals, tangents, max(zeros)))

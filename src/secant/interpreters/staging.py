@@ -200,7 +200,7 @@ def _is_dequantized(x: Staged) -> bool:
     node = x.var and x.var.node
     while node and node.primitive.family == "view" and node.inputs:
         node = node.inputs[0].node
-    return bool(node and node.primitive.name in ("dequantize", "unpack"))
+    return bool(node and node.primitive.name == "dequantize" and node.params["scheme"].bits <= 8)
 
 
 def _is_undecided(comparison: Primitive, left: np.ndarray, right: np.ndarray) -> bool:

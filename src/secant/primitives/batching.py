@@ -113,7 +113,7 @@ def _scatter(operands: Values, is_batched: Flags, axis: int, add: bool) -> Value
     return permuted(reshape_to(written, [x.shape[own] for own in order]), inverse(order))
 
 
-def _as_more_images(primitive: Primitive, x: Value, *others: Value, **params: Any) -> Value:
+def as_more_images(primitive: Primitive, x: Value, *others: Value, **params: Any) -> Value:
     result = primitive(reshape_to(x, (x.shape[0] * x.shape[1], *x.shape[2:])), *others, **params)
     return reshape_to(result, (*x.shape[:2], *result.shape[1:]))
 
@@ -121,7 +121,7 @@ def _as_more_images(primitive: Primitive, x: Value, *others: Value, **params: An
 def _convolution_rule(primitive: Primitive) -> Any:
     def rule(operands: Values, is_batched: Flags, geometry: Geometry, **params: Any) -> Value:
         if not is_batched[1] and primitive is not convolution.conv_filter_gradient:
-            return _as_more_images(primitive, *operands, geometry=geometry, **params)
+            return as_more_images(primitive, *operands, geometry=geometry, **params)
         # Each lane has filters of its own, so the lanes become further groups of channels.
         widened = all_batched(operands, is_batched)
         size = int(widened[0].shape[0])
@@ -140,5 +140,5 @@ def _convolution_rule(primitive: Primitive) -> Any:
 
 for _product in (convolution.conv, convolution.conv_input_gradient, convolution.conv_filter_gradient):
     batchers[_product.name] = _convolution_rule(_product)
-batchers["windows"] = lambda xs, _, **params: _as_more_images(convolution.windows, *xs, **params)
-batchers["overlap_add"] = lambda xs, _, **params: _as_more_images(convolution.overlap_add, *xs, **params)
+batchers["windows"] = lambda xs, _, **params: as_more_images(convolution.windows, *xs, **params)
+batchers["overlap_add"] = lambda xs, _, **params: as_more_images(convolution.overlap_add, *xs, **params)

@@ -1,4 +1,4 @@
-"""The products of narrow numbers against NumPy, in every form that an instruction set gives them."""
+"""The quantized and bfloat16 GEMMs against NumPy, in every form that an instruction set gives them."""
 
 import numpy as np
 import pytest
@@ -10,8 +10,11 @@ from secant.backends.cpu.kernels.instructions import DOTS
 from secant.backends.cpu.passes import quantized as quantizing
 from secant.backends.cpu.runtime import launch, linker
 from secant.backends.llvm.targets import INSTRUCTION_SETS, runnable_targets
-from secant.composites import quantized
-from secant.primitives.convolution import Geometry
+from secant.primitives.convolution import Geometry, conv
+from secant.quantization import products, ranges
+from secant.quantization.packing import Packed
+from secant.quantization.quantized import Quantized
+from secant.quantization.scheme import Scheme
 from secant.tensor import wrap
 from secant.transforms.jit import Jitted
 
@@ -57,20 +60,20 @@ def use(target, monkeypatch):
         monkeypatch.setattr(module, "current_target", lambda: target)
 
 
-def compiled(composite, free=False, **params):
+def compiled(composite, dynamic=False, **params):
     def function(*operands):
         return wrap(composite(*(x.value for x in operands), **params))
 
-    return Jitted(function, dynamic_dims=(lambda shapes: [["n"] * len(shape) for shape in shapes]) if free else None)
+    return Jitted(function, dynamic_dims=(lambda shapes: [["n"] * len(shape) for shape in shapes]) if dynamic else None)
 
 
-def levels(shape, low=0, high=255, dtype=np.uint8):
+def integers(shape, low=0, high=255, dtype=np.uint8):
     return np.random.default_rng(shape).integers(low, high + 1, shape).astype(dtype)
 
 
-def assert_exact(x, y, x_zero, y_zero, free=False):
+def assert_exact(x, y, x_zero, y_zero, dynamic=False):
     x_zero, y_zero = np.asarray(x_zero, x.dtype), np.asarray(y_zero, y.dtype)
-    got = compiled(quantized.integer_matmul, free)(x, y, x_zero, y_zero)
+    got = compiled(products.integer_matmul, dynamic)(x, y, x_zero, y_zero)
     assert got.dtype == sc.int32
     np.testing.assert_array_equal(got, (x.astype(float) - x_zero) @ (y.astype(float) - y_zero))
 
@@ -81,19 +84,19 @@ def assert_exact(x, y, x_zero, y_zero, free=False):
     [((110, 150), (-30, 30)), ((0, 255), (-64, 64)), ((0, 255), (-128, 127))],
     ids=["short sums", "pairs", "saturating"],
 )
-def test_products_are_exact(form, sizes, activations, weights):
-    x, y = levels(sizes[:2], *activations), levels(sizes[1:], *weights, np.int8)
-    assert_exact(x, y, 131, levels(sizes[2:], -128, 127, np.int8))
+def test_int8_gemms_are_exact(form, sizes, activations, weights):
+    x, y = integers(sizes[:2], *activations), integers(sizes[1:], *weights, np.int8)
+    assert_exact(x, y, 131, integers(sizes[2:], -128, 127, np.int8))
 
 
-def test_products_are_exact_on_both_sides_of_each_bound(form):
+def test_int8_gemms_are_exact_on_both_sides_of_each_bound(form):
     """16 equal products meet in a short sum, and 2 in a pair."""
-    for level, zero, pair in [(255, 0, (64, 64)), (255, 0, (64, 65)), (255, 0, (-64, -64)), (255, 0, (-64, -65)),
+    for value, zero, pair in [(255, 0, (64, 64)), (255, 0, (64, 65)), (255, 0, (-64, -64)), (255, 0, (-64, -65)),
                               (255, 0, (-128, -128)), (0, 255, (127, 127)), (255, 0, (8, 8)), (255, 0, (8, 9)),
                               (255, 224, (64, 64)), (255, 223, (64, 64)), (223, 255, (-64, -64)),
                               (222, 255, (64, 64))]:  # fmt: skip
         weights = np.tile(np.array(pair, np.int8)[:, None], (200, 64))
-        assert_exact(np.full((7, 400), level, np.uint8), weights, zero, np.zeros(64))
+        assert_exact(np.full((7, 400), value, np.uint8), weights, zero, np.zeros(64))
 
 
 def test_one_outlier_is_noticed_wherever_it_lies(form):
@@ -109,15 +112,15 @@ def test_one_outlier_is_noticed_wherever_it_lies(form):
 @pytest.mark.parametrize("share", [0.01, 0.06])
 @pytest.mark.parametrize("form", ["avx2", "avx512"], indirect=True)
 def test_outliers_beside_saturating_weights(form, zero, share):
-    x, y = levels((199, 500), max(zero - 9, 0), min(zero + 9, 255)), levels((500, 64), -128, 127, np.int8)
-    x = np.where(np.random.default_rng(0).random(x.shape) < share, levels(x.shape), x)
+    x, y = integers((199, 500), max(zero - 9, 0), min(zero + 9, 255)), integers((500, 64), -128, 127, np.int8)
+    x = np.where(np.random.default_rng(0).random(x.shape) < share, integers(x.shape), x)
     assert_exact(x, y, zero, np.zeros(64))
     assert_exact((x ^ 128).view(np.int8), y.view(np.uint8), zero - 128, np.ones(64))
 
 
-def test_signed_levels_and_unsigned_weights(form):
-    assert_exact(levels((13, 77), -128, 127, np.int8), levels((77, 61)), -7, levels((61,)))
-    assert_exact(levels((13, 77), -9, 9, np.int8), levels((77, 61), 100, 150), 3, levels((61,), 128, 128))
+def test_signed_values_and_unsigned_weights(form):
+    assert_exact(integers((13, 77), -128, 127, np.int8), integers((77, 61)), -7, integers((61,)))
+    assert_exact(integers((13, 77), -9, 9, np.int8), integers((77, 61), 100, 150), 3, integers((61,), 128, 128))
 
 
 @pytest.mark.parametrize(
@@ -132,13 +135,13 @@ def test_signed_levels_and_unsigned_weights(form):
     ],
 )
 def test_shapes_and_zero_points_broadcast(left, right, left_zero, right_zero):
-    assert_exact(levels(left), levels(right), levels(left_zero, 100, 150), levels(right_zero, 100, 150))
+    assert_exact(integers(left), integers(right), integers(left_zero, 100, 150), integers(right_zero, 100, 150))
 
 
 @pytest.mark.parametrize("threads", [2, 7])
 def test_dynamic_dims_and_many_threads(threads, settings):
     settings(num_threads=threads)
-    assert_exact(levels((3, 101, 500)), levels((500, 301)), 3, levels((301,)), free=True)
+    assert_exact(integers((3, 101, 500)), integers((500, 301)), 3, integers((301,)), dynamic=True)
 
 
 @pytest.mark.parametrize(
@@ -152,58 +155,62 @@ def test_dynamic_dims_and_many_threads(threads, settings):
     ],
 )
 def test_convolutions_are_exact(image, filters, geometry):
-    x, w, x_zero, w_zero = levels(image), levels(filters), np.array(9, np.uint8), levels(filters[-1:], 0, 9)
-    got = compiled(quantized.integer_conv, geometry=geometry)(x, w, x_zero, w_zero)
-    centred = (sc.asarray(a.astype(float) - zero, device="reference") for a, zero in ((x, x_zero), (w, w_zero)))
-    np.testing.assert_array_equal(got, wrap(quantized.conv(*(a.value for a in centred), geometry=geometry)))
+    x, w, x_zero, w_zero = integers(image), integers(filters), np.array(9, np.uint8), integers(filters[-1:], 0, 9)
+    got = compiled(products.integer_conv, geometry=geometry)(x, w, x_zero, w_zero)
+    centered = (sc.asarray(a.astype(float) - zero, device="reference") for a, zero in ((x, x_zero), (w, w_zero)))
+    np.testing.assert_array_equal(got, wrap(conv(*(a.value for a in centered), geometry=geometry)))
 
 
-def by_unpacked(bits, span, depth):
+def by_packed(bits, group_size, k_size):
     def function(x, *parts):
-        return x @ wrap(quantized.unpack(*(part.value for part in parts), bits=bits, span=span, depth=depth)).T
+        scheme = Scheme(bits, group_size=group_size, layout=Packed(k_size))
+        return wrap(Quantized(scheme, tuple(part.value for part in parts)).times(x.value, transposed=True))
 
     return function
 
 
 @pytest.mark.parametrize(
-    ("form", "bits", "span"),
+    ("form", "bits", "group_size"),
     [*((name, 4, 32) for name in SETS), ("avx2", 2, 16), ("avx2", 8, 256), ("avx2", 4, 24)],
     indirect=["form"],
 )
-def test_packed_codes_multiply_as_their_weights_do(form, bits, span, settings):
-    depth, columns, random = 589, 125, np.random.default_rng(0)
-    spans = -(-depth // span)
-    codes, zeros = levels((columns, spans, span), 0, 2**bits - 1), levels((columns, spans), 0, 2**bits - 1)
-    scales = random.standard_normal((columns, spans), np.float32)
-    weights = ((codes - zeros[..., None].astype(float)) * scales[..., None]).reshape(columns, -1)[:, :depth]
-    packed = (codes.reshape(columns, -1, 8 // bits) << np.arange(0, 8, bits)).sum(axis=-1).astype(np.uint8)
-    function = sc.jit(by_unpacked(bits, span, depth))
+def test_packed_values_multiply_as_their_weights_do(form, bits, group_size, settings):
+    k_size, columns, random = 589, 125, np.random.default_rng(0)
+    groups = -(-k_size // group_size)
+    values, zeros = integers((columns, groups, group_size), 0, 2**bits - 1), integers((columns, groups), 0, 2**bits - 1)
+    scales = random.standard_normal((columns, groups), np.float32)
+    weights = ((values - zeros[..., None].astype(float)) * scales[..., None]).reshape(columns, -1)[:, :k_size]
+    packed = (values.reshape(columns, -1, 8 // bits) << np.arange(0, 8, bits)).sum(axis=-1).astype(np.uint8)
+    function = sc.jit(by_packed(bits, group_size, k_size))
     settings(num_threads=7)
     for rows in (1, 3, 4, 5, 201):
-        x = random.standard_normal((rows, depth), np.float32)
+        x = random.standard_normal((rows, k_size), np.float32)
         want = x @ weights.T
         np.testing.assert_allclose(function(x, packed, scales, zeros), want, rtol=0, atol=2e-6 * np.abs(want).max())
+        cotangent = random.standard_normal(want.shape, np.float32)
+        got, want = sc.vjp(lambda x: function(x, packed, scales, zeros), x)[1](cotangent)[0], cotangent @ weights
+        np.testing.assert_allclose(got, want, rtol=0, atol=2e-6 * np.abs(want).max())
 
 
 @pytest.mark.parametrize("form", ["avx2", "avx512bf16"], indirect=True)
 @pytest.mark.parametrize("sizes", [(1, 2, 64), (203, 811, 191)])
-def test_bfloat16_products_round_their_operands_alone(form, sizes):
+def test_bfloat16_matmuls_round_their_operands_alone(form, sizes):
     x, y = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in (sizes[:2], sizes[1:]))
     want = x.astype(sc.bfloat16).astype(float) @ y.astype(sc.bfloat16).astype(float)
     with sc.debug.profile() as profile:
         got = sc.jit(sc.matmul, precision="bfloat16")(x, y)
     np.testing.assert_allclose(got, want, rtol=0, atol=2e-6 * np.abs(want).max())
-    assert any("bfloat16_product" in kernel.name for kernel in profile.kernels) == bool(instructions.DOTS)
+    assert any("bfloat16_gemm" in kernel.name for kernel in profile.kernels) == bool(instructions.DOTS)
 
 
 @pytest.mark.parametrize("shape", [(), (7,), (301, 333)])
 @pytest.mark.parametrize("shift", [-9, 0, 9])
 def test_the_range_holds_zero_and_every_number(shape, shift):
     x = np.array(np.random.default_rng(0).standard_normal(shape) + shift, np.float32)
-    np.testing.assert_array_equal(compiled(quantized.value_range)(x), [min(x.min(), 0), max(x.max(), 0)])
+    np.testing.assert_array_equal(compiled(ranges.value_range)(x), [min(x.min(), 0), max(x.max(), 0)])
     for nan in (np.nan, -np.nan):
         x.flat[-1] = nan
-        assert np.isnan(compiled(quantized.value_range)(x)).any()
+        assert np.isnan(compiled(ranges.value_range)(x)).any()
 
 
 @pytest.mark.parametrize(
@@ -228,11 +235,11 @@ def test_every_form_compiles_to_its_instruction(name, feature, instruction, monk
 
     monkeypatch.setattr(launch, "Library", Listed)
     monkeypatch.setattr(launch, "_libraries", launch.Cache(1024))
-    operands = levels((9, 70)), levels((70, 64)), levels(()), levels(())
+    operands = integers((9, 70)), integers((70, 64)), integers(()), integers(())
     use(target, monkeypatch)
     if feature == "avx512bf16":
         traced = sc.trace(sc.jit(sc.matmul, precision="bfloat16"), *(x.astype(np.float32) for x in operands[:2]))
     else:
-        traced = sc.trace(compiled(quantized.integer_matmul), *operands)
+        traced = sc.trace(compiled(products.integer_matmul), *operands)
     backend.Program(traced.graph, target)
     assert any(instruction in listing for listing in listings)

@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 import secant as sc
 from secant.interop.formats.onnx.narrow import NARROW
-from secant.interop.formats.onnx.ops.blocks import FORMATS
+from secant.quantization.blocks import BLOCK_SCHEMES
 from tests.interop.building import assert_matches, build, floats, node, onnxruntime_session, save
 
 
@@ -49,11 +49,11 @@ def test_packed_data_of_the_wrong_length_is_refused(tmp_path):
         sc.load(save(proto, tmp_path))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", BLOCK_SCHEMES)
 def test_gguf_blocks_decode_as_in_the_reference(format, tmp_path):
-    packed = np.random.default_rng(0).integers(0, 256, (6, FORMATS[format][0]), np.uint8)
+    packed = np.random.default_rng(0).integers(0, 256, (6, BLOCK_SCHEMES[format].layout.size), np.uint8)
     packed[:, :4] &= 0xBF  # finite scales
     inputs = {"x": packed.ravel()}
-    proto = build([node("DequantizePacked", "x", format=format, shape=[3, 64])], inputs, opset=29)
+    proto = build([node("DequantizePacked", "x", format=f"gguf:{format}", shape=[3, 64])], inputs, opset=29)
     (want,) = ReferenceEvaluator(proto).run(None, inputs)
     assert np.array_equal(sc.load(save(proto, tmp_path), device="reference")(inputs)["y"], want)

@@ -1,4 +1,4 @@
-"""Quantized models against ONNX Runtime, and whether their products reach the kernels that are made for them."""
+"""Quantized models against ONNX Runtime, and whether their matmuls reach the kernels that are made for them."""
 
 import ml_dtypes
 import numpy as np
@@ -10,12 +10,12 @@ from tests.devices import DEVICES
 from tests.interop.building import assert_close, build, floats, node, onnxruntime_session, save
 
 
-def levels(*shape, dtype=np.int8, low=-64, high=64):
+def integers(*shape, dtype=np.int8, low=-64, high=64):
     """Small enough that ONNX Runtime does not saturate."""
     return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
 
 
-def steps(*shape):
+def scales(*shape):
     return np.asarray(np.abs(floats(*shape)) / 50 + 0.01, np.float32)
 
 
@@ -39,16 +39,22 @@ QUANTIZED_X = [node("QuantizeLinear", "x,step,zero", "q"), node("DequantizeLinea
 @pytest.mark.parametrize(
     ("product", "x", "weights", "axis", "kernel"),
     [
-        (node("MatMul", "a,w"), floats(2, 5, 70), levels(70, 19), 1, "byte_product"),
-        (node("Gemm", "a,w", transB=1, alpha=0.5), floats(3, 70), levels(19, 70), 0, "byte_product"),
-        (node("Conv", "a,w", pads=[1, 2, 0, 1]), floats(2, 5, 9, 8), levels(19, 5, 3, 3), 0, "byte_product"),
-        (node("MatMul", "x,w"), floats(2, 301), levels(301, 19), 1, "code_product"),
-        (node("MatMul", "a,w"), floats(3, 70), levels(70, 70), 0, "matmul"),  # a scale for each place of the depth
+        (node("MatMul", "a,w"), floats(2, 5, 70), integers(70, 19), 1, "int8_gemm"),
+        (node("Gemm", "a,w", transB=1, alpha=0.5), floats(3, 70), integers(19, 70), 0, "int8_gemm"),
+        (node("Conv", "a,w", pads=[1, 2, 0, 1]), floats(2, 5, 9, 8), integers(19, 5, 3, 3), 0, "int8_gemm"),
+        (node("MatMul", "x,w"), floats(2, 301), integers(301, 19), 1, "weight_only_gemm"),
+        (node("MatMul", "a,w"), floats(3, 70), integers(70, 70), 0, "matmul"),  # a scale for each place along K
     ],
 )
 def test_products_of_dequantized_values(product, x, weights, axis, kernel, tmp_path):
     count = weights.shape[axis]
-    constants = {"step": np.float32(0.02), "zero": np.uint8(120), "b": weights, "s": steps(count), "z": levels(count)}
+    constants = {
+        "step": np.float32(0.02),
+        "zero": np.uint8(120),
+        "b": weights,
+        "s": scales(count),
+        "z": integers(count),
+    }
     check([*QUANTIZED_X, node("DequantizeLinear", "b,s,z", "w", axis=axis), product], x, constants, kernel, tmp_path)
 
 
@@ -63,19 +69,21 @@ def test_products_of_dequantized_values(product, x, weights, axis, kernel, tmp_p
 )
 def test_four_bit_weights_stay_packed(dtype, shape, settings, transposed, tmp_path):
     low = int(ml_dtypes.iinfo(dtype).min)
-    weights, zeros = (levels(*own, dtype=dtype, low=low, high=low + 16) for own in ((71, 19), shape))
+    weights, zeros = (integers(*own, dtype=dtype, low=low, high=low + 16) for own in ((71, 19), shape))
     nodes = [node("DequantizeLinear", "b,s,z", "w", **settings), node("Gemm", "x,w", transB=transposed)]
-    constants = {"b": weights.T if transposed else weights, "s": steps(*shape), "z": zeros}
-    check(nodes, floats(3, 71), constants, "code_product", tmp_path, precision="bfloat16")  # which leaves them alone
+    constants = {"b": weights.T if transposed else weights, "s": scales(*shape), "z": zeros}
+    check(
+        nodes, floats(3, 71), constants, "weight_only_gemm", tmp_path, precision="bfloat16"
+    )  # which leaves them alone
 
 
 @pytest.mark.parametrize("rows", [1, 9])
-@pytest.mark.parametrize("zeros", [None, levels(19, 2, dtype=np.uint8), floats(19, 3) + 8])
+@pytest.mark.parametrize("zeros", [None, integers(19, 2, dtype=np.uint8), floats(19, 3) + 8])
 def test_matmul_n_bits_and_its_gradient(rows, zeros, tmp_path):
     inputs, sizes = "x,b,s" if zeros is None else "x,b,s,z", {"K": 71, "N": 19, "block_size": 32}
-    constants = {"b": levels(19, 3, 16, dtype=np.uint8), "s": steps(19, 3)} | ({} if zeros is None else {"z": zeros})
+    constants = {"b": integers(19, 3, 16, dtype=np.uint8), "s": scales(19, 3)} | ({} if zeros is None else {"z": zeros})
     x, product = floats(rows, 71), node("MatMulNBits", inputs, domain="com.microsoft", **sizes)
-    model = check([product], x, constants, "code_product", tmp_path)
+    model = check([product], x, constants, "weight_only_gemm", tmp_path)
     weights = np.asarray(model(np.eye(71, dtype=np.float32))["y"])
     assert_close(sc.grad(lambda x: model(x)["y"].sum())(x), np.tile(weights.sum(axis=1), (rows, 1)))
 
@@ -87,32 +95,33 @@ def test_dynamic_quantization(tmp_path):
         node("Cast", "total", "numbers", to=1),
         node("Mul", "numbers,step"),
     ]
-    constants = {"b": levels(70, 19), "z": levels(19)}
-    model = check(nodes, floats(4, 5, 70), constants, "byte_product", tmp_path)
+    constants = {"b": integers(70, 19), "z": integers(19)}
+    model = check(nodes, floats(4, 5, 70), constants, "int8_gemm", tmp_path)
     assert model(floats(0, 5, 70))["y"].shape == (0, 5, 19)
     batches = floats(3, 4, 5, 70)  # each has a range of its own
     assert_close(sc.vmap(model)(batches)["y"], np.stack([model(x)["y"] for x in batches]))
 
 
-def test_levels_of_the_wrong_dtype_are_refused(tmp_path):
+def test_values_of_the_wrong_dtype_are_refused(tmp_path):
     path = save(
-        build([node("MatMulInteger", "x,b,z")], {"x": levels(2, 3)}, {"b": levels(3, 4), "z": np.uint8(1)}), tmp_path
+        build([node("MatMulInteger", "x,b,z")], {"x": integers(2, 3)}, {"b": integers(3, 4), "z": np.uint8(1)}),
+        tmp_path,
     )
     with pytest.raises(sc.DTypeError, match=r"both int8 or both uint8(.|\n)*MatMulInteger"):
-        sc.load(path)(levels(2, 3))
+        sc.load(path)(integers(2, 3))
 
 
 @pytest.mark.parametrize("last", [",,wide,zero", ""], ids=["levels", "floats"])
-def test_gradients_pass_through_ops_on_levels(last, tmp_path):
+def test_gradients_pass_through_ops_on_integers(last, tmp_path):
     nodes = [
         node("QuantizeLinear", "x,step,zero", "q"),
         node("QLinearAdd", "q,step,zero,q,step,zero,wide,zero", "twice", domain="com.microsoft"),
         node("QGemm", f"twice,wide,zero,b,s,z{last}", "out", domain="com.microsoft"),
         node("DequantizeLinear", "out,wide,zero") if last else node("Identity", "out"),
     ]
-    grids = {"step": np.float32(0.05), "wide": np.float32(0.11), "zero": np.uint8(128)}
-    weights, x = {"b": levels(70, 19), "s": np.float32(0.002), "z": np.int8(1)}, floats(3, 70)
-    model = check(nodes, x, grids | weights, "byte_product", tmp_path)
+    parameters = {"step": np.float32(0.05), "wide": np.float32(0.11), "zero": np.uint8(128)}
+    weights, x = {"b": integers(70, 19), "s": np.float32(0.002), "z": np.int8(1)}, floats(3, 70)
+    model = check(nodes, x, parameters | weights, "int8_gemm", tmp_path)
     want = np.tile(2 * weights["s"] * (weights["b"] - np.float32(1)).sum(axis=1), (3, 1))
     assert_close(sc.grad(lambda x: model(x)["y"].sum())(x), want)
 
@@ -120,6 +129,8 @@ def test_gradients_pass_through_ops_on_levels(last, tmp_path):
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
 @pytest.mark.parametrize("inputs", ["table,x,s", "table,x,s,z"])
 def test_rows_of_a_four_bit_table(dtype, inputs, tmp_path):
-    table, zeros = (levels(*shape, dtype=dtype, low=0, high=16) for shape in ((5, 40), (5, 3)))
+    table, zeros = (integers(*shape, dtype=dtype, low=0, high=16) for shape in ((5, 40), (5, 3)))
     gather = node("GatherBlockQuantized", inputs, domain="com.microsoft", block_size=16)
-    check([gather], np.array([[4, 0, 2], [1, 1, -1]]), {"table": table, "s": steps(5, 3), "z": zeros}, "take", tmp_path)
+    check(
+        [gather], np.array([[4, 0, 2], [1, 1, -1]]), {"table": table, "s": scales(5, 3), "z": zeros}, "take", tmp_path
+    )

@@ -18,18 +18,18 @@ from secant.base.dtypes import bfloat16, float32
 SLAB_WORDS = 128
 
 
-class Bfloat16Product(NamedTuple):
+class Bfloat16Gemm(NamedTuple):
     tiling: Tiling
     packed: Memory  # (panels, words along K, a tile's width)
 
 
-def bfloat16_product_kernel(fn: Function, product: Bfloat16Product, task: Reg) -> None:
-    tile, dot = product.tiling.tile, dot_for(fn.module.target, bfloat16)
+def bfloat16_gemm_kernel(fn: Function, gemm: Bfloat16Gemm, task: Reg) -> None:
+    tile, dot = gemm.tiling.tile, dot_for(fn.module.target, bfloat16)
     assert dot
-    block, depth = Block(fn, product.tiling, task, float32), count_of(fn, product.tiling.depth) // 2
-    with fn.loop(0, depth, SLAB_WORDS) as start, fn.loop(0, block.columns, tile.columns) as column:
-        right = product.packed.to(float32) + ((block.first_column + column) * depth + start * tile.columns)
-        words = fn.min(SLAB_WORDS, depth - start)
-        upcoming = right + depth * tile.columns, words * tile.columns
+    block, k_size = Block(fn, gemm.tiling, task, float32), count_of(fn, gemm.tiling.depth) // 2
+    with fn.loop(0, k_size, SLAB_WORDS) as start, fn.loop(0, block.columns, tile.columns) as column:
+        right = gemm.packed.to(float32) + ((block.first_column + column) * k_size + start * tile.columns)
+        words = fn.min(SLAB_WORDS, k_size - start)
+        upcoming = right + k_size * tile.columns, words * tile.columns
         by_dots(fn, Piece(tile, block, column, block.left_from(start), right, words, upcoming), dot.add)
     block.finish()

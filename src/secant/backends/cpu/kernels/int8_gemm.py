@@ -1,13 +1,13 @@
-"""The exact product of 8-bit operands, each less its zero point, in int32. It serves matmul and convolution.
+"""The int8 GEMM: 8-bit operands, each minus its zero point, summed exactly in int32. It serves matmul and convolution.
 
-    for a slab of the depth:
+    for a slab of K:
         bring the block's rows of the slab into scratch memory
         for panel in the block's columns:
             block -= the rows' sums * the columns' zero points
             block += (rows - their zero point) @ piece
     epilogue(block)
 
-The microkernel is that of `dot_tiles.py` where the CPU has a dot instruction, and else one of `byte_tiles.py`.
+The microkernel is in `dot_microkernel.py` if the CPU has a dot instruction, and else in `int8_microkernels.py`.
 """
 
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ from secant.base.dtypes import int8, int32, uint8
 from secant.base.sizes import ceil_divide, rounded_up
 
 
-class ByteProduct(NamedTuple):
+class Int8Gemm(NamedTuple):
     tiling: Tiling
     packed: Memory
     energies: Memory
@@ -36,24 +36,24 @@ class ByteProduct(NamedTuple):
     zero_stride: Index
 
 
-def byte_product_kernel(fn: Function, product: ByteProduct, task: Reg) -> None:
-    block = Block(fn, product.tiling, task, int32)
-    with fn.loop(0, ceil_divide(count_of(fn, product.tiling.depth), SLAB)) as slab:
-        _add_slab(fn, product, block, slab)
+def int8_gemm_kernel(fn: Function, gemm: Int8Gemm, task: Reg) -> None:
+    block = Block(fn, gemm.tiling, task, int32)
+    with fn.loop(0, ceil_divide(count_of(fn, gemm.tiling.depth), SLAB)) as slab:
+        _add_slab(fn, gemm, block, slab)
     block.finish()
 
 
-def _add_slab(fn: Function, product: ByteProduct, block: Block, slab: Reg) -> None:
-    tile, target, depth = product.tiling.tile, fn.module.target, count_of(fn, product.tiling.depth)
-    slabs, panels = ceil_divide(depth, SLAB), ceil_divide(product.tiling.columns, tile.columns)
-    zero = product.left_zero[0][product.left_zero[1]]
-    first, length = slab * SLAB, fn.min(SLAB, depth - slab * SLAB)
-    packed = product.packed + (block.matrix * rounded_up(depth, GROUP) + first) // WORD * panels * tile.columns
+def _add_slab(fn: Function, gemm: Int8Gemm, block: Block, slab: Reg) -> None:
+    tile, target, k_size = gemm.tiling.tile, fn.module.target, count_of(fn, gemm.tiling.depth)
+    slabs, panels = ceil_divide(k_size, SLAB), ceil_divide(gemm.tiling.columns, tile.columns)
+    zero = gemm.left_zero[0][gemm.left_zero[1]]
+    first, length = slab * SLAB, fn.min(SLAB, k_size - slab * SLAB)
+    packed = gemm.packed + (block.matrix * rounded_up(k_size, GROUP) + first) // WORD * panels * tile.columns
     words = rounded_up(length, GROUP) // WORD
 
     def pieces(rows: Rows) -> Iterator[Piece]:
         with fn.loop(0, block.columns, tile.columns) as column:
-            _take_off_right_zero(fn, product, block, column, rows.sums)
+            _take_off_right_zero(fn, gemm, block, column, rows.sums)
             right, count = packed + (block.first_column + column) * words, words * tile.columns
             yield Piece(tile, block, column, rows.words, right, words, upcoming=(right + count, count))
 
@@ -63,7 +63,7 @@ def _add_slab(fn: Function, product: ByteProduct, block: Block, slab: Reg) -> No
         for piece in pieces(rows):
             by_dots(fn, piece, dot.add, less=rows.zero_points)
     elif has_pairs_of_bytes(target):
-        energies = product.energies + ((block.matrix * slabs + slab) * panels + block.first_column // tile.columns)
+        energies = gemm.energies + ((block.matrix * slabs + slab) * panels + block.first_column // tile.columns)
         largest = Variable(fn.constant(0, int32))
         with fn.loop(0, ceil_divide(block.columns, tile.columns)) as panel:
             largest.value = largest.value.intrinsic("smax", energies[panel])
@@ -75,14 +75,14 @@ def _add_slab(fn: Function, product: ByteProduct, block: Block, slab: Reg) -> No
         widened = WidenedRows(fn, zero)
         widened.fill(block, first, length)
         for piece in pieces(widened):
-            by_widening(fn, piece, widened.centred)
+            by_widening(fn, piece, widened.centered)
 
 
-def _take_off_right_zero(fn: Function, product: ByteProduct, block: Block, column: Reg, row_sums: Pointer) -> None:
+def _take_off_right_zero(fn: Function, gemm: Int8Gemm, block: Block, column: Reg, row_sums: Pointer) -> None:
     """Weights are mostly symmetric, and then this does nothing."""
-    width, (memory, offset) = product.tiling.tile.columns, product.right_zero
-    (start,) = located([offset + (block.first_column + column) * product.zero_stride], product.zero_batch, block.matrix)
-    zero = load(fn, memory, start, product.zero_stride, first_lanes(fn, block.columns - column, width))
+    width, (memory, offset) = gemm.tiling.tile.columns, gemm.right_zero
+    (start,) = located([offset + (block.first_column + column) * gemm.zero_stride], gemm.zero_batch, block.matrix)
+    zero = load(fn, memory, start, gemm.zero_stride, first_lanes(fn, block.columns - column, width))
     with fn.when(zero.differs(0).any()), fn.loop(0, block.rows) as i:
         place = block.sums + (i * block.stride + column)
         place.store(place.load(width) - row_sums[i].splat(width) * zero)

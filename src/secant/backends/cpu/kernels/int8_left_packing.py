@@ -1,4 +1,4 @@
-"""A slab of the 8-bit product's left operand, brought together in scratch memory and prepared for the microkernels.
+"""A slab of the int8 GEMM's left operand, brought together in scratch memory and prepared for the microkernels.
 
     for row in the block:  for group in the slab:  add to the row's sum;  convert, measure and note the outliers
 
@@ -14,70 +14,70 @@ from secant.backends.llvm.builder import Function, Pointer, Reg, Variable
 from secant.base.dtypes import DType, int16, int32, int64, uint8, uint32
 
 SLAB_WORDS = SLAB // WORD
-SAFE_LEVEL = 127  # two products of this and any weight fit 16 bits
-RARE = 32  # outliers are worth correcting apart up to one level in so many
+SAFE_VALUE = 127  # two products of this and any weight fit 16 bits
+RARE = 32  # outliers are corrected one by one if at most one value in this many is one
 
 
 class Rows:
-    """Levels as `dtype`. Moving them and their zero point by 128 changes no difference between them."""
+    """Values as `dtype`. Moving them and their zero point by 128 changes no difference between them."""
 
     def __init__(self, fn: Function, zero: Reg, dtype: DType) -> None:
         self._fn, self._zero, self._dtype = fn, zero, dtype
-        self._levels, self.sums = fn.scratch(zero.dtype, MOST_BLOCK_ROWS * SLAB), fn.scratch(int32, MOST_BLOCK_ROWS)
+        self._values, self.sums = fn.scratch(zero.dtype, MOST_BLOCK_ROWS * SLAB), fn.scratch(int32, MOST_BLOCK_ROWS)
         self.zero_points = fn.scratch(int32, SLAB_WORDS)  # a row of them
 
     def words(self, row: Reg, height: int) -> list[Pointer]:
-        first = self._levels.to(int32) + row * SLAB_WORDS
+        first = self._values.to(int32) + row * SLAB_WORDS
         return [first + i * SLAB_WORDS for i in range(height)]
 
     def fill(self, block: Block, first: Reg, length: Reg) -> None:
         fn, zeros = self._fn, self._zero.splat(GROUP)
         with fn.when((length % GROUP).differs(0)), fn.loop(0, block.rows) as i:
-            (self._levels + (i * SLAB + (length & -GROUP))).store(zeros)
-        block.copy_left(first, length, self._levels, SLAB)
+            (self._values + (i * SLAB + (length & -GROUP))).store(zeros)
+        block.copy_left(first, length, self._values, SLAB)
         with fn.loop(0, length, GROUP) as place:
             (self.zero_points.to(self._dtype) + place).store(self._converted(zeros))
         with fn.loop(0, block.rows) as i:
             total = Variable(fn.constant(0, int16, GROUP))
             with fn.loop(i * SLAB, i * SLAB + length, GROUP) as place:
-                levels = (self._levels + place).load(GROUP)
-                centred = _as_shorts(levels) - _as_shorts(zeros)
-                total.value += centred
-                self._keep(place, levels, centred)
+                values = (self._values + place).load(GROUP)
+                centered = _as_shorts(values) - _as_shorts(zeros)
+                total.value += centered
+                self._keep(place, values, centered)
             self.sums[i] = pairs_of_shorts(total.value, total.value.like(1)).across("add")
 
-    def _converted(self, levels: Reg) -> Reg:
-        return (levels if levels.dtype == self._dtype else levels ^ -128).cast("bitcast", self._dtype)
+    def _converted(self, values: Reg) -> Reg:
+        return (values if values.dtype == self._dtype else values ^ -128).cast("bitcast", self._dtype)
 
-    def _keep(self, place: Reg, levels: Reg, centred: Reg) -> None:
-        if levels.dtype != self._dtype:
-            (self._levels.to(self._dtype) + place).store(self._converted(levels))
+    def _keep(self, place: Reg, values: Reg, centered: Reg) -> None:
+        if values.dtype != self._dtype:
+            (self._values.to(self._dtype) + place).store(self._converted(values))
 
 
 class WidenedRows(Rows):
-    """Also the levels less their zero point, in int16."""
+    """Also the values minus their zero point, in int16."""
 
     def __init__(self, fn: Function, zero: Reg) -> None:
         super().__init__(fn, zero, uint8)
-        self.centred = fn.scratch(int16, MOST_BLOCK_ROWS * SLAB)
+        self.centered = fn.scratch(int16, MOST_BLOCK_ROWS * SLAB)
 
-    def _keep(self, place: Reg, levels: Reg, centred: Reg) -> None:
-        (self.centred + place).store(centred)
+    def _keep(self, place: Reg, values: Reg, centered: Reg) -> None:
+        (self.centered + place).store(centered)
 
 
 class SafeRows(WidenedRows):
-    """Also levels that cannot saturate, with their energy as `byte_packing.py` has it.
+    """Also values that cannot saturate, with their energy as `int8_packing.py` has it.
 
-    For weights that could saturate, these are clipped to the 128 levels round the zero point and counted from the
-    lowest of those. Each level that this changes is an outlier, noted with its place and with what it lost.
+    For weights that could saturate, these are clipped to the 128 values around the zero point and counted from the
+    lowest of those. Each value that this changes is an outlier, noted with its place and with what it lost.
     """
 
     def __init__(self, fn: Function, zero: Reg, weights_saturate: Reg) -> None:
         super().__init__(fn, zero)
         zero = super()._converted(zero)
-        lowest = zero.intrinsic("usub.sat", (SAFE_LEVEL + 1) // 2).intrinsic("umin", 255 - SAFE_LEVEL)
+        lowest = zero.intrinsic("usub.sat", (SAFE_VALUE + 1) // 2).intrinsic("umin", 255 - SAFE_VALUE)
         self._lowest = fn.select(weights_saturate, lowest, 0).splat(GROUP)
-        self._highest = fn.select(weights_saturate, zero.like(SAFE_LEVEL), 255).splat(GROUP)
+        self._highest = fn.select(weights_saturate, zero.like(SAFE_VALUE), 255).splat(GROUP)
         self._energy, self._found = Variable(fn.constant(0, int32, 2)), Variable(fn.index(0))
         self.places, self.losses = (fn.scratch(int32, MOST_BLOCK_ROWS * SLAB // RARE + GROUP) for _ in range(2))
 
@@ -87,21 +87,21 @@ class SafeRows(WidenedRows):
         self.energy, self.outliers = self._energy.value.across("smax").cast("sext", int64), self._found.value
         self.is_complete = self.outliers <= self._most  # whether all outliers were noted
 
-    def _converted(self, levels: Reg) -> Reg:
-        return super()._converted(levels).intrinsic("usub.sat", self._lowest).intrinsic("umin", self._highest)
+    def _converted(self, values: Reg) -> Reg:
+        return super()._converted(values).intrinsic("usub.sat", self._lowest).intrinsic("umin", self._highest)
 
-    def _keep(self, place: Reg, levels: Reg, centred: Reg) -> None:
-        super()._keep(place, levels, centred)
-        fn, safe = self._fn, self._converted(levels)
-        (self._levels.to(uint8) + place).store(safe)
+    def _keep(self, place: Reg, values: Reg, centered: Reg) -> None:
+        super()._keep(place, values, centered)
+        fn, safe = self._fn, self._converted(values)
+        (self._values.to(uint8) + place).store(safe)
         kept = _as_shorts(safe) - _as_shorts(self._converted(self._zero.splat(GROUP)))
         squares = folded(pairs_of_shorts(kept, kept), Reg.__add__, lanes=2)
         self._energy.value = self._energy.value.intrinsic("smax", squares)
 
-        changed = (safe + self._lowest).differs(super()._converted(levels)).cast("bitcast", uint32, 1)
+        changed = (safe + self._lowest).differs(super()._converted(values)).cast("bitcast", uint32, 1)
         with fn.when(changed.differs(0) & (self._found.value <= self._most)):
             lost, lanes = fn.scratch(int16, GROUP), Variable(changed)
-            lost.store(centred - kept)
+            lost.store(centered - kept)
             with fn.repeat_while(lambda: lanes.value.differs(0)):
                 lane = (~lanes.value & (lanes.value - 1)).intrinsic("ctpop").cast("zext", int64)  # the lowest
                 self.places[self._found.value] = (place + lane).cast("trunc", int32)
@@ -110,5 +110,5 @@ class SafeRows(WidenedRows):
                 lanes.value &= lanes.value - 1
 
 
-def _as_shorts(levels: Reg) -> Reg:
-    return levels.cast("zext" if levels.dtype == uint8 else "sext", int16)
+def _as_shorts(values: Reg) -> Reg:
+    return values.cast("zext" if values.dtype == uint8 else "sext", int16)

@@ -1,10 +1,11 @@
 """The 8-bit microkernels of CPUs without a dot instruction. Each adds (left - zero point) @ piece, exactly.
 
     for tile in the block's rows:  for word in the slab:  total[row, :] += left[row, word] · piece[word, :]
-    for outlier:  total[its row, :] += what it lost * piece[its depth, :]
+    for outlier:  total[its row, :] += what it lost * piece[its k, :]
 
 AVX2 multiplies bytes only with an instruction that adds two products in 16 bits and saturates (vpmaddubsw). That
-cannot happen with small weights, nor with the clipped levels of `byte_rows.py`. The operands decide, piece by piece:
+cannot happen with small weights, nor with the clipped values of `int8_left_packing.py`. Each piece's numbers
+choose one of three ways:
 
     in short sums   a whole group's sum fits 16 bits     2 instructions for 32 products
     through pairs   each pair is widened at once         3
@@ -35,7 +36,7 @@ def by_pairs(fn: Function, piece: Piece, rows: SafeRows, energy: Reg) -> None:
             by_dots(fn, piece, _add_through_pairs, less=rows.zero_points)
         _add_outliers(fn, piece, rows)
     with fn.when(~rows.is_complete):
-        by_widening(fn, piece, rows.centred)
+        by_widening(fn, piece, rows.centered)
 
 
 def _add_outliers(fn: Function, piece: Piece, rows: SafeRows) -> None:
@@ -81,15 +82,15 @@ def _in_short_sums(fn: Function, piece: Piece, zero_points: Pointer) -> None:
                     add_at(place + v * piece.tile.lanes, _widened_pairs(total))
 
 
-def by_widening(fn: Function, piece: Piece, centred: Pointer) -> None:
-    """`centred` is the left operand less its zero point, in int16. A column takes two lanes, so the panel is done in
+def by_widening(fn: Function, piece: Piece, centered: Pointer) -> None:
+    """`centered` is the left operand minus its zero point, in int16. A column takes two lanes, so the panel is done in
     two halves."""
     tile, lanes = piece.tile, 2 * piece.tile.lanes
     for row, height in piece.tiles():
         with fn.loop(0, tile.vectors, tile.vectors // 2) as half:
             totals = [[Variable(fn.constant(0, int32, tile.lanes)) for _ in range(tile.vectors)] for _ in range(height)]
             with fn.loop(0, piece.words, UNROLL) as word:
-                left = centred.to(int64) + (row * SLAB_WORDS + word)
+                left = centered.to(int64) + (row * SLAB_WORDS + word)
                 for step in range(UNROLL):
                     right = (piece.right + (word * tile.columns + half * tile.lanes) + step * tile.columns).to(int8)
                     weights = [(right + v * lanes).load(lanes).cast("sext", int16) for v in range(tile.vectors)]

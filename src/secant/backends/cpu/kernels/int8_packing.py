@@ -1,13 +1,13 @@
-"""Packing the right operand of an 8-bit product, as signed bytes with four neighbours of the depth in each word.
+"""Packing the right operand of the int8 GEMM, as signed bytes with four neighbours along K in each word.
 
-(batch, depth, columns) becomes (batch, slabs, panels, a slab's depth / 4, a tile's width). One slab of one panel is a
-piece. The depth is filled up to whole groups with zeros.
+(batch, K, columns) becomes (batch, slabs, panels, a slab's K / 4, a tile's width). One slab of one panel is a
+piece. K is padded to whole groups with zeros.
 
     for panel:  for group in the task's slab:  for word in the group:  four rows, interleaved
 
-Each piece is also measured, for CPUs that add products in 16 bits (see `byte_tiles.py`). Its energy is the largest sum
-of squares among the weights that meet in one such lane during one group. The bit SATURATES is added to that if two
-neighbouring weights could overflow the lane.
+Each piece is also measured, for CPUs that add products in 16 bits (see `int8_microkernels.py`). Its energy is the
+largest sum of squares among the weights that meet in one such lane during one group. The bit SATURATES is set in that
+if two neighbouring weights could overflow the lane.
 """
 
 from typing import NamedTuple
@@ -19,38 +19,38 @@ from secant.base.dtypes import int8, int32, uint8
 from secant.base.sizes import ceil_divide, rounded_up
 
 WORD = 4  # bytes
-GROUP = 32  # of the depth
+GROUP = 32  # elements along K
 SLAB = 12 * GROUP
 SATURATES = 1 << 30
 LARGEST_PAIR = 128  # 255 times this still fits 16 bits
 
 
-class BytePacking(NamedTuple):
+class Int8Packing(NamedTuple):
     source: Memory
     offset: Index
     batch: tuple[Axis, ...]
-    depth: Index
+    k_size: Index
     columns: Index
-    strides: tuple[Index, Index]  # the source's, along the depth and the columns
+    strides: tuple[Index, Index]  # the source's, along K and the columns
     width: int
     packed: Memory
     energies: Memory  # (batch, slabs, panels)
 
 
-def byte_packing_kernel(fn: Function, packing: BytePacking, task: Reg) -> None:
-    width, slabs, panels = packing.width, ceil_divide(packing.depth, SLAB), ceil_divide(packing.columns, packing.width)
+def int8_packing_kernel(fn: Function, packing: Int8Packing, task: Reg) -> None:
+    width, slabs, panels = packing.width, ceil_divide(packing.k_size, SLAB), ceil_divide(packing.columns, packing.width)
     matrix, first = task // slabs, task % slabs * SLAB
     (source,) = located([packing.offset], packing.batch, matrix)
-    length = rounded_up(fn.min(SLAB, packing.depth - first), GROUP)
-    slab = packing.packed + (matrix * rounded_up(packing.depth, GROUP) + first) // WORD * panels * width
+    length = rounded_up(fn.min(SLAB, packing.k_size - first), GROUP)
+    slab = packing.packed + (matrix * rounded_up(packing.k_size, GROUP) + first) // WORD * panels * width
     zeros = fn.constant(0, int32, width)
 
     def weights(k: Reg, column: Reg, lanes: Lanes) -> Reg:
-        offset = source + fn.min(k, packing.depth - 1) * packing.strides[0] + column * packing.strides[1]
+        offset = source + fn.min(k, packing.k_size - 1) * packing.strides[0] + column * packing.strides[1]
         row = load(fn, packing.source, offset, packing.strides[1], lanes)
         signed = (row ^ 128 if row.dtype == uint8 else row).cast("bitcast", int8).cast("sext", int32)
         present = signed if lanes.mask is None else fn.select(lanes.mask, signed, zeros)
-        return fn.select(k < packing.depth, present, zeros)
+        return fn.select(k < packing.k_size, present, zeros)
 
     for column, lanes in vectors(fn, 0, packing.columns, width):
         energy, largest_pair = Variable(zeros), Variable(zeros)

@@ -4,6 +4,7 @@ from secant.backends.cpu.passes import depthwise, quantized, winograd
 from secant.backends.cpu.passes import expansion as own
 from secant.backends.cpu.passes.attention import with_attention
 from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
+from secant.compiler.passes.quantized import backward_rules, with_quantized_ops
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
 from secant.core.registry import cpu_overrides
@@ -12,6 +13,7 @@ from secant.core.registry import cpu_overrides
 RULES = (
     cpu_overrides,  # what users have registered
     quantized.rules,  # integer and bfloat16 GEMMs
+    backward_rules,  # quantized backward passes that have no kernel
     simplify.rules,
     layout.rules,
     accumulation.rules_for(),
@@ -24,5 +26,5 @@ RULES = (
 
 
 def optimize(graph: Graph) -> Graph:
-    graph = with_attention(quantized.with_quantized_products(graph))
+    graph = with_attention(with_quantized_ops(graph))
     return rewrite(graph, *RULES)

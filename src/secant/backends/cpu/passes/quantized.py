@@ -1,141 +1,110 @@
-"""Rules that hand quantized and bfloat16 products to their own kernels, and the primitives that stand for those."""
+"""Rules that hand quantized and bfloat16 matmuls to the CPU's kernels, and the primitives that stand for those."""
 
-from typing import Any
+from typing import NamedTuple
 
 from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.kernels.weight_only_gemm import SLAB, STEP
 from secant.backends.llvm.targets import current_target
 from secant.base.dtypes import HALVES, DType, bfloat16, float32, int32, uint8
-from secant.base.sizes import Shape, ceil_divide, is_one, product, rounded_up, same
-from secant.compiler.passes import simplify
-from secant.compiler.rewriting import Rules, made_by, rewrite
-from secant.composites.quantized import dequantize, integer_conv, integer_matmul, unpack
-from secant.core.graph import Graph
+from secant.base.sizes import ceil_divide, is_one, is_static, product, rounded_up, same
+from secant.compiler.passes.quantized import is_affine, varies_only_along
+from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
 from secant.primitives.convolution import Geometry
 from secant.primitives.matmul import swap_last
-from secant.primitives.movement import pad, permuted, transpose
+from secant.primitives.movement import pad, permuted
 from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
-
-DEEPEST = 2**31 // 255**2  # int32 holds a sum of this many products
+from secant.quantization.packing import Packed
+from secant.quantization.products import BYTES
+from secant.quantization.quantized import Quantized
+from secant.quantization.scheme import Plain, Scheme
 
 rules = Rules()  # these come before the composites are decomposed
-# A pass of their own, as they look for composites among the operands of a product.
-fusing = Rules(call=[simplify.inline])
 
 
-def _byte_type(x: ArrayType, y: ArrayType, *zeros: ArrayType, geometry: Geometry | None) -> ArrayType:
+def _int8_type(x: ArrayType, y: ArrayType, *zeros: ArrayType, geometry: Geometry | None) -> ArrayType:
     rows = (x.shape[0], *geometry.positions(x.shape[1:-1], y.shape[:-2])) if geometry else x.shape[:-1]
     return ArrayType((*rows, y.shape[-1]), int32)
 
 
+def _weight_only_type(x: ArrayType, *weights: ArrayType, columns: int, bits: int, group_size: int) -> ArrayType:
+    return ArrayType((*x.shape[:-1], columns), float32)
+
+
 # A matmul or, with a geometry, a convolution without padding. Then one zero point, and int32 ones for the columns.
-byte_product = Primitive("byte_product", _byte_type, family="product")
-# (*rows, depth) by codes, scales and zero points that have the result's columns.
-code_product = Primitive(
-    "code_product", lambda x, codes, *_, **__: ArrayType((*x.shape[:-1], codes.shape[-1]), float32), family="product"
-)
-# (*rows, depth) by (depth / 2, 2 * columns), in which two neighbours of the depth lie side by side.
-bfloat16_product = Primitive(
-    "bfloat16_product", lambda x, y: ArrayType((*x.shape[:-1], y.shape[-1] // 2), float32), family="product"
+int8_gemm = Primitive("int8_gemm", _int8_type, family="product")
+# (*rows, K) by the transpose of `_Weights`, whose groups therefore lie along K.
+weight_only_gemm = Primitive("weight_only_gemm", _weight_only_type, family="product")
+# (*rows, K) by `_Weights` as they are, whose groups therefore lie along the columns.
+weight_only_backward = Primitive("weight_only_backward", _weight_only_type, family="product")
+# (*rows, K) by (K / 2, 2 * columns), in which two neighbours along K lie side by side.
+bfloat16_gemm = Primitive(
+    "bfloat16_gemm", lambda x, y: ArrayType((*x.shape[:-1], y.shape[-1] // 2), float32), family="product"
 )
 float32_range = Primitive("float32_range", lambda x: ArrayType((2,), float32))
 
 
-def with_quantized_products(graph: Graph) -> Graph:
-    """Products of dequantized values become products of their levels."""
-    return rewrite(graph, fusing) if _dequantizes(graph) else graph
+class _Weights(NamedTuple):
+    """A matrix as both weight-only kernels take it: packed rows, with a scale and a zero point for each group."""
+
+    values: Value  # (rows, bytes)
+    scales: Value  # (rows, groups)
+    zero_points: Value
+    bits: int
+    group_size: int
 
 
-def _dequantizes(graph: Graph) -> bool:
-    return any(
-        node.primitive in (dequantize, unpack) or (node.primitive.name == "call" and _dequantizes(node.params["graph"]))
-        for node in graph.nodes
+def _by_rows(matrix: Quantized, transposed: bool) -> _Weights | None:
+    """The matrix or its transpose, if each of its groups lies within a row."""
+    scheme, is_packed = matrix.scheme, isinstance(matrix.scheme.layout, Packed)
+    if isinstance(scheme.layout, Plain) and matrix.values.dtype in BYTES:
+        matrix = matrix.permuted((1, 0)) if transposed else matrix
+        if not (matrix.scheme.layout == Plain(-1) if scheme.group_size else varies_only_along(matrix, -2)):
+            return None
+    elif transposed or not is_packed:
+        return None
+    (rows, length), group_size = matrix.shape, scheme.group_size or SLAB
+    zero_points = matrix.zero_point
+    zero_points = zero_points if zero_points.dtype == matrix.values.dtype else zero_points.astype(float32)
+    parameters = (
+        broadcast_to(x, (rows, ceil_divide(length, group_size))) for x in (matrix.scale.astype(float32), zero_points)
     )
+    return _Weights(matrix.values, *parameters, scheme.bits if is_packed else 8, group_size)
 
 
-def _in_rank(x: Value, rank: int) -> Value:
-    return reshape_to(x, (1,) * (rank - x.ndim) + x.shape)
-
-
-@fusing.on("transpose")
-def transpose_levels(_: Primitive, x: Value, axes: tuple[int, ...]) -> Value | None:
-    made = made_by(x, dequantize)
-    return made and dequantize(*(permuted(_in_rank(operand, x.ndim), axes) for operand in made.operands))
-
-
-@fusing.on("reshape")
-def reshape_levels(_: Primitive, x: Value, shape: Shape) -> Value | None:
-    found = _levels(x, ())
-    return dequantize(reshape_to(found[0], shape), *found[1:]) if found else None
-
-
-def _levels(x: Value, varying: tuple[int, ...]) -> list[Value] | None:
-    """The levels, scale and zero point of a dequantized value, if those vary only along these axes from the end."""
-    if not (made := made_by(x, dequantize)):
+@rules.on("quantized_matmul")
+def by_packed_weights(
+    _: Primitive, x: Value, *arrays: Value, scheme: Scheme, transposed: bool, is_backward: bool
+) -> Value | None:
+    matrix = Quantized(scheme, arrays)
+    is_matrix = len(matrix.shape) == 2 and is_static(matrix.shape) and all(matrix.shape)
+    if not is_matrix or not is_affine(scheme) or x.dtype not in {float32, *HALVES}:
         return None
-    levels, *parameters = made.operands
-    if not all(is_one(y.shape[axis]) or axis in varying for y in parameters for axis in range(-y.ndim, 0)):
+    left, columns = _padded(x, x.ndim - 1).astype(float32), matrix.shape[0 if transposed else 1]
+    weights = _by_rows(matrix, not transposed)
+    if weights and SLAB % weights.group_size == 0 == weights.group_size % STEP:
+        values, *parameters = map(swap_last, weights[:3])
+        missing = left.shape[-1] * weights.bits // 8 - values.shape[0]  # negative if the last group was padded further
+        kernel, operands = weight_only_gemm, [pad(values, values.like(0), widths=((0, missing), (0, 0))), *parameters]
+    elif is_backward and (weights := _by_rows(matrix, transposed)):
+        if weights.group_size % current_target().lanes(float32):  # each vector must lie within one group
+            return None
+        kernel, operands = weight_only_backward, list(weights[:3])
+    else:
         return None
-    return [levels, *(reshape_to(y, y.shape[-1:] if varying else ()) for y in parameters)]
+    return kernel(left, *operands, columns=columns, bits=weights.bits, group_size=weights.group_size).astype(x.dtype)
 
 
-@fusing.on("matmul", "conv")
-def in_integers(_: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
-    """Batches of matrices and groups of channels are too small to repay their packing."""
-    left, right, depth = _levels(x, ()), _levels(y, (-1,)), product(y.shape[:-1])
-    is_one_matrix = params["geometry"].groups == 1 if params else y.ndim == 2
-    if not (left and right and "dtype" not in params and is_one_matrix and isinstance(depth, int) and depth <= DEEPEST):
-        return None
-    total = (integer_conv if params else integer_matmul)(left[0], right[0], left[2], right[2], **params)
-    return total.astype(float32) * (left[1] * right[1])
-
-
-@fusing.on("matmul", "matmul_by_constant")
-def by_levels(_: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
-    """Only the weights are quantized, to 8 bits."""
-    right = _levels(y, (-1,)) if y.ndim == 2 and isinstance(y.shape[0], int) else None
-    if not right or params:
-        return None
-    scales, zeros = (broadcast_to(own, (ceil_divide(y.shape[0], SLAB), y.shape[1])) for own in right[1:])
-    return _as_code_product(x, right[0], scales, zeros, bits=8, span=SLAB)
-
-
-@fusing.on("matmul", "matmul_by_constant")
-def by_codes(_: Primitive, x: Value, y: Value, **params: Any) -> Value | None:
-    swapped = made_by(y, transpose)
-    made = swapped and swapped.params["axes"] == (1, 0) and made_by(swapped.operands[0], unpack)
-    if (
-        not made
-        or params
-        or x.dtype not in {float32, *HALVES}
-        or SLAB % made.params["span"]
-        or made.params["span"] % STEP
-    ):
-        return None
-    codes, scales, zeros = map(swap_last, made.operands)
-    return _as_code_product(x, codes, scales, zeros, made.params["bits"], made.params["span"])
-
-
-def _filled_up(x: Value, axis: int) -> Value:
-    """With zeros, to whole steps of the depth."""
+def _padded(x: Value, axis: int) -> Value:
+    """With zeros, to whole steps of K."""
     missing = rounded_up(x.shape[axis], STEP) - x.shape[axis]
     return pad(x, x.like(0), widths=tuple((0, missing if own == axis else 0) for own in range(x.ndim)))
 
 
-def _as_code_product(x: Value, codes: Value, scales: Value, zeros: Value, bits: int, span: int) -> Value:
-    left = _filled_up(x, x.ndim - 1).astype(float32)
-    codes = pad(codes, codes.like(0), widths=((0, left.shape[-1] * bits // 8 - codes.shape[0]), (0, 0)))  # or cut
-    zeros = zeros if zeros.dtype == codes.dtype else zeros.astype(float32)
-    return code_product(left, codes, scales.astype(float32), zeros, bits=bits, span=span).astype(x.dtype)
-
-
-def _as_byte_product(
-    left: Value, right: Value, left_zero: Value, right_zero: Value, geometry: Geometry | None
-) -> Value:
+def _as_int8_gemm(left: Value, right: Value, left_zero: Value, right_zero: Value, geometry: Geometry | None) -> Value:
     packed_zero = right_zero.astype(int32) - (128 if right.dtype == uint8 else 0)
-    return byte_product(left, right, reshape_to(left_zero, ()), packed_zero, geometry=geometry)
+    return int8_gemm(left, right, reshape_to(left_zero, ()), packed_zero, geometry=geometry)
 
 
 @rules.on("integer_matmul")
@@ -147,7 +116,7 @@ def matmul_of_bytes(_: Primitive, x: Value, y: Value, x_zero: Value, y_zero: Val
         y, y_zero = reshape_to(y, y.shape[-2:]), reshape_to(y_zero, y_zero.shape[-1:])
     else:
         y = broadcast_to(y, (*batch, *y.shape[-2:]))
-    return _as_byte_product(broadcast_to(x, (*batch, *x.shape[-2:])), y, x_zero, y_zero, None)
+    return _as_int8_gemm(broadcast_to(x, (*batch, *x.shape[-2:])), y, x_zero, y_zero, None)
 
 
 @rules.on("integer_conv")
@@ -157,19 +126,21 @@ def conv_of_bytes(
     if geometry.groups > 1 or not is_one(x_zero.size) or not is_one(product(filter_zero.shape[:-1])):
         return None
     padded = pad(x, reshape_to(x_zero, ()), widths=((0, 0), *geometry.padding, (0, 0)))
-    return _as_byte_product(padded, filters, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), geometry.unpadded)
+    return _as_int8_gemm(padded, filters, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), geometry.unpadded)
 
 
 @rules.on("matmul")
-def matmul_of_bfloat16(_: Primitive, x: Value, y: Value, dtype: DType | None = None) -> Value | None:
+def matmul_of_narrow_operands(primitive: Primitive, x: Value, y: Value, dtype: DType | None = None) -> Value | None:
+    if dtype == int32 and {x.dtype, y.dtype} <= BYTES:
+        return matmul_of_bytes(primitive, x, y, x.like(0), y.like(0))
     if (x.dtype, y.dtype, dtype) != (bfloat16, bfloat16, float32) or y.ndim > 2:
         return None
     if not dot_for(current_target(), bfloat16) or is_one(y.shape[-1]):
         return None
-    left, right = _filled_up(x, x.ndim - 1), _filled_up(y, 0)
+    left, right = _padded(x, x.ndim - 1), _padded(y, 0)
     words, columns = ceil_divide(y.shape[0], STEP) * (STEP // 2), y.shape[1]
     pairs = permuted(reshape_to(right, (words, 2, columns)), (0, 2, 1))
-    return bfloat16_product(left, reshape_to(pairs, (words, 2 * columns)))
+    return bfloat16_gemm(left, reshape_to(pairs, (words, 2 * columns)))
 
 
 @rules.on("value_range")

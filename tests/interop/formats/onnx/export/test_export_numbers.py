@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.composites.quantized import integer_matmul
 from secant.primitives.elementwise import pow as power
+from secant.quantization.products import integer_matmul
 from secant.tensor import wrap
 
 SPECIAL = [0, -0.0, 1, -1, 0.5, -0.5, 2.5, -3, 1e-8, -1e-8, 1e-30, 30, -100, 1e9, 1e30, -1e30, np.inf, -np.inf, np.nan]

@@ -1,59 +1,108 @@
-"""Quantized values, and the products of them. Sums of integers are exact."""
+"""ONNX's quantized ops. They describe their inputs to `secant.quantization`, which does the arithmetic.
 
-from typing import Any, Literal
+To take gradients, `straight_through.py` calls each op a second time with `Shadowed` inputs. An op that gives quantized
+values then gives their shadow instead.
+"""
 
-import ml_dtypes
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
 import numpy as np
 
 from secant import ops
 from secant.base import dtypes
 from secant.base.dtypes import DType
-from secant.base.errors import ShapeError, UnsupportedError
-from secant.base.sizes import Shape, ceil_divide, hints
-from secant.composites import quantized
+from secant.base.errors import UnsupportedError
+from secant.base.sizes import Shape, ceil_divide
+from secant.core.value import Value, constant
 from secant.interop.common.checks import axis_of
 from secant.interop.formats.onnx.narrow import BITS, is_integer, narrowed, widened
-from secant.interop.formats.onnx.ops.common import in_float32, onnx_op, wide
+from secant.interop.formats.onnx.ops.common import in_float32, onnx_op
 from secant.interop.formats.onnx.ops.images import AutoPad, taps_of, window_of
 from secant.interop.formats.onnx.tensors import dtype_of, element_type
-from secant.interop.graph.op_table import Flag, Ints
-from secant.nn.spatial import as_widths, channels_first, channels_last, per_axis
+from secant.interop.graph.op_table import Flag, Function, Ints
+from secant.nn.spatial import as_widths, channels_first, per_axis
 from secant.primitives.convolution import Geometry
+from secant.primitives.matmul import swap_last
 from secant.primitives.movement import replaced
+from secant.primitives.rules import reshape_to
+from secant.quantization.packing import Packed, unpack_bits
+from secant.quantization.quantized import Quantized, conv_sums, matmul_sums, packed_matrix, quantized, requantized
+from secant.quantization.ranges import quantized_dynamically
+from secant.quantization.scheme import Plain, Scheme, scheme_of
 from secant.tensor import Tensor, wrap
 
-LONGEST_SPAN = 256  # of packed codes that share a scale
+TAKE_SHADOWS: dict[str, Callable[..., Any]] = {}  # by the op's name
 
 
-def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """A scale or zero point for all of x, for each place on an axis or for each block, made to broadcast."""
-    if parameter.size == 1:
-        return ops.reshape(parameter, ())
-    axis = axis_of(axis, x.ndim)
-    if not block_size:
-        return ops.reshape(parameter, (x.shape[axis], *(1,) * (x.ndim - axis - 1)))
-    _require_blocks(parameter, x.shape, axis, block_size)
-    return ops.take(parameter, ops.arange(x.shape[axis]) // block_size, axis=axis)
+class Shadowed(NamedTuple):
+    """An input with the floats that carry its tangent. A float input is its own shadow."""
+
+    values: Any
+    shadow: Tensor
 
 
-def _require_blocks(parameter: Tensor, shape: Shape, axis: int, block_size: int) -> None:
-    if parameter.ndim != len(shape) or parameter.shape[axis] != ceil_divide(shape[axis], block_size):
-        raise ShapeError(f"{hints(parameter.shape)} does not fit the blocks of {block_size} in {hints(shape)}.")
+def quantized_op(name: str, **registration: Any) -> Callable[[Function], Function]:
+    """Registers an op that also takes `Shadowed` inputs."""
+
+    def register(function: Function) -> Function:
+        TAKE_SHADOWS[name] = function
+        return onnx_op(name, **registration)(function)
+
+    return register
 
 
-def _saturated(steps: Tensor, zero_point: Tensor | int, dtype: DType) -> Any:
-    """The nearest integers, counted from the zero point and held within the dtype."""
-    levels = ops.round(ops.astype(steps, dtypes.promote(steps.dtype, dtypes.float32))) + zero_point
-    if dtype not in BITS:
-        return ops.astype(levels, dtype)  # which saturates
-    limits = ml_dtypes.iinfo(dtype)
-    return narrowed(ops.clip(levels, int(limits.min), int(limits.max)), dtype)
+def unshadowed(x: Any) -> Any:
+    return x.values if isinstance(x, Shadowed) else x
 
 
-@onnx_op("com.microsoft.QuantizeLinear", since=1)
-@onnx_op("QuantizeLinear", since=10)
+def _parameter(parameter: Any, shape: Shape, axis: int | None) -> Value:
+    """A scale or a zero point: a scalar, or a vector along the axis. With no axis it keeps its own shape."""
+    value = widened(unshadowed(parameter)).value
+    if value.size == 1 or axis is None:
+        return reshape_to(value, ()) if value.size == 1 else value
+    axis = axis_of(axis, len(shape))
+    return reshape_to(value, (shape[axis], *(1,) * (len(shape) - axis - 1)))
+
+
+def _parameters(scale: Any, zero_point: Any, like: Value, axis: int | None, block_size: int = 0) -> list[Value]:
+    """The scale and the zero point for values like these. Without them, they are 1 and 0."""
+    given = zip((scale, zero_point), (constant(1, dtypes.float32), like.like(0)))
+    return [default if x is None else _parameter(x, like.shape, None if block_size else axis) for x, default in given]
+
+
+def _scheme(dtype: DType, rank: int, axis: int | None, block_size: int) -> Scheme:
+    if not block_size or axis is None:
+        return scheme_of(dtype)
+    return scheme_of(dtype)._replace(group_size=block_size, layout=Plain(axis_of(axis, rank) - rank))
+
+
+def described(x: Any, scale: Any, zero_point: Any, axis: int | None, block_size: int = 0) -> Quantized:
+    """Quantized values with a scale and a zero point for all of them, for each place on an axis, or for each block."""
+    stored = unshadowed(x)
+    values, shadow = widened(stored).value, x.shadow.value if isinstance(x, Shadowed) else None
+    parameters = _parameters(scale, zero_point, values, axis, block_size)
+    block_size = block_size if any(parameter.ndim for parameter in parameters) else 0
+    return Quantized(_scheme(stored.dtype, values.ndim, axis, block_size), (values, *parameters), shadow)
+
+
+def _held_as(dtype: DType) -> DType:
+    """The dtype of the tensor that stands for an ONNX type, until `_result` narrows it."""
+    return dtype if dtype not in BITS else dtypes.int8 if is_integer(dtype) else dtypes.float32
+
+
+def _result(y: Quantized, dtype: DType, arrange: Callable[[Value], Value] = lambda x: x, saturate: bool = True) -> Any:
+    """What an op gives for quantized values: the values in their ONNX type, or else their shadow."""
+    if y.shadow is not None:
+        return wrap(arrange(y.shadow))
+    return narrowed(wrap(arrange(y.values)), dtype, saturate) if dtype in BITS else wrap(arrange(y.values))
+
+
+@quantized_op("com.microsoft.QuantizeLinear", since=1)
+@quantized_op("QuantizeLinear", since=10)
 def quantize_linear(
-    x: Tensor,
+    x: Any,
     scale: Any,
     zero_point: Any = None,
     *,
@@ -64,90 +113,65 @@ def quantize_linear(
     saturate: Flag = 1,
 ) -> list[Any]:
     dtype = zero_point.dtype if zero_point is not None else element_type(output_dtype) if output_dtype else dtypes.uint8
-    step = spread(widened(scale), x, axis, block_size)
+    numbers = unshadowed(x).value
+    step, zero = _parameters(scale, zero_point, numbers, axis, block_size)
     working = dtype_of(precision) if precision else step.dtype if step.dtype in dtypes.FLOATS else dtypes.float64
-    steps = ops.astype(x, working) / ops.astype(step, working)
-    zero = 0 if zero_point is None else spread(widened(zero_point), x, axis, block_size)
-    if is_integer(dtype):
-        return [_saturated(steps, zero, dtype)]
-    return [narrowed(steps if zero_point is None else steps + zero, dtype, bool(saturate))]
+    scheme = _scheme(dtype, numbers.ndim, axis, block_size if step.ndim or zero.ndim else 0)
+    parameters = [step] if zero_point is None else [step, zero]  # adding 0 would lose the sign of a float8's -0
+    scheme = scheme._replace(zero_point=0) if zero_point is None else scheme
+    y = quantized(numbers.astype(working), parameters, scheme, _held_as(dtype), isinstance(x, Shadowed))
+    return [_result(y, dtype, saturate=bool(saturate))]
 
 
-@onnx_op("com.microsoft.DequantizeLinear", since=1)
-@onnx_op("DequantizeLinear", since=10)
+@quantized_op("com.microsoft.DequantizeLinear", since=1)
+@quantized_op("DequantizeLinear", since=10)
 def dequantize_linear(
     x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
-    if x.dtype in BITS and is_integer(x.dtype) and x.ndim == 2 and x.size and widened(scale).dtype in dtypes.FLOATS:
-        y = _through_codes(x, widened(scale), zero_point, axis, block_size)
-        if y is not None:
-            return ops.astype(y, dtype_of(output_dtype)) if output_dtype else y
-    levels = widened(x)
-    step = spread(widened(scale), levels, axis, block_size)
-    zero = spread(_zero(zero_point, levels), levels, axis, block_size)
-    if levels.dtype in quantized.BYTES and (step.dtype, zero.dtype) == (dtypes.float32, levels.dtype):
-        y = wrap(quantized.dequantize(levels.value, step.value, zero.value))
-    else:
-        y = (ops.astype(levels, dtypes.float32) - zero) * step
-    return ops.astype(y, dtype_of(output_dtype) if output_dtype else step.dtype)
+    source = described(x, scale, zero_point, axis, block_size)
+    dtype = dtype_of(output_dtype) if output_dtype else source.scale.dtype
+    is_narrow_matrix = isinstance(x, np.ndarray) and is_integer(x.dtype) and x.ndim == 2 and x.size
+    if is_narrow_matrix and (found := packed_matrix(x, source.scale, source.zero_point, source.scheme)):
+        packed, is_transposed = found
+        return wrap(swap_last(packed.dequantized(dtype)) if is_transposed else packed.dequantized(dtype))
+    return wrap(source.dequantized(dtype))
 
 
-def _through_codes(x: np.ndarray, scale: Tensor, zero_point: Any, axis: int, block_size: int) -> Tensor | None:
-    """A matrix of 2-bit or 4-bit integers, dequantized from packed codes, which a product can then read instead."""
-    bits, lowest = BITS[x.dtype], int(ml_dtypes.iinfo(x.dtype).min)
-    zero = ops.astype(_zero(zero_point, scale) - lowest, dtypes.uint8)
-    if block_size and scale.size > 1:
-        deep, span = axis_of(axis, 2), block_size
-        _require_blocks(scale, x.shape, deep, span)
-    else:  # the spans lie across the axis that has the scales
-        deep, span = 1 - axis_of(axis, 2) if scale.size > 1 else 0, LONGEST_SPAN
-        scale, zero = (ops.expand_dims(ops.reshape(part, (-1,)), axis=deep) for part in (scale, zero))
-    if span * bits % 8 or span > LONGEST_SPAN:
-        return None
-    levels = np.moveaxis(x.astype(np.int8) - lowest, deep, 1)
-    rows, depth = levels.shape
-    codes = np.pad(levels.view(np.uint8), ((0, 0), (0, -depth % span))).reshape(rows, -1, 8 // bits)
-    packed = sum(codes[..., place] << place * bits for place in range(8 // bits))
-    shape = (rows, ceil_divide(depth, span))
-    parts = [ops.broadcast_to(part if deep or not part.ndim else part.T, shape).value for part in (scale, zero)]
-    y = wrap(quantized.unpack(ops.asarray(packed).value, *parts, bits=bits, span=span, depth=depth))
-    return y if deep else y.T
+@quantized_op("DynamicQuantizeLinear", since=11, outputs=3)
+def dynamic_quantize_linear(x: Any) -> list[Tensor]:
+    y = quantized_dynamically(unshadowed(x).value, isinstance(x, Shadowed))
+    return [_result(y, dtypes.uint8), wrap(y.scale), wrap(y.zero_point)]
 
 
-def _zero(zero_point: Any, levels: Tensor) -> Tensor:
-    return ops.zeros((), dtype=levels.dtype) if zero_point is None else widened(zero_point)
-
-
-@onnx_op("DynamicQuantizeLinear", since=11, outputs=3)
-def dynamic_quantize_linear(x: Tensor) -> list[Tensor]:
-    low, high = wrap(quantized.value_range(x.value))
-    scale = ops.where(high == low, 1, (high - low) / 255)
-    zero_point = _saturated(-low / scale, 0, dtypes.uint8)
-    return [_saturated(x / scale, zero_point, dtypes.uint8), scale, zero_point]
-
-
-def _centred(x: Any, zero_point: Any, axis: int) -> Tensor:
-    levels = widened(x)
-    return levels - along(_zero(zero_point, levels), levels, axis)
-
-
-def along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+def _along(parameter: Any, axis: int) -> int | None:
     """The parameters of a batch of matrices have its axes already."""
-    return parameter if parameter.ndim > 1 else spread(parameter, x, axis)
+    return None if parameter is not None and unshadowed(parameter).ndim > 1 else axis
 
 
-@onnx_op("MatMulInteger", since=10)
-def matmul_integer(
-    a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
-) -> Tensor:
-    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    zeros = along(_zero(a_zero_point, a), left, -2), along(_zero(b_zero_point, b), right, -1)
-    total = wrap(quantized.integer_matmul(left.value, right.value, *(zero.value for zero in zeros)))
-    return ops.squeeze(total, axis=(-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
+def _matrix(x: Any, scale: Any, zero_point: Any, axis: int) -> Quantized:
+    """An operand of a matmul, with parameters for each row (axis -2) or column (-1). A vector becomes one of those."""
+    source = described(x, None, None, None)
+    shape = source.shape if len(source.shape) > 1 else (1, *source.shape) if axis == -2 else (*source.shape, 1)
+    given = zip((scale, zero_point), source.arrays[1:])
+    parameters = [default if own is None else _parameter(own, shape, _along(own, axis)) for own, default in given]
+    shadow = source.shadow and reshape_to(source.shadow, shape)
+    return Quantized(source.scheme, (reshape_to(source.values, shape), *parameters), shadow)
 
 
-@onnx_op("QLinearMatMul", since=10)
-def quantized_matmul(
+def _without_added_axes(a: Any, b: Any) -> Callable[[Value], Value]:
+    """Drops the axes that `_matrix` gave to vectors."""
+    added = (-2,) * (unshadowed(a).ndim == 1) + (-1,) * (unshadowed(b).ndim == 1)
+    return lambda y: ops.squeeze(wrap(y), axis=added).value
+
+
+@quantized_op("MatMulInteger", since=10)
+def matmul_integer(a: Any, b: Any, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None) -> Tensor:
+    sums = matmul_sums(_matrix(a, None, a_zero_point, -2), _matrix(b, None, b_zero_point, -1))
+    return _result(sums, dtypes.int32, _without_added_axes(a, b))
+
+
+@quantized_op("QLinearMatMul", since=10)
+def q_linear_matmul(
     a: Any,
     a_scale: Tensor,
     a_zero_point: Any,
@@ -157,20 +181,35 @@ def quantized_matmul(
     y_scale: Tensor,
     y_zero_point: Any,
 ) -> list[Any]:
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):  # 8-bit floats
-        total = _centred(a, a_zero_point, -2) @ _centred(b, b_zero_point, -1)
-    else:
-        total = matmul_integer(a, b, a_zero_point, b_zero_point)
-    factor = along(wide(a_scale), total, -2) * along(b_scale, total, -1) / along(y_scale, total, -2)
-    steps, zero = ops.astype(total, dtypes.float32) * factor, along(widened(y_zero_point), total, -2)
+    sums = matmul_sums(_matrix(a, a_scale, a_zero_point, -2), _matrix(b, b_scale, b_zero_point, -1))
+    scale, zero_point = (_parameter(x, sums.shape, _along(x, -2)) for x in (y_scale, y_zero_point))
     dtype = y_zero_point.dtype
-    return [_saturated(steps, zero, dtype) if is_integer(dtype) else narrowed(steps + zero, dtype)]
+    y = requantized(sums, scale, zero_point, scheme_of(dtype), _held_as(dtype))
+    return [_result(y, dtype, _without_added_axes(a, b))]
 
 
-@onnx_op("ConvInteger", since=10)
+def _convolved(
+    x: Quantized,
+    weight: Quantized,
+    bias: Tensor | None,
+    auto_pad: AutoPad,
+    group: int,
+    kernel_shape: Ints,
+    *steps: Ints,
+) -> Quantized:
+    """The sums, with channels last. `steps` are the pads, the strides and the dilations."""
+    window = window_of(wrap(x.values), taps_of(wrap(weight.values), kernel_shape), auto_pad, *steps)
+    rank = x.values.ndim - 2
+    strides, dilations = per_axis(window.stride, rank, "strides"), per_axis(window.dilation, rank, "dilations")
+    geometry = Geometry(strides, dilations, as_widths(window.padding, rank), per_axis(group, 1, "group")[0])
+    image, filters = x.permuted((0, *range(2, rank + 2), 1)), weight.permuted((*range(2, rank + 2), 1, 0))
+    return conv_sums(image, filters, geometry, None if bias is None else _parameter(bias, filters.shape, -1))
+
+
+@quantized_op("ConvInteger", since=10)
 def conv_integer(
-    x: Tensor,
-    weight: Tensor,
+    x: Any,
+    weight: Any,
     x_zero_point: Tensor | None = None,
     weight_zero_point: Tensor | None = None,
     *,
@@ -181,22 +220,17 @@ def conv_integer(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = window_of(x, taps_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
-    rank = x.ndim - 2
-    steps = per_axis(window.stride, rank, "strides"), per_axis(window.dilation, rank, "dilations")
-    geometry = Geometry(*steps, as_widths(window.padding, rank), per_axis(group, 1, "group")[0])
-    image, filters = wrap(channels_last(x.value)), ops.permute_dims(weight, (*range(2, rank + 2), 1, 0))
-    zeros = spread(_zero(x_zero_point, x), image, -1), spread(_zero(weight_zero_point, weight), filters, -1)
-    operands = (operand.value for operand in (image, filters, *zeros))
-    return wrap(channels_first(quantized.integer_conv(*operands, geometry=geometry)))
+    operands = described(x, None, x_zero_point, 1), described(weight, None, weight_zero_point, 0)
+    sums = _convolved(*operands, None, auto_pad, group, kernel_shape, pads, strides, dilations)
+    return _result(sums, dtypes.int32, channels_first)
 
 
-@onnx_op("QLinearConv", since=10)
-def quantized_conv(
-    x: Tensor,
+@quantized_op("QLinearConv", since=10)
+def q_linear_conv(
+    x: Any,
     x_scale: Tensor,
     x_zero_point: Tensor,
-    weight: Tensor,
+    weight: Any,
     weight_scale: Tensor,
     weight_zero_point: Tensor,
     y_scale: Tensor,
@@ -210,38 +244,41 @@ def quantized_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    total = conv_integer(x, weight, x_zero_point, weight_zero_point, auto_pad=auto_pad, group=group, **window)
-    if bias is not None:
-        total = total + spread(bias, total, 1)
-    factor = spread(x_scale, total, 1) * spread(weight_scale, total, 1) / spread(y_scale, total, 1)
-    return _saturated(ops.astype(total, dtypes.float32) * factor, spread(y_zero_point, total, 1), y_zero_point.dtype)
+    operands = described(x, x_scale, x_zero_point, 1), described(weight, weight_scale, weight_zero_point, 0)
+    sums = _convolved(*operands, bias, auto_pad, group, kernel_shape, pads, strides, dilations)
+    scale, zero_point = (_parameter(parameter, sums.shape, -1) for parameter in (y_scale, y_zero_point))
+    dtype = y_zero_point.dtype
+    return _result(requantized(sums, scale, zero_point, scheme_of(dtype), dtype), dtype, channels_first)
 
 
-@onnx_op("com.microsoft.MatMulIntegerToFloat", since=1)
+@quantized_op("com.microsoft.MatMulIntegerToFloat", since=1)
 def matmul_integer_to_float(
-    a: Tensor,
-    b: Tensor,
+    a: Any,
+    b: Any,
     a_scale: Tensor,
     b_scale: Tensor,
     a_zero_point: Tensor | None = None,
     b_zero_point: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    y = ops.astype(matmul_integer(a, b, a_zero_point, b_zero_point), dtypes.float32) * (wide(a_scale) * b_scale)
+    left = _matrix(a, None, a_zero_point, -2)
+    left = replace(left, arrays=(left.values, a_scale.value, left.zero_point))  # it broadcasts against the result
+    sums = matmul_sums(left, _matrix(b, b_scale, b_zero_point, -1))
+    y = wrap(_without_added_axes(a, b)(sums.dequantized(dtypes.float32)))
     return ops.astype(y if bias is None else y + bias, a_scale.dtype)
 
 
-@onnx_op("com.microsoft.DynamicQuantizeMatMul", since=1)
+@quantized_op("com.microsoft.DynamicQuantizeMatMul", since=1)
 def dynamic_quantize_matmul(
-    a: Tensor, b: Tensor, b_scale: Tensor, b_zero_point: Tensor | None = None, bias: Tensor | None = None
+    a: Any, b: Any, b_scale: Tensor, b_zero_point: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
-    levels, scale, zero_point = dynamic_quantize_linear(a)
-    return matmul_integer_to_float(levels, b, scale, b_scale, zero_point, b_zero_point, bias)
+    left = quantized_dynamically(unshadowed(a).value, isinstance(a, Shadowed))
+    values = wrap(left.values) if left.shadow is None else Shadowed(wrap(left.values), wrap(left.shadow))
+    return matmul_integer_to_float(values, b, wrap(left.scale), b_scale, wrap(left.zero_point), b_zero_point, bias)
 
 
-def _codes(packed: Tensor, bits: int) -> Tensor:
-    return wrap(quantized.codes_of(packed.value, bits))
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
+    return wrap(unpack_bits(packed.value, bits))
 
 
 @onnx_op("com.microsoft.GatherBlockQuantized", since=1)
@@ -256,7 +293,7 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Tensor:
-    """Only the rows that are asked for are dequantized. Bytes hold several codes each, along the last axis.
+    """Only the rows that are asked for are dequantized. A uint8 table is packed along its last axis.
 
     As in ONNX Runtime, an index out of range gives zeros, and a `block_size` of 0 makes the whole axis one block.
     """
@@ -267,14 +304,14 @@ def gather_block_quantized(
     inside = (indices >= -count) & (indices < count)
     indices = ops.where(inside, indices, 0)
     scales = ops.broadcast_to(scales, replaced(x.shape, blocked, scales.shape[blocked]))
-    levels, step = (ops.take(widened(part), indices, axis=gathered) for part in (x, scales))
+    values, scale = (ops.take(widened(part), indices, axis=gathered) for part in (x, scales))
     zero = None if zero_points is None else ops.take(widened(zero_points), indices, axis=gathered)
     if x.dtype == dtypes.uint8:
-        levels = _codes(levels, bits)
+        values = _unpacked(values, bits)
         middle = 2 ** (bits - 1)
-        zero = ops.asarray(middle, dtype=x.dtype) if zero is None else _codes(zero, bits)[..., : step.shape[-1]]
+        zero = ops.asarray(middle, dtype=x.dtype) if zero is None else _unpacked(zero, bits)[..., : scale.shape[-1]]
     axis = blocked + (indices.ndim - 1) * (blocked > gathered)
-    y = dequantize_linear(levels, step, zero, axis=axis, block_size=block_size or int(levels.shape[axis]))
+    y = dequantize_linear(values, scale, zero, axis=axis, block_size=block_size or int(values.shape[axis]))
     return ops.where(ops.reshape(inside, (*indices.shape, *(1,) * (x.ndim - gathered - 1))), y, 0)
 
 
@@ -297,10 +334,11 @@ def matmul_n_bits(
 ) -> Tensor:
     if group_indices is not None:
         raise UnsupportedError("the deprecated input 'g_idx' is not supported.")
-    if zero_points is None:
-        zero_points = ops.full((N, ceil_divide(K, block_size)), 2 ** (bits - 1), dtype=dtypes.uint8)
-    elif zero_points.dtype == dtypes.uint8:
-        zero_points = _codes(ops.reshape(zero_points, (N, -1)), bits)[:, : ceil_divide(K, block_size)]
-    parts = (ops.reshape(part, (N, -1)).value for part in (b, scales, zero_points))
-    y = a @ wrap(quantized.unpack(*parts, bits=bits, span=block_size, depth=K)).mT
+    arrays = [ops.reshape(array, (N, -1)) for array in (b, scales, zero_points) if array is not None]
+    if zero_points is not None and zero_points.dtype == dtypes.uint8:
+        arrays[2] = _unpacked(arrays[2], bits)[:, : ceil_divide(K, block_size)]
+    scheme = Scheme(bits, "unsigned", block_size, 2 ** (bits - 1) if zero_points is None else None, Packed(K))
+    rows = a if a.ndim > 1 else a[None]
+    y = wrap(Quantized(scheme, tuple(array.value for array in arrays)).times(rows.value, transposed=True))
+    y = y if a.ndim > 1 else y[0]
     return y if bias is None else y + bias

@@ -1,5 +1,5 @@
-"""The ops from levels to levels that ONNX Runtime's quantizer writes. Each is a float op between dequantizing its
-inputs and quantizing its result, and the compiler fuses the three."""
+"""The ops from quantized values to quantized values that ONNX Runtime's quantizer writes. Each is a float op between
+dequantizing its inputs and quantizing its result, and the compiler fuses the three."""
 
 import functools
 import math
@@ -10,32 +10,39 @@ from secant import nn, ops
 from secant.interop.common.checks import axis_of
 from secant.interop.formats.onnx.ops import images, layers
 from secant.interop.formats.onnx.ops.activations import over_the_rest
-from secant.interop.formats.onnx.ops.common import onnx_op
 from secant.interop.formats.onnx.ops.images import AutoPad
-from secant.interop.formats.onnx.ops.quantization import dequantize_linear, quantize_linear
+from secant.interop.formats.onnx.ops.quantization import (
+    Shadowed,
+    dequantize_linear,
+    described,
+    quantize_linear,
+    quantized_op,
+    unshadowed,
+)
 from secant.interop.graph.op_table import Flag, Ints
-from secant.tensor import Tensor
+from secant.tensor import Tensor, wrap
 
 
 class Unrounded(NamedTuple):
     numbers: Tensor
     scale: Tensor | None  # without one, the op gives the numbers
-    zero_point: Tensor | None  # without one, the levels have the dtype of the first input
-
-
-UNROUNDED: dict[str, Callable[..., Unrounded]] = {}  # each op, up to where it quantizes
+    zero_point: Tensor | None  # without one, the result has the dtype of the first input
 
 
 def _requantizing(name: str) -> Callable[[Callable[..., Unrounded]], Any]:
+    """Registers an op that is written up to where it quantizes its result."""
+
     def register(function: Callable[..., Unrounded]) -> Any:
         @functools.wraps(function)
         def op(*inputs: Any, **attributes: Any) -> Any:
             numbers, scale, zero_point = function(*inputs, **attributes)
-            zero_point = ops.zeros((), dtype=inputs[0].dtype) if zero_point is None else zero_point
-            return numbers if scale is None else quantize_linear(numbers, scale, zero_point)
+            if scale is None:
+                return numbers
+            zero_point = ops.zeros((), dtype=unshadowed(inputs[0]).dtype) if zero_point is None else zero_point
+            has_shadow = any(isinstance(x, Shadowed) for x in inputs)
+            return quantize_linear(Shadowed(numbers, numbers) if has_shadow else numbers, scale, zero_point)
 
-        UNROUNDED[f"com.microsoft.{name}"] = function
-        return onnx_op(f"com.microsoft.{name}", since=1)(op)
+        return quantized_op(f"com.microsoft.{name}", since=1)(op)
 
     return register
 
@@ -52,37 +59,37 @@ _register_binary("QLinearAdd", ops.add)
 _register_binary("QLinearMul", ops.multiply)
 
 
-def _unary(function: Callable[[Tensor], Tensor], x: Tensor, grids: tuple[Any, ...]) -> Unrounded:
-    x_scale, x_zero_point, scale, zero_point = (*grids, None)[:4]
+def _unary(function: Callable[[Tensor], Tensor], x: Tensor, parameters: tuple[Any, ...]) -> Unrounded:
+    x_scale, x_zero_point, scale, zero_point = (*parameters, None)[:4]
     return Unrounded(function(dequantize_linear(x, x_scale, x_zero_point)), scale, zero_point)
 
 
 @_requantizing("QLinearSigmoid")
-def sigmoid(x: Tensor, *grids: Any) -> Unrounded:
-    return _unary(nn.sigmoid, x, grids)
+def sigmoid(x: Tensor, *parameters: Any) -> Unrounded:
+    return _unary(nn.sigmoid, x, parameters)
 
 
 @_requantizing("QLinearLeakyRelu")
-def leaky_relu(x: Tensor, *grids: Any, alpha: float = 0.01) -> Unrounded:
-    return _unary(lambda x: nn.leaky_relu(x, alpha), x, grids)
+def leaky_relu(x: Tensor, *parameters: Any, alpha: float = 0.01) -> Unrounded:
+    return _unary(lambda x: nn.leaky_relu(x, alpha), x, parameters)
 
 
 @_requantizing("QLinearSoftmax")
-def softmax(x: Tensor, *grids: Any, opset: int, axis: int = -1) -> Unrounded:
+def softmax(x: Tensor, *parameters: Any, opset: int, axis: int = -1) -> Unrounded:
     if opset < 13:
-        return _unary(lambda x: over_the_rest(nn.softmax, x, axis), x, grids)
-    return _unary(lambda x: nn.softmax(x, axis_of(axis, x.ndim)), x, grids)
+        return _unary(lambda x: over_the_rest(nn.softmax, x, axis), x, parameters)
+    return _unary(lambda x: nn.softmax(x, axis_of(axis, x.ndim)), x, parameters)
 
 
 @_requantizing("QLinearGlobalAveragePool")
-def global_average_pool(x: Tensor, *grids: Any, channels_last: Literal[0] = 0) -> Unrounded:
-    return _unary(images.global_average_pool, x, grids)
+def global_average_pool(x: Tensor, *parameters: Any, channels_last: Literal[0] = 0) -> Unrounded:
+    return _unary(images.global_average_pool, x, parameters)
 
 
 @_requantizing("QLinearAveragePool")
 def average_pool(
     x: Tensor,
-    *grids: Any,
+    *parameters: Any,
     kernel_shape: Ints,
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: Flag = 0,
@@ -98,7 +105,7 @@ def average_pool(
         settings: Any = {"kernel_shape": kernel_shape, "auto_pad": auto_pad, "pads": pads, "strides": strides}
         return images.average_pool(x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **settings)
 
-    return _unary(pool, x, grids)
+    return _unary(pool, x, parameters)
 
 
 @_requantizing("QLinearConcat")
@@ -128,9 +135,9 @@ def gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Unrounded:
-    """The bias counts in the steps of the product."""
+    """The bias is quantized too, with the product of the two scales."""
     left = dequantize_linear(a, a_scale, a_zero_point)
     right = dequantize_linear(b, b_scale, b_zero_point, axis=1 - transB)
-    bias = None if c is None else c * (a_scale * b_scale)
+    bias = None if c is None else wrap(described(c, a_scale * b_scale, None, None).dequantized(left.dtype))
     numbers = layers.gemm(left, right, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
     return Unrounded(numbers, scale, zero_point)

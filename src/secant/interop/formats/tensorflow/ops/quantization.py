@@ -1,34 +1,33 @@
-"""Floats on a grid. Where quantization-aware training rounds to one, the gradient passes within its range."""
+"""TensorFlow's quantization ops, which give a range in place of a scale and a zero point."""
 
 from typing import Any, Literal
 
 from secant import ops
-from secant.base.dtypes import DType, extremes, float32
+from secant.base.dtypes import DType, float32
 from secant.base.errors import ModelError
 from secant.base.sizes import same
+from secant.core.value import Value
 from secant.interop.common.checks import axis_of, require
 from secant.interop.formats.tensorflow.ops.common import tf_op
-from secant.tensor import Tensor
+from secant.quantization import ranges
+from secant.quantization.scheme import Scheme, scheme_of
+from secant.tensor import Tensor, wrap
 from secant.transforms.derivatives import stop_gradient
 
 Rounding = Literal["HALF_TO_EVEN", "HALF_UP"]
+MODES: dict[str, ranges.RangeMode] = {"MIN_COMBINED": "span", "MIN_FIRST": "span with zero", "SCALED": "symmetric"}
 
 
-def _straight_through(x: Tensor, rounded: Tensor) -> Tensor:
-    return stop_gradient(rounded) + (x - stop_gradient(x))
+def _ends(low: Tensor, high: Tensor, dtype: DType, rank: int = 0, axis: int | None = None) -> tuple[Value, Value]:
+    """The ends of a range. With an axis, they are vectors that lie along it."""
+    if axis is not None:
+        low, high = (ops.reshape(end, (end.size, *[1] * (rank - 1 - axis))) for end in (low, high))
+    return low.value.astype(dtype), high.value.astype(dtype)
 
 
 @tf_op("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def fake_quantize(x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False) -> Tensor:
-    """The range is moved so that 0 lies on the grid. One from 0 to 0 gives zeros."""
-    first, last, is_unset = int(narrow_range), 2**num_bits - 1, (low == 0) & (high == 0)
-    span = ops.where(is_unset, 1, high - low)
-    step = span / (last - first)
-    zero = ops.floor(ops.clip(first - low / step, first, last) + 0.5)
-    bottom = (first - zero) * step
-    inside = ops.clip(x, bottom, (last - zero) * step)
-    rounded = ops.floor((inside - bottom) * ((last - first) / span) + 0.5) * step + bottom
-    return ops.where(is_unset, 0, _straight_through(inside, rounded))
+    return wrap(ranges.fake_quantize(x.value, *_ends(low, high, x.dtype), Scheme(num_bits, narrow_range=narrow_range)))
 
 
 @tf_op("FakeQuantWithMinMaxArgs")
@@ -52,26 +51,21 @@ def quantize_and_dequantize(
     range_given: bool = False,
     round_mode: Rounding = "HALF_TO_EVEN",
     narrow_range: bool = False,
-    axis: int = -1,  # this one means none: the whole tensor has one range
+    axis: int = -1,  # -1 means no axis: the whole tensor has one range
 ) -> Tensor:
-    """The grid is centred on 0, and as fine as lets it hold both ends of the range."""
     kept = None if axis == -1 else axis_of(axis, x.ndim)
     if range_given:
         require(low <= high, "the range ends below its start.")
     if same(x.size, 0):
         return x
     if not range_given:
-        over: dict[str, Any] = {"axis": tuple(one for one in range(x.ndim) if one != kept), "keepdims": True}
+        over: dict[str, Any] = {"axis": tuple(one for one in range(x.ndim) if one != kept)}
         low, high = stop_gradient(ops.min(x, **over)), stop_gradient(ops.max(x, **over))
-    elif kept is not None:
-        low, high = (ops.reshape(end, (end.size, *[1] * (x.ndim - 1 - kept))) for end in (low, high))
-    first = narrow_range - 2 ** (num_bits - 1) if signed_input else 0
-    last, largest = 2 ** (num_bits - signed_input) - 1, float(ops.finfo(x.dtype).max)
-    by_low, by_high = ops.where(first * low > 0, first / low, largest), ops.where(last * high > 0, last / high, largest)
-    scale, step = ops.minimum(by_low, by_high), ops.where(by_low < by_high, low / first, high / last)
-    inside = ops.clip(x, first * step, last * step) if range_given else x
-    whole = ops.round(inside * scale) if round_mode == "HALF_TO_EVEN" else ops.floor(inside * scale + 0.5)
-    return _straight_through(inside, whole * step)
+    scheme = Scheme(num_bits, "signed", narrow_range=narrow_range) if signed_input else Scheme(num_bits)
+    ends = _ends(low, high, x.dtype, x.ndim, kept)
+    return wrap(
+        ranges.fake_quantize_symmetric(x.value, *ends, scheme, clips=range_given, ties_up=round_mode == "HALF_UP")
+    )
 
 
 @tf_op("Dequantize")
@@ -85,16 +79,7 @@ def dequantize(
     axis: int = -1,
     dtype: DType = float32,
 ) -> Tensor:
-    """Frozen graphs store their weights so, in a quarter of the space."""
-    (first, last), whole = map(float, extremes(x.dtype)), ops.astype(x, float32)
-    if axis != -1:
-        low, high = (ops.reshape(end, (end.size, *[1] * (x.ndim - 1 - axis_of(axis, x.ndim)))) for end in (low, high))
-    if mode == "SCALED":
-        return ops.astype(
-            whole * (ops.maximum(low / (first + narrow_range), high / last) if first else high / last), dtype
-        )
-    step = (high - low) / (last - first)
-    if mode == "MIN_FIRST":  # the range is moved so that 0 lies on the grid
-        steps = low / ops.where(step == 0, 1, step)
-        low = ops.where(step == 0, low, ops.trunc(steps + ops.copysign(0.5, steps)) * step)
-    return ops.astype((whole - first) * step + low, dtype)
+    """Frozen graphs store their weights this way, in a quarter of the space."""
+    ends = _ends(low, high, float32, x.ndim, None if axis == -1 else axis_of(axis, x.ndim))
+    scheme = scheme_of(x.dtype)._replace(narrow_range=narrow_range and mode == "SCALED")
+    return wrap(ranges.over_range(x.value, *ends, scheme, MODES[mode]).dequantized(dtype))
