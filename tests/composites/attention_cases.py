@@ -39,6 +39,9 @@ CASES = {
     "window": Case((2, 4, 2, 290, 333, 6, 7), {"window": (70, 9), "query_start": [-20, 45], "scale": 0.7}),
     "cache": Case((4, 6, 2, 11, 300, 10, 5), {"causal": True, "kv_lengths": [131, 0, 400, 5], "sinks": (6,)}),
     "finite fill": Case((2, 2, 2, 23, 135, 9, 11), {"mask": (23, 135), "mask_fill": -1e9, "bias": (2, 2, 23, 135)}),
+    "bias after mask": Case(
+        (2, 2, 2, 23, 35, 4, 4), {"mask": (23, 35), "mask_fill": -2.0, "bias": (2, 1, 1, 35), "bias_after_mask": True}
+    ),
     "padding": Case((2, 4, 2, 13, 35, 4, 4), {"mask": (2, 1, 1, 35), "bias": (4, 13, 1), "softcap": 1.5}),
     "wide": Case((1, 1, 1, 35, 19, 150, 531)),
     "decoding": Case((2, 6, 2, 1, 901, 20, 21), {"causal": True, "kv_lengths": [801, 3], "bias": (6, 1, 901)}),
@@ -82,8 +85,9 @@ def oracle(arrays, settings, cotangents=None):
         live = b, h // (heads // key.shape[1]), slice(lengths[b])
         pairs = b, h, slice(None), slice(lengths[b])
         raw = query[b, h] @ key[live].T * scale
-        scores = (cap * np.tanh(raw / cap) if cap else raw) + bias[pairs]
-        scores = np.where(mask[pairs], scores, settings.get("mask_fill", -np.inf))
+        has_bias = mask[pairs] | settings.get("bias_after_mask", False)
+        scores = np.where(mask[pairs], cap * np.tanh(raw / cap) if cap else raw, settings.get("mask_fill", -np.inf))
+        scores = scores + bias[pairs] * has_bias
         ahead = np.arange(lengths[b]) - (starts[b] + np.arange(queries)[:, None])
         scores = np.where((-before <= ahead) & (ahead <= after), scores, -np.inf)
         scores = np.column_stack([scores, np.full(queries, sinks[h])])
@@ -95,8 +99,8 @@ def oracle(arrays, settings, cotangents=None):
         d_weights = np.column_stack([d_output[b, h] @ value[live].T, np.zeros(queries)])
         d_scores = weights * (d_weights - (weights * d_weights).sum(axis=1, keepdims=True) + d_lse[b, h, :, None])
         grads["sinks"][h] += d_scores[:, -1].sum()
-        grads["bias"][pairs] = d_scores[:, :-1] * mask[pairs]
-        d_raw = grads["bias"][pairs] * scale / (np.cosh(raw / cap) ** 2 if cap else 1)
+        grads["bias"][pairs] = d_scores[:, :-1] * has_bias
+        d_raw = d_scores[:, :-1] * mask[pairs] * scale / (np.cosh(raw / cap) ** 2 if cap else 1)
         grads["query"][b, h] = d_raw @ key[live]
         grads["key"][live] += d_raw.T @ query[b, h]
         grads["value"][live] += weights[:, :-1].T @ d_output[b, h]

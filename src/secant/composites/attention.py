@@ -2,7 +2,7 @@
 
     scores  = query @ key.mT * scale
     scores  = softcap * tanh(scores / softcap)          if there is a softcap
-    scores  = where(mask, scores + bias, mask_fill)     of which either may be absent
+    scores  = where(mask, scores + bias, mask_fill)     or where(mask, scores, mask_fill) + bias, with `bias_after_mask`
     scores  = where(in the window and before kv_lengths, scores, -inf)
     weights = softmax(scores)                           a sink is one more score, with a value of zero
     output  = weights @ value
@@ -83,6 +83,7 @@ class Options(NamedTuple):
     window: tuple[int | None, int | None] = (None, None)
     softcap: float | None = None
     mask_fill: float = -math.inf  # the score of a key that `mask` hides. Some models use a finite one, such as -1e9
+    bias_after_mask: bool = False  # whether the bias is added to `mask_fill` too, as in GPT-2
     zero_empty_rows: bool = True  # whether a query whose scores are all -inf gives zeros, or NaN as a softmax does
     given: tuple[str, ...] = Operands._fields[:3]  # the names of the op's operands, in order
 
@@ -166,10 +167,12 @@ def attention_scores(x: Operands, options: Options) -> Value:
     scores = _raw_scores(x, options)
     if options.softcap:
         scores = options.softcap * tanh(scores / options.softcap)
-    if x.bias is not None:
+    if x.bias and not options.bias_after_mask:
         scores = scores + x.bias
-    if x.mask is not None:
+    if x.mask:
         scores = select(x.mask, scores, options.mask_fill)
+    if x.bias and options.bias_after_mask:
+        scores = scores + x.bias
     visible = _visible(x, options)
     return scores if visible is None else select(visible, scores, -math.inf)
 
@@ -275,7 +278,8 @@ def attention_backward(
 
         d_value  = weights.mT @ d_output
         d_scores = weights * (d_output @ value.mT + d_row), and 0 where `mask` is False
-        d_bias   = d_scores, summed over the axes that the bias is broadcast along
+        d_bias   = d_scores, summed over the axes that the bias is broadcast along. With `bias_after_mask` it is
+                   taken before the mask's zeros
         d_query  = (d_scores * slope) @ key;  d_key = (d_scores * slope).mT @ query
 
     `slope` is the scale, times 1 - tanh² under a softcap. `d_row` (batch, heads, queries, 1) is the paper's -D, plus
@@ -301,8 +305,8 @@ def attention_backward(
 def _slopes(x: Operands, options: Options) -> tuple[Value, Value, Value]:
     """The weights, then those times the derivative of a score by the bias, and by `query @ key.mT`."""
     weights = attention_weights(x, options)
-    by_bias = weights if x.mask is None else select(x.mask, weights, 0)
-    by_product = by_bias * options.scale
+    unmasked = weights if x.mask is None else select(x.mask, weights, 0)
+    by_bias, by_product = weights if options.bias_after_mask else unmasked, unmasked * options.scale
     if options.softcap:
         capped = tanh(_raw_scores(x, options) / options.softcap)
         by_product = by_product * ((1 - capped) * (1 + capped))

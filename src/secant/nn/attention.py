@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 from secant import ops
 from secant.base.dtypes import FLOATS, bool_, int64
 from secant.base.errors import DTypeError, ShapeError
-from secant.base.sizes import Size, hints, is_one, must_equal
+from secant.base.sizes import Size, hints, is_one, must_equal, same
 from secant.composites import attention as composite
 from secant.composites.attention import Operands, Options, check_operands, fold_batch, fused_attention, grouped_matmul
 from secant.core.value import Value
@@ -27,6 +27,7 @@ class Scoring(TypedDict, total=False):
     mask: Tensor | None  # bool, True where a query may look. It broadcasts to (batch, heads, queries, keys)
     mask_fill: float  # the score of a key that the mask hides, -inf by default
     bias: Tensor | None  # added to the scores, after the softcap. It broadcasts as the mask does
+    bias_after_mask: bool  # whether it is added to `mask_fill` too
     causal: bool
     window: tuple[int | None, int | None]  # how many positions (before, after) its own a query sees. None is no limit
     softcap: float | None
@@ -88,13 +89,16 @@ def _arguments(query: Tensor, key: Tensor, value: Tensor | None, scoring: Scorin
         query_start=operand(start, int64, lambda batch: (batch, 1, 1, 1)),
     )
     check_operands(x)
+    starts_at_zero = same(*x.scores_shape[2:]) if start is None else not isinstance(start, Tensor) and same(start, 0)
+    sees_first_key = window == (None, None) or (window == (None, 0) and starts_at_zero)
     scale, softcap = scoring.get("scale"), scoring.get("softcap")
     return x, Options(
         scale=max(int(query.shape[-1]), 1) ** -0.5 if scale is None else float(scale),
         window=window,
         softcap=float(softcap) if softcap else None,
         mask_fill=float(scoring.get("mask_fill", -math.inf)),
-        zero_empty_rows=bool(x.mask or x.bias or x.kv_lengths) or window != (None, None),
+        bias_after_mask=scoring.get("bias_after_mask", False),
+        zero_empty_rows=bool(x.mask or x.bias or x.kv_lengths) or not sees_first_key,
     )
 
 
