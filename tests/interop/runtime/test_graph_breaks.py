@@ -1,4 +1,4 @@
-"""Stages, subgraphs, sequences and functions, against ONNX Runtime."""
+"""Graph breaks, subgraphs, sequences and functions, against ONNX Runtime."""
 
 import pickle
 
@@ -7,6 +7,7 @@ import onnx.parser
 import pytest
 
 import secant as sc
+from secant.interop.formats.onnx.ops import control
 from tests.interop.building import assert_matches, floats, ints, onnxruntime_session, save
 
 HEADER = '<ir_version: 10, opset_import: ["" : 18, "local" : 1]>\n'
@@ -54,6 +55,17 @@ g (float[1] x) => (y) <bool go = {1}, int64 most = {50}, float[1] limit = {100}>
     y = Loop(most, go, x) <body = step (int64 i, bool going, float[1] now) => (still, twice) {
         twice = Add(now, now)
         still = Less(twice, limit)
+    }>
+}"""
+
+# It could be counted, but the sides of its branch differ in shape, and the side that is never taken is invalid.
+UNEVEN = """
+g (float[2] x) => (y) <bool go = {1}, int64 count = {3}, float limit = {1000}, float[3] three = {1, 2, 3}> {
+    y = Loop(count, go, x) <body = step (int64 i, bool going, float[2] now) => (still, next) {
+        still = Identity(going)  total = ReduceSum<keepdims = 0>(now)  small = Less(total, limit)
+        part = If(small) <
+            then_branch = yes () => (a) { a = Identity(now) }, else_branch = no () => (b) { b = OP(now, three) }>
+        mean = ReduceMean(part)  next = Add(now, mean)
     }>
 }"""
 
@@ -115,6 +127,8 @@ CASES = {
     "Loop that tests": (DOUBLING, lambda n: {"x": np.float32([n])}),
     "Loop that counts": (COUNTED, lambda n: {"x": floats(n, 2)}),
     "Loop cut short": (CUT_SHORT, lambda n: {"x": np.float32([n])}),
+    "Loop with uneven sides": (UNEVEN.replace("OP", "Concat<axis = 0>"), lambda n: {"x": np.float32([n, 200 * n])}),
+    "Loop with an invalid side": (UNEVEN.replace("OP", "PRelu"), lambda n: {"x": np.float32([n, 1])}),
     "Resize": (RESIZING, lambda n: {"x": floats(1, 1, 4), "width": np.float32([n + 0.5])}),
     "NonZero": (SELECTING, lambda n: {"x": floats(5 * n, 3)}),
     "Scan": (SCANNING, lambda n: {"start": floats(2), "xs": floats(n, 2)}),
@@ -134,7 +148,7 @@ def test_it_matches_at_every_size(name, device, path_of):
 
 
 @pytest.mark.parametrize("name", ["If", "Loop that grows", "Loop that tests", "NonZero", "Resize", "Scan"])
-def test_new_turns_and_sizes_are_not_traced_again(name, path_of):
+def test_new_trip_counts_and_sizes_are_not_traced_again(name, path_of):
     model, inputs = sc.load(path_of(CASES[name][0])), CASES[name][1]
     for n in range(2, 8):
         model(inputs(n))
@@ -189,6 +203,15 @@ def test_a_counted_loop_is_part_of_one_program(path_of):
     assert model.trace_count == 1
 
 
+def test_a_fault_in_the_scan_is_not_hidden_by_running_the_loop_slowly(path_of, monkeypatch):
+    def broken(*_):
+        raise sc.ShapeError("a fault in the scan")
+
+    monkeypatch.setattr(control, "_scanned", broken)
+    with pytest.raises(sc.ShapeError, match="a fault in the scan"):
+        sc.load(path_of(COUNTED.replace("Tanh", "Sin")))(floats(5, 2))  # a graph whose trace is not stored yet
+
+
 def test_a_weight_behind_an_identity_stays_a_weight_in_later_stages(path_of):
     text = """g (float[n, 2] x) => (y) <float[2, 2] w = {1, 2, 3, 4}> {
         same = Identity(w)  places = NonZero(x)  numbers = Cast<to = 1>(places)  y = MatMul(same, numbers)
@@ -213,7 +236,7 @@ def test_a_node_that_waited_for_sizes_begins_the_next_stage(path_of):
     assert len(model._runner.stages) == 2
 
 
-def test_a_loop_of_no_turns(path_of):
+def test_a_loop_of_no_iterations(path_of):
     y, sums = sc.load(path_of(GROWING))(ints(0)[0], floats(1, 2)).values()
     assert (y.shape, sums.shape) == ((1, 2), (0,))
 
@@ -241,7 +264,7 @@ def test_functions_that_never_end_are_refused_quickly(depth, calls, cause, path_
         sc.load(path_of(text))
 
 
-def test_negative_integers_that_decide_a_shape_are_free_too(path_of):
+def test_negative_integers_that_decide_a_shape_are_symbolic_too(path_of):
     model = sc.load(path_of("g (float[50] x, int64[1] k) => (y) <int64[1] end = {50}> { y = Slice(x, k, end) }"))
     for k in range(2, 30):
         assert model(floats(50), ints(-k))["y"].tolist() == floats(50)[-k:].tolist()

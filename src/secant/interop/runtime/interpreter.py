@@ -273,9 +273,8 @@ class Routine:
         if this_thread.staging is not None:
             pairs = zip(self._captured, self._sizes)
             captured = [x if sizes is None else wrap(from_sizes(sizes, x.dtype)) for x, sizes in pairs]
-            with (
-                nullcontext() if this_thread.staging is self._staging else control_flow.tracing_stage(has_way_out=False)
-            ):
+            is_nested = this_thread.staging is not self._staging
+            with control_flow.tracing_stage(allows_breaks=False) if is_nested else nullcontext():
                 return self._runner(*inputs, *captured)
         outputs = self._runner(*inputs, *self._captured)
         return [x if isinstance(x, Buffer) else moved(x, DEFAULT_DEVICE) for x in outputs]

@@ -61,6 +61,7 @@ def _counted(trip_count: Tensor, cond: Tensor | None, start: Sequence[Any], body
         going, *results = body(state_and_number[-1], ops.asarray(True), *state_and_number[:-1])
         if (cond is not None and elements(going) != [True]) or not all(isinstance(x, Tensor) for x in results):
             raise TraceError("the loop may end early, or carries more than tensors.")
+        control_flow.require_scannable(state_and_number[:-1], results[: len(start)])
         return results
 
     state, collected = _scanned(step, start, [ops.arange(iterations, dtype=int64)])

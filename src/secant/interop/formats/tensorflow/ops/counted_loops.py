@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import secant as sc
+from secant import ops
+from secant.base.dtypes import int32, int64
 from secant.base.errors import TraceError
 from secant.base.sizes import Size, same, smaller
 from secant.interop.common import control_flow
@@ -14,6 +15,7 @@ from secant.interop.graph.op_table import elements
 from secant.interop.runtime.interpreter import Routine
 from secant.interpreters.staging import known_elements
 from secant.tensor import Tensor
+from secant.transforms import scan
 
 
 def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any] | None:
@@ -41,20 +43,21 @@ def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any
 
     def iteration(tensors: list[Tensor], now: tuple[Tensor, list[Tensor]]) -> tuple[list[Tensor], list[Any]]:
         number, rows = now
-        counts = {slot: sc.astype(number, start[slot].dtype) + first for slot, first in firsts.items()}
+        counts = {slot: ops.astype(number, start[slot].dtype) + first for slot, first in firsts.items()}
         counters = tuple(counts[slot] for slot, first in firsts.items() if same(first, 0))
         readings = {id(x): Reading(x.rows, x.grows, x.most, counters=counters, row=row) for x, row in zip(lists, rows)}
         fillings = {slot: Filling(replace(start[slot]), counters, iterations) for slot in filled}
         state = dict(enumerate(readings.get(id(x), x) for x in start)) | counts | dict(zip(carried, tensors)) | fillings
         following = body.replacing(lambda x: readings.get(id(x), x))(*state.values())
         items = [_item(following[slot], fillings[slot]) for slot in filled]
-        tensors = [following[slot] for slot in carried]
-        if not all(isinstance(x, Tensor) for x in (*tensors, *items)):
+        updated = [following[slot] for slot in carried]
+        if not all(isinstance(x, Tensor) for x in (*updated, *items)):
             raise TraceError("the loop carries more than tensors, or does not fill its lists in order.")
-        return tensors, items
+        control_flow.require_scannable(tensors, updated)
+        return updated, items
 
-    last, collected = sc.scan(
-        iteration, [start[slot] for slot in carried], (sc.arange(iterations), [x.rows for x in lists])
+    last, collected = scan(
+        iteration, [start[slot] for slot in carried], (ops.arange(iterations), [x.rows for x in lists])
     )
     results = dict(enumerate(start)) | dict(zip(carried, last))
     results |= {slot: size_tensor(first + iterations, start[slot].dtype) for slot, first in firsts.items()}
@@ -68,7 +71,7 @@ def _item(after: Any, before: Filling) -> Tensor | None:
 
 
 def _integer(x: Any) -> Size | None:
-    is_integer = isinstance(x, Tensor) and x.dtype in (sc.int32, sc.int64) and not x.ndim
+    is_integer = isinstance(x, Tensor) and x.dtype in (int32, int64) and not x.ndim
     return elements(x)[0] if is_integer and known_elements(x.value) is not None else None
 
 
