@@ -4,6 +4,8 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from secant.tensor import Tensor
+
 
 class Reason(enum.Enum):
     """`summary` and `secant inspect` show the values. Saved files hold the names, so those must not change."""
@@ -35,6 +37,7 @@ class Reason(enum.Enum):
 class Provenance(NamedTuple):
     reason: Reason | None  # None if the file does not say. A loaded weight always has one
     paths: tuple[str, ...] = ()  # its names in the source, such as "encoder.query.weight"
+    tied_to: Tensor | None = None  # the weight whose transposed copy this is, and whose gradient it shares
 
 
 def labelled(name: str, paths: Sequence[str]) -> str:

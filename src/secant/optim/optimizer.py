@@ -154,7 +154,8 @@ class Optimizer(Watched):
         records = self._records.of([weights[name] for name in by_name], self._all_slots())
         gradients = [g.astype(working_dtype(record.weight)) for g, record in zip(by_name.values(), records)]
         is_due, gradients = self._accumulating(records, gradients) if self.accumulate > 1 else (None, gradients)
-        gradients, lr, groups = self._clipped(gradients), self._scheduled_lr().value, self._group_settings()
+        gradients = self._clipped(gradients, [record.weight for record in records])
+        lr, groups = self._scheduled_lr().value, self._group_settings()
         self._steps.value = self._steps.value + (1 if is_due is None else is_due.astype(int64))
         for counts in {id(record.counts): record.counts for record in records}.values():
             own = [(record, gradient) for record, gradient in zip(records, gradients) if record.counts is counts]
@@ -199,13 +200,16 @@ class Optimizer(Watched):
             means.append(total / count.astype(total.dtype))
         return is_due, means
 
-    def _clipped(self, gradients: list[Value]) -> list[Value]:
+    def _clipped(self, gradients: list[Value], weights: list[Tensor]) -> list[Value]:
         if (limit := self.clip_value) is not None:
             gradients = [minimum(maximum(g, g.like(-limit)), g.like(limit)) for g in gradients]
         if self.clip_norm is None or not gradients:
             return gradients
         dtype = max((g.dtype for g in gradients), key=lambda dtype: dtype.itemsize)
-        squares = [reshape_to(summed(g * g, tuple(range(g.ndim))), ()).astype(dtype) for g in gradients]
+        # A model file's copy of a tied weight has the same gradient as that weight, which must count only once.
+        ids = set(map(id, weights))
+        counted = [g for g, w in zip(gradients, weights) if not (w.provenance and id(w.provenance.tied_to) in ids)]
+        squares = [reshape_to(summed(g * g, tuple(range(g.ndim))), ()).astype(dtype) for g in counted]
         norm = sqrt(functools.reduce(operator.add, squares))
         scale = minimum(self.clip_norm / (norm + NORM_EPSILON), norm.like(1))
         return [g * scale.astype(g.dtype) for g in gradients]

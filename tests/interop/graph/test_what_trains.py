@@ -82,6 +82,20 @@ def test_the_signature_says_what_trains(load):
     assert set(model.freeze().unfreeze("encoder.query.weight", "offset").parameters()) == {"val_1", "offset"}
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, sc.jit])
+def test_a_buffer_that_is_unfrozen_trains_in_every_cut_and_is_saved(load, tmp_path, transform):
+    whole = load(exported())
+    part = whole.cut(outputs="placed")
+    gradients = transform(sc.grad(lambda model: model(X)["placed"].sum()))
+    assert "offset" not in gradients(part)
+    whole.unfreeze("offset")
+    assert gradients(part)["offset"].tolist() == [2] * 4
+    assert part.parameters()["offset"] is whole.parameters()["offset"]
+    sc.optim.SGD(part, lr=1.0).step(gradients(part))
+    sc.save(whole, tmp_path / "saved.onnx")
+    np.testing.assert_allclose(sc.load(tmp_path / "saved.onnx").parameters()["offset"], floats(4, seed=2) - 2)
+
+
 def test_a_scalar_parameter_trains_without_the_literal_that_was_merged_with_it(load):
     model = load(exported())
     before = np.asarray(model(X)["y"])

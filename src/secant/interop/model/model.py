@@ -13,7 +13,6 @@ import numpy as np
 from secant.base.dtypes import FLOATS
 from secant.base.errors import ArgumentError, SecantError
 from secant.core.backend import backend_of
-from secant.core.cells import Watched
 from secant.core.tracing import running
 from secant.core.value import ArrayType, Concrete
 from secant.interop.graph import analysis
@@ -23,7 +22,8 @@ from secant.interop.graph.source import SourceGraph, Unknown
 from secant.interop.graph.template import following_weights
 from secant.interop.model import adapters
 from secant.interop.model.inputs import by_name, conformed
-from secant.interop.model.modes import Specializations
+from secant.interop.model.modes import Revision, Specializations
+from secant.interop.model.tied_weights import transposed_copies
 from secant.interop.runtime.export_scope import current_exporter
 from secant.interop.runtime.graph_breaks import is_numeric
 from secant.interop.runtime.interpreter import Runner
@@ -56,17 +56,18 @@ class Model(Module):
         starts = _renamed(inputs, graph.aliases) if isinstance(inputs, Mapping) else _own(inputs, "inputs", graph)
         part = _part(graph, starts, _own(outputs, "outputs", graph))
         analysis.require_supported(part)
-        self._graph = part = _with_weights(part, device)
+        part = _with_weights(part, device)
         self._output_names = _names(outputs, "outputs") or list(part.outputs)  # as the user spelled them
         self._ignored = frozenset({*graph.inputs, *graph.defaults} - {*part.inputs})  # a cut takes the whole's dict
         self.inputs = {name: part.declared[name] for name in part.inputs}
         self.device, self.metadata, self.training = device, dict(graph.metadata), False
         logits, own = logits_of_outputs(part), {name: graph.aliases.get(name, name) for name in self._output_names}
         self.logits = {shown: logits[name] for shown, name in own.items() if name in logits}
-        self._specializations = Specializations(part, device, Watched())
+        self._specializations = Specializations(part, device, Revision())
 
     def forward(self, /, *positional: Any, **keywords: Any) -> dict[str, Any]:
-        specs, device, graph = self.inputs, self.device, self._graph
+        specs, device, specializations = self.inputs, self.device, self._specializations
+        graph = specializations.graph
         if graph.aliases:
             positional = tuple(_renamed(x, graph.aliases) if isinstance(x, Mapping) else x for x in positional)
             keywords = _renamed(keywords, graph.aliases)
@@ -81,11 +82,15 @@ class Model(Module):
             raise
         if running and (exporter := current_exporter()):
             exporter.note_call(self)
-        results = dict(zip(graph.outputs, self._specializations.runner(self.training, overridden)(*arguments)))
+        results = dict(zip(graph.outputs, specializations.runner(self.training, overridden)(*arguments)))
         outputs = {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
         for name, logits in self.logits.items():
             mark_softmax(outputs[name], f"Train on the value before it: model.cut(outputs={logits!r}).")
         return outputs
+
+    @property
+    def _graph(self) -> SourceGraph:
+        return self._specializations.graph
 
     @property
     def _runner(self) -> Runner:
@@ -158,12 +163,14 @@ class Model(Module):
     def unfreeze(self, *patterns: str) -> Self:
         """As for any Module. A float weight that was not taken for a parameter becomes one if it is named in full."""
         names = _names(patterns, "the arguments of unfreeze")
-        for name, weight in (item for part in self._graph.all_graphs() for item in part.weights.items()):
-            is_named = not {name, *weight.provenance.paths}.isdisjoint(names)
-            if is_named and isinstance(weight, Buffer) and weight.dtype in FLOATS:
-                weight.__class__ = Parameter  # type: ignore[assignment]  # the same cell, which a cut may share
-                weight.provenance = weight.provenance._replace(reason=Reason.UNFROZEN)
-                self._specializations.revision._version += 1
+        stored = (item for part in self._graph.all_graphs() for item in part.weights.items())
+        named = {id(x): x for name, x in stored if not {name, *x.provenance.paths}.isdisjoint(names)}
+        for buffer in named.values():
+            if isinstance(buffer, Buffer) and buffer.dtype in FLOATS:
+                parameter = wrap(buffer.value, Parameter)
+                parameter.provenance = buffer.provenance._replace(reason=Reason.UNFROZEN)
+                parameter.adapter = buffer.adapter
+                self._specializations.revision.replace_weight(buffer, parameter)  # in this model's cuts too
         return super().unfreeze(*patterns)
 
     def __repr__(self) -> str:
@@ -229,6 +236,8 @@ def _with_weights(graph: SourceGraph, device: str) -> SourceGraph:
             weight.provenance = Provenance(reason, part.provenance[name].paths if name in part.provenance else ())
             if reason is Reason.FROZEN:
                 weight.frozen = True
+        for copy, source in transposed_copies(part, reasons[part]).items():
+            weights[copy].provenance = weights[copy].provenance._replace(tied_to=weights[source])
         return replace(part, constants=constants, weights=weights, provenance={})
 
     return following_weights(graph, edited(graph, converted))

@@ -25,6 +25,6 @@ def _recorded(proto: GraphProto) -> dict[str, Provenance]:
 
 
 def record(proto: GraphProto, weights: Mapping[str, Provenance]) -> None:
-    entries = {name: [reason.name, *paths] for name, (reason, paths) in weights.items() if reason}
+    entries = {name: [x.reason.name, *x.paths] for name, x in weights.items() if x.reason}
     item = next((item for item in proto.metadata_props if item.key == RECORD), None)
     (item or proto.metadata_props.add(key=RECORD)).value = json.dumps(entries, separators=(",", ":"), sort_keys=True)

@@ -139,7 +139,7 @@ def _provenance(module: Module) -> dict[str, Provenance]:
     found = {}
     for name, weight in module.named_weights().items():
         is_parameter = isinstance(weight, Parameter)
-        reason, paths = weight.provenance or (Reason.PARAMETER if is_parameter else Reason.BUFFER, ())
+        reason, paths, _ = weight.provenance or Provenance(Reason.PARAMETER if is_parameter else Reason.BUFFER)
         if reason is Reason.FROZEN and not weight.frozen:
             reason = Reason.PARAMETER
         found[name] = Provenance(reason, tuple(joined(prefixes.get(id(weight), ""), path) for path in paths))
