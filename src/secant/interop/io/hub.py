@@ -19,7 +19,7 @@ class DownloadError(SecantError, OSError):
 
 
 class Repository:
-    """A repository on the Hub. Fetching the model's file pins the commit, so that all its files are of one version."""
+    """A repository on the Hub. Fetching the model's file pins the commit, so all its files are of one version."""
 
     def __init__(self, address: str) -> None:
         try:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-import secant as sc
-from secant.base.dtypes import FLOATS
+from secant import ops
+from secant.base.dtypes import FLOATS, bool_, float32
 from secant.interop.graph.op_table import Function, OpTable
 from secant.tensor import Tensor
 
@@ -87,7 +87,7 @@ def floating(x: Tensor, like: Tensor | None = None) -> Tensor:
     """Keras casts a layer's input to the type of its weights."""
     if like is not None:
         return x if x.dtype == like.dtype else x.astype(like.dtype)
-    return x if x.dtype in FLOATS else x.astype(sc.float32)
+    return x if x.dtype in FLOATS else x.astype(float32)
 
 
 def sorted_axes(axis: Axes, rank: int) -> tuple[int, ...]:
@@ -101,15 +101,15 @@ def spread(weight: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 def widened(mask: Tensor, x: Tensor) -> Tensor:
     """A mask over the first axes of x, shaped to broadcast against it."""
-    return mask.astype(sc.bool).reshape([*mask.shape, *[1] * (x.ndim - mask.ndim)])
+    return mask.astype(bool_).reshape([*mask.shape, *[1] * (x.ndim - mask.ndim)])
 
 
 def channels_first(x: Tensor, data_format: str) -> Tensor:
-    return x if data_format == "channels_first" else sc.moveaxis(x, -1, 1)
+    return x if data_format == "channels_first" else ops.moveaxis(x, -1, 1)
 
 
 def channels_back(x: Tensor, data_format: str) -> Tensor:
-    return x if data_format == "channels_first" else sc.moveaxis(x, 1, -1)
+    return x if data_format == "channels_first" else ops.moveaxis(x, 1, -1)
 
 
 def spatial_axes(x: Tensor, data_format: str) -> tuple[int, ...]:

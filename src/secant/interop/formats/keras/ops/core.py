@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
-import secant as sc
-from secant import nn
-from secant.base.dtypes import FLOATS, INTEGERS
+from secant import nn, ops
+from secant.base.dtypes import FLOATS, INTEGERS, int32
 from secant.interop.formats.keras.config import Writer
 from secant.interop.formats.keras.ops.common import Axes, DataFormat, each, floating, layer
 from secant.interop.graph.op_table import Carried, Ints, Measured, Weight
@@ -34,7 +33,7 @@ def dense(x: Tensor, kernel: Weight, bias: Weight | None = None, *, units: int, 
 def einsum_dense(
     x: Tensor, kernel: Weight, bias: Weight | None = None, *, equation: str, output_shape: Any, bias_axes: Any = None
 ) -> Tensor:
-    y = sc.einsum(equation, floating(x, kernel), kernel)
+    y = ops.einsum(equation, floating(x, kernel), kernel)
     return y if bias is None else y + bias  # Keras stores it shaped to broadcast, also over a "..." at the end
 
 
@@ -43,20 +42,20 @@ def embedding(
     x: Tensor, embeddings: Weight, *, input_dim: int, output_dim: int, mask_zero: bool = False, sparse: bool = False
 ) -> Tensor:
     if x.dtype in FLOATS:
-        x = sc.where(sc.isnan(x), -1, x)  # cast as it is, a NaN would become the valid id 0
-    return nn.embedding(x if x.dtype in INTEGERS else x.astype(sc.int32), embeddings)
+        x = ops.where(ops.isnan(x), -1, x)  # cast as it is, a NaN would become the valid id 0
+    return nn.embedding(x if x.dtype in INTEGERS else x.astype(int32), embeddings)
 
 
 @layer("Masking")
 def masking(x: Tensor, *, mask_value: float = 0.0) -> Tensor:
     x = floating(x)
-    return sc.where(sc.any(x != mask_value, axis=-1, keepdims=True), x, 0)
+    return ops.where(ops.any(x != mask_value, axis=-1, keepdims=True), x, 0)
 
 
 @layer("Flatten")
 def flatten(x: Tensor, *, data_format: DataFormat = "channels_last") -> Tensor:
     if data_format == "channels_first" and x.ndim > 2:
-        x = sc.moveaxis(x, 1, -1)
+        x = ops.moveaxis(x, 1, -1)
     return x.reshape(x.shape[0], math.prod(x.shape[1:]))
 
 
@@ -68,12 +67,12 @@ def reshape(x: Tensor, *, target_shape: tuple[int | None, ...]) -> Tensor:
 
 @layer("Permute")
 def permute(x: Tensor, *, dims: Ints) -> Tensor:
-    return sc.permute_dims(x, (0, *dims))
+    return ops.permute_dims(x, (0, *dims))
 
 
 @layer("RepeatVector")
 def repeat_vector(x: Tensor, *, n: int) -> Tensor:
-    return sc.broadcast_to(x[:, None], (x.shape[0], n, x.shape[1]))
+    return ops.broadcast_to(x[:, None], (x.shape[0], n, x.shape[1]))
 
 
 @layer("TimeDistributed.fold")
@@ -87,11 +86,11 @@ def unfold_time(y: Tensor, x: Measured) -> Tensor:
 
 
 MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "Add": sc.add,
-    "Subtract": sc.subtract,
-    "Multiply": sc.multiply,
-    "Maximum": sc.maximum,
-    "Minimum": sc.minimum,
+    "Add": ops.add,
+    "Subtract": ops.subtract,
+    "Multiply": ops.multiply,
+    "Maximum": ops.maximum,
+    "Minimum": ops.minimum,
 }
 
 
@@ -113,25 +112,25 @@ for _name in MERGES:
 
 @layer("Average")
 def average(first: Tensor, *others: Tensor) -> Tensor:
-    return functools.reduce(sc.add, aligned((first, *others))) / (1 + len(others))
+    return functools.reduce(ops.add, aligned((first, *others))) / (1 + len(others))
 
 
 @layer("Concatenate")
 def concatenate(first: Tensor, *others: Tensor, axis: int = -1) -> Tensor:
-    return sc.concat([first, *others], axis=axis)
+    return ops.concat([first, *others], axis=axis)
 
 
 def unit_length(x: Tensor, axis: Axes, least_norm: float = 1e-6) -> Tensor:
-    return x * sc.rsqrt(sc.maximum(sc.sum(x * x, axis=axis, keepdims=True), least_norm**2))
+    return x * ops.rsqrt(ops.maximum(ops.sum(x * x, axis=axis, keepdims=True), least_norm**2))
 
 
 @layer("Dot")
 def dot(first: Tensor, second: Tensor, *, axes: Axes, normalize: bool = False, writer: Writer) -> Tensor:
-    pair = [sc.moveaxis(x, axis, -1) for x, axis in zip((first, second), each(axes, 2), strict=True)]
+    pair = [ops.moveaxis(x, axis, -1) for x, axis in zip((first, second), each(axes, 2), strict=True)]
     pair = [unit_length(x, -1, 1e-7 if writer.version >= (3, 0) else 1e-6) if normalize else x for x in pair]
     left, right = (x.reshape(x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]) for x in pair)
     kept = [size for x in pair for size in x.shape[1:-1]]
-    return (left @ sc.swapaxes(right, 1, 2)).reshape([first.shape[0], *(kept or [1])])
+    return (left @ ops.swapaxes(right, 1, 2)).reshape([first.shape[0], *(kept or [1])])
 
 
 @layer("Bidirectional")
@@ -140,8 +139,8 @@ def merge_directions(
 ) -> Tensor:
     merges: dict[str, Callable[..., Tensor]] = {
         "concat": concatenate,
-        "sum": sc.add,
-        "mul": sc.multiply,
+        "sum": ops.add,
+        "mul": ops.multiply,
         "ave": average,
     }
     return merges[merge_mode](forward, backward)

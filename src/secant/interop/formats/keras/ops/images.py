@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-import secant as sc
-from secant import nn
+from secant import image, nn, ops
 from secant.base.sizes import Size
 from secant.interop.common.bicubic import resized_bicubic
 from secant.interop.common.padding import Padding, extents, same_padding
@@ -57,7 +56,7 @@ def conv(
         each(dilation_rate, rank),
     )
     pads = _padding(x, extents(kernel.shape[:rank], dilation), stride, padding)
-    y = nn.conv(x, sc.moveaxis(kernel, (-1, -2), (0, 1)), bias, stride, pads, dilation, groups)
+    y = nn.conv(x, ops.moveaxis(kernel, (-1, -2), (0, 1)), bias, stride, pads, dilation, groups)
     y = channels_back(y, data_format)
     return y.reshape([*batch, *y.shape[1:]]) if batch[1:] else y
 
@@ -140,7 +139,7 @@ def conv_transpose(
             total = min(reach - step, 0) if extra is None else -extra
         before = max(total, 0) // 2
         cuts.append((before, total - before))
-    x, kernel = channels_first(floating(x, kernel), data_format), sc.moveaxis(kernel, (-1, -2), (0, 1))
+    x, kernel = channels_first(floating(x, kernel), data_format), ops.moveaxis(kernel, (-1, -2), (0, 1))
     return channels_back(nn.conv_transpose(x, kernel, bias, stride, cuts, dilation=dilation), data_format)
 
 
@@ -165,12 +164,12 @@ _register_pool("AveragePooling{}D", nn.avg_pool, count_include_pad=False)
 
 @layer(*ranks("GlobalMaxPooling{}D"))
 def global_max_pooling(x: Tensor, *, data_format: DataFormat = "channels_last", keepdims: bool = False) -> Tensor:
-    return sc.max(x, axis=spatial_axes(x, data_format), keepdims=keepdims)
+    return ops.max(x, axis=spatial_axes(x, data_format), keepdims=keepdims)
 
 
 @layer("GlobalAveragePooling2D", "GlobalAveragePooling3D")
 def global_average_pooling(x: Tensor, *, data_format: DataFormat = "channels_last", keepdims: bool = False) -> Tensor:
-    return sc.mean(x, axis=spatial_axes(x, data_format), keepdims=keepdims)
+    return ops.mean(x, axis=spatial_axes(x, data_format), keepdims=keepdims)
 
 
 @layer("GlobalAveragePooling1D")
@@ -180,8 +179,8 @@ def average_over_time(
     if mask is None:
         return global_average_pooling(x, data_format=data_format, keepdims=keepdims)
     (axis,) = spatial_axes(x, data_format)
-    live = sc.expand_dims(mask.astype(x.dtype), axis=3 - axis)
-    return sc.sum(x * live, axis=axis, keepdims=keepdims) / sc.sum(live, axis=axis, keepdims=keepdims)
+    live = ops.expand_dims(mask.astype(x.dtype), axis=3 - axis)
+    return ops.sum(x * live, axis=axis, keepdims=keepdims) / ops.sum(live, axis=axis, keepdims=keepdims)
 
 
 def _margins(x: Tensor, amounts: Any, data_format: str) -> list[tuple[int, ...]]:
@@ -193,7 +192,7 @@ def _margins(x: Tensor, amounts: Any, data_format: str) -> list[tuple[int, ...]]
 
 @layer(*ranks("ZeroPadding{}D"))
 def zero_padding(x: Tensor, *, padding: Any = 1, data_format: DataFormat = "channels_last") -> Tensor:
-    return sc.pad(x, _margins(x, padding, data_format))
+    return ops.pad(x, _margins(x, padding, data_format))
 
 
 @layer(*ranks("Cropping{}D"))
@@ -203,9 +202,9 @@ def cropping(x: Tensor, *, cropping: Any, data_format: DataFormat = "channels_la
 
 def resized(x: Tensor, size: Sequence[Size], interpolation: str, data_format: str, **options: Any) -> Tensor:
     if data_format == "channels_first":
-        return sc.moveaxis(resized(sc.moveaxis(x, 1, -1), size, interpolation, "channels_last", **options), -1, 1)
+        return ops.moveaxis(resized(ops.moveaxis(x, 1, -1), size, interpolation, "channels_last", **options), -1, 1)
     if interpolation != "bicubic" or options.get("antialias"):
-        return sc.image.resize(x, size, interpolation, **options)
+        return image.resize(x, size, interpolation, **options)
     y = resized_bicubic(x, size, options.get("align_corners", False), options["half_pixel_centers"])
     return floating(y, floating(x))
 
@@ -226,5 +225,5 @@ def up_sampling(
         wanted = [x.shape[axis] * factor for axis, factor in factors.items()]
         return resized(x, wanted, interpolation, data_format, half_pixel_centers=centred)
     for axis, factor in factors.items():
-        x = sc.repeat(x, factor, axis=axis)
+        x = ops.repeat(x, factor, axis=axis)
     return x

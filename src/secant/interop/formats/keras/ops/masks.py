@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-import secant as sc
+from secant import ops
 from secant.interop.formats.keras.config import Writer
 from secant.interop.formats.keras.ops.common import layer, widened
 from secant.interop.formats.keras.ops.core import MERGES, aligned
@@ -61,7 +61,7 @@ def survives(masked: list[bool], kind: str, writer: Writer) -> bool:
 
 @layer("masks.Masking")
 def of_masking(x: Tensor, *, mask_value: float) -> Tensor:
-    return sc.any(x != mask_value, axis=-1)
+    return ops.any(x != mask_value, axis=-1)
 
 
 @layer("masks.Embedding")
@@ -72,25 +72,25 @@ def of_embedding(x: Tensor) -> Tensor:
 @layer("masks.Steps")
 def of_steps(mask: Tensor) -> Tensor:
     """(batch, time): a step is kept if any part of it is."""
-    return sc.any(mask, axis=tuple(range(2, mask.ndim)))
+    return ops.any(mask, axis=tuple(range(2, mask.ndim)))
 
 
 @layer("masks.Merge")
 def of_merge(*pairs: Any, kind: str, axis: int, writer: Writer) -> Tensor:
     """The merged mask. A step is kept if any mask keeps it in Keras 3, and if all do in Keras 2."""
     inputs, masks = pairs[::2], pairs[1::2]
-    combine, reduce = (sc.logical_or, sc.any) if writer.version >= (3, 0) else (sc.logical_and, sc.all)
+    combine, reduce = (ops.logical_or, ops.any) if writer.version >= (3, 0) else (ops.logical_and, ops.all)
     if kind != "Concatenate":
         return functools.reduce(combine, [mask for mask in masks if mask is not None])
-    full = [sc.broadcast_to(True if mask is None else widened(mask, x), x.shape) for x, mask in zip(inputs, masks)]
-    return reduce(sc.concat(full, axis=axis), axis=-1)
+    full = [ops.broadcast_to(True if mask is None else widened(mask, x), x.shape) for x, mask in zip(inputs, masks)]
+    return reduce(ops.concat(full, axis=axis), axis=-1)
 
 
 @layer("masks.Skip")
 def merge_unmasked(*pairs: Any, kind: str) -> Tensor:
     inputs = aligned(pairs[::2])
-    masks = [sc.asarray(True) if mask is None else widened(mask, x) for x, mask in zip(inputs, pairs[1::2])]
+    masks = [ops.asarray(True) if mask is None else widened(mask, x) for x, mask in zip(inputs, pairs[1::2])]
     y, live = inputs[0], masks[0]
     for x, mask in zip(inputs[1:], masks[1:]):
-        y, live = sc.where(mask, sc.where(live, MERGES[kind](y, x), x), y), live | mask
-    return sc.where(live, y, 0) if kind == "Multiply" else y
+        y, live = ops.where(mask, ops.where(live, MERGES[kind](y, x), x), y), live | mask
+    return ops.where(live, y, 0) if kind == "Multiply" else y

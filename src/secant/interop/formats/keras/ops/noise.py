@@ -1,9 +1,9 @@
-"""Dropout and noise, which do nothing until `model.train()`. Their draws come from sc.random's default generator."""
+"""Dropout and noise, which do nothing until `model.train()`. Their draws come from random's default generator."""
 
 import math
 from typing import Any
 
-import secant as sc
+from secant import nn, ops, random
 from secant.base.sizes import Shape
 from secant.composites.activations import SELU_ALPHA, SELU_SCALE
 from secant.interop.formats.keras.ops.common import DataFormat, floating, in_training, layer, ranks, spatial_axes
@@ -24,7 +24,7 @@ def _noise_shape(x: Tensor, given: NoiseShape) -> Shape:
 
 def kept_share(shape: Shape, rate: float, like: Tensor) -> Tensor:
     """What dropout multiplies by: 0 with the probability `rate`, and otherwise what keeps the mean."""
-    return sc.nn.dropout(sc.ones(shape, dtype=like.dtype), rate)
+    return nn.dropout(ops.ones(shape, dtype=like.dtype), rate)
 
 
 @layer("Dropout")
@@ -65,8 +65,8 @@ def alpha_dropout(
     if not _is_on(learning, training, rate):
         return x
     scale = ((1 - rate) * (1 + rate * SELU_FLOOR**2)) ** -0.5  # it keeps a mean of 0 and a variance of 1
-    dropped = sc.random.bernoulli(_noise_shape(x, noise_shape), rate)
-    return scale * (sc.where(dropped, SELU_FLOOR, floating(x)) - SELU_FLOOR * rate)
+    dropped = random.bernoulli(_noise_shape(x, noise_shape), rate)
+    return scale * (ops.where(dropped, SELU_FLOOR, floating(x)) - SELU_FLOOR * rate)
 
 
 @layer("GaussianDropout")
@@ -74,7 +74,7 @@ def gaussian_dropout(x: Tensor, *, rate: float = 0.0, training: bool | None = No
     if not _is_on(learning, training, rate):
         return x
     x = floating(x)
-    return x * sc.random.normal(x.shape, 1.0, math.sqrt(rate / (1 - rate)), dtype=x.dtype)
+    return x * random.normal(x.shape, 1.0, math.sqrt(rate / (1 - rate)), dtype=x.dtype)
 
 
 @layer("GaussianNoise")
@@ -82,4 +82,4 @@ def gaussian_noise(x: Tensor, *, stddev: float = 0.0, training: bool | None = No
     if not _is_on(learning, training, stddev):
         return x
     x = floating(x)
-    return x + sc.random.normal(x.shape, 0.0, stddev, dtype=x.dtype)
+    return x + random.normal(x.shape, 0.0, stddev, dtype=x.dtype)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-import secant as sc
-from secant import nn
+from secant import nn, ops
 from secant.base import dtypes
+from secant.base.dtypes import float32
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size
 from secant.interop.common.batch_norm import moments, track
@@ -17,6 +17,7 @@ from secant.interop.graph.op_table import Measured, Use, Weight
 from secant.interop.graph.source import SourceNode
 from secant.interop.runtime.export_scope import current_exporter
 from secant.tensor import Tensor, wrap
+from secant.transforms import stop_gradient
 
 
 def _affine(weights: tuple[Tensor, ...], scale: bool, center: bool) -> tuple[Tensor | None, Tensor | None]:
@@ -25,7 +26,7 @@ def _affine(weights: tuple[Tensor, ...], scale: bool, center: bool) -> tuple[Ten
 
 def _wide(x: Tensor) -> Tensor:
     """Squares overflow float16 from 256 on, so Keras takes them in float32."""
-    return x.astype(dtypes.promote(x.dtype, sc.float32))
+    return x.astype(dtypes.promote(x.dtype, float32))
 
 
 def _shifted(y: Tensor, gamma: Tensor | None, beta: Tensor | None, axes: tuple[int, ...]) -> Tensor:
@@ -73,9 +74,9 @@ def batch_normalization(
         else:
             track(running, (mean, variance * _bessel_factor(x, axes, writer)), momentum)
     if not axes[1:]:
-        y = nn.batch_norm(sc.moveaxis(x, axes[0], 1), mean, variance, gamma, beta, eps=epsilon)
-        return sc.moveaxis(y, 1, axes[0])
-    return _shifted((x - spread(mean, x, axes)) * sc.rsqrt(spread(variance, x, axes) + epsilon), gamma, beta, axes)
+        y = nn.batch_norm(ops.moveaxis(x, axes[0], 1), mean, variance, gamma, beta, eps=epsilon)
+        return ops.moveaxis(y, 1, axes[0])
+    return _shifted((x - spread(mean, x, axes)) * ops.rsqrt(spread(variance, x, axes) + epsilon), gamma, beta, axes)
 
 
 def _uses_of_weights(node: SourceNode) -> list[Use]:
@@ -91,8 +92,8 @@ def _bessel_factor(x: Tensor, axes: tuple[int, ...], writer: Any) -> Any:
     """Keras 2's fused kernel for images and volumes tracks the unbiased variance."""
     if writer.version >= (3, 0) or writer.is_tfjs or x.ndim < 4 or axes not in ((1,), (x.ndim - 1,)):
         return 1
-    count = sc.asarray(x.size // x.shape[axes[0]]).astype(sc.float32)
-    return count / sc.maximum(count - 1, 1)
+    count = ops.asarray(x.size // x.shape[axes[0]]).astype(float32)
+    return count / ops.maximum(count - 1, 1)
 
 
 def _by_step(
@@ -108,11 +109,11 @@ def _by_step(
     shape, kept = (batch, x.shape[0] // batch, *x.shape[1:]), (1, *(axis + 1 for axis in axes))
     steps = x.reshape(shape)
     mean, variance = moments(steps, kept, None if counted is None else counted.reshape(shape[:2] + counted.shape[1:]))
-    decays = momentum ** sc.flip(sc.arange(shape[1])).astype(mean.dtype)
+    decays = momentum ** ops.flip(ops.arange(shape[1])).astype(mean.dtype)
     for cell, statistic in zip(running, (mean, variance)):
-        moved = sc.tensordot(decays, statistic - cell, 1) * (1 - momentum)
+        moved = ops.tensordot(decays, statistic - cell, 1) * (1 - momentum)
         track([cell], [cell + moved], 0.0)
-    y = (steps - spread(mean, steps, kept)) * sc.rsqrt(spread(variance, steps, kept) + epsilon)
+    y = (steps - spread(mean, steps, kept)) * ops.rsqrt(spread(variance, steps, kept) + epsilon)
     return y.reshape(x.shape).astype(x.dtype)
 
 
@@ -127,14 +128,14 @@ def _renormalized(
 ) -> tuple[Tensor, Tensor]:
     """The corrections r and d of Batch Renormalization (Ioffe, 2017). The running statistics are updated."""
     moving_mean, moving_variance, moving_deviation, renorm_mean, renorm_deviation = running
-    deviation, unit = sc.sqrt(variance + epsilon), sc.maximum(renorm_deviation, epsilon**0.5)
+    deviation, unit = ops.sqrt(variance + epsilon), ops.maximum(renorm_deviation, epsilon**0.5)
     given = {"rmin": 0, "rmax": math.inf, "dmax": math.inf} | {k: v for k, v in limits.items() if v is not None}
-    r = sc.clip(deviation / unit, given["rmin"], given["rmax"])
-    d = sc.clip((mean - renorm_mean) / unit, -given["dmax"], given["dmax"])
+    r = ops.clip(deviation / unit, given["rmin"], given["rmax"])
+    d = ops.clip((mean - renorm_mean) / unit, -given["dmax"], given["dmax"])
     track((renorm_mean, renorm_deviation), (mean, deviation), renorm_momentum)
     track((moving_mean, moving_deviation), (mean, deviation), momentum)
     track([moving_variance], [nn.relu(moving_deviation**2 - epsilon)], 0.0)
-    return sc.stop_gradient(r), sc.stop_gradient(d)
+    return stop_gradient(r), stop_gradient(d)
 
 
 @layer("LayerNormalization")
@@ -149,21 +150,21 @@ def layer_normalization(
 ) -> Tensor:
     x, axes = floating(x, *affine[:1]), sorted_axes(axis, x.ndim)
     if rms_scaling:  # despite its name, it divides by the deviation
-        y = x * sc.rsqrt(sc.var(_wide(x), axis=axes, keepdims=True) + epsilon)
+        y = x * ops.rsqrt(ops.var(_wide(x), axis=axes, keepdims=True) + epsilon)
         return _shifted(y, affine[0], None, axes).astype(x.dtype)
     last = tuple(range(x.ndim - len(axes), x.ndim))
     shape = [x.shape[a] for a in axes]
     affine = tuple(weight.reshape(shape) for weight in affine)  # as Keras 2 does if the axes are not in order
-    y = nn.layer_norm(sc.moveaxis(x, axes, last), shape, *_affine(affine, scale, center), epsilon)
-    return sc.moveaxis(y, last, axes)
+    y = nn.layer_norm(ops.moveaxis(x, axes, last), shape, *_affine(affine, scale, center), epsilon)
+    return ops.moveaxis(y, last, axes)
 
 
 @layer("RMSNormalization")
 def rms_normalization(x: Tensor, scale: Weight, *, axis: Axes = -1, epsilon: float = 1e-6) -> Tensor:
     x, axes = _wide(floating(x, scale)), sorted_axes(axis, x.ndim)
     last = tuple(range(x.ndim - len(axes), x.ndim))
-    y = nn.rms_norm(sc.moveaxis(x, axes, last), [x.shape[a] for a in axes], eps=epsilon)
-    return (sc.moveaxis(y, last, axes) * scale).astype(scale.dtype)
+    y = nn.rms_norm(ops.moveaxis(x, axes, last), [x.shape[a] for a in axes], eps=epsilon)
+    return (ops.moveaxis(y, last, axes) * scale).astype(scale.dtype)
 
 
 @layer("GroupNormalization")
@@ -178,16 +179,16 @@ def group_normalization(
     scale: bool = True,
     writer: Any,
 ) -> Tensor:
-    moved = sc.moveaxis(floating(x, *affine[:1]), axis, 1)
+    moved = ops.moveaxis(floating(x, *affine[:1]), axis, 1)
     grouped = moved.reshape(x.shape[0], x.shape[axis] if groups == -1 else groups, -1)
     if mask is None or writer.version >= (3, 0):
         y = nn.layer_norm(grouped, grouped.shape[-1:], eps=epsilon)
     else:  # only Keras 2 leaves what is masked out of the statistics
-        live = sc.moveaxis(sc.broadcast_to(widened(mask, x), x.shape), axis, 1).reshape(grouped.shape).astype(x.dtype)
-        share = live / sc.maximum(sc.sum(live, axis=-1, keepdims=True), 1)
-        centred = grouped - sc.sum(grouped * share, axis=-1, keepdims=True)
-        y = centred * sc.rsqrt(sc.sum(centred * centred * share, axis=-1, keepdims=True) + epsilon)
-    y = sc.moveaxis(y.reshape(moved.shape), 1, axis)
+        live = ops.moveaxis(ops.broadcast_to(widened(mask, x), x.shape), axis, 1).reshape(grouped.shape).astype(x.dtype)
+        share = live / ops.maximum(ops.sum(live, axis=-1, keepdims=True), 1)
+        centred = grouped - ops.sum(grouped * share, axis=-1, keepdims=True)
+        y = centred * ops.rsqrt(ops.sum(centred * centred * share, axis=-1, keepdims=True) + epsilon)
+    y = ops.moveaxis(y.reshape(moved.shape), 1, axis)
     return _shifted(y, *_affine(affine, scale, center), sorted_axes(axis, x.ndim))
 
 
@@ -201,9 +202,9 @@ def normalization(
     x: Tensor, *adapted: Tensor, axis: Axes | None = -1, invert: bool = False, mean: Any = None, variance: Any = None
 ) -> Tensor:
     x, axes = floating(x), sorted_axes(() if axis is None else axis, x.ndim)
-    statistics = adapted[:2] or [sc.asarray(np.asarray(given, x.dtype)) for given in (mean, variance)]
+    statistics = adapted[:2] or [ops.asarray(np.asarray(given, x.dtype)) for given in (mean, variance)]
     shape = tuple(x.shape[axis] for axis in axes)
-    statistics = [sc.broadcast_to(part, shape) if 0 < part.ndim < len(axes) else part for part in statistics]
+    statistics = [ops.broadcast_to(part, shape) if 0 < part.ndim < len(axes) else part for part in statistics]
     centre, square = (part.reshape(()) if part.size == 1 else spread(part, x, axes) for part in statistics)
-    deviation = sc.maximum(sc.sqrt(square), 1e-7)
+    deviation = ops.maximum(ops.sqrt(square), 1e-7)
     return centre + x * deviation if invert else (x - centre) / deviation

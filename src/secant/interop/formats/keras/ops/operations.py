@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-import secant as sc
-from secant import nn
-from secant.base.dtypes import INTEGERS
+from secant import nn, ops
+from secant.base.dtypes import INTEGERS, bool_, float64, int32, int64, uint32, uint64
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.common.gather import gathered
 from secant.interop.common.integer_division import mean_in_kind
@@ -21,6 +20,7 @@ from secant.interop.formats.keras.ops.core import unit_length
 from secant.interop.formats.keras.ops.images import resized
 from secant.interop.graph.op_table import elements
 from secant.tensor import Tensor
+from secant.transforms import stop_gradient
 
 
 def _register(names: str, function: Callable[..., Any]) -> None:
@@ -44,24 +44,24 @@ def _tensor(value: Any, like: Any = None) -> Any:
 
 def _narrowed(y: Tensor, *operands: Any) -> Tensor:
     """Where only Python ints decide the dtype, Keras and TensorFlow take int32."""
-    is_asked = any(getattr(x, "dtype", sc.bool) != sc.bool for x in operands)
-    return y.astype(sc.int32) if y.dtype == sc.int64 and not is_asked else y
+    is_asked = any(getattr(x, "dtype", bool_) != bool_ for x in operands)
+    return y.astype(int32) if y.dtype == int64 and not is_asked else y
 
 
 def _where(condition: Tensor, x: Any, y: Any) -> Tensor:
-    return _narrowed(sc.where(condition, _tensor(x, y), _tensor(y, x)), x, y)
+    return _narrowed(ops.where(condition, _tensor(x, y), _tensor(y, x)), x, y)
 
 
 def _true_quotient(x: Any, y: Any) -> Tensor:
     """TensorFlow divides integers of 32 bits and more in float64."""
     kind = (x if isinstance(x, Tensor) else y).dtype
     x, y = _tensor(x, y), _tensor(y, x)
-    return sc.divide(sc.asarray(x).astype(sc.float64) if kind in INTEGERS and kind.itemsize >= 4 else x, y)
+    return ops.divide(ops.asarray(x).astype(float64) if kind in INTEGERS and kind.itemsize >= 4 else x, y)
 
 
 def _gather(x: Any, indices: Any, validate_indices: Any = None, axis: int | None = None, batch_dims: int = 0) -> Tensor:
-    x = sc.asarray(_tensor(x))
-    return gathered(x, sc.asarray(indices), range(x.ndim)[batch_dims if axis is None else axis], batch_dims)
+    x = ops.asarray(_tensor(x))
+    return gathered(x, ops.asarray(indices), range(x.ndim)[batch_dims if axis is None else axis], batch_dims)
 
 
 def _operand(other: Any, x: Tensor) -> Any:
@@ -88,20 +88,20 @@ def _matmul(
     adjoint_b: bool = False,
 ) -> Tensor:
     a, b = _tensor(a, b), _tensor(b, a)
-    a, b = sc.conj(a) if adjoint_a else a, sc.conj(b) if adjoint_b else b
+    a, b = ops.conj(a) if adjoint_a else a, ops.conj(b) if adjoint_b else b
     transpose_a, transpose_b = transpose_a or adjoint_a, transpose_b or adjoint_b
-    return sc.matmul(sc.swapaxes(a, -1, -2) if transpose_a else a, sc.swapaxes(b, -1, -2) if transpose_b else b)
+    return ops.matmul(ops.swapaxes(a, -1, -2) if transpose_a else a, ops.swapaxes(b, -1, -2) if transpose_b else b)
 
 
 def _split(value: Tensor, num_or_size_splits: Any, axis: int = 0, num: None = None) -> Any:
     if isinstance(num_or_size_splits, int):
-        return sc.split(value, num_or_size_splits, axis=axis)
+        return ops.split(value, num_or_size_splits, axis=axis)
     sizes = [value.shape[axis] - sum(num_or_size_splits) - 1 if size == -1 else size for size in num_or_size_splits]
-    return sc.split(value, np.cumsum(sizes)[:-1].tolist(), axis=axis)
+    return ops.split(value, np.cumsum(sizes)[:-1].tolist(), axis=axis)
 
 
 def _pad(x: Tensor, widths: Any, mode: str, filler: Any) -> Tensor:
-    return sc.pad(x, widths, mode.lower(), constant_values=filler or 0)
+    return ops.pad(x, widths, mode.lower(), constant_values=filler or 0)
 
 
 def _resize(
@@ -113,7 +113,7 @@ def _resize(
 
 
 def _cast(x: Any, dtype: Any = None, sparse: Any = None, ragged: Any = None) -> Tensor:
-    return sc.asarray(x) if dtype is None else sc.asarray(x).astype(dtype)
+    return ops.asarray(x) if dtype is None else ops.asarray(x).astype(dtype)
 
 
 def _camel(name: str) -> str:
@@ -125,13 +125,13 @@ def _register_unary(names: str, function: Callable[..., Any]) -> None:
 
 
 def _register_binary(name: str, others: str) -> None:
-    function = getattr(sc, name)
+    function = getattr(ops, name)
     names = f"ops.{_camel(name)} tf.math.{name} {others}"
     _register(names, lambda x, y: _narrowed(function(_tensor(x, y), _tensor(y, x)), x, y))
 
 
 def _register_reduction(name: str) -> None:
-    function = getattr(sc, name)
+    function = getattr(ops, name)
 
     def in_keras(x: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None, dtype: Any = None) -> Tensor:
         if initial is not None:
@@ -139,7 +139,7 @@ def _register_reduction(name: str) -> None:
         x = _cast(x, dtype)
         y = function(x, axis=axis, keepdims=bool(keepdims))
         is_widened = y.dtype in INTEGERS and x.dtype.itemsize < y.dtype.itemsize  # Keras stops at 32 bits
-        return y.astype(dtype or (sc.uint32 if y.dtype == sc.uint64 else sc.int32)) if is_widened else y
+        return y.astype(dtype or (uint32 if y.dtype == uint64 else int32)) if is_widened else y
 
     def in_tensorflow(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
         """The result has the input's dtype, so the mean of integers rounds toward zero."""
@@ -156,7 +156,7 @@ def _axes(x: Tensor, axis: Axes | None) -> tuple[int, ...]:
 
 def _log_softmax(x: Tensor, axis: Axes | None = -1) -> Tensor:
     axes = _axes(x, axis)
-    return x - sc.logsumexp(x, axis=axes, keepdims=True) if axes[1:] else nn.log_softmax(x, axes[0])
+    return x - ops.logsumexp(x, axis=axes, keepdims=True) if axes[1:] else nn.log_softmax(x, axes[0])
 
 
 for _name in [
@@ -181,7 +181,7 @@ for _name in [
     "square",
     "tan",
 ]:
-    _register_unary(f"ops.{_camel(_name)} tf.math.{_name}", getattr(sc, _name))
+    _register_unary(f"ops.{_camel(_name)} tf.math.{_name}", getattr(ops, _name))
 for _name in [
     "hard_sigmoid",
     "hard_silu",
@@ -211,64 +211,64 @@ for _name, _others in {
     _register_binary(_name, _others)
 
 _OTHERS: dict[str, Callable[..., Any]] = {
-    "ops.Absolute": lambda x: sc.abs(x),
-    "ops.Argmax": lambda x, axis=None, keepdims=False: sc.argmax(x, axis=axis, keepdims=keepdims).astype(sc.int32),
-    "ops.BroadcastTo tf.broadcast_to": lambda x, shape: sc.broadcast_to(x, _sizes(shape)),
+    "ops.Absolute": lambda x: ops.abs(x),
+    "ops.Argmax": lambda x, axis=None, keepdims=False: ops.argmax(x, axis=axis, keepdims=keepdims).astype(int32),
+    "ops.BroadcastTo tf.broadcast_to": lambda x, shape: ops.broadcast_to(x, _sizes(shape)),
     "ops.Cast ops.ConvertToTensor tf.cast tf.convert_to_tensor": _cast,
-    "ops.Ceil": lambda x: sc.ceil(floating(x)),
-    "ops.Clip": lambda x, x_min, x_max: sc.clip(x, x_min, x_max),
-    "ops.Concatenate tf.concat": lambda xs, axis=0: sc.concat(list(xs), axis=axis),
-    "ops.Einsum": lambda *operands, subscripts: sc.einsum(subscripts, *operands),
+    "ops.Ceil": lambda x: ops.ceil(floating(x)),
+    "ops.Clip": lambda x, x_min, x_max: ops.clip(x, x_min, x_max),
+    "ops.Concatenate tf.concat": lambda xs, axis=0: ops.concat(list(xs), axis=axis),
+    "ops.Einsum": lambda *operands, subscripts: ops.einsum(subscripts, *operands),
     "ops.Elu tf.nn.elu": lambda x, alpha=1.0: nn.elu(x, alpha),
-    "ops.ExpandDims tf.expand_dims": lambda x, axis: sc.expand_dims(x, axis=axis),
-    "ops.Flip tf.reverse": lambda x, axis=None: sc.flip(x, axis=axis),
-    "ops.Floor": lambda x: sc.floor(floating(x)),
+    "ops.ExpandDims tf.expand_dims": lambda x, axis: ops.expand_dims(x, axis=axis),
+    "ops.Flip tf.reverse": lambda x, axis=None: ops.flip(x, axis=axis),
+    "ops.Floor": lambda x: ops.floor(floating(x)),
     "ops.Gelu tf.nn.gelu": lambda x, approximate=False: nn.gelu(x, "tanh" if approximate else "none"),
     "ops.GetItem tf.__operators__.getitem": _get_item,
     "ops.LeakyRelu": lambda x, negative_slope=0.2: nn.leaky_relu(x, negative_slope),
     "ops.LogSoftmax": _log_softmax,
     "ops.Matmul tf.linalg.matmul": _matmul,
-    "ops.Moveaxis": lambda x, source, destination: sc.moveaxis(x, source, destination),
-    "ops.OnesLike tf.ones_like": lambda x, dtype=None: sc.ones_like(x, dtype=dtype),
+    "ops.Moveaxis": lambda x, source, destination: ops.moveaxis(x, source, destination),
+    "ops.OnesLike tf.ones_like": lambda x, dtype=None: ops.ones_like(x, dtype=dtype),
     "ops.Pad": lambda x, constant_values=None, *, pad_width, mode="constant": _pad(x, pad_width, mode, constant_values),
     "ops.ReLU": relu,
-    "ops.Repeat tf.repeat": lambda x, repeats, axis=None: sc.repeat(x, repeats, axis=axis),
-    "ops.Reshape": lambda x, newshape: sc.reshape(x, _sizes(newshape)),
+    "ops.Repeat tf.repeat": lambda x, repeats, axis=None: ops.repeat(x, repeats, axis=axis),
+    "ops.Reshape": lambda x, newshape: ops.reshape(x, _sizes(newshape)),
     "ops.Softmax": lambda x, axis=-1: masked_softmax(x, None, _axes(x, axis), zeroes=False),
-    "ops.Split": lambda x, indices_or_sections, axis=0: sc.split(x, indices_or_sections, axis=axis),
-    "ops.Squeeze tf.compat.v1.squeeze tf.squeeze": lambda x, axis=None: sc.squeeze(x, axis=axis),
-    "ops.Stack tf.stack": lambda xs, axis=0: sc.stack(list(xs), axis=axis),
-    "ops.StopGradient tf.stop_gradient": lambda x: sc.stop_gradient(x),
-    "ops.Swapaxes": lambda x, axis1, axis2: sc.swapaxes(x, axis1, axis2),
-    "ops.Take": lambda x, indices, axis=None: sc.take(x, indices, axis=axis),
-    "ops.Tile": lambda x, repeats: sc.tile(x, repeats),
-    "ops.Transpose": lambda x, axes=None: sc.transpose(x, axes),
-    "ops.Var tf.math.reduce_variance": lambda x, axis=None, keepdims=False: sc.var(x, axis=axis, keepdims=keepdims),
+    "ops.Split": lambda x, indices_or_sections, axis=0: ops.split(x, indices_or_sections, axis=axis),
+    "ops.Squeeze tf.compat.v1.squeeze tf.squeeze": lambda x, axis=None: ops.squeeze(x, axis=axis),
+    "ops.Stack tf.stack": lambda xs, axis=0: ops.stack(list(xs), axis=axis),
+    "ops.StopGradient tf.stop_gradient": lambda x: stop_gradient(x),
+    "ops.Swapaxes": lambda x, axis1, axis2: ops.swapaxes(x, axis1, axis2),
+    "ops.Take": lambda x, indices, axis=None: ops.take(x, indices, axis=axis),
+    "ops.Tile": lambda x, repeats: ops.tile(x, repeats),
+    "ops.Transpose": lambda x, axes=None: ops.transpose(x, axes),
+    "ops.Var tf.math.reduce_variance": lambda x, axis=None, keepdims=False: ops.var(x, axis=axis, keepdims=keepdims),
     "ops.Where": lambda condition, x1, x2: _where(condition, x1, x2),
-    "ops.ZerosLike tf.zeros_like": lambda x, dtype=None: sc.zeros_like(x, dtype=dtype),
+    "ops.ZerosLike tf.zeros_like": lambda x, dtype=None: ops.zeros_like(x, dtype=dtype),
     "tf.__operators__.eq": lambda x, other=None: x == _operand(other, x),
     "tf.__operators__.ne": lambda x, other=None: x != _operand(other, x),
-    "tf.clip_by_value": lambda x, clip_value_min, clip_value_max: sc.clip(x, clip_value_min, clip_value_max),
+    "tf.clip_by_value": lambda x, clip_value_min, clip_value_max: ops.clip(x, clip_value_min, clip_value_max),
     "tf.compat.v1.gather tf.gather": _gather,
     "tf.compat.v1.pad tf.pad": lambda x, paddings, mode="CONSTANT", constant_values=0: _pad(
         x, paddings, mode, constant_values
     ),
-    "tf.compat.v1.shape tf.shape": lambda x, out_type="int32": sc.asarray(list(x.shape), dtype=out_type or "int32"),
-    "tf.compat.v1.transpose tf.transpose": lambda x, perm=None, conjugate=False: sc.transpose(x, perm),
+    "tf.compat.v1.shape tf.shape": lambda x, out_type="int32": ops.asarray(list(x.shape), dtype=out_type or "int32"),
+    "tf.compat.v1.transpose tf.transpose": lambda x, perm=None, conjugate=False: ops.transpose(x, perm),
     "tf.identity": lambda x: x,
     "tf.image.resize": _resize,
-    "tf.math.argmax": lambda x, axis=None, output_type="int64": sc.argmax(x, axis=axis or 0).astype(output_type),
+    "tf.math.argmax": lambda x, axis=None, output_type="int64": ops.argmax(x, axis=axis or 0).astype(output_type),
     "tf.math.divide tf.math.truediv": _true_quotient,
     "tf.math.l2_normalize": lambda x, axis=None, epsilon=1e-12: unit_length(x, axis, epsilon**0.5),
     "tf.nn.bias_add": lambda x, bias: x + _tensor(bias, x),
-    "tf.nn.depth_to_space": lambda x, block_size: sc.depth_to_space(x, block_size),
+    "tf.nn.depth_to_space": lambda x, block_size: ops.depth_to_space(x, block_size),
     "tf.nn.leaky_relu": lambda x, alpha=0.2: nn.leaky_relu(x, alpha),
     "tf.nn.log_softmax": lambda x, axis=None: nn.log_softmax(x, -1 if axis is None else axis),
     "tf.nn.softmax": lambda x, axis=None: nn.softmax(x, -1 if axis is None else axis),
-    "tf.reshape": lambda x, shape: sc.reshape(x, _sizes(shape)),
+    "tf.reshape": lambda x, shape: ops.reshape(x, _sizes(shape)),
     "tf.split": _split,
-    "tf.tile": lambda x, multiples: sc.tile(x, _sizes(multiples)),
-    "tf.unstack": lambda x, num=None, axis=0: sc.unstack(x, axis=axis),
+    "tf.tile": lambda x, multiples: ops.tile(x, _sizes(multiples)),
+    "tf.unstack": lambda x, num=None, axis=0: ops.unstack(x, axis=axis),
     "tf.where": _where,
 }
 for _names, _function in _OTHERS.items():

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-import secant as sc
+from secant import ops
+from secant.base.dtypes import float32, int32, int64
 from secant.base.errors import ModelError
 from secant.interop.common.checks import require
 from secant.interop.formats.keras.config import Writer
@@ -120,16 +121,16 @@ def category_encoding(
     writer: Writer,
 ) -> Tensor:
     if writer.version < (3, 0):  # Keras 3 counts no such token
-        tokens = x.astype(sc.int64)
+        tokens = x.astype(int64)
         require((tokens >= 0) & (tokens < num_tokens), f"each token must be from 0 to {num_tokens - 1}.")
     return _encoded(x, num_tokens, output_mode)
 
 
 def _encoded(x: Tensor, num_tokens: int, output_mode: str) -> Tensor:
-    hot = sc.one_hot(x.astype(sc.int64), num_tokens, dtype=sc.float32)
+    hot = ops.one_hot(x.astype(int64), num_tokens, dtype=float32)
     if output_mode in ("one_hot", "oneHot"):
         return hot[..., 0, :] if x.ndim > 1 and x.shape[-1] == 1 else hot
-    return (sc.sum if output_mode == "count" else sc.max)(hot, axis=1 if x.ndim > 1 else 0)
+    return (ops.sum if output_mode == "count" else ops.max)(hot, axis=1 if x.ndim > 1 else 0)
 
 
 @layer("Discretization")
@@ -146,7 +147,7 @@ def discretization(
 ) -> Tensor:
     if bin_boundaries is None:
         raise ModelError("the layer has no bin boundaries. Call its adapt() in Keras, and save the model again.")
-    bins = sc.sum(floating(x)[..., None] >= np.asarray(bin_boundaries, np.float32), axis=-1)
+    bins = ops.sum(floating(x)[..., None] >= np.asarray(bin_boundaries, np.float32), axis=-1)
     if output_mode == "int":
-        return bins.astype(sc.int32) if writer.version >= (3, 0) and dtype != "int64" else bins
+        return bins.astype(int32) if writer.version >= (3, 0) and dtype != "int64" else bins
     return _encoded(bins, len(bin_boundaries) + 1, output_mode)

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-import secant as sc
+from secant import ops
+from secant.base.dtypes import bool_
 from secant.base.errors import UnsupportedError
 from secant.interop.common import recurrent
 from secant.interop.formats.keras.config import Writer
@@ -22,6 +23,7 @@ from secant.interop.formats.keras.ops.noise import kept_share
 from secant.interop.graph.op_table import Weight
 from secant.nn.recurrent import Activation, GRUGates, LSTMGates, State, over_time
 from secant.tensor import Tensor
+from secant.transforms import stop_gradient
 
 _CONVOLUTIONAL = ranks("ConvLSTM{}D")
 STATE_COUNTS = {"SimpleRNN": 1, "GRU": 1, "LSTM": 2, **dict.fromkeys(_CONVOLUTIONAL, 2)}
@@ -68,12 +70,12 @@ def _register(kind: str) -> None:
         if kind == "LSTM":
             cell = recurrent.LSTMCell(recurrent_kernel, LSTMGates(*activations))
         elif kind == "GRU":
-            bias, after = sc.unstack(bias) if bias is not None and reset_after else (bias, None)
+            bias, after = ops.unstack(bias) if bias is not None and reset_after else (bias, None)
             cell = recurrent.GRUCell(recurrent_kernel, after, GRUGates(*activations), reset_after)
         x = floating(x, kernel)
         if not time_major:
-            x, mask = sc.swapaxes(x, 0, 1), None if mask is None else sc.swapaxes(mask, 0, 1)
-        zeros = sc.zeros((x.shape[1], recurrent_kernel.shape[0]), dtype=x.dtype)
+            x, mask = ops.swapaxes(x, 0, 1), None if mask is None else ops.swapaxes(mask, 0, 1)
+        zeros = ops.zeros((x.shape[1], recurrent_kernel.shape[0]), dtype=x.dtype)
         shares = None
         if in_training(training, learning):  # every step drops the same features
             draws = GATE_COUNTS[kind] if recurrent_dropout or implementation != 2 else 1
@@ -83,20 +85,20 @@ def _register(kind: str) -> None:
         start = tuple(zeros if state is None else state for state in states[: STATE_COUNTS[kind]])
         if states[2:] and states[0] is not states[2] and writer.version < (3, 0):
             # In Keras 2, the initial state of a stateful layer counts only until the layer has one of its own.
-            has_begun = sc.any(sc.stack(states[2:]) != 0)
-            start = tuple(sc.where(has_begun, kept, given) for kept, given in zip(states[2:], start))
+            has_begun = ops.any(ops.stack(states[2:]) != 0)
+            start = tuple(ops.where(has_begun, kept, given) for kept, given in zip(states[2:], start))
         outputs, last = over_time(
             cell,
             recurrent.projected(x, kernel, bias, shares),
             start,
-            mask=None if mask is None else mask.astype(sc.bool),
+            mask=None if mask is None else mask.astype(bool_),
             masked_output="zero" if zero_output_for_mask else "previous",
             reverse=go_backwards,
         )
         for kept, state in zip(states[2:], last):
-            kept[...] = sc.stop_gradient(state)
+            kept[...] = stop_gradient(state)
         y = _returned(outputs, return_sequences, go_backwards)
-        return sc.swapaxes(y, 0, 1) if return_sequences and not time_major else y, *last
+        return ops.swapaxes(y, 0, 1) if return_sequences and not time_major else y, *last
 
 
 for _kind in ("SimpleRNN", "GRU", "LSTM"):
@@ -107,21 +109,21 @@ def _returned(outputs: Tensor, return_sequences: bool, go_backwards: bool) -> Te
     """Keras gives the steps in the order in which it took them."""
     if not return_sequences:
         return outputs[0 if go_backwards else -1]
-    return sc.flip(outputs, axis=0) if go_backwards else outputs
+    return ops.flip(outputs, axis=0) if go_backwards else outputs
 
 
 @layer("RNN.reverse")
 def reverse_time(x: Tensor) -> Tensor:
-    return sc.flip(x, axis=1)
+    return ops.flip(x, axis=1)
 
 
 def _to_gates(x: Tensor, kernel: Tensor, bias: Tensor | None, shares: Tensor | None, **window: Any) -> Tensor:
     """The convolution for all four gates. With dropout, each gate has its own mask on x."""
     if shares is None:
         return conv(x, kernel, bias, **window)
-    parts = zip(sc.unstack(shares), sc.split(kernel, 4, axis=-1), [None] * 4 if bias is None else sc.split(bias, 4))
+    parts = zip(ops.unstack(shares), ops.split(kernel, 4, axis=-1), [None] * 4 if bias is None else ops.split(bias, 4))
     gates = [conv(x * share, taps, offset, **window) for share, taps, offset in parts]
-    return sc.concat(gates, axis=1 - kernel.ndim if window["data_format"] == "channels_first" else -1)
+    return ops.concat(gates, axis=1 - kernel.ndim if window["data_format"] == "channels_first" else -1)
 
 
 @layer(*_CONVOLUTIONAL, outputs=3)
@@ -162,9 +164,9 @@ def conv_lstm(
         """Every step drops the same features."""
         return kept_share((4, *first.shape), rate, kernel) if in_training(training, learning) and rate else None
 
-    x = sc.swapaxes(x, 0, 1)
+    x = ops.swapaxes(x, 0, 1)
     projected = _to_gates(x, kernel, bias, shares(x[0], dropout), data_format=data_format, **window)
-    zeros = sc.zeros_like(sc.split(projected[0], 4, axis=axis)[0])
+    zeros = ops.zeros_like(ops.split(projected[0], 4, axis=axis)[0])
     remembered = shares(zeros, recurrent_dropout)
 
     def step(state: State, inputs: Tensor) -> State:
@@ -176,9 +178,9 @@ def conv_lstm(
         step,
         projected,
         tuple(zeros if state is None else state for state in states[:2]),
-        mask=None if mask is None else sc.swapaxes(mask, 0, 1),
+        mask=None if mask is None else ops.swapaxes(mask, 0, 1),
         masked_output="zero" if zero_output_for_mask else "previous",
         reverse=go_backwards,
     )
     y = _returned(outputs, return_sequences, go_backwards)
-    return sc.swapaxes(y, 0, 1) if return_sequences else y, *last
+    return ops.swapaxes(y, 0, 1) if return_sequences else y, *last

@@ -4,7 +4,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-import secant as sc
+from secant import ops
+from secant.base.dtypes import bool_
 from secant.base.errors import ModelError
 from secant.interop.common import control_flow
 from secant.interop.common.checks import require
@@ -18,10 +19,10 @@ from secant.tensor import Tensor
 def truth(x: Tensor | np.ndarray) -> Tensor:
     """A scalar is true unless it is zero or "". Any other tensor is true unless it is empty."""
     if x.ndim:
-        return sc.asarray(bool(x.size != 0))
+        return ops.asarray(bool(x.size != 0))
     if isinstance(x, np.ndarray) and x.dtype.kind in "OUT":
-        return sc.asarray(x.item() != "")
-    return sc.astype(sc.asarray(x), sc.bool)
+        return ops.asarray(x.item() != "")
+    return ops.astype(ops.asarray(x), bool_)
 
 
 @tf_op("If", "StatelessIf", outputs=None)

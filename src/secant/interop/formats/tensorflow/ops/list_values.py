@@ -6,7 +6,8 @@ from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-import secant as sc
+from secant import ops
+from secant.base.dtypes import int64
 from secant.base.errors import OutOfRangeError, ShapeError, TraceError
 from secant.base.sizes import Size, hints, must_equal, same
 from secant.interop.common import control_flow
@@ -66,11 +67,11 @@ class TensorList:
         items = self.read(range(len(self.items)), None if hint is None else (-1, *hint))
         rows = replace(self, shape=self.shape and self.shape[1:])
         whole = self._library.concat(items) if items else rows._zeros((0,), hint)
-        return whole, sc.asarray([item.shape[0] for item in items], dtype=sc.int64)
+        return whole, ops.asarray([item.shape[0] for item in items], dtype=int64)
 
     @property
     def _library(self) -> Any:
-        return np if self.dtype is str else sc
+        return np if self.dtype is str else ops
 
     def _checked(self, index: int) -> int:
         if not 0 <= index < len(self.items):
@@ -85,7 +86,7 @@ class TensorList:
             raise ShapeError("a tensor that was never written is read from a list, and its shape is not known.")
         if self.dtype is str:
             return np.full((*leading, *shape), "", object)
-        return sc.zeros((*leading, *shape), dtype=self.dtype)
+        return ops.zeros((*leading, *shape), dtype=self.dtype)
 
 
 def has_room(most: Size, length: Size) -> bool:
@@ -100,7 +101,7 @@ def require_fit(x: Any, shape: PartialShape) -> None:
 
 
 def rows_of(x: Any) -> list[Any]:
-    return [x[index, ...] for index in range(len(x))] if isinstance(x, np.ndarray) else list(sc.unstack(x))
+    return [x[index, ...] for index in range(len(x))] if isinstance(x, np.ndarray) else list(ops.unstack(x))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,8 @@ import itertools
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-import secant as sc
+from secant import ops
+from secant.base.dtypes import int32
 from secant.base.errors import ShapeError
 from secant.core.tracing import this_thread
 from secant.interop.common import control_flow
@@ -91,7 +92,7 @@ def _pieces(x: Any, lengths: Tensor) -> list[Any]:
 
 @tf_op("EmptyTensorList")
 def empty(shape: Tensor, most: Tensor, *, element_dtype: Any) -> list[AnyList]:
-    return [_blank(sc.asarray(0), element_dtype, _shape(shape), most=elements(most)[0])]
+    return [_blank(ops.asarray(0), element_dtype, _shape(shape), most=elements(most)[0])]
 
 
 @tf_op("TensorListReserve")
@@ -191,13 +192,13 @@ def concat_v2(items: AnyList, shape: Tensor, lengths: Tensor, *, element_dtype: 
 
 @tf_op("TensorListLength")
 def length(items: AnyList) -> Tensor:
-    return size_tensor(_length(items), sc.int32)
+    return size_tensor(_length(items), int32)
 
 
 @tf_op("TensorListElementShape")
-def element_shape(items: AnyList, *, shape_type: Any = sc.int32) -> Tensor:
+def element_shape(items: AnyList, *, shape_type: Any = int32) -> Tensor:
     shape = _built(items).shape
-    return sc.asarray(-1 if shape is None else shape, dtype=shape_type)
+    return ops.asarray(-1 if shape is None else shape, dtype=shape_type)
 
 
 @tf_op("TensorArrayV3", outputs=2)
@@ -211,7 +212,7 @@ def array(
     identical_element_shapes: bool = False,
     tensor_array_name: str = "",
 ) -> list[Any]:
-    return [sc.asarray(0), _blank(length, dtype, element_shape, dynamic_size)]
+    return [ops.asarray(0), _blank(length, dtype, element_shape, dynamic_size)]
 
 
 @tf_op("TensorArrayWriteV3")
@@ -223,7 +224,7 @@ def array_write(handle: Tensor, index: Tensor, x: Tensor, items: AnyList) -> lis
 def array_scatter(handle: Tensor, indices: Tensor, x: Tensor, items: AnyList) -> list[AnyList]:
     if isinstance(items, Blank) and not items.grows and x.shape[:1] == indices.shape == (items.length,):
         places = wrap(checked_indices(indices.value, items.length, 0, "a list", from_end=False))
-        return [Rows(sc.scatter(sc.zeros_like(x), places, x))]
+        return [Rows(ops.scatter(ops.zeros_like(x), places, x))]
     return [replace(_built(items), shape=x.shape[1:]).written(_numbers(indices), rows_of(x))]
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-import secant as sc
+from secant import ops
+from secant.base.dtypes import int32, int64
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.interop.common import control_flow
 from secant.interop.common.checks import require_shape
@@ -67,7 +68,7 @@ def _register_scatters(kind: str) -> None:
     def by_rows(
         variable: Assigned, indices: Tensor, x: Tensor, *, dtype: Any = None, use_locking: bool = True
     ) -> Tensor:
-        rows = x if x.ndim else sc.broadcast_to(x, (*indices.shape, *variable.shape[1:]))
+        rows = x if x.ndim else ops.broadcast_to(x, (*indices.shape, *variable.shape[1:]))
         return by_coordinates(variable, indices[..., None], rows)
 
 
@@ -107,13 +108,13 @@ def gather_nd_variable(variable: Weight, indices: Tensor, *, dtype: Any = None) 
 
 
 @tf_op("VariableShape")
-def variable_shape(variable: Measured, *, out_type: Any = sc.int32) -> Tensor:
-    return sc.asarray(variable.shape, dtype=out_type)
+def variable_shape(variable: Measured, *, out_type: Any = int32) -> Tensor:
+    return ops.asarray(variable.shape, dtype=out_type)
 
 
 @tf_op("VarIsInitializedOp", "IsVariableInitialized")
 def is_initialized(variable: Measured, *, dtype: Any = None) -> Tensor:
-    return sc.asarray(True)
+    return ops.asarray(True)
 
 
 class Table:
@@ -141,7 +142,7 @@ def find(table: Table, keys: Any, default: Any, *, Tin: Any = None, Tout: Any = 
 @tf_op("LookupTableSize", "LookupTableSizeV2")
 def size(table: Table) -> Tensor:
     control_flow.require_eager()
-    return sc.asarray(len(table.entries), dtype=sc.int64)
+    return ops.asarray(len(table.entries), dtype=int64)
 
 
 @tf_op("LookupTableInsert", "LookupTableInsertV2")
