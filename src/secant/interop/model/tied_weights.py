@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from secant.composites.straight_through import straight_through
 from secant.interop.graph.op_table import OWN_OPS
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.nn.provenance import Provenance, Reason
+from secant.quantization.straight_through import straight_through
 from secant.tensor import Parameter, Tensor, wrap
 
 Ties = tuple[tuple[str, str], ...]  # the names of each copy and its source
