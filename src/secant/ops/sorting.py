@@ -9,7 +9,7 @@ from secant.core.value import Value
 from secant.ops._support.arguments import as_axis, as_flag, as_size
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
-from secant.ops._support.steps import flattened, moved_last, taken_along
+from secant.ops._support.steps import along_axis, moved_last, taken_along
 from secant.primitives import sorting as primitive
 from secant.primitives.movement import permuted
 from secant.tensor import Tensor, wrap
@@ -29,11 +29,6 @@ def order_of(x: Value, axis: int, descending: bool = False, count: Size | None =
     return permuted(order, [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)])
 
 
-def _lines(x: TensorLike, axis: int | None) -> tuple[Value, int]:
-    value = value_of(x, "x")
-    return (flattened(value), 0) if axis is None else (value, as_axis(axis, value.ndim))
-
-
 @op()
 def sort(x: TensorLike, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
     """A copy of x sorted along an axis. With None, x is flattened first.
@@ -41,7 +36,7 @@ def sort(x: TensorLike, /, axis: int | None = -1, *, descending: bool = False, s
     >>> sc.sort([3, 1, 2])
     Tensor([1, 2, 3], dtype=int64)
     """
-    value, axis = _lines(x, axis)
+    value, axis = along_axis(value_of(x, "x"), axis)
     return wrap(taken_along(value, order_of(value, axis, as_flag(descending, "descending")), axis))
 
 
@@ -52,7 +47,7 @@ def argsort(x: TensorLike, /, axis: int | None = -1, *, descending: bool = False
     >>> sc.argsort([30, 10, 30], descending=True)
     Tensor([0, 2, 1], dtype=int64)
     """
-    return wrap(order_of(*_lines(x, axis), as_flag(descending, "descending")))
+    return wrap(order_of(*along_axis(value_of(x, "x"), axis), as_flag(descending, "descending")))
 
 
 @op(tensorflow="TopKV2")

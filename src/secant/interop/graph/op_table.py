@@ -133,10 +133,11 @@ def _use(annotation: Any) -> Use:
 class OpTable(dict[str, list[ForeignOp]]):
     """An op's name -> its versions, oldest first."""
 
-    def register(self, name: str, *, since: int, outputs: int | None = 1) -> Callable[[Function], Function]:
+    def register(self, *names: str, since: int, outputs: int | None = 1) -> Callable[[Function], Function]:
         def add(function: Function) -> Function:
-            others = [op for op in self.get(name, []) if op.since != since]
-            self[name] = sorted([*others, ForeignOp(function, since, outputs)], key=lambda op: op.since)
+            for name in names:
+                others = [op for op in self.get(name, []) if op.since != since]
+                self[name] = sorted([*others, ForeignOp(function, since, outputs)], key=lambda op: op.since)
             return function
 
         return add

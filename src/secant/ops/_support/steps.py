@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from secant.base.dtypes import DType, int64
+from secant.base.dtypes import COMPLEX, DType, int64
 from secant.base.sizes import Shape, Size, product
 from secant.core.value import Value, constant
+from secant.ops._support.arguments import as_axis
 from secant.ops._support.conversion import scalar_as
+from secant.primitives.elementwise import conj, real
 from secant.primitives.indexing import take
 from secant.primitives.movement import iota, on_device, permuted, replaced
 from secant.primitives.reductions import reduce_sum
@@ -33,6 +35,15 @@ def positions(shape: Shape, axis: int, device: str | None, start: Size = 0) -> V
 
 def flattened(x: Value) -> Value:
     return reshape_to(x, (x.size,))
+
+
+def along_axis(x: Value, axis: int | None) -> tuple[Value, int]:
+    """x and the axis counted from the front. With None, as in NumPy, x flattened and its one axis."""
+    return (flattened(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+
+
+def squared_magnitude(x: Value) -> Value:
+    return real(x * conj(x)) if x.dtype in COMPLEX else x * x
 
 
 def without_axes(x: Value, axes: Sequence[int]) -> Value:

@@ -2,12 +2,12 @@
 
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints
-from secant.ops._support.arguments import as_axis, as_int, possible
+from secant.ops._support.arguments import as_int, possible
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops._support.coordinates import gathered_at
 from secant.ops._support.definition import op
 from secant.ops._support.selection import as_indices, from_front
-from secant.ops._support.steps import flattened, taken_along
+from secant.ops._support.steps import along_axis, taken_along
 from secant.primitives import indexing as primitive
 from secant.primitives.indexing import checked_indices
 from secant.primitives.movement import replaced
@@ -24,8 +24,7 @@ def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tens
     >>> sc.take([10, 20, 30], [2, 0, -1])
     Tensor([30, 10, 30], dtype=int64)
     """
-    value = value_of(x, "x")
-    value, axis = (flattened(value), 0) if axis is None else (value, as_axis(axis, value.ndim))
+    value, axis = along_axis(value_of(x, "x"), axis)
     places = checked_indices(as_indices(indices, "indices"), value.shape[axis], axis, "take")
     possible(replaced(value.shape, axis, *places.shape))
     return wrap(primitive.take(value, places, axis=axis))
@@ -40,7 +39,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int | None = -1
             [30]], dtype=int64)
     """
     value, places = value_of(x, "x"), as_indices(indices, "indices")
-    value, axis = (flattened(value), 0) if axis is None else (value, as_axis(axis, value.ndim))
+    value, axis = along_axis(value, axis)
     if places.ndim != value.ndim:
         raise ShapeError(f"indices {hints(places.shape)} must have as many axes as x {hints(value.shape)}.")
     broadcast_shapes(replaced(value.shape, axis, 1), replaced(places.shape, axis, 1))

@@ -14,6 +14,7 @@ from secant.ops._support.arguments import Axes, as_axes, as_flag, plain
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
 from secant.ops._support.matrices import matrices, rounded_like, shorter_side
+from secant.ops._support.reducing import Fold
 from secant.ops._support.steps import moved_last, summed, without_axes
 from secant.primitives.elementwise import abs, imag, not_equal, pow, real
 from secant.primitives.factorisations import svdvals
@@ -22,8 +23,6 @@ from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor
 
 __all__ = ["matrix_norm", "norm", "vector_norm"]
-
-Fold = Callable[[Value, tuple[int, ...]], Value]  # (x, sorted axes) -> the result, with those axes kept
 
 
 def _largest(x: Value, axes: tuple[int, ...]) -> Value:

@@ -7,10 +7,10 @@ import numpy as np
 from secant.base.errors import OutOfMemoryError, ShapeError
 from secant.base.sizes import Shape, Size, hint, hints, is_one, must_equal
 from secant.core.value import Value, from_host
-from secant.ops._support.arguments import ShapeLike, as_axis, as_shape, as_size, listed, possible
+from secant.ops._support.arguments import ShapeLike, as_shape, as_size, listed, possible
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops._support.definition import op
-from secant.ops._support.steps import flattened
+from secant.ops._support.steps import along_axis
 from secant.primitives import rules
 from secant.primitives.indexing import take
 from secant.primitives.movement import replaced
@@ -39,8 +39,7 @@ def repeat(x: TensorLike, /, repeats: Any, axis: int | None = None) -> Tensor:
     >>> sc.repeat([1, 2], 2)
     Tensor([1, 1, 2, 2], dtype=int64)
     """
-    value = value_of(x, "x")
-    value, axis = (flattened(value), 0) if axis is None else (value, as_axis(axis, value.ndim))
+    value, axis = along_axis(value_of(x, "x"), axis)
     counts = listed(repeats)
     if set(map(type, counts)) != {int} or min(counts) < 0:  # skip the slow check for a list of valid ints
         counts = [as_size(count, "repeats", least=0) for count in counts]

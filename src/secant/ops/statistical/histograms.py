@@ -13,6 +13,7 @@ from secant.interpreters.staging import known_elements
 from secant.ops._support.arguments import as_flag, as_int, as_shape, as_size, promoted_if_given
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
+from secant.ops._support.reducing import accumulated
 from secant.ops._support.selection import as_indices
 from secant.ops._support.steps import filled_like, flattened, size_value
 from secant.ops.creation import linspace
@@ -40,8 +41,7 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0, *
     """
     given = as_indices(x, "x", dtypes.EXACT)
     terms = filled_like(given, 1).astype(int64) if weights is None else promoted({"weights": weights}, NUMERIC)[0]
-    if terms.dtype not in INEXACT:
-        terms = terms.astype(dtypes.uint64 if terms.dtype in dtypes.UNSIGNED else int64)
+    terms = accumulated(terms, None)
     if terms.ndim != given.ndim or not all(map(must_equal, terms.shape, given.shape)):
         raise ShapeError(f"weights {hints(terms.shape)} must have the shape of x {hints(given.shape)}.")
     if length is None:

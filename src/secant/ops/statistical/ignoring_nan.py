@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from secant.base import dtypes
-from secant.base.dtypes import COMPLEX, FLOATS, INEXACT, int64
+from secant.base.dtypes import FLOATS, INEXACT, int64
 from secant.composites.norms import norm_root
 from secant.core.value import Value
 from secant.ops import logic
@@ -13,10 +13,9 @@ from secant.ops._support.arguments import Axes, number_as
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.reducing import Fold, reduced, rounded_once
-from secant.ops._support.steps import summed
+from secant.ops._support.steps import squared_magnitude, summed
 from secant.ops.statistical import reductions
 from secant.ops.statistical.order_statistics import fractions, quantiles
-from secant.primitives import elementwise as primitive
 from secant.primitives.elementwise import isnan, select
 from secant.tensor import Tensor, wrap
 
@@ -35,9 +34,7 @@ def _mean_of_numbers(terms: Value, x: Value, axes: tuple[int, ...], correction: 
 
 
 def _variance_of_numbers(x: Value, axes: tuple[int, ...], correction: float) -> Value:
-    centred = x - _mean_of_numbers(x, x, axes)
-    squares = primitive.real(centred * primitive.conj(centred)) if x.dtype in COMPLEX else centred * centred
-    return _mean_of_numbers(squares, x, axes, correction)
+    return _mean_of_numbers(squared_magnitude(x - _mean_of_numbers(x, x, axes)), x, axes, correction)
 
 
 def _moment(fold: Fold, x: TensorLike, axis: Axes, keepdims: bool) -> Tensor:

@@ -6,7 +6,7 @@ Float16 and bfloat16 are accumulated in float32 and rounded once.
 import math
 from typing import Any
 
-from secant.base.dtypes import COMPLEX, FLOATS, INEXACT, ORDERED, REAL
+from secant.base.dtypes import FLOATS, INEXACT, ORDERED, REAL
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.composites.norms import norm_root
@@ -16,8 +16,8 @@ from secant.ops._support.arguments import Axes, as_axes, number_as
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
 from secant.ops._support.reducing import accumulated, fold_of, reduced, reduction_operand, rounded_once
-from secant.ops._support.steps import averaged, count_along, summed
-from secant.primitives.elementwise import conj, exp, isfinite, log, real, select
+from secant.ops._support.steps import averaged, count_along, squared_magnitude, summed
+from secant.primitives.elementwise import exp, isfinite, log, select
 from secant.primitives.movement import inverse, permuted, stop_gradient
 from secant.primitives.reductions import reduce_max, reduce_min, reduce_prod
 from secant.primitives.rules import reshape_to
@@ -128,8 +128,7 @@ def std(
 
 
 def _variance(x: Value, axes: tuple[int, ...], correction: float) -> Value:
-    centred = x - averaged(x, axes)
-    squares = real(centred * conj(centred)) if x.dtype in COMPLEX else centred * centred
+    squares = squared_magnitude(x - averaged(x, axes))
     divisor = count_along(squares, axes) - number_as(correction, "correction", squares.dtype)
     return summed(squares, axes) / select(divisor > 0, divisor, math.nan)
 

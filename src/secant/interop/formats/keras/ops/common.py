@@ -71,12 +71,7 @@ class Place:
 
 
 def layer(*names: str, outputs: int | None = 1) -> Callable[[Function], Function]:
-    def add(function: Function) -> Function:
-        for name in names:
-            TABLE.register(name, since=1, outputs=outputs)(function)
-        return function
-
-    return add
+    return TABLE.register(*names, since=1, outputs=outputs)
 
 
 def ranks(pattern: str) -> list[str]:

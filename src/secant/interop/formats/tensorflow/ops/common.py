@@ -34,12 +34,7 @@ RESULT_TYPES = {"Ones": "T", "Zeros": "T", "TensorListElementShape": "shape_type
 def tf_op(*names: str, outputs: int | None = 1) -> Callable[[Function], Function]:
     """Registers a function under each name. TensorFlow has no versions of an op: a changed op has a new name."""
 
-    def add(function: Function) -> Function:
-        for name in names:
-            TABLE.register(name, since=1, outputs=outputs)(function)
-        return function
-
-    return add
+    return TABLE.register(*names, since=1, outputs=outputs)
 
 
 def pairs(flat: Iterable[Item], count: int, name: str) -> list[tuple[Item, Item]]:
