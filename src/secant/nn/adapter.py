@@ -50,16 +50,49 @@ class Adapter:
     def factors(self) -> dict[str, Parameter]:
         return {"lora_A": self.lora_A, "lora_B": self.lora_B}
 
+    @property
+    def change(self) -> LowRank:
+        return LowRank(self.lora_A, self.lora_B, self.scale, self.layout)
+
     def added_to(self, weight: Tensor) -> Adapted:
-        total = wrap(low_rank_sum(weight, self.lora_A, self.lora_B, self.scale, self.layout).value, Adapted)
+        total = wrap(self.change.added_to(weight).value, Adapted)
         total.base = weight
         return total
 
 
-def low_rank_sum(weight: Tensor, lora_a: Tensor, lora_b: Tensor, scale: float, layout: Layout) -> Tensor:
-    scaled = lora_b * scale
-    change = scaled @ lora_a if layout.rows_are_outputs else lora_a.mT @ scaled.mT
-    return ops.astype(weight + ops.reshape(change, layout.shape), weight.dtype)
+class LowRank(NamedTuple):
+    """An adapter's arithmetic, for layers and for loaded models of every format.
+
+    `times` and `rows` never read the weight. They are added to the result of an op that does, so the weight needs no
+    gradient and may stay quantized.
+    """
+
+    lora_A: Tensor
+    lora_B: Tensor
+    scale: float
+    layout: Layout
+
+    def _factors(self, transposed: bool = False) -> tuple[Tensor, Tensor]:
+        """Two matrices whose product is the change as a matrix, or the transpose of that."""
+        scaled = self.lora_B * self.scale
+        return (scaled, self.lora_A) if self.layout.rows_are_outputs != transposed else (self.lora_A.mT, scaled.mT)
+
+    def whole(self) -> Tensor:
+        """The change, in the weight's shape."""
+        return ops.reshape(ops.matmul(*self._factors()), self.layout.shape)
+
+    def added_to(self, weight: Tensor) -> Tensor:
+        return ops.astype(weight + self.whole(), weight.dtype)
+
+    def times(self, x: Any, transposed: bool) -> Tensor:
+        """x @ change, or x @ change.mT, as two thin matmuls."""
+        left, right = self._factors(transposed)
+        return ops.matmul(x, left) @ right
+
+    def rows(self, indices: Tensor) -> Tensor:
+        """The change of an embedding's rows."""
+        left, right = self._factors()
+        return ops.take(left, indices, axis=0) @ right
 
 
 class Adapted(Tensor):

@@ -29,8 +29,8 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor
     Tensor([21.5], dtype=float32)
     """
     if isinstance(weight, Adapted):  # as two low-rank matmuls, so the full matrix needs no gradient
-        adapter, y = weight.base.adapter, linear(x, weight.base, bias)
-        return y + linear(linear(x, adapter.lora_A), adapter.lora_B * adapter.scale).astype(y.dtype)
+        y = linear(x, weight.base, bias)
+        return y + weight.base.adapter.change.times(x, transposed=True).astype(y.dtype)
     value, matrix, offsets, dtype = layer_operands(x, weight, bias)
     if matrix.ndim != 2 or not value.ndim or not must_equal(value.shape[-1], matrix.shape[1]):
         raise ShapeError(

@@ -10,6 +10,7 @@ from typing import Any
 from secant.base.dtypes import DType, float32
 from secant.base.sizes import Shape, is_one, product, same
 from secant.compiler.passes import simplify
+from secant.compiler.placement import viewed
 from secant.compiler.rewriting import Rules, made_by, rewrite
 from secant.core.graph import Graph
 from secant.core.primitive import Composite, Primitive
@@ -36,14 +37,20 @@ _unwrapping = Rules(call=[simplify.inline], straight_through=[simplify.decompose
 
 def with_quantized_ops(graph: Graph, *, multiplies_integers: bool = True) -> Graph:
     """A pass of its own, since its rules look for composites among an op's operands."""
-    if not is_quantized(graph):
+    if not _is_quantized(graph):
         return graph
     return rewrite(graph, _unwrapping, lifting, in_integers if multiplies_integers else {})
 
 
-def is_quantized(graph: Graph) -> bool:
+def lifted(graph: Graph) -> Graph:
+    """For a trace that may yet be differentiated, whose backward pass would otherwise save the dequantized weights."""
+    weights = (viewed(node.inputs[1]).node for node in graph.nodes if node.primitive.name in ("matmul", "conv"))
+    return rewrite(graph, lifting) if any(node and node.primitive is dequantize for node in weights) else graph
+
+
+def _is_quantized(graph: Graph) -> bool:
     return any(
-        node.primitive is dequantize or (node.primitive.name == "call" and is_quantized(node.params["graph"]))
+        node.primitive is dequantize or (node.primitive.name == "call" and _is_quantized(node.params["graph"]))
         for node in graph.nodes
     )
 

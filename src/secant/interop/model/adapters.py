@@ -7,12 +7,12 @@ dialect has LoRA hooks, which apply it only to the nodes that the user's pattern
 from collections.abc import Iterator
 from dataclasses import replace
 
-from secant.base.dtypes import FLOATS
+from secant.base.dtypes import FLOATS, DType
 from secant.core.cells import Watched
 from secant.interop.graph.editing import Readers, Reading, edited
 from secant.interop.graph.op_table import OWN_OPS, Use
 from secant.interop.graph.source import SourceGraph, SourceNode
-from secant.nn.adapter import Layout, Site, low_rank_sum
+from secant.nn.adapter import Layout, LowRank, Site
 from secant.tensor import Tensor
 
 NO_MATRICES = ("affine", "alpha", "bias", "extra", "peepholes", "scale", "shift", "slope")  # as ops name such inputs
@@ -20,7 +20,24 @@ NO_MATRICES = ("affine", "alpha", "bias", "extra", "peepholes", "scale", "shift"
 
 @OWN_OPS.register("<low-rank sum>", since=1)
 def _sum(weight: Tensor, lora_a: Tensor, lora_b: Tensor, *, scale: float, layout: Layout) -> Tensor:
-    return low_rank_sum(weight, lora_a, lora_b, scale, layout)
+    return LowRank(lora_a, lora_b, scale, layout).added_to(weight)
+
+
+@OWN_OPS.register("<low-rank change>", since=1)
+def _change(lora_a: Tensor, lora_b: Tensor, *, scale: float, layout: Layout, dtype: DType) -> Tensor:
+    return LowRank(lora_a, lora_b, scale, layout).whole().astype(dtype)
+
+
+@OWN_OPS.register("<low-rank matmul>", since=1)
+def _matmul(
+    lora_a: Tensor, lora_b: Tensor, x: Tensor, *, scale: float, layout: Layout, dtype: DType, transposed: bool
+) -> Tensor:
+    return LowRank(lora_a, lora_b, scale, layout).times(x, transposed).astype(dtype)
+
+
+@OWN_OPS.register("<low-rank rows>", since=1)
+def _rows(lora_a: Tensor, lora_b: Tensor, indices: Tensor, *, scale: float, layout: Layout, dtype: DType) -> Tensor:
+    return LowRank(lora_a, lora_b, scale, layout).rows(indices).astype(dtype)
 
 
 def is_matrix(reading: Reading) -> bool:

@@ -1,7 +1,7 @@
-"""An ONNX model's adapters as ordinary nodes, which run as they are and can be written to the file.
+"""Where LoRA's adapters go in an ONNX graph, as nodes that call `nn.adapter.LowRank`.
 
-Beside a matmul an adapter is a branch, `x @ Aᵀ @ Bᵀ`, so the full matrix needs no gradient and may stay
-quantized. Any other op reads the sum of its weight and `B @ A`.
+Beside a matmul an adapter is a branch, `x @ Aᵀ @ Bᵀ`, so the full matrix needs no gradient and may stay quantized. Any
+other op reads the sum of its weight and `B @ A`.
 """
 
 from collections import defaultdict
@@ -13,34 +13,33 @@ import numpy as np
 
 from secant.base.dtypes import FLOATS, DType, float32
 from secant.base.errors import UnsupportedError
-from secant.interop.formats.onnx.tensors import ELEMENT_TYPES, FLOAT, element_type
+from secant.interop.formats.onnx.tensors import element_type
 from secant.interop.graph.editing import Readers, Reading, with_input
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.interop.model.adapters import is_matrix
 from secant.nn.adapter import Adapter, Layout
 from secant.tensor import Tensor
 
-GRID_OPS = ("QuantizeLinear", "DequantizeLinear")
-KEEP_SHAPE = ("Identity", "Cast", *GRID_OPS)
+QDQ_OPS = ("QuantizeLinear", "DequantizeLinear")
+KEEP_SHAPE = ("Identity", "Cast", *QDQ_OPS)
 N_BITS = "com.microsoft.MatMulNBits"
 PLAIN_VERSION = 13  # of the nodes beside one of another domain. Any from 11 on means the same for them
 
 # The integer ops -> which of their inputs is the weight
 TAKE_FLOATS = {N_BITS: 1, "com.microsoft.DynamicQuantizeMatMul": 1}
-TAKE_DYNAMIC_LEVELS = {"MatMulInteger": 1, "ConvInteger": 1, "com.microsoft.MatMulIntegerToFloat": 1}
+TAKE_DYNAMIC_INTEGERS = {"MatMulInteger": 1, "ConvInteger": 1, "com.microsoft.MatMulIntegerToFloat": 1}
 # These are replaced by a float op. Each -> that op, and the roles of its own inputs
 IN_FLOATS = {
     "QLinearMatMul": ("MatMul", "x x_scale x_zero weight scale zero y_scale y_zero"),
-    "QLinearConv": ("Conv", "x x_scale x_zero weight scale zero y_scale y_zero levels_bias"),
-    "com.microsoft.QGemm": ("Gemm", "x x_scale x_zero weight scale zero levels_bias y_scale y_zero"),
+    "QLinearConv": ("Conv", "x x_scale x_zero weight scale zero y_scale y_zero integer_bias"),
+    "com.microsoft.QGemm": ("Gemm", "x x_scale x_zero weight scale zero integer_bias y_scale y_zero"),
     "com.microsoft.QAttention": ("com.microsoft.Attention", "x weight bias x_scale scale mask x_zero zero past"),
 }
-INTEGER_OPS = TAKE_FLOATS | TAKE_DYNAMIC_LEVELS
+INTEGER_OPS = TAKE_FLOATS | TAKE_DYNAMIC_INTEGERS
 INTEGER_OPS |= {op: roles.split().index("weight") for op, (_, roles) in IN_FLOATS.items()}
 
 CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv", "DeformConv")
 RECURRENT = ("RNN", "GRU", "LSTM")
-TYPE_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 
 
 @dataclass
@@ -60,12 +59,12 @@ class Splice:
 def adaptable(readers: Readers, part: SourceGraph, name: str) -> Iterator[tuple[Reading, Layout]]:
     """The uses of a weight that can have an adapter."""
     weight = part.weights[name]
-    for reading in readers.final(part, name, GRID_OPS) if weight.ndim > 1 else ():
+    for reading in readers.final(part, name, QDQ_OPS) if weight.ndim > 1 else ():
         node, (stored, _) = reading.node, _split_path(reading)
         if any(step.op not in KEEP_SHAPE for step in stored):
             continue
         if INTEGER_OPS.get(node.op) == reading.position:
-            fits = not reading.path and (node.op not in TAKE_DYNAMIC_LEVELS or _float_ends(readers, reading))
+            fits = not reading.path and (node.op not in TAKE_DYNAMIC_INTEGERS or _float_ends(readers, reading))
             fits = fits and (weight.ndim == 2 or node.op in (*CONVOLUTIONS, N_BITS))
         else:
             fits = is_matrix(reading) and (stored[-1].op == "DequantizeLinear" if stored else weight.dtype in FLOATS)
@@ -73,18 +72,9 @@ def adaptable(readers: Readers, part: SourceGraph, name: str) -> Iterator[tuple[
             yield reading, _layout(reading, tuple(map(int, weight.shape)))
 
 
-def merges(readers: Readers, part: SourceGraph, name: str) -> bool:
-    """Whether adding the adapter to the stored weight changes what the adapter changes, and nothing else."""
-    uses = list(readers.final(part, name))
-    if len(uses) != 1 or not is_matrix(uses[0]) or uses[0].node.name not in part.weights[name].adapter.readers:
-        return False
-    copies = [name, *(output for step in uses[0].path for output in step.outputs)]
-    return part.weights[name].dtype in FLOATS and not any(readers.is_output(part, copy) for copy in copies)
-
-
 def _split_path(reading: Reading) -> tuple[Sequence[SourceNode], Sequence[SourceNode]]:
     """The nodes that make floats of a quantized weight, and those after them."""
-    end = max((place + 1 for place, step in enumerate(reading.path) if step.op in GRID_OPS), default=0)
+    end = max((place + 1 for place, step in enumerate(reading.path) if step.op in QDQ_OPS), default=0)
     return reading.path[:end], reading.path[end:]
 
 
@@ -120,7 +110,10 @@ def _float_ends(readers: Readers, reading: Reading) -> tuple[str, SourceNode] | 
 class Splicer:
     """The splices of every adapter of a graph whose weight's id is not in `merged`, and the values that they add."""
 
-    def __init__(self, graph: SourceGraph, merged: Collection[int] = ()) -> None:
+    def __init__(
+        self, graph: SourceGraph, merged: Collection[int] = (), kind: "type[AdaptedUse] | None" = None
+    ) -> None:
+        self._kind = kind or AdaptedUse
         self.splices: dict[SourceGraph, dict[tuple[str, ...], Splice]] = defaultdict(dict)  # by the node's outputs
         self.weights: dict[SourceGraph, dict[str, Tensor]] = defaultdict(dict)
         self.constants: dict[SourceGraph, dict[str, np.ndarray]] = defaultdict(dict)
@@ -143,7 +136,7 @@ class Splicer:
                 )
         for use in uses:
             self.weights[part] |= factors
-            _Use(self, use, name, part.weights[name], list(factors)).splice()
+            self._kind(self, use, name, part.weights[name], list(factors)).splice()
 
     def fresh(self, name: str) -> str:
         """A name that is not in use. A file may have been saved with adapters before."""
@@ -162,13 +155,14 @@ class Splicer:
         return replace(part, nodes=tuple(nodes), weights=weights, constants=constants)
 
 
-class _Use:
+class AdaptedUse:
     """Writes the nodes of one adapter at one use of its weight."""
 
     def __init__(self, splicer: Splicer, reading: Reading, name: str, weight: Tensor, factors: list[str]) -> None:
         self.splicer, self.reading, self.name, self.weight, self.factors = splicer, reading, name, weight, factors
         self.node, self.adapter = reading.node, weight.adapter
         self.version = PLAIN_VERSION if "." in self.node.op else self.node.version
+        self.is_transposed = self.node.op == N_BITS or _is_transposed(reading)
         self.written: list[SourceNode] = []
 
     def splice(self) -> None:
@@ -176,7 +170,7 @@ class _Use:
         is_plain_matrix = self.weight.ndim == 2 and all(x.op in (*KEEP_SHAPE, "Transpose") for x in reading.path)
         if node.op in IN_FLOATS:
             self._in_floats()
-        elif node.op in TAKE_DYNAMIC_LEVELS:
+        elif node.op in TAKE_DYNAMIC_INTEGERS:
             x, end = _float_ends(self.splicer.readers, reading) or ("", node)
             if node.op in CONVOLUTIONS:
                 self._join(end, self._op("Conv", x, self._change(float32), **node.attributes))
@@ -188,8 +182,7 @@ class _Use:
             x = self._op("Transpose", node.inputs[0]) if node.attributes.get("transA") else node.inputs[0]
             self._join(node, self._branch(x, self._dtype_after(reading.path), node.attributes.get("alpha", 1.0)))
         elif self.weight.ndim == 2 and node.op == "Gather" and not reading.path and not node.attributes.get("axis"):
-            rows, columns = self._matrices(self.weight.dtype)
-            self._join(node, self._op("MatMul", self._op("Gather", rows, node.inputs[1]), columns))
+            self._join(node, self._rows(node.inputs[1], self.weight.dtype))
         else:
             self._summed()
 
@@ -197,14 +190,6 @@ class _Use:
         name = self.splicer.fresh(f"{self.node.name}/lora/{op}")
         self.written.append(SourceNode(name, op, self.version, inputs, (name,), attributes))
         return name
-
-    def _constant(self, array: np.ndarray) -> str:
-        name = self.splicer.fresh(f"{self.node.name}/lora/constant")
-        self.splicer.constants[self.reading.part][name] = array
-        return name
-
-    def _reshaped(self, x: str, shape: Sequence[int]) -> str:
-        return self._op("Reshape", x, self._constant(np.array(shape, np.int64)))
 
     def _dtype_of(self, scale: str) -> DType:
         return self.splicer.stored[scale].dtype if scale in self.splicer.stored else float32
@@ -215,21 +200,6 @@ class _Use:
                 code = step.attributes.get("to") or step.attributes.get("output_dtype")
                 return element_type(code) if code else self._dtype_of(step.inputs[1])
         return self.weight.dtype
-
-    def _matrices(self, dtype: DType, transposed: bool = False, factor: float = 1.0) -> list[str]:
-        """Two matrices whose product is the change of the weight as a matrix, or the transpose of that."""
-        own, (lora_a, lora_b) = self.adapter.lora_A.dtype, self.factors
-        scaled = self._op("Mul", lora_b, self._constant(np.array(self.adapter.scale * factor, own)))
-        is_upright = self.adapter.layout.rows_are_outputs != transposed
-        pair = [scaled, lora_a] if is_upright else [self._op("Transpose", x) for x in (lora_a, scaled)]
-        return pair if dtype == own else [self._op("Cast", x, to=TYPE_CODES[dtype]) for x in pair]
-
-    def _change(self, dtype: DType) -> str:
-        return self._reshaped(self._op("MatMul", *self._matrices(dtype)), self.adapter.layout.shape)
-
-    def _branch(self, x: str, dtype: DType, factor: float = 1.0) -> str:
-        down, up = self._matrices(dtype, self.node.op == N_BITS or _is_transposed(self.reading), factor)
-        return self._op("MatMul", self._op("MatMul", x, down), up)
 
     def _join(self, end: SourceNode, branch: str) -> None:
         """Add a branch to the result of a node."""
@@ -255,53 +225,44 @@ class _Use:
         splice.node = with_input(splice.node, self.reading.position, names[self.node.inputs[self.reading.position]])
 
     def _in_floats(self) -> None:
-        """Added after the node has rounded its result, a small change would be lost. So the product is of floats."""
+        """The node rounds its result, which would lose a small change added afterwards. So it is split into a float op
+        on its dequantized inputs, the change, and QuantizeLinear."""
         node, splice = self.node, self.splicer.at(self.reading.part, self.node)
         op, roles = IN_FLOATS[node.op]
         given = defaultdict(str, zip(roles.split(), node.inputs))
-        inputs = [self._op("DequantizeLinear", given["x"], given["x_scale"], given["x_zero"]), self._dequantized(given)]
-        if given["levels_bias"]:  # it counts in the steps of the product
-            step = self._op("Mul", given["x_scale"], given["scale"])
-            inputs.append(self._op("Mul", self._op("Cast", given["levels_bias"], to=FLOAT), step))
+        x = self._op("DequantizeLinear", given["x"], given["x_scale"], given["x_zero"])
+        later_axes = self.weight.ndim - 1 if self.adapter.layout.rows_are_outputs else 0
+        weight = self._dequantized(self.name, given["scale"], given["zero"], later_axes)
+        has_branch, alpha = op in ("MatMul", "Gemm"), node.attributes.get("alpha", 1.0)
+        inputs = [x, weight if has_branch else self._op("Add", weight, self._change(float32))]
+        if given["integer_bias"]:  # its scale is the product of the other two
+            inputs.append(self._dequantized(given["integer_bias"], self._op("Mul", given["x_scale"], given["scale"])))
         inputs += [given[role] for role in ("bias", "mask", "past") if role in given]
-        attributes = node.attributes | ({"beta": node.attributes.get("alpha", 1.0)} if op == "Gemm" else {})
+        attributes = node.attributes | ({"beta": alpha} if op == "Gemm" else {})
+        if has_branch:
+            branch = self._branch(self._op("Transpose", x) if attributes.get("transA") else x, float32, alpha)
+            op, inputs, attributes = "Add", [self._op(op, *inputs, **attributes), branch], {}
         if given["y_scale"]:
             op, inputs = "QuantizeLinear", [self._op(op, *inputs, **attributes), given["y_scale"], given["y_zero"]]
             attributes = {}
         splice.before += self.written
         splice.node = replace(node, op=op, version=self.version, inputs=tuple(inputs), attributes=attributes)
 
-    def _dequantized(self, given: dict[str, str]) -> str:
-        """The adapted weight. DequantizeLinear has a scale for each output only in later opsets."""
-        by_output = (-1, *[1] * (self.weight.ndim - 1)) if self.adapter.layout.rows_are_outputs else (-1,)
-        levels = self._op("Cast", self.name, to=FLOAT)
-        if given["zero"]:
-            levels = self._op("Sub", levels, self._reshaped(self._op("Cast", given["zero"], to=FLOAT), by_output))
-        weight = self._op("Mul", levels, self._reshaped(given["scale"], by_output))
-        return self._op("Add", weight, self._change(float32))
+    # These four compute. `lora_saving.py` has the forms in which a file holds them.
 
+    def _change(self, dtype: DType) -> str:
+        return self._low_rank("<low-rank change>", dtype)
 
-@dataclass(frozen=True)
-class Saved:
-    """How a model's adapters go into its file: merged into weights, or as further nodes and arrays in each graph."""
+    def _branch(self, x: str, dtype: DType, factor: float = 1.0) -> str:
+        return self._low_rank("<low-rank matmul>", dtype, x, factor=factor, transposed=self.is_transposed)
 
-    merged: frozenset[int]  # the ids of the weights
-    splices: dict[SourceGraph, list[Splice]]
-    arrays: dict[SourceGraph, dict[str, np.ndarray]]
+    def _rows(self, indices: str, dtype: DType) -> str:
+        return self._low_rank("<low-rank rows>", dtype, indices)
 
-    def value(self, weight: Tensor) -> Tensor:
-        """What the file holds for a weight."""
-        return weight.adapter.added_to(weight) if id(weight) in self.merged else weight
+    def _dequantized(self, values: str, scale: str, zero_point: str = "", later_axes: int = 0) -> str:
+        """The parameters lie along the axis that has so many axes after it."""
+        return self._op("DequantizeLinear", values, scale, zero_point, axis=-1 - later_axes)
 
-
-def for_saving(graph: SourceGraph) -> Saved:
-    """An adapter merges if its weight is float and has one use."""
-    parts = graph.all_graphs()
-    adapted = [(part, name, weight) for part in parts for name, weight in part.weights.items() if weight.adapter]
-    if not adapted:
-        return Saved(frozenset(), {p: [] for p in parts}, {p: {} for p in parts})
-    readers = Readers(graph)
-    merged = frozenset(id(weight) for part, name, weight in adapted if merges(readers, part, name))
-    splicer = Splicer(graph, merged)
-    arrays = {p: splicer.constants[p] | {name: np.asarray(x) for name, x in splicer.weights[p].items()} for p in parts}
-    return Saved(merged, {part: list(splicer.splices[part].values()) for part in parts}, arrays)
+    def _low_rank(self, op: str, dtype: DType, *inputs: str, factor: float = 1.0, **more: Any) -> str:
+        scale, layout = self.adapter.scale * factor, self.adapter.layout
+        return self._op(op, *self.factors, *inputs, scale=scale, layout=layout, dtype=dtype, **more)

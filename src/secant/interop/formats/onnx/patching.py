@@ -12,7 +12,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto,
 from secant.base.errors import UnsupportedError
 from secant.interop.formats.onnx import protos
 from secant.interop.formats.onnx.functions import Inliner
-from secant.interop.formats.onnx.lora import Saved, for_saving
+from secant.interop.formats.onnx.lora_saving import Saved, for_saving
 from secant.interop.formats.onnx.reader import DATA_FIELDS, HEADER_FIELDS, JSON_KEYS, Scope, declared_type, text_of
 from secant.interop.graph.source import Contained, SourceGraph, SourceNode, as_json
 from secant.interop.graph.template import Template
