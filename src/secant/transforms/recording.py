@@ -226,11 +226,21 @@ def record(
             as_input(cell, cell._value)  # its memory receives the new value
         graph = staging.graph([*outputs, *outside.stored, *(value for _, value in written)])
     scope.is_open = False
+    graph = _lifted(graph)
     state = outside.guards(frame, cells, set(map(id, arguments.sources)))
     for cell, var in zip(cells, graph.inputs[len(passed) :]):
         var.invariant = id(cell) not in frame.written and not isinstance(cell, LiveCell)
     leaves = [Tensor if is_out else leaf for leaf, is_out in zip(leaves, is_output)]
     return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, state, outside.stores)
+
+
+def _lifted(graph: Graph) -> Graph:
+    """Put composites in place of the patterns that spell them out, before any transform takes those apart."""
+    if any(node.primitive.name == "dequantize" for node in graph.nodes):
+        from secant.compiler.passes import quantized  # most programs never need it
+
+        graph = quantized.lifted(graph)
+    return graph
 
 
 def _content(slot: int | Static, passed: Sequence[Tensor]) -> Any:
