@@ -15,6 +15,7 @@ from secant.nn.morphology import *
 from secant.nn.normalization import *
 from secant.nn.pooling import *
 from secant.nn.resizing import *
+from secant.nn.rotary import *
 from secant.ops.elementwise import sigmoid as sigmoid
 from secant.ops.elementwise import tanh as tanh
 from secant.tensor import Buffer as Buffer
