@@ -78,7 +78,7 @@ def test_a_slice_that_leaves_its_axis_raises_and_changes_no_state(at, device):
         cache[:, :1] = 0
         cache[:, at : at + 2] = 1
 
-    with pytest.raises(sc.OutOfRangeError, match=f"inside axis 1, so its start must be from 0 to 6, not {at}"):
+    with pytest.raises(sc.OutOfRangeError, match=f"start {at} is out of range for axis 1. .* from 0 to 6"):
         write(at)
     assert_array_equal(cache, X)
     assert calls == 0

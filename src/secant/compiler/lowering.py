@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from operator import eq, gt
@@ -28,6 +29,7 @@ class BaseLowering(ABC):
         self.views: dict[Var, View] = {}
         self.invariant: set[Var] = set()  # the values that follow from weights and constants alone
         self._places: dict[Var, View] = {}  # values that share the memory of a concat or a pad
+        self._sharing: Counter[Buffer | None] = Counter()  # how many of those lie in each buffer
         self._readers: dict[Var, list[tuple[Var, float]]] = {}  # value -> (each view that is read, and when)
         self._disposable: set[Var] = set()  # values with memory of their own that the caller does not need
         inputs = [View.new(var.type) for var in graph.inputs]
@@ -46,7 +48,9 @@ class BaseLowering(ABC):
             if all(var in self.invariant or var.constant is not None for var in node.inputs):
                 self.invariant.update(node.outputs, node.inputs)
         groups = self.fused(graph)
-        self._places |= place(groups, graph.outputs, self.invariant) if self.places_parts else {}
+        places = place(groups, graph.outputs, self.invariant) if self.places_parts else {}
+        self._places |= places
+        self._sharing.update(view.buffer for view in places.values())
         reads = [(var, group.position) for group in groups for var in group.inputs]
         for var, when in [*reads, *((var, math.inf) for var in graph.outputs)]:
             self._readers.setdefault(viewed(var), []).append((var, when))
@@ -141,9 +145,15 @@ class BaseLowering(ABC):
 
     def concat(self, group: Group, *parts: View, axis: int) -> None:
         assert group.anchor is not None
-        for part, (_, region) in zip(parts, regions(group.anchor, self.result(group))):
-            if not is_same_place(part, region):
+        result, placed = self.result(group), []
+        for part, (var, region) in zip(parts, regions(group.anchor, result)):
+            if is_same_place(part, region):
+                placed.append(viewed(var))
+            else:
                 self.copy(part, region)
+        # The result may be overwritten if it shares its memory only with parts that nothing else reads.
+        if self._sharing[result.buffer] == len(placed) + 1 and all(len(self._readers[var]) == 1 for var in placed):
+            self._disposable.update(group.anchor.outputs)
 
     def update_slice(self, group: Group, x: View, update: View, starts: Shape, steps: Any) -> None:
         self.copy(update, self.in_place(group).sliced(starts, update.shape, steps))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secant.backends.cpu.runtime import allocator
+from secant.backends.cpu.runtime.kv_cache import KvCache
 from secant.compiler.prepacking import prepacked_bytes
 from secant.core.backend import backend_of
 from secant.core.value import Concrete
@@ -49,7 +50,7 @@ def memory(*, reset_peak: bool = False) -> Memory:
         if issubclass(kind, Tensor):
             tensors += 1
         elif issubclass(kind, Concrete):
-            buffer = item.buffer
+            buffer = item.prefix.storage if kind is KvCache and item.prefix else item.buffer
             is_array = isinstance(buffer, np.ndarray)
             start = buffer.ctypes.data if is_array else id(buffer)
             buffers[start] = max(buffers.get(start, 0), buffer.nbytes if is_array else item.size * item.dtype.itemsize)

@@ -33,8 +33,8 @@ class Complaint(NamedTuple):
             error = OutOfRangeError(f"{self.subject} is empty, so no index is in range.")
         if self.about == "start":
             error = OutOfRangeError(
-                f"a slice at a traced position must lie inside {self.subject}, so its start must be from 0 to {high}, "
-                f"not {found}. Make the tensor longer, or bound the start with sc.clip."
+                f"the start {found} is out of range for {self.subject}. A slice at a traced position must lie inside "
+                f"its axis, so this one can start from 0 to {high}."
             )
         if self.about == "scalar":
             error = IntegerOverflowError(

@@ -47,7 +47,9 @@ class DirectCalls:
         for x in arguments:
             if type(x) is np.ndarray and (flags := x.flags).c_contiguous and flags.aligned:
                 value: Any = Borrowed(tuple.__new__(ArrayType, (x.shape, x.dtype)), x, None)
-            elif type(x) is Tensor and type(value := x._value) is Concrete and value.device == DEFAULT_DEVICE:
+            elif type(x) is Tensor and isinstance(value := x._value, Concrete) and not value.borrowed:
+                if value.device != DEFAULT_DEVICE and value.device is not None:
+                    return MISSED
                 tensors.append(id(x))
             else:
                 return MISSED

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from secant.backends.cpu.decoding import DecodingProgram
 from secant.backends.cpu.program import Program
 from secant.backends.llvm.codegen import COMPILER
 from secant.backends.llvm.targets import current_target
 from secant.base.caching import collector_paused
+from secant.compiler.kv_caches import find_appends
 from secant.core import compile_cache
 from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
@@ -50,6 +52,10 @@ class CpuBackend(Backend):
         return program.as_function(device)
 
     def compile(self, graph: Graph) -> Executable:
+        appends = find_appends(graph)
+        return DecodingProgram(graph, appends, self._program) if appends else self._program(graph)
+
+    def _program(self, graph: Graph) -> Executable:
         target = current_target()
         key = (own := compile_cache.fingerprint_of(graph)) and compile_cache.fingerprint((own, target, COMPILER))
         if not key:

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from secant.base.caching import Cache
 from secant.base.dtypes import EXACT
 from secant.base.errors import ModelError, SecantError, TraceError, located
 from secant.base.sizes import Shape
@@ -76,6 +77,9 @@ class Runner:
         self._never_traced: set[int] = set()  # the plain nodes that have ended a stage that began with them
         self._stored = StoredTraces(graph, device)
         self._direct = DirectCalls()
+        # If some inputs decide a shape, the direct calls are kept by those inputs' patterns.
+        self._is_deciding = [name in self.deciding for name in graph.inputs]
+        self._direct_by_pattern: Cache[DirectCalls] | None = Cache(MOST_TRACES) if any(self._is_deciding) else None
         self._inner: dict[SourceGraph, Runner] = {}
 
     @property
@@ -87,7 +91,8 @@ class Runner:
         return Runner, (self.graph, self._device)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        if not running and (found := self._direct.run(inputs)) is not MISSED:
+        run_directly = self._direct.run if self._direct_by_pattern is None else self._run_with_sizes
+        if not running and (found := run_directly(inputs)) is not MISSED:
             _, results = found  # as `_trace` gives them
             return list(map(results.__getitem__, self.graph.outputs))
         nodes, values = self._nodes, Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
@@ -112,6 +117,23 @@ class Runner:
             start = end
         return [values[name] for name in self.graph.outputs]
 
+    def _run_with_sizes(self, inputs: Sequence[Any]) -> Any:
+        """A direct call, with the arguments that `_run_stage` would pass."""
+        tensors, sizes = [], []
+        for x, is_deciding in zip(inputs, self._is_deciding):
+            if not is_deciding:
+                tensors.append(x)
+            elif is_numeric(x) and (carried := as_sizes(x)):
+                sizes.append(carried)
+            else:
+                return MISSED
+        return self._direct_for(sizes).run([*tensors, *(carried.carrier for carried in sizes)])
+
+    def _direct_for(self, sizes: Iterable[AsSizes]) -> DirectCalls:
+        if self._direct_by_pattern is None:
+            return self._direct
+        return self._direct_by_pattern.get(tuple(carried.pattern for carried in sizes), DirectCalls)
+
     def _run_stage(self, start: int, values: Values) -> int:
         """Run as many nodes as one program can, and say where that ended."""
         if start == len(self._nodes) or start in self._never_traced:
@@ -133,8 +155,13 @@ class Runner:
             dynamic_dims = functools.partial(_dynamic_dims, specs)
             self._stages.setdefault(key, Jitted(trace, (), dynamic_dims, self._stored.of_stage(key)))
         end, results = self._stages[key](tensors, sizes)
-        if start == 0 and not sizes and not hidden and (recording := self._stages[key].latest):
-            self._note_if_whole(recording)
+        if (
+            start == 0
+            and len(sizes) == sum(self._is_deciding)
+            and not hidden
+            and (recording := self._stages[key].latest)
+        ):
+            self._note_if_whole(recording, self._direct_for(sizes.values()))
         if end == start or self._stages[key].trace_count > MOST_TRACES:
             self._poor_starts.add(start)
         if end == start and not self._nodes[start].subgraphs:
@@ -151,13 +178,13 @@ class Runner:
     def _reads(self, place: int) -> Iterator[str]:
         return map(self.graph.origin, self._nodes[place].reads)
 
-    def _note_if_whole(self, recording: Recording) -> None:
+    def _note_if_whole(self, recording: Recording, direct: DirectCalls) -> None:
         """If the first stage takes the inputs as they are and gives every output, later calls can run it directly."""
         graph = self.graph
         end, results = unflatten(recording.result_structure, recording.result_leaves)
-        takes_inputs = len(recording.shapes) == len(graph.inputs) and self.deciding.isdisjoint(graph.inputs)
+        takes_inputs = len(recording.shapes) == len(graph.inputs)
         if takes_inputs and end == len(self._nodes) and all(results.get(name) is Tensor for name in graph.outputs):
-            self._direct.learn(recording)
+            direct.learn(recording)
 
     def _trace(self, start: int, hidden: frozenset[str], inputs: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
         given = inputs | {name: carried.tensor() for name, carried in sizes.items()}
