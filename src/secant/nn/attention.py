@@ -64,6 +64,13 @@ def attention_weights(query: Tensor, key: Tensor, **scoring: Unpack[Scoring]) ->
     return wrap(composite.attention_weights(*_arguments(query, key, None, scoring)))
 
 
+def attention_scores(query: Tensor, key: Tensor, **scoring: Unpack[Scoring]) -> Tensor:
+    """What the softmax of `attend` is taken of, in float32 at least."""
+    x, options = _arguments(query, key, None, scoring)
+    wide = x._replace(query=x.query.astype(x.accumulator), key=x.key.astype(x.accumulator))
+    return wrap(composite.attention_scores(wide, options))
+
+
 def weighted_values(weights: Tensor, value: Tensor) -> Tensor:
     """weights @ value with grouped heads, in the weights' dtype."""
     return wrap(grouped_matmul(weights.value, value.value.astype(weights.dtype)))

@@ -13,13 +13,13 @@ from secant.interop.formats.onnx.ops import TABLE
 from tests.interop.building import save
 from tests.interop.formats.onnx import test_onnx_fused, test_onnx_ops
 
-FLOOR = 2179
+FLOOR = 2180
 
 # docs/formats/onnx-notes.md says why each of these differs.
 KNOWN_TO_DIFFER = [
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "test_logsoftmax_small_log_probability_*_expanded*",
-    "test_attention_4d_causal_fp16*",
+    "test_attention_4d_causal_fp16_expanded",
     "test_bernoulli*",
     "test_training_dropout",
     "test_training_dropout_mask",

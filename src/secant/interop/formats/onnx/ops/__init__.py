@@ -7,6 +7,7 @@ from secant.interop.formats.onnx.ops import (  # noqa: F401
     casts,
     control,
     elementwise,
+    group_query_attention,
     images,
     indexing,
     layers,

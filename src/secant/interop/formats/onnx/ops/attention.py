@@ -1,18 +1,21 @@
 """Attention and rotary embeddings, and the steps that their relatives in com.microsoft share with them."""
 
-import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Literal
 
 from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
-from secant.base.sizes import Size, hints
-from secant.interop.formats.onnx.ops.common import from_zero, onnx_op, wide
+from secant.base.sizes import Size, hints, must_equal, must_reach, same
+from secant.composites.kv_cache import append
+from secant.interop.formats.onnx.ops.common import from_zero, onnx_op
 from secant.interop.formats.onnx.tensors import dtype_of
 from secant.interop.graph.op_table import Flag
-from secant.tensor import Tensor
+from secant.nn.attention import Scoring, attend, attention_scores, attention_weights, weighted_values
+from secant.primitives.movement import replaced
+from secant.tensor import Tensor, wrap
 
 
 def split_heads(x: Tensor, heads: int | None) -> Tensor:
@@ -30,50 +33,17 @@ def join_heads(x: Tensor) -> Tensor:
 
 
 def after(past: Tensor | None, new: Tensor) -> Tensor:
-    return new if past is None else ops.concat([past, new], axis=2)
+    return new if past is None else ops.concat([past, new], axis=-2)
 
 
-def grouped_product(x: Tensor, shared: Tensor) -> Tensor:
-    """x @ shared, where each head of `shared` serves several neighbouring heads of x without being copied."""
-    (batch, heads, length, width), groups = x.shape, shared.shape[1]
-    if heads == groups:
-        return x @ shared
-    y = ops.reshape(x, (batch, groups, heads // groups * length, width)) @ shared
-    return ops.reshape(y, (batch, heads, length, shared.shape[3]))
-
-
-def scores_of(query: Tensor, key: Tensor, scale: float | None, softcap: float = 0.0) -> Tensor:
-    dtype = dtypes.promote(query.dtype, dtypes.float32)
-    scores = grouped_product(ops.astype(query, dtype), ops.astype(key, dtype).mT) * (scale or int(key.shape[3]) ** -0.5)
-    return softcap * ops.tanh(scores / softcap) if softcap > 0 else scores
-
-
-def distances(queries: Size, keys: Size, offset: Tensor | Size) -> Tensor:
-    """How far each key lies behind each query, where the first query is at `offset`."""
-    return ops.arange(queries)[:, None] + offset - ops.arange(keys)
-
-
-def by_batch(numbers: Tensor) -> Tensor:
-    return ops.reshape(numbers, (-1, 1, 1, 1))
-
-
-def _softmax_or_zeros(scores: Tensor, bias: Tensor | None) -> Tensor:
-    """A query that may see no key gets no weights, where a softmax would give NaN."""
-    if bias is None:
-        return nn.softmax(scores)
-    blind = ops.all(bias == -math.inf, axis=-1, keepdims=True)
-    return ops.where(blind, 0, nn.softmax(ops.where(blind, 0, scores)))
-
-
-def _bias(mask: Tensor | None, allowed: Sequence[Tensor], keys: Size, zero: Tensor) -> Tensor | None:
-    """What is added to the scores. A mask that is too short hides the keys beyond it."""
-    if mask is None and not allowed:
-        return None
-    bias = zero
-    if mask is not None:
-        bias = ops.where(mask, zero, -math.inf) if mask.dtype == dtypes.bool_ else ops.astype(mask, zero.dtype)
-        bias = ops.pad(bias, [*[(0, 0)] * (mask.ndim - 1), (0, keys - mask.shape[-1])], constant_values=-math.inf)
-    return ops.where(functools.reduce(ops.logical_and, allowed), bias, -math.inf) if allowed else bias
+def appended(past: Tensor, new: Tensor, starts: Tensor, size: Size, axis: int = 2, clears: bool = True) -> Tensor:
+    """A KV cache of `size` rows, with `new` at each sequence's start. The caller checks that it fits there."""
+    others = zip(replaced(past.shape, axis), replaced(new.shape, axis))
+    is_alike = past.ndim == new.ndim and all(itertools.starmap(must_equal, others))
+    if not is_alike or not must_reach(size, new.shape[axis]):
+        raise ShapeError(f"the cache {hints(past.shape)} does not fit the new rows {hints(new.shape)}.")
+    by_sequence = ops.broadcast_to(starts[:, None], (past.shape[0], 1))
+    return wrap(append(past.value, new.value, by_sequence.value, axis=axis, size=size, clears=clears))
 
 
 @onnx_op("Attention", since=23, outputs=4)
@@ -95,32 +65,42 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int | None = None,
+    output_count: int,
 ) -> list[Tensor]:
     if (past_key is None) != (past_value is None):
         raise ModelError("past_key and past_value must be given together.")
     heads = split_heads(query, q_num_heads)
     key, value = after(past_key, split_heads(key, kv_num_heads)), after(past_value, split_heads(value, kv_num_heads))
-    queries, keys = heads.shape[2], key.shape[2]
-    offset = 0 if past_key is None else past_key.shape[2]
-    if past_key is None and key_lengths is not None:
-        offset = by_batch(key_lengths) - queries
-    behind, ahead = distances(queries, keys, offset), 0 if is_causal else right_window_size
-    allowed = [behind >= -ahead] if ahead >= 0 else []
-    allowed += [behind <= left_window_size] if left_window_size >= 0 else []
-    allowed += [] if key_lengths is None else [ops.arange(keys) < by_batch(key_lengths)]
+    if softmax_precision and dtype_of(softmax_precision) == dtypes.float64:
+        heads = ops.astype(heads, dtypes.float64)
 
-    # Every step rounds to the inputs' dtype, as the specification's does. But float16 cannot hold the scores.
-    root = math.sqrt(int(key.shape[3]) ** -0.5 if scale is None else scale)
-    raw = grouped_product(wide(heads) * root, (wide(key) * root).mT)
-    capped = softcap * ops.tanh(raw / softcap) if softcap > 0 else raw
-    bias = _bias(mask, allowed, keys, ops.zeros((), dtype=raw.dtype))
-    biased = capped if bias is None else capped + bias
-    precision = dtype_of(softmax_precision) if softmax_precision else biased.dtype
-    precise = biased if precision == query.dtype else ops.astype(biased, precision)
-    weights = ops.astype(_softmax_or_zeros(precise, bias), query.dtype)
-    y = ops.astype(grouped_product(weights, value), query.dtype)
-    shown = ops.astype((raw, capped, biased, weights)[qk_matmul_output_mode], query.dtype)
-    return [join_heads(y) if query.ndim == 3 else y, key, value, shown]
+    raw = Scoring(scale=scale)
+    capped = raw | Scoring(softcap=max(softcap, 0))
+    window = (
+        left_window_size if left_window_size >= 0 else None,
+        right_window_size if right_window_size >= 0 else None,
+    )
+    scoring = capped | Scoring(causal=bool(is_causal), window=window, kv_lengths=key_lengths)
+    if past_key is not None or key_lengths is None:
+        scoring["query_start"] = 0 if past_key is None else past_key.shape[2]
+    else:
+        scoring["query_start"] = key_lengths - heads.shape[2]
+    if mask is not None:
+        is_bool, missing = mask.dtype == dtypes.bool_, key.shape[2] - mask.shape[-1]
+        if not same(missing, 0):  # a mask that is too short hides the keys beyond it
+            mask = ops.pad(
+                mask, [*[(0, 0)] * (mask.ndim - 1), (0, missing)], constant_values=0 if is_bool else -math.inf
+            )
+        scoring |= {"mask": mask} if is_bool else {"bias": mask}
+
+    y = ops.astype(attend(heads, key, value, **scoring).output, query.dtype)
+    results = [join_heads(y) if query.ndim == 3 else y, key, value]
+    if output_count < 4:
+        return results
+    if qk_matmul_output_mode == 3:
+        return [*results, ops.astype(attention_weights(heads, key, **scoring), query.dtype)]
+    shown = attention_scores(heads, key, **(raw, capped, scoring)[qk_matmul_output_mode])
+    return [*results, ops.astype(shown, query.dtype)]
 
 
 @onnx_op("ai.onnx.preview.FlexAttention", since=1)
@@ -134,20 +114,18 @@ def flex_attention(
     score_mod: Callable[[Tensor], list[Tensor]] | None = None,
     softmax_precision: int | None = None,
 ) -> Tensor:
-    scores = scores_of(query, key, scale)
+    if not (score_mod or prob_mod or softmax_precision):
+        return attend(query, key, value, scale=scale or None).output
+    scores = attention_scores(query, key, scale=scale or None)
     scores = ops.astype(scores, dtype_of(softmax_precision)) if softmax_precision else scores
     weights = nn.softmax(score_mod(scores)[0] if score_mod else scores)
     weights = prob_mod(weights)[0] if prob_mod else weights
-    return ops.astype(grouped_product(weights, ops.astype(value, weights.dtype)), query.dtype)
+    return ops.astype(weighted_values(weights, value), query.dtype)
 
 
-def rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
-    """x (batch, heads, length, width) with pairs of its first features turned by angles (batch, length, pairs)."""
-    count, cos, sin = cos.shape[-1], cos[:, None], sin[:, None]
-    front = x[..., : 2 * count]
-    first, second = (front[..., ::2], front[..., 1::2]) if interleaved else (front[..., :count], front[..., count:])
-    turned = ops.stack([cos * first - sin * second, sin * first + cos * second], axis=-1 if interleaved else -2)
-    return ops.concat([ops.reshape(turned, front.shape), x[..., 2 * count :]], axis=-1)
+def rotated(heads: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
+    """The angles are (batch, length, pairs), and the same for every head."""
+    return nn.rotary_embedding(heads, cos[:, None], sin[:, None], interleaved=bool(interleaved))
 
 
 @onnx_op("RotaryEmbedding", since=23)

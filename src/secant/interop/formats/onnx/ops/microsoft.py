@@ -1,28 +1,25 @@
 """The fused ops that ONNX Runtime's optimiser writes into transformers."""
 
-import math
 from typing import Any, Literal
+
+import numpy as np
 
 from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, UnsupportedError
-from secant.interop.common.checks import axis_of, one_each, only
+from secant.interop.common.checks import axis_of, one_each
 from secant.interop.formats.onnx.ops.attention import (
     after,
-    by_batch,
-    distances,
-    grouped_product,
     join_heads,
     rotary_embedding,
-    rotated,
-    scores_of,
     split_heads,
 )
-from secant.interop.formats.onnx.ops.common import from_zero, in_float32, onnx_op, up_to, wide
+from secant.interop.formats.onnx.ops.common import in_float32, onnx_op, wide
 from secant.interop.formats.onnx.ops.layers import layer_normalization, rms_normalization
 from secant.interop.formats.onnx.ops.quantization import dequantize_linear
 from secant.interop.formats.onnx.tensors import FLOAT
-from secant.interop.graph.op_table import Flag, Ints, Sizes, Weight
+from secant.interop.graph.op_table import Flag, Ints, Weight
+from secant.nn.attention import Scoring, attend
 from secant.nn.normalization import inverse_rms
 from secant.tensor import Tensor, wrap
 
@@ -160,14 +157,18 @@ def rotary_embedding_by_position(
     )
 
 
+def _by_batch(numbers: Tensor) -> Tensor:
+    return ops.reshape(numbers, (-1, 1, 1, 1))
+
+
 def _visible(mask: Tensor, batch: Any, keys: Any) -> Tensor:
     """From a mask of ones and zeros, or from each sequence's end, perhaps followed by each one's start."""
     if mask.ndim in (2, 3):
         return (mask[:, None, None] if mask.ndim == 2 else mask[:, None]) > 0
     if mask.ndim != 1 or mask.shape[0] not in (batch, 2 * batch):
         raise UnsupportedError(f"a mask of the shape {mask.shape} is not supported.")
-    before_end = ops.arange(keys) < by_batch(mask[:batch])
-    return before_end if mask.shape[0] == batch else before_end & (ops.arange(keys) >= by_batch(mask[batch:]))
+    before_end = ops.arange(keys) < _by_batch(mask[:batch])
+    return before_end if mask.shape[0] == batch else before_end & (ops.arange(keys) >= _by_batch(mask[batch:]))
 
 
 def _attend(
@@ -175,12 +176,15 @@ def _attend(
 ) -> Tensor:
     query, key, value = parts
     queries, keys = query.shape[2], key.shape[2]
-    scores = _plus(scores_of(query, key, scale), bias)
+    scoring = Scoring(scale=scale or None, causal=bool(causal))
+    if causal and bias is not None:
+        # ONNX Runtime gives later keys the lowest finite score, so they get the weight if the bias hides all others.
+        is_earlier = ops.arange(keys) <= ops.arange(queries)[:, None] + (keys - queries)
+        scoring |= {"causal": False, "mask": is_earlier, "mask_fill": float(np.finfo(np.float32).min)}
     if mask is not None:
-        scores = ops.where(_visible(mask, query.shape[0], keys), scores, scores + filler)
-    if causal:
-        scores = ops.where(distances(queries, keys, keys - queries) >= 0, scores, -math.inf)
-    return join_heads(ops.astype(nn.softmax(scores), value.dtype) @ value)
+        bias = _plus(ops.where(_visible(mask, query.shape[0], keys), np.float32(0), np.float32(filler)), bias)
+    scoring["bias"] = bias
+    return join_heads(attend(query, key, value, **scoring).output)
 
 
 def _refuse(**inputs: Tensor | None) -> None:
@@ -212,10 +216,12 @@ def projected_attention(
     first, second, _ = one_each(qkv_hidden_sizes or [int(weight.shape[1]) // 3] * 3, 3, "qkv_hidden_sizes")
     projections = ops.split(_plus(wide(x) @ weight, bias), [first, first + second], axis=2)
     query, key, value = (split_heads(part, num_heads) for part in projections)
-    if past is not None:
-        key, value = after(past[0], key), after(past[1], value)
+    present = None
+    if past is not None or output_count > 1:
+        present = after(past, ops.stack([key, value]))
+        key, value = present[0], present[1]
     y = _attend([query, key, value], mask, attention_bias, unidirectional, mask_filter_value, scale)
-    return [ops.astype(part, x.dtype) for part in ([y, ops.stack([key, value])] if output_count > 1 else [y])]
+    return [ops.astype(part, x.dtype) for part in (y, present) if part is not None]
 
 
 @onnx_op("com.microsoft.QAttention", since=1, outputs=2)
@@ -277,77 +283,3 @@ def multi_head_attention(
         [split_heads(query, num_heads), key, value], mask, attention_bias, unidirectional, mask_filter_value, scale
     )
     return [ops.astype(part, dtype) for part in (y, key, value)]
-
-
-def _cached(past: Tensor | None, new: Tensor, start: Tensor, size: Any) -> Tensor:
-    """A cache of `size` places: each sequence's past up to its `start`, then what is new, then zeros."""
-    places = ops.arange(size)[:, None] - start
-    fresh = ops.take_along_axis(new, ops.clip(places, 0, new.shape[2] - 1), axis=2)
-    fresh = ops.where((places >= 0) & (places < new.shape[2]), fresh, 0)
-    if past is None:
-        return fresh
-    return ops.where(places < 0, ops.pad(past, [(0, 0), (0, 0), (0, size - past.shape[2]), (0, 0)]), fresh)
-
-
-@onnx_op("com.microsoft.GroupQueryAttention", since=1, outputs=3)
-def group_query_attention(
-    query: Tensor,
-    key: Tensor | None = None,
-    value: Tensor | None = None,
-    past_key: Tensor | None = None,
-    past_value: Tensor | None = None,
-    last_positions: Tensor | None = None,
-    total_length: Sizes | None = None,
-    cos: Tensor | None = None,
-    sin: Tensor | None = None,
-    positions: Tensor | None = None,
-    attention_bias: Tensor | None = None,
-    head_sink: Tensor | None = None,
-    *others: Tensor | None,
-    kv_num_heads: int,
-    num_heads: int,
-    causal: Literal[1] = 1,
-    do_rotary: Flag = 0,
-    local_window_size: int = -1,
-    qk_output: Literal[0] = 0,
-    rotary_interleaved: Flag = 0,
-    scale: float | None = None,
-    smooth_softmax: Literal[-1, 0, 1] = 0,
-    softcap: float = 0.0,
-) -> list[Tensor]:
-    _refuse(**{f"number {number}": x for number, x in enumerate(others, 12)})
-    if last_positions is None or total_length is None:
-        raise ModelError("seqlens_k and total_sequence_length must be given.")
-    if key is None or value is None:
-        packed = split_heads(query, num_heads + 2 * kv_num_heads)
-        query, key, value = ops.split(packed, [num_heads, num_heads + kv_num_heads], axis=1)
-    query, key, value = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
-    queries, total = query.shape[2], only(total_length, "total_sequence_length")
-    room = queries + (0 if past_key is None else past_key.shape[2])
-    last_positions = up_to(last_positions, total - 1, "seqlens_k must be from 0 to total_sequence_length - 1.")
-    lengths = by_batch(up_to(last_positions, room - 1, "seqlens_k counts more keys than past_key and key hold.")) + 1
-    start = ops.maximum(lengths - queries, 0)  # a prompt is padded at its end
-    if do_rotary:
-        if cos is None or sin is None:
-            raise ModelError("do_rotary needs cos_cache and sin_cache.")
-        if positions is None:
-            positions = start[:, 0, 0] + ops.arange(queries)
-        elif total == queries:  # a first prompt counts on from the first position
-            positions = positions[:1, :1] + ops.arange(queries)
-        positions = from_zero(positions, cos.shape[0], "position_ids")
-        query, key = (rotated(x, cos[positions], sin[positions], rotary_interleaved) for x in (query, key))
-    size = total if past_key is None else max(total, past_key.shape[2])
-    key, value = _cached(past_key, key, start, size), _cached(past_value, value, start, size)
-
-    behind = distances(queries, total, start)
-    behind = ops.where(ops.arange(total) < lengths, behind, -1)
-    allowed = (behind >= 0) & (behind < local_window_size) if local_window_size > 0 else behind >= 0
-    allowed = allowed | ~ops.any(allowed, axis=-1, keepdims=True)  # so that padding beyond the window makes no NaN
-    scores = scores_of(query, key[:, :, :total], scale, softcap)
-    scores = ops.where(allowed, scores if attention_bias is None else scores + attention_bias[..., :total], -math.inf)
-    if head_sink is None and smooth_softmax != 1:
-        weights = nn.softmax(scores)
-    else:  # one more score takes its share of the softmax
-        sink = 0 if head_sink is None else head_sink[:, None, None]
-        weights = nn.softmax(ops.concat([scores, ops.zeros_like(scores[..., :1]) + sink], axis=-1))[..., :-1]
-    return [join_heads(grouped_product(ops.astype(weights, value.dtype), value[:, :, :total])), key, value]

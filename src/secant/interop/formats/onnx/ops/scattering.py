@@ -5,13 +5,15 @@ from typing import Literal
 
 from secant import ops
 from secant.base import dtypes
-from secant.base.errors import ShapeError
+from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Shape, hints, product
 from secant.interop.common.checks import axis_of
+from secant.interop.formats.onnx.ops.attention import appended
 from secant.interop.formats.onnx.ops.common import from_zero, onnx_op
 from secant.interop.formats.onnx.ops.indexing import gather_elements
 from secant.interop.graph.op_table import Ints, Sizes
-from secant.tensor import Tensor
+from secant.primitives.dynamic_slices import checked_start
+from secant.tensor import Tensor, wrap
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -70,10 +72,13 @@ def tensor_scatter(
     mode: Literal["linear", "circular"] = "linear",
 ) -> Tensor:
     axis = axis_of(axis, cache.ndim)
-    steps = ops.arange(update.shape[axis]) + (0 if starts is None else starts[:, None])
-    steps = (
-        steps % cache.shape[axis] if mode == "circular" else from_zero(steps, cache.shape[axis], "write_indices", axis)
-    )
+    if axis == 0:
+        raise ModelError("axis cannot be 0, which is the batch.")
+    size, starts = cache.shape[axis], ops.zeros(1, dtype=dtypes.int64) if starts is None else starts
+    if mode == "linear":
+        starts = wrap(checked_start(starts.value.astype(dtypes.int64), update.shape[axis], size, axis, "write_indices"))
+        return appended(cache, update, starts, size, axis, clears=False)
+    steps = (ops.arange(update.shape[axis]) + starts[:, None]) % size
     places = ops.stack(ops.broadcast_arrays(ops.arange(cache.shape[0])[:, None], steps), axis=-1)
     return ops.moveaxis(scatter_nd(ops.moveaxis(cache, axis, 1), places, ops.moveaxis(update, axis, 1)), 1, axis)
 
