@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import decoding
 import engines
 import models
 import numpy as np
@@ -104,6 +105,13 @@ def train_minilm() -> Workload:
     return Workload(secant, peers, target=1.4, flops=3.35e10, compared_calls=4, flat_steps=30)
 
 
+def decode(tokens: int, is_shared: bool) -> Workload:
+    settings = decoding.model_file(), tokens, is_shared
+    peers = {"ONNX Runtime": decoding.bound_in_onnx_runtime, "ONNX Runtime (unbound)": decoding.in_onnx_runtime}
+    peers = {name: partial(setup, *settings) for name, setup in peers.items()}
+    return Workload(partial(decoding.in_secant, *settings), peers, compared_calls=8, seconds=0.75)
+
+
 def on_text(repository: str, *shape: int) -> Workload:
     ids = token_ids(*shape)
     return model(models.text_network(repository), {"input_ids": ids, "attention_mask": np.ones_like(ids)})
@@ -124,6 +132,10 @@ MAIN: dict[str, Callable[[], Workload]] = {
     "minilm-q8": partial(minilm, "model_quantized", tolerance=0.05),  # a rounding that flips is amplified
     "resnet50": partial(on_images, "microsoft/resnet-50", 1, target=1.25, flops=8.18e9),
     "ppocr-det": lambda: model(models.ppocr_det(), {"x": page(1, 640)}, target=1.1, tolerance=1e-3),
+    "decode-1k": partial(decode, 1000, is_shared=False),
+    "decode-4k": partial(decode, 4000, is_shared=False),
+    "decode-1k-shared": partial(decode, 1000, is_shared=True),
+    "decode-4k-shared": partial(decode, 4000, is_shared=True),
     "train-mlp": train_mlp,
     "train-minilm": train_minilm,
     "start-warm": partial(minilm, start="warm"),
