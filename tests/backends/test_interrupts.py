@@ -108,7 +108,7 @@ def test_a_step_that_writes_its_state_last_gives_the_same_weights(monkeypatch, s
         return [np.asarray(x) for x in model.parameters().values()]
 
     expected = trained("early")
-    for name in ("LONG_PROGRAM", "SHALLOW"):
+    for name in ("LONG_PROGRAM", "SMALL_K"):
         monkeypatch.setattr(interrupting, name, 2)
     monkeypatch.setattr(interrupting, "HEAVY_NODE", 1 << 16)
     for found, wanted in zip(trained("late"), expected):

@@ -9,12 +9,15 @@ schedules would take longer than that, so the walk is made once, and leaves a fu
         v2 = c0(v1, 32)
         return (v1, v2[0])
 
-Its text holds only numbers and names of this module's making. Any other object is passed in as a constant.
+A Formula is plain data, and may come from the disk cache. Its text is put together only from the spellings below,
+numbers, and names such as `v1`. Any other object is passed in as a constant.
 """
 
+import functools
 import operator
+import re
 from collections.abc import Callable, Iterable
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
 from secant.base.sizes import Symbolic, ceil_divide, scaled
@@ -22,12 +25,15 @@ from secant.base.sizes import Symbolic, ceil_divide, scaled
 # An int, or the name of a constant ("c3") or of a variable that depends on the sizes ("v5").
 Term: TypeAlias = int | str
 
-GIVEN = "given"
+# The name of a spelling, and its operands. Step number 5 sets the variable "v5".
+Step: TypeAlias = tuple[str, tuple[Term, ...]]
+
+_NAME = re.compile(r"[cv][0-9]+")
 
 
 class Formula(NamedTuple):
     constants: list[tuple[Any, tuple[Term, ...] | None]]  # an object, or a function and its arguments
-    code: CodeType | None  # None if the result is a constant
+    steps: tuple[Step, ...]  # none if the result is a constant
     result: Term
 
     def bound(self) -> Callable[[Any], Any]:
@@ -35,11 +41,23 @@ class Formula(NamedTuple):
         names: dict[Any, Any] = {}
         for number, (item, arguments) in enumerate(self.constants):
             names[f"c{number}"] = item if arguments is None else item(*(names.get(x, x) for x in arguments))
-        if self.code is None:
+        if not self.steps:
             result = names.get(self.result, self.result)
             return lambda given: result
-        exec(self.code, names)
+        exec(_compiled(self.steps, self.result), names)
         return names.pop("formula")
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(steps: tuple[Step, ...], result: Term) -> CodeType:
+    def text(term: Term) -> str:
+        return term if isinstance(term, str) and _NAME.fullmatch(term) else f"{term:d}"
+
+    lines = ["def formula(given):"]
+    for number, (spelling, operands) in enumerate(steps):
+        code = _SPELLINGS[spelling](*map(text, operands))
+        lines.append(code if spelling == "require" else f"v{number} = {code}")
+    return compile("\n ".join([*lines, f"return {text(result)}"]), "<formula>", "exec")
 
 
 class FormulaWriter:
@@ -47,7 +65,7 @@ class FormulaWriter:
 
     def __init__(self) -> None:
         self._constants: list[tuple[Any, tuple[Term, ...] | None]] = []
-        self._lines: list[str] = []
+        self._steps: list[Step] = []
         self._names: dict[Any, str] = {}
         self._sizes: dict[int, Term] = {}  # by id, since hashing a size would fix it
 
@@ -62,7 +80,7 @@ class FormulaWriter:
         return self._sizes[id(item)]
 
     def given(self, *places: int) -> Term:
-        return self._variable(GIVEN + "".join(f"[{place:d}]" for place in places))
+        return self._variable("given", *places)
 
     def define(self, size: Symbolic, term: Term) -> Term:
         """Bind a dynamic dimension to a term, unless it is bound already. Either way, give its term."""
@@ -71,20 +89,19 @@ class FormulaWriter:
     def call(self, function: Callable[..., Any], *arguments: Term) -> Term:
         if not any(map(_varies, arguments)):
             return self._constant(function, arguments)
-        if function in _SPELLINGS and (function is not max or len(arguments) == 2):
-            return self._variable(_SPELLINGS[function](*arguments))
-        return self._variable(f"{self.term(function)}({', '.join(map(str, arguments))})")
+        if function in _INLINED and (function is not max or len(arguments) == 2):
+            return self._variable(_INLINED[function], *arguments)
+        return self._variable("call", self.term(function), *arguments)
 
     def gathered(self, items: Iterable[Term]) -> Term:
         return self.call(_tuple, *items)
 
     def require(self, condition: Term, otherwise: Term) -> None:
         """Unless the condition holds, the function gives `otherwise` at once."""
-        self._lines.append(f"if not {condition}: return {otherwise}")
+        self._steps.append(("require", (condition, otherwise)))
 
     def finish(self, result: Term) -> Formula:
-        text = "\n ".join([f"def formula({GIVEN}):", *self._lines, f"return {result}"])
-        return Formula(self._constants, compile(text, "<formula>", "exec") if self._lines else None, result)
+        return Formula(self._constants, tuple(self._steps), result)
 
     def _polynomial(self, size: Symbolic) -> Term:
         scope = size.scope
@@ -93,27 +110,27 @@ class FormulaWriter:
             if parts := scope.atoms[monomial[0]].scaled_from:
                 return self.call(scaled, *map(self.term, parts))
             quotient = scope.atoms[monomial[0]].quotient_of
-            return self._variable("{} // {}".format(*map(self.term, quotient))) if quotient else self.given(*monomial)
+            return self._variable("//", *map(self.term, quotient)) if quotient else self.given(*monomial)
         products: list[list[Any]] = [
             [*[factor] * (factor != 1 or not monomial), *(self.term(scope.polynomial({(i,): 1})) for i in monomial)]
             for monomial, factor in size.terms.items()
         ]
-        return self._variable(" + ".join("*".join(map(str, factors)) for factors in products))
+        summands = [self._variable("*", *factors) if factors[1:] else factors[0] for factors in products]
+        return self._variable("+", *summands) if summands[1:] else summands[0]
 
     def _constant(self, item: Any, arguments: Any) -> str:
-        # A lambda with nothing enclosed is a new object wherever it is made, but always the same function.
-        is_bare = isinstance(item, FunctionType) and not item.__closure__ and not item.__defaults__
-        key = id(item.__code__ if is_bare else item), arguments
+        key = id(item), arguments
         if key not in self._names:
             self._names[key] = f"c{len(self._constants)}"
             self._constants.append((item, arguments))
         return self._names[key]
 
-    def _variable(self, expression: str) -> str:
-        if expression not in self._names:
-            self._names[expression] = f"v{len(self._lines)}"
-            self._lines.append(f"{self._names[expression]} = {expression}")
-        return self._names[expression]
+    def _variable(self, spelling: str, *operands: Term) -> str:
+        step = spelling, operands
+        if step not in self._names:
+            self._names[step] = f"v{len(self._steps)}"
+            self._steps.append(step)
+        return self._names[step]
 
 
 def _varies(term: Term) -> bool:
@@ -124,17 +141,29 @@ def _tuple(*items: Any) -> Any:
     return items
 
 
+_SIGNS = ("+", "*", "//", "&", "|", "==", ">=", "!=", "<")
+_SPELLINGS: dict[str, Callable[..., str]] = {
+    "given": lambda *places: "given" + "".join(f"[{place}]" for place in places),
+    "call": lambda function, *arguments: f"{function}({', '.join(arguments)})",
+    "require": "if not {}: return {}".format,
+    "tuple": lambda *items: f"({', '.join(items)},)",
+    "max": "{0} if {0} > {1} else {1}".format,
+    "getitem": "{}[{}]".format,
+    "ceil_divide": "-(-{} // {})".format,
+    **{sign: lambda *terms, sign=sign: f" {sign} ".join(terms) for sign in _SIGNS},
+}
+
 # The functions that are written out in place, which is several times quicker than calling them.
-_SPELLINGS: dict[Any, Callable[..., str]] = {
-    _tuple: lambda *items: f"({', '.join(map(str, items))},)",
-    max: "{0} if {0} > {1} else {1}".format,
-    operator.add: "{} + {}".format,
-    operator.and_: "{} & {}".format,
-    operator.or_: "{} | {}".format,
-    operator.getitem: "{}[{}]".format,
-    operator.eq: "{} == {}".format,
-    operator.ge: "{} >= {}".format,
-    operator.ne: "{} != {}".format,
-    operator.lt: "{} < {}".format,
-    ceil_divide: "-(-{} // {})".format,
+_INLINED: dict[Callable[..., Any], str] = {
+    _tuple: "tuple",
+    max: "max",
+    operator.add: "+",
+    operator.and_: "&",
+    operator.or_: "|",
+    operator.getitem: "getitem",
+    operator.eq: "==",
+    operator.ge: ">=",
+    operator.ne: "!=",
+    operator.lt: "<",
+    ceil_divide: "ceil_divide",
 }

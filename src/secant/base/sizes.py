@@ -70,13 +70,10 @@ class Scope:
         self._interned: dict[Hashable, Symbolic] = {}
         self.results: dict[Hashable, Size] = {}  # of sums and products, which each layer of a model repeats
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"guards": list(self.guards.values()), "_quotients": None, "results": {}}  # keyed by ids
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.guards = {(id(guard.size), guard.relation): guard for guard in state["guards"]}
-        self._quotients = {structural_key(x.quotient_of): i for i, x in enumerate(self.atoms) if x.quotient_of}
+    def add_atom(self, atom: Atom) -> None:
+        if atom.quotient_of:
+            self._quotients[structural_key(atom.quotient_of)] = len(self.atoms)
+        self.atoms.append(atom)
 
     def dynamic_dim(self, name: str, hint: int) -> Size:
         """A new free size. All of them are made before any arithmetic, and in the order that `assign` takes."""
@@ -147,8 +144,7 @@ class Scope:
             if low >= 0 and bounds(divisor)[0] > 0:
                 least = low // divisor if isinstance(divisor, int) else 0
             name = f"({_bracketed(dividend)}//{_bracketed(divisor)})"
-            self._quotients[key] = len(self.atoms)
-            self.atoms.append(Atom(name, hint(dividend) // hint(divisor), least, (dividend, divisor)))
+            self.add_atom(Atom(name, hint(dividend) // hint(divisor), least, (dividend, divisor)))
         return self.polynomial({(self._quotients[key],): 1})
 
     def scaled(self, size: Symbolic, factor: Any) -> Size:

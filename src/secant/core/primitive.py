@@ -1,7 +1,8 @@
 """Primitives and composites. Calling one binds it: it goes to the newest interpreter, or runs on a back end."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from secant.base.caching import compiling
@@ -31,6 +32,18 @@ def forget_eager_ops() -> None:
 listeners.append(forget_eager_ops)
 
 _type_of = operator.attrgetter("type")
+_bound_ops: dict[int, set[str]] = {}
+
+
+@contextmanager
+def noting_bound_ops() -> Iterator[set[str]]:
+    """The names of the primitives that are traced meanwhile, even if they are then folded or decomposed."""
+    names: set[str] = set()
+    try:
+        _bound_ops[id(names)] = names
+        yield names
+    finally:
+        del _bound_ops[id(names)]
 
 
 class Primitive:
@@ -67,6 +80,9 @@ class Primitive:
         if top is None:
             return self.execute(operands, params, device)  # type: ignore[arg-type]
         top.require_running()
+        if _bound_ops:
+            for names in list(_bound_ops.values()):
+                names.add(self.name)
         return top.process(self, operands, params)
 
     def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> Any:

@@ -15,7 +15,7 @@ from secant.core.registry import gradients, transposes
 from secant.core.value import Linear, Value, from_host, owned
 from secant.interpreters.forward import FlatFunction, jvp
 from secant.interpreters.liveness import PRODUCTS, is_live
-from secant.interpreters.staging import Recorder, Staged, Staging
+from secant.interpreters.staging import Recorder, Staged, decomposed
 from secant.interpreters.tracking import Tracking, may_be_singular
 from secant.primitives.matmul import is_product
 from secant.primitives.rules import Tangents, full
@@ -105,19 +105,12 @@ def transpose(graph: Graph, inputs: Sequence[Value | None], cotangents: Tangents
         primitive, operands = node.primitive, list(map(operand, node.inputs))
         if isinstance(primitive, Composite) and primitive.name not in transposes and primitive.name not in gradients:
             given = [None if isinstance(x, Linear) else x for x in operands]  # a user's rule has pooled a tangent, say
-            accumulate(node.inputs, transpose(_decomposed(primitive, node), given, incoming))
+            accumulate(node.inputs, transpose(decomposed(primitive, node), given, incoming))
         else:
             _require_linear(node, operands)
             cotangent = incoming if node.primitive.many_results else incoming[0]
             accumulate(node.inputs, transposes[node.primitive.name](cotangent, *operands, **node.params))
     return [totals.get(var) for var in graph.inputs]
-
-
-def _decomposed(composite: Composite, node: Node) -> Graph:
-    with Staging() as staging:
-        staging.scope.is_open = False
-        results = composite.decomposition(*(staging.new_input(var.type) for var in node.inputs), **node.params)
-        return staging.graph(results if composite.many_results else [results])
 
 
 def _require_linear(node: Node, operands: Sequence[Any]) -> None:

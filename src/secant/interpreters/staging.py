@@ -18,7 +18,7 @@ from secant.base.sizes import Scope, Size, Symbolic, fixed, hint, is_small, is_s
 from secant.core.backend import backend_of, to_host
 from secant.core.graph import Graph, Node, Var, with_sizes
 from secant.core.observing import origins_wanted
-from secant.core.primitive import Primitive, common_device
+from secant.core.primitive import Composite, Primitive, common_device
 from secant.core.registry import kernels, overridden, primitives
 from secant.core.tracing import Interpreter, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host
@@ -239,6 +239,14 @@ def stage_primitive(primitive: Callable[..., Any], types: Sequence[ArrayType], p
         return [result] if isinstance(result, Value) else result
 
     return stage(function, [Var(type) for type in types])
+
+
+def decomposed(composite: Composite, node: Node) -> Graph:
+    """The graph of one node's decomposition. It adds no guards."""
+    with Staging() as staging:
+        staging.scope.is_open = False
+        results = composite.decomposition(*(staging.new_input(var.type) for var in node.inputs), **node.params)
+        return staging.graph(results if composite.many_results else [results])
 
 
 def from_sizes(sizes: Size | Sequence[Any] | np.ndarray, dtype: DType = int64) -> Value:

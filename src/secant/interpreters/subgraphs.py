@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from secant.base.sizes import Size
+from secant.base.trees import flatten
 from secant.core.backend import backend_of
 from secant.core.graph import Graph, Subgraph
 from secant.core.observing import observed, observers
-from secant.core.primitive import Primitive
+from secant.core.primitive import Composite, Primitive
 from secant.core.value import ArrayType, Concrete, Typed, Value
 from secant.interpreters.batching import batch
 from secant.interpreters.forward import jvp
-from secant.interpreters.staging import Staging, stage_primitive
+from secant.interpreters.staging import Staging, decomposed, stage_primitive
 from secant.primitives.rules import Tangents, zeros_like
 
 Item = TypeVar("Item")
@@ -38,6 +39,16 @@ def subgraph(function: Callable[..., Sequence[Value]], *groups: Iterable[Typed |
         inputs = [[staging.new_input(ArrayType(x.shape, x.dtype)) for x in group] for group in groups]
         graph = staging.graph(function(*inputs))
     return Subgraph(graph.inputs, graph.nodes, graph.outputs, graph.scope)
+
+
+def ops_in(graph: Graph) -> set[str]:
+    """The names of its primitives, with those in its subgraphs and in the decompositions of its composites."""
+    names = {node.primitive.name for node in graph.nodes}
+    for node in graph.nodes:
+        inner = [leaf for leaf in flatten(node.params)[0] if isinstance(leaf, Graph)]
+        inner += [decomposed(node.primitive, node)] if isinstance(node.primitive, Composite) else []
+        names.update(*map(ops_in, inner))
+    return names
 
 
 def types_of(items: Iterable[Typed]) -> list[ArrayType]:

@@ -73,9 +73,8 @@ class _Family:
 class Store(Protocol):
     """Where recordings outlast the process."""
 
-    def fetch(self, arguments: Arguments, free: DynamicDims) -> Recording | None: ...
-
-    def store(self, arguments: Arguments, free: DynamicDims, recording: Recording) -> None: ...
+    def recording(self, arguments: Arguments, free: DynamicDims, record: Callable[[], Recording]) -> Recording:
+        """A stored one that holds for these arguments, or else a new one from `record`."""
 
 
 def _are_plain(positional: Sequence[Any], arguments: Arguments) -> bool:
@@ -181,11 +180,8 @@ class Jitted:
 
     def _trace(self, family: _Family, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
         reason, free = self._reason(family, arguments), self._free(family, arguments)
-        recording = self._store and self._store.fetch(arguments, free)
-        if not recording or type(recording.sizes_for(arguments.shapes)) is not tuple:
-            recording = self._record(family, arguments, free)
-            if self._store:
-                self._store.store(arguments, free, recording)
+        make = functools.partial(self._record, family, arguments, free)
+        recording = self._store.recording(arguments, free, make) if self._store else make()
         self.trace_count += 1
         self.trace_reasons, self._last_kind = [*self.trace_reasons, reason][-KEPT_REASONS:], arguments.kind
         family.add(recording)

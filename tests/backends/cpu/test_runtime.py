@@ -144,7 +144,7 @@ def test_memory_levels_off_over_many_shapes(function):
 
 def test_machine_code_is_unloaded():
     program = """
-        from secant.backends.cpu import launch
+        from secant.backends.cpu.runtime import launch
         launch._libraries = launch.Cache(8)
         for n in range(100):
             steps = [sc.abs if n >> bit & 1 else sc.negative for bit in range(9)]

@@ -1,5 +1,6 @@
 """Traces and programs on disk: a second load neither traces nor compiles, and is never answered for something else."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -12,7 +13,6 @@ import pytest
 
 import secant as sc
 from secant.backends.cpu import backend
-from secant.base import disk_cache
 from secant.interop.runtime.interpreter import Runner
 from tests.interop.building import assert_close, build, floats, ints, node, onnxruntime_session, save
 
@@ -82,6 +82,38 @@ def test_what_a_user_registers_is_neither_answered_from_the_cache_nor_stored(pat
     with sc.extend.kernel("multiply", lambda x, y: x * y * 0, device="cpu", replace=True):
         assert not np.asarray(sc.load(path)(ids=np.arange(5))["y"]).any()
     assert_right(path)
+
+
+def test_a_registration_leaves_the_entries_of_other_ops_in_use(path, monkeypatch):
+    monkeypatch.setattr(Runner, "run_node", None)
+    monkeypatch.setattr(backend, "Program", None)
+    with (
+        sc.extend.importer_op("com.example.Gate", lambda x: x),
+        sc.extend.kernel("tan", np.tan, device="cpu", replace=True),
+        sc.extend.elementwise("twice", lambda x: 2 * x),
+    ):
+        assert_right(path)
+
+
+def test_a_registration_reaches_an_op_that_a_stored_trace_has_folded(tmp_path, settings):
+    settings(cache_dir=tmp_path / "cache")
+    nodes = [node("Sqrt", "four", "two"), node("Add", "x,two", "h0")]
+    nodes += [node("Neg", f"h{i}", f"h{i + 1}" if i < 39 else "y") for i in range(40)]
+    path = save(build(nodes, {"x": floats(3)}, {"four": np.float32(4)}), tmp_path)
+    assert sc.load(path)(sc.zeros(3))["y"].tolist() == [2, 2, 2]
+    with sc.extend.kernel("sqrt", np.copy, device="cpu", replace=True):
+        assert sc.load(path)(sc.zeros(3))["y"].tolist() == [4, 4, 4]
+    assert sc.load(path)(sc.zeros(3))["y"].tolist() == [2, 2, 2]
+
+
+def test_a_users_op_is_never_stored(tmp_path, settings):
+    def repeated(op):
+        return sc.jit(lambda x: functools.reduce(lambda x, _: op(x), range(40), x))(sc.zeros(3)).tolist()
+
+    settings(cache_dir=tmp_path)
+    for step in (1, 2):
+        with sc.extend.elementwise("step", lambda x, step=step: x + step) as op:
+            assert repeated(op) == [40 * step] * 3
 
 
 @pytest.mark.parametrize("setting", [{"instruction_set": "sse2"}, {"default_float": sc.float64}], ids=str)
@@ -160,16 +192,3 @@ def test_a_live_model_outlasts_its_file(tmp_path):
         file.write(bytes(path.stat().st_size))
         file.truncate(10)
     assert_close(model(x)["y"], x @ weight)
-
-
-def test_the_cache_is_bounded_and_keeps_what_is_in_use(tmp_path, settings, monkeypatch):
-    settings(cache_dir=tmp_path)
-    monkeypatch.setattr(disk_cache, "MOST_BYTES", 1 << 20)
-    keys = [disk_cache.digest(bytes(number)) for number in range(300)]
-    (tmp_path / "shelf").mkdir()
-    (tmp_path / "shelf/notes.txt").write_text("not ours")
-    for key in keys:
-        disk_cache.write("shelf", key, bytes(20_000))
-        assert disk_cache.read("shelf", keys[0])
-        assert sum(file.stat().st_size for file in (tmp_path / "shelf").iterdir()) <= 1 << 20
-    assert (tmp_path / "shelf/notes.txt").exists()

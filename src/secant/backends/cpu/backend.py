@@ -14,9 +14,10 @@ from secant.core import compile_cache
 from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
-from secant.core.registry import cpu_overrides
+from secant.core.registry import cpu_overrides, registrations
 from secant.core.value import ArrayType, Concrete
 from secant.interpreters.staging import stage_primitive
+from secant.interpreters.subgraphs import ops_in
 from secant.primitives.movement import region
 
 SMALL_SLICE = 4096  # elements
@@ -58,9 +59,8 @@ class CpuBackend(Backend):
     def _program(self, graph: Graph) -> Executable:
         target = current_target()
         key = (own := compile_cache.fingerprint_of(graph)) and compile_cache.fingerprint((own, target, COMPILER))
-        if not key:
+        # An entry lists the ops that the passes have met, but not those inside a composite with a kernel of its own.
+        if not key or (registrations and compile_cache.has_registration(ops_in(graph))):
             return Program(graph, target)
         with collector_paused():
-            if not (program := compile_cache.fetch(key)):
-                compile_cache.store(key, program := Program(graph, target))
-        return program
+            return compile_cache.cached(key, lambda: Program(graph, target))

@@ -61,7 +61,7 @@ class Program:
         self._start()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | dict.fromkeys(("graph", "groups", "_run", "_results_for"))
+        return vars(self) | dict.fromkeys(("graph", "groups", "_run", "_results_for", "_sized"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -3,6 +3,7 @@
 They are found by the model's graph itself, not by its file. Weights are inputs of a trace, so only their types count.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,8 +19,12 @@ FEWEST_NODES = 8  # of the file's, each of which may be a whole layer
 
 class _Identity(NamedTuple):
     fingerprint: str | None  # of the graph, if its traces are stored
-    weights: list[Tensor]
-    stand_ins: dict[int, int]  # a weight's id -> its place in that list, which stands for it in an entry
+    weights: list[Tensor]  # an entry refers to each by its index here
+
+
+class _Entry(NamedTuple):
+    recording: Recording
+    fingerprint: str | None  # of its graph, by which its compiled program is found
 
 
 class StoredTraces:
@@ -38,12 +43,12 @@ class StoredTraces:
     def _identify(self) -> _Identity:
         parts = self._graph.all_graphs()
         weights = list({id(weight): weight for part in parts for weight in part.weights.values()}.values())
-        if sum(len(part.nodes) for part in parts) < FEWEST_NODES:
-            return _Identity(None, weights, {})
-        numbers = {id(weight): number for number, weight in enumerate(weights)}
+        ops = [node.op for part in parts for node in part.nodes]
+        if len(ops) < FEWEST_NODES or compile_cache.has_registration(set(ops)):
+            return _Identity(None, weights)
         types = [(type(weight), weight._value.type, weight.device) for weight in weights]
         graph = replace(self._graph, metadata={}, aliases={}, template=None)
-        return _Identity(compile_cache.fingerprint((graph, types, self._device), numbers), weights, numbers)
+        return _Identity(compile_cache.fingerprint((graph, types, self._device), weights), weights)
 
 
 @dataclass
@@ -51,22 +56,19 @@ class _Stage:
     traces: StoredTraces
     stage: Any
 
-    def fetch(self, arguments: Arguments, free: DynamicDims) -> Recording | None:
-        key = self._key(arguments, free)
-        entry = key and compile_cache.fetch(key, self.traces.identity().weights.__getitem__)
-        if not entry:
-            return None
-        recording, fingerprint = entry
+    def recording(self, arguments: Arguments, free: DynamicDims, record: Callable[[], Recording]) -> Recording:
+        def make() -> _Entry:
+            recording = record()
+            return _Entry(recording, compile_cache.fingerprint_of(recording.graph))
+
+        def is_usable(entry: _Entry) -> bool:
+            return not entry.recording.guards and type(entry.recording.sizes_for(arguments.shapes)) is tuple
+
+        if not (key := self._key(arguments, free)):
+            return record()
+        recording, fingerprint = compile_cache.cached(key, make, self.traces.identity().weights, is_usable)
         compile_cache.keep_fingerprint(recording.graph, fingerprint)
         return recording
-
-    def store(self, arguments: Arguments, free: DynamicDims, recording: Recording) -> None:
-        if not recording.guards and (key := self._key(arguments, free)):
-            entry = (
-                replace(recording),
-                compile_cache.fingerprint_of(recording.graph),
-            )  # the copy has no cached properties
-            compile_cache.store(key, entry, self.traces.identity().stand_ins)
 
     def _key(self, arguments: Arguments, free: DynamicDims) -> str | None:
         """Kernels are tuned to the sizes that were traced, so free ones count by their magnitude."""

@@ -1,5 +1,7 @@
 """Joining, padding, indexing and scanning, as launches."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from secant.backends.cpu.kernels import data
@@ -32,9 +34,13 @@ def _around(shape: Shape, axis: int) -> tuple[Size, Size, Size]:
     return product(shape[:axis]), shape[axis], Fixed(hint(inner)) if is_short else inner
 
 
+def _rows_per_task(length: int) -> int:
+    return max(TASK_ELEMENTS // max(length, 1), 1)
+
+
 def _by_rows(rows: Size, length: Size) -> tuple[Computed, Computed]:
     """How many rows make a task, and how many tasks there are."""
-    task_rows = Computed(lambda length: max(TASK_ELEMENTS // max(length, 1), 1), length)
+    task_rows = Computed(_rows_per_task, length)
     return task_rows, Computed(ceil_divide, rows, task_rows)
 
 
@@ -68,10 +74,12 @@ def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: W
 @kernels.register(("cpu", "checked"))
 def lower_checked(lowering: Lowering, group: Group, x: View, low: Size, high: Size, complaint: Complaint) -> None:
     check = data.Check(_dense(lowering, x), Dense(lowering.result(group).buffer), product(x.shape), low, high)
-    launch = Launch(
-        data.check_kernel, check, 1, [check.out.memory], lambda found, size_of: complaint.error(found, size_of(high))
-    )
-    lowering.steps.append(launch)
+    on_failure = functools.partial(_failure, complaint, high)
+    lowering.steps.append(Launch(data.check_kernel, check, 1, [check.out.memory], on_failure))
+
+
+def _failure(complaint: Complaint, high: Size, found: int, size_of: Callable[[Size], int]) -> Exception:
+    return complaint.error(found, size_of(high))
 
 
 @kernels.register(("cpu", "take"))

@@ -46,6 +46,7 @@ class Computed:
     """A number that a Python function computes from the actual sizes, such as the size of a block.
 
     The function runs for each new size, so it must be quick where the work is small. It may read the settings.
+    The disk cache refers to it by name, so it is a module-level function.
     """
 
     def __init__(self, function: Callable[..., Any], *sizes: Any, part: int | None = None) -> None:

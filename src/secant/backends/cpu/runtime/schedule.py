@@ -21,7 +21,7 @@ from secant.base.formulas import FormulaWriter, Term
 from secant.base.sizes import Scope, Size, Symbolic, hints
 from secant.compiler.memory import ALIGNMENT, Arena
 from secant.compiler.views import Buffer
-from secant.core.compile_cache import Deferred
+from secant.core.plain_data import Deferred
 
 ARENA_BASE = 1
 FIRST_ARRAY_BASE = 2
