@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import heapq
 import json
@@ -219,6 +218,8 @@ class SourceGraph:
         known = set(self.names)
         for name in names:
             if name not in known:
+                import difflib
+
                 close = difflib.get_close_matches(name, known)
                 advice = f"Did you mean {' or '.join(map(repr, close))}?" if close else "model.values lists them."
                 raise ArgumentError(f"{argument}: {self.file} has no value named {name!r}. {advice}")

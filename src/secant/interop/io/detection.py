@@ -2,7 +2,6 @@
 
 import json
 import re
-import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -89,6 +88,8 @@ def _parsed(content: bytes, label: str) -> dict[str, Any]:
 
 
 def _members(file: ModelFile) -> list[str]:
+    import zipfile
+
     # zipfile raises many kinds of error for a damaged zip. The reader that the file's name selects reports that.
     with suppress(Exception), zipfile.ZipFile(file.path) as archive:
         return archive.namelist()

@@ -3,8 +3,6 @@
 import functools
 import os
 import shutil
-import tempfile
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
@@ -27,6 +25,8 @@ def opened(path: str | os.PathLike[str], catalog: Catalog) -> Iterator[ModelFile
     if file.path.is_dir():
         file = _in_folder(file.path, label, catalog)
     if _is_zip(file.path):
+        import tempfile  # with zipfile, it would add milliseconds to every start
+
         with tempfile.TemporaryDirectory(prefix="secant-") as folder:
             yield _in_zip(file, Path(folder), catalog)
     else:
@@ -102,6 +102,8 @@ def _is_zip(path: Path) -> bool:
 
 def _in_zip(file: ModelFile, folder: Path, catalog: Catalog) -> ModelFile:
     """The zip itself if a format recognises it, and otherwise the model in it."""
+    import zipfile
+
     try:
         with zipfile.ZipFile(file.path) as archive:
             if catalog.by_content(Sample(file.path.name.lower(), b"", {}, archive.namelist()), file.label):

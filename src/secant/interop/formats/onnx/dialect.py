@@ -41,9 +41,9 @@ def _with_adapters(graph: SourceGraph) -> SourceGraph:
 
 
 def _for_gradients(graph: SourceGraph) -> SourceGraph:
-    from secant.interop.formats.onnx.straight_through import with_shadows
+    from secant.interop.formats.onnx.straight_through import with_straight_through
 
-    return with_shadows(graph)
+    return with_straight_through(graph)
 
 
 DIALECT = Dialect(

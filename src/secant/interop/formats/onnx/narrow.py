@@ -85,8 +85,8 @@ def unpacked(raw: np.ndarray, dtype: DType, count: int) -> np.ndarray:
     """Elements from a file's bytes, where they lie end to end with the lowest bit first."""
     bits = BITS[dtype]
     if 8 % bits == 0:
-        codes = (raw[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & np.uint8(2**bits - 1)
+        elements = (raw[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & np.uint8(2**bits - 1)
     else:
         stream = np.unpackbits(raw, count=count * bits, bitorder="little")
-        codes = np.packbits(stream.reshape(count, bits), axis=1, bitorder="little")
-    return codes.ravel()[:count].view(dtype)
+        elements = np.packbits(stream.reshape(count, bits), axis=1, bitorder="little")
+    return elements.ravel()[:count].view(dtype)

@@ -61,7 +61,7 @@ def _on_shadows(*inputs: Any, op: str, shadowed: tuple[int, ...], options: Any) 
     return results[0] if isinstance(results, list) else results
 
 
-def with_shadows(graph: SourceGraph) -> SourceGraph:
+def with_straight_through(graph: SourceGraph) -> SourceGraph:
     return edited(graph, lambda part: _Shadows(part).graph() if any(n.op in TAKE_FLOATS for n in part.nodes) else part)
 
 

@@ -128,9 +128,9 @@ def _conv(result: ArrayType, x: Value, filters: Value, geometry: Geometry) -> Va
     return _layer("Conv", result, x, filters, geometry)
 
 
-def _unsigned(levels: Value) -> Value:
-    """Levels and their zero point may both move by 128. With signed ones, runtimes' sums saturate on some CPUs."""
-    return levels if levels.dtype == uint8 else (levels.astype(int32) + 128).astype(uint8)
+def _unsigned(x: Value) -> Value:
+    """Values and their zero point may both move by 128. With signed ones, runtimes' sums saturate on some CPUs."""
+    return x if x.dtype == uint8 else (x.astype(int32) + 128).astype(uint8)
 
 
 @form("integer_matmul", table=early_forms)
