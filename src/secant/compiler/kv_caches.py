@@ -12,14 +12,17 @@ from typing import Any, NamedTuple
 
 from secant.base.dtypes import EXACT
 from secant.base.sizes import Size, hint, is_static, rounded_up, same
+from secant.base.trees import flatten
 from secant.composites.kv_cache import append
 from secant.core.graph import Graph, Node, Var
 from secant.core.value import ArrayType, Value
 from secant.interpreters.staging import stage
 from secant.primitives.dynamic_slices import dynamic_update_slice
+from secant.primitives.indexing import Complaint, checked
 from secant.primitives.movement import concat, replaced, slice_axis, update_slice
 
 GROWTH = 128  # rows. Attention reads the whole cache in every step, so copying it once in so many costs little
+UNEXPECTED = Complaint("condition", "a KV cache was not prepared for the position of its new rows.", "", "")
 
 
 class Append(NamedTuple):
@@ -46,7 +49,8 @@ class Append(NamedTuple):
 
 def find_appends(graph: Graph) -> list[Append]:
     nodes = {place: var.node for place, var in enumerate(graph.outputs) if var.node and _may_append(var.node)}
-    if not nodes:
+    # A call that has guessed its starts wrongly is repeated, which no effect but a check would survive.
+    if not nodes or any(_has_side_effect(node) for node in graph.nodes):
         return []
     uses = Counter([*(var for node in graph.nodes for var in node.inputs), *graph.outputs])
     inputs = {var: place for place, var in enumerate(graph.inputs) if place not in graph.updates.values()}
@@ -56,9 +60,16 @@ def find_appends(graph: Graph) -> list[Append]:
         if (past := node.inputs[0]) in inputs and uses[past] == 1 and not past.invariant
         if place not in graph.updates and graph.outputs.count(node.outputs[0]) == 1
     ]
-    # The starts are computed ahead of each call, so they must be cheap: integer arithmetic that reads no cache.
+    # The starts may be computed ahead of a call, so they must be cheap: integer arithmetic that reads no cache.
     pasts = {graph.inputs[each.input] for each in found}
     return [each for each in found if not each.starts or _is_cheap(_computing(graph, [each.starts]), pasts)]
+
+
+def _has_side_effect(node: Node) -> bool:
+    if node.primitive is checked or not node.has_effect:
+        return False
+    graphs = [leaf for leaf in flatten(node.params)[0] if isinstance(leaf, Graph)]
+    return node.primitive.effect or any(_has_side_effect(inner) for graph in graphs for inner in graph.nodes)
 
 
 def _may_append(node: Node) -> bool:
@@ -91,15 +102,23 @@ def starts_graph(graph: Graph, appends: Sequence[Append]) -> Graph:
 
 
 def appending_in_place(graph: Graph, appends: Sequence[Append]) -> Graph:
-    """The graph with each past and each present replaced by its storage."""
+    """The graph with each past and each present replaced by its storage.
+
+    It takes a further input for each append that has starts: those that the storage was prepared for. If it computes
+    others, it raises before it writes to that storage.
+    """
     by_node = {each.node: each for each in appends}
+    with_starts = {each.node: Var(each.starts.type) for each in appends if each.starts}
+    expected: dict[Node, Value] = {}
     written: dict[int, Value] = {}
 
     def apply(node: Node, operands: list[Value], params: dict[str, Any]) -> Any:
         if not (each := by_node.get(node)):
             return node.primitive(*operands, **params)
         if each.starts:
-            storage = dynamic_update_slice(*operands, axes=(each.axis,))
+            past, new, starts = operands
+            starts = expected[node] + checked(starts - expected[node], low=0, high=0, complaint=UNEXPECTED)
+            storage = dynamic_update_slice(past, new, starts, axes=(each.axis,))
         else:
             rank, length = node.inputs[0].ndim, node.inputs[0].shape[each.axis]
             storage = update_slice(*operands, starts=replaced((0,) * rank, each.axis, length), steps=(1,) * rank)
@@ -107,8 +126,11 @@ def appending_in_place(graph: Graph, appends: Sequence[Append]) -> Graph:
         return slice_axis(storage, each.axis, 0, node.outputs[0].shape[each.axis])
 
     def function(*inputs: Value) -> list[Value]:
-        return [written.get(place, output) for place, output in enumerate(graph.evaluate(inputs, apply=apply))]
+        expected.update(zip(with_starts, inputs[len(graph.inputs) :]))
+        outputs = graph.evaluate(inputs[: len(graph.inputs)], apply=apply)
+        return [written.get(place, output) for place, output in enumerate(outputs)]
 
     storages = {each.input: Var(each.storage) for each in appends}
-    derived = stage(function, [storages.get(place, var) for place, var in enumerate(graph.inputs)], like=graph)
+    inputs = [storages.get(place, var) for place, var in enumerate(graph.inputs)]
+    derived = stage(function, [*inputs, *with_starts.values()], like=graph)
     return replace(derived, updates=graph.updates, donated=tuple(storages))
