@@ -47,14 +47,14 @@ def as_sizes(x: Tensor | np.ndarray) -> AsSizes | None:
     known = known_elements(x.value) if isinstance(x, Tensor) else x
     if known is None:
         return None
-    elements = known.ravel().tolist()
-    is_dynamic = [2 <= abs(element) <= LARGEST_SIZE and x.dtype.itemsize >= 4 for element in elements]
-    pattern = tuple(
-        ("-" if element < 0 else "+") if dynamic else element for element, dynamic in zip(elements, is_dynamic)
-    )
-    shape = tuple(abs(element) for element, dynamic in zip(elements, is_dynamic) if dynamic)
-    carrier = placeholder(ArrayType(shape, bool_))
-    return AsSizes(_Pattern(x.dtype, known.shape, pattern), carrier)
+    pattern, sizes, may_be_dynamic = [], [], x.dtype.itemsize >= 4
+    for element in known.ravel().tolist():
+        if may_be_dynamic and 2 <= abs(element) <= LARGEST_SIZE:
+            pattern.append("-" if element < 0 else "+")
+            sizes.append(abs(element))
+        else:
+            pattern.append(element)
+    return AsSizes(_Pattern(x.dtype, known.shape, tuple(pattern)), placeholder(ArrayType(tuple(sizes), bool_)))
 
 
 def is_numeric(value: Any) -> bool:
