@@ -86,3 +86,18 @@ def test_an_exported_file_widens_the_operands(layer, tmp_path):
     x, w = floats(*shapes[0]), floats(*shapes[1]).astype(sc.float16)
     sc.export(lambda x: function(x, w), tmp_path / "model.onnx", x)
     assert_close(onnxruntime_session(tmp_path / "model.onnx").run(None, {"x": x})[0], np.asarray(function(x, w)))
+
+
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_the_cpu_keeps_no_float32_copy_of_16_bit_weights(half, is_transposed):
+    stored = floats(*((150, 811) if is_transposed else (811, 150))).astype(half)
+    weight, wide = sc.asarray(stored), (stored.T if is_transposed else stored).astype(float)
+    function = sc.jit(lambda x: x @ (weight.T if is_transposed else weight))
+    for x in (floats(1, 811), floats(5, 811), floats(300, 811)):
+        with sc.debug.profile() as profile:
+            got = function(x)
+        np.testing.assert_allclose(got, x @ wide, rtol=0, atol=2e-6 * np.abs(x @ wide).max())
+        assert {kernel.name for kernel in profile.kernels} <= {"matmul", "matmul (gemm)", "matmul (gemv)"}  # no copies
+    x = floats(811, 70)
+    assert_close(sc.jit(lambda x: x.T @ (weight.T if is_transposed else weight))(x), np.float32(x.T @ wide))

@@ -93,7 +93,7 @@ class _Block:
         self._panel_stride = across * tile.columns if gemm.packs_right else across
         self._first_panel = gemm.right + (right + extent.first_column // tile.columns * self._panel_stride)
         self._panels, self._depth = ceil_divide(self.columns, tile.columns), count_of(fn, gemm.k_size)
-        self._packed = fn.scratch(gemm.right.dtype, PACKED_K * tile.columns if gemm.packs_right else 1)
+        self._packed = fn.scratch(gemm.left.dtype, PACKED_K * tile.columns if gemm.packs_right else 1)
 
     def _offsets_of_rows(self, start: Index, first_row: Reg) -> Pointer:
         """In the left operand. A last tile that overhangs repeats the last row."""

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import Axis, count_of, located, same_fixed, vectors
+from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.runtime.launch import Memory, Routine
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.base.dtypes import int64
@@ -37,7 +38,7 @@ class Matrix(NamedTuple):
 def multiply_rows(
     fn: Function, row_at: Callable[[Index], Pointer], rows: Index, matrix: Matrix, out: tuple[Pointer, Index]
 ) -> None:
-    """Left's rows are dense. Those of `out` must reach to the next whole vector."""
+    """Left's rows are dense. Those of `out` must reach to the next whole vector. A 16-bit matrix is widened."""
     (_by_dots if same_fixed(matrix.strides[0], 1) else _by_steps)(fn, row_at, rows, matrix, out)
 
 
@@ -57,19 +58,19 @@ def _groups(fn: Function, rows: Index, heights: Sequence[int]) -> Iterator[list[
 def _by_dots(
     fn: Function, row_at: Callable[[Index], Pointer], rows: Index, matrix: Matrix, out: tuple[Pointer, Index]
 ) -> None:
-    width, stride = fn.module.target.lanes(matrix.memory.dtype), matrix.strides[1]
+    width, stride = fn.module.target.lanes(out[0].dtype), matrix.strides[1]
     apart = ceil_divide(matrix.columns, LINES)
     with fn.loop(0, apart) as first:
         columns = [fn.min(first + j * apart, matrix.columns - 1) for j in range(LINES)]
         lines = [matrix.memory + column * stride for column in columns]
         for group in _groups(fn, rows, HEIGHTS):
             lefts = list(map(row_at, group))
-            totals = [[Variable(fn.constant(0, matrix.memory.dtype, width)) for _ in lines] for _ in group]
+            totals = [[Variable(fn.constant(0, out[0].dtype, width)) for _ in lines] for _ in group]
             for k, lanes in vectors(fn, 0, matrix.k_size, width):
                 factors = [(left + k).load(*lanes) for left in lefts]
                 for j, line in enumerate(lines):
                     (line + matrix.lines_ahead * stride + k).prefetch(level=1)
-                    weights = (line + k).load(*lanes)
+                    weights = converted((line + k).load(*lanes), out[0].dtype)
                     for factor, own in zip(factors, totals):
                         own[j].value = factor.intrinsic("fmuladd", weights, own[j].value)
             for row, own in zip(group, totals):
@@ -94,9 +95,9 @@ def _sums(parts: list[Reg]) -> Reg:
 def _by_steps(
     fn: Function, row_at: Callable[[Index], Pointer], rows: Index, matrix: Matrix, out: tuple[Pointer, Index]
 ) -> None:
-    width, stride = fn.module.target.lanes(matrix.memory.dtype), matrix.strides[0]
+    width, stride = fn.module.target.lanes(out[0].dtype), matrix.strides[0]
     with fn.loop(0, rows) as row, fn.loop(0, matrix.columns, width) as column:
-        (out[0] + (row * out[1] + column)).store(fn.constant(0, matrix.memory.dtype, width))
+        (out[0] + (row * out[1] + column)).store(fn.constant(0, out[0].dtype, width))
     apart = matrix.k_size // LINES
     for start, stop, steps, heights in ((0, apart, LINES, HEIGHTS), (apart * LINES, matrix.k_size, 1, (1,))):
         with fn.loop(start, stop) as first:
@@ -109,7 +110,7 @@ def _by_steps(
                     totals = [(result + column).load(width) for result in results]
                     for line, own in zip(lines, factors):
                         (line + matrix.lines_ahead * stride + column).prefetch(level=1)
-                        weights = (line + column).load(*lanes)
+                        weights = converted((line + column).load(*lanes), out[0].dtype)
                         totals = [factor.intrinsic("fmuladd", weights, total) for factor, total in zip(own, totals)]
                     for result, total in zip(results, totals):
                         (result + column).store(total)

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import Axis, Lanes, first_lanes, load, located, same_fixed
+from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.runtime.launch import Memory
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg
 from secant.backends.llvm.targets import CACHE_LINE
+from secant.base.dtypes import DType, uint16, uint32
 from secant.base.sizes import ceil_divide
 
 QUAD = 4  # shuffles are cheapest within 16 bytes
@@ -52,6 +54,7 @@ class Piece(NamedTuple):
 
 
 def pack_piece(fn: Function, piece: Piece, columns_left: Reg, panel: Pointer, lanes: int, width: int) -> None:
+    """16-bit floats are widened on the way if the panel is float32."""
     start, (k_stride, column_stride), k_size = piece
 
     def copy_rows(first: Index, is_whole: bool) -> None:
@@ -59,20 +62,28 @@ def pack_piece(fn: Function, piece: Piece, columns_left: Reg, panel: Pointer, la
             for v in range(0, width, lanes):
                 present = Lanes(lanes) if is_whole else first_lanes(fn, columns_left - v, lanes)
                 row = load(fn, start, k * k_stride + v * column_stride, column_stride, present)
-                (panel + (k * width + v)).store(row)
+                (panel + (k * width + v)).store(converted(row, panel.dtype))
 
     with fn.when(columns_left >= width):
         transposed: Index = 0
-        if same_fixed(k_stride, 1) and start.dtype.itemsize == 4 and lanes % QUAD == 0:
-            transposed = k_size & -QUAD
-            with fn.loop(0, width, lanes) as v, fn.loop(0, transposed, QUAD) as k:
-                for i, row in enumerate(
-                    transposed_quads([start + ((v + i) * column_stride + k) for i in range(lanes)])
-                ):
-                    (panel + ((k + i) * width + v)).store(row)
+        if same_fixed(k_stride, 1) and panel.dtype.itemsize == 4 and lanes % QUAD == 0:
+            is_narrow = start.dtype != panel.dtype  # then pairs are transposed as one word
+            step = 2 * QUAD if is_narrow else QUAD
+            transposed = k_size & -step
+            with fn.loop(0, width, lanes) as v, fn.loop(0, transposed, step) as k:
+                lines = [start + ((v + i) * column_stride + k) for i in range(lanes)]
+                rows = transposed_quads([line.to(uint32) for line in lines] if is_narrow else lines)
+                rows = [half for words in rows for half in _halves(words, start.dtype)] if is_narrow else rows
+                for i, row in enumerate(rows):
+                    (panel + ((k + i) * width + v)).store(converted(row, panel.dtype))
         copy_rows(transposed, is_whole=True)
     with fn.when(columns_left < width):
         copy_rows(0, is_whole=False)
+
+
+def _halves(words: Reg, dtype: DType) -> list[Reg]:
+    """The two 16-bit floats of each 32-bit lane."""
+    return [part.cast("trunc", uint16).cast("bitcast", dtype) for part in (words, words >> 16)]
 
 
 def prefetch_piece(fn: Function, piece: Piece, width: int, first: Reg, stop: Reg) -> None:

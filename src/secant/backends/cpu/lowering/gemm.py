@@ -17,6 +17,7 @@ from secant.backends.cpu.lowering.gemv import launch_by_rows
 from secant.backends.cpu.lowering.operands import channels_last, in_panels, patches_of
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
 from secant.backends.llvm.builder import NATIVE_FLOATS
+from secant.base.dtypes import HALVES, DType
 from secant.base.sizes import Shape, Size, hint, hints, is_one, product, same
 from secant.compiler.fusion import Group
 from secant.compiler.views import View, dense_strides
@@ -42,7 +43,8 @@ class _Right(NamedTuple):
 
 
 @kernels.register(("cpu", "matmul"))
-def lower_matmul(lowering: Lowering, group: Group, x: View, y: View) -> None:
+def lower_matmul(lowering: Lowering, group: Group, x: View, y: View, dtype: DType | None = None) -> None:
+    """With an accumulator `dtype`, x has that dtype and y has 16 bits."""
     batch = group.shape[:-2]
     x = lowering.in_memory(x).broadcast((*batch, *x.shape[-2:]))
     y = lowering.in_memory(y).broadcast((*batch, *y.shape[-2:]))
@@ -177,13 +179,16 @@ def _right_operand(lowering: Lowering, right: View, tile: Tile, rows: int, is_we
     if tile.interleaving > 1:
         return _interleaved_operand(lowering, right, tile)
     (k_size, columns), (k_stride, column_stride) = right.shape[-2:], right.strides[-2:]
+    by_tasks = _Right(right, (inner_stride(k_stride), inner_stride(column_stride)), is_packed_by_tasks=True)
+    if right.dtype in HALVES:  # widened piece by piece, so that 16-bit weights are held once
+        return by_tasks
     if same(columns % tile.columns, 0) and same(column_stride, 1):
         if same(k_stride, tile.columns):  # it is one panel already
             return _Right(right, (Fixed(tile.columns), tile.columns))
         if rows <= FEW_ROWS and not is_weight:
             return _Right(right, (k_stride, tile.columns))
     if rows <= MOST_BLOCK_ROWS and not is_weight and not packs_left:
-        return _Right(right, (inner_stride(k_stride), inner_stride(column_stride)), is_packed_by_tasks=True)
+        return by_tasks
     return _Right(in_panels(lowering, right, tile), (Fixed(tile.columns), k_size * tile.columns))
 
 

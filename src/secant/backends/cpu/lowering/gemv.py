@@ -27,10 +27,9 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
     *batch, k_size, columns = right.shape
     rows, by_dots = product(left.shape[len(batch) : -1]), same(right.strides[-2], 1)
     is_dense = same(left.strides[-1], 1) and (by_dots or same(right.strides[-1], 1))
-    # Weights are prepacked, which serves two rows and more as well.
-    may_be_few = (
-        is_one(rows) if group.inputs[1] in lowering.invariant else not isinstance(rows, int) or rows <= MOST_ROWS
-    )
+    # Float32 weights are prepacked, which serves two rows and more as well.
+    is_prepacked = group.inputs[1] in lowering.invariant and right.dtype == left.dtype
+    may_be_few = is_one(rows) if is_prepacked else not isinstance(rows, int) or rows <= MOST_ROWS
     if left.dtype != float32 or not is_dense or not may_be_few:
         in_tiles()
         return

@@ -2,16 +2,22 @@
 
 from typing import Any
 
-from secant.base.dtypes import float32, float64
+from secant.base.dtypes import HALVES, DType, float32, float64
 from secant.base.sizes import is_one, product, same
 from secant.compiler.passes.expansion import zero_padded
 from secant.compiler.rewriting import Rules, made_by
 from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.primitives.convolution import Geometry, windows
+from secant.primitives.matmul import matmul
 from secant.primitives.reductions import reduce_sum
 
 rules = Rules()
+
+
+def operand_dtypes(primitive: Primitive, x: Value, y: Value, dtype: DType) -> tuple[DType, DType]:
+    """The GEMM and GEMV kernels widen a matmul's 16-bit right operand as they read it."""
+    return dtype, y.dtype if primitive is matmul and dtype == float32 and y.dtype in HALVES else dtype
 
 
 @rules.on("conv", "conv_filter_gradient")

@@ -16,7 +16,7 @@ RULES = (
     backward_rules,  # quantized backward passes that have no kernel
     simplify.rules,
     layout.rules,
-    accumulation.rules_for(),
+    accumulation.rules_for(own.operand_dtypes),
     depthwise.rules,  # convolutions with a filter for each channel
     expansion.rules,  # what has no kernel on any target
     scans.rules,
