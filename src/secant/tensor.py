@@ -27,7 +27,8 @@ from secant.primitives.movement import on_device
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the Array API
 
-functions = Registry("public op")  # name -> the function. The ops fill it, and the operators below read it
+# The ops fill it, and the operators below read it. So this module need not import them.
+functions: Registry[str, Callable[..., Any]] = Registry("public op")
 new_tensor = object.__new__
 
 

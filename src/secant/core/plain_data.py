@@ -36,13 +36,8 @@ LARGEST = 32 << 20  # bytes of arrays in one document
 HEADER_BYTES = 8  # which hold the length of the JSON
 
 _OPERATORS = "add sub mul floordiv mod neg and_ or_ not_ getitem eq ne lt le gt ge"
-STANDARD: dict[str, object] = {
-    item.__name__: item
-    for item in (
-        *(bool, int, float, str, tuple, list, dict, NoneType, np.ndarray, abs, divmod, max, min, math.gcd, math.lcm),
-        *(getattr(operator, name) for name in _OPERATORS.split()),
-    )
-}
+_STANDARD: list[Any] = [bool, int, float, str, tuple, list, dict, NoneType, np.ndarray, abs, divmod, max, min, math.gcd]
+STANDARD = {item.__name__: item for item in [*_STANDARD, *(getattr(operator, name) for name in _OPERATORS.split())]}
 
 
 class NotPlainData(ValueError):
@@ -91,7 +86,7 @@ class _Writer:
     def each(self, items: Iterable[Any]) -> list[Json]:
         written = []
         for item in items:  # a warm start hashes a model's whole graph, so the common cases make no call
-            kind = type(item)
+            kind: Any = type(item)
             if kind in _ATOMS:
                 written.append(item)
             elif kind is tuple:
@@ -156,7 +151,7 @@ class _Writer:
         state = item.__getstate__() or {}
         if not isinstance(state, dict):  # it has slots
             self._refuse(item)
-        derived = _derived_attributes(type(item))
+        derived = _derived_attributes(item.__class__)
         state = {name: x for name, x in state.items() if name not in derived}
         return self._sharing(item, {"instance": self.each([type(item), " ".join(state), *state.values()])})
 

@@ -1,48 +1,81 @@
 """The tables in which primitives, their gradients, their kernels and the back ends are found."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from secant.base.errors import UnsupportedError
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+if TYPE_CHECKING:
+    from secant.core.backend import Backend
+    from secant.core.primitive import Primitive
+    from secant.core.value import Value
+
+Key = TypeVar("Key")
+Entry = TypeVar("Entry")
 
 
-class Registry(dict[Any, Any]):
+class Registry(dict[Key, Entry]):
     """A dict that names what is missing from it."""
 
     def __init__(self, holds: str) -> None:
         self.holds = holds
 
-    def __missing__(self, key: Hashable) -> Any:
+    def __missing__(self, key: Key) -> Entry:
         raise UnsupportedError(f"no {self.holds} is registered for {key!r}.")
 
-    def register(self, key: Hashable) -> Callable[[Function], Function]:
-        def add(entry: Function) -> Function:
+    def register(self, key: Key) -> Callable[[Entry], Entry]:
+        def add(entry: Entry) -> Entry:
             self[key] = entry
             return entry
 
         return add
 
 
-primitives = Registry("primitive")  # name -> Primitive
+# Each rule takes its primitive's params by keyword. A result is a Value, or a list if the primitive has `many_results`.
 
-# name -> rule(primals, tangents, **params) -> (result, its tangent). A tangent of None is zero.
-gradients = Registry("derivative")
 
-# name -> rule(cotangent, *operands, **params) -> a cotangent or None for each operand.
-# The operands in which the primitive is linear come as `Linear`, which has only a type.
-transposes = Registry("transpose")
+class DerivativeRule(Protocol):
+    def __call__(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], /, *more: Any, **params: Any
+    ) -> tuple[Any, Any]:
+        """The result and its tangent. A tangent of None is zero."""
 
-# name -> rule(operands, is_batched, **params) -> the result or results, batched. A batch axis is always the first.
-batchers = Registry("batching rule")
 
-kernels = Registry("kernel")  # (device, name) -> whatever that back end runs or lowers the primitive with
+class TransposeRule(Protocol):
+    def __call__(self, cotangent: Any, /, *operands: Any, **params: Any) -> Sequence[Value | None]:
+        """Each operand's cotangent. Those in which the op is linear come as `Linear`, which has only a type."""
 
-# What users have given in place of a primitive's own kernels, through sc.extend.
-overridden = Registry("user's kernel")  # name -> True. Such an op is never folded while tracing: its device runs it
-cpu_overrides = Registry("stand-in")  # name -> [rewriting rule], which the CPU applies before its own
 
-registrations: list[Any] = []  # all that is in effect of what users have given, the oldest first
+class BatchingRule(Protocol):
+    def __call__(self, operands: Sequence[Value], is_batched: Sequence[bool], /, *more: Any, **params: Any) -> Any:
+        """The batched result. A batch axis is always the first."""
 
-backends = Registry("back end")  # device -> function that makes its Backend
+
+class RewritingRule(Protocol):
+    def __call__(self, primitive: Primitive, /, *operands: Any, **params: Any) -> Value | Sequence[Value] | None:
+        """The result computed another way, or None to leave the op alone."""
+
+
+# On "reference", `kernel(*arrays)` gives the result. On a compiling back end it is `lower(lowering, group, *views)`.
+Kernel: TypeAlias = Callable[..., Any]
+
+
+class Named(Protocol):
+    name: str
+
+
+# These are keyed by a primitive's name.
+primitives: Registry[str, Primitive] = Registry("primitive")
+gradients: Registry[str, DerivativeRule] = Registry("derivative")
+transposes: Registry[str, TransposeRule] = Registry("transpose")
+batchers: Registry[str, BatchingRule] = Registry("batching rule")
+
+kernels: Registry[tuple[str, str], Kernel] = Registry("kernel")  # by device and name
+backends: Registry[str, Callable[[], Backend]] = Registry("back end")  # by device
+
+# What users have given through sc.extend.
+overridden: Registry[str, bool] = Registry("user's kernel")  # such an op is not folded in a trace: its device runs it
+cpu_overrides: Registry[str, list[RewritingRule]] = Registry("override")  # the CPU applies them before its own rules
+registrations: list[Named] = []  # all that are in effect, the oldest first

@@ -70,7 +70,7 @@ class Counter(Cell):
 
 
 def with_claimed_counters(cells: Iterable[Item]) -> list[Item | Cell]:
-    return [cell.claim() if type(cell) is Counter else cell for cell in cells]
+    return [cell.claim() if isinstance(cell, Counter) else cell for cell in cells]
 
 
 def word(number: int) -> Concrete:

@@ -1,11 +1,11 @@
 """Users write their rules on Tensors, with the public ops. The engine works on Values. Tracing joins the two."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
-from secant.base.dtypes import INEXACT
+from secant.base.dtypes import INEXACT, DType
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
-from secant.base.sizes import Scope, Symbolic, hints, must_equal
+from secant.base.sizes import Scope, Shape, Symbolic, hints, must_equal
 from secant.core.cells import Cell, Frame
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
@@ -13,10 +13,23 @@ from secant.core.value import ArrayType, Value
 from secant.interpreters.custom import evaluate_rule
 from secant.interpreters.staging import Staging
 from secant.ops._support.conversion import is_scalar, scalar_as, value_of
-from secant.tensor import wrap
+from secant.tensor import Tensor, wrap
+
+# What users write their rules and decompositions as: `function(*tensors, **params)`.
+TensorFunction: TypeAlias = Callable[..., Tensor | float | Sequence[Tensor]]
 
 
-def traced(function: Callable[..., Any], types: Sequence[ArrayType], what: str) -> Graph:
+class Shaped(Protocol):
+    """A Value, a Var, an ArrayType or a NumPy array."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+
+def traced(function: TensorFunction, types: Sequence[ArrayType], what: str) -> Graph:
     """The graph of a function of Tensors, which returns one or a sequence of them. `what` names it in errors."""
 
     def refuse(cell: Cell, value: Value) -> Value:
@@ -36,13 +49,13 @@ def traced(function: Callable[..., Any], types: Sequence[ArrayType], what: str) 
         return staging.graph(list(map(as_value, results if isinstance(results, tuple | list) else [results])))
 
 
-def applied(function: Callable[..., Any], values: Sequence[Value], what: str) -> list[Value]:
+def applied(function: TensorFunction, values: Sequence[Value], what: str) -> list[Value]:
     """What a function of Tensors gives for these Values."""
     return traced(function, [value.type for value in values], what).evaluate(values)
 
 
 def applied_linearly(
-    function: Callable[..., Any], values: Sequence[Value], count: int, expected: Sequence[Any], what: str
+    function: TensorFunction, values: Sequence[Value], count: int, expected: Sequence[Shaped], what: str
 ) -> list[Value | None]:
     """The same, where the first `count` are tangents. A result that depends on none is zero."""
     graph = traced(function, [value.type for value in values], what)
@@ -61,11 +74,11 @@ def as_returned(primitive: Primitive, results: Sequence[Any]) -> Any:
     return list(results) if primitive.many_results else results[0]
 
 
-def result_types(primitive: Primitive, operands: Sequence[Any], params: dict[str, Any]) -> list[ArrayType]:
+def result_types(primitive: Primitive, operands: Sequence[Shaped], params: dict[str, Any]) -> list[ArrayType]:
     return listed(primitive, primitive.type_rule(*(ArrayType(x.shape, x.dtype) for x in operands), **params))
 
 
-def require_types(results: Sequence[Any], expected: Sequence[Any], what: str) -> None:
+def require_types(results: Sequence[Shaped], expected: Sequence[Shaped], what: str) -> None:
     """Compiled code trusts types, so nothing that a user's function gives goes on unchecked."""
     if len(results) != len(expected):
         raise ShapeError(f"{what} gave {len(results)} results, but must give {len(expected)}.")

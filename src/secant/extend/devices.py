@@ -1,7 +1,7 @@
 """Kernels and back ends."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from secant.extend.adapting import as_returned, require_types, result_types
 from secant.extend.registration import (
     ABSENT,
     Change,
+    OpLike,
     Registration,
     owner_of,
     primitive_of,
@@ -24,6 +25,9 @@ from secant.extend.registration import (
     unlisted,
 )
 from secant.primitives.matmul import is_product
+
+# `kernel(*arrays, **params)`
+NumpyKernel: TypeAlias = Callable[..., np.ndarray | np.generic | Sequence[np.ndarray]]
 
 
 class NumpyBackend(ReferenceBackend):
@@ -65,7 +69,7 @@ def backend(name: str, make: Callable[[], Backend] = NumpyBackend, *, replace: b
     return Registration("back end", name, changes)
 
 
-def kernel(op: Any, function: Callable[..., Any], *, device: str | None = None, replace: bool = False) -> Registration:
+def kernel(op: OpLike, function: NumpyKernel, *, device: str | None = None, replace: bool = False) -> Registration:
     """Compute an op with `function(*arrays, **params)`, on one device or, by default, wherever it has no other kernel.
 
     The arrays are read-only. The result must have the shape and the dtype that the op's type rule gives. On "cpu" the
@@ -89,7 +93,7 @@ def kernel(op: Any, function: Callable[..., Any], *, device: str | None = None, 
     )
 
 
-def _changes(primitive: Primitive, function: Callable[..., Any], device: str | None) -> list[Change]:
+def _changes(primitive: Primitive, function: NumpyKernel, device: str | None) -> list[Change]:
     name, safe = primitive.name, checked_kernel(primitive, function)
     if is_product(primitive):  # the user's function gets operands of one dtype
         safe = accumulating(safe)
@@ -122,13 +126,13 @@ def require_computed(primitive: Primitive) -> None:
         raise ArgumentError(f"{primitive.name!r} steers or guards a program, and cannot be computed in another way.")
 
 
-def checked_kernel(primitive: Primitive, function: Callable[..., Any]) -> Callable[..., Any]:
+def checked_kernel(primitive: Primitive, function: NumpyKernel) -> NumpyKernel:
     """A user's kernel, kept from writing to its operands and from giving anything but what the type rule promised."""
     what = f"the kernel of {primitive.name!r}"
 
     def run(*arrays: np.ndarray, **params: Any) -> Any:
         expected = result_types(primitive, arrays, params)
-        returned = function(*map(_read_only, arrays), **params)
+        returned: Any = function(*map(_read_only, arrays), **params)
         results = returned if isinstance(returned, tuple | list) else [returned]
         for result in results:
             if not isinstance(result, np.ndarray | np.generic):

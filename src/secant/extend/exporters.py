@@ -1,15 +1,16 @@
 """ONNX forms: what `sc.export` writes for an op."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Value
-from secant.extend.adapting import applied, as_returned, listed, require_types
+from secant.extend.adapting import TensorFunction, applied, as_returned, listed, require_types
 from secant.extend.registration import (
     Change,
+    OpLike,
     Registration,
     owner_of,
     primitive_of,
@@ -22,7 +23,7 @@ from secant.ops._support.conversion import value_of
 from secant.tensor import wrap
 
 
-def onnx_form(op: Any, form: Callable[..., Any], *, replace: bool = False) -> Registration:
+def onnx_form(op: OpLike, form: TensorFunction, *, replace: bool = False) -> Registration:
     """Say what `sc.export` writes for an op: `form(*tensors, **params)`, made of secant's ops and `onnx_node`.
 
     An op from `elementwise` or `composite` needs none, since it is written as what it is made of.

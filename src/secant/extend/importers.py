@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 from secant.base.errors import ArgumentError
 from secant.extend.registration import Change, Registration, require_free, require_functions, require_name
@@ -13,7 +12,7 @@ from secant.ops._support.arguments import as_choice, as_int
 
 def importer_op(
     name: str,
-    function: Callable[..., Any],
+    function: Callable[..., object],
     *,
     format: str = "onnx",
     since: int = 1,
@@ -44,7 +43,7 @@ def importer_op(
     )
 
 
-def _require_named_attributes(function: Callable[..., Any]) -> None:
+def _require_named_attributes(function: Callable[..., object]) -> None:
     advice = "Name the node's inputs and then its attributes, as in `lambda x, *, beta=1.0: ...`."
     try:
         parameters = inspect.signature(function).parameters.values()

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from secant.core.primitive import Primitive
-from secant.core.registry import backends, batchers, gradients, primitives, registrations, transposes
+from secant.core.registry import backends, batchers, gradients, primitives, transposes
 from secant.extend.devices import has_kernel
-from secant.extend.registration import Registration
+from secant.extend.registration import Registration, in_effect
 from secant.interop.formats.registry import dialects
 
 
@@ -55,11 +55,11 @@ def registered() -> Registered:
         ops,
         list(backends),
         {name: sorted(dialect.op_table()) for name, dialect in dialects().items()},
-        list(registrations),
+        in_effect(),
     )
 
 
 def _entry(primitive: Primitive) -> OpEntry:
-    tables = {"gradient": gradients, "transpose": transposes, "batching": batchers}
+    tables = {"gradient": gradients.keys(), "transpose": transposes.keys(), "batching": batchers.keys()}
     devices = tuple(device for device in backends if has_kernel(primitive, device))
     return OpEntry(primitive.family, devices, tuple(kind for kind, table in tables.items() if primitive.name in table))

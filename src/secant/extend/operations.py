@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from secant.base.dtypes import FLOATS, INEXACT, DType, as_dtype
 from secant.base.errors import ArgumentError, DTypeError, SecantError
@@ -15,8 +16,8 @@ from secant.core.backend import backend_of, to_host
 from secant.core.primitive import Composite, Primitive
 from secant.core.registry import batchers, cpu_overrides, gradients, kernels, overridden, primitives, transposes
 from secant.core.value import ArrayType, Value, from_host
-from secant.extend.adapting import applied, as_returned, listed, require_types, result_types, traced
-from secant.extend.devices import checked_kernel, require_computed
+from secant.extend.adapting import TensorFunction, applied, as_returned, listed, require_types, result_types, traced
+from secant.extend.devices import NumpyKernel, checked_kernel, require_computed
 from secant.extend.registration import (
     ABSENT,
     Change,
@@ -85,9 +86,9 @@ def _as_param(name: str, param: Any) -> Any:
 
 def elementwise(
     name: str,
-    arithmetic: Callable[..., Any],
-    *derivatives: Callable[..., Any] | None,
-    dtypes: Iterable[Any] = FLOATS,
+    arithmetic: TensorFunction,
+    *derivatives: TensorFunction | None,
+    dtypes: Iterable[DTypeLike] = FLOATS,
     replace: bool = False,
 ) -> Op:
     """An elementwise op from its arithmetic, written with secant's elementwise ops. It fuses like those.
@@ -105,7 +106,8 @@ def elementwise(
     require_functions("each derivative", *(partial for partial in derivatives if partial is not None))
     if isinstance(dtypes, str) or not isinstance(dtypes, Iterable):
         raise DTypeError(f"dtypes must be a list of dtypes, such as [sc.float32], not {dtypes!r}.")
-    accepts = primitives[name].accepts if _is_built_in_elementwise(name) else frozenset(map(as_dtype, dtypes))
+    built_in = primitives[name] if is_built_in(name) else None
+    accepts: frozenset[DType] = getattr(built_in, "accepts", None) or frozenset(map(as_dtype, dtypes))
 
     def type_rule(*types: ArrayType, **params: Any) -> ArrayType:
         if derivatives and len(types) != len(derivatives):
@@ -140,11 +142,7 @@ def elementwise(
     return Op("elementwise op", name, _last_of_each(changes), lambda operands: promoted(operands, accepts))
 
 
-def _is_built_in_elementwise(name: str) -> bool:
-    return is_built_in(name) and hasattr(primitives[name], "accepts")
-
-
-def _each(function: Callable[..., Any], values: Sequence[Value], params: Any, dtype: DType, what: str) -> Value:
+def _each(function: TensorFunction, values: Sequence[Value], params: dict[str, Any], dtype: DType, what: str) -> Value:
     """A function of elements, applied to whole values."""
     results = applied(functools.partial(function, **params), list(map(widened, values)), what)
     shape = broadcast_shapes(*(x.shape for x in values))
@@ -153,7 +151,7 @@ def _each(function: Callable[..., Any], values: Sequence[Value], params: Any, dt
     return results[0].astype(dtype)
 
 
-def composite(name: str, decomposition: Callable[..., Any], *, results: int = 1, replace: bool = False) -> Op:
+def composite(name: str, decomposition: TensorFunction, *, results: int = 1, replace: bool = False) -> Op:
     """A named op that is `decomposition(*tensors, **params)` until it is given a kernel or a gradient of its own.
 
     >>> def normalize(x, axis=-1):
@@ -183,8 +181,8 @@ def composite(name: str, decomposition: Callable[..., Any], *, results: int = 1,
 
 def primitive(
     name: str,
-    type_rule: Callable[..., Any],
-    kernel: Callable[..., Any] | None = None,
+    type_rule: Callable[..., ArrayType | Sequence[ArrayType]],
+    kernel: NumpyKernel | None = None,
     *,
     results: int = 1,
     replace: bool = False,
@@ -211,7 +209,7 @@ def primitive(
         )
 
     def checked_rule(*types: ArrayType, **params: Any) -> Any:
-        given = type_rule(*types, **params)
+        given: Any = type_rule(*types, **params)
         found = [given] if hasattr(given, "dtype") or not isinstance(given, tuple | list) else given
         if not all(hasattr(type, "shape") and hasattr(type, "dtype") for type in found):
             raise DTypeError(f"{what} must return sc.extend.ArrayType(shape, dtype), not {given!r:.60}")

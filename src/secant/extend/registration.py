@@ -1,7 +1,7 @@
 """Registrations. Each overrides entries of the registries, and they can be undone in any order."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from secant.base.caching import compiling, empty_all
 from secant.base.errors import ArgumentError, DTypeError
@@ -10,15 +10,17 @@ from secant.core.registry import primitives, registrations
 
 ABSENT = object()
 
+OpLike: TypeAlias = str | Callable[..., object]  # an op's name, a user's `Op`, or a function such as `sc.tan`
+
 
 class Change(NamedTuple):
     table: dict[Any, Any]
     key: Hashable
-    entry: Any  # ABSENT hides what was there
+    entry: object  # ABSENT hides what was there
 
 
 # (the table's id, key) -> the stack of (registration, entry), oldest first. The built-in entry's is None.
-_layers: dict[tuple[int, Hashable], list[tuple["Registration | None", Any]]] = {}
+_layers: dict[tuple[int, Hashable], list[tuple["Registration | None", object]]] = {}
 
 
 class Registration:
@@ -46,7 +48,7 @@ class Registration:
         with compiling:
             if self not in registrations:
                 return
-            for dependent in [other for other in registrations if other._owner is self]:
+            for dependent in [other for other in in_effect() if other._owner is self]:
                 dependent.restore()
             registrations.remove(self)
             for table, key, _ in self._changes:
@@ -67,7 +69,11 @@ class Registration:
         return f"<{self.kind} {self.name!r}{'' if self in registrations else ', restored'}>"
 
 
-def _put(table: dict[Any, Any], key: Hashable, entry: Any) -> None:
+def in_effect() -> list[Registration]:
+    return [registration for registration in registrations if isinstance(registration, Registration)]
+
+
+def _put(table: dict[Any, Any], key: Hashable, entry: object) -> None:
     if entry is ABSENT:
         table.pop(key, None)
     else:
@@ -93,9 +99,9 @@ def unlisted(primitive: Primitive) -> Primitive:
     return primitives.pop(primitive.name)
 
 
-def primitive_of(op: Any) -> Primitive:
+def primitive_of(op: OpLike) -> Primitive:
     """The primitive or composite that a name, a user's op or a function such as `sc.tan` stands for."""
-    name = op if isinstance(op, str) else getattr(op, "__name__", None)
+    name = op if isinstance(op, str) else getattr(op, "__name__", "")
     if name not in primitives:
         raise ArgumentError(
             f"there is no primitive or composite {name or op!r}. sc.extend.registered() lists them, and "
@@ -109,12 +115,12 @@ def require_free(exists: bool, what: str, replace: bool) -> None:
         raise ArgumentError(f"{what} exists already. Pass replace=True to replace it.")
 
 
-def require_name(name: Any) -> None:
+def require_name(name: object) -> None:
     if not isinstance(name, str) or not name:
         raise DTypeError(f"name must be a string that is not empty, not {name!r:.60}")
 
 
-def require_functions(argument: str, *functions: Any) -> None:
+def require_functions(argument: str, *functions: object) -> None:
     for function in functions:
         if not callable(function):
             raise DTypeError(f"{argument} must be a function, not {type(function).__name__}.")

@@ -1,8 +1,8 @@
 """Rules, which carry an op through the transforms. They are written on tensors, with secant's ops."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from secant.base.dtypes import INEXACT
 from secant.base.errors import ArgumentError, UnsupportedError
@@ -10,17 +10,33 @@ from secant.core.graph import Node
 from secant.core.primitive import Composite, Primitive
 from secant.core.registry import Registry, batchers, gradients, transposes
 from secant.core.value import ArrayType, Linear, Value
-from secant.extend.adapting import applied, applied_linearly, as_returned, listed, require_types, result_types
-from secant.extend.registration import Change, Registration, owner_of, primitive_of, require_free, require_functions
+from secant.extend.adapting import (
+    TensorFunction,
+    applied,
+    applied_linearly,
+    as_returned,
+    listed,
+    require_types,
+    result_types,
+)
+from secant.extend.registration import (
+    Change,
+    OpLike,
+    Registration,
+    owner_of,
+    primitive_of,
+    require_free,
+    require_functions,
+)
 from secant.interpreters.batching import batch_size
 from secant.interpreters.custom import call_with_rule, is_inexact
 from secant.interpreters.subgraphs import chosen, filled, spread, subgraph
 from secant.primitives.rules import Tangents, add_tangents, all_batched, zeros_like
 
-Rule = Callable[..., Any]
+Rule = TypeVar("Rule")
 
 
-def gradient(op: Any, *rules: Rule | None, replace: bool = False) -> Registration:
+def gradient(op: OpLike, *rules: TensorFunction | None, replace: bool = False) -> Registration:
     """Give an op its derivative: for each operand a `rule(tangent, *operands, result, **params)`, or None for zero.
 
     A rule returns how the result moves when that operand moves by `tangent`, and must be linear in it. That one form
@@ -38,7 +54,7 @@ def gradient(op: Any, *rules: Rule | None, replace: bool = False) -> Registratio
         _require_one_each(rules, primals, what)
         results, count = listed(primitive, primitive(*primals, **params)), len(primals)
 
-        def moved(rule: Rule, dx: Value) -> Tangents:
+        def moved(rule: TensorFunction, dx: Value) -> Tangents:
             def call(*tensors: Any) -> Any:
                 return rule(*tensors[: 1 + count], _as_given(primitive, tensors[1 + count :]), **params)
 
@@ -51,15 +67,16 @@ def gradient(op: Any, *rules: Rule | None, replace: bool = False) -> Registratio
         ]
         return as_returned(primitive, results), as_returned(primitive, totals)
 
-    needs_batcher = isinstance(primitive, Composite) and primitive.name not in batchers
-    more = [Change(batchers, primitive.name, _KeepingDerivative(primitive))] * needs_batcher
+    more = []
+    if isinstance(primitive, Composite) and primitive.name not in batchers:
+        more.append(Change(batchers, primitive.name, _KeepingDerivative(primitive)))
     return _registered("gradient", primitive, gradients, derivative, rules, replace, more)
 
 
 class _KeepingDerivative:
     """A batching rule for a composite. Merely decomposing it would leave its own derivative behind."""
 
-    def __init__(self, composite: Any) -> None:
+    def __init__(self, composite: Composite) -> None:
         self._composite = composite
 
     def __call__(self, operands: Sequence[Value], is_batched: Sequence[bool], **params: Any) -> Any:
@@ -89,7 +106,7 @@ class _KeepingDerivative:
         return as_returned(composite, found.widened(size, [True] * len(found.values)))
 
 
-def transpose(op: Any, *rules: Rule | None, replace: bool = False) -> Registration:
+def transpose(op: OpLike, *rules: TensorFunction | None, replace: bool = False) -> Registration:
     """Give an op that a gradient applies to tangents its transpose, with which `grad` runs it backwards.
 
     For each operand there is a `rule(cotangent, *operands, **params)` that returns its cotangent, or None if the op is
@@ -127,7 +144,7 @@ def transpose(op: Any, *rules: Rule | None, replace: bool = False) -> Registrati
     return _registered("transpose", primitive, transposes, transposed, rules, replace)
 
 
-def batching(op: Any, rule: Rule, *, replace: bool = False) -> Registration:
+def batching(op: OpLike, rule: TensorFunction, *, replace: bool = False) -> Registration:
     """Tell `vmap` how to apply an op to a batch: `rule(*operands, **params)`, all with the batch axis first.
 
     An op that already works on any number of leading axes is its own rule.
@@ -155,9 +172,9 @@ def batching(op: Any, rule: Rule, *, replace: bool = False) -> Registration:
 def _registered(
     kind: str,
     primitive: Primitive,
-    table: Registry,
+    table: Registry[str, Rule],
     entry: Rule,
-    rules: Sequence[Rule | None],
+    rules: Sequence[TensorFunction | None],
     replace: bool,
     more: Sequence[Change] = (),
 ) -> Registration:
@@ -169,7 +186,7 @@ def _registered(
     return Registration(f"{kind} of", name, [Change(table, name, entry), *more], owner_of(name))
 
 
-def _require_one_each(rules: Sequence[Any], operands: Sequence[Any], what: str) -> None:
+def _require_one_each(rules: Sequence[object], operands: Sequence[object], what: str) -> None:
     if len(rules) != len(operands):
         raise ArgumentError(f"{what} has {len(rules)} rules for {len(operands)} operands. Give one each, or None.")
 

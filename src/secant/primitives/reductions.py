@@ -10,7 +10,7 @@ from secant.base.dtypes import NUMERIC, ORDERED, DType, float32, promote
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, must_reach
 from secant.core.primitive import Primitive
-from secant.core.registry import gradients, transposes
+from secant.core.registry import gradients, primitives, transposes
 from secant.core.value import ArrayType, Value
 from secant.primitives.elementwise import isnan, scale, select
 from secant.primitives.movement import pad
@@ -29,6 +29,12 @@ class Reduction(Primitive):
             raise ShapeError(f"there is no {self.combine} of nothing, and {hints(x.shape)} is empty along {axes}.")
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         return ArrayType(shape, common_dtype([x], self.accepts))
+
+
+def reduction_named(name: str) -> Reduction:
+    reduction = primitives[name]
+    assert isinstance(reduction, Reduction)
+    return reduction
 
 
 reduce_sum = Reduction("reduce_sum", "add", NUMERIC, identity=0)

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable
 
 from secant.base.dtypes import DType, float32, float64
+from secant.base.errors import Function
 from secant.compiler.scalar.doubles import in_float64
 from secant.compiler.scalar.program import Scalar
-from secant.core.registry import Function, Registry
+from secant.core.registry import Registry
 
 # (name, dtype of the last operand) -> function of Scalars. A half with no form of its own computes in float32.
-forms = Registry("scalar form")
+forms: Registry[tuple[str, DType], Callable[..., Scalar]] = Registry("scalar form")
 
 
 def form(name: str, dtypes: Iterable[DType]) -> Callable[[Function], Function]:

@@ -22,7 +22,7 @@ class ForeignNames(NamedTuple):
     tensorflow: str
 
 
-foreign_names = Registry("public op")  # name -> ForeignNames
+foreign_names: Registry[str, ForeignNames] = Registry("public op")
 
 
 def op(

@@ -35,7 +35,7 @@ from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.sizes import ceil_divide
 from secant.compiler.bodies import Body, Step
-from secant.core.registry import primitives
+from secant.primitives.reductions import reduction_named
 
 # A later pass computes these again. Anything costlier is kept in the memory of a result that is not yet written.
 CHEAP = frozenset(
@@ -108,7 +108,7 @@ class _Point:
 
 class _Accumulator:
     def __init__(self, fn: Function, step: Step, width: int) -> None:
-        reduction = primitives[step.name]
+        reduction = reduction_named(step.name)
         self._step, self._combine = step, reduction.combine
         self._dtype = accumulator_dtype(step.name, step.dtype)
         identity = reduction.identity

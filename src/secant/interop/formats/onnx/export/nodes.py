@@ -13,10 +13,10 @@ import onnx
 
 from secant.base import dtypes
 from secant.base.dtypes import DType, bfloat16, bool_, float16, float32, float64, int8, int16, int32, int64, uint8
-from secant.base.errors import UnsupportedError
+from secant.base.errors import Function, UnsupportedError
 from secant.base.sizes import Size, is_static
 from secant.core.primitive import Primitive
-from secant.core.registry import Function, primitives
+from secant.core.registry import primitives
 from secant.core.value import ArrayType, Value
 from secant.interpreters.staging import from_sizes
 
