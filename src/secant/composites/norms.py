@@ -1,15 +1,18 @@
-"""The last step of a norm, which gives it the subgradient 0 at a vector of zeros."""
+"""Steps of norms that have a derivative of their own."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from secant.base.dtypes import FLOATS
+from secant.base.sizes import is_static, product
 from secant.composites.activations import shaped_as_input
 from secant.core.registry import gradients
 from secant.core.value import Value
-from secant.primitives.bounds import is_nonzero
-from secant.primitives.elementwise import norm_slope, pow, scale, scale_singular, sqrt
-from secant.primitives.rules import lane_by_lane
+from secant.primitives.bounds import is_nonzero, least
+from secant.primitives.elementwise import norm_slope, pow, rsqrt, scale, scale_singular, sqrt
+from secant.primitives.movement import iota
+from secant.primitives.reductions import reduce_sum
+from secant.primitives.rules import Tangents, add_tangents, lane_by_lane
 
 
 @lane_by_lane
@@ -30,3 +33,38 @@ def _derivative(primals: Sequence[Value], tangents: Any, order: float) -> tuple[
     if is_nonzero(total):
         return norm, scale(change, slope(norm))
     return norm, scale_singular(change, norm_slope(norm, slope), is_kink=True)
+
+
+def _mean(x: Value, axes: tuple[int, ...]) -> Value:
+    count = product(x.shape[axis] for axis in axes)
+    return reduce_sum(x, axes=axes) / (count if is_static([count]) else iota(shape=(), start=count).astype(x.dtype))
+
+
+def inverse_rms(x: Value, axes: tuple[int, ...], eps: Value) -> Value:
+    """1 / sqrt(mean(x²) + eps), with the axes kept."""
+    return rsqrt(_mean(x * x, axes) + eps)
+
+
+def _centred(x: Value, axes: tuple[int, ...], centres: bool) -> Value:
+    return x - _mean(x, axes) if centres else x
+
+
+@shaped_as_input(FLOATS)
+def standardize(x: Value, eps: Value, *, axes: tuple[int, ...], centres: bool) -> Value:
+    """The core of a layer norm if it `centres`, and else of an RMS norm."""
+    x = _centred(x, axes, centres)
+    return x * inverse_rms(x, axes, eps)
+
+
+@gradients.register("standardize")
+def _standardize_derivative(
+    primals: Sequence[Value], tangents: Tangents, axes: tuple[int, ...], centres: bool
+) -> tuple[Value, Value | None]:
+    """It saves only the result and one number a row, and its transpose is one kernel with two passes."""
+    (x, eps), (dx, d_eps) = primals, tangents
+    x = _centred(x, axes, centres)
+    inverse = inverse_rms(x, axes, eps)
+    y, times = x * inverse, scale if least(eps) > 0 else scale_singular
+    along_y: Any = add_tangents([dx and _mean(scale(dx, y), axes), d_eps and times(d_eps, 0.5 * inverse)])
+    moved: Any = add_tangents([dx and _centred(dx, axes, centres), scale(-along_y, y)])
+    return y, times(moved, inverse)

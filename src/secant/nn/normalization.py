@@ -6,6 +6,7 @@ from secant.base.dtypes import FLOATS
 from secant.base.errors import ShapeError
 from secant.base.sizes import Shape, hints, must_equal, must_reach, product
 from secant.composites.activations import nn_composite
+from secant.composites.norms import standardize
 from secant.composites.precision import wide_dtype, widened
 from secant.core.value import Value
 from secant.nn.checks import has_shape, named_in_errors
@@ -39,7 +40,8 @@ def layer_norm(
 @nn_composite
 def _layer_norm(x: Value, eps: Value, *learnt: Value, axes: tuple[int, ...], affine: tuple[str, ...]) -> Value:
     """`affine` names the operands after `eps`: "weight", "bias", both or neither."""
-    return _scaled_and_shifted(_standardised(widened(x), axes, eps), dict(zip(affine, learnt))).astype(x.dtype)
+    standard = standardize(widened(x), eps, axes=axes, centres=True)
+    return _scaled_and_shifted(standard, dict(zip(affine, learnt))).astype(x.dtype)
 
 
 @op(method=False)
@@ -117,13 +119,8 @@ def rms_norm(x: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = No
 
 @nn_composite
 def _rms_norm(x: Value, eps: Value, *weight: Value, axes: tuple[int, ...]) -> Value:
-    wide = widened(x)
-    return _scaled_and_shifted(wide * inverse_rms(wide, axes, eps), dict(zip(["weight"], weight))).astype(x.dtype)
-
-
-def inverse_rms(x: Value, axes: tuple[int, ...], eps: Value) -> Value:
-    """1 / sqrt(mean(x²) + eps), with the axes kept."""
-    return rsqrt(averaged(x * x, axes) + eps)
+    scaled = standardize(widened(x), eps, axes=axes, centres=False)
+    return _scaled_and_shifted(scaled, dict(zip(["weight"], weight))).astype(x.dtype)
 
 
 @named_in_errors
@@ -144,7 +141,7 @@ def group_norm(
     learnt = _each_of_shape(values, value.shape[1:2], "one number a channel")
     learnt = {name: reshape_to(item, (*item.shape, *(1,) * (value.ndim - 2))) for name, item in learnt.items()}
     rows = reshape_to(widened(value), (value.shape[0], groups, value.shape[1] // groups * product(value.shape[2:])))
-    result = reshape_to(_standardised(rows, (2,), _epsilon(eps, value)), value.shape)
+    result = reshape_to(standardize(rows, _epsilon(eps, value), axes=(2,), centres=True), value.shape)
     return wrap(_scaled_and_shifted(result, learnt).astype(value.dtype))
 
 
@@ -160,11 +157,6 @@ def _over_last_axes(
 
 def _epsilon(eps: float, x: Value) -> Value:
     return number_as(eps, "eps", wide_dtype(x.dtype))
-
-
-def _standardised(x: Value, axes: tuple[int, ...], eps: Value) -> Value:
-    centred = x - averaged(x, axes)
-    return centred * inverse_rms(centred, axes, eps)
 
 
 def _scaled_and_shifted(x: Value, learnt: dict[str, Value]) -> Value:

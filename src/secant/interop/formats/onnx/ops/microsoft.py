@@ -7,6 +7,7 @@ import numpy as np
 from secant import nn, ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, UnsupportedError
+from secant.composites.norms import inverse_rms
 from secant.interop.common.checks import axis_of, one_each
 from secant.interop.formats.onnx.ops.attention import (
     after,
@@ -20,7 +21,6 @@ from secant.interop.formats.onnx.ops.quantization import dequantize_linear
 from secant.interop.formats.onnx.tensors import FLOAT
 from secant.interop.graph.op_table import Flag, Ints, Weight
 from secant.nn.attention import Scoring, attend
-from secant.nn.normalization import inverse_rms
 from secant.tensor import Tensor, wrap
 
 
