@@ -7,6 +7,7 @@ first, at the price of keeping those gradients in memory.
 import math
 
 from secant.base.sizes import hint, hints
+from secant.composites.attention import Options
 from secant.core.graph import Graph, Node, Var
 
 # Work is counted in multiply-adds, for the sizes at which the graph was traced.
@@ -56,8 +57,8 @@ def _work(node: Node) -> int:
 
 def _k_size(node: Node) -> int:
     """How many multiply-adds go into an element of the result."""
-    if node.primitive.name == "attention":
-        return 2 * hint(node.inputs[1].shape[-1])
+    if isinstance(options := node.params.get("options"), Options):  # attention, or its backward pass
+        return 2 * hint(options.named(node.inputs[-len(options.given) :]).key.shape[2])
     if node.primitive.family != "product":
         return 1
     left, right, *_ = node.inputs

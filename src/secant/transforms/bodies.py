@@ -9,6 +9,7 @@ from typing import Any
 
 from secant.base.sizes import Scope
 from secant.base.trees import Structure, flatten
+from secant.compiler.passes.lifting import lifted
 from secant.core.cells import Cell, Frame, open_frames
 from secant.core.graph import Graph
 from secant.core.primitive import common_device
@@ -83,7 +84,7 @@ def trace_body(
         leaves, structure = flatten(function([leaf.as_tensor() for leaf in inputs]))
         results = [Leaf.of(leaf, f"{name}: a result") for leaf in leaves]
         graph = staging.graph([*(leaf.value for leaf in results), *(value for _, value in frame.written.values())])
-    return Body(graph, read, [cell for cell, _ in frame.written.values()], results, structure)
+    return Body(lifted(graph), read, [cell for cell, _ in frame.written.values()], results, structure)
 
 
 class Surroundings:

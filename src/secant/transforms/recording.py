@@ -20,6 +20,7 @@ from secant.base.caching import Cache
 from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
+from secant.compiler.passes.lifting import lifted
 from secant.core.backend import backend_of
 from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all, open_frames
 from secant.core.graph import Graph
@@ -225,8 +226,9 @@ def record(
         for cell in (cell for cell, _ in frame.written.values() if id(cell) not in read):
             as_input(cell, cell._value)  # its memory receives the new value
         graph = staging.graph([*outputs, *outside.stored, *(value for _, value in written)])
+    graph = lifted(graph)
     scope.is_open = False
-    graph = _lifted(graph)
+    graph = _with_quantized_weights(graph)
     state = outside.guards(frame, cells, set(map(id, arguments.sources)))
     for cell, var in zip(cells, graph.inputs[len(passed) :]):
         var.invariant = id(cell) not in frame.written and not isinstance(cell, LiveCell)
@@ -234,8 +236,8 @@ def record(
     return Recording(graph, shapes, cells, [cell for cell, _ in written], leaves, structure, state, outside.stores)
 
 
-def _lifted(graph: Graph) -> Graph:
-    """Put composites in place of the patterns that spell them out, before any transform takes those apart."""
+def _with_quantized_weights(graph: Graph) -> Graph:
+    """Make a matmul by dequantized weights one op, before any transform takes it apart."""
     if any(node.primitive.name == "dequantize" for node in graph.nodes):
         from secant.compiler.passes import quantized  # most programs never need it
 

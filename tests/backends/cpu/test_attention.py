@@ -1,56 +1,29 @@
-"""Attention in one kernel, against the reference back end running the plain graph."""
+"""The attention kernels on every instruction set, at the edges of memory and of float32."""
 
 import numpy as np
 import pytest
 
 import secant as sc
 from secant import nn
+from secant.backends.cpu import backend
 from secant.backends.cpu.passes.optimize import optimize
 from secant.backends.cpu.runtime import launch
+from secant.nn.attention import attend
 from secant.transforms.jit import Jitted
+from tests.backends.cpu.guard_pages import guard_programs, guarded_array, guarded_tensor
+from tests.composites.attention_cases import (
+    CASES,
+    Case,
+    assert_close,
+    cotangents_of,
+    function_of,
+    oracle,
+    results_of,
+    with_gradients,
+)
 
-attend = nn.scaled_dot_product_attention
-
-
-def plain(q, k, v):
-    return nn.softmax(q @ k.mT / 3) @ v
-
-
-def in_heads(q, k, v, padding):
-    q, k, v = (sc.permute_dims(x, (0, 2, 1, 3)) for x in (q, k, v))
-    y = nn.softmax(q @ k.mT / 3 + sc.where(padding > 1, -1e9, 0.0)[:, None, None]) @ v
-    return sc.reshape(sc.permute_dims(y, (0, 2, 1, 3)), (y.shape[0], y.shape[2], -1))
-
-
-def in_groups(q, k, v, bias):
-    (batch, heads, length, width), groups = q.shape, k.shape[1]
-    scores = sc.reshape(sc.reshape(q, (batch, groups, -1, width)) @ k.mT, (batch, heads, length, k.shape[2]))
-    y = sc.reshape(nn.softmax(5 * sc.tanh(scores / 5) + bias), (batch, groups, -1, k.shape[2])) @ v
-    return sc.swapaxes(sc.reshape(y, (batch, heads, length, v.shape[3])), 1, 2)
-
-
-def clearing(q, k, v, bias):
-    weights = nn.softmax(q @ k.mT + bias)
-    return sc.where(sc.isnan(weights), 0, weights) @ v
-
-
-def gated(q, k, v, mask):
-    return sc.where(mask > 0, nn.softmax(sc.where(mask > -1, q @ k, -1e9)), 0) @ v.mT
-
-
-CASES = {
-    "heads": (in_heads, (2, 37, 3, 13), (2, 141, 3, 13), (2, 141, 3, 21), (2, 141)),
-    "one query": (in_heads, (2, 1, 3, 13), (2, 801, 3, 13), (2, 801, 3, 21), (2, 801)),
-    "causal": (lambda q, k, v: attend(q, k, v, is_causal=True), (2, 301, 8), (2, 301, 8), (301, 8)),
-    "wide": (plain, (35, 150), (19, 150), (19, 531)),
-    "wide and few": (plain, (5, 150), (19, 150), (19, 531)),
-    "shared keys": (clearing, (3, 4, 6), (9, 6), (3, 9, 7), (2, 1, 1, 9)),
-    "turned": (gated, (3, 23, 9), (3, 9, 135), (3, 11, 135), (23, 135)),
-    "turned and few": (gated, (3, 2, 9), (3, 9, 135), (3, 11, 135), (2, 135)),
-    "turned bias": (lambda q, k, bias: attend(q, k, k, bias.mT), (3, 23, 9), (3, 14, 9), (3, 14, 23)),
-    "groups": (in_groups, (2, 6, 7, 10), (2, 2, 33, 10), (2, 2, 33, 5), (6, 7, 33)),
-    "groups and few": (in_groups, (2, 6, 1, 10), (2, 2, 33, 10), (2, 2, 33, 5), (6, 1, 33)),
-}
+sdpa = nn.scaled_dot_product_attention
+LONG = Case((1, 2, 1, 700, 650, 5, 6), {"window": (400, 30), "bias": (1, 650)})  # its backward pass has several parts
 
 
 def arrays_of(*shapes):
@@ -58,92 +31,97 @@ def arrays_of(*shapes):
     return [random.standard_normal(shape, np.float32) for shape in shapes]
 
 
-def run(function, arrays, device="cpu", dynamic_dims=None):
-    return np.asarray(Jitted(function, dynamic_dims=dynamic_dims)(*(sc.asarray(x, device=device) for x in arrays)))
+def run(function, arrays, device="cpu"):
+    return np.asarray(sc.jit(function)(*(sc.asarray(x, device=device) for x in arrays)))
 
 
-def result_of(name, **options):
-    return run(CASES[name][0], arrays_of(*CASES[name][1:]), **options)
+def bits_of(results):
+    output, lse, gradients = results
+    return [np.asarray(x).tobytes() for x in (output, lse, *gradients.values())]
 
 
-def nodes_of(function, *shapes):
-    return optimize(sc.trace(function, *map(sc.asarray, arrays_of(*shapes))).graph).nodes
-
-
-def names_in(function, *shapes):
-    return [node.primitive.name for node in nodes_of(function, *shapes)]
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_attention_is_found_and_written_as_it_is_read(name):
-    names = names_in(*CASES[name])
-    assert "matmul" not in names
-    assert set(names[names.index("attention") + 1 :]) <= {"reshape"}
-
-
-def test_scores_that_are_read_elsewhere_are_left_alone():
-    def both(q, k):
-        weights = nn.softmax(q @ k.mT)
-        return weights @ k, weights
-
-    assert "attention" not in names_in(both, (9, 4), (7, 4))
-    assert "attention" not in names_in(lambda q, k: nn.softmax(q @ k.mT, 0) @ k, (9, 4), (7, 4))
-    assert "attention" not in names_in(lambda q, k: sc.where(q[:, :1] > 0, nn.softmax(q @ k.mT), 1) @ k, (9, 4), (7, 4))
-
-
-def test_a_causal_mask_is_not_stored():
-    (node,) = (node for node in nodes_of(*CASES["causal"]) if node.primitive.name == "attention")
-    assert max(var.size for var in node.inputs) < 301 * 301
+def in_heads(q, k, v):
+    y = sdpa(*(sc.swapaxes(x, 1, 2) for x in (q, k, v)))
+    return sc.reshape(sc.swapaxes(y, 1, 2), (*q.shape[:2], -1))
 
 
 @pytest.mark.usefixtures("every_instruction_set")
-@pytest.mark.parametrize("name", CASES)
-def test_attention_matches_the_reference(name):
-    want = result_of(name, device="reference")
-    np.testing.assert_allclose(result_of(name), want, rtol=0, atol=1e-5 * np.abs(want).max())
+@pytest.mark.parametrize("case", [LONG, *(CASES[name] for name in ("finite fill", "wide", "decoding a few"))])
+def test_every_instruction_set_matches_the_oracle_inside_its_buffers(case, monkeypatch):
+    monkeypatch.setattr(
+        backend.compile_cache, "fingerprint_of", lambda graph: None
+    )  # the guarded layout must not be kept
+    guard_programs(monkeypatch)
+    arrays, settings = case.arguments()
+    guarded = {name: guarded_tensor(x, "cpu") for name, x in arrays.items()}
+    cotangents = [guarded_tensor(x, "cpu") for x in cotangents_of(arrays)]
+    assert_close(sc.jit(with_gradients(function_of(settings)))(guarded, cotangents), oracle(arrays, settings))
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_bits_depend_on_neither_threads_nor_dynamic_dims(name, settings):
-    want = result_of(name, dynamic_dims=lambda shapes: [["n"] * len(shape) for shape in shapes]).tobytes()
+@pytest.mark.parametrize("queries", [1, 20])
+def test_keys_beyond_the_live_length_are_never_read(queries):
+    """The cache runs on into a page that cannot be read. Nor does its capacity change a bit."""
+    query, live = arrays_of((1, 2, queries, 8), (1, 1, 700, 8))
+    (memory := guarded_array(live.shape, np.float32))[...] = live
+    cache = np.lib.stride_tricks.as_strided(memory, (1, 1, 2000, 8), (64000, 64000, 32, 4))
+    function = sc.jit(lambda query, cache: attend(query, cache, cache, causal=True, kv_lengths=sc.asarray(700)).output)
+    assert np.asarray(function(query, cache)).tobytes() == np.asarray(function(query, live)).tobytes()
+
+
+def test_heads_are_read_and_written_where_the_projections_have_them():
+    graph = sc.trace(
+        lambda *xs: sc.vjp(in_heads, *xs)[1](sc.tanh(in_heads(*xs))), *arrays_of(*[(2, 9, 3, 4)] * 3)
+    ).graph
+    optimized = optimize(graph)
+    assert {var.node.primitive.name for var in optimized.outputs} == {"flash_attention_backward"}
+
+
+@pytest.mark.parametrize("case", [LONG, CASES["cache"], CASES["decoding"]])
+def test_the_bits_depend_on_neither_threads_nor_dynamic_dimensions(case, settings):
+    def dynamic(function):
+        return Jitted(function, dynamic_dims=lambda shapes: [["n"] * len(shape) for shape in shapes])
+
+    want = bits_of(results_of(case, "cpu", dynamic))
     for threads in (1, 2, 7):
         settings(num_threads=threads)
-        assert result_of(name).tobytes() == want
+        assert bits_of(results_of(case, "cpu", sc.jit)) == want
 
 
 def test_one_program_serves_few_queries_and_many():
-    free = Jitted(plain, dynamic_dims=lambda shapes: [["q", None], ["k", None], ["k", None]])
-    for queries, keys in [(40, 9), (2, 200), (8, 3), (9, 129)]:
+    dynamic = Jitted(sdpa, dynamic_dims=lambda shapes: [["q", None], ["k", None], ["k", None]])
+    for queries, keys in [(40, 9), (2, 200), (8, 3), (9, 129), (3, 9000)]:
         arrays = arrays_of((queries, 12), (keys, 12), (keys, 5))
-        assert np.asarray(free(*map(sc.asarray, arrays))).tobytes() == run(plain, arrays).tobytes()
+        assert np.asarray(dynamic(*map(sc.asarray, arrays))).tobytes() == run(sdpa, arrays).tobytes()
 
 
 @pytest.mark.parametrize("queries", [5, 21])
 @pytest.mark.parametrize("operand", range(4))
 @pytest.mark.parametrize("number", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize("function", [attend, clearing, lambda q, k, v, bias: nn.softmax(q @ k.mT + bias) @ v])
-def test_what_is_not_finite_goes_where_the_plain_graph_takes_it(function, number, operand, queries):
+def test_what_is_not_finite_goes_where_the_decomposition_takes_it(number, operand, queries):
     arrays = arrays_of((2, queries, 6), (2, 900, 6), (2, 900, 7), (2, queries, 900))
     bias = arrays[3]
-    bias[:, 0], bias[:, 1, :400], bias[:, 2, 100:] = -np.inf, -np.inf, -np.inf
+    bias[:, 1, :400], bias[:, 2, 100:] = -np.inf, -np.inf
     bias[:, 3, 400], bias[:, 3, 800] = 80, 160  # the first keys' weights vanish only in two steps
     for place in (2, -1):
         arrays[operand][0, place, place] = number
-        np.testing.assert_allclose(run(function, arrays), run(function, arrays, "reference"), rtol=0, atol=1e-5)
-
-
-@pytest.mark.parametrize(("operand", "number"), [(1, np.nan), (1, np.inf), (2, np.inf), (2, 1.0)])
-def test_keys_that_are_masked_for_every_query_still_count_if_they_are_not_finite(operand, number):
-    arrays = [*arrays_of((21, 6), (300, 6), (300, 7)), np.arange(300) < 100]
-    arrays[operand][200, 3] = number
-    np.testing.assert_allclose(run(attend, arrays), run(attend, arrays, "reference"), rtol=0, atol=1e-5)
+        np.testing.assert_allclose(run(sdpa, arrays), run(sdpa, arrays, "reference"), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("queries", [1, 9])
 def test_large_values_do_not_overflow_and_long_sums_do_not_drift(queries):
     for keys, value in [(300, 3e38), (1_000_003, 0.7)]:
         arrays = [np.ones((queries, 2), np.float32), np.ones((keys, 2), np.float32), np.full((keys, 2), value, "f")]
-        np.testing.assert_allclose(run(plain, arrays), value, rtol=3e-6)
+        np.testing.assert_allclose(run(sdpa, arrays), value, rtol=3e-6)
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, sc.jit], ids=["eager", "jit"])
+def test_no_buffer_is_as_large_as_the_scores(transform, monkeypatch):
+    sizes, initialize = [], launch.Buffer.__init__
+    monkeypatch.setattr(backend.compile_cache, "fingerprint_of", lambda graph: None)
+    monkeypatch.setattr(launch.Buffer, "__init__", lambda *given: sizes.append(given[2]) or initialize(*given))
+    (x,) = arrays_of((1, 2, 1013 + (transform is sc.jit), 4))
+    transform(sc.grad(lambda x: sdpa(x, x, x, is_causal=True).sum()))(sc.asarray(x))
+    assert 0 < max(sizes) < 1000 * 100
 
 
 def test_a_batch_of_one_needs_no_kernels_of_its_own(monkeypatch):
@@ -151,5 +129,5 @@ def test_a_batch_of_one_needs_no_kernels_of_its_own(monkeypatch):
     generated, generate = [], launch.generate
     monkeypatch.setattr(launch, "generate", lambda kernel, *rest: generated.append(kernel) or generate(kernel, *rest))
     for batch in (2, 1):
-        sc.jit(in_heads)(*arrays_of(*[(batch, 37, 3, 16)] * 3, (batch, 37)))
+        sc.jit(in_heads)(*arrays_of(*[(batch, 37, 3, 16)] * 3))
         assert [kernel.__name__ for kernel in generated].count("attention_kernel") == 1

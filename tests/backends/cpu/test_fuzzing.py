@@ -26,7 +26,7 @@ def guarded(seed, monkeypatch):
     host, like = runnable_targets()["host"], INSTRUCTION_SETS[seed % len(INSTRUCTION_SETS)]
     target = runnable_targets().get(like.name, host._replace(vector_bytes=like.vector_bytes, registers=like.registers))
     monkeypatch.setattr(backend, "current_target", lambda: target)
-    monkeypatch.setattr(backend.storing, "fingerprint_of", lambda graph: None)  # their layout must not be kept
+    monkeypatch.setattr(backend.compile_cache, "fingerprint_of", lambda graph: None)  # their layout must not be kept
     guard_programs(monkeypatch)
     yield
     forget_eager_ops()

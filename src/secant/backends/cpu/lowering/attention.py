@@ -1,120 +1,172 @@
-"""Attention as a launch. If the number of queries is free, both kernels are launched, and one of them has no tasks."""
+"""Attention and its backward pass as launches.
+
+If the queries are a dynamic dimension, the kernels for many rows and for few are both launched, and one has no tasks.
+"""
 
 import functools
-import math
-from dataclasses import replace
 from typing import Any
 
-from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
-from secant.backends.cpu.kernels.attention import attention_kernel
-from secant.backends.cpu.kernels.decoding_attention import FEW_QUERIES, few_queries_kernel
-from secant.backends.cpu.kernels.microkernel import float_tile_for
-from secant.backends.cpu.kernels.online_softmax import (
-    FIRST_MASK,
-    KEYS,
-    MOST_FEATURES,
-    MOST_QUERIES,
-    MOST_TOTALS,
-    VALUES,
-    Attention,
-    Operand,
+import numpy as np
+
+from secant.backends.cpu.kernels.access import inner_stride
+from secant.backends.cpu.kernels.attention import backward
+from secant.backends.cpu.kernels.attention.decoding import (
+    FEW_ROWS,
+    MOST_PARTS,
+    SLAB_KEYS,
+    Decoding,
+    decoding_kernel,
+    merging_kernel,
 )
+from secant.backends.cpu.kernels.attention.forward import Forward, attention_kernel
+from secant.backends.cpu.kernels.attention.online_softmax import MOST_FEATURES, MOST_TOTALS, Results
+from secant.backends.cpu.kernels.attention.rows import MOST_ROWS, Array, Attention
+from secant.backends.cpu.kernels.microkernel import Tile, float_tile_for
 from secant.backends.cpu.lowering.block_sizes import cuts
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.operands import channels_last
+from secant.backends.cpu.passes.attention import Order, most_backward_parts
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import Shape, Size, ceil_divide, exact_quotient, is_one, product, rounded_up, same
-from secant.compiler.bodies import Body
+from secant.base.sizes import ceil_divide, hint, is_one, product, rounded_up, same
+from secant.base.trees import flatten
 from secant.compiler.fusion import Group
-from secant.compiler.views import View
+from secant.compiler.views import Buffer, View
+from secant.composites.attention import Operands, Options
 from secant.core.registry import kernels
+from secant.core.value import ArrayType
 from secant.primitives.movement import inverse
 
-FETCH_COST = 8  # of a task's keys and values, in queries
+FETCH_COST = 8  # of a task's keys and values, in rows
 MOST_LANES = 16  # of float32, on any target
-ROW_AXES = 3  # batch, head and query. Spare ones let a batch of one use the kernels of a larger batch
+WIDEST_WINDOW = 1 << 60  # so that adding a position cannot overflow
 
 
-@kernels.register(("cpu", "attention"))
-def lower_attention(
-    lowering: Lowering,
-    group: Group,
-    queries: View,
-    keys: View,
-    values: View,
-    *masks: View,
-    scoring: Body,
-    frames: tuple[Shape, ...],
-    order: tuple[int, ...],
-    shape: Shape,
-) -> None:
-    keys, values = (_with_dense_lines(lowering, x) for x in (keys, values))
-    (depth, count), features = keys.shape[-2:], values.shape[-1]
-    result: Any = lowering.result(group).transposed(inverse(order))
-    views = [
-        channels_last(lowering, queries),
-        *(replace(x, shape=(*x.shape[:-2], 1, 1)) for x in (keys, values)),
-        result,
-        *map(lowering.in_memory, masks),
-    ]
-    views = [x.broadcast((*frame, count)) for x, frame in zip(views, frames, strict=True)]
-    key_strides = [0, keys.strides[-1], values.strides[-2], 0, *(x.strides[-1] for x in views[FIRST_MASK:])]
-    # Rows that have the same keys and values, such as the heads of a group, are all queries of one matrix.
-    sharing = _still_rows(views[KEYS]), _still_rows(views[VALUES])
-    operands = tuple(_operand(x, stride, sharing) for x, stride in zip(views, key_strides))
-    shared = sharing[0] if same(*sharing) else Computed(math.gcd, *sharing)
-    shared = Fixed(1) if any(map(is_one, sharing)) else shared
-    tile = float_tile_for(lowering.target, float32, 2 * lowering.target.lanes(float32))
-    along_depth = Axis(depth, (inner_stride(keys.strides[-2]),))
-    along_features = Axis(features, (inner_stride(values.strides[-1]),))
-    for kernel, panel in ((few_queries_kernel, 1), (attention_kernel, tile.columns)):
-        if not isinstance(shared, int) or _is_suited(shared, panel):
-            block_queries, tasks = Computed.parts(2, _blocks, product(frames[0]), shared, features, panel)
-            arguments = Attention(scoring, tile, operands, shared, count, along_depth, along_features, block_queries)
-            lowering.steps.append(Launch(kernel, arguments, tasks, [result.buffer]))
+@kernels.register(("cpu", "flash_attention"))
+def lower_forward(lowering: Lowering, group: Group, *operands: View, options: Options, order: Order) -> None:
+    assert group.anchor is not None
+    attention, x = _described(lowering, options.named(operands), options), options.named(operands)
+    output, peak, log_sum = map(lowering.destination, group.anchor.outputs)
+    results = Results(*map(_array, (output.transposed(inverse(order)), peak, log_sum)))
+    matrices, rows, written = product(x.key.shape[:2]), attention.queries * attention.group, _buffers(results)
+    if not isinstance(rows, int) or rows <= FEW_ROWS:
+        _launch_decoding(lowering, attention, x, results)
+    if not isinstance(rows, int) or rows > FEW_ROWS:
+        tile = _query_tile(lowering)
+        block_rows, tasks = Computed.parts(2, _blocks, matrices, rows, attention.dv, tile.columns)
+        lowering.steps.append(Launch(attention_kernel, Forward(attention, results, tile, block_rows), tasks, written))
 
 
-def _with_dense_lines(lowering: Lowering, x: View) -> View:
-    """Matrices whose columns or else rows run along memory."""
-    if x.buffer is not None and same(x.strides[-2], 1) and not same(x.strides[-1], 1):
-        return x
-    x = channels_last(lowering, x)
-    return replace(x, strides=(*x.strides[:-1], 1))
+def _launch_decoding(lowering: Lowering, attention: Attention, x: Operands, results: Results) -> None:
+    (batch, heads, queries, keys), matrices = x.scores_shape, product(x.key.shape[:2])
+    shape = (ceil_divide(MOST_PARTS, matrices), batch, heads, queries if isinstance(queries, int) else FEW_ROWS)
+    views = [View.new(ArrayType((*shape, width), float32)) for width in (attention.dv, 1, 1)]
+    partial = Results(*map(_array, views))
+    sizes = matrices, queries * attention.group, keys, attention.dv, shape[0]
+    parts, tasks, merges = Computed.parts(3, _decoding_parts, *sizes)
+    arguments = Decoding(attention, partial, tuple(view.strides[0] for view in views), parts)
+    lowering.steps.append(Launch(decoding_kernel, arguments, tasks, _buffers(partial)))
+    lowering.steps.append(Launch(merging_kernel, (arguments, results), merges, _buffers(results)))
 
 
-def _still_rows(x: View) -> Size:
-    """How many consecutive rows lie at one place."""
-    moving = [axis for axis in range(len(x.shape) - 1) if not same(x.strides[axis], 0)]
-    return product(x.shape[max(moving, default=-1) + 1 : -1])
+def _decoding_parts(matrices: int, rows: int, keys: int, features: int, most: int) -> tuple[int, int, int]:
+    """A matrix's parts, and the tasks of the decoding and of the merging kernel."""
+    parts, matrices = min(most, ceil_divide(keys, SLAB_KEYS)), matrices if rows <= FEW_ROWS else 0
+    return parts, matrices * parts * ceil_divide(features, MOST_FEATURES), matrices
 
 
-def _operand(x: View, key_stride: Size, sharing: tuple[Size, Size]) -> Operand:
-    rows = axes_of(x.shape, [x.strides], range(len(x.shape) - 1))
-    is_shared = any(exact_quotient(_still_rows(x), count) is not None for count in sharing)
-    rows = (*[single_axis(1)] * (ROW_AXES - len(rows)), *rows)
-    return Operand(x.buffer, x.offset, rows, inner_stride(key_stride), is_shared)
-
-
-def _is_suited(queries: int, panel: int) -> bool:
-    return (queries <= FEW_QUERIES) == (panel == 1)
-
-
-def _blocks(rows: int, queries: int, features: int, panel: int) -> tuple[int, int]:
-    """A task's queries, and the number of tasks."""
-    if not _is_suited(queries, panel):
+def _blocks(matrices: int, rows: int, features: int, panel: int) -> tuple[int, int]:
+    """A task's rows, and the number of tasks."""
+    if rows <= FEW_ROWS:
         return panel, 0
-    batch = rows // queries * ceil_divide(features, MOST_FEATURES)
-    return _best_blocks(batch, queries, features, panel, config.num_threads)
+    return _best_blocks(matrices * ceil_divide(features, MOST_FEATURES), rows, features, panel, config.num_threads)
 
 
 @functools.lru_cache(maxsize=1024)
-def _best_blocks(batch: int, queries: int, features: int, panel: int, threads: int) -> tuple[int, int]:
+def _best_blocks(batch: int, rows: int, features: int, panel: int, threads: int) -> tuple[int, int]:
     def time(cut: tuple[int, int]) -> float:
         height, down = cut
         return (ceil_divide(batch * down, threads) + (0.25 if threads > 1 else 0)) * (height + FETCH_COST)
 
-    most = min(MOST_QUERIES, MOST_TOTALS // min(rounded_up(features, MOST_LANES), MOST_FEATURES))
-    height, down = min(cuts(queries, panel, most), key=time)
+    most = min(MOST_ROWS, MOST_TOTALS // min(rounded_up(features, MOST_LANES), MOST_FEATURES))
+    height, down = min(cuts(rows, panel, most), key=time)
     return height, batch * down
+
+
+@kernels.register(("cpu", "flash_attention_backward"))
+def lower_backward(
+    lowering: Lowering, group: Group, *operands: View, options: Options, orders: tuple[tuple[str, Order], ...]
+) -> None:
+    assert group.anchor is not None
+    count = len(options.given)
+    x, (d_output, *per_row) = options.named(operands[-count:]), operands[-count - 4 : -count]
+    attention, most = _described(lowering, x, options), most_backward_parts(x)
+    sizes = product(x.key.shape[:2]), attention.queries * attention.group, attention.d, attention.dv, most
+    parts, tasks = Computed.parts(2, _backward_parts, *sizes)
+    gradients: dict[str, Any] = {}
+    for (name, order), var in zip(orders, group.anchor.outputs):
+        if name == "bias":
+            lowering.holds([var], [view := lowering.writable(group, 0)])
+            gradients[name] = _array(view), 0 if is_one(view.shape[0]) else view.strides[0]
+            continue
+        gradients[name] = array = _array(lowering.destination(var).transposed(inverse(order)))
+        if name != "query":
+            gradients[name] = backward.Summed(array, Buffer(float32, (most - 1) * var.size), var.size)
+    arguments = backward.Backward(
+        attention,
+        _dense_lines(lowering, d_output),
+        *(_array(lowering.in_memory(view)) for view in per_row),
+        *map(gradients.get, ("query", "key", "value", "bias")),
+        tile=_query_tile(lowering),
+        feature_tile=float_tile_for(lowering.target, float32, min(hint(attention.d), backward.MOST_FEATURES)),
+        parts=parts,
+    )
+    lowering.steps.append(Launch(backward.attention_backward_kernel, arguments, tasks, _buffers(gradients)))
+    for summed in () if same(most, 1) else filter(None, (arguments.d_key, arguments.d_value)):
+        sums = Computed(_adding_tasks, summed.size, parts)
+        lowering.steps.append(Launch(backward.adding_parts_kernel, (summed, parts), sums, [summed.result.memory]))
+
+
+def _backward_parts(matrices: int, rows: int, d: int, dv: int, most: int) -> tuple[int, int]:
+    """A matrix's parts, and the number of tasks."""
+    parts = min(most, ceil_divide(rows, backward.BLOCK_ROWS))
+    return parts, matrices * parts * ceil_divide(max(d, dv), backward.MOST_FEATURES)
+
+
+def _adding_tasks(size: int, parts: int) -> int:
+    return ceil_divide(size, backward.SUMMED_TOGETHER) if parts > 1 else 0
+
+
+def _query_tile(lowering: Lowering) -> Tile:
+    return float_tile_for(lowering.target, float32, 2 * lowering.target.lanes(float32))
+
+
+def _described(lowering: Lowering, x: Operands, options: Options) -> Attention:
+    (_, heads, queries, d), (_, kv_heads, keys, dv) = x.query.shape, x.value.shape
+    group = 1 if same(heads, kv_heads) else heads // kv_heads
+
+    def optional(view: View) -> Array:
+        view = lowering.in_memory(view).broadcast(x.scores_shape)
+        is_shared = same(view.strides[2], 0) and (same(view.strides[1], 0) or is_one(group))
+        return Array(view.buffer, view.offset, (*view.strides[:3], inner_stride(view.strides[3])), is_shared)
+
+    inputs = Operands(*(_dense_lines(lowering, view) for view in x[:3]), *(view and optional(view) for view in x[3:]))
+    before, after = (None if reach is None else min(reach, WIDEST_WINDOW) for reach in options.window)
+    scale_bits = np.float32(options.scale).view(np.int32).item()
+    compiled_in = options._replace(scale=1.0, window=(before, after))
+    return Attention(inputs, compiled_in, scale_bits, kv_heads, group, queries, keys, d, dv)
+
+
+def _dense_lines(lowering: Lowering, view: View) -> Array:
+    return _array(channels_last(lowering, view))
+
+
+def _array(view: View) -> Array:
+    """Of the last four axes, of which the last is dense."""
+    by_sequence, by_head, by_line, _ = view.broadcast(view.shape).strides[-4:]
+    return Array(view.buffer, view.offset, (by_sequence, by_head, by_line, Fixed(1)), is_shared=False)
+
+
+def _buffers(tree: Any) -> list[Buffer]:
+    return [leaf for leaf in flatten(tree)[0] if isinstance(leaf, Buffer)]

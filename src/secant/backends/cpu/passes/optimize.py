@@ -1,8 +1,7 @@
 """The passes that run before the CPU's kernels are chosen."""
 
-from secant.backends.cpu.passes import depthwise, quantized, winograd
+from secant.backends.cpu.passes import attention, depthwise, quantized, winograd
 from secant.backends.cpu.passes import expansion as own
-from secant.backends.cpu.passes.attention import with_attention
 from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
 from secant.compiler.passes.quantized import backward_rules, with_quantized_ops
 from secant.compiler.rewriting import rewrite
@@ -14,6 +13,7 @@ RULES = (
     cpu_overrides,  # what users have registered
     quantized.rules,  # integer and bfloat16 GEMMs
     backward_rules,  # quantized backward passes that have no kernel
+    attention.rules,
     simplify.rules,
     layout.rules,
     accumulation.rules_for(own.operand_dtypes),
@@ -26,5 +26,5 @@ RULES = (
 
 
 def optimize(graph: Graph) -> Graph:
-    graph = with_attention(with_quantized_ops(graph))
+    graph = with_quantized_ops(graph)
     return rewrite(graph, *RULES)
