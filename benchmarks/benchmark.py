@@ -46,6 +46,8 @@ def run(workload: Workload, rounds: int, cache: Path) -> Outcome:
         outcome.failures.append(f"secant's result is off by {outcome.difference:.1e}, over {workload.tolerance}")
     if outcome.growth and outcome.growth[0] > FLAT_BYTES:
         outcome.failures.append("secant's memory grew by {:,} bytes over {:,} steps".format(*outcome.growth))
+    if 0 < workload.most_bytes < outcome.peaks["secant"]:
+        outcome.failures.append(f"secant's memory peaked at {outcome.peaks['secant']:,} bytes")
     return outcome
 
 

@@ -4,7 +4,7 @@ Each runs in a process of its own, and imports only its own engine. A call gives
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -113,6 +113,35 @@ def chain_in_jax(array: np.ndarray) -> Call:
     return lambda: dict(zip(("value", "gradient"), jax.block_until_ready(function(x))))
 
 
+# Causal attention and its gradients. Only samples of them are read, so that no copy adds to the peak memory
+
+
+def attention_operands(shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    return (np.random.default_rng(seed).standard_normal(shape, np.float32) for seed in range(3))
+
+
+def samples_of(gradients: Any) -> dict[str, Any]:
+    return {name: np.array(np.asarray(x)[..., ::97, :]) for name, x in zip(("query", "key", "value"), gradients)}
+
+
+def attention_in_secant(shape: tuple[int, ...], device: str) -> Call:
+    import secant as sc
+
+    def loss(*operands: Any) -> Any:
+        return sc.sum(sc.nn.scaled_dot_product_attention(*operands, is_causal=True) ** 2)
+
+    gradients = sc.jit(sc.grad(loss, argnums=(0, 1, 2)))
+    operands = [sc.asarray(x, device=device) for x in attention_operands(shape)]
+    return lambda: samples_of(gradients(*operands))
+
+
+def attention_in_torch(shape: tuple[int, ...]) -> Call:
+    torch = torch_module()
+    attend = partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True)
+    operands = [torch.from_numpy(x).requires_grad_() for x in attention_operands(shape)]
+    return lambda: samples_of(torch.autograd.grad(torch.sum(attend(*operands) ** 2), operands))
+
+
 # Model files: they take NumPy arrays, and their results are read as NumPy arrays, inside the timing
 
 
@@ -211,6 +240,56 @@ def mlp_in_torch(batches: Batches, lr: float, compiled: bool) -> Call:
     model, cross_entropy = perceptron(torch.nn), torch.nn.functional.cross_entropy
     model.load_state_dict({name: torch.tensor(array) for name, array in first_weights(model).items()})
     return steps_in_torch(model, lambda model, x, y: cross_entropy(model(x), y), batches, lr, compiled)
+
+
+GPT_WORDS, GPT_TOKENS, GPT_WIDTH, GPT_HEADS, GPT_LAYERS = 2048, 1024, 256, 4, 4
+
+
+def small_gpt(nn: Any, functional: Any) -> Any:
+    """The same code for both libraries. `functional` has the fused attention."""
+
+    class Block(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.norm, self.qkv = nn.LayerNorm(GPT_WIDTH), nn.Linear(GPT_WIDTH, 3 * GPT_WIDTH)
+            self.out = nn.Linear(GPT_WIDTH, GPT_WIDTH)
+            widening, narrowing = nn.Linear(GPT_WIDTH, 4 * GPT_WIDTH), nn.Linear(4 * GPT_WIDTH, GPT_WIDTH)
+            self.mlp = nn.Sequential(nn.LayerNorm(GPT_WIDTH), widening, nn.GELU(), narrowing)
+
+        def forward(self, x: Any) -> Any:
+            heads = self.qkv(self.norm(x)).reshape((*x.shape[:2], 3, GPT_HEADS, -1))
+            q, k, v = (heads[:, :, part].swapaxes(1, 2) for part in range(3))
+            attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            x = x + self.out(attended.swapaxes(1, 2).reshape(x.shape))
+            return x + self.mlp(x)
+
+    class Gpt(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.words, self.places = nn.Embedding(GPT_WORDS, GPT_WIDTH), nn.Embedding(GPT_TOKENS, GPT_WIDTH)
+            blocks = (Block() for _ in range(GPT_LAYERS))
+            self.layers = nn.Sequential(*blocks, nn.LayerNorm(GPT_WIDTH), nn.Linear(GPT_WIDTH, GPT_WORDS))
+
+        def forward(self, ids: Any, following: Any) -> Any:
+            logits = self.layers(self.words(ids) + self.places.weight)
+            return functional.cross_entropy(logits.reshape((-1, GPT_WORDS)), following.reshape((-1,)))
+
+    return Gpt()
+
+
+def gpt_in_secant(batches: Batches, lr: float, device: str) -> Call:
+    import secant as sc
+
+    model = small_gpt(sc.nn, sc.nn).to_device(device)
+    model.load_state_dict(first_weights(model))
+    return steps_in_secant(model, lambda model, x, y: model(x, y), batches, lr, device)
+
+
+def gpt_in_torch(batches: Batches, lr: float, compiled: bool) -> Call:
+    torch = torch_module()
+    model = small_gpt(torch.nn, torch.nn.functional)
+    model.load_state_dict({name: torch.tensor(array) for name, array in first_weights(model).items()})
+    return steps_in_torch(model, lambda model, x, y: model(x, y), batches, lr, compiled)
 
 
 def sentences(xp: Any, ids: Any) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class Workload:
     start: str = ""  # "warm" or "cold": time a whole process, up to its first result
     compared_calls: int = 1  # more than one where each call changes the next
     flat_steps: int = 0  # how many further calls must leave secant's memory as it is
+    most_bytes: int = 0  # the peak that secant's whole process must stay under, if any
     seconds: float = 1.5  # of calls, in each round
     # With published results, every engine is checked against them, and a peer that fails is replaced by its substitute.
     error: Callable[[Arrays], float] | None = None
@@ -112,6 +113,19 @@ def decode(tokens: int, is_shared: bool) -> Workload:
     return Workload(partial(decoding.in_secant, *settings), peers, compared_calls=8, seconds=0.75)
 
 
+def train_gpt() -> Workload:
+    ids = np.random.default_rng(0).integers(0, engines.GPT_WORDS, (8, 2, engines.GPT_TOKENS + 1))
+    settings = [(batch[:, :-1], batch[:, 1:]) for batch in ids], 1e-4
+    secant, peers = partial(engines.gpt_in_secant, *settings), both_torches(engines.gpt_in_torch, *settings)
+    return Workload(secant, peers, target=1.3, flops=5.8e10, compared_calls=4, flat_steps=10)
+
+
+def long_attention() -> Workload:
+    shape = (1, 4, 16384, 64)
+    peers = {"PyTorch": partial(engines.attention_in_torch, shape)}
+    return Workload(partial(engines.attention_in_secant, shape), peers, flops=4.81e11, most_bytes=500_000_000)
+
+
 def on_text(repository: str, *shape: int) -> Workload:
     ids = token_ids(*shape)
     return model(models.text_network(repository), {"input_ids": ids, "attention_mask": np.ones_like(ids)})
@@ -138,6 +152,8 @@ MAIN: dict[str, Callable[[], Workload]] = {
     "decode-4k-shared": partial(decode, 4000, is_shared=True),
     "train-mlp": train_mlp,
     "train-minilm": train_minilm,
+    "train-gpt": train_gpt,
+    "attention-16k": long_attention,
     "start-warm": partial(minilm, start="warm"),
     "start-cold": partial(minilm, start="cold", target=0.2),
 }
