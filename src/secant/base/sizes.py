@@ -413,7 +413,7 @@ def same(first: Size, second: Size) -> bool:
 
 
 def same_shape(first: Shape, second: Shape) -> bool:
-    return len(first) == len(second) and all(map(same, first, second))
+    return len(first) == len(second) and (all(map(operator.is_, first, second)) or all(map(same, first, second)))
 
 
 def is_one(size: Size) -> bool:

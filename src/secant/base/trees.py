@@ -8,6 +8,8 @@ Structure: TypeAlias = "tuple[type, tuple[Any, ...], tuple[Structure, ...]] | No
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    if not isinstance(tree, _CONTAINERS):
+        return [tree], None
     leaves: list[Any] = []
     return leaves, _take_apart(tree, leaves)
 
@@ -40,9 +42,6 @@ _CONTAINERS = (tuple, list, dict, type(None))
 
 
 def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
-    if not isinstance(tree, _CONTAINERS):
-        leaves.append(tree)
-        return None
     kind, keys, parts = (dict, tuple(tree), tree.values()) if isinstance(tree, dict) else (type(tree), (), tree or ())
     children: list[Structure] = []
     for part in parts:  # every jitted call comes here, so a leaf costs no call of its own

@@ -79,7 +79,8 @@ class Primitive:
                 top = interpreter
         if top is None:
             return self.execute(operands, params, device)  # type: ignore[arg-type]
-        top.require_running()
+        if top not in running:
+            top.require_running()
         if _bound_ops:
             for names in list(_bound_ops.values()):
                 names.add(self.name)

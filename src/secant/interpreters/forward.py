@@ -29,6 +29,8 @@ KEEPING |= {"negative", "convert", "place"}
 # The rules that take `zeros`. A user's rule in the place of one does not.
 READS_ZEROS = {name: gradients[name] for name in ("multiply", "divide")}
 
+_COMPUTED, _UNKNOWN = Zeros.COMPUTED, Zeros.UNKNOWN  # looking up a member of an enum is slow
+
 
 class Dual(Value):
     """A value and its tangent. One whose tangent is zero is not a Dual at all, so it costs nothing."""
@@ -52,16 +54,22 @@ class ForwardMode(Interpreter):
         return primal if tangent is None else Dual(self, primal, tangent, zeros)
 
     def split(self, values: Sequence[Value]) -> tuple[list[Value], list[Value | None]]:
-        own = [value if isinstance(value, Dual) and value.interpreter is self else None for value in values]
-        primals = [dual.primal if dual else value for dual, value in zip(own, values)]
-        return primals, [dual.tangent if dual else None for dual in own]
+        return self._unpacked(values)[:2]
+
+    def _unpacked(self, values: Sequence[Any]) -> tuple[list[Value], list[Value | None], list[Zeros]]:
+        primals, tangents, zeros = [], [], []
+        for x in values:  # one plain loop, since every eager op under grad comes here
+            is_own = x.interpreter is self
+            primals.append(x.primal if is_own else x)
+            tangents.append(x.tangent if is_own else None)
+            zeros.append(x.zeros if is_own else _COMPUTED)
+        return primals, tangents, zeros
 
     def process(self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:
         if isinstance(primitive, Composite) and primitive.name not in gradients:
             primitive.type_rule(*(operand.type for operand in operands), **params)
             return primitive.decomposition(*operands, **params)
-        name, rule, (primals, tangents) = primitive.name, gradients[primitive.name], self.split(operands)
-        zeros = [x.zeros if tangent else Zeros.COMPUTED for x, tangent in zip(operands, tangents)]  # type: ignore[attr-defined]
+        name, rule, (primals, tangents, zeros) = primitive.name, gradients[primitive.name], self._unpacked(operands)
         if name in READS_ZEROS and rule is READS_ZEROS[name]:
             result, tangent = rule(primals, tangents, zeros)
         else:
@@ -71,12 +79,13 @@ class ForwardMode(Interpreter):
             result, tangent = found
         if primitive.many_results:
             return list(map(self.pair, result, tangent))
-        return self.pair(result, tangent, _zeros_after(name, primals, tangents, max(zeros)))
+        if tangent is None:
+            return result
+        after = _zeros_after(name, primals, tangents, max(zeros)) if name in KEEPING else min(max(zeros), _UNKNOWN)
+        return Dual(self, result, tangent, after)
 
 
 def _zeros_after(name: str, primals: Sequence[Value], tangents: Tangents, before: Zeros) -> Zeros:
-    if name not in KEEPING:
-        return Zeros.UNKNOWN if before else before
     constants = [x for x, tangent in zip(primals, tangents) if tangent is None and x.dtype in INEXACT]
     return Zeros.SELECTED if any(name in SELECTING or x.ndim for x in constants) else before
 

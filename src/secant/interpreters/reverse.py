@@ -6,19 +6,23 @@ The primal computation really runs, so Python control flow works. The tape keeps
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from secant.base.caching import Cache
 from secant.base.dtypes import bool_
 from secant.base.errors import UnsupportedError
 from secant.core.graph import Graph, Node, Var
 from secant.core.observing import visiting
-from secant.core.primitive import Composite
+from secant.core.primitive import Composite, Primitive
 from secant.core.registry import gradients, transposes
-from secant.core.value import Linear, Value, from_host, owned
+from secant.core.tracing import this_thread
+from secant.core.value import ArrayType, Linear, Value, from_host, owned
 from secant.interpreters.forward import FlatFunction, jvp
 from secant.interpreters.liveness import PRODUCTS, is_live
 from secant.interpreters.staging import Recorder, Staged, decomposed
 from secant.interpreters.tracking import Tracking, may_be_singular
 from secant.primitives.matmul import is_product
 from secant.primitives.rules import Tangents, full
+
+_result_types: Cache[ArrayType] = Cache(2048)
 
 
 class Tape(Recorder):
@@ -28,6 +32,17 @@ class Tape(Recorder):
         super().__init__()
         self.scope.is_open = False  # tangents have their primals' shapes, which are settled
         self.residuals: dict[Value, tuple[Var, Value]] = {}
+
+    def process(self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:
+        if primitive.many_results or this_thread.staging is not None:
+            return super().process(primitive, operands, params)
+        # Eager sizes are all ints, so the types can key a cache.
+        inputs, types = tuple(map(self.var_of, operands)), [x.type for x in operands]
+        key = primitive, *types, *params.items()
+        var = Var(_result_types.get(key, lambda: primitive.type_rule(*types, **params)))
+        var.node = Node(primitive, inputs, (var,), params)
+        self.nodes.append(var.node)
+        return Staged(self, var.type, var)
 
     def var_of(self, value: Value) -> Var:
         if isinstance(value, Staged) and value.interpreter is self:

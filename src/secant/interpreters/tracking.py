@@ -39,6 +39,8 @@ from secant.primitives.rules import Tangents
 SINGULAR = (scale_singular, multiply, divide)  # the last two come from a user's rule, which may multiply by anything
 FUSED = frozenset({"attention_backward"})  # linear composites that stay whole for the sake of their kernels
 
+_ALWAYS_KEEP_ALL_LIVE = SUMS | KEEP_ALL_LIVE | {"scale", "negative"}
+
 
 def may_be_singular(primitive: Primitive) -> bool:
     """Of an op on tangents."""
@@ -57,7 +59,19 @@ class Tracking(Interpreter):
         return [x.live if x.interpreter is self else None for x in values]
 
     def process(self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:
-        values, masks = self.untracked(operands), self.masks(operands)
+        values: list[Value] = []
+        masks: list[Lazy | None] = []
+        is_all_live = True
+        for x in operands:  # one plain loop, since every eager op on a tangent comes here
+            if type(x) is Tracked and x.interpreter is self:
+                values.append(x.value)
+                masks.append(x.live)
+                is_all_live = is_all_live and x.live is ALL_LIVE
+            else:
+                values.append(x)
+                masks.append(None)
+        if is_all_live and primitive.name in _ALWAYS_KEEP_ALL_LIVE:
+            return Tracked(self, primitive(*values, **params), ALL_LIVE)
         if primitive is is_live:
             return dense(operands[0].live.get(), operands[0].shape) | is_live(*values)  # type: ignore[attr-defined]
         if primitive is multiply and not masks[0]:

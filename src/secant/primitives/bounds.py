@@ -18,6 +18,7 @@ from secant.core.registry import primitives
 from secant.core.value import Concrete, Value, from_host
 
 DEPTH = 12  # how many ops the analysis follows back from a value
+FEW_ELEMENTS = 32  # up to which Python finds an extreme sooner than NumPy
 
 
 class Interval(NamedTuple):
@@ -31,20 +32,24 @@ def source(value: Value) -> Concrete | Var | None:
     return value if isinstance(value, Concrete) else None
 
 
+def _source(value: Value) -> Concrete | Var | None:
+    return value if type(value) is Concrete else source(value)  # dispatching costs more than most eager checks
+
+
 def least(x: Value) -> float:
     """A lower bound of the elements."""
-    found = source(x)
+    found = _source(x)
     return _extreme(found, "min") if isinstance(found, Concrete) else _interval(found, DEPTH).low
 
 
 def greatest(x: Value) -> float:
     """An upper bound of the elements."""
-    found = source(x)
+    found = _source(x)
     return _extreme(found, "max") if isinstance(found, Concrete) else _interval(found, DEPTH).high
 
 
 def is_nonzero(x: Value) -> bool:
-    found = source(x)
+    found = _source(x)
     if isinstance(found, Concrete) and isinstance(found.buffer, np.ndarray):
         return np.count_nonzero(found.buffer) == found.buffer.size if found.buffer.size < 256 else _all(found.buffer)
     return least(x) > 0 or greatest(x) < 0
@@ -65,8 +70,12 @@ def _extreme(x: Concrete, which: str) -> float:
         return unknown if x.size else -unknown
     if not isinstance(x.buffer, np.ndarray) and x.ndim:  # only one number leaves the device
         x = primitives[f"reduce_{which}"].execute([x], {"axes": tuple(range(x.ndim))}, x.device)
+    array = to_host(x)
+    if array.size <= FEW_ELEMENTS:
+        numbers = array.ravel().tolist()
+        return unknown if any(map(math.isnan, numbers)) else float((min if which == "min" else max)(numbers))
     with np.errstate(invalid="ignore"):
-        number = float(getattr(to_host(x), which)())
+        number = float(getattr(array, which)())
     return unknown if math.isnan(number) else number
 
 

@@ -1,12 +1,13 @@
 """grad, value_and_grad, vjp and jvp. They take nested tuples, lists and dicts of tensors, and Modules."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from secant.base import dtypes
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
-from secant.base.sizes import hints, must_equal
+from secant.base.sizes import hints, must_equal, same_shape
 from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unflatten
 from secant.core.cells import Frame, Trainable, assign_all, holding
 from secant.core.rng_counter import holding_rng_counters
@@ -33,7 +34,9 @@ class Flat:
         self._leaves, self._structure = flatten(tuple(arguments))
         # A Module stands for the dict of its parameters.
         self._variables = [leaf.parameters() if isinstance(leaf, Trainable) else leaf for leaf in self._leaves]
-        variables, self.input_structure = flatten(unflatten(self._structure, self._variables))
+        variables, self.input_structure = self._leaves, self._structure
+        if any(map(operator.is_not, self._variables, self._leaves)):
+            variables, self.input_structure = flatten(unflatten(self._structure, self._variables))
         self.inputs = [self._differentiable(variable) for variable in variables]
         self.result_structure: Structure = None
         self.result_count = 0
@@ -108,13 +111,17 @@ class Flat:
                 matched.append(None)
                 continue
             value = value_of(leaf, f"{self._name}: a {what}", primal.dtype)
-            if value.ndim != primal.ndim or not all(map(must_equal, value.shape, primal.shape)):
+            if not _shapes_agree(value, primal):
                 raise ShapeError(
                     f"{self._name}: a {what} has the shape {hints(value.shape)}, but its primal has "
                     f"{hints(primal.shape)}."
                 )
             matched.append(movement.on_device(value, primal.device))
         return matched
+
+
+def _shapes_agree(x: Value, y: Value) -> bool:
+    return same_shape(x.shape, y.shape) or (x.ndim == y.ndim and all(map(must_equal, x.shape, y.shape)))
 
 
 def filled_on_device(tangents: Tangents, primals: Sequence[Value]) -> list[Value]:
