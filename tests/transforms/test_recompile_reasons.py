@@ -42,7 +42,9 @@ def test_a_guard_is_shown_with_the_line_that_left_it():
 
     reason = last_reason(function, [ones(2)], [ones(3)], [ones(9)])
     assert "assumed n0 < 6, but n0, axis 0 of x, is 9" in reason
-    assert reason.endswith(f"test_recompile_reasons.py, line {function.__code__.co_firstlineno + 1}: if x.shape[0] > 5:")
+    assert reason.endswith(
+        f"test_recompile_reasons.py, line {function.__code__.co_firstlineno + 1}: if x.shape[0] > 5:"
+    )
 
 
 def test_a_changed_attribute_is_named():

@@ -1,5 +1,7 @@
 """Quantized models against ONNX Runtime, and whether their matmuls reach the kernels that are made for them."""
 
+import gc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -134,3 +136,62 @@ def test_rows_of_a_four_bit_table(dtype, inputs, tmp_path):
     check(
         [gather], np.array([[4, 0, 2], [1, 1, -1]]), {"table": table, "s": scales(5, 3), "z": zeros}, "take", tmp_path
     )
+
+
+LARGE = {
+    "MatMulNBits": (
+        [node("MatMulNBits", "x,b,s", domain="com.microsoft", K=512, N=512, block_size=32)],
+        floats(8, 512),
+        {"b": integers(512, 16, 16, dtype=np.uint8), "s": scales(512, 16)},
+    ),
+    "dequantized matrix": (
+        [node("DequantizeLinear", "b,s", "w", axis=0), node("Gemm", "x,w", transB=1)],
+        floats(8, 512),
+        {"b": integers(512, 512), "s": scales(512)},
+    ),
+    "DynamicQuantizeMatMul": (
+        [node("DynamicQuantizeMatMul", "x,b,s", domain="com.microsoft")],
+        floats(8, 512),
+        {"b": integers(512, 512), "s": scales(512)},
+    ),
+    "QDQ convolution": (
+        [*QUANTIZED_X, node("DequantizeLinear", "b,s", "w", axis=0), node("Conv", "a,w")],
+        floats(2, 512, 2, 2),
+        {"b": integers(512, 512, 1, 1), "s": scales(512), "step": np.float32(0.05), "zero": np.uint8(120)},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LARGE)
+def test_a_backward_pass_keeps_no_float_copy_of_the_weights(case, tmp_path):
+    nodes, x, constants = LARGE[case]
+    proto = build(nodes, {"x": x}, constants, opset=21)
+    proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    model = sc.load(save(proto, tmp_path))
+    model(x)
+    gc.collect()
+    before = sc.debug.memory()
+    y, pull_back = sc.vjp(lambda x: model(x)["y"], x)
+    assert np.any(pull_back(y)[0])
+    after = sc.debug.memory()
+    added = after.tensor_bytes + after.prepared_bytes - before.tensor_bytes - before.prepared_bytes
+    assert added < 2 * 512 * 512  # half of a float32 copy
+
+
+def test_an_embedding_dequantizes_only_its_rows(tmp_path):
+    nodes = [node("DequantizeLinear", "table,s", "w", axis=0), node("Gather", "w,x")]
+    model = check(
+        nodes, np.array([[4, 0, 2], [1, 1, -1]]), {"table": integers(99, 8), "s": scales(99)}, "take", tmp_path
+    )
+    with sc.debug.profile() as profile:
+        model(np.array([[3, 3, 0]]))
+    assert "float32[99, 8]" not in str(profile)
+
+
+def test_a_compiled_caller_still_multiplies_in_integers(tmp_path):
+    constants = {"step": np.float32(0.02), "zero": np.uint8(120), "b": integers(70, 19), "s": scales(19)}
+    nodes, x = [*QUANTIZED_X, node("DequantizeLinear", "b,s", "w"), node("MatMul", "a,w")], floats(3, 70)
+    model = check(nodes, x, constants, "int8_gemm", tmp_path)
+    with sc.debug.profile() as profile:
+        np.testing.assert_array_equal(sc.jit(model)(x)["y"], model(x)["y"])
+    assert "weight_only_gemm" not in str(profile)
