@@ -50,7 +50,8 @@ class Field(NamedTuple):
 
     def read(self, blocks: Value) -> Value:
         """float32 (..., length) from uint8 (..., a block's bytes)."""
-        number, shift = constant(0, int32), 0
+        number: Value = constant(0, int32)
+        shift = 0
         for width, offsets in self.parts:
             places, shifts = np.divmod(np.array(offsets, int64), 8)
             found = take(blocks, from_host(places), axis=blocks.ndim - 1).astype(int32)

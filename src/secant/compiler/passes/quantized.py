@@ -32,7 +32,7 @@ in_integers = Rules()
 backward_rules = Rules()  # these go after a target's own, and before composites are decomposed
 
 # Derivatives have been taken by the time a graph is compiled, so nothing needs the estimator's smooth operand.
-_unwrapping = Rules(call=[simplify.inline], straight_through=[simplify.decompose])
+_unwrapping = Rules(call=[simplify.inline], straight_through=[simplify.decompose], stop_gradient=[simplify.drop])
 
 
 def with_quantized_ops(graph: Graph, *, multiplies_integers: bool = True) -> Graph:
@@ -69,7 +69,7 @@ def _matrix_source(x: Value) -> tuple[Quantized, bool] | None:
     if made and (found := _matrix_source(made.operands[0])):
         return found[0], found[1] != (made.params["axes"] == (1, 0))
     source = _source(x) if x.ndim == 2 else None
-    return source and (source, False)
+    return (source, False) if source else None
 
 
 def varies_only_along(tensor: Quantized, *axes: int) -> bool:
@@ -119,7 +119,9 @@ def as_quantized_matmul(primitive: Primitive, x: Value, y: Value, dtype: DType |
 @lifting.on("conv")
 def as_quantized_conv(_: Primitive, x: Value, filters: Value, geometry: Geometry, **params: Any) -> Value | None:
     source = None if params else _source(filters)
-    return source and quantized_conv(x, *source.arrays, scheme=source.scheme, geometry=geometry, spatial=None)
+    if not source:
+        return None
+    return quantized_conv(x, *source.arrays, scheme=source.scheme, geometry=geometry, spatial=None)
 
 
 def _are_8_bit(x: Quantized, weights: Quantized, dtype: DType) -> bool:

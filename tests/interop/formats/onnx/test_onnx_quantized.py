@@ -194,4 +194,5 @@ def test_a_compiled_caller_still_multiplies_in_integers(tmp_path):
     model = check(nodes, x, constants, "int8_gemm", tmp_path)
     with sc.debug.profile() as profile:
         np.testing.assert_array_equal(sc.jit(model)(x)["y"], model(x)["y"])
+        np.testing.assert_array_equal(sc.vjp(model, x)[0]["y"], model(x)["y"])
     assert "weight_only_gemm" not in str(profile)

@@ -67,10 +67,10 @@ def _by_rows(matrix: Quantized, transposed: bool) -> _Weights | None:
     (rows, length), group_size = matrix.shape, scheme.group_size or SLAB
     zero_points = matrix.zero_point
     zero_points = zero_points if zero_points.dtype == matrix.values.dtype else zero_points.astype(float32)
-    parameters = (
+    scales, zero_points = (
         broadcast_to(x, (rows, ceil_divide(length, group_size))) for x in (matrix.scale.astype(float32), zero_points)
     )
-    return _Weights(matrix.values, *parameters, scheme.bits if is_packed else 8, group_size)
+    return _Weights(matrix.values, scales, zero_points, scheme.bits if is_packed else 8, group_size)
 
 
 @rules.on("quantized_matmul")
