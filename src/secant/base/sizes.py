@@ -1,8 +1,9 @@
 """Symbolic sizes, so that one trace serves inputs of many shapes.
 
-A Symbolic is a polynomial with integer coefficients over atoms. An atom is a free size (at least 2, since 0 and 1
-change what broadcasting means), a floor division, or a size times a float, rounded down. Each has a hint: its value in
-the call that is being traced.
+A Symbolic is a polynomial with integer coefficients over atoms. An atom is a dynamic dimension (at least 2, since 0
+and 1 change what broadcasting means), a floor division, or a size times a float, rounded down. Each has a hint: its
+value in the call that is being traced.
+
 Python that needs a real answer (`n > 3`, `range(n)`) gets the hint's, and leaves a guard that later calls must pass.
 
 Rules and passes run after the guards are final, so they must not branch on a size. They use `same`, which never
@@ -37,7 +38,7 @@ class Atom(NamedTuple):
 
     @property
     def parts(self) -> tuple[Any, ...]:
-        """What it is computed from. A free size has none."""
+        """What it is computed from. A dynamic dimension has none."""
         return self.quotient_of or self.scaled_from or ()
 
 
@@ -58,7 +59,7 @@ def _calling_line() -> str:
 
 
 class Scope:
-    """The free sizes of one trace, the expressions made of them, and the guards on them."""
+    """The dynamic dimensions of one trace, the expressions made of them, and the guards on them."""
 
     is_exported = False  # whether the trace becomes a file, which cannot be traced again when a guard fails
 
@@ -76,7 +77,7 @@ class Scope:
         self.atoms.append(atom)
 
     def dynamic_dim(self, name: str, hint: int) -> Size:
-        """A new free size. All of them are made before any arithmetic, and in the order that `assign` takes."""
+        """A new dynamic dimension. All are made before any arithmetic, in the order that `assign` takes."""
         self.atoms.append(Atom(name, hint, least=2))
         return self.polynomial({(len(self.atoms) - 1,): 1})
 
@@ -85,7 +86,7 @@ class Scope:
         return tuple(self.polynomial({(i,): 1}) for i, atom in enumerate(self.atoms) if not atom.parts)
 
     def assign(self, values: Sequence[Size]) -> Callable[[Size], Any]:
-        """A function that evaluates this scope's sizes, given the free ones as numbers or as another scope's sizes."""
+        """An evaluator of this scope's sizes, given its dynamic dimensions as ints or another scope's sizes."""
         atoms = dict(enumerate(values))
         results: dict[int, Size] = {}
 
@@ -107,7 +108,7 @@ class Scope:
         return evaluate
 
     def assume(self, size: Symbolic, relation: Callable[[Any, Any], Any], is_required: bool) -> bool:
-        """Answer from the hint, and guard the answer. What `is_required` is an op's check, and not a choice."""
+        """Answer from the hint, and guard the answer. `is_required` marks an op's shape check, not a branch."""
         key = (id(size), relation)
         if key not in self.guards:
             if not self.is_open:
@@ -289,7 +290,7 @@ def _decide(size: Size, relation: Callable[[Any, Any], Any], is_required: bool =
 
 
 class Symbolic:
-    """A size that stands for many. It behaves as an int, and guards whatever Python learns about it."""
+    """A symbolic size. It behaves as an int, and guards whatever Python learns about it."""
 
     __slots__ = ("hint", "scope", "terms")
 
@@ -382,7 +383,7 @@ def _bracketed(size: Size) -> str:
 
 
 def hint(size: Size) -> int:
-    """The size's value in the call that was traced. Use it for messages and for tuning, never for meaning."""
+    """The size's value in the call that was traced. Use it for messages and tuning, never for a result."""
     return size.hint if isinstance(size, Symbolic) else size
 
 
@@ -442,7 +443,7 @@ def _required(size: Size, relation: Callable[[Any, Any], Any]) -> bool:
 
 
 def smaller(first: Size, second: Size) -> Size:
-    """`min` that guards only what it cannot prove. On a tie the symbolic size wins, so that it stays free."""
+    """`min` that guards only what it cannot prove. On a tie the symbolic size wins, so that it stays dynamic."""
     if not isinstance(first, Symbolic):
         first, second = second, first
     if bounds(first - second)[0] >= 0:
@@ -460,7 +461,7 @@ def settled(size: Size) -> Size:
 
 
 def may_specialise(*sizes: Size) -> bool:
-    """Whether a shortcut may guard these sizes. If not, the general way must serve."""
+    """Whether a fast path may add guards on these sizes. In an exported file it may not, so the general path runs."""
     return all(not size.scope.is_exported for size in sizes if isinstance(size, Symbolic))
 
 
@@ -470,8 +471,8 @@ def is_small(size: Size) -> bool:
 
 def fixed(size: Size) -> Size:
     """The size as an int. Once the guards are final, that is possible only if one of them says what it is."""
-    is_free = isinstance(size, Symbolic) and not size.scope.is_open and not same(size, size.hint)
-    return size if is_free else int(size)
+    is_dynamic = isinstance(size, Symbolic) and not size.scope.is_open and not same(size, size.hint)
+    return size if is_dynamic else int(size)
 
 
 def scaled(size: Size, factor: Any) -> Size:

@@ -6,7 +6,7 @@ import numpy as np
 
 from secant.base.errors import UnsupportedError
 from secant.cli.terminal import described, printable, type_text
-from secant.debug.graph_image import Box, Picture, picture_of
+from secant.debug.graph_image import Box, Picture, image_of
 from secant.interop.graph.source import SourceGraph
 from secant.transforms.spec import Spec
 
@@ -23,7 +23,7 @@ def draw(graph: SourceGraph, specs: Mapping[str, Spec]) -> Picture:
         for number, inner in enumerate(node.subgraphs, 1)
     }
     panels = [(title, _boxes(inner, inner.declared)) for inner, title in titles.items()]
-    return picture_of([("", _boxes(graph, specs)), *panels])
+    return image_of([("", _boxes(graph, specs)), *panels])
 
 
 def _boxes(graph: SourceGraph, specs: Mapping[str, Spec]) -> list[Box]:

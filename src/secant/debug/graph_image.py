@@ -47,14 +47,14 @@ class Picture:
 def draw(fun: Callable[..., Any] | Graph, *examples: Any) -> Picture:
     """An image of a function's graph for arguments like these, or of what `sc.trace` or `optimized` gave.
 
-    >>> picture = sc.debug.draw(lambda x: sc.tan(x) + 1, sc.Spec(("n", 3), sc.float32))
-    >>> "float32[n, 3]" in picture.svg
+    >>> image = sc.debug.draw(lambda x: sc.tan(x) + 1, sc.Spec(("n", 3), sc.float32))
+    >>> "float32[n, 3]" in image.svg
     True
     """
-    return picture_of((title, _boxes(graph)) for title, graph in _panels("", graph_of(fun, examples)))
+    return image_of((title, _boxes(graph)) for title, graph in _panels("", graph_of(fun, examples)))
 
 
-def picture_of(panels: Iterable[tuple[str, list["Box"]]]) -> Picture:
+def image_of(panels: Iterable[tuple[str, list["Box"]]]) -> Picture:
     """Panels side by side. Each has a title, and boxes that come after their sources."""
     shapes: list[str] = []
     left, height = float(GAP), 0.0

@@ -1,1 +1,1 @@
-"""The other meanings of a primitive: a node in a graph, a forward derivative, a transpose."""
+"""The interpreters behind the transforms: staging, forward and reverse mode, batching, and control flow."""

@@ -81,8 +81,8 @@ def any_lane(mask: Value) -> Value:
 
 
 def only_active(values: Sequence[Value], is_batched: Flags, active: Value) -> list[Value]:
-    """The values with an active lane standing in for each other one. So no lane computes what it would not have alone,
-    which might fail a check or never end."""
+    """The values, with each inactive lane replaced by a copy of an active one. An inactive lane's own data might fail
+    a check or loop forever."""
     numbers = iota(shape=active.shape, start=0)
     first = reduce_min(where(active, numbers, from_sizes(active.shape[0] - 1)), axes=(0,))
     sources = where(active, numbers, first)

@@ -16,13 +16,13 @@ from secant.primitives.rules import Tangents
 
 FlatFunction = Callable[[list[Value]], Sequence[Value]]
 
-# How structural zeros get into a value: these ops put a constant in some of its elements,
+# Ops that create structural zeros, by putting a constant in some elements.
 SELECTING = frozenset(
     {"where", "maximum", "minimum", "pad", "concat", "update_slice", "dynamic_update_slice", "scatter"}
 )
-# these do so if the constant is a mask,
+# Ops that create them when their constant operand is a mask.
 MASKING = frozenset({"multiply", "chain", "scale"})
-# and these leave the zeros of their operands as they are.
+# Ops that preserve the zeros of their operands.
 KEEPING = SELECTING | MASKING | {"reshape", "transpose", "broadcast", "slice", "dynamic_slice", "take"}
 KEEPING |= {"negative", "convert", "place"}
 

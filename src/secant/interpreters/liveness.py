@@ -1,5 +1,5 @@
-"""Which elements of a tangent are live, and which are structural zeros: what nothing selected, so that it would be 0
-at any nearby point too. Each linear op has a rule that carries this mask along. A mask is computed only on demand.
+"""Which elements of a tangent are live, and which are structural zeros. A structural zero, such as a `where`'s side
+that was not chosen, is 0 at every nearby point too. Each linear op propagates this mask, which is computed on demand.
 """
 
 from __future__ import annotations
@@ -21,18 +21,18 @@ from secant.primitives.rules import broadcast_to, full, lane_by_lane, reshape_to
 # A bool Value that broadcasts to the tangent's shape, or True if every element is live.
 Live: TypeAlias = Value | bool
 
-LONGEST_WAIT = 1000  # ops. A mask that waits keeps their operands alive
+MOST_DEFERRED = 1000  # ops in a chain of uncomputed masks, which keeps their operands alive
 
 
 class Lazy:
-    """`function` of the results of other Lazies."""
+    """A deferred call of `function` on the results of other Lazy objects."""
 
     __slots__ = ("_function", "_inputs", "depth", "result")
 
     def __init__(self, function: Callable[..., Any] | None, inputs: Sequence[Lazy] = (), result: Any = None) -> None:
         self._function, self._inputs, self.result = function, inputs, result
         self.depth: int = 1 + max((lazy.depth for lazy in inputs), default=0)
-        if self.depth > LONGEST_WAIT:
+        if self.depth > MOST_DEFERRED:
             self.get()
 
     def get(self) -> Any:

@@ -23,8 +23,8 @@ from secant.interpreters.subgraphs import (
     chosen,
     cut,
     filled,
+    fixed_point,
     moved_outputs,
-    settle,
     spread,
     subgraph,
     tangents_of,
@@ -43,7 +43,7 @@ def _while_derivative(
 ) -> tuple[list[Value], Tangents]:
     (constants, start), (d_constants, d_start) = cut(primals, fixed), cut(tangents, fixed)
     varies = [tangent is not None for tangent in d_constants]
-    moves = settle([tangent is not None for tangent in d_start], lambda now: moved_outputs(body, varies + now))
+    moves = fixed_point([tangent is not None for tangent in d_start], lambda now: moved_outputs(body, varies + now))
     groups = constants, list(filter(None, d_constants)), start, filled(d_start, start, moves)
 
     def step(cs: list[Value], dcs: list[Value], xs: list[Value], dxs: list[Value]) -> list[Value]:
@@ -64,8 +64,8 @@ def _while_derivative(
 @transposes.register("while_loop")
 def _while_transpose(*operands: Any, **params: Any) -> Tangents:
     raise UnsupportedError(
-        "grad cannot go back through while_loop, since the number of turns is not known in advance. Use sc.scan with "
-        "a fixed length, a Python `while` outside jit, or forward mode (sc.jvp, sc.jacfwd)."
+        "grad cannot go back through while_loop, since the number of iterations is not known in advance. Use "
+        "sc.scan with a fixed length, a Python `while` outside jit, or forward mode (sc.jvp, sc.jacfwd)."
     )
 
 
@@ -78,7 +78,7 @@ def _while_batch(
         cut(operands, fixed),
         cut(is_batched, fixed),
     )
-    carried = settle(inner, lambda now: batched(body, outer + now, size)[1])
+    carried = fixed_point(inner, lambda now: batched(body, outer + now, size)[1])
     (lanes_differ,) = batched(condition, outer + carried, size)[1]
     carried = [True] * len(start) if lanes_differ else carried
     start = Lanes(start, inner).widened(size, carried)
@@ -119,7 +119,7 @@ def _scan_derivative(
     constants, start, sequences = cut(primals, fixed, carried)
     d_constants, d_start, d_sequences = cut(tangents, fixed, carried)
     outer, inner, along = cut([tangent is not None for tangent in tangents], fixed, carried)
-    inner = settle(inner, lambda now: moved_outputs(body, outer + now + along)[:carried])
+    inner = fixed_point(inner, lambda now: moved_outputs(body, outer + now + along)[:carried])
     varies = outer + inner + along
     moves = inner + moved_outputs(body, varies)[carried:]
 
@@ -182,7 +182,7 @@ def _scan_transpose(
         return found[fixed : fixed + carried]
 
     # A part of the state that no cotangent reaches gets none, not zeros: zero times infinity would be NaN.
-    flows = settle(list(map(bool, for_state)), reached)
+    flows = fixed_point(list(map(bool, for_state)), reached)
     wanted = [*is_linear[:fixed], *flows, *is_linear[fixed + carried :]]
 
     def step(cs: list[Value], state: list[Value], elements: list[Value]) -> list[Value]:
@@ -206,7 +206,7 @@ def _scan_batch(
 
     size, (constants, start, sequences) = batch_size(operands, is_batched), cut(operands, fixed, carried)
     outer, first, along = cut(is_batched, fixed, carried)
-    inner = settle(first, lambda now: batched(body, outer + now + along, size)[1][:carried])
+    inner = fixed_point(first, lambda now: batched(body, outer + now + along, size)[1][:carried])
     step, flags = batched(body, outer + inner + along, size, inner + [False] * (len(body.outputs) - carried))
     widened = [*constants, *Lanes(start, first).widened(size, inner), *swapped(sequences, along)]
     state, collected = cut(scan(*widened, body=step, fixed=fixed, carried=carried, **course), carried)

@@ -1,6 +1,6 @@
 """Sizes that pass through floats, as in `floor(float(height) * 2)`, which exporters write for resizing and padding.
 
-While the numbers are small, such arithmetic is exact. So it is followed on fractions, and the sizes stay free.
+While the numbers are small, such arithmetic is exact. So it is done on fractions, and the sizes stay symbolic.
 """
 
 import math
@@ -77,7 +77,7 @@ _ARITHMETIC: dict[str, Callable[..., _Ratio]] = {
 
 
 def exact_sizes(nodes: Sequence[Node], result: Var) -> np.ndarray | None:
-    """The integers that these nodes, which read no input, compute. None unless that is exact and some stay free."""
+    """The integers that these nodes, which read no input, compute. None unless that is exact and some are symbolic."""
     if result.dtype not in (int32, int64):
         return None
     found: dict[Var, np.ndarray] = {}

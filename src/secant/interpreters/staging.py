@@ -46,7 +46,7 @@ ORDER_DEPENDENT = frozenset({"reduce_sum", "reduce_prod"})
 
 
 class Staged(Value):
-    """A value of the graph in the making. `known` holds its numbers, or its sizes, if they need no input."""
+    """A value in the graph being traced. `known` holds its numbers or symbolic sizes, if they depend on no input."""
 
     __slots__ = ("interpreter", "known", "var")
     interpreter: Recorder
@@ -65,14 +65,14 @@ def _(value: Staged) -> Concrete | Var | None:
 
 
 class Recorder(Interpreter):
-    """Writes down the ops on its values. A subclass says what becomes of other values that they meet."""
+    """Records the ops on its own values as nodes. A subclass's `var_of` handles their other operands."""
 
     def __init__(self, scope: Scope | None = None, device: str | None = None) -> None:
         super().__init__()
         self.scope, self.device = scope or Scope(), device
         self.inputs: list[Var] = []
         self.nodes: list[Node] = []
-        self.pins: dict[Var, Callable[[], Value]] = {}  # inputs whose numbers can be had, at the price of a guard
+        self.pins: dict[Var, Callable[[], Value]] = {}  # inputs that can give their numbers, by adding a guard
 
     def new_input(self, type: ArrayType, invariant: bool = False, pin: Callable[[], Value] | None = None) -> Staged:
         self.inputs.append(Var(type, invariant=invariant))
@@ -102,7 +102,7 @@ class Recorder(Interpreter):
         """A size that happens to be 0 or 1 is fixed, so that rules can tell broadcasting from the shapes alone."""
         if is_static(type.shape):
             return type
-        # A pass works the same shapes out again, and by then a guard says which of their sizes are so small.
+        # A pass computes the same shapes again after tracing, when a guard already covers each such size.
         smalls = [is_small(size if self.scope.is_open else hint(size)) for size in type.shape]
         return ArrayType(tuple(fixed(size) if small else size for size, small in zip(type.shape, smalls)), type.dtype)
 
@@ -110,7 +110,7 @@ class Recorder(Interpreter):
 class Staging(Recorder):
     """Records every op on this thread. Concrete values become the graph's constants."""
 
-    rounds_products = False  # whether the float32 operands of products are rounded to bfloat16
+    rounds_matmuls = False  # whether the float32 operands of matmuls and convolutions are rounded to bfloat16
 
     def __enter__(self) -> Self:
         self._outer, this_thread.staging = this_thread.staging, self
@@ -142,7 +142,7 @@ class Staging(Recorder):
         staged = [self.lift(operand) for operand in operands]
         if primitive is place:
             return self._placed(staged[0], params["device"])
-        if self.rounds_products and is_product(primitive) and _may_round(staged, params):
+        if self.rounds_matmuls and is_product(primitive) and _may_round(staged, params):
             staged, params = [self.lift(x.astype(bfloat16)) for x in staged], params | {"dtype": float32}
         result = primitive.type_rule(*(x.type for x in staged), **params)
         folded = None if primitive.many_results else self._folded(primitive, staged, params, result)
@@ -211,7 +211,7 @@ def _is_undecided(comparison: Primitive, left: np.ndarray, right: np.ndarray) ->
 
 
 def _is_exact(primitive: Primitive, dtypes: set[DType]) -> bool:
-    """Whether every back end gives the same bits. Else a result would depend on whether a size was free."""
+    """Whether every back end gives the same bits. Else a result would depend on whether a size was dynamic."""
     is_plain = primitive.name in SIZE_ARITHMETIC | CORRECTLY_ROUNDED and primitive.name not in ORDER_DEPENDENT
     return dtypes <= EXACT or primitive.family == "view" or (is_plain and dtypes.isdisjoint(COMPLEX))
 

@@ -124,8 +124,8 @@ def batched(graph: Graph, is_batched: Flags, size: Size, wanted: Flags | None = 
     return subgraph(function, stacked_types(graph.inputs, is_batched, size)), found
 
 
-def settle(flags: Flags, step: Callable[[list[bool]], Flags]) -> list[bool]:
-    """The flags of a loop's carried values, once another turn raises no more of them."""
+def fixed_point(flags: Flags, step: Callable[[list[bool]], Flags]) -> list[bool]:
+    """Propagate the flags of a loop's carried values through its body, to a fixed point."""
     current = list(flags)
     while (following := either(current, step(current))) != current:
         current = following

@@ -14,7 +14,7 @@ from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Typed, Value
 from secant.interpreters.liveness import Live, dense, nonzeros
 from secant.interpreters.staging import stage
-from secant.interpreters.subgraphs import Flags, chosen, cut, either, settle, spread, subgraph
+from secant.interpreters.subgraphs import Flags, chosen, cut, either, fixed_point, spread, subgraph
 from secant.primitives.elementwise import scale_singular
 
 Lives = Sequence[Live | None]  # None for a value that is no tangent
@@ -42,7 +42,7 @@ def flows(primitive: Primitive, flags: Flags, params: dict[str, Any], results: S
         return either(*(_graph_flows(branch, flags[1:]) for branch in params["branches"]))
     body, carried = params["body"], params.get("carried", len(results))
     outer, first, along = cut(flags, params["fixed"], carried)
-    inner = settle(first, lambda now: _graph_flows(body, outer + now + along)[:carried])
+    inner = fixed_point(first, lambda now: _graph_flows(body, outer + now + along)[:carried])
     return inner + _graph_flows(body, outer + inner + along)[carried:]
 
 
@@ -63,7 +63,7 @@ def _has_mask(lives: Lives) -> list[bool]:
 
 
 def _masks(values: Sequence[Value], lives: Lives, wanted: Flags | None = None) -> list[Value]:
-    """The masks that cross the border of a graph, in their values' shapes."""
+    """The masks to pass into or out of a graph, in their values' shapes."""
     pairs = chosen(zip(values, lives), _has_mask(lives) if wanted is None else wanted)
     return [dense(nonzeros(x) if live is None else live, x.shape) for x, live in pairs]
 
@@ -148,7 +148,7 @@ def _loop(
     fixed_masks, sequence_masks = _masks(constants, outer), _masks(sequences, along)
     elements = [ArrayType(x.shape[1:], x.dtype) for x in (*sequences, *sequence_masks)]
     masked = [flag and live is not True for flag, live in zip(flags, first)]
-    while True:  # until what starts with every element live is seen to stay so
+    while True:  # find the carried values that need a mask, as a fixed point
         state, found = [*start, *_masks(start, first, masked)], list[Live | None]()
 
         def step(cs: list[Value], now: list[Value], xs: list[Value], masked: Any = masked, found: Any = found) -> Any:
@@ -178,7 +178,7 @@ def _loop(
     def behind(kept: Flags) -> tuple[list[Node], set[Var]]:
         return _needed(joint, [*chosen(state_out, kept), *collected], not for_masks)
 
-    kept = settle(is_wanted, lambda now: list(map(behind(now)[1].__contains__, inputs[1])))
+    kept = fixed_point(is_wanted, lambda now: list(map(behind(now)[1].__contains__, inputs[1])))
     taken = [*inputs[0], *chosen(inputs[1], kept), *inputs[2]]
     pruned = Subgraph(taken, behind(kept)[0], [*chosen(state_out, kept), *collected], joint.scope)
     if condition:

@@ -76,7 +76,7 @@ def trace_body(
         return staging.new_input(value.type, pin=cell.pin)
 
     with Staging(outer.scope if outer else Scope(), outer and outer.device) as staging, Frame(as_input) as frame:
-        staging.rounds_products = bool(outer and outer.rounds_products)
+        staging.rounds_matmuls = bool(outer and outer.rounds_matmuls)
         kinds: Sequence[ArrayType] = types or [leaf.value.type for leaf in arguments]
         for leaf in arguments:
             staging.device = common_device(staging.device, leaf.value.device)

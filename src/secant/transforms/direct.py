@@ -1,4 +1,4 @@
-"""The short way through a jitted call whose arguments are all tensors or arrays on the CPU, and which writes nothing.
+"""The fast path of a jitted call whose arguments are all tensors or arrays on the CPU, and which writes nothing.
 
 Taking a tree of arguments apart and finding its recording takes as long as a small model runs. So the recordings that
 have served such calls are simply tried in turn.

@@ -36,7 +36,7 @@ class _Family:
     """The recordings for one kind of arguments, which differ in the sizes that they take."""
 
     def __init__(self, shapes: Sequence[Shape]) -> None:
-        self.recordings: tuple[Recording, ...] = ()  # the oldest, and so the most special, first
+        self.recordings: tuple[Recording, ...] = ()  # the oldest, and so the most specialized, first
         self.locks: dict[int, Any] = {}  # by process, since a fork may copy one that is held
         self._first = shapes
         self._varied: set[tuple[int, int]] = set()
@@ -53,7 +53,7 @@ class _Family:
         self.recordings = (*(other for other in self.recordings if other not in stale), recording)[-KEPT_RECORDINGS:]
 
     def dynamic_dims(self, shapes: Sequence[Shape]) -> DynamicDims:
-        """A size is free once it has been seen to vary. Those that began equal are guessed to stay so, unless they are
+        """A dimension is dynamic once it has been seen to vary. Those that began equal share a symbol, unless they are
         axes of one tensor: an image that was square is no sign that the next will be."""
         pairs = [((i, axis), first) for i, shape in enumerate(self._first) for axis, first in enumerate(shape)]
         self._varied.update((i, axis) for (i, axis), first in pairs if shapes[i][axis] != first)
@@ -73,7 +73,7 @@ class _Family:
 class Store(Protocol):
     """Where recordings outlast the process."""
 
-    def recording(self, arguments: Arguments, free: DynamicDims, record: Callable[[], Recording]) -> Recording:
+    def recording(self, arguments: Arguments, dynamic: DynamicDims, record: Callable[[], Recording]) -> Recording:
         """A stored one that holds for these arguments, or else a new one from `record`."""
 
 
@@ -104,7 +104,7 @@ class Jitted:
 
     `trace_count` says how often its Python has been traced, and `trace_reasons` why, for the latest of those times.
 
-    `dynamic_dims` names sizes that are free from the first call on. It is given the shapes of the tensors and numbers
+    `dynamic_dims` names those that are dynamic from the first call. It is given the shapes of the tensors and numbers
     among the arguments, one for each place where one stands. With it, a small integer argument that decides a
     shape in a model selects a program only if `may_guard`. With `keeps_arrays` the caller goes on using the NumPy
     arrays that it passes, so an assignment to an element of one, which would be lost, is an error.
@@ -179,16 +179,16 @@ class Jitted:
             return family.match(arguments.shapes) or self._trace(family, arguments)
 
     def _trace(self, family: _Family, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
-        reason, free = self._reason(family, arguments), self._free(family, arguments)
-        make = functools.partial(self._record, family, arguments, free)
-        recording = self._store.recording(arguments, free, make) if self._store else make()
+        reason, dynamic = self._reason(family, arguments), self._dynamic(family, arguments)
+        make = functools.partial(self._record, family, arguments, dynamic)
+        recording = self._store.recording(arguments, dynamic, make) if self._store else make()
         self.trace_count += 1
         self.trace_reasons, self._last_kind = [*self.trace_reasons, reason][-KEPT_REASONS:], arguments.kind
         family.add(recording)
         return recording, recording.sizes_for(arguments.shapes)
 
-    def _record(self, family: _Family, arguments: Arguments, free: DynamicDims) -> Recording:
-        """With stand-ins for outside arrays and changing floats, unless the function has shown that it notices them."""
+    def _record(self, family: _Family, arguments: Arguments, dynamic: DynamicDims) -> Recording:
+        """Trace with stand-ins for outside arrays and changing floats. If those break the function, trace without."""
         latest = family.recordings[-1] if family.recordings else None
         if latest and latest.guards:
             self._varying.update(latest.guards.changed_slots())
@@ -196,7 +196,7 @@ class Jitted:
         while True:
             outside = OutsideState(roots, self._varying, self._may_stand_in)
             try:
-                recording = record(self._call, arguments, free, self._may_guard, self._keeps_arrays, outside)
+                recording = record(self._call, arguments, dynamic, self._may_guard, self._keeps_arrays, outside)
             except NumbersWanted:
                 outside.undo()
                 raise
@@ -205,7 +205,7 @@ class Jitted:
                     raise
                 outside.undo()
                 outside = OutsideState(roots, self._varying, may_stand_in=False)
-                recording = record(self._call, arguments, free, self._may_guard, self._keeps_arrays, outside)
+                recording = record(self._call, arguments, dynamic, self._may_guard, self._keeps_arrays, outside)
                 self._may_stand_in = False  # only now is it clear that they were at fault
             if outside.has_number_stand_ins and latest and _result_types(recording) != _result_types(latest):
                 outside.undo()  # a traced float makes a tensor of what it meets, which may be a NumPy array
@@ -226,7 +226,7 @@ class Jitted:
             return latest.guards.change()
         return recompile_reasons.other_sizes(latest.sizes_for(arguments.shapes), latest.shapes, arguments, names)
 
-    def _free(self, family: _Family, arguments: Arguments) -> DynamicDims:
+    def _dynamic(self, family: _Family, arguments: Arguments) -> DynamicDims:
         varied = family.dynamic_dims(arguments.shapes)
         if self._dynamic_dims is None:
             return varied
@@ -255,10 +255,10 @@ def jit(
     """`fun` as one compiled program, with its ops fused.
 
     Tensors, arrays and numbers are inputs, so new values compile nothing, and a size that has been seen to vary
-    becomes free. Bools, strings, Modules and static arguments select a program. Tensors, arrays and Python state from
-    outside are read afresh on every call, and writes to tensors take effect. The result's `trace_reasons` says why it
-    was compiled each time. With `precision="bfloat16"`, float32 products and convolutions round their operands to
-    that, and sum in float32.
+    becomes a dynamic dimension. Bools, strings, Modules and static arguments select a program. Tensors, arrays and
+    Python state from outside are read afresh on every call, and writes to tensors take effect. The result's
+    `trace_reasons` says why it was compiled each time. With `precision="bfloat16"`, float32 matmuls and convolutions
+    round their operands to that, and sum in float32.
 
     >>> f = sc.jit(lambda x, scale: sc.sqrt(x) * scale)
     >>> f(sc.asarray([4.0, 9.0]), 10)

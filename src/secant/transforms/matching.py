@@ -30,7 +30,7 @@ class Tied(NamedTuple):
 
 
 class TooSmall(NamedTuple):
-    """A free size is 0 or 1."""
+    """A dynamic dimension is 0 or 1."""
 
     place: Axis
 
@@ -39,7 +39,7 @@ Mismatch: TypeAlias = Fixed | Tied | TooSmall | Guard
 
 
 def matcher(shapes: Sequence[Shape], scope: Scope) -> Formula:
-    """From shapes of the same ranks to a plain tuple of the free sizes that give them, or to the first Mismatch."""
+    """A formula from a call's shapes to a plain tuple of the dynamic dimensions' values, or to the first Mismatch."""
     writer = FormulaWriter()
     first: dict[int, tuple[Axis, Size]] = {}
 

@@ -93,7 +93,7 @@ class OutsideState:
         self._watched: set[int] = set()  # the containers of Modules and the like, of which every item counts as read
         self._changes: dict[Slot, Any] = {}  # what the function has rebound, and the value before
         self._unguarded: set[Slot | int] = set()  # slots, and the ids of containers
-        self._is_spent = bool(found.advanced_iterators)  # whether the function has changed what it reads
+        self._serves_once = bool(found.advanced_iterators)  # it has changed state that it reads
         self.stores: list[Store] = []
         self.stored: list[Value] = []
 
@@ -149,7 +149,7 @@ class OutsideState:
             self._changes |= changes
             if not changes and not are_same(contents_of(container), contents):  # it has grown or shrunk
                 use = self._found.containers.get(id(container), (0, Use.NONE))[1]
-                self._is_spent |= id(container) in self._watched or Use.READ in use
+                self._serves_once |= id(container) in self._watched or Use.READ in use
                 self._unguarded.add(id(container))
         self._changes |= {slot: before for slot, before in self._values.items() if not is_same(slot.get(), before)}
         for slot, before in self._changes.items():
@@ -161,7 +161,7 @@ class OutsideState:
         values = [_traced_value(leaf, staging) for leaf in leaves]
         has_tensors = any(isinstance(leaf, Tensor) for leaf in leaves)
         if not has_tensors:
-            self._is_spent |= self._is_read(slot)
+            self._serves_once |= self._is_read(slot)
             self._unguarded.add(slot)
             if slot not in self.stand_ins:
                 slot.set(original(now))
@@ -262,12 +262,12 @@ class OutsideState:
             if not is_covered and self._found.slots[slot] is not Use.STORE:
                 guards.add_slot(slot, value)
         for read, value, name in self._readings:
-            self._is_spent |= not _still_reads(read, value)
+            self._serves_once |= not _still_reads(read, value)
             guards.add_test(functools.partial(_still_reads, read, value), name)
         for numbers in self._contents:
-            self._is_spent |= not numbers.is_current()
+            self._serves_once |= not numbers.is_current()
             guards.add_test(numbers.is_current, "An array whose numbers the function reads in Python")
-        if self._is_spent:
+        if self._serves_once:
             names = [slot.name for slot in self._changes if self._is_read(slot) and slot.key != "_version"]
             names += self._found.advanced_iterators
             guards.add_test(bool, f"{names[0] if names else 'A list or an array'}, which the function itself sets,")

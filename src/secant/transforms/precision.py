@@ -1,4 +1,4 @@
-"""The `precision` argument of jit and load: what is traced under it has its float32 products taken in bfloat16."""
+"""The `precision` argument of jit and load: mixed precision, in which float32 matmuls take bfloat16 operands."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -22,11 +22,11 @@ def at_precision(precision: str | None) -> Iterator[None]:
     if precision is None or staging is None:
         yield
         return
-    before, staging.rounds_products = staging.rounds_products, precision == "bfloat16"
+    before, staging.rounds_matmuls = staging.rounds_matmuls, precision == "bfloat16"
     try:
         yield
     finally:
-        staging.rounds_products = before
+        staging.rounds_matmuls = before
 
 
 class AtPrecision:

@@ -75,12 +75,12 @@ def other_sizes(mismatch: Mismatch, own: Sequence[Shape], arguments: Arguments, 
         return f"{named(place)} is {arguments.shapes[place.number][place.axis]}"
 
     if isinstance(mismatch, Guard):
-        free: dict[str, Axis] = {}
+        dynamic: dict[str, Axis] = {}
         for number, shape in enumerate(own):
             for axis, size in enumerate(shape):
                 if isinstance(size, Symbolic) and _mentions(mismatch, size):
-                    free.setdefault(repr(size), Axis(number, axis))
-        sizes = " and ".join(f"{name}, {told(place).replace(' is ', ', is ', 1)}" for name, place in free.items())
+                    dynamic.setdefault(repr(size), Axis(number, axis))
+        sizes = " and ".join(f"{name}, {told(place).replace(' is ', ', is ', 1)}" for name, place in dynamic.items())
         return (
             f"The trace assumed {_assumption(mismatch)}, but {sizes}. That guard was left by {_source(mismatch.place)}"
         )

@@ -38,7 +38,7 @@ from secant.transforms.guards import StateGuards
 from secant.transforms.matching import matcher
 from secant.transforms.outside_state import LiveCell, OutsideState, Store
 
-# For each input, for each axis: a name if the size is free, else None.
+# For each input, for each axis: a name if the dimension is dynamic, else None.
 DynamicDims: TypeAlias = Sequence[Sequence[str | None]]
 
 
@@ -69,7 +69,7 @@ def want_numbers(value: Value) -> None:
 @dataclass(eq=False)
 class Recording:
     graph: Graph  # (arguments, outside cells) -> (result's tensors, stored tensors, written cells)
-    shapes: list[Shape]  # of the arguments, with free sizes
+    shapes: list[Shape]  # of the arguments, with dynamic dimensions
     cells: list[Cell]
     written: list[Cell | int]  # outside cells, then the numbers of arguments
     result_leaves: list[Any]  # with the class Tensor where a graph output goes
@@ -84,7 +84,7 @@ class Recording:
 
     @functools.cached_property
     def sizes_for(self) -> Callable[[Sequence[Shape]], Any]:
-        """From the arguments' shapes to the free sizes, as a plain tuple, or else to a Mismatch."""
+        """From the arguments' shapes to the dynamic dimensions' values, as a plain tuple, or else to a Mismatch."""
         return matcher(self.shapes, self.graph.scope).bound()
 
     @functools.cached_property
@@ -185,14 +185,14 @@ def _write(arguments: Arguments, written: Sequence[Cell | int], outputs: Iterato
 def record(
     function: Callable[[Any], Any],
     arguments: Arguments,
-    free: DynamicDims,
+    dynamic: DynamicDims,
     may_guard: bool = False,
     keeps_arrays: bool = False,
     outside: OutsideState | None = None,
 ) -> Recording:
     """Trace `function(tree of arguments)`. The flags are those of `Jitted`."""
     scope, outside = Scope(), outside or OutsideState(())
-    shapes = _with_dynamic_dims(arguments.shapes, free, scope)
+    shapes = _with_dynamic_dims(arguments.shapes, dynamic, scope)
     cells: list[Cell] = []
 
     def as_input(cell: Cell, value: Value) -> Value:
@@ -277,8 +277,8 @@ def _refuse_hidden_tensors(results: Sequence[Any], staging: Staging) -> None:
             )
 
 
-def _with_dynamic_dims(shapes: Sequence[Shape], free: DynamicDims, scope: Scope) -> list[Shape]:
-    """Sizes with the same name are one free size if they are equal now. 0 and 1 are never free."""
+def _with_dynamic_dims(shapes: Sequence[Shape], dynamic: DynamicDims, scope: Scope) -> list[Shape]:
+    """Dimensions with the same name share a symbol if they are equal now. 0 and 1 are never dynamic."""
     symbols: dict[tuple[str, int], Size] = {}
 
     def symbol(name: str | None, size: int) -> Size:
@@ -289,4 +289,4 @@ def _with_dynamic_dims(shapes: Sequence[Shape], free: DynamicDims, scope: Scope)
             symbols[name, size] = scope.dynamic_dim(name + primes, size)
         return symbols[name, size]
 
-    return [tuple(map(symbol, names, map(int, shape))) for names, shape in zip(free, shapes)]
+    return [tuple(map(symbol, names, map(int, shape))) for names, shape in zip(dynamic, shapes)]

@@ -15,7 +15,7 @@ TEXT: DType = np.dtype(str)
 
 @dataclass(frozen=True, init=False)
 class Spec:
-    """A shape and a dtype. A size that is a string is free; a shape of None leaves even the rank open.
+    """A shape and a dtype. A string is a dynamic dimension; a shape of None leaves even the rank open.
 
     The dtype `str` describes a model's strings.
 
@@ -48,5 +48,5 @@ def _size(size: Any) -> int | str:
     if isinstance(size, str):
         return size
     if not isinstance(size, Integral) or size < 0:
-        raise ShapeError(f"Spec: a size must be a count, or a name if it is free, not {size!r}.")
+        raise ShapeError(f"Spec: a size must be a count, or a name if it is dynamic, not {size!r}.")
     return int(size)

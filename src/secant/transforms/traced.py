@@ -13,7 +13,7 @@ from secant.transforms.call_arguments import Arguments
 from secant.transforms.recording import Recording, record
 from secant.transforms.spec import Spec
 
-# A Spec's free sizes have no value yet, so they are traced as this, which suits most strides and windows.
+# A Spec's dynamic dimensions have no value yet, so they are traced at this size, which suits most strides and windows.
 STAND_IN_SIZE = 64
 
 
@@ -33,8 +33,8 @@ class TracedFunction:
         sizes = self._recording.sizes_for(arguments.shapes)
         if type(sizes) is not tuple:
             raise ShapeError(
-                f"this graph, traced for ({expected}), does not hold for ({given}). A free size must be 2 or more and "
-                "pass the tests that the function made on it. Trace again, or use sc.jit, which does so by itself."
+                f"this graph, traced for ({expected}), does not hold for ({given}). A dynamic dimension must be "
+                "2 or more and pass the function's tests on it. Trace again, or use sc.jit, which does so by itself."
             )
         return self._recording.replay(arguments, sizes)
 
@@ -48,7 +48,7 @@ def _form(arguments: Arguments) -> tuple[Any, ...]:
 
 
 def trace(fun: Callable[..., Any], *examples: Any) -> TracedFunction:
-    """The graph of `fun` for arguments like these. An `sc.Spec` may stand for a tensor, and leave sizes free.
+    """The graph of `fun` for arguments like these. An `sc.Spec` may stand for a tensor, and name dynamic dimensions.
 
     >>> sc.trace(lambda x: sc.tan(x) + 1, sc.Spec(("n", 3), sc.float32))
     graph(v0: float32[n, 3]):
@@ -60,14 +60,14 @@ def trace(fun: Callable[..., Any], *examples: Any) -> TracedFunction:
     leaves, structure = flatten(examples)
     stand_ins = [_stand_in(leaf) if isinstance(leaf, Spec) else leaf for leaf in leaves]
     arguments = Arguments(unflatten(structure, stand_ins), distinct=True)
-    free = [
+    dynamic = [
         [size if isinstance(size, str) else None for size in leaf.shape or ()]
         if isinstance(leaf, Spec)
         else [None] * arguments.values[slot].ndim
         for leaf, slot in zip(leaves, arguments.slots)
         if isinstance(slot, int)
     ]
-    return TracedFunction(record(lambda tree: fun(*tree), arguments, free), arguments)
+    return TracedFunction(record(lambda tree: fun(*tree), arguments, dynamic), arguments)
 
 
 def _stand_in(spec: Spec) -> Tensor:

@@ -59,9 +59,9 @@ def _by_rejection(
 @kernels.register(("reference", "gamma_variate"))
 def gamma_variate(key: np.ndarray, a: np.ndarray) -> np.ndarray:
     def attempt(uniforms: list[np.ndarray], a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        radius, turn, level = uniforms
+        radius, angle, level = uniforms
         d = a - 1 / 3
-        y = np.sqrt(-2 * np.log(radius)) * np.sin(np.pi * (turn - 0.5)) / 3 / np.sqrt(d)
+        y = np.sqrt(-2 * np.log(radius)) * np.sin(np.pi * (angle - 0.5)) / 3 / np.sqrt(d)
         rest = np.where(abs(y) < 1e-4, y**5 / 5 - y**4 / 4, np.log1p(y) - y + y**2 / 2 - y**3 / 3)
         return d * (1 + y) ** 3, (y > -1) & (np.log(level) <= 3 * rest * d)
 
