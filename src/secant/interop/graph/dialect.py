@@ -47,7 +47,7 @@ class ExportForms(NamedTuple):
     counts: Mapping[str, tuple[int, ...]]  # op -> the inputs that hold counts, which may become data-dependent sizes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dialect:
     """Only the first three fields are required. The functions import their modules when they are first called."""
 

@@ -25,7 +25,7 @@ def opened(path: str | os.PathLike[str], catalog: Catalog) -> Iterator[ModelFile
     if file.path.is_dir():
         file = _in_folder(file.path, label, catalog)
     if _is_zip(file.path):
-        import tempfile  # with zipfile, it would add milliseconds to every start
+        import tempfile  # with zipfile, it would add milliseconds to `import secant`
 
         with tempfile.TemporaryDirectory(prefix="secant-") as folder:
             yield _in_zip(file, Path(folder), catalog)
