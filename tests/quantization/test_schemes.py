@@ -1,10 +1,11 @@
 """Each layout's numbers against NumPy, and the straight-through gradient of quantizing."""
 
+import gguf
 import numpy as np
 import pytest
 
 import secant as sc
-from secant.quantization.blocks import Bits, Blocks, Field, bits_at, half_at
+from secant.quantization.blocks import BLOCK_SCHEMES
 from secant.quantization.conversion import quantize
 from secant.quantization.packing import Packed
 from secant.quantization.quantized import Quantized
@@ -37,24 +38,16 @@ def test_packed_values_with_a_codebook_and_minimums(device):
     assert_close(wrap(matrix.rows(sc.asarray([2, 0], device=device).value).dequantized(sc.float32)), want[[2, 0]])
 
 
-def six_bits(byte, shift):
-    """Q4_K's eight scales or minimums: four lie whole in their bytes, and the rest are split."""
-    low = [8 * (byte + j) for j in range(4)] + [8 * (12 + j) + shift for j in range(4)]
-    high = [8 * (byte + j) + 4 for j in range(4)] + [8 * (byte + j) + 6 for j in range(4)]
-    return Field((Bits(4, tuple(low)), Bits(2, tuple(high))))
-
-
-def test_a_format_with_two_levels_of_scales_is_one_row(device):
-    values = Field((bits_at(16, 4, 256, run=32),))
-    layout = Blocks(144, values, scale=(half_at(0), six_bits(4, 0)), minimum=(half_at(2, -1), six_bits(8, 4)))
-    blocks = RANDOM.integers(0, 256, (6, 144), np.uint8)
-    blocks[:, :4] &= 0xBF  # finite scales
-    (step, offset), (a, b, c) = np.float32(blocks[:, :4].view(np.float16)).T, np.split(blocks[:, 4:16], 3, axis=1)
-    scales, minimums = np.hstack([a & 63, c & 15 | a >> 6 << 4]), np.hstack([b & 63, c >> 4 | b >> 6 << 4])
-    numbers = (blocks[:, 16:].reshape(6, 4, 1, 32) >> np.uint8([[0], [4]]) & 15).reshape(6, 8, 32)
-    want = (step[:, None] * scales)[..., None] * numbers - (offset[:, None] * minimums)[..., None]
-    matrix = tensor(Scheme(4, "unsigned", 32, 0, layout, has_minimum=True), blocks.reshape(3, 288), device=device)
-    assert_close(wrap(matrix.dequantized(sc.float32)), want.reshape(3, 512))
+@pytest.mark.parametrize("name", sorted(BLOCK_SCHEMES.keys() - {"q8_1"}))  # the gguf package does not read Q8_1
+def test_blocks_give_the_bits_of_the_gguf_package(name, device):
+    scheme, kind = BLOCK_SCHEMES[name], gguf.GGMLQuantizationType[name.upper()]
+    blocks = np.random.default_rng(0).integers(0, 256, (64, scheme.layout.size), np.uint8)
+    with np.errstate(all="ignore"):
+        numbers = np.abs(gguf.dequantize(blocks, kind))
+    is_normal = (np.isfinite(numbers) & ((numbers == 0) | (numbers > 1e-37))).all(axis=1)
+    rows = blocks[is_normal][:32].reshape(16, -1)
+    got = wrap(tensor(scheme, rows, device=device).dequantized(sc.float32))
+    assert np.array_equal(got, gguf.dequantize(rows, kind))
 
 
 def test_arrays_that_do_not_fit_their_scheme_are_refused():

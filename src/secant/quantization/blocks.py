@@ -122,6 +122,40 @@ def _eight_bits(byte: int) -> Field:
     return Field((bits_at(byte, 8, 32),), "int8")
 
 
+def _six_bits(byte: int, shift: int) -> Field:
+    """The eight scales or minimums of Q4_K and Q5_K. The first four lie whole in the four bytes from `byte`. The others
+    have their low bits at `shift` in bytes 12 to 15, and their high bits above the first four."""
+    own, shared = [8 * (byte + i) for i in range(4)], [8 * (12 + i) + shift for i in range(4)]
+    return Field((Bits(4, (*own, *shared)), Bits(2, tuple(at + above for above in (4, 6) for at in own))))
+
+
+def _two_levels(size: int, *values: Bits) -> Blocks:
+    return Blocks(size, Field(values), (half_at(0), _six_bits(4, 0)), (half_at(2, -1), _six_bits(8, 4)))
+
+
+# K-quants and IQ4_XS: blocks of 256 values, with a float16 scale for the block and a small integer for each group.
+_Q2_K = Blocks(
+    84,
+    Field((bits_at(16, 2, 256, run=32),)),
+    (half_at(80), Field((Bits(4, tuple(range(0, 128, 8))),))),
+    (half_at(82, -1), Field((Bits(4, tuple(range(4, 128, 8))),))),
+)
+_Q3_K = Blocks(
+    110,
+    Field((bits_at(32, 2, 256, run=32), bits_at(0, 1, 256, run=32))),
+    (half_at(108), Field((bits_at(96, 4, 16, run=8), bits_at(104, 2, 16, run=4)), bias=32)),
+)
+_Q4_K = _two_levels(144, bits_at(16, 4, 256, run=32))
+_Q5_K = _two_levels(176, bits_at(48, 4, 256, run=32), bits_at(16, 1, 256, run=32))
+_Q6_K = Blocks(
+    210,
+    Field((bits_at(0, 4, 256, run=64), bits_at(128, 2, 256, run=32))),
+    (half_at(208), Field((bits_at(192, 8, 16),), "int8")),
+)
+_IQ4_XS = Blocks(
+    136, Field((bits_at(8, 4, 256, run=16),)), (half_at(0), Field((bits_at(4, 4, 8), bits_at(2, 2, 8)), bias=32))
+)
+
 _SCALE, _MINIMUM, _EXPONENT = (half_at(0),), (half_at(2),), (Field((bits_at(0, 8, 1),), "e8m0"),)
 NONLINEAR_4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 TWICE_FLOAT_4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
@@ -136,4 +170,10 @@ BLOCK_SCHEMES = {
     "q8_1": Scheme(8, "signed", 32, 0, Blocks(36, _eight_bits(4), _SCALE)),
     "iq4_nl": Scheme(4, "unsigned", 32, 0, Blocks(18, _four_bits(2), _SCALE), codebook=NONLINEAR_4),
     "mxfp4": Scheme(4, "unsigned", 32, 0, Blocks(17, _four_bits(1), _EXPONENT), codebook=TWICE_FLOAT_4),
+    "q2_k": Scheme(2, "unsigned", 16, 0, _Q2_K, has_minimum=True),
+    "q3_k": Scheme(3, "unsigned", 16, 4, _Q3_K),
+    "q4_k": Scheme(4, "unsigned", 32, 0, _Q4_K, has_minimum=True),
+    "q5_k": Scheme(5, "unsigned", 32, 0, _Q5_K, has_minimum=True),
+    "q6_k": Scheme(6, "unsigned", 16, 32, _Q6_K),
+    "iq4_xs": Scheme(4, "unsigned", 32, 0, _IQ4_XS, codebook=NONLINEAR_4),
 }

@@ -1,5 +1,7 @@
 """Floats and integers of 8 bits and fewer, in files and at a model's boundary."""
 
+from typing import get_args
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 import secant as sc
 from secant.interop.formats.onnx.narrow import NARROW
+from secant.interop.formats.onnx.ops.blocks import Format
 from secant.quantization.blocks import BLOCK_SCHEMES
 from tests.interop.building import assert_matches, build, floats, node, onnxruntime_session, save
 
@@ -49,7 +52,7 @@ def test_packed_data_of_the_wrong_length_is_refused(tmp_path):
         sc.load(save(proto, tmp_path))
 
 
-@pytest.mark.parametrize("format", BLOCK_SCHEMES)
+@pytest.mark.parametrize("format", [name.removeprefix("gguf:") for name in get_args(Format)])
 def test_gguf_blocks_decode_as_in_the_reference(format, tmp_path):
     packed = np.random.default_rng(0).integers(0, 256, (6, BLOCK_SCHEMES[format].layout.size), np.uint8)
     packed[:, :4] &= 0xBF  # finite scales
