@@ -131,6 +131,33 @@ def test_results_and_gradients_stay(name, device):
     )
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_gradient_inside_the_trace_is_lifted_too(name):
+    function, *shapes = CASES[name]
+    arrays = arrays_of(*shapes)
+
+    def differentiated(*arrays):
+        return with_gradients(function, arrays)
+
+    assert names_in(differentiated, *shapes).isdisjoint({"matmul", "softmax", "sqrt"})
+    assert_close(sc.jit(differentiated)(*on("reference", arrays)), differentiated(*on("reference", arrays)))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda q, k: sc.sum((weights := nn.softmax(q @ k.mT)) @ k) + sc.sum(weights**2),
+        lambda q, k: sc.sum(nn.softmax(sc.stop_gradient(q) @ k.mT) @ k),
+        lambda q, k: sc.sum(sc.grad(lambda q: sc.sum(plain(q, k, k) ** 2))(q) ** 2),
+        lambda q, k: sc.sum(sc.vmap(lambda q: plain(q, k, k))(sc.stack([q, 2 * q])) ** 2),
+        lambda q, k: sc.sum(sc.grad(lambda q: sc.sum(layer_norm(q, k[0]) ** 3))(q) ** 2),
+    ],
+)
+def test_other_readers_and_other_transforms_inside_the_trace_keep_their_gradients(loss):
+    gradients, arrays = sc.grad(loss, argnums=(0, 1)), on("reference", arrays_of((9, 4), (7, 4)))
+    assert_close(sc.jit(gradients)(*arrays), gradients(*arrays))
+
+
 @pytest.mark.parametrize("name", ["heads", "one query", "groups", "causal", "layer"])
 def test_the_bits_do_not_depend_on_dynamic_dimensions(name):
     function, arrays = CASES[name][0], on("cpu", arrays_of(*CASES[name][1:]))

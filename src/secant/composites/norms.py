@@ -12,7 +12,7 @@ from secant.primitives.bounds import is_nonzero, least
 from secant.primitives.elementwise import norm_slope, pow, rsqrt, scale, scale_singular, sqrt
 from secant.primitives.movement import iota
 from secant.primitives.reductions import reduce_sum
-from secant.primitives.rules import Tangents, add_tangents, lane_by_lane
+from secant.primitives.rules import Tangents, lane_by_lane
 
 
 @lane_by_lane
@@ -57,14 +57,12 @@ def standardize(x: Value, eps: Value, *, axes: tuple[int, ...], centres: bool) -
 
 
 @gradients.register("standardize")
-def _standardize_derivative(
-    primals: Sequence[Value], tangents: Tangents, axes: tuple[int, ...], centres: bool
-) -> tuple[Value, Value | None]:
+def _standardize_derivative(primals: Sequence[Value], tangents: Tangents, axes: tuple[int, ...], centres: bool) -> Any:
     """It saves only the result and one number a row, and its transpose is one kernel with two passes."""
     (x, eps), (dx, d_eps) = primals, tangents
+    if not dx or d_eps or least(eps) <= 0:  # the decomposition's rules handle the singular point
+        return NotImplemented
     x = _centred(x, axes, centres)
     inverse = inverse_rms(x, axes, eps)
-    y, times = x * inverse, scale if least(eps) > 0 else scale_singular
-    along_y: Any = add_tangents([dx and _mean(scale(dx, y), axes), d_eps and times(d_eps, 0.5 * inverse)])
-    moved: Any = add_tangents([dx and _centred(dx, axes, centres), scale(-along_y, y)])
-    return y, times(moved, inverse)
+    y = x * inverse
+    return y, scale(_centred(dx, axes, centres) - scale(_mean(scale(dx, y), axes), y), inverse)

@@ -85,12 +85,17 @@ class ForwardMode(Interpreter):
         return Dual(self, result, tangent, after)
 
 
+NewMode = Callable[[], ForwardMode]
+
+
 def _zeros_after(name: str, primals: Sequence[Value], tangents: Tangents, before: Zeros) -> Zeros:
     constants = [x for x, tangent in zip(primals, tangents) if tangent is None and x.dtype in INEXACT]
     return Zeros.SELECTED if any(name in SELECTING or x.ndim for x in constants) else before
 
 
-def jvp(function: FlatFunction, primals: Sequence[Value], tangents: Tangents) -> tuple[list[Value], list[Value | None]]:
+def jvp(
+    function: FlatFunction, primals: Sequence[Value], tangents: Tangents, new_mode: NewMode = ForwardMode
+) -> tuple[list[Value], list[Value | None]]:
     """The results and their tangents, as a part of a larger derivative. `tracking.jvp` takes a whole one."""
-    with ForwardMode() as mode:
+    with new_mode() as mode:
         return mode.split(function(list(map(mode.pair, primals, tangents))))

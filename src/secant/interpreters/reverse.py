@@ -15,7 +15,7 @@ from secant.core.primitive import Composite, Primitive
 from secant.core.registry import gradients, transposes
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Linear, Value, from_host, owned
-from secant.interpreters.forward import FlatFunction, jvp
+from secant.interpreters.forward import FlatFunction, ForwardMode, NewMode, jvp
 from secant.interpreters.liveness import PRODUCTS, is_live
 from secant.interpreters.staging import Recorder, Staged, decomposed
 from secant.interpreters.tracking import Tracking, may_be_singular
@@ -74,11 +74,11 @@ class Linearization(NamedTuple):
 
 
 def linearize(
-    function: FlatFunction, primals: Sequence[Value], varies: Sequence[bool]
+    function: FlatFunction, primals: Sequence[Value], varies: Sequence[bool], new_mode: NewMode = ForwardMode
 ) -> tuple[list[Value], Linearization]:
     with Tape() as tape:
         inputs = [tape.new_input(primal.type) if moves else None for primal, moves in zip(primals, varies)]
-        results, tangents = jvp(function, primals, inputs)
+        results, tangents = jvp(function, primals, inputs, new_mode)
         graph = tape.graph([tangent for tangent in tangents if tangent is not None])
     used = {var for node in graph.nodes for var in node.inputs}
     residuals = {var: value for var, value in tape.residuals.values() if var in used}

@@ -9,10 +9,13 @@ from secant.base import dtypes
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal, same_shape
 from secant.base.trees import Structure, flatten, leaves_like, map_leaves, unflatten
+from secant.compiler.passes.lifting import LiftingForwardMode
 from secant.core.cells import Frame, Trainable, assign_all, holding
 from secant.core.rng_counter import holding_rng_counters
+from secant.core.tracing import this_thread
 from secant.core.value import Value, owned
 from secant.interpreters import tracking
+from secant.interpreters.forward import ForwardMode
 from secant.interpreters.reverse import linearize
 from secant.ops._support.conversion import TensorLike, TracedScalar, value_of
 from secant.ops._support.definition import op
@@ -130,7 +133,8 @@ def filled_on_device(tangents: Tangents, primals: Sequence[Value]) -> list[Value
 
 @holding_rng_counters
 def _reverse(flat: Flat) -> tuple[list[Value], Any, Callable[[Tangents], Any]]:
-    outputs, linearization = linearize(flat, flat.inputs, [True] * len(flat.inputs))
+    new_mode = functools.partial(LiftingForwardMode, staging) if (staging := this_thread.staging) else ForwardMode
+    outputs, linearization = linearize(flat, flat.inputs, [True] * len(flat.inputs), new_mode)
     results, aux = flat.finish(outputs)
     untouched = [None] * (len(outputs) - len(results))
 

@@ -63,7 +63,7 @@ def _equal(first: Size, second: Size) -> bool:
 def _chain(matching: Matching, var: Var, most: int, is_scores: bool) -> list[_Link] | None:
     """The nodes from the first matmul through the softmax to this value."""
     node = matching.maker(var, *(("matmul", *SCORING) if is_scores else ("softmax", "where")), "reshape")
-    if not node or not most or not _has_one_use(matching, var):
+    if not node or not most or not matching.has_one_use(var):
         return None
     if node.primitive.name == "matmul":
         return [_Link(node, 0)] if node.inputs[0].dtype == float32 else None
@@ -77,14 +77,6 @@ def _chain(matching: Matching, var: Var, most: int, is_scores: bool) -> list[_Li
         if keeps_keys and (before := _chain(matching, source, most - 1, is_scores)):
             return [*before, _Link(node, place)]
     return None
-
-
-def _has_one_use(matching: Matching, var: Var) -> bool:
-    """where(isnan(x), 0, x), by which PyTorch clears rows that are all masked, counts as one."""
-    *tests, last = matching.readers[var]
-    return all(
-        test and test.primitive.name == "isnan" and matching.readers[test.outputs[0]] == [last] for test in tests
-    )
 
 
 def _has_mask(matching: Matching, link: _Link) -> bool:
