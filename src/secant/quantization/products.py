@@ -26,14 +26,19 @@ BYTES = frozenset({int8, uint8})
 EXACT_K = 256  # float32 holds a sum of this many products of two 8-bit differences exactly
 
 
-def _matmul_type(x: ArrayType, *arrays: ArrayType, scheme: Scheme, transposed: bool, is_backward: bool) -> ArrayType:
+def _matmul_type(x: ArrayType, *arrays: ArrayType, scheme: Scheme, transposed: bool, **_: bool) -> ArrayType:
     *batch, rows, columns = tensor_type(*arrays, scheme=scheme, dtype=x.dtype).shape
     return matmul.type_rule(x, ArrayType((*batch, *((columns, rows) if transposed else (rows, columns))), x.dtype))
 
 
 @partial(Composite, type_rule=_matmul_type)
-def quantized_matmul(x: Value, *arrays: Value, scheme: Scheme, transposed: bool, is_backward: bool) -> Value:
-    """x @ W, or x @ W.mT if `transposed`. With `is_backward`, a back end must not keep W dequantized between calls."""
+def quantized_matmul(
+    x: Value, *arrays: Value, scheme: Scheme, transposed: bool, is_backward: bool, int8_activations: bool = False
+) -> Value:
+    """x @ W, or x @ W.mT if `transposed`. With `is_backward`, a back end must not keep W dequantized between calls.
+
+    With `int8_activations`, a back end may round x to int8, with a scale for each 32 elements of a row.
+    """
     weights = dequantize(*arrays, scheme=scheme, dtype=x.dtype)
     return by_constant(x, swap_last(weights) if transposed else weights)
 
@@ -86,7 +91,12 @@ def _conv_batch(
 def _derivative(composite: Composite, primals: Sequence[Value], tangents: Any, **params: Any) -> Any:
     if any(tangents[1:]):  # a scale is being trained, so the decomposition is differentiated
         return NotImplemented
-    return composite(*primals, **params), composite(tangents[0], *primals[1:], **params)
+    return composite(*primals, **params), composite(tangents[0], *primals[1:], **in_floats(params))
+
+
+def in_floats(params: dict[str, Any]) -> dict[str, Any]:
+    """The params for a tangent, which is never rounded to int8."""
+    return {name: value for name, value in params.items() if name != "int8_activations"}
 
 
 for _composite in (quantized_matmul, quantized_conv):

@@ -135,7 +135,7 @@ def _are_8_bit(x: Quantized, weights: Quantized, dtype: DType) -> bool:
 
 @in_integers.on("quantized_matmul")
 def matmul_in_integers(
-    _: Primitive, x: Value, *arrays: Value, scheme: Scheme, transposed: bool, is_backward: bool
+    _: Primitive, x: Value, *arrays: Value, scheme: Scheme, transposed: bool, **params: bool
 ) -> Value | None:
     """Batches of matrices are left in floats: they are too small to repay their packing."""
     left, is_transposed = _matrix_source(x) or (_source(x), False)

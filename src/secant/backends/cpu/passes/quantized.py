@@ -75,7 +75,7 @@ def _by_rows(matrix: Quantized, transposed: bool) -> _Weights | None:
 
 @rules.on("quantized_matmul")
 def by_packed_weights(
-    _: Primitive, x: Value, *arrays: Value, scheme: Scheme, transposed: bool, is_backward: bool
+    _: Primitive, x: Value, *arrays: Value, scheme: Scheme, transposed: bool, is_backward: bool, **params: bool
 ) -> Value | None:
     matrix = Quantized(scheme, arrays)
     is_matrix = len(matrix.shape) == 2 and is_static(matrix.shape) and all(matrix.shape)

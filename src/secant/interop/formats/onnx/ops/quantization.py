@@ -329,7 +329,7 @@ def matmul_n_bits(
     N: int,
     block_size: int,
     bits: Literal[2, 4, 8] = 4,
-    accuracy_level: int = 0,  # the least accuracy that will do
+    accuracy_level: int = 0,  # the least accuracy that will do; 4 is int8
     weight_prepacked: Literal[0] = 0,
 ) -> Tensor:
     if group_indices is not None:
@@ -339,6 +339,7 @@ def matmul_n_bits(
         arrays[2] = _unpacked(arrays[2], bits)[:, : ceil_divide(K, block_size)]
     scheme = Scheme(bits, "unsigned", block_size, 2 ** (bits - 1) if zero_points is None else None, Packed(K))
     rows = a if a.ndim > 1 else a[None]
-    y = wrap(Quantized(scheme, tuple(array.value for array in arrays)).times(rows.value, transposed=True))
+    weights = Quantized(scheme, tuple(array.value for array in arrays))
+    y = wrap(weights.times(rows.value, transposed=True, int8_activations=accuracy_level == 4))
     y = y if a.ndim > 1 else y[0]
     return y if bias is None else y + bias
