@@ -65,7 +65,7 @@ class LiftingForwardMode(ForwardMode):
             return super().process(primitive, operands, params)
         var = Var(primitive.type_rule(*(x.type for x in operands), **params))
         var.node = Node(primitive, tuple(map(self._var_of, operands)), (var,), params)
-        matcher = None if self._staging.rounds_products else MATCHERS.get(primitive.name)
+        matcher = None if self._staging.rounds_matmuls else MATCHERS.get(primitive.name)
         found = matcher and matcher(self._matching, var)
         result = reshape_to(found, var.shape) if found else super().process(primitive, operands, params)
         if result not in self._vars:  # else a decomposition or a replacement has recorded its own ops
