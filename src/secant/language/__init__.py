@@ -1,0 +1,1 @@
+"""Language models: one decoder for all families, its configuration, and tokenizers. Formats only supply the weights."""
