@@ -4,10 +4,10 @@ python benchmarks/gpu_limits.py
 """
 
 import time
-from collections.abc import Callable
 
-from secant.backends.webgpu.device import Device
-from secant.backends.webgpu.shader import THREADS, Dispatches, Shader
+from secant.backends.gpu.builder import VECTOR, Builder, Index, Variable
+from secant.backends.gpu.dispatch import Dispatches
+from secant.backends.gpu.target import THREADS
 from secant.base.dtypes import float32
 from secant.compiler.views import Buffer
 from secant.core.backend import backend_of
@@ -18,20 +18,20 @@ UNROLLED, ITERATIONS = 16, 64
 LEAST_SECONDS = 0.05  # of one submit, beside which its own cost is small
 
 
-def _best_seconds(generate: Callable[[Dispatches], None]) -> float:
+def _best_seconds(dispatches: Dispatches) -> float:
     """The least time of one kernel, among many in a row."""
-    device: Device = backend_of["webgpu"].device
-    dispatches = Dispatches(device.target, {})
-    generate(dispatches)
-    (kernel,), (dispatch,) = device.kernels(dispatches.found), dispatches.found
+    backend = backend_of["webgpu"]
+    device, (dispatch,) = backend.device, dispatches.found
+    commands = device.driver.load([dispatch], [range(len(dispatch.pages))])
     with device.recording():
-        blocks = [device.pool.take(buffer.nbytes) for buffer, _ in dispatch.bindings]
+        memories = {buffer: backend.residence.allocate(buffer.nbytes) for buffer, _ in dispatch.pages}
+    blocks = [memories[buffer].blocks[page] for buffer, page in dispatch.pages]
 
     def seconds(count: int) -> float:
         start = time.perf_counter()
         with device.recording():
             for _ in range(count):
-                device.dispatch(kernel, blocks)
+                device.dispatch(commands, range(1), blocks, dispatch.work)
         device.wait()
         return time.perf_counter() - start
 
@@ -39,44 +39,45 @@ def _best_seconds(generate: Callable[[Dispatches], None]) -> float:
     count = 1
     while seconds(count) < LEAST_SECONDS:
         count *= 2
-    best = min(seconds(count) for _ in range(5)) / count
-    device.pool.given.extend(blocks)
-    return best
+    return min(seconds(count) for _ in range(5)) / count
+
+
+def copy_kernel(fn: Builder, arguments: tuple[Buffer, Buffer, Index]) -> None:
+    source, destination, vectors = arguments
+    place = fn.element(vectors) * VECTOR
+    fn.store(destination, place, fn.load(source, place, VECTOR))
 
 
 def copy_bandwidth() -> float:
     """Bytes a second, counting both those read and those written."""
+    dispatches, size = Dispatches(backend_of["webgpu"].device.target), COPIED_BYTES // 4
+    vectors = size // VECTOR
+    dispatches.add_for_each(copy_kernel, (Buffer(float32, size), Buffer(float32, size), vectors), vectors)
+    return 2 * COPIED_BYTES / _best_seconds(dispatches)
 
-    def copy(dispatches: Dispatches) -> None:
-        source, destination = (Buffer(float32, COPIED_BYTES // 4) for _ in range(2))
-        shader = Shader(dispatches, COPIED_BYTES // 16 // THREADS)
-        place = f"{shader.element(COPIED_BYTES // 16)} * 4u"
-        four = shader.load_four(source, place)
-        shader.store_four(destination, place, [f"{four}.{lane}" for lane in "xyzw"])
-        shader.finish()
 
-    return 2 * COPIED_BYTES / _best_seconds(copy)
+def multiply_add_kernel(fn: Builder, arguments: tuple[Buffer, Index, Index]) -> None:
+    memory, threads, iterations = arguments
+    place = fn.element(threads)
+    factor = fn.load(memory, place) * 0.0001
+    starts = [[factor + (lane + 1) / (5.5 + chain) for lane in range(VECTOR)] for chain in range(CHAINS)]
+    totals, factors = [Variable(fn.vector(lanes)) for lanes in starts], factor.splat()
+    with fn.loop(0, iterations):
+        for total in totals * UNROLLED:
+            total.value = factors.like(0.5).plus_product(total.value, factors)
+    fn.store(memory, place, sum((lane for total in totals for lane in total.value.split()), factor))
 
 
 def float32_peak() -> float:
     """FLOP a second."""
-    threads = THREADS * (64 if backend_of["webgpu"].device.target.is_software else 8192)
-
-    def spin(dispatches: Dispatches) -> None:
-        memory, shader = Buffer(float32, threads), Shader(dispatches, threads // THREADS)
-        place = shader.element(threads)
-        factor = shader.let(f"vec4({shader.load(memory, place)} * 0.0001)")
-        totals = [shader.var(f"{factor} + vec4(1.0, 2.0, 3.0, 4.0) / {5 + chain}.5") for chain in range(CHAINS)]
-        with shader.loop("0u", shader.number(ITERATIONS)):
-            for total in totals * UNROLLED:
-                shader.line(f"{total} = fma({total}, {factor}, vec4(0.5));")
-        shader.store(memory, place, f"dot({' + '.join(totals)}, vec4(1.0))")
-        shader.finish()
-
-    return 2 * 4 * CHAINS * UNROLLED * ITERATIONS * threads / _best_seconds(spin)
+    dispatches = Dispatches(backend_of["webgpu"].device.target)
+    threads = THREADS * (64 if dispatches.target.is_software else 8192)
+    work = VECTOR * CHAINS * UNROLLED * ITERATIONS
+    dispatches.add_for_each(multiply_add_kernel, (Buffer(float32, threads), threads, ITERATIONS), threads, work)
+    return 2 * work * threads / _best_seconds(dispatches)
 
 
 if __name__ == "__main__":
     gpu = backend_of["webgpu"].device
-    print(gpu.name + " (software)" * gpu.target.is_software)
+    print(gpu.driver.name + " (software)" * gpu.target.is_software)
     print(f"copy {copy_bandwidth() / 1e9:.1f} GB/s, float32 peak {float32_peak() / 1e9:.1f} GFLOP/s")

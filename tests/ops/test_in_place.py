@@ -10,7 +10,7 @@ import secant as sc
 
 def address(x):
     buffer = x.value.buffer
-    return buffer.ctypes.data if isinstance(buffer, np.ndarray) else buffer.memory.blocks[0].number
+    return buffer.ctypes.data if isinstance(buffer, np.ndarray) else buffer.memory.blocks[0].address
 
 
 @pytest.mark.parametrize("key", [3, (2, 5), np.s_[1:4, ::-2], [4, -1, 4], ([0, 1], [2, -3]), np.s_[None, :, [1, 0]]])

@@ -6,4 +6,4 @@ from secant.core.registry import backends
 
 backends["cpu"] = lambda: importlib.import_module("secant.backends.cpu.backend").CpuBackend()
 backends["reference"] = lambda: importlib.import_module("secant.backends.reference.backend").ReferenceBackend()
-backends["webgpu"] = lambda: importlib.import_module("secant.backends.webgpu.backend").WebGpuBackend()
+backends["webgpu"] = lambda: importlib.import_module("secant.backends.webgpu.driver").open_backend()

@@ -6,7 +6,6 @@ from typing import Generic
 
 import numpy as np
 
-from secant.compiler.capabilities import Capabilities
 from secant.compiler.lowering import BaseLowering
 from secant.compiler.memory import AnyStep, hoist
 from secant.compiler.views import Buffer
@@ -32,11 +31,11 @@ class BufferPartition(Generic[AnyStep]):
 
 
 def partition_buffers(
-    lowered: BaseLowering, inputs: Sequence[Var], capabilities: Capabilities, may_hoist: Callable[[AnyStep], bool]
+    lowered: BaseLowering, inputs: Sequence[Var], may_hoist: Callable[[AnyStep], bool]
 ) -> BufferPartition[AnyStep]:
     scalars = {buffer: array for buffer, array in lowered.constants.items() if array.size == 1}
     by_value = {buffer: scalars[buffer] for buffer in scalars.keys() - lowered.outputs}
-    by_value = by_value if capabilities.passes_scalars_by_value else {}
+    by_value = by_value if lowered.capabilities.passes_scalars_by_value else {}
     given = {*lowered.inputs, *lowered.constants}
     results = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in given]
 

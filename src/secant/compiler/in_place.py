@@ -9,7 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
-from secant.compiler.views import Buffer
+from secant.base.sizes import Shape, product, same
+from secant.compiler.bodies import Body
+from secant.compiler.lowering import BaseLowering
+from secant.compiler.views import Buffer, View
 
 
 class Step(Protocol):
@@ -17,6 +20,54 @@ class Step(Protocol):
     writes: list[Buffer]
     pointwise: Collection[Buffer]  # buffers that it reads only at the index that it is about to write
     is_pure: bool  # it cannot fail or be interrupted
+
+
+def read_pointwise(body: Body, views: Sequence[View], shape: Shape) -> set[Buffer]:
+    """The buffers whose elements are read in the very order in which the results are written."""
+    in_order = [view.is_whole_buffer and same(product(view.shape), product(shape)) for view in views]
+    loaded = len(views) - len(body.stores)
+    if not all(in_order[loaded:]):
+        return set()
+    out_of_order = {view.buffer for view, is_in_order in zip(views, in_order) if not is_in_order}
+    return {view.buffer for view in views[:loaded] if view.buffer and view.buffer not in out_of_order}
+
+
+class StateUpdates:
+    """Pairs each new value of a lowered program's state with the input that it replaces.
+
+    An output that shares its buffer with state gets a copy, unless that is a new value among `may_be_returned`.
+    """
+
+    def __init__(
+        self, lowering: BaseLowering, updates: Mapping[int, int], may_be_returned: Collection[Buffer | None] = ()
+    ) -> None:
+        self._lowering, outputs = lowering, lowering.outputs
+        self._olds = olds = {place: lowering.inputs[number] for place, number in updates.items()}
+        overwritten, given = set(olds.values()), {*lowering.inputs, *lowering.constants}
+        uses = Counter(buffer for place, buffer in enumerate(outputs) if place in olds or buffer not in may_be_returned)
+        for place, buffer in enumerate(outputs):
+            is_shared = (buffer in given or uses[buffer] > 1) if place in olds else buffer in overwritten
+            if is_shared and buffer is not olds.get(place):
+                outputs[place] = lowering.copied(_whole(buffer)).buffer
+        self.old_of: dict[Buffer, Buffer] = {outputs[i]: old for i, old in olds.items() if outputs[i] is not old}
+
+    def ordered(
+        self, steps: Sequence[Any], undoable: Collection[Buffer] = ()
+    ) -> tuple[list[Any], dict[Buffer, Buffer]]:
+        """As `ordered_for_updates`. The lowering's outputs then name the inputs in which they lie."""
+        lowering = self._lowering
+        order, in_place = ordered_for_updates(steps, self.old_of, self._copy, undoable)
+        lowering.outputs = [self._olds.get(i, in_place.get(x, x)) for i, x in enumerate(lowering.outputs)]
+        lowering.rewritten.update(in_place, self._olds.values())
+        return order, in_place
+
+    def _copy(self, new: Buffer, old: Buffer) -> Step:
+        self._lowering.copy(_whole(new), _whole(old))
+        return self._lowering.steps.pop()
+
+
+def _whole(buffer: Buffer) -> View:
+    return View(buffer, 0, (buffer.size,), (1,))
 
 
 def ordered_for_updates(

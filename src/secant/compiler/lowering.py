@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from secant.base.sizes import Shape, hint
+from secant.compiler.capabilities import Capabilities
 from secant.compiler.fusion import Group, fuse
 from secant.compiler.placement import is_same_place, place, regions, viewed
 from secant.compiler.views import VIEW_RULES, Buffer, View
@@ -18,10 +19,9 @@ from secant.core.graph import Graph, Var
 
 
 class BaseLowering(ABC):
-    places_parts = False  # whether a kernel may write to one part of a buffer while it reads another
-
-    def __init__(self, graph: Graph, donated: Collection[int] = ()) -> None:
+    def __init__(self, graph: Graph, capabilities: Capabilities, donated: Collection[int] = ()) -> None:
         """`donated` numbers the inputs that it may overwrite."""
+        self.capabilities = capabilities
         self.steps: list[Any] = []
         self.groups: dict[Any, Group] = {}  # what each step computes, for the profiler and listings
         self.constants: dict[Buffer, np.ndarray] = {}
@@ -48,7 +48,7 @@ class BaseLowering(ABC):
             if all(var in self.invariant or var.constant is not None for var in node.inputs):
                 self.invariant.update(node.outputs, node.inputs)
         groups = self.fused(graph)
-        places = place(groups, graph.outputs, self.invariant) if self.places_parts else {}
+        places = place(groups, graph.outputs, self.invariant) if self.capabilities.places_parts else {}
         self._places |= places
         self._sharing.update(view.buffer for view in places.values())
         reads = [(var, group.position) for group in groups for var in group.inputs]

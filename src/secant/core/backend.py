@@ -28,7 +28,7 @@ Executable: TypeAlias = Callable[[Sequence[Concrete], tuple[int, ...], str | Non
 class Backend(ABC):
     """Runs primitives. Any operand may be host data, whose device is None and whose buffer is a NumPy array."""
 
-    updates_in_place = False  # whether its programs act on `Graph.updates`, in host memory
+    updates_in_place = False  # whether its programs act on `Graph.updates`
 
     @abstractmethod
     def prepare(
@@ -47,6 +47,10 @@ class Backend(ABC):
     def read(self, buffer: Any) -> np.ndarray:
         """The numbers in a buffer, on the host. Only this waits for a device."""
         return buffer
+
+    def copy(self, buffer: Any) -> Any:
+        """Another buffer with the same numbers."""
+        return self.upload(self.read(buffer).copy())
 
     def overwriting(self, buffer: Any) -> AbstractContextManager[None]:
         """In this block, an op that replaces some elements of the buffer may do so in place. Nothing else needs it."""

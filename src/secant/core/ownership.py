@@ -35,7 +35,7 @@ def _claim(cell: Cell) -> bool:
     if type(cell._value) is not Concrete or _references(cell) != _SOLE_OWNER:
         return False
     value = cell._value
-    if not isinstance(value.buffer, np.ndarray) or not value.buffer.flags.writeable:
+    if isinstance(value.buffer, np.ndarray) and not value.buffer.flags.writeable:
         return False
     cell._value = Concrete(value.type, value.buffer, value.device)
     return True
@@ -51,16 +51,18 @@ def overwriting(cell: Cell) -> AbstractContextManager[None]:
 
 def exclusive_array(cell: Cell) -> np.ndarray | None:
     """The cell's own host array, ready to be written to, or None if anything else can still reach it."""
-    return cell._value.buffer if not open_frames() and _claim(cell) else None  # type: ignore[attr-defined]
+    is_on_host = isinstance(getattr(cell._value, "buffer", None), np.ndarray)
+    return cell._value.buffer if is_on_host and not open_frames() and _claim(cell) else None  # type: ignore[attr-defined]
 
 
 def make_exclusive(cells: Iterable[Cell]) -> None:
-    """Give cells whose values are in host memory copies of their own, unless nothing else can reach that memory."""
+    """Give cells copies of their own, unless nothing else can reach their memory."""
     if deferred.settle:
         deferred.settle()
     for cell in filterfalse(_claim, cells):
         shared: Any = cell._value
-        cell._value = Concrete(shared.type, aligned_copy(shared.buffer), shared.device)
+        copy = aligned_copy if isinstance(shared.buffer, np.ndarray) else backend_of[shared.device].copy
+        cell._value = Concrete(shared.type, copy(shared.buffer), shared.device)
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:

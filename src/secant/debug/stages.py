@@ -45,7 +45,10 @@ def generated_code(fun: Callable[..., Any] | Graph, *examples: Any, language: st
     True
     """
     from secant.backends.cpu.listing import listing
-    from secant.backends.webgpu.listing import wgsl_listing
+    from secant.backends.gpu.listing import listing as gpu_listing
+    from secant.backends.webgpu import driver, wgsl
 
     graph, language = graph_of(fun, examples), as_choice(language, "language", ("ir", "assembly", "wgsl"))
-    return wgsl_listing(graph) if language == "wgsl" else listing(graph, assembly=language == "assembly")
+    if language == "wgsl":
+        return gpu_listing(graph, driver.PORTABLE, wgsl.render)
+    return listing(graph, assembly=language == "assembly")

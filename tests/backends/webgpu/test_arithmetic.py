@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.backends.webgpu import render
-from secant.backends.webgpu.render import Arithmetic
-from secant.backends.webgpu.wgsl import SUPPORTED
+from secant.backends.webgpu import wgsl_scalars
+from secant.backends.webgpu.wgsl_scalars import Arithmetic
+from secant.backends.webgpu.wgsl_types import SUPPORTED
 from secant.base.dtypes import FLOATS, HALVES, INEXACT, bfloat16, float16, float32
 from secant.core.registry import primitives
 from secant.tensor import wrap
@@ -97,8 +97,8 @@ def test_the_compiler_neither_regroups_nor_assumes_away_nan():
 
 def test_rough_division_and_roots_are_corrected(variant, monkeypatch):
     """These are as rough as a GPU's."""
-    monkeypatch.setitem(render.FLOATS, "own_divide", "{0} * 1.0000001f / {1}")
-    monkeypatch.setitem(render.FLOATS, "own_sqrt", "sqrt({0}) * 0.9999998f")
+    monkeypatch.setitem(wgsl_scalars.FLOATS, "own_divide", "{0} * 1.0000001f / {1}")
+    monkeypatch.setitem(wgsl_scalars.FLOATS, "own_sqrt", "sqrt({0}) * 0.9999998f")
     device = variant(arithmetic=Arithmetic(is_fused=False, is_rounded=False))
     whole = np.arange(1, 3000, dtype=np.float32)
     assert_same(run("divide", whole * whole[::-1], whole, device=device), whole[::-1], whole)

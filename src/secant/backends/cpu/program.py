@@ -18,7 +18,6 @@ from secant.base.caching import Cache
 from secant.base.config import config
 from secant.base.formulas import Formula, FormulaWriter
 from secant.compiler.buffer_partition import partition_buffers
-from secant.compiler.capabilities import Capabilities
 from secant.compiler.views import Buffer
 from secant.core.graph import Graph
 from secant.core.value import ArrayType, Concrete
@@ -46,7 +45,7 @@ class Program:
 
         self.graph, lowered, in_place = lower(graph, target)
         self.groups = lowered.groups
-        partition = partition_buffers(lowered, graph.inputs, Capabilities(), _is_repeatable)
+        partition = partition_buffers(lowered, graph.inputs, _is_repeatable)
         self._constants = list(partition.constants.values())
         places: dict[Buffer, Place] = {buffer: (i, 0) for i, buffer in enumerate(partition.external)}
         places |= {new: places[old] for new, old in in_place.old_of.items()}

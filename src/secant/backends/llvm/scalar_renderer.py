@@ -41,7 +41,7 @@ class Scope:
             case "repeat":
                 return self._repeat(node.detail, node.operands[0])
             case "cast":
-                return _cast(self.value(node.operands[0]), node.dtype)
+                return cast(self.value(node.operands[0]), node.dtype)
             case "view":
                 return self.value(node.operands[0]).cast("bitcast", node.dtype)
             case "library":
@@ -106,7 +106,7 @@ def _has(feature: str, fn: Function) -> bool:
     return target.name in ("avx2", "avx512", "neon", "nvptx") or f"+{feature}" in target.features.split(",")
 
 
-def _cast(x: Reg, dtype: DType) -> Reg:
+def cast(x: Reg, dtype: DType) -> Reg:
     if x.dtype in NATIVE_FLOATS and dtype in NATIVE_FLOATS:
         return x.cast("fpext" if dtype == float64 else "fptrunc", dtype)
     if x.dtype in NATIVE_FLOATS:
@@ -150,7 +150,7 @@ def _multiply_add(a: Reg, b: Reg, c: Reg) -> Reg:
 def _fma(a: Reg, b: Reg, c: Reg) -> Reg:
     if _has("fma", a.fn):
         return a.intrinsic("fma", b, c)
-    return _cast(_cast(a, float64) * _cast(b, float64) + _cast(c, float64), float32)  # the product is exact there
+    return cast(cast(a, float64) * cast(b, float64) + cast(c, float64), float32)  # the product is exact there
 
 
 def _half_type(lanes: int) -> str:
@@ -204,7 +204,7 @@ INSTRUCTIONS: dict[str, Callable[..., Reg]] = {
 REPLACEMENTS: dict[str, tuple[str | None, Callable[..., Reg]]] = {
     "isnan": (None, lambda x: x.differs(x)),
     "fma": (None, _fma),
-    "multiply_high": (None, lambda a, b: _cast((_cast(a, uint64) * _cast(b, uint64)) >> 32, uint32)),
+    "multiply_high": (None, lambda a, b: cast((cast(a, uint64) * cast(b, uint64)) >> 32, uint32)),
     "widen_float16": ("f16c", _widen_float16),
     "narrow_to_float16": ("f16c", _narrow_to_float16),
 }

@@ -1,1 +1,1 @@
-"""The WebGPU back end: WGSL kernels that wgpu runs on Vulkan, Metal or DirectX 12."""
+"""The WebGPU driver of `backends/gpu`: WGSL kernels that wgpu runs on Vulkan, Metal or DirectX 12."""

@@ -1,21 +1,27 @@
-"""Finding the adapters, which are a machine's GPUs and software stand-ins, and choosing one."""
+"""Finding the adapters, which are a machine's GPUs and software emulations of one, and choosing one."""
+
+from __future__ import annotations
 
 import contextlib
 import functools
 import os
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from secant.base.config import config
 from secant.base.errors import DeviceError
 from secant.base.extras import from_extra
 
-APIS = ("Vulkan", "Metal", "D3D12")  # not OpenGL, to which wgpu would fall back without a word
+if TYPE_CHECKING:
+    from wgpu import GPUAdapter
+
+APIS = ("Vulkan", "Metal", "D3D12")  # not OpenGL, to which wgpu would fall back silently
 PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 
 _started_in: list[int] = []  # the process that loaded the driver
 
 
-def wgpu() -> Any:
+def wgpu() -> ModuleType:
     return from_extra("gpu", "wgpu", 'the device "webgpu"')
 
 
@@ -28,14 +34,14 @@ def require_same_process() -> None:
         )
 
 
-def all_adapters() -> list[Any]:
+def all_adapters() -> list[GPUAdapter]:
     """The most powerful kind first."""
     require_same_process()
     return _enumerated()
 
 
 @functools.cache
-def _enumerated() -> list[Any]:
+def _enumerated() -> list[GPUAdapter]:
     gpu = wgpu().gpu
     from wgpu.backends.wgpu_native.extras import set_instance_extras
 
@@ -48,15 +54,15 @@ def _enumerated() -> list[Any]:
     return sorted(usable, key=lambda adapter: PREFERENCE.index(adapter.info["adapter_type"]))
 
 
-def describe(adapter: Any) -> str:
+def describe(adapter: GPUAdapter) -> str:
     return f"{adapter.info['device']} on {adapter.info['backend_type']}"
 
 
-def is_software(adapter: Any) -> bool:
+def is_software(adapter: GPUAdapter) -> bool:
     return adapter.info["adapter_type"] == "CPU"
 
 
-def chosen_adapter() -> Any:
+def chosen_adapter() -> GPUAdapter:
     adapters, wanted = all_adapters(), config.gpu_adapter
     if not adapters:
         raise DeviceError(

@@ -1,35 +1,35 @@
-"""Finding out how an adapter rounds, which WebGPU leaves to it and does not tell."""
+"""Finds out how an adapter rounds, which WebGPU leaves to it and does not report."""
 
 import numpy as np
 
-from secant.backends.webgpu.device import Device
-from secant.backends.webgpu.render import Arithmetic
-from secant.backends.webgpu.shader import THREADS, Dispatches, Shader, Target
+from secant.backends.gpu.builder import Builder
+from secant.backends.gpu.dispatch import Dispatches
+from secant.backends.gpu.driver import Driver
+from secant.backends.gpu.target import THREADS
+from secant.backends.webgpu.wgsl_scalars import Arithmetic
 from secant.base.dtypes import float32
 from secant.compiler.scalar.floats import product_and_error, sqrt
 from secant.compiler.scalar.program import make
 from secant.compiler.views import Buffer
 
 
-def probed_arithmetic(device: Device) -> Arithmetic:
-    """Run its own fma, division and square root on some numbers, and compare with the host's."""
+def probe_kernel(fn: Builder, memory: Buffer) -> None:
     x, y = (make("input", float32, detail=place) for place in range(2))
-    programs = product_and_error(x, y)[1], x / y, sqrt(x)
+    operands = [fn.load(memory, fn.thread + row * THREADS) for row in range(2)]
+    for row, program in enumerate([product_and_error(x, y)[1], x / y, sqrt(x)]):
+        fn.store(memory, fn.thread + row * THREADS, fn.evaluate(program, operands))
+
+
+def probed_arithmetic(driver: Driver) -> Arithmetic:
+    """Run its own fma, division and square root on some numbers, and compare with the host's."""
     a, b = numbers = np.sqrt(np.arange(2, 2 + 2 * THREADS, dtype=float32)).reshape(2, THREADS)
     expected = np.stack([a.astype(np.float64) * b - a * b, a / b, np.sqrt(a)])
-
-    dispatches, memory = Dispatches(Target(), {}), Buffer(float32, expected.size)
-    shader = Shader(dispatches, 1)
-    operands = [shader.load(memory, f"thread + {row * THREADS}u") for row in range(2)]
-    for row, program in enumerate(programs):
-        shader.store(memory, f"thread + {row * THREADS}u", shader.call(program, operands, [float32] * 2))
-    shader.finish()
-    (kernel,) = device.kernels(dispatches.found)
-    with device.recording():
-        blocks = [device.pool.take(4 * expected.size, for_upload=True)]
-        device.upload(numbers.reshape(-1).view(np.uint32), blocks)
-        device.dispatch(kernel, blocks)
-    (found,) = device.download([(blocks, 4 * expected.size)])
-    device.pool.given.extend(blocks)
-    is_fused, *is_rounded = (found.view(float32).reshape(expected.shape) == expected).all(axis=1).tolist()
+    found, dispatches = np.empty(expected.shape, float32), Dispatches(driver.target)
+    dispatches.add(probe_kernel, Buffer(float32, found.size), groups=1)
+    commands, address = driver.load(dispatches.found, [[0]]), driver.allocate(found.nbytes)
+    driver.upload(address, numbers.reshape(-1).view(np.uint8))
+    commands.enqueue(range(1), [address])
+    driver.download([(address, found.reshape(-1).view(np.uint8))])()
+    driver.free([address])
+    is_fused, *is_rounded = (found == expected).all(axis=1).tolist()
     return Arithmetic(is_fused, all(is_rounded))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from secant.backends.cpu.runtime.steps import HostStep, Step
 from secant.backends.llvm.targets import Target
 from secant.base.sizes import is_one, same
+from secant.compiler.capabilities import Capabilities
 from secant.compiler.fusion import Group, fuse
 from secant.compiler.lowering import BaseLowering
 from secant.compiler.rematerialization import recompute
@@ -31,12 +32,10 @@ class SliceWrite(NamedTuple):
 
 
 class Lowering(BaseLowering):
-    places_parts = True
-
     def __init__(self, graph: Graph, target: Target, donated: Collection[int] = ()) -> None:
         self.target = target
         self.slice_writes: dict[Step, SliceWrite] = {}
-        super().__init__(graph, donated)
+        super().__init__(graph, Capabilities(places_parts=True), donated)
 
     def fused(self, graph: Graph) -> list[Group]:
         groups = fuse(graph)

@@ -12,7 +12,6 @@ from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.nests import (
     TASK_ELEMENTS,
     loop_of,
-    read_pointwise,
     shared_axes,
     widened,
     written_by,
@@ -22,6 +21,7 @@ from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.sizes import hint, product, same
 from secant.compiler.bodies import Body, body_of
 from secant.compiler.fusion import Group
+from secant.compiler.in_place import read_pointwise
 from secant.compiler.views import Buffer, View
 from secant.interpreters.subgraphs import cut
 from secant.primitives.convolution import Geometry

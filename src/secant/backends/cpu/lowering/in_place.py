@@ -4,7 +4,6 @@ State is normally written after every step that can fail. But a KV cache is writ
 by such a step. Its slices are then saved in an undo log, from which a failed call restores them.
 """
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from secant.backends.cpu.runtime.steps import Jump, Label, Step
 from secant.backends.cpu.runtime.undo_log import LoggedWrite
 from secant.base.dtypes import int64
 from secant.base.sizes import same_shape
-from secant.compiler.in_place import ordered_for_updates
+from secant.compiler.in_place import StateUpdates
 from secant.compiler.views import Buffer, View
 from secant.core.graph import Graph, Node
 from secant.core.value import ArrayType
@@ -44,35 +43,20 @@ class _Stretch:
 
 def write_over_inputs(lowering: Lowering, graph: Graph, heavy: set[Node]) -> InPlace:
     """Reorder the steps and redirect the outputs."""
-    olds = {place: lowering.inputs[number] for place, number in graph.updates.items()}
-    overwritten, given = set(olds.values()), {*lowering.inputs, *lowering.constants}
     # A cache that is also returned shares its memory with that result, since a copy would cost its whole capacity.
-    caches = {write.whole.buffer for write in lowering.slice_writes.values()}
-    uses = Counter(buffer for place, buffer in enumerate(lowering.outputs) if place in olds or buffer not in caches)
-    for place, buffer in enumerate(lowering.outputs):
-        is_shared = (buffer in given or uses[buffer] > 1) if place in olds else buffer in overwritten
-        if is_shared and buffer is not olds.get(place):
-            lowering.outputs[place] = lowering.copied(_whole(buffer)).buffer
-
-    def copy(new: Buffer, old: Buffer) -> Step:
-        lowering.copy(_whole(new), _whole(old))
-        return lowering.steps.pop()
-
-    old_of = {lowering.outputs[place]: old for place, old in olds.items() if lowering.outputs[place] is not old}
+    updates = StateUpdates(lowering, graph.updates, {write.whole.buffer for write in lowering.slice_writes.values()})
 
     def is_heavy(step: Any) -> bool:
         group = lowering.groups.get(step)
         return group is not None and not heavy.isdisjoint([group.anchor, *group.nodes])
 
     units = [_Stretch([unit]) if is_heavy(unit) else unit for unit in _movable(lowering.steps)]
-    undoable = _written_by_slices(units, old_of, lowering, graph)
-    units, in_place = ordered_for_updates(units, old_of, copy, undoable)
+    undoable = _written_by_slices(units, updates.old_of, lowering, graph)
+    units, in_place = updates.ordered(units, undoable)
     units = [unit for unit in units if not _copies_old_value(unit, in_place)]
     last_fallible = max((number for number, unit in enumerate(units) if not unit.is_pure), default=0)
     logged = {new for unit in units[:last_fallible] for new in unit.writes if new in in_place}
     lowering.steps = [step for unit in units for step in (unit.steps if isinstance(unit, _Stretch) else [unit])]
-    lowering.outputs = [olds.get(place, in_place.get(buffer, buffer)) for place, buffer in enumerate(lowering.outputs)]
-    lowering.rewritten.update(in_place, overwritten)
     return _with_undo_log(lowering, in_place, logged) if logged else InPlace(in_place)
 
 
@@ -115,10 +99,6 @@ def _with_undo_log(lowering: Lowering, old_of: Mapping[Buffer, Buffer], logged: 
 
 def _number(number: int) -> View:
     return View(None, number, (), ())
-
-
-def _whole(buffer: Buffer) -> View:
-    return View(buffer, 0, (buffer.size,), (1,))
 
 
 def _movable(steps: Sequence[Step]) -> list[Any]:

@@ -11,7 +11,6 @@ from secant.backends.cpu.lowering.nests import (
     WIDE_LANES,
     WIDE_STEPS,
     loop_of,
-    read_pointwise,
     shared_axes,
     widened,
     written_by,
@@ -21,6 +20,7 @@ from secant.base.config import config
 from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, rounded_up
 from secant.compiler.bodies import Body, Step, body_of
 from secant.compiler.fusion import Group
+from secant.compiler.in_place import read_pointwise
 from secant.compiler.views import Buffer, View
 from secant.core.registry import kernels
 

@@ -45,13 +45,3 @@ def widened(loop: Loop, shape: Shape) -> Loop:
 
 def written_by(loop: Loop) -> list[Buffer]:
     return [loop.memory[operand] for _, operand in loop.body.stores]
-
-
-def read_pointwise(body: Body, views: Sequence[View], shape: Shape) -> set[Buffer]:
-    """The buffers whose elements are read in the very order in which the results are written."""
-    in_order = [view.is_whole_buffer and same(product(view.shape), product(shape)) for view in views]
-    loaded = len(views) - len(body.stores)
-    if not all(in_order[loaded:]):
-        return set()
-    out_of_order = {view.buffer for view, is_in_order in zip(views, in_order) if not is_in_order}
-    return {view.buffer for view in views[:loaded] if view.buffer and view.buffer not in out_of_order}

@@ -1,0 +1,101 @@
+"""Matmul, convolution and its filter gradient, each described to the one GEMM kernel as a nest."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from secant.backends.gpu.kernels.gemm import TOTAL, gemm_steps, run_gemm
+from secant.backends.gpu.kernels.nest import Bound, Nest
+from secant.backends.gpu.lowering.context import Lowering, buffers_of, counter, lowerings, with_trailing_axes
+from secant.base.dtypes import FLOATS, DType
+from secant.base.sizes import Shape, Size, same
+from secant.compiler.bodies import Body, Step, body_of
+from secant.compiler.fusion import Group
+from secant.compiler.in_place import read_pointwise
+from secant.compiler.views import View
+from secant.primitives.convolution import Geometry
+
+
+def _gemm(
+    lowering: Lowering,
+    group: Group,
+    operands: Sequence[View],
+    k_axes: int,
+    limits: Shape = (),
+    geometry: Geometry | None = None,
+) -> None:
+    """The operands are left, right and left's coordinates, over the result's axes and then those of K.
+
+    With a geometry, the result's last axis counts as two: the group, and the channel in it.
+    """
+    epilogue, views = body_of(lowering, group)
+    accumulator, shape, first = epilogue.steps[0].dtype, operands[0].shape, len(operands)
+    steps = gemm_steps(operands[0].dtype, operands[1].dtype, accumulator)
+    for step in epilogue.steps[1:]:
+        shift = first if step.name == "load" else TOTAL
+        steps.append(Step(step.name, tuple(number + shift for number in step.operands), step.dtype, 1, per_row=True))
+    stores = tuple((number + TOTAL, operand + first) for number, operand in epilogue.stores)
+    pointwise = read_pointwise(epilogue, views, group.shape).difference(buffers_of(*operands))
+    views = [view.broadcast(group.shape) for view in views]
+    views = [with_trailing_axes(_by_group(view, geometry.groups) if geometry else view, k_axes) for view in views]
+    reduced = tuple(range(len(shape) - k_axes, len(shape)))
+    bounds = tuple(Bound(2 + number, limit) for number, limit in enumerate(limits))
+    skips_padding = bool(geometry and geometry.margins) and accumulator in FLOATS
+    nest = Nest(Body(tuple(steps), stores), (*operands, *views), shape, reduced, bounds, skips_padding=skips_padding)
+    lowering.launch(nest, run_gemm, pointwise)
+
+
+def _by_group(view: View, groups: int) -> View:
+    width, stride = view.shape[-1] // groups, view.strides[-1]
+    shape, strides = (*view.shape[:-1], groups, width), (*view.strides[:-1], width * stride, stride)
+    return replace(view, shape=shape, strides=strides)
+
+
+@lowerings.register("matmul")
+def lower_matmul(lowering: Lowering, group: Group, x: View, y: View, dtype: DType | None = None) -> None:
+    x, y = (lowering.in_memory(view).broadcast((*group.shape[:-2], *view.shape[-2:])) for view in (x, y))
+    shape = (*group.shape, x.shape[-1])
+    left = replace(x, shape=shape, strides=(*x.strides[:-1], 0, x.strides[-1]))
+    right = replace(y, shape=shape, strides=(*y.strides[:-2], 0, y.strides[-1], y.strides[-2]))
+    _gemm(lowering, group, [left, right], 1)
+
+
+def _patches(x: View, result: Shape, window: Shape, geometry: Geometry) -> tuple[list[View], Shape]:
+    """A convolution's input, then its coordinates on the padded axes; and their limits.
+
+    Their axes are (batch, *positions, group, out channel of the group, *window, channel of the group).
+    """
+    rank, groups, x = len(window), geometry.groups, _by_group(x, geometry.groups)
+    shape = (*result[:-1], groups, result[-1] // groups, *window, x.shape[-1])
+    batch, *spatial, group, channel = x.strides
+    by_position, by_tap = ([step * stride for step, stride in zip(steps, spatial)] for steps in geometry[:2])
+    offset = x.offset - sum(before * stride for (before, _), stride in zip(geometry.padding, spatial))
+    views = [View(x.buffer, offset, shape, (batch, *by_position, group, 0, *by_tap, channel))]
+    padded = [axis for axis, pair in enumerate(geometry.padding) if not all(same(width, 0) for width in pair)]
+    for axis in padded:
+        steps: dict[int, Size] = {1 + axis: geometry.strides[axis], rank + 3 + axis: geometry.dilations[axis]}
+        views.append(counter(-geometry.padding[axis][0], shape, steps))
+    return views, tuple(x.shape[1 + axis] for axis in padded)
+
+
+@lowerings.register("conv")
+def lower_conv(
+    lowering: Lowering, group: Group, x: View, filters: View, geometry: Geometry, dtype: DType | None = None
+) -> None:
+    window, filters = filters.shape[:-2], _by_group(lowering.in_memory(filters), geometry.groups)
+    (left, *coordinates), limits = _patches(lowering.in_memory(x), group.shape, window, geometry)
+    strides = (*(0,) * (1 + len(window)), *filters.strides[-2:], *filters.strides[:-2])
+    right = replace(filters, shape=left.shape, strides=strides)
+    _gemm(lowering, group, [left, right, *coordinates], len(window) + 1, limits, geometry)
+
+
+@lowerings.register("conv_filter_gradient")
+def lower_filter_gradient(
+    lowering: Lowering, group: Group, x: View, dy: View, geometry: Geometry, window: Shape, dtype: DType | None = None
+) -> None:
+    """The convolution's axes in another order: the window's elements are the rows and the pixels are K."""
+    (left, *coordinates), limits = _patches(lowering.in_memory(x), dy.shape, window, geometry)
+    pixels = len(window) + 1  # axes
+    right = replace(with_trailing_axes(_by_group(lowering.in_memory(dy), geometry.groups), pixels), shape=left.shape)
+    order = (*range(pixels + 2, 2 * pixels + 2), pixels, pixels + 1, *range(pixels))
+    operands = [view.transposed(order) for view in (left, right, *coordinates)]
+    _gemm(lowering, group, operands, pixels, limits, geometry)

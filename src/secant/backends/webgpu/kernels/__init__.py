@@ -1,1 +1,0 @@
-"""The generators of kernels. Each is given actual sizes, and passes them to its shader as uniforms."""

@@ -1,0 +1,22 @@
+import pytest
+
+import secant as sc
+from secant.backends.webgpu.driver import open_backend
+
+
+@pytest.fixture
+def variant():
+    """`variant(bindings=4)` names a device that has its own connection to the adapter, and takes it for another."""
+    registrations = []
+
+    def make(arithmetic=None, **traits):
+        name = f"variant{len(registrations)}"
+        backend = open_backend(name)
+        driver = backend.device.driver
+        driver.target, driver.arithmetic = driver.target._replace(**traits), arithmetic or driver.arithmetic
+        registrations.append(sc.extend.backend(name, lambda: backend))
+        return name
+
+    yield make
+    for registration in registrations:
+        registration.restore()

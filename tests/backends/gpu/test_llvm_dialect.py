@@ -1,0 +1,57 @@
+"""Every family of kernel compiles to PTX, for a target like NVIDIA's GPUs."""
+
+import numpy as np
+import pytest
+
+import secant as sc
+from secant import nn
+from secant.backends.gpu import llvm_dialect
+from secant.backends.gpu.listing import listing
+from secant.backends.gpu.target import Target
+from secant.compiler.capabilities import Capabilities
+from tests.backends.gpu.checks import floats, integers, with_gradients
+from tests.backends.gpu.test_attention import CASES, attend
+
+NVIDIA = Target(Capabilities(passes_scalars_by_value=True), bindings=256, page_bytes=1 << 40)
+
+
+def written(x, indices, at):
+    x = x.copy()
+    x[indices] = 1
+    x[at : at + 2] = x[:2]
+    return x
+
+
+def attention(case, with_gradients):
+    x, options = CASES[case]
+    return attend(x, options, with_gradients), x.flat
+
+
+# name -> (a function, its arguments, instructions that its PTX must have)
+FAMILIES = {
+    "elementwise": (lambda x: sc.sin(x) * 2 > sc.exp(x), [floats(64, 64)], ["ld.global.v4", "%ctaid.x", "fma.rn.f32"]),
+    "narrow": (lambda x, y: sc.pad(x * y, 1), [floats(64, 64).astype(np.float16)] * 2, ["st.global.v4.b16"]),
+    "reduction": (nn.softmax, [floats(8, 1000)], ["ld.shared", "bar.sync"]),
+    "long reduction": (lambda x: sc.sum(x // 3), [integers(100, 300_000)], ["st.shared"]),
+    "matmul": (lambda x, y: nn.relu(x @ y), [floats(64, 64)] * 2, ["ld.shared.v4", "fma.rn.f32"]),
+    "float64 matmul": (sc.matmul, [floats(64, 64).astype(float)] * 2, ["fma.rn.f64", "bar.sync"]),
+    "convolution": (
+        with_gradients(lambda x, w: nn.conv2d(x, w, padding=1)),
+        [floats(2, 8, 13, 12), floats(12, 8, 3, 3)],
+        ["ld.shared.v4"],
+    ),
+    "gather and scatter": (with_gradients(lambda x, i: x[i], 1), [floats(9, 4), integers(9, 600)], ["st.global"]),
+    "writes": (written, [floats(9, 4), integers(9, 3), np.array(2)], ["st.global"]),
+    "recurrence": (lambda x: (sc.cumulative_sum(x), sc.cumulative_prod(x)), [floats(300)], ["mul.rn.f32"]),
+    "attention": (*attention("window, softcap and sinks", with_gradients=True), ["ld.shared.v4", "bar.sync"]),
+    "decoding": (*attention("decoding", with_gradients=False), ["cvt.f32.f16"]),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_compiles_to_ptx(family):
+    function, arguments, instructions = FAMILIES[family]
+    code = listing(sc.trace(function, *arguments).graph, NVIDIA, lambda kernel: llvm_dialect.ptx(kernel, "sm_75"))
+    assert ".entry kernel" in code and "On the CPU" not in code
+    assert ".func" not in code  # nothing is left to a library
+    assert [instruction for instruction in instructions if instruction not in code] == []
