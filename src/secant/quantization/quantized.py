@@ -61,7 +61,7 @@ class Quantized:
         self, x: Value, transposed: bool = False, is_backward: bool = False, int8_activations: bool = False
     ) -> Value:
         """x @ self, or x @ self.mT. Allow `int8_activations` only where the file's own runtime rounds them too."""
-        params = dict(transposed=transposed, is_backward=is_backward, int8_activations=int8_activations)
+        params = {"transposed": transposed, "is_backward": is_backward, "int8_activations": int8_activations}
         return quantized_matmul(x, *self.arrays, scheme=self.scheme, **params)
 
     def permuted(self, axes: Sequence[int]) -> Quantized:

@@ -4,12 +4,7 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.backends.cpu import backend
 from secant.backends.cpu.kernels import instructions
-from secant.backends.cpu.kernels.instructions import DOTS
-from secant.backends.cpu.passes import quantized as quantizing
-from secant.backends.cpu.runtime import launch, linker
-from secant.backends.llvm.targets import INSTRUCTION_SETS, runnable_targets
 from secant.primitives.convolution import Geometry, conv
 from secant.quantization import products, ranges
 from secant.quantization.packing import Packed
@@ -17,47 +12,7 @@ from secant.quantization.quantized import Quantized
 from secant.quantization.scheme import Scheme
 from secant.tensor import wrap
 from secant.transforms.jit import Jitted
-
-HOST = runnable_targets()["host"]
-BYTE_DOTS = [dot for dot in DOTS if dot.left != sc.bfloat16]
-SET_OF_DOT = {"avx512vnni": "avx512", "avxvnni": "avx2", "dotprod": "neon", "avx512bf16": "avx512"}
-SETS = {target.name: target for target in INSTRUCTION_SETS}
-
-
-def emulated(dot):
-    """The instruction in plain IR, as its manual describes it."""
-
-    def add(totals, left, right):
-        if dot.left == sc.bfloat16:
-            x, y = (operand.cast("bitcast", sc.int32) for operand in (left, right))
-            for half in (lambda bits: bits & -65536, lambda bits: bits << 16):
-                totals += half(x).cast("bitcast", sc.float32) * half(y).cast("bitcast", sc.float32)
-            return totals
-        count = 4 * totals.lanes
-        factors = left.cast("bitcast", sc.int8, count).cast("zext" if dot.left == sc.uint8 else "sext", sc.int32)
-        terms = factors * right.cast("bitcast", sc.int8, count).cast("sext", sc.int32)
-        return sum((terms.shuffle(range(first, count, 4)) for first in range(4)), totals)
-
-    return dot._replace(add=add)
-
-
-@pytest.fixture(params=[*SETS, *(dot.feature for dot in BYTE_DOTS)])
-def form(request, monkeypatch):
-    """What this CPU lacks is still tested with its layout, its vector width and its tiles."""
-    like = SETS[SET_OF_DOT.get(request.param, request.param)]
-    target = HOST._replace(name=request.param, vector_bytes=like.vector_bytes, registers=like.registers)
-    dots = [dot for dot in DOTS if dot.feature == request.param]
-    if dots and f"+{request.param}" not in HOST.features.split(","):
-        dots = [emulated(dots[0])._replace(feature="sse2" if HOST.architecture == "x86_64" else "neon")]
-    monkeypatch.setattr(instructions, "DOTS", dots)
-    if request.param == "neon":
-        monkeypatch.setattr(instructions, "PAIRS_OF_SHORTS", {})
-    use(runnable_targets().get(request.param, target), monkeypatch)
-
-
-def use(target, monkeypatch):
-    for module in (backend, quantizing):
-        monkeypatch.setattr(module, "current_target", lambda: target)
+from tests.backends.cpu.instruction_sets import SETS, assembly_of
 
 
 def compiled(composite, dynamic=False, **params):
@@ -226,20 +181,9 @@ def test_the_range_holds_zero_and_every_number(shape, shift):
     ],
 )
 def test_every_form_compiles_to_its_instruction(name, feature, instruction, monkeypatch):
-    target, listings = SETS[name]._replace(features=f"{SETS[name].features},+{feature}"), []
-
-    class Listed:
-        def __init__(self, module, exports, *_, **__):
-            listings.append(linker.compile_ir(str(module), target, assembly=True))
-            self.addresses = dict.fromkeys(exports, 0)
-
-    monkeypatch.setattr(launch, "Library", Listed)
-    monkeypatch.setattr(launch, "_libraries", launch.Cache(1024))
     operands = integers((9, 70)), integers((70, 64)), integers(()), integers(())
-    use(target, monkeypatch)
     if feature == "avx512bf16":
         traced = sc.trace(sc.jit(sc.matmul, precision="bfloat16"), *(x.astype(np.float32) for x in operands[:2]))
     else:
         traced = sc.trace(compiled(products.integer_matmul), *operands)
-    backend.Program(traced.graph, target)
-    assert any(instruction in listing for listing in listings)
+    assert instruction in assembly_of(traced, name, feature, monkeypatch)

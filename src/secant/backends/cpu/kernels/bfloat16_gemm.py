@@ -26,7 +26,7 @@ class Bfloat16Gemm(NamedTuple):
 def bfloat16_gemm_kernel(fn: Function, gemm: Bfloat16Gemm, task: Reg) -> None:
     tile, dot = gemm.tiling.tile, dot_for(fn.module.target, bfloat16)
     assert dot
-    block, k_size = Block(fn, gemm.tiling, task, float32), count_of(fn, gemm.tiling.depth) // 2
+    block, k_size = Block.of_task(fn, gemm.tiling, task, float32), count_of(fn, gemm.tiling.depth) // 2
     with fn.loop(0, k_size, SLAB_WORDS) as start, fn.loop(0, block.columns, tile.columns) as column:
         right = gemm.packed.to(float32) + ((block.first_column + column) * k_size + start * tile.columns)
         words = fn.min(SLAB_WORDS, k_size - start)

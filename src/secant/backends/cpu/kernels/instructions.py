@@ -1,6 +1,6 @@
 """The instructions that multiply narrow numbers and add up neighbouring products, and which CPUs have each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from secant.backends.llvm.builder import Reg
@@ -44,6 +44,15 @@ PAIRS_OF_SHORTS = {
 }
 
 
+# Byte by byte, the second operand picks from the first's 16, or lends the first its sign.
+LOOKUPS = {
+    64: ("avx512bw", "llvm.x86.avx512.pshuf.b.512"),
+    32: ("avx2", "llvm.x86.avx2.pshuf.b"),
+    16: ("neon", "llvm.aarch64.neon.tbl1.v16i8"),
+}
+SIGNS = {32: ("avx2", "llvm.x86.avx2.psign.b")}
+
+
 def _has(target: Target, feature: str) -> bool:
     return f"+{feature}" in target.features.split(",")
 
@@ -77,6 +86,27 @@ def pairs_of_shorts(x: Reg, y: Reg) -> Reg:
     """int32 sums of two neighbouring products of int16 vectors."""
     result = _by_parts(PAIRS_OF_SHORTS, x, y, int32)
     return neighbours_added(x.cast("sext", int32) * y.cast("sext", int32)) if result is None else result
+
+
+def looked_up(table: Sequence[float], indices: Reg) -> Reg:
+    """Each byte of a whole vector replaced by that one of 16 int8 numbers."""
+    fn, size = indices.fn, indices.lanes * indices.dtype.itemsize
+    places = indices.cast("bitcast", int8, size)
+    if name := _usable(LOOKUPS, fn.module.target).get(size):
+        found = fn.call(name, [fn.vector([*table] * (size // len(table)), int8), places], int8, size)
+    else:
+        found = places
+        for place, number in enumerate(table):
+            found = fn.select(places.equals(place), number, found)
+    return found.cast("bitcast", indices.dtype, indices.lanes)
+
+
+def with_sign_of(x: Reg, signs: Reg) -> Reg:
+    """The bytes of x, negated where those of `signs` are negative. Where those are 0 they may become 0."""
+    size = x.lanes * x.dtype.itemsize
+    x, signs = x.cast("bitcast", int8, size), signs.cast("bitcast", int8, size)
+    name = _usable(SIGNS, x.fn.module.target).get(size)
+    return x.fn.call(name, [x, signs], int8, size) if name else x.fn.select(signs < 0, -x, x)
 
 
 def neighbours_added(x: Reg) -> Reg:

@@ -37,7 +37,7 @@ class Int8Gemm(NamedTuple):
 
 
 def int8_gemm_kernel(fn: Function, gemm: Int8Gemm, task: Reg) -> None:
-    block = Block(fn, gemm.tiling, task, int32)
+    block = Block.of_task(fn, gemm.tiling, task, int32)
     with fn.loop(0, ceil_divide(count_of(fn, gemm.tiling.depth), SLAB)) as slab:
         _add_slab(fn, gemm, block, slab)
     block.finish()

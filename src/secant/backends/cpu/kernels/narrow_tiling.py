@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import Axis, count_of, located
-from secant.backends.cpu.kernels.blocks import BLOCK_BYTES, MOST_BLOCK_ROWS, extent_of
+from secant.backends.cpu.kernels.blocks import BLOCK_BYTES, MOST_BLOCK_ROWS, Extent, extent_of
 from secant.backends.cpu.kernels.microkernel import Tile
 from secant.backends.cpu.runtime.launch import Memory, Routine
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.llvm.targets import CACHE_LINE
-from secant.base.dtypes import DType, bool_, int64, uint8
+from secant.base.dtypes import DType, bool_, float32, int64, uint8
+from secant.base.sizes import ceil_divide
 
 HEIGHTS = (6, 2, 1)
 
@@ -29,28 +30,43 @@ class Tiling(NamedTuple):
     epilogue: Routine
 
 
-class Block:
-    """One task's part of the result, summed in scratch memory from zero."""
+class Experts(NamedTuple):
+    """For a stack of matrices: which of them each row meets."""
 
-    def __init__(self, fn: Function, tiling: Tiling, task: Reg, dtype: DType) -> None:
-        self._fn, self._tiling, self.stride = fn, tiling, tiling.block_columns
-        all_rows = count_of(fn, tiling.rows)
-        extent = extent_of(fn, task, (all_rows, tiling.columns), (tiling.block_rows, tiling.block_columns))
+    numbers: Memory  # int64
+    offset: Index
+    count: Index
+
+
+class Block:
+    """One task's part of the result, summed in scratch memory from zero. Its rows are neighbours, unless `numbers`
+    lists them."""
+
+    def __init__(
+        self, fn: Function, tiling: Tiling, extent: Extent, dtype: DType, numbers: Pointer | None = None
+    ) -> None:
+        self._fn, self._tiling, self.stride, self._numbers = fn, tiling, tiling.block_columns, numbers
         self.matrix, first_row, self.first_column, self.rows, self.columns = extent
         self.sums = fn.scratch(dtype, BLOCK_BYTES // dtype.itemsize)
-        self._result_row, self._row_offsets = self.matrix * all_rows + first_row, fn.scratch(int64, MOST_BLOCK_ROWS)
+        self._result_row = self.matrix * count_of(fn, tiling.rows) + first_row
+        self._row_offsets = fn.scratch(int64, MOST_BLOCK_ROWS)
         start = located([tiling.offset], tiling.batch, self.matrix)
         with fn.loop(0, self.rows) as i:
-            (self._row_offsets[i],) = located(start, tiling.rows, first_row + i)
+            (self._row_offsets[i],) = located(start, tiling.rows, first_row + i if numbers is None else numbers[i])
             with fn.loop(0, self.columns, tiling.tile.columns) as column:
                 (self.sums + (i * self.stride + column)).store(fn.constant(0, dtype, tiling.tile.columns))
 
-    def _left_row(self, row: Index) -> Pointer:
+    @classmethod
+    def of_task(cls, fn: Function, tiling: Tiling, task: Reg, dtype: DType) -> "Block":
+        result = count_of(fn, tiling.rows), tiling.columns
+        return cls(fn, tiling, extent_of(fn, task, result, (tiling.block_rows, tiling.block_columns)), dtype)
+
+    def left_row(self, row: Index) -> Pointer:
         return self._tiling.left + self._row_offsets[row]
 
     def left_from(self, word: Index) -> Callable[[Reg, int], list[Pointer]]:
         """The left operand in place, as words of the sums' dtype: so many rows, from this one on."""
-        return lambda row, height: [self._left_row(row + i).to(self.sums.dtype) + word for i in range(height)]
+        return lambda row, height: [self.left_row(row + i).to(self.sums.dtype) + word for i in range(height)]
 
     def copy_left(self, first: Reg, length: Reg, destination: Pointer, stride: int) -> None:
         """Bring a slab of each row together, run by run."""
@@ -60,7 +76,7 @@ class Block:
             (offset,) = located([within], outer, (first + place) // run.size)
             count = fn.min(run.size - within, length - place)
             with fn.loop(0, self.rows) as i:
-                ends = [destination + (i * stride + place), self._left_row(i) + offset]
+                ends = [destination + (i * stride + place), self.left_row(i) + offset]
                 fn.call("llvm.memcpy.p0.p0.i64", [*ends, count * destination.dtype.itemsize, fn.constant(0, bool_)])
             done.value = place + count
 
@@ -84,4 +100,44 @@ class Block:
             yield row, height
 
     def finish(self) -> None:
-        self._tiling.epilogue(self.sums, self.stride, self._result_row, self.rows, self.first_column, self.columns)
+        epilogue = self._tiling.epilogue
+        if self._numbers is None:
+            epilogue(self.sums, self.stride, self._result_row, self.rows, self.first_column, self.columns)
+            return
+        with self._fn.loop(0, self.rows) as i:
+            epilogue(self.sums + i * self.stride, self.stride, self._numbers[i], 1, self.first_column, self.columns)
+
+
+def blocks_of_task(fn: Function, tiling: Tiling, experts: Experts | None, task: Reg) -> Iterator[tuple[Block, Index]]:
+    """A loop that gives each float32 block of a task, and the matrix that it meets, and then finishes the block.
+
+    With experts, a task takes some columns of all the rows that meet one matrix. If there are fewer rows than matrices,
+    there are tasks for each row instead, and those of an expert's first row do its work.
+    """
+    if experts is None:
+        block = Block.of_task(fn, tiling, task, float32)
+        yield block, 0
+        block.finish()
+        return
+    rows, across = count_of(fn, tiling.rows), ceil_divide(tiling.columns, tiling.block_columns)
+    slot, first_column = task // across, task % across * tiling.block_columns
+    columns, numbers = fn.min(tiling.block_columns, tiling.columns - first_column), fn.scratch(int64, MOST_BLOCK_ROWS)
+
+    def expert_of(row: Reg) -> Reg:
+        return fn.min(fn.max(experts.numbers[experts.offset + row], 0), experts.count - 1)
+
+    is_by_rows, row = rows < experts.count, Variable(fn.index(0))
+    expert = fn.select(is_by_rows, expert_of(slot), slot)
+    with fn.loop(0, fn.select(is_by_rows, slot, 0)) as earlier:
+        row.value = fn.select(expert_of(earlier).equals(expert), rows, row.value)
+    with fn.repeat_while(lambda: row.value < rows):
+        found = Variable(fn.index(0))
+        with fn.repeat_while(lambda: (row.value < rows) & (found.value < tiling.block_rows)):
+            numbers[found.value] = row.value
+            found.value += expert_of(row.value).equals(expert).cast("zext", int64)
+            row.value += 1
+        with fn.when(found.value > 0):
+            extent = Extent(fn.index(0), fn.index(0), first_column, found.value, columns)
+            block = Block(fn, tiling, extent, float32, numbers)
+            yield block, expert
+            block.finish()

@@ -82,7 +82,7 @@ def multiply_add(total: Reg, x: Reg, y: Reg) -> Reg:
 
 
 def weight_only_gemm_kernel(fn: Function, gemm: WeightOnlyGemm, task: Reg) -> None:
-    block, are_few = Block(fn, gemm.tiling, task, float32), count_of(fn, gemm.tiling.rows) <= FEW_ROWS
+    block, are_few = Block.of_task(fn, gemm.tiling, task, float32), count_of(fn, gemm.tiling.rows) <= FEW_ROWS
     with fn.when(are_few):
         _in_registers(fn, gemm, block)
     with fn.when(~are_few):

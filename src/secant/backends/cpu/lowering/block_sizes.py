@@ -11,6 +11,8 @@ from secant.base.sizes import ceil_divide, rounded_up
 FETCH_COST = 6
 TASK_COST = 20_000
 SMALL_GEMM = 4 * TASK_COST  # a search for its best blocks would take longer than it does
+STORED_TASK_WORK = 1 << 12  # words of the left operand, times columns, that are worth handing to another thread
+TASKS_PER_THREAD = 8
 
 
 def block_sizes(*sizes: int) -> tuple[int, int, int]:
@@ -62,3 +64,21 @@ def cuts(total: int, unit: int, most: int) -> list[tuple[int, int]]:
     counts = [fewest + more for more in range(4)] + [fewest << doublings for doublings in range(1, 8)]
     lengths = {-(-total // (count * unit)) * unit for count in counts}
     return [(length, -(-total // length)) for length in sorted(lengths)]
+
+
+def stored_block_sizes(
+    experts: int, rows: int, columns: int, k_size: int, tile_rows: int, unit: int
+) -> tuple[int, int, int]:
+    """The same for the GEMMs that unpack weights in each task, which is cheapest with tall blocks. With experts, each
+    of them has tasks for its own rows, or each row if those are fewer."""
+    if not rows * columns:
+        return tile_rows, unit, 0
+    most = min(MOST_BLOCK_ROWS, BLOCK_BYTES // 4 // unit) // tile_rows * tile_rows
+    typical = ceil_divide(2 * rows, experts) if experts else rows
+    height = rounded_up(ceil_divide(typical, ceil_divide(typical, most)), tile_rows)
+    down = min(rows, experts) if experts else ceil_divide(rows, height)
+    worthwhile = max(min(typical, height) * columns * k_size // STORED_TASK_WORK, 1)
+    wanted = min(ceil_divide(TASKS_PER_THREAD * config.num_threads, down), worthwhile)
+    widest = min(MOST_BLOCK_COLUMNS, BLOCK_BYTES // 4 // height) // unit * unit
+    width = min(rounded_up(ceil_divide(columns, wanted), unit), widest)
+    return height, width, down * ceil_divide(columns, width)

@@ -3,53 +3,26 @@
 from dataclasses import replace
 from typing import Any
 
-from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
+from secant.backends.cpu.kernels.access import inner_stride
 from secant.backends.cpu.kernels.bfloat16_gemm import Bfloat16Gemm, bfloat16_gemm_kernel
 from secant.backends.cpu.kernels.int8_gemm import Int8Gemm, int8_gemm_kernel
 from secant.backends.cpu.kernels.int8_packing import GROUP, SLAB, WORD, Int8Packing, int8_packing_kernel
 from secant.backends.cpu.kernels.microkernel import Tile, tile_for
 from secant.backends.cpu.kernels.min_max import Range, value_range_kernel
-from secant.backends.cpu.kernels.narrow_tiling import Tiling
-from secant.backends.cpu.kernels.weight_only_backward import Matrix, WeightOnlyBackward, weight_only_backward_kernel
 from secant.backends.cpu.kernels.weight_only_gemm import WeightOnlyGemm, weight_only_gemm_kernel
-from secant.backends.cpu.lowering.block_sizes import block_sizes
 from secant.backends.cpu.lowering.context import Lowering
-from secant.backends.cpu.lowering.epilogues import epilogue_of
+from secant.backends.cpu.lowering.narrow_tiling import loops_over, tiling_of
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
 from secant.backends.cpu.lowering.operands import in_panels, patches_of
-from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
+from secant.backends.cpu.runtime.launch import Fixed, Launch
 from secant.base.dtypes import float32, int32
-from secant.base.sizes import ceil_divide, hint, product, rounded_up, same
+from secant.base.sizes import ceil_divide, hint, product, rounded_up
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
 from secant.core.registry import kernels
 from secant.primitives.convolution import Geometry
 
 RANGE_PART = 2 * TASK_ELEMENTS
-
-
-def _axes(view: View, which: range) -> tuple[Axis, ...]:
-    return axes_of(view.shape, [view.strides], which) or (single_axis(1),)
-
-
-def _tiling(
-    lowering: Lowering, group: Group, left: View, tile: Tile, batch_axes: int = 0, k_axes: int = 1
-) -> tuple[Tiling, Computed, list[Buffer]]:
-    """For a left operand of (*batch, *rows, *K). Also the number of tasks, and the buffers that they write."""
-    edges = (0, batch_axes, len(left.shape) - k_axes, len(left.shape))
-    ranges = list(map(range, edges, edges[1:]))
-    run = _axes(left, ranges[2])[-1]
-    if left.buffer is None or not (same(run.strides[0], 1) or same(run.size, 1)):
-        left = lowering.copied(left)
-    batch, rows, k_size = (product(left.shape[axis] for axis in axes) for axes in ranges)
-    sizes = batch, rows, group.shape[-1], k_size, tile.rows, tile.columns, WORD
-    block_rows, block_columns, tasks = Computed.parts(3, block_sizes, *sizes)
-    epilogue, written = epilogue_of(lowering, group)
-    batches, row_axes, k_loops = (_axes(left, axes) for axes in ranges)
-    tiling = Tiling(
-        tile, left.buffer, left.offset, batches, row_axes, k_loops, group.shape[-1], block_rows, block_columns, epilogue
-    )
-    return tiling, tasks, written
 
 
 @kernels.register(("cpu", "int8_gemm"))
@@ -70,7 +43,7 @@ def lower_int8_gemm(
     tile = tile_for(lowering.target, int32, hint(columns))
     tile = replace(tile, vectors=max(tile.vectors, 2))  # widened, a tile is done in two halves
     packed, energies = _packed_bytes(lowering, right, tile)
-    tiling, tasks, written = _tiling(lowering, group, left, tile, len(batch), k_axes)
+    tiling, tasks, written = tiling_of(lowering, group, left, tile, len(batch), k_axes)
     right_zero = right_zero.broadcast((*batch, 1, columns))
     arguments = Int8Gemm(
         tiling,
@@ -78,7 +51,7 @@ def lower_int8_gemm(
         energies,
         left_zero=(left_zero.buffer, left_zero.offset),
         right_zero=(right_zero.buffer, right_zero.offset),
-        zero_batch=_axes(right_zero, range(len(batch))),
+        zero_batch=loops_over(right_zero, range(len(batch))),
         zero_stride=inner_stride(right_zero.strides[-1]),
     )
     lowering.steps.append(Launch(int8_gemm_kernel, arguments, tasks, written))
@@ -89,7 +62,7 @@ def _packed_bytes(lowering: Lowering, right: View, tile: Tile) -> list[Buffer]:
     panels, tasks = ceil_divide(columns, tile.columns), product(batch) * ceil_divide(k_size, SLAB)
     words = product(batch) * ceil_divide(k_size, GROUP) * (GROUP // WORD) * rounded_up(columns, tile.columns)
     written = [Buffer(int32, words), Buffer(int32, tasks * panels)]
-    source = right.buffer, right.offset, _axes(right, range(len(batch)))
+    source = right.buffer, right.offset, loops_over(right, range(len(batch)))
     strides = right.strides[-2], inner_stride(right.strides[-1])
     arguments = Int8Packing(*source, k_size, columns, strides, Fixed(tile.columns), *written)
     lowering.steps.append(Launch(int8_packing_kernel, arguments, tasks, written))
@@ -102,36 +75,16 @@ def lower_weight_only_gemm(
 ) -> None:
     tile = tile_for(lowering.target, float32, columns)
     values, scales, zero_points = (in_panels(lowering, view, tile).buffer for view in weights)
-    tiling, tasks, written = _tiling(lowering, group, left, tile)
+    tiling, tasks, written = tiling_of(lowering, group, left, tile)
     arguments = WeightOnlyGemm(tiling, values, scales, zero_points, Fixed(bits), group_size)
     lowering.steps.append(Launch(weight_only_gemm_kernel, arguments, tasks, written))
-
-
-@kernels.register(("cpu", "weight_only_backward"))
-def lower_weight_only_backward(
-    lowering: Lowering,
-    group: Group,
-    left: View,
-    values: View,
-    *parameters: View,
-    columns: int,
-    bits: int,
-    group_size: int,
-) -> None:
-    views = [lowering.dense(values), *map(lowering.in_memory, parameters)]
-    packed, scales, zero_points = (
-        Matrix(view.buffer, view.offset, (view.strides[0], view.strides[1])) for view in views
-    )
-    tiling, tasks, written = _tiling(lowering, group, left, tile_for(lowering.target, float32, columns))
-    arguments = WeightOnlyBackward(tiling, packed, scales, zero_points, values.shape[0], Fixed(bits), group_size)
-    lowering.steps.append(Launch(weight_only_backward_kernel, arguments, tasks, written))
 
 
 @kernels.register(("cpu", "bfloat16_gemm"))
 def lower_bfloat16_gemm(lowering: Lowering, group: Group, left: View, pairs: View) -> None:
     tile = tile_for(lowering.target, float32, hint(group.shape[-1]))
     packed = in_panels(lowering, pairs, replace(tile, lanes=2 * tile.lanes))
-    tiling, tasks, written = _tiling(lowering, group, left, tile)
+    tiling, tasks, written = tiling_of(lowering, group, left, tile)
     lowering.steps.append(Launch(bfloat16_gemm_kernel, Bfloat16Gemm(tiling, packed.buffer), tasks, written))
 
 

@@ -1,6 +1,6 @@
 """The passes that run before the CPU's kernels are chosen."""
 
-from secant.backends.cpu.passes import attention, depthwise, quantized, winograd
+from secant.backends.cpu.passes import attention, depthwise, quantized, stored_weights, winograd
 from secant.backends.cpu.passes import expansion as own
 from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
 from secant.compiler.passes.quantized import backward_rules, with_quantized_ops
@@ -11,7 +11,9 @@ from secant.core.registry import cpu_overrides
 # Each node goes to the first rule that takes it. A matmul or convolution that none takes goes to `lowering/gemm.py`.
 RULES = (
     cpu_overrides,  # what users have registered
-    quantized.rules,  # integer and bfloat16 GEMMs
+    stored_weights.in_int8,  # quantized weights by activations that may be rounded
+    quantized.rules,  # integer, weight-only and bfloat16 GEMMs
+    stored_weights.in_floats,  # the other matmuls by quantized weights or by experts
     backward_rules,  # quantized backward passes that have no kernel
     attention.rules,
     simplify.rules,

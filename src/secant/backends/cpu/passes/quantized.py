@@ -1,13 +1,12 @@
 """Rules that hand quantized and bfloat16 matmuls to the CPU's kernels, and the primitives that stand for those."""
 
-from typing import NamedTuple
-
 from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.kernels.weight_only_gemm import SLAB, STEP
+from secant.backends.cpu.passes.stored_weights import has_kernel, packed_rows
 from secant.backends.llvm.targets import current_target
-from secant.base.dtypes import HALVES, DType, bfloat16, float32, int32, uint8
-from secant.base.sizes import ceil_divide, is_one, is_static, product, rounded_up, same
-from secant.compiler.passes.quantized import is_affine, varies_only_along
+from secant.base.dtypes import DType, bfloat16, float32, int32, uint8
+from secant.base.sizes import ceil_divide, is_one, product, rounded_up, same
+from secant.compiler.passes.quantized import is_affine
 from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
@@ -15,10 +14,9 @@ from secant.primitives.convolution import Geometry
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import pad, permuted
 from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
-from secant.quantization.packing import Packed
 from secant.quantization.products import BYTES
 from secant.quantization.quantized import Quantized
-from secant.quantization.scheme import Plain, Scheme
+from secant.quantization.scheme import Scheme
 
 rules = Rules()  # these come before the composites are decomposed
 
@@ -34,10 +32,8 @@ def _weight_only_type(x: ArrayType, *weights: ArrayType, columns: int, bits: int
 
 # A matmul or, with a geometry, a convolution without padding. Then one zero point, and int32 ones for the columns.
 int8_gemm = Primitive("int8_gemm", _int8_type, family="product")
-# (*rows, K) by the transpose of `_Weights`, whose groups therefore lie along K.
+# (*rows, K) by (K * bits / 8, columns), with a scale and a zero point for each group along K.
 weight_only_gemm = Primitive("weight_only_gemm", _weight_only_type, family="product")
-# (*rows, K) by `_Weights` as they are, whose groups therefore lie along the columns.
-weight_only_backward = Primitive("weight_only_backward", _weight_only_type, family="product")
 # (*rows, K) by (K / 2, 2 * columns), in which two neighbours along K lie side by side.
 bfloat16_gemm = Primitive(
     "bfloat16_gemm", lambda x, y: ArrayType((*x.shape[:-1], y.shape[-1] // 2), float32), family="product"
@@ -45,55 +41,24 @@ bfloat16_gemm = Primitive(
 float32_range = Primitive("float32_range", lambda x: ArrayType((2,), float32))
 
 
-class _Weights(NamedTuple):
-    """A matrix as both weight-only kernels take it: packed rows, with a scale and a zero point for each group."""
-
-    values: Value  # (rows, bytes)
-    scales: Value  # (rows, groups)
-    zero_points: Value
-    bits: int
-    group_size: int
-
-
-def _by_rows(matrix: Quantized, transposed: bool) -> _Weights | None:
-    """The matrix or its transpose, if each of its groups lies within a row."""
-    scheme, is_packed = matrix.scheme, isinstance(matrix.scheme.layout, Packed)
-    if isinstance(scheme.layout, Plain) and matrix.values.dtype in BYTES:
-        matrix = matrix.permuted((1, 0)) if transposed else matrix
-        if not (matrix.scheme.layout == Plain(-1) if scheme.group_size else varies_only_along(matrix, -2)):
-            return None
-    elif transposed or not is_packed:
-        return None
-    (rows, length), group_size = matrix.shape, scheme.group_size or SLAB
-    zero_points = matrix.zero_point
-    zero_points = zero_points if zero_points.dtype == matrix.values.dtype else zero_points.astype(float32)
-    scales, zero_points = (
-        broadcast_to(x, (rows, ceil_divide(length, group_size))) for x in (matrix.scale.astype(float32), zero_points)
-    )
-    return _Weights(matrix.values, scales, zero_points, scheme.bits if is_packed else 8, group_size)
-
-
 @rules.on("quantized_matmul")
 def by_packed_weights(
-    _: Primitive, x: Value, *arrays: Value, scheme: Scheme, transposed: bool, is_backward: bool, **params: bool
+    _: Primitive, x: Value, *arrays: Value, scheme: Scheme, transposed: bool, **params: bool
 ) -> Value | None:
     matrix = Quantized(scheme, arrays)
-    is_matrix = len(matrix.shape) == 2 and is_static(matrix.shape) and all(matrix.shape)
-    if not is_matrix or not is_affine(scheme) or x.dtype not in {float32, *HALVES}:
+    if len(matrix.shape) != 2 or not has_kernel(x, matrix) or not is_affine(scheme):
         return None
-    left, columns = _padded(x, x.ndim - 1).astype(float32), matrix.shape[0 if transposed else 1]
-    weights = _by_rows(matrix, not transposed)
-    if weights and SLAB % weights.group_size == 0 == weights.group_size % STEP:
-        values, *parameters = map(swap_last, weights[:3])
-        missing = left.shape[-1] * weights.bits // 8 - values.shape[0]  # negative if the last group was padded further
-        kernel, operands = weight_only_gemm, [pad(values, values.like(0), widths=((0, missing), (0, 0))), *parameters]
-    elif is_backward and (weights := _by_rows(matrix, transposed)):
-        if weights.group_size % current_target().lanes(float32):  # each vector must lie within one group
-            return None
-        kernel, operands = weight_only_backward, list(weights[:3])
-    else:
+    weights = packed_rows(matrix, not transposed)
+    if not weights or not SLAB % weights.scheme.group_size == 0 == weights.scheme.group_size % STEP:
         return None
-    return kernel(left, *operands, columns=columns, bits=weights.bits, group_size=weights.group_size).astype(x.dtype)
+    left, bits, zero_points = _padded(x, x.ndim - 1).astype(float32), weights.scheme.bits, weights.zero_point
+    zero_points = zero_points if zero_points.dtype == weights.values.dtype else zero_points.astype(float32)
+    scales = weights.scale.astype(float32)
+    values, *parameters = map(swap_last, (weights.values, scales, broadcast_to(zero_points, scales.shape)))
+    missing = left.shape[-1] * bits // 8 - values.shape[0]  # negative if the last group was padded further
+    values = pad(values, values.like(0), widths=((0, missing), (0, 0)))
+    sizes = {"columns": scales.shape[0], "bits": bits, "group_size": weights.scheme.group_size}
+    return weight_only_gemm(left, values, *parameters, **sizes).astype(x.dtype)
 
 
 def _padded(x: Value, axis: int) -> Value:

@@ -1,0 +1,178 @@
+"""GEMV and GEMM of int8 activations by block-quantized weights, which are read as they are stored.
+
+One row multiplies the weights as they come out of `BlockReader`, while the next ones are prefetched:
+
+    for a vector of columns:  for span along K:  total += (activations · weights) * both scales
+
+More rows share the unpacking:
+
+    for a slab of K:  for panel:
+        piece = the weights at a byte each, and their scales, in scratch
+        for tile in the block's rows:  for span in the slab:  total[row, :] += the same
+
+Both add the same terms in the same order, so a row's result does not depend on the other rows or on the threads.
+"""
+
+import functools
+from typing import NamedTuple
+
+from secant.backends.cpu.kernels.int8_activations import Record
+from secant.backends.cpu.kernels.microkernel import Tile
+from secant.backends.cpu.kernels.narrow_tiling import Block, Experts, Tiling, blocks_of_task
+from secant.backends.cpu.kernels.span_dots import Span, add_span, method_for, record_for
+from secant.backends.cpu.kernels.stored_weights import QUAD, SPAN, BlockReader, Format, Stored
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.llvm.targets import CACHE_LINE, Target
+from secant.base.dtypes import float32, int32
+from secant.base.sizes import ceil_divide
+
+PIECE_BYTES = 24 << 10  # it stays in the nearest cache
+
+# (method, vector registers) -> the vectors across a tile, and its heights
+TILES = {
+    ("dot", 32): (2, (6, 2, 1)),
+    ("dot", 16): (2, (6, 2, 1)),
+    ("short", 32): (2, (6, 2, 1)),
+    ("short", 16): (2, (4, 2, 1)),
+}
+OTHER_TILE = 2, (4, 2, 1)
+
+
+class BlockGemm(NamedTuple):
+    tiling: Tiling  # its left operand is the records of `int8_activations.py`
+    weights: Stored
+    experts: Experts | None
+    has_one_row: bool  # if so, no code is generated for more
+
+
+def block_tile_for(target: Target, form: Format) -> Tile:
+    vectors, heights = TILES.get((method_for(target, form).name, target.registers), OTHER_TILE)
+    return Tile(target.lanes(int32), vectors, heights)
+
+
+def block_gemm_kernel(fn: Function, gemm: BlockGemm, task: Reg) -> None:
+    for block, matrix in blocks_of_task(fn, gemm.tiling, gemm.experts, task):
+        with fn.when(block.rows.equals(1)):
+            _one_row(fn, gemm.weights, block, matrix)
+        if not gemm.has_one_row:
+            with fn.when(block.rows > 1):
+                _in_tiles(fn, gemm, block, matrix)
+
+
+def _spans(fn: Function, weights: Stored, row: Reg, number: Reg) -> list[Span]:
+    reader, method = BlockReader(fn, weights, row, number), method_for(fn.module.target, weights.format)
+
+    def span_from(first: int) -> Span:
+        return Span(lambda place: method.operand(reader.quad(first + place)), lambda place: reader.terms(first + place))
+
+    return list(map(span_from, range(0, weights.format.length, SPAN)))
+
+
+def _one_row(fn: Function, weights: Stored, block: Block, matrix: Index) -> None:
+    form, lanes = weights.format, fn.module.target.lanes(float32)
+    (records,), words = block.left_from(0)(fn.index(0), 1), record_for(fn.module.target, form).words
+    shifter = fn.scratch(float32, 2 * lanes)
+    with fn.loop(0, block.columns, lanes) as column:
+        row, early = weights.first_row(fn, matrix, block.first_column + column)
+        total = Variable(fn.constant(0, float32, lanes))
+
+        def add(_: int, __: int, part: Reg, scale: Reg) -> None:
+            total.value = part.intrinsic("fmuladd", scale, total.value)
+
+        with fn.loop(0, form.row_blocks) as number:
+            weights.prefetch(fn, row + lanes, number)
+            spans = _spans(fn, weights, row, number)
+            for i, span in enumerate(spans):
+                add_span(form, [records.to(int32) + (number * len(spans) + i) * words], [span], add)
+        shifter.store(total.value)
+        (block.sums + column).store((shifter + early).load(lanes))
+
+
+class _Piece:
+    """A slab of one panel, unpacked. Each span has a line for each quad, and then for each group's terms."""
+
+    def __init__(self, fn: Function, form: Format, tile: Tile, record: Record) -> None:
+        self._fn, self._form, self._tile = fn, form, tile
+        self._group_size, self._terms = SPAN // record.groups, 1 + form.has_offset
+        self._span_words = (SPAN // QUAD + record.groups * self._terms) * tile.columns
+        self.block_spans = form.length // SPAN
+        most = max(PIECE_BYTES // (4 * self._span_words * self.block_spans), 1)
+        self.blocks = ceil_divide(form.row_blocks, ceil_divide(form.row_blocks, most))
+        # The matrix's last rows may be stored up to a vector early, over columns that do not exist.
+        self._start = fn.scratch(int32, (self.blocks * self.block_spans + 1) * self._span_words) + self._span_words
+
+    def _quad(self, start: Pointer, place: int) -> Pointer:
+        return start + place // QUAD * self._tile.columns
+
+    def _terms_at(self, start: Pointer, place: int) -> list[Pointer]:
+        first = SPAN // QUAD + place // self._group_size * self._terms
+        return [start.to(float32) + (first + term) * self._tile.columns for term in range(self._terms)]
+
+    def fill(self, weights: Stored, matrix: Index, column: Reg, first: Reg, count: Reg) -> None:
+        fn, tile = self._fn, self._tile
+        with fn.loop(0, fn.min(tile.columns, weights.rows - column), tile.lanes) as lane, fn.loop(0, count) as number:
+            row, early = weights.first_row(fn, matrix, column + lane)
+            for i, span in enumerate(_spans(fn, weights, row, first + number)):
+                start = self._start + ((number * self.block_spans + i) * self._span_words + lane - early)
+                for place in range(0, SPAN, QUAD):
+                    self._quad(start, place).store(span.quad(place))
+                for place in range(0, SPAN, self._group_size):
+                    for line, term in zip(self._terms_at(start, place), span.terms(place)):
+                        assert term is not None
+                        line.store(term)
+
+    def spans(self, number: Reg) -> list[Span]:
+        """One for each vector."""
+        lanes = self._tile.lanes
+
+        def span_at(start: Pointer) -> Span:
+            @functools.cache
+            def terms(place: int) -> tuple[Reg, Reg | None]:
+                scale, *offset = (line.load(lanes) for line in self._terms_at(start, place))
+                return scale, offset[0] if offset else None
+
+            return Span(lambda place: self._quad(start, place).load(lanes), terms)
+
+        return [span_at(self._start + (number * self._span_words + v * lanes)) for v in range(self._tile.vectors)]
+
+
+def _in_tiles(fn: Function, gemm: BlockGemm, block: Block, matrix: Index) -> None:
+    weights, form, tile = gemm.weights, gemm.weights.format, gemm.tiling.tile
+    record = record_for(fn.module.target, form)
+    piece = _Piece(fn, form, tile, record)
+    with fn.loop(0, block.columns, tile.columns) as column, fn.loop(0, form.row_blocks, piece.blocks) as first:
+        count = fn.min(piece.blocks, form.row_blocks - first)
+        piece.fill(weights, matrix, block.first_column + column, first, count)
+        # Meanwhile the same share of the next panel is fetched.
+        share = tile.columns * form.blocks.size
+        upcoming = weights.row_at(matrix * weights.rows + block.first_column + column + tile.columns) + first * share
+        per_row = ceil_divide(count * share, block.rows)
+        for row, height in block.row_tiles(tile.heights):
+            with fn.loop(row * per_row, (row + height) * per_row, CACHE_LINE) as byte:
+                (upcoming + byte).prefetch(level=2)
+            rows = [start.to(int32) for start in block.left_from(first * piece.block_spans * record.words)(row, height)]
+            out = block.sums + (row * block.stride + column)
+            places = [[out + (i * block.stride + v * tile.lanes) for v in range(tile.vectors)] for i in range(height)]
+            _multiply_tile(fn, form, rows, piece, count * piece.block_spans, places)
+
+
+def _multiply_tile(
+    fn: Function, form: Format, rows: list[Pointer], piece: _Piece, spans: Reg, places: list[list[Pointer]]
+) -> None:
+    """The float totals stay in memory if the integer ones take up the registers."""
+    target = fn.module.target
+    lanes, words = target.lanes(float32), record_for(target, form).words
+    in_registers = 2 * len(places) * len(places[0]) + 4 <= target.registers
+    totals = [[Variable(place.load(lanes)) for place in own] for own in places] if in_registers else []
+
+    def add(i: int, v: int, part: Reg, scale: Reg) -> None:
+        if in_registers:
+            totals[i][v].value = part.intrinsic("fmuladd", scale, totals[i][v].value)
+        else:
+            places[i][v].store(part.intrinsic("fmuladd", scale, places[i][v].load(lanes)))
+
+    with fn.loop(0, spans) as span:
+        add_span(form, [row + span * words for row in rows], piece.spans(span), add)
+    for own, row_totals in zip(places, totals):
+        for place, total in zip(own, row_totals):
+            place.store(total.value)
