@@ -5,7 +5,7 @@
 | dot    | VNNI, and Arm with the dot product        | 1                                                       |
 | short  | AVX2 and AVX-512, weights of up to 7 bits | 2: pairs are summed in 16 bits for as long as they fit  |
 | signs  | the same, weights of 8 bits               | 4: a weight's sign moves to the activation              |
-| wide   | elsewhere                                 | 4, once both operands are widened to 16 bits            |
+| wide   | elsewhere                                 | 4 on Arm: the products are widened, and added in pairs  |
 
 All are exact, so a result depends on none of them.
 """
@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 from secant.backends.cpu.kernels.instructions import (
     dot_for,
     has_pairs_of_bytes,
+    neighbours_added,
     pairs_of_bytes,
     pairs_of_shorts,
     with_sign_of,
@@ -97,7 +98,8 @@ def _dots(
                 if dot:
                     own[v] = dot.add(own[v], quad, x).pinned()
                 elif method.name == "wide":
-                    own[v] = sum(map(pairs_of_shorts, _as_shorts(quad), _as_shorts(x)), own[v])
+                    pairs = neighbours_added(_bytes(quad).cast("sext", int16) * _bytes(x).cast("sext", int16))
+                    own[v] += neighbours_added(pairs.cast("sext", int32))
                 elif method.name == "signs":
                     own[v] = (own[v] + _widened(pairs_of_bytes(size, with_sign_of(x, quad)))).pinned()
                 else:
@@ -112,12 +114,10 @@ def _widened(shorts: Reg) -> Reg:
     return pairs_of_shorts(shorts, shorts.like(1))
 
 
+def _bytes(quad: Reg) -> Reg:
+    return quad.cast("bitcast", int8, QUAD * quad.lanes)
+
+
 def _magnitudes(quad: Reg) -> Reg:
-    values = quad.cast("bitcast", int8, QUAD * quad.lanes)
+    values = _bytes(quad)
     return values.intrinsic("smax", -values)  # -128 stays, and read as unsigned it is right
-
-
-def _as_shorts(quad: Reg) -> tuple[Reg, Reg]:
-    """The even bytes and the odd ones."""
-    pairs = quad.cast("bitcast", int16, 2 * quad.lanes)
-    return (pairs << 8) >> 8, pairs >> 8
