@@ -54,10 +54,11 @@ if _typing.TYPE_CHECKING:
     from secant import optim as optim
     from secant import training as training
     from secant.debug import profile as profile
+    from secant.generation import generate as generate
     from secant.training import fit as fit
 else:
     _LAZY_PACKAGES = ("data", "debug", "distributed", "extend", "optim", "training")
-    _LAZY_FUNCTIONS = {"fit": "training", "profile": "debug"}
+    _LAZY_FUNCTIONS = {"fit": "training", "generate": "generation", "profile": "debug"}
 
     def __getattr__(name):
         if name in _LAZY_PACKAGES:

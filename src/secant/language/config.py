@@ -85,11 +85,6 @@ class DecoderConfig:
     def num_hidden_layers(self) -> int:
         return len(self.layers)
 
-    @property
-    def short_length(self) -> int | None:
-        """With LongRoPE, keys that were cached for a sequence of up to this length do not serve a longer one."""
-        return next((x.rotary.short_length for x in self.layers if x.rotary and x.rotary.long_frequencies), None)
-
     @classmethod
     def from_dict(cls, source: Mapping[str, object], label: str = "the config") -> DecoderConfig:
         """From the content of a config.json. `label` names that in errors. Settings that transformers ignores, such as

@@ -51,6 +51,7 @@ class Family:
     skips_rotary: LayerRule = _never
     has_experts: LayerRule = _never
     rotary_synonyms: Mapping[str, str] = field(default_factory=dict)  # its own name for a rotary scaling -> the usual
+    recomputes_cache: bool = False  # in generation, when a sequence outgrows the short rotary frequencies
 
     layer_norm: bool = False  # instead of RMS norm
     norm_offset: int = 0  # added to each norm's weight
@@ -151,6 +152,7 @@ FAMILIES = {
         ("partial_rotary_factor",),
         is_sliding=_always,
         rotary_synonyms={"su": "longrope", "yarn": "longrope"},
+        recomputes_cache=True,
         fused_qkv=True,
         fused_gate=True,
     ),
