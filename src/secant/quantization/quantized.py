@@ -28,12 +28,12 @@ SUMS = Scheme(32, "signed", zero_point=0)  # what an integer matmul or convoluti
 
 @dataclass(frozen=True)
 class Quantized:
-    """Integers carry no tangent. So where gradients are wanted, `shadow` holds the values of a `Plain` tensor again as
-    float32, with their straight-through tangent. Whatever is computed from the tensor then has a tangent too."""
+    """Integers carry no tangent. So where gradients are wanted, `surrogate` holds the values of a `Plain` tensor again
+    as float32, with their straight-through tangent. Whatever is computed from the tensor then has a tangent too."""
 
     scheme: Scheme
     arrays: tuple[Value, ...]
-    shadow: Value | None = None
+    surrogate: Value | None = None
 
     @property
     def shape(self) -> Shape:
@@ -53,9 +53,9 @@ class Quantized:
 
     def dequantized(self, dtype: DType) -> Value:
         exact = dequantize(*self.arrays, scheme=self.scheme, dtype=dtype)
-        if self.shadow is None:
+        if self.surrogate is None:
             return exact
-        return straight_through(exact, dequantize(self.shadow, *self.arrays[1:], scheme=self.scheme, dtype=dtype))
+        return straight_through(exact, dequantize(self.surrogate, *self.arrays[1:], scheme=self.scheme, dtype=dtype))
 
     def times(
         self, x: Value, transposed: bool = False, is_backward: bool = False, int8_activations: bool = False
@@ -71,7 +71,7 @@ class Quantized:
         arrays = [permuted(reshape_to(x, (1,) * (rank - x.ndim) + x.shape), axes) if x.ndim else x for x in self.arrays]
         layout = Plain(list(axes).index(layout.axis % rank) - rank) if self.scheme.group_size else layout
         return Quantized(
-            self.scheme._replace(layout=layout), tuple(arrays), self.shadow and permuted(self.shadow, axes)
+            self.scheme._replace(layout=layout), tuple(arrays), self.surrogate and permuted(self.surrogate, axes)
         )
 
     def rows(self, indices: Value) -> Quantized:
@@ -82,16 +82,16 @@ class Quantized:
         return Quantized(self.scheme, (take(self.values, indices, axis=0), *parameters))
 
 
-def quantized(x: Value, parameters: Sequence[Value], scheme: Scheme, dtype: DType, with_shadow: bool) -> Quantized:
+def quantized(x: Value, parameters: Sequence[Value], scheme: Scheme, dtype: DType, with_surrogate: bool) -> Quantized:
     """x in a `Plain` scheme, with values of this dtype. The parameters are the scale and the zero point."""
-    shadow = quantize(x, *parameters, scheme=scheme, dtype=float32) if with_shadow else None
-    return Quantized(scheme, (quantize(x, *parameters, scheme=scheme, dtype=dtype), *parameters), shadow)
+    surrogate = quantize(x, *parameters, scheme=scheme, dtype=float32) if with_surrogate else None
+    return Quantized(scheme, (quantize(x, *parameters, scheme=scheme, dtype=dtype), *parameters), surrogate)
 
 
 def requantized(sums: Quantized, scale: Value, zero_point: Value, scheme: Scheme, dtype: DType) -> Quantized:
     """Sums in another scale. They are multiplied by the ratio of the two scales, as integer runtimes do."""
     steps = replace(sums, arrays=(sums.values, sums.scale / scale.astype(sums.scale.dtype))).dequantized(float32)
-    result = quantized(steps, (steps.like(1), zero_point), scheme, dtype, with_shadow=sums.shadow is not None)
+    result = quantized(steps, (steps.like(1), zero_point), scheme, dtype, with_surrogate=sums.surrogate is not None)
     return replace(result, arrays=(result.values, scale, zero_point))
 
 
@@ -101,7 +101,7 @@ def matmul_sums(x: Quantized, y: Quantized) -> Quantized:
         sums = _steps(x) @ _steps(y)
     else:
         sums = integer_matmul(x.values, y.values, x.zero_point, y.zero_point)
-    smooth = _steps(x) @ _steps(y) if y.shadow else x.shadow and _in_steps(y).times(_steps(x))
+    smooth = _steps(x) @ _steps(y) if y.surrogate else x.surrogate and _in_steps(y).times(_steps(x))
     return _sums(sums, smooth, x, y)
 
 
@@ -109,16 +109,16 @@ def conv_sums(x: Quantized, filters: Quantized, geometry: Geometry, bias: Value 
     """The same for `conv`. The bias is in the scale of the sums."""
     sums = integer_conv(x.values, filters.values, x.zero_point, filters.zero_point, geometry=geometry)
     smooth, params = None, dict[str, Any](geometry=geometry)
-    if filters.shadow:
+    if filters.surrogate:
         smooth = conv(_steps(x), _steps(filters), **params)
-    elif x.shadow:
+    elif x.surrogate:
         smooth = quantized_conv(_steps(x), *_in_steps(filters).arrays, scheme=filters.scheme, spatial=None, **params)
     return _sums(sums if bias is None else sums + bias.astype(int32), smooth, x, filters)
 
 
 def _steps(x: Quantized) -> Value:
     """How many steps of its scale each number is from 0."""
-    return centered(x.shadow or x.values, x.zero_point, float32)
+    return centered(x.surrogate or x.values, x.zero_point, float32)
 
 
 def _in_steps(x: Quantized) -> Quantized:

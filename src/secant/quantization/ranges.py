@@ -32,7 +32,7 @@ def value_range(x: Value) -> Value:
     return concat(minimum(reduce_min(flat, axes=(0,)), zero), maximum(reduce_max(flat, axes=(0,)), zero), axis=0)
 
 
-def quantized_dynamically(x: Value, with_shadow: bool) -> Quantized:
+def quantized_dynamically(x: Value, with_surrogate: bool) -> Quantized:
     """x in uint8, with the one scale and zero point that fit its range. They have no tangent."""
     fixed, scheme = stop_gradient(x), Scheme(8)
     ends = value_range(fixed)
@@ -40,8 +40,8 @@ def quantized_dynamically(x: Value, with_shadow: bool) -> Quantized:
     scale = select(high.equals(low), 1, (high - low) / 255)
     zero_point = quantize(-low, scale, scheme=scheme._replace(zero_point=0), dtype=uint8)
     values = quantize(fixed, scale, zero_point, scheme=scheme, dtype=uint8)
-    shadow = straight_through(values.astype(float32), (x / scale).astype(float32)) if with_shadow else None
-    return Quantized(scheme, (values, scale, zero_point), shadow)
+    surrogate = straight_through(values.astype(float32), (x / scale).astype(float32)) if with_surrogate else None
+    return Quantized(scheme, (values, scale, zero_point), surrogate)
 
 
 def fake_quantize(x: Value, low: Value, high: Value, scheme: Scheme) -> Value:

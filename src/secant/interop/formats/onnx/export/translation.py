@@ -24,20 +24,20 @@ from secant.primitives.indexing import checked
 WRITTEN_AS_THEY_ARE = (nodes.onnx_node, nodes.onnx_map, nodes.onnx_sizes, nodes.onnx_defines)
 
 # Rules that see the graph before any form does, in the manner of the compiler's.
-preparations: list[Callable[..., Any]] = [checks.without_repeated_check]
+first_rules: list[Callable[..., Any]] = [checks.without_repeated_check]
 
 
 def translated(graph: Graph) -> Graph:
-    first = {name: [_prepared, _early] for name in primitives}
+    first = {name: [_by_first_rules, _early] for name in primitives}
     simple = rewrite(graph, first, simplify.rules, layout.rules)
     with _Translator(graph.scope, graph.device) as translator:
         outputs = simple.evaluate([translator.new_input(var.type) for var in simple.inputs])
         return translator.graph(checks.after(translator.conditions, outputs))
 
 
-def _prepared(primitive: Primitive, *operands: Value, **params: Any) -> Any:
+def _by_first_rules(primitive: Primitive, *operands: Value, **params: Any) -> Any:
     with _naming(primitive):
-        return next(filter(None, (rule(primitive, *operands, **params) for rule in preparations)), None)
+        return next(filter(None, (rule(primitive, *operands, **params) for rule in first_rules)), None)
 
 
 def _early(primitive: Primitive, *operands: Value, **params: Any) -> Any:

@@ -1,7 +1,7 @@
 """ONNX's quantized ops. They describe their inputs to `secant.quantization`, which does the arithmetic.
 
-To take gradients, `straight_through.py` calls each op a second time with `Shadowed` inputs. An op that gives quantized
-values then gives their shadow instead.
+To take gradients, `straight_through.py` calls each op a second time with `WithSurrogate` inputs. An op that gives
+quantized values then gives their surrogate instead.
 """
 
 from collections.abc import Callable
@@ -33,33 +33,33 @@ from secant.quantization.ranges import quantized_dynamically
 from secant.quantization.scheme import Plain, Scheme, scheme_of
 from secant.tensor import Tensor, wrap
 
-TAKE_SHADOWS: dict[str, Callable[..., Any]] = {}  # by the op's name
+TAKE_SURROGATES: dict[str, Callable[..., Any]] = {}  # by the op's name
 
 
-class Shadowed(NamedTuple):
-    """An input with the floats that carry its tangent. A float input is its own shadow."""
+class WithSurrogate(NamedTuple):
+    """An input with the floats that carry its tangent. A float input is its own surrogate."""
 
     values: Any
-    shadow: Tensor
+    surrogate: Tensor
 
 
 def quantized_op(name: str, **registration: Any) -> Callable[[Function], Function]:
-    """Registers an op that also takes `Shadowed` inputs."""
+    """Registers an op that also takes `WithSurrogate` inputs."""
 
     def register(function: Function) -> Function:
-        TAKE_SHADOWS[name] = function
+        TAKE_SURROGATES[name] = function
         return onnx_op(name, **registration)(function)
 
     return register
 
 
-def unshadowed(x: Any) -> Any:
-    return x.values if isinstance(x, Shadowed) else x
+def without_surrogate(x: Any) -> Any:
+    return x.values if isinstance(x, WithSurrogate) else x
 
 
 def _parameter(parameter: Any, shape: Shape, axis: int | None) -> Value:
     """A scale or a zero point: a scalar, or a vector along the axis. With no axis it keeps its own shape."""
-    value = widened(unshadowed(parameter)).value
+    value = widened(without_surrogate(parameter)).value
     if value.size == 1 or axis is None:
         return reshape_to(value, ()) if value.size == 1 else value
     axis = axis_of(axis, len(shape))
@@ -80,11 +80,11 @@ def _scheme(dtype: DType, rank: int, axis: int | None, block_size: int) -> Schem
 
 def described(x: Any, scale: Any, zero_point: Any, axis: int | None, block_size: int = 0) -> Quantized:
     """Quantized values with a scale and a zero point for all of them, for each place on an axis, or for each block."""
-    stored = unshadowed(x)
-    values, shadow = widened(stored).value, x.shadow.value if isinstance(x, Shadowed) else None
+    stored = without_surrogate(x)
+    values, surrogate = widened(stored).value, x.surrogate.value if isinstance(x, WithSurrogate) else None
     parameters = _parameters(scale, zero_point, values, axis, block_size)
     block_size = block_size if any(parameter.ndim for parameter in parameters) else 0
-    return Quantized(_scheme(stored.dtype, values.ndim, axis, block_size), (values, *parameters), shadow)
+    return Quantized(_scheme(stored.dtype, values.ndim, axis, block_size), (values, *parameters), surrogate)
 
 
 def _held_as(dtype: DType) -> DType:
@@ -93,9 +93,9 @@ def _held_as(dtype: DType) -> DType:
 
 
 def _result(y: Quantized, dtype: DType, arrange: Callable[[Value], Value] = lambda x: x, saturate: bool = True) -> Any:
-    """What an op gives for quantized values: the values in their ONNX type, or else their shadow."""
-    if y.shadow is not None:
-        return wrap(arrange(y.shadow))
+    """What an op gives for quantized values: the values in their ONNX type, or else their surrogate."""
+    if y.surrogate is not None:
+        return wrap(arrange(y.surrogate))
     return narrowed(wrap(arrange(y.values)), dtype, saturate) if dtype in BITS else wrap(arrange(y.values))
 
 
@@ -113,13 +113,13 @@ def quantize_linear(
     saturate: Flag = 1,
 ) -> list[Any]:
     dtype = zero_point.dtype if zero_point is not None else element_type(output_dtype) if output_dtype else dtypes.uint8
-    numbers = unshadowed(x).value
+    numbers = without_surrogate(x).value
     step, zero = _parameters(scale, zero_point, numbers, axis, block_size)
     working = dtype_of(precision) if precision else step.dtype if step.dtype in dtypes.FLOATS else dtypes.float64
     scheme = _scheme(dtype, numbers.ndim, axis, block_size if step.ndim or zero.ndim else 0)
     parameters = [step] if zero_point is None else [step, zero]  # adding 0 would lose the sign of a float8's -0
     scheme = scheme._replace(zero_point=0) if zero_point is None else scheme
-    y = quantized(numbers.astype(working), parameters, scheme, _held_as(dtype), isinstance(x, Shadowed))
+    y = quantized(numbers.astype(working), parameters, scheme, _held_as(dtype), isinstance(x, WithSurrogate))
     return [_result(y, dtype, saturate=bool(saturate))]
 
 
@@ -139,13 +139,13 @@ def dequantize_linear(
 
 @quantized_op("DynamicQuantizeLinear", since=11, outputs=3)
 def dynamic_quantize_linear(x: Any) -> list[Tensor]:
-    y = quantized_dynamically(unshadowed(x).value, isinstance(x, Shadowed))
+    y = quantized_dynamically(without_surrogate(x).value, isinstance(x, WithSurrogate))
     return [_result(y, dtypes.uint8), wrap(y.scale), wrap(y.zero_point)]
 
 
 def _along(parameter: Any, axis: int) -> int | None:
     """The parameters of a batch of matrices have its axes already."""
-    return None if parameter is not None and unshadowed(parameter).ndim > 1 else axis
+    return None if parameter is not None and without_surrogate(parameter).ndim > 1 else axis
 
 
 def _matrix(x: Any, scale: Any, zero_point: Any, axis: int) -> Quantized:
@@ -154,13 +154,13 @@ def _matrix(x: Any, scale: Any, zero_point: Any, axis: int) -> Quantized:
     shape = source.shape if len(source.shape) > 1 else (1, *source.shape) if axis == -2 else (*source.shape, 1)
     given = zip((scale, zero_point), source.arrays[1:])
     parameters = [default if own is None else _parameter(own, shape, _along(own, axis)) for own, default in given]
-    shadow = source.shadow and reshape_to(source.shadow, shape)
-    return Quantized(source.scheme, (reshape_to(source.values, shape), *parameters), shadow)
+    surrogate = source.surrogate and reshape_to(source.surrogate, shape)
+    return Quantized(source.scheme, (reshape_to(source.values, shape), *parameters), surrogate)
 
 
 def _without_added_axes(a: Any, b: Any) -> Callable[[Value], Value]:
     """Drops the axes that `_matrix` gave to vectors."""
-    added = (-2,) * (unshadowed(a).ndim == 1) + (-1,) * (unshadowed(b).ndim == 1)
+    added = (-2,) * (without_surrogate(a).ndim == 1) + (-1,) * (without_surrogate(b).ndim == 1)
     return lambda y: ops.squeeze(wrap(y), axis=added).value
 
 
@@ -272,8 +272,8 @@ def matmul_integer_to_float(
 def dynamic_quantize_matmul(
     a: Any, b: Any, b_scale: Tensor, b_zero_point: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
-    left = quantized_dynamically(unshadowed(a).value, isinstance(a, Shadowed))
-    values = wrap(left.values) if left.shadow is None else Shadowed(wrap(left.values), wrap(left.shadow))
+    left = quantized_dynamically(without_surrogate(a).value, isinstance(a, WithSurrogate))
+    values = wrap(left.values) if left.surrogate is None else WithSurrogate(wrap(left.values), wrap(left.surrogate))
     return matmul_integer_to_float(values, b, wrap(left.scale), b_scale, wrap(left.zero_point), b_zero_point, bias)
 
 

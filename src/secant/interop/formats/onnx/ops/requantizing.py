@@ -12,12 +12,12 @@ from secant.interop.formats.onnx.ops import images, layers
 from secant.interop.formats.onnx.ops.activations import over_the_rest
 from secant.interop.formats.onnx.ops.images import AutoPad
 from secant.interop.formats.onnx.ops.quantization import (
-    Shadowed,
+    WithSurrogate,
     dequantize_linear,
     described,
     quantize_linear,
     quantized_op,
-    unshadowed,
+    without_surrogate,
 )
 from secant.interop.graph.op_table import Flag, Ints
 from secant.tensor import Tensor, wrap
@@ -38,9 +38,9 @@ def _requantizing(name: str) -> Callable[[Callable[..., Unrounded]], Any]:
             numbers, scale, zero_point = function(*inputs, **attributes)
             if scale is None:
                 return numbers
-            zero_point = ops.zeros((), dtype=unshadowed(inputs[0]).dtype) if zero_point is None else zero_point
-            has_shadow = any(isinstance(x, Shadowed) for x in inputs)
-            return quantize_linear(Shadowed(numbers, numbers) if has_shadow else numbers, scale, zero_point)
+            zero_point = ops.zeros((), dtype=without_surrogate(inputs[0]).dtype) if zero_point is None else zero_point
+            has_surrogate = any(isinstance(x, WithSurrogate) for x in inputs)
+            return quantize_linear(WithSurrogate(numbers, numbers) if has_surrogate else numbers, scale, zero_point)
 
         return quantized_op(f"com.microsoft.{name}", since=1)(op)
 

@@ -21,7 +21,7 @@ from secant.interop.formats.onnx.export.nodes import (
     onnx_node,
     vector,
 )
-from secant.interop.formats.onnx.export.translation import preparations
+from secant.interop.formats.onnx.export.translation import first_rules
 from secant.nn.pooling import Pooling
 from secant.nn.spatial import channels_first, channels_last, extent
 from secant.ops._support.resampling import Resampling, Stretch, Stretches
@@ -39,7 +39,7 @@ SINGLE = frozenset({float32, float16, bfloat16})
 COORDINATES = frozenset({"half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"})  # of Resize
 
 
-@preparations.append
+@first_rules.append
 def _widened_operands(primitive: Primitive, *operands: Value, **params: Any) -> Value | None:
     """ONNX's MatMul and Conv have no accumulator dtype."""
     if not is_product(primitive) or "dtype" not in params:
@@ -59,7 +59,7 @@ def _matmul(result: ArrayType, x: Value, y: Value) -> Value:
     return node("Gemm", *operands, like=result, **{f"trans{name}": 1 for name, made in zip("AB", transposed) if made})
 
 
-@preparations.append
+@first_rules.append
 def _with_bias(primitive: Primitive, *operands: Value, **_: Any) -> Value | None:
     """A vector that is added to a convolution or a product of matrices becomes the third input of its node."""
     if primitive is not p.add or operands[1].ndim != 1 or operands[0].dtype not in FLOATS or operands[0].ndim < 2:

@@ -13,7 +13,7 @@ from secant.core.primitive import Composite, Primitive
 from secant.core.value import ArrayType, Value, from_host
 from secant.interop.formats.onnx.export.forms.scalar import rendered
 from secant.interop.formats.onnx.export.nodes import exists, node, private, scalar
-from secant.interop.formats.onnx.export.translation import preparations
+from secant.interop.formats.onnx.export.translation import first_rules
 from secant.interpreters.staging import known_elements
 from secant.ops._support.steps import positions, size_value
 from secant.primitives import elementwise as p
@@ -33,7 +33,7 @@ FROM_REALS = frozenset({"complex", "rfft", "eig", "eigvals"})
 FOURIER = frozenset({"fft", "ifft", "rfft", "irfft"})
 
 
-@preparations.append
+@first_rules.append
 def _on_pairs(primitive: Primitive, *operands: Value, **params: Any) -> Value | None:
     makes_complex = primitive.name in FROM_REALS or params.get("dtype") in COMPLEX
     if isinstance(primitive, Composite) or not (makes_complex or any(x.dtype in COMPLEX for x in operands)):

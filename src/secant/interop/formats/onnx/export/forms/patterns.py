@@ -13,7 +13,7 @@ from secant.interop.formats.onnx.export.forms.layers import SINGLE
 from secant.interop.formats.onnx.export.forms.structure import reduced
 from secant.interop.formats.onnx.export.nodes import forms, node, onnx_node, private
 from secant.interop.formats.onnx.export.sizes import can_be_zero
-from secant.interop.formats.onnx.export.translation import preparations
+from secant.interop.formats.onnx.export.translation import first_rules
 from secant.primitives import elementwise as p
 from secant.primitives.movement import iota, transpose
 from secant.primitives.reductions import Reduction, reduce_sum
@@ -22,7 +22,7 @@ reduce_mean = private(Reduction("onnx_mean", "add", FLOATS, identity=None))
 forms["onnx_mean"] = lambda result, x, axes: reduced("ReduceMean", x, axes, result)
 
 
-@preparations.append
+@first_rules.append
 def _mean(primitive: Primitive, *operands: Value, **_: Any) -> Value | None:
     if primitive is not p.divide or operands[0].dtype not in FLOATS or operands[1].ndim:
         return None
