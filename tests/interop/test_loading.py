@@ -111,8 +111,8 @@ def assert_opens(path, format):
     assert_close(sc.load(path, device="reference")(X)["y"], np.maximum(X, 0))
 
 
-def test_every_format_has_a_sample():
-    assert {format.name for format in formats()} == {format.name for format, _ in MODELS.values()}
+def test_every_format_with_a_graph_has_a_sample():
+    assert {format.name for format in formats() if format.dialect} == {format.name for format, _ in MODELS.values()}
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from secant.base import source_hash
 from secant.base.caching import collector_paused
-from secant.base.errors import ArgumentError, ModelError
+from secant.base.errors import ArgumentError, MissingFileError, ModelError
 from secant.core.backend import DEFAULT_DEVICE, check_device
-from secant.interop.formats.record import Format, LoadOptions
+from secant.interop.formats.record import AdapterFile, Format, LoadOptions
 from secant.interop.formats.registry import catalog, formats
 from secant.interop.graph.source import SourceGraph
 from secant.interop.io.finding import opened
@@ -22,6 +22,7 @@ from secant.transforms.precision import checked_precision
 
 CPU_BACKEND = "secant.backends.cpu.backend"
 DEFAULTS = LoadOptions()
+WITH_ITS_BASE = "Name both: sc.load(model, adapter=folder)."
 
 
 def load(
@@ -32,12 +33,16 @@ def load(
     outputs: Outputs = None,
     signature: str | None = None,
     precision: str | None = None,
+    adapter: str | os.PathLike[str] | None = None,
 ) -> Model | Module:
     """Open an ONNX, TensorFlow, TF.js or Keras model as a Module that is compiled, in eval mode, and differentiable.
 
     `path` is a file, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs` names the
     values to compute. `inputs` names values to start from, or maps names to the Specs that replace the file's.
     `signature` picks one of a SavedModel's. `precision` is as for `jit`.
+
+    A language model is a transformers folder, such as `hf://HuggingFaceTB/SmolLM2-135M-Instruct`, or a GGUF file.
+    `adapter` is a PEFT folder to add to it. As the `path`, such a folder also loads the model that it names.
 
     >>> import onnx.parser, tempfile
     >>> text = '<ir_version: 10, opset_import: ["" : 21]> g (float[n] x) => (float[n] y) { y = Relu(x) }'
@@ -50,7 +55,7 @@ def load(
     check_device(device)
     checked_precision(precision, "load")
     with collector_paused():
-        format, content = read(path, LoadOptions(device, precision, signature))
+        format, content = read(path, LoadOptions(device, precision, signature), adapter)
         if isinstance(content, SourceGraph):
             return Model(replace(content, precision=precision), device, inputs, outputs)
     if inputs is not None or outputs is not None:
@@ -80,8 +85,28 @@ def _importing_meanwhile(format: Format) -> Iterator[None]:
             thread.join()
 
 
-def read(path: str | os.PathLike[str], options: LoadOptions = DEFAULTS) -> tuple[Format, SourceGraph | Module]:
+def read(
+    path: str | os.PathLike[str], options: LoadOptions = DEFAULTS, adapter: str | os.PathLike[str] | None = None
+) -> tuple[Format, SourceGraph | Module]:
     """A model's format, and what that reads from it. A graph may have ops that secant cannot run."""
+    format, content = _read_file(path if adapter is None else adapter, options)
+    if not isinstance(content, AdapterFile):
+        if adapter is not None:
+            raise ArgumentError(f"load: adapter must be a PEFT folder, but {os.fsdecode(adapter)} is a whole model.")
+        return format, content
+    if (base := content.base if adapter is None else path) is None:
+        raise ModelError(f"{os.fsdecode(path)} is an adapter that does not name its model. {WITH_ITS_BASE}")
+    try:
+        format, model = _read_file(base, options)
+    except MissingFileError as error:
+        raise MissingFileError(f"{error} That is the model to which an adapter is added. {WITH_ITS_BASE}") from error
+    if not isinstance(model, Module):
+        raise ArgumentError(f"load: an adapter cannot be added to {os.fsdecode(base)} ({format.name}).")
+    content.attach(model)
+    return format, model
+
+
+def _read_file(path: str | os.PathLike[str], options: LoadOptions) -> tuple[Format, SourceGraph | Module | AdapterFile]:
     known = catalog()
     with opened(path, known) as file:
         detector = known.identify(file)

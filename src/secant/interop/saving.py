@@ -14,6 +14,7 @@ from secant.interop.formats.registry import formats
 from secant.interop.loading import read
 from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
 from secant.nn.module import Module
+from secant.ops._support.arguments import as_flag
 
 
 def save(
@@ -22,10 +23,13 @@ def save(
     inputs: Any = None,
     outputs: str | Sequence[str] | None = None,
     opset: int | None = None,
+    *,
+    adapters_only: bool = False,
 ) -> None:
     """Write any Module as an `.onnx` file, or a loaded model back in its own format with its weights as they are now.
 
     A TF.js model goes to a `.json`, a folder or a `.zip`, and a Keras model to the `.h5` or `.keras` that it came from.
+    A language model goes to a folder for transformers, or with `adapters_only` to one for PEFT, or to a `.gguf`.
     `inputs`, `outputs` and `opset` are for ONNX, as in `sc.export`. A Module that starts with a loaded model takes its
     inputs from that. The file computes what `model.eval()` does, and a failure leaves the old file whole.
 
@@ -43,7 +47,8 @@ def save(
                 "written with sc.export."
             )
         candidates, target = writers_for(path), Path(path).expanduser()
-        writer, options = _writer(model, candidates, target), SaveOptions(inputs, outputs, opset)
+        options = SaveOptions(inputs, outputs, opset, as_flag(adapters_only, "adapters_only") or None)
+        writer = _writer(model, candidates, target)
         _require_known(options, writer)
         require_no_ruin(model, target)
         writer.write(model, target, options)
@@ -89,7 +94,9 @@ def _require_known(options: SaveOptions, writer: Writer) -> None:
     for name, given in options._asdict().items():
         if given is not None and name not in writer.options:
             owner = next(other for _, other in writers() if name in other.options)
-            raise ArgumentError(f"the arguments {', '.join(owner.options)} apply only to {owner.endings[0]} files.")
+            where = "a language model's folder" if owner.endings[0] == "/" else f"{owner.endings[0]} files"
+            subject = f"arguments {', '.join(owner.options)} apply" if owner.options[1:] else f"argument {name} applies"
+            raise ArgumentError(f"the {subject} only to {where}.")
 
 
 def require_no_ruin(model: Module, path: Path) -> None:

@@ -74,6 +74,7 @@ class DecoderConfig:
     final_logit_softcapping: float | None
     experts: ExpertsConfig | None
     context_length: int  # the most tokens in a sequence. A rotary scaling may take it past max_position_embeddings
+    is_multimodal: bool  # whether this is the text part of a model that also takes images
     layers: tuple[LayerConfig, ...] = field(repr=False)
     source: Mapping[str, object] = field(repr=False, compare=False)  # what it was read from, to be saved again
 
@@ -89,6 +90,7 @@ class DecoderConfig:
     def from_dict(cls, source: Mapping[str, object], label: str = "the config") -> DecoderConfig:
         """From the content of a config.json. `label` names that in errors. Settings that transformers ignores, such as
         other tools' notes, are ignored here too."""
+        is_multimodal = source.get("model_type") in tuple(MULTIMODAL)
         source = _text_config(Settings(source, label))
         model_type = Settings(source, label).choice("model_type", FAMILIES)
         family = FAMILIES[model_type]
@@ -116,6 +118,7 @@ class DecoderConfig:
             final_logit_softcapping=settings.optional_number("final_logit_softcapping"),
             experts=experts,
             context_length=_context_length(_rope_parameters(settings, family, FULL)),
+            is_multimodal=is_multimodal,
             layers=_layers(settings, family, head_dim),
             source=copy.deepcopy(dict(source)),
         )

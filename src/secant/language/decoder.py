@@ -11,7 +11,7 @@ from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Shape, hint, hints, is_one, must_equal, must_reach
 from secant.language.config import DecoderConfig
 from secant.language.layers import Block, Context, DecoderLayer
-from secant.language.weights import Checkpoint, Matrix, Norm, Weight, weights_of
+from secant.language.weights import Checkpoint, Matrix, Norm, Weight, named_holders
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.primitives.dynamic_slices import checked_start
 from secant.primitives.movement import on_device
@@ -81,6 +81,7 @@ class Decoder(Block):
     ) -> None:
         self.config, self.tokenizer, self.cache_dtype = config, tokenizer, cache_dtype
         self.generation_config, self.precision = dict(generation_config or {}), precision
+        self.origin: str | None = None  # where `sc.load` finds the model again, which a saved adapter records
         checkpoint = Checkpoint(config, dict(weights), label)
         self.model = Transformer(checkpoint / "model")
         is_tied = config.tie_word_embeddings and "lm_head.weight" not in checkpoint
@@ -96,7 +97,8 @@ class Decoder(Block):
 
     def weights(self, merged: bool = True) -> Mapping[str, Weight]:
         """The weights as the constructor takes them. LoRA's adapters are `merged` into float32, or else left out."""
-        return weights_of(self, merged)
+        holders = named_holders(self).items()
+        return {name: x if isinstance(x, Tensor) else x.merged() if merged else x.stored for name, x in holders}
 
     def forward(
         self, inputs: Mapping[str, TensorLike] | TensorLike = None, /, **named: TensorLike

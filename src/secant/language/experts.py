@@ -1,13 +1,23 @@
 """A mixture of experts: a router picks a few MLPs for each token, and only those are computed."""
 
+from collections.abc import Iterator
+
 from secant import ops
 from secant.language.config import ACTIVATIONS
 from secant.language.weights import Checkpoint, Matrix, takes_int8_activations
 from secant.nn.activations import softmax
+from secant.nn.adapter import Site
 from secant.nn.module import Module
 from secant.quantization.experts import expert_matmul
 from secant.quantization.quantized import Quantized
 from secant.tensor import Tensor, wrap
+
+
+class ExpertMatrix(Matrix):
+    """A router, or a stack of the experts' matrices. As in PEFT's plain LoRA, it takes no adapter."""
+
+    def adapter_sites(self) -> Iterator[Site]:
+        return iter(())
 
 
 class Experts(Module):
@@ -19,11 +29,11 @@ class Experts(Module):
         count, inner, width = config.experts.count, config.experts.intermediate_size, config.hidden_size
         self.activation, self.is_fused = config.hidden_act, "gate_proj" not in checkpoint
         if self.is_fused:
-            self.gate_up_proj = Matrix(checkpoint.take("gate_up_proj", count, 2 * inner, width))
+            self.gate_up_proj = ExpertMatrix(checkpoint.take("gate_up_proj", count, 2 * inner, width))
         else:
-            self.gate_proj = Matrix(checkpoint.take("gate_proj", count, inner, width))
-            self.up_proj = Matrix(checkpoint.take("up_proj", count, inner, width))
-        self.down_proj = Matrix(checkpoint.take("down_proj", count, width, inner))
+            self.gate_proj = ExpertMatrix(checkpoint.take("gate_proj", count, inner, width))
+            self.up_proj = ExpertMatrix(checkpoint.take("up_proj", count, inner, width))
+        self.down_proj = ExpertMatrix(checkpoint.take("down_proj", count, width, inner))
 
     def forward(self, x: Tensor, chosen: Tensor) -> Tensor:
         """Each row of x through the expert that is chosen for it."""
@@ -45,7 +55,7 @@ class MixtureOfExperts(Module):
     def __init__(self, checkpoint: Checkpoint) -> None:
         assert checkpoint.config.experts is not None
         self.config = checkpoint.config.experts
-        self.gate = Matrix((checkpoint / "gate").take("weight", self.config.count, checkpoint.config.hidden_size))
+        self.gate = ExpertMatrix((checkpoint / "gate").take("weight", self.config.count, checkpoint.config.hidden_size))
         self.experts = Experts(checkpoint / "experts")
 
     def forward(self, x: Tensor) -> Tensor:

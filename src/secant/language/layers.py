@@ -8,7 +8,7 @@ from secant.base.sizes import Size
 from secant.language.config import ACTIVATIONS, DecoderConfig, LayerConfig
 from secant.language.experts import MixtureOfExperts
 from secant.language.rotary import Rotary
-from secant.language.weights import Checkpoint, Norm, projection
+from secant.language.weights import Checkpoint, Norm, Projection
 from secant.nn.attention import attend
 from secant.nn.module import Module
 from secant.nn.rotary import rotary_embedding
@@ -44,12 +44,12 @@ class Attention(Block):
         queries, keys = config.num_attention_heads * config.head_dim, config.num_key_value_heads * config.head_dim
         has_bias = config.attention_bias or family.qkv_bias
         if family.fused_qkv:
-            self.qkv_proj = projection(checkpoint / "qkv_proj", width, queries + 2 * keys, has_bias)
+            self.qkv_proj = Projection(checkpoint / "qkv_proj", width, queries + 2 * keys, has_bias)
         else:
-            self.q_proj = projection(checkpoint / "q_proj", width, queries, has_bias)
-            self.k_proj = projection(checkpoint / "k_proj", width, keys, has_bias)
-            self.v_proj = projection(checkpoint / "v_proj", width, keys, has_bias)
-        self.o_proj = projection(checkpoint / "o_proj", queries, width, config.attention_bias)
+            self.q_proj = Projection(checkpoint / "q_proj", width, queries, has_bias)
+            self.k_proj = Projection(checkpoint / "k_proj", width, keys, has_bias)
+            self.v_proj = Projection(checkpoint / "v_proj", width, keys, has_bias)
+        self.o_proj = Projection(checkpoint / "o_proj", queries, width, config.attention_bias)
         if family.qk_norm:
             self.q_norm = Norm(checkpoint / "q_norm", config.head_dim)
             self.k_norm = Norm(checkpoint / "k_norm", config.head_dim)
@@ -108,12 +108,12 @@ class MLP(Block):
         config = self.config = checkpoint.config
         width, inner, has_bias = config.hidden_size, config.intermediate_size, config.mlp_bias
         if config.family.fused_gate:
-            self.gate_up_proj = projection(checkpoint / "gate_up_proj", width, 2 * inner, has_bias)
+            self.gate_up_proj = Projection(checkpoint / "gate_up_proj", width, 2 * inner, has_bias)
         else:
             if config.family.gated:
-                self.gate_proj = projection(checkpoint / "gate_proj", width, inner, has_bias)
-            self.up_proj = projection(checkpoint / "up_proj", width, inner, has_bias)
-        self.down_proj = projection(checkpoint / "down_proj", inner, width, has_bias)
+                self.gate_proj = Projection(checkpoint / "gate_proj", width, inner, has_bias)
+            self.up_proj = Projection(checkpoint / "up_proj", width, inner, has_bias)
+        self.down_proj = Projection(checkpoint / "down_proj", inner, width, has_bias)
 
     def forward(self, x: Tensor) -> Tensor:
         family, activation = self.config.family, ACTIVATIONS[self.config.hidden_act]

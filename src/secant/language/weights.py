@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from secant import ops
 from secant.base.dtypes import FLOATS, float32
@@ -66,6 +66,8 @@ class Matrix(Module):
     A quantized weight is a Buffer of its stored values. Its scheme's further arrays are `weight_scales`.
     """
 
+    is_projection = False  # whether it is a linear layer of attention or an MLP, which LoRA adapts by default
+
     def __init__(self, weight: Weight, bias: Parameter | None = None, transposed: bool = False) -> None:
         self.shape, self.transposed = hints(weight.shape), transposed
         self.scheme = weight.scheme if isinstance(weight, Quantized) else None
@@ -110,8 +112,8 @@ class Matrix(Module):
         return found if adapter is None else found + adapter.change.rows(indices)
 
     def adapter_sites(self) -> Iterator[Site]:
-        if len(self.shape) == 2:
-            yield Site(self.base, Layout(self.shape, 1, rows_are_outputs=not self.transposed), ("weight", ""), self)
+        layout = Layout(self.shape, 1, rows_are_outputs=not self.transposed)
+        yield Site(self.base, layout, ("weight", ""), self, is_default=self.is_projection)
 
 
 def as_float32(weight: Weight) -> Tensor:
@@ -130,11 +132,15 @@ def times(x: Tensor, weight: Weight, transposed: bool = False) -> Tensor:
     return ops.matmul(x, weight) if transposed else linear(x, weight)
 
 
-def projection(checkpoint: Checkpoint, inputs: int, outputs: int, has_bias: bool = False) -> Matrix:
-    """A linear layer inside a decoder layer. Quantized rows always run along the inputs, even in GPT-2."""
-    transposed = checkpoint.config.family.transposed and not checkpoint.is_quantized("weight")
-    weight = checkpoint.take("weight", *((inputs, outputs) if transposed else (outputs, inputs)))
-    return Matrix(weight, checkpoint.vector("bias", outputs) if has_bias else None, transposed)
+class Projection(Matrix):
+    """A linear layer of attention or an MLP. Quantized rows always run along the inputs, even in GPT-2."""
+
+    is_projection = True
+
+    def __init__(self, checkpoint: Checkpoint, inputs: int, outputs: int, has_bias: bool = False) -> None:
+        transposed = checkpoint.config.family.transposed and not checkpoint.is_quantized("weight")
+        weight = checkpoint.take("weight", *((inputs, outputs) if transposed else (outputs, inputs)))
+        super().__init__(weight, checkpoint.vector("bias", outputs) if has_bias else None, transposed)
 
 
 class Norm(Module):
@@ -153,13 +159,15 @@ class Norm(Module):
         return layer_norm(x, weight.shape, weight, as_float32(self.bias), self.eps)
 
 
-def weights_of(model: Module, merged: bool) -> Mapping[str, Weight]:
-    """A decoder's weights by name, as its constructor takes them. Adapters are `merged` in, or else left out."""
-    found: dict[str, Weight] = {}
+def named_holders(model: Module) -> dict[str, Matrix | Tensor]:
+    """By the name of each of a decoder's weights, its Matrix, or the weight itself if it is a vector."""
+    found: dict[str, Matrix | Tensor] = {}
     for prefix, module in model.named_modules().items():
         if isinstance(module, Matrix | Norm):
-            weight = module.weight if isinstance(module, Norm) else module.merged() if merged else module.stored
-            found[prefix if len(weight.shape) == 3 else joined(prefix, "weight")] = weight
+            is_stack = isinstance(module, Matrix) and len(module.shape) == 3  # of experts, which is named as a layer is
+            found[prefix if is_stack else joined(prefix, "weight")] = (
+                module.weight if isinstance(module, Norm) else module
+            )
             if module.bias is not None:
                 found[joined(prefix, "bias")] = module.bias
     return found

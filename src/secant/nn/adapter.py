@@ -35,6 +35,7 @@ class Site(NamedTuple):
     names: tuple[str, ...]  # the names that a pattern can match. The first is the weight's own
     holder: Watched  # the object whose version is bumped, so that jit traces again
     reader: str = ""  # the node that reads the weight, if an adapter can apply to that use alone
+    is_default: bool = True  # whether it gets an adapter when no pattern is given
 
 
 @dataclass(eq=False)

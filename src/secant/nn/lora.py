@@ -23,7 +23,7 @@ def lora(model: AnyModule, *patterns: str, rank: int = 8, alpha: float = 16) -> 
 
     The weight W then acts as `W + alpha / rank * B @ A`. B starts at zero, so the model starts as it was. A and B are
     the parameters `NAME.lora_A` and `NAME.lora_B`. The model is changed in place, and a weight that has an adapter
-    keeps it.
+    keeps it. Without a glob, a language model gets adapters in attention and its MLPs, and none on its embeddings.
 
     >>> model = sc.nn.lora(sc.nn.Sequential(sc.nn.Linear(64, 32)), "0.weight", rank=2)
     >>> {name: weight.shape for name, weight in model.parameters().items()}
@@ -34,7 +34,8 @@ def lora(model: AnyModule, *patterns: str, rank: int = 8, alpha: float = 16) -> 
     rank = as_int(rank, "lora: rank", 1)
     if not isinstance(alpha, Real) or not 0 < float(alpha) < math.inf:
         raise ArgumentError(f"lora: alpha must be a positive number, not {alpha!r}.")
-    chosen, scale = _chosen(list(_sites(model)), patterns or ("*",)), float(alpha) / rank
+    sites = [site for site in _sites(model) if patterns or site.is_default]
+    chosen, scale = _chosen(sites, patterns or ("*",)), float(alpha) / rank
     for site in chosen:
         if (held := site.weight.adapter) and (held.lora_A.shape[0], held.scale) != (rank, scale):
             raise ArgumentError(

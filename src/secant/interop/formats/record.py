@@ -31,6 +31,14 @@ class SaveOptions(NamedTuple):
     inputs: object = None
     outputs: str | Sequence[str] | None = None
     opset: int | None = None
+    adapters_only: bool | None = None
+
+
+class AdapterFile(NamedTuple):
+    """What a reader gives for a file that holds only adapters."""
+
+    base: str | None  # the path of the model that they were trained on, if the file says
+    attach: Callable[[Module], None]
 
 
 class Writer(NamedTuple):
@@ -49,7 +57,7 @@ class Format(NamedTuple):
     name: str
     family: str  # the name that it shares with related formats, for lists in messages
     detector: Detector
-    read: Callable[[ModelFile, LoadOptions], SourceGraph | Module]
+    read: Callable[[ModelFile, LoadOptions], SourceGraph | Module | AdapterFile]
     dialect: Dialect | None = None  # of its graphs. None if `read` gives a Module
     writer: Writer | None = None
     has_signatures: bool = False

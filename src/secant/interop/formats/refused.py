@@ -16,11 +16,6 @@ REFUSED = (
         (".tflite",),
     ),
     Refusal(
-        lambda sample: sample.begins(rb"....\0\0\0\0\{\""),
-        "is a safetensors file, which holds weights but no graph. Export the model to ONNX",
-        (".safetensors",),
-    ),
-    Refusal(
         _is_pickle,
         f"is a PyTorch file or another pickle{NOT_OPENED}Export the model with torch.onnx.export",
         (".pt", ".pth"),

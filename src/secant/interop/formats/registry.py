@@ -10,12 +10,23 @@ from secant.interop.io.detection import Catalog
 @functools.cache
 def formats() -> list[Format]:
     """Where two formats would take a file, the earlier one does. They are imported on the first load or save."""
+    from secant.interop.formats.huggingface.format import PEFT_ADAPTER, TRANSFORMERS
     from secant.interop.formats.keras.format import KERAS_ARCHIVE, KERAS_HDF5
     from secant.interop.formats.onnx.format import ONNX
     from secant.interop.formats.tensorflow.format import GRAPH_DEF, SAVED_MODEL
     from secant.interop.formats.tfjs.format import TFJS_GRAPH, TFJS_LAYERS
 
-    return [ONNX, SAVED_MODEL, GRAPH_DEF, TFJS_LAYERS, TFJS_GRAPH, KERAS_HDF5, KERAS_ARCHIVE]
+    return [
+        ONNX,
+        SAVED_MODEL,
+        GRAPH_DEF,
+        TFJS_LAYERS,
+        TFJS_GRAPH,
+        KERAS_HDF5,
+        KERAS_ARCHIVE,
+        TRANSFORMERS,
+        PEFT_ADAPTER,
+    ]
 
 
 def dialects() -> dict[str, Dialect]:

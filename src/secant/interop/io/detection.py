@@ -44,6 +44,8 @@ class Detector(NamedTuple):
     not_models: tuple[str, ...] = ()  # files with one of the endings that only accompany a model
     folder: tuple[str, ...] = ()  # of a model that is a folder: its main file's name, then globs that others must match
     assets: str = ""  # a subfolder of that, which must be downloaded although no file names its contents
+    is_supported: Callable[[bytes], bool] | None = None  # of that main file. If not, other models there are preferred
+    gives_way_to: tuple[str, ...] = ()  # the endings of files beside it that are preferred in any case
     refusals: tuple[Refusal, ...] = ()  # related files that are not models
 
 

@@ -32,6 +32,11 @@ class ModelFile:
     label: str  # the path as the user wrote it, for messages
     fetch: Callable[[str], object] = lambda name: None  # downloads a file that lies beside the model
 
+    @property
+    def address(self) -> str:
+        """A path that finds it from any working directory."""
+        return self.label if self.label.startswith("hf://") else os.path.abspath(self.path)
+
     def mapped(self) -> mmap.mmap:
         """The file's bytes, of which only those that are looked at are read."""
         if not self.path.is_file():
@@ -72,11 +77,19 @@ def read_weight(file: BinaryIO, offset: int, size: int) -> np.ndarray:
     file.seek(offset)
     if size < SMALLEST_PREFAULTED or sys.platform != "linux":
         return np.fromfile(file, np.uint8, size)
+    memory = weight_memory(size)
+    return memory[: file.readinto(memory)]  # type: ignore[attr-defined]
+
+
+def weight_memory(size: int) -> np.ndarray:
+    """Bytes to read a weight into."""
+    if size < SMALLEST_PREFAULTED or sys.platform != "linux":
+        return np.empty(size, np.uint8)
     memory = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
     # Twice as quick as a fault for each page. Huge pages can be quicker still, but in a virtual machine often are not.
     # The mmap module would hold the GIL meanwhile. A kernel that refuses the advice is only slower.
     _LIBC.madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
-    return memory[: file.readinto(memory)]  # type: ignore[attr-defined]
+    return memory
 
 
 def refuse_impostor(start: bytes, label: str) -> None:

@@ -3,7 +3,7 @@
 import functools
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath, PurePosixPath
@@ -50,7 +50,16 @@ def _heads_folder(path: PurePath, others: Iterable[PurePath], detector: Detector
     if not detector.folder or path.name != detector.folder[0]:
         return False
     beside = [other.name for other in others if other.parent == path.parent]
+    if any(name.lower().endswith(detector.gives_way_to) for name in beside):
+        return False
     return all(any(fnmatchcase(name, pattern) for name in beside) for pattern in detector.folder[1:])
+
+
+def _is_supported(detector: Detector, content: Callable[[], bytes]) -> bool:
+    try:
+        return detector.is_supported is None or detector.is_supported(content())
+    except OSError:
+        return False
 
 
 def _in_folder(folder: Path, label: str, catalog: Catalog) -> ModelFile:
@@ -67,7 +76,7 @@ def _in_folder(folder: Path, label: str, catalog: Catalog) -> ModelFile:
 
 
 def _is_model(path: Path, others: Sequence[Path], catalog: Catalog) -> bool:
-    if any(_heads_folder(path, others, detector) for detector in catalog.detectors):
+    if any(_heads_folder(path, others, each) and _is_supported(each, path.read_bytes) for each in catalog.detectors):
         return True
     markers = {detector.marker for detector in catalog.detectors if _has_ending(path, detector)}
     if not markers or b"" in markers:
@@ -85,10 +94,15 @@ def _only(names: Sequence[str], label: str) -> str | None:
 
 def _near_miss(names: Sequence[str], label: str, catalog: Catalog) -> str:
     """The file whose own error best tells why there is no model: one that lacks its marker, or that is refused."""
+    paths, checked = list(map(PurePosixPath, names)), [each for each in catalog.detectors if each.is_supported]
+    if unsupported := [str(path) for path in paths if any(_heads_folder(path, paths, each) for each in checked)]:
+        return unsupported[0]
     unmarked = [(each.usual_name,) if each.usual_name else each.endings for each in catalog.detectors if each.marker]
     for endings in (*unmarked, *(refusal.endings for refusal in catalog.refusals)):
         if found := [name for name in names if name.lower().endswith(endings)]:
             return found[0]
+    if alone := [str(path) for path in paths if any(path.name == each.folder[0] for each in checked)]:
+        return alone[0]
     suffixes = ", ".join(ending for ending in catalog.endings if ending.startswith("."))
     raise MissingFileError(f"{label} holds no model. secant looks for one in the files that end with {suffixes}.")
 
@@ -126,7 +140,9 @@ def _downloaded(address: str, catalog: Catalog) -> ModelFile:
 
     repository = Repository(address)
     try:
-        name, path = repository.fetch_model(lambda names: _in_listing(names, repository.path, address, catalog))
+        name, path = repository.fetch_model(
+            lambda names: _in_listing(names, repository.path, address, catalog, repository.peek)
+        )
     except MissingFileError as error:
         if not repository.path and (suffix := PurePosixPath(repository.id).suffix) in catalog.endings:
             raise ArgumentError(f"{error} If that is a file, write hf://owner/repo/file{suffix}.") from error
@@ -140,8 +156,8 @@ def _downloaded(address: str, catalog: Catalog) -> ModelFile:
     return ModelFile(path, address, functools.cache(lambda other: repository.fetch(str(folder / other))))
 
 
-def _in_listing(names: Sequence[str], folder: str, label: str, catalog: Catalog) -> str:
-    """The one model in a folder of a repository, as far as names tell."""
+def _in_listing(names: Sequence[str], folder: str, label: str, catalog: Catalog, peek: Callable[[str], bytes]) -> str:
+    """The one model in a folder of a repository, as far as names and a peek at a small main file tell."""
     if folder in names:
         return folder
     paths = [path for path in map(PurePosixPath, sorted(names)) if path.is_relative_to(folder)]
@@ -150,7 +166,7 @@ def _in_listing(names: Sequence[str], folder: str, label: str, catalog: Catalog)
 
     def is_certain(path: PurePath, detector: Detector) -> bool:
         is_named = path.name == detector.usual_name or (_has_ending(path, detector) and not detector.marker)
-        return is_named or _heads_folder(path, paths, detector)
+        return is_named or (_heads_folder(path, paths, detector) and _is_supported(detector, lambda: peek(str(path))))
 
     certain = [path for path in paths if any(is_certain(path, detector) for detector in catalog.detectors)]
     depth = min((len(path.parts) for path in certain), default=0)

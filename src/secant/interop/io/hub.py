@@ -53,6 +53,11 @@ class Repository:
                 raise
             raise DownloadError(str(error)) from error.__cause__
 
+    def peek(self, name: str) -> bytes:
+        """A small file that helps to choose the model, from the cache if it is there."""
+        cached = self._cached(name)
+        return (Path(cached) if isinstance(cached, str) else self._download(name) or self._refuse(name)).read_bytes()
+
     def names(self) -> list[str]:
         """The names of the commit's files."""
         return self._cached_listing() or self._listing()

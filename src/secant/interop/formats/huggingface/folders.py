@@ -1,0 +1,90 @@
+"""The small files of a folder, and replacing a folder's model without touching whatever else is there."""
+
+import json
+import os
+import shutil
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from secant.base.atomic import folder_lock, remove_drafts, replacing
+from secant.base.errors import MissingFileError, ModelError, WriteError
+from secant.interop.formats.huggingface.tensors import PendingTensor, write_tensors
+from secant.interop.io.files import ModelFile, refuse_impostor
+
+LARGEST_SMALL_FILE = 256 << 20
+
+
+def sibling(file: ModelFile, name: str) -> str:
+    """The label of a file beside this one."""
+    return f"{file.label.removesuffix(file.path.name).removesuffix('config.json').rstrip('/') or '.'}/{name}"
+
+
+def optional_file(file: ModelFile, name: str) -> bytes | None:
+    try:
+        path = file.beside(name)
+        if path.stat().st_size > LARGEST_SMALL_FILE:
+            raise ModelError(f"{sibling(file, name)} is damaged: it is over {LARGEST_SMALL_FILE >> 20} MB.")
+        content = path.read_bytes()
+    except MissingFileError:
+        return None
+    except PermissionError as error:
+        raise ModelError(f"{sibling(file, name)} cannot be read: {error.strerror}.") from error
+    return content
+
+
+def json_object(content: bytes, label: str) -> dict[str, object]:
+    refuse_impostor(content[:256], label)
+    try:
+        document = json.loads(content)
+    except (RecursionError, ValueError) as error:
+        raise ModelError(f"{label} is cut off or damaged: its JSON does not parse ({error}).") from error
+    if not isinstance(document, dict):
+        raise ModelError(f"{label} is damaged: it holds no JSON object.")
+    return document
+
+
+def existing_json(path: Path) -> dict[str, object]:
+    """What a file that is about to be replaced holds. Nothing if it is missing or unreadable."""
+    with suppress(OSError, ModelError):
+        return json_object(path.read_bytes(), path.name) if path.is_file() else {}
+    return {}
+
+
+def as_json(document: Mapping[str, object]) -> bytes:
+    return f"{json.dumps(document, indent=2)}\n".encode()
+
+
+def write_folder(
+    folder: Path, files: Mapping[str, bytes | Mapping[str, PendingTensor]], stale: Collection[str] = ()
+) -> None:
+    """Nothing is renamed until every file is on the disk. The first goes last, so it should be the one that marks the
+    folder as a model. Then the `stale` files of the model that was there are removed."""
+    if not os.path.isdir(folder.absolute().parent):
+        raise MissingFileError(f"cannot save {str(folder)!r}: there is no folder {str(folder.absolute().parent)!r}.")
+    is_new = not os.path.lexists(folder)
+    try:
+        for name in files:
+            (folder / name).parent.mkdir(exist_ok=True)
+        with folder_lock(folder):
+            with ExitStack() as drafts:
+                for name, content in files.items():
+                    remove_drafts(folder / name)
+                    draft = drafts.enter_context(replacing(folder / name))
+                    draft.path.write_bytes(content) if isinstance(content, bytes) else write_tensors(
+                        draft.path, content
+                    )
+                    draft.finish()
+            for name in set(stale) - set(files):
+                (folder / name).unlink(missing_ok=True)
+    except BaseException as error:
+        if is_new:
+            shutil.rmtree(folder, ignore_errors=True)
+        if isinstance(error, OSError) and not isinstance(error, WriteError):
+            raise WriteError(f"cannot save {str(folder)!r}: {error.strerror or error}.") from error
+        raise
+
+
+def refuse_to_replace(folder: Path, names: Collection[str], why: str) -> None:
+    if found := [name for name in names if os.path.lexists(folder / name)]:
+        raise WriteError(f"cannot save {str(folder)!r}: its {found[0]} {why}. Choose another folder.")
