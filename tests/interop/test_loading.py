@@ -158,7 +158,6 @@ def test_a_failed_download_is_named_with_its_cause(tmp_path, model, damage):
         ("model.pt", zipped({"model/data.pkl": b""}), "PyTorch"),
         ("model.pth", pickle.dumps({}, 2), "PyTorch"),
         ("model.safetensors", b'\x08\0\0\0\0\0\0\0{"a": 1}', "safetensors"),
-        ("model.gguf", b"GGUF\3\0\0\0", "GGUF"),
         ("model.h5", hdf5(layer_names=["dense"]), "at most weights"),
         ("model.json", json.dumps(KERAS).encode(), "no weights"),
         ("model.json", b'{"a": ' + b"[" * 100_000, "does not parse"),

@@ -82,6 +82,7 @@ class Decoder(Block):
         self.config, self.tokenizer, self.cache_dtype = config, tokenizer, cache_dtype
         self.generation_config, self.precision = dict(generation_config or {}), precision
         self.origin: str | None = None  # where `sc.load` finds the model again, which a saved adapter records
+        self.metadata: Mapping[str, object] = {}  # what its file says of it, such as its name and licence
         checkpoint = Checkpoint(config, dict(weights), label)
         self.model = Transformer(checkpoint / "model")
         is_tied = config.tie_word_embeddings and "lm_head.weight" not in checkpoint

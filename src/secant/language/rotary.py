@@ -4,8 +4,8 @@ Frequencies are rounded to float32 where transformers rounds them, since a posit
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Rotary:
     short_length: int | None = None  # a longer sequence has other frequencies, by one of the next two
     long_frequencies: tuple[float, ...] = ()
     dynamic_factor: float | None = None
+    parameters: Mapping[str, object] = field(default_factory=dict, compare=False, repr=False)  # that it was made from
 
     def cos_sin(self, positions: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Each (batch, tokens, 1, pairs), for positions (batch, tokens) in sequences of these lengths (batch,)."""
@@ -146,4 +147,5 @@ def rotary_from(settings: Settings, head_dim: int) -> Rotary:
         settings.reject("rope_theta", "above 1")
     exponents = np.arange(0, width, 2, dtype=np.float32) / width
     with np.errstate(over="ignore", under="ignore"):
-        return scaling(settings, (base ** exponents.astype(np.float64)).astype(np.float32))
+        rotary = scaling(settings, (base ** exponents.astype(np.float64)).astype(np.float32))
+    return replace(rotary, parameters=settings.values)

@@ -16,6 +16,7 @@ from secant.base.caching import collector_paused
 from secant.base.errors import ArgumentError, DTypeError, ModelError, SecantError, named_by_default
 from secant.base.extras import from_extra
 from secant.language.chat import Message, chosen_template, plain, prepared_messages, rendered
+from secant.language.tokenizer_pipelines import is_byte_level
 
 if TYPE_CHECKING:
     import tokenizers
@@ -227,7 +228,7 @@ class TextStream:
     def __init__(self, engine: tokenizers.Tokenizer, skipped: Iterable[int]) -> None:
         self._engine, self._skipped = engine, frozenset(skipped)
         self._join = engine.decoder.decode if engine.decoder is not None else " ".join
-        self._is_byte_level = self._join(["a", "Ġ"]) == "a "
+        self._is_byte_level = is_byte_level(engine)
         self._has_byte_tokens = self._join(["<0x41>"]) == "A"
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
         self._has_begun = False

@@ -13,6 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from secant.base.errors import ModelError, UnsupportedError
 from secant.language.tokenizer import Tokenizer
+from secant.language.tokenizer_pipelines import (
+    GPT2_WORDS,
+    QWEN2_WORDS,
+    Prefix,
+    is_byte_level,
+    use_bytes,
+    use_characters,
+)
 
 if TYPE_CHECKING:
     import tokenizers
@@ -116,14 +124,11 @@ class TokenizerFiles:
         return engine
 
     def _use_own_steps(self, engine: tokenizers.Tokenizer) -> None:
-        from secant.language.tokenizer_pipelines import GPT2_WORDS, QWEN2_WORDS, Prefix, use_bytes, use_characters
-
         adds_space = self._config.get("add_prefix_space")
-        is_byte_level = engine.decoder is not None and engine.decoder.decode(["a", "Ġ"]) == "a "
         if self._class in ("GPT2", "Qwen2"):
             is_qwen = self._class == "Qwen2"
             use_bytes(engine, [QWEN2_WORDS if is_qwen else GPT2_WORDS], is_qwen, bool(adds_space))
-        elif self._class == "Llama" and not is_byte_level:
+        elif self._class == "Llama" and not is_byte_level(engine):
             prefix: Prefix = "always" if self._config.get("legacy") else "first"
             use_characters(engine, "never" if adds_space is False else prefix)
         elif self._class == "Gemma":

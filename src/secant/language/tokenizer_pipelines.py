@@ -1,9 +1,12 @@
 """The steps around a BPE vocabulary, for its two kinds: GPT-2's bytes and SentencePiece's characters."""
 
-from collections.abc import Sequence
-from typing import Literal
+from __future__ import annotations
 
-from tokenizers import Regex, Tokenizer, decoders, normalizers, pre_tokenizers
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 SPACE = "▁"  # as SentencePiece writes it
 
@@ -17,8 +20,14 @@ QWEN2_WORDS = (
 Prefix = Literal["never", "first", "always", "legacy"]
 
 
+def is_byte_level(engine: Tokenizer) -> bool:
+    return engine.decoder is not None and engine.decoder.decode(["a", "Ġ"]) == "a "
+
+
 def use_bytes(engine: Tokenizer, splits: Sequence[str], is_nfc: bool = False, adds_space: bool = False) -> None:
     """Each regular expression in turn cuts the text into words, whose bytes the vocabulary then merges."""
+    from tokenizers import Regex, decoders, normalizers, pre_tokenizers
+
     is_plain = list(splits) == [GPT2_WORDS]  # which ByteLevel has built in
     steps = [] if is_plain else [pre_tokenizers.Split(Regex(split), "isolated") for split in splits]
     engine.normalizer = normalizers.NFC() if is_nfc else None
@@ -29,6 +38,8 @@ def use_bytes(engine: Tokenizer, splits: Sequence[str], is_nfc: bool = False, ad
 
 def use_characters(engine: Tokenizer, prefix: Prefix) -> None:
     """The whole text is one word, and a character that the vocabulary lacks becomes its bytes."""
+    from tokenizers import decoders, normalizers, pre_tokenizers
+
     if prefix == "legacy":
         engine.normalizer = normalizers.Sequence([normalizers.Prepend(SPACE), normalizers.Replace(" ", SPACE)])
         engine.pre_tokenizer = None

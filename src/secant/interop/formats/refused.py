@@ -20,9 +20,6 @@ REFUSED = (
         f"is a PyTorch file or another pickle{NOT_OPENED}Export the model with torch.onnx.export",
         (".pt", ".pth"),
     ),
-    Refusal(
-        lambda sample: sample.begins(rb"GGUF"), f"is a GGUF file{NOT_OPENED}Use an ONNX export of the model", (".gguf",)
-    ),
     Refusal(lambda sample: sample.begins(rb"\x93NUMPY"), "is a NumPy array, not a model"),
     Refusal(
         lambda sample: bool(sample.members) and all(name.endswith(".npy") for name in sample.members),

@@ -10,6 +10,7 @@ from secant.interop.io.detection import Catalog
 @functools.cache
 def formats() -> list[Format]:
     """Where two formats would take a file, the earlier one does. They are imported on the first load or save."""
+    from secant.interop.formats.gguf.format import GGUF
     from secant.interop.formats.huggingface.format import PEFT_ADAPTER, TRANSFORMERS
     from secant.interop.formats.keras.format import KERAS_ARCHIVE, KERAS_HDF5
     from secant.interop.formats.onnx.format import ONNX
@@ -24,6 +25,7 @@ def formats() -> list[Format]:
         TFJS_GRAPH,
         KERAS_HDF5,
         KERAS_ARCHIVE,
+        GGUF,
         TRANSFORMERS,
         PEFT_ADAPTER,
     ]

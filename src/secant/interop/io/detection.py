@@ -41,7 +41,7 @@ class Detector(NamedTuple):
     endings: tuple[str, ...]  # of the names by which a model is found in a folder, in lower case
     marker: bytes = b""  # what such a file must contain, if other files have the ending too
     usual_name: str = ""  # stands in for the marker where only names are known, as on the Hub
-    not_models: tuple[str, ...] = ()  # files with one of the endings that only accompany a model
+    not_models: tuple[str, ...] = ()  # globs of files with one of the endings that only accompany a model
     folder: tuple[str, ...] = ()  # of a model that is a folder: its main file's name, then globs that others must match
     assets: str = ""  # a subfolder of that, which must be downloaded although no file names its contents
     is_supported: Callable[[bytes], bool] | None = None  # of that main file. If not, other models there are preferred

@@ -42,7 +42,8 @@ def _local(label: str) -> ModelFile:
 
 
 def _has_ending(path: PurePath, detector: Detector) -> bool:
-    return path.name.lower().endswith(detector.endings) and path.name.lower() not in detector.not_models
+    name = path.name.lower()
+    return name.endswith(detector.endings) and not any(fnmatchcase(name, other) for other in detector.not_models)
 
 
 def _heads_folder(path: PurePath, others: Iterable[PurePath], detector: Detector) -> bool:

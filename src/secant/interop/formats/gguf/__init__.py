@@ -1,0 +1,1 @@
+"""GGUF, the format of llama.cpp: a language model's weights, settings and tokenizer in one file."""
