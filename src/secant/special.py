@@ -9,7 +9,7 @@ from secant.core.primitive import Primitive
 from secant.ops._support.arguments import Axes, as_axes
 from secant.ops._support.conversion import TensorLike, deliver, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.families import unary
+from secant.ops._support.elementwise import unary
 from secant.ops.elementwise import erf
 from secant.ops.elementwise import sigmoid as expit
 from secant.ops.statistical import logsumexp

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import secant as sc
 from secant.base.sizes import Scope, exact_quotient, must_equal, same
-from secant.transforms.matching import matcher
+from secant.transforms.shape_guards import matcher
 
 ARITHMETIC = (operator.add, operator.sub, operator.mul)
 leaves = st.sampled_from(["a", "b"]) | st.integers(-9, 9)

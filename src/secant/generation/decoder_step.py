@@ -26,9 +26,9 @@ from secant.language.decoder import Decoder
 from secant.nn.module import Module
 from secant.tensor import Tensor, wrap
 from secant.transforms.call_arguments import Arguments
-from secant.transforms.guards import StateGuards
 from secant.transforms.recording import Recording, record
 from secant.transforms.slots import are_same
+from secant.transforms.state_guards import StateGuards
 
 NOT_TRACED = ("tokenizer", "generation_config", "training")  # attributes of a Decoder
 SPARE_ROWS = 128  # a cache grows by this or by a quarter, whichever is more

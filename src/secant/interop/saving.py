@@ -12,8 +12,8 @@ from secant.base.errors import ArgumentError, DTypeError, NonFiniteError, Secant
 from secant.interop.formats.record import Format, SaveOptions, Writer
 from secant.interop.formats.registry import formats
 from secant.interop.loading import read
-from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
 from secant.nn.module import Module
+from secant.nn.nonfinite_weights import has_nan, has_non_finite, suspect_weights
 from secant.ops._support.arguments import as_flag
 
 

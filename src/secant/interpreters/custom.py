@@ -13,8 +13,8 @@ from secant.interpreters.batching import Lanes, batch, batch_size
 from secant.interpreters.forward import jvp
 from secant.interpreters.reverse import linearize, transpose
 from secant.interpreters.subgraphs import Flags, batched, chosen, cut, filled, spread, subgraph, types_of
-from secant.interpreters.tracked_graphs import flows
-from secant.interpreters.tracking import opaquely
+from secant.interpreters.zero_tracking import opaquely
+from secant.interpreters.zero_tracking_graphs import flows
 from secant.primitives.elementwise import chain, convert, divide, multiply, reciprocal, scale_singular
 from secant.primitives.movement import on_device
 from secant.primitives.rules import Tangents, sum_to, zeros_like

@@ -16,9 +16,9 @@ from secant.core.registry import gradients, transposes
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Linear, Value, from_host, owned
 from secant.interpreters.forward import FlatFunction, ForwardMode, NewMode, jvp
-from secant.interpreters.liveness import PRODUCTS, is_live
 from secant.interpreters.staging import Recorder, Staged, decomposed
-from secant.interpreters.tracking import Tracking, may_be_singular
+from secant.interpreters.zero_masks import PRODUCTS, is_live
+from secant.interpreters.zero_tracking import Tracking, may_be_singular
 from secant.primitives.matmul import is_product
 from secant.primitives.rules import Tangents, full
 

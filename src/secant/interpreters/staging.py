@@ -22,8 +22,8 @@ from secant.core.primitive import Composite, Primitive, common_device
 from secant.core.registry import kernels, overridden, primitives
 from secant.core.tracing import Interpreter, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host
-from secant.interpreters.liveness import Tracked
-from secant.interpreters.ratios import exact_sizes
+from secant.interpreters.float_sizes import exact_sizes
+from secant.interpreters.zero_masks import Tracked
 from secant.primitives.bounds import source
 from secant.primitives.matmul import is_product
 from secant.primitives.movement import concat, iota, place

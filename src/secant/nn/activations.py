@@ -10,7 +10,7 @@ from secant.composites.precision import wide_dtype, widened
 from secant.core.primitive import Composite
 from secant.core.value import Value
 from secant.nn.checks import named_in_errors, takes_dim
-from secant.nn.probabilities import mark_softmax
+from secant.nn.logits_check import mark_softmax
 from secant.ops._support.arguments import as_axis, as_choice, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted
 from secant.ops._support.definition import op

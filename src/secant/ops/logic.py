@@ -8,7 +8,7 @@ from secant.core.primitive import common_device
 from secant.ops._support.arguments import Axes, as_flag, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
 from secant.ops._support.definition import op
-from secant.ops._support.families import binary, unary
+from secant.ops._support.elementwise import binary, unary
 from secant.ops._support.reducing import fold_of, reduced
 from secant.ops._support.steps import filled
 from secant.primitives import elementwise as primitive

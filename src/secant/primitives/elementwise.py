@@ -6,7 +6,7 @@ three products, which differ only in what they make of 0 times infinity:
 - `scale(tangent, partial)` is 0 where the tangent is. That is right wherever the op is smooth.
 - `chain(tangent, mask)` is 0 where either is. It is for a factor whose zeros are structural: a constant, or a choice.
 - `scale_singular(tangent, partial)` is for an op that may be at a singular point. It is 0 where the tangent is a
-  structural zero, and NaN where a computed zero meets an infinity. `interpreters/tracking.py` tells the two apart.
+  structural zero, and NaN where a computed zero meets an infinity. `interpreters/zero_tracking.py` tells the two apart.
 """
 
 import functools

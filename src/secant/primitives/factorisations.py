@@ -17,6 +17,7 @@ from secant.core.primitive import Primitive
 from secant.core.registry import gradients
 from secant.core.value import ArrayType, Value
 from secant.primitives.elementwise import abs, chain, complex, imag, real, scale, scale_singular, select
+from secant.primitives.linear_systems import inv, solve
 from secant.primitives.matmul import swap_last
 from secant.primitives.matrices import (
     adjoint,
@@ -33,7 +34,6 @@ from secant.primitives.matrices import (
 from secant.primitives.movement import pad, stop_gradient
 from secant.primitives.reductions import reduce_max
 from secant.primitives.rules import over_leading_axes
-from secant.primitives.systems import inv, solve
 
 Results = tuple[list[Value], list[Value]]  # and their tangents
 

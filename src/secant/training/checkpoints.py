@@ -16,8 +16,8 @@ from secant.base.errors import (
     abridged,
 )
 from secant.distributed.world import from_every_rank, on_first_rank, rank
-from secant.nn.divergence import has_nan, has_non_finite, suspect_weights
 from secant.nn.module import Module
+from secant.nn.nonfinite_weights import has_nan, has_non_finite, suspect_weights
 from secant.optim.naming import named, without_former_parameters
 from secant.training import checkpoint_file
 from secant.training.checkpoint_file import Checkpoint, file_at

@@ -11,8 +11,8 @@ from secant import distributed
 from secant.base.errors import ArgumentError, CheckpointError, NonFiniteError, ShapeError
 from secant.data.dataset import Shard
 from secant.distributed.world import from_every_rank, on_first_rank
-from secant.nn.divergence import has_non_finite
 from secant.nn.module import Module
+from secant.nn.nonfinite_weights import has_non_finite
 from secant.ops.creation import asarray
 from secant.optim import Optimizer
 from secant.optim.schedules import ReduceLROnPlateau, plateaus_in

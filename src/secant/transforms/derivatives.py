@@ -14,7 +14,7 @@ from secant.core.cells import Frame, Trainable, assign_all, holding
 from secant.core.rng_counter import holding_rng_counters
 from secant.core.tracing import this_thread
 from secant.core.value import Value, owned
-from secant.interpreters import tracking
+from secant.interpreters import zero_tracking
 from secant.interpreters.forward import ForwardMode
 from secant.interpreters.reverse import linearize
 from secant.ops._support.conversion import TensorLike, TracedScalar, value_of
@@ -177,7 +177,9 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentError("jvp: primals and tangents must be tuples, as in jvp(f, (x,), (dx,)).")
     flat = Flat("jvp", fun, primals, has_aux)
-    outputs, moved = tracking.jvp(flat, flat.inputs, flat.matching(tangents, flat.inputs, "tangent", of_inputs=True))
+    outputs, moved = zero_tracking.jvp(
+        flat, flat.inputs, flat.matching(tangents, flat.inputs, "tangent", of_inputs=True)
+    )
     results, aux = flat.finish(outputs)
     pair = flat.result_like(results), flat.result_like(filled_on_device(moved, results))
     return (*pair, aux) if has_aux else pair

@@ -11,7 +11,7 @@ from secant.base.sizes import Size
 from secant.base.trees import unflatten
 from secant.core.rng_counter import holding_rng_counters
 from secant.core.value import Value
-from secant.interpreters import tracking
+from secant.interpreters import zero_tracking
 from secant.interpreters.batching import batch
 from secant.interpreters.reverse import linearize
 from secant.primitives.movement import iota, on_device, permuted, slice_axis
@@ -52,7 +52,7 @@ def _forward_blocks(flat: Flat, holomorphic: bool) -> tuple[list[list[Value]], A
     outputs: list[Value] = []
 
     def push(tangents: list[Value]) -> list[Value]:
-        primals, moved = tracking.jvp(flat, flat.inputs, tangents)
+        primals, moved = zero_tracking.jvp(flat, flat.inputs, tangents)
         outputs.extend(primals)
         return filled_on_device(moved, primals[: flat.result_count])
 

@@ -21,7 +21,7 @@ from secant.tensor import Tensor, lost_array_write, wrap
 from secant.transforms import recompile_reasons
 from secant.transforms.arguments import positions, require_function, with_tensors
 from secant.transforms.call_arguments import Arguments, Kind, Static
-from secant.transforms.direct import MISSED, DirectCalls
+from secant.transforms.jit_fast_path import MISSED, DirectCalls
 from secant.transforms.outside_state import OutsideState
 from secant.transforms.precision import AtPrecision, checked_precision
 from secant.transforms.recording import DynamicDims, NumbersWanted, Recording, called_with_copies, record

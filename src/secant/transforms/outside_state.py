@@ -28,11 +28,11 @@ from secant.interpreters.forward import Dual
 from secant.interpreters.staging import Staging
 from secant.ops._support.conversion import TracedScalar, scalar_as, value_of
 from secant.tensor import Tensor, wrap
-from secant.transforms.guards import StateGuards, changes_in, items_of, slot_in
 from secant.transforms.python_random import refusing_draws
 from secant.transforms.reachable import Reachable
 from secant.transforms.slots import MISSING, Slot, are_same, is_same
 from secant.transforms.stand_ins import ArrayStandIn, Contents, NumberStandIn, original, stand_in_for
+from secant.transforms.state_guards import StateGuards, changes_in, items_of, slot_in
 
 
 class LiveCell(Cell):

@@ -11,7 +11,7 @@ from typing import Any
 from secant.base.sizes import Guard, Shape, Symbolic
 from secant.base.trees import Structure
 from secant.transforms.call_arguments import Arguments, Kind, Static
-from secant.transforms.matching import Axis, Fixed, Mismatch, Tied
+from secant.transforms.shape_guards import Axis, Fixed, Mismatch, Tied
 
 FIRST_CALL = "It was the first call."
 

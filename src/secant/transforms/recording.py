@@ -34,9 +34,9 @@ from secant.interpreters.staging import Staged, Staging
 from secant.ops._support.conversion import TracedScalar, is_scalar, value_of
 from secant.tensor import Tensor, wrap
 from secant.transforms.call_arguments import Arguments, Guarded, Static, is_guardable
-from secant.transforms.guards import StateGuards
-from secant.transforms.matching import matcher
 from secant.transforms.outside_state import LiveCell, OutsideState, Store
+from secant.transforms.shape_guards import matcher
+from secant.transforms.state_guards import StateGuards
 
 # For each input, for each axis: a name if the dimension is dynamic, else None.
 DynamicDims: TypeAlias = Sequence[Sequence[str | None]]

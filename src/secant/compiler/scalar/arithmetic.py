@@ -38,7 +38,7 @@ define(FLOATS, copysign=copysign, signbit=signbit)
 define(HALVES, abs=lambda x: magnitude_bits(x).view(x.dtype))
 define(HALVES, negative=lambda x: (bits(x) ^ sign_mask(x.dtype)).view(x.dtype))
 
-# Beside a constant y the test for NaN folds away, which leaves ReLU one instruction.
+# When y is a constant, the NaN test folds away, so ReLU is one instruction.
 define(WIDE, maximum=lambda x, y: select(isnan(y), y, at_least(x, y)))
 define(WIDE, minimum=lambda x, y: select(isnan(y), y, at_most(x, y)))
 

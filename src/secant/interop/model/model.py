@@ -25,12 +25,12 @@ from secant.interop.model.inputs import by_name, conformed
 from secant.interop.model.modes import Revision, Specializations
 from secant.interop.model.tied_weights import transposed_copies
 from secant.interop.runtime.export_scope import current_exporter
-from secant.interop.runtime.graph_breaks import is_numeric
 from secant.interop.runtime.interpreter import Runner
 from secant.interop.runtime.shape_inference import infer_specs
+from secant.interop.runtime.stage_values import is_numeric
 from secant.nn.adapter import Site
+from secant.nn.logits_check import mark_softmax
 from secant.nn.module import Module, joined
-from secant.nn.probabilities import mark_softmax
 from secant.nn.provenance import Provenance, Reason
 from secant.ops._support.conversion import value_of
 from secant.primitives.movement import on_device

@@ -30,12 +30,12 @@ from secant.interop.graph import analysis
 from secant.interop.graph.op_table import ForeignOp, Use, elements
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.interop.runtime.export_scope import current_exporter
-from secant.interop.runtime.graph_breaks import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
+from secant.interop.runtime.stage_values import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
 from secant.interop.runtime.trace_cache import StoredTraces
 from secant.interpreters.staging import Staged, from_sizes, known_elements
 from secant.tensor import Buffer, Tensor, wrap
-from secant.transforms.direct import MISSED, DirectCalls
 from secant.transforms.jit import Jitted
+from secant.transforms.jit_fast_path import MISSED, DirectCalls
 from secant.transforms.precision import at_precision
 from secant.transforms.recording import DynamicDims, Recording, want_numbers
 from secant.transforms.spec import Spec

@@ -65,99 +65,99 @@ class _ConstantPad(_Pad):
 
 
 class ZeroPad1d(_Pad):
-    """Zeros around (length)."""
+    """Pads the last axis with zeros."""
 
     rank = 1
 
 
 class ZeroPad2d(_Pad):
-    """Zeros around (height, width)."""
+    """Pads the last two axes with zeros."""
 
     rank = 2
 
 
 class ZeroPad3d(_Pad):
-    """Zeros around (depth, height, width)."""
+    """Pads the last three axes with zeros."""
 
     rank = 3
 
 
 class ConstantPad1d(_ConstantPad):
-    """A number around (length)."""
+    """Pads the last axis with a number."""
 
     rank = 1
 
 
 class ConstantPad2d(_ConstantPad):
-    """A number around (height, width)."""
+    """Pads the last two axes with a number."""
 
     rank = 2
 
 
 class ConstantPad3d(_ConstantPad):
-    """A number around (depth, height, width)."""
+    """Pads the last three axes with a number."""
 
     rank = 3
 
 
 class ReflectionPad1d(_Pad):
-    """A border around (length) that mirrors x, without repeating its edge."""
+    """Pads the last axis by mirroring x, without repeating its edge."""
 
     mode = "reflect"
     rank = 1
 
 
 class ReflectionPad2d(_Pad):
-    """A border around (height, width) that mirrors x, without repeating its edge."""
+    """Pads the last two axes by mirroring x, without repeating its edge."""
 
     mode = "reflect"
     rank = 2
 
 
 class ReflectionPad3d(_Pad):
-    """A border around (depth, height, width) that mirrors x, without repeating its edge."""
+    """Pads the last three axes by mirroring x, without repeating its edge."""
 
     mode = "reflect"
     rank = 3
 
 
 class ReplicationPad1d(_Pad):
-    """A border around (length) that repeats the edge of x."""
+    """Pads the last axis by repeating the edge of x."""
 
     mode = "edge"
     rank = 1
 
 
 class ReplicationPad2d(_Pad):
-    """A border around (height, width) that repeats the edge of x."""
+    """Pads the last two axes by repeating the edge of x."""
 
     mode = "edge"
     rank = 2
 
 
 class ReplicationPad3d(_Pad):
-    """A border around (depth, height, width) that repeats the edge of x."""
+    """Pads the last three axes by repeating the edge of x."""
 
     mode = "edge"
     rank = 3
 
 
 class CircularPad1d(_Pad):
-    """A border around (length) from the opposite side of x."""
+    """Pads the last axis from the opposite side of x."""
 
     mode = "wrap"
     rank = 1
 
 
 class CircularPad2d(_Pad):
-    """A border around (height, width) from the opposite side of x."""
+    """Pads the last two axes from the opposite side of x."""
 
     mode = "wrap"
     rank = 2
 
 
 class CircularPad3d(_Pad):
-    """A border around (depth, height, width) from the opposite side of x."""
+    """Pads the last three axes from the opposite side of x."""
 
     mode = "wrap"
     rank = 3

@@ -5,8 +5,8 @@ from secant.base.dtypes import INTEGERS, int64
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.nn.checks import beside, checked_labels, has_shape, named_in_errors
+from secant.nn.logits_check import refuse_softmax
 from secant.nn.losses.common import reduced, wide
-from secant.nn.probabilities import refuse_softmax
 from secant.ops._support.conversion import TensorLike
 from secant.primitives.indexing import require
 from secant.tensor import Tensor, wrap

@@ -6,8 +6,8 @@ from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hint, hints, is_one
 from secant.nn.activations import log_softmax
 from secant.nn.checks import beside, checked_labels, fraction, has_shape, named_in_errors
+from secant.nn.logits_check import refuse_softmax
 from secant.nn.losses.common import paired, reduced, require_same_length, shaped_as, weighted, wide
-from secant.nn.probabilities import refuse_softmax
 from secant.ops._support.arguments import as_int
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops._support.steps import positions

@@ -3,7 +3,7 @@
 from secant.base.dtypes import INEXACT
 from secant.ops._support.conversion import TensorLike, deliver, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.families import binary, unary
+from secant.ops._support.elementwise import binary, unary
 from secant.primitives import elementwise as primitive
 from secant.tensor import Tensor
 

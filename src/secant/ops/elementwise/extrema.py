@@ -7,7 +7,7 @@ from secant.core.value import Value
 from secant.ops._support.arguments import constant_number, promoted_if_given
 from secant.ops._support.conversion import TensorLike, deliver, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.families import binary
+from secant.ops._support.elementwise import binary
 from secant.primitives import elementwise as primitive
 from secant.primitives.elementwise import isnan, select
 from secant.tensor import Tensor

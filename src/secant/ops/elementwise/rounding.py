@@ -7,7 +7,7 @@ from secant.core.value import Value
 from secant.ops._support.arguments import as_int, number_as
 from secant.ops._support.conversion import TensorLike, deliver, value_of
 from secant.ops._support.definition import op
-from secant.ops._support.families import binary, rounding
+from secant.ops._support.elementwise import binary, rounding
 from secant.ops.data_types import finfo
 from secant.primitives import elementwise as primitive
 from secant.primitives.elementwise import isnan, select

@@ -7,7 +7,7 @@ from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.ops._support.conversion import TensorLike, deliver, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.families import binary, unary
+from secant.ops._support.elementwise import binary, unary
 from secant.primitives import elementwise as primitive
 from secant.tensor import Tensor
 

@@ -13,8 +13,8 @@ from secant.core.registry import overridden
 from secant.core.value import Value
 from secant.ops._support.conversion import TensorLike, is_scalar, value_of, widest_dtype
 from secant.ops._support.definition import op
+from secant.ops._support.dynamic_slices import traced_block
 from secant.ops._support.selection import EVERYTHING, Selection, is_mask, parse, with_axes
-from secant.ops._support.traced_slices import traced_block
 from secant.primitives.elementwise import where
 from secant.primitives.movement import replaced
 from secant.primitives.rules import reshape_to

@@ -14,7 +14,7 @@ from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.matrices import matrices, require_matrices, rounded_like, shorter_side
 from secant.ops._support.steps import size_value, summed, without_axes
-from secant.primitives import systems as primitive
+from secant.primitives import linear_systems as primitive
 from secant.primitives.elementwise import maximum, select
 from secant.primitives.factorisations import svdvals
 from secant.primitives.matrices import as_column, column_sums, conjugate, first_columns, heights, real_of

@@ -336,7 +336,7 @@ class _Builder:
         return self.add(f"activations.{(activation or 'linear').rpartition('>')[2]}", name, inputs)
 
     def _operation(self, layer: Layer, name: str, call: Call, count: int) -> list[Value]:
-        """An op takes tensors and constants in any mix, so its node keeps the arguments, with places for tensors."""
+        """Add a node for a Keras op. Its arguments become an attribute, with a placeholder for each tensor."""
         kind, op = op_of(layer.kind)
         assert op is not None
         known = inspect.signature(op.function.operation).parameters  # type: ignore[attr-defined]

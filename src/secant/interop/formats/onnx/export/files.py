@@ -28,9 +28,9 @@ def write_model(
     placed: Iterable[tuple[onnx.TensorProto, np.ndarray]] = (),
     is_external: bool = False,
 ) -> None:
-    """Add `tensors` to the model as initializers, and put it in place of whatever is at `path`.
+    """Add `tensors` to the model as initializers, and write it to `path`, atomically replacing any file there.
 
-    `placed` are tensors that the model already has, each with the numbers that it lacks.
+    `placed` pairs each TensorProto that is already in the model, but has no data yet, with the array that fills it.
     """
     waiting = list(placed)
     for name, array in tensors.items():

@@ -34,7 +34,11 @@ def _find(table: Mapping[str, list[ForeignOp]], node: SourceNode) -> ForeignOp |
 
 
 def _run_without_choices(runner: Runner, node: SourceNode, values: Values) -> None:
-    """Trace the node as usual, or else loosely. If both fail or branch on a size, the usual way's outcome counts."""
+    """Trace the node without specializing on a dynamic size, if possible.
+
+    Try a normal trace, then one that treats sizes as run-time values (`_run_loosely`). If each raises or adds a shape
+    guard, repeat the normal trace and keep its guards or its error.
+    """
     scope = data_dependent.scope()
     before, undo = len(scope.choices), scope.undoing()
     # A node with subgraphs is traced once: its own nodes have had both tries, and nesting would multiply them.

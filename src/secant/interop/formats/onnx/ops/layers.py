@@ -47,7 +47,7 @@ def einsum(*operands: Weight, equation: str) -> Tensor:
 def grouped_matmul(
     x: Tensor, weights: Weight, groups: Tensor, bias: Weight | None = None, *, transB: int = 0
 ) -> Tensor:
-    """With few rows, gather each one's matrix. With many, multiply by every matrix and select, which copies none."""
+    """With few rows, gather each one's matrix. With many, multiply by every matrix and select, to avoid copies."""
     weights = weights.mT if transB else weights
     if groups.size <= weights.shape[0]:
         y = (x[:, None, None] @ weights[groups])[:, :, 0]

@@ -12,7 +12,7 @@ from secant.base.errors import OutOfRangeError, ShapeError, TraceError
 from secant.base.sizes import Size, hints, must_equal, same
 from secant.interop.common import control_flow
 from secant.interop.graph.op_table import elements
-from secant.interop.runtime.graph_breaks import StandIn
+from secant.interop.runtime.stage_values import StandIn
 from secant.primitives.indexing import checked_indices, take
 from secant.tensor import Tensor, wrap
 

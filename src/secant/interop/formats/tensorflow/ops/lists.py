@@ -25,7 +25,7 @@ from secant.interop.formats.tensorflow.ops.list_values import (
     rows_of,
 )
 from secant.interop.graph.op_table import elements
-from secant.interop.runtime.graph_breaks import StandIn
+from secant.interop.runtime.stage_values import StandIn
 from secant.primitives.indexing import checked_indices
 from secant.tensor import Tensor, wrap
 

@@ -21,7 +21,7 @@ from secant.interop.formats.tensorflow.ops.common import (
     text_array,
     tf_op,
 )
-from secant.interop.formats.tensorflow.ops.patterns import compiled, replacement
+from secant.interop.formats.tensorflow.ops.regex import compiled, replacement
 from secant.interop.formats.tensorflow.tensors import decoded, encoded
 from secant.interop.graph.op_table import Integers, Ints
 from secant.sparse.rows import TEXT, splits_from

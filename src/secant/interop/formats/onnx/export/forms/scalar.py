@@ -85,7 +85,7 @@ class _Renderer:
         return STEPS[step](*operands)
 
     def _loop(self, loop: Loop) -> list[Value]:
-        """All elements go round until the last is done. Those that are done stand still."""
+        """A masked loop: iterate until every element has finished. Finished elements keep their values."""
         (inputs, structure), shape = flatten(self._leaves["input"]), self._shape
         start = [broadcast_to(self.value(first), shape) for first in loop.first]
 

@@ -9,7 +9,7 @@ from secant.base import dtypes
 from secant.base.errors import DTypeError, OutOfRangeError, TraceError
 from secant.base.sizes import Shape, Size, Symbolic, hint, must_span, same, settled
 from secant.core.value import Value
-from secant.interpreters.differences import fixed_difference
+from secant.interpreters.constant_offsets import fixed_difference
 from secant.interpreters.staging import known_elements
 from secant.ops._support.selection import EVERYTHING, from_front, index_of, span_of, step_of, with_axes
 from secant.ops._support.steps import size_value

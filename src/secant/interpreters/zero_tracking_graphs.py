@@ -12,9 +12,9 @@ from secant.base.trees import flatten
 from secant.core.graph import Graph, Node, Subgraph, Var
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Typed, Value
-from secant.interpreters.liveness import Live, dense, nonzeros
 from secant.interpreters.staging import stage
 from secant.interpreters.subgraphs import Flags, chosen, cut, either, fixed_point, spread, subgraph
+from secant.interpreters.zero_masks import Live, dense, nonzeros
 from secant.primitives.elementwise import scale_singular
 
 Lives = Sequence[Live | None]  # None for a value that is no tangent

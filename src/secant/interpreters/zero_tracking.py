@@ -15,8 +15,10 @@ from secant.core.primitive import Composite, Primitive
 from secant.core.registry import gradients
 from secant.core.tracing import Interpreter
 from secant.core.value import Concrete, Linear, Value
-from secant.interpreters import forward, tracked_graphs
-from secant.interpreters.liveness import (
+from secant.interpreters import forward, zero_tracking_graphs
+from secant.interpreters.staging import Staged, Staging
+from secant.interpreters.subgraphs import spread
+from secant.interpreters.zero_masks import (
     ALL_LIVE,
     KEEP_ALL_LIVE,
     PRODUCTS,
@@ -30,8 +32,6 @@ from secant.interpreters.liveness import (
     nonzeros,
     propagated,
 )
-from secant.interpreters.staging import Staged, Staging
-from secant.interpreters.subgraphs import spread
 from secant.primitives.bounds import is_finite, is_nonzero
 from secant.primitives.elementwise import divide, multiply, reciprocal, scale, scale_live, scale_singular
 from secant.primitives.rules import Tangents
@@ -78,7 +78,7 @@ class Tracking(Interpreter):
             values, masks = values[::-1], masks[::-1]
         if primitive in SINGULAR and masks[0] and not masks[1]:
             return Tracked(self, _singular_product(primitive, values[0], values[1], masks[0], params), masks[0])
-        if primitive.name in tracked_graphs.RULES:
+        if primitive.name in zero_tracking_graphs.RULES:
             return self._control(primitive, values, masks, params)
         if isinstance(primitive, Composite) and primitive.name not in WHOLE:
             if primitive.name not in gradients and primitive.name not in FUSED:
@@ -91,13 +91,13 @@ class Tracking(Interpreter):
 
     def _control(self, primitive: Primitive, values: list[Value], masks: list[Lazy | None], params: Any) -> list[Value]:
         def bind(lives: Sequence[Live | None], for_masks: bool) -> list[Any]:
-            return tracked_graphs.RULES[primitive.name](primitive, values, lives, _run, for_masks, **params)
+            return zero_tracking_graphs.RULES[primitive.name](primitive, values, lives, _run, for_masks, **params)
 
-        if tracked_graphs.holds_singular(params):
+        if zero_tracking_graphs.holds_singular(params):
             results = bind(_computed(masks), False)
         else:
             results = primitive(*values, **params)
-        flags = tracked_graphs.flows(primitive, list(map(bool, masks)), params, results)
+        flags = zero_tracking_graphs.flows(primitive, list(map(bool, masks)), params, results)
         return self._with_masks(results, flags, _of_masks(lambda lives: bind(lives, True), masks))
 
     def _composite(self, composite: Composite, values: list[Value], masks: list[Lazy | None], params: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from secant.core.cells import Cell, Snapshot, contents_of
 from secant.transforms.slots import ATOMS, MISSING, Slot, are_same, is_same
 
-LONG = 64  # items, from which a container of plain values is compared in one step
+LONG = 64  # a container of at least this many plain values is guarded by one comparison with a saved copy
 
 
 class StateGuards:
