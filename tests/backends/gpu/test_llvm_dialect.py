@@ -1,16 +1,23 @@
 """Every family of kernel compiles to PTX, for a target like NVIDIA's GPUs."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import secant as sc
 from secant import nn
-from secant.backends.gpu import llvm_dialect
+from secant.backends.gpu import kernels, llvm_dialect
+from secant.backends.gpu.dispatch import Dispatches
 from secant.backends.gpu.listing import listing
 from secant.backends.gpu.target import Target
 from secant.compiler.capabilities import Capabilities
+from secant.tensor import wrap
 from tests.backends.gpu.checks import floats, integers, with_gradients
 from tests.backends.gpu.test_attention import CASES, attend
+from tests.backends.gpu.test_quantized import CASES as SCHEMES
+from tests.backends.gpu.test_quantized import matrix_of
 
 NVIDIA = Target(Capabilities(passes_scalars_by_value=True), bindings=256, page_bytes=1 << 40)
 
@@ -27,6 +34,11 @@ def attention(case, with_gradients):
     return attend(x, options, with_gradients), x.flat
 
 
+def weight_only(case, rows):
+    scheme, make = SCHEMES[case]
+    return lambda x, *arrays: wrap(matrix_of(scheme, arrays).times(x.value, True)), [floats(rows, 512), *make(scheme)]
+
+
 # name -> (a function, its arguments, instructions that its PTX must have)
 FAMILIES = {
     "elementwise": (lambda x: sc.sin(x) * 2 > sc.exp(x), [floats(64, 64)], ["ld.global.v4", "%ctaid.x", "fma.rn.f32"]),
@@ -35,6 +47,8 @@ FAMILIES = {
     "long reduction": (lambda x: sc.sum(x // 3), [integers(100, 300_000)], ["st.shared"]),
     "matmul": (lambda x, y: nn.relu(x @ y), [floats(64, 64)] * 2, ["ld.shared.v4", "fma.rn.f32"]),
     "float64 matmul": (sc.matmul, [floats(64, 64).astype(float)] * 2, ["fma.rn.f64", "bar.sync"]),
+    "weight-only GEMM": (*weight_only("iq4_nl", 32), ["ld.shared.v4", "fma.rn.f32"]),
+    "weight-only GEMV": (*weight_only("q5_1", 1), ["cvt.f32.f16"]),
     "convolution": (
         with_gradients(lambda x, w: nn.conv2d(x, w, padding=1)),
         [floats(2, 8, 13, 12), floats(12, 8, 3, 3)],
@@ -55,3 +69,12 @@ def test_it_compiles_to_ptx(family):
     assert ".entry kernel" in code and "On the CPU" not in code
     assert ".func" not in code  # nothing is left to a library
     assert [instruction for instruction in instructions if instruction not in code] == []
+
+
+def test_the_families_have_every_kernel(monkeypatch):
+    used, add = set(), Dispatches.add
+    monkeypatch.setattr(Dispatches, "add", lambda *xs, **named: used.add(xs[1].__name__) or add(*xs, **named))
+    for function, arguments, _ in FAMILIES.values():
+        listing(sc.trace(function, *arguments).graph, NVIDIA, repr)
+    sources = "".join(path.read_text("utf-8") for path in Path(kernels.__file__).parent.rglob("*.py"))
+    assert used == set(re.findall(r"^def (\w+_kernel)\(", sources, re.MULTILINE))

@@ -8,22 +8,51 @@ from secant.backends.gpu.kernels.attention.backward import BINDINGS
 from secant.backends.gpu.kernels.attention.forward import THINNEST
 from secant.backends.gpu.lowering.pipeline import has_lowering
 from secant.backends.gpu.target import Target
-from secant.base.dtypes import DType
-from secant.base.sizes import hints
+from secant.base.dtypes import DType, float32, float64
+from secant.base.sizes import hints, is_static, same
 from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
+from secant.compiler.passes.quantized import dequantize_in_backward_pass, dequantize_on_each_call, with_quantized_ops
 from secant.compiler.rewriting import Rules, rewrite, uniform_number
 from secant.composites.attention import Operands, attention_backward
 from secant.core.graph import Graph
 from secant.core.primitive import Composite, Primitive
 from secant.core.registry import cpu_overrides
 from secant.core.value import Value
+from secant.quantization.quantized import Quantized
+from secant.quantization.scheme import Scheme
+
+weight_only = Rules(quantized_conv=[dequantize_in_backward_pass])
 
 
 def optimize(graph: Graph, target: Target) -> Graph:
     """The CPU's overrides count here too, or a user's kernel would serve small tensors and not large ones."""
     simplifying = Rules(simplify.rules, composite=[functools.partial(_decomposed_unless_fused, target)])
     accumulating = accumulation.rules_for(_operand_dtypes)
-    return rewrite(graph, cpu_overrides, simplifying, layout.rules, accumulating, expansion.rules, scans.rules)
+    rules = weight_only, simplifying, layout.rules, accumulating, expansion.rules, scans.rules
+    return rewrite(with_quantized_ops(graph, multiplies_integers=False), cpu_overrides, *rules)
+
+
+@weight_only.on("quantized_matmul")
+def without_float_weights(
+    composite: Composite, x: Value, *arrays: Value, scheme: Scheme, transposed: bool, **params: bool
+) -> Value | None:
+    """The GEMM dequantizes a matrix as it reads it. Any other tensor is dequantized into a temporary."""
+    matrix = Quantized(scheme, arrays)
+    if not _suits_gemm(x, matrix):
+        return dequantize_on_each_call(composite, x, *arrays, scheme=scheme, transposed=transposed, **params)
+    return None if x.dtype == float32 else matrix.times(x.astype(float32), transposed).astype(x.dtype)
+
+
+@weight_only.on("expert_matmul")
+def without_float_experts(composite: Composite, *xs: Value, scheme: Scheme | None, **params: bool) -> Value | None:
+    return dequantize_on_each_call(composite, *xs, scheme=scheme, **params) if scheme else None
+
+
+def _suits_gemm(x: Value, matrix: Quantized) -> bool:
+    if len(matrix.shape) != 2 or not is_static(matrix.shape) or not all(matrix.shape) or same(x.size, 0):
+        return False
+    rows, length = hints(matrix.shape)
+    return rows << length.bit_length() < 2**32 and all(each.dtype != float64 for each in (x, *matrix.arrays))
 
 
 def _operand_dtypes(primitive: Primitive, x: Value, y: Value, dtype: DType) -> tuple[DType, DType]:

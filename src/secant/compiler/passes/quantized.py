@@ -161,10 +161,15 @@ def conv_in_integers(
 
 
 @backward_rules.on(quantized_matmul.name, quantized_conv.name)
-def dequantize_on_each_call(composite: Composite, x: Value, *arrays: Value, **params: Any) -> Value | None:
-    """Work on weights alone is done ahead and kept, which for a backward pass would be a float copy of the model. Made
-    to depend on x, the floats are a temporary instead, whose memory the next layer reuses."""
-    if not (params.get("is_backward") or params.get("spatial") is not None) or same(x.size, 0):
-        return None
+def dequantize_in_backward_pass(composite: Composite, x: Value, *arrays: Value, **params: Any) -> Value | None:
+    is_backward = params.get("is_backward") or params.get("spatial") is not None
+    return dequantize_on_each_call(composite, x, *arrays, **params) if is_backward else None
+
+
+def dequantize_on_each_call(composite: Composite, x: Value, *arrays: Value, **params: Any) -> Value:
+    """Work on weights alone is done ahead and kept, which here would be a float copy of the model. Made to depend on x,
+    the floats are a temporary instead, whose memory the next layer reuses."""
+    if same(x.size, 0):
+        return composite.decomposition(x, *arrays, **params)
     first = reshape_to(movement.slice(x, starts=(0,) * x.ndim, shape=(1,) * x.ndim, steps=(1,) * x.ndim), ())
     return composite.decomposition(x, *(where(first.equals(0), array, array) for array in arrays), **params)

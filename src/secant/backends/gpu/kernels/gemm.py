@@ -2,7 +2,7 @@
 
     for each tile of the result, a workgroup:
         for each slab of K:
-            each thread fetches a 4 × 4 block of the next slab of one operand into registers, and widens it
+            each thread fetches a 4 × 4 block of the next slab of one operand into registers, widened or dequantized
             for k in the slab in shared memory:  each thread's totals += its column of left × its row of right
             the fetched blocks replace that slab
         the epilogue runs on the totals
@@ -22,7 +22,17 @@ from typing import NamedTuple
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Value, Variable, has_vectors
 from secant.backends.gpu.dispatch import ACCESS, Dispatches
 from secant.backends.gpu.kernels.loops import run_nest
-from secant.backends.gpu.kernels.nest import KernelAxis, KernelNest, Nest, Point, Position, all_of, kernel_axes
+from secant.backends.gpu.kernels.nest import (
+    LEFT,
+    RIGHT,
+    KernelAxis,
+    KernelNest,
+    Nest,
+    Point,
+    Position,
+    all_of,
+    kernel_axes,
+)
 from secant.backends.gpu.target import SHARED_ELEMENTS
 from secant.base.dtypes import DType, uint32
 from secant.base.sizes import ceil_divide, hint, product, rounded_up
@@ -31,7 +41,6 @@ from secant.compiler.scalar.floats import infinity_bits, sign_mask, unsigned
 from secant.compiler.views import View
 from secant.core.value import ArrayType
 
-LEFT, RIGHT = 0, 1  # the first operands of a GEMM's nest
 TOTAL = 5  # the last of `gemm_steps`
 
 THINNEST = 8  # with fewer rows or columns, a tile would be mostly padding
@@ -211,8 +220,7 @@ class _Slab:
 
     def fetch(self, block: list[list[Variable]], start: Value, stop: Value) -> None:
         """Into `block[k][i]`. What lies in the padding or beyond `stop` is not assigned."""
-        fn, side, buffer = self.fn, self.side, self.nest.buffers[self.operand]
-        assert buffer
+        fn, side = self.fn, self.side
         marks_padding = self.nest.form.skips_padding and self.operand == LEFT
         for variable in (variable for line in block for variable in line if marks_padding):
             variable.value = fn.constant(-0.0, self.dtype)
@@ -225,7 +233,7 @@ class _Slab:
                 offset, *coordinates = (first + move for first, move in zip(starts, moves))
                 with fn.when(all_of([index < stop, *(at < limit for at, limit in zip(coordinates, self.nest.limits))])):
                     variables = [line[i] for line in block] if side.has_k_vectors else block[k][i:]
-                    for variable, x in zip(variables, fn.load(buffer, offset, lanes).split()):
+                    for variable, x in zip(variables, self.nest.load(self.operand, offset, lanes)):
                         x = fn.convert(x, self.dtype)
                         variable.value = fn.select(_is_negative_zero(x), 0, x) if marks_padding else x
 

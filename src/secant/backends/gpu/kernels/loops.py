@@ -123,7 +123,7 @@ def _schedule(nest: Nest, parts: int | None = None) -> _Schedule:
     rows, length = (math.prod(axis.size for axis in axes) for axes in (kept, reduced))
 
     def extent(operand: int) -> int:
-        strides = nest.strides(operand) if nest.views[operand].buffer else ()
+        strides = nest.strides(operand) if nest.is_in_memory(operand) else ()
         return math.prod(size for size, stride in zip(hints(nest.shape), strides) if stride)
 
     largest = max(range(len(nest.views)), key=extent)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Value, has_vectors
+from secant.backends.gpu.kernels.dequantize import KernelMatrix, QuantizedMatrix
 from secant.backends.gpu.kernels.strided import element_at, kernel_strides, offset_of
 from secant.base.dtypes import DType, int32, uint32
 from secant.base.sizes import Shape, Size, hint, hints
@@ -18,6 +19,8 @@ from secant.compiler.bodies import Body, Step
 from secant.compiler.views import Buffer, View, merged_axes
 
 Lanes = list[Value]  # a value for each of a thread's elements, or one that holds for all
+
+LEFT, RIGHT = 0, 1  # the first operands of a GEMM's nest
 
 
 class Bound(NamedTuple):
@@ -68,6 +71,13 @@ class KernelNest(NamedTuple):
     offsets: Sequence[Index]
     limits: Sequence[Index]  # for each coordinate
     lookups: Sequence[tuple[Index, Index]]  # (size, stride)
+    quantized: KernelMatrix | None
+
+    def load(self, operand: int, offset: Value, lanes: int) -> Lanes:
+        fn, buffer = offset.fn, self.buffers[operand]
+        if self.quantized and operand == RIGHT:
+            return self.quantized.load(offset, lanes)
+        return fn.load(buffer, offset, lanes).split() if buffer else [element_at(fn, None, offset)]
 
 
 class Nest(NamedTuple):
@@ -79,6 +89,10 @@ class Nest(NamedTuple):
     filler: int | None = None  # the operand that stands for the padding, which is otherwise 0
     lookups: tuple[Lookup, ...] = ()
     skips_padding: bool = False  # whether operand 1 is 0 there too, so that even an infinity adds nothing to a GEMM
+    quantized: QuantizedMatrix | None = None  # a GEMM's right operand, whose view is then an iota of offsets in it
+
+    def is_in_memory(self, operand: int) -> bool:
+        return self.views[operand].buffer is not None or (operand == RIGHT and self.quantized is not None)
 
     @property
     def kept(self) -> list[int]:
@@ -105,7 +119,8 @@ class Nest(NamedTuple):
         is_aligned = not any(hint(step) % VECTOR for step in (*steps, *(lookup.stride for lookup in lookups)))
         deciding = [*(x.indices for x in lookups), *(bound.coordinate for bound in self.bounds if operand == 0)]
         is_contiguous = inner.strides[operand] == 1 and not any(inner.strides[other] for other in deciding)
-        return view.buffer is not None and has_vectors(view.dtype) and is_contiguous and is_aligned
+        can_load = has_vectors(view.dtype) if view.buffer else self.is_in_memory(operand)
+        return can_load and is_contiguous and is_aligned
 
     def for_kernel(self, wide: Axis | None, axes: Sequence[Axis]) -> KernelNest:
         """For threads that take four elements along the axis `wide`, if there is one."""
@@ -117,6 +132,7 @@ class Nest(NamedTuple):
             [hint(view.offset) for view in self.views],
             [hint(bound.limit) for bound in self.bounds],
             [(hint(lookup.size), hint(lookup.stride)) for lookup in self.lookups],
+            self.quantized and self.quantized.for_kernel(),
         )
 
 
@@ -208,11 +224,9 @@ class Point:
 
     def _load(self, operand: int, tests: Sequence[Lanes] = ()) -> Lanes:
         """Where a test fails this reads element 0, which needs no branch."""
-        fn, buffer, places = self.fn, self.nest.buffers[operand], self._places(operand, tests)
+        fn, places, lanes = self.fn, self._places(operand, tests), VECTOR if operand in self.form.vectors else 1
         offsets = [at if is_valid is None else fn.select(is_valid, at, 0) for at, is_valid in places]
-        if buffer and operand in self.form.vectors:
-            return fn.load(buffer, offsets[0], VECTOR).split()
-        return [element_at(fn, buffer, offset) for offset in offsets]
+        return [x for offset in offsets for x in self.nest.load(operand, offset, lanes)]
 
     def _padded(self, operand: int) -> Lanes:
         bounds = zip(self.form.coordinates, self.nest.limits)

@@ -1,18 +1,20 @@
-"""Matmul, convolution and its filter gradient, each described to the one GEMM kernel as a nest."""
+"""Matmul, weight-only matmul, convolution and its filter gradient, each described to the one GEMM kernel as a nest."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from secant.backends.gpu.kernels.dequantize import QuantizedMatrix
 from secant.backends.gpu.kernels.gemm import TOTAL, gemm_steps, run_gemm
 from secant.backends.gpu.kernels.nest import Bound, Nest
 from secant.backends.gpu.lowering.context import Lowering, buffers_of, counter, lowerings, with_trailing_axes
-from secant.base.dtypes import FLOATS, DType
-from secant.base.sizes import Shape, Size, same
+from secant.base.dtypes import FLOATS, DType, float32
+from secant.base.sizes import Shape, Size, hints, same
 from secant.compiler.bodies import Body, Step, body_of
 from secant.compiler.fusion import Group
 from secant.compiler.in_place import read_pointwise
 from secant.compiler.views import View
 from secant.primitives.convolution import Geometry
+from secant.quantization.scheme import Scheme
 
 
 def _gemm(
@@ -22,6 +24,7 @@ def _gemm(
     k_axes: int,
     limits: Shape = (),
     geometry: Geometry | None = None,
+    quantized: QuantizedMatrix | None = None,
 ) -> None:
     """The operands are left, right and left's coordinates, over the result's axes and then those of K.
 
@@ -29,7 +32,7 @@ def _gemm(
     """
     epilogue, views = body_of(lowering, group)
     accumulator, shape, first = epilogue.steps[0].dtype, operands[0].shape, len(operands)
-    steps = gemm_steps(operands[0].dtype, operands[1].dtype, accumulator)
+    steps = gemm_steps(operands[0].dtype, float32 if quantized else operands[1].dtype, accumulator)
     for step in epilogue.steps[1:]:
         shift = first if step.name == "load" else TOTAL
         steps.append(Step(step.name, tuple(number + shift for number in step.operands), step.dtype, 1, per_row=True))
@@ -41,7 +44,7 @@ def _gemm(
     bounds = tuple(Bound(2 + number, limit) for number, limit in enumerate(limits))
     skips_padding = bool(geometry and geometry.margins) and accumulator in FLOATS
     nest = Nest(Body(tuple(steps), stores), (*operands, *views), shape, reduced, bounds, skips_padding=skips_padding)
-    lowering.launch(nest, run_gemm, pointwise)
+    lowering.launch(nest._replace(quantized=quantized), run_gemm, pointwise)
 
 
 def _by_group(view: View, groups: int) -> View:
@@ -52,11 +55,27 @@ def _by_group(view: View, groups: int) -> View:
 
 @lowerings.register("matmul")
 def lower_matmul(lowering: Lowering, group: Group, x: View, y: View, dtype: DType | None = None) -> None:
-    x, y = (lowering.in_memory(view).broadcast((*group.shape[:-2], *view.shape[-2:])) for view in (x, y))
+    _matmul(lowering, group, lowering.in_memory(x), lowering.in_memory(y))
+
+
+@lowerings.register("quantized_matmul")
+def lower_quantized_matmul(
+    lowering: Lowering, group: Group, x: View, *arrays: View, scheme: Scheme, transposed: bool, **_: bool
+) -> None:
+    """`passes.py` leaves only those of float32 by a matrix."""
+    rows, length = hints(scheme.layout.shape(scheme, [view.type for view in arrays]))
+    matrices = [lowering.in_memory(view).broadcast((1, 1, *view.shape)[-2:]) for view in arrays]
+    matrix = QuantizedMatrix.of(scheme, matrices, length)
+    offsets = counter(0, (rows, length), {0: 1 << matrix.column_bits, 1: 1})
+    _matmul(lowering, group, lowering.in_memory(x), offsets.transposed((1, 0)) if transposed else offsets, matrix)
+
+
+def _matmul(lowering: Lowering, group: Group, x: View, y: View, quantized: QuantizedMatrix | None = None) -> None:
+    x, y = (view.broadcast((*group.shape[:-2], *view.shape[-2:])) for view in (x, y))
     shape = (*group.shape, x.shape[-1])
     left = replace(x, shape=shape, strides=(*x.strides[:-1], 0, x.strides[-1]))
     right = replace(y, shape=shape, strides=(*y.strides[:-2], 0, y.strides[-1], y.strides[-2]))
-    _gemm(lowering, group, [left, right], 1)
+    _gemm(lowering, group, [left, right], 1, quantized=quantized)
 
 
 def _patches(x: View, result: Shape, window: Shape, geometry: Geometry) -> tuple[list[View], Shape]:
