@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from secant.base.dtypes import float64
-from secant.compiler.scalar.doubles import LARGEST_ANGLE, QUICK_FORMS
+from secant.compiler.scalar.doubles import LARGEST_ANGLE, FAST_PATHS
 from tests.compiler.scalar_kernels import TARGETS, assert_none, assert_same, edges, in_float64, run, samples
 
-BOUNDS = dict.fromkeys(QUICK_FORMS, 1) | {"sinh": 2, "cosh": 2}
+BOUNDS = dict.fromkeys(FAST_PATHS, 1) | {"sinh": 2, "cosh": 2}
 IN_MPMATH = {"log2": lambda x: mp.log(x, 2)}
 
 
@@ -26,7 +26,7 @@ def arguments(count=150):
     return np.concatenate([*spread, small(), 1 + small(), small() - 1, quarter_turns + small(), 1 / small() ** 15])
 
 
-@pytest.mark.parametrize("name", QUICK_FORMS)
+@pytest.mark.parametrize("name", FAST_PATHS)
 def test_error_bound(name):
     x = arguments()
     x = x[abs(x) < 700] if name in ("exp", "expm1", "sinh", "cosh") else x[np.isfinite(in_float64(name, x))]
@@ -38,7 +38,7 @@ def test_error_bound(name):
             assert_none(~(errors < BOUNDS[name]), found, errors, x)
 
 
-@pytest.mark.parametrize("name", QUICK_FORMS)
+@pytest.mark.parametrize("name", FAST_PATHS)
 def test_an_unusual_neighbour_changes_nothing(name):
     x = np.random.default_rng(0).permutation(np.concatenate([*samples(float64, count=300), *[edges(float64)] * 20]))
     assert_same(run(name, x, lanes=8), run(name, x, lanes=1), x)
