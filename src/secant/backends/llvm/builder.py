@@ -363,6 +363,10 @@ class Function:
         instruction = f"call {returns} {name}({', '.join(map(str, operands))})"
         return self.emit(instruction) if dtype is None else self.assign(instruction, dtype, lanes)
 
+    def keep_order(self) -> None:
+        """LLVM moves no load, store or prefetch across this point. It costs no instruction."""
+        self.emit('call void asm sideeffect "", "~{memory}"()')
+
     def leave(self, result: Reg | Pointer | None = None) -> None:
         self.emit(f"ret {'void' if result is None else result}")
         self.emit(f"{self._label()}:")

@@ -80,9 +80,10 @@ def _one_row(fn: Function, weights: Stored, block: Block, matrix: Index) -> None
             total.value = part.intrinsic("fmuladd", scale, total.value)
 
         with fn.loop(0, form.row_blocks) as number:
-            weights.prefetch(fn, row + lanes, number)
             spans = _spans(fn, weights, row, number)
             for i, span in enumerate(spans):
+                fn.keep_order()
+                weights.prefetch(fn, row, number, i)
                 add_span(form, [records.to(int32) + (number * len(spans) + i) * words], [span], add)
         shifter.store(total.value)
         (block.sums + column).store((shifter + early).load(lanes))

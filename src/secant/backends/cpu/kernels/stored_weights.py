@@ -19,6 +19,7 @@ from secant.backends.cpu.runtime.launch import Memory
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg
 from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.dtypes import float16, float32, int32, uint8, uint16, uint32
+from secant.base.sizes import ceil_divide
 from secant.quantization.blocks import Bits, Blocks, Field, bits_at
 from secant.quantization.scheme import Scheme
 
@@ -27,6 +28,8 @@ CHUNK = 16  # bytes of a row that are transposed together
 SPAN = 32  # values. A block holds whole spans, and a span whole groups or part of one
 LONGEST_PACKED_BLOCK = 128
 EACH_BYTE = 0x01010101
+AHEAD = 4096  # bytes that are prefetched beyond the next vector of rows
+LEVEL=1
 
 
 @dataclass(frozen=True)
@@ -98,15 +101,18 @@ class Stored(NamedTuple):
     def row_at(self, row: Index) -> Pointer:
         return self.values.to(uint8) + (self.offset + row * self.format.row_bytes)
 
-    def prefetch(self, fn: Function, row: Reg, number: Reg) -> None:
-        """Ask for one block's share of the vector of rows from this one on, in the order in which memory holds them."""
+    def prefetch(self, fn: Function, row: Reg, number: Reg, span: int) -> None:
+        """While a span of a block of the rows from `row` on is read, ask for as many bytes of later rows, in the order
+        in which memory holds them. A burst for a whole block would stall."""
         lanes, form = fn.module.target.lanes(int32), self.format
+        row = row + (lanes + ceil_divide(AHEAD, form.row_bytes))
         streams = [(self.row_at(row), lanes * form.blocks.size)]
         for memory, offset, (stride, _) in self.parameters:
-            streams.append((memory + (offset + row * stride), -(-lanes * stride // form.row_blocks)))
+            streams.append((memory + (offset + row * stride), ceil_divide(lanes * stride, form.row_blocks)))
         for start, share in streams:
             for element in range(0, share, CACHE_LINE // start.dtype.itemsize):
-                (start + number * share + element).prefetch(level=1)
+                if element * form.length // share // SPAN == span:
+                    (start + number * share + element).prefetch(level=LEVEL)
 
 
 class BlockReader:
@@ -202,7 +208,7 @@ class BlockReader:
     def _word_with(self, bit: int) -> tuple[Reg, int]:
         """Any word that holds this bit of the block, and where in it the bit is."""
         holders = (start for start in self._chunks if start <= bit // 8 < start + CHUNK)
-        start = next(holders, min(bit // 8, self._blocks.size - CHUNK))
+        start = next(holders, min(bit // 8 & -CHUNK, self._blocks.size - CHUNK))
         word, within = divmod(bit - 8 * start, 32)
         return self._chunk(start)[word], within
 
