@@ -5,11 +5,14 @@ import functools
 import zlib
 from pathlib import Path
 
+import gguf
 import numpy as np
 
 import secant as sc
 from secant.language.config import DecoderConfig
 from secant.language.decoder import Decoder
+from secant.quantization.blocks import BLOCK_SCHEMES
+from secant.quantization.quantized import Quantized
 
 EXPECTED = Path(__file__).with_name("expected.npz")
 VOCABULARY, SHORT = 48, 7
@@ -115,6 +118,16 @@ def expected(name, what):
 def arrays(name):
     """The weights, under the names and in the shapes that transformers has for them."""
     return {key: random_weight(key, shape) for key, shape in ast.literal_eval(str(expected(name, "shapes"))).items()}
+
+
+def _in_q8_0(name, array):
+    if array.ndim == 1 or array.shape[-1] % 32:
+        return sc.asarray(array)
+    blocks = gguf.quantize(array, gguf.GGMLQuantizationType.Q8_0)
+    return Quantized(BLOCK_SCHEMES["q8_0"], (sc.asarray(blocks).value,))
+
+
+STORAGES = {"bfloat16": lambda name, array: sc.asarray(array).astype(sc.bfloat16), "q8_0": _in_q8_0}
 
 
 def decoder(name, convert=lambda key, array: sc.asarray(array)):

@@ -33,6 +33,6 @@ def test_steps_over_a_cache_give_the_logits_of_the_whole_sequence(name):
     assert_close(logits, expected(name, "padded")[[0, 2], [2, 1]])
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma2", "phi3", "gpt2"])
+@pytest.mark.parametrize("name", ["llama", "gemma2", "phi3", "gpt2", "mixtral"])
 def test_weights_keep_transformers_names(name):
     assert decoder(name).state_dict().keys() == models.arrays(name).keys()

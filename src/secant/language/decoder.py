@@ -5,24 +5,29 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from secant import ops
 from secant.base.dtypes import INTEGERS, DType, float32, int64
-from secant.base.errors import ArgumentError, DTypeError, ShapeError
+from secant.base.errors import ArgumentError, DTypeError, ShapeError, named_by_default
 from secant.base.sizes import Shape, hint, hints, is_one, must_equal, must_reach
 from secant.language.config import DecoderConfig
 from secant.language.layers import Block, Context, DecoderLayer
-from secant.language.weights import Checkpoint, Matrix, Norm, Weight, named_holders
+from secant.language.weights import Checkpoint, Matrix, Norm, Weight, as_float32, named_holders
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.primitives.dynamic_slices import checked_start
 from secant.primitives.movement import on_device
 from secant.tensor import Tensor, wrap
+from secant.transforms.control import checkpoint as gradient_checkpoint
 from secant.transforms.jit import Jitted
 from secant.transforms.precision import at_precision
 
 if TYPE_CHECKING:
+    from secant.language.examples import Example
     from secant.language.tokenizer import Tokenizer
 
-INPUTS = ("input_ids", "attention_mask", "position_ids")
+INPUTS = ("input_ids", "attention_mask", "position_ids", "labels")
+Inputs = Mapping[str, TensorLike] | TensorLike  # by name, or just the ids
 
 
 class Transformer(Block):
@@ -47,17 +52,16 @@ class Transformer(Block):
         rotaries = dict.fromkeys(layer.rotary for layer in config.layers if layer.rotary)
         return x, Context({rotary: rotary.cos_sin(positions, lengths) for rotary in rotaries})
 
-    def forward(
-        self, input_ids: Tensor, attention_mask: Tensor | None = None, position_ids: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, inputs: Mapping[str, Tensor], recomputes: bool = False) -> Tensor:
         """The hidden states that the head reads: (batch, tokens, hidden_size)."""
-        if position_ids is None:
-            position_ids = ops.arange(input_ids.shape[1], device=input_ids.device)[None]
-        x, context = self.embedded(input_ids, position_ids, ops.max(position_ids)[None] + 1)
-        if attention_mask is not None:
-            context = context._replace(mask=(attention_mask != 0)[:, None, None])
+        ids, mask, positions = inputs["input_ids"], inputs.get("attention_mask"), inputs.get("position_ids")
+        if positions is None:
+            positions = ops.arange(ids.shape[1], device=ids.device)[None]
+        x, context = self.embedded(ids, positions, ops.max(positions)[None] + 1)
+        if mask is not None:
+            context = context._replace(mask=(mask != 0)[:, None, None])
         for layer in self.layers:
-            x = layer(x, context)
+            x = (gradient_checkpoint(layer) if recomputes else layer)(x, context)
         return self.norm(x)
 
 
@@ -83,6 +87,7 @@ class Decoder(Block):
         self.generation_config, self.precision = dict(generation_config or {}), precision
         self.origin: str | None = None  # where `sc.load` finds the model again, which a saved adapter records
         self.metadata: Mapping[str, object] = {}  # what its file says of it, such as its name and licence
+        self.gradient_checkpointing = False  # whether a backward pass computes each layer again, to save memory
         checkpoint = Checkpoint(config, dict(weights), label)
         self.model = Transformer(checkpoint / "model")
         is_tied = config.tie_word_embeddings and "lm_head.weight" not in checkpoint
@@ -101,16 +106,48 @@ class Decoder(Block):
         holders = named_holders(self).items()
         return {name: x if isinstance(x, Tensor) else x.merged() if merged else x.stored for name, x in holders}
 
-    def forward(
-        self, inputs: Mapping[str, TensorLike] | TensorLike = None, /, **named: TensorLike
-    ) -> dict[str, Tensor]:
-        """The inputs are `input_ids` (batch, tokens), and optionally an `attention_mask` and `position_ids`."""
-        given = inputs if isinstance(inputs, Mapping) else {} if inputs is None else {"input_ids": inputs}
-        return self._compiled(self, self._checked({**given, **named}))
+    def with_weights(self, weights: Mapping[str, Weight]) -> Decoder:
+        """A new model like this one, with other weights."""
+        model = Decoder(self.config, weights, self.tokenizer, self.generation_config, self.cache_dtype, self.precision)
+        model.metadata, model.gradient_checkpointing = self.metadata, self.gradient_checkpointing
+        return model
 
-    def _outputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    def to_float32(self) -> Decoder:
+        """A copy whose weights are all float32 and all train, with the adapters merged into them."""
+        return self.with_weights({name: as_float32(weight) for name, weight in self.weights().items()})
+
+    def forward(self, inputs: Inputs = None, /, **named: TensorLike) -> dict[str, Tensor]:
+        """The inputs are `input_ids` (batch, tokens), and optionally an `attention_mask` and `position_ids`. With
+        `labels`, the result also has the "loss"."""
+        return self._compiled(self, self._checked(inputs, named))
+
+    def loss(self, batch: Inputs = None, /, **named: TensorLike) -> Tensor:
+        """The mean cross-entropy of each next token, which `sc.fit` uses by default. It never holds all the logits.
+
+        The `labels` line up with `input_ids`, and -100 is left out. Without them, every token but padding is learnt.
+        """
+        return self._compiled(self, self._checked(batch, named), only_loss=True)["loss"]
+
+    def training_batch(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
+        """Padded `input_ids` and `labels`. A text is learnt whole, and of a conversation the assistant's messages."""
+        from secant.language.examples import training_batch
+
+        with named_by_default("training_batch"):
+            if self.tokenizer is None:
+                raise ArgumentError("the model has no tokenizer.")
+            stop_ids = {self.tokenizer.eos_id, *np.ravel(np.array(self.generation_config.get("eos_token_id"))).tolist()}
+            return training_batch(examples, self.tokenizer, stop_ids - {None}, self.config.context_length)
+
+    def _outputs(self, inputs: dict[str, Tensor], only_loss: bool = False) -> dict[str, Tensor]:
         with at_precision(self.precision):
-            return {"logits": self.logits(self.model(**inputs))}
+            hidden = self.model(inputs, self.gradient_checkpointing)
+            outputs = {} if only_loss else {"logits": self.logits(hidden)}
+            if only_loss or "labels" in inputs:
+                from secant.language.loss import labels_of, next_token_loss  # generation needs none of its imports
+
+                weights = list(self.lm_head.parameters().values())
+                outputs["loss"] = next_token_loss(self.logits, weights, hidden, labels_of(inputs))
+            return outputs
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits, cap = self.lm_head(hidden), self.config.final_logit_softcapping
@@ -144,8 +181,9 @@ class Decoder(Block):
             x = x if is_one(width) else ops.take_along_axis(x, last[:, :, None], axis=1)
             return self.logits(self.model.norm(x[:, 0]))
 
-    def _checked(self, given: Mapping[str, TensorLike]) -> dict[str, Tensor]:
-        if "input_ids" not in given or given.keys() - set(INPUTS):
+    def _checked(self, inputs: Inputs, named: Mapping[str, TensorLike]) -> dict[str, Tensor]:
+        given = {**(inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}), **named}
+        if given.get("input_ids") is None or given.keys() - set(INPUTS):
             raise ArgumentError(
                 f"a language model takes input_ids, and optionally {', '.join(INPUTS[1:])}, but not {list(given)}."
             )

@@ -1,6 +1,6 @@
 """A mixture of experts: a router picks a few MLPs for each token, and only those are computed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from secant import ops
 from secant.language.config import ACTIVATIONS
@@ -18,6 +18,11 @@ class ExpertMatrix(Matrix):
 
     def adapter_sites(self) -> Iterator[Site]:
         return iter(())
+
+    def members(self) -> Iterable[tuple[str, object]]:
+        """transformers names a stack without the ending ".weight"."""
+        is_stack = len(self.shape) == 3
+        return [("" if is_stack and name == "weight" else name, member) for name, member in super().members()]
 
 
 class Experts(Module):

@@ -164,7 +164,7 @@ def named_holders(model: Module) -> dict[str, Matrix | Tensor]:
     found: dict[str, Matrix | Tensor] = {}
     for prefix, module in model.named_modules().items():
         if isinstance(module, Matrix | Norm):
-            is_stack = isinstance(module, Matrix) and len(module.shape) == 3  # of experts, which is named as a layer is
+            is_stack = isinstance(module, Matrix) and len(module.shape) == 3  # of experts, which has its layer's name
             found[prefix if is_stack else joined(prefix, "weight")] = (
                 module.weight if isinstance(module, Norm) else module
             )

@@ -78,7 +78,7 @@ def _chosen(sites: list[Site], patterns: tuple[str, ...]) -> list[Site]:
             raise DTypeError(
                 f"lora: a pattern must be a string, not {pattern!r}. Write lora(model, 'a.*', 'b.*', rank=8)."
             )
-        found = {n: site for n, site in enumerate(sites) if any(is_match(x.rstrip("."), pattern) for x in site.names)}
+        found = {n: site for n, site in enumerate(sites) if any(is_match(x, pattern) for x in site.names)}
         if not found:
             names = list(dict.fromkeys(site.reader or site.names[0] for site in sites))
             raise ArgumentError(f"lora: the pattern {pattern!r} matches no matrix or filter. There are {some(names)}.")

@@ -243,7 +243,7 @@ def _members_of(
 
 
 def joined(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
+    return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
 def is_stored_scalar(weight: Tensor) -> bool:

@@ -25,7 +25,7 @@ def fit(
     model: Module,
     data: Any,
     *,
-    loss: Callable[[Any, Any], Any],
+    loss: Callable[[Any, Any], Any] | None = None,
     optimizer: Optimizer,
     epochs: int = 1,
     batch_size: int | None = None,
@@ -43,7 +43,8 @@ def fit(
     """Train a model, and return the mean loss and metrics of each epoch. Under mpiexec the ranks share every batch.
 
     data:             nested arrays or anything indexable, which is shuffled; or batches from sc.data or any iterable
-    loss:             `loss(model, batch)` gives the batch's mean loss, or that and a dict of metrics
+    loss:             `loss(model, batch)` gives the batch's mean loss, or that and a dict of metrics. By default it
+                      is the model's own method `loss`, which a language model has
     batch_size:       32 by default. An iterable's items are batches without it, and examples with it
     validation:       a fraction of the data to hold out, or data of its own
     metrics:          functions of `(model, batch)` in a dict or a list, or "accuracy"
@@ -64,6 +65,7 @@ def fit(
     True
     """
     try:
+        loss = _own_loss(model) if loss is None else loss
         _require_parts(model, loss, optimizer, after_epoch)
         epochs, seed, jit = as_int(epochs, "epochs", 0), as_int(seed, "seed", 0), as_flag(jit, "jit")
         batch_size = None if batch_size is None else as_int(batch_size, "batch_size", 1)
@@ -103,6 +105,12 @@ def fit(
                     error.add_note(note)
         raise
     return run.history
+
+
+def _own_loss(model: object) -> Callable[[Any, Any], Any]:
+    if not callable(method := getattr(type(model), "loss", None)):
+        raise ArgumentError("pass loss=, a function of (model, batch). This model has no method `loss` of its own.")
+    return method
 
 
 def _require_parts(model: Any, loss: Any, optimizer: Any, after_epoch: Any) -> None:

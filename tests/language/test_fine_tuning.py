@@ -1,0 +1,116 @@
+"""Losses, gradients and LoRA on decoders."""
+
+import numpy as np
+import pytest
+
+import secant as sc
+from secant.language import loss as loss_module
+from tests.language import models
+from tests.language.models import DIFFERENTIATED, IDS, LABELS, MASK, decoder, expected
+
+BATCH = {"input_ids": IDS, "attention_mask": MASK, "labels": LABELS}
+
+
+def own_loss(lm, batch):
+    return lm.loss(batch)
+
+
+def loss_of_all_logits(lm, batch):
+    logits = lm(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"])["logits"]
+    return sc.nn.cross_entropy(logits[:, :-1].mT, batch["labels"][:, 1:])
+
+
+def with_trained_adapters(lm, *patterns, **options):
+    sc.nn.lora(lm, *patterns, **{"rank": 2, "alpha": 3} | options)
+    for name, weight in lm.parameters().items():
+        weight[...] = models.random_weight(name, weight.shape)
+    return lm
+
+
+@pytest.fixture(autouse=True)
+def several_chunks(monkeypatch):
+    monkeypatch.setattr(loss_module, "CHUNK_TOKENS", 9)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIATED)
+def test_the_loss_and_every_gradient_match_transformers(name):
+    lm = decoder(name)
+    lm.gradient_checkpointing = name == "gemma2"
+    loss, gradients = sc.jit(sc.value_and_grad(own_loss))(lm, BATCH)
+    np.testing.assert_allclose(float(loss), expected(name, "loss"), rtol=1e-5)
+    sketches = [models.sketch(key, gradients[key]) for key in sorted(gradients)]
+    np.testing.assert_allclose(sketches, expected(name, "gradients"), rtol=1e-3, atol=2e-5)
+
+
+def test_without_labels_every_token_but_padding_is_learnt():
+    lm = decoder("llama")
+    assert float(lm.loss(input_ids=IDS, attention_mask=MASK)) == pytest.approx(expected("llama", "loss"), rel=1e-5)
+    assert float(lm(BATCH)["loss"]) == pytest.approx(expected("llama", "loss"), rel=1e-5)
+    assert float(lm.loss(BATCH | {"labels": np.full_like(IDS, -100)})) == 0
+    with pytest.raises(sc.OutOfRangeError, match="48"):
+        lm.loss(BATCH | {"labels": np.full_like(IDS, 48)})
+
+
+@pytest.mark.parametrize("transform", [sc.jit, lambda f: f], ids=["jit", "eager"])
+def test_the_chunked_loss_reaches_adapters_on_a_tied_head(transform):
+    lm = with_trained_adapters(decoder("llama"), "*embed_tokens", "*v_proj")
+    found = transform(sc.grad(own_loss))(lm, BATCH)
+    for name, wanted in sc.jit(sc.grad(loss_of_all_logits))(lm, BATCH).items():
+        np.testing.assert_allclose(found[name], wanted, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [
+        ("llama", {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}),
+        ("gpt2", {"c_attn", "c_proj", "c_fc"}),
+        ("mixtral", {"q_proj", "k_proj", "v_proj", "o_proj"}),
+    ],
+)
+def test_lora_adapts_the_projections_by_default(name, layers):
+    assert {key.split(".")[-3] for key in sc.nn.lora(decoder(name)).parameters()} == layers
+
+
+@pytest.mark.parametrize("name", ["phi3", "gpt2"])
+def test_an_adapter_acts_as_its_product_added_to_the_weight(name):
+    lm, arrays = with_trained_adapters(decoder(name), "*"), models.arrays(name)
+    state = {key: np.asarray(x) for key, x in lm.state_dict().items()}
+    for key in [key for key, x in arrays.items() if x.ndim == 2]:
+        change = 1.5 * state[f"{key}.lora_B"] @ state[f"{key}.lora_A"]
+        arrays[key] = arrays[key] + (change.T if ".h." in key else change)
+    wanted = decoder(name, lambda key, _: sc.asarray(arrays[key]))(IDS)["logits"]
+    np.testing.assert_allclose(lm(IDS)["logits"], wanted, atol=2e-4)
+    np.testing.assert_allclose(lm.to_float32()(IDS)["logits"], wanted, atol=2e-4)
+
+
+@pytest.mark.parametrize("storage", ["bfloat16", "q8_0"])
+def test_lora_learns_on_narrow_weights_and_leaves_them_alone(storage):
+    lm = sc.nn.lora(decoder("llama", models.STORAGES[storage]), rank=8)
+    before = {name: np.array(x) for name, x in lm.state_dict().items() if "lora" not in name}
+    optimizer = sc.optim.Adam(lm, lr=0.01)
+    history = sc.fit(lm, BATCH, optimizer=optimizer, epochs=60, progress=False)
+    assert history["loss"][-1] < 0.05 * history["loss"][0]
+    assert all(np.array_equal(lm.state_dict()[name], x) for name, x in before.items())
+
+
+def test_updates_too_small_for_bfloat16_add_up():
+    narrow = decoder("llama", models.STORAGES["bfloat16"])
+    wide, name = narrow.to_float32(), "model.norm.weight"
+    start = np.asarray(wide.state_dict()[name])
+    for lm in (narrow, wide):  # near 1, bfloat16 has steps of 1 / 256 or more
+        sc.fit(lm, BATCH, optimizer=sc.optim.Adam(lm, lr=5e-4), epochs=40, progress=False)
+    moved, wanted = (np.asarray(lm.state_dict()[name], np.float32) - start for lm in (narrow, wide))
+    assert narrow.state_dict()[name].dtype == sc.bfloat16 and np.abs(wanted).max() > 0.015
+    np.testing.assert_allclose(moved, wanted, atol=0.006)
+
+
+def test_a_run_resumes_from_its_checkpoint(tmp_path):
+    def trained(folder, *stages):
+        for epochs in stages:
+            sc.random.seed(0)
+            lm = sc.nn.lora(decoder("llama", models.STORAGES["q8_0"]), "*.0.*.q_proj")
+            sc.fit(lm, IDS, optimizer=sc.optim.Adam(lm), epochs=epochs, checkpoint=tmp_path / folder, progress=False)
+        return lm.parameters()
+
+    resumed = trained("a", 2, 4)
+    assert all(np.array_equal(x, resumed[name]) for name, x in trained("b", 4).items())
