@@ -58,6 +58,18 @@ def test_every_instruction_set_matches_the_oracle_inside_its_buffers(case, monke
     assert_close(sc.jit(with_gradients(function_of(settings)))(guarded, cotangents), oracle(arrays, settings))
 
 
+@pytest.mark.parametrize(
+    ("heads", "d", "dtype"),
+    [(3, 64, sc.float16), (7, 128, sc.bfloat16), (1, 80, sc.float32), (16, 96, sc.float16), (2, 256, sc.float16)],
+)
+def test_a_decoding_step_at_the_head_sizes_of_real_models(heads, d, dtype):
+    case = Case((2, 2 * heads, 2, 1, 600, d, d), {"window": (450, 0), "softcap": 30.0, "kv_lengths": [599, 37]})
+    arrays, settings = case.arguments()
+    arrays |= {name: arrays[name].astype(dtype) for name in ("key", "value")}
+    guarded = {name: guarded_tensor(x, "cpu") for name, x in arrays.items()}
+    assert_close(sc.jit(function_of(settings))(guarded), oracle(arrays, settings)[:2])
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_keys_beyond_the_live_length_are_never_read(queries):
     """The cache runs on into a page that cannot be read. Nor does its capacity change a bit."""
@@ -89,7 +101,7 @@ def test_the_bits_depend_on_neither_threads_nor_dynamic_dimensions(case, setting
 
 def test_one_program_serves_few_queries_and_many():
     dynamic = Jitted(sdpa, dynamic_dims=lambda shapes: [["q", None], ["k", None], ["k", None]])
-    for queries, keys in [(40, 9), (2, 200), (8, 3), (9, 129), (3, 9000)]:
+    for queries, keys in [(40, 9), (2, 200), (16, 3), (17, 129), (3, 9000)]:
         arrays = arrays_of((queries, 12), (keys, 12), (keys, 5))
         assert np.asarray(dynamic(*map(sc.asarray, arrays))).tobytes() == run(sdpa, arrays).tobytes()
 
@@ -107,7 +119,7 @@ def test_what_is_not_finite_goes_where_the_decomposition_takes_it(number, operan
         np.testing.assert_allclose(run(sdpa, arrays), run(sdpa, arrays, "reference"), rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("queries", [1, 9])
+@pytest.mark.parametrize("queries", [1, 17])
 def test_large_values_do_not_overflow_and_long_sums_do_not_drift(queries):
     for keys, value in [(300, 3e38), (1_000_003, 0.7)]:
         arrays = [np.ones((queries, 2), np.float32), np.ones((keys, 2), np.float32), np.full((keys, 2), value, "f")]

@@ -13,11 +13,13 @@ from secant.backends.cpu.kernels.attention import backward
 from secant.backends.cpu.kernels.attention.decoding import (
     FEW_ROWS,
     MOST_PARTS,
-    SLAB_KEYS,
+    PART_KEYS,
     Decoding,
+    Merging,
     decoding_kernel,
     merging_kernel,
 )
+from secant.backends.cpu.kernels.attention.few_rows import tile_height
 from secant.backends.cpu.kernels.attention.forward import Forward, attention_kernel
 from secant.backends.cpu.kernels.attention.online_softmax import MOST_FEATURES, MOST_TOTALS, Results
 from secant.backends.cpu.kernels.attention.rows import MOST_ROWS, Array, Attention
@@ -29,7 +31,7 @@ from secant.backends.cpu.passes.attention import Order, most_backward_parts
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import ceil_divide, hint, is_one, product, rounded_up, same
+from secant.base.sizes import Size, ceil_divide, hint, is_one, product, rounded_up, same
 from secant.base.trees import flatten
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
@@ -39,6 +41,7 @@ from secant.core.value import ArrayType
 from secant.primitives.movement import inverse
 
 FETCH_COST = 8  # of a task's keys and values, in rows
+MERGED_ELEMENTS = 8192  # fewer are not worth another thread
 MOST_LANES = 16  # of float32, on any target
 WIDEST_WINDOW = 1 << 60  # so that adding a position cannot overflow
 
@@ -64,16 +67,38 @@ def _launch_decoding(lowering: Lowering, attention: Attention, x: Operands, resu
     views = [View.new(ArrayType((*shape, width), float32)) for width in (attention.dv, 1, 1)]
     partial = Results(*map(_array, views))
     sizes = matrices, queries * attention.group, keys, attention.dv, shape[0]
-    parts, tasks, merges = Computed.parts(3, _decoding_parts, *sizes)
-    arguments = Decoding(attention, partial, tuple(view.strides[0] for view in views), parts)
+    parts, tasks, merged, merges = Computed.parts(4, _decoding_parts, *sizes)
+    rows = next((size for size in (queries * attention.group, attention.group) if isinstance(size, int)), FEW_ROWS)
+    height, strides = Fixed(tile_height(lowering.target, rows)), tuple(view.strides[0] for view in views)
+    arguments = Decoding(_with_fixed_heads(attention), partial, strides, parts, height)
     lowering.steps.append(Launch(decoding_kernel, arguments, tasks, _buffers(partial)))
-    lowering.steps.append(Launch(merging_kernel, (arguments, results), merges, _buffers(results)))
+    lowering.steps.append(
+        Launch(merging_kernel, Merging(arguments, results, matrices, merged), merges, _buffers(results))
+    )
 
 
-def _decoding_parts(matrices: int, rows: int, keys: int, features: int, most: int) -> tuple[int, int, int]:
-    """A matrix's parts, and the tasks of the decoding and of the merging kernel."""
-    parts, matrices = min(most, ceil_divide(keys, SLAB_KEYS)), matrices if rows <= FEW_ROWS else 0
-    return parts, matrices * parts * ceil_divide(features, MOST_FEATURES), matrices
+def _with_fixed_heads(attention: Attention) -> Attention:
+    """Compile in a head's size, and the stride of a dense cache. Addressing would cost as much as the arithmetic."""
+
+    def fixed(size: Size) -> Size:
+        return Fixed(size) if isinstance(size, int) else size
+
+    def lines(array: Array, length: Size) -> Array:
+        by_sequence, by_head, by_key, by_feature = array.strides
+        return array._replace(
+            strides=(by_sequence, by_head, fixed(by_key) if same(by_key, length) else by_key, by_feature)
+        )
+
+    x, d, dv = attention.inputs, attention.d, attention.dv
+    inputs = x._replace(key=lines(x.key, d), value=lines(x.value, dv))
+    return attention._replace(inputs=inputs, group=fixed(attention.group), d=fixed(d), dv=fixed(dv))
+
+
+def _decoding_parts(matrices: int, rows: int, keys: int, features: int, most: int) -> tuple[int, int, int, int]:
+    """A matrix's parts and the decoding kernel's tasks; then the matrices in a merging task, and those tasks."""
+    parts, matrices = min(most, ceil_divide(keys, PART_KEYS)), matrices if rows <= FEW_ROWS else 0
+    merged = ceil_divide(MERGED_ELEMENTS, max(parts * rows * features, 1))
+    return parts, matrices * parts * ceil_divide(features, MOST_FEATURES), merged, ceil_divide(matrices, merged)
 
 
 def _blocks(matrices: int, rows: int, features: int, panel: int) -> tuple[int, int]:

@@ -7,13 +7,13 @@ panel for the microkernel as they stand.
 from collections.abc import Callable, Iterator
 
 from secant.backends.cpu.kernels.access import first_lanes, same_fixed, vectors
-from secant.backends.cpu.kernels.attention.rows import Array, Rows, Scored, hidden_unless
+from secant.backends.cpu.kernels.attention.rows import Array, Rows, Scored, hidden_unless, is_below
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
 from secant.backends.cpu.kernels.packing import QUAD, transposed_quads
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.llvm.targets import CACHE_LINE
-from secant.base.dtypes import bool_, float32, int32, int64, uint8, uint32
+from secant.base.dtypes import bool_, float32, int32, int64, uint8
 
 SLAB_KEYS, SLAB_K = 128, 128
 OVERHANG = 8  # rows that the microkernel may read and write past the last
@@ -76,7 +76,7 @@ class Panel:
             scored = self.rows.scored((products + key * columns).load(columns), lambda name: readers[name](key))
             if window:
                 distance = key.cast("trunc", int32).splat(columns) - window[0]
-                scored = scored._replace(scores=hidden_unless(_is_below(distance, window[1]), scored.scores))
+                scored = scored._replace(scores=hidden_unless(is_below(distance, window[1]), scored.scores))
             yield key * columns, scored
 
     def reader(self, array: Array) -> Callable[[Reg], Reg]:
@@ -128,11 +128,6 @@ def _pointers(fn: Function, pointer_at: Callable[[Reg], Pointer], count: int) ->
         pointer = pointer_at(i)
         table[i] = fn.address(pointer)
     return [fn.pointer(table[i], pointer.dtype) for i in range(count)]
-
-
-def _is_below(x: Reg, limit: Reg) -> Reg:
-    """0 <= x < limit, in one comparison."""
-    return x.cast("bitcast", uint32) < limit.cast("bitcast", uint32)
 
 
 def copy_lines(

@@ -13,7 +13,7 @@ from secant.backends.cpu.runtime.interrupts import leave_if_interrupted
 from secant.backends.cpu.runtime.launch import Memory
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg
 from secant.backends.llvm.scalar_renderer import apply
-from secant.base.dtypes import float32, int32, int64
+from secant.base.dtypes import float32, int32, int64, uint32
 from secant.composites.attention import Operands, Options
 
 MOST_ROWS = 256  # of a block
@@ -49,15 +49,17 @@ class Scored(NamedTuple):
 
 
 class Rows:
-    """Rows are numbered from the block's first. Past the last, they repeat it."""
+    """Rows are numbered from the block's first. Past the last, so many `spare` ones repeat it."""
 
-    def __init__(self, fn: Function, attention: Attention, matrix: Reg, first: Index, most: Index) -> None:
+    def __init__(
+        self, fn: Function, attention: Attention, matrix: Reg, first: Index, most: Index, spare: int = SPARE_ROWS
+    ) -> None:
         self.fn, self.attention, inputs = fn, attention, attention.inputs
         self.count = fn.min(most, attention.queries * attention.group - first)
         self.scale = attention.scale_bits.cast("trunc", int32).cast("bitcast", float32)
         self._sequence, self._kv_head = matrix // attention.kv_heads, matrix % attention.kv_heads
         self._queries, self._heads = (fn.scratch(int64, MOST_ROWS + SPARE_ROWS) for _ in range(2))
-        with fn.loop(0, self.count + SPARE_ROWS) as row:
+        with fn.loop(0, self.count + spare) as row:
             number = first + fn.min(row, self.count - 1)
             self._queries[row] = number // attention.group
             self._heads[row] = self._kv_head * attention.group + number % attention.group
@@ -115,6 +117,11 @@ class Rows:
         if inputs.bias and options.bias_after_mask:
             scores = scores + vector_of("bias")
         return Scored(scores, mask, capped)
+
+
+def is_below(x: Reg, limit: Reg) -> Reg:
+    """0 <= x < limit, in one comparison."""
+    return x.cast("bitcast", uint32) < limit.cast("bitcast", uint32)
 
 
 def hidden_unless(is_visible: Reg, scores: Reg) -> Reg:
