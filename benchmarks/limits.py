@@ -1,4 +1,4 @@
-"""What the machine can do at best: its peak of float32 multiply-adds, and a plain copy."""
+"""What the machine can do at best: its peak of float32 multiply-adds, a plain read and a plain copy."""
 
 import ctypes
 import time
@@ -9,11 +9,12 @@ import numpy as np
 
 from secant.backends.cpu.runtime.linker import Library
 from secant.backends.llvm.builder import Module, Variable
-from secant.backends.llvm.targets import current_target
+from secant.backends.llvm.targets import CACHE_LINE, current_target
 from secant.base.dtypes import float32
 
 CHAINS = 12  # independent sums, enough to hide the latency of each
 ITERATIONS = 20_000_000
+READ_AHEAD = 2048  # floats
 TRIES = 40  # enough to outlast a period in which the threads share one core
 
 
@@ -40,6 +41,20 @@ def peak_flops(threads: int) -> float:
     library = Library(module, ["spin"])
     spin, zeros = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses["spin"]), np.zeros(64, np.float32)
     return 2 * lanes * CHAINS * ITERATIONS * threads / best_seconds(lambda _: spin(zeros.ctypes.data), threads)
+
+
+def read_bandwidth(threads: int, nbytes: int = 400 << 20) -> float:
+    """Bytes a second, from a buffer that no cache holds."""
+    module = Module(current_target())
+    fn, lanes, share = module.function("read", ["ptr"]), CACHE_LINE // 4, nbytes // 4 // threads
+    memory, total = fn.parameters[0].to(float32), Variable(fn.constant(0, float32, lanes))
+    with fn.loop(0, share - lanes, lanes) as i:
+        (memory + (i + READ_AHEAD)).prefetch(level=1)
+        total.value += (memory + i).load(lanes)
+    memory.store(total.value * 0)
+    library = Library(module, ["read"])
+    read, ones = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses["read"]), np.ones((threads, share), float32)
+    return ones.nbytes / best_seconds(lambda thread: read(ones[thread].ctypes.data), threads)
 
 
 def copy_seconds(nbytes: int, threads: int, repeats: int = 50) -> float:

@@ -29,7 +29,7 @@ SPAN = 32  # values. A block holds whole spans, and a span whole groups or part 
 LONGEST_PACKED_BLOCK = 128
 EACH_BYTE = 0x01010101
 AHEAD = 4096  # bytes that are prefetched beyond the next vector of rows
-LEVEL=1
+LEVEL = 1
 
 
 @dataclass(frozen=True)

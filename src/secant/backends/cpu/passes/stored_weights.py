@@ -8,7 +8,7 @@ from secant.backends.cpu.kernels.span_dots import record_for
 from secant.backends.cpu.kernels.stored_weights import SPAN, Format, blocks_of
 from secant.backends.llvm.targets import current_target
 from secant.base.dtypes import HALVES, float32, int32, int64
-from secant.base.sizes import Size, ceil_divide, hint, hints, is_static, rounded_up
+from secant.base.sizes import ceil_divide, hint, hints, is_static, rounded_up
 from secant.compiler.passes.quantized import varies_only_along
 from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
@@ -28,7 +28,7 @@ SMALLEST_INT8_GROUP = 16
 
 
 def _rounded_type(x: ArrayType, record: Record) -> ArrayType:
-    return ArrayType((*x.shape[:-1], x.shape[-1] // SPAN * record.words), int32)
+    return ArrayType((*x.shape[:-1], hint(x.shape[-1]) // SPAN * record.words), int32)
 
 
 def _gemm_type(x: ArrayType, *_: ArrayType, columns: int, **__: Any) -> ArrayType:
@@ -64,9 +64,10 @@ def packed_rows(matrix: Quantized, transposed: bool = False) -> Quantized | None
     return Quantized(scheme, (broadcast_to(matrix.values, (*rows, matrix.values.shape[-1])), *parameters))
 
 
-def _padded(x: Value, *lengths: Size) -> Value:
-    """With zeros, so that its last axes have these lengths. Usually they have them already."""
-    widths = [(0, length - size) for length, size in zip(lengths, x.shape[-len(lengths) :])]
+def _padded(x: Value, *lengths: int) -> Value:
+    """With zeros, so that its last axes have these lengths. Usually they have them already. A dynamic one equals a
+    length of the weights, so its hint is its size."""
+    widths = [(0, length - size) for length, size in zip(lengths, hints(x.shape[-len(lengths) :]))]
     if not any(after for _, after in widths):
         return x
     return pad(x, x.like(0), widths=(*[(0, 0)] * (x.ndim - len(lengths)), *widths))
@@ -135,6 +136,6 @@ def piece_by_piece(
             return None
     elif matrix.dtype not in FLOATS:
         return None
-    left = _padded(x.astype(float32), rounded_up(x.shape[-1], form.length if form and transposed else 2))
+    left = _padded(x.astype(float32), rounded_up(hint(x.shape[-1]), form.length if form and transposed else 2))
     settings = {"form": form, "columns": columns, "by_experts": bool(experts), "transposed": transposed}
     return widening_gemm(left, *experts, *weights, **settings).astype(x.dtype)
