@@ -55,10 +55,16 @@ if _typing.TYPE_CHECKING:
     from secant import training as training
     from secant.debug import profile as profile
     from secant.generation import generate as generate
+    from secant.interop.quantizing import quantize as quantize
     from secant.training import fit as fit
 else:
     _LAZY_PACKAGES = ("data", "debug", "distributed", "extend", "optim", "training")
-    _LAZY_FUNCTIONS = {"fit": "training", "generate": "generation", "profile": "debug"}
+    _LAZY_FUNCTIONS = {
+        "fit": "training",
+        "generate": "generation",
+        "profile": "debug",
+        "quantize": "interop.quantizing",
+    }
 
     def __getattr__(name):
         if name in _LAZY_PACKAGES:

@@ -107,12 +107,13 @@ def run(
         "convert tfjs_folder/ model.onnx",
         "convert model.keras logits.onnx --value dense/linear --opset 17",
         "convert frozen.pb model.onnx --shape image=batch,height,width,3 --input image.npy",
+        "convert hf://HuggingFaceTB/SmolLM2-135M-Instruct model.gguf --quantize q4_0",
     )
 )
 def convert(
     model: ModelPath,
     target: Annotated[
-        str, typer.Argument(metavar="TARGET", help="An .onnx file, or a path of the model's own format.")
+        str, typer.Argument(metavar="TARGET", help="An .onnx or .gguf file, or a path of the model's own format.")
     ],
     shapes: Annotated[
         list[str] | None,
@@ -121,6 +122,9 @@ def convert(
         ),
     ] = None,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The version of ONNX's ops.")] = None,
+    quantize: Annotated[
+        str | None, typer.Option(metavar="SCHEME", help="Quantize a language model: q8_0, q4_0 or float16.")
+    ] = None,
     sizes: Sizes = None,
     inputs: Examples = None,
     tolerance: Annotated[
@@ -131,7 +135,7 @@ def convert(
     signature: Signature = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a model as ONNX, then run both and show the difference."""
+    """Write a model as ONNX or GGUF, then run both and show the difference."""
     report = converting.convert(
         model,
         target,
@@ -140,6 +144,7 @@ def convert(
         files=inputs or [],
         values=values or None,
         opset=opset,
+        scheme=quantize,
         tolerance=tolerance,
         device=device,
         signature=signature,

@@ -1,5 +1,6 @@
 """`secant convert`."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,12 +12,15 @@ import numpy as np
 
 from secant import random
 from secant.base.errors import ArgumentError, SecantError, WriteError
-from secant.cli import sample_inputs, terminal
+from secant.cli import language_models, sample_inputs, terminal
 from secant.cli.arrays import flattened, read_inputs
-from secant.cli.models import load_model
+from secant.cli.models import with_graph
 from secant.cli.terminal import Report
-from secant.interop import Model, save
+from secant.interop import Model, load, save
+from secant.interop.quantizing import quantize, require_scheme
 from secant.interop.saving import writers_for
+from secant.language.decoder import Decoder
+from secant.nn.module import Module
 from secant.transforms.spec import Spec
 
 
@@ -29,28 +33,38 @@ def convert(
     files: Sequence[str],
     values: list[str] | None,
     opset: int | None,
+    scheme: str | None,
     tolerance: float,
     device: str,
     signature: str | None,
 ) -> Report:
-    writers_for(target)
+    writers = writers_for(target)
     chosen = sample_inputs.parsed_sizes(sizes)
+    if scheme is not None:
+        require_scheme(scheme)
     with terminal.working("Loading"):
-        model = load_model(source, device, values, signature)
+        model = load(source, device=device, outputs=values, signature=signature)
         if shapes:
-            model = model.cut(dict(_parsed_shape(argument, model.inputs) for argument in shapes), values)
-    given = read_inputs(files, list(model.inputs))
+            whole = with_graph(model, source)
+            model = whole.cut(dict(_parsed_shape(argument, whole.inputs) for argument in shapes), values)
+    if scheme is not None:
+        with terminal.working("Quantizing"):
+            model = quantize(model, scheme)
+    specs = language_models.INPUTS if isinstance(model, Decoder) else with_graph(model, source).inputs
+    given = read_inputs(files, list(specs))
+    is_traced = isinstance(model, Decoder) and any("inputs" in writer.options for _, writer in writers)
+    write = functools.partial(save, model, inputs=specs if is_traced else None, opset=opset)
     report: Report = {"model": source, "written": str(Path(target)), "device": device, "tolerance": tolerance}
     with _trial_path(target) as trial:
         with terminal.working("Converting"):
-            save(model, trial, opset=opset)
+            write(trial)
         with terminal.working("Running both models"):
-            report |= _compared(model, load_model(trial, device), given, chosen, tolerance)
+            report |= _compared(model, load(trial, device=device), given, chosen, tolerance)
     if trial != target:
         if report["matches"] is False:
             return report | {"written": None}
         with terminal.working("Writing"):
-            save(model, target, opset=opset)  # not a rename: only `save` replaces shards atomically
+            write(target)  # not a rename: only `save` replaces shards atomically
     return report
 
 
@@ -73,11 +87,15 @@ def _trial_path(target: str) -> Iterator[str]:
 
 
 def _compared(
-    model: Model, written: Model, given: Mapping[str, Any], chosen: dict[str, int], tolerance: float
+    model: Module, written: Module, given: Mapping[str, Any], chosen: dict[str, int], tolerance: float
 ) -> Report:
     dims: dict[str, int] = {}
+    if isinstance(model, Decoder):
+        given = given or language_models.sample_inputs(model, chosen)
+        model = language_models.computing_like(model, written)
     try:
-        inputs, dims = sample_inputs.completed(written.inputs, given, chosen)
+        specs = written.inputs if isinstance(written, Model) else language_models.INPUTS
+        inputs, dims = sample_inputs.completed(specs, given, chosen)
         wanted = _outputs(model, inputs)
     except SecantError as error:
         advice = f" {sample_inputs.advice(dims)}" if dims or not given else ""
@@ -99,7 +117,7 @@ def _parsed_shape(argument: str, specs: Mapping[str, Spec]) -> tuple[str, Spec]:
     return name, Spec([int(size) if size.removeprefix("-").isdecimal() else size for size in sizes], specs[name].dtype)
 
 
-def _outputs(model: Model, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def _outputs(model: Module, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     random.seed(0)  # so that both models draw the same numbers
     return flattened(model(inputs))
 

@@ -10,15 +10,18 @@ import numpy as np
 from rich.filesize import decimal
 
 from secant.base.errors import UnsupportedError
-from secant.cli import terminal
+from secant.cli import language_models, terminal
 from secant.cli.arrays import check_target
 from secant.cli.graph_image import draw
-from secant.cli.models import read_graph
+from secant.cli.models import no_graph
 from secant.cli.terminal import Report, described, print_section, type_text
+from secant.interop.formats.record import LoadOptions
 from secant.interop.graph import analysis
 from secant.interop.graph.softmax_outputs import logits_of_outputs
 from secant.interop.graph.source import SourceGraph, SourceNode
+from secant.interop.loading import read
 from secant.interop.runtime.shape_inference import infer_specs
+from secant.language.decoder import Decoder
 from secant.nn.provenance import Reason, labelled
 from secant.transforms.spec import Spec
 
@@ -30,7 +33,11 @@ def inspect(path: str, signature: str | None, with_values: bool, picture: Path |
     if picture:
         check_target(picture, (".svg",))
     with terminal.working("Reading"):
-        format, whole = read_graph(path, signature)
+        format, whole = read(path, LoadOptions(signature=signature))
+        if not isinstance(whole, SourceGraph):
+            if with_values or picture or not isinstance(whole, Decoder):
+                raise no_graph(path)
+            return {"model": path, "format": format.name} | language_models.described(whole)
         graph = whole.between(whole.inputs, whole.outputs)  # as sc.load takes it
         unsupported, supported = _unsupported(graph), _supported_part(graph)
     specs = graph.declared
@@ -43,7 +50,7 @@ def inspect(path: str, signature: str | None, with_values: bool, picture: Path |
     weights = list(_weights(graph))
     report = {
         "model": path,
-        "format": format,
+        "format": format.name,
         "inputs": {name: described(specs.get(name)) for name in graph.inputs},
         "outputs": {name: described(specs.get(name)) for name in graph.outputs},
         "logits": logits_of_outputs(supported),
@@ -113,12 +120,14 @@ def show(report: Report, all_weights: bool) -> None:
     print_section(title + " (the largest; --weights lists all)" * (len(shown) < len(weights)), rows)
     if len(shown) < len(weights):
         print_section("What trains", Counter(map(_role, weights)).most_common())
+    print_section("Config", [(key, _shortened(value)) for key, value in report.get("config", {}).items()])
+    print_section("Tokenizer", report.get("tokenizer", {}).items())
     print_section(f"Ops: {sum(report['ops'].values()):,}", report["ops"].items())
     print_section("Values", _typed(report.get("values", {})))
     print_section("Metadata", [(key, _shortened(value)) for key, value in report["metadata"].items()])
     title = "Not supported (--value runs a part that does without, and sc.extend.importer_op supplies an op)"
     print_section(title, [[line] for line in report["unsupported"]], "bold red")
-    if not report["unsupported"]:
+    if not report["unsupported"] and "config" not in report:
         terminal.print_line()
         terminal.print_line("Every op is supported.", "green")
     if report["picture"]:

@@ -61,10 +61,9 @@ class Budget:
         if isinstance(value, int):
             require_short_integer(value.bit_length())
             return value.bit_length() // 3, 0
-        if not _is_container(value):
+        if not (_is_container(value) and isinstance(value, Collection)):
             return ITEM, 0
         if id(value) not in self._measured:
-            assert isinstance(value, Collection)
             parts = [self.measure(x) for x in ((*value, *value.values()) if isinstance(value, dict) else value)]
             depth = 1 + max((depth for _, depth in parts), default=0)
             if depth > DEEPEST:
@@ -102,7 +101,7 @@ def require_short_integer(bits: int) -> None:
         raise LimitError(f"it makes an integer of more than {LARGEST_INTEGER_BITS} bits")
 
 
-_CONTAINERS = (list, tuple, dict, set, type({}.keys()), type({}.values()), type({}.items()))
+_CONTAINERS: tuple[type, ...] = (list, tuple, dict, set, type({}.keys()), type({}.values()), type({}.items()))
 _budget: ContextVar[Budget] = ContextVar("template_budget")
 
 
@@ -277,7 +276,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         filters = {**self.filters, "tojson": _tojson}
         self.filters = {name: _metered(name, own) for name, own in filters.items() if name not in UNBOUNDED_FILTERS}
         self.filters["charge"] = jinja2.pass_context(lambda _, value: _budget.get().charge(value))
-        self.tests = {name: _metered("", test) for name, test in self.tests.items()}
+        tests: dict[str, Any] = self.tests
+        self.tests = {name: _metered("", test) for name, test in tests.items()}
         del self.globals["lipsum"]
         self.globals.update(raise_exception=_raise_exception, strftime_now=_strftime_now)
         self.globals.update(range=_range, namespace=_Namespace)

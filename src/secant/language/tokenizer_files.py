@@ -109,7 +109,7 @@ class TokenizerFiles:
             engine = Tokenizer.from_buffer(self.contents[ENGINE].removeprefix(BOM))
         elif VOCABULARY in self.contents and MERGES in self.contents and self._class in ("GPT2", "Qwen2"):
             lines = [line for line in self._text(MERGES).split("\n") if line and not line.startswith("#version")]
-            engine = Tokenizer(models.BPE(self._json(VOCABULARY), [tuple(line.split(" ")) for line in lines]))
+            engine = Tokenizer(models.BPE(self._json(VOCABULARY), [line.partition(" ")[::2] for line in lines]))
         else:
             raise UnsupportedError(
                 f"{self.label} has no {ENGINE}. To write one, load the tokenizer with transformers and call its "
@@ -155,7 +155,7 @@ class TokenizerFiles:
                 flags["special"] = flags.get("special", False) or token["content"] in special
                 tokens.append(AddedToken(token["content"], **flags))
         texts = {token.content for token in (*known.values(), *tokens)}
-        tokens += [AddedToken(text, special=True) for text in dict.fromkeys(special) if text not in texts]
+        tokens += [AddedToken(str(text), special=True) for text in dict.fromkeys(special) if text not in texts]
         if tokens:
             engine.add_tokens(tokens)
 

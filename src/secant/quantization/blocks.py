@@ -62,6 +62,14 @@ class Field(NamedTuple):
         number = (number.astype(int8) if self.encoding == "int8" else number).astype(float32)
         return (number - self.bias) * self.factor
 
+    def write(self, blocks: np.ndarray, bits: np.ndarray) -> None:
+        """Add integers (length, blocks), as they are before `encoding`, to zeroed uint8 (a block's bytes, blocks)."""
+        shift = 0
+        for width, offsets in self.parts:
+            for row, offset in zip((bits >> shift).astype(np.uint8) & (2**width - 1), offsets):
+                blocks[offset // 8] |= row << offset % 8
+            shift += width
+
 
 @functools.cache
 def _float_table(encoding: str) -> np.ndarray:
@@ -177,3 +185,8 @@ BLOCK_SCHEMES = {
     "q6_k": Scheme(6, "unsigned", 16, 32, _Q6_K),
     "iq4_xs": Scheme(4, "unsigned", 32, 0, _IQ4_XS, codebook=NONLINEAR_4),
 }
+
+
+def block_name(scheme: Scheme) -> str | None:
+    """Its key in BLOCK_SCHEMES, if it has one."""
+    return next((name for name, known in BLOCK_SCHEMES.items() if known == scheme), None)

@@ -46,6 +46,7 @@ class Detector(NamedTuple):
     assets: str = ""  # a subfolder of that, which must be downloaded although no file names its contents
     is_supported: Callable[[bytes], bool] | None = None  # of that main file. If not, other models there are preferred
     gives_way_to: tuple[str, ...] = ()  # the endings of files beside it that are preferred in any case
+    is_last_resort: bool = False  # such a file is often a copy of the model beside it, which is then preferred
     refusals: tuple[Refusal, ...] = ()  # related files that are not models
 
 

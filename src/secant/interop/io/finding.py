@@ -69,7 +69,7 @@ def _in_folder(folder: Path, label: str, catalog: Catalog) -> ModelFile:
     for depth in range(1, DEEPEST + 1):
         paths = sorted(filter(os.path.isfile, folder.glob("/".join(["[!.]*"] * depth))))
         names = {path: path.relative_to(folder).as_posix() for path in paths}
-        if name := _only([names[path] for path in paths if _is_model(path, paths, catalog)], label):
+        if name := _only([names[path] for path in paths if _is_model(path, paths, catalog)], label, catalog):
             return ModelFile(folder / name, os.path.join(label, name))
         seen += names.values()
     name = _near_miss(seen, label, catalog)
@@ -87,7 +87,9 @@ def _is_model(path: Path, others: Sequence[Path], catalog: Catalog) -> bool:
     return False
 
 
-def _only(names: Sequence[str], label: str) -> str | None:
+def _only(names: Sequence[str], label: str, catalog: Catalog) -> str | None:
+    copies = tuple(ending for detector in catalog.detectors if detector.is_last_resort for ending in detector.endings)
+    names = [name for name in names if not name.lower().endswith(copies)] or names
     if len(names) > 1:
         raise ArgumentError(f"{label} holds several models: {', '.join(names)}. Pass the path of one.")
     return names[0] if names else None
@@ -174,4 +176,4 @@ def _in_listing(names: Sequence[str], folder: str, label: str, catalog: Catalog,
     nearest = [str(path) for path in certain if len(path.parts) == depth]
     unnamed = [detector for detector in catalog.detectors if not detector.usual_name]
     likely = [str(path) for path in paths if any(_has_ending(path, detector) for detector in unnamed)]
-    return _only(nearest or likely, label) or _near_miss(list(map(str, paths)), label, catalog)
+    return _only(nearest or likely, label, catalog) or _near_miss(list(map(str, paths)), label, catalog)

@@ -61,7 +61,7 @@ def architecture_name(config: DecoderConfig) -> str:
 
 def tensor_names(config: DecoderConfig) -> dict[str, str]:
     """Each name that a file of this model may have, and the decoder's for that weight."""
-    family, stems, stacks = config.family, dict(MODEL_NAMES), {}
+    family, stems, stacks = config.family, dict(MODEL_NAMES), dict[str, str]()
     in_layer = LAYER_NAMES | (POST_NORM_NAMES if family.post_norms else {})
     in_layer |= {"ffn_up": "mlp.gate_up_proj"} if family.fused_gate else {}
     for i in range(config.num_hidden_layers):
@@ -85,6 +85,6 @@ def rearranged(name: str, array: np.ndarray, config: DecoderConfig, to_file: boo
         return array
     if stem.endswith("norm") and family.norm_offset:
         return array.astype(np.float32) + (family.norm_offset if to_file else -family.norm_offset)
-    if name.startswith("blk.") and array.ndim == 2 and family.transposed:
+    if name.startswith("blk.") and family.transposed and not to_file:  # a Matrix tells the writer which way it lies
         return array.T
     return array

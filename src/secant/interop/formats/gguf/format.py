@@ -34,7 +34,7 @@ def _write(model: Module, path: Path, _: SaveOptions) -> None:
 GGUF = Format(
     name="GGUF",
     family="GGUF",
-    detector=Detector(lambda sample: sample.begins(b"GGUF"), (".gguf",), not_models=COMPANIONS),
+    detector=Detector(lambda sample: sample.begins(b"GGUF"), (".gguf",), not_models=COMPANIONS, is_last_resort=True),
     read=_read,
     writer=Writer((".gguf",), _is_decoder, _write),
 )

@@ -61,7 +61,7 @@ def read(file: ModelFile, options: LoadOptions) -> Decoder:
     model = Decoder(
         config,
         weights,
-        tokenizer=vocabulary and Tokenizer(vocabulary),
+        tokenizer=Tokenizer(vocabulary) if vocabulary else None,
         generation_config=read_sampling(metadata, label) | _special_ids(metadata, vocabulary),
         cache_dtype=float16 if is_quantized else float32,
         precision=options.precision,

@@ -10,6 +10,7 @@ import numpy as np
 
 from secant.base.atomic import replacing, writable_path
 from secant.base.errors import UnsupportedError
+from secant.base.sizes import hints
 from secant.interop.formats.gguf.architectures import ARCHITECTURES, architecture_name, rearranged, tensor_names
 from secant.interop.formats.gguf.container import FLOAT_TYPES, Field, Metadata, Stored, write_container
 from secant.interop.formats.gguf.settings import config_metadata, read_config, sampling_metadata
@@ -17,10 +18,10 @@ from secant.interop.formats.gguf.vocabulary_saving import vocabulary_metadata
 from secant.language.config import ACTIVATIONS, DecoderConfig
 from secant.language.decoder import Decoder
 from secant.language.rotary import Rotary
-from secant.language.weights import Matrix, Weight, as_float32
-from secant.quantization.blocks import BLOCK_SCHEMES
+from secant.language.weights import Matrix, Weight, as_float32, named_holders
+from secant.quantization.blocks import block_name
 from secant.quantization.quantized import Quantized
-from secant.tensor import wrap
+from secant.tensor import Tensor, wrap
 
 # A merged adapter is saved in float16 if that changes it by less than this share, and otherwise in float32.
 MOST_LOST = 0.02
@@ -35,22 +36,14 @@ def write(model: Decoder, path: Path) -> None:
     config = model.config
     settings, factors = config_metadata(config)
     names = {usual: own for own, usual in tensor_names(config).items()}
-    weights = model.weights(merged=False)
-    shapes = {names[name]: tuple(map(int, weight.shape)) for name, weight in weights.items()}
-    as_read = read_config(settings, shapes, factors, "the file")
-    _require_same(config, as_read, "output.weight" in shapes)
-    ends = np.ravel(model.generation_config.get("eos_token_id") or []).tolist()  # type: ignore[arg-type]
-    vocabulary = vocabulary_metadata(model.tokenizer, config.vocab_size, ends)
-    matrices = {f"{name}.weight": m for name, m in model.named_modules().items() if isinstance(m, Matrix)}
+    holders = {names[name]: holder for name, holder in named_holders(model).items()}
+    as_read = read_config(settings, {name: hints(x.shape) for name, x in holders.items()}, factors, "the file")
+    _require_same(config, as_read, "output.weight" in holders)
+    ends = np.ravel(np.array(model.generation_config.get("eos_token_id", []), object))
+    vocabulary = vocabulary_metadata(model.tokenizer, config.vocab_size, [id for id in ends if id is not None])
     tensors = {name: Stored("f32", array) for name, array in factors.items()}
-    for name, weight in weights.items():
-        stored = _merged(matrices[name]) if name in matrices and matrices[name].base.adapter else _stored(weight)
-        scaled = _query_scale(names[name], config, as_read)
-        if scaled != 1 or stored.array.ndim == 1 or names[name].endswith(ALWAYS_FLOAT32):
-            offset = config.family.norm_offset if stored.array.ndim == 1 and "norm" in names[name] else 0
-            numbers = np.asarray(as_float32(matrices[name].merged() if name in matrices else weight))
-            stored = Stored("f32", numbers if scaled == 1 else (numbers + offset) * scaled - offset)
-        tensors.update(_in_file(names[name], stored, config))
+    for name, holder in holders.items():
+        tensors.update(_in_file(name, _converted(name, holder, config, as_read), config))
     metadata = {**settings, **_general(model, tensors), **sampling_metadata(model.generation_config), **vocabulary}
     for ignored in _ignored_by_llama_cpp(config, settings):
         warnings.warn(f"llama.cpp ignores this model's {ignored}, so its answers may differ.", stacklevel=4)
@@ -58,9 +51,19 @@ def write(model: Decoder, path: Path) -> None:
         write_container(file, metadata, tensors)
 
 
+def _converted(name: str, holder: Matrix | Tensor, config: DecoderConfig, as_read: DecoderConfig) -> Stored:
+    scale = _query_scale(name, config, as_read)
+    if isinstance(holder, Matrix) and scale == 1 and not name.endswith(ALWAYS_FLOAT32):
+        type, array = _merged(holder) if holder.base.adapter else _stored(holder.stored)
+        return Stored(type, array.T if holder.transposed else array)
+    numbers = np.asarray(as_float32(holder.merged() if isinstance(holder, Matrix) else holder))
+    offset = config.family.norm_offset if "norm" in name else 0
+    return Stored("f32", numbers if scale == 1 else (numbers + offset) * scale - offset)
+
+
 def _stored(weight: Weight) -> Stored:
     if isinstance(weight, Quantized):
-        if type := next((name for name, scheme in BLOCK_SCHEMES.items() if scheme == weight.scheme), None):
+        if type := block_name(weight.scheme):
             return Stored(type, np.asarray(wrap(weight.values)))
     elif type := next((name for name, dtype in FLOAT_TYPES.items() if dtype == weight.dtype), None):
         return Stored(type, np.asarray(weight))
