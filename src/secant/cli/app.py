@@ -8,8 +8,9 @@ import typer
 
 import secant
 from secant.base.errors import SecantError
-from secant.cli import benchmark, converting, inspection, lookup, running, terminal
+from secant.cli import benchmark, converting, generating, inspection, lookup, running, terminal
 from secant.core.backend import DEFAULT_DEVICE
+from secant.generation.settings import Arguments
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -37,6 +38,23 @@ Examples = Annotated[
     typer.Option("--input", metavar="FILE", help="Real inputs, as `run` takes them. The rest are made up."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+MaxNewTokens = Annotated[
+    int | None, typer.Option("--max-new-tokens", "-n", min=0, metavar="N", help="Stop after so many tokens.")
+]
+MinNewTokens = Annotated[int | None, typer.Option(min=0, metavar="N", help="Do not end before so many tokens.")]
+Temperature = Annotated[float | None, typer.Option(min=0, metavar="X", help="Higher is more varied, and 0 is greedy.")]
+TopK = Annotated[int | None, typer.Option(min=0, metavar="N", help="Draw from the N likeliest tokens, or with 0 all.")]
+TopP = Annotated[
+    float | None, typer.Option(min=0, max=1, metavar="P", help="Draw from the likeliest tokens that add up to P.")
+]
+MinP = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, metavar="P", help="Draw from tokens at least P times as likely as the best."),
+]
+Penalty = Annotated[float | None, typer.Option(min=0, metavar="X", help="Above 1, a token is less likely to recur.")]
+Seed = Annotated[int | None, typer.Option(min=0, metavar="N", help="Draw the same tokens on each run.")]
+Stops = Annotated[list[str] | None, typer.Option("--stop", metavar="TEXT", help="End before this text. Repeatable.")]
+System = Annotated[str | None, typer.Option(metavar="TEXT", help="A system message for the chat template.")]
 
 
 def _examples(*commands: str) -> str:
@@ -176,6 +194,57 @@ def bench(
     """Time loading and calling a model, on made-up inputs."""
     report = benchmark.bench(model, sizes or [], inputs or [], runs, values or None, device, signature)
     terminal.print_json(report) if as_json else benchmark.show(report)
+
+
+@app.command(
+    epilog=_examples(
+        'generate model.gguf "What is the capital of France?" --temperature 0',
+        'generate model_folder/ "Once upon a time" --raw --max-new-tokens 64 --seed 1 --top-p 0.9',
+    )
+)
+def generate(
+    model: ModelPath,
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The text, or - to read it from standard input.")],
+    raw: Annotated[bool, typer.Option("--raw", help="Continue the text as it is, with no chat template.")] = False,
+    max_new_tokens: MaxNewTokens = None,
+    min_new_tokens: MinNewTokens = None,
+    temperature: Temperature = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
+    min_p: MinP = None,
+    repetition_penalty: Penalty = None,
+    seed: Seed = None,
+    stop: Stops = None,
+    system: System = None,
+    device: Device = DEFAULT_DEVICE,
+    as_json: AsJson = False,
+) -> None:
+    """Stream a language model's answer to a prompt."""
+    settings = Arguments(max_new_tokens, min_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty, stop)
+    answer = generating.answer(model, prompt, raw, generating.Options(settings, seed, system, device))
+    terminal.print_json(answer.finished().report()) if as_json else answer.show()
+
+
+@app.command(
+    epilog=_examples("chat hf://HuggingFaceTB/SmolLM2-135M-Instruct", 'chat model.gguf --system "Answer in French."')
+)
+def chat(
+    model: ModelPath,
+    max_new_tokens: MaxNewTokens = None,
+    min_new_tokens: MinNewTokens = None,
+    temperature: Temperature = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
+    min_p: MinP = None,
+    repetition_penalty: Penalty = None,
+    seed: Seed = None,
+    stop: Stops = None,
+    system: System = None,
+    device: Device = DEFAULT_DEVICE,
+) -> None:
+    """Talk with a language model, a line at a time."""
+    settings = Arguments(max_new_tokens, min_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty, stop)
+    generating.chat(model, generating.Options(settings, seed, system, device))
 
 
 @app.command(epilog=_examples("ops", "ops rsqrt", "ops RealDiv --json"))

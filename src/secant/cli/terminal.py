@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ Report: TypeAlias = dict[str, Any]  # what --json prints
 
 WIDEST_COLUMN = 56  # a longer cell pushes only its own row out of line
 
+# Control characters other than tab and newline, and those that reorder a line
+CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 
 def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
@@ -30,6 +34,15 @@ def print_line(text: str = "", style: str = "", *, stderr: bool = False) -> None
     console = Console(stderr=stderr, soft_wrap=True)
     encodable = printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
     console.print(Text(encodable, style))
+
+
+def print_text(text: str) -> None:
+    """A piece of a language model's text, at once. It keeps its lines, and the joiners of emoji and of scripts."""
+    _print_encodable(CONTROLS.sub(lambda match: printable(match[0]), text), end="")
+
+
+def _print_encodable(text: str, end: str = "\n") -> None:
+    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), end=end, flush=True)
 
 
 def print_error(message: str) -> None:
@@ -46,8 +59,7 @@ def print_section(title: str, rows: Iterable[Sequence[object]], style: str = "bo
     print_line(title, style)
     widths = [min(max(map(cell_len, column)), WIDEST_COLUMN) for column in zip(*cells)]
     lines = ["".join(f"  {cell}{' ' * (width - cell_len(cell))}" for cell, width in zip(row, widths)) for row in cells]
-    text = "\n".join(line.rstrip() for line in lines)
-    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    _print_encodable("\n".join(line.rstrip() for line in lines))
 
 
 def print_json(report: Report) -> None:

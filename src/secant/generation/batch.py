@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from secant.base.dtypes import float32, int64
-from secant.core.backend import to_host
 from secant.generation.kv_cache import KvCache
 from secant.generation.step import Spare, Step, WeightValues
 
@@ -49,7 +48,7 @@ class Batch:
         logits = self._step.run(np.array(ids, int64), self._cache, lengths)
         for tokens, new in zip(self._cache.tokens, ids):
             tokens += new
-        return to_host(logits.value).astype(float32, copy=False)  # type: ignore[arg-type]
+        return logits.astype(float32, copy=False)
 
     def is_stale(self, sequences: Mapping[int, Sequence[int]]) -> bool:
         """Whether the cache must be computed again, since a sequence has grown into other rotary frequencies."""

@@ -18,6 +18,7 @@ from secant.base.config import config
 from secant.base.dtypes import int64
 from secant.base.sizes import Shape, Size, hints
 from secant.core import compile_cache
+from secant.core.backend import to_host
 from secant.core.cells import contents_of
 from secant.core.value import ArrayType, Concrete
 from secant.generation.kv_cache import KvCache, Layout
@@ -77,13 +78,13 @@ class DecoderStep(Step):
         if not length < cache.capacity <= 2 * self.capacity_for(length):
             cache.rebuild([0], self.capacity_for(length))
 
-    def run(self, ids: np.ndarray, cache: KvCache, lengths: Sequence[int]) -> Tensor:
+    def run(self, ids: np.ndarray, cache: KvCache, lengths: Sequence[int]) -> np.ndarray:
         starts, (rows, width) = cache.lengths, ids.shape
         if max(starts) + width > cache.capacity:
             cache.rebuild(range(rows), self.capacity_for(max(lengths)))
         arguments = Arguments((ids, np.array(starts, int64), np.array(lengths, int64), *cache.tensors))
         recording, sizes = self._trace_for(arguments.shapes)
-        return recording.replay(arguments, sizes)
+        return to_host(recording.replay(arguments, sizes).value)
 
     def _trace_for(self, shapes: Sequence[Shape]) -> tuple[Recording, tuple[Size, ...]]:
         rows, width = hints(shapes[0])

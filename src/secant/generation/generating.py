@@ -14,7 +14,7 @@ from secant.generation.batch import Batch
 from secant.generation.models import generation_config_of, step_for, tokenizer_of
 from secant.generation.prompts import Prompt, read_prompts
 from secant.generation.sampling import Sampler
-from secant.generation.settings import Settings, resolved
+from secant.generation.settings import Arguments, Settings, resolved
 from secant.generation.stopping import StopStrings
 from secant.nn.module import Module
 from secant.ops._support.arguments import as_flag
@@ -52,16 +52,7 @@ def generate(
     >>> sc.generate(lm, messages, temperature=0)  # doctest: +SKIP
     'The capital of France is Paris.'
     """
-    arguments = {
-        "max_new_tokens": max_new_tokens,
-        "min_new_tokens": min_new_tokens,
-        "temperature": temperature,
-        "top_k": top_k,
-        "top_p": top_p,
-        "min_p": min_p,
-        "repetition_penalty": repetition_penalty,
-        "stop_strings": stop,
-    }
+    arguments = Arguments(max_new_tokens, min_new_tokens, temperature, top_k, top_p, min_p, repetition_penalty, stop)
     with named_by_default("generate"):
         stream = as_flag(stream, "stream")
         generation = Generation(lm, prompt, arguments, seed)
@@ -118,7 +109,7 @@ class Completion:
 class Generation:
     """One call of `generate`. Making it checks the arguments, so that even a stream raises at once."""
 
-    def __init__(self, lm: Module, prompt: object, arguments: Mapping[str, object], seed: int | None) -> None:
+    def __init__(self, lm: Module, prompt: object, arguments: Arguments, seed: int | None) -> None:
         if open_frames():
             raise TraceError(
                 "it runs a loop in Python, so it cannot be used inside jit, grad or vmap. Call it outside."
@@ -133,12 +124,11 @@ class Generation:
         tokenizer = tokenizer_of(lm, "a stop string") if needs_text else None
         state = default_generator._state if seed is None else State(seed)
         first_seed = int(wrap(state.advance())) if settings.temperature else 0
-        self.completions = [
+        self.completions: list[Completion] = []
+        for number, ids in enumerate(prompts.ids):
             # An answer begins afresh, but other text continues its prompt, and so may begin with a space.
-            Completion(ids, settings, context, first_seed + (number << 64), text)
-            for number, ids in enumerate(prompts.ids)
-            for text in [tokenizer and tokenizer.stream(() if prompts.form == "messages" else ids)]
-        ]
+            text = tokenizer.stream(() if prompts.form == "messages" else ids) if tokenizer else None
+            self.completions.append(Completion(ids, settings, context, first_seed + (number << 64), text))
 
     def result(self) -> Any:
         steps = list(self.steps(is_paused=False))

@@ -9,7 +9,9 @@ from secant.base.caching import compiling
 from secant.base.errors import ArgumentError
 from secant.base.weak import WeakKeys
 from secant.generation.decoder_step import DecoderStep
+from secant.generation.graph_step import GraphStep
 from secant.generation.step import Step
+from secant.interop.model.model import Model
 from secant.language.decoder import Decoder
 from secant.nn.module import Module
 
@@ -35,6 +37,8 @@ def step_for(lm: Module) -> Step:
 def _new_step(lm: Module) -> Step:
     if isinstance(lm, Decoder):
         return DecoderStep(lm)
+    if isinstance(lm, Model):
+        return GraphStep(lm)
     raise ArgumentError(
         f"the first argument must be a language model from sc.load, but is a {type(lm).__name__}. That is a GGUF file, "
         "a transformers folder or an ONNX decoder."
@@ -42,7 +46,7 @@ def _new_step(lm: Module) -> Step:
 
 
 def generation_config_of(lm: Module) -> Mapping[str, object]:
-    return lm.generation_config  # type: ignore[attr-defined]
+    return lm.generation_config
 
 
 def tokenizer_of(lm: Module, needed_by: str) -> Tokenizer:

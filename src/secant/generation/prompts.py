@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,9 +32,9 @@ def read_prompts(
     prompt: object, tokenizer: Callable[[str], Tokenizer], vocabulary: int | None, context: int | None
 ) -> Prompts:
     """`tokenizer` is given what needs it, for its error."""
-    prompt = _as_python(prompt)
-    is_batch = isinstance(prompt, list) and bool(prompt) and isinstance(_as_python(prompt[0]), str | list)
-    rows = list(map(_as_python, prompt)) if isinstance(prompt, list) and is_batch else [prompt]
+    given = _as_python(prompt)
+    is_batch = isinstance(given, list) and bool(given) and isinstance(_as_python(given[0]), str | list)
+    rows = list(map(_as_python, given)) if is_batch else [given]
     names = [f"prompt {number} of the batch" for number in range(len(rows))] if is_batch else ["the prompt"]
     form, *others = dict.fromkeys(map(_form, rows, names))
     if others:
@@ -46,7 +46,7 @@ def read_prompts(
     return Prompts(ids, form, is_batch)
 
 
-def _as_python(x: object) -> object:
+def _as_python(x: object) -> Any:
     return list(x) if isinstance(x, tuple | range) else plain(x)
 
 
@@ -60,7 +60,9 @@ def _form(row: object, name: str) -> Form:
 
 def _encoded(row: str | list[Mapping[str, object]], name: str, tokenizer: Tokenizer, context: int | None) -> list[int]:
     if context is not None:
-        parts = [row] if isinstance(row, str) else [x.get("content") for x in row[-1:] if isinstance(x, Mapping)]
+        # A template may leave out parts of earlier answers, such as their reasoning.
+        kept = (x.get("content") for x in row if isinstance(x, Mapping) and x.get("role") != "assistant")
+        parts = [row] if isinstance(row, str) else kept
         _refuse_far_too_long("".join(part for part in parts if isinstance(part, str)), name, tokenizer, context)
     return tokenizer.encode(row) if isinstance(row, str) else tokenizer.chat(row)
 
@@ -80,7 +82,7 @@ class PromptTooLong(ArgumentError):
         return f"generate: {what}, which is longer than the model's context of {context:,} tokens. Shorten it."
 
 
-def _checked(ids: list[object], name: str, vocabulary: int | None, context: int | None) -> list[int]:
+def _checked(ids: Sequence[object], name: str, vocabulary: int | None, context: int | None) -> list[int]:
     if context is not None and len(ids) > context:
         raise PromptTooLong(f"{name} has {len(ids):,} tokens", context)
     if not ids:

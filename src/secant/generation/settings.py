@@ -1,9 +1,9 @@
 """The settings of one call of `generate`: its arguments, and for the rest the model's generation config."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from secant.base.errors import ArgumentError, DTypeError, UnsupportedError
 from secant.ops._support.arguments import as_flag, as_int, listed, plain
@@ -11,7 +11,7 @@ from secant.ops._support.arguments import as_flag, as_int, listed, plain
 DEFAULT_NEW_TOKENS = 512
 
 # Entries of a generation config that would change the tokens and that secant lacks -> the value that turns each off
-NOT_SUPPORTED = {
+NOT_SUPPORTED: dict[str, object] = {
     "bad_words_ids": [],
     "constraints": None,
     "dola_layers": None,
@@ -32,6 +32,19 @@ NOT_SUPPORTED = {
     "watermarking_config": None,
 }
 NOT_SUPPORTED_IN_SAMPLING = {"epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None, "typical_p": 1}
+
+
+class Arguments(NamedTuple):
+    """The settings that a call can give, unchecked. None leaves one to the model."""
+
+    max_new_tokens: object = None
+    min_new_tokens: object = None
+    temperature: object = None
+    top_k: object = None
+    top_p: object = None
+    min_p: object = None
+    repetition_penalty: object = None
+    stop_strings: object = None
 
 
 class Settings(NamedTuple):
@@ -67,19 +80,19 @@ class Settings(NamedTuple):
         return max(most, self.fewest_tokens(prompt_length))
 
 
-def resolved(arguments: Mapping[str, object], config: Mapping[str, object]) -> Settings:
-    """An argument or an entry that is None is not given."""
-    given = {name: _CHECKS[name](x, name) for name, x in arguments.items() if x is not None}
+def resolved(arguments: Arguments, config: Mapping[str, object]) -> Settings:
+    given = {name: _CHECKS[name](x, name) for name, x in arguments._asdict().items() if x is not None}
     stored = {
         name: check(config[name], f"generation_config[{name!r}]")
         for name, check in _CHECKS.items()
         if name not in given and config.get(name) is not None
     }
-    settings = Settings(**({"temperature": 1.0} | stored | given))  # type: ignore[arg-type]
+    settings = Settings(temperature=1.0)._replace(**(stored | given))
     asks_to_sample = not given.keys().isdisjoint(("temperature", "top_k", "top_p", "min_p"))
     if not (asks_to_sample or as_flag(config.get("do_sample") or False, "generation_config['do_sample']")):
         settings = settings._replace(temperature=0.0)
-    if None not in (fewest := settings.min_new_tokens, most := settings.max_new_tokens) and fewest > most:  # type: ignore[operator]
+    fewest, most = settings.min_new_tokens, settings.max_new_tokens
+    if fewest is not None and most is not None and fewest > most:
         if "min_new_tokens" in given and "max_new_tokens" in given:
             raise ArgumentError(f"min_new_tokens is {fewest}, which is more than max_new_tokens, {most}.")
         winner = fewest if "min_new_tokens" in given else most
@@ -127,10 +140,10 @@ def _strings(x: object, _: str) -> tuple[str, ...]:
         raise DTypeError(f"stop must be a string or a list of strings, not {x!r:.60}.")
     if not all(strings):
         raise ArgumentError("a stop string is empty, so it would end the text before it begins.")
-    return strings  # type: ignore[return-value]
+    return strings
 
 
-_CHECKS = {
+_CHECKS: dict[str, Callable[[object, str], Any]] = {
     "max_new_tokens": _count,
     "min_new_tokens": _count,
     "max_length": _count,

@@ -68,7 +68,7 @@ class Step(ABC):
         return CHUNK
 
     @abstractmethod
-    def run(self, ids: np.ndarray, cache: KvCache, lengths: Sequence[int]) -> Tensor:
+    def run(self, ids: np.ndarray, cache: KvCache, lengths: Sequence[int]) -> np.ndarray:
         """Add ids (rows, tokens) to the cache's tensors, and give the logits after the last: (rows, vocabulary).
 
         `lengths` are those of the whole sequences, of which a chunk is only a part.

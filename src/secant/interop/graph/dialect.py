@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from secant.interop.graph.decoders import DecoderGraphs
     from secant.interop.graph.editing import Readers, Reading
     from secant.interop.graph.op_table import ForeignOp, OpTable
     from secant.interop.graph.source import SourceGraph, SourceNode
+    from secant.language.tokenizer import Tokenizer
     from secant.nn.adapter import Layout
 
 
@@ -37,6 +39,14 @@ class LoraHooks(NamedTuple):
 
     uses: Callable[[Readers, SourceGraph, str], Iterable[tuple[Reading, Layout]]]  # where a named weight can have one
     spliced: Callable[[SourceGraph], SourceGraph]  # the graph with nodes for its adapters
+
+
+class DecoderHooks(NamedTuple):
+    """For a dialect whose language models `sc.generate` can run."""
+
+    graphs: Callable[[SourceGraph], DecoderGraphs]  # it raises for a graph that is no decoder
+    tokenizer: Callable[[SourceGraph], Tokenizer | None]
+    generation_config: Callable[[SourceGraph], dict[str, object]]  # with transformers' keys
 
 
 class ExportForms(NamedTuple):
@@ -70,6 +80,8 @@ class Dialect:
     lora: LoraHooks | None = None
     for_gradients: Callable[[SourceGraph], SourceGraph] | None = None  # adds straight-through estimators
     for_training: Callable[[SourceGraph], SourceGraph] | None = None  # besides what ops do with `learning=True`
+
+    decoder: DecoderHooks | None = None
 
     # Export
     export_forms: Callable[[], ExportForms] | None = None

@@ -95,6 +95,7 @@ class SourceGraph:
     provenance: dict[str, Provenance] = field(default_factory=dict)  # what the exporter noted of each constant
     aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
     defaults: dict[str, Spec] = field(default_factory=dict)  # the inputs that have a value unless a caller passes one
+    side_files: dict[str, bytes] = field(default_factory=dict)  # a language model's tokenizer and configs, by name
     precision: str | None = None  # of its matmuls and convolutions, as `sc.load` was asked
 
     @property

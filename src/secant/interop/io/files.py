@@ -50,6 +50,10 @@ class ModelFile:
         except OSError as error:
             raise ModelError(f"{self.label} cannot be read: {error.strerror}.") from error
 
+    def one_level_up(self) -> "ModelFile":
+        """The model's folder in the place of its file, so that `beside` reads from the folder above."""
+        return ModelFile(self.path.absolute().parent, self.label, lambda name: self.fetch(f"../{name}"))
+
     def beside(self, name: str) -> Path:
         """A file that the model names. It must be the model's own, since its bytes can reach an output."""
         relative = PureWindowsPath(name)  # which splits at either kind of slash

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import posixpath
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -156,7 +157,7 @@ def _downloaded(address: str, catalog: Catalog) -> ModelFile:
             for asset in repository.names():
                 if PurePosixPath(asset).is_relative_to(folder / detector.assets):
                     repository.fetch(asset)
-    return ModelFile(path, address, functools.cache(lambda other: repository.fetch(str(folder / other))))
+    return ModelFile(path, address, functools.cache(lambda other: repository.fetch(posixpath.normpath(folder / other))))
 
 
 def _in_listing(names: Sequence[str], folder: str, label: str, catalog: Catalog, peek: Callable[[str], bytes]) -> str:

@@ -6,7 +6,7 @@ import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -36,6 +36,9 @@ from secant.ops._support.conversion import value_of
 from secant.primitives.movement import on_device
 from secant.tensor import Buffer, Parameter, Tensor, wrap
 from secant.transforms.spec import Spec
+
+if TYPE_CHECKING:
+    from secant.language.tokenizer import Tokenizer
 
 Inputs: TypeAlias = str | Sequence[str] | Mapping[str, Spec] | None
 Outputs: TypeAlias = str | Sequence[str] | None
@@ -115,6 +118,18 @@ class Model(Module):
         graph = self._graph
         own = {name: graph.aliases.get(name, name) for name in self._output_names}
         return {shown: graph.declared.get(name) or self.values.get(name) or Unknown() for shown, name in own.items()}
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer | None:
+        """A language model's, from the files that were beside its own."""
+        hooks = self._graph.dialect.decoder
+        return hooks.tokenizer(self._graph) if hooks else None
+
+    @functools.cached_property
+    def generation_config(self) -> dict[str, object]:
+        """The settings that `sc.generate` uses unless it is given others, with transformers' keys."""
+        hooks = self._graph.dialect.decoder
+        return hooks.generation_config(self._graph) if hooks else {}
 
     def cut(self, inputs: Inputs = None, outputs: Outputs = None) -> Model:
         """The model between any values, sharing its weights and adapters. The arguments are those of `sc.load`."""

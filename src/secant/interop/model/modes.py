@@ -54,9 +54,15 @@ class Specializations:
 
     def runner(self, training: bool, overridden: tuple[str, ...] = ()) -> Runner:
         self.revision.watch()
-        graph = self.graph
-        ties = trainable_ties(graph.weights) if running and self._has_ties else ()
-        mode = (training, overridden, bool(running), ties)
+        ties = trainable_ties(self.graph.weights) if running and self._has_ties else ()
+        return self._runner_for(training, overridden, bool(running), ties)
+
+    def plain_graph(self) -> SourceGraph:
+        """As it runs in eval mode, outside any transform."""
+        return self._runner_for(False, (), False, ()).graph
+
+    def _runner_for(self, training: bool, overridden: tuple[str, ...], is_transformed: bool, ties: Ties) -> Runner:
+        graph, mode = self.graph, (training, overridden, is_transformed, ties)
         if mode not in self._by_mode:
             graph = _specialized(graph, *mode)
             runner = self._by_graph.get(graph) or Runner(graph, self._device)

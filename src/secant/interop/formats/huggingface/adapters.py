@@ -14,18 +14,12 @@ import numpy as np
 from secant.base.dtypes import float32
 from secant.base.errors import ArgumentError, ModelError, UnsupportedError, some
 from secant.interop.formats.huggingface import layout
-from secant.interop.formats.huggingface.folders import (
-    as_json,
-    existing_json,
-    json_object,
-    refuse_to_replace,
-    sibling,
-    write_folder,
-)
+from secant.interop.formats.huggingface.folders import as_json, existing_json, refuse_to_replace, write_folder
 from secant.interop.formats.huggingface.names import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG
 from secant.interop.formats.huggingface.tensors import PendingTensor, list_tensors, read_tensor
 from secant.interop.formats.record import AdapterFile
 from secant.interop.io.files import ModelFile
+from secant.interop.io.side_files import json_object, sibling
 from secant.language.decoder import Decoder
 from secant.language.settings import Settings
 from secant.language.weights import Matrix

@@ -9,11 +9,11 @@ from secant.base.dtypes import float32, float64
 from secant.base.errors import MissingFileError, ModelError
 from secant.core.value import from_host
 from secant.interop.formats.huggingface import layout
-from secant.interop.formats.huggingface.folders import json_object, optional_file, sibling
 from secant.interop.formats.huggingface.names import CONFIG, GENERATION_CONFIG, INDEX, WEIGHTS
 from secant.interop.formats.huggingface.tensors import StoredTensor, list_tensors, read_joined, read_tensor
 from secant.interop.formats.record import LoadOptions
 from secant.interop.io.files import ModelFile
+from secant.interop.io.side_files import json_object, optional_file, sibling
 from secant.language.config import DecoderConfig
 from secant.language.decoder import Decoder
 from secant.language.tokenizer_files import read_tokenizer

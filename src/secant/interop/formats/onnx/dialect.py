@@ -1,12 +1,19 @@
 """The dialect of ONNX: its op table, and what format-neutral code needs to know about its ops."""
 
-from collections.abc import Iterable, Mapping
+from __future__ import annotations
 
-from secant.interop.graph.dialect import Dialect, LoraHooks, OpRoles
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from secant.interop.graph.dialect import DecoderHooks, Dialect, LoraHooks, OpRoles
 from secant.interop.graph.editing import Readers, Reading, edited
 from secant.interop.graph.op_table import OpTable
 from secant.interop.graph.source import SourceGraph
 from secant.nn.adapter import Layout
+
+if TYPE_CHECKING:
+    from secant.interop.graph.decoders import DecoderGraphs
+    from secant.language.tokenizer import Tokenizer
 
 
 def _op_table() -> OpTable:
@@ -46,6 +53,24 @@ def _for_gradients(graph: SourceGraph) -> SourceGraph:
     return with_straight_through(graph)
 
 
+def _decoder_graphs(graph: SourceGraph) -> DecoderGraphs:
+    from secant.interop.formats.onnx.decoders import decoder_graphs
+
+    return decoder_graphs(graph)
+
+
+def _tokenizer(graph: SourceGraph) -> Tokenizer | None:
+    from secant.interop.formats.onnx.side_files import tokenizer
+
+    return tokenizer(graph)
+
+
+def _generation_config(graph: SourceGraph) -> dict[str, object]:
+    from secant.interop.formats.onnx.side_files import generation_config
+
+    return generation_config(graph)
+
+
 DIALECT = Dialect(
     name="onnx",
     title="ONNX",
@@ -67,4 +92,5 @@ DIALECT = Dialect(
     weight_scales=_weight_scales,
     lora=LoraHooks(_adaptable_uses, _with_adapters),
     for_gradients=_for_gradients,
+    decoder=DecoderHooks(_decoder_graphs, _tokenizer, _generation_config),
 )

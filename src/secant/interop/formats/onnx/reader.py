@@ -18,6 +18,7 @@ from secant.interop.formats.onnx.provenance import with_provenance
 from secant.interop.formats.onnx.pytorch import separate_scalars
 from secant.interop.formats.onnx.schema import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 from secant.interop.formats.onnx.tensors import ELEMENT_TYPES, read_tensor, type_name
+from secant.interop.graph.decoders import IDS, LOGITS
 from secant.interop.graph.source import Contained, SourceGraph, SourceNode
 from secant.interop.graph.template import with_template
 from secant.interop.io.files import ModelFile
@@ -57,8 +58,18 @@ def read(file: ModelFile) -> SourceGraph:
     graph = with_provenance(reader.graph(model.graph, ()), model)
     if undefined := graph.captured:
         raise ModelError(f"{file.label} is damaged: it reads the value {undefined[0]!r}, which nothing defines.")
+    if _may_be_decoder(graph):
+        from secant.interop.formats.onnx.side_files import read_side_files
+
+        graph = replace(graph, side_files=read_side_files(file))
     skeleton = Skeleton(model.SerializeToString(), reader.has_external_data)
     return with_template(replace(graph, metadata=_metadata(model)), skeleton, reader.arrays)
+
+
+def _may_be_decoder(graph: SourceGraph) -> bool:
+    """Whether it gives logits for each token. For other models, no further file is read or downloaded."""
+    shape = graph.declared[LOGITS].shape if LOGITS in graph.declared else None
+    return IDS in graph.inputs and LOGITS in graph.outputs and (shape is None or len(shape) == 3)
 
 
 def _metadata(model: ModelProto) -> dict[str, Any]:

@@ -105,6 +105,7 @@ def group_query_attention(
 
     new = [key, value]
     pasts = [x[:, :, :0] if past is None else past for past, x in zip((past_key, past_value), new)]
+    new = [ops.astype(x, past.dtype) for past, x in zip(pasts, new)]  # sc.generate may keep a narrower cache
     capacity = pasts[0].shape[2]
     if sliding_window_cache and not (local_window_size > 0 and must_reach(capacity, local_window_size)):
         raise ShapeError(
