@@ -93,6 +93,14 @@ def test_lora_learns_on_narrow_weights_and_leaves_them_alone(storage):
     assert all(np.array_equal(lm.state_dict()[name], x) for name, x in before.items())
 
 
+def test_an_adapter_is_merged_in_float32_whatever_the_weight_is():
+    lm, name = with_trained_adapters(decoder("gpt2", models.STORAGES["bfloat16"])), "transformer.h.0.mlp.c_fc.weight"
+    state = {key: np.asarray(x, np.float32) for key, x in lm.state_dict().items()}
+    wanted = state[name] + 1.5 * (state[f"{name}.lora_B"] @ state[f"{name}.lora_A"]).T
+    np.testing.assert_allclose(lm.weights()[name], wanted, atol=1e-6)
+    assert np.array_equal(lm.weights(merged=False)[name], state[name])
+
+
 def test_updates_too_small_for_bfloat16_add_up():
     narrow = decoder("llama", models.STORAGES["bfloat16"])
     wide, name = narrow.to_float32(), "model.norm.weight"

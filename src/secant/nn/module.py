@@ -54,7 +54,9 @@ class Module(Trainable):
         if running:
             Watched.watch(self)
         found = object.__getattribute__(self, name)
-        return found.adapter.added_to(found) if isinstance(found, Parameter) and found.adapter else found
+        if isinstance(found, Parameter) and found.adapter and not isinstance(getattr(type(self), name, None), property):
+            return found.adapter.added_to(found)
+        return found
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Adapted):  # tie the base weight, which carries its adapter
