@@ -79,7 +79,11 @@ def drop_a_layer(lm):
     lm.model.layers[0] = lm.model.layers[1]
 
 
-@pytest.mark.parametrize("change", [assign, step_in_place, adapt, drop_a_layer])
+def replace_a_norm(lm):
+    lm.model.norm.weight = sc.nn.Parameter(-lm.model.norm.weight)
+
+
+@pytest.mark.parametrize("change", [assign, step_in_place, adapt, drop_a_layer, replace_a_norm])
 def test_a_change_of_the_model_reaches_the_next_call_and_a_paused_stream(lm, change):
     stream = sc.generate(lm, PROMPT, max_new_tokens=7, stream=True)
     prompt = [*PROMPT, next(stream)]

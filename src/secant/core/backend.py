@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -23,6 +23,16 @@ DEFAULT_DEVICE = "cpu"
 
 # (the graph's inputs, the values of its dynamic dimensions, the device to label results with) -> its outputs
 Executable: TypeAlias = Callable[[Sequence[Concrete], tuple[int, ...], str | None], list[Concrete]]
+
+
+@runtime_checkable
+class Bindable(Protocol):
+    """An Executable that can be bound to its inputs, to be called again with new numbers in only the first few."""
+
+    def bound(
+        self, inputs: Sequence[Concrete], sizes: tuple[int, ...], outputs: int
+    ) -> Callable[..., list[np.ndarray]]:
+        """A function from dense host arrays, which replace the first inputs, to the first so many outputs."""
 
 
 class Backend(ABC):

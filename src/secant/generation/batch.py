@@ -77,6 +77,7 @@ class Batch:
         """Leave the cache to the next call, if it has one sequence whose keys are those that a prompt would give."""
         regime = self._regimes[self._rows[0]]
         is_uniform = len(self._rows) == 1 and regime == self._step.scaling.regime(self._cache.lengths[0])
+        self._cache.bound_steps.clear()
         if is_uniform and self.has_current_weights():
             self._step.spare[None] = Spare(self._cache, regime, self._weights)
 

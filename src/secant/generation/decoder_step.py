@@ -6,7 +6,7 @@ is tested once for each call, and a trace is found by a fingerprint of the model
 
 import copy
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +18,12 @@ from secant.base.config import config
 from secant.base.dtypes import int64
 from secant.base.sizes import Shape, Size, hints
 from secant.core import compile_cache
-from secant.core.backend import to_host
 from secant.core.cells import contents_of
 from secant.core.value import ArrayType, Concrete
 from secant.generation.kv_cache import KvCache, Layout
 from secant.generation.step import CHUNK, LengthScaling, Step
 from secant.language.decoder import Decoder
-from secant.nn.module import Module
+from secant.nn.module import Module, edits
 from secant.tensor import Tensor, wrap
 from secant.transforms.call_arguments import Arguments
 from secant.transforms.recording import Recording, record
@@ -43,11 +42,10 @@ class DecoderStep(Step):
         super().__init__([member for member in members if isinstance(member, Tensor)])
         self._lm, self._attributes = weakref.ref(lm), _attributes(lm)
         self._adapters = [weight.adapter for weight in self.weights]
-        self._guards = StateGuards()
-        for part in (*(x for x in members[1:] if isinstance(x, Module)), *filter(None, self._adapters)):
-            self._guards.add_container(vars(part), contents_of(vars(part)), "")
-        for container in (x for x in members if isinstance(x, list | dict) and x is not lm.generation_config):
-            self._guards.add_container(container, contents_of(container), "")
+        self._last_edit = edits.latest
+        self._modules_hold = _guard(vars(x) for x in members[1:] if isinstance(x, Module))
+        containers = [x for x in members if isinstance(x, list | dict) and x is not lm.generation_config]
+        self._containers_hold = _guard([*containers, *map(vars, filter(None, self._adapters))])
         self._traces: Cache[list[Recording]] = Cache(8)
         types = [weight._value.type for weight in self.weights]
         structure = type(lm), self._attributes, types, self._adapters, lm.device
@@ -67,8 +65,16 @@ class DecoderStep(Step):
         return (
             are_same(contents_of(_attributes(lm)), contents_of(self._attributes))
             and are_same([weight.adapter for weight in self.weights], self._adapters)
-            and self._guards.checker()()
+            and self._modules_hold()
+            and self._containers_hold()
         )
+
+    def is_still_current(self, lm: Module) -> bool:
+        if (latest := edits.latest) is self._last_edit:
+            return self._containers_hold()
+        if is_current := self.is_current(lm):
+            self._last_edit = latest
+        return is_current
 
     def capacity_for(self, length: int) -> int:
         return length + max(SPARE_ROWS, length // 4)
@@ -82,9 +88,13 @@ class DecoderStep(Step):
         starts, (rows, width) = cache.lengths, ids.shape
         if max(starts) + width > cache.capacity:
             cache.rebuild(range(rows), self.capacity_for(max(lengths)))
-        arguments = Arguments((ids, np.array(starts, int64), np.array(lengths, int64), *cache.tensors))
-        recording, sizes = self._trace_for(arguments.shapes)
-        return to_host(recording.replay(arguments, sizes).value)
+        varying = ids, np.array(starts, int64), np.array(lengths, int64)
+        if ids.shape not in cache.bound_steps:
+            cache.bound_steps.clear()  # else they would share the tensors' memory, which would then be copied
+            arguments = Arguments((*varying, *cache.tensors))
+            recording, sizes = self._trace_for(arguments.shapes)
+            cache.bound_steps[ids.shape] = recording.bound(arguments, hints(sizes), len(varying))
+        return cache.bound_steps[ids.shape](*varying)[0]
 
     def _trace_for(self, shapes: Sequence[Shape]) -> tuple[Recording, tuple[Size, ...]]:
         rows, width = hints(shapes[0])
@@ -129,6 +139,13 @@ class DecoderStep(Step):
         if not any(module.training for module in lm.named_modules().values()):
             return lm
         return copy.deepcopy(lm, {id(shared): shared for shared in (*self.weights, lm.tokenizer)}).eval()
+
+
+def _guard(containers: Iterable[list[Any] | dict[Any, Any]]) -> Callable[[], bool]:
+    guards = StateGuards()
+    for container in containers:
+        guards.add_container(container, contents_of(container), "")
+    return guards.checker()
 
 
 def _attributes(lm: Module) -> dict[str, Any]:

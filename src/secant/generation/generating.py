@@ -155,7 +155,7 @@ class Generation:
         batches: list[Batch] = []
         while live := {number: x.tokens for number, x in enumerate(self.completions) if not x.ending}:
             with named_by_default("generate"):
-                if is_paused and not self._step.is_current(self._lm):
+                if is_paused and not self._step.is_still_current(self._lm):
                     self._step, batches = step_for(self._lm), []
                 if is_paused and not all(batch.has_current_weights() for batch in batches):
                     batches = []

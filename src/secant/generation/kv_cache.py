@@ -1,7 +1,7 @@
 """The KV cache of some sequences, and moving its rows into another. That is rare, so it is done on the host."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -44,6 +44,8 @@ class KvCache:
 
     def __init__(self, layout: Layout, tokens: list[list[int]], arrays: Sequence[np.ndarray]) -> None:
         self.layout, self.tokens, self.tensors = layout, tokens, list(map(layout.tensor, arrays))
+        # By the shape of the ids, a step that is bound to these tensors and to the weights.
+        self.bound_steps: dict[tuple[int, ...], Callable[..., list[np.ndarray]]] = {}
 
     @classmethod
     def empty(cls, layout: Layout) -> "KvCache":
@@ -60,6 +62,7 @@ class KvCache:
     def rebuild(self, rows: Sequence[int], capacity: int) -> None:
         """Keep only these rows, and of each as many tokens as fit. One tensor is copied at a time, to save memory."""
         layout, lengths = self.layout, self.lengths
+        self.bound_steps.clear()
         for place, type in enumerate(layout.types):
             old, new = _on_host(self.tensors[place]), layout.zeros(type, len(rows), capacity)
             for new_row, row in enumerate(rows):

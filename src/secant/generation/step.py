@@ -55,6 +55,10 @@ class Step(ABC):
     def is_current(self, lm: Module) -> bool:
         """Whether the model still has the layers, weights and adapters that this was made for."""
 
+    def is_still_current(self, lm: Module) -> bool:
+        """The same between the tokens of a stream, where it must be quick."""
+        return self.is_current(lm)
+
     @abstractmethod
     def capacity_for(self, length: int) -> int:
         """Of a new cache whose longest sequence has this length."""

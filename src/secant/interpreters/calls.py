@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from secant.base.config import config
 from secant.base.sizes import Size
-from secant.core.backend import backend_of
+from secant.core.backend import Executable, backend_of
 from secant.core.graph import Graph, Var
 from secant.core.observing import observed, observers
 from secant.core.primitive import Primitive, common_device
@@ -22,12 +22,16 @@ from secant.interpreters.subgraphs import chosen, cut, spread, stacked_types
 from secant.primitives.rules import Tangents
 
 
+def compiled(graph: Graph, device: str | None) -> Executable:
+    backend = backend_of[device]
+    return graph.derived.get((backend, config.instruction_set), backend.compile, graph)
+
+
 class _Call(Primitive):
     def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> list[Concrete]:
         graph = params["graph"]
         device = common_device(device, graph.device)
-        backend = backend_of[device]
-        program = graph.derived.get((backend, config.instruction_set), backend.compile, graph)
+        program = compiled(graph, device)
         return (observed(program, graph) if observers else program)(operands, params["sizes"], device)
 
 

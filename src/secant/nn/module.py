@@ -23,6 +23,13 @@ from secant.primitives.movement import on_device
 from secant.tensor import Buffer, Parameter, Tensor, wrap
 
 
+class _Edits:
+    latest = object()
+
+
+edits = _Edits()  # `latest` is a new object after each change to the attributes of any Module
+
+
 class Module(Trainable):
     """Subclass it and write `forward`. Parameters, Buffers and Modules are found in its attributes, in the
     lists, tuples and dicts among them, and in what the functions among them refer to.
@@ -67,6 +74,11 @@ class Module(Trainable):
             held.assign(value_of(value, name), f"{type(self).__name__}.{name}")
         else:
             object.__setattr__(self, name, value)
+            edits.latest = object()
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        edits.latest = object()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self)] = duplicate = copy.copy(self)  # entered first, since a member function may refer to it

@@ -21,15 +21,16 @@ from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
 from secant.compiler.passes.lifting import lifted
-from secant.core.backend import backend_of
+from secant.core.backend import Bindable, backend_of, to_host
 from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all, open_frames
 from secant.core.graph import Graph
+from secant.core.observing import observers
 from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
 from secant.core.rng_counter import Counter, holding_rng_counters, with_claimed_counters
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Value, from_host, owned
-from secant.interpreters.calls import call
+from secant.interpreters.calls import call, compiled
 from secant.interpreters.staging import Staged, Staging
 from secant.ops._support.conversion import TracedScalar, is_scalar, value_of
 from secant.tensor import Tensor, wrap
@@ -134,6 +135,25 @@ class Recording:
             for slot, content in assignments:
                 slot.set(content)
         return result
+
+    def bound(self, arguments: Arguments, sizes: tuple[int, ...], varying: int) -> Callable[..., list[np.ndarray]]:
+        """A function from host arrays, which replace the first `varying` arguments, to the results on the host.
+
+        It costs no Python for each weight or further argument, as a model's step for one token must not. So the
+        caller must own the tensors that are written, and drop the function before any tensor changes otherwise.
+        """
+        tensors, outputs = arguments.sources[varying:], self.result_leaves.count(Tensor)
+
+        def replayed(*first: np.ndarray) -> list[np.ndarray]:
+            leaves = flatten(self.replay(Arguments((*first, *tensors)), sizes))[0]
+            return [to_host(leaf.value) for leaf in leaves if isinstance(leaf, Tensor)]  # type: ignore[arg-type]
+
+        if self._written_cells or self.stores or self._live or observers:
+            return replayed
+        graph = self._donating(arguments, self.written)
+        inputs: list[Any] = [*arguments.values, *(cell._value for cell in self.cells)]
+        program = compiled(graph, functools.reduce(common_device, [x.device for x in inputs], graph.device))
+        return program.bound(inputs, sizes, outputs) if isinstance(program, Bindable) else replayed
 
     @functools.cached_property
     def _draws(self) -> bool:

@@ -79,10 +79,32 @@ class Program:
     ) -> list[Concrete]:
         key = sizes, config.num_threads, self.schedule.first_answer is None
         plan, (allocators, types) = self._sized.get(key, self._for_sizes, sizes)
-        arrays = [*map(_buffer_of, inputs), *self._constants]
-        if self.prepacking:
-            arrays += self.prepacking.arrays_for(inputs, arrays)
+        arrays = self._given_arrays(inputs)
         arrays += map(operator.call, allocators)
+        self._execute(plan, arrays, run_timed)
+        results = []
+        for i, result in zip(self._result_arrays, types):
+            # A result that is an input keeps that input's class, and so stays borrowed if it was.
+            kind, array = type(inputs[i]) if i < self._input_count else Concrete, arrays[i]
+            results.append(kind(result, array if array.shape == result.shape else array.reshape(result.shape), device))
+        return results
+
+    def bound(
+        self, inputs: Sequence[Concrete], sizes: tuple[int, ...], outputs: int
+    ) -> Callable[..., list[np.ndarray]]:
+        (plan, (allocators, types)), given = self._for_sizes(sizes), self._given_arrays(inputs)
+
+        def call(*first: np.ndarray) -> list[np.ndarray]:
+            self._execute(plan, arrays := [*first, *given[len(first) :], *map(operator.call, allocators)])
+            return [arrays[i].reshape(result.shape) for i, result in zip(self._result_arrays[:outputs], types)]
+
+        return call
+
+    def _given_arrays(self, inputs: Sequence[Concrete]) -> list[np.ndarray]:
+        arrays = [*map(_buffer_of, inputs), *self._constants]
+        return arrays + self.prepacking.arrays_for(inputs, arrays) if self.prepacking else arrays
+
+    def _execute(self, plan: Plan, arrays: Sequence[np.ndarray], run_timed: Callable[..., None] | None = None) -> None:
         if self._logged_writes:
             arrays[self._log_arrays[0]][...] = 0
         try:
@@ -94,12 +116,6 @@ class Program:
             if self._logged_writes:
                 roll_back(self._logged_writes, arrays, [arrays[i] for i in self._log_arrays])
             raise
-        results = []
-        for i, result in zip(self._result_arrays, types):
-            # A result that is an input keeps that input's class, and so stays borrowed if it was.
-            kind, array = type(inputs[i]) if i < self._input_count else Concrete, arrays[i]
-            results.append(kind(result, array if array.shape == result.shape else array.reshape(result.shape), device))
-        return results
 
     def _for_sizes(self, sizes: tuple[int, ...]) -> _Sized:
         return self.schedule.plan(sizes), self._results_for(sizes)

@@ -30,7 +30,7 @@ ASLEEP, LOCK, INDEX, WORKSPACE = range(LINE // 2, LINE // 2 + 4)
 
 NEIGHBOURS = 8  # a worker tries to steal from each of so many threads, and sparsely from the rest
 BRANCHES = 4  # of the tree along which threads wake each other
-SPINS = 8192  # a few hundred microseconds
+SPINS = 1 << 15  # most of a millisecond, which outlasts the Python between two tokens of a language model
 SPINS_BETWEEN_YIELDS = 256
 POOL_LOCK_TIMEOUT = 20_000  # microseconds
 PAGE = 4096  # bytes

@@ -155,6 +155,7 @@ def _attach(
     _untie_if_needed(model, adapters)
     for name, matrix in _matrices(model).items():
         matrix.base.adapter = matrix.base.adapter or adapters.get(name)
+        matrix._version += 1
 
 
 def _is_held_by(matrix: Matrix, numbers: np.ndarray) -> bool:
