@@ -292,6 +292,38 @@ def gpt_in_torch(batches: Batches, lr: float, compiled: bool) -> Call:
     return steps_in_torch(model, lambda model, x, y: model(x, y), batches, lr, compiled)
 
 
+def lora_in_secant(repository: str, batches: Batches, lr: float, recomputes: bool, device: str) -> Call:
+    import secant as sc
+
+    model = sc.nn.lora(sc.load(f"hf://{repository}", device=device), rank=8, alpha=16)
+    model.gradient_checkpointing = recomputes
+    for name, weight in model.parameters().items():
+        weight[...] = _first_factor(name, weight.shape)
+    return steps_in_secant(model, lambda model, x, y: model.loss(input_ids=x, labels=y), batches, lr, device)
+
+
+def lora_in_torch(repository: str, batches: Batches, lr: float, recomputes: bool) -> Call:
+    import peft
+    import transformers
+
+    torch = torch_module()
+    base = transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32, use_cache=False)
+    if recomputes:
+        base.gradient_checkpointing_enable()
+    model = peft.get_peft_model(base, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear")).train()
+    for name, weight in model.named_parameters():
+        if weight.requires_grad:
+            own = (
+                name.removeprefix("base_model.model.").removesuffix(".default.weight").replace(".lora", ".weight.lora")
+            )
+            weight.data = torch.tensor(_first_factor(own, weight.shape))
+    return steps_in_torch(model, lambda model, x, y: model(input_ids=x, labels=y).loss, batches, lr, compiled=False)
+
+
+def _first_factor(name: str, shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(list(name.encode())).uniform(-0.02, 0.02, shape).astype(np.float32)
+
+
 def sentences(xp: Any, ids: Any) -> dict[str, Any]:
     return {"input_ids": ids, "attention_mask": xp.ones_like(ids), "token_type_ids": xp.zeros_like(ids)}
 

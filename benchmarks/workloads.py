@@ -120,6 +120,12 @@ def train_gpt() -> Workload:
     return Workload(secant, peers, target=1.3, flops=5.8e10, compared_calls=4, flat_steps=10)
 
 
+def train_lora(recomputes: bool) -> Workload:
+    settings = "HuggingFaceTB/SmolLM2-135M-Instruct", [(ids, ids) for ids in token_ids(4, 1, 1024)], 1e-4, recomputes
+    peers = {"PyTorch": partial(engines.lora_in_torch, *settings)}
+    return Workload(partial(engines.lora_in_secant, *settings), peers, flops=6.95e11, compared_calls=2)
+
+
 def long_attention() -> Workload:
     shape = (1, 4, 16384, 64)
     peers = {"PyTorch": partial(engines.attention_in_torch, shape)}
@@ -153,6 +159,8 @@ MAIN: dict[str, Callable[[], Workload]] = {
     "train-mlp": train_mlp,
     "train-minilm": train_minilm,
     "train-gpt": train_gpt,
+    "train-lora": partial(train_lora, recomputes=False),
+    "train-lora-recomputed": partial(train_lora, recomputes=True),
     "attention-16k": long_attention,
     "start-warm": partial(minilm, start="warm"),
     "start-cold": partial(minilm, start="cold", target=0.2),

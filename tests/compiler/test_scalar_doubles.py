@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from secant.base.dtypes import float64
-from secant.compiler.scalar.doubles import LARGEST_ANGLE, FAST_PATHS
+from secant.compiler.scalar.doubles import FAST_PATHS, LARGEST_ANGLE
 from tests.compiler.scalar_kernels import TARGETS, assert_none, assert_same, edges, in_float64, run, samples
 
 BOUNDS = dict.fromkeys(FAST_PATHS, 1) | {"sinh": 2, "cosh": 2}

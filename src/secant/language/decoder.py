@@ -14,6 +14,7 @@ from secant.base.sizes import Shape, hint, hints, is_one, must_equal, must_reach
 from secant.language.config import DecoderConfig
 from secant.language.layers import Block, Context, DecoderLayer
 from secant.language.weights import Checkpoint, Matrix, Norm, Weight, as_float32, named_holders
+from secant.nn.describing import results_seen
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.primitives.dynamic_slices import checked_start
 from secant.primitives.movement import on_device
@@ -119,7 +120,8 @@ class Decoder(Block):
     def forward(self, inputs: Inputs = None, /, **named: TensorLike) -> dict[str, Tensor]:
         """The inputs are `input_ids` (batch, tokens), and optionally an `attention_mask` and `position_ids`. With
         `labels`, the result also has the "loss"."""
-        return self._compiled(self, self._checked(inputs, named))
+        run = self._compiled if results_seen.get() is None else Decoder._outputs  # a summary watches each layer run
+        return run(self, self._checked(inputs, named))
 
     def loss(self, batch: Inputs = None, /, **named: TensorLike) -> Tensor:
         """The mean cross-entropy of each next token, which `sc.fit` uses by default. It never holds all the logits.

@@ -21,6 +21,8 @@ DEPENDENCIES = {
     "interop/formats/registry.py": FOLDERS,
     "interop/formats/refused.py": FOLDERS,
     "interop/formats/tfjs/": ["keras", "tensorflow"],  # it has their ops
+    "interop/formats/huggingface/format.py": ["onnx"],  # a folder that holds both opens as its export
+    "interop/io/hub.py": ["huggingface"],  # the Hub's client library
     "interop/formats/keras/": ["tfjs"],  # some layers compute differently if TF.js wrote the file
     "interop/formats/tensorflow/to_onnx/": ["onnx"],
     "interop/formats/tensorflow/dialect.py": ["onnx"],  # it imports to_onnx

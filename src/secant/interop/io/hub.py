@@ -31,7 +31,7 @@ class Repository:
         if uri.is_bucket:
             raise UnsupportedError(f"{address} is in a bucket, which has no commits. Copy it with `hf buckets sync`.")
         self.id, self.path = uri.id, uri.path_in_repo
-        self._address = address
+        self._address, self._peeked = address, set[str]()
         self._where: dict[str, Any] = {"repo_id": uri.id, "repo_type": uri.type, "revision": uri.revision}
 
     def fetch_model(self, choose: Chooser) -> tuple[str, Path]:
@@ -55,6 +55,7 @@ class Repository:
 
     def peek(self, name: str) -> bytes:
         """A small file that helps to choose the model, from the cache if it is there."""
+        self._peeked.add(name)
         cached = self._cached(name)
         return (Path(cached) if isinstance(cached, str) else self._download(name) or self._refuse(name)).read_bytes()
 
@@ -68,7 +69,7 @@ class Repository:
             if path := self._download(name):
                 # The cache keeps a file at snapshots/<commit>/<name>.
                 self._where["revision"] = path.parents[len(PurePosixPath(name).parts) - 1].name
-                if str(path) != before:
+                if str(path) != before or (name in self._peeked and self._cached_listing() is None):
                     self._keep_listing(name)
                 return name, path
         self._refuse(name)

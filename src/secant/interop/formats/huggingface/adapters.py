@@ -15,7 +15,7 @@ from secant.base.dtypes import float32
 from secant.base.errors import ArgumentError, ModelError, UnsupportedError, some
 from secant.interop.formats.huggingface import layout
 from secant.interop.formats.huggingface.folders import as_json, existing_json, refuse_to_replace, write_folder
-from secant.interop.formats.huggingface.names import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG
+from secant.interop.formats.huggingface.members import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG
 from secant.interop.formats.huggingface.tensors import PendingTensor, list_tensors, read_tensor
 from secant.interop.formats.record import AdapterFile
 from secant.interop.io.files import ModelFile

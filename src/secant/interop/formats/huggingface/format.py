@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from secant.interop.formats.huggingface.names import ADAPTER_CONFIG, CONFIG
+from secant.interop.formats.huggingface.members import ADAPTER_CONFIG, CONFIG
 from secant.interop.formats.record import AdapterFile, Format, LoadOptions, SaveOptions, Writer
 from secant.interop.io.detection import Detector, Refusal, Sample
 from secant.interop.io.files import ModelFile

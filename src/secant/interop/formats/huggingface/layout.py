@@ -16,7 +16,7 @@ def usual_name(stored: str, config: DecoderConfig) -> str:
     body = config.family.names.get("model", "model")
     name = stored.removeprefix("model.language_model.").removeprefix("language_model.")
     name = name.replace(f".{config.family.expert_names[0]}.", ".mlp.")
-    return name if name.startswith((f"{body}.", f"{HEAD}.")) else f"{body}.{name}"
+    return name if name.partition(".")[0] in (body, HEAD) else f"{body}.{name}"
 
 
 def stored_name(name: str, config: DecoderConfig) -> str:

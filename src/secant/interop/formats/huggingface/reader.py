@@ -9,7 +9,7 @@ from secant.base.dtypes import float32, float64
 from secant.base.errors import MissingFileError, ModelError
 from secant.core.value import from_host
 from secant.interop.formats.huggingface import layout
-from secant.interop.formats.huggingface.names import CONFIG, GENERATION_CONFIG, INDEX, WEIGHTS
+from secant.interop.formats.huggingface.members import CONFIG, GENERATION_CONFIG, INDEX, WEIGHTS
 from secant.interop.formats.huggingface.tensors import StoredTensor, list_tensors, read_joined, read_tensor
 from secant.interop.formats.record import LoadOptions
 from secant.interop.io.files import ModelFile

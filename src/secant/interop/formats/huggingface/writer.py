@@ -9,7 +9,7 @@ import numpy as np
 from secant.base.dtypes import float32
 from secant.interop.formats.huggingface import layout
 from secant.interop.formats.huggingface.folders import as_json, existing_json, refuse_to_replace, write_folder
-from secant.interop.formats.huggingface.names import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, INDEX, WEIGHTS
+from secant.interop.formats.huggingface.members import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, INDEX, WEIGHTS
 from secant.interop.formats.huggingface.tensors import PendingTensor
 from secant.language import tokenizer_files
 from secant.language.config import DecoderConfig
