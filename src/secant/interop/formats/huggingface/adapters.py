@@ -104,6 +104,8 @@ def read(file: ModelFile) -> AdapterFile:
     factors: dict[str, Factors] = {}
     copies: dict[str, np.ndarray] = {}
     for name, tensor in list_tensors(file.beside(ADAPTER_WEIGHTS), sibling(file, ADAPTER_WEIGHTS)).items():
+        if layout.UNUSED.search(name.removeprefix(PREFIX)):
+            continue
         if name.endswith(".base_layer.weight"):  # PEFT saves an embedding table or a head beside its adapter
             copies[name.removeprefix(PREFIX).removesuffix(".base_layer.weight")] = read_tensor(tensor)
         elif found := FACTOR.fullmatch(name):
