@@ -48,6 +48,9 @@ class Append(NamedTuple):
 
 
 def find_appends(graph: Graph) -> list[Append]:
+    # A graph from disk knows its outputs' nodes only once it has read them all, which most never need to.
+    if not (_may_return_a_cache(graph) and graph.nodes):
+        return []
     nodes = {place: var.node for place, var in enumerate(graph.outputs) if var.node and _may_append(var.node)}
     # A call that has guessed its starts wrongly is repeated, which no effect but a check would survive.
     if not nodes or any(_has_side_effect(node) for node in graph.nodes):
@@ -65,6 +68,19 @@ def find_appends(graph: Graph) -> list[Append]:
     return [each for each in found if not each.starts or _is_cheap(_computing(graph, [each.starts]), pasts)]
 
 
+def _may_return_a_cache(graph: Graph) -> bool:
+    """By the types alone: an output is like an input, but perhaps for one axis that may grow."""
+
+    def may_extend(past: Var, present: Var) -> bool:
+        changed = [size for size, other in zip(past.shape, present.shape) if not same(size, other)]
+        may_grow = len(changed) < 2 and all(map(_may_grow, changed))
+        return past.ndim == present.ndim and past.dtype == present.dtype and may_grow
+
+    state = set(graph.updates.values())
+    pasts = [var for place, var in enumerate(graph.inputs) if var.ndim > 2 and not var.invariant and place not in state]
+    return any(may_extend(past, present) for present in graph.outputs for past in pasts)
+
+
 def _has_side_effect(node: Node) -> bool:
     if node.primitive is checked or not node.has_effect:
         return False
@@ -76,8 +92,11 @@ def _may_append(node: Node) -> bool:
     if node.primitive is not concat:
         return node.primitive is append
     past, axis = node.inputs[0], node.params["axis"]
-    may_grow = not is_static([past.shape[axis]]) or hint(past.shape[axis]) < 2  # 0 and 1 are never symbolic
-    return len(node.inputs) == 2 and past.ndim > 2 and axis > 0 and may_grow
+    return len(node.inputs) == 2 and past.ndim > 2 and axis > 0 and _may_grow(past.shape[axis])
+
+
+def _may_grow(size: Size) -> bool:
+    return not is_static([size]) or hint(size) < 2  # 0 and 1 are never symbolic
 
 
 def _is_cheap(graph: Graph, pasts: set[Var]) -> bool:

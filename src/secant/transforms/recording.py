@@ -5,12 +5,13 @@ reads. Every tensor that it writes becomes an output. Anything else is part of t
 Python state that it came from.
 """
 
+import copy
 import functools
 import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -21,6 +22,7 @@ from secant.base.errors import DTypeError, TraceError
 from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
 from secant.compiler.passes.lifting import lifted
+from secant.core import compile_cache
 from secant.core.backend import Bindable, backend_of, to_host
 from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all, open_frames
 from secant.core.graph import Graph
@@ -179,7 +181,11 @@ class Recording:
         inputs = {id(cell): place for place, cell in enumerate(self.cells, len(self.shapes))}
         places = enumerate(self.written, len(self.graph.outputs) - len(self.written))
         updates = {place: cell if isinstance(cell, int) else inputs[id(cell)] for place, cell in places}
-        return replace(self.graph, updates=updates, derived=Cache(4))
+        graph = copy.copy(self.graph)  # the nodes of one from disk stay unread
+        graph.updates, graph.derived = updates, Cache(4)
+        own = compile_cache.fingerprint_of(self.graph)
+        compile_cache.keep_fingerprint(graph, own and compile_cache.fingerprint((own, updates)))
+        return graph
 
     def result(self, outputs: Iterator[Value], sizes: tuple[Size, ...]) -> Any:
         """What the function returns, made of the first of the graph's outputs."""

@@ -128,6 +128,15 @@ def test_a_gpu_generates_the_same(layout, tmp_path):
     assert found == [greedy(path, prompt, 4) for prompt in PROMPTS[:2]]
 
 
+@pytest.mark.parametrize("layout", ["with past", "grouped"])
+def test_the_cache_is_extended_in_place_after_a_warm_start_too(layout, tmp_path, monkeypatch):
+    monkeypatch.setitem(vars(sc.config), "cache_dir", tmp_path / "cache")
+    path = saved(tmp_path, GRAPHS[layout])
+    for lm in (sc.load(path), sc.load(path)):
+        sc.generate(lm, PROMPTS[0], max_new_tokens=3)
+        assert all(x.value.prefix for x in step_for(lm).spare[None].cache.tensors)
+
+
 def test_int8_activations_come_with_a_float16_cache(tmp_path):
     path = saved(tmp_path, grouped(head=FOUR_BITS))
     lm = sc.load(path)
