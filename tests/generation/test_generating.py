@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import secant as sc
+from secant.compiler.prepacking import prepacked_bytes
 from secant.generation import decoder_step, step
 from tests.generation import cases
 from tests.generation.cases import NEW_TOKENS, PROMPTS
@@ -143,3 +144,9 @@ def test_nan_logits_are_an_error():
     model.model.norm.weight[0] = np.nan
     with pytest.raises(sc.NonFiniteError, match="generate: the model's logits after 2 tokens hold nan"):
         sc.generate(model, [1, 2])
+
+
+def test_float32_weights_are_not_prepacked():
+    model, before = models.decoder("gpt2"), prepacked_bytes()
+    sc.generate(model, PROMPTS, max_new_tokens=2)
+    assert prepacked_bytes() <= before

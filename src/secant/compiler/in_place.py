@@ -82,6 +82,10 @@ def ordered_for_updates(
     the target can undo its writes, it is written in place even before a step that can fail.
     """
     in_place = dict(old_of)
+    # While a write waits, all later steps that can run do so, and their results pile up. So in a program with a KV
+    # cache, what can fail goes first, and a write that it needs does not wait.
+    needed_by_impure = _needed_by_impure(steps) if undoable else set()
+    steps = sorted(steps, key=lambda step: bool(undoable) and step.is_pure and step not in needed_by_impure)
     followers, waits_for = _dependencies(steps)
     unread = Counter(buffer for step in steps for buffer in set(step.reads))
     impure = sum(not step.is_pure for step in steps)
@@ -89,7 +93,8 @@ def ordered_for_updates(
 
     def too_early(step: Step) -> list[Buffer]:
         fresh = [new for new in step.writes if new in in_place and new not in started]
-        return [new for new in fresh if impure or is_still_read(new, step)]
+        cannot_wait = undoable if step in needed_by_impure else ()
+        return [new for new in fresh if (impure and new not in cannot_wait) or is_still_read(new, step)]
 
     def is_still_read(new: Buffer, step: Step) -> bool:
         return unread[in_place[new]] > (in_place[new] in step.pointwise)
@@ -123,6 +128,14 @@ def ordered_for_updates(
                 heapq.heappush(ready, freed)
             heapq.heapify(held)
     return [*order, *(copy(new, old) for new, old in old_of.items() if new not in in_place)], in_place
+
+
+def _needed_by_impure(steps: Sequence[Step]) -> set[Step]:
+    needed: set[Step] = set()
+    for step, followers in zip(reversed(steps), reversed(_dependencies(steps)[0])):
+        if any(not steps[number].is_pure or steps[number] in needed for number in followers):
+            needed.add(step)
+    return needed
 
 
 def _dependencies(steps: Sequence[Step]) -> tuple[list[list[int]], list[int]]:

@@ -15,7 +15,7 @@ import numpy as np
 from secant import ops
 from secant.base.caching import Cache, collector_paused
 from secant.base.config import config
-from secant.base.dtypes import int64
+from secant.base.dtypes import float32, int64
 from secant.base.sizes import Shape, Size, hints
 from secant.core import compile_cache
 from secant.core.cells import contents_of
@@ -130,7 +130,10 @@ class DecoderStep(Step):
         dynamic: list[list[str | None]] = [["rows", "tokens"], ["rows"], ["rows"]]
         dynamic += [["rows", None, "capacity", None]] * len(self.layout.types)
         placeholders = tuple(wrap(Concrete(type, None, self.layout.device)) for type in types)
-        return replace(record(step, Arguments(placeholders), dynamic), guards=None)
+        recording = replace(record(step, Arguments(placeholders), dynamic), guards=None)
+        for var in recording.graph.inputs:  # an invariant float32 matrix would be prepacked, and so held twice
+            var.invariant &= var.dtype != float32 or var.ndim != 2
+        return recording
 
     def _in_eval_mode(self) -> Decoder:
         """The model, or else a copy with the same weights, since another thread may be training it."""

@@ -8,6 +8,8 @@ from secant.base.sizes import ceil_divide
 
 BLOCK_BYTES = 64 << 10
 MOST_BLOCK_ROWS, MOST_BLOCK_COLUMNS = 192, 1024
+# For the GEMMs of narrow dtypes: room for the tallest block to be as wide as the longest block of quantized weights.
+NARROW_BLOCK_BYTES = MOST_BLOCK_ROWS * 256 * 4
 # How much of K a float GEMM sums in registers, by the bytes of a vector. Wider tiles fill a cache sooner.
 SLAB_K = {16: 1024, 32: 1024, 64: 512}
 PACKED_K = max(SLAB_K.values()) + 8  # room for a packed slab, and for a last vector that overhangs

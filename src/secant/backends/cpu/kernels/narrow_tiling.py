@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import Axis, count_of, located
-from secant.backends.cpu.kernels.blocks import BLOCK_BYTES, MOST_BLOCK_ROWS, Extent, extent_of
+from secant.backends.cpu.kernels.blocks import MOST_BLOCK_ROWS, NARROW_BLOCK_BYTES, Extent, extent_of
 from secant.backends.cpu.kernels.microkernel import Tile
 from secant.backends.cpu.runtime.launch import Memory, Routine
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
@@ -47,7 +47,7 @@ class Block:
     ) -> None:
         self._fn, self._tiling, self.stride, self._numbers = fn, tiling, tiling.block_columns, numbers
         self.matrix, first_row, self.first_column, self.rows, self.columns = extent
-        self.sums = fn.scratch(dtype, BLOCK_BYTES // dtype.itemsize)
+        self.sums = fn.scratch(dtype, NARROW_BLOCK_BYTES // dtype.itemsize)
         self._result_row = self.matrix * count_of(fn, tiling.rows) + first_row
         self._row_offsets = fn.scratch(int64, MOST_BLOCK_ROWS)
         start = located([tiling.offset], tiling.batch, self.matrix)

@@ -73,12 +73,12 @@ def stored_block_sizes(
     of them has tasks for its own rows, or each row if those are fewer."""
     if not rows * columns:
         return tile_rows, unit, 0
-    most = min(MOST_BLOCK_ROWS, BLOCK_BYTES // 4 // unit) // tile_rows * tile_rows
+    most = MOST_BLOCK_ROWS // tile_rows * tile_rows
     typical = ceil_divide(2 * rows, experts) if experts else rows
     height = rounded_up(ceil_divide(typical, ceil_divide(typical, most)), tile_rows)
     down = min(rows, experts) if experts else ceil_divide(rows, height)
     worthwhile = max(min(typical, height) * columns * k_size // STORED_TASK_WORK, 1)
     wanted = min(ceil_divide(TASKS_PER_THREAD * config.num_threads, down), worthwhile)
-    widest = min(MOST_BLOCK_COLUMNS, BLOCK_BYTES // 4 // height) // unit * unit
+    widest = max(min(MOST_BLOCK_COLUMNS, BLOCK_BYTES // 4 // height) // unit, 1) * unit
     width = min(rounded_up(ceil_divide(columns, wanted), unit), widest)
     return height, width, down * ceil_divide(columns, width)
