@@ -22,6 +22,7 @@ from secant.backends.cpu.kernels.attention.online_softmax import LOWERING, raise
 from secant.backends.cpu.kernels.attention.panels import (
     OVERHANG,
     SLAB_KEYS,
+    DotProducts,
     Panel,
     copy_lines,
     panels_of,
@@ -142,6 +143,8 @@ class _Block:
 
         self.d_key = key_sums(backward.d_key, attention.inputs.query, attention.d)
         self.d_value = key_sums(backward.d_value, backward.d_output, attention.dv)
+        self.products = DotProducts(rows, backward.tile, attention.inputs.key, attention.inputs.query, attention.d)
+        self.d_weights = DotProducts(rows, backward.tile, attention.inputs.value, backward.d_output, attention.dv)
         self.d_bias = None
         if backward.d_bias:
             array, stride = backward.d_bias
@@ -176,7 +179,7 @@ class _Block:
             for sums, _ in scaled_sums:
                 sums.begin_slab(first, count)
             for panel in panels_of(rows, tile, first, count):
-                weights, d_products = self._differentiate(panel)
+                weights, d_products = self._differentiate(panel, (first, count))
                 for key_sums, factors in ((self.d_value, weights), (self.d_key, d_products)):
                     if key_sums:
                         key_sums.add(panel, factors, first)
@@ -192,12 +195,12 @@ class _Block:
                     place = rows.at(backward.d_query, own) + (self.first_feature + i)
                     store_first(place, vector * rows.scale.splat(tile.lanes), self.features - i)
 
-    def _differentiate(self, panel: Panel) -> tuple[Pointer, Pointer]:
+    def _differentiate(self, panel: Panel, slab: tuple[Reg, Reg]) -> tuple[Pointer, Pointer]:
         """The weights, and the gradient of the scaled products. After the last key each has a row of zeros."""
         fn, attention, columns = self.fn, self.backward.attention, panel.tile.columns
         weights, d_products, d_biases = panel.scratch(), panel.scratch(), panel.scratch()
-        panel.dot_products(attention.inputs.key, attention.inputs.query, attention.d, weights)
-        panel.dot_products(attention.inputs.value, self.backward.d_output, attention.dv, d_products)
+        self.products.write(panel, slab, weights)
+        self.d_weights.write(panel, slab, d_products)
         peak, factor, d_row = ((x + panel.row).load(columns) for x in (self.peaks, self.factors, self.d_rows))
         for place, (scores, mask, capped) in panel.scores(weights):
             # The decoding kernel sums in another order, so a score may be a little above its peak.

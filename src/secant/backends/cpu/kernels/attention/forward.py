@@ -24,6 +24,7 @@ from secant.backends.cpu.kernels.attention.online_softmax import (
 from secant.backends.cpu.kernels.attention.panels import (
     OVERHANG,
     SLAB_KEYS,
+    DotProducts,
     Panel,
     copy_lines,
     panels_of,
@@ -55,6 +56,7 @@ def attention_kernel(fn: Function, forward: Forward, task: Reg) -> None:
     features, width = softmax.features, softmax.width
     values = fn.scratch(float32, SLAB_KEYS * MOST_FEATURES + OVERHANG)
     part = fn.scratch(float32, (MOST_FEATURES + OVERHANG) * columns)
+    products = DotProducts(rows, tile, inputs.key, inputs.query, attention.d)
     for _ in softmax.attempts(columns):
         for first, count in rows.slabs(SLAB_KEYS, *rows.visible(0, rows.count - 1)):
             prefetch_keys(rows, inputs.key, first, count, attention.d)
@@ -62,7 +64,7 @@ def attention_kernel(fn: Function, forward: Forward, task: Reg) -> None:
             is_finite = copy_lines(fn, lambda key: start + key * stride, count, features, values, width)  # noqa: B023
             for panel in panels_of(rows, tile, first, count):
                 scores = panel.scratch()
-                panel.dot_products(inputs.key, inputs.query, attention.d, scores)
+                products.write(panel, (first, count), scores)
                 highest, has_nan = _score(panel, scores)
                 peak, factor = softmax.rise(panel.row, highest)
                 has_weight = has_nan | (~(highest - peak < RAISED_EXP_VANISHES)).any()

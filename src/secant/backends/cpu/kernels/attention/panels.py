@@ -7,15 +7,17 @@ panel for the microkernel as they stand.
 from collections.abc import Callable, Iterator
 
 from secant.backends.cpu.kernels.access import first_lanes, same_fixed, vectors
-from secant.backends.cpu.kernels.attention.rows import Array, Rows, Scored, hidden_unless, is_below
+from secant.backends.cpu.kernels.attention.rows import MOST_ROWS, Array, Rows, Scored, hidden_unless, is_below
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
 from secant.backends.cpu.kernels.packing import QUAD, transposed_quads
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.dtypes import bool_, float32, int32, int64, uint8
+from secant.base.sizes import rounded_up
 
 SLAB_KEYS, SLAB_K = 128, 128
+KEPT_K = 2 * SLAB_K
 OVERHANG = 8  # rows that the microkernel may read and write past the last
 
 
@@ -27,29 +29,6 @@ class Panel:
 
     def scratch(self) -> Pointer:
         return self.fn.scratch(float32, (SLAB_KEYS + OVERHANG) * self.tile.columns)
-
-    def dot_products(self, by_key: Array, by_query: Array, k_size: Index, out: Pointer) -> None:
-        """out[key, query] = by_key[key, :] · by_query[query, :]"""
-        fn, tile = self.fn, self.tile
-        packed = fn.scratch(float32, SLAB_K * tile.columns)
-        with fn.loop(0, k_size, SLAB_K) as k:
-            length = fn.min(SLAB_K, k_size - k)
-            lines, stride = self.rows.at_key(by_key, self.first) + k, by_key.strides[2]
-            if lines.dtype != float32:
-                wide = fn.scratch(float32, SLAB_KEYS * SLAB_K)
-                copy_lines(fn, lambda key: lines + key * stride, self.count, length, wide, SLAB_K)
-                lines, stride = wide, SLAB_K
-            self._pack(lambda row: self.rows.at(by_query, row) + k, length, 1, packed)
-            multiply_panel(
-                fn,
-                tile,
-                row_at=lambda key: lines + fn.min(key, self.count - 1) * stride,
-                rows=self.count,
-                panel=packed,
-                slab=Slab(fn.index(1), 0, length, 1, tile.columns, is_first=k.equals(0)),
-                out=(out, tile.columns),
-                upcoming=packed,
-            )
 
     def weighted_sums(
         self, lines: Pointer, stride: Index, features: Reg, weights: Pointer, out: Pointer, *, adds: bool = False
@@ -87,7 +66,7 @@ class Panel:
             return lambda key: line[key * stride].splat(columns)
         length, step = (1, 0) if same_fixed(stride, 0) else (self.count, columns)
         packed = self.fn.scratch(array.memory.dtype, max(SLAB_KEYS * step, columns))
-        self._pack(lambda row: self.rows.at(array, row, self.first), length, stride, packed)
+        self.pack(lambda row: self.rows.at(array, row, self.first), length, stride, packed)
         return lambda key: (packed + key * step).load(columns)
 
     def _window(self) -> tuple[Reg, Reg]:
@@ -99,7 +78,7 @@ class Panel:
             starts[i], counts[i] = (x.cast("trunc", int32) for x in (start - self.first, fn.max(count, 0)))
         return starts.load(columns), counts.load(columns)
 
-    def _pack(self, line_at: Callable[[Reg], Pointer], length: Index, stride: Index, out: Pointer) -> None:
+    def pack(self, line_at: Callable[[Reg], Pointer], length: Index, stride: Index, out: Pointer) -> None:
         """out[k, query] = line_at(the query's row)[k * stride]"""
         fn, tile, stored = self.fn, self.tile, uint8 if out.dtype == bool_ else out.dtype
         out, whole = out.to(stored), fn.index(length) & -QUAD if same_fixed(stride, 1) else 0
@@ -111,6 +90,50 @@ class Panel:
                         (out + ((k + i) * tile.columns + v)).store(vector)
         with fn.loop(whole, length) as k, fn.loop(0, tile.columns) as i:
             out[k * tile.columns + i] = line_at(self.row + i).to(stored)[k * stride]
+
+
+class DotProducts:
+    """out[key, query] = by_key[key, :] · by_query[query, :], for each panel of a block and each slab.
+
+    A panel's queries are packed once, and a slab's 16-bit keys are widened once, unless they are too long to keep.
+    """
+
+    def __init__(self, rows: Rows, tile: Tile, by_key: Array, by_query: Array, k_size: Index) -> None:
+        fn = rows.fn
+        self._by_key, self._by_query, self._k_size, self._is_long = by_key, by_query, k_size, fn.index(k_size) > KEPT_K
+        self._packed = fn.scratch(float32, (MOST_ROWS + tile.columns) * KEPT_K)
+        self._is_packed = fn.scratch(bool_, MOST_ROWS)
+        with fn.loop(0, rows.count, tile.columns) as row:
+            self._is_packed[row] = False
+        self._widened_slab = Variable(fn.index(-1))
+
+    def write(self, panel: Panel, slab: tuple[Reg, Reg], out: Pointer) -> None:
+        fn, tile, rows, (first, count) = panel.fn, panel.tile, panel.rows, slab
+        with fn.loop(0, self._k_size, SLAB_K) as k:
+            length, place = fn.min(SLAB_K, self._k_size - k), k % KEPT_K
+            lines, stride = rows.at_key(self._by_key, first) + k, self._by_key.strides[2]
+            if lines.dtype != float32:
+                wide, width = (
+                    fn.scratch(float32, SLAB_KEYS * KEPT_K) + place * SLAB_KEYS,
+                    rounded_up(length, tile.lanes),
+                )
+                with fn.when(self._is_long | self._widened_slab.value.differs(first)):
+                    copy_lines(fn, lambda key: lines + key * stride, count, length, wide, width)
+                lines, stride = wide, width
+            packed = self._packed + (panel.row * fn.min(self._k_size, KEPT_K) + place * tile.columns)
+            with fn.when(self._is_long | ~self._is_packed[panel.row]):
+                panel.pack(lambda row: rows.at(self._by_query, row) + k, length, 1, packed)
+            multiply_panel(
+                fn,
+                tile,
+                row_at=lambda key: lines + (panel.first - first + fn.min(key, panel.count - 1)) * stride,
+                rows=panel.count,
+                panel=packed,
+                slab=Slab(fn.index(1), 0, length, 1, tile.columns, is_first=k.equals(0)),
+                out=(out, tile.columns),
+                upcoming=packed,
+            )
+        self._is_packed[panel.row], self._widened_slab.value = True, first
 
 
 def panels_of(rows: Rows, tile: Tile, first: Reg, count: Reg) -> Iterator[Panel]:
