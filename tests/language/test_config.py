@@ -29,6 +29,11 @@ def test_what_secant_does_not_run_is_refused_by_name(settings, message):
         DecoderConfig.from_dict(CONFIGS["llama"] | settings, "the/config.json")
 
 
+def test_a_setting_that_a_family_does_not_read_changes_nothing():
+    stray = {"num_key_value_heads": 2, "intermediate_size": 5, "sliding_window": 2, "final_logit_softcapping": 3}
+    assert DecoderConfig.from_dict(CONFIGS["gpt2"] | stray) == DecoderConfig.from_dict(CONFIGS["gpt2"])
+
+
 @pytest.mark.parametrize(("name", "length"), [("llama", 64), ("llama-dynamic", 30), ("llama-yarn", 64), ("gpt2", 24)])
 def test_the_context_is_as_long_as_the_scaling_makes_it(name, length):
     assert DecoderConfig.from_dict(CONFIGS[name]).context_length == length

@@ -139,9 +139,7 @@ def _text_config(settings: Settings) -> Mapping[str, object]:
 
 def _with_defaults(source: Mapping[str, object], family: Family, label: str) -> Settings:
     """The settings that this family reads, under Llama's names."""
-    unread = OPTIONS - {*family.options, "partial_rotary_factor"}
-    if "hidden_act" in family.synonyms.values():  # Gemma's configs also have a `hidden_act`, which is not what runs
-        unread |= {"hidden_act"}
+    unread = OPTIONS - {*family.options, "partial_rotary_factor"} | set(family.ignored)
     given = {key: value for key, value in source.items() if key not in unread}
     renamed = {usual: source[own] for own, usual in family.synonyms.items() if source.get(own) is not None}
     return Settings({**family.defaults, **given, **renamed}, label)

@@ -44,6 +44,7 @@ class Family:
     architecture: str  # the class in transformers
     defaults: Mapping[str, object]  # of the settings that a config leaves out
     options: tuple[str, ...] = ()  # the settings that only some families read. transformers ignores them in the others
+    ignored: tuple[str, ...] = ()  # settings of Llama's that it does not read
     synonyms: Mapping[str, str] = field(default_factory=dict)  # its own name for a setting -> Llama's
     names: Mapping[str, str] = field(default_factory=dict)  # Llama's name for a layer -> its own
 
@@ -94,6 +95,7 @@ _GEMMA2 = Family(
     "Gemma2ForCausalLM",
     _sizes(256000, 2304, 9216, 26, 8, 8192, **_GEMMA, attn_logit_softcapping=50, final_logit_softcapping=30),
     ("attention_bias", "layer_types", "query_pre_attn_scalar", "attn_logit_softcapping", "final_logit_softcapping"),
+    ignored=("hidden_act",),
     synonyms={"hidden_activation": "hidden_act"},
     is_sliding=_even,
     norm_offset=1,
@@ -161,6 +163,7 @@ FAMILIES = {
         _sizes(50257, 768, 0, 12, 12, 1024, hidden_act="gelu_new", rms_norm_eps=1e-5, tie_word_embeddings=True)
         | {"intermediate_size": None, "attention_bias": True, "mlp_bias": True},
         ("scale_attn_weights", "scale_attn_by_inverse_layer_idx"),
+        ignored=("num_key_value_heads", "head_dim", "intermediate_size", "hidden_act", "rms_norm_eps", "rope_scaling"),
         synonyms={
             "n_embd": "hidden_size",
             "n_inner": "intermediate_size",
