@@ -43,7 +43,11 @@ def _random_llama(path: Path, width: int = 2048, inner: int = 5632, layers: int 
     writer.close()
 
 
-MODELS: dict[str, Callable[[Path], None]] = {"smollm2": _smollm2, "wide": _random_llama}
+MODELS: dict[str, Callable[[Path], None]] = {
+    "smollm2": _smollm2,
+    "wide": _random_llama,
+    "narrow": lambda path: _random_llama(path, width=1024, inner=1536, layers=3, vocabulary=4096),
+}
 
 
 def gguf_file(name: str) -> Path:
