@@ -44,8 +44,10 @@ def without_float_weights(
 
 
 @weight_only.on("expert_matmul")
-def without_float_experts(composite: Composite, *xs: Value, scheme: Scheme | None, **params: bool) -> Value | None:
-    return dequantize_on_each_call(composite, *xs, scheme=scheme, **params) if scheme else None
+def without_float_experts(
+    composite: Composite, x: Value, *others: Value, scheme: Scheme | None, **params: bool
+) -> Value | None:
+    return dequantize_on_each_call(composite, x, *others, scheme=scheme, **params) if scheme else None
 
 
 def _suits_gemm(x: Value, matrix: Quantized) -> bool:

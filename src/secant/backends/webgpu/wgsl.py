@@ -14,7 +14,7 @@ from secant.backends.webgpu.wgsl_types import extracted, literal, to_words, type
 
 
 def render(kernel: ir.Kernel, arithmetic: Arithmetic = Arithmetic()) -> str:  # noqa: B008  (it is immutable)
-    main, accessors, binding = _Main(kernel, arithmetic), [], 1
+    main, accessors, binding = _Main(kernel, arithmetic), list[str](), 1
     for parameter in kernel.parameters:
         accessors += _Accessors(parameter, main.names[parameter], binding).lines()
         binding += parameter.pages

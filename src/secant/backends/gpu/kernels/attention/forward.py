@@ -60,7 +60,7 @@ class _Combining(NamedTuple):
     parts: _Results
     results: _Results
     sinks: Strided | None
-    count: Index  # of parts
+    part_count: Index
     grid: tuple[Index, ...]  # batch, heads, queries, vectors
     width: Index
 

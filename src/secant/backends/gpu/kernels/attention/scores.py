@@ -55,13 +55,12 @@ class Problem(NamedTuple):
             raise BeyondLimits
         is_zeroed = options.zero_empty_rows or not keys
         masking = options.mask_fill, options.bias_after_mask, is_zeroed
-        return cls(
-            Scoring(x.accumulator, options.scale, options.softcap, *masking),
-            *(Strided.of(view, vectors=True) for view in x[:3]),
-            *(view and Strided.of(view) for view in (x.mask, x.bias, x.kv_lengths, x.query_start)),
-            *(None if side is None else max(min(side, FARTHEST), -FARTHEST) for side in options.window),
-            *(kv_heads, heads // kv_heads, queries, keys, key_width, value_width),
-        )
+        scoring = Scoring(x.accumulator, options.scale, options.softcap, *masking)
+        query, key, value = (Strided.of(view, vectors=True) for view in x[:3])
+        mask, bias, lengths, start = (own and Strided.of(own) for own in (x.mask, x.bias, x.kv_lengths, x.query_start))
+        before, after = (None if side is None else max(min(side, FARTHEST), -FARTHEST) for side in options.window)
+        sizes = kv_heads, heads // kv_heads, queries, keys, key_width, value_width
+        return cls(scoring, query, key, value, mask, bias, lengths, start, before, after, *sizes)
 
 
 class Row(NamedTuple):
