@@ -45,7 +45,7 @@ class DecoderStep(Step):
         self._last_edit = edits.latest
         self._modules_hold = _guard(vars(x) for x in members[1:] if isinstance(x, Module))
         containers = [x for x in members if isinstance(x, list | dict) and x is not lm.generation_config]
-        self._containers_hold = _guard([*containers, *map(vars, filter(None, self._adapters))])
+        self._containers_hold = _guard([*containers, *(vars(x) for x in self._adapters if x)])
         self._traces: Cache[list[Recording]] = Cache(8)
         types = [weight._value.type for weight in self.weights]
         structure = type(lm), self._attributes, types, self._adapters, lm.device

@@ -80,6 +80,16 @@ def test_keys_beyond_the_live_length_are_never_read(queries):
     assert np.asarray(function(query, cache)).tobytes() == np.asarray(function(query, live)).tobytes()
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+def test_keys_outside_the_window_of_a_traced_start_are_skipped(queries):
+    """Were they multiplied by weights of zero, their NaNs would reach the result."""
+    query, cache = arrays_of((1, 2, queries, 8), (1, 1, 900, 8))
+    function = sc.jit(lambda query, cache, start: attend(query, cache, cache, window=(50, 0), query_start=start).output)
+    want = np.asarray(function(query, cache, sc.asarray(400)))
+    cache[:, :, :350] = cache[:, :, 400 + queries :] = np.nan
+    assert np.asarray(function(query, cache, sc.asarray(400))).tobytes() == want.tobytes()
+
+
 def test_heads_are_read_and_written_where_the_projections_have_them():
     graph = sc.trace(
         lambda *xs: sc.vjp(in_heads, *xs)[1](sc.tanh(in_heads(*xs))), *arrays_of(*[(2, 9, 3, 4)] * 3)
@@ -101,7 +111,7 @@ def test_the_bits_depend_on_neither_threads_nor_dynamic_dimensions(case, setting
 
 def test_one_program_serves_few_queries_and_many():
     dynamic = Jitted(sdpa, dynamic_dims=lambda shapes: [["q", None], ["k", None], ["k", None]])
-    for queries, keys in [(40, 9), (2, 200), (16, 3), (17, 129), (3, 9000)]:
+    for queries, keys in [(40, 9), (2, 200), (8, 3), (9, 129), (3, 9000)]:
         arrays = arrays_of((queries, 12), (keys, 12), (keys, 5))
         assert np.asarray(dynamic(*map(sc.asarray, arrays))).tobytes() == run(sdpa, arrays).tobytes()
 
@@ -119,7 +129,7 @@ def test_what_is_not_finite_goes_where_the_decomposition_takes_it(number, operan
         np.testing.assert_allclose(run(sdpa, arrays), run(sdpa, arrays, "reference"), rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize("queries", [1, 17])
+@pytest.mark.parametrize("queries", [1, 9])
 def test_large_values_do_not_overflow_and_long_sums_do_not_drift(queries):
     for keys, value in [(300, 3e38), (1_000_003, 0.7)]:
         arrays = [np.ones((queries, 2), np.float32), np.ones((keys, 2), np.float32), np.full((keys, 2), value, "f")]

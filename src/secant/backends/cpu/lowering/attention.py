@@ -42,6 +42,7 @@ from secant.primitives.movement import inverse
 
 FETCH_COST = 8  # of a task's keys and values, in rows
 MERGED_ELEMENTS = 8192  # fewer are not worth another thread
+TYPICAL_ROWS = 4  # of the decoding kernel, if they are dynamic
 MOST_LANES = 16  # of float32, on any target
 WIDEST_WINDOW = 1 << 60  # so that adding a position cannot overflow
 
@@ -53,23 +54,26 @@ def lower_forward(lowering: Lowering, group: Group, *operands: View, options: Op
     output, peak, log_sum = map(lowering.destination, group.anchor.outputs)
     results = Results(*map(_array, (output.transposed(inverse(order)), peak, log_sum)))
     matrices, rows, written = product(x.key.shape[:2]), attention.queries * attention.group, _buffers(results)
-    if not isinstance(rows, int) or rows <= FEW_ROWS:
-        _launch_decoding(lowering, attention, x, results)
-    if not isinstance(rows, int) or rows > FEW_ROWS:
+    # A step of one query has many keys. Several queries may be a short sentence, which a half-empty panel suits better.
+    few = FEW_ROWS if is_one(attention.queries) else FEW_ROWS // 2
+    if not isinstance(rows, int) or rows <= few:
+        _launch_decoding(lowering, attention, x, results, few)
+    if not isinstance(rows, int) or rows > few:
         tile = _query_tile(lowering)
-        block_rows, tasks = Computed.parts(2, _blocks, matrices, rows, attention.dv, tile.columns)
+        block_rows, tasks = Computed.parts(2, _blocks, matrices, rows, few, attention.dv, tile.columns)
         lowering.steps.append(Launch(attention_kernel, Forward(attention, results, tile, block_rows), tasks, written))
 
 
-def _launch_decoding(lowering: Lowering, attention: Attention, x: Operands, results: Results) -> None:
+def _launch_decoding(lowering: Lowering, attention: Attention, x: Operands, results: Results, few: int) -> None:
     (batch, heads, queries, keys), matrices = x.scores_shape, product(x.key.shape[:2])
-    shape = (ceil_divide(MOST_PARTS, matrices), batch, heads, queries if isinstance(queries, int) else FEW_ROWS)
+    shape = (ceil_divide(MOST_PARTS, matrices), batch, heads, queries if isinstance(queries, int) else few)
     views = [View.new(ArrayType((*shape, width), float32)) for width in (attention.dv, 1, 1)]
     partial = Results(*map(_array, views))
-    sizes = matrices, queries * attention.group, keys, attention.dv, shape[0]
+    rows = queries * attention.group
+    sizes = matrices, rows, few, keys, attention.dv, shape[0]
     parts, tasks, merged, merges = Computed.parts(4, _decoding_parts, *sizes)
-    rows = next((size for size in (queries * attention.group, attention.group) if isinstance(size, int)), FEW_ROWS)
-    height, strides = Fixed(tile_height(lowering.target, rows)), tuple(view.strides[0] for view in views)
+    height = Fixed(tile_height(lowering.target, rows if isinstance(rows, int) else TYPICAL_ROWS))
+    strides = tuple(view.strides[0] for view in views)
     arguments = Decoding(_with_fixed_heads(attention), partial, strides, parts, height)
     lowering.steps.append(Launch(decoding_kernel, arguments, tasks, _buffers(partial)))
     lowering.steps.append(
@@ -94,16 +98,18 @@ def _with_fixed_heads(attention: Attention) -> Attention:
     return attention._replace(inputs=inputs, group=fixed(attention.group), d=fixed(d), dv=fixed(dv))
 
 
-def _decoding_parts(matrices: int, rows: int, keys: int, features: int, most: int) -> tuple[int, int, int, int]:
+def _decoding_parts(
+    matrices: int, rows: int, few: int, keys: int, features: int, most: int
+) -> tuple[int, int, int, int]:
     """A matrix's parts and the decoding kernel's tasks; then the matrices in a merging task, and those tasks."""
-    parts, matrices = min(most, ceil_divide(keys, PART_KEYS)), matrices if rows <= FEW_ROWS else 0
+    parts, matrices = min(most, ceil_divide(keys, PART_KEYS)), matrices if rows <= few else 0
     merged = ceil_divide(MERGED_ELEMENTS, max(parts * rows * features, 1))
     return parts, matrices * parts * ceil_divide(features, MOST_FEATURES), merged, ceil_divide(matrices, merged)
 
 
-def _blocks(matrices: int, rows: int, features: int, panel: int) -> tuple[int, int]:
+def _blocks(matrices: int, rows: int, few: int, features: int, panel: int) -> tuple[int, int]:
     """A task's rows, and the number of tasks."""
-    if rows <= FEW_ROWS:
+    if rows <= few:
         return panel, 0
     return _best_blocks(matrices * ceil_divide(features, MOST_FEATURES), rows, features, panel, config.num_threads)
 
@@ -138,11 +144,17 @@ def lower_backward(
         gradients[name] = array = _array(lowering.destination(var).transposed(inverse(order)))
         if name != "query":
             gradients[name] = backward.Summed(array, Buffer(float32, (most - 1) * var.size), var.size)
+    d_row, peak, log_sum = (_array(lowering.in_memory(view)) for view in per_row)
     arguments = backward.Backward(
         attention,
         _dense_lines(lowering, d_output),
-        *(_array(lowering.in_memory(view)) for view in per_row),
-        *map(gradients.get, ("query", "key", "value", "bias")),
+        d_row,
+        peak,
+        log_sum,
+        d_query=gradients.get("query"),
+        d_key=gradients.get("key"),
+        d_value=gradients.get("value"),
+        d_bias=gradients.get("bias"),
         tile=_query_tile(lowering),
         feature_tile=float_tile_for(lowering.target, float32, min(hint(attention.d), backward.MOST_FEATURES)),
         parts=parts,
@@ -173,8 +185,9 @@ def _described(lowering: Lowering, x: Operands, options: Options) -> Attention:
 
     def optional(view: View) -> Array:
         view = lowering.in_memory(view).broadcast(x.scores_shape)
-        is_shared = same(view.strides[2], 0) and (same(view.strides[1], 0) or is_one(group))
-        return Array(view.buffer, view.offset, (*view.strides[:3], inner_stride(view.strides[3])), is_shared)
+        by_sequence, by_head, by_query, by_key = view.strides
+        is_shared = same(by_query, 0) and (same(by_head, 0) or is_one(group))
+        return Array(view.buffer, view.offset, (by_sequence, by_head, by_query, inner_stride(by_key)), is_shared)
 
     inputs = Operands(*(_dense_lines(lowering, view) for view in x[:3]), *(view and optional(view) for view in x[3:]))
     before, after = (None if reach is None else min(reach, WIDEST_WINDOW) for reach in options.window)

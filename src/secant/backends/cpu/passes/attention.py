@@ -61,7 +61,7 @@ def fuse_backward(_: Primitive, *operands: Value, options: Options, varying: tup
         return None
     orders, zeros = tuple((name, _order_of(getattr(x, name))) for name in varying), []
     if "bias" in varying:
-        batch, heads, _, keys = x.scores_shape
+        (batch, heads), keys = x.query.shape[:2], x.key.shape[2]
         parts = most_backward_parts(x) if is_one(x.bias.shape[2]) else 1
         zeros = [full((parts, batch, heads, x.bias.shape[2], keys), 0, float32)]
     results = flash_attention_backward(*zeros, *operands[:4], *_with_wide_query(x), options=options, orders=orders)

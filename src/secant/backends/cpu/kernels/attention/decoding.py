@@ -15,7 +15,7 @@ import functools
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import first_lanes, folded, load, vectors
-from secant.backends.cpu.kernels.attention.few_rows import Lines, dot_products, weighted_sums
+from secant.backends.cpu.kernels.attention.few_rows import Slab, dot_products, weighted_sums
 from secant.backends.cpu.kernels.attention.online_softmax import (
     KEYS_TOGETHER,
     LOWEST,
@@ -74,13 +74,13 @@ def decoding_kernel(fn: Function, decoding: Decoding, task: Reg) -> None:
     scores, sums = (fn.scratch(float32, (FEW_ROWS + height) * length) for length in (stride, MOST_FEATURES))
     factors = fn.scratch(float64, FEW_ROWS)
 
-    def keys_from(first: Reg, count: Reg) -> Lines:
-        return Lines(rows.at_key(key, first), key.strides[2], count, attention.d)
+    def keys_from(first: Reg, count: Reg) -> Slab:
+        return Slab(rows.at_key(key, first), key.strides[2], count, attention.d)
 
     start, seen = rows.visible_in(0, rows.count - 1, start + part * length, length)
     for _ in softmax.attempts(1):
         for first, count in rows.slabs(SLAB_KEYS, start, start + seen):
-            values = Lines(rows.at_key(value, first) + first_feature, value.strides[2], count, features)
+            values = Slab(rows.at_key(value, first) + first_feature, value.strides[2], count, features)
             # The slab after a part's last is the next task's first, which the same thread is likely to take.
             next_keys = keys_from(first + count, fn.min(rows.length - first - count, SLAB_KEYS))
             query_at = functools.partial(rows.at, query)

@@ -25,12 +25,12 @@ KEYS_AHEAD = 16
 FRACTION_BITS = 12  # of the position that is being prefetched
 
 
-class Lines(NamedTuple):
-    """The keys or the values of a slab."""
+class Slab(NamedTuple):
+    """Some keys, or their values, each of which is a line of memory."""
 
     first: Pointer
     stride: Index
-    count: Reg
+    lines: Reg
     length: Index
 
     def at(self, key: Index) -> Pointer:
@@ -46,23 +46,23 @@ def _even_share(total: int, most: int) -> int:
     return ceil_divide(total, ceil_divide(total, most))
 
 
-def _prefetch_quad(fn: Function, lines: Lines, first: Reg) -> None:
-    for i in _unrolled(fn, lines.length, CACHE_LINE // lines.first.dtype.itemsize):
+def _prefetch_quad(fn: Function, slab: Slab, first: Reg) -> None:
+    for i in _unrolled(fn, slab.length, CACHE_LINE // slab.first.dtype.itemsize):
         for key in range(QUAD):
-            (lines.at(first + key) + i).prefetch(level=1)
+            (slab.at(first + key) + i).prefetch(level=1)
 
 
 class _Prefetcher:
     """Asks for a slab at an even pace, over so many passes through the slab before it, with a step for each quad."""
 
-    def __init__(self, upcoming: Lines, passes: Reg, current: Lines) -> None:
-        self._lines, self._place = upcoming, Variable(passes.like(0))
-        self._pace = (upcoming.count << FRACTION_BITS) // (passes * ceil_divide(current.count, QUAD))
+    def __init__(self, upcoming: Slab, passes: Reg, current: Slab) -> None:
+        self._upcoming, self._place = upcoming, Variable(passes.like(0))
+        self._pace = (upcoming.lines << FRACTION_BITS) // (passes * ceil_divide(current.lines, QUAD))
 
     def step(self) -> None:
         place = self._place.value
         self._place.value = place + self._pace
-        _prefetch_quad(place.fn, self._lines, place >> FRACTION_BITS)
+        _prefetch_quad(place.fn, self._upcoming, place >> FRACTION_BITS)
 
 
 def _unrolled(fn: Function, stop: Index, step: int) -> Iterator[Index]:
@@ -75,7 +75,7 @@ def _unrolled(fn: Function, stop: Index, step: int) -> Iterator[Index]:
 
 
 def dot_products(
-    query_at: Callable[[Reg], Pointer], rows: Reg, height: int, keys: Lines, out: tuple[Pointer, int], upcoming: Lines
+    query_at: Callable[[Reg], Pointer], rows: Reg, height: int, keys: Slab, out: tuple[Pointer, int], upcoming: Slab
 ) -> None:
     """out[row, key] = query_at(row) · keys[key]. It fills whole tiles of rows and whole vectors of keys."""
     fn, (scores, stride) = rows.fn, out
@@ -85,11 +85,11 @@ def dot_products(
     prefetcher = _Prefetcher(upcoming, ceil_divide(rows, height), keys)
     with fn.loop(0, rows, height) as row:
         queries = [query_at(row + i) for i in range(height)]
-        with fn.loop(0, keys.count, lanes) as first:
+        with fn.loop(0, keys.lines, lanes) as first:
             with fn.loop(0, quads) as quad:
                 prefetcher.step()
                 _prefetch_quad(fn, keys, first + quad * QUAD + KEYS_AHEAD)  # nothing came before the first slab
-                lines = [keys.at(fn.min(first + quad * QUAD + j, keys.count - 1)) for j in range(QUAD)]
+                lines = [keys.at(fn.min(first + quad * QUAD + j, keys.lines - 1)) for j in range(QUAD)]
                 for i, totals in enumerate(_lane_products(fn, queries, lines, keys.length)):
                     (partial + (quad + i * quads) * lanes).store(_summed(totals, run=1, block=QUAD))
             for i in range(height):
@@ -133,7 +133,7 @@ def _summed(parts: list[Reg], run: int, block: int) -> Reg:
 
 
 def weighted_sums(
-    weights: tuple[Pointer, int], rows: Reg, height: int, values: Lines, out: tuple[Pointer, Index], upcoming: Lines
+    weights: tuple[Pointer, int], rows: Reg, height: int, values: Slab, out: tuple[Pointer, Index], upcoming: Slab
 ) -> None:
     """out[row, :] = the sum over the keys of weights[row, key] * values[key, :], in whole tiles and vectors."""
     fn, (factors, stride), (sums, width) = rows.fn, weights, out
@@ -146,7 +146,7 @@ def weighted_sums(
     with fn.loop(0, rows, height) as row:
         for strip in _strips(fn, values.length, lanes, across):
             totals = [[Variable(fn.constant(0, float32, lanes)) for _ in range(height)] for _ in strip]
-            with fn.loop(0, values.count) as key:
+            with fn.loop(0, values.lines) as key:
                 with fn.when((key & (QUAD - 1)).equals(0)):
                     prefetcher.step()
                 splats = [factors[(row + i) * stride + key].splat(lanes) for i in range(height)]

@@ -86,8 +86,8 @@ class Panel:
             with fn.loop(0, tile.columns, tile.lanes) as v:
                 lines = _pointers(fn, lambda i: line_at(self.row + v + i).to(stored), tile.lanes)
                 with fn.loop(0, whole, QUAD) as k:
-                    for i, vector in enumerate(transposed_quads([line + k for line in lines])):
-                        (out + ((k + i) * tile.columns + v)).store(vector)
+                    for step, vector in enumerate(transposed_quads([line + k for line in lines])):
+                        (out + ((k + step) * tile.columns + v)).store(vector)
         with fn.loop(whole, length) as k, fn.loop(0, tile.columns) as i:
             out[k * tile.columns + i] = line_at(self.row + i).to(stored)[k * stride]
 
@@ -181,8 +181,8 @@ def transposed_back(rows: Rows, tile: Tile, row: Reg, length: Reg, panel: Pointe
     vectors = fn.scratch(float32, QUAD * tile.lanes)
     with fn.loop(0, queries, QUAD) as quad, fn.loop(0, length, tile.lanes) as i:
         lines = [panel + ((i + line) * tile.columns + quad) for line in range(tile.lanes)]
-        for place, vector in enumerate(transposed_quads(lines)):
-            (vectors + place * tile.lanes).store(vector)
+        for number, vector in enumerate(transposed_quads(lines)):
+            (vectors + number * tile.lanes).store(vector)
         with fn.loop(0, fn.min(QUAD, queries - quad)) as place:
             yield row + quad + place, i, (vectors + place * tile.lanes).load(tile.lanes)
 
