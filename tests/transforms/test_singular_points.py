@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 import secant as sc
+from secant.interpreters.subgraphs import ops_in
 
 
 def array(numbers, device="reference"):
@@ -445,3 +446,9 @@ def test_each_finite_derivative_of_a_random_program_is_a_one_sided_limit(seed):
                     assert np.isclose(number, expected, rtol=1e-7, atol=1e-7).any(), (point, places, number, expected)
                     checked += 1
     assert checked > 100
+
+
+def test_a_checkpoint_that_divides_by_a_constant_computes_no_masks():
+    layer = sc.checkpoint(lambda x: sc.nn.rms_norm(x, 4, eps=1e-5) @ x)
+    graph = sc.debug.optimized(sc.grad(lambda x: layer(layer(x))[0].sum()), sc.ones((4, 4)))
+    assert not ops_in(graph) & {"less", "not_equal", "bitwise_or"}

@@ -11,10 +11,11 @@ from secant.base.dtypes import INEXACT, bool_
 from secant.base.trees import flatten
 from secant.core.graph import Graph, Node, Subgraph, Var
 from secant.core.primitive import Primitive
-from secant.core.value import ArrayType, Typed, Value
+from secant.core.value import ArrayType, Typed, Value, from_host
 from secant.interpreters.staging import stage
 from secant.interpreters.subgraphs import Flags, chosen, cut, either, fixed_point, spread, subgraph
 from secant.interpreters.zero_masks import Live, dense, nonzeros
+from secant.primitives.bounds import is_finite
 from secant.primitives.elementwise import scale_singular
 
 Lives = Sequence[Live | None]  # None for a value that is no tangent
@@ -26,7 +27,10 @@ def holds_singular(params: dict[str, Any]) -> bool:
         return [any(map(is_singular, graph.nodes))]
 
     def is_singular(node: Node) -> bool:
-        return node.primitive is scale_singular or (node.primitive.name in RULES and holds_singular(node.params))
+        if node.primitive is scale_singular:  # the transpose of each division is one, even of a mean's by its count
+            factor = node.inputs[1].constant
+            return factor is None or not is_finite(from_host(factor))
+        return node.primitive.name in RULES and holds_singular(node.params)
 
     graphs = [leaf for leaf in flatten(params)[0] if isinstance(leaf, Graph)]
     return any(graph.derived.get("holds singular", holds, graph)[0] for graph in graphs)
