@@ -122,3 +122,13 @@ def test_a_run_resumes_from_its_checkpoint(tmp_path):
 
     resumed = trained("a", 2, 4)
     assert all(np.array_equal(x, resumed[name]) for name, x in trained("b", 4).items())
+
+
+def test_the_loss_of_any_batch_shape_is_that_of_all_its_logits():
+    lm = decoder("llama")
+    for batch, tokens in [(3, 20), (2, 14), (2, 9), (2, 5), (2, 2), (1, 19), (1, 2)]:
+        ids = IDS[:batch, :tokens]
+        logits = np.asarray(lm(ids)["logits"], np.float64)[:, :-1]
+        wanted = np.log(np.exp(logits).sum(-1)) - np.take_along_axis(logits, ids[:, 1:, None], -1)[..., 0]
+        assert float(lm.loss(ids)) == pytest.approx(wanted.mean(), rel=1e-5)
+    assert float(lm.loss(IDS[:1, :1])) == 0

@@ -179,8 +179,10 @@ class Decoder(Block):
         context = context._replace(starts=starts, ends=ends)
         with at_precision(self.precision):
             for layer, keys, values in zip(self.model.layers, cache[::2], cache[1::2], strict=True):
-                x = layer(x, context, (keys, values))
-            x = x if is_one(width) else ops.take_along_axis(x, last[:, :, None], axis=1)
+                x = layer.attention(x, context, (keys, values))
+                if layer is self.model.layers[-1] and not is_one(width):  # from here on, no other token matters
+                    x = ops.take_along_axis(x, last[:, :, None], axis=1)
+                x = layer.feed_forward(x)
             return self.logits(self.model.norm(x[:, 0]))
 
     def _checked(self, inputs: Inputs, named: Mapping[str, TensorLike]) -> dict[str, Tensor]:

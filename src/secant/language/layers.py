@@ -134,10 +134,14 @@ class DecoderLayer(Block):
             self.pre_feedforward_layernorm = Norm(checkpoint / "pre_feedforward_layernorm", config.hidden_size)
             self.post_feedforward_layernorm = Norm(checkpoint / "post_feedforward_layernorm", config.hidden_size)
 
-    def forward(self, x: Tensor, context: Context, cache: LayerCache | None = None) -> Tensor:
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        return self.feed_forward(self.attention(x, context))
+
+    def attention(self, x: Tensor, context: Context, cache: LayerCache | None = None) -> Tensor:
         attended = self.self_attn(self.input_layernorm(x), context, cache)
+        return x + (self.post_attention_layernorm(attended) if self.config.family.post_norms else attended)
+
+    def feed_forward(self, x: Tensor) -> Tensor:
         if self.config.family.post_norms:
-            x = x + self.post_attention_layernorm(attended)
             return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
-        x = x + attended
         return x + self.mlp(self.post_attention_layernorm(x))
