@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.generation import decoder_step
+from secant.generation import traced_step
 from secant.generation.decoder_step import DecoderStep
 from secant.generation.models import step_for
 from tests.generation.cases import PROMPTS
@@ -137,7 +137,7 @@ def test_the_cache_is_written_in_place_and_follows_its_use(lm, monkeypatch):
     def cache():
         return step_for(lm).spare[None].cache
 
-    monkeypatch.setattr(decoder_step, "SPARE_ROWS", 8)
+    monkeypatch.setattr(traced_step, "SPARE_ROWS", 8)
     sc.generate(lm, [1, 2], max_new_tokens=2)
     address = cache().tensors[0].value.buffer.ctypes.data
     sc.generate(lm, [1, 2], max_new_tokens=6)

@@ -8,7 +8,7 @@ import pytest
 
 import secant as sc
 from secant.compiler.prepacking import prepacked_bytes
-from secant.generation import decoder_step, step
+from secant.generation import step, traced_step
 from tests.generation import cases
 from tests.generation.cases import NEW_TOKENS, PROMPTS
 from tests.language import models
@@ -30,13 +30,13 @@ def test_greedy_tokens_are_those_of_transformers(name, monkeypatch):
     model.generation_config.clear()
     assert [sc.generate(model, prompt, max_new_tokens=NEW_TOKENS) for prompt in PROMPTS] == EXPECTED[name]
     monkeypatch.setattr(step, "CHUNK", 3)
-    monkeypatch.setattr(decoder_step, "SPARE_ROWS", 1)
+    monkeypatch.setattr(traced_step, "SPARE_ROWS", 1)
     assert sc.generate(model, PROMPTS, max_new_tokens=NEW_TOKENS) == EXPECTED[name]
 
 
 @pytest.mark.parametrize("device", ["reference", "webgpu"])
 def test_other_devices_give_the_same_tokens(device, monkeypatch):
-    monkeypatch.setattr(decoder_step, "SPARE_ROWS", 1)
+    monkeypatch.setattr(traced_step, "SPARE_ROWS", 1)
     model = shared_decoder("llama").to_device(device)
     model.generation_config = cases.GENERATION_CONFIGS["eos"]
     assert sc.generate(model, PROMPTS, max_new_tokens=NEW_TOKENS) == EXPECTED["eos"]

@@ -9,7 +9,7 @@ from secant.base.caching import compiling
 from secant.base.errors import ArgumentError
 from secant.base.weak import WeakKeys
 from secant.generation.decoder_step import DecoderStep
-from secant.generation.graph_step import GraphStep
+from secant.generation.graph_step import graph_step
 from secant.generation.step import Step
 from secant.interop.model.model import Model
 from secant.language.decoder import Decoder
@@ -38,7 +38,7 @@ def _new_step(lm: Module) -> Step:
     if isinstance(lm, Decoder):
         return DecoderStep(lm)
     if isinstance(lm, Model):
-        return GraphStep(lm)
+        return graph_step(lm)
     raise ArgumentError(
         f"the first argument must be a language model from sc.load, but is a {type(lm).__name__}. That is a GGUF file, "
         "a transformers folder or an ONNX decoder."

@@ -22,6 +22,7 @@ class DecoderGraphs(NamedTuple):
     pasts: Mapping[str, ArrayType]  # for one sequence of no tokens. The positions are the last axis but one
     batch_axis: int  # of the pasts
     padding: Literal["left", "right"] | None  # of the shorter sequences in a batch. None if it can have none
+    shares_buffer: bool  # the pasts and MASK may be longer than the sequences, and each present is as long as its past
     one_at_a_time: bool  # `later` takes only one token
     vocabulary: int | None
     context: int | None

@@ -11,8 +11,9 @@ import onnxruntime
 import pytest
 
 import secant as sc
-from secant.generation import graph_step
+from secant.generation import graph_step, step, traced_step
 from secant.generation.models import step_for
+from tests.interop.io.test_hub import go_offline, hub  # noqa: F401
 from tests.language.vocabularies import tokenizer_files
 
 VOCABULARY, CONTEXT, SHORT = 330, 32, 9
@@ -110,6 +111,8 @@ def greedy(path, prompt, count=8):
 @pytest.mark.parametrize("layout", GRAPHS)
 def test_each_layout_generates_alone_in_chunks_and_in_batches(layout, tmp_path, monkeypatch):
     monkeypatch.setattr(graph_step, "CHUNK", 4)
+    monkeypatch.setattr(step, "CHUNK", 4)
+    monkeypatch.setattr(traced_step, "SPARE_ROWS", 2)
     oracle = saved(tmp_path / "oracle", GRAPHS["with past" if layout == "merged" else layout])
     lm, expected = sc.load(saved(tmp_path, GRAPHS[layout])), [greedy(oracle, prompt) for prompt in PROMPTS]
     assert len(set(expected[0])) > 3
@@ -128,7 +131,7 @@ def test_a_gpu_generates_the_same(layout, tmp_path):
     assert found == [greedy(path, prompt, 4) for prompt in PROMPTS[:2]]
 
 
-@pytest.mark.parametrize("layout", ["with past", "grouped"])
+@pytest.mark.parametrize("layout", ["with past", "longrope"])
 def test_the_cache_is_extended_in_place_after_a_warm_start_too(layout, tmp_path, monkeypatch):
     monkeypatch.setitem(vars(sc.config), "cache_dir", tmp_path / "cache")
     path = saved(tmp_path, GRAPHS[layout])
@@ -141,6 +144,7 @@ def test_int8_activations_come_with_a_float16_cache(tmp_path):
     path = saved(tmp_path, grouped(head=FOUR_BITS))
     lm = sc.load(path)
     assert sc.generate(lm, PROMPTS[0], max_new_tokens=4) == greedy(path, PROMPTS[0], 4)
+    assert isinstance(step_for(lm), graph_step.SharedBufferStep)
     assert {x.dtype for x in step_for(lm).spare[None].cache.tensors} == {sc.float16}
 
 
@@ -174,6 +178,15 @@ def test_the_tokenizer_and_the_generation_config_are_found(place, tmp_path):
     expected = lm.tokenizer.decode(greedy(path, lm.tokenizer.encode("The fox"), 3))
     shutil.rmtree(folder)
     assert sc.generate(lm, "The fox") == sc.generate(pickle.loads(pickle.dumps(lm)), "The fox") == expected
+
+
+def test_the_files_of_a_repository_are_fetched_from_above_its_onnx_folder(hub, tmp_path):  # noqa: F811
+    path = saved(tmp_path, GRAPHS["with past"])
+    hub.push({"onnx/model.onnx": path.read_bytes(), "config.json": b'{"eos_token_id": 4}', **tokenizer_files()})
+    for _ in ("online", "offline"):
+        lm = sc.load("hf://owner/repo/onnx/model.onnx")
+        assert lm.tokenizer.has_chat_template and lm.generation_config == {"eos_token_id": 4}
+        go_offline()
 
 
 def test_the_config_of_onnxruntime_genai_is_read(tmp_path):

@@ -20,6 +20,7 @@ from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.transforms.spec import Spec
 
 GROUPED = "com.microsoft.GroupQueryAttention"
+TOTAL_LENGTH = 6  # among its inputs
 BRANCH, KEPT_LOGITS = "use_cache_branch", ("num_logits_to_keep", "logits_to_keep")
 PAST = re.compile(r"past(_key_values)?")
 HEADS = ("MatMul", "com.microsoft.MatMulNBits")
@@ -49,7 +50,9 @@ def decoder_graphs(graph: SourceGraph) -> DecoderGraphs:
     batch_axis = int(any(len(past.shape) == 5 for past in pasts.values()))  # keys and values are stacked on axis 0
     # Kernels are quicker for a known head size, which onnxruntime-genai leaves dynamic.
     declared = graph.declared | {name: _spec(past, batch_axis) for name, past in pasts.items()}
-    first = later = replace(later, declared=declared)
+    is_free = not any(isinstance(_declared(graph, IDS, axis), int) for axis in (0, 1))
+    shares_buffer = is_grouped and is_free and BRANCH not in graph.inputs and _mask_only_counts(later)
+    first = later = replace(_with_grouped(later, clears_cache=int(not shares_buffer)), declared=declared)
     if BRANCH in graph.inputs:
         first = replace(_for_one_step(graph, outputs, has_past=False), declared=declared)
     padding: Literal["left", "right"] | None = None
@@ -62,6 +65,7 @@ def decoder_graphs(graph: SourceGraph) -> DecoderGraphs:
         pasts,
         batch_axis,
         padding=None if isinstance(_declared(graph, IDS, 0), int) else padding,
+        shares_buffer=shares_buffer,
         one_at_a_time=first is not later or _declared(graph, IDS, 1) == 1,
         vocabulary=size if isinstance(size := _declared(graph, LOGITS, -1), int) else settings.vocabulary,
         context=min(filter(None, limits), default=None),
@@ -102,12 +106,30 @@ def _for_one_step(graph: SourceGraph, outputs: list[str], has_past: bool) -> Sou
     for node in graph.nodes:
         if node.op == "If" and graph.origin(node.inputs[0]) == BRANCH:
             graph = _inlined(graph, node, node.attributes["then_branch" if has_past else "else_branch"])
-    nodes = [
-        replace(node, attributes=node.attributes | {"sliding_window_cache": 0}) if node.op == GROUPED else node
-        for node in graph.nodes
-    ]
-    graph = replace(graph, nodes=tuple(nodes)).between((), outputs)
+    graph = _with_grouped(graph, sliding_window_cache=0).between((), outputs)
     return with_last_token(graph, head) if (head := _head(graph)) else graph
+
+
+def _with_grouped(graph: SourceGraph, **attributes: int) -> SourceGraph:
+    nodes = (replace(x, attributes=x.attributes | attributes) if x.op == GROUPED else x for x in graph.nodes)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _mask_only_counts(graph: SourceGraph) -> bool:
+    """Whether the mask is only summed, and its width only tells GroupQueryAttention how much of the cache to see."""
+    sizes: set[str] = set()
+    for node in graph.nodes:
+        if node.subgraphs or (MASK in node.inputs and node.op not in ("ReduceSum", "Shape")):
+            return False
+        if (MASK in node.inputs and node.op == "Shape") or (
+            node.op in ("Gather", *CARRIERS) and node.inputs[0] in sizes
+        ):
+            sizes.update(node.outputs)
+        elif any(
+            name in sizes and (node.op, place) != (GROUPED, TOTAL_LENGTH) for place, name in enumerate(node.inputs)
+        ):
+            return False
+    return all(node.inputs[TOTAL_LENGTH] in sizes for node in graph.nodes if node.op == GROUPED)
 
 
 def _inlined(graph: SourceGraph, choice: SourceNode, branch: SourceGraph) -> SourceGraph:

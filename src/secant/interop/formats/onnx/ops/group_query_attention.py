@@ -54,6 +54,7 @@ def group_query_attention(
     kv_num_heads: int,
     num_heads: int,
     causal: Flag = 1,
+    clears_cache: Flag = 1,  # secant's own. With 0, what follows the new rows in the cache stays as it is
     do_rotary: Flag = 0,
     k_norm_epsilon: float | None = None,
     k_quant_type: Literal["NONE"] = "NONE",
@@ -115,7 +116,7 @@ def group_query_attention(
     if sliding_window_cache and (query_lengths is not None or total > capacity or queries > capacity):
         cache = _sliding_cache(pasts, new, step, local_window_size)
     else:
-        cache = _full_cache(pasts, new, step, is_padded=query_lengths is not None)
+        cache = _full_cache(pasts, new, step, is_padded=query_lengths is not None, clears=bool(clears_cache))
 
     first, keys = 0 if cache.evicted is None else cache.evicted, cache.attended[0].shape[2]
     scoring = Scoring(scale=scale or None, softcap=max(softcap, 0), causal=bool(causal))
@@ -150,7 +151,7 @@ def _step(query: Tensor, last_positions: Tensor, query_lengths: Tensor | None, t
     return _Step(before, lengths, total)
 
 
-def _full_cache(pasts: list[Tensor], new: list[Tensor], step: _Step, is_padded: bool) -> _Cache:
+def _full_cache(pasts: list[Tensor], new: list[Tensor], step: _Step, is_padded: bool, clears: bool) -> _Cache:
     """A cache that grows, or one of a fixed capacity."""
     length, added = pasts[0].shape[2], new[0].shape[2]
     if not is_padded and not must_reach(length + added, step.total):
@@ -163,7 +164,7 @@ def _full_cache(pasts: list[Tensor], new: list[Tensor], step: _Step, is_padded: 
     if is_padded:
         starts = up_to(starts, length, "seqlens_k counts more keys than past_key and key hold.")
         starts = up_to(starts, size - added, "the cache has no room for the whole padded chunk of keys.")
-    present = [appended(past, x, starts, size) for past, x in zip(pasts, new)]
+    present = [appended(past, x, starts, size, clears=clears) for past, x in zip(pasts, new)]
     return _Cache(present, [x[:, :, : step.total] for x in (present if hint(added) else pasts)])
 
 
