@@ -309,6 +309,10 @@ class Function:
         self._allocations.append(f"{name} = alloca {type}, align {align}")
         return name
 
+    @property
+    def workspace(self) -> Pointer:
+        return Pointer(self, "%workspace", uint8)
+
     def scratch(self, dtype: DType, count: int) -> Pointer:
         """Memory of this thread's own, until the function returns."""
         size, start = count * dtype.itemsize, self._workspace_used
@@ -316,7 +320,7 @@ class Function:
             return Pointer(self, self.allocate(f"[{size} x i8]"), dtype)
         self._workspace_used += rounded_up(size, CACHE_LINE)
         assert self._workspace_used <= WORKSPACE_BYTES
-        return (Pointer(self, "%workspace", uint8) + start).to(dtype)
+        return (self.workspace + start).to(dtype)
 
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Reg:
         literal = _literal(number, dtype)

@@ -29,7 +29,7 @@ SPAN = 32  # values. A block holds whole spans, and a span whole groups or part 
 LONGEST_PACKED_BLOCK = 128
 EACH_BYTE = 0x01010101
 AHEAD = 4096  # bytes that are prefetched beyond the next vector of rows
-LEVEL = 1
+MOST_RUNS = 9
 
 
 @dataclass(frozen=True)
@@ -102,17 +102,22 @@ class Stored(NamedTuple):
         return self.values.to(uint8) + (self.offset + row * self.format.row_bytes)
 
     def prefetch(self, fn: Function, row: Reg, number: Reg, span: int) -> None:
-        """While a span of a block of the rows from `row` on is read, ask for as many bytes of later rows, in the order
-        in which memory holds them. A burst for a whole block would stall."""
+        """While one span of a block of the rows from `row` on is read, ask for as many bytes of later rows.
+
+        Those are cut into several runs, which memory delivers faster than one. A burst for a whole block would stall.
+        """
         lanes, form = fn.module.target.lanes(int32), self.format
-        row = row + (lanes + ceil_divide(AHEAD, form.row_bytes))
-        streams = [(self.row_at(row), lanes * form.blocks.size)]
+        row, spans = row + (lanes + ceil_divide(AHEAD, form.row_bytes)), form.length // SPAN
+        arrays = [(self.row_at(row), lanes * form.blocks.size)]
         for memory, offset, (stride, _) in self.parameters:
-            streams.append((memory + (offset + row * stride), ceil_divide(lanes * stride, form.row_blocks)))
-        for start, share in streams:
-            for element in range(0, share, CACHE_LINE // start.dtype.itemsize):
-                if element * form.length // share // SPAN == span:
-                    (start + number * share + element).prefetch(level=LEVEL)
+            arrays.append((memory + (offset + row * stride), ceil_divide(lanes * stride, form.row_blocks)))
+        for start, count in arrays:
+            line = CACHE_LINE // start.dtype.itemsize
+            runs = max(min(ceil_divide(count, line), MOST_RUNS), 1)
+            share = ceil_divide(count, runs)
+            places = [run * share * form.row_blocks + i for i in range(0, share, line) for run in range(runs)]
+            for place in places[span * len(places) // spans : (span + 1) * len(places) // spans]:
+                (start + number * share + place).prefetch(level=1)
 
 
 class BlockReader:

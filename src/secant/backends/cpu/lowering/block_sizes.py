@@ -11,8 +11,10 @@ from secant.base.sizes import ceil_divide, rounded_up
 FETCH_COST = 6
 TASK_COST = 20_000
 SMALL_GEMM = 4 * TASK_COST  # a search for its best blocks would take longer than it does
-STORED_TASK_WORK = 1 << 12  # words of the left operand, times columns, that are worth handing to another thread
-TASKS_PER_THREAD = 8
+
+# In words of the left operand times columns: the least work that is worth handing to another thread, and the least for
+# which a thread's share is cut further, into at most so many tasks.
+SHORT_TASK, LONG_TASK, MOST_ROUNDS = 1 << 12, 1 << 15, 8
 
 
 def block_sizes(*sizes: int) -> tuple[int, int, int]:
@@ -77,8 +79,9 @@ def stored_block_sizes(
     typical = ceil_divide(2 * rows, experts) if experts else rows
     height = rounded_up(ceil_divide(typical, ceil_divide(typical, most)), tile_rows)
     down = min(rows, experts) if experts else ceil_divide(rows, height)
-    worthwhile = max(min(typical, height) * columns * k_size // STORED_TASK_WORK, 1)
-    wanted = min(ceil_divide(TASKS_PER_THREAD * config.num_threads, down), worthwhile)
+    work = rows * columns * k_size
+    tasks = config.num_threads * min(ceil_divide(work, config.num_threads * LONG_TASK), MOST_ROUNDS)
+    wanted = ceil_divide(min(tasks, ceil_divide(work, SHORT_TASK)), down)
     widest = max(min(MOST_BLOCK_COLUMNS, BLOCK_BYTES // 4 // height) // unit, 1) * unit
     width = min(rounded_up(ceil_divide(columns, wanted), unit), widest)
     return height, width, down * ceil_divide(columns, width)
