@@ -15,6 +15,7 @@ from secant.quantization.quantized import Quantized
 from secant.quantization.scheme import Scheme
 from secant.tensor import wrap
 from secant.transforms.jit import Jitted
+from tests.backends.cpu.guard_pages import guard_programs, guarded_tensor
 from tests.backends.cpu.instruction_sets import assembly_of
 
 # (bits, group size, zero point)
@@ -151,6 +152,40 @@ def test_rows_meet_their_own_experts(kind):
         got, backward = sc.vjp(lambda x: function(x, np.array(experts), *arrays), x)  # noqa: B023
         assert_close(got, np.einsum("rk,rnk->rn", rounded(x) if scheme else x, chosen))
         assert_close(backward(cotangent)[0], np.einsum("rn,rnk->rk", cotangent, chosen))
+
+
+@pytest.mark.parametrize("kind", ["q5_0", "q6_k", "4x16z"])
+def test_nothing_is_read_past_the_end_of_an_array(kind, monkeypatch):
+    guard_programs(monkeypatch)
+    scheme, arrays, weights = matrix(kind, 37, 256)
+    arrays, function = [guarded_tensor(array, "cpu") for array in arrays], by_weights(scheme)
+    for rows in (1, 7):
+        x, cotangent = floats(rows, 256), floats(rows, 37)
+        got, backward = sc.vjp(lambda x: function(x, *arrays), guarded_tensor(x, "cpu"))
+        assert_close(got, rounded(x) @ weights.T)
+        assert_close(backward(guarded_tensor(cotangent, "cpu"))[0], cotangent @ weights)
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+@pytest.mark.parametrize("rows", [1, 230])
+def test_matmuls_of_one_input_share_a_launch_unless_one_needs_all_of_another(rows, threads, settings):
+    (scheme, (array,), weights), x = matrix("q4_0", 1200), floats(rows, 768)
+    parts = np.split(array, [500, 1000, 1100])
+
+    def function(x, *parts):
+        def times(part):
+            return wrap(Quantized(scheme, (part.value,)).times(x.value, transposed=True, int8_activations=True))
+
+        gated, third = times(parts[0]) ** 2 * times(parts[1]), times(parts[2])
+        return gated, third[:, ::-1] + times(parts[3])
+
+    settings(num_threads=threads)
+    with sc.debug.profile() as profile:
+        gated, crossed = sc.jit(function)(x, *parts)
+    gate, up, third, fourth = np.split(rounded(x) @ weights.T, [500, 1000, 1100], axis=1)
+    assert_close(gated, gate**2 * up)
+    assert_close(crossed, third[:, ::-1] + fourth)
+    assert sorted(kernel.name.count("block_gemm") for kernel in profile.kernels) == [0, 1, 3]
 
 
 def test_weights_are_held_once():

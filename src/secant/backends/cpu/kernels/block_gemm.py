@@ -14,6 +14,7 @@ Both add the same terms in the same order, so a row's result does not depend on 
 """
 
 import functools
+import itertools
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.int8_activations import Record
@@ -28,14 +29,8 @@ from secant.base.sizes import ceil_divide
 
 PIECE_BYTES = 24 << 10  # it stays in the nearest cache
 
-# (method, vector registers) -> the vectors across a tile, and its heights
-TILES = {
-    ("dot", 32): (2, (6, 2, 1)),
-    ("dot", 16): (2, (6, 2, 1)),
-    ("short", 32): (2, (6, 2, 1)),
-    ("short", 16): (2, (4, 2, 1)),
-}
-OTHER_TILE = 2, (4, 2, 1)
+# (vector registers, planes of the weights) -> the vectors across a tile, and its heights
+TILES = {(32, 1): (2, (6, 2, 1)), (32, 2): (2, (4, 2, 1)), (16, 1): (2, (4, 2, 1)), (16, 2): (2, (2, 1))}
 
 
 class BlockGemm(NamedTuple):
@@ -46,7 +41,7 @@ class BlockGemm(NamedTuple):
 
 
 def block_tile_for(target: Target, form: Format) -> Tile:
-    vectors, heights = TILES.get((method_for(target, form).name, target.registers), OTHER_TILE)
+    vectors, heights = TILES[target.registers, method_for(target, form).planes]
     return Tile(target.lanes(int32), vectors, heights)
 
 
@@ -63,7 +58,8 @@ def _spans(fn: Function, weights: Stored, row: Reg, number: Reg) -> list[Span]:
     reader, method = BlockReader(fn, weights, row, number), method_for(fn.module.target, weights.format)
 
     def span_from(first: int) -> Span:
-        return Span(lambda place: method.operand(reader.quad(first + place)), lambda place: reader.terms(first + place))
+        quad = functools.cache(lambda place: reader.quad(first + place))
+        return Span(lambda place, plane: method.operand(quad(place), plane), lambda place: reader.terms(first + place))
 
     return list(map(span_from, range(0, weights.format.length, SPAN)))
 
@@ -90,23 +86,23 @@ def _one_row(fn: Function, weights: Stored, block: Block, matrix: Index) -> None
 
 
 class _Piece:
-    """A slab of one panel, unpacked. Each span has a line for each quad, and then for each group's terms."""
+    """A slab of one panel, unpacked. Each span has a line for each plane of each quad, then for each group's terms."""
 
     def __init__(self, fn: Function, form: Format, tile: Tile, record: Record) -> None:
-        self._fn, self._form, self._tile = fn, form, tile
+        self._fn, self._tile, self._planes = fn, tile, method_for(fn.module.target, form).planes
         self._group_size, self._terms = SPAN // record.groups, 1 + form.has_offset
-        self._span_words = (SPAN // QUAD + record.groups * self._terms) * tile.columns
+        self._span_words = (SPAN // QUAD * self._planes + record.groups * self._terms) * tile.columns
         self.block_spans = form.length // SPAN
         most = max(PIECE_BYTES // (4 * self._span_words * self.block_spans), 1)
         self.blocks = ceil_divide(form.row_blocks, ceil_divide(form.row_blocks, most))
         # The matrix's last rows may be stored up to a vector early, over columns that do not exist.
         self._start = fn.scratch(int32, (self.blocks * self.block_spans + 1) * self._span_words) + self._span_words
 
-    def _quad(self, start: Pointer, place: int) -> Pointer:
-        return start + place // QUAD * self._tile.columns
+    def _quad(self, start: Pointer, place: int, plane: int) -> Pointer:
+        return start + (place // QUAD * self._planes + plane) * self._tile.columns
 
     def _terms_at(self, start: Pointer, place: int) -> list[Pointer]:
-        first = SPAN // QUAD + place // self._group_size * self._terms
+        first = SPAN // QUAD * self._planes + place // self._group_size * self._terms
         return [start.to(float32) + (first + term) * self._tile.columns for term in range(self._terms)]
 
     def fill(self, weights: Stored, matrix: Index, column: Reg, first: Reg, count: Reg) -> None:
@@ -115,8 +111,8 @@ class _Piece:
             row, early = weights.first_row(fn, matrix, column + lane)
             for i, span in enumerate(_spans(fn, weights, row, first + number)):
                 start = self._start + ((number * self.block_spans + i) * self._span_words + lane - early)
-                for place in range(0, SPAN, QUAD):
-                    self._quad(start, place).store(span.quad(place))
+                for place, plane in itertools.product(range(0, SPAN, QUAD), range(self._planes)):
+                    self._quad(start, place, plane).store(span.quad(place, plane))
                 for place in range(0, SPAN, self._group_size):
                     for line, term in zip(self._terms_at(start, place), span.terms(place)):
                         assert term is not None
@@ -132,7 +128,7 @@ class _Piece:
                 scale, *offset = (line.load(lanes) for line in self._terms_at(start, place))
                 return scale, offset[0] if offset else None
 
-            return Span(lambda place: self._quad(start, place).load(lanes), terms)
+            return Span(lambda place, plane: self._quad(start, place, plane).load(lanes), terms)
 
         return [span_at(self._start + (number * self._span_words + v * lanes)) for v in range(self._tile.vectors)]
 

@@ -44,13 +44,12 @@ PAIRS_OF_SHORTS = {
 }
 
 
-# Byte by byte, the second operand picks from the first's 16, or lends the first its sign.
+# Byte by byte, the second operand picks from the first's 16.
 LOOKUPS = {
     64: ("avx512bw", "llvm.x86.avx512.pshuf.b.512"),
     32: ("avx2", "llvm.x86.avx2.pshuf.b"),
     16: ("neon", "llvm.aarch64.neon.tbl1.v16i8"),
 }
-SIGNS = {32: ("avx2", "llvm.x86.avx2.psign.b")}
 
 
 def _has(target: Target, feature: str) -> bool:
@@ -99,14 +98,6 @@ def looked_up(table: Sequence[float], indices: Reg) -> Reg:
         for place, number in enumerate(table):
             found = fn.select(places.equals(place), number, found)
     return found.cast("bitcast", indices.dtype, indices.lanes)
-
-
-def with_sign_of(x: Reg, signs: Reg) -> Reg:
-    """The bytes of x, negated where those of `signs` are negative. Where those are 0 they may become 0."""
-    size = x.lanes * x.dtype.itemsize
-    x, signs = x.cast("bitcast", int8, size), signs.cast("bitcast", int8, size)
-    name = _usable(SIGNS, x.fn.module.target).get(size)
-    return x.fn.call(name, [x, signs], int8, size) if name else x.fn.select(signs < 0, -x, x)
 
 
 def neighbours_added(x: Reg) -> Reg:

@@ -36,7 +36,7 @@ FLOAT_TILES = {
 class Tile:
     lanes: int
     vectors: int
-    heights: tuple[int, int, int] = (6, 4, 2)
+    heights: tuple[int, ...] = (6, 4, 2)
     prefetches: int = 2  # cache lines of the next piece of the panel, in each unrolled iteration
     interleaving: int = 1  # elements of K in one step, so that a vector has this many times `lanes`
 

@@ -1,11 +1,9 @@
 """The dot products of a span of int8 activations with a tile's weights, by the instructions that the CPU has.
 
-| Method | Where                                     | Instructions for a vector of quads                      |
-|--------|-------------------------------------------|---------------------------------------------------------|
-| dot    | VNNI, and Arm with the dot product        | 1                                                       |
-| short  | AVX2 and AVX-512, weights of up to 7 bits | 2: pairs are summed in 16 bits for as long as they fit  |
-| signs  | the same, weights of 8 bits               | 4: a weight's sign moves to the activation              |
-| wide   | elsewhere                                 | 4 on Arm: the products are widened, and added in pairs  |
+- dot: VNNI, and Arm with the dot product. One instruction for a vector of quads.
+- short: AVX2 and AVX-512. `vpmaddubsw` adds pairs of products in 16 bits, where they are summed for as long as they
+  surely fit. Weights of 8 bits would saturate it at once, so they are split into two planes of 4.
+- wide: elsewhere. The products are widened, and added in pairs.
 
 All are exact, so a result depends on none of them.
 """
@@ -19,7 +17,6 @@ from secant.backends.cpu.kernels.instructions import (
     neighbours_added,
     pairs_of_bytes,
     pairs_of_shorts,
-    with_sign_of,
 )
 from secant.backends.cpu.kernels.int8_activations import LARGEST, SCALE, Record
 from secant.backends.cpu.kernels.stored_weights import EACH_BYTE, QUAD, SPAN, Format
@@ -29,24 +26,30 @@ from secant.base.dtypes import float32, int8, int16, int32, uint8
 
 
 class Method(NamedTuple):
-    name: Literal["dot", "short", "signs", "wide"]
+    name: Literal["dot", "short", "wide"]
     bias: int  # added to each weight, to make it signed or unsigned as the instruction wants it
-    short_quads: int = 1  # how many can be summed in 16 bits
+    bits: int = 8  # of each plane
+    planes: int = 1
 
-    def operand(self, quad: Reg) -> Reg:
-        return (quad ^ 128 * EACH_BYTE if self.bias else quad).cast("bitcast", int32)
+    def operand(self, quad: Reg, plane: int) -> Reg:
+        biased = quad ^ 128 * EACH_BYTE if self.bias else quad
+        own = (biased >> plane * self.bits) & (2**self.bits - 1) * EACH_BYTE if self.planes > 1 else biased
+        return own.cast("bitcast", int32)
+
+    @property
+    def short_quads(self) -> int:
+        """How many can be summed in 16 bits."""
+        return (2**15 - 1) // (2 * LARGEST * (2**self.bits - 1))
 
 
 def method_for(target: Target, form: Format) -> Method:
-    fills_byte = form.is_signed or form.scheme.bits == 8
-    to_signed = -128 if fills_byte and not form.is_signed else 0
-    if dot := dot_for(target, uint8, int8):
-        return Method("dot", 128 * form.is_signed if dot.left == uint8 else to_signed)
-    if not has_pairs_of_bytes(target):
-        return Method("wide", to_signed)
-    if fills_byte:
-        return Method("signs", to_signed)
-    return Method("short", 0, (2**15 - 1) // (2 * LARGEST * (2**form.scheme.bits - 1)))
+    fills_byte, dot = form.is_signed or form.scheme.bits == 8, dot_for(target, uint8, int8)
+    to_unsigned, to_signed = 128 * form.is_signed, -128 * (fills_byte and not form.is_signed)
+    if dot:
+        return Method("dot", to_unsigned if dot.left == uint8 else to_signed)
+    if has_pairs_of_bytes(target):
+        return Method("short", to_unsigned, 4, 2) if fills_byte else Method("short", 0, form.scheme.bits)
+    return Method("wide", to_signed)
 
 
 def record_for(target: Target, form: Format) -> Record:
@@ -57,7 +60,7 @@ def record_for(target: Target, form: Format) -> Record:
 class Span(NamedTuple):
     """The weights of one vector of columns, as functions of a value's place in the span."""
 
-    quad: Callable[[int], Reg]
+    quad: Callable[[int, int], Reg]  # it also takes the plane
     terms: Callable[[int], tuple[Reg, Reg | None]]
 
 
@@ -88,36 +91,25 @@ def _dots(
     fn = rows[0].fn
     lanes, dot = fn.module.target.lanes(int32), dot_for(fn.module.target, uint8, int8)
     totals = [[fn.constant(0, int32, lanes) if start is None else start] * len(spans) for start in starts]
-    shorts: dict[tuple[int, int], Reg] = {}
+    shorts: dict[tuple[int, int, int], Reg] = {}
     for step, place in enumerate(places, 1):
-        weights = [span.quad(place) for span in spans]
-        sizes = [_magnitudes(quad) if method.name == "signs" else quad for quad in weights]
+        weights = {
+            (v, plane): span.quad(place, plane) for v, span in enumerate(spans) for plane in range(method.planes)
+        }
         for i, (row, own) in enumerate(zip(rows, totals)):
             x = row[place // QUAD].splat(lanes)
-            for v, (quad, size) in enumerate(zip(weights, sizes)):
+            for (v, plane), quad in weights.items():
                 if dot:
                     own[v] = dot.add(own[v], quad, x).pinned()
                 elif method.name == "wide":
-                    pairs = neighbours_added(_bytes(quad).cast("sext", int16) * _bytes(x).cast("sext", int16))
-                    own[v] += neighbours_added(pairs.cast("sext", int32))
-                elif method.name == "signs":
-                    own[v] = (own[v] + _widened(pairs_of_bytes(size, with_sign_of(x, quad)))).pinned()
+                    own[v] += neighbours_added(neighbours_added(_widened(quad) * _widened(x)).cast("sext", int32))
                 else:
-                    pairs = pairs_of_bytes(quad, x)
-                    shorts[i, v] = (shorts[i, v] + pairs if (i, v) in shorts else pairs).pinned()
+                    pairs, key = pairs_of_bytes(quad, x), (i, v, plane)
+                    shorts[key] = (shorts[key] + pairs if key in shorts else pairs).pinned()
                     if step % method.short_quads == 0 or step == len(places):
-                        own[v] += _widened(shorts.pop((i, v)))
+                        own[v] += pairs_of_shorts(shorts.pop(key), pairs.like(1 << plane * method.bits))
     return totals
 
 
-def _widened(shorts: Reg) -> Reg:
-    return pairs_of_shorts(shorts, shorts.like(1))
-
-
-def _bytes(quad: Reg) -> Reg:
-    return quad.cast("bitcast", int8, QUAD * quad.lanes)
-
-
-def _magnitudes(quad: Reg) -> Reg:
-    values = _bytes(quad)
-    return values.intrinsic("smax", -values)  # -128 stays, and read as unsigned it is right
+def _widened(quad: Reg) -> Reg:
+    return quad.cast("bitcast", int8, QUAD * quad.lanes).cast("sext", int16)
