@@ -29,5 +29,15 @@ def test_only_the_chosen_experts_have_a_gradient():
     np.testing.assert_allclose(sc.grad(lambda w: by_experts(X, w).sum())(sc.asarray(STACK)), expected, atol=1e-5)
 
 
+def test_the_gradients_hold_however_uneven_the_loads_are():
+    gradients = sc.jit(sc.grad(lambda x, w, experts, ct: (by_experts(x, w, experts) * ct).sum(), argnums=(0, 1)))
+    for loads in [(4, 4, 5), (31, 0, 0), (1, 1, 20), (0, 2, 0), (0, 0, 1), (9, 17, 1)]:
+        experts = RNG.permutation(np.repeat(range(3), loads))
+        x, ct = (RNG.standard_normal((len(experts), width)).astype(np.float32) for width in (24, 20))
+        for_x, for_stack = gradients(x, STACK, experts, ct)
+        np.testing.assert_allclose(for_x, np.einsum("rn,rnk->rk", ct, STACK[experts]), atol=2e-5)
+        np.testing.assert_allclose(for_stack, np.einsum("re,rn,rk->enk", np.eye(3)[experts], ct, x), atol=2e-5)
+
+
 def test_a_number_outside_the_stack_is_clamped():
     np.testing.assert_array_equal(by_experts(X, STACK, np.array([9, -4, 3, 2, -1])), by_experts(X, STACK))

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from secant.base.dtypes import int64
 from secant.base.errors import ShapeError
-from secant.base.sizes import hints, must_equal
+from secant.base.sizes import Size, hints, must_equal
 from secant.core.primitive import Composite
 from secant.core.registry import gradients, transposes
-from secant.core.value import ArrayType, Typed, Value
+from secant.core.value import ArrayType, Linear, Value, constant
 from secant.primitives.accumulation import accumulated_in
-from secant.primitives.elementwise import maximum, minimum, select
+from secant.primitives.elementwise import floor_divide, maximum, minimum, select
+from secant.primitives.indexing import added_at, scatter
 from secant.primitives.matmul import matmul, swap_last
 from secant.primitives.movement import iota
-from secant.primitives.reductions import reduce_sum
-from secant.primitives.rules import Tangents, reshape_to
+from secant.primitives.reductions import cumulative_sum, reduce_sum
+from secant.primitives.rules import Tangents, add_tangents, full, reshape_to
 from secant.quantization.conversion import dequantize
 from secant.quantization.products import in_floats
 from secant.quantization.scheme import Scheme
@@ -43,19 +45,58 @@ def expert_matmul(
     """
     weights = dequantize(*arrays, scheme=scheme, dtype=x.dtype) if scheme else arrays[0]
     by_each = matmul(x, swap_last(weights) if transposed else weights, **accumulated_in(x.dtype, x, weights))
-    numbers = reshape_to(iota(shape=weights.shape[:1], start=0), (weights.shape[0], 1, 1))
-    chosen = reshape_to(experts.astype(numbers.dtype), (1, x.shape[0], 1))
-    chosen = minimum(maximum(chosen, chosen.like(0)), chosen.like(weights.shape[0] - 1))
-    return reshape_to(reduce_sum(select(numbers.equals(chosen), by_each, 0), axes=(0,)), by_each.shape[1:])
+    is_chosen = reshape_to(_one_hot(experts, weights.shape[0]), (weights.shape[0], x.shape[0], 1))
+    return reshape_to(reduce_sum(select(is_chosen, by_each, 0), axes=(0,)), by_each.shape[1:])
+
+
+def _clamped(experts: Value, count: Size) -> Value:
+    return minimum(maximum(experts.astype(int64), constant(0, int64)), constant(count - 1, int64))
+
+
+def _one_hot(experts: Value, count: Size) -> Value:
+    """bool (experts, rows)."""
+    return iota(shape=(count, 1), start=0).equals(reshape_to(_clamped(experts, count), (1, *experts.shape)))
 
 
 @gradients.register("expert_matmul")
 def _derivative(primals: Sequence[Value], tangents: Any, **params: Any) -> Any:
-    if any(tangents[1:]):  # the matrices are being trained, so the decomposition is differentiated
+    (x, experts, *arrays), (dx, _, *changes) = primals, tangents
+    if params["scheme"] and any(changes):  # a scale is being trained, so the decomposition is differentiated
         return NotImplemented
-    return expert_matmul(*primals, **params), expert_matmul(tangents[0], *primals[1:], **in_floats(params))
+    by_x = dx and expert_matmul(dx, experts, *arrays, **in_floats(params))
+    by_weights = changes[0] and expert_matmul(x, experts, changes[0], **in_floats(params))
+    return expert_matmul(*primals, **params), add_tangents([by_x, by_weights])
 
 
 @transposes.register("expert_matmul")
-def _transpose(ct: Value, x: Typed, *others: Value, scheme: Scheme | None, transposed: bool) -> Tangents:
-    return [expert_matmul(ct, *others, scheme=scheme, transposed=not transposed), *[None] * len(others)]
+def _transpose(ct: Value, x: Any, experts: Value, *arrays: Any, scheme: Scheme | None, transposed: bool) -> Tangents:
+    if isinstance(x, Linear):
+        return [
+            expert_matmul(ct, experts, *arrays, scheme=scheme, transposed=not transposed),
+            None,
+            *[None] * len(arrays),
+        ]
+    (stack,), pair = arrays, (ct, x) if transposed else (x, ct)
+    return [None, None, _outer_products(*pair, experts, stack.shape[0]).astype(stack.dtype)]
+
+
+def _outer_products(left: Value, right: Value, experts: Value, count: int) -> Value:
+    """For each expert, the sum of the outer products of its rows: (experts, left's columns, right's columns).
+
+    The rows are grouped by expert into tiles of about an even share each. However uneven the experts' loads are, two
+    tiles for each expert hold them all, so one batched matmul does at most about twice the work that is needed.
+    """
+    rows, tiles = left.shape[0], 2 * count
+    height = rows // count + 2  # never 1, which a dynamic size cannot be
+    step, one_hot = iota(shape=(), start=height), _one_hot(experts, count).astype(int64)
+    needed = floor_divide(reduce_sum(one_hot, axes=(1,)) + step - 1, step)
+    first_places = (cumulative_sum(needed, 0) - needed) * step
+    places = reshape_to(reduce_sum(one_hot * (first_places + cumulative_sum(one_hot, 1) - 1), axes=(0,)), (rows,))
+
+    def in_tiles(x: Value) -> Value:
+        grouped = scatter(full((tiles * height, x.shape[1]), 0, x.dtype), places, x, axis=0, add=False)
+        return reshape_to(grouped, (tiles, height, x.shape[1]))
+
+    owners = scatter(full((tiles,), 0, int64), floor_divide(places, step), _clamped(experts, count), axis=0, add=False)
+    by_tile = swap_last(in_tiles(left)) @ in_tiles(right)
+    return added_at(full((count, *by_tile.shape[1:]), 0, by_tile.dtype), owners, by_tile, axis=0)
