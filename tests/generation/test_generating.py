@@ -126,10 +126,10 @@ def test_bad_arguments_are_refused_before_a_stream_begins(lm, prompt, settings, 
 
 
 def test_a_setting_that_secant_lacks_is_refused_where_it_would_count(lm):
-    lm.generation_config.update(typical_p=0.5, num_beams=1, length_penalty=2.0)
+    lm.generation_config.update(typical_p=0.5, top_k=-1, num_beams=1, length_penalty=2.0)
     assert sc.generate(lm, PROMPTS[0], max_new_tokens=2) == EXPECTED["llama"][0][:2]
     with pytest.raises(sc.UnsupportedError, match=r"del lm.generation_config\['typical_p'\]"):
-        sc.generate(lm, [1], temperature=1)
+        sc.generate(lm, [1], top_k=5)
 
 
 def test_only_a_language_model_generates_and_not_under_a_transform(lm):

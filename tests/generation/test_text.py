@@ -23,6 +23,11 @@ def test_text_and_messages_give_text_without_the_end_token(lm):
     assert sc.generate(lm, [MESSAGES, MESSAGES]) == [TEXT, TEXT]
 
 
+def test_the_tokenizer_names_the_end_token_if_no_config_does(tmp_path):
+    (scripted(tmp_path, TEXT) / "config.json").unlink()
+    assert sc.generate(sc.load(tmp_path), "x") == TEXT
+
+
 def test_a_stream_gives_whole_characters(lm):
     assert list(sc.generate(lm, "x", stream=True)) == list(TEXT)
     assert list(map("".join, zip(*sc.generate(lm, ["x", "xC"], stream=True)))) == [TEXT, "DЖE"]

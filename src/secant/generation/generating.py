@@ -115,13 +115,16 @@ class Generation:
                 "it runs a loop in Python, so it cannot be used inside jit, grad or vmap. Call it outside."
             )
         self._lm, self._step = lm, step_for(lm)
-        settings, context = resolved(arguments, generation_config_of(lm)), self._step.context
+        config, context = generation_config_of(lm), self._step.context
+        settings = resolved(arguments, config)
         prompts = read_prompts(
             prompt, lambda form: tokenizer_of(lm, f"a prompt of {form}"), self._step.vocabulary, context
         )
         self._is_batch, self._gives_text = prompts.is_batch, prompts.form != "ids"
         needs_text = self._gives_text or settings.stop_strings
         tokenizer = tokenizer_of(lm, "a stop string") if needs_text else None
+        if tokenizer and "eos_token_id" not in config and tokenizer.eos_id is not None:
+            settings = settings._replace(eos_token_id=(tokenizer.eos_id,))
         state = default_generator._state if seed is None else State(seed)
         first_seed = int(wrap(state.advance())) if settings.temperature else 0
         self.completions: list[Completion] = []

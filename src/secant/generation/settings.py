@@ -9,6 +9,7 @@ from secant.base.errors import ArgumentError, DTypeError, UnsupportedError
 from secant.ops._support.arguments import as_flag, as_int, listed, plain
 
 DEFAULT_NEW_TOKENS = 512
+SAMPLING = ("temperature", "top_k", "top_p", "min_p")
 
 # Entries of a generation config that would change the tokens and that secant lacks -> the value that turns each off
 NOT_SUPPORTED: dict[str, object] = {
@@ -82,15 +83,16 @@ class Settings(NamedTuple):
 
 def resolved(arguments: Arguments, config: Mapping[str, object]) -> Settings:
     given = {name: _CHECKS[name](x, name) for name, x in arguments._asdict().items() if x is not None}
+    asks_to_sample = not given.keys().isdisjoint(SAMPLING)
+    is_greedy = given.get("temperature") == 0 or not (
+        asks_to_sample or as_flag(config.get("do_sample") or False, "generation_config['do_sample']")
+    )
     stored = {
         name: check(config[name], f"generation_config[{name!r}]")
         for name, check in _CHECKS.items()
-        if name not in given and config.get(name) is not None
+        if name not in given and config.get(name) is not None and not (is_greedy and name in SAMPLING)
     }
-    settings = Settings(temperature=1.0)._replace(**(stored | given))
-    asks_to_sample = not given.keys().isdisjoint(("temperature", "top_k", "top_p", "min_p"))
-    if not (asks_to_sample or as_flag(config.get("do_sample") or False, "generation_config['do_sample']")):
-        settings = settings._replace(temperature=0.0)
+    settings = Settings(temperature=0.0 if is_greedy else 1.0)._replace(**(stored | given))
     fewest, most = settings.min_new_tokens, settings.max_new_tokens
     if fewest is not None and most is not None and fewest > most:
         if "min_new_tokens" in given and "max_new_tokens" in given:

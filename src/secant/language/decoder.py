@@ -180,7 +180,7 @@ class Decoder(Block):
         with at_precision(self.precision):
             for layer, keys, values in zip(self.model.layers, cache[::2], cache[1::2], strict=True):
                 x = layer.attention(x, context, (keys, values))
-                if layer is self.model.layers[-1] and not is_one(width):  # from here on, no other token matters
+                if values is cache[-1] and not is_one(width):  # past the last attention, no other token matters
                     x = ops.take_along_axis(x, last[:, :, None], axis=1)
                 x = layer.feed_forward(x)
             return self.logits(self.model.norm(x[:, 0]))
