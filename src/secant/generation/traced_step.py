@@ -88,7 +88,9 @@ class TracedStep(Step):
         dynamic += [["rows", None, "capacity", None]] * len(self.layout.types)
         placeholders = tuple(wrap(Concrete(type, None, self.layout.device)) for type in types)
         step = self._function()
-        recording = replace(record(lambda x: step(*x[:3], x[3:]), Arguments(placeholders), dynamic), guards=None)
+        recording = replace(
+            record(lambda x: step(x[0], x[1], x[2], x[3:]), Arguments(placeholders), dynamic), guards=None
+        )
         for var in recording.graph.inputs:  # an invariant float32 matrix would be prepacked, and so held twice
             var.invariant &= var.dtype != float32 or var.ndim != 2
         return recording
