@@ -1,6 +1,7 @@
 """What the passes make of whole functions. That the results are right is the business of tests/ops."""
 
 import numpy as np
+import pytest
 
 import secant as sc
 from secant import nn
@@ -83,3 +84,26 @@ def test_an_epilogue_has_a_large_transposed_operand_turned_first():
     assert "transpose" not in kernels(compiled(function, (31, 9), (9, 67), (67, 31)).schedule)
     arrays = [np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32) for shape in shapes]
     np.testing.assert_array_equal(sc.jit(function)(*arrays), function(*arrays))
+
+
+@pytest.mark.parametrize(
+    ("bounds", "is_concat"),
+    [([(2, 7), (0, 1), (1, 2)], True), ([(0, 3), (2, 7)], False), ([(0, 2), (3, 7)], False), ([(0, 2), (2, 5)], False)],
+)
+def test_the_gradient_of_slices_that_fill_an_axis_is_a_concat(bounds, is_concat):
+    gradient = sc.grad(lambda x: sum(sc.sum(x[:, start:stop] ** 2) * -(stop + 1) for start, stop in bounds))
+    assert is_concat == ("concat" in {node.primitive.name for node in compiled(gradient, ("n", 7)).graph.nodes})
+    x = np.arange(21, dtype=np.float32).reshape(3, 7)
+    factors = sum(-2 * (stop + 1) * ((start <= np.arange(7)) & (np.arange(7) < stop)) for start, stop in bounds)
+    assert np.asarray(sc.jit(gradient)(x)).tobytes() == np.float32(x * factors + 0).tobytes()
+
+
+def test_a_matmul_before_the_gradient_of_a_norm_stores_one_result():
+    gradients = sc.grad(lambda x, w, b, m: sc.sum(sc.tanh(nn.layer_norm(x, 24, w, b) @ m)), argnums=(0, 1, 2))
+    shapes = (40, 24), (24,), (24,), (24, 16)
+    *_, last = (step for step in compiled(gradients, *shapes).schedule.steps if "gemm" in step.generator.__name__)
+    assert len(last.writes) == 1
+    arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
+    wanted = gradients(*(sc.asarray(x, device="reference") for x in arrays))
+    for got, want in zip(sc.jit(gradients)(*arrays), wanted):
+        np.testing.assert_allclose(got, want, atol=1e-4)

@@ -5,14 +5,17 @@ import math
 from typing import Any
 
 from secant.base import dtypes
-from secant.base.sizes import Shape, is_one, same, same_shape
+from secant.base.sizes import Shape, Size, hint, is_one, same, same_shape
 from secant.compiler.rewriting import Rules, is_computed, made_by, uniform_number
 from secant.core.graph import Graph
 from secant.core.primitive import Composite, Primitive
 from secant.core.value import Value
+from secant.primitives.elementwise import add
 from secant.primitives.matmul import matmul, swap_last
-from secant.primitives.movement import Widths, broadcast, permuted, reshape, transpose
+from secant.primitives.movement import Widths, broadcast, concat, permuted, reshape, transpose, update_slice
 from secant.primitives.rules import broadcast_shapes, broadcast_to, full, reshape_to
+
+MOST_PARTS = 16  # of a split
 
 rules = Rules()
 
@@ -77,6 +80,39 @@ def no_padding(_: Primitive, x: Value, filler: Value, widths: Widths) -> Value |
 @rules.on("concat")
 def one_part(_: Primitive, *parts: Value, axis: int) -> Value | None:
     return parts[0] if len(parts) == 1 else None
+
+
+@rules.on("add")
+def parts_side_by_side(_: Primitive, x: Value, y: Value) -> Value | None:
+    """The gradient of a split is a sum of parts, each among zeros. If they fill an axis, it is their concat."""
+    terms, parts = [x, y], []
+    while terms and len(terms) + len(parts) <= MOST_PARTS:
+        if not same_shape((term := terms.pop()).shape, x.shape) or x.dtype not in dtypes.FLOATS:
+            return None
+        if made := made_by(term, add):
+            terms += made.operands
+        elif (made := made_by(term, update_slice)) and _is_zeros(made.operands[0]) and {*made.params["steps"]} == {1}:
+            parts.append((made.params["starts"], made.operands[1]))
+        else:
+            return None
+    axes = {axis for _, part in parts for axis, size in enumerate(part.shape) if not same(size, x.shape[axis])}
+    if terms or len(axes) != 1:
+        return None
+    axis = axes.pop()
+    end: Size = 0
+    parts.sort(key=lambda pair: hint(pair[0][axis]))
+    for starts, part in parts:
+        if not same(starts[axis], end):
+            return None
+        end += part.shape[axis]
+    # Adding zero turns -0.0 into 0.0, as the sum does.
+    return concat(*(part + 0 for _, part in parts), axis=axis) if same(end, x.shape[axis]) else None
+
+
+def _is_zeros(x: Value) -> bool:
+    made = made_by(x, broadcast)
+    number = uniform_number(made.operands[0] if made else x)
+    return number == 0 and math.copysign(1, number) > 0
 
 
 @rules.on("reduction")

@@ -75,7 +75,7 @@ class Backward(NamedTuple):
 def attention_backward_kernel(fn: Function, backward: Backward, task: Reg) -> None:
     attention, parts = backward.attention, backward.parts
     across = ceil_divide(fn.max(attention.d, attention.dv), MOST_FEATURES)
-    matrix, part = task // (parts * across), task % parts
+    matrix, part = task // (parts * across), parts - 1 - task % parts  # under a causal mask the last takes longest
     with fn.loop(part * BLOCK_ROWS, attention.queries * attention.group, parts * BLOCK_ROWS) as first_row:
         leave_if_interrupted(fn, first_row >= 4 * parts * BLOCK_ROWS)
         rows = Rows(fn, attention, matrix, first_row, BLOCK_ROWS)
