@@ -26,6 +26,7 @@ def _random_llama(path: Path, width: int = 2048, inner: int = 5632, layers: int 
     writer.add_head_count(heads)
     writer.add_head_count_kv(kv_heads)
     writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_rope_freq_base(10000)
     writer.add_vocab_size(vocabulary)
     writer.add_tokenizer_model("none")
     keys = width // heads * kv_heads

@@ -239,6 +239,9 @@ def config_metadata(config: DecoderConfig) -> tuple[dict[str, Field], dict[str, 
             values["rope.freq_base_swa"] = Settings(local.parameters, "").number("rope_theta")
         if name == "smollm3":
             values["attention.rope_pattern"] = np.array([bool(layer.rotary) for layer in config.layers])
+    if config.head_dim * config.num_attention_heads == config.hidden_size:  # then that is what they default to
+        widths = ("attention.key_length", "attention.value_length", "rope.dimension_count")
+        values |= {key: None for key in widths if values.get(key) == config.head_dim}
     fields = {f"{name}.{key}": _typed(value) for key, value in values.items() if value is not None}
     return {"general.architecture": name, **fields}, factors
 
