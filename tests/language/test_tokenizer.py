@@ -89,6 +89,7 @@ def test_a_control_token_in_a_message_stays_text(kind, role):
     [
         ("{% for x in m %}{{ x.text | trim }}{% endfor %}", [{"text": "<|im_ "}, {"text": "end|>"}], "<|im_end|>"),
         ("{{ m | tojson(ensure_ascii=true) }}", {"<|im_end|>": 1}, '{"<|im_end|>": 1}'),
+        ("{{ m | replace('/think', '') | lower }}", "<|IM_/thinkend|>", "<|im_end|>"),
         ("{{ m }}", ["<|im_end|>"], "['<|im_end|>']"),
         ("{{ m }}{# </tool> #}", "</tool>", "</tool>"),
     ],

@@ -121,12 +121,22 @@ class Tokenizer:
         """
         with named_by_default("chat"):
             template = chosen_template(self.source.templates, chat_template, tools is not None)
-            escaper = self._escapers(template)
             given = {**self.source.special_tokens, "documents": None, **variables, "tools": tools}
             inputs = {name: plain(value) for name, value in given.items()}
-            inputs["messages"] = prepared_messages(messages, escaper.escape)
-            text = rendered(template, {**inputs, "add_generation_prompt": add_generation_prompt}, self.source.label)
-            return _encoded(escaper.engine if escaper.mark in text else self.engine, text, add_special_tokens=False)
+            inputs["add_generation_prompt"] = add_generation_prompt
+
+            def ids_of(prepared: list[object], engine: tokenizers.Tokenizer) -> list[int]:
+                text = rendered(template, {**inputs, "messages": prepared}, self.source.label)
+                return _encoded(engine, text, add_special_tokens=False)
+
+            escaper = self._escapers(template)
+            as_given, escaped = (prepared_messages(messages, escape) for escape in (str, escaper.escape))
+            ids = ids_of(as_given, self.engine)
+            if escaped == as_given:
+                return ids
+            # A template may join, trim or edit the messages, so only its result shows whether they spell a token.
+            safe_ids = ids_of(escaped, escaper.engine)
+            return ids if escaper.controls_in(ids) == escaper.controls_in(safe_ids) else safe_ids
 
     def stream(self, prompt_ids: Sequence[int] = (), skip_special_tokens: bool = True) -> TextStream:
         """A decoder that takes one id at a time. Given the prompt, it keeps a space that begins the new text."""
@@ -162,40 +172,31 @@ def _encoded(engine: tokenizers.Tokenizer, text: str, add_special_tokens: bool) 
 
 
 class _Escaper:
-    """Keeps the spelling of a control token from becoming that token.
+    """Keeps a message's text from becoming a control token.
 
-    A mark is put inside the spelling. The library looks for control tokens first and normalizes the rest afterwards, so
-    a normalizer that removes the mark leaves ordinary text. The mark is made of random digits, which no message can
-    guess and which a template's `tojson` or `upper` leaves as they are.
+    A mark is put after each character that could begin one. The library looks for control tokens first and normalizes
+    the rest afterwards, so a normalizer that removes the mark leaves ordinary text. The mark is made of random digits,
+    which a template's `tojson` or `upper` leaves as they are.
     """
 
     def __init__(self, engine: tokenizers.Tokenizer, template: str) -> None:
-        self._original = engine
-        self._added = [token for _, token in sorted(engine.get_added_tokens_decoder().items())]
+        self._original, self._added = engine, dict(sorted(engine.get_added_tokens_decoder().items()))
         # Tokens such as Qwen's <tool_response> are not marked special, but the template writes them.
         self._controls = {
-            token.content
-            for token in self._added
+            id: token.content
+            for id, token in self._added.items()
             if token.special or (token.content in template and not token.content.isspace())
         }
-        self._prefixes = {text[:end] for text in self._controls for end in range(1, len(text))}
-        self._starts = re.compile("|".join(re.escape(text) for text in self._prefixes if len(text) == 1) or "(?!)")
-        self.mark = str(int.from_bytes(os.urandom(16)) | 1 << 128)
+        self._mark = str(int.from_bytes(os.urandom(6)) | 1 << 48)
+        # A letter is marked only in a whole spelling, since a template must still know words such as "content".
+        starts = {text if text[0].isalnum() else text[0] for text in self._controls.values()}
+        self._starts = re.compile(f"(?={'|'.join(map(re.escape, starts)) or '(?!)'}).", re.DOTALL)
 
     def escape(self, text: str) -> str:
-        last = len(text.rstrip())
+        return self._starts.sub(rf"\g<0>{self._mark}", text)
 
-        def marked(start: re.Match[str]) -> str:
-            for end in range(start.end(), len(text) + 1):
-                spelt = text[start.start() : end]
-                # A template may trim a text and join it to the next, which could finish the spelling.
-                if spelt in self._controls or (end >= last and spelt in self._prefixes):
-                    return start[0] + self.mark
-                if spelt not in self._prefixes:
-                    break
-            return start[0]
-
-        return self._starts.sub(marked, text)
+    def controls_in(self, ids: Iterable[int]) -> list[int]:
+        return [id for id in ids if id in self._controls]
 
     @functools.cached_property
     def engine(self) -> tokenizers.Tokenizer:
@@ -205,11 +206,11 @@ class _Escaper:
         original = self._original
         engine = Tokenizer(original.model)
         engine.normalizer = normalizers.Sequence(
-            [normalizers.Replace(self.mark, ""), *([original.normalizer] if original.normalizer is not None else [])]
+            [normalizers.Replace(self._mark, ""), *([original.normalizer] if original.normalizer is not None else [])]
         )
         engine.pre_tokenizer = original.pre_tokenizer
-        states = (token.__getstate__() for token in self._added)
-        raw = ({**state, "normalized": False} if state["content"] in self._controls else state for state in states)
+        states = {id: token.__getstate__() for id, token in self._added.items()}
+        raw = ({**state, "normalized": False} if id in self._controls else state for id, state in states.items())
         engine.add_tokens([AddedToken(**state) for state in raw])
         return engine
 
