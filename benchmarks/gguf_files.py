@@ -1,6 +1,7 @@
 """The GGUF files that are timed. llama.cpp's own quantizer gives each its type."""
 
 import ctypes
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def gguf_file(name: str) -> Path:
     import llama_cpp
 
     model, kind = name.split("-")
-    source, path, draft = (FOLDER / f"{stem}.gguf" for stem in (model, name, "draft"))
+    source, path, draft = (FOLDER / f"{stem}.gguf" for stem in (model, name, f"draft-{os.getpid()}"))
     FOLDER.mkdir(parents=True, exist_ok=True)
     if not source.exists():
         MODELS[model](draft)

@@ -53,7 +53,8 @@ def convert(
     specs = language_models.INPUTS if isinstance(model, Decoder) else with_graph(model, source).inputs
     given = read_inputs(files, list(specs))
     is_traced = isinstance(model, Decoder) and any("inputs" in writer.options for _, writer in writers)
-    write = functools.partial(save, model, inputs=specs if is_traced else None, opset=opset)
+    write = functools.partial(save, model, opset=opset)
+    write = functools.partial(write, inputs=specs) if is_traced else write
     report: Report = {"model": source, "written": str(Path(target)), "device": device, "tolerance": tolerance}
     with _trial_path(target) as trial:
         with terminal.working("Converting"):

@@ -84,9 +84,9 @@ def _writer(model: Module, candidates: Sequence[tuple[Format, Writer]], path: Pa
             return writer
     names = " or a ".join(format.name for format, _ in candidates)
     endings = " or ".join(writer.endings[0] for _, writer in reversed(writers()) if writer.accepts(model))
+    takes = candidates[0][1].takes
     raise UnsupportedError(
-        f"{path.name!r} stands for a {names}, which only a model loaded from one can be saved as. "
-        f"End the path with {endings}."
+        f"{path.name!r} stands for a {names}, which only {takes} can be saved as. End the path with {endings}."
     )
 
 

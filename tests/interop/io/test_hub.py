@@ -11,6 +11,7 @@ from huggingface_hub import constants, hf_api
 
 import secant as sc
 from tests.interop.building import build, node
+from tests.interop.formats.gguf import building as gguf_files
 from tests.interop.io.hub_server import Hub
 from tests.interop.test_loading import MEMBERS, MODELS, assert_opens
 
@@ -201,3 +202,13 @@ def test_an_unpacked_keras_model_keeps_its_assets(hub, tmp_path):
     sc.save(sc.load("hf://owner/repo"), tmp_path / "again.keras")
     with zipfile.ZipFile(tmp_path / "again.keras") as archive:
         assert archive.read("assets/words.txt") == b"cat"
+
+
+@pytest.mark.parametrize("place", ["/split/model-00001-of-00003.gguf", "/split", "/whole.gguf"])
+def test_a_gguf_file_is_fetched_with_its_parts_and_no_others(hub, tmp_path, place):
+    (tmp_path / "split").mkdir()
+    gguf_files.write(tmp_path / "split/model.gguf", split_max_tensors=8)
+    gguf_files.write(tmp_path / "whole.gguf")
+    hub.push({path.relative_to(tmp_path).as_posix(): path.read_bytes() for path in tmp_path.rglob("*.gguf")})
+    gguf_files.assert_like_transformers(sc.load(f"hf://owner/repo{place}"), "llama")
+    assert (("GET", "file", "whole.gguf") in hub.requests) == (place == "/whole.gguf")

@@ -49,6 +49,7 @@ class Writer(NamedTuple):
     write: Callable[[Module, Path, SaveOptions], None]  # a failure must leave what is at the path whole
     options: tuple[str, ...] = ()  # the fields of SaveOptions that it takes. Any other is refused
     export: Callable[[Callable[..., object], Path, SaveOptions], None] | None = None  # writes a traced function
+    takes: str = "a model loaded from one"  # what it accepts, for messages
 
 
 class Format(NamedTuple):

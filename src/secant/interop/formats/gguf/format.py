@@ -32,9 +32,9 @@ def _write(model: Module, path: Path, _: SaveOptions) -> None:
 
 
 GGUF = Format(
-    name="GGUF",
+    name="GGUF file",
     family="GGUF",
     detector=Detector(lambda sample: sample.begins(b"GGUF"), (".gguf",), not_models=COMPANIONS, is_last_resort=True),
     read=_read,
-    writer=Writer((".gguf",), _is_decoder, _write),
+    writer=Writer((".gguf",), _is_decoder, _write, takes="a language model"),
 )

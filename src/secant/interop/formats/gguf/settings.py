@@ -23,7 +23,7 @@ from secant.language.settings import Settings
 Shapes = Mapping[str, tuple[int, ...]]
 Factors = Mapping[str, np.ndarray]  # the tensors of rotary factors
 
-LONGEST_LIST = MOST_LAYERS  # a setting is a number, or one for each layer
+LAYER_PATTERNS = ("attention.sliding_window_pattern", "attention.rope_pattern")
 # GGUF's key -> transformers'
 SIZES = {
     "context_length": "max_position_embeddings",
@@ -54,9 +54,14 @@ REFUSED = {
 
 
 def settings_of(metadata: Metadata, prefix: str, label: str) -> Settings:
-    """The metadata under a prefix, without any long list."""
-    short = {k: v for k, v in metadata.items() if not isinstance(v, list | np.ndarray) or len(v) <= LONGEST_LIST}
-    return Settings({k.removeprefix(prefix): plain(v) for k, v in short.items() if k.startswith(prefix)}, label)
+    """The metadata under a prefix. Only patterns of layers are read as lists, so any other is cut short."""
+
+    def short(key: str, field: Field) -> Field:
+        most = MOST_LAYERS + 1 if key.removeprefix(prefix) in LAYER_PATTERNS else 8
+        return field[:most] if isinstance(field, list | np.ndarray) else field
+
+    own = {key: field for key, field in metadata.items() if key.startswith(prefix)}
+    return Settings({key.removeprefix(prefix): plain(short(key, field)) for key, field in own.items()}, label)
 
 
 def read_config(metadata: Metadata, shapes: Shapes, factors: Factors, label: str) -> DecoderConfig:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from secant.base.errors import ModelError
 from secant.interop.formats.gguf.architectures import ARCHITECTURES
-from secant.interop.formats.gguf.container import Field, Metadata
+from secant.interop.formats.gguf.container import MOST_STRINGS, Field, Metadata
 from secant.interop.formats.gguf.settings import settings_of
 from secant.language.tokenizer_files import files_of
 from secant.language.tokenizer_pipelines import GPT2_WORDS, QWEN2_WORDS, Prefix, use_bytes, use_characters
@@ -196,10 +197,14 @@ def _merges_by_score(tokens: Sequence[str], scores: np.ndarray, types: np.ndarra
     order = np.argsort(-scores.astype(np.float64), kind="stable")
     pieces = [tokens[id] for id in order[types[order] == TokenType.NORMAL].tolist()]
     known = set(pieces)
-    return [
+    merges = (
         (piece[:cut], piece[cut:])
         for piece in pieces
         if len(piece) <= LONGEST_PIECE
         for cut in range(len(piece) - 1, 0, -1)
         if piece[:cut] in known and piece[cut:] in known
-    ]
+    )
+    found = list(itertools.islice(merges, MOST_STRINGS + 1))
+    if len(found) > MOST_STRINGS:
+        raise ValueError(f"its pieces give more than {MOST_STRINGS:,} merges")
+    return found

@@ -23,8 +23,9 @@ from secant.quantization.blocks import block_name
 from secant.quantization.quantized import Quantized
 from secant.tensor import Tensor, wrap
 
-# A merged adapter is saved in float16 if that changes it by less than this share, and otherwise in float32.
-MOST_LOST = 0.02
+# A merged weight is saved in float16 if the rounding error is below this share of the adapter's norm, and otherwise in
+# float32. The error spreads over all directions while the adapter has a few, so little of it falls on those.
+MOST_LOST = 0.2
 ALWAYS_FLOAT32 = ("position_embd.weight", "ffn_gate_inp.weight")  # as vectors are. llama.cpp has no other kernels
 # The values of general.file_type, by the type that most of the weights have
 FILE_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q8_0": 7, "q5_0": 8, "q5_1": 9, "q2_k": 10, "q3_k": 12}
