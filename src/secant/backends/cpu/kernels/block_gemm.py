@@ -1,6 +1,6 @@
 """GEMV and GEMM of int8 activations by block-quantized weights, which are read as they are stored.
 
-One row multiplies the weights as they come out of `BlockReader`, while the next ones are prefetched:
+A few rows multiply the weights as they come out of `BlockReader`, while the next ones are prefetched:
 
     for a vector of columns:  for span along K:  total += (activations · weights) * both scales
 
@@ -15,6 +15,7 @@ Both add the same terms in the same order, so a row's result does not depend on 
 
 import functools
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.int8_activations import Record
@@ -23,10 +24,11 @@ from secant.backends.cpu.kernels.narrow_tiling import Block, Experts, Tiling, bl
 from secant.backends.cpu.kernels.span_dots import Span, add_span, method_for, record_for
 from secant.backends.cpu.kernels.stored_weights import QUAD, SPAN, BlockReader, Format, Stored
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.llvm.targets import CACHE_LINE, Target
+from secant.backends.llvm.targets import Target
 from secant.base.dtypes import float32, int32
 from secant.base.sizes import ceil_divide
 
+FEW_ROWS = (1, 2, 4)  # the heights that multiply in registers
 PIECE_BYTES = 24 << 10  # it stays in the nearest cache
 
 # (vector registers, planes of the weights) -> the vectors across a tile, and its heights
@@ -46,43 +48,49 @@ def block_tile_for(target: Target, form: Format) -> Tile:
 
 
 def block_gemm_kernel(fn: Function, gemm: BlockGemm, task: Reg) -> None:
+    heights = FEW_ROWS[:1] if gemm.has_one_row else FEW_ROWS
     for block, matrix in blocks_of_task(fn, gemm.tiling, gemm.experts, task):
-        with fn.when(block.rows.equals(1)):
-            _one_row(fn, gemm.weights, block, matrix)
+        gemm.weights.prefetch_first(fn, matrix * gemm.weights.rows + block.first_column)
+        for lower, height in itertools.pairwise((0, *heights)):
+            with fn.when((block.rows > lower) & (block.rows <= height)):
+                _in_registers(fn, gemm.weights, block, matrix, height)
         if not gemm.has_one_row:
-            with fn.when(block.rows > 1):
+            with fn.when(block.rows > heights[-1]):
                 _in_tiles(fn, gemm, block, matrix)
 
 
-def _spans(fn: Function, weights: Stored, row: Reg, number: Reg) -> list[Span]:
+def _spans(fn: Function, weights: Stored, row: Reg, number: Reg, ahead: int) -> Iterator[tuple[int, Span]]:
+    """Those of one block, numbered. Each prefetches for the rows that come `ahead` rows later."""
     reader, method = BlockReader(fn, weights, row, number), method_for(fn.module.target, weights.format)
 
     def span_from(first: int) -> Span:
         quad = functools.cache(lambda place: reader.quad(first + place))
         return Span(lambda place, plane: method.operand(quad(place), plane), lambda place: reader.terms(first + place))
 
-    return list(map(span_from, range(0, weights.format.length, SPAN)))
+    for i in range(weights.format.length // SPAN):
+        fn.keep_order()
+        weights.prefetch(fn, row + ahead, number, i)
+        yield i, span_from(i * SPAN)
 
 
-def _one_row(fn: Function, weights: Stored, block: Block, matrix: Index) -> None:
+def _in_registers(fn: Function, weights: Stored, block: Block, matrix: Index, height: int) -> None:
+    """If the block has fewer rows, its last is repeated."""
     form, lanes = weights.format, fn.module.target.lanes(float32)
-    (records,), words = block.left_from(0)(fn.index(0), 1), record_for(fn.module.target, form).words
-    shifter = fn.scratch(float32, 2 * lanes)
+    rows, words = [fn.min(i, block.rows - 1) for i in range(height)], record_for(fn.module.target, form).words
+    records, shifter = [block.left_row(i) for i in rows], fn.scratch(float32, 2 * lanes)
     with fn.loop(0, block.columns, lanes) as column:
         row, early = weights.first_row(fn, matrix, block.first_column + column)
-        total = Variable(fn.constant(0, float32, lanes))
+        totals = [Variable(fn.constant(0, float32, lanes)) for _ in rows]
 
-        def add(_: int, __: int, part: Reg, scale: Reg) -> None:
-            total.value = part.intrinsic("fmuladd", scale, total.value)
+        def add(i: int, _: int, part: Reg, scale: Reg) -> None:
+            totals[i].value = part.intrinsic("fmuladd", scale, totals[i].value)
 
         with fn.loop(0, form.row_blocks) as number:
-            spans = _spans(fn, weights, row, number)
-            for i, span in enumerate(spans):
-                fn.keep_order()
-                weights.prefetch(fn, row, number, i)
-                add_span(form, [records.to(int32) + (number * len(spans) + i) * words], [span], add)
-        shifter.store(total.value)
-        (block.sums + column).store((shifter + early).load(lanes))
+            for i, span in _spans(fn, weights, row, number, ahead=0):
+                add_span(form, [x + (number * (form.length // SPAN) + i) * words for x in records], [span], add)
+        for i, total in zip(rows, totals):
+            shifter.store(total.value)
+            (block.sums + (i * block.stride + column)).store((shifter + early).load(lanes))
 
 
 class _Piece:
@@ -109,7 +117,7 @@ class _Piece:
         fn, tile = self._fn, self._tile
         with fn.loop(0, fn.min(tile.columns, weights.rows - column), tile.lanes) as lane, fn.loop(0, count) as number:
             row, early = weights.first_row(fn, matrix, column + lane)
-            for i, span in enumerate(_spans(fn, weights, row, first + number)):
+            for i, span in _spans(fn, weights, row, first + number, ahead=tile.columns - tile.lanes):
                 start = self._start + ((number * self.block_spans + i) * self._span_words + lane - early)
                 for place, plane in itertools.product(range(0, SPAN, QUAD), range(self._planes)):
                     self._quad(start, place, plane).store(span.quad(place, plane))
@@ -140,14 +148,8 @@ def _in_tiles(fn: Function, gemm: BlockGemm, block: Block, matrix: Index) -> Non
     with fn.loop(0, block.columns, tile.columns) as column, fn.loop(0, form.row_blocks, piece.blocks) as first:
         count = fn.min(piece.blocks, form.row_blocks - first)
         piece.fill(weights, matrix, block.first_column + column, first, count)
-        # Meanwhile the same share of the next panel is fetched.
-        share = tile.columns * form.blocks.size
-        upcoming = weights.row_at(matrix * weights.rows + block.first_column + column + tile.columns) + first * share
-        per_row = ceil_divide(count * share, block.rows)
         for row, height in block.row_tiles(tile.heights):
-            with fn.loop(row * per_row, (row + height) * per_row, CACHE_LINE) as byte:
-                (upcoming + byte).prefetch(level=2)
-            rows = [start.to(int32) for start in block.left_from(first * piece.block_spans * record.words)(row, height)]
+            rows = [block.left_row(row + i) + first * piece.block_spans * record.words for i in range(height)]
             out = block.sums + (row * block.stride + column)
             places = [[out + (i * block.stride + v * tile.lanes) for v in range(tile.vectors)] for i in range(height)]
             _multiply_tile(fn, form, rows, piece, count * piece.block_spans, places)

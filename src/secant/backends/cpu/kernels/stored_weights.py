@@ -28,8 +28,9 @@ CHUNK = 16  # bytes of a row that are transposed together
 SPAN = 32  # values. A block holds whole spans, and a span whole groups or part of one
 LONGEST_PACKED_BLOCK = 128
 EACH_BYTE = 0x01010101
-AHEAD = 4096  # bytes that are prefetched beyond the next vector of rows
+AHEAD = 8192  # bytes that are prefetched beyond the next vector of rows
 MOST_RUNS = 9
+LONGEST_BURST = 24 << 10  # bytes
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,12 @@ class Stored(NamedTuple):
 
     def row_at(self, row: Index) -> Pointer:
         return self.values.to(uint8) + (self.offset + row * self.format.row_bytes)
+
+    def prefetch_first(self, fn: Function, row: Reg) -> None:
+        """Ask at once for the rows from `row` on that `prefetch` skips. Waiting for them line by line takes longer."""
+        rows = fn.module.target.lanes(int32) + ceil_divide(AHEAD, self.format.row_bytes)
+        with fn.loop(0, min(rows * self.format.row_bytes, LONGEST_BURST), CACHE_LINE) as byte:
+            (self.row_at(row) + byte).prefetch(level=1)
 
     def prefetch(self, fn: Function, row: Reg, number: Reg, span: int) -> None:
         """While one span of a block of the rows from `row` on is read, ask for as many bytes of later rows.

@@ -14,7 +14,7 @@ SMALL_GEMM = 4 * TASK_COST  # a search for its best blocks would take longer tha
 
 # In words of the left operand times columns: the least work that is worth handing to another thread, and the least for
 # which a thread's share is cut further, into at most so many tasks.
-SHORT_TASK, LONG_TASK, MOST_ROUNDS = 1 << 12, 1 << 15, 8
+SHORT_TASK, LONG_TASK, MOST_ROUNDS = 1 << 12, 1 << 16, 8
 
 
 def block_sizes(*sizes: int) -> tuple[int, int, int]:

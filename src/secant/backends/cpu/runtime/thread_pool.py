@@ -16,6 +16,7 @@ from secant.backends.cpu.runtime.interrupts import is_stopped, poll
 from secant.backends.cpu.runtime.launch import ERROR_BASE
 from secant.backends.cpu.runtime.steps import OPERANDS, TARGET, TASKS
 from secant.backends.llvm.builder import WORKSPACE_BYTES, Function, Module, Pointer, Reg, Variable
+from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.config import MAX_THREADS, config, listeners, usable_cores
 from secant.base.dtypes import bool_, int32, int64
 
@@ -33,6 +34,7 @@ BRANCHES = 4  # of the tree along which threads wake each other
 SPINS = 1 << 15  # most of a millisecond, which outlasts the Python between two tokens of a language model
 SPINS_BETWEEN_YIELDS = 256
 POOL_LOCK_TIMEOUT = 20_000  # microseconds
+PREFETCHED_WORDS = 384  # of this launch and the steps after it
 PAGE = 4096  # bytes
 PY_LOCK_ACQUIRED = 1
 
@@ -86,6 +88,10 @@ def drain_function(module: Module) -> Function:
         return _slot(state, thread) + NEXT, first + tasks * thread // takers, first + tasks * (thread + 1) // takers
 
     with fn.when((tasks > 0) & (me < takers)):
+        # Streaming a model's weights evicts the table, and a kernel would wait for each of its lines in turn.
+        table = fn.pointer(state[WORDS], int64)
+        for word in range(0, PREFETCHED_WORDS, CACHE_LINE // 8):
+            (table + word).prefetch(level=1)
         own, _, own_stop = run_of(me)
         with fn.when(own.atomic_load() < own_stop):  # else the launch is nearly over, and more threads would not help
             _wake_children(fn, state, me, takers)
