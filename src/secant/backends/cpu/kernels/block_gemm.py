@@ -31,7 +31,7 @@ from secant.base.sizes import ceil_divide
 FEW_ROWS = (1, 2, 4)  # the heights that multiply in registers
 PIECE_BYTES = 24 << 10  # it stays in the nearest cache
 
-# (vector registers, planes of the weights) -> the vectors across a tile, and its heights
+# (vector registers, planes of the activations) -> the vectors across a tile, and its heights
 TILES = {(32, 1): (2, (6, 2, 1)), (32, 2): (2, (4, 2, 1)), (16, 1): (2, (4, 2, 1)), (16, 2): (2, (2, 1))}
 
 
@@ -64,8 +64,7 @@ def _spans(fn: Function, weights: Stored, row: Reg, number: Reg, ahead: int) -> 
     reader, method = BlockReader(fn, weights, row, number), method_for(fn.module.target, weights.format)
 
     def span_from(first: int) -> Span:
-        quad = functools.cache(lambda place: reader.quad(first + place))
-        return Span(lambda place, plane: method.operand(quad(place), plane), lambda place: reader.terms(first + place))
+        return Span(lambda place: method.operand(reader.quad(first + place)), lambda place: reader.terms(first + place))
 
     for i in range(weights.format.length // SPAN):
         fn.keep_order()
@@ -94,23 +93,23 @@ def _in_registers(fn: Function, weights: Stored, block: Block, matrix: Index, he
 
 
 class _Piece:
-    """A slab of one panel, unpacked. Each span has a line for each plane of each quad, then for each group's terms."""
+    """A slab of one panel, unpacked. Each span has a line for each quad, and then for each group's terms."""
 
     def __init__(self, fn: Function, form: Format, tile: Tile, record: Record) -> None:
-        self._fn, self._tile, self._planes = fn, tile, method_for(fn.module.target, form).planes
+        self._fn, self._tile = fn, tile
         self._group_size, self._terms = SPAN // record.groups, 1 + form.has_offset
-        self._span_words = (SPAN // QUAD * self._planes + record.groups * self._terms) * tile.columns
+        self._span_words = (SPAN // QUAD + record.groups * self._terms) * tile.columns
         self.block_spans = form.length // SPAN
         most = max(PIECE_BYTES // (4 * self._span_words * self.block_spans), 1)
         self.blocks = ceil_divide(form.row_blocks, ceil_divide(form.row_blocks, most))
         # The matrix's last rows may be stored up to a vector early, over columns that do not exist.
         self._start = fn.scratch(int32, (self.blocks * self.block_spans + 1) * self._span_words) + self._span_words
 
-    def _quad(self, start: Pointer, place: int, plane: int) -> Pointer:
-        return start + (place // QUAD * self._planes + plane) * self._tile.columns
+    def _quad(self, start: Pointer, place: int) -> Pointer:
+        return start + place // QUAD * self._tile.columns
 
     def _terms_at(self, start: Pointer, place: int) -> list[Pointer]:
-        first = SPAN // QUAD * self._planes + place // self._group_size * self._terms
+        first = SPAN // QUAD + place // self._group_size * self._terms
         return [start.to(float32) + (first + term) * self._tile.columns for term in range(self._terms)]
 
     def fill(self, weights: Stored, matrix: Index, column: Reg, first: Reg, count: Reg) -> None:
@@ -119,8 +118,8 @@ class _Piece:
             row, early = weights.first_row(fn, matrix, column + lane)
             for i, span in _spans(fn, weights, row, first + number, ahead=tile.columns - tile.lanes):
                 start = self._start + ((number * self.block_spans + i) * self._span_words + lane - early)
-                for place, plane in itertools.product(range(0, SPAN, QUAD), range(self._planes)):
-                    self._quad(start, place, plane).store(span.quad(place, plane))
+                for place in range(0, SPAN, QUAD):
+                    self._quad(start, place).store(span.quad(place))
                 for place in range(0, SPAN, self._group_size):
                     for line, term in zip(self._terms_at(start, place), span.terms(place)):
                         assert term is not None
@@ -136,7 +135,7 @@ class _Piece:
                 scale, *offset = (line.load(lanes) for line in self._terms_at(start, place))
                 return scale, offset[0] if offset else None
 
-            return Span(lambda place, plane: self._quad(start, place, plane).load(lanes), terms)
+            return Span(lambda place: self._quad(start, place).load(lanes), terms)
 
         return [span_at(self._start + (number * self._span_words + v * lanes)) for v in range(self._tile.vectors)]
 

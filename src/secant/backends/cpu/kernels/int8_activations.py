@@ -1,6 +1,7 @@
 """Rounding rows of activations to int8, with a scale for each span of 32, as GGML's Q8_0 does.
 
 A span becomes a record of 32-bit words: its values, its scale, and the sums that the weights' zero points multiply.
+Where products of 8 bits would saturate, a value is stored in two planes, as `low + 16 * high`, each within 8 of zero.
 A span with a NaN or an infinity has such a scale, so no result of its row is finite.
 """
 
@@ -16,18 +17,23 @@ from secant.base.dtypes import float32, int8, int32
 LARGEST = 127
 LEAST_RANGE = 1e-36  # LARGEST divided by less would overflow
 ROUNDER = 1.5 * 2**23  # added to a small float, it leaves the nearest integer in the low bits
-SCALE = SPAN // QUAD  # the word of a record
+PLANE_BITS = 4
+SCALE = 0  # the word of a record
 
 
 @dataclass(frozen=True)
 class Record:
     order: tuple[int, ...]  # of the values
+    planes: int
     groups: int  # of the weights, in a span
     center: int  # if not 0, each group has a start: -center times the sum of its values, in int32
     has_sums: bool  # whether each group has the sum of its values, in float32
 
+    def quad(self, place: int, plane: int) -> int:
+        return SCALE + 1 + (plane * SPAN + place) // QUAD
+
     def start(self, group: int) -> int:
-        return SCALE + 1 + group
+        return self.quad(0, self.planes) + group
 
     def sum(self, group: int) -> int:
         return self.start(self.groups * bool(self.center)) + group
@@ -60,7 +66,8 @@ def rounding_kernel(fn: Function, rounding: Rounding, task: Reg) -> None:
             reach = reach.cast("bitcast", float32)
             rounded = x.intrinsic("fmuladd", (LARGEST / reach).splat(SPAN), ROUNDER).cast("bitcast", int32)
             values = rounded.cast("trunc", int8).shuffle(record.order)
-            out.to(int8).store(values)
+            for plane, part in enumerate(_planes(values) if record.planes > 1 else [values]):
+                (out + record.quad(0, plane)).to(int8).store(part)
             out.to(float32)[SCALE] = reach * (1 / LARGEST)
             size = SPAN // record.groups
             for group in range(record.groups):
@@ -69,6 +76,11 @@ def rounding_kernel(fn: Function, rounding: Rounding, task: Reg) -> None:
                     out[record.start(group)] = total * -record.center
                 if record.has_sums:
                     out.to(float32)[record.sum(group)] = total.cast("sitofp", float32)
+
+
+def _planes(values: Reg) -> list[Reg]:
+    low = (values << PLANE_BITS) >> PLANE_BITS
+    return [low, (values >> PLANE_BITS) - (low >> 7)]
 
 
 def _sum(values: Reg) -> Reg:

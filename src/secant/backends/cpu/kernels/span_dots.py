@@ -2,12 +2,13 @@
 
 - dot: VNNI, and Arm with the dot product. One instruction for a vector of quads.
 - short: AVX2 and AVX-512. `vpmaddubsw` adds pairs of products in 16 bits, where they are summed for as long as they
-  surely fit. Weights of 8 bits would saturate it at once, so they are split into two planes of 4.
+  surely fit. Weights of 8 bits would saturate it at once, so beside them the activations come in two planes.
 - wide: elsewhere. The products are widened, and added in pairs.
 
 All are exact, so a result depends on none of them.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
@@ -18,7 +19,7 @@ from secant.backends.cpu.kernels.instructions import (
     pairs_of_bytes,
     pairs_of_shorts,
 )
-from secant.backends.cpu.kernels.int8_activations import LARGEST, SCALE, Record
+from secant.backends.cpu.kernels.int8_activations import LARGEST, PLANE_BITS, SCALE, Record
 from secant.backends.cpu.kernels.stored_weights import EACH_BYTE, QUAD, SPAN, Format
 from secant.backends.llvm.builder import Pointer, Reg
 from secant.backends.llvm.targets import Target
@@ -28,18 +29,11 @@ from secant.base.dtypes import float32, int8, int16, int32, uint8
 class Method(NamedTuple):
     name: Literal["dot", "short", "wide"]
     bias: int  # added to each weight, to make it signed or unsigned as the instruction wants it
-    bits: int = 8  # of each plane
-    planes: int = 1
+    planes: int = 1  # of the activations
+    short_quads: int = 1  # how many can be summed in 16 bits
 
-    def operand(self, quad: Reg, plane: int) -> Reg:
-        biased = quad ^ 128 * EACH_BYTE if self.bias else quad
-        own = (biased >> plane * self.bits) & (2**self.bits - 1) * EACH_BYTE if self.planes > 1 else biased
-        return own.cast("bitcast", int32)
-
-    @property
-    def short_quads(self) -> int:
-        """How many can be summed in 16 bits."""
-        return (2**15 - 1) // (2 * LARGEST * (2**self.bits - 1))
+    def operand(self, quad: Reg) -> Reg:
+        return (quad ^ 128 * EACH_BYTE if self.bias else quad).cast("bitcast", int32)
 
 
 def method_for(target: Target, form: Format) -> Method:
@@ -47,20 +41,21 @@ def method_for(target: Target, form: Format) -> Method:
     to_unsigned, to_signed = 128 * form.is_signed, -128 * (fills_byte and not form.is_signed)
     if dot:
         return Method("dot", to_unsigned if dot.left == uint8 else to_signed)
-    if has_pairs_of_bytes(target):
-        return Method("short", to_unsigned, 4, 2) if fills_byte else Method("short", 0, form.scheme.bits)
-    return Method("wide", to_signed)
+    if not has_pairs_of_bytes(target):
+        return Method("wide", to_signed)
+    largest_product = 255 * 2 ** (PLANE_BITS - 1) if fills_byte else (2**form.scheme.bits - 1) * LARGEST
+    return Method("short", to_unsigned, 1 + fills_byte, (2**15 - 1) // (2 * largest_product))
 
 
 def record_for(target: Target, form: Format) -> Record:
-    center = (form.scheme.zero_point or 0) + method_for(target, form).bias
-    return Record(form.order, max(SPAN // form.scheme.group_size, 1), center, form.has_offset)
+    method, groups = method_for(target, form), max(SPAN // form.scheme.group_size, 1)
+    return Record(form.order, method.planes, groups, (form.scheme.zero_point or 0) + method.bias, form.has_offset)
 
 
 class Span(NamedTuple):
     """The weights of one vector of columns, as functions of a value's place in the span."""
 
-    quad: Callable[[int, int], Reg]  # it also takes the plane
+    quad: Callable[[int], Reg]
     terms: Callable[[int], tuple[Reg, Reg | None]]
 
 
@@ -72,8 +67,7 @@ def add_span(
     method, record, lanes = method_for(target, form), record_for(target, form), target.lanes(int32)
     size, sums = SPAN // record.groups, dict[tuple[int, int], Reg]()
     for group in range(record.groups):
-        starts = [row[record.start(group)].splat(lanes) if record.center else None for row in rows]
-        totals = _dots(method, rows, spans, range(group * size, (group + 1) * size, QUAD), starts)
+        totals = _dots(method, record, rows, spans, group)
         for i, row in enumerate(rows):
             for v, span in enumerate(spans):
                 (scale, offset), total = span.terms(group * size), totals[i][v].cast("sitofp", float32)
@@ -86,19 +80,18 @@ def add_span(
 
 
 def _dots(
-    method: Method, rows: Sequence[Pointer], spans: Sequence[Span], places: range, starts: Sequence[Reg | None]
+    method: Method, record: Record, rows: Sequence[Pointer], spans: Sequence[Span], group: int
 ) -> list[list[Reg]]:
-    fn = rows[0].fn
+    """Of one group, by row and vector."""
+    fn, size = rows[0].fn, SPAN // record.groups
     lanes, dot = fn.module.target.lanes(int32), dot_for(fn.module.target, uint8, int8)
-    totals = [[fn.constant(0, int32, lanes) if start is None else start] * len(spans) for start in starts]
-    shorts: dict[tuple[int, int, int], Reg] = {}
-    for step, place in enumerate(places, 1):
-        weights = {
-            (v, plane): span.quad(place, plane) for v, span in enumerate(spans) for plane in range(method.planes)
-        }
-        for i, (row, own) in enumerate(zip(rows, totals)):
-            x = row[place // QUAD].splat(lanes)
-            for (v, plane), quad in weights.items():
+    starts = (row[record.start(group)] if record.center else fn.constant(0, int32) for row in rows)
+    totals, shorts = [[start.splat(lanes)] * len(spans) for start in starts], dict[tuple[int, int, int], Reg]()
+    for step, place in enumerate(range(group * size, (group + 1) * size, QUAD), 1):
+        weights = [span.quad(place) for span in spans]
+        for (i, own), plane in itertools.product(enumerate(totals), range(method.planes)):
+            x = rows[i][record.quad(place, plane)].splat(lanes)
+            for v, quad in enumerate(weights):
                 if dot:
                     own[v] = dot.add(own[v], quad, x).pinned()
                 elif method.name == "wide":
@@ -106,8 +99,8 @@ def _dots(
                 else:
                     pairs, key = pairs_of_bytes(quad, x), (i, v, plane)
                     shorts[key] = (shorts[key] + pairs if key in shorts else pairs).pinned()
-                    if step % method.short_quads == 0 or step == len(places):
-                        own[v] += pairs_of_shorts(shorts.pop(key), pairs.like(1 << plane * method.bits))
+                    if step % method.short_quads == 0 or step == size // QUAD:
+                        own[v] += pairs_of_shorts(shorts.pop(key), pairs.like(1 << plane * PLANE_BITS))
     return totals
 
 

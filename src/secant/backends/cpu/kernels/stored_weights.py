@@ -28,8 +28,8 @@ CHUNK = 16  # bytes of a row that are transposed together
 SPAN = 32  # values. A block holds whole spans, and a span whole groups or part of one
 LONGEST_PACKED_BLOCK = 128
 EACH_BYTE = 0x01010101
-AHEAD = 8192  # bytes that are prefetched beyond the next vector of rows
-MOST_RUNS = 9
+AHEAD = 6144  # bytes that are prefetched beyond the next vector of rows
+PREFETCHED_RUNS = {16: 1, 32: 1, 64: 4}  # by the bytes of a vector
 LONGEST_BURST = 24 << 10  # bytes
 
 
@@ -111,7 +111,7 @@ class Stored(NamedTuple):
     def prefetch(self, fn: Function, row: Reg, number: Reg, span: int) -> None:
         """While one span of a block of the rows from `row` on is read, ask for as many bytes of later rows.
 
-        Those are cut into several runs, which memory delivers faster than one. A burst for a whole block would stall.
+        Memory delivers a wide panel faster as several runs than as one. A burst for a whole block would stall.
         """
         lanes, form = fn.module.target.lanes(int32), self.format
         row, spans = row + (lanes + ceil_divide(AHEAD, form.row_bytes)), form.length // SPAN
@@ -120,7 +120,7 @@ class Stored(NamedTuple):
             arrays.append((memory + (offset + row * stride), ceil_divide(lanes * stride, form.row_blocks)))
         for start, count in arrays:
             line = CACHE_LINE // start.dtype.itemsize
-            runs = max(min(ceil_divide(count, line), MOST_RUNS), 1)
+            runs = max(min(ceil_divide(count, line), PREFETCHED_RUNS[fn.module.target.vector_bytes]), 1)
             share = ceil_divide(count, runs)
             places = [run * share * form.row_blocks + i for i in range(0, share, line) for run in range(runs)]
             for place in places[span * len(places) // spans : (span + 1) * len(places) // spans]:
