@@ -87,9 +87,9 @@ def _in_registers(fn: Function, weights: Stored, block: Block, matrix: Index, he
         with fn.loop(0, form.row_blocks) as number:
             for i, span in _spans(fn, weights, row, number, ahead=0):
                 add_span(form, [x + (number * (form.length // SPAN) + i) * words for x in records], [span], add)
-        for i, total in zip(rows, totals):
+        for own, total in zip(rows, totals):
             shifter.store(total.value)
-            (block.sums + (i * block.stride + column)).store((shifter + early).load(lanes))
+            (block.sums + (own * block.stride + column)).store((shifter + early).load(lanes))
 
 
 class _Piece:

@@ -23,6 +23,7 @@ from secant.core.registry import kernels
 @kernels.register(("cpu", "round_to_int8"))
 def lower_rounding(lowering: Lowering, group: Group, x: View, record: Record) -> None:
     x, records = in_runs(lowering, x), lowering.result(group).buffer
+    assert records
     rows, k_size = loops_over(x, range(len(x.shape) - 1)), hint(x.shape[-1])
     task_rows = ceil_divide(TASK_ELEMENTS, k_size)
     arguments = Rounding(record, x.buffer, x.offset, rows, k_size // SPAN, task_rows, records)
@@ -89,5 +90,5 @@ def _floats(lowering: Lowering, stack: View, transposed: bool) -> Floats:
     stack = lowering.in_memory(stack) if any(same(x, 1) for x in stack.strides[1:]) else lowering.copied(stack)
     stack = stack.transposed((0, 2, 1)) if transposed else stack
     matrix_stride, k_stride, column_stride = stack.strides
-    strides = (Fixed(1), column_stride) if same(k_stride, 1) else (k_stride, Fixed(1))
+    strides: tuple[Size, Size] = (Fixed(1), column_stride) if same(k_stride, 1) else (k_stride, Fixed(1))
     return Floats(stack.buffer, stack.offset, (matrix_stride, *strides), stack.shape[1])

@@ -19,7 +19,7 @@ from secant.quantization.blocks import Blocks
 from secant.quantization.packing import Packed
 from secant.quantization.products import BYTES
 from secant.quantization.quantized import LARGEST_GROUP, Quantized
-from secant.quantization.scheme import Plain, Scheme
+from secant.quantization.scheme import Plain, Scheme, scheme_of
 
 in_int8, in_floats = Rules(), Rules()
 
@@ -53,7 +53,7 @@ def packed_rows(matrix: Quantized, transposed: bool = False) -> Quantized | None
         matrix = matrix.permuted((1, 0)) if transposed else matrix
         if not (matrix.scheme.layout == Plain(-1) if scheme.group_size else varies_only_along(matrix, -2)):
             return None
-        kind, size = "signed" if matrix.values.dtype.kind == "i" else "unsigned", scheme.group_size or LARGEST_GROUP
+        kind, size = scheme_of(matrix.values.dtype).kind, scheme.group_size or LARGEST_GROUP
         scheme = scheme._replace(bits=8, kind=kind, group_size=size, layout=Packed(hint(matrix.shape[-1])))
     elif transposed or not isinstance(scheme.layout, Packed):
         return None
