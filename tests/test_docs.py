@@ -71,6 +71,13 @@ def test_the_fine_tuning_page_runs(tmp_path, monkeypatch):
     assert len(names["gradients"]) == 2 * 12 + 2 and (tmp_path / "reviews.onnx").exists()
 
 
+def test_the_page_on_language_models_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sc.random.seed(0)
+    exec("\n".join(code_blocks("docs/language-models.md")), {})
+    assert (tmp_path / "tuned/model.safetensors").exists()
+
+
 def test_the_tuned_minilm_sorts_new_requests_in_onnx_runtime(tmp_path):
     printed = subprocess.check_output([sys.executable, ROOT / "examples/fine_tune_minilm.py"], text=True, cwd=tmp_path)
     assert int(re.search(r"sorts (\d+) of 12", printed)[1]) >= 11

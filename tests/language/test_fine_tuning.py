@@ -1,6 +1,7 @@
 """Losses, gradients and LoRA on decoders."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import secant as sc
@@ -99,6 +100,14 @@ def test_an_adapter_is_merged_in_float32_whatever_the_weight_is():
     wanted = state[name] + 1.5 * (state[f"{name}.lora_B"] @ state[f"{name}.lora_A"]).T
     np.testing.assert_allclose(lm.weights()[name], wanted, atol=1e-6)
     assert np.array_equal(lm.weights(merged=False)[name], state[name])
+
+
+@pytest.mark.parametrize("storage", models.STORAGES)
+def test_an_onnx_file_keeps_what_the_adapters_of_narrow_weights_learnt(storage, tmp_path):
+    lm = with_trained_adapters(decoder("llama", models.STORAGES[storage]), "*.0.*", "*embed_tokens")
+    sc.save(lm, tmp_path / "model.onnx")
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input_ids": IDS})
+    np.testing.assert_allclose(logits, lm.to_float32()(IDS)["logits"], atol=1e-4)
 
 
 def test_updates_too_small_for_bfloat16_add_up():

@@ -12,6 +12,7 @@ import numpy as np
 from onnx import ModelProto
 
 from secant.base.atomic import writable_path
+from secant.base.dtypes import float32, int64
 from secant.base.errors import ArgumentError, ShapeError, TraceError, UnsupportedError
 from secant.interop.formats.onnx.export.building import built_model
 from secant.interop.formats.onnx.export.embedded_models import EmbeddedModels, at_opset, is_onnx
@@ -20,6 +21,8 @@ from secant.interop.formats.onnx.export.naming import with_names
 from secant.interop.formats.onnx.patching import Patched, patched, set_metadata
 from secant.interop.formats.onnx.provenance import record
 from secant.interop.model.model import Model
+from secant.language.decoder import Decoder
+from secant.language.weights import Matrix
 from secant.nn.layers.containers import Sequential
 from secant.nn.module import Module, joined
 from secant.nn.provenance import Provenance, Reason
@@ -65,7 +68,8 @@ def _evaluating(module: Module) -> Iterator[None]:
 
 
 def _merged(module: Module) -> Module:
-    """A copy with LoRA's adapters merged into their weights. A loaded ONNX model keeps its adapters, as nodes."""
+    """A copy with LoRA's adapters merged into their weights. A loaded ONNX model keeps its adapters, as nodes, and so
+    do a language model's narrow weights, which would round them away."""
     members = [member for _, member in module._walk()]
     if not any(getattr(weight, "adapter", None) for weight in module.named_weights().values()):
         return module
@@ -73,6 +77,8 @@ def _merged(module: Module) -> Module:
     foreign = [x for x in members if not (isinstance(x, Module | dict | list | tuple) or _is_secants(x))]
     duplicate = copy.deepcopy(module, {id(x): x for x in foreign if not refers_to_weights(x)})
     kept = {id(w) for _, member in duplicate._walk() if is_onnx(member) for w in member.named_weights().values()}
+    matrices = (member.base for _, member in duplicate._walk() if isinstance(member, Matrix))
+    kept.update(id(weight) for weight in matrices if weight.dtype != float32)
     kept.update(map(id, members))  # a weight that the copy shares is still the user's
     for name, weight in duplicate.named_weights().items():
         if weight.adapter and id(weight) not in kept:
@@ -197,6 +203,8 @@ def _inferred_inputs(module: Any) -> dict[str, Spec]:
         module = module[0]
     if isinstance(module, Model):
         return _with_shapes(module)
+    if isinstance(module, Decoder):
+        return {"input_ids": Spec(("batch", "tokens"), int64)}
     parameters = inspect.signature(module.forward if isinstance(module, Module) else module).parameters
     if not parameters:
         return {}
