@@ -24,7 +24,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), functools.partial(gelu, approximate="tanh")),
 }
 # Settings that would change the results, with the one value that secant runs, and what to do about another
-REFUSED = {
+REFUSED: dict[str, tuple[object, str]] = {
     "quantization_config": (None, "Load the model's float weights, or a GGUF file of it"),
     "quantization": (None, "Load the model's float weights, or a GGUF file of it"),
     "add_cross_attention": (False, "It runs decoders that have no encoder"),

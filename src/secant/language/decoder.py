@@ -138,7 +138,9 @@ class Decoder(Block):
             if self.tokenizer is None:
                 raise ArgumentError("the model has no tokenizer.")
             stop_ids = {self.tokenizer.eos_id, *np.ravel(np.array(self.generation_config.get("eos_token_id"))).tolist()}
-            return training_batch(examples, self.tokenizer, stop_ids - {None}, self.config.context_length)
+            return training_batch(
+                examples, self.tokenizer, {id for id in stop_ids if id is not None}, self.config.context_length
+            )
 
     def _outputs(self, inputs: dict[str, Tensor], only_loss: bool = False) -> dict[str, Tensor]:
         with at_precision(self.precision):

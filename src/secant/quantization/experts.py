@@ -76,8 +76,8 @@ def _transpose(ct: Value, x: Any, experts: Value, *arrays: Any, scheme: Scheme |
             None,
             *[None] * len(arrays),
         ]
-    (stack,), pair = arrays, (ct, x) if transposed else (x, ct)
-    return [None, None, _outer_products(*pair, experts, stack.shape[0]).astype(stack.dtype)]
+    (stack,), (left, right) = arrays, (ct, x) if transposed else (x, ct)
+    return [None, None, _outer_products(left, right, experts, stack.shape[0]).astype(stack.dtype)]
 
 
 def _outer_products(left: Value, right: Value, experts: Value, count: int) -> Value:

@@ -64,7 +64,8 @@ def write(model: Decoder, folder: Path) -> None:
         raise ArgumentError(
             f"the weights {some(others)} train too, which an adapter cannot hold. Leave out adapters_only."
         )
-    arrays, ranks, alphas = {}, {}, {}
+    arrays: dict[str, np.ndarray] = {}
+    ranks, alphas = {}, {}
     for own, adapter in adapters.items():
         name = own.replace("model.", "model.language_model.", 1) if model.config.is_multimodal else own
         down, up = np.asarray(adapter.lora_A), np.asarray(adapter.lora_B)

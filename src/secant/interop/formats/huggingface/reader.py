@@ -79,9 +79,13 @@ def _tied_weights(tensors: dict[str, StoredTensor], config: DecoderConfig) -> di
     """Take the embedding table and the head out of `tensors`. A file may hold either, or two copies."""
     names = f"{layout.embedding_name(config)}.weight", f"{layout.HEAD}.weight"
     found = [read_tensor(tensors.pop(name)) for name in names if name in tensors]
-    is_copy = len(found) == 2 and found[0].dtype == found[1].dtype and found[0].shape == found[1].shape
-    is_copy = is_copy and np.array_equal(*(array.reshape(-1).view(f"u{array.itemsize}") for array in found))
-    return dict(zip(names, found[:1] if is_copy else found))
+    return dict(zip(names, found[:1] if len(found) == 2 and _is_copy(found[0], found[1]) else found))
+
+
+def _is_copy(first: np.ndarray, second: np.ndarray) -> bool:
+    """Row by row, which takes no memory to speak of."""
+    is_alike = first.dtype == second.dtype and first.shape == second.shape and first.ndim == 2
+    return is_alike and all(a.tobytes() == b.tobytes() for a, b in zip(first, second))
 
 
 def _stacked_experts(tensors: dict[str, StoredTensor], config: DecoderConfig, label: str) -> dict[str, np.ndarray]:

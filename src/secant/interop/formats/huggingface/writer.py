@@ -39,10 +39,12 @@ def write(model: Decoder, folder: Path) -> None:
         "tie_word_embeddings": model.lm_head is model.model.embed_tokens,
         "dtype": dtype.name,
     }
-    files = {CONFIG: as_json(config), WEIGHTS: tensors, GENERATION_CONFIG: as_json(model.generation_config)}
-    tokenizer = model.tokenizer.files() if model.tokenizer else {}
-    stale = _replaced_files(folder, [*files, *tokenizer])
-    write_folder(folder, {**files, **tokenizer}, stale + list(TOKENIZER_FILES if tokenizer and stale else ()))
+    files = {CONFIG: as_json(config), GENERATION_CONFIG: as_json(model.generation_config)}
+    files |= model.tokenizer.files() if model.tokenizer else {}
+    stale = _replaced_files(folder, [*files, WEIGHTS])
+    if stale and model.tokenizer:  # an old template or list of tokens would override the new tokenizer's
+        stale += TOKENIZER_FILES
+    write_folder(folder, {**files, WEIGHTS: tensors}, stale)
 
 
 def _replaced_files(folder: Path, written: list[str]) -> list[str]:
