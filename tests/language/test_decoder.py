@@ -78,6 +78,12 @@ def test_16_bit_weights_give_what_their_float32_copies_do(name):
     assert_close(lm(IDS)["logits"], lm.to_float32()(IDS)["logits"])
 
 
+def test_position_ids_undo_left_padding():
+    lm, positions = decoder("gpt2"), np.maximum(np.arange(20) - 5, 0)[None]
+    padded = lm(input_ids=IDS[[1, 1]], attention_mask=MASK[[1, 1]], position_ids=positions)["logits"]
+    assert_close(padded[1, 5:], lm(IDS[1:2, 5:])["logits"][0])
+
+
 def test_a_copy_has_its_own_weights():
     lm = decoder("llama")
     lm(IDS)

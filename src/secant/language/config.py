@@ -92,7 +92,9 @@ class DecoderConfig:
         other tools' notes, are ignored here too."""
         is_multimodal = source.get("model_type") in tuple(MULTIMODAL)
         source = _text_config(Settings(source, label))
-        model_type = Settings(source, label).choice("model_type", FAMILIES)
+        if source.get("model_type") not in tuple(FAMILIES):
+            Settings(source, label).refuse("model_type", f"It has {', '.join(FAMILIES)}. Export other models to ONNX")
+        model_type = str(source["model_type"])
         family = FAMILIES[model_type]
         settings = _with_defaults(source, family, label)
         hidden_size, heads = settings.count("hidden_size"), settings.count("num_attention_heads")

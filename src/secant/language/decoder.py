@@ -196,7 +196,9 @@ class Decoder(Block):
         values = {name: value_of(given[name], name) for name in INPUTS if given.get(name) is not None}
         shape = values["input_ids"].shape
         for name, value in values.items():
-            if value.ndim != 2 or not must_reach(shape[1], 1) or not all(map(must_equal, value.shape, shape)):
+            is_shared = name == "position_ids" and value.ndim == 2 and is_one(value.shape[0])
+            sizes = zip(value.shape[is_shared:], shape[is_shared:])
+            if value.ndim != 2 or not must_reach(shape[1], 1) or not all(must_equal(*pair) for pair in sizes):
                 like = "" if name == "input_ids" else f", as input_ids {hints(shape)} is"
                 raise ShapeError(
                     f"{name} must be (batch, tokens){like}, with a token or more, not {hints(value.shape)}."
@@ -210,4 +212,4 @@ class Decoder(Block):
 
 
 def _batch_and_tokens(shapes: Sequence[Shape]) -> list[list[str | None]]:
-    return [["batch", "tokens"] for _ in shapes]
+    return [[None if is_one(batch) else "batch", "tokens"] for batch, _ in shapes]
