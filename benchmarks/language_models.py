@@ -51,6 +51,7 @@ class InSecant:
         import secant as sc
 
         self._lm, self._generate = sc.load(path), sc.generate
+        self.cache_itemsize = self._lm.cache_dtype.itemsize
 
     def tokens(self, prompt: list[int], count: int) -> Iterator[object]:
         settings = {"max_new_tokens": count, "min_new_tokens": count, "temperature": 0, "repetition_penalty": 1}
@@ -62,6 +63,8 @@ class InSecant:
 
 class InLlamaCpp:
     """Through its thinnest interface, with NumPy's argmax in place of its samplers."""
+
+    cache_itemsize = 2
 
     def __init__(self, path: Path, flash_attn: bool) -> None:
         import llama_cpp
@@ -102,14 +105,18 @@ def logits(engine: InSecant | InLlamaCpp) -> np.ndarray:
     return engine.logits(prompt_of(16))
 
 
-def bytes_read(path: Path) -> tuple[int, int]:
-    """By one step of a dense model: of the weights, and of a float16 KV cache for each token in it."""
+def cache_itemsize(engine: InSecant | InLlamaCpp) -> int:
+    return engine.cache_itemsize
+
+
+def step_reads(path: Path) -> tuple[int, int]:
+    """What one step of a dense model reads: the weights' bytes, and the KV cache's elements for each token in it."""
     import gguf
 
     tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
     unread = "token_embd.weight" if "output.weight" in tensors else None
     cached = (tensor.shape[-1] for name, tensor in tensors.items() if name.endswith(("attn_k.weight", "attn_v.weight")))
-    return sum(int(tensor.n_bytes) for name, tensor in tensors.items() if name != unread), 2 * int(sum(cached))
+    return sum(int(tensor.n_bytes) for name, tensor in tensors.items() if name != unread), int(sum(cached))
 
 
 def first_token_seconds(path: Path, cache: Path, rounds: int) -> float:
@@ -128,19 +135,21 @@ def compare(name: str, rounds: int, cache: Path, bandwidth: float) -> tuple[list
 
     path = Path(name) if name.endswith(".gguf") else gguf_file(name)
     setups = [functools.partial(own.InLlamaCpp, path, flash_attn) for flash_attn in (False, True)]
-    weights, per_token = bytes_read(path)
+    weights, per_token = step_reads(path)
     with ExitStack() as stack:
         engines = [stack.enter_context(Engine(x, cache)) for x in (functools.partial(own.InSecant, path), *setups)]
+        token_bytes = [per_token * engine.ask(own.cache_itemsize) for engine in engines[:2]]
         for label, work in own.WORKS.items():
             rates = [[x.ask(own.tokens_a_second, work, round) for x in engines] for round in range(1 + rounds)]
-            ours, *theirs = np.max(rates[1:], axis=0)
-            read = weights + per_token * (work.prompt + NEW_TOKENS // 2)
-            share = f"{ours * read / bandwidth:.0%} / {max(theirs) * read / bandwidth:.0%}" if work.decodes else ""
-            ratio = f"**{ours / max(theirs):.2f}**"
-            tables.print_row([path.stem, label, ratio, f"{work.target:g}", f"{ours:.0f}", f"{max(theirs):.0f}", share])
+            best = np.max(rates[1:], axis=0)
+            ours, theirs = best[0], max(best[1:])
+            reads = [weights + nbytes * (work.prompt + NEW_TOKENS // 2) for nbytes in token_bytes]
+            share = f"{ours * reads[0] / bandwidth:.0%} / {theirs * reads[1] / bandwidth:.0%}" if work.decodes else ""
+            ratio = f"**{ours / theirs:.2f}**"
+            tables.print_row([path.stem, label, ratio, f"{work.target:g}", f"{ours:.0f}", f"{theirs:.0f}", share])
         peak, *peer_peaks = (engine.ask(peak_bytes) for engine in engines)
         disagreement = 1 - np.corrcoef(*(engine.ask(own.logits) for engine in engines[:2]))[0, 1]
-    sizes = path.stat().st_size, per_token * (2000 + NEW_TOKENS), peak, min(peer_peaks)
+    sizes = path.stat().st_size, token_bytes[0] * (2000 + NEW_TOKENS), peak, min(peer_peaks)
     start = first_token_seconds(path, cache, rounds)
     return [path.stem, *(f"{size / 1e6:.0f}" for size in sizes), f"{start:.2f}"], disagreement
 
