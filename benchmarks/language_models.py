@@ -129,7 +129,7 @@ def first_token_seconds(path: Path, cache: Path, rounds: int) -> float:
     return min(times[1:])
 
 
-def compare(name: str, rounds: int, cache: Path, bandwidth: float) -> tuple[list[str], float]:
+def compare(name: str, rounds: int, cache: Path) -> tuple[list[str], float]:
     """Print a file's speeds. Gives its row of the second table, and how far the engines disagree."""
     import language_models as own  # an engine's process cannot find what is defined in __main__
 
@@ -140,11 +140,15 @@ def compare(name: str, rounds: int, cache: Path, bandwidth: float) -> tuple[list
         engines = [stack.enter_context(Engine(x, cache)) for x in (functools.partial(own.InSecant, path), *setups)]
         token_bytes = [per_token * engine.ask(own.cache_itemsize) for engine in engines[:2]]
         for label, work in own.WORKS.items():
-            rates = [[x.ask(own.tokens_a_second, work, round) for x in engines] for round in range(1 + rounds)]
+            rates, bandwidth = [], 0.0
+            for round in range(1 + rounds):
+                rates.append([engine.ask(own.tokens_a_second, work, round) for engine in engines])
+                bandwidth = max(bandwidth, limits.read_bandwidth(THREADS) if work.decodes else 0)  # it drifts too
             best = np.max(rates[1:], axis=0)
             ours, theirs = best[0], max(best[1:])
             reads = [weights + nbytes * (work.prompt + NEW_TOKENS // 2) for nbytes in token_bytes]
-            share = f"{ours * reads[0] / bandwidth:.0%} / {theirs * reads[1] / bandwidth:.0%}" if work.decodes else ""
+            shares = [f"{rate * read / bandwidth:.0%}" for rate, read in zip((ours, theirs), reads) if work.decodes]
+            share = f"{' / '.join(shares)} of {bandwidth / 1e9:.0f} GB/s" if shares else ""
             ratio = f"**{ours / theirs:.2f}**"
             tables.print_row([path.stem, label, ratio, f"{work.target:g}", f"{ours:.0f}", f"{theirs:.0f}", share])
         peak, *peer_peaks = (engine.ask(peak_bytes) for engine in engines)
@@ -167,12 +171,11 @@ def main() -> None:
 
     compileall.compile_dir(Path(sc.__file__).parent, quiet=1)  # as pip did for the peer
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])  # every engine gets the same cores
-    target, bandwidth = current_target(), limits.read_bandwidth(THREADS)
-    print(f"{target.cpu} ({target.name}), {THREADS} threads, reading {bandwidth / 1e9:.0f} GB/s.")
-    print(f"llama-cpp-python {version('llama-cpp-python')}.\n")
+    target = current_target()
+    print(f"{target.cpu} ({target.name}), {THREADS} threads, llama-cpp-python {version('llama-cpp-python')}.\n")
     tables.print_head(["File", "Work", "Ratio", "Target", "secant, tokens/s", "llama.cpp", "Share of bandwidth"])
     with tempfile.TemporaryDirectory() as cache:
-        found = [compare(name, arguments.rounds, Path(cache), bandwidth) for name in arguments.names]
+        found = [compare(name, arguments.rounds, Path(cache)) for name in arguments.names]
     print()
     tables.print_head(["File", "File, MB", "KV cache, MB", "secant's peak, MB", "llama.cpp's", "First token, s"])
     for row, _ in found:

@@ -18,11 +18,11 @@ READ_AHEAD = 2048  # floats
 TRIES = 40  # enough to outlast a period in which the threads share one core
 
 
-def best_seconds(work: Callable[[int], object], threads: int) -> float:
+def best_seconds(work: Callable[[int], object], threads: int, tries: int = TRIES) -> float:
     """The least time that `work(thread)` takes on all the threads at once."""
     times = []
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(TRIES):
+        for _ in range(tries):
             start = time.perf_counter()
             list(pool.map(work, range(threads)))
             times.append(time.perf_counter() - start)
@@ -54,7 +54,7 @@ def read_bandwidth(threads: int, nbytes: int = 400 << 20) -> float:
     memory.store(total.value * 0)
     library = Library(module, ["read"])
     read, ones = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses["read"]), np.ones((threads, share), float32)
-    return ones.nbytes / best_seconds(lambda thread: read(ones[thread].ctypes.data), threads)
+    return ones.nbytes / best_seconds(lambda thread: read(ones[thread].ctypes.data), threads, tries=15)
 
 
 def copy_seconds(nbytes: int, threads: int, repeats: int = 50) -> float:

@@ -19,6 +19,8 @@ from secant.transforms.slots import are_same
 from secant.transforms.state_guards import StateGuards
 
 NOT_TRACED = ("tokenizer", "generation_config", "training")  # attributes of a Decoder
+ACTIVATION_ELEMENTS = 2 << 20  # a wide model takes shorter chunks, so that no activation has many more than this
+CHUNK_UNIT = 192  # tokens; the matmuls unpack each weight once for so many
 
 
 class DecoderStep(TracedStep):
@@ -38,11 +40,18 @@ class DecoderStep(TracedStep):
         cache_type = ArrayType((1, lm.config.num_key_value_heads, 0, lm.config.head_dim), lm.cache_dtype)
         self.layout = Layout([cache_type] * 2 * len(lm.config.layers), lm.device)
         self.vocabulary, self.context = lm.config.vocab_size, lm.config.context_length
+        experts = lm.config.experts
+        inner = experts.per_token * experts.intermediate_size if experts else lm.config.intermediate_size
+        self._widest = max(inner, lm.config.hidden_size)
         self.scaling = LengthScaling()
         for rotary in (layer.rotary for layer in lm.config.layers if layer.rotary):
             if rotary.short_length is not None:
                 is_dynamic = rotary.dynamic_factor is not None
                 self.scaling = LengthScaling(rotary.short_length, is_dynamic, lm.config.family.recomputes_cache)
+
+    def chunk(self, start: int, length: int) -> int:
+        fitting = max(ACTIVATION_ELEMENTS // self._widest // CHUNK_UNIT, 1) * CHUNK_UNIT
+        return min(super().chunk(start, length), fitting)
 
     def is_current(self, lm: Module) -> bool:
         return (
