@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
 from secant.backends.gpu import ir
-from secant.base.dtypes import INTEGERS, DType, bool_, float64, uint32
+from secant.base.dtypes import INTEGERS, DType, bool_, float64, uint32, uint64
 from secant.base.sizes import ceil_divide
 from secant.compiler.scalar import program_for
 from secant.compiler.scalar.program import Scalar
@@ -165,7 +165,7 @@ class Builder:
     def emit(self, instruction: ir.Instruction) -> None:
         self._block.append(instruction)
 
-    def define(self, instruction: ir.Constant | ir.Uniform | ir.Operation | ir.Lane | ir.Evaluate | ir.Load) -> Value:
+    def define(self, instruction: ir.Definition) -> Value:
         self.emit(instruction)
         return Value(self, instruction.result)
 
@@ -224,6 +224,26 @@ class Builder:
         parameter = self._accessed(buffer, value.lanes)
         parameter.is_written = True
         self.emit(ir.Store(parameter, self.index(index).register, value.register))
+
+    def load_word(self, buffer: Buffer, index: Index) -> Value:
+        """The four bytes from `4 * index` on, whatever the buffer's dtype."""
+        return self.define(ir.Load(ir.Register(uint32), self._accessed(buffer, 1), self.index(index).register))
+
+    def address(self, buffer: Buffer, index: Index) -> Value:
+        """Of an element that inline PTX reads."""
+        return self.define(ir.Address(ir.Register(uint64), self._accessed(buffer, 1), self.index(index).register))
+
+    def dynamic_shared(self, nbytes: int, alignment: int) -> Value:
+        """The address of new shared memory for inline PTX. Unlike arrays, it can be all that the GPU has."""
+        first = self.index(self.kernel.dynamic_shared_bytes).register
+        self.kernel.dynamic_shared_bytes += nbytes + alignment
+        return self.define(ir.Address(ir.Register(uint32), None, first)) + (alignment - 1) & 2**32 - alignment
+
+    def ptx(self, text: str, *operands: Value, gives: Sequence[DType] = (), tied: Sequence[Value] = ()) -> list[Value]:
+        """Inline PTX, which keeps its place among barriers and accesses to memory. See `ir.InlinePtx`."""
+        results = tuple(ir.Register(dtype) for dtype in (*(x.dtype for x in tied), *gives))
+        self.emit(ir.InlinePtx(results, text, tuple(x.register for x in operands), tuple(x.register for x in tied)))
+        return [Value(self, result) for result in results]
 
     def _accessed(self, buffer: Buffer, lanes: int) -> ir.Parameter:
         parameter = self._declared[buffer]

@@ -79,6 +79,8 @@ class Evaluate(NamedTuple):
 
 
 class Load(NamedTuple):
+    """A uint32 may also be loaded from a parameter of narrower elements. Its index then counts words."""
+
     result: Register
     memory: Parameter | Array
     at: Register
@@ -88,6 +90,24 @@ class Store(NamedTuple):
     memory: Parameter | Array
     at: Register
     value: Register
+
+
+class Address(NamedTuple):
+    """For inline PTX: the uint64 address of a parameter's element, or with no parameter the uint32 address of a byte of
+    the kernel's dynamic shared memory."""
+
+    result: Register
+    memory: Parameter | None
+    at: Register
+
+
+class InlinePtx(NamedTuple):
+    """`$0` and on are the results, and then the operands. The first results start out as the `tied` registers."""
+
+    results: tuple[Register, ...]
+    text: str
+    operands: tuple[Register, ...]
+    tied: tuple[Register, ...]
 
 
 class If(NamedTuple):
@@ -111,7 +131,8 @@ class Return:
     pass
 
 
-Instruction: TypeAlias = Constant | Uniform | Operation | Lane | Evaluate | Load | Store | If | While | Barrier | Return
+Definition: TypeAlias = Constant | Uniform | Operation | Lane | Evaluate | Load | Address
+Instruction: TypeAlias = Definition | InlinePtx | Store | If | While | Barrier | Return
 
 
 @dataclass(eq=False)
@@ -120,6 +141,7 @@ class Kernel:
 
     threads: int  # in a workgroup
     uniform_words: int = 0
+    dynamic_shared_bytes: int = 0
     parameters: list[Parameter] = field(default_factory=list)
     arrays: list[Array] = field(default_factory=list)
     body: list[Instruction] = field(default_factory=list)

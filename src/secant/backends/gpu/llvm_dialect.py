@@ -62,6 +62,16 @@ class _Renderer:
                 values[result] = values[vector].lane(lane)
             case ir.Evaluate(result, program, operands):
                 values[result] = Scope([values[x] for x in operands], {}).value(program)
+            case ir.Load(result, memory, at) if result.dtype != memory.dtype:
+                values[result] = self.memories[memory].to(result.dtype)[values[at].cast("zext", int64)]
+            case ir.Address(result, memory, at):
+                values[result] = (
+                    fn.address(self._address(memory, at, 1)) if memory else fn.dynamic_shared() + values[at]
+                )
+                values[result] = values[result].cast("bitcast", result.dtype)
+            case ir.InlinePtx(results, text, operands, tied):
+                given = [values[x] for x in operands], [values[x] for x in tied]
+                values.update(zip(results, fn.inline_ptx(text, [x.dtype for x in results], *given)))
             case ir.Load(result, memory, at):
                 values[result] = self._address(memory, at, result.lanes).load(result.lanes)
             case ir.Store(memory, at, value):

@@ -31,6 +31,7 @@ MOST_STACKED_BYTES = 2048
 # (instruction set, a vector's bytes) -> inline assembly's name for such a register. On these sets LLVM's own
 # scheduling of a GEMM tile stalls or spills. LLVM aborts if a pinned vector does not fit in one register.
 PINNED_REGISTERS = {("avx2", 32): "x", ("neon", 16): "w"}
+PTX_REGISTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f"}
 
 
 def type_of(dtype: DType, lanes: int = 1) -> str:
@@ -370,6 +371,27 @@ class Function:
     def keep_order(self) -> None:
         """LLVM moves no load, store or prefetch across this point. It costs no instruction."""
         self.emit('call void asm sideeffect "", "~{memory}"()')
+
+    def inline_ptx(self, text: str, gives: Sequence[DType], operands: Sequence[Reg], tied: Sequence[Reg]) -> list[Reg]:
+        """`$0` and on are the results, and then the operands. The first results start out as the `tied` registers."""
+        types = [type_of(dtype) for dtype in gives]
+        constraints = [*(f"={PTX_REGISTERS[type]}" for type in types), *(PTX_REGISTERS[x.type] for x in operands)]
+        constraints += [*map(str, range(len(tied))), "~{memory}"]
+        returns = f"{{{', '.join(types)}}}" if len(types) > 1 else types[0] if types else "void"
+        arguments = ", ".join(map(str, [*operands, *tied]))
+        call = f'call {returns} asm sideeffect "{text}", "{",".join(constraints)}"({arguments}) convergent'
+        if not types:
+            self.emit(call)
+            return []
+        if len(types) == 1:
+            return [self.assign(call, gives[0])]
+        results = self.define(call)
+        return [self.assign(f"extractvalue {returns} {results}, {i}", dtype) for i, dtype in enumerate(gives)]
+
+    def dynamic_shared(self) -> Reg:
+        """The address of the shared memory that a GPU's kernel is launched with."""
+        self.module.declarations["@dynamic"] = "@dynamic = external addrspace(3) global [0 x i8], align 16"
+        return self.assign("ptrtoint ptr addrspace(3) @dynamic to i32", dtypes.uint32)
 
     def leave(self, result: Reg | Pointer | None = None) -> None:
         self.emit(f"ret {'void' if result is None else result}")

@@ -81,6 +81,10 @@ class _Main:
                 text = wgsl_scalars.function(program, tuple(x.dtype for x in operands), self.arithmetic)
                 function = self.functions.setdefault(text, f"op{len(self.functions)}")
                 self._let(result, f"{function}({', '.join(names[x] for x in operands)})")
+            case ir.Load(result, memory, at) if result.dtype != memory.dtype:
+                self._let(result, f"read_{names[memory]}({names[at]})")
+            case ir.Address() | ir.InlinePtx():
+                raise TypeError("WGSL has no inline PTX")
             case ir.Load(result, memory, at):
                 if isinstance(memory, ir.Array):
                     self._let(result, self._element(memory, at))

@@ -15,9 +15,10 @@ right operand that is not finite, a slower loop leaves out the products with -0.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Value, Variable, has_vectors
 from secant.backends.gpu.dispatch import ACCESS, Dispatches
@@ -25,8 +26,10 @@ from secant.backends.gpu.kernels.loops import run_nest
 from secant.backends.gpu.kernels.nest import (
     LEFT,
     RIGHT,
+    Axis,
     KernelAxis,
     KernelNest,
+    Lanes,
     Nest,
     Point,
     Position,
@@ -74,16 +77,71 @@ class Tile:
 TILES = (Tile(128, 128, 16, 8, 1.0), Tile(64, 64, 32, 4, 0.6), Tile(128, 32, 16, 4, 0.5), Tile(32, 32, 16, 4, 0.4))
 
 
-class _Roles(NamedTuple):
-    """The axes of the result, by the operands that move along them."""
+class Gemm(NamedTuple):
+    """A nest, with the axes of its result sorted by the operands that move along them."""
 
+    nest: Nest
     batch: list[int]
     rows: list[int]
     columns: list[int]
 
+    @classmethod
+    def of(cls, nest: Nest) -> Self:
+        gemm = cls(nest, [], [], [])
+        for axis in nest.kept:
+            if not any(nest.strides(operand)[axis] for operand in nest.tracked(RIGHT)):
+                gemm.rows.append(axis)
+            elif any(nest.strides(operand)[axis] for operand in nest.tracked(LEFT)):
+                gemm.batch.append(axis)
+            else:
+                gemm.columns.append(axis)
+        return gemm
 
-class _Side(NamedTuple):
-    """How an operand is read. Its outer axes are the rows of the left one, or the columns of the right one."""
+    @property
+    def sizes(self) -> list[int]:
+        """Of the batch, the rows, the columns and K."""
+        roles = self.batch, self.rows, self.columns, self.nest.reduced
+        return [hint(product(self.nest.shape[axis] for axis in axes)) for axes in roles]
+
+    def axes(self, operand: int) -> list[list[Axis]]:
+        """An operand's batch, outer and K axes. The outer ones are the left's rows, or the right's columns."""
+        roles = self.batch, self.rows if operand == LEFT else self.columns, self.nest.reduced
+        return [self.nest.axes(axes, self.nest.tracked(operand)) for axes in roles]
+
+    def has_vectors(self, operand: int, lanes: int = VECTOR) -> tuple[bool, bool]:
+        """Whether an operand lies in aligned runs of so many elements along its outer axes, and along K."""
+        batch, outer, k = self.axes(operand)
+        is_across, is_along = (self.nest.is_vector(operand, x[-1], [*batch, *outer, *k], lanes) for x in (outer, k))
+        return is_across, is_along and not is_across
+
+    def for_kernel(self, rows: int, columns: int, k: int, parts: int) -> "Problem":
+        """For tiles of these sizes, and this many parts of K."""
+        nest, (batch, *outer_sizes, k_size) = self.nest, self.sizes
+
+        def side(operand: int) -> Side:
+            axes, vectors = self.axes(operand), self.has_vectors(operand)
+            is_contiguous = axes[-1][-1].strides[operand] == 1 and not vectors[0]
+            in_batch, outer, along = map(kernel_axes, axes)
+            return Side(in_batch, outer, along, outer_sizes[operand], *vectors, is_contiguous)
+
+        in_epilogue = sorted(set(range(len(nest.views))).difference(nest.tracked(LEFT), nest.tracked(RIGHT)))
+        result = [nest.axes(axes, in_epilogue) for axes in (self.batch, self.rows, self.columns)]
+        wide = result[-1][-1] if result[-1][-1].size % VECTOR == 0 else None
+        return Problem(
+            nest=nest.for_kernel(wide, [axis for axes in result for axis in axes]),
+            grid=(parts, batch, ceil_divide(outer_sizes[LEFT], rows), ceil_divide(outer_sizes[RIGHT], columns)),
+            k_size=k_size,
+            part_length=rounded_up(ceil_divide(k_size, parts), k),
+            part_stride=batch * math.prod(outer_sizes),
+            left=side(LEFT),
+            right=side(RIGHT),
+            result=list(map(kernel_axes, result)),
+            is_wide=wide is not None,
+        )
+
+
+class Side(NamedTuple):
+    """How an operand is read."""
 
     batch: list[KernelAxis]
     outer: list[KernelAxis]
@@ -94,34 +152,45 @@ class _Side(NamedTuple):
     is_k_contiguous: bool
 
 
-class _Arguments(NamedTuple):
+class Problem(NamedTuple):
+    """What a kernel sees of a GEMM."""
+
     nest: KernelNest
-    tile: Tile
-    is_unrolled: bool
     grid: tuple[Index, Index, Index, Index]  # parts of K, batch, tiles down, tiles across
     k_size: Index
     part_length: Index
     part_stride: Index
-    left: _Side
-    right: _Side
+    left: Side
+    right: Side
     result: list[list[KernelAxis]]  # batch, rows and columns, as the epilogue's operands have them
     is_wide: bool  # whether the epilogue takes four columns at a time
 
+    def span(self, part: Value) -> tuple[Value, Value]:
+        """Where a part of K starts and stops."""
+        first = part * self.part_length
+        return first, part.fn.min(first + self.part_length, self.k_size)
+
+    def point(self, part: Value, batch: Value, row: Value, column: Value, totals: Lanes) -> Point:
+        """The epilogue of one total, or of four in a row."""
+        in_batch, in_rows, in_columns = map(Position.of, self.result, (batch, row, column))
+        position = in_batch.shifted(part, self.part_stride, len(self.nest.buffers)).then(in_rows).then(in_columns)
+        return Point(row.fn, self.nest, position, self.result[-1][-1] if self.is_wide else None, {TOTAL: totals})
+
+
+class _Arguments(NamedTuple):
+    problem: Problem
+    tile: Tile
+    is_unrolled: bool
+
 
 def run_gemm(dispatches: Dispatches, nest: Nest) -> None:
-    roles = _Roles([], [], [])
-    for axis in nest.kept:
-        moves_left = any(nest.strides(operand)[axis] for operand in _tracked(nest, LEFT))
-        if not nest.strides(RIGHT)[axis]:
-            roles.rows.append(axis)
-        else:
-            (roles.batch if moves_left else roles.columns).append(axis)
-    batch, rows, columns, k_size = (_size(nest, axes) for axes in (*roles, nest.reduced))
+    batch, rows, columns, k_size = (gemm := Gemm.of(nest)).sizes
     is_small = min(rows, columns) < THINNEST or batch * rows * columns * k_size < LEAST_WORK
-    if is_small or not has_vectors(nest.body.steps[TOTAL].dtype):
+    if is_small or nest.lookups or not has_vectors(nest.body.steps[TOTAL].dtype):
         run_nest(dispatches, nest)
         return
-    at_once = SOFTWARE_GROUPS if dispatches.target.is_software else GPU_GROUPS
+    is_software = dispatches.target.is_software
+    at_once = SOFTWARE_GROUPS if is_software else GPU_GROUPS
 
     def groups(tile: Tile) -> int:
         return batch * ceil_divide(rows, tile.rows) * ceil_divide(columns, tile.columns)
@@ -135,69 +204,39 @@ def run_gemm(dispatches: Dispatches, nest: Nest) -> None:
     tile = min(TILES, key=time)
     if nest.skips_padding and (tile.rows + tile.columns) * tile.k == SHARED_ELEMENTS:  # its flag needs one more
         tile = replace(tile, k=tile.k // 2)
-    (_dispatch if parts(tile) == 1 else _split_k)(dispatches, nest, roles, tile, parts(tile))
+    with split_k(dispatches, gemm, count := parts(tile)) as own:
+        # A GPU needs unrolling to overlap loads with arithmetic. Software would only compile it more slowly.
+        arguments = _Arguments(own.for_kernel(tile.rows, tile.columns, tile.k, count), tile, not is_software)
+        work = tile.own**2 * (ceil_divide(k_size, count) + ACCESS)
+        dispatches.add(gemm_kernel, arguments, count * groups(tile), tile.threads, work)
 
 
-def _size(nest: Nest, axes: Sequence[int]) -> int:
-    return hint(product(nest.shape[axis] for axis in axes))
-
-
-def _tracked(nest: Nest, operand: int) -> list[int]:
-    """An operand of the GEMM, then the coordinates that bound it."""
-    return [operand, *(bound.coordinate for bound in nest.bounds if operand == LEFT)]
-
-
-def _split_k(dispatches: Dispatches, nest: Nest, roles: _Roles, tile: Tile, parts: int) -> None:
-    """Each part of K gives a whole result. A reduction adds them up and runs the epilogue."""
+@contextmanager
+def split_k(dispatches: Dispatches, gemm: Gemm, parts: int) -> Iterator[Gemm]:
+    """The GEMM to dispatch. With several parts of K each gives a whole result, and a reduction then adds them up in a
+    fixed order and runs the epilogue."""
+    if parts == 1:
+        yield gemm
+        return
+    nest = gemm.nest
     steps, dtype = nest.body.steps, nest.body.steps[TOTAL].dtype
     partial = View.new(ArrayType((parts, *nest.row_shape), dtype))
     first = View(partial.buffer, 0, partial.shape[1:], partial.strides[1:])
     bare = nest._replace(body=Body(steps[: TOTAL + 1], ((TOTAL, len(nest.views)),)), views=(*nest.views, first))
-    _dispatch(dispatches, bare, roles, tile, parts)
+    yield gemm._replace(nest=bare)
     adding = (*gemm_steps(dtype, dtype, dtype)[:TOTAL], steps[TOTAL]._replace(operands=(LEFT,)), *steps[TOTAL + 1 :])
     used = {operand for _, operand in nest.body.stores} | {s.operands[0] for s in steps[TOTAL:] if s.name == "load"}
     views = [view if operand in used else partial for operand, view in enumerate(nest.views)]
     run_nest(dispatches, Nest(Body(adding, nest.body.stores), views, partial.shape, reduced=(0,)))
 
 
-def _dispatch(dispatches: Dispatches, nest: Nest, roles: _Roles, tile: Tile, parts: int) -> None:
-    def side(operand: int, outer: Sequence[int]) -> _Side:
-        batch, across, k = (nest.axes(axes, _tracked(nest, operand)) for axes in (roles.batch, outer, nest.reduced))
-        is_across, is_along = (nest.is_vector(operand, axes[-1], [*batch, *across, *k]) for axes in (across, k))
-        axes = kernel_axes(batch), kernel_axes(across), kernel_axes(k)
-        is_contiguous = k[-1].strides[operand] == 1 and not is_across
-        return _Side(*axes, _size(nest, outer), is_across, is_along and not is_across, is_contiguous)
-
-    batch, rows, columns, k_size = (_size(nest, axes) for axes in (*roles, nest.reduced))
-    grid = parts, batch, ceil_divide(rows, tile.rows), ceil_divide(columns, tile.columns)
-    in_epilogue = sorted(set(range(len(nest.views))) - {RIGHT, *_tracked(nest, LEFT)})
-    result = [nest.axes(axes, in_epilogue) for axes in roles]
-    wide = result[-1][-1] if result[-1][-1].size % VECTOR == 0 else None
-    arguments = _Arguments(
-        nest=nest.for_kernel(wide, [axis for axes in result for axis in axes]),
-        tile=tile,
-        # A GPU needs that to overlap loads with arithmetic. Software would only compile it more slowly.
-        is_unrolled=not dispatches.target.is_software,
-        grid=grid,
-        k_size=k_size,
-        part_length=rounded_up(ceil_divide(k_size, parts), tile.k),
-        part_stride=batch * rows * columns,
-        left=side(LEFT, roles.rows),
-        right=side(RIGHT, roles.columns),
-        result=list(map(kernel_axes, result)),
-        is_wide=wide is not None,
-    )
-    work = tile.own**2 * (ceil_divide(k_size, parts) + ACCESS)
-    dispatches.add(gemm_kernel, arguments, math.prod(grid), tile.threads, work)
-
-
 class _Slab:
     """One operand's way into shared memory."""
 
     def __init__(self, fn: Builder, arguments: _Arguments, operand: int, batch: Value, first: Value) -> None:
-        nest, tile = arguments.nest, arguments.tile
+        problem, tile, nest = arguments.problem, arguments.tile, arguments.problem.nest
         self.fn, self.nest, self.operand, self.dtype = fn, nest, operand, nest.form.body.steps[TOTAL].dtype
-        self.side, extent = (arguments.left, tile.rows) if operand == LEFT else (arguments.right, tile.columns)
+        self.side, extent = (problem.left, tile.rows) if operand == LEFT else (problem.right, tile.columns)
         self.tracked = [operand, *(nest.form.coordinates if operand == LEFT else ())]
         self.width, blocks_down = extent // VECTOR, tile.k // VECTOR
         self.memory = fn.shared(self.dtype, tile.k * self.width, VECTOR)
@@ -284,10 +323,9 @@ class _Totals:
 
 
 def gemm_kernel(fn: Builder, arguments: _Arguments) -> None:
-    tile, form = arguments.tile, arguments.nest.form
-    part, batch, down, across = fn.unravel(fn.group, arguments.grid)
-    first_row, first_column, first = down * tile.rows, across * tile.columns, part * arguments.part_length
-    stop = fn.min(first + arguments.part_length, arguments.k_size)
+    problem, tile, form = arguments.problem, arguments.tile, arguments.problem.nest.form
+    part, batch, down, across = fn.unravel(fn.group, problem.grid)
+    first_row, first_column, (first, stop) = down * tile.rows, across * tile.columns, problem.span(part)
     left, right = _Slab(fn, arguments, LEFT, batch, first_row), _Slab(fn, arguments, RIGHT, batch, first_column)
     totals = _Totals(fn, tile, left.dtype)
     met_non_finite = fn.shared(uint32, 1) if form.skips_padding else None
@@ -316,20 +354,17 @@ def gemm_kernel(fn: Builder, arguments: _Arguments) -> None:
                         met_non_finite[0] = 1
         fn.barrier()
 
-    in_batch = Position.of(arguments.result[0], batch).shifted(part, arguments.part_stride, len(arguments.nest.buffers))
-    _epilogue(arguments, totals, in_batch, first_row, first_column)
+    _epilogue(problem, totals, part, batch, first_row, first_column)
 
 
-def _epilogue(arguments: _Arguments, totals: _Totals, batch: Position, first_row: Value, first_column: Value) -> None:
+def _epilogue(x: Problem, totals: _Totals, part: Value, batch: Value, first_row: Value, first_column: Value) -> None:
     """A loop over a copy of the totals, so that the body is compiled once and the totals stay in registers."""
-    fn, nest, own, (_, rows, columns) = totals.fn, arguments.nest, totals.tile.own, arguments.result
-    wide, step = (columns[-1], VECTOR) if arguments.is_wide else (None, 1)
+    fn, own, step = totals.fn, totals.tile.own, VECTOR if x.is_wide else 1
     vectors = [total.value for line in totals.sums for total in line]
-    done = fn.private(vectors if wide else [x for vector in vectors for x in vector.split()])
+    done = fn.private(vectors if x.is_wide else [number for vector in vectors for number in vector.split()])
     with fn.loop(0, own * own // step) as element:
         i, j = element * step // own, element * step % own
         row = first_row + (totals.row + i // VECTOR * totals.down) * VECTOR + i % VECTOR
         column = first_column + (totals.column + j // VECTOR * totals.across) * VECTOR + j % VECTOR
-        with fn.when((row < arguments.left.size) & (column < arguments.right.size)):
-            position = batch.then(Position.of(rows, row)).then(Position.of(columns, column))
-            Point(fn, nest, position, wide, {TOTAL: done[element].split()}).store_all(nest.form.body.stores)
+        with fn.when((row < x.left.size) & (column < x.right.size)):
+            x.point(part, batch, row, column, done[element].split()).store_all(x.nest.form.body.stores)

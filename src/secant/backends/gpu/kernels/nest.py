@@ -112,13 +112,17 @@ class Nest(NamedTuple):
         merged = [Axis(hint(size), hints(steps)) for size, steps in merged_axes(self.shape, strides, which)]
         return merged or [Axis(1, (0,) * len(strides))]
 
-    def is_vector(self, operand: int, inner: Axis, axes: Sequence[Axis]) -> bool:
-        """Whether every four elements along the inner axis, which is among `axes`, are one aligned vector in memory."""
+    def tracked(self, operand: int) -> list[int]:
+        """An operand, then those that bound it or index it."""
+        indices = [lookup.indices for lookup in self.lookups if lookup.operand == operand]
+        return [operand, *(bound.coordinate for bound in self.bounds if operand == 0), *indices]
+
+    def is_vector(self, operand: int, inner: Axis, axes: Sequence[Axis], lanes: int = VECTOR) -> bool:
+        """Whether every `lanes` elements along the inner axis, which is among `axes`, are an aligned run in memory."""
         view, lookups = self.views[operand], [lookup for lookup in self.lookups if lookup.operand == operand]
         steps = [view.offset, inner.size, *(axis.strides[operand] for axis in axes if axis is not inner)]
-        is_aligned = not any(hint(step) % VECTOR for step in (*steps, *(lookup.stride for lookup in lookups)))
-        deciding = [*(x.indices for x in lookups), *(bound.coordinate for bound in self.bounds if operand == 0)]
-        is_contiguous = inner.strides[operand] == 1 and not any(inner.strides[other] for other in deciding)
+        is_aligned = not any(hint(step) % lanes for step in (*steps, *(lookup.stride for lookup in lookups)))
+        is_contiguous = inner.strides[operand] == 1 and not any(inner.strides[x] for x in self.tracked(operand)[1:])
         can_load = has_vectors(view.dtype) if view.buffer else self.is_in_memory(operand)
         return can_load and is_contiguous and is_aligned
 
