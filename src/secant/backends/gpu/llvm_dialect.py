@@ -1,7 +1,7 @@
 """Renders a kernel as LLVM IR for NVPTX, from which LLVM writes PTX.
 
-The entry point takes a pointer to the uniforms, then a pointer for each parameter. The uniforms lie in device memory so
-that a recorded CUDA graph can serve new sizes.
+The entry point takes an array of the uniforms, then a pointer for each parameter. A GPU keeps these in its constant
+bank, where they cost neither a load nor a register.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from secant.backends.llvm.builder import Module, Pointer, Reg
 from secant.backends.llvm.codegen import compile_ir
 from secant.backends.llvm.scalar_renderer import INSTRUCTIONS, Scope, cast
 from secant.backends.llvm.targets import nvptx
-from secant.base.dtypes import int64, uint32
+from secant.base.dtypes import DType, int64, uint32
+from secant.base.sizes import ceil_divide
 
 ENTRY_POINT = "kernel"
 
@@ -32,8 +33,8 @@ def render(kernel: ir.Kernel, architecture: str) -> Module:
 class _Renderer:
     def __init__(self, module: Module, kernel: ir.Kernel) -> None:
         assert all(parameter.pages == 1 for parameter in kernel.parameters)  # one allocation can have any size
-        self.fn = fn = module.gpu_kernel(ENTRY_POINT, 1 + len(kernel.parameters), kernel.threads)
-        self.uniforms: Pointer = fn.parameters[0].to(uint32)
+        self.fn = fn = module.gpu_kernel(ENTRY_POINT, kernel.uniform_words, len(kernel.parameters), kernel.threads)
+        self.uniforms: Reg = fn.parameters[0]
         self.memories: dict[ir.Parameter | ir.Array, Pointer] = {
             parameter: pointer.to(parameter.dtype) for parameter, pointer in zip(kernel.parameters, fn.parameters[1:])
         }
@@ -55,7 +56,7 @@ class _Renderer:
             case ir.Constant(result, number):
                 values[result] = fn.constant(number, result.dtype, result.lanes)
             case ir.Uniform(result, word):
-                values[result] = (self.uniforms + word).to(result.dtype).aligned(4).load()
+                values[result] = self._uniform(word, result.dtype)
             case ir.Operation(result, step, operands):
                 values[result] = _operation(result, step, [values[x] for x in operands])
             case ir.Lane(result, vector, lane):
@@ -88,6 +89,12 @@ class _Renderer:
                 fn.leave()
             case _:
                 assert_never(instruction)
+
+    def _uniform(self, first: int, dtype: DType) -> Reg:
+        words = self.fn.constant(0, uint32, ceil_divide(dtype.itemsize, 4))
+        for lane in range(words.lanes):
+            words = words.with_lane(lane, self.fn.assign(f"extractvalue {self.uniforms}, {first + lane}", uint32))
+        return words.cast("trunc" if dtype.itemsize < 4 else "bitcast", dtype, 1)
 
     def _tested(self, test: Sequence[ir.Instruction], condition: ir.Register) -> Reg:
         self.block(test)

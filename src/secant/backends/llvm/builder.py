@@ -272,16 +272,15 @@ class Variable:
 
 
 class Function:
-    """A function being built. A parameter is "ptr" (a Pointer to int64) or "i64". A last one may be "workspace",
-    which `scratch` draws on."""
+    """A function being built. A parameter is "ptr" (a Pointer to int64) or a type such as "i64". A last one may be
+    "workspace", which `scratch` draws on."""
 
     def __init__(
         self, module: Module, name: str, parameters: Sequence[str], returns: str, linkage: str, attributes: str = "#0"
     ) -> None:
         self.module, self.name = module, name
-        kinds = {"ptr": Pointer, "i64": Reg}
         self.parameters: list[Any] = [
-            kinds[kind](self, f"%p{i}", int64) for i, kind in enumerate(parameters) if kind != "workspace"
+            self._parameter(f"%p{i}", kind) for i, kind in enumerate(parameters) if kind != "workspace"
         ]
         self._has_workspace, self._workspace_used = "workspace" in parameters, 0
         declared = [*map(str, self.parameters), *["ptr noalias align 64 %workspace"] * self._has_workspace]
@@ -290,6 +289,11 @@ class Function:
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
+
+    def _parameter(self, name: str, kind: str) -> Pointer | Reg:
+        parameter = Pointer(self, name, int64) if kind == "ptr" else Reg(self, name, int64)
+        parameter.type = kind
+        return parameter
 
     def __str__(self) -> str:
         return "\n  ".join([self._header + " {", *self._allocations, *self._lines, self._ending]) + "\n}"
@@ -439,10 +443,12 @@ class Module:
         self._functions.append(Function(self, name, parameters, returns, "internal" if private else ""))
         return self._functions[-1]
 
-    def gpu_kernel(self, name: str, pointers: int, threads: int) -> Function:
-        """An NVPTX entry point that takes this many pointers, for workgroups of this many threads."""
+    def gpu_kernel(self, name: str, words: int, pointers: int, threads: int) -> Function:
+        """An NVPTX entry point that takes an array of 32-bit words and some pointers, for workgroups of this size."""
         attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
-        self._functions.append(Function(self, name, ["ptr"] * pointers, "void", "ptx_kernel", attributes))
+        self._functions.append(
+            Function(self, name, [f"[{words} x i32]", *["ptr"] * pointers], "void", "ptx_kernel", attributes)
+        )
         return self._functions[-1]
 
     def shared(self, fn: Function, dtype: DType, count: int) -> Pointer:

@@ -40,7 +40,9 @@ INSTRUCTION_SETS = (
 
 def nvptx(architecture: str) -> Target:
     """An NVIDIA GPU, such as "sm_90". Its threads compute on scalars."""
-    return Target("nvptx", "nvptx64", 4, 255, architecture, "")
+    # CUDA 12.0 reads PTX 8.0. A later GPU needs a later version, which LLVM knows and that GPU's driver reads.
+    version = "+ptx80" if int(architecture.removeprefix("sm_").rstrip("a")) <= 90 else ""
+    return Target("nvptx", "nvptx64", 4, 255, architecture, version)
 
 
 def host_architecture() -> str:

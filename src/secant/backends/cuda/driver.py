@@ -1,0 +1,58 @@
+"""The driver of one of NVIDIA's GPUs."""
+
+from collections.abc import Sequence
+
+from secant.backends.cuda.context import Context
+from secant.backends.cuda.gpus import Gpu, gpu_numbered
+from secant.backends.cuda.graphs import CommandList, Graphs, Launch
+from secant.backends.cuda.kernels.families import own_families
+from secant.backends.cuda.modules import Modules
+from secant.backends.cuda.staging import Staging
+from secant.backends.gpu.backend import GpuBackend
+from secant.backends.gpu.dispatch import Dispatch
+from secant.backends.gpu.driver import Address
+from secant.backends.gpu.families import with_families
+from secant.backends.gpu.target import Target
+from secant.compiler.capabilities import Capabilities
+
+# A kernel's arguments have 4 KiB in all. A tensor is one allocation, and a program is never cut into several submits.
+PORTABLE = Target(Capabilities(passes_scalars_by_value=True), bindings=64, page_bytes=1 << 48, most_work=1 << 62)
+
+
+def open_backend(name: str = "cuda", ordinal: int = 0) -> GpuBackend:
+    return GpuBackend(name, CudaDriver(gpu_numbered(ordinal)))
+
+
+class CudaDriver:
+    def __init__(self, gpu: Gpu) -> None:
+        self.name, self.context = gpu.name, Context(gpu)
+        self.target = with_families(PORTABLE, own_families(gpu))
+        self._modules, self._graphs, staging = Modules(self.context), Graphs(self.context), Staging(self.context)
+        self.check, self.upload, self.download = self.context.check, staging.upload, staging.download
+
+    def allocate(self, nbytes: int) -> Address:
+        with (context := self.context):
+            if context.gpu.has_pools:
+                return Address(context.result_of("cuMemAllocAsync", nbytes, context.stream))
+            return Address(context.result_of("cuMemAlloc_v2", nbytes))
+
+    def free(self, addresses: Sequence[Address]) -> None:
+        with (context := self.context):
+            if context.gpu.has_pools:
+                for address in addresses:
+                    context.call("cuMemFreeAsync", address, context.stream)
+                return
+            context.call("cuStreamSynchronize", context.stream)
+            for address in addresses:
+                context.call("cuMemFree_v2", address)
+
+    def load(self, dispatches: Sequence[Dispatch], bindings: Sequence[Sequence[int]]) -> CommandList:
+        launches = [Launch(self._modules.function(x.kernel), x, bound) for x, bound in zip(dispatches, bindings)]
+        return CommandList(self._graphs, launches)
+
+    def submit(self) -> None:
+        pass
+
+    def wait(self) -> None:
+        with (context := self.context):
+            context.call("cuStreamSynchronize", context.stream)
