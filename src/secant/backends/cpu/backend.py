@@ -6,6 +6,7 @@ from typing import Any
 
 from secant.backends.cpu.decoding import DecodingProgram
 from secant.backends.cpu.program import Program
+from secant.backends.cpu.runtime.allocator import release_heap
 from secant.backends.llvm.codegen import COMPILER
 from secant.backends.llvm.targets import current_target
 from secant.base.caching import collector_paused
@@ -20,6 +21,7 @@ from secant.interpreters.staging import stage_primitive
 from secant.interpreters.subgraphs import ops_in
 from secant.primitives.movement import region
 
+LARGE_PROGRAM = 128  # nodes. Compiling one leaves tens of MB of freed memory
 SMALL_SLICE = 4096  # elements
 
 
@@ -63,4 +65,7 @@ class CpuBackend(Backend):
         if not key or (registrations and compile_cache.has_registration(ops_in(graph))):
             return Program(graph, target)
         with collector_paused():
-            return compile_cache.cached(key, lambda: Program(graph, target))
+            program = compile_cache.cached(key, lambda: Program(graph, target))
+        if program.graph is not None and len(program.graph.nodes) > LARGE_PROGRAM:  # it was compiled just now
+            release_heap()
+        return program

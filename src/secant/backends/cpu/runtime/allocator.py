@@ -1,10 +1,12 @@
 """Memory for results and arenas. Large blocks are aligned and reused, since touching fresh pages costs more than
 most kernels do."""
 
+import ctypes
 import functools
 import itertools
 import math
 import mmap
+import sys
 from collections import deque
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
@@ -164,6 +166,12 @@ def idle_bytes() -> int:
 def release_idle() -> None:
     _recycle_returned()
     _trim(0)
+
+
+def release_heap() -> None:
+    """glibc keeps what was freed in the middle of its heaps until it is asked for it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def peak_bytes(reset: bool) -> int:
