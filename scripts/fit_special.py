@@ -58,6 +58,24 @@ FITS = {
         (0, 0.617),
         {"float64": 6},
     ),
+    "ASIN": (
+        "(asin(x) - x) / x³, where t = x²",
+        series(lambda k: mp.binomial(2 * k + 2, k + 1) / 4 ** (k + 1) / (2 * k + 3)),
+        (0, 0.25),
+        {"float64": 13},
+    ),
+    "ATAN": (
+        "(atan(x) - x) / x³, where t = x²",
+        lambda t: (mp.atan(mp.sqrt(t)) / mp.sqrt(t) - 1) / t if t > 1e-30 else -mp.mpf(1) / 3,
+        (0, 1),
+        {"float64": 22},
+    ),
+    "ERF": (
+        "erf(x) / x - 1, where t = x²",
+        series(lambda k: 2 / mp.sqrt(mp.pi) * (-1) ** k / mp.factorial(k) / (2 * k + 1) - (k == 0)),
+        (0, 1),
+        {"float64": 13},
+    ),
     "ERFCX": ("(x + ½) erfcx(x), where t = (x - 3) / (x + 3)", erfcx, (-1, 1), {"float32": 12, "float64": 26}),
     "ERFINV_MIDDLE": (
         "erfinv(y) / y, where t = w - 2 and w = -log(1 - y²) is at most 4",
@@ -81,7 +99,7 @@ FITS = {
         "lgamma(2 + t) / t",
         lambda t: mp.loggamma(2 + t) / t if abs(t) > 1e-30 else mp.digamma(2),
         (-0.5, 0.5),
-        {"float32": 9},
+        {"float32": 9, "float64": 19},
     ),
     "DIGAMMA": (
         "digamma(x) / (x - its root), where t = x - 1.5",

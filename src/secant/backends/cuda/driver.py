@@ -12,11 +12,12 @@ from secant.backends.gpu.backend import GpuBackend
 from secant.backends.gpu.dispatch import Dispatch
 from secant.backends.gpu.driver import Address
 from secant.backends.gpu.families import with_families
+from secant.backends.gpu.llvm_dialect import WARP
 from secant.backends.gpu.target import Target
 from secant.compiler.capabilities import Capabilities
 
 # A kernel's arguments have 4 KiB in all. A tensor is one allocation, and a program is never cut into several submits.
-PORTABLE = Target(Capabilities(passes_scalars_by_value=True), bindings=64, page_bytes=1 << 48, most_work=1 << 62)
+PORTABLE = Target(Capabilities(passes_scalars_by_value=True), 64, page_bytes=1 << 48, most_work=1 << 62, warp=WARP)
 
 
 def open_backend(name: str = "cuda", ordinal: int = 0) -> GpuBackend:

@@ -92,6 +92,11 @@ class Value:
             return self + left * right
         return self.fn.operation("multiply_add", self.dtype, self.lanes, self.like(left), self.like(right), self)
 
+    def shuffle_xor(self, mask: Index) -> Value:
+        """This number in the thread whose index is this one's XOR the mask. The whole warp must call it."""
+        assert self.fn.warp and self.lanes == 1 and self.dtype.itemsize >= 4
+        return self.fn.operation("shuffle_xor", self.dtype, 1, self, self.fn.index(mask))
+
     def splat(self) -> Value:
         return self.fn.vector([self] * VECTOR)
 
@@ -139,8 +144,8 @@ class Variable:
 class Builder:
     """Builds one kernel. `thread` is the index in the workgroup, and `group` is the workgroup's index."""
 
-    def __init__(self, threads: int) -> None:
-        self.kernel = ir.Kernel(threads)
+    def __init__(self, threads: int, warp: int = 0) -> None:
+        self.kernel, self.warp = ir.Kernel(threads), warp
         self.parameters: dict[Buffer, ir.Parameter] = {}  # those that the kernel has accessed, in its order
         self._declared: dict[Buffer, ir.Parameter | Value] = {}
         self._block = self.kernel.body

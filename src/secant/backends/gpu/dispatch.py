@@ -67,13 +67,15 @@ class Dispatches:
     ) -> None:
         """Add a dispatch, or several that share the workgroups if it is too much for one submit. `work` is roughly
         what one thread does."""
+        if generator.__module__.startswith(self.target.refused):
+            raise BeyondLimits
         leaves, structure = flatten(arguments)
         numbers = [leaf for leaf in leaves if type(leaf) is int]
         buffers = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, Buffer)))
         if max(groups, *map(abs, numbers), *(hint(buffer.size) for buffer in buffers)) > LARGEST_INDEX:
             raise BeyondLimits
         signature = tuple(self._signature(leaf, buffers) for leaf in leaves)
-        key = generator, threads, self.target.page_bytes, structure, signature
+        key = generator, threads, self.target.page_bytes, self.target.warp, structure, signature
         kernel, places = _kernels.get(key, self._generate, generator, arguments, buffers, threads)
 
         used = {buffers[place]: parameter for place, parameter in zip(places, kernel.parameters)}
@@ -111,7 +113,7 @@ class Dispatches:
         buffers: Sequence[Buffer],
         threads: int,
     ) -> _Generated:
-        fn, page_bytes = Builder(threads), self.target.page_bytes
+        fn, page_bytes = Builder(threads, self.target.warp), self.target.page_bytes
         names = [
             fn.buffer(fn.uniform(x.dtype) if x in self.by_value else ir.Parameter(x.dtype, self._pages(x), page_bytes))
             for x in buffers

@@ -56,7 +56,8 @@ class Uniform(NamedTuple):
 class Operation(NamedTuple):
     """The hardware's own arithmetic, which a compiler may reorder and contract.
 
-    `step` is an arithmetic step of `compiler/scalar/program.py`, or "vector" (of four numbers), or "any" (of a vector).
+    `step` is an arithmetic step of `compiler/scalar/program.py`, or "vector" (of four numbers), or "any" (of a vector),
+    or "shuffle_xor" on a target that has warps.
     """
 
     result: Register

@@ -16,6 +16,7 @@ from secant.base.dtypes import DType, int64, uint32
 from secant.base.sizes import ceil_divide
 
 ENTRY_POINT = "kernel"
+WARP = 32
 
 
 def ptx(kernel: ir.Kernel, architecture: str) -> str:
@@ -118,9 +119,20 @@ def _operation(result: ir.Register, step: str, operands: Sequence[Reg]) -> Reg:
             return first.cast("bitcast", result.dtype)
         case "any":
             return first.any()
+        case "shuffle_xor":
+            return _shuffled(*operands)
         case "vector":
             vector = first.fn.constant(0, result.dtype, result.lanes)
             for lane, operand in enumerate(operands):
                 vector = vector.with_lane(lane, operand)
             return vector
     return INSTRUCTIONS[step](*operands)
+
+
+def _shuffled(x: Reg, mask: Reg) -> Reg:
+    fn, words = x.fn, x.cast("bitcast", uint32, x.dtype.itemsize // 4)
+    everyone, last_lane = fn.constant(2**WARP - 1, uint32), fn.constant(WARP - 1, uint32)
+    for lane in range(words.lanes):
+        word = fn.call("llvm.nvvm.shfl.sync.bfly.i32", [everyone, words.lane(lane), mask, last_lane], uint32)
+        words = words.with_lane(lane, word)
+    return words.cast("bitcast", x.dtype, 1)

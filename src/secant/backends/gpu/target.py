@@ -25,6 +25,8 @@ class Target(NamedTuple):
     # Multiply-adds in one submit. A driver resets a GPU that is busy with one for a few seconds, and this many take a
     # small integrated GPU about one.
     most_work: int = 1 << 37
+    warp: int = 0  # threads that can exchange registers, if the GPU promises a number
+    refused: tuple[str, ...] = ()  # the modules whose kernels gave wrong results on this GPU
     # The driver's own kernels, such as a GEMM on tensor cores, by the portable launcher that each replaces. It gets the
     # same arguments, and calls the portable one for what it does not handle.
     own_launchers: Mapping[Launcher, Launcher] = {}
@@ -34,4 +36,4 @@ class Target(NamedTuple):
 
 
 class BeyondLimits(Exception):
-    """A kernel cannot address its operands at these sizes, so the CPU must do the work."""
+    """A kernel cannot address its operands at these sizes, or is refused, so the CPU must do the work."""

@@ -7,6 +7,7 @@ from typing import Any
 from secant.backends.llvm.builder import NATIVE_FLOATS, Function, Reg, Variable, type_of
 from secant.base.dtypes import SIGNED, DType, complex_of, float16, float32, float64, real_part, uint32, uint64
 from secant.compiler.scalar import program_for
+from secant.compiler.scalar.freestanding import without_library
 from secant.compiler.scalar.program import Loop, Scalar
 
 
@@ -44,8 +45,12 @@ class Scope:
                 return cast(self.value(node.operands[0]), node.dtype)
             case "view":
                 return self.value(node.operands[0]).cast("bitcast", node.dtype)
+            case "library" if self.fn.module.target.is_gpu:
+                return self.value(without_library(node))
             case "library":
                 return _lane_by_lane(node.detail, [self.value(operand) for operand in node.operands])
+            case "multiply_high" if node.dtype != uint32:  # no wider integer could hold the product
+                return self.value(node.detail)
         instruction = INSTRUCTIONS.get(node.step) or _replacement(node.step, self.fn)
         return instruction(*map(self.value, node.operands)) if instruction else self.value(node.detail)
 
@@ -59,10 +64,9 @@ class Scope:
         return result.value
 
     def _fast_path(self, call: Scalar, is_ordinary: Scalar, inline: Scalar) -> Reg:
-        operands = [self.value(operand) for operand in call.operands]
         is_unusual, result = ~self.value(is_ordinary), Variable(self.value(inline))
         with self.fn.when(is_unusual.any(), rarely=True):
-            result.value = self.fn.select(is_unusual, _lane_by_lane(call.detail, operands), result.value)
+            result.value = self.fn.select(is_unusual, Scope(self.inputs, dict(self.known)).value(call), result.value)
         return result.value
 
     def _repeat(self, loop: Loop, wanted: Scalar) -> Reg:

@@ -3,14 +3,16 @@
 import math
 import operator
 
-from secant.base.dtypes import ALL, EXACT, FLOATS, HALVES, INTEGERS, float32, int32
+from secant.base.dtypes import ALL, EXACT, FLOATS, HALVES, INTEGERS, float32
 from secant.compiler.scalar.floats import (
     WIDE,
     at_least,
     at_most,
     bits,
     copysign,
+    exponent_bias,
     fma,
+    fraction_bits,
     infinity_bits,
     isfinite,
     isinf,
@@ -20,6 +22,7 @@ from secant.compiler.scalar.floats import (
     sign_bit,
     sign_mask,
     signbit,
+    signed_bits,
     sqrt,
     times_sign,
 )
@@ -71,16 +74,17 @@ def nextafter(x: Scalar, toward: Scalar) -> Scalar:
 @transcendental
 def hypot(x: Scalar, y: Scalar) -> Scalar:
     size = at_least(abs(x), abs(y))
-    is_huge, is_tiny = size > 2.0**50, size < 2.0**-50  # the squares would leave the range of float32
-    scale, inverse = (select(is_huge, 2.0**-n, select(is_tiny, x.like(2.0**n), 1)) for n in (100, -100))
+    limit, shift = (50, 100) if x.dtype == float32 else (480, 600)
+    is_huge, is_tiny = size > 2.0**limit, size < 2.0**-limit  # the squares would leave the dtype's range
+    scale, inverse = (select(is_huge, 2.0**-n, select(is_tiny, x.like(2.0**n), 1)) for n in (shift, -shift))
     a, b = x * scale, y * scale
     return select(isinf(x) | isinf(y), math.inf, sqrt(multiply_add(a, a, b * b)) * inverse)
 
 
 def significand_and_exponent(x: Scalar) -> tuple[Scalar, Scalar]:
-    """The integers m and e for which the float32 |x| is m 2^(e - 150)."""
-    exponent = at_least(magnitude_bits(x) >> 23, 1)
-    return magnitude_bits(x) - ((exponent - 1) << 23), exponent
+    """The integers m and e for which |x| is m 2^(e - bias - fraction bits)."""
+    exponent = at_least(magnitude_bits(x) >> fraction_bits(x.dtype), 1)
+    return magnitude_bits(x) - ((exponent - 1) << fraction_bits(x.dtype)), exponent
 
 
 def _long_remainder(a: Scalar, b: Scalar) -> Scalar:
@@ -93,7 +97,7 @@ def _long_remainder(a: Scalar, b: Scalar) -> Scalar:
         return (rest << count) % divisor, left - count
 
     rest, _ = repeat((dividend % divisor, at_least(high, low) - low), lambda rest, left: left.differs(0), bring_down)
-    exact = rest.view(int32).cast(float32) * 2.0**-23 * power_of_two(low)
+    exact = signed_bits(rest).cast(a.dtype) * 2.0 ** -fraction_bits(a.dtype) * power_of_two(low)
     return select(isfinite(a) & (b > 0), select(a < b, a, exact), math.nan)
 
 
@@ -102,7 +106,7 @@ def fmod(x: Scalar, y: Scalar) -> Scalar:
     a, b = abs(x), abs(y)
     quotient = a / b
     rest = fma(-quotient.unary("trunc"), b, a)  # exact, but the quotient may have been rounded up to an integer
-    is_short = (quotient < 2.0**22) & (a + b < 2.0**127)
+    is_short = (quotient < 2.0**22) & (a + b < 2.0 ** exponent_bias(x.dtype))
     return times_sign(rare(~is_short, _long_remainder(a, b), select(rest < 0, rest + b, rest)), x)
 
 

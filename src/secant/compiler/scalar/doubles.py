@@ -19,6 +19,7 @@ from secant.compiler.scalar.floats import (
     at_most,
     bits,
     polynomial,
+    power_of_two,
     signbit,
     smallest,
     sum_and_error,
@@ -67,13 +68,17 @@ def _quotient(above: Pair, below: Pair) -> Scalar:
     return multiply_add(left_over, inverse, rough)
 
 
+def reduced_expm1(x: Scalar, n: Scalar, x_low: Scalar | None = None) -> Pair:
+    """exp(x + x_low) / 2ⁿ - 1, for the n nearest to x / ln 2."""
+    rest = n * -LN2.low if x_low is None else multiply_add(n, -LN2.low, x_low)
+    r, r_low = sum_and_error(multiply_add(n, -LN2.high, x), rest)
+    return Pair(r, multiply_add(r * r, polynomial(r, EXP[float64]), multiply_add(r, r_low, r_low)))
+
+
 def _exp_parts(x: Scalar) -> tuple[Scalar, Pair]:
     """2ⁿ, and exp(x) / 2ⁿ - 1."""
     shifted = multiply_add(x, LOG2_E.rounded(), ROUNDER + BIAS)
-    n = shifted - (ROUNDER + BIAS)
-    r, r_low = sum_and_error(multiply_add(n, -LN2.high, x), n * -LN2.low)
-    curve = multiply_add(r * r, polynomial(r, EXP[float64]), multiply_add(r, r_low, r_low))
-    return (bits(shifted) << FRACTION_BITS).view(float64), Pair(r, curve)
+    return power_of_two(bits(shifted)), reduced_expm1(x, shifted - (ROUNDER + BIAS))
 
 
 def _exp(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -111,12 +116,17 @@ def _tanh(x: Scalar) -> tuple[Scalar, Scalar]:
     return x.equals(x), times_sign(_quotient(grown, below), x)
 
 
-def _long_log(x: Scalar, x_low: Scalar | None = None) -> tuple[Scalar, Pair]:
-    """e and log(m), for which x is 2^e m and m is from √½ to √2."""
+def decompose(x: Scalar) -> tuple[Scalar, Scalar]:
+    """e and f, for which a normal x is 2^e (1 + f) and 1 + f is from √½ to √2."""
     one, root_of_half = np.array([1, math.sqrt(0.5)]).view(uint64).tolist()
     biased = (bits(x) + (one - root_of_half)) >> FRACTION_BITS
     f = (bits(x) + one - (biased << FRACTION_BITS)).view(float64) - 1
-    e = (bits(x.like(ROUNDER)) + biased).view(float64) - (ROUNDER + BIAS)
+    return (bits(x.like(ROUNDER)) + biased).view(float64) - (ROUNDER + BIAS), f
+
+
+def _long_log(x: Scalar, x_low: Scalar | None = None) -> tuple[Scalar, Pair]:
+    """e and log(1 + f)."""
+    e, f = decompose(x)
     s, half_square = f / (2 + f), 0.5 * f * f
     rest = s * multiply_add(s * s, polynomial(s * s, LOG[float64]), half_square)
     high = _leading(f - half_square)
@@ -146,39 +156,39 @@ def _log_to_base(of_two: Pair, of_e: Pair, x: Scalar) -> tuple[Scalar, Scalar]:
     return _is_normal(x), _sum(e * of_two.high, high * of_e.high, least).rounded()
 
 
-def _turned(x: Scalar) -> tuple[Scalar, Scalar, Pair, Pair]:
-    """Range reduction of |x|: whether it kept enough bits, the quadrant, and the remainder's sine and cosine."""
+def _periodic(function: Callable[[Scalar, Scalar, Pair], Scalar], x: Scalar) -> tuple[Scalar, Scalar]:
+    """Whether the range reduction of |x| kept enough bits, and `function(x, quadrant, remainder)`."""
     angle = abs(x)
     shifted = multiply_add(angle, 2 / math.pi, ROUNDER)
     n = shifted - ROUNDER
-    r, r_low = sum_and_error(multiply_add(n, -HALF_PI.high, angle), n * -HALF_PI.low)
+    rest = Pair(*sum_and_error(multiply_add(n, -HALF_PI.high, angle), n * -HALF_PI.low))
+    return (angle < LARGEST_ANGLE) & (abs(rest.high) >= n * 2.0**-27), function(x, bits(shifted), rest)
+
+
+def _sine_and_cosine(r: Scalar, r_low: Scalar) -> tuple[Pair, Pair]:
     square = r * r
-    parabola, lost = sum_and_error(x.like(1), -0.5 * square)
+    parabola, lost = sum_and_error(r.like(1), -0.5 * square)
     sine = Pair(r, multiply_add(r * square, polynomial(square, SIN[float64]), r_low * parabola))
-    cosine = Pair(parabola, multiply_add(square * square, polynomial(square, COS[float64]), lost - r * r_low))
-    return (angle < LARGEST_ANGLE) & (abs(r) >= n * 2.0**-27), bits(shifted), sine, cosine
+    return sine, Pair(parabola, multiply_add(square * square, polynomial(square, COS[float64]), lost - r * r_low))
 
 
-def _sine_after(quadrant: Scalar, sine: Pair, cosine: Pair) -> Scalar:
+def _sine_after(quadrant: Scalar, rest: Pair) -> Scalar:
+    sine, cosine = _sine_and_cosine(*rest)
     return times_sign(select(signbit(quadrant << 63), cosine.rounded(), sine.rounded()), quadrant << 62)
 
 
-def _sin(x: Scalar) -> tuple[Scalar, Scalar]:
-    is_ordinary, quadrant, sine, cosine = _turned(x)
-    return is_ordinary, times_sign(_sine_after(quadrant, sine, cosine), x)
-
-
-def _cos(x: Scalar) -> tuple[Scalar, Scalar]:
-    is_ordinary, quadrant, sine, cosine = _turned(x)
-    return is_ordinary, _sine_after(quadrant + 1, sine, cosine)
-
-
-def _tan(x: Scalar) -> tuple[Scalar, Scalar]:
-    is_ordinary, quadrant, sine, cosine = _turned(x)
+def _tan(x: Scalar, quadrant: Scalar, rest: Pair) -> Scalar:
+    sine, cosine = _sine_and_cosine(*rest)
     swapped_if_odd = functools.partial(select, signbit(quadrant << 63))
     above, below = Pair(*map(swapped_if_odd, cosine, sine)), Pair(*map(swapped_if_odd, sine, cosine))
-    return is_ordinary, times_sign(times_sign(_quotient(above, below), quadrant << 63), x)
+    return times_sign(times_sign(_quotient(above, below), quadrant << 63), x)
 
+
+PERIODIC: dict[str, Callable[[Scalar, Scalar, Pair], Scalar]] = {
+    "sin": lambda x, quadrant, rest: times_sign(_sine_after(quadrant, rest), x),
+    "cos": lambda x, quadrant, rest: _sine_after(quadrant + 1, rest),
+    "tan": _tan,
+}
 
 # The library's name -> whether an argument is ordinary, and the result if it is.
 FAST_PATHS: dict[str, Callable[[Scalar], tuple[Scalar, Scalar]]] = {
@@ -191,9 +201,7 @@ FAST_PATHS: dict[str, Callable[[Scalar], tuple[Scalar, Scalar]]] = {
     "log1p": _log1p,
     "log2": functools.partial(_log_to_base, Pair(1, 0), LOG2_E),
     "log10": functools.partial(_log_to_base, LOG10_2, LOG10_E),
-    "sin": _sin,
-    "cos": _cos,
-    "tan": _tan,
+    **{name: functools.partial(_periodic, function) for name, function in PERIODIC.items()},
 }
 
 

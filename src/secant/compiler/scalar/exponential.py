@@ -5,8 +5,10 @@ comment gives the form, the interval and the relative error of the fit. docs/acc
 """
 
 import math
+from collections.abc import Callable
 
-from secant.base.dtypes import float32, int32
+from secant.base.dtypes import float32, float64, int32
+from secant.compiler.scalar import doubles
 from secant.compiler.scalar.floats import (
     ROUNDER,
     WIDE,
@@ -37,8 +39,13 @@ SQRT_HALF_BITS = 0x3F3504F3
 EXP = (0.49999997, 0.16666546, 0.041667435, 0.008366259, 0.0013870646)
 # log(1 + f) = f + f² P(f) for √½ ≤ 1 + f ≤ √2, within 3e-8
 LOG = (-0.4999999, 0.33333948, -0.2500178, 0.19962141, -0.16570206, 0.14917217, -0.1430864, 0.087374136)
-# log((1 + s) / (1 - s)) = 2s + ⅔s³ + s⁵ P(s²) on the same interval, within 9e-12
-LONG_LOG = (0.40000153, 0.28547093, 0.23419511)
+# log((1 + s) / (1 - s)) = 2s + ⅔s³ + s⁵ P(s²) on the same interval, within 9e-12. Float64 has Taylor's series
+LONG_LOG = {float32: (0.40000153, 0.28547093, 0.23419511), float64: tuple(2 / k for k in range(5, 29, 2))}
+TWO_THIRDS_LOW = {float32: split(2 / 3)[1], float64: 2.0**-53 / 3}  # what rounding ⅔ loses
+LONG_LN2 = {
+    float32: (45426 / 65536, LN2 - 45426 / 65536),
+    float64: doubles.LN2,
+}  # e times the first is exact
 
 
 def _doublings(x: Scalar, bias: int) -> tuple[Scalar, Scalar]:
@@ -149,24 +156,24 @@ def _logarithm(e: Scalar, f: Scalar, base: float) -> Scalar:
     return multiply_add(e, of_two, multiply_add(e, math.log(2, base) - of_two, fraction))
 
 
-def _in_domain(x: Scalar, logarithm: Scalar) -> Scalar:
+def in_domain(x: Scalar, logarithm: Scalar) -> Scalar:
     """The logarithm where x is positive and finite, and what IEEE 754 asks for elsewhere."""
     return select(x > 0, select(x < math.inf, logarithm, x), select(x.equals(0), -math.inf, x.like(math.nan)))
 
 
 @transcendental
 def log(x: Scalar) -> Scalar:
-    return _in_domain(x, _logarithm(*_decompose(x), math.e))
+    return in_domain(x, _logarithm(*_decompose(x), math.e))
 
 
 @transcendental
 def log2(x: Scalar) -> Scalar:
-    return _in_domain(x, _logarithm(*_decompose(x), 2))
+    return in_domain(x, _logarithm(*_decompose(x), 2))
 
 
 @transcendental
 def log10(x: Scalar) -> Scalar:
-    return _in_domain(x, _logarithm(*_decompose(x), 10))
+    return in_domain(x, _logarithm(*_decompose(x), 10))
 
 
 @transcendental
@@ -174,7 +181,7 @@ def log1p(x: Scalar) -> Scalar:
     # The rounded 1 + x only chooses the octave: f comes from x itself, and keeps its low bits.
     octave = _octave(1 + x)
     f = _without_octave(x, octave) + (power_of_two(127 - at_most(octave, 127)) - 1)
-    return select(x.equals(0), x, _in_domain(1 + x, _logarithm(octave.cast(float32), f, math.e)))
+    return select(x.equals(0), x, in_domain(1 + x, _logarithm(octave.cast(float32), f, math.e)))
 
 
 @form("logaddexp", WIDE)
@@ -191,9 +198,8 @@ def cbrt(x: Scalar) -> Scalar:
     return select(isfinite(x) & x.differs(0), times_sign(root, x), x)
 
 
-def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
-    """log(x) as the sum of two floats, good to about 32 bits."""
-    e, f = _decompose(x)
+def _long_log(e: Scalar, f: Scalar) -> tuple[Scalar, Scalar]:
+    """The logarithm of 2^e (1 + f) as the sum of two floats, good to about 32 bits in float32 and 65 in float64."""
     inverse = 1 / (2 + f)
     s = f * inverse
     s_low = fma(-s, f, multiply_add(s, -2, f)) * inverse  # s + s_low = f / (2 + f)
@@ -201,14 +207,14 @@ def _long_log(x: Scalar) -> tuple[Scalar, Scalar]:
     cube, cube_low = product_and_error(square, s)
 
     term, term_low = product_and_error(cube, 2 / 3)
-    low = cube * multiply_add(square, polynomial(square, LONG_LOG), split(2 / 3)[1]) + term_low
+    low = cube * multiply_add(square, polynomial(square, LONG_LOG[f.dtype]), TWO_THIRDS_LOW[f.dtype]) + term_low
     low = multiply_add(multiply_add(square_low, s, cube_low), 2 / 3, low)
     low = multiply_add(s_low, multiply_add(square, 2, 2), low)  # s_low times the slope
     fraction, fraction_low = sum_and_error(s + s, term)
 
-    ln2_high = 45426 / 65536  # sixteen bits, so that its product with e is exact
+    ln2_high, ln2_low = LONG_LN2[f.dtype]
     total, total_low = sum_and_error(e * ln2_high, fraction)
-    return sum_and_error(total, multiply_add(e, LN2 - ln2_high, low + fraction_low + total_low))
+    return sum_and_error(total, multiply_add(e, ln2_low, low + fraction_low + total_low))
 
 
 def _long_exp(x: Scalar, x_low: Scalar) -> Scalar:
@@ -223,10 +229,19 @@ def _long_exp(x: Scalar, x_low: Scalar) -> Scalar:
 
 @transcendental
 def pow(x: Scalar, y: Scalar) -> Scalar:
+    return power(x, y, _decompose, _long_exp)
+
+
+def power(
+    x: Scalar,
+    y: Scalar,
+    decompose: Callable[[Scalar], tuple[Scalar, Scalar]],
+    long_exp: Callable[[Scalar, Scalar], Scalar],
+) -> Scalar:
     # The error of log(x) is multiplied by y, so both it and the product are carried in two floats.
-    logarithm, logarithm_low = _long_log(abs(x))
-    product, product_low = product_and_error(y, _in_domain(abs(x), logarithm))
-    size = _long_exp(product, multiply_add(y, logarithm_low, product_low))
+    logarithm, logarithm_low = _long_log(*decompose(abs(x)))
+    product, product_low = product_and_error(y, in_domain(abs(x), logarithm))
+    size = long_exp(product, multiply_add(y, logarithm_low, product_low))
     size = select(y.equals(0) | x.equals(1) | (x.equals(-1) & ~isnan(y)), 1, size)
 
     is_whole = y.unary("trunc").equals(y)

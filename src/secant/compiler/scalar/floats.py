@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.base.dtypes import DType, float32, float64, uint32
+from secant.base.dtypes import DType, float32, float64
 from secant.compiler.scalar.program import Scalar, multiply_add, named, select
 
 WIDE = frozenset({float32, float64})  # the floats that a program computes in
@@ -23,6 +23,18 @@ def bits(x: Scalar) -> Scalar:
     return x.view(unsigned(x.dtype))
 
 
+def fraction_bits(dtype: DType) -> int:
+    return int(np.finfo(dtype).nmant)
+
+
+def exponent_bias(dtype: DType) -> int:
+    return int(np.finfo(dtype).maxexp) - 1
+
+
+def signed_bits(x: Scalar) -> Scalar:
+    return x.view(np.dtype(f"i{x.dtype.itemsize}"))
+
+
 def sign_mask(dtype: DType) -> int:
     return 1 << (8 * dtype.itemsize - 1)
 
@@ -36,7 +48,7 @@ def magnitude_bits(x: Scalar) -> Scalar:
 
 
 def signbit(x: Scalar) -> Scalar:
-    return x.view(np.dtype(f"i{x.dtype.itemsize}")) < 0
+    return signed_bits(x) < 0
 
 
 def copysign(x: Any, sign: Scalar) -> Scalar:
@@ -89,18 +101,20 @@ def sqrt(x: Scalar) -> Scalar:
 
 
 def power_of_two(biased_exponent: Scalar) -> Scalar:
-    """The float32 with the low nine bits of this integer as its sign and exponent."""
-    return (biased_exponent << 23).view(float32)
+    """The float of this integer's width that has its low bits as its sign and exponent."""
+    dtype = np.dtype(f"f{biased_exponent.dtype.itemsize}")
+    return (biased_exponent << fraction_bits(dtype)).view(dtype)
 
 
 @named
 def fma(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
-    """a * b + c in float32 with the product not rounded, for sums in which c cancels most of it.
+    """a * b + c with the product not rounded, for sums in which c cancels most of it.
 
     Range reduction rests on this. A target whose compiler may reorder sums must keep these in their order.
     """
-    # Halves of twelve bits multiply exactly (Dekker).
-    a_high, b_high = ((x.view(uint32) & 0xFFFFF000).view(float32) for x in (a, b))
+    # Halves of a significand multiply exactly (Dekker).
+    mask = 2 * sign_mask(a.dtype) - (2 << fraction_bits(a.dtype) // 2)
+    a_high, b_high = ((bits(x) & mask).view(x.dtype) for x in (a, b))
     a_low, b_low = a - a_high, b - b_high
     lost = (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low
     return (c + a * b) + lost

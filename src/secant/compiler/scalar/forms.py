@@ -10,6 +10,7 @@ from secant.core.registry import Registry
 
 # (name, dtype of the last operand) -> function of Scalars. A half with no form of its own computes in float32.
 forms: Registry[tuple[str, DType], Callable[..., Scalar]] = Registry("scalar form")
+transcendentals: dict[str, Callable[..., Scalar]] = {}  # secant's own forms of the C library's functions
 
 
 def form(name: str, dtypes: Iterable[DType]) -> Callable[[Function], Function]:
@@ -26,12 +27,16 @@ def define(dtypes: Iterable[DType], **functions: Callable[..., object]) -> None:
         form(name, dtypes)(function)
 
 
-def transcendental(in_float32: Callable[..., Scalar]) -> Callable[..., Scalar]:
-    """Register a float32 function under its own name. `doubles.py` has the float64 function of that name."""
-    name = in_float32.__name__
+def transcendental(own: Callable[..., Scalar]) -> Callable[..., Scalar]:
+    """Register a function under its own name, for float32. In float64 it is the C library's, sped up by `doubles.py`.
+
+    A target with no such library uses this function for float64 too, unless `freestanding.py` has another.
+    """
+    name = own.__name__
+    transcendentals[name] = own
 
     @form(name, (float32, float64))
     def function(*operands: Scalar) -> Scalar:
-        return in_float32(*operands) if operands[0].dtype == float32 else in_float64(name, *operands)
+        return own(*operands) if operands[0].dtype == float32 else in_float64(name, *operands)
 
     return function

@@ -9,7 +9,7 @@ from secant.base.dtypes import float32, float64
 from secant.base.series import BERNOULLI, DIGAMMA_ROOT, DIGAMMA_SERIES, LOG_SQRT_TWO_PI, SINC, STIRLING
 from secant.compiler.scalar.exponential import exp, log, pow
 from secant.compiler.scalar.fits import DIGAMMA, LGAMMA
-from secant.compiler.scalar.floats import WIDE, at_least, at_most, isfinite, polynomial
+from secant.compiler.scalar.floats import WIDE, at_least, at_most, fraction_bits, isfinite, polynomial
 from secant.compiler.scalar.forms import form, transcendental
 from secant.compiler.scalar.program import Scalar, library, multiply_add, rare, repeat, select
 
@@ -32,7 +32,7 @@ def _is_odd(whole: Scalar) -> Scalar:
 
 
 def _lgamma_near_two(t: Scalar) -> Scalar:
-    return t * polynomial(t, LGAMMA[float32])
+    return t * polynomial(t, LGAMMA[t.dtype])
 
 
 def _stirling_excess(x: Scalar) -> Scalar:
@@ -43,7 +43,7 @@ def _stirling_excess(x: Scalar) -> Scalar:
 
 @transcendental
 def lgamma(x: Scalar) -> Scalar:
-    size, start = abs(x), ASYMPTOTIC[float32][0]
+    size, start = abs(x), ASYMPTOTIC[x.dtype][0]
     t, whole = _off_integer(size), size.unary("round")
     steps = select(whole < 2, select(whole < 1, multiply_add(t, t, t), size), 1)  # from 2 + t down or up to |x|
     for k in range(2, start):
@@ -53,14 +53,16 @@ def lgamma(x: Scalar) -> Scalar:
     far = multiply_add(size - 0.5, logarithm - 1, _stirling_excess(size) + (LOG_SQRT_TWO_PI - 0.5))
     right = select(size < start, near + 0.0, far)
     reflected = -log(size * abs(sine_over_pi(t))) - right
-    return select(size.equals(math.inf), size, select(x < -(2.0**-30), reflected, right))
+    is_infinite = size.equals(math.inf) | ((x < 0) & t.equals(0))
+    return select(is_infinite, math.inf, select(x < -(2.0 ** -(fraction_bits(x.dtype) + 7)), reflected, right))
 
 
 @form("tgamma", [float32])
 def tgamma(x: Scalar) -> Scalar:
     t, whole = _off_integer(x), x.unary("round")
     # Past these the result is infinite or 0, and only the parity of the steps counts.
-    whole = at_least(at_most(whole, 37), -50 - _is_odd(whole).cast(x.dtype))
+    lowest, highest = (-50, 37) if x.dtype == float32 else (-190, 173)
+    whole = at_least(at_most(whole, highest), lowest - _is_odd(whole).cast(x.dtype))
 
     def step(result: Scalar, k: Scalar) -> tuple[Scalar, Scalar]:
         is_up = k < whole

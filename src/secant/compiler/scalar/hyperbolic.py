@@ -2,6 +2,7 @@
 
 import math
 
+from secant.base.dtypes import float32, float64
 from secant.compiler.scalar.exponential import LN2, log1p, moderate_expm1, scaled_exp
 from secant.compiler.scalar.floats import at_least, at_most, odd_series, polynomial, sqrt, times_sign
 from secant.compiler.scalar.forms import transcendental
@@ -14,7 +15,7 @@ SINH = (0.16666716, 0.008330273, 0.00020372942)
 ERF_ABOVE = (1.5609676, 0.2639235, 0.07302839, 0.005228543, 0.0003939947, 2.8248164e-06)
 ERF_BELOW = (1.3833715, 0.6950191, 0.15806001, 0.020746907, 0.0016119073, 5.2573796e-05)
 
-LARGE = 2.0**13  # from here on, x² ± 1 rounds to x²
+LARGE = {float32: 2.0**13, float64: 2.0**28}  # from here on, x² ± 1 rounds to x²
 
 
 @transcendental
@@ -38,7 +39,8 @@ def tanh(x: Scalar) -> Scalar:
 
 def _log1p_or_log_of_twice(x: Scalar, moderate: Scalar) -> Scalar:
     """log1p(moderate), except that for a large x, whose square could overflow, it is log(2x)."""
-    return log1p(select(x > LARGE, x - 1, moderate)) + select(x > LARGE, x.like(LN2), 0)
+    is_large = x > LARGE[x.dtype]
+    return log1p(select(is_large, x - 1, moderate)) + select(is_large, x.like(LN2), 0)
 
 
 @transcendental

@@ -12,7 +12,7 @@ A target renders these steps. None is ever given operands for which C would leav
     select, rare                              a choice; the first side of `rare` need not run unless it is chosen
     real, imag, complex                       the parts of a complex number
     carried, repeat                           a variable of a loop, and what it holds once the Loop in `detail` ends
-    library                                   the C function that `detail` names; only for float64
+    library                                   the C function that `detail` names, for float64: see freestanding.py
     fast_path                                 a `library` step, a condition, and an inline form for where it holds
 
 Any other step is a named one, whose `detail` is its portable form: a target renders that, unless it has a faster way.

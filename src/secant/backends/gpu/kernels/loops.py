@@ -2,7 +2,7 @@
 
     for each pass over the row:
         each thread of the team:  for its share of the row:  body
-        the team's totals are combined as a tree, in shared memory
+        the team's totals are combined as a tree: by shuffles within a warp, and in shared memory
 
 Neighbouring threads take neighbouring elements, four each where the sizes allow. With nothing to reduce, a row is one
 element. A row that is too long for one team is cut into parts, whose totals another dispatch combines.
@@ -208,27 +208,60 @@ class _Team:
         self._trees: dict[tuple[DType, int], Array] = {}
 
     def combined(self, step: Step, lanes: Lanes) -> Lanes:
-        """Every member gets the whole team's total. Trees hold plain words, so that all dtypes share the same few."""
-        fn, dtype = self.fn, lanes[0].dtype
-        word = uint32 if dtype.itemsize <= 4 else uint64 if dtype.itemsize == 8 else dtype
-        relabel = Value.cast if dtype.itemsize < 4 else Value.view
-        for lane in range(len(lanes)):
-            if (word, lane) not in self._trees:
-                self._trees[word, lane] = fn.shared(word, THREADS)
-        trees = [self._trees[word, lane] for lane in range(len(lanes))]
+        """Every member gets the whole team's total."""
+        return self._by_warps(step, lanes) if self.fn.warp else self._as_tree(step, lanes)
+
+    def _published(self, lanes: Lanes) -> list[Array]:
+        """Each thread's totals in shared memory, as plain words so that all dtypes share the same few arrays."""
+        fn, words = self.fn, list(map(_as_word, lanes))
+        for lane, word in enumerate(words):
+            if (word.dtype, lane) not in self._trees:
+                self._trees[word.dtype, lane] = fn.shared(word.dtype, THREADS)
+        trees = [self._trees[word.dtype, lane] for lane, word in enumerate(words)]
         fn.barrier()  # the previous total may still be being read
-        for tree, total in zip(trees, lanes):
-            tree[fn.thread] = relabel(total, word)
+        for tree, word in zip(trees, words):
+            tree[fn.thread] = word
         fn.barrier()
+        return trees
+
+    def _as_tree(self, step: Step, lanes: Lanes) -> Lanes:
+        fn, dtype, trees = self.fn, lanes[0].dtype, self._published(lanes)
         gap = Variable(self.size // 2)
         with fn.repeat_while(lambda: gap.value > 0):
             with fn.when(self.member < gap.value):
                 for tree in trees:
-                    pair = (relabel(tree[at], dtype) for at in (fn.thread, fn.thread + gap.value * self.spacing))
-                    tree[fn.thread] = relabel(_combine(step, *pair), word)
+                    pair = (_from_word(tree[at], dtype) for at in (fn.thread, fn.thread + gap.value * self.spacing))
+                    tree[fn.thread] = _as_word(_combine(step, *pair))
             fn.barrier()
             gap.value //= 2
-        return [relabel(tree[fn.thread - self.member * self.spacing], dtype) for tree in trees]
+        return [_from_word(tree[fn.thread - self.member * self.spacing], dtype) for tree in trees]
+
+    def _by_warps(self, step: Step, lanes: Lanes) -> Lanes:
+        """A butterfly within each warp. If the team has several, each thread then combines their totals."""
+        fn, dtype, totals = self.fn, lanes[0].dtype, list(map(Variable, lanes))
+        gap, extent = Variable(fn.index(self.spacing)), self.size * self.spacing
+        with fn.repeat_while(lambda: gap.value < fn.min(extent, fn.warp)):
+            for total in totals:
+                other = _as_word(total.value).shuffle_xor(gap.value)
+                total.value = _combine(step, total.value, _from_word(other, dtype))
+            gap.value *= 2
+        with fn.when(gap.value < extent):
+            trees, start = self._published([total.value for total in totals]), fn.thread & ~(extent - 1)
+            first = start + (fn.thread & (gap.value - 1))
+            for total, tree in zip(totals, trees):
+                total.value = _from_word(tree[first], dtype)
+            with fn.loop(first + gap.value, start + extent, gap.value) as at:
+                for total, tree in zip(totals, trees):
+                    total.value = _combine(step, total.value, _from_word(tree[at], dtype))
+        return [total.value for total in totals]
+
+
+def _as_word(x: Value) -> Value:
+    return x.cast(uint32) if x.dtype.itemsize < 4 else x.view({4: uint32, 8: uint64}.get(x.dtype.itemsize, x.dtype))
+
+
+def _from_word(word: Value, dtype: DType) -> Value:
+    return word.cast(dtype) if dtype.itemsize < 4 else word.view(dtype)
 
 
 def _run_pass(
