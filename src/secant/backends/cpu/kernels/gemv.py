@@ -24,6 +24,7 @@ from secant.base.sizes import ceil_divide
 LINES = 4  # of the matrix, read side by side
 HEIGHTS = (3, 2, 1)
 MOST_ROWS, BLOCK_ELEMENTS = 8, 4096  # of a task
+AHEAD = 2048  # bytes; the least by which a dot product prefetches ahead
 SLAB_TERMS = 384  # no more are added one after another, so that long sums do not drift
 
 
@@ -32,7 +33,7 @@ class Matrix(NamedTuple):
     k_size: Index
     columns: Index
     strides: tuple[Index, Index]  # along K and the columns; one of them is a fixed 1
-    lines_ahead: int = 1  # how far to prefetch
+    lines_ahead: Index = 1  # how far to prefetch
 
 
 def multiply_rows(
@@ -142,10 +143,12 @@ def gemv_kernel(fn: Function, gemv: Gemv, task: Reg) -> None:
 
     block, later = (fn.scratch(dtype, BLOCK_ELEMENTS) for _ in range(2))
     width = fn.module.target.lanes(dtype)
-    slab = SLAB_TERMS * (width if same_fixed(strides[0], 1) else 1)
+    is_by_dots = same_fixed(strides[0], 1)
+    ahead = ceil_divide(AHEAD // gemv.right.dtype.itemsize, fn.max(strides[1], 1)) if is_by_dots else 1
+    slab = SLAB_TERMS * (width if is_by_dots else 1)
     with fn.loop(0, gemv.k_size, slab) as k:
         piece = gemv.right + (right + k * strides[0] + first_column * strides[1])
-        matrix = Matrix(piece, fn.min(slab, gemv.k_size - k), columns, strides)
+        matrix = Matrix(piece, fn.min(slab, gemv.k_size - k), columns, strides, ahead)
         out = fn.pointer(fn.select(k > 0, fn.address(later), fn.address(block)), dtype)
         multiply_rows(fn, lambda i: gemv.left + (row_offsets[i] + k), rows, matrix, (out, stride))
         with fn.when(k > 0), fn.loop(0, rows) as row, fn.loop(row * stride, row * stride + columns, width) as place:

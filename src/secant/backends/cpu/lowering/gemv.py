@@ -19,6 +19,7 @@ from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
 
 TASK_WORK = 1 << 15  # multiply-adds that are worth handing to another thread
+LONG_TASK = 1 << 19  # each task starts its runs of memory cold, so a thread's share is cut only into tasks this long
 UNIT = 16  # columns; whole cache lines and vectors
 
 
@@ -74,6 +75,7 @@ def _blocks(batch: int, rows: int, k_size: int, columns: int, by_dots: int) -> t
     threads = ceil_divide(config.num_threads, max(batch, 1))
     worthwhile = max(k_size * columns * (rows + 1) // (2 * TASK_WORK), 1)
     fewest = ceil_divide(columns, BLOCK_ELEMENTS // rows // UNIT * UNIT)
-    rounds = max(ceil_divide(fewest, threads), 4 if by_dots and threads > 1 else 1)
+    to_balance = min(ceil_divide(k_size * columns * rows, threads * LONG_TASK), 4) if by_dots and threads > 1 else 1
+    rounds = max(ceil_divide(fewest, threads), to_balance)
     width = ceil_divide(columns, max(min(rounds * threads, worthwhile), fewest) * UNIT) * UNIT
     return width, batch * ceil_divide(columns, width)
