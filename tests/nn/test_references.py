@@ -39,6 +39,14 @@ def through_a_global(body):
     return eval("lambda x: body(x)", {"body": body})
 
 
+def through_a_container(kind):
+    def holder(body):
+        steps = kind([lambda x: body(x)])
+        return lambda x: steps[0](x)
+
+    return holder
+
+
 HOLDERS = [
     lambda body: lambda x: body(x),
     lambda body: lambda x, layer=body: layer(x),
@@ -50,6 +58,11 @@ HOLDERS = [
     through_two_functions,
     through_a_path,
     through_a_global,
+    through_a_container(list),
+    through_a_container(tuple),
+    lambda body: functools.partial(lambda x: body(x)),
+    lambda body: functools.partial(lambda x, f: f(x), f=lambda x: body(x)),
+    lambda body: Wrapper(lambda x: body(x)),
 ]
 
 

@@ -37,6 +37,11 @@ def linalg(name, *shapes, before=None, after=None, oracle=None, dtypes=BOTH, tra
     return dotted(f"linalg.{name}", *shapes, options=options, **settings)
 
 
+def rank(x, rtol):
+    """Older versions of NumPy refuse an empty matrix."""
+    return np.linalg.matrix_rank(x, rtol=rtol) if x.size else np.zeros(x.shape[:-2], np.int64)
+
+
 def frequencies(name):
     def call(xp, x):
         return getattr(xp.fft, name)(x.shape[0], d=0.3, device=x.device)
@@ -136,7 +141,7 @@ SYSTEMS = [
     linalg("inv", "abb", before=separated),
     linalg("pinv", "adb", before=separated),
     linalg("pinv", "bd", before=separated, rtol=1e-3),
-    linalg("matrix_rank", "abd", rtol=0.5),
+    linalg("matrix_rank", "abd", oracle=rank, rtol=0.5),
     linalg("det", "abb", dtypes=ALSO_NARROW),
     linalg("slogdet", "abb", before=separated),
     linalg("matrix_power", Argument("abb", -1, 1), n=5, dtypes=NUMERIC),

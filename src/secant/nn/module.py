@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import FunctionType
 from typing import Any, Self
 
 from secant.base.dtypes import FLOATS
@@ -16,7 +15,7 @@ from secant.core.tracing import running
 from secant.core.value import owned
 from secant.nn.adapter import Adapted
 from secant.nn.describing import Summary, outline, results_seen, summarised
-from secant.nn.references import copy_function, referents, refers_to_weights
+from secant.nn.references import copy_functions, referents
 from secant.ops._support.arguments import as_flag
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.primitives.movement import on_device
@@ -81,11 +80,10 @@ class Module(Trainable):
         edits.latest = object()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        start = len(memo)
         memo[id(self)] = duplicate = copy.copy(self)  # entered first, since a member function may refer to it
-        for _, member in _members_of("", dict(self.members()), {}, stops_at_modules=True):
-            if isinstance(member, FunctionType) and id(member) not in memo and refers_to_weights(member):
-                copy_function(member, memo)
         vars(duplicate).update(copy.deepcopy(vars(duplicate), memo))
+        copy_functions(memo, start)
         return duplicate
 
     def register_buffer(self, name: str, tensor: TensorLike) -> None:

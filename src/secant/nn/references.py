@@ -3,6 +3,8 @@
 import copy
 import functools
 import inspect
+import itertools
+import operator
 from collections.abc import Iterator
 from types import CellType, FunctionType, MethodType
 from typing import Any
@@ -93,21 +95,47 @@ def _has(container: Any, key: Any) -> bool:
     return key in (container if isinstance(container, dict) else range(-len(container), len(container)))
 
 
-def copy_function(function: FunctionType, memo: dict[int, Any]) -> None:
-    """Enter in deepcopy's memo a function that refers to copies of the Modules and weights that this one refers to.
-    By itself deepcopy keeps a function, so the copy of a Module would go on using the original's weights."""
+def copy_functions(memo: dict[int, Any], start: int) -> None:
+    """In what deepcopy has made since its memo had `start` entries, replace each function that refers to weights by one
+    that refers to their copies. deepcopy keeps functions, so a Module's copy would go on using the original's weights.
+    """
+    while start < len(memo):
+        entries, start = list(itertools.islice(memo.items(), start, None)), len(memo)
+        for key, made in entries:
+            if key not in (id(made), id(memo)):  # those hold originals
+                _replace_functions_in(made, memo)
+
+
+def _replace_functions_in(holder: Any, memo: dict[int, Any]) -> None:
+    if isinstance(holder, functools.partial):
+        function, arguments = _with_copied_functions((holder.func, holder.args), memo)
+        holder.__setstate__((function, arguments, holder.keywords, vars(holder)))  # type: ignore[attr-defined]
+        _replace_functions_in(holder.keywords, memo)
+    places = holder if isinstance(holder, list | dict) else getattr(holder, "__dict__", {})
+    for place, old in list(enumerate(places) if isinstance(places, list) else places.items()):
+        if (new := _with_copied_functions(old, memo)) is not old:
+            places[place] = new
+
+
+def _with_copied_functions(x: Any, memo: dict[int, Any]) -> Any:
+    if isinstance(x, FunctionType) and refers_to_weights(x):
+        return memo.get(id(x)) or _copied_function(x, memo)
+    if isinstance(x, tuple):
+        items = [_with_copied_functions(item, memo) for item in x]
+        return x if all(map(operator.is_, items, x)) else tuple.__new__(type(x), items)
+    return x
+
+
+def _copied_function(function: FunctionType, memo: dict[int, Any]) -> FunctionType:
     code = function.__code__
     copied = {name: x for name, x in _variables(function).items() if _leads_to_weights(x, set())}
     cells = [CellType() if name in copied else old for name, old in zip(code.co_freevars, function.__closure__ or ())]
     namespace = dict(function.__globals__) if copied.keys() - set(code.co_freevars) else function.__globals__
-    memo[id(function)] = new = FunctionType(code, namespace, closure=tuple(cells))
+    new = FunctionType(code, namespace, closure=tuple(cells))
+    memo[id(function)] = memo[id(new)] = new
 
     def duplicate(x: Any) -> Any:
-        if not _leads_to_weights(x, set()):
-            return x
-        if isinstance(x, FunctionType) and id(x) not in memo:
-            copy_function(x, memo)
-        return copy.deepcopy(x, memo)
+        return _with_copied_functions(copy.deepcopy(x, memo), memo) if _leads_to_weights(x, set()) else x
 
     for name, value in copied.items():
         if name in code.co_freevars:
@@ -117,6 +145,7 @@ def copy_function(function: FunctionType, memo: dict[int, Any]) -> None:
     vars(new).update({name: duplicate(x) for name, x in vars(function).items()})
     new.__defaults__ = function.__defaults__ and tuple(map(duplicate, function.__defaults__))
     new.__kwdefaults__ = {name: duplicate(x) for name, x in (function.__kwdefaults__ or {}).items()} or None
+    return new
 
 
 def refers_to_weights(function: Any) -> bool:
