@@ -5,7 +5,7 @@ import os
 import pytest
 
 import secant as sc
-from secant.backends.cuda.driver import open_backend
+from secant.backends.cuda.backend import open_backend
 from tests.devices import DEVICES
 from tests.simulator.gpu import Gpu
 from tests.simulator.installing import install

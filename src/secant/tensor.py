@@ -244,10 +244,13 @@ class Tensor(Cell):
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
+        value, own = self.value, self.__dlpack_device__()
+        if own != dlpack.HOST and isinstance(value, Concrete) and (dl_device is None or tuple(dl_device) == own):
+            return backend_of[value.device].to_dlpack(value, stream, max_version, copy)
         return dlpack.export(self._numbers("DLPack"), stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
-        return dlpack.HOST
+        return backend_of[self.device].dlpack_device
 
     def tolist(self) -> Any:
         return self._numbers("tolist").tolist()

@@ -207,6 +207,11 @@ class Library:
     def cuCtxPopCurrent(self, out):
         write(out, self._thread.contexts.pop())
 
+    def cuCtxSynchronize(self):
+        for stream in [*self._objects.values(), self.stream(0)]:
+            if isinstance(stream, Stream) and stream.gpu is self.gpu:
+                stream.finish()
+
     # ---- Streams and events ----
 
     def cuStreamCreate(self, out, flags):

@@ -22,7 +22,7 @@ class Config:
     default_float:   the dtype that Python floats take
     gpu_adapter:     the number, or a part of the name, of the adapter that "webgpu" opens (SECANT_GPU_ADAPTER)
     gpu_limits:      "adapter", or "portable" to open it with the limits that all adapters have (SECANT_GPU_LIMITS)
-    gpu_threshold:   the CPU computes "webgpu" tensors on the host of up to so many elements (SECANT_GPU_THRESHOLD)
+    gpu_threshold:   the CPU computes a GPU's tensors on the host of up to so many elements (SECANT_GPU_THRESHOLD)
     """
 
     num_threads: int

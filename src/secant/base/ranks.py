@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-# The variables with a process's rank, the number of ranks, and the number on this machine.
+# The variables with a process's rank and the number of ranks, and then the same among those on this machine.
 LAUNCHERS = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),  # Open MPI
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),  # MPICH and its relatives, and Slurm with PMI-2
-    ("PMIX_RANK", "SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"),  # Slurm with PMIx
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),  # MPICH and its relatives, and Slurm with PMI-2
+    ("PMIX_RANK", "SLURM_NTASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"),  # Slurm with PMIx
 )
 PATIENCE_SECONDS = 30  # how long a failed rank waits for its launcher to read its traceback
 
@@ -24,13 +24,15 @@ class Launch(NamedTuple):
     rank: int = 0
     size: int = 1
     local_size: int = 1
+    local_rank: int = 0
 
 
 def _read_launch() -> Launch:
     for names in LAUNCHERS:
-        rank, size, local_size = (os.environ.get(name, "") for name in names)
+        rank, size, local_rank, local_size = (os.environ.get(name, "") for name in names)
         if rank.isdecimal() and size.isdecimal():
-            return Launch(int(rank), int(size), int(local_size) if local_size.isdecimal() else 1)
+            place = int(local_rank if local_rank.isdecimal() else rank)
+            return Launch(int(rank), int(size), int(local_size) if local_size.isdecimal() else 1, place)
     return Launch()
 
 

@@ -23,7 +23,7 @@ app = typer.Typer(
 ModelPath = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file, a folder or a zip with one model, or hf://owner/repo/file.")
 ]
-Device = Annotated[str, typer.Option(metavar="NAME", help="Where the model runs: cpu, webgpu or reference.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="Where it runs: cpu, gpu, cuda, webgpu or reference.")]
 Signature = Annotated[str | None, typer.Option(metavar="NAME", help="Which signature of a SavedModel to use.")]
 Values = Annotated[
     list[str] | None,

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from secant.base.caching import collector_paused, compiling
+from secant.base.dlpack import HOST
 from secant.base.errors import DeviceError
-from secant.core.registry import backends
+from secant.core.registry import aliases, backends, numbered
 from secant.core.value import ArrayType, Concrete
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Backend(ABC):
     """Runs primitives. Any operand may be host data, whose device is None and whose buffer is a NumPy array."""
 
     updates_in_place = False  # whether its programs act on `Graph.updates`
+    dlpack_device = HOST  # unless it is the host, the back end has `to_dlpack` and `from_dlpack`
 
     @abstractmethod
     def prepare(
@@ -61,6 +63,14 @@ class Backend(ABC):
     def copy(self, buffer: Any) -> Any:
         """Another buffer with the same numbers."""
         return self.upload(self.read(buffer).copy())
+
+    def to_dlpack(self, value: Concrete, stream: Any, max_version: Any, copy: bool | None) -> Any:
+        """A capsule of the device's memory."""
+        raise NotImplementedError
+
+    def from_dlpack(self, producer: Any, copy: bool | None) -> Concrete | None:
+        """Another library's array on this device. None if it has to go through the host."""
+        return None
 
     def overwriting(self, buffer: Any) -> AbstractContextManager[None]:
         """In this block, an op that replaces some elements of the buffer may do so in place. Nothing else needs it."""
@@ -88,17 +98,32 @@ class _Started(dict[str | None, Backend]):
             return self.setdefault(None, self[DEFAULT_DEVICE])
         with compiling, collector_paused():
             if device not in self:
-                self[device] = backends[check_device(device)]()
+                self[device] = self._started(device)
             return self[device]
+
+    def _started(self, device: str) -> Backend:
+        if (name := check_device(device)) != device:
+            return self[name]
+        if device in backends:
+            return backends[device]()
+        kind, _, number = device.partition(":")
+        return numbered[kind].open(device, int(number))
 
 
 backend_of = _Started()
 
 
 def check_device(device: Any) -> str:
-    if not isinstance(device, str) or device not in backends:
-        raise DeviceError(f"there is no device {device!r}. Use {' or '.join(map(repr, backends))}.")
-    return device
+    """The device's own name, which tensors on it have."""
+    if isinstance(device, str):
+        if device in backends:
+            return device
+        if device in aliases:
+            return aliases[device]()
+        kind, _, number = device.partition(":")
+        if kind in numbered and number.isdecimal():
+            return numbered[kind].name_of(int(number))
+    raise DeviceError(f"there is no device {device!r}. Use {' or '.join(map(repr, [*backends, *aliases]))}.")
 
 
 def to_host(value: Concrete) -> np.ndarray:

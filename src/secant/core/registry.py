@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from secant.base.errors import UnsupportedError
 
@@ -66,6 +66,13 @@ class Named(Protocol):
     name: str
 
 
+class Numbered(NamedTuple):
+    """A kind of device that a machine may have several of, such as "cuda:1"."""
+
+    name_of: Callable[[int], str]  # it raises if there is no such number
+    open: Callable[[str, int], Backend]
+
+
 # These are keyed by a primitive's name.
 primitives: Registry[str, Primitive] = Registry("primitive")
 gradients: Registry[str, DerivativeRule] = Registry("derivative")
@@ -74,6 +81,8 @@ batchers: Registry[str, BatchingRule] = Registry("batching rule")
 
 kernels: Registry[tuple[str, str], Kernel] = Registry("kernel")  # by device and name
 backends: Registry[str, Callable[[], Backend]] = Registry("back end")  # by device
+aliases: Registry[str, Callable[[], str]] = Registry("alias")  # each gives the device that it stands for
+numbered: Registry[str, Numbered] = Registry("kind of device")
 
 # What users have given through sc.extend.
 overridden: Registry[str, bool] = Registry("user's kernel")  # such an op is not folded in a trace: its device runs it

@@ -37,18 +37,24 @@ def optimized(fun: Callable[..., Any] | Graph, *examples: Any) -> Graph:
 
 
 def generated_code(fun: Callable[..., Any] | Graph, *examples: Any, language: str = "ir") -> str:
-    """The code of each kernel, under a line that names its ops: the CPU's LLVM "ir" or "assembly", or "wgsl".
+    """The code of each kernel, under a line that names its ops: the CPU's LLVM "ir" or "assembly", or for a GPU
+    "wgsl" or "ptx". PTX is a whole module for each kernel, for the GPU that "cuda" names or else for an H100.
 
     >>> "llvm.sqrt" in sc.debug.generated_code(sc.sqrt, sc.ones(100))
     True
     >>> "@compute" in sc.debug.generated_code(sc.sqrt, sc.ones(100), language="wgsl")
     True
+    >>> "sqrt.rn.f32" in sc.debug.generated_code(sc.sqrt, sc.ones(100), language="ptx")
+    True
     """
     from secant.backends.cpu.listing import listing
+    from secant.backends.cuda.backend import ptx_listing
     from secant.backends.gpu.listing import listing as gpu_listing
     from secant.backends.webgpu import driver, wgsl
 
-    graph, language = graph_of(fun, examples), as_choice(language, "language", ("ir", "assembly", "wgsl"))
+    graph, language = graph_of(fun, examples), as_choice(language, "language", ("ir", "assembly", "wgsl", "ptx"))
+    if language == "ptx":
+        return ptx_listing(graph)
     if language == "wgsl":
         return gpu_listing(graph, driver.PORTABLE, wgsl.render)
     return listing(graph, assembly=language == "assembly")

@@ -74,7 +74,7 @@ def kernel(op: OpLike, function: NumpyKernel, *, device: str | None = None, repl
 
     The arrays are read-only. The result must have the shape and the dtype that the op's type rule gives. On "cpu" the
     function is a step between native kernels, so the op does not fuse. The default covers "cpu" and "reference".
-    "webgpu" hands an op that has such a kernel on "cpu" to the CPU.
+    A GPU hands an op that has such a kernel on "cpu" to the CPU.
 
     >>> with sc.extend.kernel("tan", lambda x: x + x**3 / 3, device="cpu", replace=True):
     ...     sc.tan(sc.asarray([3.0]))
@@ -116,7 +116,7 @@ def has_kernel(primitive: Primitive, device: str) -> bool:
     """Whether the device has a kernel of its own for it, and so uses neither a decomposition nor the reference's."""
     if device == "cpu":
         return primitive.name in cpu_overrides or primitive.family not in ("host", "composite")
-    if device == "webgpu":
+    if device in ("webgpu", "cuda"):
         return primitive.name not in cpu_overrides and primitive.family not in ("host", "composite")
     return (device, primitive.name) in kernels
 

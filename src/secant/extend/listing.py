@@ -12,8 +12,9 @@ from secant.interop.formats.registry import dialects
 class OpEntry(NamedTuple):
     """A primitive or a composite: its family, the devices with a kernel of their own for it, and its rules.
 
-    >>> sc.extend.registered().ops["matmul"]
-    OpEntry(family='product', kernels=('cpu', 'reference', 'webgpu'), rules=('gradient', 'transpose', 'batching'))
+    >>> sc.extend.registered().ops["matmul"]  # doctest: +NORMALIZE_WHITESPACE
+    OpEntry(family='product', kernels=('cpu', 'reference', 'webgpu', 'cuda'),
+            rules=('gradient', 'transpose', 'batching'))
     """
 
     family: str
@@ -48,7 +49,7 @@ def registered() -> Registered:
     """Everything that is registered now, built in or yours. Print it for a table.
 
     >>> sc.extend.registered().devices
-    ['cpu', 'reference', 'webgpu']
+    ['cpu', 'reference', 'webgpu', 'cuda']
     """
     ops = {name: _entry(primitives[name]) for name in sorted(primitives)}
     return Registered(

@@ -52,7 +52,7 @@ def load(
     >>> model(x=[-1.0, 2.0])
     {'y': Tensor([0., 2.], dtype=float32)}
     """
-    check_device(device)
+    device = check_device(device)
     checked_precision(precision, "load")
     with collector_paused():
         format, content = read(path, LoadOptions(device, precision, signature), adapter)

@@ -8,7 +8,7 @@ from secant.base.config import config
 from secant.base.dtypes import DType, as_dtype, float64, int64
 from secant.base.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
 from secant.base.sizes import Shape, Size, Symbolic, ceil_divide, hint, hints, larger, must_span
-from secant.core.backend import check_device
+from secant.core.backend import backend_of, check_device
 from secant.core.value import Value
 from secant.ops._support.arguments import (
     MAX_ELEMENTS,
@@ -106,6 +106,8 @@ def array(obj: TensorLike, /, dtype: Any = None, *, device: str | None = None) -
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor from any library's array, by DLPack. As in `asarray`, it is copied unless `copy=False`.
 
+    An array on one of NVIDIA's GPUs stays there, unless `device` names another.
+
     >>> sc.from_dlpack(np.arange(3))
     Tensor([0, 1, 2], dtype=int64)
     """
@@ -113,6 +115,12 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
         return wrap(asarray(x, device=device, copy=copy).value, share=copy is False)
     if not hasattr(x, "__dlpack__") or not hasattr(x, "__dlpack_device__"):
         raise NoDLPackError(f"x is a {type(x).__name__}, which does not speak DLPack. Use sc.asarray.")
+    device, (kind, number) = device and check_device(device), x.__dlpack_device__()
+    if kind == dlpack.CUDA and (device is None or device.startswith("cuda")):
+        own = check_device(f"cuda:{number}")
+        device = device or own
+        if (device == own or copy is not False) and (value := backend_of[own].from_dlpack(x, copy)):
+            return wrap(on_device(value, device), share=copy is False)
     return asarray(dlpack.view_of(x, may_copy=copy is not False), device=device, copy=copy)
 
 

@@ -18,9 +18,10 @@ class DeviceInfo(NamedTuple):
 
 
 def devices() -> list[DeviceInfo]:
-    """The devices that can be used here, with an entry named "webgpu" for each adapter, the most powerful first.
+    """The devices that can be used here: also each of NVIDIA's GPUs, and a "webgpu" for each adapter, the best first.
 
     "webgpu" opens the first, unless `sc.config.gpu_adapter` gives another's number or a part of its description.
+    The description of a "cuda" device names any kernels that failed the check on its first use.
 
     >>> [device.name for device in sc.devices()][:3]
     ['cpu', 'reference', 'webgpu']
@@ -28,9 +29,23 @@ def devices() -> list[DeviceInfo]:
     from secant.backends.webgpu import adapters
 
     built_in = {"cpu": f"generated code for {platform.machine()}", "reference": "NumPy"}
-    found = [DeviceInfo(name, built_in.get(name, "from sc.extend")) for name in backends if name != "webgpu"]
+    names = [name for name in backends if name not in ("webgpu", "cuda")]
+    found = [DeviceInfo(name, built_in.get(name, "from sc.extend")) for name in names]
     with contextlib.suppress(MissingPackageError):
         found += [DeviceInfo("webgpu", adapters.describe(x), adapters.is_software(x)) for x in adapters.all_adapters()]
+    return found + _cuda_devices()
+
+
+def _cuda_devices() -> list[DeviceInfo]:
+    from secant.backends.cuda.gpus import name_of, usable_gpus
+
+    found = []
+    for gpu in usable_gpus():
+        from secant.backends.cuda.backend import verdicts_on
+
+        failed = "; ".join(verdicts_on(gpu).failed)
+        note = f". These kernels failed a check and are not used: {failed}" if failed else ""
+        found.append(DeviceInfo(name_of(gpu.ordinal), f"{gpu}{note}"))
     return found
 
 

@@ -6,9 +6,9 @@ from secant.base import dtypes
 from secant.base.config import config
 from secant.base.dtypes import DType
 from secant.core.backend import DEFAULT_DEVICE
-from secant.core.registry import backends
 from secant.ops._support.arguments import MAX_RANK, as_device
 from secant.ops.data_types import isdtype
+from secant.ops.devices import devices
 
 
 class NamespaceInfo:
@@ -22,7 +22,7 @@ class NamespaceInfo:
         return DEFAULT_DEVICE
 
     def devices(self) -> tuple[str, ...]:
-        return tuple(backends)
+        return tuple(dict.fromkeys(device.name for device in devices()))
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
         as_device(device)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from secant.backends.cuda import library as cu
 from secant.base.errors import DeviceError
+from secant.base.ranks import launch
 
 # The compute capabilities that PTX is written for. The driver compiles it for any later GPU too.
 CAPABILITIES = ((7, 5), (8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0))
@@ -57,6 +58,24 @@ def _described(library: cu.Library, ordinal: int) -> Gpu:
         bool(attribute(cu.DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)),
         ordinal,
     )
+
+
+def usable_gpus() -> list[Gpu]:
+    """There are none without a driver."""
+    try:
+        return [gpu for gpu in all_gpus() if gpu.is_supported]
+    except DeviceError:
+        return []
+
+
+def own_ordinal() -> int:
+    """Of the GPU that "cuda" names. The ranks on a machine take its GPUs in turn."""
+    usable = usable_gpus()
+    return usable[launch.local_rank % len(usable)].ordinal if usable else 0
+
+
+def name_of(ordinal: int) -> str:
+    return "cuda" if ordinal == own_ordinal() else f"cuda:{ordinal}"
 
 
 def gpu_numbered(ordinal: int) -> Gpu:

@@ -54,6 +54,7 @@ PROTOTYPES: dict[str, list[type]] = {
     "cuDevicePrimaryCtxRetain": [POINTER(Handle), c_int],
     "cuCtxPushCurrent_v2": [Handle],
     "cuCtxPopCurrent_v2": [POINTER(Handle)],
+    "cuCtxSynchronize": [],
     "cuStreamCreate": [POINTER(Handle), c_uint],
     "cuStreamSynchronize": [Handle],
     "cuStreamWaitEvent": [Handle, Handle, c_uint],

@@ -35,7 +35,7 @@ class GpuBackend(Backend):
     def __init__(self, name: str, driver: Driver) -> None:
         self.device = Device(driver)
         self.residence = Residence(self.device, name)
-        self._copy = Copier(self.residence)
+        self._copier = Copier(self.residence)
 
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
@@ -67,13 +67,13 @@ class GpuBackend(Backend):
         return self._program(graph, graph.donated)
 
     def _program(self, graph: Graph, donated: Sequence[int]) -> Program:
-        return Program(optimize(graph, self.device.target), self.residence, self._copy, donated)
+        return Program(optimize(graph, self.device.target), self.residence, self.copy, donated)
 
     def read(self, buffer: Stored) -> np.ndarray:
         return self.residence.read([buffer])[0]
 
     def copy(self, buffer: Stored) -> Stored:
-        return self._copy(buffer)
+        return self._copier(buffer)
 
     @contextmanager
     def overwriting(self, buffer: Stored) -> Iterator[None]:

@@ -22,6 +22,7 @@ class Family(NamedTuple):
     # A driver's own family: for a portable launcher, `run(otherwise, dispatches, *arguments)`. It leaves what it does
     # not handle to `otherwise(dispatches, *arguments)`.
     replaces: Mapping[Launcher, Callable[..., None]] = {}
+    modules: tuple[str, ...] = ()  # a portable family: where its kernels are. If it fails, the CPU does their work
 
 
 def with_families(target: Target, families: Iterable[Family]) -> Target:

@@ -6,10 +6,11 @@ from secant.backends.gpu.kernels.loops import run_nest
 from secant.backends.gpu.kernels.nest import Nest, copying
 from secant.backends.gpu.lowering.context import buffers_of
 from secant.backends.gpu.lowering.pipeline import Sized
+from secant.backends.gpu.memory.pool import Memory
 from secant.backends.gpu.memory.residence import Residence, Stored
 from secant.base.caching import Cache
 from secant.base.dtypes import uint32
-from secant.base.sizes import ceil_divide
+from secant.base.sizes import ceil_divide, hint, product
 from secant.compiler.views import View
 from secant.core.value import ArrayType
 
@@ -37,3 +38,14 @@ class Copier:
             for dispatch in dispatches.found[first:]:
                 dispatch.pages, dispatch.reads, dispatch.writes = [(x, number) for x in buffers_of(*whole)], [], []
         return Plan(self._residence, Sized(dispatches.found, [0] * len(dispatches.found), buffers_of(*whole)))
+
+
+def gathered(residence: Residence, source: Memory, view: View) -> Stored:
+    """A dense copy of a strided view of some memory."""
+    dense, dispatches = View.new(view.type), Dispatches(residence.device.target)
+    run_nest(dispatches, Nest(copying(view.dtype), (view, dense), view.shape))
+    plan = Plan(residence, Sized(dispatches.found, [0] * len(dispatches.found), buffers_of(view, dense)))
+    with residence.device.recording():
+        stored = Stored(residence.allocate(hint(product(view.shape)) * view.dtype.itemsize), view.type)
+        plan.record([source, stored.memory], range(1))
+    return stored

@@ -1,5 +1,6 @@
 """A plan: launches as a driver's command list for actual sizes, with a place for each of their buffers."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeAlias
@@ -7,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 from secant.backends.gpu.lowering.pipeline import Sized
 from secant.backends.gpu.memory.pool import Memory, block_sizes
 from secant.backends.gpu.memory.residence import Residence
-from secant.base.caching import Cache
 from secant.base.sizes import hint
 from secant.compiler.memory import Arena
 
@@ -33,14 +33,15 @@ class Plan:
         read = dict.fromkeys(buffer for dispatch in dispatches for buffer in dispatch.reads)
         slots += [[buffer] for buffer in read if buffer not in assigned]  # empty ones, which nothing writes
         places |= {buffer: place for place, slot in enumerate(slots, len(external)) for buffer in slot}
-        page_bytes = self._device.target.page_bytes
+        page_bytes, most_work = self._device.target.page_bytes, self._device.target.most_work
         self._sizes = [block_sizes(max(hint(buffer.nbytes) for buffer in slot), page_bytes) for slot in slots]
         pages = [[(places[buffer], page) for buffer, page in dispatch.pages] for dispatch in dispatches]
         self._pages = list(dict.fromkeys(page for own in pages for page in own))  # (which memory, which of its blocks)
         numbers = {page: number for number, page in enumerate(self._pages)}
         self._commands = self._device.driver.load(dispatches, [[numbers[page] for page in own] for own in pages])
         self._origins, self._work = origins, [dispatch.work for dispatch in dispatches]
-        self._spans: Cache[list[_Span]] = Cache(8)
+        # Not a Cache, whose lock must not be taken while the device's is held.
+        self._spans_of = functools.lru_cache(8)(functools.partial(_spans, origins, self._work, most_work))
 
     def temporaries(self) -> list[Memory]:
         """The caller holds the device's lock, as in `record`."""
@@ -49,7 +50,7 @@ class Plan:
     def record(self, memories: Sequence[Memory], launches: range | frozenset[int], timer: Timer | None = None) -> None:
         """Add the dispatches of these launches to the batch."""
         device, blocks = self._device, [memories[place].blocks[page] for place, page in self._pages]
-        for which, work in self._spans.get(launches, self._spans_of, launches):
+        for which, work in self._spans_of(launches):
             if not timer:
                 device.dispatch(self._commands, which, blocks, work)
                 continue
@@ -59,13 +60,14 @@ class Plan:
                     device.dispatch(self._commands, range(number, number + 1), blocks, self._work[number])
                     device.wait()
 
-    def _spans_of(self, launches: Collection[int]) -> list[_Span]:
-        spans, most = list[_Span](), self._device.target.most_work
-        for number, (origin, work) in enumerate(zip(self._origins, self._work)):
-            if origin not in launches:
-                continue
-            if spans and spans[-1].which.stop == number and spans[-1].work + work <= most:
-                spans[-1] = _Span(range(spans[-1].which.start, number + 1), spans[-1].work + work)
-            else:
-                spans.append(_Span(range(number, number + 1), work))
-        return spans
+
+def _spans(origins: Sequence[int], works: Sequence[int], most_work: int, launches: Collection[int]) -> list[_Span]:
+    spans = list[_Span]()
+    for number, (origin, work) in enumerate(zip(origins, works)):
+        if origin not in launches:
+            continue
+        if spans and spans[-1].which.stop == number and spans[-1].work + work <= most_work:
+            spans[-1] = _Span(range(spans[-1].which.start, number + 1), spans[-1].work + work)
+        else:
+            spans.append(_Span(range(number, number + 1), work))
+    return spans

@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from secant.backends.gpu.executor.copies import Copier
 from secant.backends.gpu.executor.stages import DeviceStage, HostStage
-from secant.backends.gpu.memory.residence import Residence, is_on_host
+from secant.backends.gpu.memory.residence import Residence, Stored, is_on_host
 from secant.backends.gpu.partition import DEVICE, HOST, Part, host_nodes, partition
 from secant.backends.gpu.passes import optimize
 from secant.base.caching import Cache
@@ -37,7 +36,9 @@ class Program:
 
     reports_its_work = True
 
-    def __init__(self, graph: Graph, residence: Residence, copy: Copier, donated: Collection[int] = ()) -> None:
+    def __init__(
+        self, graph: Graph, residence: Residence, copy: Callable[[Stored], Stored], donated: Collection[int] = ()
+    ) -> None:
         self.graph, self._residence, self._copy = graph, residence, copy
         self._donated = {graph.inputs[place] for place in donated}
         control = [node for node in graph.nodes if node.primitive.family == "control"]

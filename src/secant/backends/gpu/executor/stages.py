@@ -18,7 +18,7 @@ from secant.compiler.prepacking import PrepackedWeights
 from secant.core.backend import backend_of
 from secant.core.graph import Graph, with_sizes
 from secant.core.observing import timed, timers
-from secant.core.value import ArrayType, Concrete
+from secant.core.value import ArrayType, Borrowed, Concrete
 
 # A call's dispatches wait for a read to take them along, unless they are many, or the next call finds enough of them.
 SUBMIT_BEFORE_CALL, SUBMIT_AFTER_CALL = 64, 256
@@ -44,6 +44,11 @@ class _Sized(NamedTuple):
     size_of: Callable[[Size], int]
     result_bytes: list[int]
     types: list[ArrayType]  # of the outputs
+
+
+def _result(stored: Stored, device: str | None) -> Concrete:
+    """It may lie in the memory of an input."""
+    return (Borrowed if stored.memory.is_foreign else Concrete)(stored.type, stored, device)
 
 
 class DeviceStage:
@@ -98,6 +103,8 @@ class DeviceStage:
         if sized is None:
             return self._on_host(inputs, sizes, device), None
         plan, first_write, steps = sized.plan, self._lowered.commit, self._partition.steps
+        if first_write < len(steps) and not self._checks:  # nothing before it can fail, so all is one CUDA graph
+            first_write = 0
         timer = functools.partial(self._timed, steps, sized.size_of) if timers else None
         memories = self._given(inputs)
 
@@ -111,7 +118,7 @@ class DeviceStage:
             memories += [*map(self._residence.allocate, sized.result_bytes), *plan.temporaries()]
         record(range(first_write))
         checks = self._checks_of(inputs, memories, sized.size_of)
-        outputs = [Concrete(x, Stored(memories[i], x, checks), device) for i, x in zip(self._outputs, sized.types)]
+        outputs = [_result(Stored(memories[i], x, checks), device) for i, x in zip(self._outputs, sized.types)]
         if first_write == len(steps):
             return outputs, None
         self._residence.settle(checks)  # a write cannot be undone

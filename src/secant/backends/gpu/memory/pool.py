@@ -72,6 +72,7 @@ class Memory:
     """Blocks of a pool, which go back when the last value that lies in them is gone."""
 
     __slots__ = ("__del__", "blocks", "is_donated")
+    is_foreign = False  # whether it is another library's, and so lies in no pool
 
     def __init__(self, pool: Pool, sizes: Sequence[int], for_upload: bool = False) -> None:
         self.is_donated = False  # whether an eager op that writes into a copy of it may write into it instead
@@ -107,6 +108,7 @@ class Pools:
 
     def release_idle(self) -> None:
         with self._device.recording():
+            self._device.wait()  # after which blocks that another library has given back are idle
             for pool in (self.values, self.temporaries):
                 pool.release(self._device.batch + 1)
             self._device.wait()  # an allocation lives until the work on it is done

@@ -52,6 +52,10 @@ class Stored(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(hints(self.type.shape)) * self.type.dtype.itemsize
 
+    def copy(self) -> "Stored":
+        """Of a borrowed value, whose memory is foreign."""
+        return self.memory.copy(self)  # type: ignore[attr-defined]
+
 
 @dataclass(eq=False)
 class Check:
