@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.generation import traced_step
+from secant.generation import batch, traced_step
 from secant.generation.decoder_step import DecoderStep
 from secant.generation.models import step_for
 from tests.generation.cases import PROMPTS
@@ -58,6 +58,18 @@ def test_keys_of_other_rotary_frequencies_are_not_reused(name):
 def test_finished_rows_leave_the_batch(lm, calls):
     sc.generate(lm, [[3] * 62, [4] * 61, [5] * 59])
     assert calls[3:] == [(3, 1), (2, 1), (1, 1), (1, 1)]
+
+
+@pytest.mark.parametrize(("name", "shared"), [("llama", 5), ("gemma2", 0), ("gpt2", 1), ("phi3-longrope", 2)])
+def test_short_prompts_run_together_and_give_what_they_would_alone(name, shared, calls, monkeypatch):
+    monkeypatch.setattr(batch, "LONGEST_GROUPED", 12)
+    monkeypatch.setattr(batch, "MOST_PADDING", 3)
+    lm, random = models.decoder(name), np.random.default_rng(0)
+    prompts = [[3] * shared + random.integers(4, 48, count).tolist() for count in (7, 1, 15, 3, 8, 2, 1, 5)]
+    found = sc.generate(lm, prompts, max_new_tokens=4)
+    wanted = [(1, shared)] * bool(shared) + [(4, 3), (3, 8), (1, 15 + shared * (name == "phi3-longrope"))]
+    assert calls[: len(wanted)] == wanted
+    assert found == [sc.generate(lm, prompt, max_new_tokens=4) for prompt in prompts]
 
 
 def assign(lm):

@@ -18,12 +18,15 @@ from secant.tensor import Tensor
 from secant.transforms.slots import are_same
 from secant.transforms.state_guards import StateGuards
 
-NOT_TRACED = ("tokenizer", "generation_config", "training")  # attributes of a Decoder
+# Attributes of a Decoder that a step does not read. So a copy of a model's file finds the same traces on disk.
+NOT_TRACED = ("tokenizer", "generation_config", "training", "origin", "metadata", "gradient_checkpointing")
 ACTIVATION_ELEMENTS = 2 << 20  # a wide model takes shorter chunks, so that no activation has many more than this
 CHUNK_UNIT = 192  # tokens; the matmuls unpack each weight once for so many
 
 
 class DecoderStep(TracedStep):
+    takes_padding = True
+
     def __init__(self, lm: Decoder) -> None:
         members = [member for _, member in lm._walk()]
         weights = [member for member in members if isinstance(member, Tensor)]
@@ -72,7 +75,8 @@ class DecoderStep(TracedStep):
         lm = self._in_eval_mode()
 
         def step(ids: Tensor, starts: Tensor, lengths: Tensor, cache: Sequence[Tensor]) -> Tensor:
-            return lm.step(ids, starts, ops.full_like(starts, ids.shape[1]), cache, lengths)
+            counts = ops.minimum(lengths - starts, ops.full_like(starts, ids.shape[1]))
+            return lm.step(ids, starts, counts, cache, lengths)
 
         return step
 

@@ -71,11 +71,11 @@ class KvCache:
             self.tensors[place] = layout.tensor(new)
         self.tokens = [self.tokens[row][:capacity] for row in rows]
 
-    def copy_into(self, arrays: Sequence[np.ndarray], row: int) -> None:
-        """Copy this cache's one sequence to a row of the arrays of a larger one."""
-        (length,), sequence = self.lengths, self.layout.sequence
+    def copy_into(self, arrays: Sequence[np.ndarray], row: int, new_row: int) -> None:
+        """Copy one sequence to a row of the arrays of another cache."""
+        length, sequence = len(self.tokens[row]), self.layout.sequence
         for tensor, array in zip(self.tensors, arrays):
-            sequence(array, row, length)[...] = sequence(_on_host(tensor), 0, length)
+            sequence(array, new_row, length)[...] = sequence(_on_host(tensor), row, length)
 
 
 def _on_host(tensor: Tensor) -> np.ndarray:

@@ -45,6 +45,7 @@ class Step(ABC):
     vocabulary: int | None
     context: int | None  # the most tokens that a sequence may have
     scaling: LengthScaling
+    takes_padding = False  # whether a row of ids may go on past the length of its sequence
     may_be_kept = True  # whether `is_current` sees every change to the model
 
     def __init__(self, weights: Sequence[Tensor]) -> None:
