@@ -364,6 +364,10 @@ def _printable(value: Concrete) -> np.ndarray:
 class Parameter(Tensor, Watched):
     """A Module's weight. It trains unless it is frozen."""
 
+    # Whether it has 16 bits only to save memory, and is computed with as float32, as a language model's weights are.
+    # Its Module widens it before it trains, since rounding would lose most updates.
+    compact = False
+
     @property
     def frozen(self) -> bool:
         self.watch()

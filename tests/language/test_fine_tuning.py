@@ -110,15 +110,36 @@ def test_an_onnx_file_keeps_what_the_adapters_of_narrow_weights_learnt(storage, 
     np.testing.assert_allclose(logits, lm.to_float32()(IDS)["logits"], atol=1e-4)
 
 
-def test_updates_too_small_for_bfloat16_add_up():
-    narrow = decoder("llama", models.STORAGES["bfloat16"])
-    wide, name = narrow.to_float32(), "model.norm.weight"
-    start = np.asarray(wide.state_dict()[name])
-    for lm in (narrow, wide):  # near 1, bfloat16 has steps of 1 / 256 or more
-        sc.fit(lm, BATCH, optimizer=sc.optim.Adam(lm, lr=5e-4), epochs=40, progress=False)
-    moved, wanted = (np.asarray(lm.state_dict()[name], np.float32) - start for lm in (narrow, wide))
-    assert narrow.state_dict()[name].dtype == sc.bfloat16 and np.abs(wanted).max() > 0.015
-    np.testing.assert_allclose(moved, wanted, atol=0.006)
+@pytest.mark.parametrize("dtype", [sc.bfloat16, sc.float16])
+def test_weights_of_16_bits_train_and_are_saved_as_float32(dtype, tmp_path):
+    def fresh():
+        return decoder("llama", lambda _, x: sc.asarray(x).astype(dtype)).freeze("*.1.mlp.*")
+
+    narrow, wide = fresh(), fresh().to_float32().freeze("*.1.mlp.*")
+    before = narrow(IDS)["logits"]
+    for lm in (wide, narrow):  # each step is far below what 16 bits resolve
+        sc.fit(lm, BATCH, optimizer=sc.optim.SGD(lm, lr=1e-4), epochs=3, progress=False)
+    sc.save(narrow, tmp_path / "tuned")
+    (copy := fresh()).load_state_dict(narrow.state_dict())
+    sc.training.save_checkpoint(tmp_path / "run", narrow)
+    sc.training.load_checkpoint(tmp_path / "run", restored := fresh())
+    for lm in (narrow, copy, restored, sc.load(tmp_path / "tuned")):
+        for name, x in lm.state_dict().items():
+            assert x.dtype == (dtype if ".1.mlp." in name else sc.float32)
+            np.testing.assert_allclose(np.asarray(x, np.float32), wide.state_dict()[name], rtol=3e-7, atol=1e-8)
+    np.testing.assert_allclose(narrow(IDS)["logits"] - before, wide(IDS)["logits"] - before, atol=2e-5)
+    assert not np.allclose(narrow(IDS)["logits"], before, atol=2e-4)
+
+
+def test_training_that_would_lose_updates_is_not_silent():
+    lm = decoder("llama", models.STORAGES["bfloat16"])
+    with pytest.warns(UserWarning, match="the model itself"):
+        earlier = sc.optim.SGD(lm.parameters(), lr=0.1)
+    sc.optim.SGD(lm, lr=0.1)
+    with pytest.raises(sc.ArgumentError, match="no gradient for any weight"):
+        earlier.step(lm.parameters())
+    with pytest.warns(UserWarning, match="only its norms"):
+        sc.optim.SGD(decoder("llama", models.STORAGES["q8_0"]), lr=0.1)
 
 
 def test_a_run_resumes_from_its_checkpoint(tmp_path):

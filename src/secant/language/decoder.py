@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -116,6 +117,17 @@ class Decoder(Block):
     def to_float32(self) -> Decoder:
         """A copy whose weights are all float32 and all train, with the adapters merged into them."""
         return self.with_weights({name: as_float32(weight) for name, weight in self.weights().items()})
+
+    def _prepare_training(self) -> None:
+        super()._prepare_training()
+        matrices = [x for x in named_holders(self).values() if isinstance(x, Matrix)]
+        is_untouched = not any(x.adapter or getattr(x, "frozen", False) for x in self.named_weights().values())
+        if is_untouched and any(matrix.scheme for matrix in matrices):
+            warnings.warn(
+                "this model's matrices are quantized, so only its norms and biases would train. Call sc.nn.lora(lm) "
+                "before you make the optimizer, or train lm.to_float32().",
+                stacklevel=5,
+            )
 
     def forward(self, inputs: Inputs = None, /, **named: TensorLike) -> dict[str, Tensor]:
         """The inputs are `input_ids` (batch, tokens), and optionally an `attention_mask` and `position_ids`. With

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from secant import ops
-from secant.base.dtypes import FLOATS, float32
+from secant.base.dtypes import FLOATS, HALVES, float32
 from secant.base.errors import ModelError, some
 from secant.base.sizes import hints
 from secant.language.config import DecoderConfig
@@ -50,7 +50,7 @@ class Checkpoint:
 
     def vector(self, name: str, size: int) -> Parameter:
         weight = self.take(name, size)
-        return wrap(weight.value if isinstance(weight, Tensor) else weight.dequantized(float32), Parameter)
+        return _parameter(weight if isinstance(weight, Tensor) else as_float32(weight))
 
     def require_all_used(self) -> None:
         if self.unused:
@@ -58,6 +58,12 @@ class Checkpoint:
                 f"{self.label} has weights that {self.config.family.architecture} with this config has no place for: "
                 f"{some(list(self.unused))}."
             )
+
+
+def _parameter(weight: Tensor) -> Parameter:
+    parameter = wrap(weight.value, Parameter)
+    parameter.compact = weight.dtype in HALVES
+    return parameter
 
 
 class Matrix(Module):
@@ -74,7 +80,7 @@ class Matrix(Module):
         if isinstance(weight, Quantized):
             self.weight, *self.weight_scales = (wrap(array, Buffer) for array in weight.arrays)
         else:
-            self.weight = wrap(weight.value, Parameter)
+            self.weight = _parameter(weight)
         self.bias = bias
 
     @property

@@ -7,10 +7,10 @@ import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from secant.base.dtypes import FLOATS
+from secant.base.dtypes import FLOATS, float32
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, some
 from secant.base.sizes import hints
-from secant.core.cells import Trainable, Watched, assign_all
+from secant.core.cells import Trainable, Watched, assign_all, open_frames
 from secant.core.tracing import running
 from secant.core.value import owned
 from secant.nn.adapter import Adapted
@@ -119,16 +119,37 @@ class Module(Trainable):
                 f"load_state_dict: the state lacks {some(missing)} and has the unknown {some(extra)}. "
                 "Pass strict=False to load the rest."
             )
-        targets, values = [], []
+        values = {}
         for name in filter(state.__contains__, weights):
             weight, value = weights[name], value_of(state[name], f"load_state_dict: {name!r}")
             if value.ndim != weight.ndim or value.shape != weight.shape:
                 raise ShapeError(f"load_state_dict: {name!r} has the shape {weight.shape}, not {hints(value.shape)}.")
             if value.dtype != weight.dtype and not {value.dtype, weight.dtype} <= FLOATS:
                 raise DTypeError(f"load_state_dict: {name!r} is {weight.dtype}, not {value.dtype}.")
-            targets.append(weight)
-            values.append(on_device(owned(value), weight.device).astype(weight.dtype))
-        assign_all(targets, values)
+            values[name] = on_device(owned(value), weight.device)
+        if self._widen(weights[name] for name, value in values.items() if value.dtype == float32):
+            weights = self.named_weights()
+        assign_all([weights[name] for name in values], [x.astype(weights[name].dtype) for name, x in values.items()])
+
+    def _prepare_training(self) -> None:
+        """An optimizer calls it when it is made for this Module."""
+        self._widen(self.parameters().values())
+
+    def _widen(self, weights: Iterable[Tensor]) -> bool:
+        """Put float32 Parameters in the place of those of these weights that are `compact`. True if there are any."""
+        compact = {id(x): x for x in weights if isinstance(x, Parameter) and x.compact}
+        if not compact or open_frames():
+            return False
+        places = [(x, name, id(held)) for x in self.named_modules().values() for name, held in vars(x).items()]
+        wide: dict[int, Parameter] = {}
+        for module, name, key in places:
+            if (old := compact.get(key)) is not None:
+                if key not in wide:
+                    new = wide[key] = wrap(old.value.astype(float32), Parameter)
+                    new.adapter, new.frozen = old.adapter, old.frozen
+                    old.frozen = True  # so that an optimizer which holds it raises, instead of training it in vain
+                setattr(module, name, wide[key])
+        return True
 
     def freeze(self, *patterns: str) -> Self:
         """Stop training the parameters whose names match a glob, or all of them. Frozen ones cost no gradient work."""

@@ -1,5 +1,6 @@
 """Matching gradients to weights by name. Both may be nested in dicts, lists and tuples, as `grad` gives them."""
 
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -37,6 +38,26 @@ def named_weights(tree: Any) -> dict[str, Tensor]:
         if trains(weight) and weight.dtype not in FLOATS:
             raise DTypeError(f"the weight {name!r} is {weight.dtype}, and only floats train. Freeze it.")
     return weights
+
+
+def prepare_for_training(tree: Any) -> None:
+    """Let the Modules among an optimizer's weights widen those that train."""
+    for module in _modules_in(tree):
+        module._prepare_training()
+    if compact := [name for name, x in named(tree) if isinstance(x, Parameter) and x.compact and trains(x)]:
+        warnings.warn(
+            f"the weights {some(compact)} have 16 bits, so the model will see its updates and gradients rounded. Give "
+            "the optimizer the model itself, and not its parameters, and it trains them in float32.",
+            stacklevel=4,
+        )
+
+
+def _modules_in(tree: Any) -> Iterator[Module]:
+    if isinstance(tree, Module):
+        yield tree
+    elif isinstance(tree, Mapping | list | tuple):
+        for child in tree.values() if isinstance(tree, Mapping) else tree:
+            yield from _modules_in(child)
 
 
 def without_former_parameters(state: Mapping[str, Any], tree: Any, own: Collection[str]) -> dict[str, Any]:

@@ -17,7 +17,14 @@ from secant.nn.module import require_state
 from secant.ops._support.arguments import number_as
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops._support.steps import summed
-from secant.optim.naming import matched, matching, named_weights, trains, without_former_parameters
+from secant.optim.naming import (
+    matched,
+    matching,
+    named_weights,
+    prepare_for_training,
+    trains,
+    without_former_parameters,
+)
 from secant.optim.schedules import checked_schedule, scheduled, state_of
 from secant.optim.settings import setting, whole
 from secant.optim.state import COUNTS, Record, Records, lasting, slots_for, working_dtype
@@ -74,6 +81,7 @@ class Optimizer(Watched):
                 raise ArgumentError("there are no weights to train. A Module's weights must be sc.nn.Parameter.")
             self.schedule, self.groups = checked_schedule(schedule), groups or {}
             self._group_settings()  # raise now if the groups are invalid
+            prepare_for_training(weights)
         self.weight_decay = setting(self, "weight_decay", weight_decay)
         self.clip_norm = None if clip_norm is None else setting(self, "clip_norm", clip_norm, positive=True)
         self.clip_value = None if clip_value is None else setting(self, "clip_value", clip_value, positive=True)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from secant.base.dtypes import float32
 from secant.base.errors import (
     ArgumentError,
     CheckpointError,
@@ -118,6 +119,7 @@ def restore(file: Path, checkpoint: Checkpoint, model: Module, optimizer: Any) -
     advice = "Use the one that wrote it, or another folder to start afresh."
     newer = _newer_weights(model, checkpoint.groups["model"])
     weights = {**newer, **checkpoint.groups["model"]}
+    model._widen(x for name, x in model.named_weights().items() if name in weights and weights[name].dtype == float32)
     if differences := _differences(weights, model.state_dict()):
         raise CheckpointError(f"{str(file)!r} does not fit the model: {differences}. {advice}")
     if optimizer is not None:
