@@ -9,7 +9,7 @@ import mmap
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -70,6 +70,39 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Draft]:
             for written in (draft.path, *draft.companions):
                 with suppress(OSError):
                     written.unlink()
+
+
+@contextmanager
+def replacing_together(paths: Sequence[Path], removed: Sequence[Path] = ()) -> Iterator[list[Draft]]:
+    """As `replacing`, for files that belong together and cannot get new names. The `removed` ones go at the same time.
+
+    The first is the one without which the others cannot be opened. It is away while they are renamed, so even a
+    killed process leaves no mixture of old and new that opens. Any other failure puts the old files back.
+    """
+    drafts = [Draft(writable_path(path)) for path in paths]
+    # One rename needs no way back.
+    displaced = [*(draft.target for draft in drafts), *removed] if len(drafts) + len(removed) > 1 else []
+    aside = [(path, Draft(path).path) for path in displaced if os.path.lexists(path)]
+    begun: list[tuple[Path, Path]] = []
+    try:
+        for draft in drafts:
+            draft.create(draft.path)
+        yield drafts
+        for draft in drafts:
+            draft.finish()
+        for source, target in (*aside, *((draft.path, draft.target) for draft in reversed(drafts))):
+            begun.append((source, target))
+            os.replace(source, target)
+    except BaseException:
+        for source, target in reversed(begun if displaced else []):
+            if not os.path.lexists(source):
+                os.replace(target, source)
+        raise
+    finally:
+        for draft in drafts:
+            draft.path.unlink(missing_ok=True)
+    for _, old in aside:
+        old.unlink()
 
 
 @contextmanager

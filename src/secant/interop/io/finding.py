@@ -3,6 +3,7 @@
 import functools
 import os
 import posixpath
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -38,6 +39,8 @@ def _local(label: str) -> ModelFile:
     path = Path(os.path.expanduser(label))
     if not label or not os.path.exists(path):
         advice = " Download it first, or use hf://owner/repo/file." if "://" in label else ""
+        if re.fullmatch(r"\w[\w-]*/\w[\w.-]*", label) and not os.path.exists(path.parent):
+            advice = f" If that is a repository on the Hugging Face Hub, write hf://{label}."
         raise MissingFileError(f"there is no file {label!r}.{advice}")
     return ModelFile(path, label)
 

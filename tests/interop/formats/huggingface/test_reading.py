@@ -167,3 +167,14 @@ def test_an_unknown_family_is_refused_before_its_weights_are_downloaded(hub):  #
     with pytest.raises(sc.UnsupportedError, match="bert"):
         sc.load("hf://owner/repo")
     assert not any(name == "model.safetensors" for *_, name in hub.requests)
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "chat_template.jinja"])
+def test_a_git_lfs_pointer_is_no_part_of_a_tokenizer(tmp_path, name):
+    with pytest.raises(sc.ModelError, match=f"{name} is a Git LFS pointer"):
+        sc.load(write(tmp_path, files_of() | {name: b"version https://git-lfs.github.com/spec/v1\n"}))
+
+
+def test_a_repositorys_bare_name_is_told_its_prefix():
+    with pytest.raises(sc.MissingFileError, match=r"write hf://Owner/Model-0\.5B"):
+        sc.load("Owner/Model-0.5B")

@@ -1,6 +1,8 @@
 """Saving folders and adapters. benchmarks/agree_with_transformers.py has transformers and PEFT open them."""
 
+import itertools
 import json
+import os
 
 import gguf
 import numpy as np
@@ -82,6 +84,38 @@ def test_a_failure_leaves_everything_as_it_was(tmp_path, monkeypatch, failure):
         with pytest.raises((sc.WriteError, KeyboardInterrupt)):
             sc.save(models.decoder("llama"), tmp_path / name)
     assert contents(tmp_path / "old") == before and not (tmp_path / "new").exists()
+
+
+def test_no_moment_of_a_save_leaves_a_mixture_that_loads(tmp_path, monkeypatch):
+    """Both models have the same shapes, so the old config would take the new weights."""
+    folder = write(tmp_path / "old", files_of(shards=2, rope_theta=9.0) | {"chat_template.jinja": b"old"})
+    new, before, replace = sc.load(write(tmp_path / "new", files_of())), contents(folder), os.replace
+
+    def interrupted(source, target):
+        replace(source, target)
+        if next(renames) == last:
+            seen.append({name: x for name, x in contents(folder).items() if name[0] != "."})  # what a kill would leave
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    seen = []
+    for last in itertools.count():  # noqa: B007
+        renames = itertools.count()
+        try:
+            sc.save(new, folder)
+            break
+        except KeyboardInterrupt:
+            assert contents(folder) == before
+    assert len(seen) > 5 and seen[-1] == contents(folder) and not any("config.json" in x for x in seen[:-1])
+
+    renames, last = itertools.count(), None
+    sc.save(new, folder)
+    assert next(renames) == 1  # only the weights can have changed
+
+
+def test_an_old_onnx_export_that_would_be_opened_instead_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match=r"also holds model\.onnx"):
+        sc.save(models.decoder("llama"), write(tmp_path, {"model.onnx": b"old"}))
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from secant.base.errors import ModelError
 from secant.interop.formats.gguf.architectures import ARCHITECTURES
 from secant.interop.formats.gguf.container import MOST_STRINGS, Field, Metadata
 from secant.interop.formats.gguf.settings import settings_of
+from secant.language.tokenizer import Tokenizer
 from secant.language.tokenizer_files import files_of
 from secant.language.tokenizer_pipelines import GPT2_WORDS, QWEN2_WORDS, Prefix, use_bytes, use_characters
 
@@ -130,22 +131,23 @@ class Vocabulary:
         }
 
     def files(self) -> dict[str, bytes]:
-        return files_of(self.build(), self.special_tokens, self.templates)
+        return files_of(Tokenizer(self).engine, self.special_tokens, self.templates)
 
     def build(self) -> tokenizers.Tokenizer:
-        from tokenizers import Tokenizer, models
+        import tokenizers
 
         # The converter pads the vocabulary to the embedding's rows. transformers decodes such ids as nothing.
         count = np.flatnonzero(self._types != TokenType.UNUSED).max(initial=-1) + 1
         ids, settings = dict(zip(self._tokens, range(count))), self._settings
         if self._pre:
             merges = [merge.partition(" ")[::2] for merge in self._strings("merges")]
-            engine = Tokenizer(models.BPE(ids, merges, ignore_merges=self._pre.ignores_merges))
+            engine = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, ignore_merges=self._pre.ignores_merges))
             is_nfc = settings.flag(f"{KEY}normalizer.nfc", self._pre.is_nfc)
             use_bytes(engine, self._pre.splits, is_nfc, settings.flag(f"{KEY}add_space_prefix"))
         else:
             merges = _merges_by_score(self._tokens, self._numbers("scores", 0), self._types)
-            engine = Tokenizer(models.BPE(ids, merges, unk_token=self.special_tokens.get("unk_token")))
+            unknown = self.special_tokens.get("unk_token")
+            engine = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, unk_token=unknown))
             use_characters(engine, self._prefix())
         self._add_tokens(engine)
         self._add_bos_and_eos(engine)

@@ -4,10 +4,10 @@ import json
 import os
 import shutil
 from collections.abc import Collection, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from secant.base.atomic import folder_lock, remove_drafts, replacing
+from secant.base.atomic import folder_lock, remove_drafts, replacing_together
 from secant.base.errors import MissingFileError, ModelError, WriteError
 from secant.interop.formats.huggingface.tensors import PendingTensor, write_tensors
 from secant.interop.io.side_files import json_object
@@ -27,8 +27,7 @@ def as_json(document: Mapping[str, object]) -> bytes:
 def write_folder(
     folder: Path, files: Mapping[str, bytes | Mapping[str, PendingTensor]], stale: Collection[str] = ()
 ) -> None:
-    """Nothing is renamed until every file is on the disk. The first goes last, so it should be the one that marks the
-    folder as a model. Then the `stale` files of the model that was there are removed."""
+    """The first file must be the one that marks the folder as a model. `stale` files of the old model are removed."""
     if not os.path.isdir(folder.absolute().parent):
         raise MissingFileError(f"cannot save {str(folder)!r}: there is no folder {str(folder.absolute().parent)!r}.")
     is_new = not os.path.lexists(folder)
@@ -36,22 +35,34 @@ def write_folder(
         for name in files:
             (folder / name).parent.mkdir(exist_ok=True)
         with folder_lock(folder):
-            with ExitStack() as drafts:
-                for name, content in files.items():
-                    remove_drafts(folder / name)
-                    draft = drafts.enter_context(replacing(folder / name))
-                    draft.path.write_bytes(content) if isinstance(content, bytes) else write_tensors(
-                        draft.path, content
-                    )
-                    draft.finish()
-            for name in set(stale) - set(files):
-                (folder / name).unlink(missing_ok=True)
+            _replace_files(folder, files, stale)
     except BaseException as error:
         if is_new:
             shutil.rmtree(folder, ignore_errors=True)
         if isinstance(error, OSError) and not isinstance(error, WriteError):
             raise WriteError(f"cannot save {str(folder)!r}: {error.strerror or error}.") from error
         raise
+
+
+def _replace_files(
+    folder: Path, files: Mapping[str, bytes | Mapping[str, PendingTensor]], stale: Collection[str]
+) -> None:
+    """Usually only the weights have changed, and a single rename replaces the model."""
+    removed = [folder / name for name in dict.fromkeys(stale) if name not in files and os.path.lexists(folder / name)]
+    changed = [name for name, content in files.items() if not _holds(folder / name, content)]
+    names = changed if len(changed) == 1 and not removed else list(files)
+    for name in files:
+        remove_drafts(folder / name)
+    with replacing_together([folder / name for name in names], removed) as drafts:
+        for name, draft in zip(names, drafts):
+            if isinstance(content := files[name], bytes):
+                draft.path.write_bytes(content)
+            else:
+                write_tensors(draft.path, content)
+
+
+def _holds(path: Path, content: object) -> bool:
+    return isinstance(content, bytes) and path.is_file() and path.read_bytes() == content
 
 
 def refuse_to_replace(folder: Path, names: Collection[str], why: str) -> None:

@@ -12,11 +12,11 @@ from secant.interop.formats.huggingface import layout
 from secant.interop.formats.huggingface.members import CONFIG, GENERATION_CONFIG, INDEX, WEIGHTS
 from secant.interop.formats.huggingface.tensors import StoredTensor, list_tensors, read_joined, read_tensor
 from secant.interop.formats.record import LoadOptions
-from secant.interop.io.files import ModelFile
+from secant.interop.io.files import ModelFile, refuse_impostor
 from secant.interop.io.side_files import json_object, optional_file, sibling
 from secant.language.config import DecoderConfig
 from secant.language.decoder import Decoder
-from secant.language.tokenizer_files import read_tokenizer
+from secant.language.tokenizer_files import SENTENCEPIECE, read_tokenizer
 from secant.tensor import Tensor, wrap
 
 TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
@@ -30,7 +30,7 @@ def read(file: ModelFile, options: LoadOptions) -> Decoder:
     file = replace(file, label=sibling(file, CONFIG)) if file.label.endswith(f"/{file.path.name}") else file
     config = DecoderConfig.from_dict(json_object(content, file.label), file.label)
     stored = _stored_tensors(file)
-    tokenizer = read_tokenizer(functools.partial(optional_file, file), file.label, config.model_type)
+    tokenizer = read_tokenizer(functools.partial(_tokenizer_file, file), file.label, config.model_type)
     generation = {key: config.source[key] for key in TOKEN_IDS if config.source.get(key) is not None}
     if (content := optional_file(file, GENERATION_CONFIG)) is not None:
         generation |= json_object(content, sibling(file, GENERATION_CONFIG))
@@ -38,6 +38,14 @@ def read(file: ModelFile, options: LoadOptions) -> Decoder:
     model = Decoder(config, weights, tokenizer, generation, precision=options.precision, label=file.label)
     model.origin = file.address.removesuffix(f"/{file.path.name}")
     return model.to_device(options.device)
+
+
+def _tokenizer_file(file: ModelFile, name: str) -> bytes | None:
+    """A large tokenizer.json is kept in Git LFS, and its pointer would pass for a chat template."""
+    content = optional_file(file, name)
+    if content is not None and name != SENTENCEPIECE:  # which is never parsed
+        refuse_impostor(content[:256], sibling(file, name))
+    return content
 
 
 def _stored_tensors(file: ModelFile) -> dict[str, StoredTensor]:

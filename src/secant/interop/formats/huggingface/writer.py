@@ -1,6 +1,7 @@
 """Writes a Decoder as a transformers folder. A weight keeps its dtype, unless it was quantized or has an adapter."""
 
 import functools
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -45,6 +46,12 @@ def write(model: Decoder, folder: Path) -> None:
     if stale and model.tokenizer:  # an old template or list of tokens would override the new tokenizer's
         stale += TOKENIZER_FILES
     write_folder(folder, {**files, WEIGHTS: tensors}, stale)
+    if exports := [path.name for path in folder.iterdir() if path.suffix.lower() == ".onnx"]:
+        warnings.warn(
+            f"{str(folder)!r} also holds {exports[0]}, which has not changed, and which sc.load opens for that folder. "
+            f"Remove it, or load {str(folder / CONFIG)!r}.",
+            stacklevel=4,
+        )
 
 
 def _replaced_files(folder: Path, written: list[str]) -> list[str]:
