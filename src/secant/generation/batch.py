@@ -45,7 +45,7 @@ class Batch:
             self._rows.append(number)
 
         plain = {number: x for number, x in prompts.items() if step.takes_padding and not self._regimes[number]}
-        beginning, groups = _grouped(plain)
+        beginning, groups = _grouped(plain, step.chunk(0, CHUNK))
         if beginning:
             prefill(beginning, 0)
         for group in groups:
@@ -118,7 +118,7 @@ class Batch:
             self._step.spare[None] = Spare(self._cache, regime, self._weights)
 
 
-def _grouped(prompts: Mapping[int, Sequence[int]]) -> tuple[Sequence[int], list[list[int]]]:
+def _grouped(prompts: Mapping[int, Sequence[int]], chunk: int) -> tuple[Sequence[int], list[list[int]]]:
     """The beginning that the prompts share, and the numbers of those that are short after it, in groups."""
     if len(prompts) < FEWEST_GROUPED:
         return (), []
@@ -131,7 +131,7 @@ def _grouped(prompts: Mapping[int, Sequence[int]]) -> tuple[Sequence[int], list[
     groups = [short[:1]]
     for number in short[1:]:
         rows, length = len(groups[-1]) + 1, len(prompts[number])
-        is_full = rows * (length - shared) > CHUNK or rows * length > MOST_GROUP_POSITIONS
+        is_full = rows * (length - shared) > chunk or rows * length > MOST_GROUP_POSITIONS
         if is_full or length - len(prompts[groups[-1][0]]) > MOST_PADDING:
             groups.append([])
         groups[-1].append(number)
