@@ -6,7 +6,7 @@ A few rows multiply the weights as they come out of `BlockReader`, while the nex
 
 More rows share the unpacking:
 
-    for a slab of K:  for panel:
+    for panel:  for a slab of K:
         piece = the weights at a byte each, and their scales, in scratch
         for tile in the block's rows:  for span in the slab:  total[row, :] += the same
 

@@ -29,7 +29,7 @@ SPAN = 32  # values. A block holds whole spans, and a span whole groups or part 
 LONGEST_PACKED_BLOCK = 128
 EACH_BYTE = 0x01010101
 AHEAD = 6144  # bytes that are prefetched beyond the next vector of rows
-PREFETCHED_RUNS = {16: 1, 32: 1, 64: 4}  # by the bytes of a vector
+RUNS, MANY_LINES = 4, 8  # so many cache lines for each span arrive faster from several runs of memory than from one
 LONGEST_BURST = 24 << 10  # bytes
 
 
@@ -109,10 +109,8 @@ class Stored(NamedTuple):
             (self.row_at(row) + byte).prefetch(level=1)
 
     def prefetch(self, fn: Function, row: Reg, number: Reg, span: int) -> None:
-        """While one span of a block of the rows from `row` on is read, ask for as many bytes of later rows.
-
-        Memory delivers a wide panel faster as several runs than as one. A burst for a whole block would stall.
-        """
+        """While one span of a block of the rows from `row` on is read, ask for as many bytes of later rows. A burst for
+        a whole block would stall."""
         lanes, form = fn.module.target.lanes(int32), self.format
         row, spans = row + (lanes + ceil_divide(AHEAD, form.row_bytes)), form.length // SPAN
         arrays = [(self.row_at(row), lanes * form.blocks.size)]
@@ -120,7 +118,7 @@ class Stored(NamedTuple):
             arrays.append((memory + (offset + row * stride), ceil_divide(lanes * stride, form.row_blocks)))
         for start, count in arrays:
             line = CACHE_LINE // start.dtype.itemsize
-            runs = max(min(ceil_divide(count, line), PREFETCHED_RUNS[fn.module.target.vector_bytes]), 1)
+            runs = RUNS if count >= MANY_LINES * line * spans else 1
             share = ceil_divide(count, runs)
             places = [run * share * form.row_blocks + i for i in range(0, share, line) for run in range(runs)]
             for place in places[span * len(places) // spans : (span + 1) * len(places) // spans]:
