@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import secant as sc
+from secant.base.caching import collector_paused
 from secant.generation import batch, traced_step
 from secant.generation.decoder_step import DecoderStep
 from secant.generation.models import step_for
@@ -143,6 +144,17 @@ def test_the_cache_is_no_part_of_the_model_and_does_not_keep_it_alive():
     assert model() is None
     gc.collect()
     assert weight() is None
+
+
+def test_a_models_memory_is_freed_without_a_garbage_collection(tmp_path, monkeypatch):
+    monkeypatch.setitem(vars(sc.config), "cache_dir", tmp_path)
+    sc.generate(models.decoder("llama"), PROMPT, max_new_tokens=3)  # tracing does leave garbage
+    with collector_paused():
+        lm = models.decoder("llama")
+        sc.generate(lm, PROMPT, max_new_tokens=3)
+        weight = weakref.ref(lm.lm_head.weight.value)
+        del lm
+        assert weight() is None
 
 
 def test_the_cache_is_written_in_place_and_follows_its_use(lm, monkeypatch):

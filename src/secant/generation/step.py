@@ -4,7 +4,6 @@ import operator
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +83,13 @@ class WeightValues:
     """Tells whether any weight has been written since. When an old value dies, the spare cache goes with it."""
 
     def __init__(self, step: Step) -> None:
-        self._weights, drop_spare = step.weights, partial(step.spare.pop, None)
+        # The spare cache refers to this, and a cycle would keep all the weights in memory after their model has gone.
+        self._weights, owner = step.weights, weakref.ref(step)
+
+        def drop_spare(_: object) -> None:
+            if (alive := owner()) is not None:
+                alive.spare.clear()
+
         self._values = [weakref.ref(weight._value, drop_spare) for weight in step.weights]
 
     def are_current(self) -> bool:
