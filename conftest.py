@@ -6,6 +6,11 @@ import pytest
 import secant as sc
 
 
+def pytest_addoption(parser):
+    meaning = 'the cases of "cuda": a sample of them on the simulator, all on the simulator, or all on a real GPU'
+    parser.addoption("--cuda", choices=["sample", "all", "hardware"], default="sample", help=meaning)
+
+
 @pytest.fixture(autouse=True)
 def _names_in_examples(doctest_namespace):
     doctest_namespace.update(sc=sc, np=np)

@@ -1,12 +1,14 @@
-"""A test that takes a `device` runs on each."""
+"""A test that takes a `device` runs on each, and one that takes a `gpu` on each of those."""
 
 import os
+import zlib
 
 import pytest
 
 import secant as sc
+from secant.backends.cuda import library
 from secant.backends.cuda.backend import open_backend
-from tests.devices import DEVICES
+from tests.devices import DEVICES, GPUS
 from tests.simulator.gpu import Gpu
 from tests.simulator.installing import install
 
@@ -14,28 +16,58 @@ from tests.simulator.installing import install
 os.environ.setdefault("SECANT_GPU_THRESHOLD", "0")
 os.environ.setdefault("SECANT_GPU_LIMITS", "portable")
 
+SAMPLED_ONE_IN = 8
+
+
+def pytest_configure(config):
+    config.stand_in = None if config.option.cuda == "hardware" else install(Gpu(), Gpu((8, 0)))
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        if config.option.cuda == "hardware":
+            return "stand_in" not in item.fixturenames
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if not any(isinstance(value, str) and value == "cuda" for value in values):
+            return True
+        if item.get_closest_marker("too_large_to_simulate"):
+            return False
+        return config.option.cuda == "all" or zlib.crc32(item.nodeid.encode()) % SAMPLED_ONE_IN == 0
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
 
 @pytest.fixture(params=DEVICES)
 def device(request):
     return request.param
 
 
-STAND_IN = install(Gpu(), Gpu((8, 0)))
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    return request.param
 
 
 @pytest.fixture
-def cuda_variant():
+def stand_in(pytestconfig):
+    """The simulator's stand-in for NVIDIA's library."""
+    library.library()
+    return pytestconfig.stand_in
+
+
+@pytest.fixture
+def cuda_variant(stand_in):
     """`cuda_variant(capability=(8, 0))` names a device on a new simulated GPU."""
-    registrations, count = [], len(STAND_IN.gpus)
+    registrations, count = [], len(stand_in.gpus)
 
     def make(**traits):
         name = f"simulated{len(registrations)}"
-        STAND_IN.gpus.append(Gpu(**traits))
-        backend = open_backend(name, len(STAND_IN.gpus) - 1)
+        stand_in.gpus.append(Gpu(**traits))
+        backend = open_backend(name, len(stand_in.gpus) - 1)
         registrations.append(sc.extend.backend(name, lambda: backend))
         return name
 
     yield make
-    del STAND_IN.gpus[count:]
+    del stand_in.gpus[count:]
     for registration in registrations:
         registration.restore()

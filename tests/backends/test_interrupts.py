@@ -131,7 +131,7 @@ def test_every_interrupt_of_a_training_loop_arrives_and_leaves_a_whole_step():
         np.testing.assert_array_equal(found, wanted)
 
 
-@pytest.mark.parametrize("device", ["cpu", "webgpu"])
+@pytest.mark.parametrize("device", ["cpu", "webgpu", "cuda"])
 @pytest.mark.parametrize("transform", [sc.jit, lambda step: step], ids=["compiled", "eager"])
 def test_no_finalizer_of_a_training_step_can_swallow_ctrl_c(transform, device, request):
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it

@@ -7,6 +7,7 @@ import pytest
 
 import secant as sc
 from secant import extend
+from tests.devices import GPUS
 
 X = np.float32([0.5, 1.0])
 
@@ -14,7 +15,7 @@ X = np.float32([0.5, 1.0])
 @pytest.mark.parametrize(
     "replace",
     [
-        lambda device: extend.kernel("exp", np.square, device=device.replace("webgpu", "cpu"), replace=True),
+        lambda device: extend.kernel("exp", np.square, device="cpu" if device in GPUS else device, replace=True),
         lambda device: extend.kernel(sc.exp, np.square, replace=True),
         lambda device: extend.elementwise("exp", lambda x: x * x, replace=True),
         lambda device: extend.composite("exp", lambda x: x * x, replace=True),

@@ -34,7 +34,7 @@ def test_greedy_tokens_are_those_of_transformers(name, monkeypatch):
     assert sc.generate(model, PROMPTS, max_new_tokens=NEW_TOKENS) == EXPECTED[name]
 
 
-@pytest.mark.parametrize("device", ["reference", "webgpu"])
+@pytest.mark.parametrize("device", ["reference", "webgpu", "cuda"])
 def test_other_devices_give_the_same_tokens(device, monkeypatch):
     monkeypatch.setattr(traced_step, "SPARE_ROWS", 1)
     model = shared_decoder("llama").to_device(device)

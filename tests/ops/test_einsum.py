@@ -26,7 +26,7 @@ def random_equation(rng):
     return ",".join(terms) + output, shapes
 
 
-@pytest.mark.parametrize(("device", "count"), [("reference", 500), ("cpu", 20), ("webgpu", 20)])
+@pytest.mark.parametrize(("device", "count"), [("reference", 500), ("cpu", 20), ("webgpu", 20), ("cuda", 20)])
 def test_random_equations(device, count):
     rng = np.random.default_rng(0)
     for _ in range(count):

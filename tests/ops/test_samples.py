@@ -94,7 +94,7 @@ def test_derivatives_compiled_with_dynamic_dims(sample, dtype, device):
 
 
 @over(lambda sample: [sc.float32] if sample.differentiable and sc.float32 in sample.dtypes and sample.arguments else [])
-def test_gradients_in_float32_on_webgpu(sample, dtype):
+def test_gradients_in_float32_on_a_gpu(gpu, sample, dtype):
     """It leaves float64 to the CPU, so the tests above never reach its kernels. They vouch for the reference's."""
 
     def gradients(*arguments):
@@ -106,7 +106,7 @@ def test_gradients_in_float32_on_webgpu(sample, dtype):
 
     arrays = sample.draw(dtype)
     if moving := [i for i, array in enumerate(arrays) if is_inexact(array)]:
-        found = Jitted(gradients, dynamic_dims=sample.dynamic_dims)(*(sc.asarray(x, device="webgpu") for x in arrays))
+        found = Jitted(gradients, dynamic_dims=sample.dynamic_dims)(*(sc.asarray(x, device=gpu) for x in arrays))
         expected = gradients(*(sc.asarray(widest(x), device="reference") for x in arrays))
         for actual, wanted in zip(found, expected, strict=True):
             assert_close(actual, wanted, 1e-4)

@@ -34,9 +34,9 @@ def with_gradients(function, count=2):
     return both
 
 
-def on_gpu(array):
+def on_gpu(array, device="webgpu"):
     """A tensor that is on the device alone, with nothing left to submit."""
-    tensor = sc.asarray(np.stack([array, array]), device="webgpu")
+    tensor = sc.asarray(np.stack([array, array]), device=device)
     tensor = sc.sum(tensor * 0.5, axis=0).astype(array.dtype)
-    sc.synchronize("webgpu")
+    sc.synchronize(device)
     return tensor

@@ -69,7 +69,7 @@ def lowest_as_infinity(tensor):
     return np.where(array == np.finfo(array.dtype).min, -np.inf, array)
 
 
-def check(x, options, with_gradients, device="webgpu"):
+def check(device, x, options, with_gradients):
     function = attend(x, options, with_gradients)
     with sc.profile() as profile:
         found = sc.jit(function)(*(sc.asarray(array, device=device) for array in x.flat))
@@ -80,21 +80,21 @@ def check(x, options, with_gradients, device="webgpu"):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_forward_pass_is_fused(case):
-    assert check(*CASES[case], with_gradients=False) == {"attention"}
+def test_the_forward_pass_is_fused(gpu, case):
+    assert check(gpu, *CASES[case], with_gradients=False) == {"attention"}
 
 
 @pytest.mark.parametrize("case", list(CASES)[:-2])
-def test_the_backward_pass_is_fused(case):
-    names = check(*CASES[case], with_gradients=True)
+def test_the_backward_pass_is_fused(gpu, case):
+    names = check(gpu, *CASES[case], with_gradients=True)
     assert "attention_backward" in names and not any("matmul" in name for name in names)
 
 
-def test_long_sequences_are_split_and_combined(monkeypatch):
+def test_long_sequences_are_split_and_combined(gpu, monkeypatch):
     monkeypatch.setattr(tiles, "MOST_ITERATIONS", 200)
-    check(*CASES["causal, grouped and live in part"], with_gradients=True)
+    check(gpu, *CASES["causal, grouped and live in part"], with_gradients=True)
 
 
-def test_an_empty_row_is_nan_if_the_options_say_so():
+def test_an_empty_row_is_nan_if_the_options_say_so(gpu):
     x, _ = CASES["finite fill"]
-    check(x, Options(0.5, zero_empty_rows=False), with_gradients=False)
+    check(gpu, x, Options(0.5, zero_empty_rows=False), with_gradients=False)

@@ -55,36 +55,36 @@ CASES = {name: (scheme, blocks) for name, scheme in BLOCK_SCHEMES.items()} | {
 }
 
 
-def check(scheme, arrays, rows, transposed, dtype=np.float32, tolerance=3e-6):
+def check(device, scheme, arrays, rows, transposed, dtype=np.float32, tolerance=3e-6):
     weights = dequantized(scheme, arrays).astype(float)
     weights = weights.mT if transposed else weights
-    x, tensors = floats(rows, weights.shape[-2]).astype(dtype), [sc.asarray(a, device="webgpu") for a in arrays]
+    x, tensors = floats(rows, weights.shape[-2]).astype(dtype), [sc.asarray(a, device=device) for a in arrays]
     function = sc.jit(lambda x: wrap(matrix_of(scheme, tensors).times(x.value, transposed)))
     gc.collect()
     before = prepacked_bytes()
     with sc.profile() as profile:
-        assert_close(function(sc.asarray(x, device="webgpu")), x @ weights, tolerance)
+        assert_close(function(sc.asarray(x, device=device)), x @ weights, tolerance)
     assert prepacked_bytes() <= before
     return {kernel.name for kernel in profile.kernels if kernel.name not in ("upload", "download")}
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_one_row_by_each_scheme(case):
+def test_one_row_by_each_scheme(gpu, case):
     scheme, make = CASES[case]
-    assert check(scheme, make(scheme), 1, transposed=True) == {"quantized_matmul"}
+    assert check(gpu, scheme, make(scheme), 1, transposed=True) == {"quantized_matmul"}
 
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("case", ["q4_0", "by column", "2 bits"])
-def test_tiles_in_both_orientations(case, transposed):
+def test_tiles_in_both_orientations(gpu, case, transposed):
     scheme, make = CASES[case]
-    assert check(scheme, make(scheme), 33, transposed) == {"quantized_matmul"}
+    assert check(gpu, scheme, make(scheme), 33, transposed) == {"quantized_matmul"}
 
 
-def test_half_precision_activations():
+def test_half_precision_activations(gpu):
     scheme, make = CASES["by column"]
-    assert "quantized_matmul" in check(scheme, make(scheme), 2, False, np.float16, tolerance=1e-3)
+    assert "quantized_matmul" in check(gpu, scheme, make(scheme), 2, False, np.float16, tolerance=1e-3)
 
 
-def test_a_batch_of_matrices_keeps_no_float_copy_either():
-    check(Scheme(zero_point=3), [random_bytes(2, 40, 30), floats(2, 1, 30)], 3, transposed=False)
+def test_a_batch_of_matrices_keeps_no_float_copy_either(gpu):
+    check(gpu, Scheme(zero_point=3), [random_bytes(2, 40, 30), floats(2, 1, 30)], 3, transposed=False)

@@ -5,7 +5,8 @@ import pytest
 
 import secant as sc
 from secant.core.backend import backend_of
-from tests.backends.gpu.checks import floats, on_gpu
+from tests.backends.gpu import checks
+from tests.backends.gpu.checks import floats
 from tests.ops.checks import assert_close, assert_exact
 
 X = floats(64, 64)
@@ -15,7 +16,7 @@ def addresses(tensor):
     return [block.address for block in tensor.value.buffer.memory.blocks]
 
 
-def test_an_optimizer_step_overwrites_its_weights():
+def test_an_optimizer_step_overwrites_its_weights(on_gpu):
     weight, x, expected = on_gpu(X), floats(48, 64), X.astype(float)
     optimizer = sc.optim.SGD([weight], lr=0.01)
     step = sc.jit(lambda x: optimizer.step(sc.grad(lambda weights: sc.sum((x @ weights[0]) ** 2) / 2)([weight])))
@@ -28,7 +29,7 @@ def test_an_optimizer_step_overwrites_its_weights():
 
 
 @pytest.mark.parametrize("is_position_on_device", [False, True])
-def test_a_cache_is_written_in_place_and_then_read(is_position_on_device):
+def test_a_cache_is_written_in_place_and_then_read(on_gpu, is_position_on_device):
     cache, expected = on_gpu(X), X.copy()
 
     @sc.jit
@@ -58,7 +59,7 @@ def test_what_shares_the_memory_of_state_keeps_its_numbers(variant, page_bytes):
         assert_exact(tensor, X * 2**power)
 
 
-def test_old_values_can_be_returned_and_swapped():
+def test_old_values_can_be_returned_and_swapped(on_gpu):
     a, b, c = on_gpu(X), on_gpu(2 * X), on_gpu(3 * X)
 
     @sc.jit
@@ -72,7 +73,7 @@ def test_old_values_can_be_returned_and_swapped():
         assert_exact(found, expected)
 
 
-def test_state_that_a_branch_has_passed_on_is_not_overwritten_under_it():
+def test_state_that_a_branch_has_passed_on_is_not_overwritten_under_it(on_gpu):
     state = on_gpu(X)
 
     @sc.jit
@@ -86,7 +87,7 @@ def test_state_that_a_branch_has_passed_on_is_not_overwritten_under_it():
 
 
 def test_a_program_keeps_its_addresses_while_tensors_come_and_go(monkeypatch):
-    state, driver = on_gpu(X), backend_of["webgpu"].device.driver
+    state, driver = checks.on_gpu(X), backend_of["webgpu"].device.driver
     step = sc.jit(lambda: state.__iadd__(sc.tanh(state @ state.T) @ state / 1000) is None)
     enqueue, used, others = driver.enqueue, [], []
     monkeypatch.setattr(driver, "enqueue", lambda *command: used.append(command) or enqueue(*command))

@@ -279,7 +279,7 @@ FIRST = {sample.op: sample for sample in reversed(CASES)}
     ("sample", "device"),
     [
         *((sample, "reference") for sample in CASES),
-        *((FIRST[op], device) for op in COMPILED for device in ("cpu", "webgpu")),
+        *((FIRST[op], device) for op in COMPILED for device in ("cpu", "webgpu", "cuda")),
     ],
     ids=str,
 )
