@@ -1,5 +1,6 @@
 """The instructions that compute on registers."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,18 +20,25 @@ def elementwise(pattern: str, function: Callable[..., Array], *types: str) -> No
     "T" is the opcode's, and "W" is twice as wide.
     """
 
+    @functools.cache
+    def types_for(own: str) -> list[str]:
+        return [own if t == "T" else f"{own[0]}{2 * int(own[1:])}" if t == "W" else t for t in [*types, *"TTTT"]]
+
     @instruction(pattern)
     def run(block: Block, op: Instruction, mask: Array) -> None:
-        result, *kinds = (
-            op.type if t == "T" else f"{op.type[0]}{2 * int(op.type[1:])}" if t == "W" else t for t in [*types, *"TTTT"]
-        )
-        values = [block.get(x, t) for x, t in zip(op.operands[1:], kinds)]
+        result, *kinds = types_for(op.type)
+        values = list(map(block.get, op.operands[1:], kinds))
         value = flush(function(*map(flush, values)).astype(values[0].dtype)) if "ftz" in op.flags else function(*values)
         block.put(op.operands[0], result, value, mask)
 
 
+@functools.cache
+def _wider(dtype: np.dtype) -> np.dtype:
+    return np.dtype({"f4": "f8", "f8": "g", "u8": "O", "i8": "O"}.get(dtype.str[1:], f"{dtype.kind}8"))
+
+
 def wider(x: Array) -> Array:
-    return x.astype({"f4": "f8", "f8": "g", "u8": "O", "i8": "O"}.get(x.dtype.str[1:], f"{x.dtype.kind}8"))
+    return x.astype(_wider(x.dtype))
 
 
 def fused(a: Array, b: Array, c: Array) -> Array:

@@ -47,30 +47,29 @@ class Block:
         self.alive, self.registers, self.literals = alive, registers, literals
         self.size, self.ids, self.everyone = len(alive), np.arange(len(alive)), np.ones(len(alive), bool)
         self.warp, self.local = self.ids // 32, np.full((self.size, kernel.ends["local"] + 15 & -16), 0xFF, np.uint8)
-        self.shared = Shared(kernel.shared_base, kernel.ends["shared"] + shared_bytes, self.size // 32)
+        warps = 0 if kernel.has_independent_warps else self.size // 32
+        self.shared = Shared(kernel.shared_base, kernel.ends["shared"] + shared_bytes, warps)
+        self._all_living = self.everyone  # a mask, while it is that of all the threads that have not ended
         self.queues = {kind: Queue(self.size) for kind in ("copy", "bulk", "wgmma")}
         self.barriers: dict[int, Barrier] = {}
-        self.busy: dict[
-            tuple[str, int], int
-        ] = {}  # for a register and a warpgroup, the time of the last wgmma in flight that uses it
+        # For a register and a warpgroup, the time of the last wgmma in flight that uses it.
+        self.busy: dict[tuple[str, int], int] = {}
         self.ahead: dict[tuple[str, int], Array] = {}  # and what it will hold after that
         self.agents, self.times = itertools.count(len(self.shared.reads)), itertools.count(1)
         self.fenced, self.acquired = ~self.everyone, set[int]()
 
     def literal(self, text: str, type: str) -> Array:
-        if (
-            text[:2].lower() in ("0f", "0d") or text in self.kernel.registers
-        ):  # a register that nothing wrote holds rubbish
-            value = 0x7FF5_7FF5_7FF5_7FF5 if text in self.kernel.registers else int(text[2:], 16)
+        if text in self.kernel.registers:  # one that nothing wrote holds rubbish
+            value = 0x7FF5_7FF5_7FF5_7FF5
+        elif text[:2].lower() in ("0f", "0d"):
+            value = int(text[2:], 16)
+        elif text in self.kernel.symbols:
+            value = self.kernel.symbols[text]
         else:
-            require(
-                text in self.kernel.symbols or re.fullmatch(r"-?(0x[0-9a-fA-F]+|0|[1-9]\d*)U?", text),
-                f"unknown operand {text}",
-            )
-            value = self.kernel.symbols[text] if text in self.kernel.symbols else int(text.rstrip("U"), 0)
-        return np.full(self.size, value % 2**64, np.uint64).astype(
-            bool if type == "pred" else BITS[TYPES[type].itemsize]
-        )
+            require(re.fullmatch(r"-?(0x[0-9a-fA-F]+|0|[1-9]\d*)U?", text), f"unknown operand {text}")
+            value = int(text.rstrip("U"), 0)
+        dtype = bool if type == "pred" else BITS[TYPES[type].itemsize]
+        return np.full(self.size, value % 2**64, np.uint64).astype(dtype)
 
     def get(self, name: str, type: str) -> Array:
         if (value := self.registers.get(name)) is None:
@@ -79,19 +78,16 @@ class Block:
             if (value := self.literals.get((name, type))) is None:
                 value = self.literals[name, type] = self.literal(name, type)
         dtype = TYPES[type]
-        value = (
-            value.view(dtype) if value.itemsize == dtype.itemsize else value.astype(BITS[dtype.itemsize]).view(dtype)
-        )
+        if value.dtype is not dtype:
+            value = (value if value.itemsize == dtype.itemsize else value.astype(BITS[dtype.itemsize])).view(dtype)
         return from_bf16(value) if type == "bf16" else value
 
     def put(self, name: str, type: str, value: Array, mask: Array) -> None:
         if name != "_":
-            dtype, value = (
-                self.kernel.registers[name],
-                to_bf16(value) if type == "bf16" else value.astype(TYPES[type], copy=False),
-            )
+            dtype = self.kernel.registers[name]
+            value = to_bf16(value) if type == "bf16" else value.astype(TYPES[type], copy=False)
             value = value.view(dtype) if value.itemsize == dtype.itemsize else value.astype(dtype)
-            if mask is not self.everyone:
+            if mask is not self.everyone and mask is not self._all_living:
                 value = np.where(mask, value, self.get(name, "pred" if dtype.kind == "b" else f"b{8 * dtype.itemsize}"))
             self.registers[name] = value
 
@@ -127,12 +123,12 @@ class Block:
             return rows(memory, size)[at]
         rows(memory, size)[at] = data
 
-    def run(self, index: Sequence[int]) -> None:
+    def run(self, index: object) -> None:
         """Runs the threads that are earliest in the code and able to go on, so those that diverged meet again."""
         parked, code, steps = {0: self.alive}, self.kernel.code, 0
 
         def park(pc: int, mask: Array) -> None:
-            if mask.any():
+            if np.count_nonzero(mask):
                 parked[pc] = parked[pc] | mask if pc in parked else mask
 
         try:
@@ -147,8 +143,8 @@ class Block:
                         + "; ".join(f"{x.sum()} threads at `{code[at].text[:80]}`" for at, x in parked.items())
                     )
                 park(pc, parked.pop(pc) & ~mask)
-                count = int(mask.sum())
-                mask = self.everyone if count == self.size else mask
+                mask = self.everyone if np.count_nonzero(mask) == self.size else mask
+                self._all_living = self.everyone if parked else mask
                 while True:
                     op, pc, steps = code[pc], pc + 1, steps + 1
                     active = mask & self.get(op.guard, "pred") if op.guard else mask
@@ -173,7 +169,7 @@ class Block:
                 "the block ends with a bulk copy in flight",
             )
         except Fault as fault:
-            raise Fault(f"{fault} (block {tuple(index)}, at `{op.text[:120]}`)") from None
+            raise Fault(f"{fault} (block {index}, at `{op.text[:120]}`)") from None
 
 
 def together(width: int) -> Handler:

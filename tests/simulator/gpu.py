@@ -14,6 +14,7 @@ from tests.simulator.parsing import Array, Kernel, require
 
 SHARED_KIB = {(7, 5): 64, (8, 0): 163, (9, 0): 227, (10, 0): 227}  # for one block. The others have 99
 LARGEST_GRID, LARGEST_BLOCK, MOST_PARAMETER_BYTES = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 4096
+MOST_THREADS = 8192  # that are simulated at once
 
 _numbers = itertools.count()
 
@@ -53,12 +54,17 @@ class Gpu:
         parameters, threads = np.zeros(kernel.ends["param"] + 128 & -128, np.uint8), math.prod(shape)
         for (start, size), argument in zip(kernel.parameters, arguments, strict=True):
             parameters[start : start + size] = np.frombuffer(argument, np.uint8)
-        ids = np.arange(threads + 31 & -32, dtype=np.uint32)
+        blocks, padded = math.prod(grid), threads + 31 & -32
+        # Blocks that share nothing within themselves run as one, which is several times faster.
+        together = min(blocks, MOST_THREADS // padded) if kernel.has_independent_warps and padded % 128 == 0 else 1
+        places, ids = np.divmod(np.arange(together * padded, dtype=np.uint32), padded)
         special, literals = {"%laneid": ids % 32, "%warpid": ids // 32}, dict[tuple[str, str], Array]()
         for i, axis in enumerate("xyz"):
             special[f"%tid.{axis}"] = ids // math.prod(shape[:i]) % shape[i]
             special |= {f"%ntid.{axis}": ids * 0 + shape[i], f"%nctaid.{axis}": ids * 0 + grid[i]}
-        for index in itertools.product(*map(range, grid[::-1])):
-            registers = special | {f"%ctaid.{axis}": ids * 0 + i for axis, i in zip("zyx", index)}
+        for first in range(0, blocks, together):
+            own = first + places
+            registers = special | {f"%ctaid.{x}": own // math.prod(grid[:i]) % grid[i] for i, x in enumerate("xyz")}
+            alive = (ids < threads) & (own < blocks)
             with np.errstate(all="ignore"):
-                Block(self.heap, kernel, parameters, ids < threads, registers, literals, shared_bytes).run(index[::-1])
+                Block(self.heap, kernel, parameters, alive, registers, literals, shared_bytes).run(first)

@@ -58,9 +58,9 @@ class GlobalMemory:
     def read(self, addresses: Array, size: int) -> Array:
         """A kernel may read the start of any buffer in place of an element that it does not want."""
         at = self.offsets(addresses, size)
-        if not (written := rows(self.is_written, size)[at // size, 0]).all():
+        if not (written := self.is_written.take(at)).all():
             require(np.isin(at[~written], self.starts), "read of global memory that nothing wrote")
-        return rows(self.data, size)[at // size]
+        return rows(self.data, size).take(at // size, 0)
 
     def write(self, addresses: Array, data: Array) -> None:
         size = data.shape[1]
@@ -84,7 +84,7 @@ class Shared:
         self.start, self.stop, size = start, stop, stop + 127 & -128
         self.data, self.writer, self.unfenced = np.zeros(size, np.uint8), np.zeros(size, np.uint8), np.zeros(size, bool)
         self.written, self.reads = np.full(size, UNWRITTEN, np.int32), np.zeros((warps + warps // 4, size), np.int32)
-        self.clocks = np.eye(warps, AGENTS, dtype=np.int32)
+        self.clocks, self._only_warps_write = np.eye(warps, AGENTS, dtype=np.int32), True
 
     def index(self, addresses: Array, size: int) -> Array:
         require((addresses >= self.start) & (addresses + size <= self.stop), "shared access out of bounds")
@@ -92,7 +92,10 @@ class Shared:
         return addresses // size
 
     def unordered(self, at: Array, size: int, warps: Array) -> Array:
-        return rows(self.written, size)[at] > self.clocks[warps[:, None], rows(self.writer, size)[at]]
+        written = rows(self.written, size).take(at, 0)
+        if self._only_warps_write and written.max() <= self.clocks[:, : len(self.clocks)].min():  # the usual case
+            return np.zeros(written.shape, bool)
+        return written > self.clocks.take(AGENTS * warps[:, None] + rows(self.writer, size).take(at, 0))
 
     def read(self, addresses: Array, size: int, warps: Array, reader: tuple[int, int] | None = None) -> Array:
         """`reader` is the agent and time of a read in the asynchronous proxy."""
@@ -114,28 +117,26 @@ class Shared:
         )
         agent, time = reader or (warps, self.clocks[warps, warps][:, None])
         rows(self.reads, size)[agent, at] = time
-        return rows(self.data, size)[at]
+        return rows(self.data, size).take(at, 0)
 
     def claim(self, addresses: Array, data: Array, warps: Array) -> Array:
         """Begins a write, which `land` ends. Warps may race to write the same value."""
         size = data.shape[1]
         at = self.index(addresses, size)
         require(
-            rows(self.reads, size)[:, at] <= self.clocks[warps, : len(self.reads)].T[..., None],
+            rows(self.reads, size).take(at, 1) <= self.clocks[warps, : len(self.reads)].T[..., None],
             "race: write of shared memory that may still be read",
         )
-        before = rows(self.written, size)[at]
-        clash = self.unordered(at, size, warps) & (before != UNWRITTEN) & (rows(self.data, size)[at] != data)
+        before = rows(self.written, size).take(at, 0)
+        clash = self.unordered(at, size, warps) & (before != UNWRITTEN) & (rows(self.data, size).take(at, 0) != data)
         rows(self.written, size)[at], rows(self.data, size)[at] = IN_FLIGHT, data
-        require(~clash & (rows(self.data, size)[at] == data), "race: two writes of shared memory")
+        require(~clash & (rows(self.data, size).take(at, 0) == data), "race: two writes of shared memory")
         return at
 
     def land(self, at: Array, size: int, agents: Array, times: Array, generic: bool = True) -> None:
-        rows(self.writer, size)[at], rows(self.written, size)[at], rows(self.unfenced, size)[at] = (
-            agents[:, None],
-            times[:, None],
-            generic,
-        )
+        rows(self.writer, size)[at], rows(self.written, size)[at] = agents[:, None], times[:, None]
+        rows(self.unfenced, size)[at] = generic
+        self._only_warps_write &= generic
 
     def release(self, warps: Array) -> Array:
         known = self.clocks[warps].max(0)

@@ -1,5 +1,6 @@
 """Parses a kernel of a PTX module, and finds the handler of each of its instructions."""
 
+import functools
 import math
 import re
 from collections.abc import Callable
@@ -42,7 +43,7 @@ class Fault(Exception):
 
 
 def require(condition: Any, message: str) -> None:
-    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
+    if not (np.count_nonzero(condition) == condition.size if isinstance(condition, np.ndarray) else condition):
         raise Fault(message)
 
 
@@ -57,25 +58,27 @@ def instruction(pattern: str, gate: Handler | None = None) -> Callable[[Handler]
 class Instruction:
     """An operand is a name or literal, or a list of them for `{a, b}`, `a|b` and `[base+offset, {coordinates}]`."""
 
-    def __init__(self, text: str, rename: Callable[[re.Match[str]], str]) -> None:
+    def __init__(self, text: str, rename: Callable[[re.Match[str]], str] | None) -> None:
         self.text = " ".join(text.split())
         guard, opcode, rest = re.findall(r"^(?:@(\S+) )?([\w.:]+)(.*)", self.text)[0]
-        guard, rest = (re.sub(r"[%$\w]+", rename, x).replace(" ", "") for x in (guard, rest))
-        self.guard, self.names, (self.name, *self.flags) = (
-            guard,
-            set(re.findall(r"[%$\w#]+", rest)),
-            re.sub("::c(ta|luster)", "", opcode).split("."),
-        )
+        guard, rest = ((re.sub(r"[%$\w]+", rename, x) if rename else x).replace(" ", "") for x in (guard, rest))
+        self.guard, self.names = guard, set(re.findall(r"[%$\w#]+", rest))
+        self.name, *self.flags = opcode.replace("::cta", "").replace("::cluster", "").split(".")
         self.operands: list[Any] = [
             re.findall(r"[^][{},+|]+", x) if x[0] in "[{" or "|" in x else x
             for x in re.findall(r"\[.*?\]|\{.*?\}|[^,]+", rest)
         ]
         self.types = [x for x in self.flags if x in TYPES]
         self.type, self.space = "".join(self.types[-1:]), next((x for x in self.flags if x in WINDOWS), "")
-        found = next((x for x in HANDLERS if x[0].fullmatch(opcode)), None)
-        if found is None:
-            raise Fault(f"unknown instruction: {self.text}")
-        _, self.run, self.gate = found
+        self.run, self.gate = _handlers_of(opcode)
+
+
+@functools.cache
+def _handlers_of(opcode: str) -> tuple[Handler, Handler | None]:
+    for pattern, run, gate in HANDLERS:
+        if pattern.fullmatch(opcode):
+            return run, gate
+    raise Fault(f"unknown instruction: {opcode}")
 
 
 class Kernel:
@@ -118,7 +121,9 @@ class Kernel:
                 (x for s in scopes[:0:-1] if (x := f"{word[0]}#{s}") in self.registers or x in self.symbols), word[0]
             )
 
-        self.code = [Instruction(text, renamer(scopes)) for text, scopes in [*statements, ("ret", [0])]]
+        statements.append(("ret", [0]))
+        self.code = [Instruction(text, renamer(scopes) if scopes[1:] else None) for text, scopes in statements]
+        self.has_independent_warps = not any(op.space == "shared" or op.name.startswith("bar") for op in self.code)
 
     def allocate(self, space: str, declaration: str) -> tuple[int, int]:
         width = int(re.findall(r"\.[busf](\d+)", declaration)[0]) // 8

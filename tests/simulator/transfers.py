@@ -14,10 +14,12 @@ MEMORY = rf"(\.volatile)?(\.global|{SHARED}|\.local|\.param)?(\.(nc|ca|cg|cs|wb|
 @instruction(f"ld{MEMORY}")
 def load(block: Block, op: Instruction, mask: Array) -> None:
     names, dtype = listed(op.operands[0]), TYPES[op.type]
-    values = np.zeros((block.size, len(names)), dtype)
-    values[mask] = block.access(
-        op.space, block.address(op.operands[1])[mask], len(names) * dtype.itemsize, block.ids[mask]
-    ).view(dtype)
+    addresses, size = block.address(op.operands[1]), len(names) * dtype.itemsize
+    if mask is block.everyone:
+        values = block.access(op.space, addresses, size, block.ids).view(dtype)
+    else:
+        values = np.zeros((block.size, len(names)), dtype)
+        values[mask] = block.access(op.space, addresses[mask], size, block.ids[mask]).view(dtype)
     for name, value in zip(names, values.T):
         block.put(name, op.type, value, mask)
 
