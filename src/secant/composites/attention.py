@@ -9,7 +9,8 @@
 
 `Operands` gives the shapes and `Options` the settings. Query, key and value may each have any float dtype. All
 arithmetic, the bias, the sinks and every result are in the accumulator dtype: float64 if one of the three is, else
-float32. A kernel widens 16-bit operands in registers.
+float32. A kernel widens 16-bit operands in registers. If all three have one 16-bit dtype, it may instead round the
+other operand of each matmul to that, as FlashAttention does on tensor cores.
 
 Keys and values from `kv_lengths` on may hold anything, and a kernel never reads them. It may also skip other keys that
 no query of a block sees, so a NaN or an infinity in the value of a hidden key may or may not reach the results.

@@ -103,6 +103,10 @@ class Gemm(NamedTuple):
         roles = self.batch, self.rows, self.columns, self.nest.reduced
         return [hint(product(self.nest.shape[axis] for axis in axes)) for axes in roles]
 
+    @property
+    def suits_tiles(self) -> bool:
+        return min((sizes := self.sizes)[1:3]) >= THINNEST and math.prod(sizes) >= LEAST_WORK and not self.nest.lookups
+
     def axes(self, operand: int) -> list[list[Axis]]:
         """An operand's batch, outer and K axes. The outer ones are the left's rows, or the right's columns."""
         roles = self.batch, self.rows if operand == LEFT else self.columns, self.nest.reduced
@@ -185,8 +189,7 @@ class _Arguments(NamedTuple):
 
 def run_gemm(dispatches: Dispatches, nest: Nest) -> None:
     batch, rows, columns, k_size = (gemm := Gemm.of(nest)).sizes
-    is_small = min(rows, columns) < THINNEST or batch * rows * columns * k_size < LEAST_WORK
-    if is_small or nest.lookups or not has_vectors(nest.body.steps[TOTAL].dtype):
+    if not gemm.suits_tiles or not has_vectors(nest.body.steps[TOTAL].dtype):
         run_nest(dispatches, nest)
         return
     is_software = dispatches.target.is_software

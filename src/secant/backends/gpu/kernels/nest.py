@@ -240,10 +240,13 @@ class Point:
         filler = 0 if self.form.filler is None else self._load(self.form.filler)[0]
         return [self.fn.select(is_inside, value, filler) for is_inside, value in side_by_side(inside, lanes)]
 
+    def compute_all(self, stores: Sequence[tuple[int, int]]) -> list[tuple[Lanes, int]]:
+        return [(self[number], operand) for number, operand in stores]
+
     def store_all(self, stores: Sequence[tuple[int, int]]) -> None:
         """Every load comes before the first store, since a result may overwrite an operand."""
         fn = self.fn
-        for lanes, operand in [(self[number], operand) for number, operand in stores]:
+        for lanes, operand in self.compute_all(stores):
             buffer, places = self.nest.buffers[operand], self._places(operand)
             assert buffer
             if operand in self.form.vectors:

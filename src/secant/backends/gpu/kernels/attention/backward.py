@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Value
 from secant.backends.gpu.dispatch import ACCESS, Dispatches
-from secant.backends.gpu.kernels.attention.scores import Head, Problem, Row, exp_of_difference, share_of
-from secant.backends.gpu.kernels.attention.tiles import BLOCK, TILE_THREADS, Tiles, Tiling, slabs_for
+from secant.backends.gpu.kernels.attention.scores import Head, Problem, Row, difference, share_of
+from secant.backends.gpu.kernels.attention.tiles import SQUARE, Block, Tiling, slabs_for
 from secant.backends.gpu.kernels.loops import run_nest
 from secant.backends.gpu.kernels.nest import Nest
 from secant.backends.gpu.kernels.strided import Strided
@@ -42,6 +42,7 @@ class _Arguments(NamedTuple):
     statistics: Strided  # for each row, one vector of its d_row, peak and log_sum
     grid: tuple[Index, ...]
     gradients: dict[str, _Gradient]
+    block: Block
 
 
 def run_attention_backward(
@@ -51,6 +52,7 @@ def run_attention_backward(
     statistics: Sequence[View],
     gradients: Mapping[str, View],
     options: Options,
+    block: Block = SQUARE,
 ) -> None:
     """`statistics` are d_row, peak and log_sum. `gradients` has some of "query", "key" and "value"."""
     (batch, heads, queries, key_width), (_, kv_heads, keys, value_width) = hints(x.query.shape), hints(x.value.shape)
@@ -64,11 +66,11 @@ def run_attention_backward(
         if not wanted:
             return
         widest, both = max(hint(view.shape[-1]) for view in wanted.values()), key_width + value_width
-        tiling = Tiling.of(target, batch * kv_heads, own, other, both, widest)
+        tiling = Tiling.of(target, block, batch * kv_heads, own, other, both, widest)
         parts = {name: _in_parts(view, tiling.parts) for name, view in wanted.items()}
         outs = {name: _gradient(view) for name, view in parts.items()}
         work = (both + ACCESS) * ceil_divide(other, tiling.parts)
-        dispatches.add(kernel, _Arguments(*shared, tuple(tiling), outs), math.prod(tiling), TILE_THREADS, work)
+        dispatches.add(kernel, _Arguments(*shared, tuple(tiling), outs, block), math.prod(tiling), block.threads, work)
         for name in wanted if tiling.parts > 1 else ():
             dtype = wanted[name].dtype
             adding = Body((Step("load", (0,), dtype), Step("reduce_sum", (0,), dtype, 1, True)), ((1, 1),))
@@ -105,8 +107,8 @@ def _gradient(parts: View) -> _Gradient:
 class _Saved:
     """What the forward pass left of one row."""
 
-    def __init__(self, head: Head, statistics: Strided, row: Row) -> None:
-        self.head, self.row, fn = head, row, head.fn
+    def __init__(self, head: Head, statistics: Strided, row: Row, exp: Callable[[Value], Value]) -> None:
+        self.head, self.row, self.exp, fn = head, row, exp, head.fn
         assert statistics.buffer
         four = fn.load(statistics.buffer, statistics.at(fn, head.batch, row.head, row.query), VECTOR)
         self.d_row, self.peak, log_sum, _ = four.split()
@@ -115,7 +117,7 @@ class _Saved:
 
     def weight_and_slope(self, dot: Value, key: Value, is_wanted: Value) -> tuple[Value, Value]:
         score = self.head.score(dot, self.row, key, is_wanted)
-        weight = exp_of_difference(score.value, self.peak, self.log_sum)
+        weight = self.exp(difference(score.value, self.peak, self.log_sum))
         return self.head.fn.select(is_wanted, weight, 0), score.slope
 
     def d_dot(self, weight: Value, slope: Value, d_weight: Value) -> Value:
@@ -124,65 +126,62 @@ class _Saved:
 
 
 def query_kernel(fn: Builder, arguments: _Arguments) -> None:
-    x, d_output, statistics, grid, gradients = arguments
-    part, number, block, chunk = fn.unravel(fn.group, grid)
-    head, tiles, gradient = Head(fn, x, number), Tiles(fn, x.scoring.dtype), gradients["query"]
-    rows = [head.row(block * BLOCK + row) for row in tiles.rows]
-    saved, sums = [_Saved(head, statistics, row) for row in rows], tiles.zeros(gradient.slabs)
-    queries = [head.of_row(x.query, row, x.key_width) for row in rows]
-    d_outputs = [head.of_row(d_output, row, x.value_width) for row in rows]
-    seen = head.keys_seen_by(head.row(block * BLOCK), head.row(block * BLOCK + (BLOCK - 1)))
-    first, stop = share_of(seen, part, grid[0], BLOCK)
+    x, d_output, statistics, grid, gradients, block = arguments
+    part, number, down, chunk = fn.unravel(fn.group, grid)
+    head, tiles, top = Head(fn, x, number), block.tiles(fn, x.scoring.dtype), down * block.rows
+    rows, gradient = [head.row(top + row) for row in tiles.rows], gradients["query"]
+    saved, sums = [_Saved(head, statistics, row, tiles.exp) for row in rows], tiles.zeros(gradient.slabs)
+    queries = tiles.hold(head.row_lines(x.query, x.key_width, top, head.rows))
+    d_outputs = tiles.hold(head.row_lines(d_output, x.value_width, top, head.rows))
+    seen = head.keys_seen_by(head.row(top), head.row(top + (block.rows - 1)))
+    first, stop = share_of(seen, part, grid[0], block.columns)
 
-    with fn.loop(first, stop, BLOCK) as start:
-        fetched, columns = [start + row for row in tiles.rows], [start + column for column in tiles.columns]
-        keys = [head.of_key(x.key, key, stop, x.key_width) for key in fetched]
-        dots = tiles.dots(queries, keys)
-        d_weights = tiles.dots(d_outputs, [head.of_key(x.value, key, stop, x.value_width) for key in fetched])
-        d_dots = []
-        for i, own in enumerate(saved):
-            found = [own.weight_and_slope(dot, key, key < stop) for dot, key in zip(dots[i], columns)]
-            d_dots.append([own.d_dot(*pair, d_weight) for pair, d_weight in zip(found, d_weights[i])])
+    with fn.loop(first, stop, block.columns) as start:
+        keys, values = tiles.fetch(*head.keys_and_values(start, stop))
+        d_dots, columns = [], [start + column for column in tiles.columns]
+        for own, dots, d_weights in zip(saved, tiles.dots(queries, keys), tiles.dots(d_outputs, values)):
+            found = [own.weight_and_slope(dot, key, key < stop) for dot, key in zip(dots, columns)]
+            d_dots.append([own.d_dot(*pair, d_weight) for pair, d_weight in zip(found, d_weights)])
         tiles.accumulate(sums, d_dots, keys, stop - start, chunk)
 
-    for i, row in enumerate(rows):
-        out = head.of_row(gradient.of_part(part), row, x.key_width)
-        for slab in gradient.slabs:
-            out.store(tiles.result_column(chunk, slab), sums[slab][i].value)
+    for row, own_sums in zip(rows, sums):
+        tiles.store(head.of_row(gradient.of_part(part), row, x.key_width), chunk, [total.value for total in own_sums])
 
 
 def key_kernel(fn: Builder, arguments: _Arguments) -> None:
     """Its blocks are transposed: their rows are keys, and their columns are queries."""
-    x, d_output, statistics, grid, gradients = arguments
-    part, number, block, chunk = fn.unravel(fn.group, grid)
-    head, tiles = Head(fn, x, number), Tiles(fn, x.scoring.dtype)
-    own = [block * BLOCK + row for row in tiles.rows]
-    keys = [head.of_key(x.key, key, head.length, x.key_width) for key in own]
-    values = [head.of_key(x.value, key, head.length, x.value_width) for key in own]
+    x, d_output, statistics, grid, gradients, block = arguments
+    part, number, down, chunk = fn.unravel(fn.group, grid)
+    head, tiles, top = Head(fn, x, number), block.tiles(fn, x.scoring.dtype), down * block.rows
+    own = [top + row for row in tiles.rows]
+    keys, values = map(tiles.hold, head.keys_and_values(top, head.length))
     sums = {name: tiles.zeros(gradient.slabs) for name, gradient in gradients.items()}
-    first, stop = share_of(head.rows_seeing(block * BLOCK, block * BLOCK + (BLOCK - 1)), part, grid[0], BLOCK)
+    first, stop = share_of(head.rows_seeing(top, top + (block.rows - 1)), part, grid[0], block.columns)
 
-    with fn.loop(first, stop, BLOCK) as start:
-        fetched = [head.row(start + row)._replace(is_real=start + row < stop) for row in tiles.rows]
-        queries = [head.of_row(x.query, row, x.key_width) for row in fetched]
-        d_outputs = [head.of_row(d_output, row, x.value_width) for row in fetched]
-        dots, d_weights = tiles.dots(keys, queries), tiles.dots(values, d_outputs) if "key" in sums else []
-        saved = [_Saved(head, statistics, head.row(start + column)) for column in tiles.columns]
-        is_real = [start + column < stop for column in tiles.columns]
+    with fn.loop(first, stop, block.columns) as start:
+        queries, d_outputs = tiles.fetch(
+            head.row_lines(x.query, x.key_width, start, stop), head.row_lines(d_output, x.value_width, start, stop)
+        )
+        columns = [start + column for column in tiles.columns]
+        saved = [_Saved(head, statistics, head.row(column), tiles.exp) for column in columns]
         found = [
-            [row.weight_and_slope(dots[i][j], key, keys[i].is_real & is_real[j]) for j, row in enumerate(saved)]
-            for i, key in enumerate(own)
+            [
+                row.weight_and_slope(dot, key, (key < head.length) & (at < stop))
+                for row, dot, at in zip(saved, dots, columns)
+            ]
+            for key, dots in zip(own, tiles.dots(keys, queries))
         ]
         if "value" in sums:
             weights = [[weight for weight, _ in line] for line in found]
             tiles.accumulate(sums["value"], weights, d_outputs, stop - start, chunk)
         if "key" in sums:
-            d_dots = [[row.d_dot(*found[i][j], d_weights[i][j]) for j, row in enumerate(saved)] for i in range(VECTOR)]
+            d_dots = [
+                [row.d_dot(*pair, d_weight) for row, pair, d_weight in zip(saved, pairs, d_weights)]
+                for pairs, d_weights in zip(found, tiles.dots(values, d_outputs))
+            ]
             tiles.accumulate(sums["key"], d_dots, queries, stop - start, chunk)
 
     for name, gradient in gradients.items():
-        for i, key in enumerate(own):
+        for key, own_sums in zip(own, sums[name]):
             out = head.of_key(gradient.of_part(part), key, x.keys, x.key_width if name == "key" else x.value_width)
-            for slab in gradient.slabs:
-                four = fn.select(keys[i].is_real, sums[name][slab][i].value, 0)
-                out.store(tiles.result_column(chunk, slab), four)
+            tiles.store(out, chunk, [fn.select(key < head.length, total.value, 0) for total in own_sums])

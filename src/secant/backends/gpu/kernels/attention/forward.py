@@ -5,21 +5,30 @@
             scores = queries @ keys;  where a row has a new peak, scale its sums down
             sums += exp(scores - peak) @ values
 
-For a few queries, as in decoding, each thread has one query and a share of the keys. Where the keys are shared out, a
-second kernel combines the parts (split-KV).
+Decoding has blocks of four queries. Where the keys are shared out among workgroups, a second kernel combines the parts
+(split-KV). With only a few keys, each thread has one query.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Value, Variable
 from secant.backends.gpu.dispatch import ACCESS, Dispatches
-from secant.backends.gpu.kernels.attention.scores import Head, Line, Problem, Row, Scoring, exp_of_difference, share_of
-from secant.backends.gpu.kernels.attention.tiles import BLOCK, TILE_THREADS, Tiles, Tiling, slabs_for
+from secant.backends.gpu.kernels.attention.scores import (
+    Head,
+    Line,
+    Problem,
+    Row,
+    Scoring,
+    difference,
+    exact_exp,
+    share_of,
+)
+from secant.backends.gpu.kernels.attention.tiles import DECODING, SQUARE, Block, Tiling, combined, slabs_for
 from secant.backends.gpu.kernels.strided import Strided
-from secant.backends.gpu.target import MOST_ITERATIONS
 from secant.base.sizes import ceil_divide, hint, hints, rounded_up
 from secant.compiler.views import View
 from secant.composites.attention import Operands, Options
@@ -28,8 +37,6 @@ from secant.core.value import ArrayType
 THINNEST = 16  # with fewer rows or keys, a block would be mostly padding
 ROW_THREADS = 64  # in a workgroup of `row_kernel`
 MOST_VECTORS = 16  # of a result that one of its threads keeps in registers
-FEWEST_KEYS, MOST_PARTS = 16, 128  # of such a thread, and of a row
-GPU_THREADS, SOFTWARE_THREADS = 16384, 128  # that keep a device busy
 
 
 class _Results(NamedTuple):
@@ -53,6 +60,7 @@ class _Arguments(NamedTuple):
     results: _Results
     grid: tuple[Index, ...]
     registers: range  # the slabs or the vectors of the output that a thread holds
+    block: Block
 
 
 class _Combining(NamedTuple):
@@ -65,23 +73,23 @@ class _Combining(NamedTuple):
     width: Index
 
 
-def run_attention(dispatches: Dispatches, x: Operands, results: list[View], options: Options) -> None:
+def run_attention(
+    dispatches: Dispatches, x: Operands, results: list[View], options: Options, block: Block | None = None
+) -> None:
     (batch, heads, queries, key_width), (_, kv_heads, keys, width) = hints(x.query.shape), hints(x.value.shape)
     if not batch * heads * queries:
         return
     problem, target, rows = Problem.of(x, options), dispatches.target, heads // kv_heads * queries
     vectors = ceil_divide(width, VECTOR) or 1
-    if min(rows, keys) >= THINNEST:
-        grid = tuple(Tiling.of(target, batch * kv_heads, rows, keys, key_width, width))
-        kernel, registers, threads, groups = tile_kernel, slabs_for(width), TILE_THREADS, math.prod(grid)
+    block = block or (SQUARE if rows >= THINNEST else DECODING)
+    if keys >= THINNEST:
+        grid = tuple(Tiling.of(target, block, batch * kv_heads, rows, keys, key_width, width))
+        kernel, registers, threads, groups = tile_kernel, slabs_for(width), block.threads, math.prod(grid)
         work = (key_width + width + ACCESS) * ceil_divide(keys, grid[0])
     else:
-        chunks, busy = ceil_divide(vectors, MOST_VECTORS), SOFTWARE_THREADS if target.is_software else GPU_THREADS
-        useful = min(busy // (batch * kv_heads * chunks * rows), keys // FEWEST_KEYS, MOST_PARTS)
-        parts = max(ceil_divide(keys * (key_width // VECTOR + 3), MOST_ITERATIONS), useful, 1)
-        grid = parts, batch * kv_heads, chunks, rows
+        grid = 1, batch * kv_heads, ceil_divide(vectors, MOST_VECTORS), rows
         kernel, registers, threads = row_kernel, range(min(vectors, MOST_VECTORS)), ROW_THREADS
-        groups, work = ceil_divide(math.prod(grid), threads), (key_width + width) * ACCESS * ceil_divide(keys, parts)
+        groups, work = ceil_divide(math.prod(grid), threads), (key_width + width) * ACCESS * keys
 
     output, peak, log_sum = (Strided.of(view, vectors=True) for view in results)
     final = _Results(output, peak, log_sum)
@@ -89,7 +97,7 @@ def run_attention(dispatches: Dispatches, x: Operands, results: list[View], opti
     is_bindable = sum(target.pages(hint(buffer.size), buffer.dtype) for buffer in buffers) <= target.bindings
     is_final = grid[0] == 1 and x.sinks is None and is_bindable
     own = final if is_final else _parts(results[0], grid[0])
-    dispatches.add(kernel, _Arguments(problem, own, grid, registers), groups, threads, work)
+    dispatches.add(kernel, _Arguments(problem, own, grid, registers, block), groups, threads, work)
     if not is_final:
         sinks, shape = x.sinks and Strided.of(x.sinks), (batch, heads, queries, vectors)
         combining = _Combining(problem.scoring, own, final, sinks, grid[0], shape, width)
@@ -108,20 +116,20 @@ def _parts(output: View, count: int) -> _Results:
 class _Softmax:
     """One row's highest score so far, and its sum of exp(score - peak)."""
 
-    def __init__(self, fn: Builder, scoring: Scoring) -> None:
-        self.fn, self.scoring = fn, scoring
+    def __init__(self, fn: Builder, scoring: Scoring, exp: Callable[[Value], Value] = exact_exp) -> None:
+        self.fn, self.scoring, self.exp = fn, scoring, exp
         self.peak = Variable(fn.constant(float(np.finfo(scoring.dtype).min), scoring.dtype))
         self.total = Variable(fn.constant(0, scoring.dtype))
 
     def raise_peak(self, score: Value) -> Value:
         """Gives the factor by which earlier sums shrink."""
         peak = self.fn.apply("maximum", self.peak.value, score)
-        factor = exp_of_difference(self.peak.value, peak)
+        factor = self.exp(difference(self.peak.value, peak))
         self.peak.value, self.total.value = peak, self.total.value * factor
         return factor
 
     def weight(self, score: Value) -> Value:
-        return exp_of_difference(score, self.peak.value)
+        return self.exp(difference(score, self.peak.value))
 
     def finish(self, results: _Results, place: tuple[Value, Value, Value], is_writer: Value) -> Value:
         """Store the row's peak and sum, and give the factor for its output."""
@@ -140,49 +148,45 @@ def _place(head: Head, row: Row) -> tuple[Value, Value, Value]:
 
 
 def tile_kernel(fn: Builder, arguments: _Arguments) -> None:
-    x, results, grid, slabs = arguments
-    part, number, block, chunk = fn.unravel(fn.group, grid)
-    head, tiles = Head(fn, x, number), Tiles(fn, x.scoring.dtype)
-    rows = [head.row(block * BLOCK + row) for row in tiles.rows]
-    queries = [head.of_row(x.query, row, x.key_width) for row in rows]
-    seen = head.keys_seen_by(head.row(block * BLOCK), head.row(block * BLOCK + (BLOCK - 1)))
-    first, stop = share_of(seen, part, grid[0], BLOCK)
-    softmaxes, sums = [_Softmax(fn, x.scoring) for _ in rows], tiles.zeros(slabs)
+    x, results, grid, slabs, block = arguments
+    part, number, down, chunk = fn.unravel(fn.group, grid)
+    head, tiles, top = Head(fn, x, number), block.tiles(fn, x.scoring.dtype), down * block.rows
+    rows = [head.row(top + row) for row in tiles.rows]
+    queries = tiles.hold(head.row_lines(x.query, x.key_width, top, head.rows))
+    seen = head.keys_seen_by(head.row(top), head.row(top + (block.rows - 1)))
+    first, stop = share_of(seen, part, grid[0], block.columns)
+    softmaxes, sums = [_Softmax(fn, x.scoring, tiles.exp) for _ in rows], tiles.zeros(slabs)
 
-    with fn.loop(first, stop, BLOCK) as start:
-        fetched, keys = [start + row for row in tiles.rows], [start + column for column in tiles.columns]
-        dots = tiles.dots(queries, [head.of_key(x.key, key, stop, x.key_width) for key in fetched])
+    with fn.loop(first, stop, block.columns) as start:
+        keys, values = tiles.fetch(*head.keys_and_values(start, stop))
+        columns = [start + column for column in tiles.columns]
         scores = [
-            [head.score(dot, row, key, key < stop).value for dot, key in zip(line, keys)]
-            for row, line in zip(rows, dots)
+            [head.score(dot, row, key, key < stop).value for dot, key in zip(line, columns)]
+            for row, line in zip(rows, tiles.dots(queries, keys))
         ]
-        highest = [fn.apply("maximum", fn.apply("maximum", a, b), fn.apply("maximum", c, d)) for a, b, c, d in scores]
-        weights = []
-        for i, (softmax, peak) in enumerate(zip(softmaxes, tiles.across_rows("maximum", highest))):
+        weights, peaks = [], tiles.across_rows("maximum", [combined("maximum", line) for line in scores])
+        for softmax, peak, own_scores, own_sums in zip(softmaxes, peaks, scores, sums):
             factor = softmax.raise_peak(peak).splat()
-            for totals_of_slab in sums:
-                totals_of_slab[i].value *= factor
-            weights.append(line := list(map(softmax.weight, scores[i])))
-            softmax.total.value += (line[0] + line[1]) + (line[2] + line[3])
-        values = [head.of_key(x.value, key, stop, x.value_width) for key in fetched]
+            for total in own_sums:
+                total.value *= factor
+            weights.append(list(map(softmax.weight, own_scores)))
+            softmax.total.value += combined("add", weights[-1])
         tiles.accumulate(sums, weights, values, stop - start, chunk)
 
     results, totals = results.of_part(part), tiles.across_rows("add", [softmax.total.value for softmax in softmaxes])
-    for i, (row, softmax) in enumerate(zip(rows, softmaxes)):
-        softmax.total.value = totals[i]
-        factor = softmax.finish(results, _place(head, row), row.is_real & (chunk | tiles.across).equals(0))
-        out = head.of_row(results.output, row, x.value_width)
-        for slab in slabs:
-            out.store(tiles.result_column(chunk, slab), sums[slab][i].value * factor)
+    for row, softmax, row_sum, own_sums in zip(rows, softmaxes, totals, sums):
+        softmax.total.value = row_sum
+        factor = softmax.finish(results, _place(head, row), row.is_real & chunk.equals(0) & tiles.is_first)
+        tiles.store(head.of_row(results.output, row, x.value_width), chunk, [own.value * factor for own in own_sums])
 
 
 def row_kernel(fn: Builder, arguments: _Arguments) -> None:
-    (x, results, grid, vectors), dtype = arguments, arguments.problem.scoring.dtype
-    part, number, chunk, own = fn.unravel(fn.element(grid[0] * grid[1] * grid[2] * grid[3]), grid)
+    (x, results, grid, vectors, _), dtype = arguments, arguments.problem.scoring.dtype
+    number, chunk, own = fn.unravel(fn.element(grid[1] * grid[2] * grid[3]), grid[1:])
     head, softmax = Head(fn, x, number), _Softmax(fn, x.scoring)
     row = head.row(own)
     query, columns = head.of_row(x.query, row, x.key_width), [(chunk * MOST_VECTORS + n) * VECTOR for n in vectors]
-    first, stop = share_of(head.keys_seen_by(row, row), part, grid[0], 1)
+    first, stop = head.keys_seen_by(row, row)
     sums = [Variable(fn.constant(0, dtype, VECTOR)) for _ in columns]
 
     with fn.loop(first, stop) as key:
@@ -197,7 +201,6 @@ def row_kernel(fn: Builder, arguments: _Arguments) -> None:
         for column, total in zip(columns, sums):
             total.value = (total.value * factor).plus_product(weights, line.load(column, dtype))
 
-    results = results.of_part(part)
     factor = softmax.finish(results, _place(head, row), chunk.equals(0))
     out = head.of_row(results.output, row, x.value_width)
     for column, total in zip(columns, sums):

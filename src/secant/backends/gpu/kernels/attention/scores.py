@@ -4,8 +4,9 @@ The queries of all the heads that share a KV head are the rows of one matrix, so
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Value
 from secant.backends.gpu.kernels.strided import Strided
@@ -102,6 +103,9 @@ class Line(NamedTuple):
         return [(offset, self.is_real & (at < self.width)) for offset, at in zip(offsets, columns)]
 
 
+Lines: TypeAlias = Callable[[Value], Line]  # those of a block, by their number in it
+
+
 class Score(NamedTuple):
     value: Value  # -inf for a key that the query does not see
     slope: Value  # its derivative by `query @ key`
@@ -131,6 +135,16 @@ class Head:
 
     def of_key(self, source: Strided, key: Value, stop: Index, width: Index) -> Line:
         return Line(source, source.at(self.fn, self.batch, self.kv_head, key), width, key < stop)
+
+    def row_lines(self, source: Strided, width: Index, first: Value, stop: Index) -> Lines:
+        return lambda i: self.of_row(source, self.row(first + i)._replace(is_real=first + i < stop), width)
+
+    def keys_and_values(self, first: Value, stop: Index) -> tuple[Lines, Lines]:
+        x = self.x
+        return (
+            lambda i: self.of_key(x.key, first + i, stop, x.key_width),
+            lambda i: self.of_key(x.value, first + i, stop, x.value_width),
+        )
 
     def keys_seen_by(self, first: Row, last: Row) -> tuple[Value, Value]:
         """The range of keys that any of these rows sees."""
@@ -180,7 +194,11 @@ def share_of(span: tuple[Value, Value], part: Value, parts: Index, unit: int) ->
     return start + part * length, fn.min(start + (part + 1) * length, stop)
 
 
-def exp_of_difference(x: Value, *subtracted: Value) -> Value:
+def exact_exp(x: Value) -> Value:
+    return x.fn.apply("exp", x)
+
+
+def difference(x: Value, *subtracted: Value) -> Value:
     for term in subtracted:
         x = x.fn.apply("subtract", x, term)
-    return x.fn.apply("exp", x)
+    return x
