@@ -1,5 +1,6 @@
 """The fused attention kernels, against the op's decomposition on the reference back end in float64."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -66,7 +67,7 @@ def attend(x, options, with_gradients):
 def lowest_as_infinity(tensor):
     """The peak of an empty row is the lowest number of its own dtype."""
     array = np.asarray(tensor)
-    return np.where(array == np.finfo(array.dtype).min, -np.inf, array)
+    return np.where(array == ml_dtypes.finfo(array.dtype).min, -np.inf, array)
 
 
 def check(device, x, options, with_gradients):
