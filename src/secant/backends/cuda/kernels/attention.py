@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from secant.backends.cuda.kernels import shared_memory
-from secant.backends.cuda.kernels.precisions import SLAB_STEPS, Parts, Precision, packed
-from secant.backends.cuda.kernels.shared_memory import LINE_BYTES, LINE_CHUNKS, WARP, SharedMatrix
+from secant.backends.cuda.kernels.precisions import Parts, Precision, packed
+from secant.backends.cuda.kernels.shared_memory import LINE_BYTES, LINE_CHUNKS, SharedMatrix
 from secant.backends.cuda.kernels.totals import SIDE
 from secant.backends.gpu.builder import VECTOR, Builder, Value, Variable
 from secant.backends.gpu.dispatch import Dispatches
@@ -19,6 +19,7 @@ from secant.backends.gpu.kernels.attention.backward import run_attention_backwar
 from secant.backends.gpu.kernels.attention.forward import THINNEST
 from secant.backends.gpu.kernels.attention.scores import Line, Lines
 from secant.backends.gpu.kernels.attention.tiles import MOST_SLABS, SLAB, Block, Grid, Sums, Tiles
+from secant.backends.gpu.llvm_dialect import WARP
 from secant.backends.gpu.target import Launcher
 from secant.base.dtypes import HALVES, DType, float16, float32
 from secant.base.sizes import ceil_divide, hints, rounded_up
@@ -52,14 +53,9 @@ def _block(dtype: DType, width: int, is_backward: bool) -> Block:
     return Block(WARPS * SIDE, columns, WARPS * WARP, SHORTEST_PART, tiles)
 
 
-def _swapped(x: Value, lanes: int) -> Value:
-    """The value of the lane whose number differs from this one's in these bits."""
-    return x.fn.ptx(f"shfl.sync.bfly.b32 $0, $1, {lanes}, 31, -1;", x, gives=[x.dtype])[0]
-
-
 class _Chunk(NamedTuple):
-    line: Value
-    number: Value
+    line: int
+    number: int
     numbers: list[Value]
 
 
@@ -72,6 +68,7 @@ class WarpTiles(Tiles[SharedMatrix]):
         self.top, self.down, self.across = fn.thread // WARP * SIDE, fn.thread % WARP // 4, fn.thread % 4
         self.rows, self.is_first = [self.top + self.down, self.top + self.down + 8], self.across.equals(0)
         self.columns = [self.across * 2 + (first + i) for first in range(0, columns, 8) for i in range(2)]
+        self.octet, self.chunk = fn.thread // LINE_CHUNKS, fn.thread % LINE_CHUNKS  # what it loads first
         self.panels = ceil_divide(width * precision.left.itemsize, LINE_BYTES)
 
     @staticmethod
@@ -94,11 +91,11 @@ class WarpTiles(Tiles[SharedMatrix]):
         fn, stored, chunks = self.fn, self.precision.left, []
         per_chunk = shared_memory.CHUNK_BYTES // stored.itemsize
         for first in range(0, count, fn.kernel.threads // LINE_CHUNKS):
-            line = lines(number := fn.thread // LINE_CHUNKS + first)
+            line = lines(self.octet + first)
             dtype = stored if line.source.buffer and line.source.buffer.dtype == stored else float32
-            for chunk in (fn.thread % LINE_CHUNKS + panel * LINE_CHUNKS for panel in range(self.panels)):
-                fours = [line.load(chunk * per_chunk + i, dtype) for i in range(0, per_chunk, VECTOR)]
-                chunks.append(_Chunk(number, chunk, [x for four in fours for x in four.split()]))
+            for chunk in range(0, self.panels * LINE_CHUNKS, LINE_CHUNKS):
+                columns = [self.chunk * per_chunk + (chunk * per_chunk + i) for i in range(0, per_chunk, VECTOR)]
+                chunks.append(_Chunk(first, chunk, [x for at in columns for x in line.load(at, dtype).split()]))
         return chunks
 
     def _stored(self, chunks: Sequence[_Chunk], lines: int, is_split: bool) -> SharedMatrix:
@@ -107,25 +104,22 @@ class WarpTiles(Tiles[SharedMatrix]):
         matrix = SharedMatrix(address, lines, part_bytes=nbytes * is_split)
         for line, chunk, numbers in chunks:
             words = packed(numbers, self.precision.left)
-            matrix.store(line, chunk, self.precision.right_parts(words) if is_split else [words])
+            parts = self.precision.right_parts(words) if is_split else [words]
+            matrix.store(parts, self.octet, self.chunk, line, chunk)
         return matrix
-
-    def _slabs(self, length: int) -> list[range]:
-        steps = range(length // self.precision.step)
-        return [steps[first : first + SLAB_STEPS] for first in steps[::SLAB_STEPS]]
 
     def dots(self, rows: SharedMatrix, columns: SharedMatrix) -> Grid:
         blocks = [[self.fn.constant(0, self.dtype)] * 8 for _ in range(self.length // SIDE)]
-        for steps in self._slabs(self.width):
-            lefts = [self.precision.left_parts(rows.left_fragment(self.top, step)) for step in steps]
+        for steps in self.precision.runs_of_steps(self.width):
+            lefts = [self.precision.left_parts(rows.left_fragment(self.top, 0, step)) for step in steps]
             for j, block in enumerate(blocks):
-                rights = [columns.right_fragments(j * SIDE, step) for step in steps]
+                rights = [columns.right_fragments(0, j * SIDE, step) for step in steps]
                 blocks[j] = self.precision.plus_products(block, lefts, rights)
         return [[x for block in blocks for x in _row_of(block, row)] for row in range(2)]
 
     def across_rows(self, name: str, own: Sequence[Value]) -> list[Value]:
-        pairs = [self.fn.apply(name, x, _swapped(x, 1)) for x in own]
-        return [self.fn.apply(name, x, _swapped(x, 2)) for x in pairs]
+        pairs = [self.fn.apply(name, x, x.shuffle_xor(1)) for x in own]
+        return [self.fn.apply(name, x, x.shuffle_xor(2)) for x in pairs]
 
     def zeros(self, slabs: range) -> Sums:
         count = len(slabs) * SLAB // SIDE
@@ -134,7 +128,7 @@ class WarpTiles(Tiles[SharedMatrix]):
     def accumulate(self, sums: Sums, weights: Grid, columns: SharedMatrix, count: Value, chunk: Value) -> None:
         precision = self.precision
         by_word = list(zip(*(packed(line, precision.left) for line in weights)))
-        for steps in self._slabs(self.length):
+        for steps in precision.runs_of_steps(self.length):
             lefts = [precision.left_parts([*by_word[2 * step], *by_word[2 * step + 1]]) for step in steps]
             for j, pair in enumerate(zip(*sums)):
                 upper, lower = (total.value.split() for total in pair)
@@ -148,10 +142,10 @@ class WarpTiles(Tiles[SharedMatrix]):
         whatever order suits: lines 2t and 2t + 1 stand at the places t and t + 4 of K, as the weights do, and even and
         odd elements are the two halves of the 16. The 16 lanes that load together still meet eight different chunks."""
         if not self.precision.is_split:
-            return matrix._replace(is_transposed=True).right_fragments(first, step)
-        chunk, within, parts = self.down // 2 + first // 4, self.down % 2 * 8, []
+            return matrix._replace(is_transposed=True).right_fragments(0, first, step)
+        matrix, parts = matrix._replace(address=matrix.address + self.down % 2 * 8), []
         for part in matrix.parts:
-            addresses = [part.at(self.across * 2 + (8 * step + i), chunk) + within for i in range(2)]
+            addresses = [part.at(self.across * 2, self.down // 2, 8 * step + i, first // 4) for i in range(2)]
             pairs = [shared_memory.load(address, address.dtype, 2) for address in addresses]
             parts.append([word for half in zip(*pairs) for word in half])
         return parts
@@ -164,7 +158,7 @@ class WarpTiles(Tiles[SharedMatrix]):
             if self.precision.is_split:
                 out.store(self.across * 4 + j * SIDE, fn.vector([a, c, b, d]))
             else:
-                e, f = (_swapped(fn.select(is_odd, low, high), 1) for low, high in ((a, c), (b, d)))
+                e, f = (fn.select(is_odd, low, high).shuffle_xor(1) for low, high in ((a, c), (b, d)))
                 four = fn.select(is_odd, fn.vector([e, f, c, d]), fn.vector([a, b, e, f]))
                 out.store(self.across % 2 * 8 + self.across // 2 * 4 + j * SIDE, four)
 

@@ -17,13 +17,14 @@ from typing import NamedTuple
 from secant.backends.cuda.gpus import Gpu
 from secant.backends.cuda.kernels import shared_memory
 from secant.backends.cuda.kernels.precisions import SLAB_STEPS, Precision, precision_for
-from secant.backends.cuda.kernels.shared_memory import ALIGNMENT, LINE_BYTES, WARP
+from secant.backends.cuda.kernels.shared_memory import ALIGNMENT, LINE_BYTES
 from secant.backends.cuda.kernels.slabs import Slabs, Way, way_of
 from secant.backends.cuda.kernels.totals import Totals, WarpgroupTotals, values_of
 from secant.backends.gpu.builder import VECTOR, Builder, Value, Variable
 from secant.backends.gpu.dispatch import ACCESS, Dispatches
 from secant.backends.gpu.kernels.gemm import LONGEST_K, TOTAL, Gemm, Problem, split_k
 from secant.backends.gpu.kernels.nest import LEFT, RIGHT, Nest, Point, Position
+from secant.backends.gpu.llvm_dialect import WARP
 from secant.backends.gpu.target import Launcher
 from secant.base.dtypes import DType
 from secant.base.sizes import ceil_divide

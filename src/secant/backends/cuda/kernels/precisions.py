@@ -4,7 +4,7 @@ In 32-bit words the operands of all kinds are alike: a step of K is 32 bytes, wh
 
 A float32 is split into a high and a low TF32 number, and three of their four products are summed (Ootomo and Yokota,
 "Recovering single precision accuracy from Tensor Cores"). A tensor core truncates its running sum, so such sums start
-afresh in each slab of K, with their small terms first, and ordinary additions join them.
+afresh after a few steps, with their small terms first, and ordinary additions join them.
 """
 
 import functools
@@ -56,6 +56,12 @@ class Precision:
     def ptx_types(self) -> str:
         return f"{PTX_TYPES[self.left]}.{PTX_TYPES[self.right]}"
 
+    def runs_of_steps(self, length: int) -> list[range]:
+        """The steps in so many elements of K, in the runs that `plus_products` takes. A longer run would save additions,
+        but its fragments would not fit in registers."""
+        steps, run = range(length // self.step), 2 if self.is_split else 1
+        return [steps[first : first + run] for first in steps[::run]]
+
     def left_parts(self, words: Words) -> Parts:
         return list(zip(*map(_split, words))) if self.is_split else [words]
 
@@ -66,7 +72,7 @@ class Precision:
         return [parts[HIGH], words] if self.is_right_exact else parts
 
     def plus_products(self, totals: Sequence[Value], lefts: Sequence[Parts], rights: Sequence[Parts]) -> list[Value]:
-        """A warp's 16 × 16 totals, plus the products of the fragments of at most a slab's steps.
+        """A warp's 16 × 16 totals, plus the products of the fragments of a run of steps.
 
         Lane 4g + t holds rows g and g + 8. Its total 4j + 2v + e is in row g + 8v and column 8j + 2t + e.
         """

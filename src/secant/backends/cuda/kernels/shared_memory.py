@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from secant.backends.cuda.kernels.precisions import Parts, Words
 from secant.backends.gpu.builder import Index, Value
+from secant.backends.gpu.llvm_dialect import WARP
 from secant.base.dtypes import DType, uint32, uint64
 
-WARP = 32
 CHUNK_BYTES, LINE_CHUNKS, LINE_BYTES = 16, 8, 128
 ALIGNMENT = 1024  # the swizzle repeats after eight lines
 
@@ -52,35 +52,43 @@ class SharedMatrix(NamedTuple):
     lines: int
     is_transposed: bool = False
     part_bytes: int = 0  # if the matrix is split, from its high part to its low part
+    offset: int = 0
 
     @property
     def parts(self) -> list["SharedMatrix"]:
-        return [self, self._replace(address=self.address + self.part_bytes)] if self.part_bytes else [self]
+        return [self, self._replace(offset=self.part_bytes)] if self.part_bytes else [self]
 
-    def at(self, line: Value, chunk: Value) -> Value:
-        place = (chunk ^ line) % LINE_CHUNKS * CHUNK_BYTES
-        return self.address + place + (line + chunk // LINE_CHUNKS * self.lines) * LINE_BYTES
+    def at(self, line: Value, chunk: Value, more_lines: int = 0, more_chunks: int = 0) -> Value:
+        """Whole periods of the swizzle are added last, so that they become an instruction's own offset and take no
+        register."""
+        line, chunk = line + more_lines % 8, chunk + more_chunks % LINE_CHUNKS
+        own = (chunk ^ line) % LINE_CHUNKS * CHUNK_BYTES + (line + chunk // LINE_CHUNKS * self.lines) * LINE_BYTES
+        periods = more_lines // 8 * 8 + more_chunks // LINE_CHUNKS * self.lines
+        return self.address + own + (self.offset + periods * LINE_BYTES)
 
-    def store(self, line: Value, chunk: Value, parts: Parts) -> None:
-        for matrix, words in zip(self.parts, parts, strict=True):
-            store(matrix.at(line, chunk), words)
-
-    def left_fragment(self, row: Index, step: int) -> Words:
-        """A warp's 16 rows from this one on, in one step of K."""
+    def left_fragment(self, first: Index, row: int, step: int) -> Words:
+        """A warp's 16 rows from `first + row` on, in one step of K."""
         lane = self.address.fn.thread % WARP
-        return self._four_blocks(row + lane // 8 % 2 * 8, lane // 16 + 2 * step)
+        return self._four_blocks(first + lane // 8 % 2 * 8, row, lane // 16, step)
 
-    def right_fragments(self, column: Index, step: int) -> Parts:
+    def right_fragments(self, first: Index, column: int, step: int) -> Parts:
         """The same for 16 columns."""
         lane = self.address.fn.thread % WARP
-        return [part._four_blocks(column + lane // 16 * 8, lane // 8 % 2 + 2 * step) for part in self.parts]
+        return [part._four_blocks(first + lane // 16 * 8, column, lane // 8 % 2, step) for part in self.parts]
 
-    def _four_blocks(self, outer: Value, half_step: Value) -> Words:
-        """Each eight lanes name a block of 8 lines × one chunk, and give the address of a line each."""
+    def _four_blocks(self, outer: Value, more: int, half: Value, step: int) -> Words:
+        """Each eight lanes name a block of 8 lines × one chunk, in a half of the step, and give a line's address each."""
         fn, own = outer.fn, outer.fn.thread % 8
-        address = self.at(half_step * 8 + own, outer // 8) if self.is_transposed else self.at(outer + own, half_step)
+        if self.is_transposed:
+            address = self.at(half * 8 + own, outer // 8, 16 * step, more // 8)
+        else:
+            address = self.at(outer + own, half, more, 2 * step)
         text = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * self.is_transposed}.shared.b16 {registers(4)}, [$4];"
         return fn.ptx(text, address, gives=[uint32] * 4)
+
+    def store(self, parts: Parts, line: Value, chunk: Value, more_lines: int, more_chunks: int = 0) -> None:
+        for matrix, words in zip(self.parts, parts, strict=True):
+            store(matrix.at(line, chunk, more_lines, more_chunks), words)
 
     def descriptor(self, outer: Index, step: int) -> Value:
         """How `wgmma` finds one step of the rows or columns from a multiple of 64 on. Its fields count chunks: the
@@ -90,4 +98,6 @@ class SharedMatrix(NamedTuple):
         else:
             start = self.address + outer * LINE_BYTES + step * 2 * CHUNK_BYTES
         panel = self.lines * LINE_CHUNKS if self.is_transposed else 1
-        return (start % 2**18 // CHUNK_BYTES).cast(uint64) | (panel << 16 | 8 * LINE_CHUNKS << 32 | 1 << 62)
+        return ((start + self.offset) % 2**18 // CHUNK_BYTES).cast(uint64) | (
+            panel << 16 | 8 * LINE_CHUNKS << 32 | 1 << 62
+        )

@@ -50,12 +50,14 @@ class Slabs:
         self.chunk, octet, octets = fn.thread % LINE_CHUNKS, fn.thread // LINE_CHUNKS, fn.kernel.threads // LINE_CHUNKS
 
         if way is Way.COPIED_TRANSPOSED:
-            self.lines = [octet + line for line in range(0, self.per_line, octets)]
+            self.first_line, self.lines = octet, range(0, self.per_line, octets)
             outers, run = [self.chunk * self.per_chunk + i for i in range(0, extent, self.per_line)], self.per_chunk
         else:
-            self.lines = [octet * (extent // octets) + i for i in range(extent // octets)]
+            self.first_line, self.lines = octet, range(0, extent, octets)
+            if not self.side.is_k_contiguous:  # its lines are neighbours in memory
+                self.first_line, self.lines = octet * len(self.lines), range(len(self.lines))
             run = VECTOR if way is Way.THROUGH_REGISTERS and self.side.has_outer_vectors else 1
-            outers = self.lines[::run]
+            outers = [self.first_line + line for line in self.lines[::run]]
         in_batch = Position.of(self.side.batch, batch)
         self.starts = []  # past the edge a slab repeats the last elements, whose results are never stored
         for outer in outers:
@@ -84,10 +86,12 @@ class Slabs:
     def start_copies(self, number: Value, first: Value, stop: Value) -> None:
         matrix, start, buffer = self[number], first + number * self.per_line, self.nest.buffers[self.operand]
         assert buffer
-        ks = [start + k for k in (self.lines if matrix.is_transposed else [self.chunk * self.per_chunk])]
+        ks = [start + self.chunk * self.per_chunk]
+        if matrix.is_transposed:
+            ks = [start + self.first_line + line for line in self.lines]
         for i, j, offset, is_real in self._elements(ks, stop):
             line, panel = (j, i) if matrix.is_transposed else (i, 0)
-            address = matrix.at(self.lines[line], self.chunk + panel * LINE_CHUNKS)
+            address = matrix.at(self.first_line, self.chunk, self.lines[line], panel * LINE_CHUNKS)
             start_copy(address, self.fn.address(buffer, offset), is_real)
 
     def fetch(self, number: Value, first: Value, stop: Value) -> Fetched:
@@ -104,4 +108,5 @@ class Slabs:
         for i, line in enumerate(self.lines):
             numbers = [self.fn.select(is_real, x, 0) for x, is_real in (fetched[i, k] for k in range(self.per_chunk))]
             words = packed(numbers, self.dtype)
-            self[number].store(line, self.chunk, self.precision.right_parts(words) if self.is_split else [words])
+            parts = self.precision.right_parts(words) if self.is_split else [words]
+            self[number].store(parts, self.first_line, self.chunk, line)

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from secant.backends.cuda.kernels.precisions import SLAB_STEPS, Precision, Words
-from secant.backends.cuda.kernels.shared_memory import WARP, SharedMatrix, registers
+from secant.backends.cuda.kernels.shared_memory import SharedMatrix, registers
 from secant.backends.gpu.builder import Builder, Value, Variable
+from secant.backends.gpu.llvm_dialect import WARP
 from secant.base.dtypes import int32
 
 SIDE = 16  # of a block of totals, of which each lane holds eight
@@ -48,12 +49,12 @@ class Totals:
         return 0
 
     def begin(self, left: SharedMatrix, right: SharedMatrix) -> None:
-        precision, at_once = self.precision, SLAB_STEPS if self.precision.is_split else 1
-        for steps in (range(first, first + at_once) for first in range(0, SLAB_STEPS, at_once)):
-            rows = [self.row + i * SIDE for i in range(len(self.blocks))]
-            lefts = [[precision.left_parts(left.left_fragment(row, step)) for step in steps] for row in rows]
+        precision = self.precision
+        for steps in precision.runs_of_steps(SLAB_STEPS * precision.step):
+            rows = range(0, len(self.blocks) * SIDE, SIDE)
+            lefts = [[precision.left_parts(left.left_fragment(self.row, row, step)) for step in steps] for row in rows]
             for j, blocks in enumerate(zip(*self.blocks)):
-                rights = [right.right_fragments(self.column + j * SIDE, step) for step in steps]
+                rights = [right.right_fragments(self.column, j * SIDE, step) for step in steps]
                 for block, own in zip(blocks, lefts):
                     assign(block, precision.plus_products(values_of(block), own, rights))
 
@@ -103,7 +104,7 @@ class WarpgroupTotals(Totals):
         *small, (largest_left, largest_right) = self.precision.terms
         self._sums, lefts = [self._sums[0].like(0)] * len(self._sums), []
         for step in range(SLAB_STEPS):
-            parts = self.precision.left_parts(left.left_fragment(self.row, step))
+            parts = self.precision.left_parts(left.left_fragment(self.row, 0, step))
             lefts.append([self.fn.ptx("", tied=words) for words in parts])  # computed before the fence
             self._fence()
             for a, b in small:
