@@ -142,6 +142,7 @@ class Kernel:
 
     threads: int  # in a workgroup
     uniform_words: int = 0
+    resident_groups: int = 0  # if given, the compiler spills no register to fit more than so many on one processor
     dynamic_shared_bytes: int = 0
     parameters: list[Parameter] = field(default_factory=list)
     arrays: list[Array] = field(default_factory=list)

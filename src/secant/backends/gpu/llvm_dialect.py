@@ -34,7 +34,9 @@ def render(kernel: ir.Kernel, architecture: str) -> Module:
 class _Renderer:
     def __init__(self, module: Module, kernel: ir.Kernel) -> None:
         assert all(parameter.pages == 1 for parameter in kernel.parameters)  # one allocation can have any size
-        self.fn = fn = module.gpu_kernel(ENTRY_POINT, kernel.uniform_words, len(kernel.parameters), kernel.threads)
+        self.fn = fn = module.gpu_kernel(
+            ENTRY_POINT, kernel.uniform_words, len(kernel.parameters), kernel.threads, kernel.resident_groups
+        )
         self.uniforms: Reg = fn.parameters[0]
         self.memories: dict[ir.Parameter | ir.Array, Pointer] = {
             parameter: pointer.to(parameter.dtype) for parameter, pointer in zip(kernel.parameters, fn.parameters[1:])

@@ -382,7 +382,7 @@ class Function:
         constraints = [*(f"={PTX_REGISTERS[type]}" for type in types), *(PTX_REGISTERS[x.type] for x in operands)]
         constraints += [*map(str, range(len(tied))), "~{memory}"]
         returns = f"{{{', '.join(types)}}}" if len(types) > 1 else types[0] if types else "void"
-        arguments = ", ".join(map(str, [*operands, *tied]))
+        arguments, text = ", ".join(map(str, [*operands, *tied])), text.replace('"', "\\22")
         call = f'call {returns} asm sideeffect "{text}", "{",".join(constraints)}"({arguments}) convergent'
         if not types:
             self.emit(call)
@@ -443,9 +443,10 @@ class Module:
         self._functions.append(Function(self, name, parameters, returns, "internal" if private else ""))
         return self._functions[-1]
 
-    def gpu_kernel(self, name: str, words: int, pointers: int, threads: int) -> Function:
+    def gpu_kernel(self, name: str, words: int, pointers: int, threads: int, resident: int = 0) -> Function:
         """An NVPTX entry point that takes an array of 32-bit words and some pointers, for workgroups of this size."""
         attributes = f'convergent nounwind "nvvm.maxntid"="{threads}"'
+        attributes += f' "nvvm.minctasm"="{resident}"' if resident else ""
         self._functions.append(
             Function(self, name, [f"[{words} x i32]", *["ptr"] * pointers], "void", "ptx_kernel", attributes)
         )

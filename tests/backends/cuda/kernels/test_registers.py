@@ -26,7 +26,10 @@ WORK = {
     "odd": (times, [(2001, 1001), (1001, 2001)]),
     "bytes": (times, [(2048, 1024), (1024, 2048)]),
     "conv": (with_gradients(lambda x, w: conv2d(x, w, padding=1)), [(64, 128, 28, 28), (128, 128, 3, 3)]),
-    "attention": (with_gradients(lambda *xs: scaled_dot_product_attention(*xs, is_causal=True), 3), [(8, 8, 512, 128)] * 3),
+    "attention": (
+        with_gradients(lambda *xs: scaled_dot_product_attention(*xs, is_causal=True), 3),
+        [(8, 8, 512, 128)] * 3,
+    ),
 }
 
 

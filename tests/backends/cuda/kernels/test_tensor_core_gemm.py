@@ -30,6 +30,10 @@ def used(launched):
     return [arguments for name, arguments in launched if name == "tensor_core_gemm_kernel"]
 
 
+def prefer(monkeypatch, tile):
+    monkeypatch.setitem(vars(tile), "speed", 1e6)
+
+
 def numbers(dtype, *shape):
     return RNG.integers(0, 256, shape).astype(dtype) if dtype.itemsize == 1 else floats(*shape).astype(dtype)
 
@@ -71,17 +75,18 @@ def test_odd_sizes_with_a_broadcast_batch(device, left, right, layout, launched)
 
 @pytest.mark.parametrize(
     ("number", "dtype", "layout"),
-    [(0, bfloat16, "TN"), (0, int8, "NT"), (1, float16, "NT"), (1, int8, "NN"), (1, float32, "NT"), (1, float32, "TN")],
+    [(0, bfloat16, "TN"), (0, int8, "NT"), (1, float16, "NT"), (1, int8, "NN"), (1, float32, "NT"), (2, float32, "TN")],
     ids=str,
 )
 def test_large_tiles(device, number, dtype, layout, launched, monkeypatch):
-    monkeypatch.setattr(gemm.Tile, "speed", property(lambda tile: 1e6 if tile is TILES[device][number] else 1), False)
+    number += dtype == float32 and TILES[device][number].only_narrow
+    prefer(monkeypatch, TILES[device][number])
     check_product(device, numbers(dtype, 144, 336), numbers(dtype, 336, 208), layout)
     assert used(launched)[0].tile is TILES[device][number]
 
 
 def test_several_bands_of_tiles(device, launched, monkeypatch):
-    monkeypatch.setattr(gemm.Tile, "speed", property(lambda tile: 1e6 if tile.rows == 64 else 1), False)
+    prefer(monkeypatch, TILES[device][-1])
     check_product(device, numbers(bfloat16, 600, 8), numbers(bfloat16, 8, 72))
     assert used(launched)[0].problem.grid == (1, 1, 10, 2)
 
@@ -115,6 +120,12 @@ def test_a_convolution_and_its_gradients(device, channels, launched):
     function = with_gradients(lambda x, weight: sc.nn.conv2d(x, weight, stride=(1, 2), padding=(1, 2), dilation=(1, 2)))
     check(function, floats(2, channels, 9, 13), floats(24, channels, 3, 3), device=device)
     assert len(used(launched)) == (2 if channels == 3 else 3)
+
+
+def test_filters_that_many_pixels_read_are_packed_first(device, launched, monkeypatch):
+    monkeypatch.setattr(gemm, "ROWS_TO_PACK", 64)
+    check(lambda x, weight: sc.nn.conv2d(x, weight, groups=2), floats(1, 8, 11, 11), floats(18, 4, 3, 3), device=device)
+    assert used(launched)[0].problem.right.has_k_vectors
 
 
 def test_an_infinite_tap_adds_nothing_where_a_transposed_convolution_skips_it(device, launched):

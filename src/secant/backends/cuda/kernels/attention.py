@@ -12,7 +12,7 @@ from typing import NamedTuple
 from secant.backends.cuda.kernels import shared_memory
 from secant.backends.cuda.kernels.precisions import Parts, Precision, packed
 from secant.backends.cuda.kernels.shared_memory import LINE_BYTES, LINE_CHUNKS, SharedMatrix
-from secant.backends.cuda.kernels.totals import SIDE
+from secant.backends.cuda.kernels.totals import SIDE, add_product, values_of, zero_blocks
 from secant.backends.gpu.builder import VECTOR, Builder, Value, Variable
 from secant.backends.gpu.dispatch import Dispatches
 from secant.backends.gpu.kernels.attention.backward import run_attention_backward
@@ -48,9 +48,10 @@ def run_on_mma(
 @functools.cache
 def _block(dtype: DType, width: int, is_backward: bool) -> Block:
     """With as many columns as leave registers for the rest."""
-    columns = (16 if width > 64 else 32) if is_backward else 32 if dtype == float32 else 64
+    is_wide = width > 64
+    columns = (16 if is_wide or is_backward else 32) if dtype == float32 else 32 if is_backward else 64
     tiles = functools.partial(WarpTiles, Precision(dtype, dtype), width, columns)
-    return Block(WARPS * SIDE, columns, WARPS * WARP, SHORTEST_PART, tiles)
+    return Block(WARPS * SIDE, columns, WARPS * WARP, SHORTEST_PART, tiles, holds_two_results=not is_wide)
 
 
 class _Chunk(NamedTuple):
@@ -69,6 +70,7 @@ class WarpTiles(Tiles[SharedMatrix]):
         self.rows, self.is_first = [self.top + self.down, self.top + self.down + 8], self.across.equals(0)
         self.columns = [self.across * 2 + (first + i) for first in range(0, columns, 8) for i in range(2)]
         self.octet, self.chunk = fn.thread // LINE_CHUNKS, fn.thread % LINE_CHUNKS  # what it loads first
+        fn.kernel.resident_groups = 1
         self.panels = ceil_divide(width * precision.left.itemsize, LINE_BYTES)
 
     @staticmethod
@@ -109,13 +111,9 @@ class WarpTiles(Tiles[SharedMatrix]):
         return matrix
 
     def dots(self, rows: SharedMatrix, columns: SharedMatrix) -> Grid:
-        blocks = [[self.fn.constant(0, self.dtype)] * 8 for _ in range(self.length // SIDE)]
-        for steps in self.precision.runs_of_steps(self.width):
-            lefts = [self.precision.left_parts(rows.left_fragment(self.top, 0, step)) for step in steps]
-            for j, block in enumerate(blocks):
-                rights = [columns.right_fragments(0, j * SIDE, step) for step in steps]
-                blocks[j] = self.precision.plus_products(block, lefts, rights)
-        return [[x for block in blocks for x in _row_of(block, row)] for row in range(2)]
+        blocks = zero_blocks(self.fn, self.precision, SIDE, self.length)
+        add_product(blocks, self.precision, rows, columns, (self.top, 0), self.width // self.precision.step)
+        return [[x for block in blocks[0] for x in _row_of(values_of(block), row)] for row in range(2)]
 
     def across_rows(self, name: str, own: Sequence[Value]) -> list[Value]:
         pairs = [self.fn.apply(name, x, x.shuffle_xor(1)) for x in own]
@@ -128,7 +126,8 @@ class WarpTiles(Tiles[SharedMatrix]):
     def accumulate(self, sums: Sums, weights: Grid, columns: SharedMatrix, count: Value, chunk: Value) -> None:
         precision = self.precision
         by_word = list(zip(*(packed(line, precision.left) for line in weights)))
-        for steps in precision.runs_of_steps(self.length):
+        for first in range(0, self.length // precision.step, precision.run):
+            steps = range(first, first + precision.run)
             lefts = [precision.left_parts([*by_word[2 * step], *by_word[2 * step + 1]]) for step in steps]
             for j, pair in enumerate(zip(*sums)):
                 upper, lower = (total.value.split() for total in pair)

@@ -11,7 +11,7 @@ Every wait is for the workgroup's own threads, copies or products, so none can l
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from secant.backends.cuda.gpus import Gpu
@@ -23,14 +23,17 @@ from secant.backends.cuda.kernels.totals import Totals, WarpgroupTotals, values_
 from secant.backends.gpu.builder import VECTOR, Builder, Value, Variable
 from secant.backends.gpu.dispatch import ACCESS, Dispatches
 from secant.backends.gpu.kernels.gemm import LONGEST_K, TOTAL, Gemm, Problem, split_k
-from secant.backends.gpu.kernels.nest import LEFT, RIGHT, Nest, Point, Position
+from secant.backends.gpu.kernels.loops import run_nest
+from secant.backends.gpu.kernels.nest import LEFT, RIGHT, Nest, Point, Position, copying
 from secant.backends.gpu.llvm_dialect import WARP
 from secant.backends.gpu.target import Launcher
 from secant.base.dtypes import DType
 from secant.base.sizes import ceil_divide
+from secant.compiler.views import View
 
 SHORTEST_PART = 6  # slabs, of a K that is split to occupy more processors
 OVERHEAD = 4  # filling the pipeline and the epilogue take about as long as this many slabs
+ROWS_TO_PACK = 1024  # with so many, one more pass over the right operand costs little
 BAND = 8  # rows of tiles that run together, and so share their operands in the L2 cache
 ROWS_AT_ONCE = 4  # whose loads a thread of the epilogue has in flight
 SPARE_WORDS = 8  # after each row of totals in shared memory, so that four rows lie in different banks
@@ -46,6 +49,7 @@ class Tile:
     ahead: int  # slabs that are being copied
     speed: float  # estimated from the multiply-adds that it does for each load
     only_copies: bool = False  # its totals leave no registers for operands
+    only_narrow: bool = False  # or none for split ones
 
     @property
     def threads(self) -> int:
@@ -63,12 +67,14 @@ class Tile:
 
 WARP_TILES = (
     Tile(Totals, 128, 128, (2, 2), 2, 1.0, only_copies=True),
-    Tile(Totals, 128, 128, (4, 2), 2, 0.85),
+    Tile(Totals, 128, 128, (4, 2), 2, 0.85, only_narrow=True),
+    Tile(Totals, 128, 64, (8, 1), 2, 0.6),
     Tile(Totals, 64, 64, (2, 2), 3, 0.5),
 )
 WARPGROUP_TILES = (
     Tile(WarpgroupTotals, 128, 256, (8, 1), 2, 1.0, only_copies=True),
     Tile(WarpgroupTotals, 128, 128, (8, 1), 3, 0.8),
+    Tile(WarpgroupTotals, 128, 64, (8, 1), 3, 0.6),
     Tile(WarpgroupTotals, 64, 64, (4, 1), 3, 0.45),
 )
 
@@ -89,13 +95,15 @@ def run_gemm(
     if not (gemm.suits_tiles and precision and precision.is_split == splits and tiles[0].totals.takes(precision)):
         otherwise(dispatches, nest)
         return
+    gemm = _with_packed_right(dispatches, gemm)
     ways = way_of(gemm, LEFT, precision), way_of(gemm, RIGHT, precision)
     (batch, rows, columns, k_size), slab = gemm.sizes, SLAB_STEPS * precision.step
     slabs = ceil_divide(k_size, slab)
 
     def is_possible(tile: Tile) -> bool:
         fits = tile.shared_bytes(ways, precision) + ALIGNMENT <= gpu.shared_bytes
-        return fits and not (tile.only_copies and Way.THROUGH_REGISTERS in ways)
+        would_spill = (tile.only_copies and Way.THROUGH_REGISTERS in ways) or (tile.only_narrow and precision.is_split)
+        return fits and not would_spill
 
     def groups(tile: Tile) -> int:
         return batch * ceil_divide(rows, tile.rows) * ceil_divide(columns, tile.columns)
@@ -112,6 +120,20 @@ def run_gemm(
         arguments = _Arguments(own.for_kernel(tile.rows, tile.columns, slab, count), tile, precision, ways)
         work = tile.rows * tile.columns // tile.threads * (k_size // count // SPEEDUP + ACCESS)
         dispatches.add(tensor_core_gemm_kernel, arguments, count * groups(tile), tile.threads, work)
+
+
+def _with_packed_right(dispatches: Dispatches, gemm: Gemm) -> Gemm:
+    """A right operand that every row of tiles would gather number by number, such as filters in PyTorch's layout, is
+    first copied into rows along K."""
+    nest, (_, rows, _, k_size) = gemm.nest, gemm.sizes
+    if nest.quantized or any(gemm.has_vectors(RIGHT)) or rows < ROWS_TO_PACK or k_size % VECTOR:
+        return gemm
+    order = [*gemm.rows, *gemm.batch, *gemm.columns, *nest.reduced]
+    shape = tuple(1 if axis in gemm.rows else size for axis, size in enumerate(nest.shape))
+    source = replace(nest.views[RIGHT], shape=shape).transposed(order)
+    run_nest(dispatches, Nest(copying(source.dtype), (source, packed := View.new(source.type)), source.shape))
+    packed = packed.transposed([order.index(axis) for axis in range(len(order))])
+    return gemm._replace(nest=nest._replace(views=(nest.views[LEFT], packed, *nest.views[RIGHT + 1 :])))
 
 
 class _Place(NamedTuple):
@@ -134,6 +156,7 @@ def _place(fn: Builder, x: Problem, tile: Tile) -> _Place:
 
 def tensor_core_gemm_kernel(fn: Builder, arguments: _Arguments) -> None:
     x, tile, precision, ways = arguments
+    fn.kernel.resident_groups = 1
     place, memory = _place(fn, x, tile), fn.dynamic_shared(tile.shared_bytes(ways, precision), ALIGNMENT)
     left = Slabs(x, LEFT, precision, ways[LEFT], tile.rows, place.batch, place.row)
     right = Slabs(x, RIGHT, precision, ways[RIGHT], tile.columns, place.batch, place.column)

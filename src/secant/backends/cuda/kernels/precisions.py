@@ -56,11 +56,10 @@ class Precision:
     def ptx_types(self) -> str:
         return f"{PTX_TYPES[self.left]}.{PTX_TYPES[self.right]}"
 
-    def runs_of_steps(self, length: int) -> list[range]:
-        """The steps in so many elements of K, in the runs that `plus_products` takes. A longer run would save additions,
-        but its fragments would not fit in registers."""
-        steps, run = range(length // self.step), 2 if self.is_split else 1
-        return [steps[first : first + run] for first in steps[::run]]
+    @property
+    def run(self) -> int:
+        """The steps that `plus_products` takes at once. More would save additions, but not fit in registers."""
+        return 2 if self.is_split else 1
 
     def left_parts(self, words: Words) -> Parts:
         return list(zip(*map(_split, words))) if self.is_split else [words]

@@ -53,6 +53,7 @@ class SharedMatrix(NamedTuple):
     is_transposed: bool = False
     part_bytes: int = 0  # if the matrix is split, from its high part to its low part
     offset: int = 0
+    skipped: Index = 0  # chunks at the start of each line
 
     @property
     def parts(self) -> list["SharedMatrix"]:
@@ -77,12 +78,12 @@ class SharedMatrix(NamedTuple):
         return [part._four_blocks(first + lane // 16 * 8, column, lane // 8 % 2, step) for part in self.parts]
 
     def _four_blocks(self, outer: Value, more: int, half: Value, step: int) -> Words:
-        """Each eight lanes name a block of 8 lines × one chunk, in a half of the step, and give a line's address each."""
+        """Each eight lanes name a block of 8 lines × one chunk, in a half of the step, and each gives a line."""
         fn, own = outer.fn, outer.fn.thread % 8
         if self.is_transposed:
             address = self.at(half * 8 + own, outer // 8, 16 * step, more // 8)
         else:
-            address = self.at(outer + own, half, more, 2 * step)
+            address = self.at(outer + own, half + self.skipped, more, 2 * step)
         text = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * self.is_transposed}.shared.b16 {registers(4)}, [$4];"
         return fn.ptx(text, address, gives=[uint32] * 4)
 
@@ -98,6 +99,5 @@ class SharedMatrix(NamedTuple):
         else:
             start = self.address + outer * LINE_BYTES + step * 2 * CHUNK_BYTES
         panel = self.lines * LINE_CHUNKS if self.is_transposed else 1
-        return ((start + self.offset) % 2**18 // CHUNK_BYTES).cast(uint64) | (
-            panel << 16 | 8 * LINE_CHUNKS << 32 | 1 << 62
-        )
+        fields = panel << 16 | 8 * LINE_CHUNKS << 32 | 1 << 62
+        return ((start + self.offset) % 2**18 // CHUNK_BYTES).cast(uint64) | fields

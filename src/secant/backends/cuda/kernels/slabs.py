@@ -1,7 +1,7 @@
 """The ways of a GEMM's operands into shared memory, a slab of 128 bytes of K at a time.
 
 An operand that lies in aligned chunks is copied by `cp.async`, several slabs ahead. Any other goes through registers,
-one slab ahead, where it is also transposed, widened, dequantized or split. So no layout needs a pass of its own.
+one slab ahead, where it is also transposed, widened, dequantized or split.
 """
 
 import enum
@@ -56,6 +56,8 @@ class Slabs:
             self.first_line, self.lines = octet, range(0, extent, octets)
             if not self.side.is_k_contiguous:  # its lines are neighbours in memory
                 self.first_line, self.lines = octet * len(self.lines), range(len(self.lines))
+            if len(self.lines) % VECTOR:
+                self.side = self.side._replace(has_outer_vectors=False)
             run = VECTOR if way is Way.THROUGH_REGISTERS and self.side.has_outer_vectors else 1
             outers = [self.first_line + line for line in self.lines[::run]]
         in_batch = Position.of(self.side.batch, batch)

@@ -5,16 +5,18 @@ shared memory while they go on. Both leave the totals in the same places.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from secant.backends.cuda.kernels.precisions import SLAB_STEPS, Precision, Words
 from secant.backends.cuda.kernels.shared_memory import SharedMatrix, registers
-from secant.backends.gpu.builder import Builder, Value, Variable
+from secant.backends.gpu.builder import Builder, Index, Value, Variable
 from secant.backends.gpu.llvm_dialect import WARP
 from secant.base.dtypes import int32
 
 SIDE = 16  # of a block of totals, of which each lane holds eight
 WARPGROUP = 128
+
+Blocks: TypeAlias = list[list[list[Variable]]]  # down, across, and a lane's own
 
 
 def values_of(variables: Sequence[Variable]) -> list[Value]:
@@ -26,18 +28,44 @@ def assign(variables: Sequence[Variable], values: Sequence[Value]) -> None:
         variable.value = value
 
 
+def zero_blocks(fn: Builder, precision: Precision, rows: int, columns: int) -> Blocks:
+    zero = fn.constant(0, precision.accumulator)
+    return [[[Variable(zero) for _ in range(8)] for _ in range(columns // SIDE)] for _ in range(rows // SIDE)]
+
+
+def add_product(
+    blocks: Blocks, precision: Precision, left: SharedMatrix, right: SharedMatrix, corner: Sequence[Index], count: int
+) -> None:
+    """blocks += left @ right, from the corner's row and column on, over so many steps. It uses `mma.sync`."""
+    fn, (top, side) = left.address.fn, corner
+
+    def add_run(left: SharedMatrix, right: SharedMatrix, steps: Sequence[int]) -> None:
+        rows = range(0, len(blocks) * SIDE, SIDE)
+        lefts = [[precision.left_parts(left.left_fragment(top, row, step)) for step in steps] for row in rows]
+        for j, column in enumerate(zip(*blocks)):
+            rights = [right.right_fragments(side, j * SIDE, step) for step in steps]
+            for block, own in zip(column, lefts):
+                assign(block, precision.plus_products(values_of(block), own, rights))
+
+    if not precision.is_split:
+        for step in range(count):
+            add_run(left, right, [step])
+        return
+    with fn.loop(0, 2 * count, 2 * precision.run) as chunks:
+        fn.ptx('.pragma "nounroll";')  # the runs do not depend on each other, so the assembler would overlap and spill
+        add_run(left._replace(skipped=chunks), right._replace(skipped=chunks), range(precision.run))
+
+
 class Totals:
     """Of one warp, by `mma.sync`."""
 
     reads_asynchronously: ClassVar[bool] = False
 
     def __init__(self, fn: Builder, precision: Precision, tile: tuple[int, int], warps: tuple[int, int]) -> None:
-        self.fn, self.precision, zero = fn, precision, fn.constant(0, precision.accumulator)
+        self.fn, self.precision = fn, precision
         warp, (rows, columns) = fn.thread // WARP, (size // count for size, count in zip(tile, warps))
         self.row, self.column = warp // warps[1] * rows, warp % warps[1] * columns
-        self.blocks = [
-            [[Variable(zero) for _ in range(8)] for _ in range(columns // SIDE)] for _ in range(rows // SIDE)
-        ]
+        self.blocks = zero_blocks(fn, precision, rows, columns)
 
     @classmethod
     def takes(cls, precision: Precision) -> bool:
@@ -49,14 +77,7 @@ class Totals:
         return 0
 
     def begin(self, left: SharedMatrix, right: SharedMatrix) -> None:
-        precision = self.precision
-        for steps in precision.runs_of_steps(SLAB_STEPS * precision.step):
-            rows = range(0, len(self.blocks) * SIDE, SIDE)
-            lefts = [[precision.left_parts(left.left_fragment(self.row, row, step)) for step in steps] for row in rows]
-            for j, blocks in enumerate(zip(*self.blocks)):
-                rights = [right.right_fragments(self.column, j * SIDE, step) for step in steps]
-                for block, own in zip(blocks, lefts):
-                    assign(block, precision.plus_products(values_of(block), own, rights))
+        add_product(self.blocks, self.precision, left, right, (self.row, self.column), SLAB_STEPS)
 
     def end(self) -> None:
         """Called after the work that can overlap with the products."""

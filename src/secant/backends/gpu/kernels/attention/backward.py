@@ -80,7 +80,7 @@ def run_attention_backward(
     operands = [view.buffer for view in x._replace(sinks=None).flat if view.buffer not in dispatches.by_value]
     buffers = [*operands, d_output.buffer, *(gradients[name].buffer for name in gradients.keys() - {"query"})]
     has_room = sum(target.pages(hint(buffer.size), buffer.dtype) for buffer in buffers if buffer) < target.bindings
-    for names in [["key", "value"]] if has_room else [["key"], ["value"]]:
+    for names in [["key", "value"]] if has_room and block.holds_two_results else [["key"], ["value"]]:
         run(key_kernel, names, keys, rows)
 
 

@@ -74,6 +74,7 @@ class Block:
     threads: int
     shortest_part: int  # of the columns, where they are shared out to occupy more workgroups
     tiles: Callable[[Builder, DType], Tiles[Any]]
+    holds_two_results: bool = True  # in its registers: the gradients of keys and of values
 
 
 class Tiling(NamedTuple):
