@@ -70,12 +70,12 @@ def lowest_as_infinity(tensor):
     return np.where(array == ml_dtypes.finfo(array.dtype).min, -np.inf, array)
 
 
-def check(device, x, options, with_gradients):
+def check(device, x, options, with_gradients, tolerance=5e-6):
     function = attend(x, options, with_gradients)
     with sc.profile() as profile:
         found = sc.jit(function)(*(sc.asarray(array, device=device) for array in x.flat))
     for actual, expected in zip(found, function(*(sc.asarray(widest(array), device="reference") for array in x.flat))):
-        assert_close(lowest_as_infinity(actual), lowest_as_infinity(expected), 5e-6)
+        assert_close(lowest_as_infinity(actual), lowest_as_infinity(expected), tolerance)
     assert "cpu" not in {kernel.where for kernel in profile.kernels}
     return {kernel.name for kernel in profile.kernels if kernel.where == device}
 

@@ -1,4 +1,7 @@
-"""Attention on the simulator's tensor cores, against the op's decomposition in float64."""
+"""Attention on the simulator's tensor cores, against the op's decomposition in float64.
+
+`tests/backends/gpu/test_attention.py` takes them through every option in float32.
+"""
 
 import pytest
 
@@ -13,12 +16,6 @@ def precisions(launched):
     return [block.tiles.args[0].left.name if block.threads == 128 else None for block in blocks[-3:]]
 
 
-@pytest.mark.parametrize("case", list(CASES)[:6])
-def test_float32_with_every_option(case, launched):
-    check(*CASES[case], with_gradients=True, device="cuda")
-    assert precisions(launched) == ["float32"] * 3
-
-
 @pytest.mark.parametrize(
     ("dtype", "widths", "expected", "tolerance"),
     [
@@ -31,16 +28,16 @@ def test_float32_with_every_option(case, launched):
 )
 def test_each_precision_and_width(dtype, widths, expected, tolerance, launched):
     x = operands(35, 70, 2, 1, widths, dtype, kv_lengths=per_sequence(67, 20))
-    check(x, CAUSAL, with_gradients=True, device="cuda", tolerance=tolerance)
+    check("cuda", x, CAUSAL, with_gradients=True, tolerance=tolerance)
     assert precisions(launched) == expected
 
 
 def test_long_sequences_are_split_and_combined(monkeypatch, launched):
     monkeypatch.setattr(tiles, "MOST_ITERATIONS", 200)
-    check(operands(40, 70, 1, 1), CAUSAL, with_gradients=True, device="cuda:1")
+    check("cuda:1", operands(40, 70, 1, 1), CAUSAL, with_gradients=True)
     assert "combining_kernel" in dict(launched)
 
 
 def test_decoding_shares_out_the_keys(launched):
-    check(*CASES["decoding"], with_gradients=False, device="cuda")
+    check("cuda", *CASES["decoding"], with_gradients=False)
     assert dict(launched)["tile_kernel"].block is tiles.DECODING and dict(launched)["tile_kernel"].grid[0] > 1

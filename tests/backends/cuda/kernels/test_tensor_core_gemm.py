@@ -108,7 +108,8 @@ def test_infinities_nans_and_the_largest_floats(device, right, launched):
     x[0, 0], x[1, 1], x[2, 2], x[3, 3], x[4, 4] = np.inf, -np.inf, np.nan, np.finfo(float32).max, -3.4027e38
     y[0, :3], y[1, 3], y[5, 4], y[6, 5], x[5:7, 5] = (1, 0, np.inf), -np.inf, np.inf, np.nan, (1, 0)
     y[7, 6], x[:, 7] = 3.3895e38 if right == bfloat16 else np.finfo(float32).max, x[:, 7] / 8
-    y[3:5] /= 2
+    y[3:5], y[:, 6] = y[3:5] / 2, y[:, 6] * (np.arange(64) == 7)  # no two huge terms cancel
+    x[3:5, 7] = 0
     with np.errstate(all="ignore"):
         expected = (x.astype(float)[:, :, None] * y.astype(float)).sum(axis=1)
     np.testing.assert_allclose(product(device, x, y), expected, rtol=5e-7, atol=3e-6)
@@ -138,7 +139,7 @@ def test_an_infinite_tap_adds_nothing_where_a_transposed_convolution_skips_it(de
 
 def test_quantized_weights_are_dequantized_on_their_way(device, launched):
     scheme = BLOCK_SCHEMES["q4_k"]
-    quantized.check(scheme, quantized.blocks(scheme), 33, transposed=True, device=device)
+    quantized.check(device, scheme, quantized.blocks(scheme), 33, transposed=True)
     assert used(launched)[0].problem.nest.quantized
 
 
