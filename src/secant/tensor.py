@@ -12,10 +12,10 @@ import numpy as np
 
 from secant.base import dlpack, dtypes
 from secant.base.dtypes import DType
-from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, TraceError
+from secant.base.errors import ArgumentError, DTypeError, ExchangeError, SecantError, ShapeError, TraceError
 from secant.base.ranks import launch
 from secant.base.sizes import Shape, Size, hints
-from secant.core.backend import DEFAULT_DEVICE, backend_of, deferred, to_host
+from secant.core.backend import DEFAULT_DEVICE, backend_of, check_device, deferred, to_host
 from secant.core.cells import Cell, Watched, open_frames
 from secant.core.primitive import dispatch_cache
 from secant.core.registry import Registry
@@ -247,6 +247,8 @@ class Tensor(Cell):
         value, own = self.value, self.__dlpack_device__()
         if own != dlpack.HOST and isinstance(value, Concrete) and (dl_device is None or tuple(dl_device) == own):
             return backend_of[value.device].to_dlpack(value, stream, max_version, copy)
+        if own != dlpack.HOST and copy is False:
+            raise ExchangeError(f"copy=False shares memory, which is on the device {own}, not {dl_device}.")
         return dlpack.export(self._numbers("DLPack"), stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
@@ -415,5 +417,5 @@ lane = host_cell(np.array(launch.rank << 32, np.int64))
 
 
 def _restored(kind: type[Tensor], numbers: np.ndarray, device: str | None) -> Tensor:
-    numbers = np.array(numbers, order="C")
+    numbers, device = np.array(numbers, order="C"), device and check_device(device)
     return wrap(Concrete(ArrayType(numbers.shape, numbers.dtype), backend_of[device].upload(numbers), device), kind)

@@ -18,7 +18,7 @@ from tests.simulator.parsing import Kernel, require
 from tests.simulator.streams import Event, Stream
 
 NEED_NO_INIT = ("cuInit", "cuDriverGetVersion", "cuGetError")
-NEED_NO_CONTEXT = (*NEED_NO_INIT, "cuDevice", "cuCtxPushCurrent")
+NEED_NO_CONTEXT = (*NEED_NO_INIT, "cuDevice", "cuCtxPushCurrent", "cuCtxPopCurrent")
 SHARED_BASE = 1040  # a kernel that needs more than 16-byte alignment must see to it
 
 

@@ -46,7 +46,7 @@ def open_backend(name: str, ordinal: int | None = None) -> CudaBackend:
 
 @functools.cache
 def verdicts_on(gpu: Gpu) -> Verdicts:
-    return Verdicts(f"{gpu._replace(ordinal=0)!r} {library().version}")
+    return Verdicts(f"{gpu}, {gpu.processors} processors, driver {library().version}")
 
 
 def ptx_listing(graph: Graph, gpu: Gpu | None = None) -> str:

@@ -32,7 +32,7 @@ class Context:
 
     def __enter__(self) -> None:
         self.check()
-        self.call("cuCtxPushCurrent_v2", self._handle)
+        self._switch("cuCtxPushCurrent_v2", self._handle)
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         try:
@@ -42,8 +42,14 @@ class Context:
                 self.check()
                 raise self._explained(error) from None
         finally:
-            if not self._failure:  # a failed context refuses even this
-                self.call("cuCtxPopCurrent_v2", self._popped)
+            self._switch("cuCtxPopCurrent_v2", self._popped)
+
+    def _switch(self, name: str, handle: object) -> None:
+        try:
+            self.call(name, handle)
+        except cu.CallError as error:  # any call may be the one that reports a kernel's fault
+            self._failure = self._failure or str(error)
+            self.check()
 
     def _still_works(self) -> bool:
         """After a fault in a kernel, every later call in its context fails."""
