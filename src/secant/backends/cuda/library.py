@@ -86,7 +86,9 @@ PROTOTYPES: dict[str, list[type]] = {
 class CallError(DeviceError):
     """A call of the driver has failed."""
 
-    status = 0
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Library:
@@ -116,9 +118,7 @@ class Library:
     def call(self, name: str, *arguments: object) -> None:
         if status := (self._functions.get(name) or self._function(name))(*arguments):
             symbol, meaning = (self._text(getter, status) for getter in ("cuGetErrorName", "cuGetErrorString"))
-            error = CallError(f"{name} gave {symbol or status}: {meaning or 'an unknown error'}")
-            error.status = status
-            raise error
+            raise CallError(f"{name} gave {symbol or status}: {meaning or 'an unknown error'}", status)
 
     def result_of(self, name: str, *arguments: object) -> int:
         """Call a function whose first parameter points to its result."""

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import gc
 import operator
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -99,6 +100,7 @@ class Pools:
         try:
             return attempt()
         except OutOfMemoryError:
+            gc.collect()  # a cycle may hold tensors
             self.release_idle()
             return attempt()
 
