@@ -1,6 +1,7 @@
 import pytest
 
 import secant as sc
+from secant.backends.gpu.dispatch import Dispatches
 from secant.backends.webgpu.driver import open_backend
 
 
@@ -20,3 +21,16 @@ def variant():
     yield make
     for registration in registrations:
         registration.restore()
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """The generator's name and the arguments of each dispatch that is made."""
+    found, add = [], Dispatches.add
+
+    def recording(self, generator, arguments, *others, **named):
+        found.append((generator.__name__, arguments))
+        add(self, generator, arguments, *others, **named)
+
+    monkeypatch.setattr(Dispatches, "add", recording)
+    return found

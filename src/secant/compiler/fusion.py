@@ -46,7 +46,7 @@ class Group:
         return bool(self.axes) and all(map(is_one, self.row_shape)) and not is_short
 
     def accepts(self, node: Node) -> bool:
-        if len(self.nodes) >= LARGEST_GROUP or (self.anchor and self.anchor.primitive.family != "product"):
+        if len(self.nodes) >= LARGEST_GROUP or (self.anchor and not _takes_epilogue(self.anchor)):
             return False
         reads_reduction = any(self.passes.get(var) for var in node.inputs)
         if reads_reduction and self.is_split:
@@ -147,3 +147,7 @@ def _find_outputs(graph: Graph, source: dict[Var, Group]) -> None:
     for var in escaping:
         if var in source and not _is_view(var):
             source[var].current.outputs.append(var)
+
+
+def _takes_epilogue(anchor: Node) -> bool:
+    return anchor.primitive.family == "product" or anchor.primitive.name in ("quantized_matmul", "expert_matmul")

@@ -83,7 +83,7 @@ def test_tiles_in_both_orientations(gpu, case, transposed):
 
 def test_half_precision_activations(gpu):
     scheme, make = CASES["by column"]
-    assert "quantized_matmul" in check(gpu, scheme, make(scheme), 2, False, np.float16, tolerance=1e-3)
+    assert "quantized_matmul, convert" in check(gpu, scheme, make(scheme), 2, False, np.float16, tolerance=1e-3)
 
 
 def test_a_batch_of_matrices_keeps_no_float_copy_either(gpu):

@@ -1,6 +1,7 @@
 """The passes that run before a GPU's kernels are chosen."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,8 @@ from secant.backends.gpu.kernels.attention.backward import BINDINGS
 from secant.backends.gpu.kernels.attention.forward import THINNEST
 from secant.backends.gpu.lowering.pipeline import has_lowering
 from secant.backends.gpu.target import Target
-from secant.base.dtypes import DType, float32, float64
-from secant.base.sizes import hints, is_static, same
+from secant.base.dtypes import FLOATS, DType, float32, float64
+from secant.base.sizes import hint, hints, is_static, same
 from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
 from secant.compiler.passes.quantized import dequantize_in_backward_pass, dequantize_on_each_call, with_quantized_ops
 from secant.compiler.rewriting import Rules, rewrite, uniform_number
@@ -19,7 +20,9 @@ from secant.core.primitive import Composite, Primitive
 from secant.core.registry import cpu_overrides
 from secant.core.value import Value
 from secant.quantization.quantized import Quantized
-from secant.quantization.scheme import Scheme
+from secant.quantization.scheme import Plain, Scheme
+
+FEW = 8  # experts
 
 weight_only = Rules(quantized_conv=[dequantize_in_backward_pass])
 
@@ -44,17 +47,28 @@ def without_float_weights(
 
 
 @weight_only.on("expert_matmul")
-def without_float_experts(
-    composite: Composite, x: Value, *others: Value, scheme: Scheme | None, **params: bool
+def with_chosen_experts(
+    composite: Composite, x: Value, experts: Value, *arrays: Value, scheme: Scheme | None, **params: bool
 ) -> Value | None:
-    return dequantize_on_each_call(composite, x, *others, scheme=scheme, **params) if scheme else None
+    """The kernel reads a matrix for each row. Many rows do better to meet all of a few float matrices in a GEMM."""
+    stack = Quantized(scheme, arrays) if scheme else arrays[0]
+    if isinstance(stack, Quantized):
+        has_groups_of_rows = isinstance(stack.scheme.layout, Plain) and stack.scheme.layout != Plain(-1)
+        if not _suits_gemm(x, stack, rank=3) or has_groups_of_rows:
+            return dequantize_on_each_call(composite, x, experts, *arrays, scheme=scheme, **params)
+    elif x.dtype not in FLOATS or not hint(stack.size) or (hint(stack.shape[0]) < FEW and hint(x.shape[0]) > FEW**2):
+        return composite.decomposition(x, experts, *arrays, scheme=scheme, **params)
+    if x.dtype == float32 or (x.dtype == float64 and not scheme):
+        return None
+    return composite(x.astype(float32), experts, *arrays, scheme=scheme, **params).astype(x.dtype)
 
 
-def _suits_gemm(x: Value, matrix: Quantized) -> bool:
-    if len(matrix.shape) != 2 or not is_static(matrix.shape) or not all(matrix.shape) or same(x.size, 0):
+def _suits_gemm(x: Value, matrix: Quantized, rank: int = 2) -> bool:
+    if len(matrix.shape) != rank or not is_static(matrix.shape) or not all(matrix.shape) or same(x.size, 0):
         return False
-    rows, length = hints(matrix.shape)
-    return rows << length.bit_length() < 2**32 and all(each.dtype != float64 for each in (x, *matrix.arrays))
+    *rows, length = hints(matrix.shape)
+    is_addressable = math.prod(rows) << length.bit_length() < 2**32
+    return is_addressable and all(each.dtype != float64 for each in (x, *matrix.arrays))
 
 
 def _operand_dtypes(primitive: Primitive, x: Value, y: Value, dtype: DType) -> tuple[DType, DType]:

@@ -31,6 +31,9 @@ class Target(NamedTuple):
     # same arguments, and calls the portable one for what it does not handle.
     own_launchers: Mapping[Launcher, Launcher] = {}
 
+    def launcher(self, portable: Launcher) -> Launcher:
+        return self.own_launchers.get(portable, portable)
+
     def pages(self, size: int, dtype: DType) -> int:
         return max(ceil_divide(size * dtype.itemsize, self.page_bytes), 1)
 

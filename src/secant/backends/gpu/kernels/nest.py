@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Value, has_vectors
 from secant.backends.gpu.kernels.dequantize import KernelMatrix, QuantizedMatrix
 from secant.backends.gpu.kernels.strided import element_at, kernel_strides, offset_of
-from secant.base.dtypes import DType, int32, uint32
+from secant.base.dtypes import DType, int32, int64, uint32
 from secant.base.sizes import Shape, Size, hint, hints
 from secant.compiler.bodies import Body, Step
 from secant.compiler.views import Buffer, View, merged_axes
@@ -37,6 +37,7 @@ class Lookup(NamedTuple):
     indices: int
     size: Size
     stride: Size
+    clamps: bool = False  # whether an index that is out of range stands for the nearest one
 
 
 class Axis(NamedTuple):
@@ -61,7 +62,7 @@ class Form:
     coordinates: tuple[int, ...]
     filler: int | None
     skips_padding: bool
-    lookups: tuple[tuple[int, int], ...]  # (operand, indices)
+    lookups: tuple[tuple[int, int, bool], ...]  # (operand, indices, clamps)
     vectors: frozenset[int]  # those that are accessed four elements at a time
 
 
@@ -129,7 +130,8 @@ class Nest(NamedTuple):
     def for_kernel(self, wide: Axis | None, axes: Sequence[Axis]) -> KernelNest:
         """For threads that take four elements along the axis `wide`, if there is one."""
         vectors = frozenset(i for i in range(len(self.views)) if wide and self.is_vector(i, wide, axes))
-        coordinates, lookups = tuple(bound.coordinate for bound in self.bounds), tuple(x[:2] for x in self.lookups)
+        coordinates = tuple(bound.coordinate for bound in self.bounds)
+        lookups = tuple((x.operand, x.indices, x.clamps) for x in self.lookups)
         return KernelNest(
             Form(self.body, coordinates, self.filler, self.skips_padding, lookups, vectors),
             [view.buffer for view in self.views],
@@ -182,6 +184,11 @@ def from_start(index: Value, size: Index) -> Value:
     return index.fn.select(low.view(int32) < 0, low + size, low)
 
 
+def clamped(index: Value, size: Index) -> Value:
+    fn, index = index.fn, index.cast(int64)
+    return fn.min(fn.max(index, 0), fn.index(size - 1).cast(int64)).cast(uint32)
+
+
 class Point:
     """The body's values at one position, each emitted when it is first asked for.
 
@@ -216,19 +223,19 @@ class Point:
         stride = self.wide.strides[operand] if self.wide and operand not in self.form.vectors else None
         return [first] if stride is None else [first, *(first + stride * lane for lane in range(1, VECTOR))]
 
-    def _places(self, operand: int, tests: Sequence[Lanes] = ()) -> list[tuple[Value, Value | None]]:
+    def places(self, operand: int, tests: Sequence[Lanes] = ()) -> list[tuple[Value, Value | None]]:
         """Each offset, and whether it may be accessed, if that is in doubt."""
         offsets, tests = self._offsets(operand), list(tests)
-        for (indexed, source), (size, stride) in zip(self.form.lookups, self.nest.lookups):
+        for (indexed, source, clamps), (size, stride) in zip(self.form.lookups, self.nest.lookups):
             if indexed == operand:
-                indices = [from_start(index, size) for index in self._load(source)]
+                indices = [(clamped if clamps else from_start)(index, size) for index in self._load(source)]
                 offsets = [offset + index * stride for offset, index in side_by_side(offsets, indices)]
                 tests.append([index < size for index in indices])
         return [(at, all_of(own) if own else None) for at, *own in side_by_side(offsets, *tests)]
 
     def _load(self, operand: int, tests: Sequence[Lanes] = ()) -> Lanes:
         """Where a test fails this reads element 0, which needs no branch."""
-        fn, places, lanes = self.fn, self._places(operand, tests), VECTOR if operand in self.form.vectors else 1
+        fn, places, lanes = self.fn, self.places(operand, tests), VECTOR if operand in self.form.vectors else 1
         offsets = [at if is_valid is None else fn.select(is_valid, at, 0) for at, is_valid in places]
         return [x for offset in offsets for x in self.nest.load(operand, offset, lanes)]
 
@@ -247,7 +254,7 @@ class Point:
         """Every load comes before the first store, since a result may overwrite an operand."""
         fn = self.fn
         for lanes, operand in self.compute_all(stores):
-            buffer, places = self.nest.buffers[operand], self._places(operand)
+            buffer, places = self.nest.buffers[operand], self.places(operand)
             assert buffer
             if operand in self.form.vectors:
                 lanes = [fn.vector(lanes * (VECTOR // len(lanes)))]

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from secant.backends.gpu.kernels.dequantize import QuantizedMatrix
 from secant.backends.gpu.kernels.gemm import TOTAL, gemm_steps, run_gemm
-from secant.backends.gpu.kernels.nest import Bound, Nest
+from secant.backends.gpu.kernels.gemv import run_matmul
+from secant.backends.gpu.kernels.nest import RIGHT, Bound, Lookup, Nest
 from secant.backends.gpu.lowering.context import Lowering, buffers_of, counter, lowerings, with_trailing_axes
 from secant.base.dtypes import FLOATS, DType, float32
-from secant.base.sizes import Shape, Size, hints, same
+from secant.base.sizes import Shape, Size, hints, product, same
 from secant.compiler.bodies import Body, Step, body_of
 from secant.compiler.fusion import Group
 from secant.compiler.in_place import read_pointwise
-from secant.compiler.views import View
+from secant.compiler.views import View, dense_strides
 from secant.primitives.convolution import Geometry
 from secant.quantization.scheme import Scheme
 
@@ -25,8 +26,9 @@ def _gemm(
     limits: Shape = (),
     geometry: Geometry | None = None,
     quantized: QuantizedMatrix | None = None,
+    lookups: tuple[Lookup, ...] = (),
 ) -> None:
-    """The operands are left, right and left's coordinates, over the result's axes and then those of K.
+    """The operands are left, right, and left's coordinates or right's indices, over the result's axes and those of K.
 
     With a geometry, the result's last axis counts as two: the group, and the channel in it.
     """
@@ -44,7 +46,9 @@ def _gemm(
     bounds = tuple(Bound(2 + number, limit) for number, limit in enumerate(limits))
     skips_padding = bool(geometry and geometry.margins) and accumulator in FLOATS
     nest = Nest(Body(tuple(steps), stores), (*operands, *views), shape, reduced, bounds, skips_padding=skips_padding)
-    lowering.launch(nest._replace(quantized=quantized), run_gemm, pointwise)
+    lowering.launch(
+        nest._replace(quantized=quantized, lookups=lookups), run_gemm if geometry else run_matmul, pointwise
+    )
 
 
 def _by_group(view: View, groups: int) -> View:
@@ -63,19 +67,48 @@ def lower_quantized_matmul(
     lowering: Lowering, group: Group, x: View, *arrays: View, scheme: Scheme, transposed: bool, **_: bool
 ) -> None:
     """`passes.py` leaves only those of float32 by a matrix."""
-    rows, length = hints(scheme.layout.shape(scheme, [view.type for view in arrays]))
-    matrices = [lowering.in_memory(view).broadcast((1, 1, *view.shape)[-2:]) for view in arrays]
-    matrix = QuantizedMatrix.of(scheme, matrices, length)
-    offsets = counter(0, (rows, length), {0: 1 << matrix.column_bits, 1: 1})
+    matrix, offsets = _quantized(lowering, scheme, arrays)
     _matmul(lowering, group, lowering.in_memory(x), offsets.transposed((1, 0)) if transposed else offsets, matrix)
 
 
+@lowerings.register("expert_matmul")
+def lower_expert_matmul(
+    lowering: Lowering,
+    group: Group,
+    x: View,
+    experts: View,
+    *arrays: View,
+    scheme: Scheme | None,
+    transposed: bool,
+    **_: bool,
+) -> None:
+    """Each row looks its matrix up in the stack."""
+    matrix, stack = _quantized(lowering, scheme, arrays) if scheme else (None, lowering.in_memory(arrays[0]))
+    first = View(stack.buffer, stack.offset, stack.shape[1:], stack.strides[1:])
+    left, right = _left_and_right(group, lowering.in_memory(x), first.transposed((1, 0)) if transposed else first)
+    lookup = Lookup(RIGHT, 2, stack.shape[0], stack.strides[0], clamps=True)
+    _gemm(lowering, group, [left, right, with_trailing_axes(experts, 2)], 1, quantized=matrix, lookups=(lookup,))
+
+
+def _quantized(lowering: Lowering, scheme: Scheme, arrays: Sequence[View]) -> tuple[QuantizedMatrix, View]:
+    """All the rows of a matrix or of a stack as one matrix, and the offsets of its elements in that."""
+    *rows, length = shape = hints(scheme.layout.shape(scheme, [view.type for view in arrays]))
+    views = [lowering.in_memory(view).broadcast((1, 1, 1, *view.shape)[-len(shape) :]) for view in arrays]
+    if len(rows) > 1:
+        views = [lowering.reshaped(x.broadcast((*rows, x.shape[-1])), (product(rows), x.shape[-1])) for x in views]
+    matrix = QuantizedMatrix.of(scheme, [view.broadcast(view.shape) for view in views], length)
+    return matrix, View(None, 0, shape, dense_strides((*rows, 1 << matrix.column_bits)))
+
+
 def _matmul(lowering: Lowering, group: Group, x: View, y: View, quantized: QuantizedMatrix | None = None) -> None:
+    _gemm(lowering, group, _left_and_right(group, x, y), 1, quantized=quantized)
+
+
+def _left_and_right(group: Group, x: View, y: View) -> list[View]:
     x, y = (view.broadcast((*group.shape[:-2], *view.shape[-2:])) for view in (x, y))
     shape = (*group.shape, x.shape[-1])
     left = replace(x, shape=shape, strides=(*x.strides[:-1], 0, x.strides[-1]))
-    right = replace(y, shape=shape, strides=(*y.strides[:-2], 0, y.strides[-1], y.strides[-2]))
-    _gemm(lowering, group, [left, right], 1, quantized=quantized)
+    return [left, replace(y, shape=shape, strides=(*y.strides[:-2], 0, y.strides[-1], y.strides[-2]))]
 
 
 def _patches(x: View, result: Shape, window: Shape, geometry: Geometry) -> tuple[list[View], Shape]:

@@ -64,7 +64,6 @@ class Lowered:
 
         dispatches, origins = Dispatches(self.lowering.target, self.partition.by_value), list[int]()
         for number, launch in enumerate(launches):
-            run = dispatches.target.own_launchers.get(launch.run, launch.run)
-            run(dispatches, *map_leaves(actual, launch.arguments))
+            dispatches.target.launcher(launch.run)(dispatches, *map_leaves(actual, launch.arguments))
             origins += [number] * (len(dispatches.found) - len(origins))
         return Sized(dispatches.found, origins, list(map(sized, self.partition.external)))
