@@ -9,6 +9,8 @@ from secant.backends.gpu.kernels.attention import tiles
 from secant.base.dtypes import bfloat16, float16
 from tests.backends.gpu.test_attention import CASES, CAUSAL, check, operands, per_sequence
 
+pytestmark = pytest.mark.usefixtures("stand_in")
+
 
 def precisions(launched):
     """Of each kernel that works on blocks. None is the portable one."""

@@ -19,11 +19,11 @@ TILES = {"cuda": gemm.WARPGROUP_TILES, "cuda:1": gemm.WARP_TILES}
 COPIED, TRANSPOSED, FETCHED = Way
 
 
-@pytest.fixture(params=TILES)
-def device(request, launched):
-    sc.synchronize(request.param)  # its check on first use launches kernels too
-    launched.clear()
-    return request.param
+@pytest.fixture(params=["wgmma", "mma"])
+def device(request, stand_in, launched):
+    sc.synchronize(name := "cuda" if request.param == "wgmma" else "cuda:1")
+    launched.clear()  # of the check on first use
+    return name
 
 
 def used(launched):
