@@ -154,13 +154,13 @@ def test_rows_meet_their_own_experts(kind):
         assert_close(backward(cotangent)[0], np.einsum("rn,rnk->rk", cotangent, chosen))
 
 
-@pytest.mark.parametrize("kind", ["q5_0", "q6_k", "4x16z"])
-def test_nothing_is_read_past_the_end_of_an_array(kind, monkeypatch):
+@pytest.mark.parametrize(("kind", "columns"), [("q5_0", 37), ("q6_k", 37), ("4x16z", 37), ("q4_0", 3)])
+def test_nothing_is_read_past_the_end_of_an_array(kind, columns, monkeypatch):
     guard_programs(monkeypatch)
-    scheme, arrays, weights = matrix(kind, 37, 256)
+    scheme, arrays, weights = matrix(kind, columns, 256)
     arrays, function = [guarded_tensor(array, "cpu") for array in arrays], by_weights(scheme)
     for rows in (1, 7):
-        x, cotangent = floats(rows, 256), floats(rows, 37)
+        x, cotangent = floats(rows, 256), floats(rows, columns)
         got, backward = sc.vjp(lambda x: function(x, *arrays), guarded_tensor(x, "cpu"))
         assert_close(got, rounded(x) @ weights.T)
         assert_close(backward(guarded_tensor(cotangent, "cpu"))[0], cotangent @ weights)

@@ -136,6 +136,7 @@ def piece_by_piece(
             return None
     elif matrix.dtype not in FLOATS:
         return None
-    left = _padded(x.astype(float32), rounded_up(hint(x.shape[-1]), form.length if form and transposed else 2))
+    k_size = hint(weights[0].shape[-2] if form and not transposed else x.shape[-1])  # with any rows of padding
+    left = _padded(x.astype(float32), rounded_up(k_size, form.length if form and transposed else 2))
     settings = {"form": form, "columns": columns, "by_experts": bool(experts), "transposed": transposed}
     return widening_gemm(left, *experts, *weights, **settings).astype(x.dtype)
