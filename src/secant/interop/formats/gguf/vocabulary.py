@@ -139,6 +139,7 @@ class Vocabulary:
         # The converter pads the vocabulary to the embedding's rows. transformers decodes such ids as nothing.
         count = np.flatnonzero(self._types != TokenType.UNUSED).max(initial=-1) + 1
         ids, settings = dict(zip(self._tokens, range(count))), self._settings
+        merges: Sequence[tuple[str, str]]
         if self._pre:
             merges = _Pairs(self._strings("merges"))
             engine = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, ignore_merges=self._pre.ignores_merges))
@@ -193,7 +194,7 @@ class Vocabulary:
         engine.post_processor = TemplateProcessing(single=order, special_tokens=list(added.values()))
 
 
-class _Pairs:
+class _Pairs(Sequence[tuple[str, str]]):
     """A file's merges as a sequence of pairs. Each is made as it is read, which saves 50 MB for Llama 3."""
 
     def __init__(self, merges: Sequence[str]) -> None:
@@ -202,7 +203,7 @@ class _Pairs:
     def __len__(self) -> int:
         return len(self._merges)
 
-    def __getitem__(self, index: int) -> tuple[str, str]:
+    def __getitem__(self, index: int) -> tuple[str, str]:  # type: ignore[override]  # it takes no slices
         return self._merges[index].partition(" ")[::2]
 
 
