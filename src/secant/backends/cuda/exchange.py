@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from secant.backends.cuda.driver import CudaDriver
 from secant.backends.gpu.backend import GpuBackend
 from secant.backends.gpu.device import Block
@@ -18,7 +20,7 @@ from secant.base.dtypes import ALL
 from secant.base.errors import ExchangeError
 from secant.base.sizes import hints
 from secant.compiler.views import Buffer, View
-from secant.core.value import ArrayType, Borrowed, Concrete
+from secant.core.value import ArrayType, Borrowed, Concrete, from_host
 
 UNORDERED, LEGACY_STREAM = -1, 1  # as DLPack numbers them. Its other numbers are the driver's handles
 VECTOR_BYTES = 16
@@ -76,8 +78,10 @@ def adopt(backend: GpuBackend, driver: CudaDriver, producer: Any, is_shared: boo
         array = dlpack.take_from_device(producer, driver.context.stream)
     type, name = ArrayType(array.shape, array.dtype), backend.residence.name
     size, count = array.dtype.itemsize, math.prod(array.shape)
-    if array.dtype not in ALL or not count or array.address % size:
+    if array.dtype not in ALL or array.address % size:
         return None
+    if not count:
+        return from_host(np.empty(array.shape, array.dtype), name)
     if is_shared and (array.strides or array.address % VECTOR_BYTES or count * size % 4):
         raise ExchangeError(
             "copy=False needs a contiguous array that starts on a multiple of 16 bytes and is a multiple of 4 bytes "
