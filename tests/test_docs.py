@@ -38,7 +38,17 @@ def test_the_page_on_models_runs():
 
 
 @pytest.mark.parametrize(
-    "page", ["exporting.md", "saving.md", "training.md", "distributed.md", "gpu.md", "linear-algebra.md", "random.md"]
+    "page",
+    [
+        "exporting.md",
+        "saving.md",
+        "training.md",
+        "distributed.md",
+        "gpu.md",
+        "cuda.md",
+        "linear-algebra.md",
+        "random.md",
+    ],
 )
 def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -60,6 +60,7 @@ FAMILIES = {
     "writes": (written, [floats(9, 4), integers(9, 3), np.array(2)], ["st.global"]),
     "recurrence": (lambda x: (sc.cumulative_sum(x), sc.cumulative_prod(x)), [floats(300)], ["mul.rn.f32"]),
     "attention": (*attention("window, softcap and sinks", with_gradients=True), ["ld.shared.v4", "bar.sync"]),
+    "few keys": (*attention("few keys", with_gradients=False), ["ld.global"]),
     "decoding": (*attention("decoding", with_gradients=False), ["cvt.f32.f16"]),
 }
 

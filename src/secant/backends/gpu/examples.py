@@ -69,10 +69,10 @@ def _attention() -> list[Example]:
         gradients = attention_backward(d_output, d_row, *statistics, *operands, options=options, varying=options.given)
         return [output, *gradients]
 
-    queries, keys, cached = (1, 1, 20, 8), (1, 1, 24, 8), (1, 1, 150, 8)
+    queries, keys = (1, 1, 20, 8), (1, 1, 24, 8)
     return [
         Example(backward, _floats(queries, (1, 1, 20, 1), queries, keys, keys)),
-        Example(forward, _floats((1, 2, 1, 8), cached, cached)),
+        *(Example(forward, _floats((1, 2, 1, 8), *[(1, 1, count, 8)] * 2)) for count in (3, 300)),
     ]
 
 
