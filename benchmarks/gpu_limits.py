@@ -1,8 +1,9 @@
-"""What the adapter of "webgpu" can do at best: a plain copy, and its peak of float32 multiply-adds.
+"""What a GPU can do at best: a plain copy, and its peak of float32 multiply-adds.
 
-python benchmarks/gpu_limits.py
+python benchmarks/gpu_limits.py [cuda | webgpu]
 """
 
+import sys
 import time
 
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Variable
@@ -12,15 +13,15 @@ from secant.base.dtypes import float32
 from secant.compiler.views import Buffer
 from secant.core.backend import backend_of
 
-COPIED_BYTES = 128 << 20  # more than a GPU's cache holds
+COPIED_BYTES = 256 << 20  # more than a GPU's cache holds
 CHAINS = 8  # independent vec4 sums, enough to hide the latency of each
 UNROLLED, ITERATIONS = 16, 64
 LEAST_SECONDS = 0.05  # of one submit, beside which its own cost is small
 
 
-def _best_seconds(dispatches: Dispatches) -> float:
+def _best_seconds(name: str, dispatches: Dispatches) -> float:
     """The least time of one kernel, among many in a row."""
-    backend = backend_of["webgpu"]
+    backend = backend_of[name]
     device, (dispatch,) = backend.device, dispatches.found
     commands = device.driver.load([dispatch], [range(len(dispatch.pages))])
     with device.recording():
@@ -48,12 +49,12 @@ def copy_kernel(fn: Builder, arguments: tuple[Buffer, Buffer, Index]) -> None:
     fn.store(destination, place, fn.load(source, place, VECTOR))
 
 
-def copy_bandwidth() -> float:
+def copy_bandwidth(device: str, is_toy: bool = False) -> float:
     """Bytes a second, counting both those read and those written."""
-    dispatches, size = Dispatches(backend_of["webgpu"].device.target), COPIED_BYTES // 4
+    dispatches, size = Dispatches(backend_of[device].device.target), 4096 if is_toy else COPIED_BYTES // 4
     vectors = size // VECTOR
     dispatches.add_for_each(copy_kernel, (Buffer(float32, size), Buffer(float32, size), vectors), vectors)
-    return 2 * COPIED_BYTES / _best_seconds(dispatches)
+    return 2 * 4 * size / _best_seconds(device, dispatches)
 
 
 def multiply_add_kernel(fn: Builder, arguments: tuple[Buffer, Index, Index]) -> None:
@@ -68,16 +69,17 @@ def multiply_add_kernel(fn: Builder, arguments: tuple[Buffer, Index, Index]) -> 
     fn.store(memory, place, sum((lane for total in totals for lane in total.value.split()), factor))
 
 
-def float32_peak() -> float:
+def float32_peak(device: str, is_toy: bool = False) -> float:
     """FLOP a second."""
-    dispatches = Dispatches(backend_of["webgpu"].device.target)
-    threads = THREADS * (64 if dispatches.target.is_software else 8192)
+    dispatches = Dispatches(backend_of[device].device.target)
+    threads = THREADS * (1 if is_toy else 64 if dispatches.target.is_software else 8192)
     work = VECTOR * CHAINS * UNROLLED * ITERATIONS
     dispatches.add_for_each(multiply_add_kernel, (Buffer(float32, threads), threads, ITERATIONS), threads, work)
-    return 2 * work * threads / _best_seconds(dispatches)
+    return 2 * work * threads / _best_seconds(device, dispatches)
 
 
 if __name__ == "__main__":
-    gpu = backend_of["webgpu"].device
+    chosen = sys.argv[1] if sys.argv[1:] else "webgpu"
+    gpu = backend_of[chosen].device
     print(gpu.driver.name + " (software)" * gpu.target.is_software)
-    print(f"copy {copy_bandwidth() / 1e9:.1f} GB/s, float32 peak {float32_peak() / 1e9:.1f} GFLOP/s")
+    print(f"copy {copy_bandwidth(chosen) / 1e9:.1f} GB/s, float32 peak {float32_peak(chosen) / 1e9:.1f} GFLOP/s")

@@ -3,7 +3,8 @@
     python benchmarks/run.py                      the main table; or name some workloads, with wildcards
     python benchmarks/run.py --others             other transformers and convolutional networks
     python benchmarks/run.py --corpus FOLDER      the published models of a folder with models.json and check.py
-    python benchmarks/run.py --device webgpu      any of these on the GPU, with dispatches and transfers
+    python benchmarks/run.py --device cuda        the race with PyTorch on a GPU, which may also be webgpu
+    python benchmarks/run.py --device cuda NAME   the CPU's workloads there too, as with --others and --corpus
 
 It fails if a result is wrong or memory grows. A missed target is only shown.
 """
@@ -22,6 +23,7 @@ from pathlib import Path
 import benchmark
 import chart
 import corpus
+import gpu_workloads
 import limits
 import tables
 from measure import THREADS, EngineError
@@ -74,6 +76,10 @@ def choose(parser: argparse.ArgumentParser, arguments: argparse.Namespace, scrat
         known = corpus.workloads(arguments.corpus, scratch)
     else:
         known = OTHERS if arguments.others else MAIN | OTHERS if arguments.names else MAIN
+    if arguments.device != "cpu":  # the CPU's peers stay behind
+        known = {name: lambda make=make: replace(make(), peers={}) for name, make in known.items()}
+        if not (arguments.corpus or arguments.others):
+            known = (known if arguments.names else {}) | gpu_workloads.races(arguments.toy)
     matches = {pattern: fnmatch.filter(known, pattern) for pattern in arguments.names or ["*"]}
     if unknown := [pattern for pattern, names in matches.items() if not names]:
         parser.error(f"there is no workload {unknown[0]!r}. There are {', '.join(known)}.")
@@ -86,15 +92,19 @@ def main() -> None:
     suites = parser.add_mutually_exclusive_group()
     suites.add_argument("--others", action="store_true")
     suites.add_argument("--corpus", type=Path, metavar="FOLDER")
-    parser.add_argument("--device", choices=["cpu", "webgpu"], default="cpu")
+    parser.add_argument("--device", choices=["cpu", "cuda", "webgpu"], default="cpu")
+    parser.add_argument("--toy", action="store_true", help="race at tiny sizes, to see that everything runs")
+    parser.add_argument("--at-once", type=int, default=os.cpu_count(), help="workloads on a GPU at a time")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, help="of training, over which memory must stay flat")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
     arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(arguments.rounds, arguments.at_once) < 1:
+        parser.error("--rounds and --at-once must be at least 1")
     if arguments.device != "cpu" and (arguments.chart or arguments.steps):
         parser.error("--chart and --steps are for the CPU")
+    if arguments.device == "cpu" and arguments.toy:
+        parser.error("--toy is for a GPU")
 
     compileall.compile_dir(Path(sc.__file__).parent, quiet=1)  # as pip did for the peers
     with tempfile.TemporaryDirectory() as scratch:
@@ -104,7 +114,9 @@ def main() -> None:
         else:
             import on_gpu
 
-            failures = on_gpu.report(chosen, arguments.rounds, cache)
+            failures = on_gpu.report(
+                chosen, arguments.device, arguments.rounds, cache, arguments.at_once, arguments.toy
+            )
     sys.exit("\n".join(failures) or None)
 
 

@@ -22,6 +22,8 @@ class Workload:
     target: float = 1  # for the fastest peer's time over secant's
     flops: float = 0  # of the direct algorithm; for the limit
     copied_bytes: int = 0  # the limit of work that is bound by memory
+    bandwidth_target: float = 0  # on a GPU, for its share of the speed of that copy
+    exact: Callable[[], Arrays] | None = None  # the start of the result in float64, to show each engine's error
     tolerance: float = 1e-4  # of the largest value
     start: str = ""  # "warm" or "cold": time a whole process, up to its first result
     compared_calls: int = 1  # more than one where each call changes the next

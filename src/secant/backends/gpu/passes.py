@@ -53,14 +53,20 @@ def with_chosen_experts(
     """The kernel reads a matrix for each row. Many rows do better to meet all of a few float matrices in a GEMM."""
     stack = Quantized(scheme, arrays) if scheme else arrays[0]
     if isinstance(stack, Quantized):
-        has_groups_of_rows = isinstance(stack.scheme.layout, Plain) and stack.scheme.layout != Plain(-1)
-        if not _suits_gemm(x, stack, rank=3) or has_groups_of_rows:
+        if not (_suits_gemm(x, stack, rank=3) and _is_one_matrix(stack)):
             return dequantize_on_each_call(composite, x, experts, *arrays, scheme=scheme, **params)
     elif x.dtype not in FLOATS or not hint(stack.size) or (hint(stack.shape[0]) < FEW and hint(x.shape[0]) > FEW**2):
         return composite.decomposition(x, experts, *arrays, scheme=scheme, **params)
     if x.dtype == float32 or (x.dtype == float64 and not scheme):
         return None
     return composite(x.astype(float32), experts, *arrays, scheme=scheme, **params).astype(x.dtype)
+
+
+def _is_one_matrix(stack: Quantized) -> bool:
+    """Whether its rows are those of one quantized matrix, with at most one number more for each of them."""
+    if isinstance(stack.scheme.layout, Plain) and stack.scheme.layout != Plain(-1):
+        return False
+    return all(hints(x.shape[-1:]) in ((), (1,)) or hints(x.shape[:-1]) == stack.shape[:-1] for x in stack.arrays)
 
 
 def _suits_gemm(x: Value, matrix: Quantized, rank: int = 2) -> bool:
