@@ -6,6 +6,8 @@ python benchmarks/gpu_limits.py [cuda | webgpu]
 import sys
 import time
 
+import numpy as np
+
 from secant.backends.gpu.builder import VECTOR, Builder, Index, Variable
 from secant.backends.gpu.dispatch import Dispatches
 from secant.backends.gpu.target import THREADS
@@ -25,7 +27,7 @@ def _best_seconds(name: str, dispatches: Dispatches) -> float:
     device, (dispatch,) = backend.device, dispatches.found
     commands = device.driver.load([dispatch], [range(len(dispatch.pages))])
     with device.recording():
-        memories = {buffer: backend.residence.allocate(buffer.nbytes) for buffer, _ in dispatch.pages}
+        memories = {x: backend.residence.uploaded(np.ones(x.size, x.dtype)) for x, _ in dispatch.pages}
     blocks = [memories[buffer].blocks[page] for buffer, page in dispatch.pages]
 
     def seconds(count: int) -> float:

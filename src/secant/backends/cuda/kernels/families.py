@@ -11,6 +11,7 @@ from secant.backends.gpu.families import Example, Family
 from secant.backends.gpu.kernels.attention.backward import run_attention_backward
 from secant.backends.gpu.kernels.attention.forward import run_attention
 from secant.backends.gpu.kernels.gemm import run_gemm
+from secant.backends.gpu.target import Launcher
 from secant.base.dtypes import DType, bfloat16, float16, float32, int8, int32
 from secant.composites.attention import Operands, Options, attention_backward, fused_attention
 from secant.core.value import Value
@@ -29,12 +30,13 @@ def own_families(gpu: Gpu) -> list[Family]:
         return []
     instructions = {"mma": gemm.WARP_TILES} | ({"wgmma": gemm.WARPGROUP_TILES} if gpu.capability in WITH_WGMMA else {})
     families = []
+    attentions: list[Launcher] = [run_attention, run_attention_backward]
     for splits in [True, False] if gpu.capability in WITH_FAST_TF32 else [False]:
         kind = "float32" if splits else "narrow"
         for instruction, tiles in instructions.items():
             launchers = {run_gemm: partial(gemm.run_gemm, gpu, tiles, splits)}
             families.append(Family(f"{kind} matmul by {instruction}", partial(_matmuls, gpu, splits), launchers))
-        launchers = {run: partial(attention.run_on_mma, run, splits) for run in (run_attention, run_attention_backward)}
+        launchers = {run: partial(attention.run_on_mma, run, splits) for run in attentions}
         families.append(Family(f"{kind} attention by mma", partial(_attentions, splits), launchers))
     return families
 

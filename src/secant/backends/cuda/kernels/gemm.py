@@ -192,8 +192,8 @@ def tensor_core_gemm_kernel(fn: Builder, arguments: _Arguments) -> None:
 
     results = _Results(memory, tile.columns + SPARE_WORDS, precision.accumulator)
     done = values_of(list(totals))
-    for number in range(0, len(done), 2):
-        shared_memory.store(results.at(*totals.place(number)), done[number : number + 2])
+    for i in range(0, len(done), 2):
+        shared_memory.store(results.at(*totals.place(i)), done[i : i + 2])
     if x.nest.form.skips_padding:
         _leave_out_padding(x, totals, results, place)
     fn.barrier()

@@ -208,7 +208,8 @@ class KernelMatrix(NamedTuple):
         """From `columns[index]` of the block on."""
 
         def read(field: Field, count: int, decode: Callable[[Value], Value]) -> list[Value]:
-            firsts, words, shift = [column * field.length // layout.values.length for column in columns], [], 0
+            firsts = [column * field.length // layout.values.length for column in columns]
+            words, shift = list[Value](), 0
             for width, offsets in field.parts:
                 part = row.bits(block, layout.size, [offsets[first : first + count] for first in firsts], index, width)
                 words = [low | high << shift for low, high in zip(words, part)] if words else part

@@ -33,11 +33,11 @@ class _Arguments(NamedTuple):
 
 def run_matmul(dispatches: Dispatches, nest: Nest) -> None:
     """As a GEMV if it is one, and else by the target's GEMM."""
-    _, rows, columns, k_size = (gemm := Gemm.of(nest)).sizes
+    batch, rows, columns, k_size = (gemm := Gemm.of(nest)).sizes
     run, piece = (RUN, nest.quantized.format.piece_length) if nest.quantized else (DENSE_PIECE, DENSE_PIECE)
     is_thin = 0 < rows < THINNEST <= columns and SHORTEST_K <= k_size <= LONGEST_K
     is_along_k = is_thin and len(gemm.axes(RIGHT)[-1]) == 1 and gemm.has_vectors(RIGHT, run)[1]
-    if not (is_along_k and math.prod(gemm.sizes) and has_vectors(nest.body.steps[TOTAL].dtype)):
+    if not (is_along_k and batch and has_vectors(nest.body.steps[TOTAL].dtype)):
         dispatches.target.launcher(run_gemm)(dispatches, nest)
         return
     team = min(max(1 << (k_size // piece).bit_length() - 1, SMALLEST_TEAM), LARGEST_TEAM)

@@ -214,8 +214,8 @@ class DecodingTiles(_PortableTiles):
                 for left, x in zip(lefts, column.load(first, self.dtype).split()):
                     total.value = total.value.plus_product(left, x.splat())
         fn.barrier()
-        for column, total in zip(self._read, totals):
-            self._memory[column * PITCH + self.across] = total.value
+        for number, total in zip(self._read, totals):
+            self._memory[number * PITCH + self.across] = total.value
         fn.barrier()
         return [[dot] for dot in self._lanewise("add", [self._memory[fn.thread * PITCH + i] for i in range(SIDE)])]
 
