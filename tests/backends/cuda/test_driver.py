@@ -149,3 +149,12 @@ def test_what_is_missing_is_named(monkeypatch, opened, message):
         open_backend("cuda")
     assert "cuda" not in {device.name for device in sc.devices()}
     assert ".target sm_90a" in sc.debug.generated_code(sc.sqrt, sc.ones(100), language="ptx")
+
+
+def test_a_read_on_another_gpu_does_not_hide_a_bad_index(stand_in):
+    state, other = (sc.arange(4.0, device=name) * 1 for name in ("cuda", "cuda:1"))
+    wrong = state[sc.asarray([1, 2], device="cuda") * 2]
+    assert other.tolist() == [0, 1, 2, 3]
+    with pytest.raises(sc.OutOfRangeError, match="index 4"):
+        state += sc.sum(wrong)
+    assert state.tolist() == [0, 1, 2, 3]

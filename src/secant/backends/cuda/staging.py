@@ -32,7 +32,7 @@ class Staging:
 
     def _new_chunk(self) -> _Chunk:
         address = self._context.result_of("cuMemHostAlloc", CHUNK_BYTES, 0)
-        data = np.frombuffer((ctypes.c_uint8 * CHUNK_BYTES).from_address(address), np.uint8)
+        data = np.ctypeslib.as_array((ctypes.c_uint8 * CHUNK_BYTES).from_address(address))
         return _Chunk(data, self._context.new_event())
 
     def upload(self, address: Address, data: Bytes) -> None:

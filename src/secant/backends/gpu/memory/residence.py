@@ -129,7 +129,9 @@ class Residence:
         arrays = self._downloaded([*wanted, *pending.values()])
         for check, found in zip(pending, arrays[len(wanted) :]):
             check.judge(found)
-        self._unreported.checks, deferred.settle = (), None
+        self._unreported.checks = ()
+        if deferred.settle == self.settle:
+            deferred.settle = None
         for check in checks:
             if check.offender is not None:
                 error = check.complaint.error(check.offender, check.high)
@@ -148,6 +150,8 @@ class Residence:
 
     def defer(self, checks: Sequence[Check]) -> None:
         """Have this thread's next read, or its next write to a tensor, wait for these checks."""
+        if deferred.settle and deferred.settle != self.settle:  # those of another device
+            deferred.settle()
         self._unreported.checks += tuple(checks)
         deferred.settle = self.settle
         if len(self._unreported.checks) > MOST_DEFERRED:
