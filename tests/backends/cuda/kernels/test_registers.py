@@ -58,6 +58,7 @@ def usages(work, dtype, gpu):
         ("layer", float32, A100),
         ("layer", bfloat16, RTX_4090),
         ("odd", bfloat16, RTX_5090),
+        ("odd", int8, A100),
         ("bytes", int8, H100),
     ],
     ids=lambda x: getattr(x, "name", x),

@@ -79,7 +79,7 @@ def test_odd_sizes_with_a_broadcast_batch(device, left, right, layout, launched)
     ids=str,
 )
 def test_large_tiles(device, number, dtype, layout, launched, monkeypatch):
-    number += dtype == float32 and TILES[device][number].only_narrow
+    number += dtype == float32 and device == "cuda:1"  # whose second tile has too few registers to split
     prefer(monkeypatch, TILES[device][number])
     check_product(device, numbers(dtype, 144, 336), numbers(dtype, 336, 208), layout)
     assert used(launched)[0].tile is TILES[device][number]

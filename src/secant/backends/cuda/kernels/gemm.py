@@ -37,6 +37,7 @@ ROWS_TO_PACK = 1024  # with so many, one more pass over the right operand costs 
 BAND = 8  # rows of tiles that run together, and so share their operands in the L2 cache
 ROWS_AT_ONCE = 4  # whose loads a thread of the epilogue has in flight
 SPARE_WORDS = 8  # after each row of totals in shared memory, so that four rows lie in different banks
+SPLIT_REGISTERS = 64  # for the parts of fragments, and the sums that start afresh
 SPEEDUP = 4  # at least, over the multiply-adds in which work is counted
 
 
@@ -48,8 +49,7 @@ class Tile:
     warps: tuple[int, int]  # down and across
     ahead: int  # slabs that are being copied
     speed: float  # estimated from the multiply-adds that it does for each load
-    only_copies: bool = False  # its totals leave no registers for operands
-    only_narrow: bool = False  # or none for split ones
+    spare: int = 128  # registers of a thread, for operands on their way
 
     @property
     def threads(self) -> int:
@@ -59,6 +59,10 @@ class Tile:
         """How many slabs of an operand are in shared memory."""
         return (1 if way is Way.THROUGH_REGISTERS else self.ahead) + 1 + self.totals.slabs_in_use(precision)
 
+    def operand_registers(self, ways: tuple[Way, Way], precision: Precision) -> int:
+        lines = sum(count for count, way in zip((self.rows, self.columns), ways) if way is Way.THROUGH_REGISTERS)
+        return lines * SLAB_STEPS * precision.step // self.threads + SPLIT_REGISTERS * precision.is_split
+
     def shared_bytes(self, ways: tuple[Way, Way], precision: Precision) -> int:
         left, right = (self.ring(way, precision) * LINE_BYTES for way in ways)
         slabs = left * self.rows + right * self.columns * (1 + precision.is_split)
@@ -66,13 +70,13 @@ class Tile:
 
 
 WARP_TILES = (
-    Tile(Totals, 128, 128, (2, 2), 2, 1.0, only_copies=True),
-    Tile(Totals, 128, 128, (4, 2), 2, 0.85, only_narrow=True),
+    Tile(Totals, 128, 128, (2, 2), 2, 1.0, spare=0),
+    Tile(Totals, 128, 128, (4, 2), 2, 0.85, spare=64),
     Tile(Totals, 128, 64, (8, 1), 2, 0.6),
     Tile(Totals, 64, 64, (2, 2), 3, 0.5),
 )
 WARPGROUP_TILES = (
-    Tile(WarpgroupTotals, 128, 256, (8, 1), 2, 1.0, only_copies=True),
+    Tile(WarpgroupTotals, 128, 256, (8, 1), 2, 1.0, spare=0),
     Tile(WarpgroupTotals, 128, 128, (8, 1), 3, 0.8),
     Tile(WarpgroupTotals, 128, 64, (8, 1), 3, 0.6),
     Tile(WarpgroupTotals, 64, 64, (4, 1), 3, 0.45),
@@ -102,8 +106,7 @@ def run_gemm(
 
     def is_possible(tile: Tile) -> bool:
         fits = tile.shared_bytes(ways, precision) + ALIGNMENT <= gpu.shared_bytes
-        would_spill = (tile.only_copies and Way.THROUGH_REGISTERS in ways) or (tile.only_narrow and precision.is_split)
-        return fits and not would_spill
+        return fits and tile.operand_registers(ways, precision) <= tile.spare
 
     def groups(tile: Tile) -> int:
         return batch * ceil_divide(rows, tile.rows) * ceil_divide(columns, tile.columns)
