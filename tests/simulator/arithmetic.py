@@ -104,6 +104,7 @@ elementwise(f"shl{INT}", lambda a, n: a << np.minimum(n, 64).astype(a.dtype), "T
 elementwise(f"shr{INT}", lambda a, n: a >> np.minimum(n, 64).astype(a.dtype), "T", "T", "u32")
 elementwise(r"shf\.l\.wrap\.b32", lambda low, high, n: high << n % 32 | low >> 32 - n % 32)
 elementwise(r"shf\.r\.wrap\.b32", lambda low, high, n: low >> n % 32 | high << 32 - n % 32)
+elementwise(r"prmt\.b32\.f4e", lambda low, high, n: low >> n % 4 * 8 | high << 32 - n % 4 * 8)
 elementwise(f"bfe{INT}", bit_field, "T", "T", "u32", "u32")
 elementwise(f"popc{INT}", np.bitwise_count, "u32")
 elementwise(f"selp{ANY}", lambda a, b, p: np.asarray(np.where(p, a, b)), "T", "T", "T", "pred")
