@@ -83,7 +83,6 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
     f"div{INT}": lambda a, b: (a - np.fmod(a, b)) // b,
     f"rem{INT}": np.fmod,
     r"prmt\.b32": permute,
-    r"prmt\.b32\.f4e": lambda a, b, c: permute(a, b, 0x3210 + (c & 3) * 0x1111),  # four bytes, from byte c on
     rf"fma\.rn(\.ftz)?{FLOAT}": fused,
     f"copysign{FLOAT}": lambda a, b: np.copysign(b, a),
     f"div{APPROXIMATE}": np.divide,
