@@ -11,6 +11,7 @@ from tests.simulator.parsing import Array, Fault, require
 HEAP = 0x7F << 40  # the address of the first GPU's memory
 AGENTS, IN_FLIGHT, UNWRITTEN = 96, 2**31 - 2, 2**31 - 1
 GAP, ALIGNMENT = 4096, 256  # between allocations, and of each
+SPARE_ADDRESSES = 64 << 20  # a GPU has virtual memory, so a small one is not fragmented by a few allocations
 
 
 def rows(memory: Array, size: int) -> Array:
@@ -22,7 +23,8 @@ class GlobalMemory:
 
     def __init__(self, base: int, capacity: int) -> None:
         self.base, self.capacity, self._next = base, capacity, GAP
-        self.data, self.is_written = np.zeros(capacity, np.uint8), np.zeros(capacity, bool)
+        addresses = capacity + SPARE_ADDRESSES
+        self.data, self.is_written = np.zeros(addresses, np.uint8), np.zeros(addresses, bool)
         self.starts, self.stops = np.zeros(1, np.int64), np.zeros(1, np.int64)
 
     @property
@@ -30,9 +32,11 @@ class GlobalMemory:
         return int((self.stops - self.starts).sum())
 
     def allocate(self, size: int) -> int | None:
+        if self.used + size > self.capacity:
+            return None
         after = (self.stops + GAP) & -ALIGNMENT
         for starts in (np.maximum(after, self._next), after):
-            if (fits := starts + min(size, self.capacity) + GAP <= np.append(self.starts[1:], self.capacity)).any():
+            if (fits := starts + size + GAP <= np.append(self.starts[1:], len(self.data))).any():
                 place = int(fits.argmax())
                 start = int(starts[place])
                 stop, self._next = start + size, (start + size + GAP) & -ALIGNMENT
