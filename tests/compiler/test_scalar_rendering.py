@@ -31,7 +31,7 @@ from tests.compiler.scalar_kernels import add_map, assert_same, run, samples
 BINARY = {
     *("add", "subtract", "multiply", "divide", "chain", "pow", "floor_divide", "remainder", "fmod", "complex"),
     *("hypot", "atan2", "logaddexp", "maximum", "minimum", "copysign", "nextafter", "zeta", "threefry"),
-    *("equal", "not_equal", "less", "less_equal"),
+    *("equal", "not_equal", "less", "less_equal", "scale"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
 }
 KEYED = {"gamma_variate": 1, "poisson_variate": 1, "binomial_variate": 2}  # how many operands follow the key
