@@ -216,3 +216,10 @@ def test_a_convolution_has_the_same_bits_after_calls_with_other_channels(window,
         filters = rng.standard_normal((*lanes, outputs * groups, inputs, *window), np.float32)
         for later, first in zip(used(x, filters), compiled()(x, filters), strict=True):
             np.testing.assert_array_equal(later, first)
+
+
+def test_a_long_sum_of_a_matmul_is_rounded_in_short_parts():
+    """Each error of a sum of positive terms is relative to its part so far. Parts of 384 give 2e-7."""
+    x, y = np.random.default_rng(0).random((2, 768, 96), np.float32)
+    errors = np.asarray(sc.jit(sc.matmul)(np.ascontiguousarray(x.T), y)) / (x.T.astype(np.float64) @ y) - 1
+    assert errors.std() < 1.5e-7

@@ -12,6 +12,8 @@ MOST_BLOCK_ROWS, MOST_BLOCK_COLUMNS = 192, 1024
 NARROW_BLOCK_BYTES = MOST_BLOCK_ROWS * 256 * 4
 # How much of K a float GEMM sums in registers, by the bytes of a vector. Wider tiles fill a cache sooner.
 SLAB_K = {16: 1024, 32: 1024, 64: 512}
+# Rounding errors grow with the length of a sum. A run of K above the first is cut into slabs of at most the second.
+LONG_RUN, LONG_RUN_SLAB_K = 512, 256
 PACKED_K = max(SLAB_K.values()) + 8  # room for a packed slab, and for a last vector that overhangs
 
 

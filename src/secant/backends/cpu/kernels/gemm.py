@@ -21,6 +21,8 @@ from typing import NamedTuple
 from secant.backends.cpu.kernels.access import Axis, count_of, located, positions, same_fixed
 from secant.backends.cpu.kernels.blocks import (
     BLOCK_BYTES,
+    LONG_RUN,
+    LONG_RUN_SLAB_K,
     MOST_BLOCK_ROWS,
     PACKED_K,
     SLAB_K,
@@ -152,7 +154,7 @@ def _slabs(fn: Function, gemm: Gemm) -> Iterator[tuple[Index, Slab, Reg]]:
     """Loop over K in slabs: parts of a long run, or several short runs. Gives left's offset, the slab, and
     how much of K came before it. A K of 0 still has one slab, which writes the zeros."""
     *outer, runs, run = gemm.k_size
-    deepest = SLAB_K[fn.module.target.vector_bytes]
+    deepest = fn.select(fn.index(run.size) > LONG_RUN, LONG_RUN_SLAB_K, SLAB_K[fn.module.target.vector_bytes])
     length = fn.max(_balanced(fn, run.size, deepest, multiple=UNROLL), 1)
     most_runs = fn.max(deepest // fn.max(run.size, 1), 1)
     together = fn.max(_balanced(fn, runs.size, most_runs, multiple=1), 1)
