@@ -62,6 +62,8 @@ def test_neither_overflows_nor_underflows_needlessly(name, dtype):
 def test_special_values_and_branch_cuts_follow_c99(name, dtype):
     z = edges(dtype)
     found, expected = run(name, z), getattr(np, name)(z)
+    if name == "acosh":  # C17 gives this case an angle, which older versions of NumPy lack
+        expected[(z.real == 0) & np.isnan(z.imag)] = complex(np.nan, np.pi / 2)
     # Where an operand has a NaN, or an infinite angle, C99 leaves the signs of zeros and infinities open.
     is_angle = {"exp": z.imag, "sinh": z.imag, "cosh": z.imag, "tanh": z.imag, "sin": z.real, "cos": z.real}
     is_open = np.isnan(z) | np.isinf(is_angle.get(name, z.real if name == "tan" else 0))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from secant.primitives.movement import region
 
 Array = np.ndarray
 Ints = tuple[int, ...]
+Result = TypeVar("Result")
 
 
 def update_slice(x: Array, update: Array, starts: Ints, steps: Ints) -> Array:
@@ -140,10 +141,10 @@ def conv_input_gradient(dy: Array, filters: Array, geometry: Geometry, spatial: 
     return pad(image, 0, ((0, 0), *((-before, -after) for before, after in geometry.padding), (0, 0)))
 
 
-def accumulating(kernel: Callable[..., Array]) -> Callable[..., Array]:
+def accumulating(kernel: Callable[..., Result]) -> Callable[..., Result]:
     """Adapt a matmul or convolution kernel for operands of one dtype, so that it takes an accumulator dtype too."""
 
-    def run(*operands: Array, dtype: DType | None = None, **params: Any) -> Array:
+    def run(*operands: Array, dtype: DType | None = None, **params: Any) -> Result:
         return kernel(*(operands if dtype is None else (x.astype(dtype) for x in operands)), **params)
 
     return run

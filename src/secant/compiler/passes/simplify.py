@@ -85,7 +85,8 @@ def one_part(_: Primitive, *parts: Value, axis: int) -> Value | None:
 @rules.on("add")
 def parts_side_by_side(_: Primitive, x: Value, y: Value) -> Value | None:
     """The gradient of a split is a sum of parts, each among zeros. If they fill an axis, it is their concat."""
-    terms, parts = [x, y], []
+    terms = [x, y]
+    parts: list[tuple[Shape, Value]] = []  # each with its starts
     while terms and len(terms) + len(parts) <= MOST_PARTS:
         if not same_shape((term := terms.pop()).shape, x.shape) or x.dtype not in dtypes.FLOATS:
             return None

@@ -64,8 +64,8 @@ def reserve(past: KvCache, storage: ArrayType, axis: int, starts: list[int], len
 
 def _ends_of_nonzeros(array: np.ndarray, axis: int) -> list[int]:
     """Bytes are compared, so that -0.0 counts."""
-    is_used = array.view(np.uint8).reshape(*array.shape, array.itemsize)
-    is_used = is_used.any(axis=tuple(other for other in range(1, is_used.ndim) if other != axis))
+    as_bytes = array.view(np.uint8).reshape(*array.shape, array.itemsize)
+    is_used = as_bytes.any(axis=tuple(other for other in range(1, as_bytes.ndim) if other != axis))
     return np.max(is_used * np.arange(1, array.shape[axis] + 1), axis=1, initial=0).tolist()
 
 

@@ -118,7 +118,7 @@ def _dynamic_slice(result: ArrayType, x: Value, starts: Value, axes: Axes, shape
     return node("Slice", x, starts, starts + vector([shape[axis] for axis in axes]), vector(axes), like=result)
 
 
-forms["dynamic_update_slice"] = lambda result, *operands, axes: update_as_scatter(*operands, axes)
+forms["dynamic_update_slice"] = lambda result, x, update, starts, axes: update_as_scatter(x, update, starts, axes)
 
 
 @form("pad")
