@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,6 +44,7 @@ def observed(program: Executable, graph: Graph) -> Executable:
 # A back end that queues its work times it itself, and says so with `reports_its_work` on what it has made.
 # Each timer is given (name, operands' types, results' types, where it ran, start, end).
 timers: list[Callable[..., None]] = []
+is_timed = ContextVar("is_timed", default=True)  # not while a back end checks its own kernels
 gpu_counts: Counter[str] = Counter()  # of dispatches, submits and transfers, since the process began
 
 
@@ -55,7 +57,7 @@ def timed(name: str, operands: Sequence[ArrayType], results: Sequence[ArrayType]
     start = now()
     yield
     end = now()
-    for timer in timers:
+    for timer in timers if is_timed.get() else ():
         timer(name, tuple(operands), tuple(results), where, start, end)
 
 

@@ -24,7 +24,7 @@ from secant.interpreters.staging import stage
 from tests.backends.gpu.checks import floats
 from tests.ops.checks import assert_close
 from tests.simulator.gpu import Gpu
-from tests.simulator.library import Status
+from tests.simulator.library import Library, Status
 
 LOOPS, MATMUL = (family._replace(examples=lambda f=family: f.examples()[:1]) for family in PORTABLE_FAMILIES[:2])
 X, Y = floats(40, 24), floats(24, 36)
@@ -89,9 +89,27 @@ def test_a_portable_kernel_takes_the_place_of_a_wrong_one(start):
 
 def test_a_kernel_that_the_driver_refuses_is_not_used(start, monkeypatch):
     plant(monkeypatch, b"ld.shared.v4", rb"\.target \w+", b".target sm_120")
-    with pytest.warns(UserWarning, match="matmul and convolution"):
+    with pytest.warns(UserWarning, match="matmul and convolution: .*INVALID_PTX.*the target is not this GPU"):
         device = start(MATMUL)
     assert places_of_a_right_matmul(device) == ["cpu", device]
+
+
+@pytest.mark.parametrize("status", ["JIT_COMPILER_NOT_FOUND", "JIT_COMPILATION_DISABLED"])
+def test_a_driver_with_no_compiler_is_an_error_and_no_kernel_is_blamed(start, monkeypatch, status):
+    def refuse(*_):
+        raise Status(status)
+
+    with monkeypatch.context() as patch, pytest.raises(sc.DeviceError, match=f"needs the PTX compiler .*{status}"):
+        patch.setattr(Library, "cuModuleLoadDataEx", refuse)
+        start(MATMUL)
+    device = start(MATMUL)
+    assert places_of_a_right_matmul(device) == [device, device]
+
+
+def test_a_profile_leaves_out_the_check(start):
+    with sc.profile() as profile:
+        start(MATMUL)
+    assert not profile.kernels
 
 
 def test_a_kernel_that_crashes_is_not_used_the_next_time(start, monkeypatch):

@@ -4,6 +4,7 @@ from types import TracebackType
 
 from secant.backends.cuda import library as cu
 from secant.backends.cuda.gpus import Gpu
+from secant.backends.gpu.driver import NoCompilerError
 from secant.base.errors import DeviceError, OutOfMemoryError
 
 
@@ -63,6 +64,11 @@ class Context:
         if error.status == cu.ERROR_OUT_OF_MEMORY:
             advice = 'Use smaller tensors or batches, or device="cpu". nvidia-smi shows what else is using it.'
             return OutOfMemoryError(f"there is not enough memory on {self.gpu.name}. {advice}")
+        if error.status in (cu.ERROR_JIT_COMPILER_NOT_FOUND, cu.ERROR_JIT_COMPILATION_DISABLED):
+            return NoCompilerError(
+                f"the device \"cuda\" needs the PTX compiler of NVIDIA's driver ({error}). Check that the driver's "
+                "libnvidia-ptxjitcompiler is installed, in a container too, and that CUDA_DISABLE_PTX_JIT is not set."
+            )
         return DeviceError(f"{self.gpu.name} refused the work: {error}")
 
     def new_event(self) -> int:

@@ -12,9 +12,14 @@ from numpy.typing import NDArray
 
 from secant.backends.gpu.dispatch import Dispatch
 from secant.backends.gpu.target import Target
+from secant.base.errors import DeviceError
 
 Address = NewType("Address", int)  # of an allocation: a device pointer, or any other number that names it
 Bytes: TypeAlias = NDArray[np.uint8]  # contiguous, and a multiple of 4 long
+
+
+class NoCompilerError(DeviceError):
+    """The driver can compile no kernel at all, so no kernel is to blame."""
 
 
 class CommandList(Protocol):

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from secant.backends.gpu.backend import GpuBackend
+from secant.backends.gpu.driver import NoCompilerError
 from secant.backends.gpu.families import Example, Family, with_families
 from secant.backends.gpu.memory.residence import Stored
 from secant.base import disk_cache, source_hash
+from secant.base.contexts import set_to
 from secant.base.dtypes import EXACT
 from secant.base.errors import DeviceError
 from secant.core.backend import backend_of
 from secant.core.graph import Var
+from secant.core.observing import is_timed
 from secant.core.registry import overridden
 from secant.core.value import Concrete, Value, from_host
 from secant.interpreters.staging import stage
@@ -41,22 +44,27 @@ class Verdicts:
 
 def use_those_that_pass(backend: GpuBackend, families: Sequence[Family], verdicts: Verdicts) -> None:
     """Each family is checked with those before it in place. Nothing else may be using the back end yet."""
-    driver = backend.device.driver
+    driver, refusals = backend.device.driver, ""
     for family in families:
         before = driver.target
         driver.target = with_families(before, [family])
         if family.name not in verdicts.passed:
             try:
-                verdicts.record(family, all(_agrees(backend, example) for example in family.examples()))
+                with set_to(is_timed, False):
+                    verdicts.record(family, all(_agrees(backend, example) for example in family.examples()))
+            except NoCompilerError:
+                raise
             except DeviceError as error:  # the driver refused a kernel, or one crashed
                 verdicts.record(family, False)
                 _require_survival(backend, family, error)
+                refusals += f"\n{family.name}: {error}"
         if not verdicts.passed[family.name]:
             driver.target = before._replace(refused=before.refused + family.modules)
     if verdicts.failed:
         warnings.warn(
             f"secant does not use these kernels on {driver.name}, since they failed a check against the CPU: "
-            f"{'; '.join(verdicts.failed)}. Results are right, but slower.",
+            f"{'; '.join(verdicts.failed)}. Results are right, but slower. To check again, delete "
+            f"{SECTION} in sc.config.cache_dir.{refusals}",
             stacklevel=1,
         )
 
