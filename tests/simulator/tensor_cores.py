@@ -49,6 +49,10 @@ def left_fragment(words: Array, type: str) -> Array:
     return decode(words.reshape(2, 2, -1, 8, 4).transpose(2, 1, 3, 0, 4).reshape(-1, 16, 8), type)
 
 
+def rounded(total: Array) -> Array:
+    return total.astype(np.float32)
+
+
 def accumulate(product: Array, before: Array, op: Instruction) -> Array:
     """Adds [warp, 16, N] to [register, thread].
 
@@ -56,7 +60,7 @@ def accumulate(product: Array, before: Array, op: Instruction) -> Array:
     """
     total = product.reshape(len(product), 2, 8, -1, 4, 2).transpose(3, 1, 5, 0, 2, 4).reshape(len(before), -1) + before
     if op.types[0] == "f32":
-        return total.astype(np.float32)
+        return rounded(total)
     return (total.clip(-(2**31), 2**31 - 1) if "satfinite" in op.flags else total).astype(np.int64).astype(np.int32)
 
 

@@ -1,4 +1,4 @@
-"""Attention on the simulator's tensor cores, against the op's decomposition in float64.
+"""Attention on tensor cores, against the op's decomposition in float64.
 
 `tests/backends/gpu/test_attention.py` takes them through every option in float32.
 """
@@ -8,8 +8,6 @@ import pytest
 from secant.backends.gpu.kernels.attention import tiles
 from secant.base.dtypes import bfloat16, float16
 from tests.backends.gpu.test_attention import CASES, CAUSAL, check, operands, per_sequence
-
-pytestmark = pytest.mark.usefixtures("stand_in")
 
 
 def precisions(launched):
@@ -28,18 +26,18 @@ def precisions(launched):
         ("float32", (8, 132), [None] * 3, 5e-6),
     ],
 )
-def test_each_precision_and_width(dtype, widths, expected, tolerance, launched):
+def test_each_precision_and_width(dtype, widths, expected, tolerance, device_with, launched):
     x = operands(35, 70, 2, 1, widths, dtype, kv_lengths=per_sequence(67, 20))
-    check("cuda", x, CAUSAL, with_gradients=True, tolerance=tolerance)
+    check(device_with("wgmma", "mma"), x, CAUSAL, with_gradients=True, tolerance=tolerance)
     assert precisions(launched) == expected
 
 
-def test_long_sequences_are_split_and_combined(monkeypatch, launched):
+def test_long_sequences_are_split_and_combined(monkeypatch, device_with, launched):
     monkeypatch.setattr(tiles, "MOST_ITERATIONS", 200)
-    check("cuda:1", operands(40, 70, 1, 1), CAUSAL, with_gradients=True)
+    check(device_with("mma", "wgmma"), operands(40, 70, 1, 1), CAUSAL, with_gradients=True)
     assert "combining_kernel" in dict(launched)
 
 
-def test_decoding_shares_out_the_keys(launched):
-    check("cuda", *CASES["decoding"], with_gradients=False)
+def test_decoding_shares_out_the_keys(device_with, launched):
+    check(device_with("wgmma", "mma"), *CASES["decoding"], with_gradients=False)
     assert dict(launched)["tile_kernel"].block is tiles.DECODING and dict(launched)["tile_kernel"].grid[0] > 1

@@ -1,4 +1,4 @@
-"""Matmuls and convolutions on the simulator's tensor cores. "cuda" has `wgmma`, and "cuda:1" has only `mma.sync`."""
+"""Matmuls and convolutions on tensor cores, by `wgmma` and by `mma.sync`."""
 
 import numpy as np
 import pytest
@@ -14,16 +14,20 @@ from secant.tensor import wrap
 from tests.backends.gpu import test_quantized as quantized
 from tests.backends.gpu.checks import RNG, check, floats, with_gradients
 from tests.ops.checks import assert_close
+from tests.simulator import tensor_cores
 
-TILES = {"cuda": gemm.WARPGROUP_TILES, "cuda:1": gemm.WARP_TILES}
+TILES = {"wgmma": gemm.WARPGROUP_TILES, "mma": gemm.WARP_TILES}
 COPIED, TRANSPOSED, FETCHED = Way
 
 
-@pytest.fixture(params=["wgmma", "mma"])
-def device(request, stand_in, launched):
-    sc.synchronize(name := "cuda" if request.param == "wgmma" else "cuda:1")
-    launched.clear()  # of the check on first use
-    return name
+@pytest.fixture(params=TILES)
+def instruction(request):
+    return request.param
+
+
+@pytest.fixture
+def device(instruction, device_with):
+    return device_with(instruction)
 
 
 def used(launched):
@@ -78,15 +82,15 @@ def test_odd_sizes_with_a_broadcast_batch(device, left, right, layout, launched)
     [(0, bfloat16, "TN"), (0, int8, "NT"), (1, float16, "NT"), (1, int8, "NN"), (1, float32, "NT"), (2, float32, "TN")],
     ids=str,
 )
-def test_large_tiles(device, number, dtype, layout, launched, monkeypatch):
-    number += dtype == float32 and device == "cuda:1"  # whose second tile has too few registers to split
-    prefer(monkeypatch, TILES[device][number])
+def test_large_tiles(device, instruction, number, dtype, layout, launched, monkeypatch):
+    number += dtype == float32 and instruction == "mma"  # whose second tile has too few registers to split
+    prefer(monkeypatch, TILES[instruction][number])
     check_product(device, numbers(dtype, 144, 336), numbers(dtype, 336, 208), layout)
-    assert used(launched)[0].tile is TILES[device][number]
+    assert used(launched)[0].tile is TILES[instruction][number]
 
 
-def test_several_bands_of_tiles(device, launched, monkeypatch):
-    prefer(monkeypatch, TILES[device][-1])
+def test_several_bands_of_tiles(device, instruction, launched, monkeypatch):
+    prefer(monkeypatch, TILES[instruction][-1])
     check_product(device, numbers(bfloat16, 600, 8), numbers(bfloat16, 8, 72))
     assert used(launched)[0].problem.grid == (1, 1, 10, 2)
 
@@ -113,6 +117,17 @@ def test_infinities_nans_and_the_largest_floats(device, right, launched):
     with np.errstate(all="ignore"):
         expected = (x.astype(float)[:, :, None] * y.astype(float)).sum(axis=1)
     np.testing.assert_allclose(product(device, x, y), expected, rtol=5e-7, atol=3e-6)
+    assert used(launched)
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_float32_does_not_drift_where_sums_are_truncated(device, launched, monkeypatch):
+    def truncated(x):
+        nearest = x.astype(float32)
+        return np.where(abs(nearest) > abs(x), np.nextafter(nearest, float32.type(0)), nearest)
+
+    monkeypatch.setattr(tensor_cores, "rounded", truncated)  # as real tensor cores do
+    check_product(device, abs(floats(16, 1024)), abs(floats(1024, 16)))
     assert used(launched)
 
 
