@@ -3,11 +3,13 @@
 import os
 import zlib
 
+import numpy as np
 import pytest
 
 import secant as sc
 from secant.backends.cuda import library
 from secant.backends.cuda.backend import open_backend
+from tests.backends.gpu.checks import RNG
 from tests.devices import DEVICES, GPUS
 from tests.simulator.gpu import Gpu
 from tests.simulator.installing import install
@@ -71,3 +73,11 @@ def cuda_variant(stand_in):
     del stand_in.gpus[count:]
     for registration in registrations:
         registration.restore()
+
+
+@pytest.fixture(autouse=True)
+def same_draws(request):
+    """A generator that tests share starts afresh in each, so that no test's data depend on which ran before it."""
+    for generator in (RNG, getattr(request.module, "RNG", None), getattr(request.module, "rng", None)):
+        if generator is not None:
+            generator.bit_generator.state = np.random.PCG64(0).state

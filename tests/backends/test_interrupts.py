@@ -48,7 +48,7 @@ def trainer(device="cpu"):
 
 
 LONG_KERNELS = {
-    "matmul": (lambda x: sc.broadcast_to(x, (4000, len(x))) @ sc.broadcast_to(x[:, None], (len(x), 256)), (200_000,)),
+    "matmul": (lambda x: sc.broadcast_to(x, (40_000, len(x))) @ sc.broadcast_to(x[:, None], (len(x), 256)), (200_000,)),
     "one deep task": (
         lambda x: sc.broadcast_to(x[0], (16, 1 << 40)) @ sc.broadcast_to(x[:64], (1 << 40, 64)),
         (20_000,),

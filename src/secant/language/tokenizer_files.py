@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from secant.base.errors import ModelError, UnsupportedError
+from secant.base.json_files import parsed_object
 from secant.language.tokenizer import Tokenizer
 from secant.language.tokenizer_pipelines import (
     GPT2_WORDS,
@@ -176,14 +177,7 @@ class TokenizerFiles:
             raise ModelError(f"{name} of {self.label} is damaged: it is not UTF-8.") from error
 
     def _json(self, name: str) -> dict[str, Any]:
-        text = self._text(name) if name in self.contents else "{}"
-        try:
-            document = json.loads(text)
-        except (RecursionError, ValueError) as error:
-            raise ModelError(f"{name} of {self.label} is cut off or damaged: {error}.") from error
-        if not isinstance(document, dict):
-            raise ModelError(f"{name} of {self.label} is damaged: it holds no JSON object.")
-        return document
+        return parsed_object(self._text(name), f"{name} of {self.label}") if name in self.contents else {}
 
 
 def _content(token: object) -> object:

@@ -21,7 +21,7 @@ DEPENDENCIES = {
     "interop/formats/registry.py": FOLDERS,
     "interop/formats/refused.py": FOLDERS,
     "interop/formats/tfjs/": ["keras", "tensorflow"],  # it has their ops
-    "interop/formats/huggingface/format.py": ["onnx"],  # a folder that holds both opens as its export
+    "interop/formats/huggingface/members.py": ["onnx"],  # a folder that holds both opens as its export
     "interop/io/hub.py": ["huggingface"],  # the Hub's client library
     "interop/formats/keras/": ["tfjs"],  # some layers compute differently if TF.js wrote the file
     "interop/formats/tensorflow/to_onnx/": ["onnx"],

@@ -1,12 +1,12 @@
 """Telling a file's format: by its content first, and by its name second. Each format describes its own files."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from secant.base.errors import ModelError, SecantError, UnsupportedError
+from secant.base.json_files import parsed_object
 from secant.interop.io.files import ModelFile
 
 ZIP_START = b"PK\3\4"
@@ -72,7 +72,7 @@ class Catalog(NamedTuple):
         with file.mapped() as content:
             name, start = file.path.name.lower(), content[:512]
             is_json = JSON_START.match(start) and b"\x12" not in start  # a protocol buffer may begin with a brace too
-            document = _parsed(content[:], file.label) if is_json else {}
+            document = parsed_object(content[:], file.label) if is_json else {}
         is_zip = start.startswith(ZIP_START)
         sample = Sample(name, b"" if is_json or is_zip else start, document, _members(file) if is_zip else ())
         if detector := self.by_content(sample, file.label):
@@ -81,13 +81,6 @@ class Catalog(NamedTuple):
             raise ModelError(f"{file.label} is JSON, but not a model. It begins {document!s:.80}")
         binary = (detector for detector in self.detectors if ".json" not in detector.endings)
         return next((detector for detector in binary if name.endswith(detector.endings)), None)
-
-
-def _parsed(content: bytes, label: str) -> dict[str, Any]:
-    try:
-        return json.loads(content)
-    except (RecursionError, ValueError) as error:
-        raise ModelError(f"{label} is cut off or damaged: its JSON does not parse ({error}).") from error
 
 
 def _members(file: ModelFile) -> list[str]:

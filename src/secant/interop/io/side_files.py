@@ -1,8 +1,7 @@
 """The small files that lie beside a model, such as its configs and its tokenizer."""
 
-import json
-
 from secant.base.errors import MissingFileError, ModelError
+from secant.base.json_files import parsed_object
 from secant.interop.io.files import ModelFile, refuse_impostor
 
 LARGEST_SMALL_FILE = 256 << 20
@@ -28,10 +27,4 @@ def optional_file(file: ModelFile, name: str) -> bytes | None:
 
 def json_object(content: bytes, label: str) -> dict[str, object]:
     refuse_impostor(content[:256], label)
-    try:
-        document = json.loads(content)
-    except (RecursionError, ValueError) as error:
-        raise ModelError(f"{label} is cut off or damaged: its JSON does not parse ({error}).") from error
-    if not isinstance(document, dict):
-        raise ModelError(f"{label} is damaged: it holds no JSON object.")
-    return document
+    return parsed_object(content, label)

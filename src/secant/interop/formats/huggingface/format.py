@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from secant.interop.formats.huggingface.members import ADAPTER_CONFIG, CONFIG
+from secant.interop.formats.huggingface.members import ADAPTER_CONFIG, CONFIG, PREFERRED_ENDINGS
 from secant.interop.formats.record import AdapterFile, Format, LoadOptions, SaveOptions, Writer
 from secant.interop.io.detection import Detector, Refusal, Sample
 from secant.interop.io.files import ModelFile
@@ -73,7 +73,7 @@ TRANSFORMERS = Format(
         endings=(),
         folder=(CONFIG, "model*.safetensors*"),
         is_supported=_is_supported,
-        gives_way_to=(".onnx",),
+        gives_way_to=PREFERRED_ENDINGS,
         refusals=(BARE_WEIGHTS,),
     ),
     read=_read,

@@ -10,7 +10,14 @@ import numpy as np
 from secant.base.dtypes import float32
 from secant.interop.formats.huggingface import layout
 from secant.interop.formats.huggingface.folders import as_json, existing_json, refuse_to_replace, write_folder
-from secant.interop.formats.huggingface.members import ADAPTER_CONFIG, CONFIG, GENERATION_CONFIG, INDEX, WEIGHTS
+from secant.interop.formats.huggingface.members import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    GENERATION_CONFIG,
+    INDEX,
+    PREFERRED_ENDINGS,
+    WEIGHTS,
+)
 from secant.interop.formats.huggingface.tensors import PendingTensor
 from secant.language import tokenizer_files
 from secant.language.config import DecoderConfig
@@ -46,7 +53,7 @@ def write(model: Decoder, folder: Path) -> None:
     if stale and model.tokenizer:  # an old template or list of tokens would override the new tokenizer's
         stale += TOKENIZER_FILES
     write_folder(folder, {**files, WEIGHTS: tensors}, stale)
-    if exports := [path.name for path in folder.iterdir() if path.suffix.lower() == ".onnx"]:
+    if exports := [path.name for path in folder.iterdir() if path.suffix.lower() in PREFERRED_ENDINGS]:
         warnings.warn(
             f"{str(folder)!r} also holds {exports[0]}, which has not changed, and which sc.load opens for that folder. "
             f"Remove it, or load {str(folder / CONFIG)!r}.",
