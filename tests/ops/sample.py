@@ -66,9 +66,10 @@ class Sample:
 
 def sample(op, *arguments, call=None, dtypes=PLAIN, gives=None, traces=1, differentiable=True, **options):
     """By default the call is `op(*arguments, **options)`. An argument that is just a shape lies between -3 and 3."""
+    is_in_nn = hasattr(sc.nn, op) and not hasattr(sc, op)
 
     def by_name(xp, *operands):
-        return getattr(xp.nn if hasattr(sc.nn, op) and not hasattr(sc, op) else xp, op)(*operands, **options)
+        return getattr(xp.nn if is_in_nn else xp, op)(*operands, **options)
 
     arguments = tuple(Argument(argument) if isinstance(argument, str) else argument for argument in arguments)
     return Sample(op, call or by_name, arguments, dtypes, gives, traces, differentiable and dtypes[0] == sc.float32)
