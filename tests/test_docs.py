@@ -13,7 +13,9 @@ import secant as sc
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["getting-started.md", "layers.md", "optimizers.md", "quantized.md", "transforms.md"])
+@pytest.mark.parametrize(
+    "page", ["getting-started.md", "layers.md", "optimizers.md", "quantized.md", "quantizing.md", "transforms.md"]
+)
 def test_a_page_shows_what_its_examples_give(page):
     result = doctest.testfile(str(ROOT / "docs" / page), module_relative=False, optionflags=doctest.ELLIPSIS)
     assert result.attempted and not result.failed

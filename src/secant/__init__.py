@@ -55,7 +55,7 @@ if _typing.TYPE_CHECKING:
     from secant import training as training
     from secant.debug import profile as profile
     from secant.generation import generate as generate
-    from secant.interop.quantizing import quantize as quantize
+    from secant.interop.quantizing.quantize import quantize as quantize
     from secant.training import fit as fit
 else:
     _LAZY_PACKAGES = ("data", "debug", "distributed", "extend", "optim", "training")
@@ -63,7 +63,7 @@ else:
         "fit": "training",
         "generate": "generation",
         "profile": "debug",
-        "quantize": "interop.quantizing",
+        "quantize": "interop.quantizing.quantize",
     }
 
     def __getattr__(name):

@@ -283,13 +283,13 @@ def test_convert_writes_the_file_and_compares_the_two_models(secant):
     report = secant(
         "convert model.onnx new.onnx --value hidden --shape x=n,3 --size n=4 --device reference --json"
     ).json
-    entry = {"dtype": "float32", "shape": [4, 4], "largest_difference": 0, "relative_difference": 0}
+    entry = {"dtype": "float32", "shape": [4, 4], "largest_difference": 0, "relative_difference": 0, "rms_error": 0}
     assert (report["outputs"], report["matches"]) == ({"hidden": entry}, True)
     assert sc.load("new.onnx").outputs == {"hidden": sc.Spec(("n", 4))}
 
 
 def test_convert_fails_if_the_models_differ(secant, monkeypatch):
-    def save_wrongly(model, path, opset):
+    def save_wrongly(model, path, **_):
         wrong = copy.deepcopy(model)
         wrong.load_state_dict({"b": floats(4) + 1}, strict=False)
         sc.save(wrong, path)
@@ -302,7 +302,7 @@ def test_convert_fails_if_the_models_differ(secant, monkeypatch):
 
 @pytest.mark.parametrize("target", ["old.onnx", "old/", "old/model.json", "old.zip"])
 def test_convert_replaces_a_target_only_if_the_models_match(secant, monkeypatch, tmp_path, target):
-    def save_with_bias(model, path, opset=None, bias=5):
+    def save_with_bias(model, path, bias=5, **_):
         other = copy.deepcopy(model)
         other.load_state_dict({"dense/bias": keras.BIAS + bias}, strict=False)
         sc.save(other, path)

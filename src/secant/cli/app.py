@@ -125,6 +125,7 @@ def run(
         "convert tfjs_folder/ model.onnx",
         "convert model.keras logits.onnx --value dense/linear --opset 17",
         "convert frozen.pb model.onnx --shape image=batch,height,width,3 --input image.npy",
+        "convert model.onnx small.onnx --quantize int8 --calibration images.npy",
         "convert hf://HuggingFaceTB/SmolLM2-135M-Instruct model.gguf --quantize q4_0",
     )
 )
@@ -141,13 +142,17 @@ def convert(
     ] = None,
     opset: Annotated[int | None, typer.Option(metavar="N", help="The version of ONNX's ops.")] = None,
     quantize: Annotated[
-        str | None, typer.Option(metavar="SCHEME", help="Quantize a language model: q8_0, q4_0 or float16.")
+        str | None, typer.Option(metavar="SCHEME", help="Quantize it first: int8, int4, float16, q8_0 or q4_0.")
+    ] = None,
+    calibration: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Real inputs, to fix int8's scales by. Repeatable.")
     ] = None,
     sizes: Sizes = None,
     inputs: Examples = None,
     tolerance: Annotated[
-        float, typer.Option(min=0, metavar="X", help="The difference allowed, as a share of the largest value.")
-    ] = 1e-3,
+        float | None,
+        typer.Option(min=0, metavar="X", help="The difference allowed, as a share of the largest value (else 0.001)."),
+    ] = None,
     values: Values = None,
     device: Device = DEFAULT_DEVICE,
     signature: Signature = None,
@@ -163,12 +168,14 @@ def convert(
         values=values or None,
         opset=opset,
         scheme=quantize,
+        calibration=calibration or [],
+        announce=(lambda _: None) if as_json else converting.show,
         tolerance=tolerance,
         device=device,
         signature=signature,
     )
-    terminal.print_json(report) if as_json else converting.show(report)
-    if report["matches"] is False:
+    terminal.print_json(report) if as_json else converting.show_outcome(report)
+    if not report["accepted"]:
         raise typer.Exit(1)
 
 

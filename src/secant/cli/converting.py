@@ -3,7 +3,7 @@
 import functools
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,13 @@ from secant.cli.arrays import flattened, read_inputs
 from secant.cli.models import with_graph
 from secant.cli.terminal import Report
 from secant.interop import Model, load, save
-from secant.interop.quantizing import quantize, require_scheme
+from secant.interop.quantizing.quantize import batches_of, quantize, require_scheme
 from secant.interop.saving import writers_for
 from secant.language.decoder import Decoder
 from secant.nn.module import Module
 from secant.transforms.spec import Spec
+
+TOLERANCE = 1e-3  # of a file's difference from the model that was saved to it
 
 
 def convert(
@@ -34,39 +36,82 @@ def convert(
     values: list[str] | None,
     opset: int | None,
     scheme: str | None,
-    tolerance: float,
+    calibration: Sequence[str],
+    tolerance: float | None,
     device: str,
     signature: str | None,
+    announce: Callable[[Report], None],
 ) -> Report:
-    writers = writers_for(target)
+    """`announce` gets the report before anything at the target is replaced."""
+    is_graph = any("inputs" in writer.options for _, writer in writers_for(target))
     chosen = sample_inputs.parsed_sizes(sizes)
-    if scheme is not None:
-        require_scheme(scheme)
+    _check_quantizing(source, target, scheme, calibration)
     with terminal.working("Loading"):
-        model = load(source, device=device, outputs=values, signature=signature)
+        original = load(source, device=device, outputs=values, signature=signature)
         if shapes:
-            whole = with_graph(model, source)
-            model = whole.cut(dict(_parsed_shape(argument, whole.inputs) for argument in shapes), values)
+            whole = with_graph(original, source)
+            original = whole.cut(dict(_parsed_shape(argument, whole.inputs) for argument in shapes), values)
+    specs = language_models.INPUTS if isinstance(original, Decoder) else with_graph(original, source).inputs
+    given, model = read_inputs(files, list(specs)), original
+    traced_inputs = specs if isinstance(original, Decoder) and is_graph else None
     if scheme is not None:
+        batches = [batch for file in calibration for batch in batches_of(read_inputs([file], list(specs)), specs)]
         with terminal.working("Quantizing"):
-            model = quantize(model, scheme)
-    specs = language_models.INPUTS if isinstance(model, Decoder) else with_graph(model, source).inputs
-    given = read_inputs(files, list(specs))
-    is_traced = isinstance(model, Decoder) and any("inputs" in writer.options for _, writer in writers)
-    write = functools.partial(save, model, opset=opset)
-    write = functools.partial(write, inputs=specs) if is_traced else write
-    report: Report = {"model": source, "written": str(Path(target)), "device": device, "tolerance": tolerance}
+            model = quantize(original, scheme, batches if calibration else None, inputs=traced_inputs)
+        given, traced_inputs = given or next(iter(batches), {}), None
+    if isinstance(original, Decoder):
+        given = given or language_models.sample_inputs(original, chosen)
+    write = functools.partial(save, model, inputs=traced_inputs, opset=opset)
+    allowed = TOLERANCE if tolerance is None or scheme else tolerance
+    report: Report = {"model": source, "written": str(Path(target)), "device": device, "tolerance": allowed}
     with _trial_path(target) as trial:
         with terminal.working("Converting"):
             write(trial)
         with terminal.working("Running both models"):
-            report |= _compared(model, load(trial, device=device), given, chosen, tolerance)
-    if trial != target:
-        if report["matches"] is False:
-            return report | {"written": None}
+            written = load(trial, device=device)
+            like = language_models.computing_like(model, written) if isinstance(model, Decoder) else model
+            report |= _compared(like, written, given, chosen, allowed)
+            if scheme is not None:
+                report["quantization"] = _cost(original, written, trial, given, chosen, tolerance)
+    is_rejected = report["matches"] is False or report.get("quantization", {}).get("matches") is False
+    report |= {"written": None} if is_rejected and trial != target else {}
+    announce(report)
+    if trial != target and not is_rejected:
         with terminal.working("Writing"):
             write(target)  # not a rename: only `save` replaces shards atomically
-    return report
+    return report | {"accepted": not is_rejected}
+
+
+def _check_quantizing(source: str, target: str, scheme: str | None, calibration: Sequence[str]) -> None:
+    if scheme is None:
+        if calibration:
+            raise ArgumentError("--calibration is for --quantize int8.")
+        return
+    require_scheme(scheme)
+    first, second = (Path(path).expanduser() for path in (source, target))
+    if first.exists() and second.exists() and first.samefile(second):
+        raise ArgumentError(f"quantizing {source!r} in place would lose its exact weights. Name another target.")
+
+
+def _cost(
+    original: Module,
+    written: Module,
+    path: str,
+    given: Mapping[str, Any],
+    chosen: dict[str, int],
+    tolerance: float | None,
+) -> Report:
+    """What quantizing saved and lost. With no tolerance, only a result that is no longer finite is refused."""
+    report = _compared(original, written, given, chosen, np.inf if tolerance is None else tolerance)
+    floats = [x["relative_difference"] for x in report["outputs"].values() if "float" in x["dtype"]]
+    before, after = (_weight_bytes(model) for model in (original, written))
+    size = os.path.getsize(path) if os.path.isfile(path) else None
+    matches = report["matches"] and bool(np.isfinite(floats).all())
+    return report | {"matches": matches, "tolerance": tolerance, "weight_bytes": [before, after], "file_bytes": size}
+
+
+def _weight_bytes(model: Module) -> int:
+    return sum(weight.size * weight.dtype.itemsize for weight in model.named_weights().values())
 
 
 @contextmanager
@@ -91,9 +136,6 @@ def _compared(
     model: Module, written: Module, given: Mapping[str, Any], chosen: dict[str, int], tolerance: float
 ) -> Report:
     dims: dict[str, int] = {}
-    if isinstance(model, Decoder):
-        given = given or language_models.sample_inputs(model, chosen)
-        model = language_models.computing_like(model, written)
     try:
         specs = written.inputs if isinstance(written, Model) else language_models.INPUTS
         inputs, dims = sample_inputs.completed(specs, given, chosen)
@@ -126,34 +168,54 @@ def _outputs(model: Module, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
 def _difference(found: np.ndarray, wanted: np.ndarray) -> Report:
     """The largest one, and that as a share of the largest value. Anything but floats is either equal or not."""
     if found.shape != wanted.shape or wanted.dtype.kind not in "fc":
-        largest = relative = 0.0 if np.array_equal(found, wanted) else np.inf
+        largest = relative = rms = 0.0 if np.array_equal(found, wanted) else np.inf
     else:
         differs = (found != wanted) & ~(np.isnan(found) & np.isnan(wanted))
         gaps = np.abs(found[differs].astype(np.complex128) - wanted[differs])
         largest = float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
         scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
         relative = largest / scale if scale else largest
+        rms = float(np.linalg.norm(gaps) / (np.linalg.norm(wanted[np.isfinite(wanted)].astype(np.complex128)) or 1))
     described = terminal.described(Spec(wanted.shape, wanted.dtype))
-    return described | {"largest_difference": largest, "relative_difference": relative}
+    return described | {"largest_difference": largest, "relative_difference": relative, "rms_error": rms}
 
 
 def show(report: Report) -> None:
+    """It is printed before an existing target is replaced."""
+    if cost := report.get("quantization"):
+        before, after = (f"{size / 1e6:,.2f} MB" for size in cost["weight_bytes"])
+        in_all = "" if cost["file_bytes"] is None else f" The new file has {cost['file_bytes'] / 1e6:,.2f} MB."
+        terminal.print_line(f"Quantizing takes the weights from {before} to {after}.{in_all}", "bold")
+        _show_differences("Error of quantizing", cost)
+    _show_differences(
+        f"Largest difference between the {'quantized model and its file' if cost else 'two models'}", report
+    )
+    terminal.print_line()
+    outcome = "do not rely on the new file" if report["written"] else "the old target was kept"
+    if report["matches"] is None:
+        terminal.print_line(f"The two were not compared: {report['not_compared']}", "yellow")
+    elif not report["matches"]:
+        terminal.print_error(f"they differ by more than {report['tolerance']:g}, so {outcome}.")
+    elif cost and cost["matches"] is False:
+        fault = "is not finite" if cost["tolerance"] is None else f"is more than {cost['tolerance']:g}"
+        terminal.print_error(f"the error of quantizing {fault}, so {outcome}.")
+    else:
+        terminal.print_line(f"They match within {report['tolerance']:g}.")
+
+
+def show_outcome(report: Report) -> None:
     terminal.print_line(f"Wrote {report['written']}" if report["written"] else "Wrote nothing", "bold")
+
+
+def _show_differences(title: str, report: Report) -> None:
     rows = [
         (
             name,
             terminal.type_text(x),
             f"{x['largest_difference']:.2g}",
             f"{x['relative_difference']:.2g} of the largest value",
+            f"{x['rms_error']:.2g} in root mean square",
         )
         for name, x in report["outputs"].items()
     ]
-    terminal.print_section("Largest difference between the two models", rows)
-    terminal.print_line()
-    if report["matches"] is None:
-        terminal.print_line(f"The two were not compared: {report['not_compared']}", "yellow")
-    elif report["matches"]:
-        terminal.print_line(f"They match within {report['tolerance']:g}.")
-    else:
-        outcome = "do not rely on the new file" if report["written"] else "the old target was kept"
-        terminal.print_error(f"they differ by more than {report['tolerance']:g}, so {outcome}.")
+    terminal.print_section(title, rows)

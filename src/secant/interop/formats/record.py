@@ -1,6 +1,6 @@
 """Format: all that secant knows about one kind of model file."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +34,15 @@ class SaveOptions(NamedTuple):
     adapters_only: bool | None = None
 
 
+class QuantizeOptions(NamedTuple):
+    """The arguments of `sc.quantize` for a writer."""
+
+    scheme: str
+    calibration: Iterable[object] | None  # each batch is a dict or a tuple of the inputs, or the only one
+    inputs: object
+    exclude: Sequence[str]
+
+
 class AdapterFile(NamedTuple):
     """What a reader gives for a file that holds only adapters."""
 
@@ -49,6 +58,7 @@ class Writer(NamedTuple):
     write: Callable[[Module, Path, SaveOptions], None]  # a failure must leave what is at the path whole
     options: tuple[str, ...] = ()  # the fields of SaveOptions that it takes. Any other is refused
     export: Callable[[Callable[..., object], Path, SaveOptions], None] | None = None  # writes a traced function
+    quantize: Callable[[Module, Path, QuantizeOptions], None] | None = None  # writes a smaller form of any Module
     takes: str = "a model loaded from one"  # what it accepts, for messages
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from secant.interop.formats.onnx.dialect import DIALECT
-from secant.interop.formats.record import Format, LoadOptions, SaveOptions, Writer
+from secant.interop.formats.record import Format, LoadOptions, QuantizeOptions, SaveOptions, Writer
 from secant.interop.formats.refused import NOT_OPENED
 from secant.interop.graph.source import SourceGraph
 from secant.interop.io.detection import Detector, Refusal
@@ -39,11 +39,17 @@ def _export(function: Callable[..., object], path: Path, options: SaveOptions) -
     write_traced(function, path, options.inputs, options.outputs, options.opset)
 
 
+def _quantize(module: Module, path: Path, options: QuantizeOptions) -> None:
+    from secant.interop.formats.onnx.quantizing.schemes import write_quantized
+
+    write_quantized(module, path, options)
+
+
 ONNX = Format(
     name="ONNX",
     family="ONNX",
     detector=Detector(lambda sample: sample.begins(START), (".onnx",), refusals=(ORT_FORMAT,)),
     read=_read,
     dialect=DIALECT,
-    writer=Writer((".onnx",), lambda module: True, _write, ("inputs", "outputs", "opset"), _export),
+    writer=Writer((".onnx",), lambda module: True, _write, ("inputs", "outputs", "opset"), _export, _quantize),
 )

@@ -52,7 +52,7 @@ def patched(model: Model, is_part: bool = False) -> Patched:
     proto, is_whole = result.proto, template.is_whole(graph) and not is_part
     is_adapted = any(saved.splices.values())
     if proto.functions and (is_adapted or not is_whole or _functions_hold_weights(proto, template)):
-        _inline(proto, graph.file)
+        inline(proto, graph.file)
     numbers = template.numbers(saved.value)
     for scope, part in _scoped(proto.graph, ()):
         for name, tensor in _stored(part, scope, template.cells):
@@ -109,7 +109,7 @@ def _functions_hold_weights(proto: ModelProto, template: Template) -> bool:
     return not places.issuperset(template.cells) or any(map(_is_left_out, itertools.chain(*inside)))
 
 
-def _inline(proto: ModelProto, label: str) -> None:
+def inline(proto: ModelProto, label: str) -> None:
     """In the reader's order, so that the values get the names that it gave them."""
     inliner = Inliner(proto.functions, label)
 

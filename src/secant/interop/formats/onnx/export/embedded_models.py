@@ -37,13 +37,13 @@ def is_onnx(module: Any) -> TypeGuard[Model]:
     return template is not None and isinstance(template.skeleton, Skeleton)
 
 
-def _opset_of(proto: ModelProto) -> int | None:
+def opset_of(proto: ModelProto) -> int | None:
     return next((opset.version for opset in proto.opset_import if opset.domain in ("", "ai.onnx")), None)
 
 
 def at_opset(own: Patched, opset: int | None) -> Patched | None:
     """None if ONNX's converter does not know how to restate one of the nodes."""
-    if opset is None or _opset_of(own.proto) in (opset, None):
+    if opset is None or opset_of(own.proto) in (opset, None):
         return own
     if opset not in OPSETS or own.proto.functions:
         return None
@@ -62,7 +62,7 @@ class EmbeddedModels:
         """`models` are by their names in the Module. Without an opset, theirs is taken."""
         self._models = {name: model for name, model in models.items() if is_onnx(model)}
         own = {name: patched(model, is_part=True) for name, model in self._models.items()}
-        newest = max((_opset_of(each.proto) or 0 for each in own.values()), default=None)
+        newest = max((opset_of(each.proto) or 0 for each in own.values()), default=None)
         self.opset = opset if opset is not None or newest is None else min(max(newest, LEAST_OPSET), OPSETS[-1])
         self.called: list[Model] = []  # every loaded model that the trace has called, in order
         self.hides_sizes = False  # whether a result has a size that the trace cannot relate to others

@@ -1,13 +1,15 @@
-"""Rounding weights to a block format whose values are evenly spaced around 0, such as Q4_0, Q6_K and Q8_0.
+"""Rounding groups of weights to evenly spaced values: block formats such as Q4_0, and 4 bits with zero points.
 
 The usual scale of a group puts its largest weight on the last value. Here each group tries several scales near that,
 fits each by least squares to the values that it gives, and keeps the one with the least error.
 """
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from secant import ops
-from secant.base.dtypes import float16, float32, int8
+from secant.base.dtypes import float16, float32, int8, uint8
 from secant.quantization.blocks import BLOCK_SCHEMES, Blocks
 from secant.tensor import Tensor
 from secant.transforms.jit import jit
@@ -19,6 +21,7 @@ SEARCHES = {
     "q6_k": ((-32, 31), np.linspace(-32.5, -26.5, 16)),
     "q8_0": ((-127, 127), np.linspace(-127.25, -119.75, 16)),
 }
+STRETCHES = np.linspace(0.94, 1.18, 13, dtype=float32)  # of a group's range, over that of values with a zero point
 
 
 def rounded(weights: np.ndarray, name: str) -> np.ndarray:
@@ -28,16 +31,58 @@ def rounded(weights: np.ndarray, name: str) -> np.ndarray:
     assert isinstance(layout, Blocks)
     blocks = weights.reshape(-1, layout.values.length // scheme.group_size, scheme.group_size)
     result = np.empty((len(blocks), layout.size), np.uint8)
+    for place, (values, scale, *factors) in _in_chunks(blocks, lambda chunk: _fields(chunk, name)):
+        packed = np.zeros((layout.size, BLOCKS_AT_ONCE), np.uint8)
+        for field, bits in zip((layout.values, *layout.scale), (values, scale.view(np.uint16), *factors), strict=True):
+            field.write(packed, bits)
+        result[place] = packed.T[: len(result[place])]
+    return result.reshape(*weights.shape[:-1], -1)
+
+
+def rounded_with_zero_points(groups: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Finite floats (groups, group size) as unsigned values, with a float32 scale and a zero point for each group."""
+    values = np.empty(groups.shape, uint8)
+    scale, zero_point = np.empty(len(groups), float32), np.empty(len(groups), uint8)
+    for place, found in _in_chunks(groups, lambda chunk: _asymmetric_fields(chunk, 2**bits - 1)):
+        for result, field in zip((values, scale, zero_point), found):
+            result[place] = field.T[: len(result[place])]
+    return values, scale, zero_point
+
+
+def _in_chunks(
+    blocks: np.ndarray, fields: Callable[[np.ndarray], list[Tensor]]
+) -> Iterator[tuple[slice, list[np.ndarray]]]:
+    """Each chunk's place and fields. The last chunk is padded."""
     for start in range(0, len(blocks), BLOCKS_AT_ONCE):
         part = blocks[start : start + BLOCKS_AT_ONCE]
         padded = np.zeros((BLOCKS_AT_ONCE, *blocks.shape[1:]), np.float32)
         padded[: len(part)] = part
-        values, scale, *factors = map(np.asarray, _fields(padded, name))
-        packed = np.zeros((layout.size, BLOCKS_AT_ONCE), np.uint8)
-        for field, bits in zip((layout.values, *layout.scale), (values, scale.view(np.uint16), *factors), strict=True):
-            field.write(packed, bits)
-        result[start : start + len(part)] = packed.T[: len(part)]
-    return result.reshape(*weights.shape[:-1], -1)
+        yield slice(start, start + len(part)), list(map(np.asarray, fields(padded)))
+
+
+@jit(static_argnames="high")
+def _asymmetric_fields(x: Tensor, high: int) -> list[Tensor]:
+    """From (groups, group size): the values from 0 to `high`, the scales and the zero points, with the groups last."""
+    x = x.T
+    peak = ops.max(ops.abs(x), axis=0)
+    x = x * _inverse(peak)  # so that no square overflows or vanishes
+    lowest, highest = ops.minimum(ops.min(x, axis=0), 0), ops.maximum(ops.max(x, axis=0), 0)
+    steps = ops.asarray(np.repeat(high * STRETCHES, 2)[:, None]) * _inverse(highest - lowest)
+    sides = ops.asarray(
+        np.tile(np.arange(2, dtype=float32), len(STRETCHES))[:, None]
+    )  # the zero point is rounded both ways
+    zero_points = ops.clip(ops.floor((high - (lowest + highest) * steps) / 2) + sides, 0, high)
+
+    def centered(steps: Tensor, zero_points: Tensor) -> Tensor:
+        return ops.clip(ops.round(x * steps), -zero_points, high - zero_points)
+
+    values = centered(steps[:, None], zero_points[:, None])
+    along, length = ops.sum(x * values, axis=1), ops.sum(values * values, axis=1)
+    scales = along * _inverse(length)
+    best = ops.argmax(scales * along, axis=0, keepdims=True)
+    scale, zero_point = (ops.take_along_axis(field, best, axis=0)[0] for field in (scales, zero_points))
+    values = centered(_inverse(scale), zero_point) + zero_point
+    return [ops.astype(values, uint8), scale * peak, ops.astype(zero_point, uint8)]
 
 
 @jit

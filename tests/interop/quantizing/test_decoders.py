@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import secant as sc
 from secant.cli.app import app
-from secant.interop.rounding import rounded
+from secant.interop.common.rounding import rounded
 from tests.interop.formats.gguf.building import logits, stored
 from tests.language import models
 
@@ -44,9 +44,9 @@ def test_a_quantized_model_is_near_the_first_and_is_saved_as_it_is(name, scheme,
 
 def test_what_cannot_be_quantized_is_refused():
     lm = models.decoder("llama")
-    with pytest.raises(sc.UnsupportedError, match="'q8_0', 'q4_0', 'float16', not 'q3'"):
+    with pytest.raises(sc.UnsupportedError, match="'float16', 'q8_0', 'q4_0', not 'q3'"):
         sc.quantize(lm, "q3")
-    with pytest.raises(sc.UnsupportedError, match="not a Linear"):
+    with pytest.raises(sc.UnsupportedError, match="not for the graph of a Linear"):
         sc.quantize(sc.nn.Linear(2, 2), "q8_0")
     with pytest.raises(sc.ArgumentError, match="no calibration"):
         sc.quantize(lm, "q8_0", calibration=[])

@@ -1,41 +1,22 @@
-"""quantize: from a model to a new one with smaller weights."""
+"""Quantizing a language model to GGUF's types."""
 
 import numpy as np
 
 from secant.base.dtypes import float16
-from secant.base.errors import ArgumentError, DTypeError, NonFiniteError, UnsupportedError
+from secant.base.errors import NonFiniteError
 from secant.core.value import from_host
-from secant.interop.rounding import rounded
+from secant.interop.common.rounding import rounded
 from secant.language.decoder import Decoder
 from secant.language.weights import Matrix, Weight, as_float32, named_holders
-from secant.nn.module import Module
 from secant.primitives.movement import on_device
 from secant.quantization.blocks import BLOCK_SCHEMES
 from secant.quantization.quantized import Quantized
 
-SCHEMES = ("q8_0", "q4_0", "float16")
 BLOCK, SUPER_BLOCK = 32, 256  # the lengths of which a row must be a multiple, for Q4_0 and Q8_0, and for Q6_K
 
 
-def quantize(model: Module, scheme: str, calibration: object = None) -> Decoder:
-    """A new language model whose matrices are in GGUF's "q8_0" or "q4_0", or in "float16".
-
-    LoRA's adapters are merged first. The matrices that llama.cpp keeps wider stay wider here too, such as the head.
-    The model itself and its file do not change. These schemes take no `calibration`.
-
-    >>> small = sc.quantize(sc.load("hf://HuggingFaceTB/SmolLM2-135M-Instruct"), "q4_0")  # doctest: +SKIP
-    >>> sc.save(small, "model.gguf")  # doctest: +SKIP
-    """
-    if not isinstance(model, Module):
-        raise DTypeError(f"quantize: model must be a Module, not {type(model).__name__}. Open a file with sc.load.")
-    require_scheme(scheme)
-    if not isinstance(model, Decoder):
-        raise UnsupportedError(
-            "quantize: only a language model from a GGUF file or a Hugging Face folder can be quantized, "
-            f"not a {type(model).__name__}."
-        )
-    if calibration is not None:
-        raise ArgumentError(f"quantize: {scheme!r} rounds only weights, so it takes no calibration.")
+def quantized_decoder(model: Decoder, scheme: str) -> Decoder:
+    """In "q8_0", "q4_0" or "float16". The matrices that llama.cpp keeps wider stay wider here too, such as the head."""
     weights = {
         name: _converted(name, holder, model, scheme) if isinstance(holder, Matrix) else holder
         for name, holder in named_holders(model).items()
@@ -50,11 +31,6 @@ def quantize(model: Module, scheme: str, calibration: object = None) -> Decoder:
     )
     result.metadata = model.metadata
     return result.to_device(model.device)
-
-
-def require_scheme(scheme: object) -> None:
-    if not isinstance(scheme, str) or scheme not in SCHEMES:
-        raise UnsupportedError(f"quantize: the schemes are {', '.join(map(repr, SCHEMES))}, not {scheme!r:.60}.")
 
 
 def _type_for(name: str, matrix: Matrix, model: Decoder, scheme: str) -> str | None:
@@ -77,7 +53,7 @@ def _converted(name: str, matrix: Matrix, model: Decoder, scheme: str) -> Weight
     floats = as_float32(weight) if isinstance(weight, Quantized) else weight
     largest = float(np.maximum(float(floats.max()), -float(floats.min())))
     if not largest <= float(np.finfo(float16).max):
-        raise NonFiniteError(f"quantize: {name!r} holds {largest:g}, which {type} cannot.")
+        raise NonFiniteError(f"{name!r} holds {largest:g}, which {type} cannot.")
     # GPT-2's float matrices are (inputs, outputs), but blocks always run along the inputs.
     is_transposed = type == "float16" and matrix.is_projection and model.config.family.transposed
     floats = floats if matrix.transposed == is_transposed else floats.mT
