@@ -4,6 +4,7 @@ import contextlib
 import gc
 import signal
 import sys
+import threading
 import time
 
 import numpy as np
@@ -11,12 +12,13 @@ import pytest
 
 import secant as sc
 from secant import nn
+from secant.base import system
 from secant.base.interrupts import uninterrupted
 from secant.compiler import interrupting
 
 
 @contextlib.contextmanager
-def signal_after(seconds, handler=signal.default_int_handler):
+def alarm_after(seconds, handler=signal.default_int_handler):
     before = signal.signal(signal.SIGALRM, handler)
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds)
@@ -24,6 +26,22 @@ def signal_after(seconds, handler=signal.default_int_handler):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+
+
+@contextlib.contextmanager
+def ctrl_c_after(seconds, handler=signal.default_int_handler):
+    """Windows has no alarms. Its Ctrl-C comes on a thread of its own, like this one."""
+    timer = threading.Timer(seconds, signal.raise_signal, [signal.SIGINT])
+    before = signal.signal(signal.SIGINT, handler)
+    try:
+        timer.start()
+        yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, before)
+
+
+signal_after = ctrl_c_after if system.IS_WINDOWS else alarm_after
 
 
 def seconds_to_stop(function, *arguments, after=0.3):

@@ -1,10 +1,12 @@
 import os
 import shutil
+import threading
 
 import pytest
 
 import secant as sc
 from secant.base import atomic
+from tests.systems import needs_links, needs_unix_files
 
 
 def save(path, weights, failure=None):
@@ -26,10 +28,11 @@ def test_a_new_file_replaces_the_old_one_and_its_companion(tmp_path):
     path = tmp_path / "mödel one.onnx"
     save(path, "old")
     path.chmod(0o600)
+    mode = path.stat().st_mode
     save(path, "new")
     assert weights_of(path) == "new"
     assert len(os.listdir(tmp_path)) == 2
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert path.stat().st_mode == mode
 
 
 @pytest.mark.parametrize(("failure", "seen"), [(KeyboardInterrupt(),) * 2, (OSError(28, "full"), sc.WriteError())])
@@ -57,6 +60,7 @@ def test_files_that_others_wrote_are_never_removed(tmp_path):
     assert (tmp_path / "model.data").exists()
 
 
+@needs_links
 def test_a_link_is_replaced_and_not_followed(tmp_path):
     (tmp_path / "blob").write_text("shared")
     (tmp_path / "link").symlink_to(tmp_path / "blob")
@@ -71,6 +75,7 @@ def test_a_path_that_cannot_be_a_file_is_named(tmp_path):
         atomic.write_file(tmp_path, b"")
 
 
+@needs_unix_files
 def test_a_pipe_is_not_replaced(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     with pytest.raises(sc.WriteError, match="pipe"):
@@ -79,17 +84,19 @@ def test_a_pipe_is_not_replaced(tmp_path):
 
 
 def test_a_name_that_is_too_long_is_named(tmp_path):
-    with pytest.raises(sc.WriteError, match="too long"):
+    with pytest.raises(sc.WriteError, match=r"cannot save .*x{300}"):
         atomic.write_file(tmp_path / ("x" * 300), "text")
     assert not os.listdir(tmp_path)
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
     atomic.write_file("~/file", "text")
     assert (tmp_path / "file").read_text() == "text"
 
 
+@needs_unix_files
 def test_a_private_file_is_private_while_it_is_written_and_afterwards(tmp_path):
     (path := tmp_path / "file").touch(0o400)
     with atomic.replacing(path) as draft:
@@ -97,3 +104,18 @@ def test_a_private_file_is_private_while_it_is_written_and_afterwards(tmp_path):
         draft.path.write_text("text")
         assert not any(entry.stat().st_mode & 0o077 for entry in tmp_path.iterdir())
     assert [entry.stat().st_mode & 0o777 for entry in tmp_path.iterdir()] == [0o400, 0o400]
+
+
+def test_a_locked_folder_makes_the_next_writer_wait_and_gains_no_file(tmp_path):
+    order = []
+
+    def second():
+        with atomic.folder_lock(tmp_path):
+            order.append("second")
+
+    with atomic.folder_lock(tmp_path):
+        (thread := threading.Thread(target=second)).start()
+        thread.join(0.2)
+        order.append("first")
+    thread.join()
+    assert order == ["first", "second"] and not os.listdir(tmp_path)

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from secant.base import disk_cache
+from tests.systems import needs_unix_files
 
 KEY = disk_cache.digest(b"")
 
@@ -22,6 +23,7 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use(tmp_path, settings, monke
     assert (tmp_path / "section/notes.txt").exists()
 
 
+@needs_unix_files
 def test_only_the_owner_can_write_what_it_creates(tmp_path, settings, request):
     before = os.umask(0)
     request.addfinalizer(lambda: os.umask(before))
@@ -31,6 +33,7 @@ def test_only_the_owner_can_write_what_it_creates(tmp_path, settings, request):
     assert [path.stat().st_mode & 0o022 for path in tmp_path.rglob("*")] == [0, 0, 0]
 
 
+@needs_unix_files
 @pytest.mark.parametrize("mode", [0o775, 0o757, 0o1777], ids=oct)
 @pytest.mark.parametrize("folder", [".", "section"])
 def test_a_folder_that_others_can_write_is_neither_read_nor_written(tmp_path, settings, folder, mode):
@@ -43,6 +46,7 @@ def test_a_folder_that_others_can_write_is_neither_read_nor_written(tmp_path, se
     assert len(list((tmp_path / "section").iterdir())) == 1
 
 
+@needs_unix_files
 def test_another_users_folder_is_not_read(tmp_path, settings, monkeypatch):
     settings(cache_dir=tmp_path)
     disk_cache.write("section", KEY, b"code")
@@ -53,6 +57,7 @@ def test_another_users_folder_is_not_read(tmp_path, settings, monkeypatch):
         assert disk_cache.read("section", KEY) is None
 
 
+@needs_unix_files
 def test_an_entry_that_others_can_write_is_not_read(tmp_path, settings):
     settings(cache_dir=tmp_path)
     disk_cache.write("section", KEY, b"code")

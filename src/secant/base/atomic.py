@@ -4,7 +4,6 @@ A file is written under a hidden name in its own folder, flushed to the disk, an
 such as a model's weights, get new names, so that the old file keeps its own until that one rename.
 """
 
-import fcntl
 import mmap
 import os
 import re
@@ -13,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from secant.base import system
 from secant.base.errors import ArgumentError, DTypeError, MissingFileError, SecantError, WriteError
 
 TOKEN_BYTES = 6
@@ -45,7 +45,7 @@ class Draft:
                 shutil.copymode(self.target, written)
 
     def _has_mode(self) -> bool:
-        return self.target.exists() and not self.target.is_symlink()
+        return system.HAS_PERMISSION_BITS and self.target.exists() and not self.target.is_symlink()
 
 
 @contextmanager
@@ -110,8 +110,7 @@ def folder_lock(folder: Path) -> Iterator[None]:
     """Lock the folder against other writers, for a set of files that cannot be replaced by a single rename."""
     with ExitStack() as stack:
         with suppress(OSError):  # some file systems have no locks, and the write will say if there is no folder
-            stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-            fcntl.flock(handle, fcntl.LOCK_EX)
+            stack.enter_context(system.locked(folder))
         yield
 
 
@@ -127,7 +126,7 @@ def writable_path(path: str | os.PathLike[str]) -> Path:
     if "\0" in os.fspath(path):
         raise ArgumentError(f"cannot save {os.fspath(path)!r}: a path cannot hold a null character.")
     target = _absolute(path)
-    if os.path.isdir(target) or os.fspath(path).endswith(os.sep):
+    if os.path.isdir(target) or os.fspath(path).endswith((os.sep, "/")):
         raise WriteError(f"cannot save {os.fspath(path)!r}: it is a folder. Give a file's name.")
     if os.path.exists(target) and not os.path.isfile(target):
         raise WriteError(f"cannot save {os.fspath(path)!r}: it is a device or a pipe, which a file must not replace.")

@@ -1,21 +1,21 @@
 """The bounded cache that holds traces, programs and machine code, and the lock under which they are made."""
 
 import gc
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
+from secant.base import system
 from secant.base.weak import WeakValues
 
 Entry = TypeVar("Entry")
 
 # One lock for all compilation: callers on many threads compile once, and a fork never copies work half done.
 compiling = threading.RLock()
-os.register_at_fork(before=compiling.acquire, after_in_parent=compiling.release)
-os.register_at_fork(after_in_child=compiling._at_fork_reinit)  # type: ignore[attr-defined]
+system.at_fork(before=compiling.acquire, after_in_parent=compiling.release)
+system.at_fork(after_in_child=lambda: compiling._at_fork_reinit())  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -30,7 +30,10 @@ def _saturated(array: np.ndarray, dtype: DType) -> np.ndarray:
 
 def _rounded_to_odd(array: np.ndarray) -> np.ndarray:
     """To float32, with the last bit set if any was lost. Rounding that again is like rounding the original once."""
-    exact = array.astype(np.longdouble)
-    nearest = array.astype(np.float32)
+    if array.dtype in (dtypes.int64, dtypes.uint64):  # the same, to what float64 holds exactly
+        odd = (array >> 11 | (array & 0x7FF != 0)) << 11
+        array = np.where(np.abs(array.astype(np.float64)) < 2**53, array, odd)
+    exact = array.astype(np.float64)
+    nearest = exact.astype(np.float32)
     toward_zero = np.where(np.abs(nearest) > np.abs(exact), np.nextafter(nearest, np.float32(0)), nearest)
     return np.asarray(toward_zero.view(np.uint32) | (toward_zero != exact)).view(np.float32)

@@ -1,14 +1,13 @@
 """The settings. Each starts from its environment variable and can be changed in code, on `sc.config`."""
 
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from secant.base.cores import cores_of_this_rank
 from secant.base.dtypes import DType, as_dtype, float32, float64
 from secant.base.errors import ArgumentError, DTypeError
-from secant.base.ranks import launch
 
 MAX_THREADS = 256
 
@@ -55,39 +54,14 @@ class Config:
         return f"Config({', '.join(f'{name}={getattr(self, name)!r}' for name in _SETTINGS)})"
 
 
-def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The smaller of the affinity mask and the tightest CPU quota of this process's control groups."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = []
-    for line in _text(membership).splitlines():
-        _, controllers, path = line.split(":", 2)
-        own = Path(path.lstrip("/"))
-        # A container may see its own group as the root, under which its path does not exist.
-        for group in (own, *own.parents):
-            if not controllers:  # cgroup v2
-                quotas.append(_text(cgroups / group / "cpu.max").split())
-            elif "cpu" in controllers.split(","):  # v1, mounted as "cpu" or under a name such as "cpu,cpuacct"
-                for folder in (cgroups / mount / group for mount in {"cpu", controllers}):
-                    quotas.append([_text(folder / f"cpu.cfs_{part}_us").strip() for part in ("quota", "period")])
-    limits = [math.ceil(int(pair[0]) / int(pair[1])) for pair in quotas if list(map(str.isdigit, pair)) == [True] * 2]
-    return max(1, min(cores, MAX_THREADS, *limits))
-
-
-def _cores_of_this_rank() -> int:
-    """Ranks on one machine share its cores, unless their launcher has bound each to cores of its own."""
-    can_be_bound = launch.local_size > 1 and hasattr(os, "sched_getaffinity")
-    is_bound = can_be_bound and os.sched_getaffinity(0) != os.sched_getaffinity(os.getppid())
-    return usable_cores() if is_bound else max(1, usable_cores() // launch.local_size)
-
-
-def _text(path: Path) -> str:
-    return os.fsdecode(path.read_bytes()) if os.access(path, os.R_OK) else ""
+def _default_threads() -> int:
+    return min(cores_of_this_rank(), MAX_THREADS)
 
 
 def _user_cache() -> Path:
     import platformdirs
 
-    return platformdirs.user_cache_path("secant")
+    return platformdirs.user_cache_path("secant", appauthor=False)
 
 
 def _folder(value: Any) -> Path:
@@ -122,7 +96,7 @@ def _gpu_threshold(value: Any) -> int:
 
 
 _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
-    "num_threads": (lambda: os.environ.get("SECANT_NUM_THREADS") or _cores_of_this_rank(), _thread_count),
+    "num_threads": (lambda: os.environ.get("SECANT_NUM_THREADS") or _default_threads(), _thread_count),
     "cache_dir": (lambda: os.environ.get("SECANT_CACHE_DIR") or _user_cache(), _folder),
     "instruction_set": (lambda: os.environ.get("SECANT_INSTRUCTION_SET") or "host", str),
     "default_float": (lambda: float32, _wide_float),

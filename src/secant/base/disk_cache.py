@@ -6,19 +6,19 @@ Entries hold machine code that this process runs, so a folder or a file that ano
 import hashlib
 import os
 import re
-import stat
 import threading
 import warnings
 from contextlib import suppress
 from pathlib import Path
 
+from secant.base import system
 from secant.base.config import config
 
 CHECKSUM_BYTES = 32
 MOST_BYTES = 512 << 20  # in each section
 BLOCK_BYTES = 4096  # what even a small file takes
 TRIMS_PER_FILLING = 32
-FOLDER_MODE, FILE_MODE = 0o755, 0o644
+FILE_MODE = 0o644
 
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.\d+\.\d+)?")  # or a draft. The folder may hold others' files too
 
@@ -34,7 +34,7 @@ def read(section: str, key: str) -> bytes | None:
         if not (_is_usable(config.cache_dir) and _is_usable(path.parent)):
             return None
         with path.open("rb") as file:
-            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
+            stored = file.read() if system.is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     with suppress(OSError):
@@ -48,7 +48,7 @@ def write(section: str, key: str, content: bytes) -> None:
     draft = path.with_name(f"{key}.{os.getpid()}.{threading.get_native_id()}")
     with suppress(OSError):
         for folder in (config.cache_dir, path.parent):
-            folder.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+            folder.mkdir(system.PRIVATE_FOLDER_MODE, parents=True, exist_ok=True)
             if not _is_usable(folder):
                 return
         try:
@@ -62,13 +62,9 @@ def write(section: str, key: str, content: bytes) -> None:
             _trim(path.parent)
 
 
-def _is_private(status: os.stat_result) -> bool:
-    """Whether only this user and root can write it. A container's cache is often root's, and read by another user."""
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 def _is_usable(folder: Path) -> bool:
-    if _is_private(folder.stat()):
+    """A container's cache is often root's, and read by another user."""
+    if system.is_private(folder.stat()):
         return True
     warnings.warn(
         f"secant does not use its cache, since another user can write to {str(folder)!r} and could put code there. "

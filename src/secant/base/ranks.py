@@ -1,15 +1,14 @@
 """This process as one of the ranks that a launcher such as mpiexec started. Nothing here loads an MPI library."""
 
-import fcntl
 import functools
 import os
 import signal
-import stat
 import sys
-import termios
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+from secant.base import system
 
 # The variables with a process's rank and the number of ranks, and then the same among those on this machine.
 LAUNCHERS = (
@@ -40,12 +39,8 @@ def _wait_until_output_is_read() -> None:
     """A launcher that is told to abort drops whatever is still in its ranks' pipes, and the traceback with it."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     for stream in (1, 2):
-        while stat.S_ISFIFO(os.fstat(stream).st_mode) and _has_unread_bytes(stream) and time.monotonic() < deadline:
+        while system.has_unread_output(stream) and time.monotonic() < deadline:
             time.sleep(0.01)
-
-
-def _has_unread_bytes(pipe: int) -> bool:
-    return any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
 
 
 def _end_all_ranks(show: Callable[..., Any], *error: Any) -> None:

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from secant.base import disk_cache
+from secant.base import disk_cache, system
 
 SECTION = "source_hashes"
 
@@ -38,14 +38,15 @@ def is_unchanged() -> bool:
 
 
 def _files() -> list[tuple[str, int, int, int, int]]:
-    """Each source file's path, inode, size, mtime and ctime. A writer can restore the mtime, but not the ctime."""
+    """Each source file's path, inode, size, mtime and time of its last change."""
     found, folders = [], [_PACKAGE_FOLDER]
     try:
         for folder in folders:
             for entry in list(os.scandir(folder)):
                 if entry.name.endswith(".py"):
                     status = entry.stat()
-                    found.append((entry.path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+                    changed = system.changed_at(status)
+                    found.append((entry.path, status.st_ino, status.st_size, status.st_mtime_ns, changed))
                 elif entry.name != "__pycache__" and entry.is_dir():
                     folders.append(entry.path)
     except OSError:

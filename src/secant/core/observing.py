@@ -49,7 +49,7 @@ gpu_counts: Counter[str] = Counter()  # of dispatches, submits and transfers, si
 
 
 def now() -> int:
-    return time.monotonic_ns()  # the clock that native code reads too
+    return time.perf_counter_ns()  # the clock that native code reads too
 
 
 @contextmanager

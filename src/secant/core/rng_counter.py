@@ -13,6 +13,7 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
+from secant.base import system
 from secant.base.dtypes import uint64
 from secant.core.cells import Cell
 from secant.core.tracing import this_thread
@@ -92,5 +93,4 @@ def _forget_other_threads() -> None:
         del _claims[thread]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_threads)
+system.at_fork(after_in_child=_forget_other_threads)

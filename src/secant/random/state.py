@@ -3,10 +3,10 @@
 As a cell it is an input and an output of a compiled program, loops carry it, and `checkpoint` replays it.
 """
 
-import os
 import threading
 from typing import Any
 
+from secant.base import system
 from secant.base.dtypes import INTEGERS, uint64
 from secant.base.errors import ArgumentError, DTypeError, TraceError
 from secant.base.weak import WeakValues
@@ -97,5 +97,4 @@ def _after_fork() -> None:
         state.set(entropy())
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+system.at_fork(after_in_child=_after_fork)

@@ -3,25 +3,33 @@
 import ctypes
 import functools
 import math
-import mmap
 
 import numpy as np
 
 import secant as sc
 from secant.backends.cpu import program
 from secant.backends.cpu.runtime import schedule
+from secant.base import system
 from secant.core.value import Concrete
 
 GUARD_BYTES = 64 << 10
 SLOT_BYTES, SLOTS = 4 << 20, 128  # of the arena
 POISONED_BYTES = 128 << 10  # at the end of a slot
+PAGE_NOACCESS = 1
+
+
+def _forbid(address, size):
+    if system.IS_WINDOWS:
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, PAGE_NOACCESS, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert system.c_library().mprotect(address, size, 0) == 0
 
 
 def _regions(count, size):
     """Rows of bytes, each of which begins with a guard, and one more guard after the last."""
-    memory = np.frombuffer(mmap.mmap(-1, count * size + GUARD_BYTES, mmap.MAP_PRIVATE), np.uint8)
+    memory = np.frombuffer(system.anonymous_memory(count * size + GUARD_BYTES), np.uint8)
     for start in range(0, memory.size, size):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), GUARD_BYTES, 0) == 0
+        _forbid(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(GUARD_BYTES))
     return memory[: count * size].reshape(count, size)
 
 

@@ -53,7 +53,11 @@ def use(target, monkeypatch):
 
 def assembly_of(traced, name, feature, monkeypatch):
     """Of all its kernels, for an instruction set that this CPU need not have."""
-    target, listings = SETS[name]._replace(features=f"{SETS[name].features},+{feature}"), []
+    return assembly_for(traced, SETS[name]._replace(features=f"{SETS[name].features},+{feature}"), monkeypatch)
+
+
+def assembly_for(traced, target, monkeypatch):
+    listings = []
 
     class Listed:
         def __init__(self, module, exports, *_, **__):

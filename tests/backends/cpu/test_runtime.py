@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 
 import secant as sc
+from tests.systems import needs_fork
 
 PRELUDE = """
-import os, numpy as np, secant as sc
+import psutil, numpy as np, secant as sc
 def work(n=300):
     x = sc.asarray(np.linspace(0, 1, n * n, dtype=np.float32).reshape(n, n))
     return float(sc.sum(sc.tan(x) @ x))
 def resident_megabytes():
-    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return psutil.Process().memory_info().rss / 1e6
 """
 
 
@@ -28,6 +29,7 @@ def run(program, **environment):
     return child.stdout
 
 
+@needs_fork
 def test_fork_works_after_threads_have_run_and_while_they_do():
     program = """
         import multiprocessing, threading
@@ -64,7 +66,7 @@ def test_kernels_run_on_threads_with_small_stacks():
 @pytest.mark.parametrize("threads", [1, 3])
 def test_the_pool_has_as_many_threads_as_asked_for(threads):
     program = """
-        count = lambda: len(os.listdir("/proc/self/task"))
+        count = psutil.Process().num_threads
         before = count()
         work()
         print(count() - before + 1)

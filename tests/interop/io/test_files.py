@@ -13,6 +13,7 @@ import secant as sc
 from secant.interop.io import protobuf
 from secant.interop.io.files import ModelFile
 from tests.interop.building import assert_close, build, dense, dense_result, floats, node, save
+from tests.systems import needs_links
 
 X = floats(2, 3)
 
@@ -124,6 +125,7 @@ def test_external_data_is_compared_with_its_checksum(tmp_path):
         sc.load(path)
 
 
+@needs_links
 def test_external_data_may_be_a_link_as_in_the_hugging_face_cache(tmp_path):
     proto, content = external("model.onnx_data")
     save(proto, tmp_path / "blobs", "1111")
@@ -136,14 +138,22 @@ def test_external_data_may_be_a_link_as_in_the_hugging_face_cache(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "location", ["../other/file", "a/../../other/file", "..\\other\\file", "{}/other/file", "link"]
+    "location",
+    [
+        "../other/file",
+        "a/../../other/file",
+        "..\\other\\file",
+        "{}/other/file",
+        pytest.param("link", marks=needs_links),
+    ],
 )
 def test_external_data_outside_the_folder_is_refused(tmp_path, location):
     proto, content = external(location.format(tmp_path))
     (tmp_path / "other").mkdir()
     (tmp_path / "other/file").write_bytes(content)
     path = save(proto, tmp_path / "own")
-    (tmp_path / "own/link").symlink_to("../other/file")
+    if location == "link":
+        (tmp_path / "own/link").symlink_to("../other/file")
     with pytest.raises(sc.ModelError, match="only inside its own folder"):
         sc.load(path)
 

@@ -7,12 +7,20 @@ from contextlib import contextmanager
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from secant.backends.llvm.targets import Target, host_architecture
+from secant.backends.llvm.targets import Target
 
 COMPILER = llvm.llvm_version_info, llvm.get_process_triple()
 
 # The IR is already vectorised and unrolled, so it only needs tidying: a full pipeline would triple the time.
 PASSES = ("sroa", "instruction_combine", "simplify_cfg", "aggressive_dce")
+
+# How a triple ends. LLVM's JIT links ELF objects on Windows too.
+TRIPLES = {
+    "linux": "unknown-linux-gnu",
+    "darwin": "apple-macosx11",
+    "win32": "pc-windows-msvc-elf",
+    "cuda": "nvidia-cuda",
+}
 
 _idle_machines: dict[Target, list[llvm.TargetMachine]] = {}  # each serves one thread at a time
 
@@ -54,9 +62,8 @@ def _machine_for(target: Target) -> Iterator[llvm.TargetMachine]:
 def _new_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    is_native = target.architecture == host_architecture()
-    system = "nvidia-cuda" if target.is_gpu else "unknown-linux-gnu"
-    triple = llvm.get_process_triple() if is_native else f"{target.architecture}-{system}"
-    return llvm.Target.from_triple(triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    # Windows's linker may put code and constants over 2 GB apart, which only the large code model can span.
+    relocation, code_model = ("static", "large") if target.system == "win32" else ("pic", "small")
+    return llvm.Target.from_triple(f"{target.architecture}-{TRIPLES[target.system]}").create_target_machine(
+        target.cpu, target.features, opt=2, reloc=relocation, codemodel=code_model
     )

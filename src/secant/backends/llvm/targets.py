@@ -6,6 +6,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from secant.base import system
 from secant.base.config import config
 from secant.base.dtypes import DType
 from secant.base.errors import ArgumentError
@@ -20,6 +21,7 @@ class Target(NamedTuple):
     registers: int  # vector registers
     cpu: str
     features: str
+    system: str = system.NAME
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -42,7 +44,7 @@ def nvptx(architecture: str) -> Target:
     """An NVIDIA GPU, such as "sm_90". Its threads compute on scalars."""
     # CUDA 12.0 reads PTX 8.0. A later GPU needs a later version, which LLVM knows and that GPU's driver reads.
     version = "+ptx80" if int(architecture.removeprefix("sm_").rstrip("a")) <= 90 else ""
-    return Target("nvptx", "nvptx64", 4, 255, architecture, version)
+    return Target("nvptx", "nvptx64", 4, 255, architecture, version, "cuda")
 
 
 def host_architecture() -> str:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from secant.backends.webgpu import adapters, wgsl
 from secant.backends.webgpu.probe import probed_arithmetic
 from secant.backends.webgpu.wgsl_scalars import Arithmetic
 from secant.backends.webgpu.wgsl_types import SUPPORTED
+from secant.base import system
 from secant.base.caching import Cache
 from secant.base.config import config
 from secant.base.errors import DeviceError, OutOfMemoryError
@@ -81,8 +81,8 @@ class WebGpuDriver:
         self._failure = ""
         with self._calling():
             self.handle = adapter.request_device_sync(required_limits=PORTABLE_LIMITS if is_portable else {})
-        if hasattr(os, "register_at_fork"):  # a child that released the device would wait for threads that it lacks
-            os.register_at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(self)))
+        # A child that released the device would wait for threads that it lacks.
+        system.at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(self)))
         limits = self.handle.limits
         largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], LARGEST_PAGE)
         bindings = min(limits["max-storage-buffers-per-shader-stage"], MOST_BINDINGS)

@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -11,11 +10,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from secant.base import system
 from secant.base.errors import MissingFileError, ModelError
 
 MADV_POPULATE_WRITE = 23
 SMALLEST_PREFAULTED = 128 << 10
-_LIBC = ctypes.CDLL(None)
 
 # How a file begins, in lower case -> what was saved in the model's place
 IMPOSTORS = {
@@ -79,7 +78,7 @@ def read_weight(file: BinaryIO, offset: int, size: int) -> np.ndarray:
     """Up to `size` bytes. They are copied, not mapped: a mapped file that is overwritten would change the live model,
     and one that is cut short would crash it."""
     file.seek(offset)
-    if size < SMALLEST_PREFAULTED or sys.platform != "linux":
+    if size < SMALLEST_PREFAULTED or system.NAME != "linux":
         return np.fromfile(file, np.uint8, size)
     memory = weight_memory(size)
     return memory[: file.readinto(memory)]  # type: ignore[attr-defined]
@@ -87,12 +86,12 @@ def read_weight(file: BinaryIO, offset: int, size: int) -> np.ndarray:
 
 def weight_memory(size: int) -> np.ndarray:
     """Bytes to read a weight into."""
-    if size < SMALLEST_PREFAULTED or sys.platform != "linux":
+    if size < SMALLEST_PREFAULTED or system.NAME != "linux":
         return np.empty(size, np.uint8)
-    memory = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
+    memory = np.frombuffer(system.anonymous_memory(size), np.uint8)
     # Twice as quick as a fault for each page. Huge pages can be quicker still, but in a virtual machine often are not.
     # The mmap module would hold the GIL meanwhile. A kernel that refuses the advice is only slower.
-    _LIBC.madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
+    system.c_library().madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
     return memory
 
 

@@ -1,18 +1,16 @@
 """Memory for results and arenas. Large blocks are aligned and reused, since touching fresh pages costs more than
 most kernels do."""
 
-import ctypes
 import functools
 import itertools
 import math
-import mmap
-import sys
 from collections import deque
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
 import numpy as np
 
+from secant.base import system
 from secant.base.dtypes import uint8
 from secant.base.errors import OutOfMemoryError
 from secant.base.weak import WeakValues
@@ -77,7 +75,7 @@ def _in_huge_pages(size: int) -> np.ndarray:
 
 def in_small_pages(size: int) -> np.ndarray:
     """A virtual machine can supply these several times as fast as huge ones."""
-    return np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), uint8)
+    return np.frombuffer(system.anonymous_memory(size), uint8)
 
 
 def allocator_for(type: ArrayType, fresh: Fresh = _in_huge_pages) -> Callable[[], np.ndarray]:
@@ -170,7 +168,7 @@ def release_idle() -> None:
 
 def release_heap() -> None:
     """glibc keeps what was freed in the middle of its heaps until it is asked for it."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    if system.NAME == "linux" and (trim := getattr(system.c_library(), "malloc_trim", None)):
         trim(0)
 
 

@@ -21,6 +21,7 @@ from secant.backends.cpu.runtime.interrupts import POLLER, PYTHON_THREAD, STRIDE
 from secant.backends.cpu.runtime.launch import ERROR_BASE
 from secant.backends.cpu.runtime.linker import Library
 from secant.backends.cpu.runtime.steps import HOST_STEP, JUMP, LENGTH, OPERANDS, TARGET, TASKS
+from secant.backends.cpu.runtime.system_calls import addresses_in
 from secant.backends.cpu.runtime.thread_pool import (
     IDLE_WORKSPACE,
     IN_HANDLER,
@@ -168,7 +169,7 @@ def generate_runtime(module: Module) -> Module:
 @functools.cache
 def entry_point() -> Callable[..., bytes | bool]:
     python = ctypes.pythonapi
-    imports = {name: ctypes.cast(getattr(python, name), ctypes.c_void_p).value or 0 for name in PYTHON_FUNCTIONS}
+    imports = addresses_in(python, PYTHON_FUNCTIONS)
     library = Library(generate_runtime(Module(runnable_targets()["host"])), ["run"], imports)
     definition = _MethodDefinition(b"run", library.addresses["run"], METH_FASTCALL, None)
     state = new_state()

@@ -4,10 +4,8 @@ within long ones. If a handler raises, every thread drops its work, and the call
 A call stops polling at its first write to state, so that it updates all of the state or none.
 """
 
-import sys
-import time
-
 from secant.backends.cpu.runtime.launch import error_words
+from secant.backends.cpu.runtime.system_calls import nanoseconds, thread_id
 from secant.backends.llvm.builder import Function, Module, Pointer, Reg
 from secant.base.dtypes import int32, int64
 
@@ -19,18 +17,15 @@ STATUS_WORDS = 19
 HANDLING_INTERVAL = 200_000_000  # nanoseconds. Taking the GIL from a busy thread costs 5 ms
 LONG_STRETCH = 1_000_000  # nanoseconds. If two polls are further apart than this, every step polls again
 MOST_STRIDE = 64  # steps between two polls, if they are quick
-CLOCK = 6 if sys.platform == "linux" else time.CLOCK_MONOTONIC  # CLOCK_MONOTONIC_COARSE is several times as quick
 
 
 def poll_function(module: Module) -> Function:
     """`poll(status)` runs Python's signal handlers. It acts only on the status's POLLER, which has released the GIL."""
     fn = module.function("poll", ["ptr"], private=True)
     (status,) = fn.parameters
-    with fn.when(fn.call("PyThread_get_thread_ident", [], int64).differs(status[POLLER])):
+    with fn.when(thread_id(fn).differs(status[POLLER])):
         fn.leave()
-    reading = fn.scratch(int64, 2)
-    fn.call("clock_gettime", [fn.constant(CLOCK, int32), reading], int32)
-    now, is_first = reading[0] * 10**9 + reading[1], status[LAST_POLL].equals(0)
+    now, is_first = nanoseconds(fn, coarse=True), status[LAST_POLL].equals(0)
     status[STRIDE] = fn.select(now - status[LAST_POLL] > LONG_STRETCH, 1, status[STRIDE])
     status[LAST_POLL], status[NEXT_HANDLING] = now, fn.select(is_first, now + HANDLING_INTERVAL, status[NEXT_HANDLING])
     with fn.when(now >= status[NEXT_HANDLING], rarely=True):

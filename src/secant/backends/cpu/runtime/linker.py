@@ -9,9 +9,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from secant.backends.cpu.runtime.system_calls import c_imports
 from secant.backends.llvm.builder import Module
 from secant.backends.llvm.codegen import COMPILER, PASSES, compile_ir
-from secant.base import disk_cache
+from secant.base import disk_cache, system
 from secant.base.caching import compiling
 from secant.base.config import config
 
@@ -60,7 +61,7 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_object_img(self._code).add_current_process()
         for name in self._exports:
             builder.export_symbol(name)
-        for name, address in self._imports.items():
+        for name, address in {**c_imports(), **self._imports}.items():
             builder.import_symbol(name, address)
         return builder.link(_jit(), f"library{next(_library_numbers)}")
 
@@ -92,4 +93,4 @@ def _started(work: Callable[[], None]) -> threading.Thread | None:
 def _jit() -> llvm.LLJIT:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    return llvm.create_lljit_compiler(use_jit_link=not system.IS_WINDOWS)  # llvmlite has only RuntimeDyld there

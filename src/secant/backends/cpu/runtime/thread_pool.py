@@ -7,7 +7,6 @@ waits for a thread that is asleep or descheduled. A worker spins briefly between
 sleepers are woken along a tree. Only one calling thread uses the pool at a time.
 """
 
-import os
 import threading
 
 import numpy as np
@@ -15,9 +14,12 @@ import numpy as np
 from secant.backends.cpu.runtime.interrupts import is_stopped, poll
 from secant.backends.cpu.runtime.launch import ERROR_BASE
 from secant.backends.cpu.runtime.steps import OPERANDS, TARGET, TASKS
+from secant.backends.cpu.runtime.system_calls import yield_core
 from secant.backends.llvm.builder import WORKSPACE_BYTES, Function, Module, Pointer, Reg, Variable
 from secant.backends.llvm.targets import CACHE_LINE
-from secant.base.config import MAX_THREADS, config, listeners, usable_cores
+from secant.base import system
+from secant.base.config import MAX_THREADS, config, listeners
+from secant.base.cores import usable_cpus
 from secant.base.dtypes import bool_, int32, int64
 
 # The pool's state, in words. What different threads write lies on different cache lines.
@@ -37,6 +39,7 @@ POOL_LOCK_TIMEOUT = 20_000  # microseconds
 PREFETCHED_WORDS = 384  # of this launch and the steps after it
 PAGE = 4096  # bytes
 PY_LOCK_ACQUIRED = 1
+FULL_SYSTEM = 15  # the one option of Arm's `isb`
 
 
 def _slot(state: Pointer, thread: Reg) -> Pointer:
@@ -62,17 +65,19 @@ def acquire_pool(fn: Function, state: Pointer, status: Pointer) -> Reg:
 
 
 def new_workspace(fn: Function) -> Reg:
-    """Its address, or 0 if there is no memory."""
-    return fn.call("aligned_alloc", [PAGE, WORKSPACE_BYTES], int64)
+    """Its address, or 0 if there is no memory. It is never freed."""
+    return (fn.call("malloc", [WORKSPACE_BYTES + PAGE], int64) + (PAGE - 1)) & -PAGE
 
 
 def _relax(fn: Function, spins: Variable) -> None:
     """One iteration of a busy wait. Now and then it yields the core, in case threads outnumber cores."""
     if fn.module.target.architecture == "x86_64":
         fn.call("llvm.x86.sse2.pause", [])
+    elif fn.module.target.architecture == "aarch64":  # `yield` takes no time on most Arm cores, and this barrier does
+        fn.call("llvm.aarch64.isb", [fn.constant(FULL_SYSTEM, int32)])
     spins.value += 1
     with fn.when((spins.value % SPINS_BETWEEN_YIELDS).equals(0)):
-        fn.call("sched_yield", [], int32)
+        yield_core(fn)
 
 
 def drain_function(module: Module) -> Function:
@@ -188,12 +193,12 @@ def new_state() -> np.ndarray:
     """The pool's words. They follow the settings, and a forked child starts workers of its own."""
     words = np.zeros(FIRST_SLOT + (MAX_THREADS + 1) * LINE, np.int64)
     state = words[-words.ctypes.data // 8 % LINE :]
-    cores = usable_cores()
+    cpus = usable_cpus()
 
     def apply_settings() -> None:
         state[THREADS] = config.num_threads
-        # Where threads outnumber cores, one that spins keeps one that has work from running.
-        state[SPIN_LIMIT] = SPINS if config.num_threads <= cores else SPINS_BETWEEN_YIELDS
+        # Where threads outnumber CPUs, one that spins keeps one that has work from running.
+        state[SPIN_LIMIT] = SPINS if config.num_threads <= cpus else SPINS_BETWEEN_YIELDS
 
     def forget_workers() -> None:
         state[STARTED] = state[POOL_LOCK] = state[IN_HANDLER] = state[LINE:] = 0
@@ -202,5 +207,5 @@ def new_state() -> np.ndarray:
     state[MAIN_THREAD] = threading.main_thread().ident or 0
     apply_settings()
     listeners.append(apply_settings)
-    os.register_at_fork(after_in_child=forget_workers)
+    system.at_fork(after_in_child=forget_workers)
     return state

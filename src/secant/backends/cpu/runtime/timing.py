@@ -4,7 +4,6 @@ The log is int64: the clock's last reading, how many stamps there have been, the
 then (step, start, end) for as many stamps as it has room for.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -14,8 +13,9 @@ from secant.backends.cpu.runtime.entry_point import entry_point
 from secant.backends.cpu.runtime.launch import Launch
 from secant.backends.cpu.runtime.schedule import Plan, Schedule
 from secant.backends.cpu.runtime.steps import HostStep, Step
+from secant.backends.cpu.runtime.system_calls import nanoseconds
 from secant.backends.llvm.builder import Function, Pointer, Reg
-from secant.base.dtypes import int32, int64
+from secant.base.dtypes import int64
 from secant.base.weak import WeakKeys
 from secant.compiler.views import Buffer
 
@@ -24,7 +24,7 @@ MOST_SPANS = 1 << 16  # in one call, which only a loop reaches. The totals count
 
 
 class Timings(NamedTuple):
-    """Of one call, in nanoseconds of the monotonic clock. Steps are numbered by their place in the schedule."""
+    """Of one call, as `time.perf_counter_ns` counts. Steps are numbered by their place in the schedule."""
 
     totals: list[list[int]]  # (calls, time) for each step
     spans: list[list[int]]  # (step, start, end)
@@ -33,9 +33,7 @@ class Timings(NamedTuple):
 def _stamp_kernel(fn: Function, arguments: tuple[Pointer, Reg, Reg], task: Reg) -> None:
     """The step -1 only starts the clock."""
     log, step, first_span = arguments
-    reading = fn.scratch(int64, 2)
-    fn.call("clock_gettime", [fn.constant(time.CLOCK_MONOTONIC, int32), reading], int32)
-    start, now, count = log[LAST], reading[0] * 10**9 + reading[1], log[COUNT]
+    start, now, count = log[LAST], nanoseconds(fn), log[COUNT]
     log[LAST] = now
     with fn.when(step >= 0):
         total = log + (TOTALS + 2 * step)

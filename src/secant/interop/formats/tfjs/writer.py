@@ -105,7 +105,7 @@ def _write_files(document: Any, shards: Sequence[tuple[str, memoryview]], labels
         names = [draft.companion(".bin").name for _ in shards]
         for name, (_, content) in zip(names, shards):
             path.with_name(name).write_bytes(content)
-        draft.path.write_text(_naming(document, names))
+        draft.path.write_bytes(_naming(document, names).encode())
     own = [name for name, _ in shards]
     files = list(map(_file_name, own))
     with suppress(OSError):  # the model is saved, under whichever names
