@@ -8,7 +8,7 @@ import typer
 
 import secant
 from secant.base.errors import SecantError
-from secant.cli import benchmark, converting, generating, inspection, lookup, running, terminal
+from secant.cli import benchmark, converting, diagnosis, generating, inspection, lookup, running, terminal
 from secant.core.backend import DEFAULT_DEVICE
 from secant.generation.settings import Arguments
 
@@ -264,6 +264,27 @@ def ops(
     """Show an op's gradient, kernels, and TensorFlow and ONNX names."""
     report, show = (lookup.listing(), lookup.show_listing) if name is None else (lookup.find(name), lookup.show)
     terminal.print_json(report) if as_json else show(report)
+
+
+@app.command(epilog=_examples("doctor", "doctor --device cuda --json"))
+def doctor(
+    devices: Annotated[
+        list[str] | None, typer.Option("--device", metavar="NAME", help="Check only this device. Repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show this machine, and check each device against the reference."""
+    report = diagnosis.describe() | {"devices": []}
+    if not as_json:  # each part at once, in case a driver crashes the process
+        diagnosis.show(report)
+    for device in map(diagnosis.checked, diagnosis.devices(devices or [])):
+        report["devices"].append(device)
+        if not as_json:
+            diagnosis.show_device(device)
+    if as_json:
+        terminal.print_json(report)
+    if not all(device["passed"] for device in report["devices"]):
+        raise typer.Exit(1)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
