@@ -13,6 +13,8 @@ from secant.interpreters.staging import LARGEST_FOLDED, Staged, Staging
 # rule(primitive, *operands, **params) gives the result another way, or None to leave the op alone.
 Rule: TypeAlias = Callable[..., Any]
 
+KEEP = object()  # a rule gives this to keep the op from every later rule, as for a composite that has a kernel
+
 
 class Rules(dict[str, list[Rule]]):
     """Rules by the name or the family of the primitive that they apply to."""
@@ -91,7 +93,7 @@ class _Rewriter(Staging):
         for rules in self._rule_sets:
             for rule in (*rules.get(primitive.name, ()), *rules.get(primitive.family, ())):
                 if (result := rule(primitive, *operands, **params)) is not None:
-                    return result
+                    return super().process(primitive, operands, params) if result is KEEP else result
         return super().process(primitive, operands, params)
 
     def _identity(self, value: Staged) -> Hashable:

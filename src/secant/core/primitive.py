@@ -50,7 +50,8 @@ class Primitive:
     """An operation that every transform and back end knows.
 
     `type_rule(*operand_types, **params)` gives the result's type, or raises if the operands do not fit.
-    `family` lets a pass or a back end treat many primitives alike. A primitive with `many_results` gives a list.
+    `family` lets a pass or a back end treat many primitives alike: a "host" one has only its NumPy kernel, and a
+    "cpu" one has a compiled kernel for the CPU but none for a GPU. A primitive with `many_results` gives a list.
     One with an `effect` is never dropped, shared or moved past another.
     """
 

@@ -117,7 +117,7 @@ def has_kernel(primitive: Primitive, device: str) -> bool:
     if device == "cpu":
         return primitive.name in cpu_overrides or primitive.family not in ("host", "composite")
     if device in ("webgpu", "cuda"):
-        return primitive.name not in cpu_overrides and primitive.family not in ("host", "composite")
+        return primitive.name not in cpu_overrides and primitive.family not in ("host", "cpu", "composite")
     return (device, primitive.name) in kernels
 
 

@@ -6,9 +6,10 @@ need `size`, to which the result is cut or padded.
 
 from typing import Any
 
-from secant.base.dtypes import FLOATS, ORDERED, bool_, int64
+from secant.base.dtypes import ORDERED, bool_, int64
 from secant.base.errors import ShapeError
 from secant.base.sizes import Size, hints, must_equal
+from secant.composites.searching import arg_extreme
 from secant.core.value import Value
 from secant.ops._support.arguments import Axes, as_axis, as_choice, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
@@ -16,12 +17,11 @@ from secant.ops._support.coordinates import true_indices, unravelled
 from secant.ops._support.definition import op
 from secant.ops._support.reducing import reduced, reduction_operand
 from secant.ops._support.selection import as_indices, from_front
-from secant.ops._support.steps import flattened, positions, size_value, summed, taken_along
+from secant.ops._support.steps import flattened, size_value, summed, taken_along
 from secant.primitives import elementwise, sorting
-from secant.primitives.elementwise import isnan, select
+from secant.primitives.elementwise import select
 from secant.primitives.indexing import checked_indices
 from secant.primitives.movement import concat, stop_gradient
-from secant.primitives.reductions import Reduction, reduce_max, reduce_min
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
@@ -35,7 +35,7 @@ def argmax(x: TensorLike, /, axis: int | None = None, keepdims: bool = False, *,
     >>> sc.argmax([1, 7, 7])
     Tensor(1, dtype=int64)
     """
-    return _index_of(reduce_max, x, axis, keepdims, out)
+    return _index_of(x, axis, keepdims, out, largest=True)
 
 
 @op(tensorflow="ArgMin")
@@ -45,17 +45,14 @@ def argmin(x: TensorLike, /, axis: int | None = None, keepdims: bool = False, *,
     >>> sc.argmin([[3, 1], [0, 2]], axis=1)
     Tensor([1, 0], dtype=int64)
     """
-    return _index_of(reduce_min, x, axis, keepdims, out)
+    return _index_of(x, axis, keepdims, out, largest=False)
 
 
-def _index_of(extreme: Reduction, x: TensorLike, axis: int | None, keepdims: bool, out: Tensor | None) -> Tensor:
-    def along(x: Value, axis: int) -> Value:
-        wins = x.equals(extreme(x, axes=(axis,)))
-        wins = wins | isnan(x) if x.dtype in FLOATS else wins
-        return reduce_min(select(wins, positions(x.shape, axis, x.device), 2**63 - 1), axes=(axis,))
-
+def _index_of(x: TensorLike, axis: int | None, keepdims: bool, out: Tensor | None, largest: bool) -> Tensor:
     def fold(x: Value, axes: tuple[int, ...]) -> Value:
-        return along(x, axes[0]) if len(axes) == 1 else reshape_to(along(flattened(x), 0), (1,) * x.ndim)
+        if len(axes) == 1:
+            return arg_extreme(x, axis=axes[0], largest=largest)
+        return reshape_to(arg_extreme(flattened(x), axis=0, largest=largest), (1,) * x.ndim)
 
     value = stop_gradient(reduction_operand(x, None, ORDERED))
     return reduced(fold, value, None if axis is None else as_axis(axis, value.ndim), keepdims, out)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from secant.base.dtypes import ORDERED
 from secant.base.errors import ArgumentError
 from secant.base.sizes import Size, hint, must_reach, settled
+from secant.composites import searching
 from secant.core.value import Value
 from secant.ops._support.arguments import as_axis, as_flag, as_size
 from secant.ops._support.conversion import TensorLike, promoted, value_of
@@ -25,8 +26,11 @@ class TopK(NamedTuple):
 def order_of(x: Value, axis: int, descending: bool = False, count: Size | None = None) -> Value:
     """The indices that sort x along an axis, or the first `count` of them."""
     count = x.shape[axis] if count is None else count
-    order = primitive.argsort(moved_last(x, [axis]), count=count, descending=descending)
-    return permuted(order, [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)])
+    return _moved_back(primitive.argsort(moved_last(x, [axis]), count=count, descending=descending), axis)
+
+
+def _moved_back(x: Value, axis: int) -> Value:
+    return permuted(x, [*range(axis), x.ndim - 1, *range(axis, x.ndim - 1)])
 
 
 @op()
@@ -37,7 +41,9 @@ def sort(x: TensorLike, /, axis: int | None = -1, *, descending: bool = False, s
     Tensor([1, 2, 3], dtype=int64)
     """
     value, axis = along_axis(value_of(x, "x"), axis)
-    return wrap(taken_along(value, order_of(value, axis, as_flag(descending, "descending")), axis))
+    return wrap(
+        _moved_back(searching.sort(moved_last(value, [axis]), descending=as_flag(descending, "descending")), axis)
+    )
 
 
 @op()

@@ -18,7 +18,7 @@ def _argsort_type(x: ArrayType, count: Size, descending: bool) -> ArrayType:
 
 
 # The indices of the first `count` elements in sorted order. Equal elements keep their order.
-argsort = Primitive("argsort", _argsort_type, family="host")
+argsort = Primitive("argsort", _argsort_type, family="cpu")
 gradients["argsort"] = lambda primals, tangents, **params: (argsort(*primals, **params), None)
 over_leading_axes(argsort)
 
@@ -29,7 +29,7 @@ def _searchsorted_type(table: ArrayType, x: ArrayType, side: str) -> ArrayType:
 
 
 # Where each element of x would go in a sorted line of the table. The shape of x begins with the table's other axes.
-searchsorted = Primitive("searchsorted", _searchsorted_type, family="host")
+searchsorted = Primitive("searchsorted", _searchsorted_type, family="cpu")
 gradients["searchsorted"] = lambda primals, tangents, side: (searchsorted(*primals, side=side), None)
 
 

@@ -151,6 +151,11 @@ class Reg:
         """The integer lanes combined by an operation such as "add" or "smax"."""
         return self.fn.call(f"llvm.vector.reduce.{operation}.{suffix_of(self.dtype, self.lanes)}", [self], self.dtype)
 
+    def lane_bits(self) -> Reg:
+        """Up to 64 bools as the bits of an int64, from the lowest."""
+        packed = self.fn.define(f"bitcast {self} to i{self.lanes}")
+        return self.fn.assign(f"{'bitcast' if self.lanes == 64 else 'zext'} i{self.lanes} {packed} to i64", int64)
+
     def any(self) -> Reg:
         if self.lanes == 1:
             return self

@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from secant.base.dtypes import int64
 from secant.base.errors import ShapeError, TraceError
 from secant.base.sizes import Shape, Size, hint, hints, must_equal, product
+from secant.composites import searching
 from secant.core.value import Value, from_host
 from secant.interpreters.staging import known_elements
 from secant.ops._support.arguments import as_shape, as_size, possible
 from secant.ops._support.conversion import TensorLike
 from secant.ops._support.selection import as_indices, from_front
-from secant.ops._support.steps import filled, positions, size_value, without_axes
-from secant.primitives.elementwise import floor_divide, minimum, remainder, select
+from secant.ops._support.steps import positions, size_value, without_axes
+from secant.primitives.elementwise import floor_divide, remainder
 from secant.primitives.indexing import added_at, checked_indices, scatter, take
 from secant.primitives.movement import on_device, slice_axis
-from secant.primitives.reductions import cumulative_sum
 from secant.primitives.rules import broadcast_to, reshape_to
 from secant.tensor import Tensor, wrap
 
@@ -59,10 +58,7 @@ def true_indices(mask: Value, size: Size | None) -> Value:
             )
         return on_device(from_host(np.flatnonzero(known).astype(np.int64)), mask.device)
     (size,) = as_shape(as_size(size, "size", least=0))
-    spare = size_value(size)  # one more slot takes whatever is not wanted
-    slots = select(mask, minimum(cumulative_sum(mask.astype(int64), 0) - 1, spare), spare)
-    padding = filled((size + 1,), 0, int64, mask.device) + size_value(mask.size)
-    return slice_axis(scatter(padding, slots, positions(mask.shape, 0, mask.device), axis=0, add=False), 0, 0, size)
+    return searching.true_indices(mask, size=size)
 
 
 def _merged(x: Value, count: int) -> Value:

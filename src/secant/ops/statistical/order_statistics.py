@@ -7,13 +7,13 @@ from secant.base.dtypes import FLOATS, float64, int64
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_reach, product
 from secant.composites.precision import widened
+from secant.composites.searching import sort
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
 from secant.ops._support.arguments import Axes, as_axes, as_choice, as_flag
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.steps import flattened, moved_last, size_value, summed, taken_along
-from secant.ops.sorting import order_of
 from secant.primitives import elementwise as primitive
 from secant.primitives.elementwise import isnan, maximum, select
 from secant.primitives.movement import permuted
@@ -48,11 +48,11 @@ def quantiles(x: TensorLike, q: Value, axis: Axes, keepdims: bool, method: str, 
     if not must_reach(length, 1):
         raise ShapeError(f"there is no quantile of nothing, and {hints(value.shape)} is empty along {axes}.")
     lines = widened(reshape_to(moved_last(value, axes), (*kept, length)))
-    order, count = order_of(lines, last), summed((~isnan(lines)).astype(int64), (last,))  # NaNs are sorted last
+    lines, count = sort(lines, descending=False), summed((~isnan(lines)).astype(int64), (last,))  # NaNs are sorted last
     is_valid = (flattened(q) >= 0) & (flattened(q) <= 1)  # a traced q could not be checked
     place = move(select(is_valid, flattened(q), 0) * maximum(count - 1, count.like(0)).astype(float64))
     ranks = primitive.floor(place), primitive.ceil(place)
-    low, high = (taken_along(lines, taken_along(order, rank.astype(int64), last), last) for rank in ranks)
+    low, high = (taken_along(lines, rank.astype(int64), last) for rank in ranks)
     share = (place - ranks[0]).astype(lines.dtype)
     # The second form holds where the gap overflows, and the first gives equal neighbours back exactly.
     between = select(primitive.isfinite(high - low), low + (high - low) * share, low * (1 - share) + high * share)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from secant.backends.cpu.runtime.launch import Fixed
+from secant.backends.cpu.runtime.launch import Fixed, Memory
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
-from secant.base.dtypes import int32, int64
+from secant.base.dtypes import bool_, int32, int64
 from secant.base.sizes import Shape, Size, same
 from secant.compiler.views import merged_axes
 
@@ -24,8 +24,31 @@ class Lanes(NamedTuple):
     width: int
     mask: Reg | None = None
 
+    def only(self, flags: Reg) -> Reg:
+        """The flags, with those of the missing lanes false."""
+        return flags if self.mask is None else flags & self.mask
+
+    def filled(self, vector: Reg, filler: Any) -> Reg:
+        return vector if self.mask is None else vector.fn.select(self.mask, vector, filler)
+
 
 ONE_LANE = Lanes(1)
+
+
+class Dense(NamedTuple):
+    """An operand whose elements lie side by side, in row-major order."""
+
+    memory: Memory
+    offset: Index = 0
+
+    @property
+    def start(self) -> Pointer:
+        return self.memory + self.offset
+
+
+def task_range(fn: Function, task: Reg, share: Index, total: Index) -> tuple[Reg, Reg]:
+    """The start and the stop of a task's share of so many items."""
+    return task * share, fn.min((task + 1) * share, total)
 
 
 def inner_stride(stride: Size) -> Size:
@@ -112,6 +135,15 @@ def vectors(fn: Function, start: Index, stop: Index, width: int) -> Iterator[tup
         yield index, Lanes(width)
     with fn.when(whole < stop):
         yield whole, first_lanes(fn, stop - whole, width)
+
+
+def set_lanes(fn: Function, flags: Reg) -> Iterator[Reg]:
+    """A loop over the numbers of the lanes that are true, from the first."""
+    left = Variable(flags.lane_bits())
+    with fn.repeat_while(lambda: left.value.differs(0)):
+        bits = left.value
+        left.value = bits & bits - 1
+        yield fn.call("llvm.cttz.i64", [bits, fn.constant(True, bool_)], int64)
 
 
 def folded(x: Reg, combine: Callable[[Reg, Reg], Reg], lanes: int = 1) -> Reg:

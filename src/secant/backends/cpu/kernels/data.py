@@ -2,24 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from secant.backends.cpu.kernels.access import ONE_LANE, load, vectors
+from secant.backends.cpu.kernels.access import ONE_LANE, Dense, load, vectors
 from secant.backends.cpu.kernels.loops import accumulator_dtype, converted, width_for
-from secant.backends.cpu.runtime.launch import Memory, error_words
+from secant.backends.cpu.runtime.launch import error_words
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.llvm.scalar_renderer import apply
 from secant.base.sizes import ceil_divide
 
 TASK_COLUMNS = 256  # of the kernels that must walk their axis in order, and so split only the inner one
 SHORT_ROW = 4  # elements, such as a pixel's or a box's. Moving them one by one is quicker than a masked vector
-
-
-class Dense(NamedTuple):
-    memory: Memory
-    offset: Index = 0
-
-    @property
-    def start(self) -> Pointer:
-        return self.memory + self.offset
 
 
 def _along(fn: Function, inner: Index, start: Index = 0, stop: Index | None = None) -> Any:

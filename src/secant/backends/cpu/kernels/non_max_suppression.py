@@ -9,7 +9,7 @@ So most boxes are never compared. The arithmetic is the reference kernel's, in f
 
 from typing import NamedTuple
 
-from secant.backends.cpu.kernels.data import Dense
+from secant.backends.cpu.kernels.access import Dense
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.runtime.interrupts import leave_if_interrupted
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable

@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from secant.backends.cpu.kernels.access import Dense
 from secant.backends.cpu.runtime.steps import HostStep, Step
 from secant.backends.llvm.targets import Target
 from secant.base.sizes import is_one, same
@@ -62,6 +63,10 @@ class Lowering(BaseLowering):
                 image = self.view(var.node.inputs[0])
                 if image.buffer and not same(image.strides[-1], 1) and not is_one(image.shape[-1]):
                     self.views[var] = replace(self.copied(image).windows(**var.node.params), shape=var.shape)
+
+    def dense_operand(self, view: View) -> Dense:
+        view = self.dense(view)
+        return Dense(view.buffer, view.offset)
 
     def on_host(self, node: Node) -> None:
         operands = [self.dense(self.view(var)) for var in node.inputs]

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from secant.backends.cpu.kernels import data
-from secant.backends.cpu.kernels.data import Dense, PaddedAxis
+from secant.backends.cpu.kernels.access import Dense
+from secant.backends.cpu.kernels.data import PaddedAxis
 from secant.backends.cpu.kernels.non_max_suppression import Suppression, suppression_kernel
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
@@ -21,11 +22,6 @@ from secant.primitives.indexing import Complaint
 from secant.primitives.movement import Widths
 
 ROW_COST = 64  # of starting a row of which only the padding is written, in elements
-
-
-def _dense(lowering: Lowering, view: View) -> Dense:
-    view = lowering.dense(view)
-    return Dense(view.buffer, view.offset)
 
 
 def _around(shape: Shape, axis: int) -> tuple[Size, Size, Size]:
@@ -55,12 +51,12 @@ kernels["cpu", "update_slice"] = Lowering.update_slice
 @kernels.register(("cpu", "pad"))
 def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: Widths) -> None:
     assert group.anchor is not None
-    filling, out = _dense(lowering, filler), lowering.result(group)
+    filling, out = lowering.dense_operand(filler), lowering.result(group)
     fills_only_padding = x.buffer is out.buffer or not x.is_dense
     inside = next((region for _, region in regions(group.anchor, out) if fills_only_padding), None)
     if inside and not is_same_place(x, inside):
         lowering.copy(x, inside)
-    source = None if inside else _dense(lowering, x)
+    source = None if inside else lowering.dense_operand(x)
     axes = [PaddedAxis(before, size, padded) for (before, _), size, padded in zip(widths, x.shape, out.shape)]
     # The last padded axis and those after it make one row.
     last = max(axis for axis, pair in enumerate(widths) if not all(same(width, 0) for width in pair))
@@ -73,7 +69,7 @@ def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: W
 
 @kernels.register(("cpu", "checked"))
 def lower_checked(lowering: Lowering, group: Group, x: View, low: Size, high: Size, complaint: Complaint) -> None:
-    check = data.Check(_dense(lowering, x), Dense(lowering.result(group).buffer), product(x.shape), low, high)
+    check = data.Check(lowering.dense_operand(x), Dense(lowering.result(group).buffer), product(x.shape), low, high)
     on_failure = functools.partial(_failure, complaint, high)
     lowering.steps.append(Launch(data.check_kernel, check, 1, [check.out.memory], on_failure))
 
@@ -86,7 +82,11 @@ def _failure(complaint: Complaint, high: Size, found: int, size_of: Callable[[Si
 def lower_take(lowering: Lowering, group: Group, x: View, indices: View, axis: int) -> None:
     (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
     task_rows, tasks = _by_rows(outer * count, inner)
-    table, places, out = _dense(lowering, x), _dense(lowering, indices), Dense(lowering.result(group).buffer)
+    table, places, out = (
+        lowering.dense_operand(x),
+        lowering.dense_operand(indices),
+        Dense(lowering.result(group).buffer),
+    )
     arguments = data.Indexing(table, out, places, outer, size, count, inner, task_rows)
     lowering.steps.append(Launch(data.take_kernel, arguments, tasks, [out.memory]))
 
@@ -96,7 +96,7 @@ def lower_scatter(
     lowering: Lowering, group: Group, x: View, indices: View, updates: View, axis: int, add: bool
 ) -> None:
     (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
-    picked, places, out = _dense(lowering, updates), _dense(lowering, indices), lowering.in_place(group)
+    picked, places, out = lowering.dense_operand(updates), lowering.dense_operand(indices), lowering.in_place(group)
     arguments = data.Indexing(Dense(out.buffer), picked, places, outer, size, count, inner, add=add)
     lowering.steps.append(Launch(data.scatter_kernel, arguments, _by_columns(outer, inner), [arguments.table.memory]))
 
@@ -105,7 +105,10 @@ def lower_scatter(
 def lower_recurrence(lowering: Lowering, group: Group, terms: View, factors: View, axis: int, reverse: bool) -> None:
     outer, size, inner = _around(terms.shape, axis)
     has_one_factor = not factors.shape
-    operands = _dense(lowering, terms), _dense(lowering, factors if has_one_factor else factors.broadcast(terms.shape))
+    operands = (
+        lowering.dense_operand(terms),
+        lowering.dense_operand(factors if has_one_factor else factors.broadcast(terms.shape)),
+    )
     out = Dense(lowering.result(group).buffer)
     first, direction = (size - 1, -1) if reverse else (0, 1)
     arguments = data.Recurrence(*operands, out, has_one_factor, size, inner, first, direction)
@@ -119,7 +122,7 @@ def lower_suppress(
     assert group.anchor is not None
     if sigma or scores.dtype not in (float32, float64):
         return lowering.on_host(group.anchor)
-    operands = _dense(lowering, boxes), _dense(lowering, scores)
+    operands = lowering.dense_operand(boxes), lowering.dense_operand(scores)
     views = [View.new(ArrayType(scores.shape, int64)), *map(lowering.destination, group.anchor.outputs)]
     heaps, indices, decays = (Dense(view.buffer) for view in views)
     job = Suppression(*operands, heaps, indices, decays, scores.shape[-1], count, **thresholds)

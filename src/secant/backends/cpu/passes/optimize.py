@@ -1,6 +1,6 @@
 """The passes that run before the CPU's kernels are chosen."""
 
-from secant.backends.cpu.passes import attention, depthwise, quantized, stored_weights, winograd
+from secant.backends.cpu.passes import attention, depthwise, quantized, searching, stored_weights, winograd
 from secant.backends.cpu.passes import expansion as own
 from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
 from secant.compiler.passes.quantized import backward_rules, with_quantized_ops
@@ -16,6 +16,7 @@ RULES = (
     stored_weights.in_floats,  # the other matmuls by quantized weights or by experts
     backward_rules,  # quantized backward passes that have no kernel
     attention.rules,
+    searching.rules,
     simplify.rules,
     layout.rules,
     accumulation.rules_for(own.operand_dtypes),

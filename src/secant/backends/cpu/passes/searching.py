@@ -1,0 +1,22 @@
+"""Rules that keep sorts and searches whole, where they have a kernel."""
+
+from typing import Any
+
+from secant.base.dtypes import COMPLEX
+from secant.base.sizes import is_one
+from secant.compiler.rewriting import KEEP, Rules
+from secant.core.primitive import Primitive
+from secant.core.value import Value
+
+rules = Rules()
+
+
+@rules.on("sort", "true_indices")
+def unless_complex(_: Primitive, x: Value, **params: Any) -> object:
+    return None if x.dtype in COMPLEX else KEEP
+
+
+@rules.on("arg_extreme")
+def along_rows(_: Primitive, x: Value, axis: int, largest: bool) -> object:
+    """Along any other axis, the two reductions that it decomposes into have a lane for each result."""
+    return KEEP if all(map(is_one, x.shape[axis + 1 :])) else None
