@@ -16,6 +16,7 @@ from secant.backends.reference import (  # noqa: F401  (their kernels)
     special,
     structure,
     suppression,
+    trees,
 )
 from secant.base.casting import cast
 from secant.base.errors import OutOfMemoryError

@@ -31,9 +31,13 @@ def tracing_stage(allows_breaks: bool = True) -> AbstractContextManager[None]:
     return set_to(_in_stage, allows_breaks)
 
 
+def allows_breaks() -> bool:
+    return _in_stage.get()
+
+
 def require_eager() -> None:
     """Make this node a graph break."""
-    if _in_stage.get():
+    if allows_breaks():
         raise TraceError("this node runs between compiled stages.")
 
 

@@ -3,6 +3,9 @@
 An op is a function of public ops. Its positional parameters are the node's inputs, and its keyword parameters the
 node's attributes, so an attribute that it does not name is an error, as is a mode outside a `Literal`. An input's
 annotation tells how the op uses it, from which a model learns what trains and what decides a shape.
+
+An op with large attributes, such as a forest, is a class instead. Its constructor takes the attributes and checks them,
+once, as the model loads. The instance is then called with the inputs.
 """
 
 import enum
@@ -10,7 +13,7 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args, get_origin
 
-from secant.base.errors import TraceError
+from secant.base.errors import ModelError, TraceError
 from secant.base.sizes import Size
 from secant.interop.graph.source import SourceNode
 from secant.interpreters.staging import known_elements
@@ -45,6 +48,8 @@ Numbers: TypeAlias = Annotated[list[Any], Use.LISTED]
 Ints: TypeAlias = tuple[int, ...]  # an attribute
 Flag: TypeAlias = Literal[0, 1]
 
+MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # what a damaged node makes an op raise
+
 OUTPUT_COUNT = "output_count"  # a keyword parameter of this name is told how many outputs the node has
 LEARNING = "learning"  # and one of this name is True once `model.train()` has been called
 
@@ -76,7 +81,9 @@ class ForeignOp:
         """The signature is read on first use, since a model needs few of a format's hundreds of ops."""
         if name not in ForeignOp.__annotations__:
             raise AttributeError(name)
-        parameters = inspect.signature(self.function).parameters.values()
+        parameters = list(inspect.signature(self.function).parameters.values())
+        if isinstance(self.function, type):
+            parameters += list(inspect.signature(self.function.__call__).parameters.values())[1:]
         self._attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._inputs = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
         self._uses = [_use(p.annotation) for p in self._inputs]
@@ -96,6 +103,14 @@ class ForeignOp:
 
     def keywords(self, node: SourceNode) -> dict[str, Any]:
         return node.attributes | ({OUTPUT_COUNT: len(node.outputs)} if OUTPUT_COUNT in self._attributes else {})
+
+    def run(self, node: SourceNode, inputs: list[Any], keywords: dict[str, Any]) -> Any:
+        return self._instance(node)(*inputs) if isinstance(self.function, type) else self.function(*inputs, **keywords)
+
+    def _instance(self, node: SourceNode) -> Callable[..., Any]:
+        if self.function not in node.instances:
+            node.instances[self.function] = self.function(**self.keywords(node))
+        return node.instances[self.function]
 
     def lacks(self, node: SourceNode) -> list[str]:
         """What the node asks for and this op does not have."""
@@ -118,7 +133,14 @@ class ForeignOp:
                 return f"lacks the input {parameter.name!r}"
         given = self.keywords(node)
         missing = [name for name, p in self._attributes.items() if p.default is p.empty and name not in given]
-        return f"lacks the attribute {missing[0]!r}" if missing else None
+        if missing:
+            return f"lacks the attribute {missing[0]!r}"
+        try:
+            if isinstance(self.function, type):
+                self._instance(node)
+        except (ModelError, *MISFITS) as error:
+            return f"is malformed: {str(error).removesuffix('.')}"
+        return None
 
 
 def _is_among(value: Any, modes: Any) -> bool:

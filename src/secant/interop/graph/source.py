@@ -46,18 +46,25 @@ class SourceNode:
         """Its inputs, and the values that its subgraphs take from outside."""
         return [*filter(None, self.inputs), *(name for graph in self.subgraphs for name in graph.captured)]
 
+    @functools.cached_property
+    def instances(self) -> dict[Any, Any]:
+        """For an op that is a class: what was made of this node's attributes."""
+        return {}
+
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.op})'
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Contained(Spec):
-    """The Spec of the tensors in a sequence or an optional."""
+    """The Spec of the tensors in a sequence or an optional, or of the values in a map."""
 
-    containers: tuple[str, ...]  # "sequence" or "optional", the outermost first
+    containers: tuple[str, ...]  # "sequence", "optional" or "map", the outermost first
+    key_type: type | None  # of a map: int or str
 
-    def __init__(self, container: str, inner: Spec) -> None:
+    def __init__(self, container: str, inner: Spec, key_type: type | None = None) -> None:
         super().__init__(inner.shape, inner.dtype)
+        object.__setattr__(self, "key_type", key_type or getattr(inner, "key_type", None))
         object.__setattr__(self, "containers", (container, *getattr(inner, "containers", ())))
 
     @property

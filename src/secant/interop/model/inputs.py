@@ -1,6 +1,7 @@
 """From what a caller passes to a model to what its program takes: names matched, dtypes cast and sizes checked."""
 
 from collections.abc import Collection, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from secant.base.casting import cast
 from secant.base.dtypes import DType
 from secant.base.errors import ArgumentError, DTypeError, ShapeError, current_place
 from secant.base.sizes import Shape, hints
+from secant.core.backend import DEFAULT_DEVICE
 from secant.core.value import Value, from_host
 from secant.interop.graph.source import Contained
+from secant.interop.runtime.stage_values import Map
 from secant.interpreters.staging import known_elements
 from secant.ops._support.conversion import holds_objects, is_scalar, is_sparse, refuse_masked, value_of
 from secant.primitives.indexing import Complaint, checked
@@ -52,7 +55,7 @@ def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
     if type(x) is np.ndarray and type(spec) is Spec and x.dtype is spec.dtype and _has_shape(x.shape, spec.shape or ()):
         return x
     if isinstance(spec, Contained):
-        return _contents(x, name, spec.containers, Spec(spec.shape, spec.dtype), device)
+        return _contents(x, name, spec.containers, spec, device)
     fits = (type(x) is np.ndarray or (type(x) is Tensor and x.device == device)) and x.dtype == spec.dtype
     if spec.dtype.kind == "U":
         x = _text(x, name)
@@ -74,15 +77,27 @@ def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
     return x
 
 
-def _contents(x: Any, name: str, containers: Sequence[str], spec: Spec, device: str) -> Any:
+def _contents(x: Any, name: str, containers: Sequence[str], spec: Contained, device: str) -> Any:
     if not containers:
         x = conformed(x, name, Spec(None, spec.dtype), device)  # the tensors of a sequence may differ in shape
-        return wrap(value_of(x, name)) if spec.is_tensor else x
+        return x if spec.dtype.kind == "U" else wrap(value_of(x, name))
+    if containers[0] == "map":
+        return _map(x, name, spec)
     if containers[0] == "optional":
         return None if x is None else _contents(x, name, containers[1:], spec, device)
     if not isinstance(x, list | tuple):
         raise DTypeError(f"the input {name!r} is a sequence, so it must be a list of tensors, not {type(x).__name__}.")
     return [_contents(item, name, containers[1:], spec, device) for item in x]
+
+
+def _map(x: Any, name: str, spec: Contained) -> Map:
+    key_types, key_name = (str, "strings") if spec.key_type is str else (Integral, "integers")
+    if not isinstance(x, Mapping) or not all(isinstance(key, key_types) for key in x):
+        raise DTypeError(f"the input {name!r} is a map, so it must be a dict whose keys are {key_name}, not {x!r:.60}")
+    values = np.asarray(conformed(list(x.values()), name, Spec((len(x),), spec.dtype), DEFAULT_DEVICE))
+    result = Map(zip(x, values.tolist()))
+    result.dtype = spec.dtype
+    return result
 
 
 def _text(x: Any, name: str) -> np.ndarray:

@@ -220,7 +220,7 @@ def _fresh(output: Any, device: str) -> Any:
     if type(output) is Tensor and output.device == device:
         return wrap(output.value)
     if isinstance(output, list):
-        return [_fresh(item, device) for item in output]
+        return [item if type(item) is dict else _fresh(item, device) for item in output]
     if is_numeric(output):
         return wrap(on_device(value_of(output, "an output"), device))
     return output.copy() if isinstance(output, np.ndarray) else output

@@ -27,10 +27,19 @@ from secant.core.tracing import running, this_thread
 from secant.core.value import from_host
 from secant.interop.common import control_flow
 from secant.interop.graph import analysis
-from secant.interop.graph.op_table import ForeignOp, Use, elements
+from secant.interop.graph.op_table import MISFITS, ForeignOp, Use, elements
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.interop.runtime.export_scope import current_exporter
-from secant.interop.runtime.stage_values import AsSizes, as_sizes, is_numeric, moved, packed, unpacked
+from secant.interop.runtime.stage_values import (
+    AsSizes,
+    HostResult,
+    as_sizes,
+    is_numeric,
+    is_record,
+    moved,
+    packed,
+    unpacked,
+)
 from secant.interop.runtime.trace_cache import StoredTraces
 from secant.interpreters.staging import Staged, from_sizes, known_elements
 from secant.tensor import Buffer, Tensor, wrap
@@ -94,7 +103,7 @@ class Runner:
         run_directly = self._direct.run if self._direct_by_pattern is None else self._run_with_sizes
         if not running and (found := run_directly(inputs)) is not MISSED:
             _, results = found  # as `_trace` gives them
-            return list(map(results.__getitem__, self.graph.outputs))
+            return [x if type(x) is Tensor else unpacked(x) for x in map(results.__getitem__, self.graph.outputs)]
         nodes, values = self._nodes, Values(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)))
         if this_thread.staging is not None:  # the enclosing trace compiles it along with the rest
             values.update({name: wrap(from_host(x.copy())) for name, x in values.items() if _is_numeric_array(x)})
@@ -106,7 +115,7 @@ class Runner:
             else:
                 for node in nodes:
                     self.run_node(node, values)
-            return [values[name] for name in self.graph.outputs]
+            return [_built(values[name]) for name in self.graph.outputs]
         start = 0
         while (end := self._run_stage(start, values)) < len(nodes):
             if end == start or not self._waited_for_sizes(end, values):
@@ -115,7 +124,7 @@ class Runner:
             for name in [name for name in values if self._last_read.get(name, -1) < end]:
                 del values[name]
             start = end
-        return [values[name] for name in self.graph.outputs]
+        return [_built(values[name]) for name in self.graph.outputs]
 
     def _run_with_sizes(self, inputs: Sequence[Any]) -> Any:
         """A direct call, with the arguments that `_run_stage` would pass."""
@@ -183,7 +192,8 @@ class Runner:
         graph = self.graph
         end, results = unflatten(recording.result_structure, recording.result_leaves)
         takes_inputs = len(recording.shapes) == len(graph.inputs)
-        if takes_inputs and end == len(self._nodes) and all(results.get(name) is Tensor for name in graph.outputs):
+        gives_outputs = all(x is Tensor or is_record(x) for x in map(results.get, graph.outputs))
+        if takes_inputs and gives_outputs and end == len(self._nodes):
             direct.learn(recording)
 
     def _trace(self, start: int, hidden: frozenset[str], inputs: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
@@ -227,13 +237,15 @@ class Runner:
         with located(f"{self.graph.file}, {node}"), at_precision(self.graph.precision):
             try:
                 inputs = [_argument(name, use, values) for name, use in op.uses(node)]
+                if any(isinstance(x, HostResult) for x in inputs) and not self.graph.is_identity(node):
+                    control_flow.require_eager()
                 keywords = op.keywords(node)
                 if node.subgraphs:
                     keywords = {name: self._bound(attribute, values) for name, attribute in keywords.items()}
-                results = op.function(*inputs, **keywords)
+                results = op.run(node, inputs, keywords)
             except SecantError:
                 raise
-            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            except MISFITS as error:
                 raise ModelError(f"the node's inputs and attributes do not fit its op ({error}).") from error
             results = results if isinstance(results, tuple | list) else [results]
             if any(node.outputs[len(results) :]):
@@ -317,10 +329,15 @@ def _is_numeric_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_numeric(value)
 
 
+def _built(value: Any) -> Any:
+    """A HostResult waits until it is read, so one that nothing needs does not stand in the way of a user's jit."""
+    return value.built() if isinstance(value, HostResult) and not control_flow.allows_breaks() else value
+
+
 def _argument(name: str, use: Use, values: Mapping[str, Any]) -> Any:
     if not name:
         return None
-    return elements(values[name]) if use is Use.LISTED else values[name]
+    return elements(values[name]) if use is Use.LISTED else _built(values[name])
 
 
 def _dynamic_dims(specs: Sequence[Spec | None], shapes: Sequence[Shape]) -> DynamicDims:

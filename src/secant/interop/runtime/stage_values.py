@@ -69,6 +69,16 @@ class StandIn(ABC):
         """The value itself, as it is needed once the stage has ended."""
 
 
+class HostResult(StandIn):
+    """Strings or dicts that are made from a stage's tensors. An op that reads one ends the stage."""
+
+
+class Map(dict[Any, Any]):
+    """A model's input that is a map. It knows the dtype of its values even if it has none."""
+
+    dtype: DType
+
+
 class _Opaque:
     """A result that jit must pass on as it is."""
 
@@ -92,6 +102,10 @@ def packed(value: Any) -> Any:
         return _Opaque(x)
 
     return map_leaves(leaf, value)
+
+
+def is_record(packed_value: Any) -> bool:
+    return isinstance(packed_value, _Record)
 
 
 def unpacked(value: Any) -> Any:

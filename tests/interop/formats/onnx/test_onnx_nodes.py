@@ -11,9 +11,9 @@ from onnx.backend.test.case.node import collect_testcases
 import secant as sc
 from secant.interop.formats.onnx.ops import TABLE
 from tests.interop.building import save
-from tests.interop.formats.onnx import test_onnx_fused, test_onnx_ops
+from tests.interop.formats.onnx import test_onnx_fused, test_onnx_ml, test_onnx_ops
 
-FLOOR = 2180
+FLOOR = 2188
 
 # docs/formats/onnx-notes.md says why each of these differs.
 KNOWN_TO_DIFFER = [
@@ -80,5 +80,6 @@ def test_every_op_has_a_case(cases):
     tested = {node.op_type for case in cases for node in case.model.graph.node}
     tested |= {sample.op for sample in (*test_onnx_ops.CASES, *test_onnx_fused.CASES)}
     tested |= {draw.op_type for draw, *_ in test_onnx_fused.RANDOM}
+    tested |= {op for op, *_ in (*test_onnx_ml.NODES, *test_onnx_ml.MAPS)} | test_onnx_ml.TESTED_APART
     # Sequences and optionals have tests of their own.
     assert {op.rpartition(".")[2] for op in TABLE if "Sequence" not in op and op != "Optional"} - tested == set()

@@ -13,6 +13,7 @@ from secant.backends.cpu.lowering import (
     searching,  # noqa: F401  (they register the kernels)
     sorting,  # noqa: F401  (they register the kernels)
     stored_weights,  # noqa: F401  (they register the kernels)
+    trees,  # noqa: F401  (they register the kernels)
     winograd,  # noqa: F401  (they register the kernels)
 )
 from secant.backends.cpu.lowering.context import Lowering

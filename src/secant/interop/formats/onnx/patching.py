@@ -157,7 +157,11 @@ def _info(name: str, spec: Spec) -> onnx.ValueInfoProto:
     code = TensorProto.STRING if spec.dtype.kind == "U" else helper.np_dtype_to_tensor_dtype(spec.dtype)
     kind = helper.make_tensor_type_proto(code, spec.shape)
     for container in reversed(spec.containers if isinstance(spec, Contained) else ()):
-        kind = (helper.make_sequence_type_proto if container == "sequence" else helper.make_optional_type_proto)(kind)
+        if container == "map":
+            keys = TensorProto.STRING if getattr(spec, "key_type", None) is str else TensorProto.INT64
+            kind = helper.make_map_type_proto(keys, kind)
+        else:
+            kind = getattr(helper, f"make_{container}_type_proto")(kind)
     return helper.make_value_info(name, kind)
 
 

@@ -1,5 +1,6 @@
 """From an ONNX file to a source graph. Nothing that it returns holds on to the protobuf."""
 
+import functools
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,7 @@ from secant.interop.io.protobuf import SMALLEST_LEFT_OUT, parse
 from secant.transforms.spec import Spec
 
 HEADER_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
+ML_DOMAIN = "ai.onnx.ml"
 JSON_KEYS = "secant.json_keys"  # the entry of the metadata that lists those which are JSON
 
 # The attributes by which a Constant node gives plain numbers.
@@ -101,7 +103,7 @@ class _Reader:
             AttributeProto.STRING: lambda attribute: text_of(attribute.s),
             AttributeProto.FLOATS: lambda attribute: tuple(attribute.floats),
             AttributeProto.INTS: lambda attribute: tuple(attribute.ints),
-            AttributeProto.STRINGS: lambda attribute: tuple(map(text_of, attribute.strings)),
+            AttributeProto.STRINGS: lambda attribute: tuple(map(functools.cache(text_of), attribute.strings)),
         }
 
     def graph(self, proto: GraphProto, scope: Scope) -> SourceGraph:
@@ -159,6 +161,9 @@ class _Reader:
 
                 proto.t.CopyFrom(numpy_helper.from_array(content, proto.t.name))
             return content
+        if node.domain == ML_DOMAIN and proto.type in (AttributeProto.FLOATS, AttributeProto.INTS):
+            # A forest's lists have millions of numbers.
+            return np.array(proto.ints, np.int64) if proto.type == AttributeProto.INTS else np.array(proto.floats, "f")
         reader = self._attribute_readers.get(proto.type)
         return reader(proto) if reader else AttributeProto.AttributeType.Name(proto.type).lower()
 
@@ -196,6 +201,9 @@ def declared_type(proto: TypeProto, name: str) -> Spec | str:
     if kind in ("sequence_type", "optional_type"):
         inner = declared_type(getattr(proto, kind).elem_type, name)
         return Contained(kind.removesuffix("_type"), inner) if isinstance(inner, Spec) else inner
+    if kind == "map_type":
+        inner, key_type = declared_type(proto.map_type.value_type, name), proto.map_type.key_type
+        return Contained("map", inner, str if key_type == TensorProto.STRING else int) if type(inner) is Spec else "map"
     if kind != "tensor_type":
         return (kind or "undefined").removesuffix("_type")
     if tensor.elem_type not in ELEMENT_TYPES:
