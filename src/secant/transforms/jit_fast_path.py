@@ -37,6 +37,11 @@ class DirectCalls:
             types = [(var.dtype, var.ndim) for var in recording.graph.inputs[: len(recording.shapes)]]
             known[:] = [(recording, types), *(other for other in known if other[0] is not recording)][:MOST_RECORDINGS]
 
+    def recording_for(self, arrays: Sequence[np.ndarray]) -> Recording | None:
+        types, shapes = [(x.dtype, x.ndim) for x in arrays], [x.shape for x in arrays]
+        known = self._known.get(config.default_float, list)
+        return next((x for x, own in known if types == own and type(x.sizes_for(shapes)) is tuple), None)
+
     def run(self, arguments: Sequence[Any]) -> Any:
         """The function's result, or MISSED."""
         known = self._known.get(config.default_float, list)

@@ -69,8 +69,11 @@ class Model(Module):
         self._specializations = Specializations(part, device, Revision())
 
     def forward(self, /, *positional: Any, **keywords: Any) -> dict[str, Any]:
-        specs, device, specializations = self.inputs, self.device, self._specializations
-        graph = specializations.graph
+        specializations, training = self._specializations, self.training
+        repeats = None if running else specializations.repeats
+        if repeats and (outputs := repeats.run(training, positional, keywords)):
+            return outputs
+        specs, device, graph = self.inputs, self.device, specializations.graph
         if graph.aliases:
             positional = tuple(_renamed(x, graph.aliases) if isinstance(x, Mapping) else x for x in positional)
             keywords = _renamed(keywords, graph.aliases)
@@ -85,7 +88,10 @@ class Model(Module):
             raise
         if running and (exporter := current_exporter()):
             exporter.note_call(self)
-        results = dict(zip(graph.outputs, specializations.runner(self.training, overridden)(*arguments)))
+        runner = specializations.runner(training, overridden)
+        results = dict(zip(graph.outputs, runner(*arguments)))
+        if repeats and not (overridden or self.logits):
+            repeats.learn(training, arguments, runner, {x: graph.aliases.get(x, x) for x in self._output_names})
         outputs = {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
         for name, logits in self.logits.items():
             mark_softmax(outputs[name], f"Train on the value before it: model.cut(outputs={logits!r}).")

@@ -9,6 +9,7 @@ from secant.core.tracing import running
 from secant.interop.graph.editing import edited
 from secant.interop.graph.source import SourceGraph
 from secant.interop.model.adapters import with_adapters
+from secant.interop.model.repeats import RepeatedCalls
 from secant.interop.model.tied_weights import Ties, trainable_ties, with_ties
 from secant.interop.model.training_mode import in_training
 from secant.interop.runtime.interpreter import Runner
@@ -34,6 +35,7 @@ class Specializations:
         self._graph, self._device, self.revision = graph, device, revision
         self._version = revision._version
         self._has_ties = any(weight.provenance.tied_to is not None for weight in graph.weights.values())
+        self.repeats = None if any(part.weights for part in graph.all_graphs()) else RepeatedCalls(graph.inputs)
         self._by_mode: dict[tuple[Any, ...], Runner] = {}
         self._by_graph: dict[SourceGraph, Runner] = {}  # modes that change nothing share their traces
 

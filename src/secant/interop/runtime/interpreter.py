@@ -126,6 +126,10 @@ class Runner:
             start = end
         return [_built(values[name]) for name in self.graph.outputs]
 
+    def whole_recording(self, arrays: Sequence[np.ndarray]) -> Recording | None:
+        """The one stage that computes every output from inputs like these, if one has."""
+        return self._direct.recording_for(arrays)
+
     def _run_with_sizes(self, inputs: Sequence[Any]) -> Any:
         """A direct call, with the arguments that `_run_stage` would pass."""
         tensors, sizes = [], []

@@ -2,6 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +71,10 @@ class StandIn(ABC):
 
 
 class HostResult(StandIn):
-    """Strings or dicts that are made from a stage's tensors. An op that reads one ends the stage."""
+    """Strings or dicts that are made from a stage's tensors. An op that reads one ends the stage.
+
+    Each field is a NumPy array, or a tensor that `built` reads only through `np.asarray`.
+    """
 
 
 class Map(dict[Any, Any]):
@@ -106,6 +110,14 @@ def packed(value: Any) -> Any:
 
 def is_record(packed_value: Any) -> bool:
     return isinstance(packed_value, _Record)
+
+
+def host_builder(record: _Record) -> Callable[[Sequence[np.ndarray]], Any] | None:
+    """For a packed HostResult with an index in place of each tensor: a function that builds it from arrays."""
+    kind, fields = record.kind.content, list(record.fields.values())
+    if not issubclass(kind, HostResult):
+        return None
+    return lambda arrays: kind(*[arrays[x] if type(x) is int else x.content for x in fields]).built()
 
 
 def unpacked(value: Any) -> Any:
