@@ -4,7 +4,9 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import platformdirs
@@ -49,6 +51,31 @@ def _exported(repository: str, kind: str, example: dict[str, np.ndarray], dynami
         draft, tensors = Path(scratch, path.name), tuple(map(torch.tensor, example.values()))
         torch.onnx.export(module.eval(), tensors, draft, **names, opset_version=17, dynamo=False)
         draft.replace(path)
+    return path
+
+
+def mobile_network(name: str) -> Path:
+    path = FOLDER / f"{name}.onnx"
+    if not path.exists():
+        import mobile_networks
+        import onnx
+
+        with _scratch() as scratch:
+            onnx.save(onnx.shape_inference.infer_shapes(mobile_networks.as_onnx(name)), Path(scratch, path.name))
+            Path(scratch, path.name).replace(path)
+    return path
+
+
+def in_int8(source: Path, inputs: dict[str, np.ndarray]) -> Path:
+    """Quantized by ONNX Runtime in its default form (QDQ, int8), by channel, and calibrated on these inputs."""
+    path = FOLDER / f"{source.stem}-int8.onnx"
+    if not path.exists():
+        from onnxruntime.quantization import quantize_static
+
+        with _scratch() as scratch:
+            calibration = SimpleNamespace(get_next=partial(next, iter([inputs]), None))
+            quantize_static(source, Path(scratch, path.name), calibration, per_channel=True)
+            Path(scratch, path.name).replace(path)
     return path
 
 
