@@ -46,7 +46,9 @@ class Builder:
         shape = channels, self.channels[x] // groups, taps, taps
         filters = self.random(math.sqrt((2 if activation else 1) / math.prod(shape[1:])), *shape)
         steps = {"kernel_shape": [taps] * 2, "strides": [stride] * 2, "pads": [taps // 2] * 4, "group": groups}
-        return self.activated(self.op("Conv", x, filters, self.random(0.1, channels), channels=channels, **steps), activation)
+        return self.activated(
+            self.op("Conv", x, filters, self.random(0.1, channels), channels=channels, **steps), activation
+        )
 
     def depthwise(self, x: str, activation: str, taps: int, stride: int) -> str:
         return self.conv(x, self.channels[x], activation, taps, stride, groups=self.channels[x])
@@ -54,7 +56,9 @@ class Builder:
     def inverted_residual(
         self, x: str, inner: int, channels: int, taps: int, stride: int, activation: str = "Relu6", squeezed: int = 0
     ) -> str:
-        y = self.depthwise(x if inner == self.channels[x] else self.conv(x, inner, activation), activation, taps, stride)
+        y = self.depthwise(
+            x if inner == self.channels[x] else self.conv(x, inner, activation), activation, taps, stride
+        )
         if squeezed:
             gates = self.conv(self.conv(self.op("GlobalAveragePool", y), squeezed, "Relu"), inner, "HardSigmoid")
             y = self.op("Mul", y, gates)

@@ -154,8 +154,7 @@ def _slabs(fn: Function, gemm: Gemm) -> Iterator[tuple[Index, Slab, Reg]]:
     """Loop over K in slabs: parts of a long run, or several short runs. Gives left's offset, the slab, and
     how much of K came before it. A K of 0 still has one slab, which writes the zeros."""
     *outer, runs, run = gemm.k_size
-    deepest = fn.select(fn.index(run.size) > LONG_RUN, LONG_RUN_SLAB_K, SLAB_K[fn.module.target.vector_bytes])
-    length = fn.max(_balanced(fn, run.size, deepest, multiple=UNROLL), 1)
+    deepest, length = slab_sizes(fn, run.size)
     most_runs = fn.max(deepest // fn.max(run.size, 1), 1)
     together = fn.max(_balanced(fn, runs.size, most_runs, multiple=1), 1)
     outer_count = count_of(fn, outer)
@@ -178,6 +177,12 @@ def _slabs(fn: Function, gemm: Gemm) -> Iterator[tuple[Index, Slab, Reg]]:
             has_tail=gemm.has_tail,
         )
         yield start, slab, before
+
+
+def slab_sizes(fn: Function, run: Index) -> tuple[Reg, Reg]:
+    """For K in runs of this length: the most of K in a slab, and the most of one run."""
+    deepest = fn.select(fn.index(run) > LONG_RUN, LONG_RUN_SLAB_K, SLAB_K[fn.module.target.vector_bytes])
+    return deepest, fn.max(_balanced(fn, run, deepest, multiple=UNROLL), 1)
 
 
 def _balanced(fn: Function, total: Index, most: Index, multiple: int) -> Reg:

@@ -74,7 +74,7 @@ def converted(value: Reg, dtype: DType) -> Reg:
     return value if value.dtype == dtype else apply("convert", [value], dtype=dtype)
 
 
-class _Point:
+class Point:
     """The body's values at one place in the loop nest, each emitted when it is first asked for."""
 
     def __init__(
@@ -116,7 +116,7 @@ class _Accumulator:
             identity = dtypes.extremes(step.dtype)[step.name == "reduce_min"]
         self._total = Variable(fn.constant(identity, self._dtype, width))
 
-    def include(self, point: _Point) -> None:
+    def include(self, point: Point) -> None:
         before = self._total.value
         after = apply(self._combine, [before, converted(point[self._step.operands[0]], self._dtype)])
         mask = point.lanes.mask
@@ -148,13 +148,13 @@ def _uniform_values(fn: Function, loop: Loop) -> dict[int, Reg]:
 
 def _row_points(
     fn: Function, loop: Loop, offsets: Sequence[Index], start: Index, stop: Index, uniform: dict[int, Reg], width: int
-) -> Iterator[tuple[Reg, _Point]]:
+) -> Iterator[tuple[Reg, Point]]:
     """Along a row, in vectors of at least this width. Several at a time give the processor independent work while each
     waits for its last step."""
 
-    def point(column: Reg, lanes: Lanes) -> tuple[Reg, _Point]:
+    def point(column: Reg, lanes: Lanes) -> tuple[Reg, Point]:
         here = moved(offsets, loop.inner, column)
-        return column, _Point(fn, loop, here, lanes, lambda i: uniform[i].splat(lanes.width) if i in uniform else None)
+        return column, Point(fn, loop, here, lanes, lambda i: uniform[i].splat(lanes.width) if i in uniform else None)
 
     if loop.width > width:
         whole = stop - ((fn.index(stop) - start) & (loop.width - 1))
@@ -165,7 +165,7 @@ def _row_points(
         yield point(column, lanes)
 
 
-def _points(fn: Function, loop: Loop, task: Reg, width: int) -> Iterator[_Point]:
+def _points(fn: Function, loop: Loop, task: Reg, width: int) -> Iterator[Point]:
     first_row, row_stop, first_column, column_stop = _block(fn, loop, task, loop.inner.size)
     uniform = _uniform_values(fn, loop)
     for _, offsets in positions(fn, loop.offsets, loop.rows, first_row, row_stop - first_row):
@@ -211,12 +211,12 @@ def _short_rows(fn: Function, loop: Loop, block: Pointer, block_stride: Reg, row
     pieces, column = [], 0
     while left := loop.inner.size - column:
         lanes = Lanes(min(width_for(fn.module.target), 1 << left.bit_length() - 1))
-        first = _Point(fn, loop, moved(loop.offsets, loop.inner, column), lanes, lambda _: None)
+        first = Point(fn, loop, moved(loop.offsets, loop.inner, column), lanes, lambda _: None)
         pieces.append((column, lanes, {number: first[number] for number in shared}))
         column += lanes.width
     for i, offsets in positions(fn, loop.offsets, loop.rows, row, rows):
         for column, lanes, known in pieces:
-            point = _Point(fn, loop, moved(offsets, loop.inner, column), lanes, known.get)
+            point = Point(fn, loop, moved(offsets, loop.inner, column), lanes, known.get)
             point.values[0] = (block + (i * block_stride + column)).load(*lanes)
             point.store_all(loop.body.stores)
 
@@ -257,9 +257,9 @@ def reduce_kernel(fn: Function, loop: Loop, task: Reg) -> None:
 def _passes(fn: Function, loop: Loop, offsets: Sequence[Index], row_lanes: Lanes) -> None:
     steps, stores, width = loop.body.steps, loop.body.stores, loop.width
     parked = _kept_values(loop.body)
-    row = _Point(fn, loop, offsets, row_lanes, lambda _: None)
+    row = Point(fn, loop, offsets, row_lanes, lambda _: None)
 
-    def sweep(level: int) -> Iterator[_Point]:
+    def sweep(level: int) -> Iterator[Point]:
         def given(number: int) -> Reg | None:
             if steps[number].per_row:
                 return row[number].splat(width)
@@ -269,7 +269,7 @@ def _passes(fn: Function, loop: Loop, offsets: Sequence[Index], row_lanes: Lanes
             if loop.reduced and loop.reduces_inner:  # a broadcast can make a row far larger than any memory
                 leave_if_interrupted(fn, fn.index(loop.inner.size) >= LONG_RUN)
             for column, lanes in vectors(fn, 0, loop.inner.size, width) if loop.reduces_inner else [(0, row_lanes)]:
-                point = _Point(fn, loop, moved(start, loop.inner, column), lanes, given)
+                point = Point(fn, loop, moved(start, loop.inner, column), lanes, given)
                 yield point
 
     for level in range(max(step.level for step in steps) + 1):
