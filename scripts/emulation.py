@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
-TEST_PACKAGES = ("gguf", "hypothesis", "mpmath", "onnxruntime", "psutil", "pytest", "scipy")
+TEST_PACKAGES = ("gguf", "hypothesis", "mpmath", "nvidia-cuda-runtime-cu12", "onnxruntime", "psutil", "pytest", "scipy")
 NO_GPUS = ("-k", "not webgpu and not cuda")
 
 
@@ -23,7 +23,7 @@ def install_python(folder: Path, platform: str, *packages: str) -> None:
 
 
 def install_wheels(site_packages: Path, platform: str, python: str) -> None:
-    """secant itself is not installed, but imported from the checkout."""
+    """secant itself is imported from the checkout."""
     options = ["--quiet", "--target", site_packages, "--python-platform", platform, "--python-version", python]
-    wanted = ["--requirements", REPOSITORY / "pyproject.toml", "--extra", "text", *TEST_PACKAGES]
+    wanted = ["--editable", f"{REPOSITORY}[text]", *TEST_PACKAGES]
     subprocess.run(["uv", "pip", "install", "--only-binary", ":all:", *options, *wanted], check=True)

@@ -33,6 +33,7 @@ def wine(*arguments: str | Path) -> int:
         "WINEDEBUG": "-all",
         # Microsoft's own C runtime, which comes with this Python, and no debugger or installer that opens a window.
         "WINEDLLOVERRIDES": "ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;winedbg.exe,mscoree,mshtml=d",
+        "HF_HUB_ETAG_TIMEOUT": "300",  # an inherited one may be longer than Windows's sockets allow
         "PYTHONPATH": windows_path(REPOSITORY / "src"),
         "PYTHONPYCACHEPREFIX": windows_path(FOLDER / "bytecode"),
     }
@@ -50,11 +51,19 @@ def python(*arguments: str) -> int:
 
 
 def set_up() -> None:
-    require("wine", debian="wine and wine64")
+    require("wine", "ld", debian="wine, wine64 and binutils")
     install_python(FOLDER / "python", "win-64", f"python={PYTHON}")
     install_wheels(FOLDER / "python/Lib/site-packages", "x86_64-pc-windows-msvc", PYTHON)
     if not (FOLDER / "prefix").exists():
         wine("winecfg", "-v", "win10")
+    if not (library := FOLDER / "prefix/drive_c/windows/system32/bcryptprimitives.dll").exists():
+        forward_random_numbers(library)
+
+
+def forward_random_numbers(library: Path) -> None:
+    """Wine 8 lacks the one function of this DLL that wheels built from Rust import. An older one does the same."""
+    (exports := FOLDER / "exports.def").write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+    subprocess.run(["ld", "-m", "i386pep", "--shared", "--entry", "0", "-o", library, exports], check=True)
 
 
 def run_readme() -> int:

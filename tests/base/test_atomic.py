@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 import threading
@@ -5,7 +6,7 @@ import threading
 import pytest
 
 import secant as sc
-from secant.base import atomic
+from secant.base import atomic, system
 from tests.systems import needs_links, needs_unix_files
 
 
@@ -119,3 +120,13 @@ def test_a_locked_folder_makes_the_next_writer_wait_and_gains_no_file(tmp_path):
         order.append("first")
     thread.join()
     assert order == ["first", "second"] and not os.listdir(tmp_path)
+
+
+def test_a_file_that_is_being_read_stays_whole_for_its_reader(tmp_path):
+    """Windows refuses to replace it."""
+    atomic.write_file(path := tmp_path / "file", "old")
+    with path.open() as reader:
+        with pytest.raises(sc.WriteError) if system.IS_WINDOWS else contextlib.nullcontext():
+            atomic.write_file(path, "new")
+        assert reader.read() == "old"
+    assert os.listdir(tmp_path) == ["file"] and path.read_text() == ("old" if system.IS_WINDOWS else "new")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import secant as sc
+from tests.systems import needs_fork
 
 
 def stream(seed, count, shape=3):
@@ -100,6 +101,7 @@ def _report(queue, rng):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@needs_fork
 def test_forked_children_differ_unless_they_were_seeded(rng):
     sc.random.seed(None)
     context = multiprocessing.get_context("fork")

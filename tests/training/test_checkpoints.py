@@ -17,6 +17,7 @@ import safetensors.numpy
 import secant as sc
 from secant.base.dtypes import ALL
 from secant.training import load_checkpoint, save_checkpoint
+from tests.systems import needs_fork
 from tests.training import make_checkpoint
 from tests.training.building import Net, X, Y, bits, fit
 
@@ -73,6 +74,7 @@ def killed_at(moment, make_data, folder, seed):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_fork
 @pytest.mark.parametrize(
     ("make_data", "moments"), [(augmented, [2, 4, 5, 3, 5, 7, 5, 9]), (streamed, [8, 11, 12, 14, 16])]
 )

@@ -1,6 +1,7 @@
 """What differs between Linux, macOS and Windows. Generated code has its own counterpart, in `system_calls.py`."""
 
 import ctypes
+import errno
 import functools
 import mmap
 import os
@@ -72,6 +73,13 @@ def has_unread_output(stream: int) -> bool:
     import termios
 
     return any(fcntl.ioctl(stream, termios.FIONREAD, bytes(4)))
+
+
+def is_closed_pipe(error: BaseException) -> bool:
+    """Whether a write failed because its reader has left. Windows calls that an invalid argument."""
+    if IS_WINDOWS and isinstance(error, OSError):
+        return error.errno in (errno.EPIPE, errno.EINVAL) and error.filename is None
+    return isinstance(error, BrokenPipeError)
 
 
 def allowed_cpus(process: int = 0) -> set[int]:

@@ -1,5 +1,7 @@
 """The commands, their options and their help. Each makes a report, which is printed as text or as JSON."""
 
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +10,7 @@ import typer
 
 import secant
 from secant.base.errors import SecantError
+from secant.base.system import is_closed_pipe
 from secant.cli import benchmark, converting, diagnosis, generating, inspection, lookup, running, terminal
 from secant.core.backend import DEFAULT_DEVICE
 from secant.generation.settings import Arguments
@@ -292,5 +295,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="secant")
     except (SecantError, OSError, MemoryError) as error:
-        terminal.print_error(str(error) or "there is not enough memory.")
+        if is_closed_pipe(error):  # as after `| head`. Python would fail again to write the rest as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        else:
+            terminal.print_error(str(error) or "there is not enough memory.")
         raise SystemExit(1) from None

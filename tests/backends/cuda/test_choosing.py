@@ -9,6 +9,7 @@ import secant as sc
 from secant.backends import choosing
 from secant.backends.cuda import gpus
 from tests.distributed.test_ranks import mpiexec
+from tests.systems import needs_fork
 
 
 def test_each_gpu_has_one_name(stand_in):
@@ -32,6 +33,7 @@ def test_without_nvidias_the_best_device_is_another_gpu_or_the_cpu(monkeypatch):
     assert choosing.best_device.__wrapped__() == ("cpu" if adapter.is_software else "webgpu")
 
 
+@needs_fork
 def test_each_rank_takes_its_own_gpu_and_a_forked_child_none(stand_in, tmp_path, pytestconfig, monkeypatch):
     script = """
         import os, sys, secant as sc

@@ -193,6 +193,10 @@ class Pointer:
     def to(self, dtype: DType) -> Pointer:
         return Pointer(self.fn, self.name, dtype)
 
+    def opaque(self) -> Pointer:
+        """The same address, hidden from LLVM's analysis of loops, which can spend 100 ms on a few involved ones."""
+        return Pointer(self.fn, self.fn.define(f'call ptr asm "", "=r,0"({self})'), self.dtype)
+
     def aligned(self, nbytes: int) -> Pointer:
         """The same address, promised to be a multiple of this. A GPU needs that to move a vector in one access."""
         pointer = self.to(self.dtype)

@@ -126,7 +126,7 @@ class DotProducts:
             multiply_panel(
                 fn,
                 tile,
-                row_at=lambda key: lines + (panel.first - first + fn.min(key, panel.count - 1)) * stride,
+                row_at=lambda key: (lines + (panel.first - first + fn.min(key, panel.count - 1)) * stride).opaque(),
                 rows=panel.count,
                 panel=packed,
                 slab=Slab(fn.index(1), 0, length, 1, tile.columns, is_first=k.equals(0)),
