@@ -35,6 +35,8 @@ def require_supported(graph: SourceGraph) -> None:
             f'\n  {what}, at "{places[0]}"' + (f" and {len(places) - 1} more" if places[1:] else "")
             for what, places in sorted(obstacles.items())
         ]
+        for start, advice in (graph.dialect.advice or {}).items():
+            lines += [f"\n{advice}"] if any(what.startswith(start) for what in obstacles) else []
         raise UnsupportedError(
             f"{graph.file} needs what secant does not support:{''.join(lines)}\n"
             f'To supply one, call sc.extend.importer_op(NAME, function, format="{graph.dialect.name}") before loading. '

@@ -66,6 +66,8 @@ class Dialect:
     op_table: Callable[[], OpTable]
     roles: OpRoles = OpRoles()  # noqa: RUF009  (it is immutable)
 
+    advice: Mapping[str, str] | None = None  # how some unsupported ops' names begin -> what to do about them
+
     # For `secant ops` and the manual
     resolved_ops: tuple[str, ...] = ()  # the reader turns these into inputs, weights or subgraphs
     nearest_ops: Callable[[], Mapping[str, str]] | None = None  # secant's functions -> similar ops, space-separated

@@ -23,7 +23,7 @@ import secant as sc
 from tests.interop.building import assert_close, build, floats, ints, node, onnxruntime_session, save
 
 COMPARISONS = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
-TESTED_APART = {"TreeEnsembleClassifier", "TreeEnsembleRegressor", "CDist"}  # from the tables NODES and MAPS
+TESTED_APART = {"TreeEnsembleClassifier", "TreeEnsembleRegressor"}  # from the tables NODES and MAPS
 EDGES = np.array([-np.inf, -1.5, -1, 0, 1e-45, 0.1, 1, np.nextafter(np.float32(1), 2), 2, np.inf, np.nan])
 
 

@@ -11,7 +11,7 @@ from onnx.backend.test.case.node import collect_testcases
 import secant as sc
 from secant.interop.formats.onnx.ops import TABLE
 from tests.interop.building import save
-from tests.interop.formats.onnx import test_onnx_fused, test_onnx_ml, test_onnx_ops
+from tests.interop.formats.onnx import test_onnx_fused, test_onnx_ml, test_onnx_ops, test_onnxruntime_ops
 
 FLOOR = 2188
 
@@ -78,7 +78,7 @@ def test_what_is_not_refused_is_right(cases, tmp_path):
 
 def test_every_op_has_a_case(cases):
     tested = {node.op_type for case in cases for node in case.model.graph.node}
-    tested |= {sample.op for sample in (*test_onnx_ops.CASES, *test_onnx_fused.CASES)}
+    tested |= {sample.op for sample in (*test_onnx_ops.CASES, *test_onnx_fused.CASES, *test_onnxruntime_ops.CASES)}
     tested |= {draw.op_type for draw, *_ in test_onnx_fused.RANDOM}
     tested |= {op for op, *_ in (*test_onnx_ml.NODES, *test_onnx_ml.MAPS)} | test_onnx_ml.TESTED_APART
     # Sequences and optionals have tests of their own.

@@ -87,6 +87,10 @@ DIALECT = Dialect(
         quantized=("*Integer*", "*Q[A-Z]*", "*[qQ]uantize*", "*NBits*"),
         text=("*String*", "*Regex*"),
     ),
+    advice={
+        "com.microsoft.nchwc.": "The nchwc ops hold weights in a layout of the CPU that they were made on, which "
+        "the file does not name. Open the original, or have ONNX Runtime optimize it only up to ORT_ENABLE_EXTENDED."
+    },
     resolved_ops=("Constant",),
     nearest_ops=_nearest_ops,
     weight_scales=_weight_scales,

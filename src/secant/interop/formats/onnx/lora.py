@@ -38,7 +38,7 @@ IN_FLOATS = {
 INTEGER_OPS = TAKE_FLOATS | TAKE_DYNAMIC_INTEGERS
 INTEGER_OPS |= {op: roles.split().index("weight") for op, (_, roles) in IN_FLOATS.items()}
 
-CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv", "DeformConv")
+CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv", "DeformConv", "com.microsoft.FusedConv")
 RECURRENT = ("RNN", "GRU", "LSTM")
 
 

@@ -24,7 +24,7 @@ from secant.tensor import Tensor, wrap
 # These only move or pick values, so they run on surrogates as they are. So do the ops that only slice or reshape.
 _MOVING = """
     Concat DepthToSpace Gather GatherElements GatherND Max MaxPool Min Pad ReduceMax ReduceMin Resize SpaceToDepth Tile
-    Where
+    Where com.microsoft.NhwcMaxPool
 """
 MOVING = frozenset(_MOVING.split())
 

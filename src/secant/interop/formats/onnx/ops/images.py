@@ -42,6 +42,14 @@ def taps_of(weight: Tensor, kernel_shape: Ints) -> Sequence[Size]:
     return weight.shape[2:]
 
 
+def to_channels_first(x: Tensor) -> Tensor:
+    return ops.moveaxis(x, -1, 1)
+
+
+def to_channels_last(x: Tensor) -> Tensor:
+    return ops.moveaxis(x, 1, -1)
+
+
 @onnx_op("Conv", since=1)
 def conv(
     x: Tensor,

@@ -15,7 +15,7 @@ from secant.interop.formats.onnx.ops.attention import (
     rotary_embedding,
     split_heads,
 )
-from secant.interop.formats.onnx.ops.common import in_float32, onnx_op, wide
+from secant.interop.formats.onnx.ops.common import from_zero, in_float32, onnx_op, wide
 from secant.interop.formats.onnx.ops.layers import layer_normalization, rms_normalization
 from secant.interop.formats.onnx.ops.quantization import dequantize_linear
 from secant.interop.formats.onnx.tensors import FLOAT
@@ -134,6 +134,18 @@ def embed_layer_normalization(
     return [ops.astype(y, scale.dtype), ops.astype(lengths, dtypes.int32), ops.astype(total, scale.dtype)]
 
 
+@onnx_op("com.microsoft.QEmbedLayerNormalization", since=1, outputs=2)
+def quantized_embed_layer_normalization(
+    words: Tensor, segments: Tensor | None = None, *rest: Any, epsilon: float = 1e-12
+) -> list[Tensor]:
+    """`rest` is three tables, the norm's two weights, the mask, and then those five's scales and zero points."""
+    stored, mask, scales, zero_points = rest[:5], rest[5], rest[6:11], rest[11:]
+    weights = [
+        x if x is None else dequantize_linear(x, *own) for x, *own in zip(stored, scales, zero_points, strict=True)
+    ]
+    return embed_layer_normalization(words, segments, *weights, mask, epsilon=epsilon)[:2]  # type: ignore[misc]
+
+
 @onnx_op("com.microsoft.RotaryEmbedding", since=1)
 def rotary_embedding_by_position(
     x: Tensor,
@@ -154,6 +166,35 @@ def rotary_embedding_by_position(
     heads = num_heads or int(x.shape[-1] // (2 * cos.shape[1]))
     return rotary_embedding(
         x, cos, sin, positions, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
+    )
+
+
+@onnx_op("com.microsoft.MRotaryEmbedding", since=1)
+def multimodal_rotary_embedding(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    mrope_section: Ints,
+    interleaved: Flag = 0,
+    is_packed_batching: Literal[0] = 0,
+    mrope_layout: Flag = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """Each token has a position in time, height and width, and each frequency follows one of the three."""
+    sections, count = np.array(one_each(mrope_section, 3, "mrope_section")), int(cos.shape[1])
+    if sections.min() < 0 or sections.sum() != (rotary_embedding_dim // 2 or count):
+        raise ModelError(f"mrope_section {mrope_section} does not add up to half of the rotated width.")
+    places = np.arange(sections.sum())
+    axes = np.where(places < 3 * sections[places % 3], places % 3, 0) if mrope_layout else np.repeat(range(3), sections)
+    rows = ops.moveaxis(from_zero(positions, cos.shape[0], "position_ids")[axes], 0, -1)
+    angles = cos[rows, places] * scale, sin[rows, places] * scale
+    heads = num_heads or int(x.shape[-1] // (2 * count))
+    return rotary_embedding(
+        x, *angles, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
     )
 
 

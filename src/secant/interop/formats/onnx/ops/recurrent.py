@@ -1,33 +1,37 @@
-"""RNN, GRU and LSTM, and the newer layers that carry a state from call to call."""
+"""RNN, GRU and LSTM."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from secant import nn, ops
-from secant.base import dtypes
 from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.common.checks import one_each
 from secant.interop.common.recurrent import GRUCell, LSTMCell, SimpleCell, clipped, projected
 from secant.interop.formats.onnx.ops import activations as functions
+from secant.interop.formats.onnx.ops import retired
 from secant.interop.formats.onnx.ops.common import checked_lengths, in_float32, onnx_op
+from secant.interop.formats.onnx.ops.quantization import described
 from secant.interop.graph.op_table import Flag, Weight
 from secant.nn.recurrent import Activation, Cell, GRUGates, LSTMGates, length_mask, over_time
-from secant.tensor import Tensor
-from secant.transforms import scan
+from secant.quantization.ranges import quantized_dynamically
+from secant.quantization.straight_through import straight_through
+from secant.tensor import Tensor, wrap
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Floats = tuple[float, ...]
+
+LSTM_ACTIVATIONS = ("Sigmoid", "Tanh", "Tanh") * 2
 
 # name -> the function, and which of alpha and beta it takes
 ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "relu": (nn.relu, ()),
     "tanh": (ops.tanh, ()),
     "sigmoid": (ops.sigmoid, ()),
-    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
+    "affine": (retired.affine, ("alpha", "beta")),
     "leakyrelu": (functions.leaky_relu, ("alpha",)),
     "thresholdedrelu": (functions.thresholded_relu, ("alpha",)),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * ops.tanh(beta * x), ("alpha", "beta")),
+    "scaledtanh": (retired.scaled_tanh, ("alpha", "beta")),
     "hardsigmoid": (functions.hard_sigmoid, ("alpha", "beta")),
     "elu": (functions.elu, ("alpha",)),
     "softsign": (functions.softsign, ()),
@@ -166,86 +170,63 @@ def lstm(
     input_forget: Flag = 0,
     layout: Flag = 0,
 ) -> list[Tensor]:
-    chosen = _activations(activations or ("Sigmoid", "Tanh", "Tanh") * 2, activation_alpha, activation_beta)
-
-    def make_cell(way: int, biases: Tensor | None) -> tuple[Cell, Tensor | None]:
-        gate, candidate, output = one_each(chosen[3 * way :][:3], 3, "activations")
-        peeps = None
-        if peepholes is not None:
-            of_input, of_output, of_forget = ops.split(peepholes[way], 3)
-            peeps = (of_input, of_forget, of_output)
-        gate, candidate = clipped(gate, clip), clipped(candidate, clip)
-        gates = LSTMGates(candidate, gate, output, order="iofc", peepholes=peeps, coupled=bool(input_forget))
-        return LSTMCell(recurrent_kernel[way].mT, gates), _summed(biases)
-
+    chosen = _activations(activations or LSTM_ACTIVATIONS, activation_alpha, activation_beta)
+    make_cell = functools.partial(_lstm_cell, recurrent_kernel, peepholes, chosen, clip, input_forget)
     units = _units(recurrent_kernel, hidden_size)
     return _layer(make_cell, x, kernel, units, bias, lengths, [hidden, memory], direction, layout)
 
 
-@onnx_op("CausalConvWithState", since=27, outputs=2)
-def causal_conv_with_state(
+def _lstm_cell(
+    recurrent_kernel: Tensor,
+    peepholes: Tensor | None,
+    activations: list[Activation],
+    clip: float | None,
+    input_forget: int,
+    way: int,
+    biases: Tensor | None,
+) -> tuple[Cell, Tensor | None]:
+    gate, candidate, output = one_each(activations[3 * way :][:3], 3, "activations")
+    peeps = None
+    if peepholes is not None:
+        of_input, of_output, of_forget = ops.split(peepholes[way], 3)
+        peeps = (of_input, of_forget, of_output)
+    gate, candidate = clipped(gate, clip), clipped(candidate, clip)
+    gates = LSTMGates(candidate, gate, output, order="iofc", peepholes=peeps, coupled=bool(input_forget))
+    return LSTMCell(recurrent_kernel[way].mT, gates), _summed(biases)
+
+
+@onnx_op("com.microsoft.DynamicQuantizeLSTM", since=1, outputs=3)
+def dynamically_quantized_lstm(
     x: Tensor,
-    weight: Weight,
+    kernel: Tensor,
+    recurrent_kernel: Tensor,
     bias: Weight | None = None,
-    past: Tensor | None = None,
-    *,
-    activation: Literal["none", "silu", "swish"] = "none",
-    dilation: int = 1,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    memory: Tensor | None = None,
+    peepholes: Weight | None = None,
+    *parameters: Tensor,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    activations: tuple[str, ...] = (),
+    clip: float | None = None,
+    direction: Direction = "forward",
+    hidden_size: int | None = None,
+    input_forget: Flag = 0,
 ) -> list[Tensor]:
-    taps, length = int(weight.shape[2]), x.shape[2]
-    if past is None:
-        past = ops.zeros((*x.shape[:2], (taps - 1) * dilation), dtype=x.dtype)
-    history = ops.concat([past, x], axis=2)
-    wide = ops.astype(history, dtypes.promote(x.dtype, dtypes.float32))
-    terms = [wide[:, :, tap * dilation : tap * dilation + length] * weight[:, :, tap] for tap in range(taps)]
-    y = sum(terms[1:], terms[0]) + (0 if bias is None else bias[:, None])
-    return [ops.astype(y if activation == "none" else nn.silu(y), x.dtype), history[:, :, length:]]
+    """The whole input is rounded to 8 bits, and so is the hidden state at each step. The kernels are transposed."""
+    parts = [ops.reshape(x, (kernel.shape[0], -1, 1)) for x in one_each(parameters, 4, "the scales and zero points")]
+    kernel = wrap(described(kernel.mT, *parts[:2], None).dequantized(x.dtype))
+    recurrent_kernel = wrap(described(recurrent_kernel.mT, *parts[2:], None).dequantized(x.dtype))
+    chosen = _activations(activations or LSTM_ACTIVATIONS, activation_alpha, activation_beta)
+
+    def make_cell(way: int, biases: Tensor | None) -> tuple[Cell, Tensor | None]:
+        cell, input_bias = _lstm_cell(recurrent_kernel, peepholes, chosen, clip, input_forget, way, biases)
+        return lambda state, inputs: cell((_in_8_bits(state[0]), state[1]), inputs), input_bias
+
+    units = _units(recurrent_kernel, hidden_size)
+    return _layer(make_cell, _in_8_bits(x), kernel, units, bias, lengths, [hidden, memory], direction, 0)
 
 
-@onnx_op("LinearAttention", since=27, outputs=3)
-def linear_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    past: Tensor | None = None,
-    decay: Tensor | None = None,
-    rate: Tensor | None = None,
-    *,
-    kv_num_heads: int,
-    q_num_heads: int,
-    chunk_size: int = 64,  # a hint that changes no result
-    scale: float = 0.0,
-    update_rule: Literal["linear", "gated", "delta", "gated_delta"] = "gated_delta",
-    v_num_heads: int = 0,
-    output_count: int,
-) -> list[Tensor]:
-    if ("gated" in update_rule, "delta" in update_rule) != (decay is not None, rate is not None):
-        raise ModelError(f"the inputs decay and beta do not fit the update rule {update_rule!r}.")
-    heads, (batch, length, _) = v_num_heads or kv_num_heads, query.shape
-
-    def by_step(x: Tensor, count: Any, copies: int = 1) -> Tensor:
-        """(time, batch, heads, 1, width)"""
-        parts = ops.reshape(ops.astype(x, dtypes.float32), (batch, length, count, 1, x.shape[2] // count))
-        return ops.swapaxes(ops.repeat(parts, copies, axis=2), 0, 1)
-
-    copies = heads // kv_num_heads
-    steps = {"key": by_step(key, kv_num_heads, copies), "value": by_step(value, heads)}
-    width, readers = steps["key"].shape[-1], q_num_heads // kv_num_heads
-    steps["query"] = ops.reshape(by_step(query, q_num_heads, copies), (length, batch, heads, readers, width))
-    if decay is not None:
-        steps["kept"] = ops.exp(by_step(decay, heads)).mT
-    if rate is not None:
-        steps["rate"] = by_step(rate, rate.shape[2])
-
-    def step(state: Tensor, now: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
-        state = state * now["kept"] if "kept" in now else state
-        written = now["rate"] * (now["value"] - now["key"] @ state) if "rate" in now else now["value"]
-        state = state + now["key"].mT * written
-        return state, [now["query"] @ state, *([state] if output_count > 2 else [])]
-
-    if past is None:
-        past = ops.zeros((batch, heads, width, steps["value"].shape[-1]), dtype=query.dtype)
-    present, (read, *states) = scan(step, ops.astype(past, dtypes.float32), steps)
-    y = ops.reshape(ops.swapaxes(read, 0, 1), (batch, length, value.shape[2] * readers)) * (scale or int(width) ** -0.5)
-    kept = [present, *(ops.swapaxes(every, 0, 1) for every in states)]
-    return [ops.astype(y, query.dtype), *(ops.astype(state, past.dtype) for state in kept)]
+def _in_8_bits(x: Tensor) -> Tensor:
+    return wrap(straight_through(quantized_dynamically(x.value, False).dequantized(x.dtype), x.value))

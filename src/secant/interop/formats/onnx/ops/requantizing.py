@@ -4,7 +4,7 @@ dequantizing its inputs and quantizing its result, and the compiler fuses the th
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from secant import nn, ops
 from secant.interop.common.checks import axis_of
@@ -81,9 +81,15 @@ def softmax(x: Tensor, *parameters: Any, opset: int, axis: int = -1) -> Unrounde
     return _unary(lambda x: nn.softmax(x, axis_of(axis, x.ndim)), x, parameters)
 
 
+def _pooled(pool: Callable[[Tensor], Tensor], x: Tensor, parameters: tuple[Any, ...], channels_last: int) -> Unrounded:
+    if channels_last:
+        return _unary(lambda x: images.to_channels_last(pool(images.to_channels_first(x))), x, parameters)
+    return _unary(pool, x, parameters)
+
+
 @_requantizing("QLinearGlobalAveragePool")
-def global_average_pool(x: Tensor, *parameters: Any, channels_last: Literal[0] = 0) -> Unrounded:
-    return _unary(images.global_average_pool, x, parameters)
+def global_average_pool(x: Tensor, *parameters: Any, channels_last: Flag = 0) -> Unrounded:
+    return _pooled(images.global_average_pool, x, parameters, channels_last)
 
 
 @_requantizing("QLinearAveragePool")
@@ -93,7 +99,7 @@ def average_pool(
     kernel_shape: Ints,
     auto_pad: AutoPad = "NOTSET",
     ceil_mode: Flag = 0,
-    channels_last: Literal[0] = 0,
+    channels_last: Flag = 0,
     count_include_pad: Flag = 0,
     pads: Ints = (),
     strides: Ints = (),
@@ -105,7 +111,7 @@ def average_pool(
         settings: Any = {"kernel_shape": kernel_shape, "auto_pad": auto_pad, "pads": pads, "strides": strides}
         return images.average_pool(x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **settings)
 
-    return _unary(pool, x, parameters)
+    return _pooled(pool, x, parameters, channels_last)
 
 
 @_requantizing("QLinearConcat")

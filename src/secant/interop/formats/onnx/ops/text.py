@@ -13,6 +13,7 @@ from secant.interop.formats.onnx.ops.common import onnx_op
 from secant.interop.graph.op_table import Flag, Ints
 from secant.tensor import Tensor
 
+WORD = 2**32 - 1
 CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 DOTTED_I = {"LOWER": {"I": "ı", "İ": "i"}, "UPPER": {"i": "İ"}}  # in Turkish and Azerbaijani
 
@@ -31,15 +32,63 @@ def string_split(x: np.ndarray, *, delimiter: str = "", maxsplit: int = -1) -> l
     return [padded.reshape(*x.shape, most), ops.asarray(counts.reshape(x.shape))]
 
 
-@onnx_op("RegexFullMatch", since=20)
-def regex_full_match(x: np.ndarray, *, pattern: str = "") -> Tensor:
+def _compiled(pattern: str) -> re.Pattern[str]:
     if re.search(r"\[:\^?[a-z]+:\]", pattern):  # Python would read it as something else
         raise UnsupportedError(f"the named class of characters in the pattern {pattern!r} is not supported.")
     try:
-        compiled = re.compile(pattern, re.ASCII)
+        return re.compile(pattern, re.ASCII)
     except re.error as error:
         raise UnsupportedError(f"the pattern {pattern!r} is not supported: {error}.") from error
+
+
+@onnx_op("RegexFullMatch", since=20)
+def regex_full_match(x: np.ndarray, *, pattern: str = "") -> Tensor:
+    compiled = _compiled(pattern)
     return ops.asarray(np.array([bool(compiled.fullmatch(text)) for text in x.flat], bool).reshape(x.shape))
+
+
+@onnx_op("com.microsoft.Tokenizer", since=1)
+def tokenizer(
+    x: np.ndarray, *, mark: Flag, mincharnum: int, pad_value: str, separators: tuple[str, ...] = (), tokenexp: str = ""
+) -> list[np.ndarray]:
+    """The tokens are the matches of `tokenexp`, or what lies between the separators."""
+    rows = [[text] for text in x.ravel().tolist()]
+    if separators == ("",) or (tokenexp == "." and not separators):
+        rows = [list(text) for (text,) in rows]
+    elif not separators:
+        pattern = _compiled(tokenexp)
+        rows = [[match[0] for match in pattern.finditer(text)] for (text,) in rows]
+    else:
+        for pattern in map(_compiled, separators):
+            rows = [[part for text in row for part in pattern.split(text)[:: pattern.groups + 1]] for row in rows]
+    rows = [[token for token in row if len(token) >= max(mincharnum, 1)] for row in rows]
+    if mark and any(rows):
+        rows = [["\x02", *row, "\x03"] for row in rows]
+    most = max(map(len, rows), default=0)
+    return [np.array([row + [pad_value] * (most - len(row)) for row in rows], str).reshape(*x.shape, most)]
+
+
+@onnx_op("com.microsoft.MurmurHash3", since=1)
+def murmur_hash(x: Any, *, positive: Flag = 1, seed: int = 0) -> list[np.ndarray]:
+    """Of a string's UTF-8, or of a number's bytes. scikit-learn's FeatureHasher uses it."""
+    items = np.asarray(x)
+    keys = (item.encode(errors="surrogateescape") if isinstance(item, str) else item.tobytes() for item in items.flat)
+    hashes = np.array([_murmur_32(key, seed & WORD) for key in keys], np.uint32).reshape(items.shape)
+    return [hashes if positive else hashes.view(np.int32)]
+
+
+def _murmur_32(key: bytes, state: int) -> int:
+    def rotated(word: int, bits: int) -> int:
+        return (word << bits | (word & WORD) >> 32 - bits) & WORD
+
+    for start in range(0, len(key), 4):
+        state ^= rotated(int.from_bytes(key[start : start + 4], "little") * 0xCC9E2D51, 15) * 0x1B873593 & WORD
+        if start + 4 <= len(key):
+            state = (rotated(state, 13) * 5 + 0xE6546B64) & WORD
+    state ^= len(key)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ state >> shift) * factor & WORD
+    return state
 
 
 def _recased(word: str, action: str, locale: str) -> str:
