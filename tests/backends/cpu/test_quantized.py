@@ -181,7 +181,7 @@ def test_the_range_holds_zero_and_every_number(shape, shift):
     ],
 )
 def test_every_form_compiles_to_its_instruction(name, feature, instruction, monkeypatch):
-    operands = integers((9, 70)), integers((70, 64)), integers(()), integers(())
+    operands = integers((9, 270)), integers((270, 64)), integers(()), integers(())
     if feature == "avx512bf16":
         traced = sc.trace(sc.jit(sc.matmul, precision="bfloat16"), *(x.astype(np.float32) for x in operands[:2]))
     else:

@@ -8,7 +8,7 @@ have 8 bits. A target then gives those composites kernels. `backward_rules` deco
 from typing import Any
 
 from secant.base.dtypes import DType, float32
-from secant.base.sizes import Shape, is_one, product, same
+from secant.base.sizes import Shape, hint, is_one, product, same
 from secant.compiler.passes import simplify
 from secant.compiler.placement import viewed
 from secant.compiler.rewriting import Rules, made_by, rewrite
@@ -21,7 +21,7 @@ from secant.primitives.elementwise import where
 from secant.primitives.matmul import by_constant
 from secant.primitives.rules import reshape_to
 from secant.quantization.conversion import dequantize
-from secant.quantization.products import BYTES, quantized_conv, quantized_matmul
+from secant.quantization.products import BYTES, EXACT_K, quantized_conv, quantized_matmul
 from secant.quantization.quantized import Quantized, conv_sums, matmul_sums
 from secant.quantization.scheme import Plain, Scheme
 
@@ -153,9 +153,12 @@ def matmul_in_integers(
 def conv_in_integers(
     _: Primitive, x: Value, *arrays: Value, scheme: Scheme, geometry: Geometry, spatial: Shape | None
 ) -> Value | None:
-    """So are grouped convolutions."""
+    """So are grouped convolutions, unless they are depthwise."""
     image, filters = _source(x), Quantized(scheme, arrays)
-    if not image or spatial is not None or geometry.groups > 1 or not _are_8_bit(image, filters, x.dtype):
+    is_grouped = geometry.groups > 1 and not (
+        is_one(filters.shape[-2]) and hint(product(filters.shape[:-1])) <= EXACT_K
+    )
+    if not image or spatial is not None or is_grouped or not _are_8_bit(image, filters, x.dtype):
         return None
     return conv_sums(image, filters, geometry).dequantized(float32)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from secant.backends.llvm.builder import Reg
 from secant.backends.llvm.targets import Target
-from secant.base.dtypes import DType, bfloat16, int8, int16, int32, uint8
+from secant.base.dtypes import DType, bfloat16, int8, int16, int32, uint8, uint16
 
 
 class Dot(NamedTuple):
@@ -62,6 +62,11 @@ def dot_for(target: Target, *dtypes: DType) -> Dot | None:
     return next((dot for dot in fitting if _has(target, dot.feature)), None)
 
 
+def byte_dtype(target: Target) -> DType:
+    """The 8-bit dtype that the target multiplies by signed weights."""
+    return dot.left if (dot := dot_for(target, uint8, int8)) else uint8
+
+
 def _usable(forms: dict[int, tuple[str, str]], target: Target) -> dict[int, str]:
     """LLVM aborts on an intrinsic that is wider than the target's vectors, even if the CPU has it."""
     return {
@@ -85,6 +90,14 @@ def pairs_of_shorts(x: Reg, y: Reg) -> Reg:
     """int32 sums of two neighbouring products of int16 vectors."""
     result = _by_parts(PAIRS_OF_SHORTS, x, y, int32)
     return neighbours_added(x.cast("sext", int32) * y.cast("sext", int32)) if result is None else result
+
+
+def dot_in_shorts(totals: Reg, left: Reg, right: Reg) -> Reg:
+    """What a dot instruction makes of unsigned and signed bytes, from the even ones and then the odd ones."""
+    x, y = left.cast("bitcast", uint16, 2 * left.lanes), right.cast("bitcast", int16, 2 * right.lanes)
+    for own, weights in ((x & 255, y << 8 >> 8), (x >> 8, y >> 8)):
+        totals += pairs_of_shorts(own.cast("bitcast", int16), weights)
+    return totals
 
 
 def looked_up(table: Sequence[float], indices: Reg) -> Reg:

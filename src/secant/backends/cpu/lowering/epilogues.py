@@ -1,6 +1,7 @@
 """The elementwise ops that are fused after a GEMM, as small kernels that the GEMM's own kernel calls."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from secant.backends.cpu.kernels import loops
@@ -16,10 +17,11 @@ from secant.backends.cpu.lowering.nests import (
     widened,
     written_by,
 )
+from secant.backends.cpu.passes.requantization import TO_BYTE_NAMES, from_byte
 from secant.backends.cpu.runtime.launch import Callee, Fixed
 from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.sizes import hint, product, same
-from secant.compiler.bodies import Body, body_of
+from secant.compiler.bodies import Body, Step, body_of
 from secant.compiler.fusion import Group
 from secant.compiler.in_place import read_pointwise
 from secant.compiler.views import Buffer, View
@@ -29,14 +31,25 @@ from secant.primitives.convolution import Geometry
 SHORT_ROW = 32  # an epilogue over rows no longer than this is unrolled
 
 
-def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]:
-    """What a GEMM's kernel calls with each finished block, and the buffers that this writes."""
+def _loop_of(lowering: Lowering, group: Group) -> tuple[Loop, list[View]]:
     body, views = body_of(lowering, group)
+    body = without_round_trips(lowering, body, [view.buffer for view in views])
     loaded, stored = cut(views, len(views) - len(body.stores))
     views = [*(lowering.copied(view) if _is_transposed(view) else view for view in loaded), *stored]
     *leading, last = range(len(group.shape))
     (inner,) = shared_axes(group.shape, views, [last]) or [Axis(1, (1,) * len(views))]
-    loop = widened(loop_of(body, views, shared_axes(group.shape, views, leading), inner), group.shape)
+    return loop_of(body, views, shared_axes(group.shape, views, leading), inner), views
+
+
+def inline_epilogue_of(lowering: Lowering, group: Group) -> Loop:
+    """For the kernels that generate their epilogue themselves."""
+    return _with_shared_rows(_loop_of(lowering, group)[0])
+
+
+def epilogue_of(lowering: Lowering, group: Group) -> tuple[Callee, list[Buffer]]:
+    """What a GEMM's kernel calls with each finished block, and the buffers that this writes."""
+    loop, views = _loop_of(lowering, group)
+    loop, body, inner = widened(loop, group.shape), loop.body, loop.inner
     if isinstance(inner.size, int) and inner.size <= SHORT_ROW and hint(product(group.shape)) >= TASK_ELEMENTS // 2:
         loop = _unrolled(loop)
     pointwise = read_pointwise(body, views, group.shape)
@@ -93,8 +106,37 @@ def _is_transposed(view: View) -> bool:
 
 def _unrolled(loop: Loop) -> Loop:
     """The rows' length is compiled in, and so is which operands all the rows share."""
+    return _with_shared_rows(loop)._replace(inner=loop.inner._replace(size=Fixed(loop.inner.size)), width=Fixed(0))
+
+
+def _with_shared_rows(loop: Loop) -> Loop:
     rows = tuple(Axis(axis.size, tuple(Fixed(0) if same(x, 0) else x for x in axis.strides)) for axis in loop.rows)
-    return loop._replace(rows=rows, inner=loop.inner._replace(size=Fixed(loop.inner.size)), width=Fixed(0))
+    return loop._replace(rows=rows)
+
+
+def without_round_trips(lowering: Lowering, body: Body, buffers: Sequence[Buffer | None]) -> Body:
+    """A value that is quantized and then dequantized stays in float32 between the two."""
+
+    def shortened(step: Step) -> Step:
+        if step.name != from_byte.name:
+            return step
+        byte, zero = step.operands
+        load = body.steps[zero]
+        own = steps_of_byte(lowering, body, byte, buffers, buffers[load.operands[0]]) if load.name == "load" else None
+        return step if own is None else step._replace(name="convert", operands=(own,))
+
+    return replace(body, steps=tuple(map(shortened, body.steps)))
+
+
+def steps_of_byte(lowering: Lowering, body: Body, byte: int, buffers: Sequence[Any], zero: Any) -> int | None:
+    """If a step makes a byte with this constant zero point, the step that has its distance from that."""
+    step = body.steps[byte]
+    load = body.steps[step.operands[1]] if step.name in TO_BYTE_NAMES else None
+    if load is None or load.name != "load":
+        return None
+    first, second = map(lowering.constants.get, (buffers[load.operands[0]], zero))
+    is_same = first is not None and second is not None and first.size == second.size == 1 and first == second
+    return step.operands[0] if is_same else None
 
 
 def prefetcher_for(epilogue: Callee) -> Callee:

@@ -19,6 +19,7 @@ from secant.backends.cpu.lowering import (
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.in_place import InPlace, write_over_inputs
 from secant.backends.cpu.lowering.merging import merge_matmuls
+from secant.backends.cpu.lowering.separable import join_separable
 from secant.backends.cpu.passes.optimize import optimize
 from secant.backends.llvm.targets import Target
 from secant.compiler.interrupting import heavy_nodes
@@ -29,6 +30,7 @@ def lower(graph: Graph, target: Target) -> tuple[Graph, Lowering, InPlace]:
     """The graph after the passes, its steps, and how they update state."""
     optimized = optimize(graph)
     lowered = Lowering(optimized, target, graph.donated)
+    join_separable(lowered)
     in_place = write_over_inputs(lowered, graph, heavy_nodes(optimized)) if graph.updates else InPlace()
     merge_matmuls(lowered)
     return optimized, lowered, in_place

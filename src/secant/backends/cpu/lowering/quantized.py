@@ -11,6 +11,7 @@ from secant.backends.cpu.kernels.microkernel import Tile, tile_for
 from secant.backends.cpu.kernels.min_max import Range, value_range_kernel
 from secant.backends.cpu.kernels.weight_only_gemm import WeightOnlyGemm, weight_only_gemm_kernel
 from secant.backends.cpu.lowering.context import Lowering
+from secant.backends.cpu.lowering.direct import launch_in_bytes
 from secant.backends.cpu.lowering.narrow_tiling import loops_over, tiling_of
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
 from secant.backends.cpu.lowering.operands import in_panels, patches_of
@@ -34,10 +35,15 @@ def lower_int8_gemm(
     left_zero: View,
     right_zero: View,
     geometry: Geometry | None,
+    is_symmetric: bool,
 ) -> None:
     k_axes = len(right.shape) - 1 if geometry else 1
     if geometry:
         left = patches_of(lowering, left, right.shape[:-2], geometry)
+    is_one_matrix = len(right.shape) == k_axes + 1
+    if is_one_matrix and launch_in_bytes(lowering, group, left, right, (left_zero, right_zero), is_symmetric):
+        return
+    if geometry:
         right = lowering.reshaped(right, (product(right.shape[:-1]), right.shape[-1]))
     *batch, _, columns = right.shape
     tile = tile_for(lowering.target, int32, hint(columns))

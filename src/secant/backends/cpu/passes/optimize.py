@@ -1,6 +1,14 @@
 """The passes that run before the CPU's kernels are chosen."""
 
-from secant.backends.cpu.passes import attention, depthwise, quantized, searching, stored_weights, winograd
+from secant.backends.cpu.passes import (
+    attention,
+    depthwise,
+    quantized,
+    requantization,
+    searching,
+    stored_weights,
+    winograd,
+)
 from secant.backends.cpu.passes import expansion as own
 from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
 from secant.compiler.passes.quantized import backward_rules, with_quantized_ops
@@ -12,6 +20,8 @@ from secant.core.registry import cpu_overrides
 RULES = (
     cpu_overrides,  # what users have registered
     stored_weights.in_int8,  # quantized weights by activations that may be rounded
+    requantization.from_composites,  # 8-bit activations
+    depthwise.in_integers,
     quantized.rules,  # integer, weight-only and bfloat16 GEMMs
     stored_weights.in_floats,  # the other matmuls by quantized weights or by experts
     backward_rules,  # quantized backward passes that have no kernel
@@ -19,6 +29,7 @@ RULES = (
     searching.rules,
     simplify.rules,
     layout.rules,
+    requantization.rules,
     accumulation.rules_for(own.operand_dtypes),
     depthwise.rules,  # convolutions with a filter for each channel
     expansion.rules,  # what has no kernel on any target

@@ -2,14 +2,17 @@
 
 from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.kernels.weight_only_gemm import SLAB, STEP
+from secant.backends.cpu.passes.requantization import as_native_bytes, known_numbers
 from secant.backends.cpu.passes.stored_weights import has_kernel, packed_rows
 from secant.backends.llvm.targets import current_target
 from secant.base.dtypes import DType, bfloat16, float32, int32, uint8
 from secant.base.sizes import ceil_divide, is_one, product, rounded_up, same
 from secant.compiler.passes.quantized import is_affine
+from secant.compiler.placement import viewed
 from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
-from secant.core.value import ArrayType, Value
+from secant.core.value import ArrayType, Value, constant
+from secant.interpreters.staging import Staged
 from secant.primitives.convolution import Geometry
 from secant.primitives.matmul import swap_last
 from secant.primitives.movement import pad, permuted
@@ -21,7 +24,7 @@ from secant.quantization.scheme import Scheme
 rules = Rules()  # these come before the composites are decomposed
 
 
-def _int8_type(x: ArrayType, y: ArrayType, *zeros: ArrayType, geometry: Geometry | None) -> ArrayType:
+def _int8_type(x: ArrayType, y: ArrayType, *zeros: ArrayType, geometry: Geometry | None, **_: bool) -> ArrayType:
     rows = (x.shape[0], *geometry.positions(x.shape[1:-1], y.shape[:-2])) if geometry else x.shape[:-1]
     return ArrayType((*rows, y.shape[-1]), int32)
 
@@ -68,8 +71,19 @@ def _padded(x: Value, axis: int) -> Value:
 
 
 def _as_int8_gemm(left: Value, right: Value, left_zero: Value, right_zero: Value, geometry: Geometry | None) -> Value:
-    packed_zero = right_zero.astype(int32) - (128 if right.dtype == uint8 else 0)
-    return int8_gemm(left, right, reshape_to(left_zero, ()), packed_zero, geometry=geometry)
+    left, left_zero = as_native_bytes(left), as_native_bytes(reshape_to(left_zero, ()))
+    if geometry:
+        left, geometry = pad(left, left_zero, widths=((0, 0), *geometry.padding, (0, 0))), geometry.unpadded
+    middle = 128 if right.dtype == uint8 else 0
+    is_symmetric = _is_all(right_zero, middle)
+    packed_zero = constant(0, int32) if is_symmetric else right_zero.astype(int32) - middle
+    return int8_gemm(left, right, left_zero, packed_zero, geometry=geometry, is_symmetric=is_symmetric)
+
+
+def _is_all(x: Value, number: int) -> bool:
+    """Whether it is a constant, or a view of one, that holds only this number."""
+    known = viewed(x.var).constant if isinstance(x, Staged) and x.var else known_numbers(x)
+    return known is not None and bool((known == number).all())
 
 
 @rules.on("integer_matmul")
@@ -90,8 +104,7 @@ def conv_of_bytes(
 ) -> Value | None:
     if geometry.groups > 1 or not is_one(x_zero.size) or not is_one(product(filter_zero.shape[:-1])):
         return None
-    padded = pad(x, reshape_to(x_zero, ()), widths=((0, 0), *geometry.padding, (0, 0)))
-    return _as_int8_gemm(padded, filters, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), geometry.unpadded)
+    return _as_int8_gemm(x, filters, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), geometry)
 
 
 @rules.on("matmul")
