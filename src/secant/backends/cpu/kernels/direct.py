@@ -10,6 +10,7 @@ takes a region of lines and pixels, so that `separable.py` can run it on either 
 are summed in the same order as in `gemm.py`, so the choice between the two changes no bit.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -233,7 +234,7 @@ class _Block:
         with fn.loop(0, self._run_words, self._slab_length) as first:
             parts = self._starts(row, height, panel, vectors)
             add(parts, first, fn.min(first + self._slab_length, self._run_words))
-            for total, part in zip(sum(totals, []), sum(parts, [])):
+            for total, part in zip(itertools.chain(*totals), itertools.chain(*parts)):
                 total.value += part.value
         return totals
 

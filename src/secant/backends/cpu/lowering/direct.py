@@ -25,7 +25,7 @@ from secant.backends.cpu.runtime.launch import Callee, Computed, Fixed, Launch
 from secant.backends.llvm.targets import Target
 from secant.base.config import config
 from secant.base.dtypes import DType, float32, int32
-from secant.base.sizes import ceil_divide, hint, hints, is_static, product, rounded_up, same
+from secant.base.sizes import Size, ceil_divide, hint, hints, is_static, product, rounded_up, same
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
 
@@ -114,11 +114,16 @@ def _launch(
     epilogue, left_zero = inline_epilogue_of(lowering, group), (zero.buffer, zero.offset) if zero else None
     conv = Direct(form, left.offset, rows, (*outer, Axis(run.size, (Fixed(1),))), packed, left_zero, epilogue)
     sizes = product(group.shape[:-1]), group.shape[-1]
-    words = ceil_divide(product(axis.size for axis in k_loops) * form.dtype.itemsize, WORD)
+    words = words_of(conv)
     inputs = ceil_divide(left.shape[-1] * form.dtype.itemsize, WORD)
     *blocks, tasks = Computed.parts(4, _blocks, *sizes, words, inputs, form.dtype.itemsize, form.height, form.columns)
     arguments = DirectTasks(Callee(direct_stage, conv, STAGE_PARAMETERS), left.buffer, *sizes, *blocks)
     lowering.steps.append(Launch(direct_kernel, arguments, tasks, written_by(epilogue)))
+
+
+def words_of(conv: Direct) -> Size:
+    """The length of its sums."""
+    return ceil_divide(product(axis.size for axis in conv.k_axes) * conv.form.dtype.itemsize, WORD)
 
 
 def _blocks(

@@ -18,8 +18,8 @@ from secant.backends.cpu.lowering import (
 )
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.in_place import InPlace, write_over_inputs
+from secant.backends.cpu.lowering.joining import join_separable
 from secant.backends.cpu.lowering.merging import merge_matmuls
-from secant.backends.cpu.lowering.separable import join_separable
 from secant.backends.cpu.passes.optimize import optimize
 from secant.backends.llvm.targets import Target
 from secant.compiler.interrupting import heavy_nodes

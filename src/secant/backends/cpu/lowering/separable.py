@@ -1,13 +1,9 @@
-"""How a depthwise convolution is launched, and then joined with the direct convolutions before and after it."""
+"""How a depthwise convolution is launched through a ring of lines, and how its work is cut into tasks."""
 
 import functools
-from collections import defaultdict
-from dataclasses import replace
-from typing import NamedTuple
 
-from secant.backends.cpu.kernels.access import Axis, axes_of, single_axis
-from secant.backends.cpu.kernels.direct import MOST_ROWS, STAGE_PARAMETERS, DirectTasks
-from secant.backends.cpu.kernels.loops import Loop
+from secant.backends.cpu.kernels.access import axes_of, single_axis
+from secant.backends.cpu.kernels.direct import MOST_ROWS, STAGE_PARAMETERS, Direct
 from secant.backends.cpu.kernels.separable import (
     BAND_BYTES,
     DEPTHWISE_PARAMETERS,
@@ -23,16 +19,14 @@ from secant.backends.cpu.kernels.separable import (
     separable_kernel,
 )
 from secant.backends.cpu.lowering.context import Lowering
-from secant.backends.cpu.lowering.direct import panel_vectors
-from secant.backends.cpu.lowering.epilogues import inline_epilogue_of, steps_of_byte
+from secant.backends.cpu.lowering.direct import panel_vectors, words_of
+from secant.backends.cpu.lowering.epilogues import inline_epilogue_of
 from secant.backends.cpu.lowering.nests import written_by
 from secant.backends.cpu.lowering.operands import channels_last
 from secant.backends.cpu.runtime.launch import Callee, Computed, Fixed, Launch
-from secant.backends.cpu.runtime.steps import Step
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import Size, ceil_divide, hint, hints, is_one, product, rounded_up, same
-from secant.compiler.bodies import Body
+from secant.base.sizes import Size, ceil_divide, hint, hints, rounded_up
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
 from secant.core.registry import kernels
@@ -70,7 +64,7 @@ def lower_separable(
         source=Callee(copy_stage, copy, STAGE_PARAMETERS),
         depthwise=Callee(depthwise_stage, depthwise, DEPTHWISE_PARAMETERS),
     )
-    lowering.steps.append(_launch(conv, written_by(epilogue)))
+    lowering.steps.append(separable_launch(conv, written_by(epilogue)))
 
 
 def _together(width: int) -> int:
@@ -78,7 +72,10 @@ def _together(width: int) -> int:
     return min(range(MOST_TOGETHER, 3, -1), key=lambda count: width % count + width // count)
 
 
-def _launch(conv: Separable, written: list[Buffer], source_words: Size = 0, projected: Size = 0) -> Launch:
+def separable_launch(conv: Separable, written: list[Buffer], projected: Size = 0) -> Launch:
+    """`projected` is the number of the projection's columns, if there is one."""
+    source = conv.source.arguments
+    source_words = words_of(source) if isinstance(source, Direct) else 0
     windows = [number for window in conv.windows for number in (window.taps, window.stride, window.dilation)]
     itemsize, together = conv.between.dtype.itemsize if conv.between else 0, int(conv.depthwise.arguments.together)
     sizes = *conv.result, conv.chunks.width, together, source_words, projected, itemsize, *windows
@@ -135,109 +132,3 @@ def _best_cut(
     strip = min(max((ring_pixels // along.reach(pixels) - down.reach(1)) // down.stride + 1, 1), lines)
     strip = ceil_divide(lines, ceil_divide(lines, strip))
     return Cut(lines, pixels, share, strip, projects, ceil_divide(channels, share) * batch * bands * across)
-
-
-class _Users(NamedTuple):
-    writers: list[Step]
-    readers: list[Step]
-
-
-def join_separable(lowering: Lowering) -> None:
-    """Join launches that pass a tensor which nothing else needs. They run where the last of them did."""
-    users: dict[Buffer, _Users] = defaultdict(lambda: _Users([], []))
-    for step in lowering.steps:
-        for side, buffers in enumerate((step.writes, step.reads)):
-            for buffer in buffers:
-                users[buffer][side].append(step)
-    places = {step: place for place, step in enumerate(lowering.steps)}
-    changes: dict[Step, list[Step]] = {}
-
-    def passes(first: Step, buffer: Buffer, second: Step) -> bool:
-        """Whether the buffer is all that the first writes, only the second reads it and just once, and the first can wait."""
-        between = lowering.steps[places[first] : places[second] + 1]
-        is_private = (
-            users[buffer] == ([first], [second]) and first.writes == [buffer] and buffer not in lowering.outputs
-        )
-        is_plain = all(isinstance(x, Launch) and not {*x.writes} & {*first.reads} for x in between)
-        return is_private and is_plain and first not in changes
-
-    for step in lowering.steps:
-        if not isinstance(step, Launch) or not isinstance(step.arguments, Separable):
-            continue
-        conv, parts, source_words = step.arguments, [step], 0
-        source = next(iter(users[conv.left].writers), None)
-        if _is_direct(source) and passes(source, conv.left, step) and (joined := _with_source(lowering, conv, source)):
-            parts.insert(0, source)
-            conv, source_words = joined
-        after = next(iter(users[step.writes[0]].readers), None)
-        may_project = (
-            _is_direct(after) and after.arguments.left is step.writes[0] and passes(step, step.writes[0], after)
-        )
-        may_project = may_project and not any(
-            {*x.writes} & {*parts[0].reads} for x in lowering.steps[places[step] : places[after]]
-        )
-        if may_project and (projecting := _with_projection(conv, after.arguments)):
-            launch = _launch(projecting, [*step.writes, *after.writes], source_words, after.arguments.columns)
-            rest = replace(after, tasks=Computed(_unless, launch.arguments.cut.projects, after.tasks))
-            lowering.groups[rest] = lowering.groups[after]
-            parts, launches = [*parts, after], [launch, rest]
-        elif len(parts) > 1:
-            launches = [_launch(conv, step.writes, source_words)]
-        else:
-            continue
-        first, *others = groups = [lowering.groups[part] for part in parts]
-        nodes = [*first.nodes, *(node for group in others for node in (group.anchor, *group.nodes) if node)]
-        lowering.groups[launches[0]] = replace(first, nodes=nodes, outputs=groups[-1].outputs)
-        changes |= {part: [] for part in parts} | {parts[-1]: [*launches]}
-    lowering.steps = [new for step in lowering.steps for new in changes.get(step, [step])]
-
-
-def _is_direct(step: Step | None) -> bool:
-    return isinstance(step, Launch) and isinstance(step.arguments, DirectTasks)
-
-
-def _unless(flag: int, tasks: int) -> int:
-    return 0 if flag else tasks
-
-
-def _is_dense(offset: Size, rows: tuple[Axis, ...], operand: int, channels: Size) -> bool:
-    """Whether an operand's rows lie one after another, from the start of its buffer."""
-    strides = [channels * product(axis.size for axis in rows[i + 1 :]) for i in range(len(rows))]
-    return same(offset, 0) and all(
-        is_one(axis.size) or same(axis.strides[operand], own) for axis, own in zip(rows, strides)
-    )
-
-
-def _redirected(loop: Loop, channels: Size, rows: Size) -> tuple[Loop, int] | None:
-    """An epilogue without its one store, and the step that was stored. None unless that filled a dense matrix."""
-    is_whole = same(loop.inner.size, channels) and same(product(axis.size for axis in loop.rows), rows)
-    if not is_whole or not _is_dense(loop.offsets[-1], loop.rows, -1, channels) or not same(loop.inner.strides[-1], 1):
-        return None
-    *axes, inner = (Axis(axis.size, axis.strides[:-1]) for axis in (*loop.rows, loop.inner))
-    ((step, _),) = loop.body.stores
-    return Loop(Body(loop.body.steps, ()), loop.memory[:-1], loop.offsets[:-1], tuple(axes), inner), Fixed(step)
-
-
-def _with_source(lowering: Lowering, conv: Separable, source: Launch) -> tuple[Separable, Size] | None:
-    """Also the length of the source's sums, in words."""
-    copy, stage, channels = conv.source.arguments, source.arguments.stage, conv.result[-1]
-    direct = stage.arguments
-    found = _redirected(direct.epilogue, channels, product((conv.result[0], *conv.size)))
-    if not found or not _is_dense(copy.offset, copy.pixels, 0, channels):
-        return None
-    (loop, step), zero = found, copy.zero
-    if zero and (steps := steps_of_byte(lowering, loop.body, step, loop.memory, zero[0])) is not None:
-        step, zero = Fixed(steps), None
-    stage = replace(stage, arguments=direct._replace(epilogue=loop, ring_step=step, ring_zero=zero))
-    words = ceil_divide(product(axis.size for axis in direct.k_axes) * direct.form.dtype.itemsize, 4)
-    return conv._replace(left=source.arguments.left, source=stage), words
-
-
-def _with_projection(conv: Separable, after: DirectTasks) -> Separable | None:
-    direct, depthwise, channels = after.stage.arguments, conv.depthwise.arguments, conv.result[-1]
-    found = _redirected(depthwise.epilogue, channels, after.rows)
-    is_pointwise = len(direct.k_axes) == 1 and same(direct.k_axes[0].size, channels)
-    if not found or not is_pointwise or not _is_dense(direct.offset, direct.rows, 0, channels):
-        return None
-    stage = replace(conv.depthwise, arguments=depthwise._replace(epilogue=found[0], passed_step=found[1]))
-    return conv._replace(depthwise=stage, projection=after.stage, between=after.left)

@@ -7,7 +7,7 @@
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from secant.backends.cpu.kernels.instructions import byte_dtype
 from secant.backends.llvm.targets import current_target
 from secant.base.dtypes import DType, extremes, float32, int8, int32, uint8
+from secant.base.errors import DTypeError
 from secant.base.sizes import hint, is_one
 from secant.compiler.rewriting import Rules, made_by, uniform_number
 from secant.compiler.scalar.floats import ROUNDER, at_most, bits
@@ -27,19 +28,22 @@ from secant.core.value import ArrayType, Concrete, Value
 from secant.interpreters.staging import Staged
 from secant.primitives import elementwise
 from secant.primitives.elementwise import add, isnan, maximum, minimum, multiply, select, where
-from secant.primitives.rules import broadcast_shapes, reshape_to
+from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
 from secant.quantization.conversion import quantize
 from secant.quantization.products import BYTES
 from secant.quantization.scheme import Plain, Scheme, scheme_of
 
+FLOAT32 = frozenset({float32})
 DEEPEST = 4  # of the ops that a rule looks back through
 
 from_composites = Rules()  # these come before the composites are decomposed
 rules = Rules()  # and these after transposes have moved out of the way
 
 
-def _elementwise(name: str, gives: Callable[[DType], DType]) -> Primitive:
+def _elementwise(name: str, takes: Sequence[Collection[DType]], gives: Callable[[DType], DType]) -> Primitive:
     def type_rule(*operands: ArrayType, **_: Any) -> ArrayType:
+        if len(operands) != len(takes) or any(x.dtype not in own for x, own in zip(operands, takes)):
+            raise DTypeError(f"{name} does not take {', '.join(map(str, operands))}.")
         return ArrayType(broadcast_shapes(*(x.shape for x in operands)), gives(operands[0].dtype))
 
     return Primitive(name, type_rule, family="elementwise")
@@ -54,17 +58,20 @@ def _steps_to_byte(dtype: DType) -> Callable[[Scalar, Scalar], Scalar]:
 
 
 # Steps are the float32 distances of bytes from their zero point, which is a float32 too.
-flip_byte = _elementwise("flip_byte", _other)
-from_byte = _elementwise("from_byte", lambda _: float32)
-round_between = _elementwise("round_between", lambda _: float32)
-TO_BYTE = {uint8: _elementwise("to_uint8", lambda _: uint8), int8: _elementwise("to_int8", lambda _: int8)}
+flip_byte = _elementwise("flip_byte", [BYTES], _other)
+from_byte = _elementwise("from_byte", [BYTES, FLOAT32], lambda _: float32)
+round_between = _elementwise("round_between", [FLOAT32] * 3, lambda _: float32)
+TO_BYTE = {
+    uint8: _elementwise("to_uint8", [FLOAT32] * 2, lambda _: uint8),
+    int8: _elementwise("to_int8", [FLOAT32] * 2, lambda _: int8),
+}
 TO_BYTE_NAMES = frozenset(primitive.name for primitive in TO_BYTE.values())
 # It stands for `quantize` until its rule sees what its operand is made of. A NaN becomes `nan_byte`.
-quantize_to_byte = _elementwise("quantize_to_byte", lambda _: byte_dtype(current_target()))
+quantize_to_byte = _elementwise("quantize_to_byte", [FLOAT32] * 3, lambda _: byte_dtype(current_target()))
 
 define(BYTES, flip_byte=lambda x: (x ^ x.like(128 if x.dtype == uint8 else -128)).view(_other(x.dtype)))
 define(
-    [float32],
+    FLOAT32,
     from_byte=lambda byte, zero: byte.cast(float32) - zero,
     round_between=lambda x, low, high: at_most(select_scalar(x > low, x, low), high).unary("round"),
     to_uint8=_steps_to_byte(uint8),
@@ -142,7 +149,7 @@ def requantize(_: Primitive, x: Value, scale: Value, zero: Value, nan_byte: int)
         if moved := _before_moving(x, quantized, lambda part: bool(_dequantized(part))):
             return moved
         if ratio := _divided(x, scale, (low, high), DEEPEST):
-            return TO_BYTE[dtype](round_between(*ratio), zero)
+            return broadcast_to(TO_BYTE[dtype](round_between(*ratio), zero), x.shape)
     steps = x / scale
     return TO_BYTE[dtype](round_between(select(isnan(steps), nan_byte - zero, steps), low, high), zero)
 
@@ -203,9 +210,9 @@ def _divided(x: Value, scale: Value, limits: tuple[Value, Value], depth: int) ->
         low, high = limits
         edge = minimum(maximum(bound / scale, low), high)
         return _divided(inner, scale, (low, edge) if is_upper else (edge, high), depth - 1)
-    if depth and (made := made_by(x, multiply)) and _is_ordinary(uniform_number(made.operands[1])):
-        if not _is_whole(made.operands[0]) and is_one(made.operands[1].size):
-            return _divided(made.operands[0], scale / reshape_to(made.operands[1], ()), limits, depth - 1)
+    made = made_by(x, multiply) if depth else None
+    if made and not _is_whole(made.operands[0]) and _is_ordinary(factor := uniform_number(made.operands[1])):
+        return _divided(made.operands[0], scale / factor, limits, depth - 1) if is_one(made.operands[1].size) else None
     steps = _sum_divided(x, scale, depth)
     return (steps, *limits) if steps else None
 
