@@ -14,13 +14,14 @@ import os
 import pickle
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import everyday_engines as engines
+import programs
 import tables
 from everyday_calls import CALLS
 from everyday_engines import Job, Timing
@@ -94,12 +95,22 @@ def timed_calls(
         yield _row(case, {engine: own.get(case.name) for engine, own in found.items()}, TOLERANCES[options.dtype])
 
 
-def _timings(engine: str, jobs: list[Job], seconds: float, file: Path | None) -> list[Timing | str]:
+def timed_programs(names: Iterable[str], peer: str, seconds: float, options: argparse.Namespace) -> Iterator[Row]:
+    jobs = [Job(name, "program", "float32", True) for name in names if is_chosen(name, options)]
+    seconds /= 4 if options.quick else 1
+    found = {x: _timings(x, jobs, seconds, options.peers, partial(programs.timed, engine=x)) for x in ("secant", peer)}
+    for job, *timings in zip(jobs, *found.values()):
+        yield _row(Case(job.source, {"secant": job.source}, True), dict(zip(found, timings)), TOLERANCES["float32"])
+
+
+def _timings(
+    engine: str, jobs: list[Job], seconds: float, file: Path | None, timed: Callable = engines.timed
+) -> list[Timing | str]:
     file = None if engine == "secant" else file
     known = pickle.loads(file.read_bytes()) if file and file.exists() else {}
     if missing := [job for job in jobs if (engine, job) not in known]:
         with Engine(partial(engines.library, engine), sc.config.cache_dir) as process:
-            known |= {(engine, job): process.ask(engines.timed, job, seconds) for job in missing}
+            known |= {(engine, job): process.ask(timed, job, seconds) for job in missing}
         if file:
             file.write_bytes(pickle.dumps(known))
     return [known[engine, job] for job in jobs]
@@ -133,6 +144,10 @@ GROUPS = {
     "samples-small": _calls("Every op, eagerly on a few hundred elements", sampled_cases, "small", ["torch"]),
     "samples-large": _calls("Every op, eagerly on millions", sampled_cases, "large", ["numpy", "torch"]),
     "samples-compiled": _calls("Every op, compiled on millions", sampled_cases, "large", ["jax"]),
+    "programs": Group(
+        "Compiled scientific programs", partial(timed_programs, programs.PROGRAMS, "jax", 0.4), (1.5, 0.7)
+    ),
+    "training": Group("Training steps", partial(timed_programs, programs.TRAININGS, "torch", 2), (1.6, 1.3)),
 }
 QUICK_GROUPS = ("small", "large")
 

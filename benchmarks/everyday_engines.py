@@ -82,7 +82,7 @@ def timed(own: Library, job: Job, seconds: float) -> Timing | str:
             statement, names["wait"] = f"wait({statement})", own.wait
         with np.errstate(all="ignore"):
             exec(f"result = {statement}" if is_expression else f"{statement}; result = target", names)
-            summary = _summary(names.pop("result"))
+            summary = summary_of(names.pop("result"))
             timer = timeit.Timer(statement, "" if is_expression else "target = globals()['target']", globals=names)
             return Timing(_median_seconds(timer, seconds), summary)
     except Exception as error:
@@ -149,9 +149,9 @@ def _from_sample(own: Library, job: Job) -> tuple[str, dict[str, Any]]:
     }
 
 
-def _summary(result: Any) -> Summary:
+def summary_of(result: Any) -> Summary:
     if isinstance(result, list | tuple):
-        return [part for item in result for part in _summary(item)]
+        return [part for item in result for part in summary_of(item)]
     array = np.asarray(result.float() if str(getattr(result, "dtype", "")) == "torch.bfloat16" else result)
     return [(array.shape, array.flat[:: array.size // SUMMARY_ELEMENTS | 1].astype(complex))]
 

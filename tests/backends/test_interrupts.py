@@ -66,6 +66,8 @@ def trainer(device="cpu"):
 
 
 LONG_KERNELS = {
+    "fused loop": (lambda x: sc.while_loop(lambda x: x.sum() < 9, sc.cos, x), (3,)),
+    "batched loop": (sc.vmap(lambda x: sc.while_loop(lambda x: x < 9, sc.cos, x)), (1000,)),
     "matmul": (lambda x: sc.broadcast_to(x, (40_000, len(x))) @ sc.broadcast_to(x[:, None], (len(x), 256)), (200_000,)),
     "one deep task": (
         lambda x: sc.broadcast_to(x[0], (16, 1 << 40)) @ sc.broadcast_to(x[:64], (1 << 40, 64)),

@@ -44,10 +44,10 @@ def test_the_time_goes_to_the_kernel_that_took_it():
 
 @pytest.mark.parametrize("transform", [sc.jit, lambda f: f])
 def test_every_turn_of_a_long_loop_counts(transform):
-    f = transform(lambda x: sc.scan(lambda x, _: (sc.cos(x), None), x, None, length=100_000)[0])
+    f = transform(lambda x: sc.scan(lambda x, _: (sc.cos(x), x.max()), x, None, length=100_000))
     with sc.profile() as profile:
-        result = f(sc.ones(2))
-    assert calls(profile)["cos", "float32[2] -> float32[2]"] == 100_000
+        result, _ = f(sc.ones(300))  # too many for the loop to be one kernel
+    assert calls(profile)["cos", "float32[300] -> float32[300]"] == 100_000
     np.testing.assert_allclose(result, 0.7390851, rtol=1e-6)
 
 

@@ -9,6 +9,7 @@ from secant.core.graph import Graph, Var
 from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.interpreters.staging import LARGEST_FOLDED, Staged, Staging
+from secant.primitives.indexing import checked
 
 # rule(primitive, *operands, **params) gives the result another way, or None to leave the op alone.
 Rule: TypeAlias = Callable[..., Any]
@@ -82,7 +83,7 @@ class _Rewriter(Staging):
 
     def process(self, primitive: Primitive, operands: Sequence[Value], params: dict[str, Any]) -> Any:
         staged = [self.lift(operand) for operand in operands]
-        if primitive.effect or primitive.many_results:
+        if (primitive.effect and primitive is not checked) or primitive.many_results:
             return self._rewritten(primitive, staged, params)
         key = (primitive, tuple(map(self._identity, staged)), structural_key(tuple(sorted(params.items()))))
         if key not in self._seen:

@@ -1,6 +1,7 @@
 """`while_loop` and `scan`. Operands come in the order: values that stay fixed, values that are carried, sequences.
 
-The derivative of a scan saves only what is carried into each step, and computes the rest of the step again.
+The derivative of a scan saves little more than what is carried into each step (`residuals.py`), and computes the rest
+of the step again.
 """
 
 from collections.abc import Sequence
@@ -9,12 +10,14 @@ from typing import Any
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size, same
 from secant.composites.precision import widened
-from secant.core.graph import Subgraph
+from secant.core.graph import Graph, Subgraph
 from secant.core.registry import batchers, gradients, transposes
 from secant.core.value import ArrayType, Linear, Value
 from secant.interpreters.batching import Lanes, batch_size
 from secant.interpreters.branches import any_lane, by_lane, only_active
 from secant.interpreters.forward import jvp
+from secant.interpreters.masked_loops import any_active, is_harmless, is_masked, with_mask
+from secant.interpreters.residuals import choose_residuals, depending_on, needed_for
 from secant.interpreters.reverse import transpose
 from secant.interpreters.subgraphs import (
     Control,
@@ -27,8 +30,8 @@ from secant.interpreters.subgraphs import (
     moved_outputs,
     spread,
     subgraph,
-    tangents_of,
     types_of,
+    with_tangents,
 )
 from secant.primitives.movement import permuted
 from secant.primitives.rules import Tangents, zeros_like
@@ -78,6 +81,10 @@ def _while_batch(
         cut(operands, fixed),
         cut(is_batched, fixed),
     )
+    if is_masked(condition, body, fixed):
+        carried = [True] * len(start)
+        step = batched(body, outer + carried, size, carried)[0]
+        return Lanes(_masked_loop(step, constants, Lanes(start, inner).widened(size, carried)), carried)
     carried = fixed_point(inner, lambda now: batched(body, outer + now, size)[1])
     (lanes_differ,) = batched(condition, outer + carried, size)[1]
     carried = [True] * len(start) if lanes_differ else carried
@@ -88,13 +95,23 @@ def _while_batch(
     if not lanes_differ:
         return Lanes(while_loop(*constants, *start, condition=test, body=step, fixed=fixed), carried)
 
+    if is_harmless(body) and is_harmless(condition):
+        flags = outer + [True] * (1 + len(start))
+        masked = batched(with_mask(condition, body, fixed), flags, size, flags[fixed:])[0]
+        return Lanes(_masked_loop(masked, constants, test.evaluate(constants + start) + start)[1:], carried)
+
     def step_active_lanes(inputs: list[Value]) -> list[Value]:
         (active,) = test.evaluate(inputs)
         return by_lane(active, step.evaluate(only_active(inputs, outer + carried, active)), inputs[fixed:])
 
-    any_active = subgraph(lambda inputs: [any_lane(*test.evaluate(inputs))], test.inputs)
+    any_left = subgraph(lambda inputs: [any_lane(*test.evaluate(inputs))], test.inputs)
     masked = subgraph(step_active_lanes, test.inputs)
-    return Lanes(while_loop(*constants, *start, condition=any_active, body=masked, fixed=fixed), carried)
+    return Lanes(while_loop(*constants, *start, condition=any_left, body=masked, fixed=fixed), carried)
+
+
+def _masked_loop(body: Subgraph, constants: list[Value], start: list[Value]) -> list[Value]:
+    condition = subgraph(lambda _, state: [any_active(state[0])], constants, start)
+    return while_loop(*constants, *start, condition=condition, body=body, fixed=len(constants))
 
 
 def _scan_type(*operands: ArrayType, body: Subgraph, fixed: int, carried: int, length: Size, reverse: bool) -> Any:
@@ -123,26 +140,30 @@ def _scan_derivative(
     varies = outer + inner + along
     moves = inner + moved_outputs(body, varies)[carried:]
 
-    linear = subgraph(
-        lambda xs, dxs: filled(tangents_of(body, xs, dxs, varies), body.outputs, moves),
-        body.inputs,
-        chosen(body.inputs, varies),
-    )
-    read = {var for node in linear.nodes for var in node.inputs}
-    is_saved = [var in read for var in linear.inputs[fixed : fixed + carried]]
-    forward = _scan_of(
-        lambda cs, state, xs: body.evaluate(cs + state + xs) + chosen(state, is_saved),
-        constants,
-        start,
-        sequences,
-        **course,
-    )
-    results, history = cut(forward, len(body.outputs))
+    joint, has_tangent = with_tangents(body, varies)
+    (inputs, d_inputs), (outputs, d_outputs) = cut(joint.inputs, len(primals)), cut(joint.outputs, len(moves))
+    tangent_values = depending_on(joint.nodes, d_inputs)
+    primal_nodes = [node for node in joint.nodes if tangent_values.isdisjoint(node.inputs)]
+    linear_nodes = [node for node in needed_for(joint.nodes, d_outputs) if not tangent_values.isdisjoint(node.inputs)]
+    wanted = [*(var for node in linear_nodes for var in node.inputs), *d_outputs]
+    fixed_inputs, state, elements = cut(inputs, fixed, carried)
+    saved = choose_residuals(primal_nodes, state, [var for var in wanted if var not in tangent_values])
+
+    def forward(*groups: list[Value]) -> list[Value]:
+        given = [x for group in groups for x in group]
+        if tangent_values.isdisjoint(outputs):
+            return Graph(inputs, primal_nodes, [*outputs, *saved], joint.scope).pruned().evaluate(given)
+        # A custom rule has computed a result and its tangent in one op.
+        return body.evaluate(given) + Graph(inputs, needed_for(primal_nodes, saved), saved, joint.scope).evaluate(given)
+
+    results, history = cut(_scan_of(forward, constants, start, sequences, **course), len(outputs))
+    taken = [*fixed_inputs, *saved, *elements, *d_inputs]
+    linear = Graph(taken, needed_for(joint.nodes, d_outputs, saved), d_outputs, joint.scope)
 
     def step(cs: list[Value], d_state: list[Value], elements: list[Value]) -> list[Value]:
-        saved, xs, dxs = cut(elements, len(history), len(sequences))
-        state = filled(spread(saved, is_saved), start, [True] * carried)
-        return linear.evaluate([*cs[:fixed], *state, *xs, *cs[fixed:], *d_state, *dxs])
+        known, dxs = cut(elements, len(history) + len(sequences))
+        moved = linear.evaluate([*cs[:fixed], *known, *cs[fixed:], *d_state, *dxs])
+        return filled(spread(moved, has_tangent), body.outputs, moves)
 
     if not any(moves):
         return results, [None] * len(results)

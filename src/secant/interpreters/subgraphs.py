@@ -80,32 +80,33 @@ def filled(tangents: Tangents, like: Sequence[Typed], wanted: Flags) -> list[Val
     return [tangent or zeros_like(x) for tangent, x in chosen(zip(tangents, like, strict=True), wanted)]
 
 
-def _linearized(graph: Graph, varies: Flags) -> tuple[Subgraph, list[bool]]:
-    """The graph from (inputs, tangents) to the outputs' tangents, and which outputs have one. It is kept, or the work
-    would double with each level of nesting."""
+def with_tangents(graph: Graph, varies: Flags) -> tuple[Subgraph, list[bool]]:
+    """The graph from (inputs, tangents) to (outputs, their tangents), and which outputs have one. It is kept, or the
+    work would double with each level of nesting."""
 
     def derive() -> tuple[Subgraph, list[bool]]:
         moves: list[bool] = []
 
         def function(primals: list[Value], tangents: list[Value]) -> list[Value]:
-            moved = jvp(graph.evaluate, primals, spread(tangents, varies))[1]
+            results, moved = jvp(graph.evaluate, primals, spread(tangents, varies))
             moves.extend(map(bool, moved))
-            return list(filter(None, moved))
+            return [*results, *filter(None, moved)]
 
         return subgraph(function, graph.inputs, chosen(graph.inputs, varies)), moves
 
-    return graph.derived.get(("linearized", *varies), derive)
+    return graph.derived.get(("with tangents", *varies), derive)
 
 
 def tangents_of(graph: Graph, primals: Sequence[Value], tangents: Sequence[Value], varies: Flags) -> Tangents:
     """The tangents of a graph's outputs. The primal values that they need are computed again, not saved."""
-    linear, moves = _linearized(graph, varies)
+    joint, moves = with_tangents(graph, varies)
+    linear = Graph(joint.inputs, joint.nodes, joint.outputs[len(moves) :], joint.scope).pruned()
     return spread(linear.evaluate([*primals, *tangents]), moves)
 
 
 def moved_outputs(graph: Graph, varies: Flags) -> list[bool]:
     """Which outputs have a tangent when these inputs do."""
-    return list(_linearized(graph, varies)[1])
+    return list(with_tangents(graph, varies)[1])
 
 
 def stacked_types(variables: Iterable[Typed], is_batched: Flags, size: Size) -> list[ArrayType]:

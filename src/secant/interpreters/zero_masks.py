@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from secant.base.dtypes import INEXACT, bool_, float32
-from secant.base.sizes import Shape
+from secant.base.sizes import Shape, is_one
 from secant.core.primitive import Composite, Primitive
 from secant.core.tracing import Interpreter
 from secant.core.value import ArrayType, Typed, Value, constant
 from secant.primitives.bounds import is_nonzero
 from secant.primitives.elementwise import not_equal, where
+from secant.primitives.indexing import take
 from secant.primitives.reductions import reduce_sum
 from secant.primitives.rules import broadcast_to, full, lane_by_lane, reshape_to
 
@@ -122,8 +123,11 @@ def propagated(
         return _any_of(masks)
     if name in KEEP_ALL_LIVE and masks[0] is True:
         return True
-    if name in MOVES | MERGES:
+    if name in MOVES | MERGES or (name == "scatter" and not params["add"]):
         return on_masks(bool_)
+    if name == "scatter" and is_one(operands[1].size):  # one row, which a loop can then update in place
+        before, added, axis = dense(mask_of(0), operands[0].shape), dense(mask_of(2), operands[2].shape), params["axis"]
+        return primitive(before, operands[1], take(before, operands[1], axis=axis) | added, axis=axis, add=False)
     if name in ACCUMULATIONS:
         return on_masks(float32) > 0
     if name == "matmul_by_constant":

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from secant.base.dtypes import HALVES, float32, int64
 from secant.base.errors import ArgumentError, IntegerOverflowError, OutOfRangeError, SecantError, current_place
-from secant.base.sizes import Size
+from secant.base.sizes import Size, hint, is_one
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Typed, Value
 from secant.primitives.elementwise import select
 from secant.primitives.movement import iota, replaced
+from secant.primitives.reductions import reduce_sum
 from secant.primitives.rules import Tangents, common_dtype, full, if_linear, linear, reshape_to, zeros_like
 
 
@@ -83,16 +84,27 @@ def _scatter_type(x: ArrayType, indices: ArrayType, updates: ArrayType, axis: in
     return ArrayType(x.shape, common_dtype([x, updates]))
 
 
+def _is_last_write(indices: Value, size: Size) -> Value:
+    """Whether no later index is the same. A few are compared in pairs, which costs nothing for the axis's size."""
+    order = iota(shape=(indices.size,), start=0)
+    flat = reshape_to(indices, order.shape)
+    if not 0 < hint(indices.size) ** 2 <= hint(size):
+        return take(scatter(full((size,), 0, int64), flat, order, axis=0, add=False), flat, axis=0).equals(order)
+    flat, column = select(flat < 0, flat + iota(shape=(), start=size), flat), (indices.size, 1)
+    is_overwritten = reshape_to(flat, column).equals(flat) & (reshape_to(order, column) < order)
+    return reduce_sum(is_overwritten.astype(int64), axes=(1,)).equals(0)
+
+
 def _scatter_transpose(ct: Value, x: Typed, indices: Any, updates: Typed, axis: int, add: bool) -> Tangents:
     if add:
         return [if_linear(x, lambda: ct), None, if_linear(updates, lambda: take(ct, indices, axis=axis))]
 
     def for_updates() -> Value:
-        order = iota(shape=indices.shape, start=0)
-        last_writer = scatter(full((x.shape[axis],), 0, int64), indices, order, axis=0, add=False)
-        survives = take(last_writer, indices, axis=0).equals(order)
-        survives = reshape_to(survives, (*indices.shape, *(1,) * (x.ndim - axis - 1)))
-        return select(survives, take(ct, indices, axis=axis), 0)
+        picked = take(ct, indices, axis=axis)
+        if is_one(indices.size):
+            return picked
+        survives = _is_last_write(indices, x.shape[axis])
+        return select(reshape_to(survives, (*indices.shape, *(1,) * (x.ndim - axis - 1))), picked, 0)
 
     for_x = if_linear(x, lambda: scatter(ct, indices, zeros_like(updates), axis=axis, add=False))
     return [for_x, None, if_linear(updates, for_updates)]

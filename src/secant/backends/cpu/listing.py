@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from secant.backends.cpu.lowering.pipeline import lower
-from secant.backends.cpu.runtime.launch import TASK_PARAMETERS, Callee, Generator, Launch, generate
+from secant.backends.cpu.runtime.launch import TASK_PARAMETERS, Callee, Generated, Generator, Launch, generate
 from secant.backends.cpu.runtime.steps import HostStep, Step
 from secant.backends.llvm.codegen import compile_ir
 from secant.backends.llvm.targets import Target, current_target
@@ -25,7 +25,8 @@ def _caption(step: Step, group: Group | None, last: Mapping[Group, Step]) -> Cap
         return Caption("copy", (), ())
     caption = caption_of(group)
     if isinstance(step, Launch) and last[group] is not step:
-        return caption._replace(name=f"{caption.name} ({step.generator.__name__.removesuffix('_kernel')})")
+        role = "fused" if isinstance(step.generator, Generated) else step.generator.__name__.removesuffix("_kernel")
+        return caption._replace(name=f"{caption.name} ({role})")
     return caption
 
 

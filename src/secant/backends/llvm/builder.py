@@ -324,6 +324,18 @@ class Function:
         return name
 
     @property
+    def length(self) -> int:
+        """In instructions, so far."""
+        return len(self._lines)
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is emitted meanwhile goes to the function's start, so that any later code can use it."""
+        lines, self._lines = self._lines, self._allocations
+        yield
+        self._lines = lines
+
+    @property
     def workspace(self) -> Pointer:
         return Pointer(self, "%workspace", uint8)
 
@@ -412,10 +424,9 @@ class Function:
 
     @contextmanager
     def when(self, condition: Reg, *, rarely: bool = False) -> Iterator[None]:
-        if rarely:
-            condition = condition.intrinsic("expect", False)
+        odds = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rarely else ""
         inside, after = self._label(), self._label()
-        self.emit(f"br {condition}, label %{inside}, label %{after}\n{inside}:")
+        self.emit(f"br {condition}, label %{inside}, label %{after}{odds}\n{inside}:")
         yield
         self.emit(f"br label %{after}\n{after}:")
 

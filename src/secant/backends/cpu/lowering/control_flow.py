@@ -1,10 +1,13 @@
-"""Branches and loops. Their subgraphs are lowered in line, between jumps, so the whole program is one native call."""
+"""Branches and loops. Their subgraphs are lowered in line, between jumps, so the whole program is one native call.
+A loop over small arrays is a single kernel instead (`fused_loops.py`)."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from secant.backends.cpu.lowering.context import Lowering
-from secant.backends.cpu.passes.optimize import optimize
+from secant.backends.cpu.lowering.fused_loops import fuse_loop
+from secant.backends.cpu.passes.optimize import optimize_body
 from secant.backends.cpu.runtime.steps import Jump, Label, Step
 from secant.compiler.fusion import Group
 from secant.compiler.memory import hoist
@@ -25,7 +28,7 @@ def lower_cond(
     assert group.anchor is not None
     invariant = [var in lowering.invariant for var in group.anchor.inputs[1:]]
     if len(branches) == 1:
-        for var, view in zip(group.anchor.outputs, lowering.inline(optimize(branches[0]), operands, invariant)):
+        for var, view in zip(group.anchor.outputs, lowering.inline(optimize_body(branches[0]), operands, invariant)):
             is_new = view.buffer not in [operand.buffer for operand in operands]
             lowering.views[var] = view if is_new else lowering.copied(view)  # an operand's memory may be reused later
         return
@@ -45,7 +48,7 @@ def lower_cond(
     _jump_unless(lowering, predicate, otherwise)
     endings: list[list[Step]] = [[Jump(end, None, []), otherwise], [end]]
     for branch, ending in zip(branches, endings):
-        _carry_on(lowering, lowering.inline(optimize(branch), inputs, invariant, disposable=results), results)
+        _carry_on(lowering, lowering.inline(optimize_body(branch), inputs, invariant, disposable=results), results)
         lowering.steps += ending
     lowering.holds(group.anchor.outputs, results)
 
@@ -55,12 +58,15 @@ def lower_while(
     lowering: Lowering, group: Group, *operands: View, condition: Subgraph, body: Subgraph, fixed: int
 ) -> None:
     assert group.anchor is not None
+    optimized = functools.cache(optimize_body)
+    if fuse_loop(lowering, group, operands, optimized):
+        return
     state = [lowering.writable(group, place) for place in range(fixed, len(operands))]
     inputs, invariant = [*operands[:fixed], *state], [True] * fixed + [False] * len(state)
     before, lowering.steps = lowering.steps, []
     top, end = Label(), Label()
-    _jump_unless(lowering, lowering.inline(optimize(condition), inputs, invariant)[0], end)
-    _carry_on(lowering, lowering.inline(optimize(body), inputs, invariant, disposable=state), state)
+    _jump_unless(lowering, lowering.inline(optimized(condition), inputs, invariant)[0], end)
+    _carry_on(lowering, lowering.inline(optimized(body), inputs, invariant, disposable=state), state)
 
     # What is the same in every iteration, such as packing a weight, is done once before the loop.
     written = {buffer for step in lowering.steps for buffer in step.writes} | {view.buffer for view in state}

@@ -70,11 +70,11 @@ def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: W
 @kernels.register(("cpu", "checked"))
 def lower_checked(lowering: Lowering, group: Group, x: View, low: Size, high: Size, complaint: Complaint) -> None:
     check = data.Check(lowering.dense_operand(x), Dense(lowering.result(group).buffer), product(x.shape), low, high)
-    on_failure = functools.partial(_failure, complaint, high)
+    on_failure = functools.partial(failure_of, complaint, high)
     lowering.steps.append(Launch(data.check_kernel, check, 1, [check.out.memory], on_failure))
 
 
-def _failure(complaint: Complaint, high: Size, found: int, size_of: Callable[[Size], int]) -> Exception:
+def failure_of(complaint: Complaint, high: Size, found: int, size_of: Callable[[Size], int]) -> Exception:
     return complaint.error(found, size_of(high))
 
 

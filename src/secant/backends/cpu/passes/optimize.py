@@ -10,8 +10,9 @@ from secant.backends.cpu.passes import (
     winograd,
 )
 from secant.backends.cpu.passes import expansion as own
-from secant.compiler.passes import accumulation, expansion, layout, scans, simplify
+from secant.compiler.passes import accumulation, expansion, indexed_writes, layout, scans, simplify
 from secant.compiler.passes.quantized import backward_rules, with_quantized_ops
+from secant.compiler.passes.unused_state import without_unused_state
 from secant.compiler.rewriting import rewrite
 from secant.core.graph import Graph
 from secant.core.registry import cpu_overrides
@@ -41,4 +42,10 @@ RULES = (
 
 def optimize(graph: Graph) -> Graph:
     graph = with_quantized_ops(graph)
-    return rewrite(graph, *RULES)
+    return without_unused_state(rewrite(graph, *RULES))
+
+
+def optimize_body(graph: Graph) -> Graph:
+    """Of a loop or a branch, where an indexed write must cost only what it touches."""
+    rewritten = rewrite(with_quantized_ops(graph), *RULES, indexed_writes.rules)
+    return indexed_writes.reads_first(without_unused_state(rewritten))

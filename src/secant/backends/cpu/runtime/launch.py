@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 from secant.backends.cpu.runtime.linker import Library
-from secant.backends.llvm.builder import Function, Module, Pointer
+from secant.backends.llvm.builder import Function, Index, Module, Pointer, Reg
 from secant.backends.llvm.targets import Target
 from secant.base.caching import Cache
 from secant.base.dtypes import int64
@@ -26,7 +26,7 @@ from secant.base.sizes import Size, Symbolic, is_static
 from secant.base.trees import flatten, unflatten
 from secant.compiler.views import Buffer
 
-Generator = Callable[..., None]  # generator(fn, arguments, *further parameters)
+Generator: TypeAlias = "Callable[..., None] | Generated"  # generator(fn, arguments, *further parameters)
 
 # The types of arguments that have one form in a launch and another in its generator, as `Index` has.
 Memory: TypeAlias = Any  # a Buffer, and then a Pointer
@@ -84,6 +84,7 @@ class Launch:
     writes: list[Buffer]
     on_failure: Callable[[int, Callable[[Size], int]], Exception] | None = None  # (offending number, size_of)
     pointwise: Collection[Buffer] = ()  # it reads each element of these just before it writes the same one of a result
+    is_unbounded: bool = False  # a whole loop, which Ctrl-C must be able to stop
     reads: list[Buffer] = field(init=False)
     is_pure: bool = field(init=False)
     has_fixed_sizes: bool = field(init=False)
@@ -91,10 +92,52 @@ class Launch:
     def __post_init__(self) -> None:
         leaves = _all_leaves((self.arguments, self.tasks))
         self.reads = [leaf for leaf in leaves if isinstance(leaf, Buffer) and leaf not in self.writes]
-        self.is_pure, self.has_fixed_sizes = self.on_failure is None, is_static(leaves)
+        self.is_pure, self.has_fixed_sizes = self.on_failure is None and not self.is_unbounded, is_static(leaves)
         own = flatten(self.arguments)[0]
         for callee in (leaf for leaf in own if isinstance(leaf, Callee)):
             self.pointwise = set(callee.pointwise).difference(leaf for leaf in own if isinstance(leaf, Buffer))
+
+
+class Arguments:
+    """For a kernel that is written before its arguments are known. It collects them as the kernel asks for each."""
+
+    def __init__(self, target: Target) -> None:
+        self.fn = Module(target).function("kernel", ["ptr", "ptr", *TASK_PARAMETERS])
+        self._table, self._bases, self.task = self.fn.parameters
+        self.words: list[Buffer | Size | Computed] = []
+        self._pointers: dict[Buffer, Pointer] = {}
+
+    def pointer(self, buffer: Buffer) -> Pointer:
+        if buffer not in self._pointers:
+            with self.fn.at_entry():
+                place = self._add(buffer)
+                self._pointers[buffer] = self.fn.pointer(self._bases[place[0]] + place[1], buffer.dtype)
+        return self._pointers[buffer]
+
+    def number(self, number: Size | Computed) -> Reg:
+        with self.fn.at_entry():
+            return self._add(number if _is_runtime(number) else int(number))[0]  # type: ignore[arg-type]
+
+    def size(self, size: Size) -> Index:
+        """Compiled in, unless it is symbolic."""
+        return self.number(size) if isinstance(size, Symbolic) else size
+
+    def _add(self, word: Buffer | Size | Computed) -> Pointer:
+        place = len(self.words) + len(self._pointers)
+        self.words.append(word)
+        return self._table + place
+
+
+@dataclass(frozen=True)
+class Generated:
+    """Stands for the generator of such a kernel."""
+
+    ir: str
+    module: Module = field(compare=False)
+
+    @classmethod
+    def of(cls, arguments: Arguments) -> Self:
+        return cls(str(arguments.fn.module), arguments.fn.module)
 
 
 def _all_leaves(tree: Any) -> list[Any]:
@@ -133,6 +176,8 @@ def _signature(leaf: Any) -> Hashable:
 
 
 def generate(generator: Generator, arguments: Any, parameters: Sequence[str], target: Target) -> Module:
+    if isinstance(generator, Generated):
+        return generator.module
     module = Module(target)
     fn = module.function("kernel", ["ptr", "ptr", *parameters])
     words, bases, *further = fn.parameters

@@ -89,8 +89,8 @@ class Schedule:
                 words[i] = starts[word]
         words[IS_PARALLEL] = writer.call(operator.ge, _largest([words[place] for place in self.task_places], writer), 2)
         is_large = writer.call(operator.ge, writer.term(_total_bytes(buffers)), LONG_WORK_BYTES)
-        has_jumps = any(isinstance(step, Jump) for step in steps)
-        words[IS_LONG] = 1 if has_jumps else writer.call(operator.or_, words[IS_PARALLEL], is_large)
+        has_loops = any(isinstance(step, Jump) for step in steps) or any(x.is_unbounded for x in launches.values())
+        words[IS_LONG] = 1 if has_loops else writer.call(operator.or_, words[IS_PARALLEL], is_large)
 
         gaps = {i: word for i, word in enumerate(words) if isinstance(word, str)}
         numbers = {term: number for number, term in enumerate(dict.fromkeys([arena_bytes, *gaps.values()]))}
