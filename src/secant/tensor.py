@@ -6,19 +6,21 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from types import EllipsisType, NoneType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from secant.base import dlpack, dtypes
 from secant.base.dtypes import DType
-from secant.base.errors import ArgumentError, DTypeError, ExchangeError, SecantError, ShapeError, TraceError
+from secant.base.errors import ArgumentError, DTypeError, ExchangeError, ShapeError, TraceError
 from secant.base.ranks import launch
 from secant.base.sizes import Shape, Size, hints
 from secant.core.backend import DEFAULT_DEVICE, backend_of, check_device, deferred, to_host
 from secant.core.cells import Cell, Watched, open_frames
-from secant.core.primitive import dispatch_cache
-from secant.core.registry import Registry
+from secant.core.observing import observers
+from secant.core.registry import Registry, overridden
+from secant.core.strided import Strided, view_of
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Concrete, Value, from_host, owned
 from secant.interpreters.forward import Dual
@@ -31,23 +33,15 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the
 functions: Registry[str, Callable[..., Any]] = Registry("public op")
 new_tensor = object.__new__
 
+# The items of an index that NumPy reads as secant does, and without a copy.
+BASIC_ITEMS = frozenset({int, slice, NoneType, EllipsisType, np.int64})
+
 
 def _operators(name: str) -> tuple[Any, Any, Any]:
     """An operator, its reflection and its in-place form."""
     target = f"the target of the in-place {name}"
 
     def forward(self: Tensor, other: Any) -> Any:
-        if type(other) is Tensor and not running:  # the commonest call of all reads the dispatch cache directly
-            x = self._value
-            y = other._value
-            is_plain = type(x) is type(y) is Concrete and x.device == y.device == DEFAULT_DEVICE
-            if is_plain and (cached := dispatch_cache.get((name, x.type, y.type))):
-                result = new_tensor(Tensor)
-                try:
-                    result._value = cached[0](x, y)
-                    return result
-                except SecantError:  # the op raises it again, under its name
-                    pass
         return functions[name](self, other)
 
     def reflected(self: Tensor, other: Any) -> Any:
@@ -56,7 +50,12 @@ def _operators(name: str) -> tuple[Any, Any, Any]:
     def in_place(self: Tensor, other: Any) -> Any:
         if self._viewed and self.stands_for_array:
             raise lost_array_write()
-        self.assign(forward(self, other).value, target)
+        result = functions[name](self, other)
+        new, old = result._value, self._value
+        if running or deferred.settle or new.type != old.type or new.device != old.device:
+            self.assign(result.value, target)
+        else:
+            self._value = new
         return self
 
     return forward, reflected, in_place
@@ -127,7 +126,7 @@ class Tensor(Cell):
 
     @property
     def T(self) -> Tensor:
-        return functions["permute_dims"](self, tuple(reversed(range(self.ndim))))
+        return functions["transpose"](self)
 
     @property
     def mT(self) -> Tensor:
@@ -153,8 +152,24 @@ class Tensor(Cell):
         _operators(name)[0] for name in ("less", "less_equal", "greater", "greater_equal")
     )
     __neg__, __pos__, __abs__, __invert__ = map(_unary, ("negative", "positive", "abs", "bitwise_invert"))
-    __getitem__ = _method("getitem")
     __hash__ = None  # type: ignore[assignment]
+
+    def __getitem__(self, key: Any, /) -> Any:
+        # A loop's index is another each time, so the dispatch cache would not help. NumPy works the view out instead.
+        x: Any = self._value
+        is_basic = type(key) in BASIC_ITEMS or (type(key) is tuple and BASIC_ITEMS.issuperset(map(type, key)))
+        is_plain = (type(x) is Concrete or type(x) is Strided) and x.device == DEFAULT_DEVICE
+        if is_basic and is_plain and not (running or observers or overridden):
+            try:
+                part = x.array[key]
+            except (IndexError, TypeError, ValueError):  # the op says what is wrong
+                pass
+            else:
+                part = part if type(part) is np.ndarray else np.asarray(part)
+                result = new_tensor(Tensor)
+                result._value = view_of(x, part, tuple.__new__(ArrayType, (part.shape, part.dtype)))
+                return result.viewing(self)
+        return functions["getitem"](self, key)
 
     def __round__(self, decimals: int = 0) -> Any:
         return functions["round"](self, decimals)
@@ -196,7 +211,8 @@ class Tensor(Cell):
     def viewing(self, source: Any) -> Self:
         """Note that NumPy would have returned this as a view of `source`."""
         if isinstance(source, Tensor):
-            self._viewed = (*(ref for ref in source._viewed if ref() is not None), weakref.ref(source))
+            earlier = source._viewed and tuple(ref for ref in source._viewed if ref() is not None)
+            self._viewed = earlier + (weakref.ref(source),)  # noqa: RUF005  (unpacking takes twice as long)
         return self
 
     def standing_for(self, argument: Any) -> Self:
@@ -258,6 +274,10 @@ class Tensor(Cell):
         return self._numbers("tolist").tolist()
 
     def item(self) -> Any:
+        try:
+            return self._number("item") if running else self._value.array.item()  # type: ignore[attr-defined]
+        except (AttributeError, ValueError):  # it is not on the host, or not one element
+            pass
         return self._number("item")
 
     def __float__(self) -> float:
@@ -289,6 +309,9 @@ class Tensor(Cell):
         return bool((self == element).any())
 
     def _number(self, use: str) -> Any:
+        value = self._value
+        if not running and type(value) is Concrete and type(value.buffer) is np.ndarray and value.buffer.size == 1:
+            return value.buffer.item()
         if self.size != 1:
             raise ShapeError(
                 f"{use} needs one element, but the shape is {hints(self.shape)}. Index it, or reduce it with "

@@ -1,11 +1,14 @@
 """An eager op that is called repeatedly goes through the dispatch cache, which must change nothing but the time."""
 
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import secant as sc
 from secant.core.primitive import dispatch_cache
-from secant.ops._support.dispatch_cache import CALLS_BEFORE_CACHING, MIN_FUSED_ELEMENTS
+from secant.ops._support.dispatch_cache import CALLS_BEFORE_CACHING, LARGE, MOST_FORMS
 from tests.ops.checks import as_list, assert_exact
 from tests.ops.samples import SAMPLES
 
@@ -35,27 +38,117 @@ def test_a_cached_call_gives_the_bits_of_an_uncached_one(sample):
         ("roll", {"shift": (1, -5), "axis": (0, 1)}),
     ],
 )
-def test_large_ops_that_round_nothing_are_fused(name, settings, dtype, monkeypatch):
-    array = np.random.default_rng(0).integers(-9, 9, (MIN_FUSED_ELEMENTS // 100, 101)).astype(dtype)
+def test_a_large_call_is_one_program_from_the_start(name, settings, dtype):
+    array = np.random.default_rng(0).integers(-9, 9, (LARGE // 100, 101)).astype(dtype)
     if array.dtype.kind == "f":
         array[3, 5:9] = -0.0, np.inf, np.nan, -np.inf
-    x, function = sc.asarray(array), getattr(sc, name)
+    x = sc.asarray(array)
     dispatch_cache.clear()
-    monkeypatch.setattr("secant.ops._support.dispatch_cache._replay", None)
-    first, *_, last = often(lambda: function(x, **settings))
-    assert len(dispatch_cache) == 1
-    assert_exact(last, first, first.dtype)
-    np.testing.assert_array_equal(last, getattr(np, name)(array, **settings))
+    np.testing.assert_array_equal(getattr(sc, name)(x, **settings), getattr(np, name)(array, **settings))
+    assert [*map(callable, dispatch_cache.values())] == [True]
+
+
+@pytest.mark.parametrize("op", [sc.sum, sc.mean, sc.var, sc.argmax, sc.count_nonzero, sc.any])
+def test_a_reduction_makes_no_widened_copy(op):
+    op(sc.ones(LARGE, sc.uint8))  # so that compiling is not counted
+    x = sc.ones(8 << 20, sc.uint8)
+    sc.debug.release_memory()
+    tracemalloc.start()
+    try:
+        op(x)
+        assert tracemalloc.get_traced_memory()[1] < x.nbytes // 2
+    finally:
+        tracemalloc.stop()
 
 
 def test_equal_settings_of_different_meaning_have_their_own_entries():
     x, flags = sc.asarray([1, 2]), sc.asarray([True, False])
-    dispatch_cache.clear()
     for number, dtype in [(1, sc.int64), (1.0, sc.float32), (True, sc.bool)]:
         assert often(sc.where, flags, number, number)[-1].dtype == dtype
-    assert len(dispatch_cache) == 3
     for zero in (0.0, -0.0):
         assert_exact(often(sc.multiply, x, zero)[-1], [zero, zero])
+        assert_exact(often(sc.full, 2, zero)[-1], [zero, zero])
+
+
+@pytest.mark.parametrize("dtype", [sc.float32, sc.bfloat16, sc.float16, sc.complex64, sc.int8, sc.uint64, sc.bool])
+@pytest.mark.parametrize("op", [sc.subtract, sc.greater, lambda x, n: sc.clip(x, n), lambda x, n: sc.where(x, n, x)])
+def test_one_entry_serves_every_number(op, dtype):
+    def outcome(number):
+        try:
+            return np.asarray(result := op(x, number)).tobytes(), result.dtype
+        except sc.SecantError as error:
+            return str(error)
+
+    x = sc.asarray([0, 1, 100]).astype(dtype)
+    numbers = [0.1, -0.0, 1e39, np.nan, 1 + 2**-8 + 2**-40, 3, -1, 300, 2**24 + 1, 2**63, -(2**70)]
+    expected = [dispatch_cache.clear() or outcome(number) for number in numbers]
+    often(outcome, 0.5), often(outcome, 2)
+    entries = len(dispatch_cache)
+    assert [outcome(number) for number in numbers] == expected
+    assert len(dispatch_cache) == entries
+
+
+def test_an_op_has_more_forms_than_it_tests_for_in_line():
+    parts = [sc.full(2, i) for i in range(MOST_FORMS + 3)]
+    for count in range(1, len(parts), 1):
+        assert often(sc.concat, parts[:count])[-1].tolist() == np.repeat(range(count), 2).tolist()
+
+
+@pytest.mark.parametrize("op", [sc.copy, sc.ravel, sc.positive, sc.transpose, lambda x: sc.concat([x])])
+@pytest.mark.parametrize("size", [3, LARGE])
+def test_a_cached_call_holds_on_to_no_numpy_array(op, size):
+    array = np.ones(size, np.float32)
+    results = often(op, array)
+    array[:] = 0
+    assert all(result.all() for result in results)
+
+
+def test_writing_to_a_cached_result_changes_no_later_one():
+    for result in often(lambda: sc.zeros(3)):
+        result[0] = 1
+    assert sc.zeros(3).tolist() == [0, 0, 0]
+
+
+def test_cached_writes_are_whole_or_nothing_and_read_before_they_write():
+    x, order = sc.arange(5), np.array([1, 2, 3, 4, 0])
+    expected = np.arange(5)
+    for _ in range(CALLS_BEFORE_CACHING + 2):
+        x[order] = x + 0
+        x[order] = x
+        x[x] = x + 0
+        for key in (order, order, None):
+            expected[expected.copy() if key is None else key] = expected.copy()
+        with pytest.raises(IndexError, match=r"setitem.*5"):
+            x[order + 1] = x + 7
+        assert x.tolist() == expected.tolist()
+
+
+def test_cached_draws_give_the_sequence_of_uncached_ones():
+    def draws(is_cached):
+        generator, found = sc.random.Generator(3), []
+        for _ in range(CALLS_BEFORE_CACHING + 2):
+            is_cached or dispatch_cache.clear()
+            found += [generator.normal(3), generator.permutation(5), generator.choice(9, 2, replace=False)]
+            found += [sc.nn.dropout(sc.ones(9), generator=generator), sc.jit(generator.uniform)()]
+        return [x.tolist() for x in found]
+
+    assert draws(is_cached=True) == draws(is_cached=False)
+
+
+def test_threads_never_draw_the_same_numbers():
+    generator = sc.random.Generator(0)
+    calls = [lambda: generator.bits(dtype=sc.uint64)] * 3
+    calls.append(sc.jit(calls[0]))
+    with ThreadPoolExecutor(4) as pool:
+        drawn = list(pool.map(lambda call: [call().item() for _ in range(2000)], calls))
+    assert len(np.unique(np.array(drawn, np.uint64))) == 8000
+
+
+def test_a_cached_loss_still_refuses_a_softmax():
+    x, labels = sc.ones((2, 3)), sc.asarray([0, 1])
+    often(sc.nn.cross_entropy, x, labels)
+    with pytest.raises(sc.ArgumentError, match=r"cross_entropy.*output of a softmax"):
+        sc.nn.cross_entropy(often(sc.nn.softmax, x)[-1], labels)
 
 
 def test_views_errors_writes_and_draws_stay_as_they_are():

@@ -90,6 +90,7 @@ VIEW_RULES: dict[str, Callable[..., View | None]] = {
     "broadcast": View.broadcast,
     "slice": View.sliced,
     "windows": View.windows,
+    "as_strided": replace,
     "iota": lambda shape, start: View(None, start, shape, dense_strides(shape)),
 }
 

@@ -52,6 +52,12 @@ class Backend(ABC):
     def compile(self, graph: Graph) -> Executable:
         """Prepare to run a whole graph many times."""
 
+    def execute_on_views(
+        self, primitive: Primitive, operands: Sequence[Concrete], params: dict[str, Any], device: str | None
+    ) -> Any:
+        """Run an op of which some operands are lazy views. Unless a back end knows better, they are copied out."""
+        return primitive.prepared([x.type for x in operands], params, device)(*operands)
+
     def upload(self, array: np.ndarray) -> Any:
         """A buffer with the numbers of a dense host array."""
         return array
@@ -63,6 +69,10 @@ class Backend(ABC):
     def copy(self, buffer: Any) -> Any:
         """Another buffer with the same numbers."""
         return self.upload(self.read(buffer).copy())
+
+    def copy_into(self, destination: np.ndarray, source: np.ndarray) -> None:
+        """Copy between two host arrays of one dtype that do not overlap. The source is broadcast."""
+        destination[...] = source
 
     def to_dlpack(self, value: Concrete, stream: Any, max_version: Any, copy: bool | None) -> Any:
         """A capsule of the device's memory."""

@@ -54,6 +54,11 @@ def open_frames() -> frozenset[int]:
     return _open.frame.lineage if _open.frame else frozenset()
 
 
+def is_transforming() -> bool:
+    """Whether this thread is inside a transform, whatever other threads do."""
+    return _open.frame is not None or this_thread.staging is not None
+
+
 class Watched:
     """An object whose attributes a trace may bake in. The trace holds only while they are as it saw them."""
 

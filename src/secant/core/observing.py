@@ -87,7 +87,7 @@ def _from_stack() -> Origin:
     frame: FrameType = sys._getframe()
     op = ""
     while frame.f_back and _is_own(frame):
-        if frame.f_back.f_globals.get("__name__") == "secant.ops._support.definition":
+        if frame.f_back.f_globals.get("__name__") == "secant.ops._support.dispatch_cache":
             op = frame.f_code.co_name
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, op, current_place.get())

@@ -10,6 +10,7 @@ import numpy as np
 
 from secant.core.backend import backend_of, deferred
 from secant.core.cells import Cell, holding, open_frames
+from secant.core.strided import dense
 from secant.core.tracing import running
 from secant.core.value import Concrete, from_host
 
@@ -32,13 +33,22 @@ _SOLE_OWNER = _references(holding(from_host(np.zeros(1))))  # measured, since Py
 def _claim(cell: Cell) -> bool:
     """Whether the cell alone can reach its memory. If so it gets a new Value, since prepacked weights are cached by
     the identity of the old one."""
-    if type(cell._value) is not Concrete or _references(cell) != _SOLE_OWNER:
+    if (type(cell._value) is not Concrete or _references(cell) != _SOLE_OWNER) and not _part_from_views(cell):
         return False
-    value = cell._value
+    value: Any = cell._value
     if isinstance(value.buffer, np.ndarray) and not value.buffer.flags.writeable:
         return False
     cell._value = Concrete(value.type, value.buffer, value.device)
     return True
+
+
+def _part_from_views(cell: Cell) -> bool:
+    """Copy out the cell's value if it is a lazy view, or else its own views. Whether that leaves it the sole owner."""
+    if type(dense(cell._value)) is not Concrete:
+        return False
+    if (views := getattr(cell._value, "views", None)) and _references(cell)[0] == _SOLE_OWNER[0]:
+        views.copy_out_if_cheaper()
+    return _references(cell) == _SOLE_OWNER
 
 
 def overwriting(cell: Cell) -> AbstractContextManager[None]:

@@ -11,16 +11,17 @@ from secant.base.errors import DeviceError
 from secant.core.backend import backend_of
 from secant.core.observing import observers
 from secant.core.registry import primitives
+from secant.core.strided import Strided
 from secant.core.tracing import running, this_thread
 from secant.core.value import ArrayType, Concrete, Value
 
-KEPT_EAGER_OPS = 2048
+KEPT_EAGER_OPS = 4096  # most take two places, one for the function and one for its program
 
 # (primitive, device, *operand types, *params) -> the function that runs it. A plain dict, since every eager call looks.
 prepared: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
-# (public op, *its arguments' types and settings) -> (a function of its tensors' Values, whether that gives a view)
-dispatch_cache: dict[tuple[Any, ...], tuple[Callable[..., Any], bool]] = {}
+# (public op, *its arguments' types and settings) -> the function that stands in for the call, or False if none can
+dispatch_cache: dict[tuple[Any, ...], Any] = {}
 
 
 def forget_eager_ops() -> None:
@@ -30,6 +31,18 @@ def forget_eager_ops() -> None:
 
 
 listeners.append(forget_eager_ops)
+
+
+def kept_eager_op(key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
+    """What `prepared` holds under this key, which is made if it is missing."""
+    with compiling:
+        if key not in prepared:
+            made = make()
+            if len(prepared) >= KEPT_EAGER_OPS:
+                del prepared[next(iter(prepared))]
+            prepared[key] = made
+        return prepared[key]
+
 
 _type_of = operator.attrgetter("type")
 _bound_ops: dict[int, set[str]] = {}
@@ -88,21 +101,23 @@ class Primitive:
         return top.process(self, operands, params)
 
     def execute(self, operands: Sequence[Concrete], params: dict[str, Any], device: str | None) -> Any:
+        for operand in operands:
+            if type(operand) is Strided:
+                return backend_of[device].execute_on_views(self, operands, params, device)
         run = prepared.get((self, device, *map(_type_of, operands), *params.items()))
         return (run or self.prepared([operand.type for operand in operands], params, device))(*operands)
 
     def prepared(self, types: Sequence[ArrayType], params: dict[str, Any], device: str | None) -> Callable[..., Any]:
         """The function that runs this op on operands of these types."""
+
+        def make() -> Callable[..., Any]:
+            run = backend_of[device].prepare(self, types, params, device)
+            for observer in observers:
+                run = observer.around_op(run, self)
+            return run
+
         key = (self, device, *types, *params.items())
-        with compiling:
-            if key not in prepared:
-                run = backend_of[device].prepare(self, types, params, device)
-                for observer in observers:
-                    run = observer.around_op(run, self)
-                if len(prepared) >= KEPT_EAGER_OPS:
-                    del prepared[next(iter(prepared))]
-                prepared[key] = run
-            return prepared[key]
+        return prepared.get(key) or kept_eager_op(key, make)
 
     def __repr__(self) -> str:
         return self.name

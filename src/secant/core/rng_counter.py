@@ -9,19 +9,22 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from secant.base import system
 from secant.base.dtypes import uint64
+from secant.core.backend import deferred
 from secant.core.cells import Cell
 from secant.core.tracing import this_thread
-from secant.core.value import Concrete, Value, from_host
+from secant.core.value import ArrayType, Concrete, Value
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Item = TypeVar("Item")
+
+_WORD = ArrayType((), uint64)
 
 # For each thread that is inside a call: the cell that the call counts in, for each counter that it has used.
 _claims: dict[int, dict["Counter", Cell]] = {}
@@ -69,13 +72,23 @@ class Counter(Cell):
                     self._current = own[self]
         return own[self]
 
+    def advance_if_free(self, draws: int) -> Value | None:
+        """The state for so many draws outside any transform. None if a call on any thread may be using the counter."""
+        cell = self._current
+        state: Any = cell._value
+        following = word(state.buffer.item() + draws)
+        if deferred.settle or _claims or cell._value is not state:  # no call parts this test from the write
+            return None
+        cell._value = following
+        return state
+
 
 def with_claimed_counters(cells: Iterable[Item]) -> list[Item | Cell]:
     return [cell.claim() if isinstance(cell, Counter) else cell for cell in cells]
 
 
 def word(number: int) -> Concrete:
-    return from_host(np.array(number % 2**64, uint64))
+    return Concrete(_WORD, np.array(number % 2**64, uint64), None)
 
 
 def entropy() -> Concrete:

@@ -101,10 +101,19 @@ class Value(Typed):
 class Concrete(Value):
     """A value whose numbers exist. They lie dense and row-major in a buffer that nobody writes to."""
 
-    __slots__ = ("__weakref__", "buffer", "device")
+    __slots__ = ("__weakref__", "buffer", "claim", "device", "views")
+    array: Any  # the slot of `buffer` under another name, which reads a lazy view without copying it out
+    views: Any  # this and `claim` are set once its memory has lazy views (core/strided.py)
+    claim: Any
 
     def __init__(self, type: ArrayType, buffer: Any, device: str | None) -> None:
         self.type, self.buffer, self.device = type, buffer, device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Borrowed if self.borrowed else Concrete, (self.type, self.buffer, self.device)
+
+
+Concrete.array = vars(Concrete)["buffer"]
 
 
 class Borrowed(Concrete):

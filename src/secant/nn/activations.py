@@ -175,7 +175,7 @@ def hardswish(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     return _apply(composite.hardswish, x, out)
 
 
-@op(tensorflow="Softmax", method=False)
+@op(tensorflow="Softmax", method=False, is_cached=False)
 @takes_dim
 def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along an axis.
@@ -183,8 +183,13 @@ def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     >>> sc.nn.softmax([1000.0, 1000.0])
     Tensor([0.5, 0.5], dtype=float32)
     """
+    return mark_softmax(_softmax(x, axis))
+
+
+@named_in_errors
+def _softmax(x: TensorLike, axis: int) -> Tensor:
     (value,) = promoted({"x": x}, FLOATS)
-    return mark_softmax(wrap(composite.softmax(value, axis=as_axis(axis, value.ndim))))
+    return wrap(composite.softmax(value, axis=as_axis(axis, value.ndim)))
 
 
 @op(tensorflow="LogSoftmax", method=False)

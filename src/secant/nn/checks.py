@@ -5,18 +5,22 @@ import numbers
 from typing import Any, cast
 
 from secant.base.dtypes import FLOATS, DType
-from secant.base.errors import ArgumentError, DTypeError, Function, current_place, raising_as
+from secant.base.errors import ArgumentError, DTypeError, Function, current_place
 from secant.base.sizes import Shape, Size, must_equal
 from secant.core.value import Value
 from secant.ops._support.conversion import TensorLike, promoted, value_of
+from secant.ops._support.dispatch_cache import cached
 from secant.primitives.indexing import Complaint, checked
 from secant.primitives.movement import on_device
 from secant.tensor import Tensor, wrap
 
 
 def named_in_errors(function: Function) -> Function:
-    """For a function made of public ops: its errors carry its name, not that of an op inside."""
-    return raising_as(function.__name__, function)
+    """For a function made of public ops: its errors carry its name, not that of an op inside.
+
+    Its eager calls are cached as an op's are.
+    """
+    return cached(function.__name__, function)
 
 
 def takes_dim(function: Function) -> Function:

@@ -4,8 +4,7 @@ import math
 
 from secant import ops, random
 from secant.base.dtypes import float32, promote
-from secant.base.errors import ArgumentError, DTypeError, ShapeError
-from secant.nn.checks import named_in_errors
+from secant.base.errors import ArgumentError, DTypeError, Function, ShapeError, raising_as
 from secant.ops._support.arguments import as_choice
 from secant.ops._support.conversion import TensorLike, deliver
 from secant.ops.linalg.decompositions import qr
@@ -55,7 +54,11 @@ def _drawn(tensor: Tensor, distribution: str, generator: Generator | None, *para
     return _filled(tensor, draw(_target(tensor).shape, *parameters, dtype=tensor.dtype, device=tensor.device))
 
 
-@named_in_errors
+def _named_in_errors(function: Function) -> Function:
+    return raising_as(function.__name__, function)
+
+
+@_named_in_errors
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on a weight's standard deviation that makes up for an activation. `param` is leaky_relu's slope.
 
@@ -67,7 +70,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return GAINS[nonlinearity]
 
 
-@named_in_errors
+@_named_in_errors
 def constant_(tensor: Tensor, val: TensorLike) -> Tensor:
     """Fill with one number.
 
@@ -77,7 +80,7 @@ def constant_(tensor: Tensor, val: TensorLike) -> Tensor:
     return _filled(tensor, ops.full_like(_target(tensor), val))
 
 
-@named_in_errors
+@_named_in_errors
 def zeros_(tensor: Tensor) -> Tensor:
     """Fill with zeros.
 
@@ -87,7 +90,7 @@ def zeros_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 0)
 
 
-@named_in_errors
+@_named_in_errors
 def ones_(tensor: Tensor) -> Tensor:
     """Fill with ones.
 
@@ -97,7 +100,7 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
-@named_in_errors
+@_named_in_errors
 def eye_(tensor: Tensor) -> Tensor:
     """Fill a matrix with ones on its diagonal and zeros elsewhere.
 
@@ -109,7 +112,7 @@ def eye_(tensor: Tensor) -> Tensor:
     return _filled(tensor, ops.eye(len(tensor), int(tensor.shape[1]), device=tensor.device))
 
 
-@named_in_errors
+@_named_in_errors
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Fill with uniform numbers from a to b.
 
@@ -119,7 +122,7 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generato
     return _drawn(tensor, "uniform", generator, a, b)
 
 
-@named_in_errors
+@_named_in_errors
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Fill with normal numbers.
 
@@ -129,7 +132,7 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Gene
     return _drawn(tensor, "normal", generator, mean, std)
 
 
-@named_in_errors
+@_named_in_errors
 def trunc_normal_(
     tensor: Tensor,
     mean: float = 0.0,
@@ -148,7 +151,7 @@ def trunc_normal_(
     return _drawn(tensor, "truncated_normal", generator, mean, std, (a - mean) / std, (b - mean) / std)
 
 
-@named_in_errors
+@_named_in_errors
 def variance_scaling_(
     tensor: Tensor,
     scale: float = 1.0,
@@ -176,7 +179,7 @@ def variance_scaling_(
     return _drawn(tensor, distribution, generator, *parameters[as_choice(distribution, "distribution", parameters)])
 
 
-@named_in_errors
+@_named_in_errors
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Fill with uniform numbers of the variance gain² * 2 / (fan in + fan out), as Glorot and Bengio (2010) do.
 
@@ -186,7 +189,7 @@ def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | No
     return variance_scaling_(tensor, gain**2, "fan_avg", "uniform", generator)
 
 
-@named_in_errors
+@_named_in_errors
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Fill with normal numbers of the variance gain² * 2 / (fan in + fan out), as Glorot and Bengio (2010) do.
 
@@ -196,7 +199,7 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
     return variance_scaling_(tensor, gain**2, "fan_avg", "normal", generator)
 
 
-@named_in_errors
+@_named_in_errors
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0.0,
@@ -212,7 +215,7 @@ def kaiming_uniform_(
     return variance_scaling_(tensor, calculate_gain(nonlinearity, a) ** 2, mode, "uniform", generator)
 
 
-@named_in_errors
+@_named_in_errors
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0.0,
@@ -228,7 +231,7 @@ def kaiming_normal_(
     return variance_scaling_(tensor, calculate_gain(nonlinearity, a) ** 2, mode, "normal", generator)
 
 
-@named_in_errors
+@_named_in_errors
 def lecun_uniform_(tensor: Tensor, generator: Generator | None = None) -> Tensor:
     """Fill with uniform numbers of the variance 1 / fan in.
 
@@ -238,7 +241,7 @@ def lecun_uniform_(tensor: Tensor, generator: Generator | None = None) -> Tensor
     return variance_scaling_(tensor, 1.0, "fan_in", "uniform", generator)
 
 
-@named_in_errors
+@_named_in_errors
 def lecun_normal_(tensor: Tensor, generator: Generator | None = None) -> Tensor:
     """Fill with truncated normal numbers of the variance 1 / fan in.
 
@@ -248,7 +251,7 @@ def lecun_normal_(tensor: Tensor, generator: Generator | None = None) -> Tensor:
     return variance_scaling_(tensor, 1.0, "fan_in", "truncated_normal", generator)
 
 
-@named_in_errors
+@_named_in_errors
 def orthogonal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Fill with a random matrix whose rows, or columns if those are fewer, are orthogonal and of the length `gain`.
 

@@ -1,8 +1,11 @@
 """Recognizing the output of a softmax, so that a loss that takes logits can refuse it."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from secant.base.errors import ArgumentError
+from secant.base.errors import ArgumentError, Function
 from secant.core.value import Value
 from secant.interpreters.forward import Dual
 from secant.interpreters.staging import Staged
@@ -22,16 +25,37 @@ class _Mark(NamedTuple):
 
 def mark_softmax(tensor: Tensor, advice: str = OWN_ADVICE) -> Tensor:
     """Note that the tensor holds a softmax's output. `advice` says how to get its logits."""
-    vars(tensor)["_softmax"] = _Mark(tensor._value, advice)
+    tensor._softmax = _Mark(tensor._value, advice)  # type: ignore[attr-defined]
     return tensor
 
 
-def refuse_softmax(logits: Any, why: str = "This loss applies its own, and a model hardly learns through two.") -> None:
-    mark = vars(logits).get("_softmax") if isinstance(logits, Tensor) else None
+def refusing_softmax(
+    why: str = "This loss applies its own, and a model hardly learns through two.",
+) -> Callable[[Function], Function]:
+    """For a loss whose first argument must not be a softmax's output. A cached call would not see the mark."""
+
+    def decorate(loss: Function) -> Any:
+        first = next(iter(inspect.signature(loss).parameters))
+
+        @functools.wraps(loss)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            logits = arguments[0] if arguments else keywords.get(first)
+            if isinstance(logits, Tensor) and (advice := _advice_if_softmax(logits)):
+                error = ArgumentError(f"the input is the output of a softmax. {why} {advice}")
+                error.op = loss.__name__
+                raise error
+            return loss(*arguments, **keywords)
+
+        return checked
+
+    return decorate
+
+
+def _advice_if_softmax(logits: Tensor) -> str | None:
+    mark = getattr(logits, "_softmax", None)
     if mark is not None and mark.value is logits._value:
-        raise ArgumentError(f"the input is the output of a softmax. {why} {mark.advice}")
-    if isinstance(logits, Tensor) and _was_traced_from_softmax(logits._value):
-        raise ArgumentError(f"the input is the output of a softmax. {why} {OWN_ADVICE}")
+        return mark.advice
+    return OWN_ADVICE if logits._value.interpreter and _was_traced_from_softmax(logits._value) else None
 
 
 def _was_traced_from_softmax(value: Value) -> bool:

@@ -9,6 +9,7 @@ from secant.base.dtypes import DType, as_dtype, float64, int64
 from secant.base.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
 from secant.base.sizes import Shape, Size, Symbolic, ceil_divide, hint, hints, larger, must_span
 from secant.core.backend import backend_of, check_device
+from secant.core.strided import dense
 from secant.core.value import Value
 from secant.ops._support.arguments import (
     MAX_ELEMENTS,
@@ -69,7 +70,7 @@ class NoDLPackError(DTypeError, AttributeError):
     """An object lacks DLPack's methods. The Array API asks for an AttributeError."""
 
 
-@op(method=False)
+@op(method=False, is_cached=False)
 def asarray(obj: TensorLike, /, *, dtype: Any = None, device: str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor from a NumPy array, nested lists or a number. A Tensor that already fits is returned as it is.
 
@@ -92,7 +93,7 @@ def asarray(obj: TensorLike, /, *, dtype: Any = None, device: str | None = None,
     return wrap(on_device(value, device), share=copy is False)
 
 
-@op(method=False)
+@op(method=False, is_cached=False)
 def array(obj: TensorLike, /, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """NumPy's name for `asarray` with `copy=True`.
 
@@ -102,7 +103,7 @@ def array(obj: TensorLike, /, dtype: Any = None, *, device: str | None = None) -
     return asarray(obj, dtype=dtype, device=device, copy=True)
 
 
-@op(method=False)
+@op(method=False, is_cached=False)
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor from any library's array, by DLPack. As in `asarray`, it is copied unless `copy=False`.
 
@@ -186,7 +187,7 @@ def full(shape: ShapeLike, fill_value: TensorLike, dtype: Any = None, *, device:
     Tensor([7, 7, 7], dtype=int64)
     """
     value = value_of(fill_value, "fill_value", None if dtype is None else as_dtype(dtype))
-    return wrap(broadcast_to(on_device(value, as_device(device)), as_shape(shape)))
+    return wrap(dense(broadcast_to(on_device(value, as_device(device)), as_shape(shape))))
 
 
 @op(tensorflow="ZerosLike", method=False)

@@ -42,7 +42,7 @@ __all__ = [
 # Comparisons
 
 
-@op(onnx="Equal", tensorflow="Equal")
+@op(onnx="Equal", tensorflow="Equal", takes_numbers=True)
 def equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 == x2.
 
@@ -52,7 +52,7 @@ def equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Te
     return binary(primitive.equal, x1, x2, out)
 
 
-@op(tensorflow="NotEqual")
+@op(tensorflow="NotEqual", takes_numbers=True)
 def not_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 != x2.
 
@@ -62,7 +62,7 @@ def not_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -
     return binary(primitive.not_equal, x1, x2, out)
 
 
-@op(onnx="Less", tensorflow="Less")
+@op(onnx="Less", tensorflow="Less", takes_numbers=True)
 def less(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 < x2.
 
@@ -72,7 +72,7 @@ def less(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Ten
     return binary(primitive.less, x1, x2, out)
 
 
-@op(onnx="LessOrEqual", tensorflow="LessEqual")
+@op(onnx="LessOrEqual", tensorflow="LessEqual", takes_numbers=True)
 def less_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 <= x2.
 
@@ -82,7 +82,7 @@ def less_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) 
     return binary(primitive.less_equal, x1, x2, out)
 
 
-@op(onnx="Greater", tensorflow="Greater")
+@op(onnx="Greater", tensorflow="Greater", takes_numbers=True)
 def greater(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 > x2.
 
@@ -93,7 +93,7 @@ def greater(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> 
     return deliver(first > second, out)
 
 
-@op(onnx="GreaterOrEqual", tensorflow="GreaterEqual")
+@op(onnx="GreaterOrEqual", tensorflow="GreaterEqual", takes_numbers=True)
 def greater_equal(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 >= x2.
 

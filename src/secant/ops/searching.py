@@ -58,7 +58,7 @@ def _index_of(x: TensorLike, axis: int | None, keepdims: bool, out: Tensor | Non
     return reduced(fold, value, None if axis is None else as_axis(axis, value.ndim), keepdims, out)
 
 
-@op(onnx="Where", tensorflow="SelectV2", method=False)
+@op(onnx="Where", tensorflow="SelectV2", method=False, takes_numbers=True)
 def where(condition: TensorLike, x1: TensorLike = None, x2: TensorLike = None, /, *, out: Tensor | None = None) -> Any:
     """x1 where the condition holds, and x2 elsewhere. The branch that is not selected adds nothing to a gradient.
 

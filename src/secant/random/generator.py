@@ -12,7 +12,9 @@ from secant.base.sizes import Size, hint, hints, must_equal, must_reach, product
 from secant.core.primitive import Composite, common_device
 from secant.core.value import Value, constant
 from secant.ops._support.arguments import ShapeLike, as_axis, as_device, as_flag, as_shape, as_size, possible
+from secant.ops._support.call_forms import SETTINGS
 from secant.ops._support.conversion import TensorLike, is_scalar, value_of
+from secant.ops._support.dispatch_cache import cached
 from secant.ops._support.steps import moved_last, size_value, summed
 from secant.ops.searching import argmax, searchsorted
 from secant.ops.sorting import argsort
@@ -38,7 +40,7 @@ from secant.tensor import Tensor, lane, wrap
 
 
 def named_in_errors(method: Function) -> Function:
-    return raising_as(f"random.{method.__name__}", method)
+    return cached(f"random.{method.__name__}", method)
 
 
 class Generator:
@@ -54,7 +56,7 @@ class Generator:
     def __init__(self, seed: TensorLike = None) -> None:
         self._state = State(seed)
 
-    @named_in_errors
+    @functools.partial(raising_as, "random.seed")
     def seed(self, seed: TensorLike = None) -> None:
         """Start again from a seed, or from fresh entropy. Functions that are already compiled follow.
 
@@ -451,6 +453,9 @@ class Generator:
             return argsort(self._draw(distributions.bits, (count,), [], uint64, device)).value
         noisy = self._draw(distributions.perturbed, (count,), [log(weights)], float64, device)
         return argsort(noisy, descending=True).value
+
+
+SETTINGS.add(Generator)  # a cached draw belongs to one generator
 
 
 def _population(x: TensorLike, name: str, axis: int, device: str | None) -> tuple[Value | None, int, Size, str | None]:

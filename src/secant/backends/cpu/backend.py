@@ -1,12 +1,16 @@
 """The CPU back end. An eager op is a compiled program too, of one node."""
 
-import math
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from secant.backends.cpu.decoding import DecodingProgram
+from secant.backends.cpu.eager import copy_into, primitive_function
 from secant.backends.cpu.program import Program
 from secant.backends.cpu.runtime.allocator import release_heap
+from secant.backends.cpu.views import dense_copy, is_view, prepare_view
 from secant.backends.llvm.codegen import COMPILER
 from secant.backends.llvm.targets import current_target
 from secant.base.caching import collector_paused
@@ -14,27 +18,18 @@ from secant.compiler.kv_caches import find_appends
 from secant.core import compile_cache
 from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
-from secant.core.primitive import Primitive
+from secant.core.observing import observers
+from secant.core.primitive import Primitive, kept_eager_op, prepared
 from secant.core.registry import cpu_overrides, registrations
+from secant.core.strided import Strided
 from secant.core.value import ArrayType, Concrete
-from secant.interpreters.staging import stage_primitive
 from secant.interpreters.subgraphs import ops_in
-from secant.primitives.movement import region
 
 LARGE_PROGRAM = 128  # nodes. Compiling one leaves tens of MB of freed memory
-SMALL_SLICE = 4096  # elements
 
 
-def _sliced_on_host(result: ArrayType, params: dict[str, Any], device: str | None) -> Callable[[Concrete], Concrete]:
-    """`x[i]` in a Python loop is another slice each time, and so small that a program for it would cost far more."""
-    key = region(**params)
-    return lambda x: Concrete(result, x.buffer[key].copy(), device)
-
-
-def _reshaped(result: ArrayType, device: str | None) -> Callable[[Concrete], Concrete]:
-    """The same bytes, which stay borrowed if they were."""
-    shape = result.shape
-    return lambda x: type(x)(result, x.buffer.reshape(shape), device)
+def _is_for_numpy(primitive: Primitive) -> bool:
+    return primitive.family == "host" and primitive.name not in cpu_overrides
 
 
 class CpuBackend(Backend):
@@ -43,16 +38,29 @@ class CpuBackend(Backend):
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
     ) -> Callable[..., Any]:
-        if primitive.family == "host" and primitive.name not in cpu_overrides:
+        if _is_for_numpy(primitive):
             return backend_of["reference"].prepare(primitive, types, params, device)
-        if primitive.name == "slice" and math.prod(params["shape"]) <= SMALL_SLICE and "slice" not in cpu_overrides:
-            return _sliced_on_host(ArrayType(params["shape"], types[0].dtype), params, device)
-        if primitive.name == "reshape" and "reshape" not in cpu_overrides:
-            return _reshaped(primitive.type_rule(*types, **params), device)
-        program = Program(stage_primitive(primitive, types, params), current_target())
-        if primitive.many_results:
-            return lambda *operands: program(operands, (), device)
-        return program.as_function(device)
+        if is_view(primitive):
+            return prepare_view(primitive, types[0], params, device)
+        return primitive_function(primitive, types, params, device)
+
+    def execute_on_views(
+        self, primitive: Primitive, operands: Sequence[Concrete], params: dict[str, Any], device: str | None
+    ) -> Any:
+        if observers or is_view(primitive) or _is_for_numpy(primitive):
+            return super().execute_on_views(primitive, operands, params, device)
+        types = [x.type for x in operands]
+        arrays = [x.array if type(x) is Strided else x.buffer for x in operands]
+        strides = tuple(None if array.flags.c_contiguous else array.strides for array in arrays)
+        key = (primitive, strides, *types, *params.items())
+        make = functools.partial(primitive_function, primitive, types, params, device, strides)
+        return (prepared.get(key) or kept_eager_op(key, make))(*arrays)
+
+    def copy(self, buffer: np.ndarray) -> np.ndarray:
+        return dense_copy(buffer)
+
+    def copy_into(self, destination: np.ndarray, source: np.ndarray) -> None:
+        copy_into(destination, source)
 
     def compile(self, graph: Graph) -> Executable:
         appends = find_appends(graph)

@@ -1,12 +1,12 @@
 """A compiled graph: the schedule that each call runs, and the one that prepacks its weights."""
 
-import copy
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from secant.backends.cpu.fixed_program import FixedProgram
 from secant.backends.cpu.runtime.allocator import allocator_for
 from secant.backends.cpu.runtime.entry_point import entry_point
 from secant.backends.cpu.runtime.launch import Launch
@@ -16,11 +16,12 @@ from secant.backends.cpu.runtime.undo_log import roll_back
 from secant.backends.llvm.targets import Target
 from secant.base.caching import Cache
 from secant.base.config import config
+from secant.base.errors import UnsupportedError
 from secant.base.formulas import Formula, FormulaWriter
 from secant.compiler.buffer_partition import partition_buffers
 from secant.compiler.views import Buffer
 from secant.core.graph import Graph
-from secant.core.value import ArrayType, Concrete
+from secant.core.value import ArrayType, Concrete, from_host
 
 KEPT_PLANS = 16  # few, since making one takes microseconds, and least when it reuses the memory of another
 
@@ -120,34 +121,14 @@ class Program:
     def _for_sizes(self, sizes: tuple[int, ...]) -> _Sized:
         return self.schedule.plan(sizes), self._results_for(sizes)
 
-    def as_function(self, device: str | None) -> Callable[..., Concrete]:
-        """A quicker way to call a program of fixed sizes and one result, which is what an eager op is."""
-        plan, (allocators, (result,)) = self._for_sizes(())
-        if self.prepacking or not allocators:
-            return lambda *inputs: self(inputs, (), device)[0]
-        (allocate,), table, run, constants = allocators, plan.table, self._run, self._constants
-        schedule = copy.copy(self.schedule)  # without its steps, since thousands of these are kept
-
-        def call(*inputs: Concrete) -> Concrete:
-            array = allocate()
-            if report := run(table, plan.new_arena(), *map(_buffer_of, inputs), *constants, array):
-                raise schedule.failure(report, plan)
-            return Concrete(result, array, device)
-
-        def call_with_one(x: Concrete) -> Concrete:
-            array = allocate()
-            if report := run(table, table, x.buffer, array):
-                raise schedule.failure(report, plan)
-            return Concrete(result, array, device)
-
-        def call_with_two(x: Concrete, y: Concrete) -> Concrete:
-            array = allocate()
-            if report := run(table, table, x.buffer, y.buffer, array):
-                raise schedule.failure(report, plan)
-            return Concrete(result, array, device)
-
-        plain: dict[int, Callable[..., Concrete]] = {1: call_with_one, 2: call_with_two}
-        return call if self._constants or plan.arena_bytes else plain.get(self._input_count, call)
+    def fixed(self) -> FixedProgram:
+        """For a program that has fixed sizes and no weights, which is what an eager op is."""
+        if self._logged_writes:
+            raise UnsupportedError("a program that may have to undo its writes has no fixed form.")
+        plan, (allocators, types) = self._for_sizes(())
+        unread = [from_host(np.empty(0))] * self._input_count  # prepacking reads only the constants
+        constants = self._given_arrays(unread)[self._input_count :]
+        return FixedProgram(self.schedule, plan, constants, allocators, list(zip(self._result_arrays, types)))
 
 
 def _results_formula(outputs: Sequence[ArrayType], fresh: Sequence[int]) -> Formula:

@@ -5,7 +5,7 @@ from secant.base.dtypes import INTEGERS, int64
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.nn.checks import beside, checked_labels, has_shape, named_in_errors
-from secant.nn.logits_check import refuse_softmax
+from secant.nn.logits_check import refusing_softmax
 from secant.nn.losses.common import reduced, wide
 from secant.ops._support.conversion import TensorLike
 from secant.primitives.indexing import require
@@ -18,6 +18,7 @@ __all__ = ["ctc_loss"]
 IMPOSSIBLE = -1e30  # a log-probability of minus infinity would give NaN gradients
 
 
+@refusing_softmax("This loss takes log-probabilities, such as log_softmax gives.")
 @named_in_errors
 def ctc_loss(
     log_probs: TensorLike,
@@ -36,7 +37,6 @@ def ctc_loss(
     >>> print(f"{sc.nn.ctc_loss(sc.log(sc.full((2, 1, 2), 0.5)), [[1]], [2], [1]):.4f}")
     0.2877
     """
-    refuse_softmax(log_probs, "This loss takes log-probabilities, such as log_softmax gives.")
     scores = wide(log_probs, "log_probs")
     labels = _integers(targets, "targets", scores)
     if scores.ndim != 3 or labels.ndim != 2 or not must_equal(scores.shape[1], labels.shape[0]):

@@ -6,7 +6,7 @@ from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hint, hints, is_one
 from secant.nn.activations import log_softmax
 from secant.nn.checks import beside, checked_labels, fraction, has_shape, named_in_errors
-from secant.nn.logits_check import refuse_softmax
+from secant.nn.logits_check import refusing_softmax
 from secant.nn.losses.common import paired, reduced, require_same_length, shaped_as, weighted, wide
 from secant.ops._support.arguments import as_int
 from secant.ops._support.conversion import TensorLike, value_of
@@ -77,6 +77,7 @@ def _negative_log_likelihood(
     return reduced(losses, reduction, ops.sum(count))
 
 
+@refusing_softmax()
 @named_in_errors
 def cross_entropy(
     logits: TensorLike,
@@ -95,7 +96,6 @@ def cross_entropy(
     >>> print(f"{sc.nn.cross_entropy([[0.0, 0.0], [9.0, -9.0]], [1, 0]):.4f}")
     0.3466
     """
-    refuse_softmax(logits)
     scores, targets = wide(logits, "logits"), value_of(labels, "labels")
     axis, smoothing = _class_axis(scores, "logits"), fraction(label_smoothing, "label_smoothing")
     if is_one(scores.shape[axis]):
@@ -115,6 +115,7 @@ def cross_entropy(
     return reduced(-ops.sum(_times(scores, shares), axis=axis), reduction)
 
 
+@refusing_softmax("This loss takes log-probabilities, such as log_softmax gives.")
 @named_in_errors
 def nll_loss(
     x: TensorLike, labels: TensorLike, weight: TensorLike = None, *, ignore_index: int = -100, reduction: str = "mean"
@@ -124,7 +125,6 @@ def nll_loss(
     >>> sc.nn.nll_loss([[-1.0, -2.0], [-3.0, -4.0]], [1, 0])
     Tensor(2.5, dtype=float32)
     """
-    refuse_softmax(x, "This loss takes log-probabilities, such as log_softmax gives.")
     scores = wide(x, "x")
     is_label, counts = label_mask(scores, "x", labels, ignore_index, "nll_loss")
     return _negative_log_likelihood(scores, is_label, counts, weight, reduction)
@@ -153,6 +153,7 @@ def binary_cross_entropy(
     return reduced(weighted(-wanted * yes - (1 - wanted) * no, weight), reduction)
 
 
+@refusing_softmax("This loss applies a sigmoid of its own.")
 @named_in_errors
 def binary_cross_entropy_with_logits(
     logits: TensorLike,
@@ -167,13 +168,13 @@ def binary_cross_entropy_with_logits(
     >>> print(f"{sc.nn.binary_cross_entropy_with_logits([0.0, 1000.0], [0, 1]):.4f}")
     0.3466
     """
-    refuse_softmax(logits, "This loss applies a sigmoid of its own.")
     scores, wanted = paired(logits=logits, target=target)
     _require_probabilities(wanted, "target", "binary_cross_entropy_with_logits")
     if_yes = weighted(_times(wanted, ops.logaddexp(-scores, 0)), pos_weight, "pos_weight")
     return reduced(weighted(if_yes + _times(1 - wanted, ops.logaddexp(scores, 0)), weight), reduction)
 
 
+@refusing_softmax("This loss takes log-probabilities, such as log_softmax gives.")
 @named_in_errors
 def kl_div(x: TensorLike, target: TensorLike, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """target * (log(target) - x), for an x of log-probabilities. With `log_target`, the target holds logarithms too.
@@ -183,7 +184,6 @@ def kl_div(x: TensorLike, target: TensorLike, *, reduction: str = "mean", log_ta
     >>> print(f"{sc.nn.kl_div(sc.log([[0.5, 0.5]]), [[1.0, 0.0]], reduction='batchmean'):.4f}")
     0.6931
     """
-    refuse_softmax(x, "This loss takes log-probabilities, such as log_softmax gives.")
     scores, wanted = paired(x=x, target=target)
     shares, logs = (ops.exp(wanted), wanted) if log_target else (wanted, ops.log(wanted))
     losses = _times(shares, logs - scores)

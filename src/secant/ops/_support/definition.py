@@ -1,16 +1,11 @@
 """What makes a function a public op: its name in errors, its method on Tensor, and its names in other formats."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from secant.base.errors import SecantError
-from secant.core.primitive import dispatch_cache
 from secant.core.registry import Registry
-from secant.core.tracing import running
-from secant.core.value import Concrete
-from secant.ops._support.dispatch_cache import note_call, signature
-from secant.tensor import Tensor, functions, new_tensor
+from secant.ops._support.dispatch_cache import cached, naming_errors
+from secant.tensor import Tensor, functions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,44 +21,23 @@ foreign_names: Registry[str, ForeignNames] = Registry("public op")
 
 
 def op(
-    *, onnx: str = "", tensorflow: str = "", method: bool = True, namespace: str = ""
+    *,
+    onnx: str = "",
+    tensorflow: str = "",
+    method: bool = True,
+    namespace: str = "",
+    takes_numbers: bool = False,
+    is_cached: bool = True,
 ) -> Callable[[Function], Function]:
     """Register a public op. With `method`, its first argument is a tensor, on which it becomes a method.
 
-    An op of a namespace such as `sc.linalg` has that in its name, and is never a method.
+    An op of a namespace such as `sc.linalg` has that in its name, and is never a method. `takes_numbers` is as in
+    `cached`. An op that does more than compute tensors, or takes data as nested lists, must not be `is_cached`.
     """
 
     def register(function: Function) -> Any:
         name = f"{namespace}.{function.__name__}" if namespace else function.__name__
-
-        @functools.wraps(function)
-        def public(*arguments: Any, **keywords: Any) -> Any:
-            key: Any = [name]
-            values: list[Concrete] = []
-            try:
-                if running or not signature(arguments, key, values) or not values:
-                    return function(*arguments, **keywords)
-                if keywords:
-                    key += dict, *keywords
-                    if not signature(keywords.values(), key, values):
-                        return function(*arguments, **keywords)
-                if cached := dispatch_cache.get(key := tuple(key)):
-                    run, gives_view = cached
-                    result = new_tensor(Tensor)
-                    try:
-                        result._value = run(*values)
-                    except SecantError as error:  # the uncached path raises it again, with the op's name
-                        if error.is_deferred:
-                            raise
-                        return function(*arguments, **keywords)
-                    return result.viewing(arguments[0]) if gives_view else result
-                result = function(*arguments, **keywords)
-                note_call(key, function, arguments, keywords)
-                return result
-            except SecantError as error:
-                error.op = error.op if error.is_deferred else name
-                raise
-
+        public = cached(name, function, takes_numbers) if is_cached else naming_errors(name, function)
         functions[name], foreign_names[name] = public, ForeignNames(onnx, tensorflow)
         if method and not namespace and not hasattr(Tensor, name):
             setattr(Tensor, name, public)

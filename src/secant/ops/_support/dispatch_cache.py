@@ -1,165 +1,132 @@
-"""The dispatch cache: a fast path for eager calls that repeat, as in a loop over small tensors.
+"""The dispatch cache, by which an eager call of a public op is one program.
 
 Checking and converting an op's arguments takes far longer than a small kernel, and depends only on their types and on
-the settings among them. So an op that keeps being called with the same ones is traced once, and from then on its
-primitives run straight away. They are the same kernels in the same order, so the bits are the same. Steps that round
-nothing, as those of `clip` and `argmax`, may also be fused.
+the settings among them. So a call is traced, and from then on an **entry** of the cache stands in for it. A call with
+a large operand is cached at once and fused, so it makes no large temporaries. Any other is cached once it has
+repeated, and keeps its bits.
+
+`call_forms` finds a call's entry, `call_traces` traces the call, and `call_entries` writes the entry.
 """
 
-import operator
-from collections.abc import Callable, Sequence
-from types import EllipsisType, NoneType
-from typing import Any
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from secant.base import dtypes
+import numpy as np
+
+from secant.base.caching import compiling
 from secant.base.errors import SecantError
-from secant.core.backend import DEFAULT_DEVICE, backend_of
-from secant.core.cells import Frame
-from secant.core.graph import Graph, Node
 from secant.core.observing import observers
 from secant.core.primitive import dispatch_cache
-from secant.core.registry import overridden
-from secant.core.value import Concrete, Value, from_host
-from secant.interpreters.staging import COMPARISONS, Staging
-from secant.tensor import Parameter, Tensor, wrap
+from secant.ops._support.call_forms import Form, RetryUncached, dispatching_code, form_of, new_dispatcher
+from secant.ops._support.conversion import deliver
+from secant.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 CALLS_BEFORE_CACHING = 8
-MAX_ENTRIES = 4096  # of the cache, and of the call counts
-MAX_NODES = 12  # a replay keeps all its intermediate values alive until it ends
-LARGEST_CONSTANT = 256  # elements
-MIN_FUSED_ELEMENTS = 1 << 15  # fewer would not repay compiling another kernel
-
-EXACT_OPS = COMPARISONS.union(
-    ("broadcast", "concat", "iota", "pad", "reshape", "slice", "stop_gradient", "transpose", "where"),
-    ("abs", "isnan", "maximum", "minimum", "negative", "reduce_max", "reduce_min"),
-)
-
-_TENSORS = frozenset({Tensor, Parameter})
-_SETTINGS = frozenset({int, bool, str, NoneType, EllipsisType, *map(type, dtypes.ALL)})
+LARGE = 1 << 17  # elements
+MOST_ENTRIES = 4096  # of the cache, and of the call counts
+MOST_FORMS = 32  # that one op tests for in line. A call of any other is found more slowly
 
 _counts: dict[tuple[Any, ...], int] = {}
 
 
-def signature(arguments: Any, key: list[Any], values: list[Concrete] | None) -> bool:
-    """Add the arguments' types and settings to `key`, and their Values to `values`. False if they are not cacheable."""
-    for argument in arguments:
-        kind = type(argument)
-        if kind in _TENSORS:
-            value = argument._value
-            if type(value) is not Concrete or value.device != DEFAULT_DEVICE or values is None:
-                return False
-            key.append(value.type)
-            values.append(value)
-        elif kind in _SETTINGS:
-            key += kind, argument
-        elif kind is float:
-            key += kind, argument or str(argument)  # 0.0 and -0.0 are equal keys
-        elif kind is tuple or kind is slice:
-            parts = argument if kind is tuple else (argument.start, argument.stop, argument.step)
-            key += kind, len(parts)
-            if not signature(parts, key, None):
-                return False
-        else:
-            return False
-    return True
+def cached(name: str, function: Function, takes_numbers: bool = False) -> Function:
+    """The function, with its eager calls cached, and with errors that carry this name.
 
-
-def note_call(key: tuple[Any, ...], function: Callable[..., Any], arguments: Sequence[Any], keywords: Any) -> None:
-    """Count a call that missed the cache, and cache it once it has repeated often enough."""
-    if len(_counts) >= MAX_ENTRIES:
-        _counts.clear()
-    _counts[key] = count = _counts.get(key, 0) + 1
-    if count == CALLS_BEFORE_CACHING and not observers and (found := _traced(function, arguments, keywords)):
-        if len(dispatch_cache) >= MAX_ENTRIES:
-            dispatch_cache.clear()
-        graph, is_view = found
-        dispatch_cache[key] = (_fused if _is_worth_fusing(graph) else _replay)(graph), is_view
-        _counts.pop(key, None)
-
-
-def _traced(function: Callable[..., Any], arguments: Sequence[Any], keywords: Any) -> tuple[Graph, bool] | None:
-    """The call's graph, and whether its result counts as a view of the first argument.
-
-    None if the call does more than compute one new tensor from its arguments: if it reads their numbers in Python,
-    writes to one, or draws from a random generator.
+    It must do nothing but compute tensors and draw random numbers. `takes_numbers` promises that it treats all Python
+    numbers of one class alike, so that one entry serves them all.
     """
-    state = []
-    passed: list[Tensor] = []
+    return Site(name, function, takes_numbers).public
 
-    def stand_in(x: Any) -> Any:
-        if not isinstance(x, Tensor):
-            return x
-        passed.append(wrap(staging.new_input(x._value.type)))
-        return passed[-1]
 
-    def as_state(cell: Any, value: Value) -> Value:
-        state.append(cell)
-        return staging.new_input(value.type)
+def naming_errors(name: str, function: Function) -> Any:
+    """`cached` without the cache."""
 
-    with Staging(device=DEFAULT_DEVICE) as staging, Frame(as_state) as frame:
-        arguments, keywords = list(map(stand_in, arguments)), {name: stand_in(x) for name, x in keywords.items()}
-        before = [tensor.value for tensor in passed]
+    @functools.wraps(function)
+    def public(*arguments: Any, **keywords: Any) -> Any:
         try:
-            result = function(*arguments, **keywords)
-        except SecantError:
-            return None
-        writes_argument = any(tensor.value is not value for tensor, value in zip(passed, before))
-        if type(result) is not Tensor or state or frame.written or writes_argument:
-            return None
-        graph = staging.graph([result.value])
-    viewed = [ref() for ref in result._viewed if ref() is not None]
-    if len(viewed) > 1 or (viewed and viewed[0] is not arguments[0]) or not _is_short(graph):
+            return function(*arguments, **keywords)
+        except SecantError as error:
+            _blame(name, error)
+            raise
+
+    return public
+
+
+def _blame(name: str, error: SecantError) -> None:
+    error.op = error.op if error.is_deferred else name  # a deferred one comes from an earlier op, on a GPU
+
+
+class Site:
+    """One function's way into the cache. Its `public` function is rewritten whenever it meets a new form of call."""
+
+    overwrites = False  # whether an entry's result replaces its first operand, in place
+
+    def __init__(self, name: str, function: Callable[..., Any], takes_numbers: bool) -> None:
+        self.name, self.function, self.takes_numbers = name, function, takes_numbers
+        self.forms: tuple[Form, ...] = ()
+        self.public = functools.update_wrapper(new_dispatcher(self), function)
+
+    def uncached(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        try:
+            return self.function(*arguments, **keywords)
+        except SecantError as error:
+            _blame(self.name, error)
+            raise
+
+    def missed(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if type(keywords.get("out")) is Tensor and "out" in (self.function.__kwdefaults__ or ()):
+            return self._into(keywords.pop("out"), arguments, keywords)
+        form = None if observers else form_of(arguments, keywords, self.takes_numbers)
+        if form and (described := form.describe(self, arguments, keywords)):
+            key, operands = described
+            if key not in dispatch_cache:
+                self._note_call(key, form, arguments, keywords, operands)
+            if entry := dispatch_cache.get(key):
+                with suppress(SecantError, RetryUncached):  # an error is raised again below, under the op's name
+                    return entry(arguments, *operands)
+        return self.uncached(arguments, keywords)
+
+    def _into(self, out: Tensor, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
+        try:
+            return deliver(self.public(*arguments, **keywords)._value, out)
+        except SecantError as error:
+            _blame(self.name, error)
+            raise
+
+    def _note_call(self, key: Any, form: Form, arguments: Any, keywords: Any, operands: tuple[Any, ...]) -> None:
+        if len(_counts) >= MOST_ENTRIES:
+            _counts.clear()
+        _counts[key] = count = _counts.get(key, 0) + 1
+        is_large = not self.overwrites and any(
+            (x if type(x) is np.ndarray else x.array).size >= LARGE for x in operands
+        )
+        if count < CALLS_BEFORE_CACHING and not is_large:
+            return
+        from secant.ops._support.call_entries import entry_for
+        from secant.ops._support.call_traces import trace_call
+
+        with compiling:
+            entry, trace = None, trace_call(self.function, form, arguments, keywords, operands)
+            with suppress(SecantError):
+                entry = trace and entry_for(trace, is_large, self.overwrites)
+            if len(dispatch_cache) >= MOST_ENTRIES:
+                dispatch_cache.clear()
+            dispatch_cache[key] = entry or False
+            _counts.pop(key, None)
+            if form not in self.forms and len(self.forms) < MOST_FORMS:
+                self.forms += (form,)
+                self.public.__code__ = dispatching_code(self.forms)
+
+
+class WritingSite(Site):
+    """Its function gives the new value of its first argument, and an entry writes that over the array that is passed
+    there. A call that has no entry does nothing, and gives None."""
+
+    overwrites = True
+
+    def uncached(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         return None
-    return graph, bool(viewed)
-
-
-def _is_short(graph: Graph) -> bool:
-    constants = [var.constant for node in graph.nodes for var in node.inputs if var.constant is not None]
-    return (
-        0 < len(graph.nodes) <= MAX_NODES
-        and graph.outputs[0].node is graph.nodes[-1]
-        and not any(node.primitive.many_results for node in graph.nodes)
-        and all(constant.size <= LARGEST_CONSTANT for constant in constants)
-    )
-
-
-def _is_worth_fusing(graph: Graph) -> bool:
-    passes = sum(node.primitive.name != "reshape" for node in graph.nodes)
-    is_large = any(var.size >= MIN_FUSED_ELEMENTS for var in graph.inputs)
-    return is_large and passes > 1 and all(map(_is_exact, graph.nodes))
-
-
-def _is_exact(node: Node) -> bool:
-    name, is_elementwise = node.primitive.name, node.primitive.family == "elementwise"
-    is_on_integers = is_elementwise and all(var.dtype in dtypes.EXACT for var in (*node.inputs, *node.outputs))
-    return (name in EXACT_OPS or is_on_integers) and name not in overridden
-
-
-def _fused(graph: Graph) -> Callable[..., Concrete]:
-    program = backend_of[DEFAULT_DEVICE].compile(graph)
-    return lambda *inputs: program(inputs, (), DEFAULT_DEVICE)[0]
-
-
-def _replay(graph: Graph) -> Callable[..., Concrete]:
-    """A function from the graph's inputs to its result, which is that of its last node."""
-    fixed = dict.fromkeys(var for node in graph.nodes for var in node.inputs if var.constant is not None)
-    constants = [from_host(var.constant) for var in fixed if var.constant is not None]
-    order = [*graph.inputs, *fixed, *(node.outputs[0] for node in graph.nodes)]
-    runs = [node.primitive.prepared([x.type for x in node.inputs], node.params, DEFAULT_DEVICE) for node in graph.nodes]
-    if len(runs) == 1 and list(graph.nodes[0].inputs) == graph.inputs:
-        return runs[0]
-    steps = [(run, _picker([order.index(var) for var in node.inputs])) for run, node in zip(runs, graph.nodes)]
-
-    def replay(*inputs: Concrete) -> Concrete:
-        values = [*inputs, *constants]
-        for run, operands in steps:
-            values.append(run(*operands(values)))
-        return values[-1]
-
-    return replay
-
-
-def _picker(places: list[int]) -> Callable[[list[Concrete]], Sequence[Concrete]]:
-    if len(places) > 1:
-        return operator.itemgetter(*places)
-    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

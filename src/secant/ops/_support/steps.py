@@ -5,6 +5,7 @@ from typing import Any
 
 from secant.base.dtypes import COMPLEX, DType, int64
 from secant.base.sizes import Shape, Size, product
+from secant.core.strided import dense
 from secant.core.value import Value, constant
 from secant.ops._support.arguments import as_axis
 from secant.ops._support.conversion import scalar_as
@@ -16,7 +17,7 @@ from secant.primitives.rules import broadcast_to, reshape_to
 
 
 def filled(shape: Shape, number: Any, dtype: DType, device: str | None) -> Value:
-    return broadcast_to(on_device(constant(number, dtype), device), shape)
+    return dense(broadcast_to(on_device(constant(number, dtype), device), shape))
 
 
 def filled_like(x: Value, number: Any) -> Value:

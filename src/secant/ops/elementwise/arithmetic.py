@@ -34,7 +34,7 @@ __all__ = [
 ]
 
 
-@op(onnx="Add", tensorflow="AddV2")
+@op(onnx="Add", tensorflow="AddV2", takes_numbers=True)
 def add(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 + x2.
 
@@ -44,7 +44,7 @@ def add(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tens
     return binary(primitive.add, x1, x2, out)
 
 
-@op(onnx="Sub", tensorflow="Sub")
+@op(onnx="Sub", tensorflow="Sub", takes_numbers=True)
 def subtract(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 - x2.
 
@@ -54,7 +54,7 @@ def subtract(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) ->
     return binary(primitive.subtract, x1, x2, out)
 
 
-@op(onnx="Mul", tensorflow="Mul")
+@op(onnx="Mul", tensorflow="Mul", takes_numbers=True)
 def multiply(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 * x2.
 
@@ -64,7 +64,7 @@ def multiply(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) ->
     return binary(primitive.multiply, x1, x2, out)
 
 
-@op(tensorflow="RealDiv")
+@op(tensorflow="RealDiv", takes_numbers=True)
 def divide(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """x1 / x2. Integers become floats first.
 

@@ -15,7 +15,7 @@ from secant.tensor import Tensor
 __all__ = ["clip", "fmax", "fmin", "maximum", "minimum"]
 
 
-@op(tensorflow="Maximum")
+@op(tensorflow="Maximum", takes_numbers=True)
 def maximum(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """The larger of each pair, or NaN if either is. A tie shares the gradient equally.
 
@@ -25,7 +25,7 @@ def maximum(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> 
     return binary(primitive.maximum, x1, x2, out)
 
 
-@op(tensorflow="Minimum")
+@op(tensorflow="Minimum", takes_numbers=True)
 def minimum(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
     """The smaller of each pair, or NaN if either is. A tie shares the gradient equally.
 
@@ -62,7 +62,7 @@ def fmin(x1: TensorLike, x2: TensorLike, /, *, out: Tensor | None = None) -> Ten
     return deliver(_ignoring_nan(primitive.minimum, x1, x2), out)
 
 
-@op(tensorflow="ClipByValue")
+@op(tensorflow="ClipByValue", takes_numbers=True)
 def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None, *, out: Tensor | None = None) -> Tensor:
     """x held between two bounds, of which either may be None. At a bound the gradient still goes to x.
 

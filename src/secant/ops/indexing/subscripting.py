@@ -2,23 +2,30 @@
 
 from typing import Any
 
+import numpy as np
+
 from secant.base import dtypes
 from secant.base.caching import compiling
 from secant.base.dtypes import DType
 from secant.base.errors import DTypeError
 from secant.base.sizes import hint, hints, is_one
+from secant.core.backend import DEFAULT_DEVICE, backend_of, deferred
+from secant.core.observing import observers
 from secant.core.ownership import exclusive_array, overwriting
 from secant.core.primitive import common_device
 from secant.core.registry import overridden
-from secant.core.value import Value
-from secant.ops._support.conversion import TensorLike, is_scalar, value_of, widest_dtype
+from secant.core.strided import Strided
+from secant.core.tracing import running
+from secant.core.value import Concrete, Value
+from secant.ops._support.conversion import TensorLike, is_scalar, scalar_as, value_of, widest_dtype
 from secant.ops._support.definition import op
+from secant.ops._support.dispatch_cache import LARGE, WritingSite
 from secant.ops._support.dynamic_slices import traced_block
 from secant.ops._support.selection import EVERYTHING, Selection, is_mask, parse, with_axes
 from secant.primitives.elementwise import where
 from secant.primitives.movement import replaced
 from secant.primitives.rules import reshape_to
-from secant.tensor import Tensor, wrap
+from secant.tensor import BASIC_ITEMS, Tensor, wrap
 
 
 @op(method=False)
@@ -39,7 +46,7 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
     return wrap(selection.read(source)).viewing(x if selection.indices is None else None)
 
 
-@op(method=False)
+@op(method=False, is_cached=False)
 def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
     """x[key] = value, by NumPy's rules, except that a fraction or an imaginary part is never dropped silently.
 
@@ -50,14 +57,54 @@ def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
     """
     x.refuse_if_view()
     with compiling:  # threads that write to different elements would otherwise overwrite each other's copies
-        items, update = parse(key), _converted(value, x.dtype)
-        common_device(x.value.device, update.device)
-        if block := traced_block(items, x.shape, "setitem"):
-            part = wrap(block.read(x.value))  # dead code, if the update covers all of it
-            _write(part, block.items, update)
-            x.assign(block.write(x.value, part.value), "x")
+        if not (running or observers or overridden) and _wrote_in_place(x, key, value):
+            return
+        _assign(x, key, value)
+
+
+def _wrote_in_place(x: Tensor, key: Any, value: TensorLike) -> bool:
+    """The fast paths, for a tensor that alone holds its memory. If they do not apply, nothing is written."""
+    if x._value.device != DEFAULT_DEVICE or deferred.settle or (array := exclusive_array(x)) is None:
+        return False
+    if type(key) not in BASIC_ITEMS and (type(key) is not tuple or not BASIC_ITEMS.issuperset(map(type, key))):
+        return _overwritten(array, key, value) is not None
+    try:
+        if type(value) is float or type(value) is int:
+            if type(value) is float and array.dtype not in dtypes.INEXACT:
+                return False
+            array[key] = scalar_as(value, array.dtype, "value").array  # type: ignore[attr-defined]
+            return True
+        update = value._value if type(value) is Tensor else None
+        if (type(update) is not Concrete and type(update) is not Strided) or update.device != DEFAULT_DEVICE:
+            return False
+        if (source := update.array) is array or source.dtype != array.dtype or source.ndim > array[key].ndim:
+            return False
+        if source.size < LARGE:
+            array[key] = source
         else:
-            _write(x, items, update)
+            backend_of[DEFAULT_DEVICE].copy_into(region := array[key], np.broadcast_to(source, region.shape))
+    except (IndexError, TypeError, ValueError, OverflowError):  # the general path says what is wrong
+        return False
+    return True
+
+
+def _assigned(x: Tensor, key: Any, value: TensorLike) -> Tensor:
+    _assign(result := wrap(x.value), key, value)
+    return result
+
+
+_overwritten = WritingSite("setitem", _assigned, takes_numbers=True).public
+
+
+def _assign(x: Tensor, key: Any, value: TensorLike) -> None:
+    items, update = parse(key), _converted(value, x.dtype)
+    common_device(x.value.device, update.device)
+    if block := traced_block(items, x.shape, "setitem"):
+        part = wrap(block.read(x.value))  # dead code, if the update covers all of it
+        _write(part, block.items, update)
+        x.assign(block.write(x.value, part.value), "x")
+    else:
+        _write(x, items, update)
 
 
 def _write(x: Tensor, items: list[Any], update: Value) -> None:

@@ -7,6 +7,7 @@ from secant.backends.cpu.lowering import (
     data,  # noqa: F401  (they register the kernels)
     depthwise,  # noqa: F401  (they register the kernels)
     dynamic_slices,  # noqa: F401  (they register the kernels)
+    eager,  # noqa: F401  (they register the kernels)
     gemm,  # noqa: F401  (they register the kernels)
     loops,  # noqa: F401  (they register the kernels)
     quantized,  # noqa: F401  (they register the kernels)
