@@ -5,6 +5,7 @@ from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import Size, Symbolic, hints
 from secant.interop.common.checks import axis_of, one_each, only
+from secant.interop.common.gather import gathered_elements
 from secant.interop.formats.onnx.ops.common import also_arrays, checked_lengths, distinct_axes, onnx_op
 from secant.interop.graph.op_table import Carried, Flag, Integers, Ints, Numbers, Sizes, Weight
 from secant.tensor import Tensor
@@ -47,11 +48,7 @@ def gather(x: Weight, indices: Tensor, *, axis: int = 0) -> Tensor:
 @onnx_op("GatherElements", since=11)
 @also_arrays(0)
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis = axis_of(axis, x.ndim)
-    if indices.ndim != x.ndim or any(indices.shape[one] > x.shape[one] for one in range(x.ndim) if one != axis):
-        raise ShapeError(f"the indices {hints(indices.shape)} must fit into {hints(x.shape)}, apart from axis {axis}.")
-    covered = tuple(slice(None if one == axis else size) for one, size in enumerate(indices.shape))
-    return ops.take_along_axis(x[covered], indices, axis=axis)
+    return gathered_elements(x, indices, axis)
 
 
 @onnx_op("GatherND", since=11)

@@ -2,55 +2,32 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from secant import ops
 from secant.base import dtypes
-from secant.base.dtypes import DType
-from secant.base.errors import ModelError, ShapeError, UnsupportedError
-from secant.base.sizes import Size, hints, product
+from secant.base.errors import ModelError
+from secant.base.sizes import product
 from secant.interop.common.checks import one_each
+from secant.interop.common.padding import Window
+from secant.interop.common.sampling import (
+    affine_points,
+    sampled,
+    sampled_on_grid,
+    summed_columns,
+    taps_at,
+    window_places,
+)
 from secant.interop.formats.onnx.ops.common import from_zero, in_float32, onnx_op, pairs
 from secant.interop.formats.onnx.ops.images import taps_of
 from secant.interop.graph.op_table import Flag, Integers, Ints, Sizes, Weight
-from secant.nn.spatial import channels_first, channels_last
-from secant.ops._support.interpolation import Tap, interpolated, linear_taps, tap_at, weighted_corners
-from secant.ops._support.resampling import cubic_weight
-from secant.ops._support.steps import positions
+from secant.nn.spatial import channels_last
+from secant.ops._support.interpolation import weighted_corners
 from secant.tensor import Tensor, wrap
 
 Padding = Literal["zeros", "border", "reflection"]
-CUBIC = -0.75
-MOST_CORNERS = 4096  # that one sample reads. They multiply with each axis
-
-
-def _sampled(x: Tensor, taps: Sequence[Sequence[Tap]], dtype: DType) -> Tensor:
-    """Each image of x (batch, channels, *spatial) at its own samples, computed in `dtype`."""
-    if math.prod(map(len, taps)) > MOST_CORNERS:
-        raise UnsupportedError(f"sampling along {len(taps)} axes at once is not supported.")
-    images = channels_last(x.value)
-    which = positions((x.shape[0], *(1,) * (taps[0][0].source.ndim - 1)), 0, images.device)
-    return wrap(channels_first(interpolated(images, which, taps, images.like(0), dtype)))
-
-
-def _reflected(place: Tensor, size: Size, aligned: int) -> Tensor:
-    low, span = (0.0, int(size) - 1) if aligned else (-0.5, int(size))
-    return span - ops.abs((place - low) % (2 * span) - span) + low if span else ops.zeros_like(place)
-
-
-def _taps(place: Tensor, size: Size, mode: str = "linear", padding: str = "zeros", aligned: int = 0) -> list[Tap]:
-    border = {"zeros": None, "border": "edge", "reflection": "reflect" if aligned else "symmetric"}[padding]
-    if mode == "cubic":
-        neighbours = [ops.floor(place) + step for step in range(-1, 3)]
-        return [tap_at(at.value, cubic_weight(ops.abs(place - at), CUBIC).value, size, border) for at in neighbours]
-    if border:
-        place = ops.clip(_reflected(place, size, aligned) if padding == "reflection" else place, 0, size - 1)
-    if mode == "nearest":
-        return [tap_at(ops.round(place).value, None, size, border)]
-    return linear_taps(place.value, size, border)
 
 
 @onnx_op("GridSample", since=16)
@@ -75,41 +52,18 @@ def grid_sample(
     mode: Literal["linear", "nearest", "cubic"] = "linear",
     padding_mode: Padding = "zeros",
 ) -> Tensor:
-    if grid.ndim != x.ndim or grid.shape[-1] != x.ndim - 2:
-        raise ShapeError(f"the grid {hints(grid.shape)} does not fit the input {hints(x.shape)}.")
-    grid, taps = ops.astype(grid, dtypes.promote(grid.dtype, dtypes.float32)), []
-    for axis, size in enumerate(x.shape[2:]):
-        unit = grid[..., -1 - axis] + 1  # the grid names the last axis first
-        place = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
-        taps.append(_taps(place, size, mode, padding_mode, align_corners))
-    return ops.astype(_sampled(x, taps, dtypes.promote(x.dtype, grid.dtype)), x.dtype)
+    return sampled_on_grid(x, grid, mode, padding_mode, align_corners)
 
 
 @onnx_op("AffineGrid", since=20)
 @in_float32
 def affine_grid(theta: Tensor, size: Sizes, *, align_corners: Flag = 0) -> Tensor:
-    def centres(count: Size) -> Tensor:
-        steps = ops.astype(ops.arange(count), theta.dtype)
-        return 2 * steps / max(count - 1, 1) - 1 if align_corners else (2 * steps + 1) / count - 1
-
-    axes = ops.meshgrid(*map(centres, size[2:]), indexing="ij")
-    points = ops.stack([*reversed(axes), ops.ones_like(axes[0])], axis=-1)
-    return ops.reshape(ops.reshape(points, (-1, len(axes) + 1)) @ theta.mT, (size[0], *size[2:], len(axes)))
+    return affine_points(theta, size, align_corners)
 
 
-def _window_places(
-    sizes: Sequence[Size], taps: Sequence[Size], pads: Ints, strides: Ints, dilations: Ints
-) -> list[Tensor]:
-    """For each axis, where each tap of each window lies: (taps, *windows), and below 0 or past the end in padding."""
-    rank, lines = len(taps), []
+def _window(rank: int, pads: Ints, strides: Ints, dilations: Ints) -> Window:
     steps, gaps = (one_each(given or [1] * rank, rank, "strides and dilations") for given in (strides, dilations))
-    for axis, (size, (before, after)) in enumerate(
-        zip(sizes, pairs(pads or [0] * 2 * rank, rank, "pads"), strict=True)
-    ):
-        count = (size + before + after - (taps[axis] - 1) * gaps[axis] - 1) // steps[axis] + 1
-        line = ops.arange(taps[axis])[:, None] * gaps[axis] + ops.arange(count) * steps[axis] - before
-        lines.append(ops.expand_dims(line, axis=tuple(one for one in range(2 * rank) if one % rank != axis)))
-    return [ops.reshape(line, (product(taps), *line.shape[rank:])) for line in ops.broadcast_arrays(*lines)]
+    return Window(steps, [*pairs(pads or [0] * 2 * rank, rank, "pads")], gaps)
 
 
 @onnx_op("DeformConv", since=19)
@@ -129,11 +83,11 @@ def deformable_conv(
     strides: Ints = (),
 ) -> Tensor:
     batch, sizes = x.shape[0], x.shape[2:]
-    places = _window_places(sizes, taps_of(weight, kernel_shape), pads, strides, dilations)
+    places = window_places(sizes, taps_of(weight, kernel_shape), _window(len(sizes), pads, strides, dilations))
     (count, *windows), parts = places[0].shape, batch * offset_group
     shifts = ops.reshape(offset, (parts, count, len(sizes), *windows))
-    taps = [_taps(shifts[:, :, axis] + place, size) for axis, (place, size) in enumerate(zip(places, sizes))]
-    read = _sampled(ops.reshape(x, (parts, x.shape[1] // offset_group, *sizes)), taps, x.dtype)
+    taps = [taps_at(shifts[:, :, axis] + place, size) for axis, (place, size) in enumerate(zip(places, sizes))]
+    read = sampled(ops.reshape(x, (parts, x.shape[1] // offset_group, *sizes)), taps, x.dtype)
     read = read if mask is None else read * ops.reshape(mask, (parts, 1, count, *windows))
     columns = ops.reshape(read, (batch, group, weight.shape[1] * count, product(windows)))
     y = ops.reshape(ops.reshape(weight, (group, -1, columns.shape[2])) @ columns, (batch, weight.shape[0], *windows))
@@ -144,15 +98,7 @@ def deformable_conv(
 def columns_to_image(
     x: Tensor, sizes: Sizes, block: Integers, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
 ) -> Tensor:
-    flat, inside, area = ops.asarray(0), ops.asarray(True), product(sizes)
-    for place, size in zip(_window_places(sizes, block, pads, strides, dilations), sizes):
-        flat, inside = flat * size + place, inside & (place >= 0) & (place < size)
-    batch, channels = x.shape[0], x.shape[1] // product(block)
-    canvas = ops.zeros((batch, channels, area + 1), dtype=x.dtype)  # what falls into the padding goes to the last place
-    summed = ops.scatter_add(
-        canvas, ops.ravel(ops.where(inside, flat, area)), ops.reshape(x, (batch, channels, flat.size)), axis=2
-    )
-    return ops.reshape(summed[:, :, :area], (batch, channels, *sizes))
+    return summed_columns(x, sizes, block, _window(len(block), pads, strides, dilations))
 
 
 @onnx_op("RoiAlign", since=10)
@@ -206,7 +152,7 @@ def _aligned(x: Tensor, starts: Tensor, extents: Tensor, images: Tensor, mode: s
         others = (3, 4) if axis else (1, 2)  # of (region, row, sample, column, sample)
         place, needed = ops.expand_dims(place, axis=others), ops.expand_dims(steps < samples, axis=others)
         near, used = (place >= -1) & (place <= size), used & needed
-        linear = _taps(place, size, padding="border")
+        linear = taps_at(place, size, padding="border")
         taps.append([tap._replace(weight=ops.where(near, tap.weight, 0).value) for tap in linear])
     which = ops.reshape(from_zero(images, x.shape[0], "batch_indices"), (-1, 1, 1, 1, 1)).value
     terms = list(map(wrap, weighted_corners(channels_last(x.value), which, taps, x.value.like(0), x.dtype)))

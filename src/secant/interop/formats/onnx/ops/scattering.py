@@ -6,8 +6,9 @@ from typing import Literal
 from secant import ops
 from secant.base import dtypes
 from secant.base.errors import ModelError, ShapeError
-from secant.base.sizes import Shape, hints, product
+from secant.base.sizes import hints, product
 from secant.interop.common.checks import axis_of
+from secant.interop.common.scattering import numbered, written
 from secant.interop.formats.onnx.ops.attention import appended
 from secant.interop.formats.onnx.ops.common import from_zero, onnx_op
 from secant.interop.formats.onnx.ops.indexing import gather_elements
@@ -17,30 +18,6 @@ from secant.tensor import Tensor, wrap
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
-SEGMENTED = {"mul": ops.segment_prod, "max": ops.segment_max, "min": ops.segment_min}
-
-
-def _numbered(shape: Shape) -> Tensor:
-    return ops.reshape(ops.arange(product(shape)), shape)
-
-
-def _written(x: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    """x with each update combined into its row."""
-    if reduction == "none":
-        return ops.scatter(x, rows, updates)
-    if x.dtype == dtypes.bool_:
-        return _written(ops.astype(x, dtypes.int32), rows, ops.astype(updates, dtypes.int32), reduction) != 0
-    if reduction == "add":
-        return ops.scatter_add(x, rows, updates)
-    if reduction == "mean":
-        wide = dtypes.promote(x.dtype, dtypes.float32) if x.dtype in dtypes.FLOATS else dtypes.int64
-        x, updates, dtype = ops.astype(x, wide), ops.astype(updates, wide), x.dtype
-        counts = ops.scatter_add(ops.ones_like(x), rows, ops.ones_like(updates))
-        totals = ops.scatter_add(x, rows, updates)
-        return ops.astype(totals / counts if dtype in dtypes.FLOATS else totals // counts, dtype)
-    everything = ops.concat([x, updates]), ops.concat([ops.arange(x.shape[0]), rows])
-    return ops.astype(SEGMENTED[reduction](*everything, int(x.shape[0])), x.dtype)
-
 
 @onnx_op("Scatter", since=9)
 @onnx_op("ScatterElements", since=11)
@@ -49,17 +26,17 @@ def scatter_elements(
 ) -> Tensor:
     if indices.shape != updates.shape:
         raise ShapeError(f"the indices {hints(indices.shape)} and the updates {hints(updates.shape)} differ in shape.")
-    places = gather_elements(_numbered(x.shape), indices, axis=axis)
-    return ops.reshape(_written(ops.ravel(x), ops.ravel(places), ops.ravel(updates), reduction), x.shape)
+    places = gather_elements(numbered(x.shape), indices, axis=axis)
+    return ops.reshape(written(ops.ravel(x), ops.ravel(places), ops.ravel(updates), reduction), x.shape)
 
 
 @onnx_op("ScatterND", since=11)
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
     depth = int(indices.shape[-1])
     indexed, rest = x.shape[:depth], x.shape[depth:]
-    rows = ops.ravel(ops.gather_nd(_numbered(indexed), indices))
+    rows = ops.ravel(ops.gather_nd(numbered(indexed), indices))
     table, updates = ops.reshape(x, (product(indexed), *rest)), ops.reshape(updates, (rows.size, *rest))
-    return ops.reshape(_written(table, rows, updates, reduction), x.shape)
+    return ops.reshape(written(table, rows, updates, reduction), x.shape)
 
 
 @onnx_op("TensorScatter", since=24)
