@@ -18,8 +18,10 @@ from secant.interop.formats.onnx.format import ONNX
 from secant.interop.formats.registry import formats
 from secant.interop.formats.tensorflow.format import GRAPH_DEF, SAVED_MODEL
 from secant.interop.formats.tfjs.format import TFJS_GRAPH, TFJS_LAYERS
+from secant.interop.formats.tflite.format import TFLITE
 from secant.interop.loading import read
 from tests.interop.building import assert_close, build, floats, node
+from tests.interop.formats.tflite.building import one_op
 
 X = floats(2, 3)
 
@@ -75,6 +77,7 @@ TFJS_COMPANIONS = {"metadata.json": b'{"labels": ["cat"]}', "labels.txt": b"0 ca
 # A model's files. The first is the one that stands for it.
 MODELS = {
     "onnx": (ONNX, {"model.onnx": build([node("Relu", "x")], {"x": X}).SerializeToString()}),
+    "tflite": (TFLITE, {"model.tflite": one_op("RELU", X, name="y").file.content()}),
     "graphdef": (GRAPH_DEF, {"frozen.pb": GRAPH}),
     "saved model": (
         SAVED_MODEL,
@@ -154,7 +157,6 @@ def test_a_failed_download_is_named_with_its_cause(tmp_path, model, damage):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("model.tflite", b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
         ("model.pt", zipped({"model/data.pkl": b""}), "PyTorch"),
         ("model.pth", pickle.dumps({}, 2), "PyTorch"),
         ("model.safetensors", b'\x08\0\0\0\0\0\0\0{"a": 1}', "safetensors"),

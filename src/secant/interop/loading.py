@@ -32,6 +32,7 @@ def load(
     inputs: Inputs = None,
     outputs: Outputs = None,
     signature: str | None = None,
+    member: str | None = None,
     precision: str | None = None,
     adapter: str | os.PathLike[str] | None = None,
 ) -> Model | Module:
@@ -39,7 +40,8 @@ def load(
 
     `path` is a file, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs` names the
     values to compute. `inputs` names values to start from, or maps names to the Specs that replace the file's.
-    `signature` picks one of a SavedModel's. `precision` is as for `jit`.
+    `signature` picks one of a model's entry points, and `member` one model of a MediaPipe `.task` bundle. `precision`
+    is as for `jit`.
 
     A language model is a transformers folder, such as `hf://HuggingFaceTB/SmolLM2-135M-Instruct`, or a GGUF file.
     `adapter` is a PEFT folder to add to it. As the `path`, such a folder also loads the model that it names.
@@ -55,7 +57,7 @@ def load(
     device = check_device(device)
     checked_precision(precision, "load")
     with collector_paused():
-        format, content = read(path, LoadOptions(device, precision, signature), adapter)
+        format, content = read(path, LoadOptions(device, precision, signature, member), adapter)
         if isinstance(content, SourceGraph):
             return Model(replace(content, precision=precision), device, inputs, outputs)
     if inputs is not None or outputs is not None:
@@ -119,6 +121,8 @@ def _read_file(path: str | os.PathLike[str], options: LoadOptions) -> tuple[Form
                 f"load: {file.label} ({format.name}) has no signatures, so signature={options.signature!r} selects "
                 "nothing."
             )
+        if options.member is not None and not format.has_members:
+            raise ArgumentError(f"load: {file.label} ({format.name}) is no bundle, so leave member= out.")
         with _importing_meanwhile(format):
             content = format.read(file, options)
     if isinstance(content, SourceGraph) and content.template:

@@ -21,6 +21,8 @@ DEPENDENCIES = {
     "interop/formats/registry.py": FOLDERS,
     "interop/formats/refused.py": FOLDERS,
     "interop/formats/tfjs/": ["keras", "tensorflow"],  # it has their ops
+    "interop/formats/tflite/": ["tensorflow"],  # most of its ops mean what TensorFlow's do
+    "interop/formats/tflite/export_forms.py": ["onnx"],
     "interop/formats/huggingface/members.py": ["onnx"],  # a folder that holds both opens as its export
     "interop/io/hub.py": ["huggingface"],  # the Hub's client library
     "interop/formats/keras/": ["tfjs"],  # some layers compute differently if TF.js wrote the file
@@ -36,6 +38,7 @@ OWN_WORDS = {
     # SavedModels are made from Keras models, and some of TensorFlow's ops are matched by a part of their name.
     "tensorflow": {"keras_learning_phase", "keras_metadata.pb", "KERAS_MOMENTUM", "Dense", "Scatter", "TensorScatter"},
     "keras": {"tensorflow", "in_tensorflow"},  # Keras 2 models call tf.* functions
+    "ml": {"LOGISTIC", "SOFTMAX", "SUM"},  # values of ai.onnx.ml's attributes
 }
 
 
@@ -109,4 +112,4 @@ def test_importing_secant_imports_no_format_and_listing_them_imports_no_reader()
         print(imported(), sorted({"h5py", "onnx", "google.protobuf"} & set(sys.modules)))
     """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.splitlines() == ["[]", "['dialect', 'format', 'members'] []"]
+    assert printed.splitlines() == ["[]", "['dialect', 'format', 'members', 'names'] []"]

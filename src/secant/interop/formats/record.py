@@ -15,6 +15,7 @@ from secant.interop.io.files import ModelFile
 from secant.interop.model.adapters import merged
 from secant.interop.model.model import Model
 from secant.nn.module import Module
+from secant.tensor import Tensor
 
 
 class LoadOptions(NamedTuple):
@@ -23,6 +24,7 @@ class LoadOptions(NamedTuple):
     device: str = DEFAULT_DEVICE
     precision: str | None = None
     signature: str | None = None
+    member: str | None = None
 
 
 class SaveOptions(NamedTuple):
@@ -72,6 +74,7 @@ class Format(NamedTuple):
     dialect: Dialect | None = None  # of its graphs. None if `read` gives a Module
     writer: Writer | None = None
     has_signatures: bool = False
+    has_members: bool = False  # a file may be a bundle of models
 
 
 class TemplateContents(NamedTuple):
@@ -82,8 +85,16 @@ class TemplateContents(NamedTuple):
     metadata: Mapping[str, object]
 
 
-def template_writer(name: str, endings: tuple[str, ...], write: Callable[[TemplateContents, Path], None]) -> Writer:
-    """The Writer of a format that can only save a model which was loaded from it. `name` is the format's."""
+def template_writer(
+    name: str,
+    endings: tuple[str, ...],
+    write: Callable[[TemplateContents, Path], None],
+    merging: Callable[[SourceGraph], Callable[[Tensor], Tensor]] = lambda graph: merged,
+) -> Writer:
+    """The Writer of a format that can only save a model which was loaded from it. `name` is the format's.
+
+    `merging` gives the function that adds a weight's adapter to it.
+    """
 
     def accepts(model: Module) -> bool:
         template = model._graph.template if isinstance(model, Model) else None
@@ -98,6 +109,6 @@ def template_writer(name: str, endings: tuple[str, ...], write: Callable[[Templa
                 f"this is a part of {graph.file}, and a part can be saved only as .onnx. To save its weights in "
                 "that format, load the whole model, train `model.cut(...)`, which shares them, and save the whole."
             )
-        write(TemplateContents(graph.template.skeleton, graph.template.numbers(merged), model.metadata), path)
+        write(TemplateContents(graph.template.skeleton, graph.template.numbers(merging(graph)), model.metadata), path)
 
     return Writer(endings, accepts, write_back)

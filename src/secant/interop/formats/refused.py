@@ -11,11 +11,6 @@ def _is_pickle(sample: Sample) -> bool:
 
 REFUSED = (
     Refusal(
-        lambda sample: sample.begins(rb"....TFL3"),
-        f"is a TensorFlow Lite model{NOT_OPENED}Use the model that it was converted from",
-        (".tflite",),
-    ),
-    Refusal(
         _is_pickle,
         f"is a PyTorch file or another pickle{NOT_OPENED}Export the model with torch.onnx.export",
         (".pt", ".pth"),

@@ -16,9 +16,11 @@ def formats() -> list[Format]:
     from secant.interop.formats.onnx.format import ONNX
     from secant.interop.formats.tensorflow.format import GRAPH_DEF, SAVED_MODEL
     from secant.interop.formats.tfjs.format import TFJS_GRAPH, TFJS_LAYERS
+    from secant.interop.formats.tflite.format import TFLITE
 
     return [
         ONNX,
+        TFLITE,
         SAVED_MODEL,
         GRAPH_DEF,
         TFJS_LAYERS,

@@ -123,7 +123,7 @@ def weight_reasons(graph: SourceGraph) -> dict[SourceGraph, dict[str, Reason]]:
         stated = part.provenance[name].reason if name in part.provenance else None
         if not isinstance(array, np.ndarray) or array.dtype not in ALL:
             return None
-        if marked is None and not is_weight(name, array, stated):
+        if marked is None and Use.ASSIGNED not in reaches and not is_weight(name, array, stated):
             return None
         if array.dtype not in FLOATS:
             return Reason.NOT_FLOAT

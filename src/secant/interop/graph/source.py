@@ -101,6 +101,10 @@ class SourceGraph:
     trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
     provenance: dict[str, Provenance] = field(default_factory=dict)  # what the exporter noted of each constant
     aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
+    shown_as: dict[str, str] = field(
+        default_factory=dict
+    )  # an output -> its name in the file, if an input has that too
+    labels: dict[str, list[str]] = field(default_factory=dict)  # an output -> the names of its classes
     defaults: dict[str, Spec] = field(default_factory=dict)  # the inputs that have a value unless a caller passes one
     side_files: dict[str, bytes] = field(default_factory=dict)  # a language model's tokenizer and configs, by name
     precision: str | None = None  # of its matmuls and convolutions, as `sc.load` was asked
@@ -120,6 +124,10 @@ class SourceGraph:
     @functools.cached_property
     def makers(self) -> dict[str, SourceNode]:
         return {name: node for node in self.nodes for name in node.outputs if name}
+
+    def output_named(self, name: str) -> str:
+        """The value that a user means by this name, among outputs."""
+        return next((own for own, shown in self.shown_as.items() if shown == name), self.aliases.get(name, name))
 
     def is_identity(self, node: SourceNode) -> bool:
         """Whether each of the node's outputs is just one of its inputs."""

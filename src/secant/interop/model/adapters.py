@@ -15,10 +15,11 @@ from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.nn.adapter import Layout, LowRank, Site
 from secant.tensor import Tensor
 
+LOW_RANK_SUM = "<low-rank sum>"
 NO_MATRICES = ("affine", "alpha", "bias", "extra", "peepholes", "scale", "shift", "slope")  # as ops name such inputs
 
 
-@OWN_OPS.register("<low-rank sum>", since=1)
+@OWN_OPS.register(LOW_RANK_SUM, since=1)
 def _sum(weight: Tensor, lora_a: Tensor, lora_b: Tensor, *, scale: float, layout: Layout) -> Tensor:
     return LowRank(lora_a, lora_b, scale, layout).added_to(weight)
 
@@ -89,7 +90,7 @@ def _summing(part: SourceGraph) -> SourceGraph:
             terms = {f"{name}.{role}": cell for role, cell in {"base": weights.pop(name), **adapter.factors()}.items()}
             weights |= terms
             attributes = {"scale": adapter.scale, "layout": adapter.layout}
-            sums.append(SourceNode(name, "<low-rank sum>", 1, tuple(terms), (name,), attributes))
+            sums.append(SourceNode(name, LOW_RANK_SUM, 1, tuple(terms), (name,), attributes))
     return replace(part, nodes=(*sums, *part.nodes), weights=weights)
 
 

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 Inputs: TypeAlias = str | Sequence[str] | Mapping[str, Spec] | None
 Outputs: TypeAlias = str | Sequence[str] | None
 
-DESCRIPTIONS = ("inputs", "outputs", "values", "metadata")  # attributes that are long, and hold no weights
+DESCRIPTIONS = ("inputs", "outputs", "values", "labels", "metadata")  # attributes that are long, and hold no weights
 
 
 class Model(Module):
@@ -52,20 +52,24 @@ class Model(Module):
     inputs, outputs: the Spec of each, by name
     values:          the same for every value of the graph whose type can be told
     logits:          for each output that is a softmax's, the name of the value before it
+    labels:          for each output whose classes the file names, the list of those names
     metadata:        what else the file says
     """
 
     def __init__(self, graph: SourceGraph, device: str, inputs: Inputs = None, outputs: Outputs = None) -> None:
         starts = _renamed(inputs, graph.aliases) if isinstance(inputs, Mapping) else _own(inputs, "inputs", graph)
-        part = _part(graph, starts, _own(outputs, "outputs", graph))
+        shown = _names(outputs, "outputs")
+        part = _part(graph, starts, None if outputs is None else list(map(graph.output_named, shown)))
         analysis.require_supported(part)
         part = _with_weights(part, device)
-        self._output_names = _names(outputs, "outputs") or list(part.outputs)  # as the user spelled them
+        self._output_names = shown or [graph.shown_as.get(name, name) for name in part.outputs]  # as the user has them
+        self._own_outputs = own = {name: graph.output_named(name) for name in self._output_names}
         self._ignored = frozenset({*graph.inputs, *graph.defaults} - {*part.inputs})  # a cut takes the whole's dict
         self.inputs = {name: part.declared[name] for name in part.inputs}
         self.device, self.metadata, self.training = device, dict(graph.metadata), False
-        logits, own = logits_of_outputs(part), {name: graph.aliases.get(name, name) for name in self._output_names}
+        logits = logits_of_outputs(part)
         self.logits = {shown: logits[name] for shown, name in own.items() if name in logits}
+        self.labels = {shown: list(graph.labels[name]) for shown, name in own.items() if name in graph.labels}
         self._specializations = Specializations(part, device, Revision())
 
     def forward(self, /, *positional: Any, **keywords: Any) -> dict[str, Any]:
@@ -91,8 +95,8 @@ class Model(Module):
         runner = specializations.runner(training, overridden)
         results = dict(zip(graph.outputs, runner(*arguments)))
         if repeats and not (overridden or self.logits):
-            repeats.learn(training, arguments, runner, {x: graph.aliases.get(x, x) for x in self._output_names})
-        outputs = {name: _fresh(results[graph.aliases.get(name, name)], device) for name in self._output_names}
+            repeats.learn(training, arguments, runner, self._own_outputs)
+        outputs = {shown: _fresh(results[name], device) for shown, name in self._own_outputs.items()}
         for name, logits in self.logits.items():
             mark_softmax(outputs[name], f"Train on the value before it: model.cut(outputs={logits!r}).")
         return outputs
@@ -121,8 +125,7 @@ class Model(Module):
 
     @functools.cached_property
     def outputs(self) -> dict[str, Spec]:
-        graph = self._graph
-        own = {name: graph.aliases.get(name, name) for name in self._output_names}
+        graph, own = self._graph, self._own_outputs
         return {shown: graph.declared.get(name) or self.values.get(name) or Unknown() for shown, name in own.items()}
 
     @functools.cached_property

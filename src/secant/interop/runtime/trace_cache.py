@@ -47,7 +47,7 @@ class StoredTraces:
         if len(ops) < FEWEST_NODES or compile_cache.has_registration(set(ops)):
             return _Identity(None, weights)
         types = [(type(weight), weight._value.type, weight.device) for weight in weights]
-        graph = replace(self._graph, metadata={}, aliases={}, side_files={}, template=None)
+        graph = replace(self._graph, metadata={}, aliases={}, labels={}, side_files={}, template=None)
         return _Identity(compile_cache.fingerprint((graph, types, self._device), weights), weights)
 
 

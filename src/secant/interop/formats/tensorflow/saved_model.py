@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from secant.base.errors import ArgumentError, UnsupportedError
+from secant.base.errors import UnsupportedError
+from secant.interop.common.signatures import chosen_signature
 from secant.interop.formats.tensorflow import schema
 from secant.interop.formats.tensorflow.bundle import Bundle
 from secant.interop.formats.tensorflow.conversion import PLACEHOLDERS, Conversion, spec_of
@@ -19,7 +20,6 @@ from secant.interop.graph.source import SourceGraph
 from secant.interop.io.files import ModelFile
 from secant.tensor import Parameter
 
-DEFAULT_SIGNATURE = "serving_default"
 INIT_SIGNATURE = "__saved_model_init_op"
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")  # where TensorFlow 1 names that op
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -64,11 +64,7 @@ def _served(model: Any) -> Any:
 def _chosen(signatures: list[str], wanted: str | None, file: ModelFile) -> str:
     if not signatures:
         raise UnsupportedError(f"{file.label} has no signature. Save it again with tf.saved_model.save(signatures=…).")
-    name = wanted if wanted is not None else signatures[0] if len(signatures) == 1 else DEFAULT_SIGNATURE
-    if name not in signatures:
-        options = " or ".join(f"signature={option!r}" for option in signatures)
-        raise ArgumentError(f"load: {file.label} has no signature {name!r}. Pass {options}.")
-    return name
+    return chosen_signature(signatures, wanted, file.label)
 
 
 def _values(infos: Any, file: ModelFile) -> dict[str, str]:

@@ -12,7 +12,7 @@ import numpy as np
 from onnx import ModelProto
 
 from secant.base.atomic import writable_path
-from secant.base.dtypes import float32, int64
+from secant.base.dtypes import FLOATS, float32, int64
 from secant.base.errors import ArgumentError, ShapeError, TraceError, UnsupportedError
 from secant.interop.formats.onnx.export.building import built_model
 from secant.interop.formats.onnx.export.embedded_models import EmbeddedModels, at_opset, is_onnx
@@ -69,7 +69,7 @@ def _evaluating(module: Module) -> Iterator[None]:
 
 def _merged(module: Module) -> Module:
     """A copy with LoRA's adapters merged into their weights. A loaded ONNX model keeps its adapters, as nodes, and so
-    do a language model's narrow weights, which would round them away."""
+    do quantized weights and a language model's narrow ones, which would round them away."""
     members = [member for _, member in module._walk()]
     if not any(getattr(weight, "adapter", None) for weight in module.named_weights().values()):
         return module
@@ -79,6 +79,7 @@ def _merged(module: Module) -> Module:
     kept = {id(w) for _, member in duplicate._walk() if is_onnx(member) for w in member.named_weights().values()}
     matrices = (member.base for _, member in duplicate._walk() if isinstance(member, Matrix))
     kept.update(id(weight) for weight in matrices if weight.dtype != float32)
+    kept.update(id(weight) for weight in duplicate.named_weights().values() if weight.dtype not in FLOATS)
     kept.update(map(id, members))  # a weight that the copy shares is still the user's
     for name, weight in duplicate.named_weights().items():
         if weight.adapter and id(weight) not in kept:
@@ -94,7 +95,7 @@ def _is_secants(member: Any) -> bool:
 def _narrowed(model: Model, inputs: Any, outputs: Any) -> tuple[Model, Any, Any]:
     """Cut the model where `inputs` or `outputs` name its own values. Other names are passed on, to rename its ends."""
     graph = model._graph
-    known = {*graph.names, *graph.aliases}
+    known = {*graph.names, *graph.aliases, *graph.shown_as.values()}
     names = [outputs] if isinstance(outputs, str) else outputs
     has_specs = isinstance(inputs, Mapping) and all(isinstance(spec, Spec) for spec in inputs.values())
     starts = inputs if has_specs and known.issuperset(inputs) else None

@@ -10,7 +10,7 @@ from secant.base.errors import ModelError
 from secant.interop.common import control_flow
 from secant.interop.common.checks import require
 from secant.interop.formats.tensorflow.ops.common import tf_op
-from secant.interop.formats.tensorflow.ops.counted_loops import counted_loop
+from secant.interop.formats.tensorflow.ops.counted_loops import CountingOps, counted_loop
 from secant.interop.graph.op_table import Carried, Measured
 from secant.interop.runtime.interpreter import Routine
 from secant.tensor import Tensor
@@ -49,7 +49,7 @@ def case(index: Tensor, *, branches: tuple[Routine, ...]) -> list[Any]:
 
 @tf_op("While", "StatelessWhile", outputs=None)
 def while_(*state: Any, cond: Routine, body: Routine) -> list[Any]:
-    scanned = control_flow.as_one_scan(lambda: counted_loop(state, cond, body))
+    scanned = control_flow.as_one_scan(lambda: counted_loop(state, cond, body, CountingOps()))
     return scanned or control_flow.loop(lambda *values: truth(cond(*values)[0]), body, state)
 
 

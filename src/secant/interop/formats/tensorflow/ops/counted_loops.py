@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from secant import ops
 from secant.base.dtypes import int32, int64
@@ -18,7 +18,15 @@ from secant.tensor import Tensor
 from secant.transforms import scan
 
 
-def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any] | None:
+class CountingOps(NamedTuple):
+    """The names that a dialect has for the ops with which a loop counts."""
+
+    additions: tuple[str, ...] = ("Add", "AddV2")
+    less: str = "Less"
+    conjunction: str = "LogicalAnd"
+
+
+def counted_loop(start: Sequence[Any], cond: Routine, body: Routine, names: CountingOps) -> list[Any] | None:
     """Each loop variable must be a constant, a counter, a carried tensor, or a list that the loop fills."""
     graph = body.graph
     if any(node.after for node in cond.graph.nodes):  # a scan would never run the condition's checks
@@ -26,10 +34,11 @@ def counted_loop(start: Sequence[Any], cond: Routine, body: Routine) -> list[Any
     if not len(start) == len(graph.inputs) == len(graph.outputs) == len(cond.graph.inputs):
         return None
     changing = [slot for slot, name in enumerate(graph.outputs) if graph.origin(name) != graph.inputs[slot]]
-    firsts = {slot: first for slot in changing if _counts(body, slot) and (first := _integer(start[slot])) is not None}
+    counting = [slot for slot in changing if _counts(body, slot, names)]
+    firsts = {slot: first for slot in counting if (first := _integer(start[slot])) is not None}
     carried = [slot for slot in changing if slot not in firsts and isinstance(start[slot], Tensor)]
     filled = [slot for slot in changing if isinstance(start[slot], Blank)]
-    iterations = _trip_count(cond, firsts, {slot: x for slot, x in enumerate(start) if slot not in changing})
+    iterations = _trip_count(cond, firsts, {slot: x for slot, x in enumerate(start) if slot not in changing}, names)
     if (
         iterations is None
         or not 1 <= iterations <= control_flow.MOST_SCANNED
@@ -81,17 +90,17 @@ def _outside(routine: Routine, name: str) -> Size | None:
     return None if is_own else _integer(routine.surroundings[name])
 
 
-def _counts(body: Routine, slot: int) -> bool:
+def _counts(body: Routine, slot: int, names: CountingOps) -> bool:
     """Whether each iteration adds 1 to this loop variable."""
     graph = body.graph
     node = graph.makers.get(graph.origin(graph.outputs[slot]))
-    if node is None or node.op not in ("Add", "AddV2") or len(node.inputs) != 2:
+    if node is None or node.op not in names.additions or len(node.inputs) != 2:
         return False
     counter, step = map(graph.origin, node.inputs)
     return counter == graph.inputs[slot] and (size := _outside(body, step)) is not None and same(size, 1)
 
 
-def _trip_count(cond: Routine, firsts: dict[int, Size], unchanging: dict[int, Any]) -> Size | None:
+def _trip_count(cond: Routine, firsts: dict[int, Size], unchanging: dict[int, Any], names: CountingOps) -> Size | None:
     """The number of iterations, if the condition only compares counters with known limits."""
     graph, iterations = cond.graph, None
     counters = {graph.inputs[slot]: first for slot, first in firsts.items()}
@@ -99,9 +108,9 @@ def _trip_count(cond: Routine, firsts: dict[int, Size], unchanging: dict[int, An
     asked = list(graph.outputs[:1])
     while asked:
         node = graph.makers.get(graph.origin(asked.pop()))
-        if node is None or node.op not in ("LogicalAnd", "Less") or len(node.inputs) != 2:
+        if node is None or node.op not in (names.conjunction, names.less) or len(node.inputs) != 2:
             return None
-        if node.op == "LogicalAnd":
+        if node.op == names.conjunction:
             asked += node.inputs
             continue
         counter, name = map(graph.origin, node.inputs)

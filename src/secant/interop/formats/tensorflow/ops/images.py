@@ -248,7 +248,7 @@ def adjust_contrast(x: Tensor, factor: Tensor) -> Tensor:
 # Boxes
 
 
-def _exceeding(boxes: Tensor, overlap: float) -> tuple[Tensor, float]:
+def exceeding(boxes: Tensor, overlap: float) -> tuple[Tensor, float]:
     """TensorFlow drops a box whose overlap exceeds the threshold, and sc.image one whose overlap reaches it."""
     if overlap == 1:  # nothing exceeds it, just as boxes without an area overlap nothing
         return ops.zeros_like(boxes), overlap
@@ -308,7 +308,7 @@ def suppress_softly(
     pad_to_max_output_size: bool = False,
 ) -> list[Tensor]:
     settings: list[Any] = [only(setting, "each setting") for setting in (most, overlap, floor, sigma)]
-    corners, settings[1] = _exceeding(boxes, settings[1])
+    corners, settings[1] = exceeding(boxes, settings[1])
     if settings[3] > 0:
         indices, kept, count = _decayed(boxes, scores, settings[0], settings[2], settings[3], pad_to_max_output_size)
     elif pad_to_max_output_size:
@@ -339,7 +339,7 @@ def suppress_in_each_class(
     total = min(total, each * int(classes)) if pad_per_class else total
     each = int(smaller(each, count))
     corners = ops.broadcast_to(ops.moveaxis(boxes, 2, 1), (batch, classes, count, 4))
-    compared, limit = _exceeding(corners, only(overlap, "iou_threshold"))
+    compared, limit = exceeding(corners, only(overlap, "iou_threshold"))
     found = image.non_max_suppression_padded(compared, scores.mT, each, limit, only(floor, "score_threshold"))
     merits = ops.where(ops.arange(each) < found.valid[..., None], found.scores, -math.inf)
     best, places = ops.topk(ops.reshape(merits, (batch, classes * each)), min(total, int(classes) * each))

@@ -1,0 +1,1 @@
+"""TensorFlow Lite (LiteRT) models, and MediaPipe's bundles of them."""
