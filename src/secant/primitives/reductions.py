@@ -91,7 +91,7 @@ def _shifted(x: Value, filler: int, axis: int, reverse: bool) -> Value:
 
 
 # y[i] = terms[i] + factors[i] * y[i - 1] along an axis, with y[0] = terms[0]. It gives running sums and products, and
-# it is its own derivative. `factors` broadcast to `terms`.
+# it is its own derivative. `factors` broadcast to `terms`. A scalar one is always 1, and makes a running sum.
 recurrence = Primitive(
     "recurrence", lambda terms, factors, axis, reverse: ArrayType(terms.shape, common_dtype([terms, factors], NUMERIC))
 )

@@ -26,7 +26,7 @@ def _segment_reduce_type(rows: ArrayType, ids: ArrayType, count: Size, combine: 
 
 
 # `combine` is "maximum", "minimum" or "multiply". An empty segment gets its identity.
-segment_reduce = Primitive("segment_reduce", _segment_reduce_type, family="host")
+segment_reduce = Primitive("segment_reduce", _segment_reduce_type, family="cpu")
 
 
 @gradients.register("segment_reduce")

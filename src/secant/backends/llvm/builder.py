@@ -366,10 +366,11 @@ class Function:
     def address(self, pointer: Pointer) -> Reg:
         return self.assign(f"ptrtoint {pointer} to i64", int64)
 
-    def select(self, condition: Reg, if_true: Any, if_false: Any) -> Reg:
+    def select(self, condition: Reg, if_true: Any, if_false: Any, *, unpredictable: bool = False) -> Reg:
+        """LLVM may turn a select into a branch, unless it is marked `unpredictable`."""
         model = next((side for side in (if_true, if_false) if isinstance(side, Reg)), self.index(0))
         choice = f"select {condition}, {model.like(if_true)}, {model.like(if_false)}"
-        return self.assign(choice, model.dtype, model.lanes)
+        return self.assign(choice + ", !unpredictable !{}" * unpredictable, model.dtype, model.lanes)
 
     def either(self, condition: Reg, if_true: Pointer, if_false: Pointer) -> Pointer:
         return Pointer(self, self.define(f"select {condition}, {if_true}, {if_false}"), if_true.dtype)

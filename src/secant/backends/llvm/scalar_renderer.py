@@ -10,6 +10,10 @@ from secant.compiler.scalar import program_for
 from secant.compiler.scalar.freestanding import without_library
 from secant.compiler.scalar.program import Loop, Scalar
 
+# With a fused multiply-add, the vectorised forms of these float64 functions replace the C library's on a CPU too.
+INLINED = frozenset({"asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "erf", "erfc", "exp2", "hypot", "pow"})
+EXACT_IN_FLOAT64 = 2**53
+
 
 def apply(name: str, operands: Sequence[Reg], **params: Any) -> Reg:
     """Emit an elementwise primitive on registers that have the same number of lanes."""
@@ -45,7 +49,7 @@ class Scope:
                 return cast(self.value(node.operands[0]), node.dtype)
             case "view":
                 return self.value(node.operands[0]).cast("bitcast", node.dtype)
-            case "library" if self.fn.module.target.is_gpu:
+            case "library" if self.fn.module.target.is_gpu or (node.detail in INLINED and _has("fma", self.fn)):
                 return self.value(without_library(node))
             case "library":
                 return _lane_by_lane(node.detail, [self.value(operand) for operand in node.operands])
@@ -157,6 +161,18 @@ def _fma(a: Reg, b: Reg, c: Reg) -> Reg:
     return cast(cast(a, float64) * cast(b, float64) + cast(c, float64), float32)  # the product is exact there
 
 
+def _quotient(x: Reg, y: Reg) -> Reg:
+    """No CPU divides vectors of integers, but a float64 quotient truncates to the right one for all but huge ones."""
+    if x.lanes == 1:
+        return x // y
+    dividend = cast(x, float64)
+    result = Variable(cast(dividend / cast(y, float64), x.dtype))
+    if x.dtype.itemsize == 8:
+        with x.fn.when((dividend.intrinsic("fabs") >= EXACT_IN_FLOAT64).any(), rarely=True):
+            result.value = x // y
+    return result.value
+
+
 def _half_type(lanes: int) -> str:
     return "half" if lanes == 1 else f"<{lanes} x half>"
 
@@ -179,9 +195,9 @@ INSTRUCTIONS: dict[str, Callable[..., Reg]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
-    "divide": lambda x, y: x / y if x.dtype in NATIVE_FLOATS else x // y,
+    "divide": lambda x, y: x / y if x.dtype in NATIVE_FLOATS else _quotient(x, y),
     "negate": operator.neg,
-    "remainder": operator.mod,
+    "remainder": lambda x, y: x % y if x.dtype in NATIVE_FLOATS or x.lanes == 1 else x - _quotient(x, y) * y,
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,

@@ -5,8 +5,9 @@ from typing import Any
 from secant.base import dtypes
 from secant.base.dtypes import FLOATS, INEXACT, NUMERIC, float64, int64
 from secant.base.errors import ArgumentError, ShapeError
-from secant.base.sizes import hints, must_equal, must_reach
+from secant.base.sizes import hints, must_equal, must_reach, same
 from secant.composites.precision import widened
+from secant.composites.segments import reduce_segments
 from secant.core.primitive import common_device
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
@@ -15,14 +16,15 @@ from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.reducing import accumulated
 from secant.ops._support.selection import as_indices
-from secant.ops._support.steps import filled_like, flattened, size_value
+from secant.ops._support.steps import filled, flattened, size_value
 from secant.ops.creation import linspace
 from secant.ops.numerical.calculus import diff
 from secant.ops.statistical import reductions
-from secant.ops.statistical.segments import segment_totals, slots_for
+from secant.ops.statistical.segments import slots_for
 from secant.primitives.elementwise import minimum, select
 from secant.primitives.indexing import checked_indices, take
-from secant.primitives.movement import on_device, slice_axis, stop_gradient
+from secant.primitives.movement import on_device, stop_gradient
+from secant.primitives.reductions import reduce_min
 from secant.primitives.sorting import searchsorted
 from secant.tensor import Tensor, wrap
 
@@ -40,19 +42,21 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0, *
     Tensor([0, 2, 0, 1], dtype=int64)
     """
     given = as_indices(x, "x", dtypes.EXACT)
-    terms = filled_like(given, 1).astype(int64) if weights is None else promoted({"weights": weights}, NUMERIC)[0]
-    terms = accumulated(terms, None)
-    if terms.ndim != given.ndim or not all(map(must_equal, terms.shape, given.shape)):
-        raise ShapeError(f"weights {hints(terms.shape)} must have the shape of x {hints(given.shape)}.")
+    terms = filled((1,), 1, int64, given.device)
+    if weights is not None:
+        terms = accumulated(promoted({"weights": weights}, NUMERIC)[0], None)
+        if terms.ndim != given.ndim or not all(map(must_equal, terms.shape, given.shape)):
+            raise ShapeError(f"weights {hints(terms.shape)} must have the shape of x {hints(given.shape)}.")
     if length is None:
         length = max(slots_for(given, "length"), as_int(minlength, "minlength", least=0))
     elif minlength:
         raise ArgumentError("give minlength or length, not both.")
     (count,) = as_shape(as_size(length, "length", least=0))
-    bins = flattened(given if given.dtype == dtypes.uint64 else given.astype(int64))
-    bins = checked_indices(minimum(bins, size_value(count, bins.dtype)), count + 1, 0, "bincount", from_end=False)
-    totals = segment_totals(flattened(terms), bins, count + 1)
-    return wrap(slice_axis(totals, 0, 0, count).astype(terms.dtype))
+    bins = flattened(given)
+    if bins.dtype in dtypes.SIGNED and not same(bins.size, 0):
+        least = reduce_min(bins, axes=(0,))
+        checked_indices(minimum(least, least.like(0)), count + 1, 0, "bincount", from_end=False)
+    return wrap(reduce_segments(flattened(terms), bins, count=count, combine="add", dtype=terms.dtype))
 
 
 @op()

@@ -10,18 +10,18 @@ from typing import Any
 from secant.base import dtypes
 from secant.base.dtypes import INEXACT, NUMERIC, ORDERED, DType
 from secant.base.errors import ShapeError, TraceError
-from secant.base.sizes import Size, hints, must_equal
+from secant.base.sizes import Size, hints, must_equal, same
+from secant.composites.segments import reduce_segments
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
 from secant.ops._support.arguments import as_shape, as_size
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
 from secant.ops._support.selection import as_indices
-from secant.ops._support.steps import filled_like, flattened, size_value
-from secant.primitives import segments
-from secant.primitives.elementwise import maximum, select
+from secant.ops._support.steps import filled, flattened
+from secant.primitives.elementwise import maximum
 from secant.primitives.indexing import checked_indices
-from secant.primitives.movement import slice_axis
+from secant.primitives.reductions import reduce_max
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
@@ -45,13 +45,10 @@ def _by_segment(
         num_segments = slots_for(ids, "num_segments")
     count, *rest = as_shape((as_size(num_segments, "num_segments", least=0), *value.shape[ids.ndim :]))
     rows, ids = reshape_to(value, (ids.size, *rest)), flattened(ids)
-    if ids.dtype in dtypes.SIGNED:
-        # What is dropped goes to one more segment, which is cut off.
-        kept = checked_indices(maximum(ids, ids.like(0)), count, 0, name, from_end=False)
-        ids = select(ids < 0, size_value(count), kept)
-    else:
-        ids = checked_indices(ids, count, 0, name)
-    return wrap(slice_axis(fold(rows, ids, count + 1), 0, 0, count).astype(value.dtype))
+    if not same(ids.size, 0):
+        largest = reduce_max(ids, axes=(0,))
+        checked_indices(maximum(largest, largest.like(0)), count, 0, name, from_end=False)
+    return wrap(fold(rows, ids, count).astype(value.dtype))
 
 
 def slots_for(indices: Value, argument: str) -> int:
@@ -62,14 +59,8 @@ def slots_for(indices: Value, argument: str) -> int:
     return max(int(known.max()) + 1, 0) if known.size else 0
 
 
-def segment_totals(rows: Value, ids: Value, count: Size) -> Value:
-    """Terms are added one by one, so floats are added in 64 bits, or a long segment would drift."""
-    wide = dtypes.promote(rows.dtype, dtypes.float64) if rows.dtype in INEXACT else rows.dtype
-    return segments.segment_sum(rows.astype(wide), ids, count)
-
-
 def _combining(combine: str) -> Fold:
-    return lambda rows, ids, count: segments.segment_reduce(rows, ids, count=count, combine=combine)
+    return lambda rows, ids, count: reduce_segments(rows, ids, count=count, combine=combine, dtype=rows.dtype)
 
 
 @op(tensorflow="UnsortedSegmentSum")
@@ -79,7 +70,7 @@ def segment_sum(data: TensorLike, segment_ids: TensorLike, num_segments: int | N
     >>> sc.segment_sum([1, 2, 4], [0, 2, 0], 3)
     Tensor([5, 0, 2], dtype=int64)
     """
-    return _by_segment("segment_sum", segment_totals, data, segment_ids, num_segments, NUMERIC)
+    return _by_segment("segment_sum", _combining("add"), data, segment_ids, num_segments, NUMERIC)
 
 
 @op()
@@ -91,10 +82,13 @@ def segment_mean(data: TensorLike, segment_ids: TensorLike, num_segments: int | 
     """
 
     def fold(rows: Value, ids: Value, count: Size) -> Value:
-        totals, members = (
-            segment_totals(rows, ids, count),
-            maximum(segment_totals(filled_like(ids, 1), ids, count), ids.like(1)),
+        totals = reduce_segments(
+            rows, ids, count=count, combine="add", dtype=dtypes.promote(rows.dtype, dtypes.float64)
         )
+        members = reduce_segments(
+            filled((1,), 1, dtypes.int64, ids.device), ids, count=count, combine="add", dtype=dtypes.int64
+        )
+        members = maximum(members, members.like(1))
         return totals / reshape_to(members, (count, *(1,) * (rows.ndim - 1))).astype(totals.dtype)
 
     return _by_segment("segment_mean", fold, data, segment_ids, num_segments, INEXACT)

@@ -2,24 +2,24 @@
 
 from typing import Any, NamedTuple
 
-from secant.backends.cpu.kernels.access import ONE_LANE, Dense, load, vectors
-from secant.backends.cpu.kernels.loops import accumulator_dtype, converted, width_for
-from secant.backends.cpu.runtime.launch import error_words
-from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.llvm.scalar_renderer import apply
+from secant.backends.cpu.kernels.access import ONE_LANE, Dense, task_range, vectors
+from secant.backends.cpu.kernels.loops import width_for
+from secant.backends.cpu.runtime.launch import report_failure
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg
+from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
 
 TASK_COLUMNS = 256  # of the kernels that must walk their axis in order, and so split only the inner one
 SHORT_ROW = 4  # elements, such as a pixel's or a box's. Moving them one by one is quicker than a masked vector
 
 
-def _along(fn: Function, inner: Index, start: Index = 0, stop: Index | None = None) -> Any:
+def along_row(fn: Function, inner: Index, start: Index = 0, stop: Index | None = None) -> Any:
     if isinstance(inner, int):
         return [(column, ONE_LANE) for column in range(inner)]
     return vectors(fn, start, inner if stop is None else stop, width_for(fn.module.target))
 
 
-def _own_columns(fn: Function, inner: Index, task: Reg) -> tuple[Reg, Reg, Reg]:
+def own_columns(fn: Function, inner: Index, task: Reg) -> tuple[Reg, Reg, Reg]:
     """A task's outer index, and its first and last column."""
     parts = ceil_divide(inner, TASK_COLUMNS)
     first = task % parts * TASK_COLUMNS
@@ -32,17 +32,24 @@ class Check(NamedTuple):
     count: Index
     low: Index
     high: Index
+    task_count: Index
 
 
 def check_kernel(fn: Function, check: Check, task: Reg) -> None:
     """Copy, or report the first number out of range. The runtime then skips every later launch."""
-    with fn.loop(0, check.count) as i:
-        number = check.x.start[i]
-        with fn.when((number < check.low) | (number > check.high), rarely=True):
-            error = error_words(fn)
-            error[0], error[1] = 1, number
+
+    def is_outside(numbers: Reg) -> Reg:
+        return (numbers < check.low.splat(numbers.lanes)) | (numbers > check.high.splat(numbers.lanes))
+
+    width = fn.module.target.lanes(int64)
+    for place, lanes in vectors(fn, *task_range(fn, task, check.task_count, check.count), width):
+        numbers = (check.x.start + place).load(*lanes)
+        # Each task that fails looks from the start, so all report the same number.
+        fails = lanes.only(is_outside(numbers)).any()
+        with fn.when(fails, rarely=True), fn.loop(0, check.count) as i, fn.when(is_outside(check.x.start[i])):
+            report_failure(fn, check.x.start[i])
             fn.leave()
-        check.out.start[i] = number
+        (check.out.start + place).store(numbers, lanes.mask)
 
 
 class Indexing(NamedTuple):
@@ -56,7 +63,6 @@ class Indexing(NamedTuple):
     count: Index
     inner: Index
     task_rows: Index = 0
-    add: bool = False
 
     def rows(self, fn: Function, outer: Reg, number: Reg) -> tuple[Pointer, Pointer]:
         index = self.indices.start[number]
@@ -72,45 +78,8 @@ def take_kernel(fn: Function, take: Indexing, task: Reg) -> None:
         before = outer * take.count
         with fn.loop(fn.max(first - before, 0), fn.min(stop - before, take.count)) as number:
             source, destination = take.rows(fn, outer, number)
-            for column, lanes in _along(fn, take.inner):
+            for column, lanes in along_row(fn, take.inner):
                 (destination + column).store((source + column).load(*lanes), lanes.mask)
-
-
-def scatter_kernel(fn: Function, scatter: Indexing, task: Reg) -> None:
-    """In the order of the indices, so that the last write wins and sums have a fixed order."""
-    outer, first, stop = _own_columns(fn, scatter.inner, task)
-    with fn.loop(0, scatter.count) as number:
-        destination, source = scatter.rows(fn, outer, number)
-        for column, lanes in _along(fn, scatter.inner, first, stop):
-            value = (source + column).load(*lanes)
-            value = apply("add", [(destination + column).load(*lanes), value]) if scatter.add else value
-            (destination + column).store(value, lanes.mask)
-
-
-class Recurrence(NamedTuple):
-    terms: Dense
-    factors: Dense
-    out: Dense
-    has_one_factor: bool
-    size: Index
-    inner: Index
-    first: Index
-    direction: Index
-
-
-def recurrence_kernel(fn: Function, scan: Recurrence, task: Reg) -> None:
-    outer, first, stop = _own_columns(fn, scan.inner, task)
-    dtype = scan.out.memory.dtype
-    wide = accumulator_dtype("recurrence", dtype)
-    for column, lanes in _along(fn, scan.inner, first, stop):
-        total = Variable(fn.constant(0, wide, lanes.width))
-        with fn.loop(0, scan.size) as i:
-            place = (outer * scan.size + scan.first + i * scan.direction) * scan.inner + column
-            term = converted((scan.terms.start + place).load(*lanes), wide)
-            factor = load(fn, scan.factors.start, 0 if scan.has_one_factor else place, 1 - scan.has_one_factor, lanes)
-            carried = apply("add", [term, apply("multiply", [converted(factor, wide), total.value])])
-            total.value = fn.select(i.equals(0), term, carried)
-            (scan.out.start + place).store(converted(total.value, dtype), lanes.mask)
 
 
 class PaddedAxis(NamedTuple):

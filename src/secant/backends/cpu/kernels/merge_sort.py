@@ -144,7 +144,7 @@ def _merge(fn: Function, source: Records, left: Span, right: Span, held: list[Re
         )
         step = is_right.cast("zext", int64) * half
         next_left.value, next_right.value = i + half - step, j + step
-        lower, rest = merged(now_held(), source.load_vectors(fn.select(is_right, j, i), len(held)))
+        lower, rest = merged(now_held(), source.load_vectors(fn.select(is_right, j, i, unpredictable=True), len(held)))
         out.store_vectors(place, lower)
         for variables, vector in zip(upper, rest):
             for variable, word in zip(variables, vector):

@@ -1,4 +1,4 @@
-"""Joining, padding, indexing and scanning, as launches."""
+"""Joining, padding, checking and gathering, as launches."""
 
 import functools
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from secant.primitives.movement import Widths
 ROW_COST = 64  # of starting a row of which only the padding is written, in elements
 
 
-def _around(shape: Shape, axis: int) -> tuple[Size, Size, Size]:
+def around(shape: Shape, axis: int) -> tuple[Size, Size, Size]:
     inner = product(shape[axis + 1 :])
     is_short = is_one(inner) or (is_static([inner]) and 0 < inner <= data.SHORT_ROW)
     return product(shape[:axis]), shape[axis], Fixed(hint(inner)) if is_short else inner
@@ -40,7 +40,7 @@ def _by_rows(rows: Size, length: Size) -> tuple[Computed, Computed]:
     return task_rows, Computed(ceil_divide, rows, task_rows)
 
 
-def _by_columns(outer: Size, inner: Size) -> Size:
+def by_columns(outer: Size, inner: Size) -> Size:
     return outer * ceil_divide(inner, data.TASK_COLUMNS)
 
 
@@ -69,9 +69,10 @@ def lower_pad(lowering: Lowering, group: Group, x: View, filler: View, widths: W
 
 @kernels.register(("cpu", "checked"))
 def lower_checked(lowering: Lowering, group: Group, x: View, low: Size, high: Size, complaint: Complaint) -> None:
-    check = data.Check(lowering.dense_operand(x), Dense(lowering.result(group).buffer), product(x.shape), low, high)
-    on_failure = functools.partial(failure_of, complaint, high)
-    lowering.steps.append(Launch(data.check_kernel, check, 1, [check.out.memory], on_failure))
+    count, out = product(x.shape), Dense(lowering.result(group).buffer)
+    check = data.Check(lowering.dense_operand(x), out, count, low, high, TASK_ELEMENTS)
+    tasks, on_failure = ceil_divide(count, TASK_ELEMENTS), functools.partial(failure_of, complaint, high)
+    lowering.steps.append(Launch(data.check_kernel, check, tasks, [check.out.memory], on_failure))
 
 
 def failure_of(complaint: Complaint, high: Size, found: int, size_of: Callable[[Size], int]) -> Exception:
@@ -80,7 +81,7 @@ def failure_of(complaint: Complaint, high: Size, found: int, size_of: Callable[[
 
 @kernels.register(("cpu", "take"))
 def lower_take(lowering: Lowering, group: Group, x: View, indices: View, axis: int) -> None:
-    (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
+    (outer, size, inner), count = around(x.shape, axis), product(indices.shape)
     task_rows, tasks = _by_rows(outer * count, inner)
     table, places, out = (
         lowering.dense_operand(x),
@@ -89,30 +90,6 @@ def lower_take(lowering: Lowering, group: Group, x: View, indices: View, axis: i
     )
     arguments = data.Indexing(table, out, places, outer, size, count, inner, task_rows)
     lowering.steps.append(Launch(data.take_kernel, arguments, tasks, [out.memory]))
-
-
-@kernels.register(("cpu", "scatter"))
-def lower_scatter(
-    lowering: Lowering, group: Group, x: View, indices: View, updates: View, axis: int, add: bool
-) -> None:
-    (outer, size, inner), count = _around(x.shape, axis), product(indices.shape)
-    picked, places, out = lowering.dense_operand(updates), lowering.dense_operand(indices), lowering.in_place(group)
-    arguments = data.Indexing(Dense(out.buffer), picked, places, outer, size, count, inner, add=add)
-    lowering.steps.append(Launch(data.scatter_kernel, arguments, _by_columns(outer, inner), [arguments.table.memory]))
-
-
-@kernels.register(("cpu", "recurrence"))
-def lower_recurrence(lowering: Lowering, group: Group, terms: View, factors: View, axis: int, reverse: bool) -> None:
-    outer, size, inner = _around(terms.shape, axis)
-    has_one_factor = not factors.shape
-    operands = (
-        lowering.dense_operand(terms),
-        lowering.dense_operand(factors if has_one_factor else factors.broadcast(terms.shape)),
-    )
-    out = Dense(lowering.result(group).buffer)
-    first, direction = (size - 1, -1) if reverse else (0, 1)
-    arguments = data.Recurrence(*operands, out, has_one_factor, size, inner, first, direction)
-    lowering.steps.append(Launch(data.recurrence_kernel, arguments, _by_columns(outer, inner), [out.memory]))
 
 
 @kernels.register(("cpu", "suppress"))

@@ -11,6 +11,8 @@ from secant.backends.cpu.lowering import (
     gemm,  # noqa: F401  (they register the kernels)
     loops,  # noqa: F401  (they register the kernels)
     quantized,  # noqa: F401  (they register the kernels)
+    recurrence,  # noqa: F401  (they register the kernels)
+    scatter,  # noqa: F401  (they register the kernels)
     searching,  # noqa: F401  (they register the kernels)
     sorting,  # noqa: F401  (they register the kernels)
     stored_weights,  # noqa: F401  (they register the kernels)

@@ -1,4 +1,4 @@
-"""Rules that keep sorts and searches whole, where they have a kernel."""
+"""Rules that keep sorts, searches and segment reductions whole, where they have a kernel."""
 
 from typing import Any
 
@@ -11,9 +11,14 @@ from secant.core.value import Value
 rules = Rules()
 
 
-@rules.on("sort", "true_indices")
+@rules.on("sort")
 def unless_complex(_: Primitive, x: Value, **params: Any) -> object:
     return None if x.dtype in COMPLEX else KEEP
+
+
+@rules.on("true_indices", "reduce_segments")
+def always(_: Primitive, *operands: Value, **params: Any) -> object:
+    return KEEP
 
 
 @rules.on("arg_extreme")

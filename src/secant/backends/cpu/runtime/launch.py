@@ -202,3 +202,9 @@ def generate(generator: Generator, arguments: Any, parameters: Sequence[str], ta
 
 def error_words(fn: Function) -> Pointer:
     return fn.pointer(fn.parameters[1][ERROR_BASE], int64)
+
+
+def report_failure(fn: Function, number: Index) -> None:
+    """The call will raise what its launch's `on_failure` makes of this number."""
+    error = error_words(fn)
+    error[0], error[1] = 1, number
