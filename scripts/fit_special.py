@@ -21,6 +21,10 @@ def erfcx(t):
     return (x + 0.5) * mp.exp(x * x) * mp.erfc(x)
 
 
+def erfc_root(t):
+    return mp.root(mp.erfc(1 + t), 8)
+
+
 def inverse_erf(w):
     """The x for which 1 - erf(x)² is exp(-w)."""
     return mp.findroot(lambda x: mp.log(mp.erfc(x) * (1 + mp.erf(x))) + w, mp.sqrt(w) * 0.9)
@@ -76,6 +80,7 @@ FITS = {
         (0, 1),
         {"float64": 13},
     ),
+    "ERFC_ROOT": ("the eighth root of erfc(1 + t)", erfc_root, (0, 5), {"float64": 20}),
     "ERFCX": ("(x + ½) erfcx(x), where t = (x - 3) / (x + 3)", erfcx, (-1, 1), {"float32": 12, "float64": 26}),
     "ERFINV_MIDDLE": (
         "erfinv(y) / y, where t = w - 2 and w = -log(1 - y²) is at most 4",
@@ -110,13 +115,28 @@ FITS = {
 }
 
 
+# Where a fit's error counts for more in some places than in others: name -> what it is multiplied by
+WEIGHTS = {"ERFC_ROOT": lambda t: 8 * erfc_root(t) ** 7 + 1e-13}
+
+
+def fitted(name, function, interval, count):
+    """The coefficients from the highest, and the error. With a weight it is least squares at Chebyshev's points."""
+    if name not in WEIGHTS:
+        return mp.chebyfit(function, interval, count, error=True)
+    (low, high), weight = interval, WEIGHTS[name]
+    points = [low + (high - low) * (1 + mp.cospi((i + 0.5) / 80)) / 2 for i in range(80)]
+    powers = mp.matrix([[weight(t) * t**k for k in reversed(range(count))] for t in points])
+    coefficients, error = mp.qr_solve(powers, mp.matrix([weight(t) * function(t) for t in points]))
+    return list(coefficients), error
+
+
 def main() -> None:
     lines = ['"""Chebyshev fits, as polynomials in t with the constant term first. Made by scripts/fit_special.py."""']
     lines += ["", "from secant.base.dtypes import float32, float64", "", "# fmt: off"]
     for name, (meaning, function, interval, terms) in FITS.items():
         lines += ["", f"# {meaning}", f"{name} = {{"]
         for dtype, count in terms.items():
-            coefficients, error = mp.chebyfit(function, interval, count, error=True)
+            coefficients, error = fitted(name, function, interval, count)
             numbers = ", ".join(str(np.dtype(dtype).type(float(c))) for c in reversed(coefficients))
             lines += [f"    {dtype}: (  # within {float(error):.1e}"]
             lines += [*textwrap.wrap(numbers, 120, initial_indent=" " * 8, subsequent_indent=" " * 8), "    ),"]

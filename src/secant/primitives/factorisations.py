@@ -40,8 +40,8 @@ Results = tuple[list[Value], list[Value]]  # and their tangents
 NOISE = 8  # how far apart rounding puts values that are equal, in units in the last place of the largest
 
 
-def _factorisation(name: str, type_rule: Any, many_results: bool = False) -> Primitive:
-    primitive = Primitive(name, type_rule, family="host", many_results=many_results)
+def _factorisation(name: str, type_rule: Any, many_results: bool = False, family: str = "host") -> Primitive:
+    primitive = Primitive(name, type_rule, family=family, many_results=many_results)
     over_leading_axes(primitive)
     return primitive
 
@@ -92,7 +92,7 @@ def _diagonal(x: Value) -> Value:
 
 
 # The lower factor of the Hermitian part of x.
-cholesky = _factorisation("cholesky", lambda x: x)
+cholesky = _factorisation("cholesky", lambda x: x, family="cpu")
 
 
 @gradients.register("cholesky")
@@ -107,7 +107,7 @@ def _qr_type(x: ArrayType, inner: Size, complete: bool) -> list[ArrayType]:
 
 
 # Q has `inner` columns. It is `complete` if those are more than x has.
-qr = _factorisation("qr", _qr_type, many_results=True)
+qr = _factorisation("qr", _qr_type, many_results=True, family="cpu")
 
 
 @gradients.register("qr")

@@ -14,7 +14,7 @@ from secant.primitives.movement import replaced
 from secant.primitives.rules import Tangents, add_tangents, lane_by_lane, over_leading_axes, sum_to
 
 # The x of a @ x = b, where the stacks of a and b broadcast. `part` is what is read of a: "all", "lower" or "upper".
-solve = Primitive("solve", broadcast_type, family="host")
+solve = Primitive("solve", broadcast_type, family="cpu")
 lane_by_lane(solve)  # a matrix that every lane shares is factorised once
 
 TRANSPOSED_PART = {"all": "all", "lower": "upper", "upper": "lower"}
@@ -35,7 +35,7 @@ def _solve_transpose(ct: Value, a: Value, b: Typed, part: str) -> Tangents:
     return [None, sum_to(solve(swap_last(a), ct, part=TRANSPOSED_PART[part]), b.shape)]
 
 
-inv = Primitive("inv", lambda x: x, family="host")
+inv = Primitive("inv", lambda x: x, family="cpu")
 over_leading_axes(inv)
 
 
@@ -61,7 +61,7 @@ def _pinv_derivative(primals: Sequence[Value], tangents: Tangents) -> tuple[Valu
     return y, left + (right - y @ x @ right - left @ x - y @ dx) @ y
 
 
-det = Primitive("det", lambda x: ArrayType(x.shape[:-2], x.dtype), family="host")
+det = Primitive("det", lambda x: ArrayType(x.shape[:-2], x.dtype), family="cpu")
 gradients["det"] = lambda primals, tangents: (det(*primals), total(scale(tangents[0], cofactors(*primals))))
 over_leading_axes(det)
 
@@ -94,7 +94,7 @@ def _slogdet_type(x: ArrayType) -> list[ArrayType]:
     return [ArrayType(x.shape[:-2], x.dtype), ArrayType(x.shape[:-2], real_part(x.dtype))]
 
 
-slogdet = Primitive("slogdet", _slogdet_type, family="host", many_results=True)
+slogdet = Primitive("slogdet", _slogdet_type, family="cpu", many_results=True)
 over_leading_axes(slogdet)
 
 

@@ -13,6 +13,11 @@ from secant.primitives.rules import broadcast_shapes, common_dtype, reshape_to
 
 FACTORABLE = frozenset({float32, float64, complex64, complex128})
 
+# Why a kernel fails
+SINGULAR = "the matrix is singular. Use lstsq or pinv, or add a small multiple of the identity."
+INDEFINITE = "the matrix is not positive definite. Add a small multiple of the identity, or use eigh."
+NOT_FINITE = "the matrix holds NaN or infinity. Find those elements with sc.isfinite."
+
 
 def conjugate(x: Value) -> Value:
     return conj(x) if x.dtype in COMPLEX else x

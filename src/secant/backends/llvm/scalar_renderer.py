@@ -11,7 +11,7 @@ from secant.compiler.scalar.freestanding import without_library
 from secant.compiler.scalar.program import Loop, Scalar
 
 # With a fused multiply-add, the vectorised forms of these float64 functions replace the C library's on a CPU too.
-INLINED = frozenset({"asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "erf", "erfc", "exp2", "hypot", "pow"})
+INLINED = frozenset({"asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "erf", "hypot", "pow"})
 EXACT_IN_FLOAT64 = 2**53
 
 
@@ -150,7 +150,7 @@ def _complex(real: Reg, imag: Reg) -> Reg:
     return pairs.cast("bitcast", complex_of(real.dtype), lanes)
 
 
-def _multiply_add(a: Reg, b: Reg, c: Reg) -> Reg:
+def multiply_add(a: Reg, b: Reg, c: Reg) -> Reg:
     # Not llvm.fmuladd: whether it is fused must not depend on the code around it.
     return a.intrinsic("fma", b, c) if _has("fma", a.fn) else a * b + c
 
@@ -213,7 +213,7 @@ INSTRUCTIONS: dict[str, Callable[..., Reg]] = {
     "ceil": _intrinsic("ceil"),
     "trunc": _intrinsic("trunc"),
     "round": _intrinsic("rint"),
-    "multiply_add": _multiply_add,
+    "multiply_add": multiply_add,
     "select": lambda condition, if_true, if_false: condition.fn.select(condition, if_true, if_false),
     "real": lambda z: _part(z, 0),
     "imag": lambda z: _part(z, 1),

@@ -9,13 +9,11 @@ import numpy as np
 
 from secant.base.errors import LinAlgError
 from secant.core.registry import kernels
+from secant.primitives.matrices import INDEFINITE, NOT_FINITE, SINGULAR
 
 Array = np.ndarray
 
-SINGULAR = "the matrix is singular. Use lstsq or pinv, or add a small multiple of the identity."
-INDEFINITE = "the matrix is not positive definite. Add a small multiple of the identity, or use eigh."
 NO_CONVERGENCE = "the iteration did not converge. Scale the matrix so that its elements are nearer 1."
-NOT_FINITE = "the matrix holds NaN or infinity. Find those elements with sc.isfinite."
 
 TRIANGULAR_BLOCK = 32  # rows, below which substitution is left to LAPACK
 
@@ -46,8 +44,10 @@ def _double(x: Array) -> Array:
 
 
 def _hermitian_part(x: Array) -> Array:
-    x = _double(_finite(x))
-    return x + (x.conj().mT / 2 - x / 2)  # which is exactly x if that is Hermitian, and cannot overflow
+    if np.array_equal(_finite(x), x.conj().mT):
+        return _double(x)
+    x = _double(x)
+    return x + (x.conj().mT / 2 - x / 2)  # which cannot overflow
 
 
 def _solve(a: Array, b: Array, part: str) -> Array:

@@ -12,7 +12,7 @@ from secant.base.dtypes import float64
 from secant.compiler.scalar import doubles
 from secant.compiler.scalar.doubles import BIAS, FAST_PATHS, LOG2_E, PERIODIC, ROUNDER, Pair
 from secant.compiler.scalar.exponential import in_domain, power
-from secant.compiler.scalar.fits import ERF
+from secant.compiler.scalar.fits import ERF, ERFC_ROOT
 from secant.compiler.scalar.floats import (
     at_least,
     at_most,
@@ -30,7 +30,7 @@ from secant.compiler.scalar.program import Scalar, multiply_add, select
 from secant.compiler.scalar.trigonometric import long_reduction
 
 RAISED_BY = 54  # the power of two that makes every denormal normal
-EXP_SATURATES = 760
+EXP_SATURATES, ERF_SATURATES = 760, 6
 LN2_LOW = 2.3190468138462996e-17  # what float64 loses of ln 2
 
 
@@ -73,7 +73,10 @@ def _periodic(name: str, x: Scalar) -> Scalar:
 
 def _erf(x: Scalar) -> Scalar:
     near = multiply_add(abs(x), polynomial(x * x, ERF[float64]), abs(x))
-    return times_sign(select(abs(x) < 1, near, 1 - transcendentals["erfc"](abs(x))), x)
+    # The tail needs only a small absolute error, and its eighth root is so smooth that one polynomial fits it.
+    tail = polynomial(at_most(abs(x), ERF_SATURATES) - 1, ERFC_ROOT[float64])
+    fourth = (tail * tail) * (tail * tail)
+    return times_sign(select(abs(x) < 1, near, multiply_add(fourth, -fourth, 1)), x)
 
 
 FUNCTIONS: dict[str, Callable[..., Scalar]] = {

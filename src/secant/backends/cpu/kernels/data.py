@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from secant.backends.cpu.kernels.access import ONE_LANE, Dense, task_range, vectors
 from secant.backends.cpu.kernels.loops import width_for
-from secant.backends.cpu.runtime.launch import report_failure
+from secant.backends.cpu.runtime.launch import error_words, report_failure
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg
 from secant.base.dtypes import int64
 from secant.base.sizes import ceil_divide
@@ -44,10 +44,12 @@ def check_kernel(fn: Function, check: Check, task: Reg) -> None:
     width = fn.module.target.lanes(int64)
     for place, lanes in vectors(fn, *task_range(fn, task, check.task_count, check.count), width):
         numbers = (check.x.start + place).load(*lanes)
-        # Each task that fails looks from the start, so all report the same number.
-        fails = lanes.only(is_outside(numbers)).any()
-        with fn.when(fails, rarely=True), fn.loop(0, check.count) as i, fn.when(is_outside(check.x.start[i])):
-            report_failure(fn, check.x.start[i])
+        with fn.when(lanes.only(is_outside(numbers)).any(), rarely=True):
+            # The search begins at the start, so the same number is reported whichever task fails first.
+            is_first = error_words(fn).atomic_load().equals(0)
+            with fn.when(is_first), fn.loop(0, check.count) as i, fn.when(is_outside(check.x.start[i])):
+                report_failure(fn, check.x.start[i])
+                fn.leave()
             fn.leave()
         (check.out.start + place).store(numbers, lanes.mask)
 

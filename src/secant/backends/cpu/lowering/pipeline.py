@@ -9,6 +9,7 @@ from secant.backends.cpu.lowering import (
     dynamic_slices,  # noqa: F401  (they register the kernels)
     eager,  # noqa: F401  (they register the kernels)
     gemm,  # noqa: F401  (they register the kernels)
+    linalg,  # noqa: F401  (they register the kernels)
     loops,  # noqa: F401  (they register the kernels)
     quantized,  # noqa: F401  (they register the kernels)
     recurrence,  # noqa: F401  (they register the kernels)

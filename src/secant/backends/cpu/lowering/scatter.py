@@ -57,7 +57,7 @@ def _parts(length: int, count: int, inner: int) -> tuple[int, int]:
 @kernels.register(("cpu", "segment_reduce"))
 @kernels.register(("cpu", "reduce_segments"))
 def lower_segments(
-    lowering: Lowering, group: Group, rows: View, ids: View, count: Size, combine: str, **_: object
+    lowering: Lowering, group: Group, rows: View, ids: View, count: Size, combine: str, **params: object
 ) -> None:
     (length,), (_, _, inner), out = ids.shape, around(rows.shape, 0), lowering.result(group).buffer
     size, wide = count * inner, rows.dtype

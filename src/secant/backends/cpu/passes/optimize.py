@@ -3,6 +3,7 @@
 from secant.backends.cpu.passes import (
     attention,
     depthwise,
+    linalg,
     quantized,
     requantization,
     searching,
@@ -28,6 +29,7 @@ RULES = (
     backward_rules,  # quantized backward passes that have no kernel
     attention.rules,
     searching.rules,
+    linalg.rules,
     simplify.rules,
     layout.rules,
     requantization.rules,

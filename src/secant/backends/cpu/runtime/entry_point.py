@@ -61,7 +61,7 @@ def _entry(module: Module, drain: Function, worker: Function, poll: Function) ->
         bases[i] = fn.pointer(objects[i], int64)[ARRAY_DATA]
     state, table = fn.pointer(own[ARRAY_DATA], int64), fn.pointer(bases[0], int64)
     status = fn.scratch(int64, interrupts.STATUS_WORDS)
-    for word in (0, interrupts.STOPPED, POLLER, interrupts.LAST_POLL, interrupts.NEXT_HANDLING):
+    for word in (0, 1, interrupts.STOPPED, POLLER, interrupts.LAST_POLL, interrupts.NEXT_HANDLING):
         status[word] = 0
     bases[ERROR_BASE], status[STRIDE] = fn.address(status), 1
     status[interrupts.POLL] = fn.address(Pointer(fn, f"@{poll.name}", int64))

@@ -69,7 +69,7 @@ def new_workspace(fn: Function) -> Reg:
     return (fn.call("malloc", [WORKSPACE_BYTES + PAGE], int64) + (PAGE - 1)) & -PAGE
 
 
-def _relax(fn: Function, spins: Variable) -> None:
+def relax(fn: Function, spins: Variable) -> None:
     """One iteration of a busy wait. Now and then it yields the core, in case threads outnumber cores."""
     if fn.module.target.architecture == "x86_64":
         fn.call("llvm.x86.sse2.pause", [])
@@ -146,7 +146,7 @@ def worker_function(module: Module, drain: Function) -> Function:
             return (state + END).atomic_load().equals(end)
 
         with fn.repeat_while(lambda: is_idle() & (spins.value < state[SPIN_LIMIT])):
-            _relax(fn, spins)
+            relax(fn, spins)
         with fn.when(spins.value >= state[SPIN_LIMIT]):
             (slot + ASLEEP).atomic("xchg", 1)
             # Whoever clears the flag decides: if a waker did, it releases the lock, and that must be consumed.
@@ -171,7 +171,7 @@ def share_out(
     fn.call(drain, [state, 0, first + tasks, workspace], int64)
     spins = Variable(fn.index(0))
     with fn.repeat_while(lambda: (state + DONE).atomic_load() < first + tasks):
-        _relax(fn, spins)
+        relax(fn, spins)
         with fn.when((spins.value % SPINS_BETWEEN_YIELDS).equals(0)):
             poll(fn.pointer(bases[ERROR_BASE], int64))
 
