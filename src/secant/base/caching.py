@@ -54,6 +54,9 @@ class Cache(Generic[Entry]):
                     self._entries.popitem(last=False)
             return entry
 
+    def find(self, key: Hashable) -> Entry | None:
+        return self._entries.get(key)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self._capacity,)
 

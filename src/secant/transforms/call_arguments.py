@@ -9,7 +9,7 @@ from secant.base.config import config
 from secant.base.dtypes import EXACT, DType
 from secant.base.errors import DTypeError
 from secant.base.trees import Structure, flatten
-from secant.core.backend import to_host
+from secant.core.backend import DEFAULT_DEVICE, to_host
 from secant.core.cells import Cell, Watched, holding
 from secant.core.ownership import make_exclusive
 from secant.core.value import Concrete, Value
@@ -70,6 +70,11 @@ class Kind(NamedTuple):
     inputs: tuple[tuple[DType, int, str | None, bool], ...]  # dtype, rank, device, and whether it is a Python number
     views: tuple[int, ...]
     default_float: DType
+
+    def on_host(self) -> "Kind":
+        """With host data, such as NumPy arrays, in the place of tensors on the default device."""
+        inputs = [(*x[:2], None if x[2] == DEFAULT_DEVICE else x[2], x[3]) for x in self.inputs]
+        return self._replace(inputs=tuple(inputs))
 
 
 class Arguments:

@@ -5,15 +5,16 @@ import inspect
 import os
 import threading
 import types
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from secant.base.caching import Cache
-from secant.base.errors import ArgumentError, DTypeError
-from secant.base.sizes import Shape, Size
-from secant.base.trees import flatten, map_leaves
+from secant.base.errors import ArgumentError, DTypeError, TraceError
+from secant.base.sizes import Shape, Size, Symbolic
+from secant.base.trees import flatten, map_leaves, unflatten
+from secant.core.backend import DEFAULT_DEVICE
 from secant.core.tracing import running, this_thread
 from secant.interpreters.reverse import Tape
 from secant.ops._support.conversion import value_of
@@ -24,12 +25,16 @@ from secant.transforms.call_arguments import Arguments, Kind, Static
 from secant.transforms.jit_fast_path import MISSED, DirectCalls
 from secant.transforms.outside_state import OutsideState
 from secant.transforms.precision import AtPrecision, checked_precision
+from secant.transforms.precompiling import Sizes, for_each_combination, shape_at
 from secant.transforms.recording import DynamicDims, NumbersWanted, Recording, called_with_copies, record
 from secant.transforms.slots import Slot
+from secant.transforms.spec import Spec
 
 KEPT_RECORDINGS = 32  # for each kind of arguments
 KEPT_REASONS = 100
 KEPT_STALE = 2  # a Module may come back to an earlier mode, but these may also hold on to its old weights
+
+_Match: TypeAlias = tuple[Recording, tuple[Size, ...]]  # and the values of its dynamic dimensions
 
 
 class _Family:
@@ -37,16 +42,20 @@ class _Family:
 
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self.recordings: tuple[Recording, ...] = ()  # the oldest, and so the most specialized, first
-        self.locks: dict[int, Any] = {}  # by process, since a fork may copy one that is held
+        self._locks: dict[int, Any] = {}  # by process, since a fork may copy one that is held
         self._first = shapes
         self._varied: set[tuple[int, int]] = set()
 
-    def match(self, shapes: Sequence[Shape]) -> tuple[Recording, tuple[Size, ...]] | None:
+    def match(self, shapes: Sequence[Shape], is_wanted: Callable[[Recording], bool] = bool) -> _Match | None:
         for recording in self.recordings:
             sizes = recording.sizes_for(shapes)
-            if type(sizes) is tuple and recording.is_current():
+            if type(sizes) is tuple and recording.is_current() and is_wanted(recording):
                 return recording, sizes
         return None
+
+    def tracing(self) -> Any:
+        """Its own lock, not that of all compilation: the user's Python may wait for a thread that needs that."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def add(self, recording: Recording) -> None:
         stale = [other for other in self.recordings if not other.is_current()][:-KEPT_STALE]
@@ -94,6 +103,23 @@ def _refuse_writes_to_arrays(recording: Recording, arguments: Arguments) -> None
         raise lost_array_write()
 
 
+def _zeros(spec: Spec, dims: Mapping[str, int]) -> np.ndarray:
+    """Their memory is never touched, and so costs nothing."""
+    if not spec.is_tensor:
+        raise DTypeError(f"precompile: a jitted function takes no tensor of strings, such as {spec}.")
+    return np.zeros(shape_at(spec, dims), spec.dtype)
+
+
+def _has_dynamic_dims(recording: Recording, dynamic: DynamicDims) -> bool:
+    """Whether each name has a symbol of its own there, unless its size is 0 or 1."""
+    names: dict[int, str] = {}
+    for own, shape in zip(dynamic, recording.shapes):
+        for name, size in zip(own, shape):
+            if name and (names.setdefault(id(size), name) != name if isinstance(size, Symbolic) else size > 1):
+                return False
+    return True
+
+
 def _holds_tangents(tree: Any) -> bool:
     """Whether a user's derivative rule is calling. Its ops on tangents must be told apart from its others."""
     return any(isinstance(x, Tensor) and isinstance(x._value.interpreter, Tape) for x in flatten(tree)[0])
@@ -137,27 +163,68 @@ class Jitted:
         if not running and not keywords and (result := self._direct.run(positional)) is not MISSED:
             return result
         if self._static:
-            count = len(positional)
-            positional = tuple(Static(x) if {i, i - count} & self._static else x for i, x in enumerate(positional))
-            keywords = {name: Static(x) if name in self._static else x for name, x in keywords.items()}
+            positional, keywords = self._with_statics(positional, keywords)
         if this_thread.staging is not None or (running and _holds_tangents((positional, keywords))):
             return self._inlined(positional, keywords)
+        arguments, recording, sizes = self._look_up((positional, keywords), self._recording_for)
+        self.latest = recording
+        if recording.written and self._keeps_arrays:
+            _refuse_writes_to_arrays(recording, arguments)
+        if not keywords and not recording.has_effects and _are_plain(positional, arguments):
+            self._direct.learn(recording)
+        return recording.replay(arguments, sizes)
+
+    def precompile(self, *positional: Any, sizes: Sizes | None = None, **keywords: Any) -> Self:
+        """Compile now for arguments like these, so that no later call waits, not even for a batch of 1.
+
+        A Spec stands for a NumPy array or a tensor on the CPU. Each of its dynamic dimensions is traced at a typical
+        size and at 1, or at the `sizes` given for its name. Nothing is computed, and no tensor is written.
+
+        >>> f = sc.jit(lambda x: x.sum(axis=1)).precompile(sc.Spec(("batch", 3)))
+        >>> f(sc.ones((1, 3))), f(sc.ones((2, 3))), f.trace_count
+        (Tensor([3.], dtype=float32), Tensor([3., 3.], dtype=float32), 2)
+        """
+        if running or this_thread.staging is not None:
+            raise TraceError("precompile cannot be called inside jit, grad or another transform. Call it before them.")
+        leaves, structure = flatten(self._with_statics(positional, keywords))
+        specs, made = [leaf for leaf in leaves if isinstance(leaf, Spec)], set[Recording]()
+
+        def prepare(dims: Mapping[str, int]) -> None:
+            examples = [_zeros(leaf, dims) if isinstance(leaf, Spec) else leaf for leaf in leaves]
+            shapes = {id(x): leaf.shape for x, leaf in zip(examples, leaves) if isinstance(leaf, Spec)}
+            find = functools.partial(self._recording_ahead, shapes)
+            arguments, recording, own_sizes = self._look_up(unflatten(structure, examples), find)
+            if recording not in made:
+                made.add(recording)
+                recording.prepare(arguments, own_sizes)
+            if len(made) > KEPT_RECORDINGS:
+                raise ArgumentError(
+                    f"precompile: these sizes need more than the {KEPT_RECORDINGS} programs that are kept. "
+                    f"{self.trace_reasons[-1]}"
+                )
+
+        for_each_combination(specs, sizes, prepare)
+        return self
+
+    def _with_statics(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any]:
+        count, static = len(positional), self._static
+        return (
+            tuple(Static(x) if {i, i - count} & static else x for i, x in enumerate(positional)),
+            {name: Static(x) if name in static else x for name, x in keywords.items()},
+        )
+
+    def _look_up(self, tree: Any, find: Callable[[Arguments], _Match]) -> tuple[Arguments, Recording, Any]:
+        """A trace may show that the arguments must be taken apart otherwise, and `find` is then asked again."""
         while True:
-            arguments = Arguments((positional, keywords), guarded=self._guarded)
+            arguments = Arguments(tree, guarded=self._guarded)
             try:
-                recording, sizes = self._recording_for(arguments)
+                recording, sizes = find(arguments)
                 if shared := recording.shared_with(arguments):
-                    arguments = Arguments((positional, keywords), by_identity=shared, guarded=self._guarded)
-                    recording, sizes = self._recording_for(arguments)
+                    arguments = Arguments(tree, by_identity=shared, guarded=self._guarded)
+                    recording, sizes = find(arguments)
+                return arguments, recording, sizes
             except NumbersWanted as wanted:
                 self._guarded |= {place for place, slot in enumerate(arguments.slots) if slot == wanted.number}
-            else:
-                self.latest = recording
-                if recording.written and self._keeps_arrays:
-                    _refuse_writes_to_arrays(recording, arguments)
-                if not keywords and not recording.has_effects and _are_plain(positional, arguments):
-                    self._direct.learn(recording)
-                return recording.replay(arguments, sizes)
 
     def _call(self, arguments: tuple[Any, Any]) -> Any:
         return self._function(*arguments[0], **arguments[1])
@@ -170,24 +237,45 @@ class Jitted:
             lambda x: wrap(value_of(x, "jit: a result")) if isinstance(x, Tensor | np.ndarray) else x, result
         )
 
-    def _recording_for(self, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
+    def _recording_for(self, arguments: Arguments) -> _Match:
         family = self._families.get(arguments.kind, _Family, arguments.shapes)
         if match := family.match(arguments.shapes):
             return match
-        # Not the lock of all compilation, since the user's Python may wait for a thread that needs that.
-        with family.locks.setdefault(os.getpid(), threading.RLock()):
-            return family.match(arguments.shapes) or self._trace(family, arguments)
+        with family.tracing():
+            return (
+                family.match(arguments.shapes)
+                or self._adopt(family, arguments)
+                or self._trace(family, arguments, self._dynamic(family, arguments))
+            )
 
-    def _trace(self, family: _Family, arguments: Arguments) -> tuple[Recording, tuple[Size, ...]]:
-        reason, dynamic = self._reason(family, arguments), self._dynamic(family, arguments)
-        make = functools.partial(self._record, family, arguments, dynamic)
+    def _adopt(self, family: _Family, arguments: Arguments) -> _Match | None:
+        """What was traced for NumPy arrays serves tensors on the CPU too."""
+        on_host = self._families.find(arguments.kind.on_host())
+        match = on_host.match(arguments.shapes) if on_host else None
+        if not match or match[0].graph.device not in (None, DEFAULT_DEVICE):
+            return None
+        family.add(match[0])
+        return match
+
+    def _recording_ahead(self, declared: Mapping[int, Any], arguments: Arguments) -> _Match:
+        """One in which the dimensions are dynamic that are named in `declared`, which has shapes by a tensor's id."""
+        shapes = [declared.get(id(x), shape) for x, shape in zip(arguments.sources, arguments.shapes)]
+        dynamic = [[size if isinstance(size, str) else None for size in shape] for shape in shapes]
+        family = self._families.get(arguments.kind, _Family, arguments.shapes)
+        with family.tracing():
+            match = family.match(arguments.shapes, lambda recording: _has_dynamic_dims(recording, dynamic))
+            return match or self._trace(family, arguments, dynamic, will_run=False)
+
+    def _trace(self, family: _Family, arguments: Arguments, dynamic: DynamicDims, will_run: bool = True) -> _Match:
+        reason = self._reason(family, arguments)
+        make = functools.partial(self._record, family, arguments, dynamic, will_run)
         recording = self._store.recording(arguments, dynamic, make) if self._store else make()
         self.trace_count += 1
         self.trace_reasons, self._last_kind = [*self.trace_reasons, reason][-KEPT_REASONS:], arguments.kind
         family.add(recording)
         return recording, recording.sizes_for(arguments.shapes)
 
-    def _record(self, family: _Family, arguments: Arguments, dynamic: DynamicDims) -> Recording:
+    def _record(self, family: _Family, arguments: Arguments, dynamic: DynamicDims, will_run: bool) -> Recording:
         """Trace with stand-ins for outside arrays and changing floats. If those break the function, trace without."""
         latest = family.recordings[-1] if family.recordings else None
         if latest and latest.guards:
@@ -211,8 +299,8 @@ class Jitted:
                 outside.undo()  # a traced float makes a tensor of what it meets, which may be a NumPy array
                 self._may_stand_in = False
                 continue
-            if recording.shared_with(arguments):
-                outside.undo()  # it will be traced again for this call
+            if not will_run or recording.shared_with(arguments):  # which is traced again for this call
+                outside.undo()
             return recording
 
     def _reason(self, family: _Family, arguments: Arguments) -> str:
@@ -224,7 +312,9 @@ class Jitted:
         latest = family.recordings[-1]
         if latest.guards and not latest.is_current():
             return latest.guards.change()
-        return recompile_reasons.other_sizes(latest.sizes_for(arguments.shapes), latest.shapes, arguments, names)
+        if type(mismatch := latest.sizes_for(arguments.shapes)) is tuple:
+            return recompile_reasons.PRECOMPILED
+        return recompile_reasons.other_sizes(mismatch, latest.shapes, arguments, names)
 
     def _dynamic(self, family: _Family, arguments: Arguments) -> DynamicDims:
         varied = family.dynamic_dims(arguments.shapes)

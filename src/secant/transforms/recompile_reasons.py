@@ -13,6 +13,7 @@ from secant.base.trees import Structure
 from secant.transforms.call_arguments import Arguments, Kind, Static
 from secant.transforms.shape_guards import Axis, Fixed, Mismatch, Tied
 
+PRECOMPILED = "It was precompiled with more dynamic dimensions."
 FIRST_CALL = "It was the first call."
 
 _RELATIONS = {

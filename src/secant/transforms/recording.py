@@ -44,6 +44,8 @@ from secant.transforms.state_guards import StateGuards
 # For each input, for each axis: a name if the dimension is dynamic, else None.
 DynamicDims: TypeAlias = Sequence[Sequence[str | None]]
 
+CALLS_TO_WARM_UP = 2  # a program from the disk cache loads its code for new sizes only in its second call
+
 
 class NumbersWanted(Exception):
     """Ends a trace that needs the numbers of one of its inputs. jit then makes a program for each value of it."""
@@ -156,6 +158,16 @@ class Recording:
         inputs: list[Any] = [*arguments.values, *(cell._value for cell in self.cells)]
         program = compiled(graph, functools.reduce(common_device, [x.device for x in inputs], graph.device))
         return program.bound(inputs, sizes, outputs) if isinstance(program, Bindable) else replayed
+
+    def prepare(self, arguments: Arguments, sizes: tuple[int, ...]) -> None:
+        """Compile the program that `replay` would run and prepack its weights, but run nothing."""
+        device = functools.reduce(common_device, [value.device for value in arguments.values], self.graph.device)
+        updates = self.has_effects and backend_of[device].updates_in_place
+        program = compiled(self._updating_graph if updates else self.graph, device)
+        if isinstance(program, Bindable):
+            inputs: list[Any] = [*arguments.values, *(cell._value for cell in self.cells)]
+            for _ in range(CALLS_TO_WARM_UP):
+                program.bound(inputs, sizes, 0)
 
     @functools.cached_property
     def _draws(self) -> bool:

@@ -39,6 +39,7 @@ from secant.transforms.spec import Spec
 
 if TYPE_CHECKING:
     from secant.language.tokenizer import Tokenizer
+    from secant.transforms.precompiling import Sizes
 
 Inputs: TypeAlias = str | Sequence[str] | Mapping[str, Spec] | None
 Outputs: TypeAlias = str | Sequence[str] | None
@@ -100,6 +101,20 @@ class Model(Module):
         for name, logits in self.logits.items():
             mark_softmax(outputs[name], f"Train on the value before it: model.cut(outputs={logits!r}).")
         return outputs
+
+    def precompile(self, inputs: Mapping[str, Any] | None = None, *, sizes: Sizes | None = None) -> Self:
+        """Compile now for every size of the inputs, so that no later call waits, not even for a batch of 1.
+
+        The model runs on made-up inputs, with each dynamic dimension at a typical size and at 1. `sizes` gives other
+        sizes to try, by a dimension's name. `inputs` gives examples or Specs in the place of some declared inputs.
+        """
+        from secant.interop.model.made_up_inputs import run_at_every_size
+
+        if not isinstance(inputs, Mapping | None):
+            raise ArgumentError(f"precompile: inputs must be a dict of examples or Specs by name, not {inputs!r:.60}.")
+        state = [x for _, x in self.members() if isinstance(x, Buffer)]
+        run_at_every_size(self, self.inputs | _renamed(inputs or {}, self._graph.aliases), sizes, state)
+        return self
 
     @property
     def _graph(self) -> SourceGraph:
