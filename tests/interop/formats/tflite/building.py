@@ -198,10 +198,10 @@ def assert_same(found, wanted, levels=0, tolerance=1e-5):
         if want.dtype.kind in "fc":
             scale = np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale, err_msg=name)
+        elif levels:
+            np.testing.assert_allclose(got.astype(np.int64), want, rtol=0, atol=levels, err_msg=name)
         else:
-            assert (
-                np.abs(got.astype(object) - want).max(initial=0) <= levels if levels else np.array_equal(got, want)
-            ), f"{name}: {got} is not {want}"
+            np.testing.assert_array_equal(got, want, err_msg=name)
 
 
 def assert_matches_litert(graph, folder, device="cpu", calls=1, kernels="optimized", **closeness):

@@ -36,7 +36,7 @@ LAYERS = {**dict.fromkeys(["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"], (
 
 # The ops that get the dtype of an output as their attribute `dtype`, with that output's position
 TYPED = dict.fromkeys(["ARG_MAX", "ARG_MIN", "BITCAST", "CAST", "MULTINOMIAL", "SHAPE"], 0)
-TYPED |= {"TOPK_V2": 1, "UNIQUE": 1}
+TYPED |= {"TOPK_V2": 1, "UNIQUE": 1, "STABLEHLO_RNG_BIT_GENERATOR": 1}
 
 # These take integers as they are, whatever their scale. So does an op that secant does not know.
 _UNSCALED = "ASSIGN_VARIABLE BITCAST CAST FILL RANK READ_VARIABLE SHAPE IF WHILE STABLEHLO_CASE"
@@ -253,8 +253,10 @@ class Conversion:
             return custom_attributes(operator.op, operator.custom_options, self._decoder)
         if operator.op not in TYPED:
             return dict(operator.options)
-        type = self._tensor(scope, operator.outputs[TYPED[operator.op]]).type
-        return operator.options | ({"dtype": type.dtype} if type.dtype and not type.packed_bits else {type.name: True})
+        result = self._tensor(scope, operator.outputs[TYPED[operator.op]])
+        type, shape = result.type, {"shape": result.shape} if operator.op == "STABLEHLO_RNG_BIT_GENERATOR" else {}
+        typed = {"dtype": type.dtype} if type.dtype and not type.packed_bits else {type.name: True}
+        return operator.options | typed | shape
 
     def _retype_old_weights(self, scope: Scope, operator: Operator) -> None:
         """The first dynamic-range models call their int8 weights uint8."""

@@ -151,7 +151,7 @@ def _operator_code(table: Table) -> tuple[str, int, bool]:
 
 
 def _options(op: str, operator: Table) -> dict[str, Any]:
-    slot = 11 if op.startswith("STABLEHLO_") else 3
+    slot = 11 if op.startswith(("STABLEHLO_", "REDUCE_WINDOW")) else 3
     if op not in OPTIONS or operator.scalar(slot, np.uint8) != OPTIONS[op].code:
         return {}
     table = operator.table(slot + 1)

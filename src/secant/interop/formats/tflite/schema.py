@@ -101,7 +101,7 @@ class Field(NamedTuple):
 class Options(NamedTuple):
     """The table of an op's options. A field is None if it is a hint, or repeats what the op's tensors tell."""
 
-    code: int  # in the union BuiltinOptions, or BuiltinOptions2 for StableHLO's ops
+    code: int  # in the union BuiltinOptions, or BuiltinOptions2 for REDUCE_WINDOW and StableHLO's ops
     fields: tuple[Field | None, ...]
 
 
@@ -120,6 +120,7 @@ DILATIONS = _each("dilation_w dilation_h", default=1)
 CLIPS = _each("cell_clip projection_clip", float)
 TIME_MAJOR, MERGE_OUTPUTS = _each("time_major merge_outputs", bool)
 RESIZING = _each("align_corners half_pixel_centers", bool)
+REDUCERS = ("UNSUPPORTED", "ADD", "MUL", "MINIMUM", "MAXIMUM", "LOGICAL_AND", "LOGICAL_OR")
 LONGS = [np.int64]
 
 # Names of ops -> their options. The other ops have none that matter.
@@ -159,6 +160,7 @@ _OPTIONS = {
     "MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM": _options(27, Field("keep_dims", bool)),
     "ONE_HOT": _options(61, Field("axis")),
     "PACK": _options(59, None, Field("axis")),
+    "REDUCE_WINDOW": _options(20, Field("function", REDUCERS)),
     "RESHAPE": _options(17, Field("new_shape", [np.int32])),
     "RESIZE_BILINEAR": _options(15, None, None, *RESIZING),
     "RESIZE_NEAREST_NEIGHBOR": _options(74, *RESIZING),

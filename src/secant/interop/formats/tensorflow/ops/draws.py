@@ -62,16 +62,20 @@ SCRAMBLING_KEY = 0x02461E29_3EC8F720
 LOW = np.uint64(0xFFFFFFFF)
 
 
-def _philox(key: int, counter: int, blocks: int) -> np.ndarray:
-    """Philox4x32-10 (Salmon and others, 2011): four words of 32 bits for each count from `counter` on."""
-    low: Any = np.arange(blocks, dtype=np.uint64) + np.uint64(counter % 2**64)
-    high = (low < low[:1]) + np.uint64(counter >> 64)
+def philox_rounds(key: Any, low: Any, high: Any) -> list[Any]:
+    """Philox4x32-10 (Salmon and others, 2011): four 32-bit words for each counter, on arrays or tensors of uint64."""
     a, b, c, d = low & LOW, low >> 32, high & LOW, high >> 32
     for round_number in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57
         k0, k1 = (key + round_number * 0x9E3779B9) % 2**32, ((key >> 32) + round_number * 0xBB67AE85) % 2**32
         a, b, c, d = (second >> 32) ^ b ^ k0, second & LOW, (first >> 32) ^ d ^ k1, first & LOW
-    return np.stack([a, b, c, d], axis=1).ravel()
+    return [a, b, c, d]
+
+
+def _philox(key: int, counter: int, blocks: int) -> np.ndarray:
+    """The words for each count from `counter` on."""
+    low: Any = np.arange(blocks, dtype=np.uint64) + np.uint64(counter % 2**64)
+    return np.stack(philox_rounds(key, low, (low < low[:1]) + np.uint64(counter >> 64)), axis=1).ravel()
 
 
 def _joined(words: Tensor) -> int:

@@ -9,6 +9,7 @@ from secant.interop.formats.tflite.ops import (  # noqa: F401
     layers,
     lookup,
     mediapipe,
+    random_bits,
     recurrent,
     shapes,
     stablehlo,

@@ -1,6 +1,6 @@
 """MediaPipe's custom ops for images and landmarks. A transform is a 4×4 matrix, of which the first two rows count."""
 
-from secant import nn, ops
+from secant import ops
 from secant.base.dtypes import float32, int64
 from secant.base.errors import ShapeError, UnsupportedError
 from secant.base.sizes import Size, hints
@@ -10,6 +10,7 @@ from secant.interop.common.gather import gathered
 from secant.interop.common.padding import same_padding
 from secant.interop.formats.tensorflow.ops import windows
 from secant.interop.formats.tensorflow.ops.common import size_tensor
+from secant.interop.formats.tflite.ops import layers
 from secant.interop.formats.tflite.ops.common import ACTIVATIONS, TABLE, Activation, Padding, lite_op
 from secant.interop.graph.op_table import Ints, Weight
 from secant.tensor import Tensor, wrap
@@ -19,12 +20,11 @@ from secant.tensor import Tensor, wrap
 def transposed_convolution(
     x: Tensor, filter: Weight, bias: Weight, *, padding: Padding, stride_w: int, stride_h: int
 ) -> Tensor:
-    strides, crops = (stride_h, stride_w), []
-    for size, taps, stride in zip(x.shape[1:3], filter.shape[1:3], strides):
-        total = max(taps - (size - 1) % stride - 1, 0) if padding == "SAME" else 0
-        crops.append((total // 2, total - total // 2))
-    y = nn.conv_transpose(ops.moveaxis(x, 3, 1), ops.moveaxis(filter, 3, 0), bias, stride=strides, padding=crops)
-    return ops.moveaxis(y, 1, 3)
+    """The result has TensorFlow's size, as in XNNPACK. MediaPipe's fallback kernel drops a row of some odd sizes."""
+    axes = zip(x.shape[1:3], filter.shape[1:3], (stride_h, stride_w))
+    sizes = [size * stride if padding == "SAME" else (size - 1) * stride + taps for size, taps, stride in axes]
+    shape = [x.shape[0], *sizes, filter.shape[0]]
+    return layers.transposed_convolution(shape, filter, x, bias, padding=padding, stride_w=stride_w, stride_h=stride_h)
 
 
 @lite_op("MaxPoolingWithArgmax2D", outputs=2)

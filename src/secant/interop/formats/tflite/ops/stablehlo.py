@@ -15,7 +15,7 @@ from secant.interop.common.checks import one_each
 from secant.interop.formats.tensorflow.ops.common import pairs, size_tensor
 from secant.interop.formats.tflite.ops.common import as_in_tensorflow, lite_op
 from secant.interop.formats.tflite.ops.shapes import dilated
-from secant.interop.graph.op_table import Ints, Weight
+from secant.interop.graph.op_table import Integers, Ints, Weight
 from secant.tensor import Tensor
 
 # The op in a reducer -> its function of two tensors, of an axis, and of segments
@@ -78,6 +78,14 @@ def reduce_window(
             places = ops.arange(count)[:, None] * stride + ops.arange(taps) * gap
             y = ops.astype(reduce(ops.take(y, places, axis=axis), axis=axis + 1), x.dtype)
     return combine(y, ops.reshape(initial, ()))
+
+
+@lite_op("REDUCE_WINDOW")
+def reduce_window_by_inputs(
+    x: Tensor, initial: Tensor, sizes: Integers, strides: Integers, dilations: Integers, *, function: WindowReducer
+) -> Tensor:
+    window: dict[str, Any] = {"window_dimensions": sizes, "window_strides": strides, "window_dilations": dilations}
+    return reduce_window(x, initial, reducer=function, **window)
 
 
 def _starts(indices: Tensor, vector_axis: int, axes: Ints) -> tuple[Shape, dict[int, Tensor]]:
