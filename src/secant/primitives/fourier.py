@@ -44,14 +44,14 @@ def _irfft_transpose(ct: Value, x: Typed, axis: int, norm: str, length: Size) ->
     return [_weighted(conj(rfft(ct, axis=axis, norm=OPPOSITE_NORM[norm], bins=x.shape[axis])), axis, length, 2)]
 
 
-fft = Primitive("fft", _complex_type, family="host")
-ifft = Primitive("ifft", _complex_type, family="host")
+fft = Primitive("fft", _complex_type, family="cpu")
+ifft = Primitive("ifft", _complex_type, family="cpu")
 linear(fft, lambda ct, x, **params: [fft(ct, **params)])  # their matrices are symmetric
 linear(ifft, lambda ct, x, **params: [ifft(ct, **params)])
 
 # Between a real signal of `length` samples and the first `bins` of its spectrum, where bins = length // 2 + 1.
-rfft = Primitive("rfft", _rfft_type, family="host")
-irfft = Primitive("irfft", _irfft_type, family="host")
+rfft = Primitive("rfft", _rfft_type, family="cpu")
+irfft = Primitive("irfft", _irfft_type, family="cpu")
 linear(rfft, _rfft_transpose)
 linear(irfft, _irfft_transpose)
 

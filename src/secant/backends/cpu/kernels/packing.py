@@ -98,17 +98,22 @@ def prefetch_piece(fn: Function, piece: Piece, width: int, first: Reg, stop: Reg
 
 def transposed_quads(lines: Sequence[Pointer]) -> list[Reg]:
     """Four vectors, of which the k-th holds element k of every line."""
-    lanes = len(lines)
 
     def joined(parts: list[Reg]) -> Reg:
         while len(parts) > 1:
             parts = [low.shuffle(range(2 * low.lanes), high) for low, high in zip(parts[::2], parts[1::2])]
         return parts[0]
 
+    return transposed_in_quads(*(joined([line.load(QUAD) for line in lines[i::QUAD]]) for i in range(QUAD)))
+
+
+def transposed_in_quads(a: Reg, b: Reg, c: Reg, d: Reg) -> list[Reg]:
+    """Each four lanes of the four vectors, as a matrix, transposed."""
+    lanes = a.lanes
+
     def mixed(x: Reg, y: Reg, *pattern: int) -> Reg:
         """The same in each quad; 4 to 7 stand for y's."""
         return x.shuffle([quad + i % QUAD + i // QUAD * lanes for quad in range(0, lanes, QUAD) for i in pattern], y)
 
-    a, b, c, d = (joined([line.load(QUAD) for line in lines[i::QUAD]]) for i in range(QUAD))
     halves = [(mixed(a, b, *pattern), mixed(c, d, *pattern)) for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
     return [mixed(*pair, *pattern) for pair in halves for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]

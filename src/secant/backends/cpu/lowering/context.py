@@ -68,9 +68,9 @@ class Lowering(BaseLowering):
         view = self.dense(view)
         return Dense(view.buffer, view.offset)
 
-    def on_host(self, node: Node) -> None:
+    def on_host(self, node: Node, backend: str = "reference") -> None:
         operands = [self.dense(self.view(var)) for var in node.inputs]
-        self.steps.append(HostStep(node, operands, list(map(self.destination, node.outputs))))
+        self.steps.append(HostStep(node, operands, list(map(self.destination, node.outputs)), backend))
 
     def copy(self, source: View, destination: View) -> None:
         kernels["cpu", "copy"](self, source, destination)

@@ -8,6 +8,7 @@ from secant.backends.cpu.lowering import (
     depthwise,  # noqa: F401  (they register the kernels)
     dynamic_slices,  # noqa: F401  (they register the kernels)
     eager,  # noqa: F401  (they register the kernels)
+    fourier,  # noqa: F401  (they register the kernels)
     gemm,  # noqa: F401  (they register the kernels)
     linalg,  # noqa: F401  (they register the kernels)
     loops,  # noqa: F401  (they register the kernels)

@@ -3,6 +3,7 @@
 from secant.backends.cpu.passes import (
     attention,
     depthwise,
+    fourier,
     linalg,
     quantized,
     requantization,
@@ -30,6 +31,7 @@ RULES = (
     attention.rules,
     searching.rules,
     linalg.rules,
+    fourier.rules,
     simplify.rules,
     layout.rules,
     requantization.rules,

@@ -45,13 +45,13 @@ class Jump:
 
 
 class HostStep:
-    """A primitive that has no CPU kernel, run by its reference kernel on the program's own dense buffers."""
+    """A primitive that cannot be launched, run eagerly by a back end on the program's own dense buffers."""
 
     is_pure = False  # it may raise, so it runs only where the program does
     pointwise = ()
 
-    def __init__(self, node: Node, operands: Sequence[View], results: Sequence[View]) -> None:
-        self._primitive = node.primitive
+    def __init__(self, node: Node, operands: Sequence[View], results: Sequence[View], backend: str) -> None:
+        self._primitive, self._backend = node.primitive, backend
         self.reads: list[Any] = [view.buffer for view in operands]
         self.writes: list[Any] = [view.buffer for view in results]
         self._views = [*operands, *results]
@@ -75,7 +75,7 @@ class HostStep:
         # Copies, so that neither a kernel nor a traceback can keep or change the program's memory.
         operands = [Borrowed(ArrayType(x.shape, x.dtype), x.copy(), None) for x in arrays[: len(self.reads)]]
         primitive = self._primitive
-        found = backend_of["reference"].prepare(primitive, [x.type for x in operands], params, None)(*operands)
+        found = backend_of[self._backend].prepare(primitive, [x.type for x in operands], params, None)(*operands)
         for destination, result in zip(arrays[len(self.reads) :], found if primitive.many_results else [found]):
             destination[...] = to_host(result)
 
