@@ -58,7 +58,7 @@ def test_the_profiler_shows_each_transfer(gpu, on_gpu):
     with sc.profile() as profile:
         found = sc.jit(lambda x: sc.exp(sc.abs(sc.fft.fft(x * 2)) / 100))(x)
     assert_close(found, np.exp(abs(np.fft.fft(X * 2)) / 100), 1e-5)
-    transfers = {("download", f"{gpu} -> cpu"), ("fourier_transform", "cpu"), ("upload", f"cpu -> {gpu}")}
+    transfers = {("download", f"{gpu} -> cpu"), ("fft", "cpu"), ("upload", f"cpu -> {gpu}")}
     assert transfers < places(profile) and {where for _, where in places(profile) - transfers} == {gpu}
     assert f"{gpu} -> cpu" in profile.table()
 
