@@ -8,6 +8,7 @@ from typing import Any
 
 import decoding
 import engines
+import mobile_networks
 import models
 import numpy as np
 from measure import Arrays, Call
@@ -65,7 +66,7 @@ def small_ops() -> Workload:
 
 
 def matmul(side: int) -> Workload:
-    return eager(engines.matmul, *(uniform(-1, 1, side, side, seed=seed) for seed in range(2)), flops=2 * side**3)
+    return eager(engines.matmul, *(uniform(-1, 1, side, side, seed=seed) for seed in range(2)), target=1.05, flops=2 * side**3)
 
 
 def both_torches(setup: Setup, *arguments: Any) -> dict[str, Setup]:
@@ -75,7 +76,7 @@ def both_torches(setup: Setup, *arguments: Any) -> dict[str, Setup]:
 def chain() -> Workload:
     x = uniform(-1.4, 1.4, 2**22)
     peers = both_torches(engines.chain_in_torch, x) | {"JAX": partial(engines.chain_in_jax, x)}
-    return Workload(partial(engines.chain_in_secant, x), peers, target=3, copied_bytes=x.nbytes)
+    return Workload(partial(engines.chain_in_secant, x), peers, target=4, copied_bytes=x.nbytes)
 
 
 def runtimes(path: Path, inputs: Arrays) -> dict[str, Setup]:
@@ -143,6 +144,17 @@ def on_images(repository: str, batch: int, **facts: Any) -> Workload:
     return model(models.image_network(repository, batch), {"pixel_values": page(batch, 224)}, **facts)
 
 
+def classifier(path: Path, side: int, in_int8: bool, **facts: Any) -> Workload:
+    inputs = {"pixel_values": page(1, side)}
+    if in_int8:  # a rounding that flips is amplified
+        return model(models.in_int8(path, inputs), inputs, tolerance=0.1, **facts)
+    return model(path, inputs, **facts)
+
+
+def mobile(name: str, in_int8: bool) -> Workload:
+    return classifier(models.mobile_network(name), mobile_networks.NETWORKS[name][1], in_int8, target=1.3)
+
+
 # Each is made when it is run, as it may have to fetch a model.
 MAIN: dict[str, Callable[[], Workload]] = {
     "chain": chain,
@@ -150,10 +162,13 @@ MAIN: dict[str, Callable[[], Workload]] = {
     "exp": partial(of_angles, engines.exp, target=1),
     "small-ops": small_ops,
     "matmul": partial(matmul, 1024),
-    "minilm": partial(minilm, target=1.15, flops=2.87e9),
-    "minilm-q8": partial(minilm, "model_quantized", tolerance=0.05),  # a rounding that flips is amplified
-    "resnet50": partial(on_images, "microsoft/resnet-50", 1, target=1.25, flops=8.18e9),
-    "ppocr-det": lambda: model(models.ppocr_det(), {"x": page(1, 640)}, target=1.1, tolerance=1e-3),
+    "minilm": partial(minilm, target=1.25, flops=2.87e9),
+    "minilm-q8": partial(minilm, "model_quantized", target=1.5, tolerance=0.05),  # a rounding that flips is amplified
+    "resnet50": partial(on_images, "microsoft/resnet-50", 1, target=1.4, flops=8.18e9),
+    "resnet50-int8": lambda: classifier(models.image_network("microsoft/resnet-50", 1), 224, True, target=1.3),
+    "mobilenet-v2": partial(mobile, "mobilenet-v2", in_int8=False),
+    "mobilenet-v2-int8": partial(mobile, "mobilenet-v2", in_int8=True),
+    "ppocr-det": lambda: model(models.ppocr_det(), {"x": page(1, 640)}, target=1.8, tolerance=1e-3),
     "decode-1k": partial(decode, 1000, is_shared=False),
     "decode-4k": partial(decode, 4000, is_shared=False),
     "decode-1k-shared": partial(decode, 1000, is_shared=True),
@@ -174,4 +189,10 @@ OTHERS: dict[str, Callable[[], Workload]] = {
     "distilgpt2-1x32": partial(on_text, "distilbert/distilgpt2", 1, 32),
     "vit-base": partial(on_images, "google/vit-base-patch16-224", 1),
     "resnet18-4": partial(on_images, "microsoft/resnet-18", 4),
+    **{
+        f"{name}{ending}": partial(mobile, name, in_int8=bool(ending))
+        for name in mobile_networks.NETWORKS
+        for ending in ("", "-int8")
+        if name not in MAIN
+    },
 }
