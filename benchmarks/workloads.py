@@ -66,7 +66,9 @@ def small_ops() -> Workload:
 
 
 def matmul(side: int) -> Workload:
-    return eager(engines.matmul, *(uniform(-1, 1, side, side, seed=seed) for seed in range(2)), target=1.05, flops=2 * side**3)
+    return eager(
+        engines.matmul, *(uniform(-1, 1, side, side, seed=seed) for seed in range(2)), target=1.05, flops=2 * side**3
+    )
 
 
 def both_torches(setup: Setup, *arguments: Any) -> dict[str, Setup]:

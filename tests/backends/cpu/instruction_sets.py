@@ -4,8 +4,8 @@ import secant as sc
 from secant.backends.cpu import backend
 from secant.backends.cpu.kernels import instructions
 from secant.backends.cpu.kernels.instructions import DOTS
+from secant.backends.cpu.passes import int16_activations, requantization, stored_weights
 from secant.backends.cpu.passes import quantized as quantizing
-from secant.backends.cpu.passes import requantization, stored_weights
 from secant.backends.cpu.runtime import launch, linker
 from secant.backends.llvm.targets import INSTRUCTION_SETS, runnable_targets
 
@@ -47,7 +47,7 @@ def use_form(name, monkeypatch):
 
 
 def use(target, monkeypatch):
-    for module in (backend, quantizing, requantization, stored_weights):
+    for module in (backend, int16_activations, quantizing, requantization, stored_weights):
         monkeypatch.setattr(module, "current_target", lambda: target)
 
 

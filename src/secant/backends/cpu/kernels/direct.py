@@ -5,9 +5,9 @@
             for run in K:  for word in the run:  total[row, :] += left[row, word] · panel[word, :]
             for row in the tile:  epilogue
 
-A word is one float32 or four bytes. The left operand is read where it lies, through a table of its rows' offsets. It
-takes a region of lines and pixels, so that `separable.py` can run it on either side of a depthwise convolution. Floats
-are summed in the same order as in `gemm.py`, so the choice between the two changes no bit.
+A word is one float32, two int16 or four bytes. The left operand is read where it lies, through a table of its rows'
+offsets. It takes a region of lines and pixels, so that `separable.py` can run it on either side of a depthwise
+convolution. Floats are summed in the same order as in `gemm.py`, so the choice between the two changes no bit.
 """
 
 import itertools
@@ -17,10 +17,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import Axis, count_of, nested_loops, runs
-from secant.backends.cpu.kernels.direct_packing import TRAILING_WORDS, WORD, tail_mask
+from secant.backends.cpu.kernels.direct_packing import WORD, tail_mask, trailing_words
 from secant.backends.cpu.kernels.gemm import slab_sizes
 from secant.backends.cpu.kernels.inline_epilogue import finisher, moving_operands
-from secant.backends.cpu.kernels.instructions import dot_for, dot_in_shorts
+from secant.backends.cpu.kernels.instructions import dot_for, dot_of_shorts
 from secant.backends.cpu.kernels.loops import Loop, converted
 from secant.backends.cpu.runtime.launch import Memory, Routine
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
@@ -29,10 +29,11 @@ from secant.base.dtypes import DType, float32, int32, int64, uint8
 from secant.base.sizes import ceil_divide
 
 MOST_ROWS = 1024  # of a region
+BLOCK_ROWS = 200  # the same where the stage has a launch of its own
 TABLE_STEP = 8  # offsets that are written at a time; no tile is taller
 LOWEST_TILE = 2
 ONES = 0x01010101
-MOST_OPERANDS = 32
+MOST_OPERANDS = 32  # of a stage that joins another
 STAGE_WORKSPACE = (MOST_OPERANDS + 4) * (MOST_ROWS + TABLE_STEP) * int64.itemsize  # bytes, for the tables
 
 Scalar = tuple[Memory, Index]  # a buffer, and the offset in it
@@ -68,7 +69,7 @@ class Form:
     has_whole_panels: bool
     last_columns: int  # of a last panel that is narrower, if any
     has_slabs: bool = False  # whether a float sum is so long that it is cut
-    tail: int = 0  # the bytes by which a run ends inside a word
+    tail: int = 0  # the elements by which a run ends inside a word
     may_be_asymmetric: bool = False  # whether the weights may have zero points
 
     @property
@@ -96,6 +97,10 @@ class DirectTasks(NamedTuple):
     block_rows: Index
     block_columns: Index
     by_columns: Index  # if not 0, neighbouring tasks share their columns, and otherwise their rows
+
+
+def can_join(conv: Direct) -> bool:
+    return len(conv.epilogue.memory) <= MOST_OPERANDS
 
 
 def direct_kernel(fn: Function, conv: DirectTasks, task: Reg) -> None:
@@ -147,6 +152,7 @@ class _Block:
         self._fn, self._conv, self._region, self._rows = fn, conv, region, region.lines * region.pixels
         form, loop = conv.form, conv.epilogue
         self._left, self._is_float = region.left.to(form.dtype), form.dtype == float32
+        self._per_word = WORD // form.dtype.itemsize
         (self._left_offsets,) = self._tables([conv.offset], conv.rows, region.left_row, region.left_step)
         (self._left_offsets + self._rows).store(self._left_offsets[0].splat(TABLE_STEP))  # for a tile that overhangs
         moving = moving_operands(loop)
@@ -159,7 +165,7 @@ class _Block:
                 table = self._ring_offsets + line * region.pixels
                 self._fill(table, region.ring_lines[line], form.columns, region.pixels)
         *outer, run = conv.k_axes
-        self._run_words = run.size if self._is_float else run.size // WORD
+        self._run_words = run.size // self._per_word
         self._words = count_of(fn, outer) * (self._run_words + bool(form.tail))
         self._slab_length = slab_sizes(fn, run.size)[1] if form.has_slabs else None
         self._sums = fn.scratch(conv.packed.dtype, form.height * form.columns)
@@ -167,7 +173,7 @@ class _Block:
 
     def _tables(self, offsets: Sequence[Index], axes: Sequence[Axis], first: Index, step: Index) -> list[Pointer]:
         fn, region = self._fn, self._region
-        tables = [fn.scratch(int64, MOST_ROWS + TABLE_STEP) for _ in offsets]
+        tables = [fn.scratch(int64, (MOST_ROWS if can_join(self._conv) else BLOCK_ROWS) + TABLE_STEP) for _ in offsets]
         with fn.loop(0, region.lines) as line:
             for before, starts, length in runs(fn, offsets, axes, first + line * step, region.pixels):
                 for table, start, stride in zip(tables, starts, axes[-1].strides):
@@ -196,7 +202,7 @@ class _Block:
     def multiply(self, column: Reg, columns: int) -> None:
         """All the rows by the panel that begins at this column."""
         fn, form, vectors = self._fn, self._conv.form, ceil_divide(columns, self._conv.form.lanes)
-        panel_words = self._words + (0 if self._is_float else TRAILING_WORDS)
+        panel_words = self._words + trailing_words(self._per_word)
         panel = self._conv.packed + column * panel_words
         # The tiles share the prefetching of the next panel.
         step = fn.min(form.columns * WORD // ceil_divide(self._rows, form.height), CACHE_LINE)
@@ -239,10 +245,10 @@ class _Block:
         return totals
 
     def _starts(self, row: Reg, height: int, panel: Pointer, vectors: int) -> list[list[Variable]]:
-        """What the sums start from: for integers, all that the zero points add."""
+        """What the sums start from: for bytes, all that the zero points add."""
         fn, form, zero = self._fn, self._conv.form, self._conv.left_zero
         if zero is None:
-            return [[Variable(fn.constant(0, float32, form.lanes)) for _ in range(vectors)] for _ in range(height)]
+            return [[Variable(fn.constant(0, panel.dtype, form.lanes)) for _ in range(vectors)] for _ in range(height)]
         trailing = [panel + (self._words * form.columns + v * form.lanes) for v in range(vectors)]
         factor = (-converted(zero[0][zero[1]], int32)).splat(form.lanes)
         starts = [factor * place.load(form.lanes) for place in trailing]
@@ -258,9 +264,9 @@ class _Block:
         fn, (*outer, run), tail = self._fn, self._conv.k_axes, self._conv.form.tail
         with nested_loops(fn, [0], outer) if outer else nullcontext([0]) as (start,):
             with fn.loop(first, stop) as word:
-                yield start + word * (WORD // self._left.dtype.itemsize), False
+                yield start + word * self._per_word, False
             if tail:
-                yield start + run.size - WORD, True
+                yield start + run.size - self._per_word, True
 
     def _add_word(
         self, totals: list[list[Variable]], rows: Sequence[Pointer], offset: Index, weights: list[Reg]
@@ -273,7 +279,7 @@ class _Block:
                 if self._is_float:
                     total.value = factor.intrinsic("fmuladd", weight, total.value).pinned()
                 else:
-                    total.value = (dot.add if dot else dot_in_shorts)(total.value, factor, weight)
+                    total.value = (dot.add if dot else dot_of_shorts)(total.value, factor, weight)
 
     def _finish(self, first: Reg, rows: Reg, column: Reg, columns: int) -> None:
         fn, conv, form = self._fn, self._conv, self._conv.form

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from secant.backends.llvm.builder import Reg
 from secant.backends.llvm.targets import Target
-from secant.base.dtypes import DType, bfloat16, int8, int16, int32, uint8, uint16
+from secant.base.dtypes import DType, bfloat16, int8, int16, int32, uint8
 
 
 class Dot(NamedTuple):
@@ -92,12 +92,10 @@ def pairs_of_shorts(x: Reg, y: Reg) -> Reg:
     return neighbours_added(x.cast("sext", int32) * y.cast("sext", int32)) if result is None else result
 
 
-def dot_in_shorts(totals: Reg, left: Reg, right: Reg) -> Reg:
-    """What a dot instruction makes of unsigned and signed bytes, from the even ones and then the odd ones."""
-    x, y = left.cast("bitcast", uint16, 2 * left.lanes), right.cast("bitcast", int16, 2 * right.lanes)
-    for own, weights in ((x & 255, y << 8 >> 8), (x >> 8, y >> 8)):
-        totals += pairs_of_shorts(own.cast("bitcast", int16), weights)
-    return totals
+def dot_of_shorts(totals: Reg, left: Reg, right: Reg) -> Reg:
+    """What a dot instruction would make of words that hold two int16."""
+    totals += pairs_of_shorts(*(x.cast("bitcast", int16, 2 * x.lanes) for x in (left, right)))
+    return totals.pinned() if totals.fn.module.target.name == "avx2" else totals
 
 
 def looked_up(table: Sequence[float], indices: Reg) -> Reg:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.blocks import LONG_RUN, SLAB_K
 from secant.backends.cpu.kernels.direct import (
+    BLOCK_ROWS,
     MOST_OPERANDS,
     STAGE_PARAMETERS,
     TABLE_STEP,
@@ -14,8 +15,8 @@ from secant.backends.cpu.kernels.direct import (
     direct_kernel,
     direct_stage,
 )
-from secant.backends.cpu.kernels.direct_packing import TRAILING_WORDS, WORD, DirectPacking, direct_packing_kernel
-from secant.backends.cpu.kernels.instructions import byte_dtype, dot_for
+from secant.backends.cpu.kernels.direct_packing import WORD, DirectPacking, direct_packing_kernel, trailing_words
+from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.kernels.microkernel import TILE_VECTORS, Tile
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.epilogues import inline_epilogue_of
@@ -24,14 +25,12 @@ from secant.backends.cpu.lowering.operands import in_panels
 from secant.backends.cpu.runtime.launch import Callee, Computed, Fixed, Launch
 from secant.backends.llvm.targets import Target
 from secant.base.config import config
-from secant.base.dtypes import DType, float32, int32
+from secant.base.dtypes import DType, float32, int16, int32
 from secant.base.sizes import Size, ceil_divide, hint, hints, is_static, product, rounded_up, same
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
 
 LEAST_WORK = 1 << 16  # multiply-adds; less does not repay compiling a kernel for one epilogue
-LONGEST_WIDENED_K = 128  # without a dot instruction, longer sums of bytes are quicker in `int8_gemm.py`
-BLOCK_ROWS = 200
 TASK_WORK = 1 << 15  # words times columns that are worth handing to another thread
 LONG_TASK = 1 << 23
 SHARING_COST = 2  # of an element that passes from one core to another, beside one of the weights
@@ -60,25 +59,33 @@ def launch_in_floats(
 def launch_in_bytes(
     lowering: Lowering, group: Group, left: View, right: View, zeros: tuple[View, View], is_symmetric: bool
 ) -> bool:
-    """The same for (*rows, *K) by (*K, columns), with a zero point for the left operand and one for each column."""
-    if left.dtype != byte_dtype(lowering.target) or not _fits(group, right):
+    """The same for (*rows, *K) by (*K, columns), with a zero point for the left operand and one for each column.
+    It takes every left operand in int16."""
+    is_int16, per_word = left.dtype == int16, WORD // left.dtype.itemsize
+    if not is_int16 and not (dot_for(lowering.target, left.dtype) and _fits(group, right)):
         return False
     *k_shape, columns = hints(right.shape)
     k_loops = axes_of(left.shape, [left.strides], range(len(left.shape) - len(k_shape), len(left.shape)))
-    if not k_loops or not same(k_loops[-1].strides[0], 1) or (run := hint(k_loops[-1].size)) < WORD:
+    if not k_loops or not same(k_loops[-1].strides[0], 1) or (run := hint(k_loops[-1].size)) < per_word:
         return False
-    if not dot_for(lowering.target, left.dtype) and hint(product(k_shape)) > LONGEST_WIDENED_K:
-        return False
-    form = _form(lowering.target, left.dtype, columns, tail=run % WORD, may_be_asymmetric=not is_symmetric)
-    words = product(k_shape) // run * ceil_divide(run, WORD) + TRAILING_WORDS
+    may_be_asymmetric = not is_symmetric and not is_int16
+    form = _form(lowering.target, left.dtype, columns, tail=run % per_word, may_be_asymmetric=may_be_asymmetric)
+    words = product(k_shape) // run * ceil_divide(run, per_word) + trailing_words(per_word)
     packed, zero = Buffer(int32, words * rounded_up(columns, form.columns)), zeros[1].broadcast((columns,))
     source = right.buffer, right.offset, axes_of(right.shape, [right.strides], range(len(k_shape)))
     zero_points = zero.buffer, zero.offset, inner_stride(zero.strides[0])
     packing = DirectPacking(
-        *source, run, columns, inner_stride(right.strides[-1]), *zero_points, Fixed(form.columns), packed
+        *source,
+        run,
+        columns,
+        inner_stride(right.strides[-1]),
+        *zero_points,
+        Fixed(form.columns),
+        Fixed(per_word),
+        packed,
     )
     lowering.steps.append(Launch(direct_packing_kernel, packing, ceil_divide(columns, form.columns), [packed]))
-    _launch(lowering, group, form, left, k_loops, packed, zeros[0])
+    _launch(lowering, group, form, left, k_loops, packed, None if is_int16 else zeros[0])
     return True
 
 
@@ -95,7 +102,7 @@ def panel_vectors(target: Target, columns: int) -> int:
 
 def _form(target: Target, dtype: DType, columns: int, **options: int) -> Form:
     lanes, vectors = target.lanes(float32), panel_vectors(target, columns)
-    operands = vectors + 2 if dtype == float32 or dot_for(target, dtype) else 2 * (vectors + 2)  # registers
+    operands = vectors + 2  # registers
     height, width = min((target.registers - operands) // vectors, TABLE_STEP), lanes * vectors
     return Form(dtype, lanes, vectors, height, columns >= width, columns % width, **options)  # type: ignore[arg-type]
 

@@ -17,6 +17,7 @@ from secant.backends.cpu.lowering.nests import (
     widened,
     written_by,
 )
+from secant.backends.cpu.passes.int16_activations import steps_to_int16
 from secant.backends.cpu.passes.requantization import TO_BYTE_NAMES, from_byte
 from secant.backends.cpu.runtime.launch import Callee, Fixed
 from secant.backends.llvm.targets import CACHE_LINE
@@ -118,6 +119,8 @@ def without_round_trips(lowering: Lowering, body: Body, buffers: Sequence[Buffer
     """A value that is quantized and then dequantized stays in float32 between the two."""
 
     def shortened(step: Step) -> Step:
+        if step.name == "convert" and (source := body.steps[step.operands[0]]).name == steps_to_int16.name:
+            return step._replace(operands=source.operands)
         if step.name != from_byte.name:
             return step
         byte, zero = step.operands

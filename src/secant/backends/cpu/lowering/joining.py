@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from secant.backends.cpu.kernels.access import Axis
-from secant.backends.cpu.kernels.direct import DirectTasks
+from secant.backends.cpu.kernels.direct import DirectTasks, can_join
 from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.kernels.separable import Separable
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.epilogues import steps_of_byte
 from secant.backends.cpu.lowering.separable import separable_launch
+from secant.backends.cpu.passes.int16_activations import steps_to_int16
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
 from secant.backends.cpu.runtime.steps import Step
 from secant.base.sizes import Size, is_one, product, same
@@ -51,7 +52,8 @@ class _Flow:
 
     @staticmethod
     def _if_direct(steps: list[Any]) -> Launch | None:
-        return steps[0] if isinstance(steps[0], Launch) and isinstance(steps[0].arguments, DirectTasks) else None
+        is_direct = isinstance(steps[0], Launch) and isinstance(steps[0].arguments, DirectTasks)
+        return steps[0] if is_direct and can_join(steps[0].arguments.stage.arguments) else None
 
 
 def join_separable(lowering: Lowering) -> None:
@@ -119,6 +121,8 @@ def _with_source(lowering: Lowering, conv: Separable, source: DirectTasks) -> Se
     (loop, step), zero = found, copy.zero
     if zero and (steps := steps_of_byte(lowering, loop.body, step, loop.memory, zero[0])) is not None:
         step, zero = Fixed(steps), None
+    elif loop.body.steps[step].name == steps_to_int16.name:
+        step = Fixed(loop.body.steps[step].operands[0])
     stage = replace(stage, arguments=direct._replace(epilogue=loop, ring_step=step, ring_zero=zero))
     return conv._replace(left=source.left, source=stage)
 

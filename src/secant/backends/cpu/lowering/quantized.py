@@ -12,11 +12,11 @@ from secant.backends.cpu.kernels.min_max import Range, value_range_kernel
 from secant.backends.cpu.kernels.weight_only_gemm import WeightOnlyGemm, weight_only_gemm_kernel
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.direct import launch_in_bytes
-from secant.backends.cpu.lowering.narrow_tiling import loops_over, tiling_of
+from secant.backends.cpu.lowering.narrow_tiling import in_runs, loops_over, tiling_of
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
 from secant.backends.cpu.lowering.operands import in_panels, patches_of
 from secant.backends.cpu.runtime.launch import Fixed, Launch
-from secant.base.dtypes import float32, int32
+from secant.base.dtypes import float32, int16, int32
 from secant.base.sizes import ceil_divide, hint, product, rounded_up
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
@@ -38,6 +38,8 @@ def lower_int8_gemm(
     is_symmetric: bool,
 ) -> None:
     k_axes = len(right.shape) - 1 if geometry else 1
+    if left.dtype == int16:
+        left = in_runs(lowering, left)
     if geometry:
         left = patches_of(lowering, left, right.shape[:-2], geometry)
     is_one_matrix = len(right.shape) == k_axes + 1

@@ -3,6 +3,7 @@
 from secant.backends.cpu.kernels import separable
 from secant.backends.cpu.kernels.depthwise import WIDEST_WINDOW
 from secant.backends.cpu.passes.expansion import padded
+from secant.backends.cpu.passes.int16_activations import int16_steps, prefers_int16
 from secant.backends.cpu.passes.requantization import as_native_bytes
 from secant.base.dtypes import float32, float64, int32
 from secant.base.sizes import Shape, hint, hints, is_one, is_static, product
@@ -23,10 +24,10 @@ in_integers = Rules()  # these come before the composites are decomposed
 
 def _separable_type(x: ArrayType, filters: ArrayType, *zero: ArrayType, geometry: Geometry) -> ArrayType:
     shape = conv.type_rule(ArrayType(x.shape, float32), filters, geometry).shape
-    return ArrayType(shape, int32 if zero else float32)
+    return ArrayType(shape, float32 if x.dtype == float32 else int32)
 
 
-# It may join the convolutions around it. Bytes come with their zero point, and with filters of whole float32 numbers.
+# It may join the convolutions around it. Bytes come with their zero point, and integers with whole float32 filters.
 separable_conv = Primitive("separable_conv", _separable_type, family="product")
 depthwise_conv = Primitive("depthwise_conv", conv.type_rule, family="product")
 # Each image's share of the filter gradient.
@@ -58,9 +59,10 @@ def bytes_by_channel(
 ) -> Value | None:
     if not 1 < geometry.groups == hint(x.shape[-1]) or not is_one(x_zero.size) or not _fits_ring(filters, geometry):
         return None
-    x, geometry = _one_filter_each(as_native_bytes(x), filters, geometry)
-    zero = as_native_bytes(reshape_to(x_zero, ()))
-    return separable_conv(x, centered(filters, filter_zero, float32), zero, geometry=geometry)
+    x, zero = as_native_bytes(x), as_native_bytes(reshape_to(x_zero, ()))
+    x, *zeros = (int16_steps(x, zero),) if prefers_int16() else (x, zero)
+    x, geometry = _one_filter_each(x, filters, geometry)
+    return separable_conv(x, centered(filters, filter_zero, float32), *zeros, geometry=geometry)
 
 
 def _fits_ring(filters: Value, geometry: Geometry) -> bool:

@@ -12,6 +12,7 @@ from secant.backends.cpu.passes import (
     winograd,
 )
 from secant.backends.cpu.passes import expansion as own
+from secant.backends.cpu.passes.int16_activations import without_bytes
 from secant.compiler.passes import accumulation, expansion, indexed_writes, layout, scans, simplify
 from secant.compiler.passes.quantized import backward_rules, with_quantized_ops
 from secant.compiler.passes.unused_state import without_unused_state
@@ -46,10 +47,10 @@ RULES = (
 
 def optimize(graph: Graph) -> Graph:
     graph = with_quantized_ops(graph)
-    return without_unused_state(rewrite(graph, *RULES))
+    return without_unused_state(without_bytes(rewrite(graph, *RULES)))
 
 
 def optimize_body(graph: Graph) -> Graph:
     """Of a loop or a branch, where an indexed write must cost only what it touches."""
     rewritten = rewrite(with_quantized_ops(graph), *RULES, indexed_writes.rules)
-    return indexed_writes.reads_first(without_unused_state(rewritten))
+    return indexed_writes.reads_first(without_unused_state(without_bytes(rewritten)))

@@ -2,11 +2,12 @@
 
 from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.kernels.weight_only_gemm import SLAB, STEP
+from secant.backends.cpu.passes.int16_activations import int16_steps, prefers_int16
 from secant.backends.cpu.passes.requantization import as_native_bytes, known_numbers
 from secant.backends.cpu.passes.stored_weights import has_kernel, packed_rows
 from secant.backends.llvm.targets import current_target
-from secant.base.dtypes import DType, bfloat16, float32, int32, uint8
-from secant.base.sizes import ceil_divide, is_one, product, rounded_up, same
+from secant.base.dtypes import DType, bfloat16, float32, int16, int32, uint8
+from secant.base.sizes import ceil_divide, hint, is_one, is_static, product, rounded_up, same
 from secant.compiler.passes.quantized import is_affine
 from secant.compiler.placement import viewed
 from secant.compiler.rewriting import Rules
@@ -21,6 +22,8 @@ from secant.quantization.products import BYTES
 from secant.quantization.quantized import Quantized
 from secant.quantization.scheme import Scheme
 
+LONGEST_WIDENED_K = 128
+
 rules = Rules()  # these come before the composites are decomposed
 
 
@@ -34,6 +37,7 @@ def _weight_only_type(x: ArrayType, *weights: ArrayType, columns: int, bits: int
 
 
 # A matmul or, with a geometry, a convolution without padding. Then one zero point, and int32 ones for the columns.
+# A left operand in int16 has had its zero point taken off.
 int8_gemm = Primitive("int8_gemm", _int8_type, family="product")
 # (*rows, K) by (K * bits / 8, columns), with a scale and a zero point for each group along K.
 weight_only_gemm = Primitive("weight_only_gemm", _weight_only_type, family="product")
@@ -64,20 +68,31 @@ def by_packed_weights(
     return weight_only_gemm(left, values, *parameters, **sizes).astype(x.dtype)
 
 
-def _padded(x: Value, axis: int) -> Value:
+def _padded(x: Value, axis: int, step: int = STEP) -> Value:
     """With zeros, to whole steps of K."""
-    missing = rounded_up(x.shape[axis], STEP) - x.shape[axis]
+    missing = rounded_up(x.shape[axis], step) - x.shape[axis]
     return pad(x, x.like(0), widths=tuple((0, missing if own == axis else 0) for own in range(x.ndim)))
 
 
 def _as_int8_gemm(left: Value, right: Value, left_zero: Value, right_zero: Value, geometry: Geometry | None) -> Value:
     left, left_zero = as_native_bytes(left), as_native_bytes(reshape_to(left_zero, ()))
+    if _is_for_int16(right, geometry):
+        left, left_zero = int16_steps(left, left_zero), constant(0, int16)
+        if is_one(left.shape[-1]):  # a word holds two channels
+            left, right = _padded(left, left.ndim - 1, 2), _padded(right, right.ndim - 2, 2)
     if geometry:
         left, geometry = pad(left, left_zero, widths=((0, 0), *geometry.padding, (0, 0))), geometry.unpadded
     middle = 128 if right.dtype == uint8 else 0
     is_symmetric = _is_all(right_zero, middle)
     packed_zero = constant(0, int32) if is_symmetric else right_zero.astype(int32) - middle
     return int8_gemm(left, right, left_zero, packed_zero, geometry=geometry, is_symmetric=is_symmetric)
+
+
+def _is_for_int16(right: Value, geometry: Geometry | None) -> bool:
+    """The weights are widened too. Those of a long matmul stay bytes, since reading them is much of its time."""
+    if not prefers_int16() or not is_static(right.shape) or not all(right.shape):
+        return False
+    return bool(geometry) or (right.ndim == 2 and hint(right.shape[0]) <= LONGEST_WIDENED_K)
 
 
 def _is_all(x: Value, number: int) -> bool:

@@ -40,7 +40,7 @@ from_composites = Rules()  # these come before the composites are decomposed
 rules = Rules()  # and these after transposes have moved out of the way
 
 
-def _elementwise(name: str, takes: Sequence[Collection[DType]], gives: Callable[[DType], DType]) -> Primitive:
+def elementwise_primitive(name: str, takes: Sequence[Collection[DType]], gives: Callable[[DType], DType]) -> Primitive:
     def type_rule(*operands: ArrayType, **_: Any) -> ArrayType:
         if len(operands) != len(takes) or any(x.dtype not in own for x, own in zip(operands, takes)):
             raise DTypeError(f"{name} does not take {', '.join(map(str, operands))}.")
@@ -58,16 +58,16 @@ def _steps_to_byte(dtype: DType) -> Callable[[Scalar, Scalar], Scalar]:
 
 
 # Steps are the float32 distances of bytes from their zero point, which is a float32 too.
-flip_byte = _elementwise("flip_byte", [BYTES], _other)
-from_byte = _elementwise("from_byte", [BYTES, FLOAT32], lambda _: float32)
-round_between = _elementwise("round_between", [FLOAT32] * 3, lambda _: float32)
+flip_byte = elementwise_primitive("flip_byte", [BYTES], _other)
+from_byte = elementwise_primitive("from_byte", [BYTES, FLOAT32], lambda _: float32)
+round_between = elementwise_primitive("round_between", [FLOAT32] * 3, lambda _: float32)
 TO_BYTE = {
-    uint8: _elementwise("to_uint8", [FLOAT32] * 2, lambda _: uint8),
-    int8: _elementwise("to_int8", [FLOAT32] * 2, lambda _: int8),
+    uint8: elementwise_primitive("to_uint8", [FLOAT32] * 2, lambda _: uint8),
+    int8: elementwise_primitive("to_int8", [FLOAT32] * 2, lambda _: int8),
 }
 TO_BYTE_NAMES = frozenset(primitive.name for primitive in TO_BYTE.values())
 # It stands for `quantize` until its rule sees what its operand is made of. A NaN becomes `nan_byte`.
-quantize_to_byte = _elementwise("quantize_to_byte", [FLOAT32] * 3, lambda _: byte_dtype(current_target()))
+quantize_to_byte = elementwise_primitive("quantize_to_byte", [FLOAT32] * 3, lambda _: byte_dtype(current_target()))
 
 define(BYTES, flip_byte=lambda x: (x ^ x.like(128 if x.dtype == uint8 else -128)).view(_other(x.dtype)))
 define(
@@ -130,7 +130,7 @@ def dequantize_natively(_: Primitive, x: Value, *parameters: Value, scheme: Sche
 def flip_back(_: Primitive, x: Value) -> Value | None:
     if made := made_by(x, flip_byte):
         return made.operands[0]
-    return _before_moving(x, _flipped, lambda source: bool(made_by(source, flip_byte)))
+    return before_moving(x, _flipped, lambda source: bool(made_by(source, flip_byte)))
 
 
 @rules.on(quantize_to_byte.name)
@@ -146,7 +146,7 @@ def requantize(_: Primitive, x: Value, scale: Value, zero: Value, nan_byte: int)
     if _is_ordinary(step):
         if (source := _dequantized(x)) and (source.scale, source.zero) == (step, uniform_number(zero)):
             return source.bytes
-        if moved := _before_moving(x, quantized, lambda part: bool(_dequantized(part))):
+        if moved := before_moving(x, quantized, lambda part: bool(_dequantized(part))):
             return moved
         if ratio := _divided(x, scale, (low, high), DEEPEST):
             return broadcast_to(TO_BYTE[dtype](round_between(*ratio), zero), x.shape)
@@ -181,7 +181,7 @@ MOVES = {"pad": 2, "concat": None} | dict.fromkeys(
 )
 
 
-def _before_moving(x: Value, function: Callable[[Value], Value], is_source: Callable[[Value], bool]) -> Value | None:
+def before_moving(x: Value, function: Callable[[Value], Value], is_source: Callable[[Value], bool]) -> Value | None:
     """function(x), if x only moves the numbers of sources: the same op on the function of its operands."""
 
     def moving(value: Value) -> tuple[Primitive, list[Value], list[Value], dict[str, Any]] | None:
