@@ -32,14 +32,14 @@ class Recipe(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Prepacked(Generic[Storage]):
+class Prepacked(Generic[Storage]):
     storage: Storage
     nbytes: int
     weights: list[weakref.ref[Concrete]]
 
 
 # (a recipe's digest, the ids of its weights) -> the buffer, for as long as a program holds it
-_shared: WeakValues[_Prepacked[Any]] = WeakValues()
+_shared: WeakValues[Prepacked[Any]] = WeakValues()
 
 
 class PrepackedWeights(Generic[Storage]):
@@ -48,7 +48,7 @@ class PrepackedWeights(Generic[Storage]):
     `describe(step)` lists the step's buffers, and things whose reprs tell its kernel, arguments and device apart.
     """
 
-    _held: tuple[list[weakref.ref[Concrete]], list[Storage], list[_Prepacked[Storage]]] | None = None
+    _held: tuple[list[weakref.ref[Concrete]], list[Storage], list[Prepacked[Storage]]] | None = None
 
     def __init__(self, partition: BufferPartition[AnyStep], describe: Callable[[AnyStep], Sequence[object]]) -> None:
         recipes, writers = _recipes(partition, describe), defaultdict(set)
@@ -73,7 +73,7 @@ class PrepackedWeights(Generic[Storage]):
         self,
         inputs: Sequence[Concrete],
         allocate: Callable[[Sequence[int]], Sequence[Storage]],
-        run: Callable[[Collection[int], Sequence[Storage]], None],
+        run: Callable[[Collection[int], Sequence[Prepacked[Storage]]], None],
     ) -> list[Storage]:
         """Find the buffers for these weights, and compute those that no other program has.
 
@@ -86,11 +86,11 @@ class PrepackedWeights(Generic[Storage]):
             missing, steps = self._missing(found)
             for number, storage in zip(missing, allocate([self._sizes[n] for n in missing]) if missing else ()):
                 sources = [weakref.ref(inputs[i]) for i in self._recipes[number].inputs]
-                found[number] = _Prepacked(storage, self._sizes[number], sources)
+                found[number] = Prepacked(storage, self._sizes[number], sources)
             prepacked = [found[number] for number in range(len(self._recipes))]
             storages = [each.storage for each in prepacked]
             if missing:
-                run(steps, storages)
+                run(steps, prepacked)
             for number in missing:
                 if not any(inputs[i].borrowed for i in self._recipes[number].inputs):
                     _shared[_key(self._recipes[number], inputs)] = found[number]
@@ -122,7 +122,7 @@ def _key(recipe: Recipe, inputs: Sequence[Concrete]) -> tuple[str | int, ...]:
     return recipe.digest, *(id(inputs[number]) for number in recipe.inputs)
 
 
-def _find(recipe: Recipe, inputs: Sequence[Concrete]) -> _Prepacked[Any] | None:
+def _find(recipe: Recipe, inputs: Sequence[Concrete]) -> Prepacked[Any] | None:
     found = _shared.get(_key(recipe, inputs))
     is_alive = found and all(ref() is inputs[number] for ref, number in zip(found.weights, recipe.inputs))
     return found if is_alive else None  # otherwise a weight was freed and its id reused

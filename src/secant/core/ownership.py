@@ -30,6 +30,11 @@ def _references(cell: Cell) -> tuple[int, int]:
 _SOLE_OWNER = _references(holding(from_host(np.zeros(1))))  # measured, since Python versions count differently
 
 
+def owns_its_memory(value: Concrete) -> bool:
+    """Whether dropping the value's buffer would free that."""
+    return _references(holding(value))[1] == _SOLE_OWNER[1]
+
+
 def _claim(cell: Cell) -> bool:
     """Whether the cell alone can reach its memory. If so it gets a new Value, since prepacked weights are cached by
     the identity of the old one."""

@@ -9,6 +9,7 @@ from secant.backends.cpu.runtime import allocator
 from secant.backends.cpu.runtime.kv_cache import KvCache
 from secant.compiler.prepacking import prepacked_bytes
 from secant.core.backend import backend_of
+from secant.core.released import Released
 from secant.core.strided import Strided
 from secant.core.value import Concrete
 from secant.tensor import Tensor
@@ -52,7 +53,7 @@ def memory(*, reset_peak: bool = False) -> Memory:
             tensors += 1
         elif kind is Strided:  # it keeps all of its base's memory
             buffers[item.array.base.ctypes.data] = item.views.size * item.dtype.itemsize
-        elif issubclass(kind, Concrete):
+        elif issubclass(kind, Concrete) and kind is not Released:
             buffer = item.prefix.storage if kind is KvCache and item.prefix else item.buffer
             is_array = isinstance(buffer, np.ndarray)
             start = buffer.ctypes.data if is_array else id(buffer)

@@ -55,8 +55,12 @@ class Program:
         self._input_count = len(graph.inputs)
         types = [*(var.type for var in graph.outputs), *in_place.log_types]
         self._results = _results_formula(types, list(map(lowered.outputs.index, partition.results)))
-        self.prepacking = Prepacking(partition, places, target, graph.scope) if partition.prepacked else None
         state = {*lowered.inputs, *in_place.old_of} - {*in_place.logged, *(lowered.inputs[i] for i in graph.donated)}
+        self.prepacking = None
+        if partition.prepacked:
+            self.prepacking = Prepacking(
+                partition, places, target, graph.scope, {*lowered.outputs, *in_place.old_of.values()}
+            )
         self.schedule = Schedule(partition.steps, places, target, graph.scope, state)
         self._start()
 
@@ -102,8 +106,9 @@ class Program:
         return call
 
     def _given_arrays(self, inputs: Sequence[Concrete]) -> list[np.ndarray]:
-        arrays = [*map(_buffer_of, inputs), *self._constants]
-        return arrays + self.prepacking.arrays_for(inputs, arrays) if self.prepacking else arrays
+        if self.prepacking:
+            return self.prepacking.arrays_for(inputs, self._constants)
+        return [*map(_buffer_of, inputs), *self._constants]
 
     def _execute(self, plan: Plan, arrays: Sequence[np.ndarray], run_timed: Callable[..., None] | None = None) -> None:
         if self._logged_writes:

@@ -9,9 +9,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import Dense
+from secant.backends.cpu.passes.attention import flash_attention
+from secant.backends.cpu.runtime.prepacking import LEAST_RELEASED
 from secant.backends.cpu.runtime.steps import HostStep, Step
 from secant.backends.llvm.targets import Target
-from secant.base.sizes import is_one, same
+from secant.base.sizes import hint, is_one, same
 from secant.compiler.capabilities import Capabilities
 from secant.compiler.fusion import Group, fuse
 from secant.compiler.lowering import BaseLowering
@@ -36,6 +38,10 @@ class Lowering(BaseLowering):
     def __init__(self, graph: Graph, target: Target, donated: Collection[int] = ()) -> None:
         self.target = target
         self.slice_writes: dict[Step, SliceWrite] = {}
+        # Its step for one token reads the weights as they are packed for a prompt, so that they are held once.
+        weights = sum(hint(var.size) * var.dtype.itemsize for var in graph.inputs if var.invariant)
+        has_attention = any(node.primitive is flash_attention for node in graph.nodes)
+        self.is_large_transformer = weights >= LEAST_RELEASED and has_attention
         super().__init__(graph, Capabilities(places_parts=True), donated)
 
     def fused(self, graph: Graph) -> list[Group]:

@@ -30,7 +30,9 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
     is_dense = same(left.strides[-1], 1) and (by_dots or same(right.strides[-1], 1))
     # Float32 weights are prepacked, which serves two rows and more as well.
     is_prepacked = group.inputs[1] in lowering.invariant and right.dtype == left.dtype
-    may_be_few = is_one(rows) if is_prepacked else not isinstance(rows, int) or rows <= MOST_ROWS
+    may_be_few = not isinstance(rows, int) or rows <= MOST_ROWS
+    if is_prepacked:
+        may_be_few = is_one(rows) and not lowering.is_large_transformer
     if left.dtype != float32 or not is_dense or not may_be_few:
         in_tiles()
         return

@@ -86,7 +86,7 @@ def join_separable(lowering: Lowering) -> None:
         first, *others = groups = [lowering.groups[part] for part in parts]
         nodes = [*first.nodes, *(node for group in others for node in (group.anchor, *group.nodes) if node)]
         lowering.groups[launches[0]] = replace(first, nodes=nodes, outputs=groups[-1].outputs)
-        changes |= {part: [] for part in parts} | {parts[-1]: launches}
+        changes.update({part: launches if part is parts[-1] else [] for part in parts})
     lowering.steps = [new for step in lowering.steps for new in changes.get(step, [step])]
 
 

@@ -1,12 +1,18 @@
 """A GEMM's operands in the layouts that its kernel reads: channels last, as patches, or packed in panels."""
 
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
 from secant.backends.cpu.kernels.access import axes_of, inner_stride
 from secant.backends.cpu.kernels.microkernel import Tile
 from secant.backends.cpu.kernels.packing import Packing, packing_kernel
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
-from secant.base.sizes import Shape, ceil_divide, is_one, product, rounded_up, same
+from secant.backends.cpu.runtime.unpacking import Unpack, from_panels
+from secant.base.sizes import Shape, ceil_divide, is_one, is_static, product, rounded_up, same
 from secant.compiler.views import View
 from secant.core.value import ArrayType
 from secant.primitives.convolution import Geometry
@@ -44,8 +50,18 @@ def in_panels(lowering: Lowering, right: View, tile: Tile) -> View:
         task_k=task_k,
         task_columns=task_columns,
     )
-    lowering.steps.append(Launch(packing_kernel, arguments, tasks, [arguments.packed]))
+    inverse = inverse_of_packing(right, from_panels, width=tile.columns)
+    lowering.steps.append(Launch(packing_kernel, arguments, tasks, [arguments.packed], inverse=inverse))
     return packed.broadcast((*batch, *packed.shape[-2:]))
+
+
+def inverse_of_packing(right: View, unpack: Callable[..., Any], **sizes: Any) -> Unpack | None:
+    """None unless the operand is one matrix that fills its buffer."""
+    matrix = replace(right, shape=right.shape[-2:], strides=right.strides[-2:])
+    is_one_matrix = is_static(right.shape) and is_one(product(right.shape[:-2])) and same(right.offset, 0)
+    if not is_one_matrix or not (matrix.is_whole_buffer or matrix.transposed((1, 0)).is_whole_buffer):
+        return None
+    return functools.partial(unpack, shape=matrix.shape, dtype=right.dtype, is_transposed=not matrix.is_dense, **sizes)
 
 
 def _packing_tasks(count: int, k_size: int, columns: int, width: int, is_transposed: int) -> tuple[int, int, int]:

@@ -14,8 +14,9 @@ from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.direct import launch_in_bytes
 from secant.backends.cpu.lowering.narrow_tiling import in_runs, loops_over, tiling_of
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
-from secant.backends.cpu.lowering.operands import in_panels, patches_of
+from secant.backends.cpu.lowering.operands import in_panels, inverse_of_packing, patches_of
 from secant.backends.cpu.runtime.launch import Fixed, Launch
+from secant.backends.cpu.runtime.unpacking import from_words
 from secant.base.dtypes import float32, int16, int32
 from secant.base.sizes import ceil_divide, hint, product, rounded_up
 from secant.compiler.fusion import Group
@@ -73,7 +74,8 @@ def _packed_bytes(lowering: Lowering, right: View, tile: Tile) -> list[Buffer]:
     source = right.buffer, right.offset, loops_over(right, range(len(batch)))
     strides = right.strides[-2], inner_stride(right.strides[-1])
     arguments = Int8Packing(*source, k_size, columns, strides, Fixed(tile.columns), *written)
-    lowering.steps.append(Launch(int8_packing_kernel, arguments, tasks, written))
+    inverse = inverse_of_packing(right, from_words, width=tile.columns, sizes=(WORD, GROUP, SLAB))
+    lowering.steps.append(Launch(int8_packing_kernel, arguments, tasks, written, inverse=inverse))
     return written
 
 

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 from secant.backends.cpu.runtime.linker import Library
+from secant.backends.cpu.runtime.unpacking import Unpack
 from secant.backends.llvm.builder import Function, Index, Module, Pointer, Reg
 from secant.backends.llvm.targets import Target
 from secant.base.caching import Cache
@@ -85,6 +86,7 @@ class Launch:
     on_failure: Callable[[int, Callable[[Size], int]], Exception] | None = None  # (offending number, size_of)
     pointwise: Collection[Buffer] = ()  # it reads each element of these just before it writes the same one of a result
     is_unbounded: bool = False  # a whole loop, which Ctrl-C must be able to stop
+    inverse: Unpack | None = None  # if it only reorders the one buffer that it reads, into the first that it writes
     reads: list[Buffer] = field(init=False)
     is_pure: bool = field(init=False)
     has_fixed_sizes: bool = field(init=False)
