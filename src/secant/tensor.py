@@ -32,13 +32,14 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the
 # The ops fill it, and the operators below read it. So this module need not import them.
 functions: Registry[str, Callable[..., Any]] = Registry("public op")
 new_tensor = object.__new__
+_new_tuple, _ref, _Array = tuple.__new__, weakref.ref, np.ndarray
 
 # The items of an index that NumPy reads as secant does, and without a copy.
 BASIC_ITEMS = frozenset({int, slice, NoneType, EllipsisType, np.int64})
 
 
 def _operators(name: str) -> tuple[Any, Any, Any]:
-    """An operator, its reflection and its in-place form."""
+    """An operator, its reflection and its in-place form. `ops/_support/operators.py` replaces some."""
     target = f"the target of the in-place {name}"
 
     def forward(self: Tensor, other: Any) -> Any:
@@ -165,10 +166,7 @@ class Tensor(Cell):
             except (IndexError, TypeError, ValueError):  # the op says what is wrong
                 pass
             else:
-                part = part if type(part) is np.ndarray else np.asarray(part)
-                result = new_tensor(Tensor)
-                result._value = view_of(x, part, tuple.__new__(ArrayType, (part.shape, part.dtype)))
-                return result.viewing(self)
+                return _cut(self, x, part if type(part) is _Array else np.asarray(part))
         return functions["getitem"](self, key)
 
     def __round__(self, decimals: int = 0) -> Any:
@@ -211,9 +209,12 @@ class Tensor(Cell):
     def viewing(self, source: Any) -> Self:
         """Note that NumPy would have returned this as a view of `source`."""
         if isinstance(source, Tensor):
-            earlier = source._viewed and tuple(ref for ref in source._viewed if ref() is not None)
-            self._viewed = earlier + (weakref.ref(source),)  # noqa: RUF005  (unpacking takes twice as long)
+            self._viewed = source.lineage()
         return self
+
+    def lineage(self) -> tuple[weakref.ref[Any], ...]:
+        """What a tensor that is cut from this one would be a view of, in NumPy."""
+        return (*[ref for ref in self._viewed if ref() is not None], _ref(self))
 
     def standing_for(self, argument: Any) -> Self:
         """Mark this as a transform's stand-in for an argument, so it refuses writes if that is a view or an array."""
@@ -381,8 +382,17 @@ class Tensor(Cell):
         return _restored, (type(self), self._numbers("pickling"), self._value.device), state or None
 
 
+def _cut(source: Tensor, base: Concrete, part: np.ndarray) -> Tensor:
+    """A tensor for `part`, which is NumPy's view of the source's Value."""
+    result = new_tensor(Tensor)
+    result._value = view_of(base, part, _new_tuple(ArrayType, (part.shape, part.dtype)))
+    result._viewed = source.lineage() if source._viewed else (_ref(source),)
+    return result
+
+
 def _printable(value: Concrete) -> np.ndarray:
-    numbers = to_host(value)
+    """A view is not copied out, since a later sum over it could then round differently."""
+    numbers = value.array if type(value) is Strided else to_host(value)
     return numbers.astype(np.float32) if value.dtype == dtypes.bfloat16 else numbers
 
 

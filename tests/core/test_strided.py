@@ -195,6 +195,12 @@ def test_a_write_copies_the_views_or_the_base_whichever_is_less(write):
     assert x.min() == -1 and all(view.min() == 0 for view in many)
 
 
+def test_printing_a_view_leaves_it_as_it_is():
+    x = base()
+    assert "..." in repr(view := x.T) and "..." in str(view)
+    assert type(view.value) is Strided
+
+
 def test_a_view_of_borrowed_memory_is_a_copy():
     array = np.ones((100, 100), np.float32)
     x = sc.asarray(array, copy=False)

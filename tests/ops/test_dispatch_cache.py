@@ -1,5 +1,6 @@
 """An eager op that is called repeatedly goes through the dispatch cache, which must change nothing but the time."""
 
+import operator
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 
 import secant as sc
-from secant.core.primitive import dispatch_cache
+from secant.backends.cpu import varying_shapes
+from secant.backends.cpu.program import Program
+from secant.core.primitive import dispatch_cache, forget_eager_ops
 from secant.ops._support.dispatch_cache import CALLS_BEFORE_CACHING, LARGE, MOST_FORMS
 from tests.ops.checks import as_list, assert_exact
 from tests.ops.samples import SAMPLES
@@ -171,3 +174,95 @@ def test_the_cache_yields_to_settings_and_to_a_users_kernel(settings):
     assert often(lambda: sc.sqrt(x))[-1].dtype == sc.float64
     with sc.extend.kernel("sqrt", np.negative, replace=True):
         assert sc.sqrt(x).tolist() == [-1, -4]
+
+
+@pytest.mark.parametrize("size", [6, LARGE])
+@pytest.mark.parametrize("update", [operator.iadd, operator.imul, operator.ipow, operator.ixor])
+def test_an_in_place_operator_changes_its_own_tensor_alone(update, size):
+    expected = np.arange(size, dtype=np.int32) % 5
+    x, held = sc.asarray(expected), []
+    others = [lambda x: 3, lambda x: x & 3, lambda x: x[::-1] & 1]
+    holders = [np.asarray, sc.copy, lambda x: x[1:], lambda x: x[: size // 3], lambda x: x.reshape(2, -1)]
+    for step in range(3 * CALLS_BEFORE_CACHING + 12):
+        if step >= 3 * CALLS_BEFORE_CACHING:
+            held += [(hold(x), np.array(hold(sc.asarray(expected)))) for hold in holders[step % 6 :][:1]]
+        assert update(x, others[step % 3](x)) is x
+        update(expected, others[step % 3](expected))
+    held.append((x.copy(), expected.copy()))
+    for _ in range(CALLS_BEFORE_CACHING + 2):
+        x += x[::-1]
+        x -= x
+        x += 1
+    assert x.min() == x.max() == 1
+    for found, wanted in held:
+        np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_large_tensor_is_updated_where_it_lies_or_not_at_all():
+    x, exponents = sc.full(LARGE, 1, sc.int8), sc.ones(LARGE, sc.int8)
+    often(operator.iadd, x, 1), often(operator.ipow, x, exponents)
+    place = x.value.buffer.ctypes.data
+    x += 1
+    assert x.value.buffer.ctypes.data == place
+    exponents[-1] = -1
+    for update, other, error in [
+        (operator.iadd, 300, "300"),
+        (operator.iadd, 0.5, "int8"),
+        (operator.ipow, exponents, "negative"),
+    ]:
+        with pytest.raises(sc.SecantError, match=error):
+            update(x, other)
+    assert x.min() == x.max() == CALLS_BEFORE_CACHING + 4
+
+
+def test_a_cached_histogram_still_checks_its_edges():
+    x = sc.asarray([0.0, 1.0, 4.0])
+    assert often(sc.histogram, x, sc.asarray([0.0, 2.0, 4.0]))[-1][0].tolist() == [2, 1]
+    with pytest.raises(sc.ArgumentError, match=r"must increase, but are"):
+        sc.histogram(x, sc.asarray([0.0, 5.0, 4.0]))
+
+
+@pytest.mark.parametrize("dtype", [sc.bfloat16, sc.complex64, sc.int8, sc.bool])
+def test_small_results_of_data_dependent_shape_are_the_references(dtype):
+    array = np.random.default_rng(0).integers(3, size=(9, 10, 11)).astype(dtype)
+    calls = [
+        lambda x: [
+            x[x != 0],
+            x.T[x[0, 0] != 0],
+            x[:, x[0] != 0],
+            x[1, ..., x[0, 0] != 0],
+            x[x != x],
+            x[x[0, 0, 0] == 0],
+        ],
+        lambda x: [*sc.nonzero(x.T), sc.flatnonzero(x.T), sc.argwhere(x), sc.unique(x), sc.unique(x[:0])],
+        lambda x: [sc.bincount((x != 0).astype(sc.int8)[0, 0], minlength=4), sc.bincount(x != 0)],
+    ]
+    for call in calls:
+        for found, wanted in zip(call(sc.asarray(array)), call(sc.asarray(array, device="reference")), strict=True):
+            assert_exact(found, wanted, wanted.dtype)
+    with pytest.raises(IndexError, match="does not fit"):
+        (x := sc.asarray(array))[:, x[0, 0] != 0]
+
+
+VARYING = {
+    "broadcast": lambda x, w: x * w[0] + x[:, :1],
+    "sums": lambda x, w: sc.concat([x.sum(axis=0), x.mean(axis=1), x.sum()[None]]),
+    "matmul": lambda x, w: x @ w @ x.T,
+    "softmax": lambda x, w: sc.nn.softmax(x, 0),
+    "take": lambda x, w: w[x.argmax(axis=1)],
+    "draw": lambda x, w: sc.random.Generator(0).uniform(x.shape),
+}
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_changing_shapes_share_a_program_and_keep_their_bits(name, monkeypatch):
+    rng, compiled = np.random.default_rng(0), []
+    w, *xs = (sc.asarray(rng.standard_normal((rows, 12), np.float32)) for rows in [12, *range(33, 100)])
+    expected = [forget_eager_ops() or VARYING[name](x, w) for x in xs[-3:]]
+    monkeypatch.setattr(varying_shapes, "Program", lambda *given: compiled.append(1) or Program(*given))
+    for x in xs[:20]:
+        VARYING[name](x, w)
+    compiled.clear()
+    for x, wanted in zip(xs[-3:], expected):
+        assert_exact(VARYING[name](x, w), wanted, wanted.dtype)
+    assert not compiled

@@ -8,18 +8,20 @@ from secant.base.dtypes import DType
 
 def cast(array: np.ndarray, dtype: DType) -> np.ndarray:
     """A float becomes an integer by truncation, saturating, with NaN as 0. A complex one loses its imaginary part."""
-    if array.dtype == dtype:
-        return array
-    with np.errstate(all="ignore"):
-        if array.dtype.kind == "c" and dtype not in dtypes.COMPLEX and dtype != dtypes.bool_:
-            array = array.real
-        if array.dtype in dtypes.FLOATS and dtype in dtypes.INTEGERS:
-            return _saturated(array.astype(np.float64), dtype)
-        if dtype == dtypes.bfloat16 and array.dtype.itemsize >= 4 and array.dtype != dtypes.float32:
-            array = _rounded_to_odd(array)
-        elif array.dtype == dtypes.bfloat16:
-            array = array.astype(np.float32)
-        return array.astype(dtype, order="C")
+    return array if array.dtype == dtype else _converted(array, dtype)
+
+
+@np.errstate(all="ignore")  # quicker as a decorator than as a block
+def _converted(array: np.ndarray, dtype: DType) -> np.ndarray:
+    if array.dtype.kind == "c" and dtype not in dtypes.COMPLEX and dtype != dtypes.bool_:
+        array = array.real
+    if array.dtype in dtypes.FLOATS and dtype in dtypes.INTEGERS:
+        return _saturated(array.astype(np.float64), dtype)
+    if dtype == dtypes.bfloat16 and array.dtype.itemsize >= 4 and array.dtype != dtypes.float32:
+        array = _rounded_to_odd(array)
+    elif array.dtype == dtypes.bfloat16:
+        array = array.astype(np.float32)
+    return array.astype(dtype, order="C")
 
 
 def _saturated(array: np.ndarray, dtype: DType) -> np.ndarray:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from secant.core.backend import backend_of, deferred
+from secant.core.backend import DEFAULT_DEVICE, backend_of, deferred
 from secant.core.cells import Cell, holding, open_frames
+from secant.core.observing import observers
+from secant.core.registry import overridden
 from secant.core.strided import dense
 from secant.core.tracing import running
 from secant.core.value import Concrete, from_host
@@ -41,9 +43,9 @@ def _claim(cell: Cell) -> bool:
     if (type(cell._value) is not Concrete or _references(cell) != _SOLE_OWNER) and not _part_from_views(cell):
         return False
     value: Any = cell._value
-    if isinstance(value.buffer, np.ndarray) and not value.buffer.flags.writeable:
+    if isinstance(buffer := value.buffer, np.ndarray) and not buffer.flags.writeable:
         return False
-    cell._value = Concrete(value.type, value.buffer, value.device)
+    cell._value = Concrete(value.type, buffer, value.device)
     return True
 
 
@@ -62,6 +64,11 @@ def overwriting(cell: Cell) -> AbstractContextManager[None]:
         return nullcontext()
     value = cell._value
     return nullcontext() if isinstance(value.buffer, np.ndarray) else backend_of[value.device].overwriting(value.buffer)
+
+
+def can_write_now(cell: Cell) -> bool:
+    """Whether it is on the CPU, and no transform, tool, user's kernel or pending check has to see a write."""
+    return not (running or observers or overridden or deferred.settle) and cell._value.device == DEFAULT_DEVICE
 
 
 def exclusive_array(cell: Cell) -> np.ndarray | None:

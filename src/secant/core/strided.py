@@ -35,7 +35,7 @@ class Strided(Concrete):
         return Concrete(type, buffer, device)  # so that `type(x)(x.type, x.buffer, device)` serves for any Concrete
 
     @property
-    def buffer(self) -> np.ndarray:  # type: ignore[override]
+    def buffer(self) -> np.ndarray:
         array, views = self.array, self.views
         if views is not None and array.size == views.size and array.flags.c_contiguous:  # it is the whole base
             views.discard(_ref(self))
@@ -106,13 +106,23 @@ def _start_tracking(base: Concrete) -> Views:
 def dense(x: Item) -> Item:
     """The same Value, which is no lazy view from now on."""
     if type(x) is Strided:
-        x.buffer  # noqa: B018
+        x.buffer  # type: ignore[attr-defined]  # noqa: B018
     return x
 
 
 def can_be_viewed(x: Concrete) -> bool:
     """Borrowed memory may change, so it cannot be."""
     return (type(x) is Concrete or type(x) is Strided) and x.device == DEFAULT_DEVICE
+
+
+def reshaped(base: Concrete, type: ArrayType) -> Concrete:
+    """A dense Value in another shape. Its views count as those of `base`."""
+    result = _new(Concrete)
+    result.type, result.array, result.device = type, base.array.reshape(type.shape), DEFAULT_DEVICE
+    views = getattr(base, "views", None)
+    result.views = _start_tracking(base) if views is None else views
+    result.claim = base.claim
+    return result
 
 
 def view_of(base: Concrete, array: np.ndarray, type: ArrayType) -> Concrete:

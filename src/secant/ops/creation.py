@@ -34,6 +34,7 @@ from secant.ops._support.conversion import (
     value_of,
 )
 from secant.ops._support.definition import op
+from secant.ops._support.small_calls import copied_from_host
 from secant.ops._support.steps import filled, positions, size_value
 from secant.primitives.elementwise import floor, maximum, pow, select
 from secant.primitives.movement import on_device, replaced
@@ -81,6 +82,8 @@ def asarray(obj: TensorLike, /, *, dtype: Any = None, device: str | None = None,
             [3., 4.]], dtype=float32)
     """
     dtype = None if dtype is None else as_dtype(dtype)
+    if device is None and copy is not False and (copied := copied_from_host(obj, dtype)) is not None:
+        return copied
     device = None if device is None else check_device(device)
     is_tensor = isinstance(obj, Tensor) and not isinstance(obj, TracedScalar)
     if is_tensor and copy is None and obj._viewed and obj.stands_for_array:

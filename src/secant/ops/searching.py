@@ -6,6 +6,8 @@ need `size`, to which the result is cut or padded.
 
 from typing import Any
 
+import numpy as np
+
 from secant.base.dtypes import ORDERED, bool_, int64
 from secant.base.errors import ShapeError
 from secant.base.sizes import Size, hints, must_equal
@@ -17,6 +19,7 @@ from secant.ops._support.coordinates import true_indices, unravelled
 from secant.ops._support.definition import op
 from secant.ops._support.reducing import reduced, reduction_operand
 from secant.ops._support.selection import as_indices, from_front
+from secant.ops._support.small_calls import from_new_array, small_array
 from secant.ops._support.steps import flattened, size_value, summed, taken_along
 from secant.primitives import elementwise, sorting
 from secant.primitives.elementwise import select
@@ -82,6 +85,11 @@ def count_nonzero(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *
     return reduced(summed, value_of(x, "x", bool_).astype(int64), axis, keepdims, out)
 
 
+def _small_mask(x: TensorLike, size: Size | None, fill_value: TensorLike) -> np.ndarray | None:
+    is_plain = size is None and type(fill_value) is int and not fill_value
+    return array.astype(bool, copy=False) if is_plain and (array := small_array(x)) is not None and array.ndim else None
+
+
 def _nonzero_coordinates(mask: Value, size: Size | None, fill_value: TensorLike) -> list[Value]:
     if not mask.ndim:
         raise ShapeError("x must have an axis. Give a scalar one with x[None].")
@@ -97,6 +105,8 @@ def nonzero(x: TensorLike, /, *, size: int | None = None, fill_value: int = 0) -
     >>> sc.nonzero([[0, 5], [7, 0]])
     (Tensor([0, 1], dtype=int64), Tensor([1, 0], dtype=int64))
     """
+    if (array := _small_mask(x, size, fill_value)) is not None:
+        return tuple(map(from_new_array, array.nonzero()))
     return tuple(map(wrap, _nonzero_coordinates(value_of(x, "x", bool_), size, fill_value)))
 
 
@@ -107,6 +117,8 @@ def flatnonzero(x: TensorLike, /, *, size: int | None = None, fill_value: int = 
     >>> sc.flatnonzero([[0, 5], [7, 0]], size=3, fill_value=-1)
     Tensor([ 1,  2, -1], dtype=int64)
     """
+    if (array := _small_mask(x, size, fill_value)) is not None:
+        return from_new_array(array.ravel().nonzero()[0])
     return wrap(_nonzero_coordinates(flattened(value_of(x, "x", bool_)), size, fill_value)[0])
 
 
@@ -117,6 +129,8 @@ def argwhere(x: TensorLike, /, *, size: int | None = None, fill_value: int = 0) 
     >>> sc.argwhere([[0, 5], [0, 0]])
     Tensor([[0, 1]], dtype=int64)
     """
+    if (array := _small_mask(x, size, fill_value)) is not None:
+        return from_new_array(np.array(array.nonzero()).T)
     lines = _nonzero_coordinates(value_of(x, "x", bool_), size, fill_value)
     return wrap(concat(*(reshape_to(line, (line.size, 1)) for line in lines), axis=1))
 

@@ -4,15 +4,20 @@ The result of the `unique` functions has a data-dependent shape, which `jit` and
 `size`, to which the result is cut or padded.
 """
 
+import functools
 from typing import NamedTuple
 
-from secant.base.dtypes import int64
+import numpy as np
+
+from secant.base.dtypes import EXACT, int64
 from secant.base.sizes import Size
+from secant.composites import searching
 from secant.core.value import Value
 from secant.ops._support.arguments import as_flag, number_as
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.coordinates import true_indices
 from secant.ops._support.definition import op
+from secant.ops._support.small_calls import from_new_array, small_array
 from secant.ops._support.steps import filled, filled_like, flattened, positions, size_value
 from secant.ops.sorting import order_of
 from secant.primitives import sorting as primitive
@@ -46,14 +51,20 @@ class UniqueInverse(NamedTuple):
 class _Runs:
     """The runs of equal elements in x once it is sorted. Each NaN is a run of its own."""
 
-    def __init__(self, x: TensorLike, size: Size | None, fill_value: TensorLike) -> None:
+    def __init__(self, x: TensorLike, size: Size | None, fill_value: TensorLike, needs_order: bool = True) -> None:
         value = value_of(x, "x")
         self._shape, self._filler = value.shape, number_as(fill_value, "fill_value", value.dtype)
-        self._order = order_of(flattened(value), 0)
-        self._sorted = line = take(flattened(value), self._order, axis=0)
+        self._line = flattened(value)
+        self._sorted = line = (
+            take(self._line, self._order, axis=0) if needs_order else searching.sort(self._line, descending=False)
+        )
         previous = pad(line, line.like(0), widths=((1, -1),))
         self._is_first = ~line.equals(previous) | positions(line.shape, 0, line.device).equals(0)
         self._starts = true_indices(self._is_first, size)
+
+    @functools.cached_property
+    def _order(self) -> Value:
+        return order_of(self._line, 0)
 
     def _at_starts(self, line: Value, filler: Value) -> Tensor:
         return wrap(take(pad(line, filler, widths=((0, 1),)), self._starts, axis=0))
@@ -78,6 +89,15 @@ class _Runs:
         return wrap(slice_axis(totals, 0, 0, count))
 
 
+def _unique_values(x: TensorLike, size: Size | None, fill_value: TensorLike) -> Tensor:
+    is_plain = size is None and type(fill_value) is int and not fill_value
+    if is_plain and (array := small_array(x)) is not None and array.dtype in EXACT:
+        line, is_first = np.sort(array, axis=None), np.ones(array.size, bool)
+        np.not_equal(line[1:], line[:-1], out=is_first[1:])
+        return from_new_array(line[is_first])
+    return _Runs(x, size, fill_value, needs_order=False).values()
+
+
 @op()
 def unique_values(x: TensorLike, /, *, size: int | None = None, fill_value: TensorLike = 0) -> Tensor:
     """The different elements, sorted. Each NaN differs from every other.
@@ -85,7 +105,7 @@ def unique_values(x: TensorLike, /, *, size: int | None = None, fill_value: Tens
     >>> sc.unique_values([3, 1, 3])
     Tensor([1, 3], dtype=int64)
     """
-    return _Runs(x, size, fill_value).values()
+    return _unique_values(x, size, fill_value)
 
 
 @op()
@@ -95,7 +115,7 @@ def unique_counts(x: TensorLike, /, *, size: int | None = None, fill_value: Tens
     >>> sc.unique_counts([3, 1, 3]).counts
     Tensor([1, 2], dtype=int64)
     """
-    runs = _Runs(x, size, fill_value)
+    runs = _Runs(x, size, fill_value, needs_order=False)
     return UniqueCounts(runs.values(), runs.counts())
 
 
@@ -137,6 +157,8 @@ def unique(
     >>> sc.unique([3, 1, 3], return_counts=True)
     (Tensor([1, 3], dtype=int64), Tensor([1, 2], dtype=int64))
     """
+    if return_index is return_inverse is return_counts is False:
+        return _unique_values(x, size, fill_value)
     runs = _Runs(x, size, fill_value)
     parts = [runs.indices()] if as_flag(return_index, "return_index") else []
     parts += [runs.inverse_indices()] if as_flag(return_inverse, "return_inverse") else []

@@ -5,15 +5,16 @@ A chain gives their bits and compiles no kernel, so a call can switch to it unno
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from secant.backends.cpu.fixed_program import FixedProgram
-from secant.backends.cpu.program import Program
-from secant.backends.llvm.targets import current_target
-from secant.base.sizes import product
+from secant.backends.cpu.varying_shapes import fixed_program, known_program, wiring
+from secant.base.dtypes import float32
+from secant.base.sizes import hints, product
 from secant.base.source import FunctionSource
 from secant.core.backend import DEFAULT_DEVICE
 from secant.core.graph import Graph, Node, Var
@@ -21,8 +22,11 @@ from secant.core.primitive import Primitive, kept_eager_op, prepared
 from secant.core.registry import cpu_overrides
 from secant.core.value import ArrayType, Concrete, Value
 from secant.interpreters.staging import stage, stage_primitive
+from secant.primitives.matmul import matmul, swap_last
+from secant.primitives.rules import reshape_to
 
 LEAST_SHARED_COPY = 1 << 14  # elements. NumPy copies fewer as quickly as a program does
+LEAST_GEMV, LEAST_GEMV_SIDE = 1 << 17, 64  # elements of the matrix
 FREE_IN_CHAINS = frozenset({"slice", "transpose", "broadcast", "reshape", "stop_gradient"})
 
 Strides: TypeAlias = tuple[int, ...] | None  # in bytes, as NumPy has them. None for a dense operand
@@ -43,28 +47,43 @@ overwrite = Primitive("overwrite", lambda destination, source: [], many_results=
 
 def eager_program(graph: Graph, strides: Sequence[Strides], fuses: bool, overwrites: bool = False) -> FixedProgram:
     """The program of a graph that has no constants. With `overwrites`, its result replaces its first input."""
-    numbers = {var: i for i, var in enumerate([*graph.inputs, *(var for node in graph.nodes for var in node.outputs)])}
-    nodes = [(node.primitive, *map(numbers.get, node.inputs), *node.params.items()) for node in graph.nodes]
-    fuses = fuses or len(nodes) == 1  # then the two are the same
+    fuses = fuses or len(graph.nodes) == 1  # then the two are the same
     inputs = tuple(zip([var.type for var in graph.inputs], strides, strict=True))
-    key = (fuses, overwrites, inputs, *nodes, tuple(map(numbers.get, graph.outputs)))
+    key = (fuses, overwrites, inputs, wiring(graph))
     return kept_eager_op(key, lambda: _compiled(graph, inputs, fuses, overwrites))
 
 
 def _compiled(graph: Graph, inputs: Sequence[tuple[ArrayType, Strides]], fuses: bool, overwrites: bool) -> FixedProgram:
     def on_memory(*memory: Value) -> list[Value]:
         operands = [x if strides is None else _viewed(x, type, strides) for x, (type, strides) in zip(memory, inputs)]
-        return graph.evaluate(operands, apply=None if fuses else _chained)
+        return graph.evaluate(operands, apply=_with_gemv if fuses else _chained)
 
     # A view's memory is given one element too many, so that no result can be taken for the whole of it.
     types = [type if strides is None else ArrayType((product(type.shape) + 1,), type.dtype) for type, strides in inputs]
-    staged = stage(on_memory, list(map(Var, types))) if not fuses or any(own for _, own in inputs) else graph
+    is_plain = fuses and not any(own for _, own in inputs) and not any(map(_is_large_matvec, graph.nodes))
+    staged = graph if is_plain else stage(on_memory, list(map(Var, types)))
     staged.updates = {0: 0} if overwrites else {}
-    return Program(staged, current_target()).fixed()
+    return fixed_program(staged)
 
 
 def _viewed(memory: Value, type: ArrayType, strides: tuple[int, ...]) -> Value:
     return as_strided(memory, shape=type.shape, strides=tuple(stride // type.dtype.itemsize for stride in strides))
+
+
+def _is_large_matvec(node: Node) -> bool:
+    if node.primitive is not matmul or "matmul" in cpu_overrides or any(x.dtype != float32 for x in node.inputs):
+        return False
+    matrix, vector = (hints(var.shape) for var in node.inputs)
+    return vector[-1] == 1 and min(matrix[-2:]) >= LEAST_GEMV_SIDE and math.prod(matrix[-2:]) >= LEAST_GEMV
+
+
+def _with_gemv(node: Node, operands: list[Value], params: dict[str, Any]) -> Any:
+    """A matmul by one column is otherwise a multiply and a sum. That fuses, but here it has nothing to fuse with."""
+    if _is_large_matvec(node):
+        matrix, vector = operands
+        row = reshape_to(vector, (*vector.shape[:-2], 1, vector.shape[-2]))
+        return reshape_to(matmul(row, swap_last(matrix), **params), node.outputs[0].shape)
+    return node.primitive(*operands, **params)
 
 
 def _chained(node: Node, operands: list[Value], params: dict[str, Any]) -> Any:
@@ -82,15 +101,14 @@ def primitive_function(
     strides: Sequence[Strides] | None = None,
 ) -> Callable[..., Any]:
     """A function that runs one primitive: on dense Concretes, or with `strides` on NumPy's arrays."""
-    graph = stage_primitive(primitive, types, params)
-    program, source = (
-        eager_program(*with_constants_as_inputs(graph, strides or [None] * len(types)), True),
-        FunctionSource(),
-    )
+    source, constants = FunctionSource(), []
+    if strides is not None or not (program := known_program(primitive, types, params)):
+        constants = constants_of(graph := stage_primitive(primitive, types, params))
+        program = eager_program(*with_constants_as_inputs(graph, strides or [None] * len(types)), True)
     operands = [source.variable() for _ in types]
     arrays = [f"{name}.buffer" for name in operands] if strides is None else operands
-    arrays = program.write_call(source, [*arrays, *(source.bind(var.constant) for var in constants_of(graph))])
-    results = [concrete(source, array, var.type, device) for array, var in zip(arrays, graph.outputs)]
+    arrays = program.write_call(source, [*arrays, *(source.bind(var.constant) for var in constants)])
+    results = [concrete(source, array, type, device) for array, (_, type) in zip(arrays, program.results)]
     source.add(f"return [{', '.join(results)}]" if primitive.many_results else f"return {results[0]}")
     return source.function(*operands)
 

@@ -1,6 +1,5 @@
 """A program of fixed sizes, whose call is written into a generated function. That is the quickest way to run one."""
 
-import copy
 import functools
 from collections.abc import Callable, Collection, Sequence
 
@@ -31,11 +30,11 @@ class FixedProgram:
         results: Sequence[tuple[int, ArrayType]],
     ) -> None:
         """Each result has the number of its array, among the inputs, the constants and those that are allocated."""
-        self._plan, self._constants, self._allocators, self._results = plan, constants, allocators, results
+        self._plan, self._constants, self._allocators, self.results = plan, constants, allocators, results
         self._has_steps = bool(schedule.steps)
         holds_gil = not plan.table[IS_LONG] and not any(isinstance(step, HostStep) for step in schedule.steps)
         self._shares_arena = not plan.arena_bytes or (holds_gil and plan.arena_bytes <= LONG_WORK_BYTES)
-        self._schedule = copy.copy(schedule)  # without its steps, since thousands of these are kept
+        self._schedule = schedule.stripped()  # since thousands of these are kept
 
     def write_call(self, source: FunctionSource, inputs: Sequence[str], shareable: Collection[str] = ()) -> list[str]:
         """Add the lines that run it on these arrays, and give the text of each result's array.
@@ -50,7 +49,7 @@ class FixedProgram:
             run = f"{source.bind(entry_point())}({', '.join([source.bind(plan.table), arena, *arrays])})"
             source.add(f"if report := {run}: raise {source.bind(self._schedule.failure)}(report, {source.bind(plan)})")
         found, shaped = [], set(range(len(given), len(arrays)))  # new arrays have the shape of their first result
-        for number, type in self._results:
+        for number, type in self.results:
             array = arrays[number] if number in shaped else f"{arrays[number]}.reshape({source.bind(type.shape)})"
             found.append(array if number >= len(given) or arrays[number] in shareable else f"{array}.copy()")
             shaped.discard(number)

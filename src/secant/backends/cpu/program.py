@@ -126,11 +126,11 @@ class Program:
     def _for_sizes(self, sizes: tuple[int, ...]) -> _Sized:
         return self.schedule.plan(sizes), self._results_for(sizes)
 
-    def fixed(self) -> FixedProgram:
-        """For a program that has fixed sizes and no weights, which is what an eager op is."""
+    def fixed(self, sizes: tuple[int, ...] = ()) -> FixedProgram:
+        """At these sizes, for a program that has no weights, which is what an eager op is."""
         if self._logged_writes:
             raise UnsupportedError("a program that may have to undo its writes has no fixed form.")
-        plan, (allocators, types) = self._for_sizes(())
+        plan, (allocators, types) = self._for_sizes(sizes)
         unread = [from_host(np.empty(0))] * self._input_count  # prepacking reads only the constants
         constants = self._given_arrays(unread)[self._input_count :]
         return FixedProgram(self.schedule, plan, constants, allocators, list(zip(self._result_arrays, types)))

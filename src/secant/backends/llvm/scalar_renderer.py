@@ -155,6 +155,16 @@ def multiply_add(a: Reg, b: Reg, c: Reg) -> Reg:
     return a.intrinsic("fma", b, c) if _has("fma", a.fn) else a * b + c
 
 
+def _in_order(x: Reg) -> Reg:
+    width = x.fn.module.target.vector_bytes // x.dtype.itemsize
+    if x.fn.module.target.name != "avx2" or x.lanes <= width:
+        return x
+    parts = [x.shuffle(range(first, first + width)).pinned() for first in range(0, x.lanes, width)]
+    while len(parts) > 1:
+        parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2])]
+    return parts[0]
+
+
 def _fma(a: Reg, b: Reg, c: Reg) -> Reg:
     if _has("fma", a.fn):
         return a.intrinsic("fma", b, c)
@@ -222,6 +232,7 @@ INSTRUCTIONS: dict[str, Callable[..., Reg]] = {
 
 # Named steps that a CPU does faster than their portable forms: name -> the feature that it needs, if any, and how.
 REPLACEMENTS: dict[str, tuple[str | None, Callable[..., Reg]]] = {
+    "in_order": (None, _in_order),
     "isnan": (None, lambda x: x.differs(x)),
     "fma": (None, _fma),
     "multiply_high": (None, lambda a, b: cast((cast(a, uint64) * cast(b, uint64)) >> 32, uint32)),

@@ -9,6 +9,7 @@ import numpy as np
 from secant.base.dtypes import DType, float32, float64
 from secant.compiler.scalar.program import Scalar, multiply_add, named, select
 
+LONG_POLYNOMIAL = 8  # terms. The processor overlaps shorter ones by itself
 WIDE = frozenset({float32, float64})  # the floats that a program computes in
 
 # Adding this to a float32 below 2²² rounds it to an integer, which can then be read from the sum's low bits.
@@ -138,11 +139,19 @@ def split(number: float) -> tuple[float, float]:
     return high, number - high
 
 
+@named
+def in_order(x: Scalar) -> Scalar:
+    """x, with all its lanes computed before the next such step. LLVM would otherwise finish a polynomial for one
+    register of a wide vector before it starts the next, and wait for each multiply-add."""
+    return x
+
+
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     """Horner's rule. The constant term comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)
+        total = in_order(total) if len(coefficients) >= LONG_POLYNOMIAL else total
     return total
 
 

@@ -4,22 +4,23 @@ It runs one program. Where that would be slower, for views and for primitives th
 in turn. The module is imported with the CPU's back end, when a call is first cached.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from secant.backends.cpu.eager import concrete, constants_of, eager_program, with_constants_as_inputs
-from secant.backends.cpu.views import is_view
+from secant.backends.cpu.views import is_view, write_view
 from secant.base import dtypes
 from secant.base.sizes import hint
 from secant.base.source import FunctionSource
-from secant.core.backend import DEFAULT_DEVICE
+from secant.core.backend import DEFAULT_DEVICE, deferred
 from secant.core.graph import Graph, Node, Var
 from secant.core.registry import cpu_overrides
 from secant.core.strided import LARGEST_COPIED, Strided
 from secant.core.value import Concrete, from_host
-from secant.ops._support.call_forms import RetryUncached
+from secant.ops._support.call_forms import Delivery, RetryUncached
 from secant.ops._support.call_traces import CallTrace
 from secant.tensor import Tensor
 
@@ -31,9 +32,14 @@ LARGEST_REPLAYED = 1 << 17  # elements. A replay keeps all its intermediate valu
 _ORDER_FREE = frozenset({"concat", "pad", "take", "checked", "update_slice", "reduce_max", "reduce_min"})
 
 
-def entry_for(trace: CallTrace, is_large: bool, overwrites: bool) -> Callable[..., Any] | None:
+def entry_for(trace: CallTrace, is_large: bool, delivery: Delivery) -> Callable[..., Any] | None:
     """A large call is fused. Any other keeps the bits that it had before it was cached."""
-    graph, source = trace.graph, FunctionSource()
+    graph, source, overwrites = trace.graph, FunctionSource(), delivery is Delivery.OVERWRITE
+    if delivery is Delivery.REBIND:
+        if is_large:
+            return None
+        is_unusual = f"arguments[0]._viewed and arguments[0].stands_for_array or {source.bind(deferred)}.settle"
+        source.add(f"if {is_unusual}: raise {source.bind(RetryUncached)}")
     if (
         len(graph.nodes) > MOST_NODES
         or sum(x.size * x.dtype.itemsize for x in constants_of(graph)) > MOST_CONSTANT_BYTES
@@ -58,8 +64,14 @@ def entry_for(trace: CallTrace, is_large: bool, overwrites: bool) -> Callable[..
         found = program.write_call(
             source, [*arrays, *(source.bind(x.constant) for x in constants_of(graph))], shareable
         )
-        results = [concrete(source, array, var.type, DEFAULT_DEVICE) for array, var in zip(found, graph.outputs)]
-    _write_return(source, trace, results)
+        outputs = [] if overwrites else graph.outputs
+        results = [concrete(source, array, var.type, DEFAULT_DEVICE) for array, var in zip(found, outputs)]
+    if delivery is Delivery.REBIND:
+        source.add(f"arguments[0]._value = {results[0]}; return arguments[0]")
+    elif overwrites:
+        source.add("return True")
+    else:
+        _write_return(source, trace, results)
     return source.function("arguments", *parameters)
 
 
@@ -82,7 +94,13 @@ def _inputs(source: FunctionSource, trace: CallTrace) -> tuple[list[str], list[s
 def _only_views(trace: CallTrace) -> bool:
     """Whether each result is one of the tensors that were given, or a view of one."""
     has_only_tensors = all(x.kind in (Concrete, Strided) for x in trace.operands) and not constants_of(trace.graph)
-    return has_only_tensors and not trace.counter and all(is_view(node.primitive) for node in trace.graph.nodes)
+    nodes = trace.graph.nodes
+    if not has_only_tensors or trace.counter or not all(is_view(node.primitive) for node in nodes):
+        return False
+    moves = [node for node in nodes if node.primitive.name not in ("reshape", "stop_gradient")]
+    # A program copies a small result more quickly than NumPy does. It also serves a reshape that has to copy.
+    is_small = all(hint(var.size) <= LARGEST_COPIED for var in trace.graph.outputs)
+    return not (moves and is_small) and not any(node.primitive.name == "broadcast" for node in nodes[:-1])
 
 
 def _is_order_free(node: Node) -> bool:
@@ -100,7 +118,9 @@ def _write_replay(
     may_be_strided = {var for var, flag in zip(graph.inputs, are_strided) if flag}
     for node in graph.nodes:
         primitive, operands = node.primitive, "".join(f"{names[var]}, " for var in node.inputs)
-        if is_view(primitive) or may_be_strided.isdisjoint(node.inputs):
+        if is_view(primitive):
+            call = write_view(source, node, names[node.inputs[0]], node.inputs[0] not in may_be_strided)
+        elif may_be_strided.isdisjoint(node.inputs):
             run = primitive.prepared([var.type for var in node.inputs], node.params, DEFAULT_DEVICE)
             call = f"{source.bind(run)}({operands})"
         else:
@@ -114,7 +134,10 @@ def _write_replay(
 
 def _write_return(source: FunctionSource, trace: CallTrace, values: Sequence[str]) -> None:
     tensors = [source.instance(Tensor, _value=value) for value in values]
-    listed = "".join(f"{x}.viewing(arguments[0]), " if flag else f"{x}, " for x, flag in zip(tensors, trace.are_views))
+    if views := [x for x, is_cut in zip(tensors, trace.are_views) if is_cut]:
+        first, viewed = source.assign("arguments[0]"), " = ".join(f"{x}._viewed" for x in views)
+        source.add(f"{viewed} = {first}.lineage() if {first}._viewed else ({source.bind(weakref.ref)}({first}),)")
+    listed = "".join(f"{x}, " for x in tensors)
     if trace.container is None:
         source.add(f"return {listed.removesuffix(', ')}")
     else:

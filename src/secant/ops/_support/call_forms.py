@@ -7,6 +7,7 @@ A form is written out as one Python condition, with the expressions that give th
         entry = dispatch_cache.get((site, 7, v1.type, a2))
 """
 
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -37,6 +38,14 @@ FLOAT_OPERAND, INT_OPERAND = range(2)
 Tokens: TypeAlias = tuple[Hashable, ...]
 
 
+class Delivery(enum.Enum):
+    """What an entry does with its result."""
+
+    RETURN = enum.auto()
+    REBIND = enum.auto()  # the first argument takes it as its new Value, and is returned
+    OVERWRITE = enum.auto()  # it replaces the first operand's elements
+
+
 class RetryUncached(Exception):
     """An entry cannot serve this call, and has changed nothing."""
 
@@ -50,7 +59,7 @@ class Leaf(NamedTuple):
 
 
 _IS_TENSOR = "type(a{n} := {path}) in TENSORS and type(v{n} := a{n}._value) is "
-_LEAVES: dict[Hashable, Leaf] = {
+_LEAVES: dict[Any, Leaf] = {
     Concrete: Leaf(_IS_TENSOR + f"Concrete and v{{n}}.device == {DEFAULT_DEVICE!r}", "v{n}.type", "v{n}"),
     # A view's array is read once, since another thread may copy it out.
     Strided: Leaf(_IS_TENSOR + "Strided", "v{n}.type, (b{n} := v{n}.array).strides", "v{n}, b{n}"),
@@ -123,12 +132,12 @@ _form_for = functools.lru_cache(maxsize=1024)(Form)
 
 def form_of(arguments: tuple[Any, ...], keywords: dict[str, Any], takes_numbers: bool) -> Form | None:
     """None if the call cannot be cached. With `takes_numbers`, a Python number is an operand and no part of the key."""
-    tokens: list[Hashable] = [len(arguments), tuple(keywords)]
+    tokens: list[Any] = [len(arguments), tuple(keywords)]
     is_cacheable = _add_tokens((*arguments, *keywords.values()), tokens, takes_numbers)
     return _form_for(tuple(tokens)) if is_cacheable and len(tokens) <= MOST_TOKENS else None
 
 
-def _add_tokens(arguments: Iterable[Any], tokens: list[Hashable], takes_numbers: bool) -> bool:
+def _add_tokens(arguments: Iterable[Any], tokens: list[Any], takes_numbers: bool) -> bool:
     for argument in arguments:
         kind = type(argument)
         if kind in TENSORS:
@@ -171,6 +180,7 @@ def _dispatcher_maker(forms: tuple[Form, ...]) -> Callable[[Any], Any]:
                     return entry(arguments, {form.operands})
                 except RETRIED:
                     pass
+            v0 = None  # or the first argument would not be its Value's only holder
             return (site.missed if entry is None else site.uncached)(arguments, keywords)"""
         for form in forms
     )

@@ -11,6 +11,7 @@ from secant.core.cells import Cell, Frame
 from secant.core.graph import Graph, Var
 from secant.core.rng_counter import Counter
 from secant.core.strided import Strided
+from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Concrete, Value
 from secant.interpreters.staging import Staging
 from secant.ops._support.call_forms import FLOAT_OPERAND, INT_OPERAND, Form, parts_of
@@ -36,6 +37,16 @@ class _NotCacheable(Exception):
     pass
 
 
+class _CallStaging(Staging):
+    pass
+
+
+def is_tracing_a_call() -> bool:
+    """For an op that checks its operands' numbers in Python only where they are known. Here they are not, but an
+    eager call must still fail, so the check has to become a part of the program."""
+    return type(this_thread.staging) is _CallStaging
+
+
 def _refuse() -> Value:
     raise _NotCacheable
 
@@ -46,7 +57,7 @@ def trace_call(
     """None if the call does more than draw random numbers and compute new tensors: if it reads its operands' numbers
     in Python, writes to one, or raises. `given` are the operands, as the form describes them."""
     try:
-        with Staging(device=DEFAULT_DEVICE) as staging:
+        with _CallStaging(device=DEFAULT_DEVICE) as staging:
             return _Tracer(staging, iter(form.tokens[2:]), iter(given)).trace(function, arguments, keywords)
     except Exception:  # the uncached call raises it again, if it is the user's
         return None

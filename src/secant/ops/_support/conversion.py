@@ -229,7 +229,7 @@ def python_numbers(nested: Sequence[Any], name: str, dtype: DType | None = None)
     """Nested lists as an array, by NumPy's fast path. None unless they hold only Python's numbers."""
     level, kinds = nested, set(map(type, nested))
     for _ in range(MOST_DIMENSIONS):
-        if not kinds or not all(issubclass(kind, list | tuple | range) for kind in kinds):
+        if kinds <= PYTHON_NUMBERS or not all(issubclass(kind, list | tuple | range) for kind in kinds):
             break
         level = list(itertools.chain.from_iterable(level))
         kinds = set(map(type, level))

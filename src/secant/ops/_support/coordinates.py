@@ -56,7 +56,7 @@ def true_indices(mask: Value, size: Size | None) -> Value:
                 "the size of the result depends on numbers that are being traced. Pass size=, to which the result "
                 "is cut or padded, or keep the shape with sc.where."
             )
-        return on_device(from_host(np.flatnonzero(known).astype(np.int64)), mask.device)
+        return on_device(from_host(np.flatnonzero(known).astype(np.int64, copy=False)), mask.device)
     (size,) = as_shape(as_size(size, "size", least=0))
     return searching.true_indices(mask, size=size)
 

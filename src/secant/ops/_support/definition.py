@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from secant.core.registry import Registry
 from secant.ops._support.dispatch_cache import cached, naming_errors
+from secant.ops._support.operators import bind_operators
 from secant.tensor import Tensor, functions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,6 +42,7 @@ def op(
         functions[name], foreign_names[name] = public, ForeignNames(onnx, tensorflow)
         if method and not namespace and not hasattr(Tensor, name):
             setattr(Tensor, name, public)
+        bind_operators(name, public, takes_numbers)
         return public
 
     return register

@@ -19,7 +19,8 @@ from secant.base.caching import compiling
 from secant.base.errors import SecantError
 from secant.core.observing import observers
 from secant.core.primitive import dispatch_cache
-from secant.ops._support.call_forms import Form, RetryUncached, dispatching_code, form_of, new_dispatcher
+from secant.ops._support.call_forms import Delivery, Form, RetryUncached, dispatching_code, form_of, new_dispatcher
+from secant.ops._support.call_traces import trace_call
 from secant.ops._support.conversion import deliver
 from secant.tensor import Tensor
 
@@ -63,12 +64,13 @@ def _blame(name: str, error: SecantError) -> None:
 class Site:
     """One function's way into the cache. Its `public` function is rewritten whenever it meets a new form of call."""
 
-    overwrites = False  # whether an entry's result replaces its first operand, in place
+    delivery = Delivery.RETURN
+    waits_if_large = False  # whether a large call too is cached only once it has repeated
 
     def __init__(self, name: str, function: Callable[..., Any], takes_numbers: bool) -> None:
         self.name, self.function, self.takes_numbers = name, function, takes_numbers
         self.forms: tuple[Form, ...] = ()
-        self.public = functools.update_wrapper(new_dispatcher(self), function)
+        self.public: Any = functools.update_wrapper(new_dispatcher(self), function)
 
     def uncached(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         try:
@@ -101,18 +103,15 @@ class Site:
         if len(_counts) >= MOST_ENTRIES:
             _counts.clear()
         _counts[key] = count = _counts.get(key, 0) + 1
-        is_large = not self.overwrites and any(
-            (x if type(x) is np.ndarray else x.array).size >= LARGE for x in operands
-        )
-        if count < CALLS_BEFORE_CACHING and not is_large:
+        is_large = any((x if type(x) is np.ndarray else x.array).size >= LARGE for x in operands)
+        if count < CALLS_BEFORE_CACHING and (self.waits_if_large or not is_large):
             return
         from secant.ops._support.call_entries import entry_for
-        from secant.ops._support.call_traces import trace_call
 
         with compiling:
             entry, trace = None, trace_call(self.function, form, arguments, keywords, operands)
             with suppress(SecantError):
-                entry = trace and entry_for(trace, is_large, self.overwrites)
+                entry = trace and entry_for(trace, is_large, self.delivery)
             if len(dispatch_cache) >= MOST_ENTRIES:
                 dispatch_cache.clear()
             dispatch_cache[key] = entry or False
@@ -126,7 +125,7 @@ class WritingSite(Site):
     """Its function gives the new value of its first argument, and an entry writes that over the array that is passed
     there. A call that has no entry does nothing, and gives None."""
 
-    overwrites = True
+    delivery = Delivery.OVERWRITE
 
     def uncached(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         return None

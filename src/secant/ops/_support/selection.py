@@ -220,8 +220,8 @@ def _axes_of(item: Any, axes: range, shape: Shape, op: str) -> list[_Axis]:
     sizes = shape[axes.start : axes.stop] if axes or item is ... else (1,)  # None and a lone bool add an axis
     if item is None or item is ...:
         return [_Axis(size, Span(0, size)) for size in sizes]
-    if is_mask(item):
-        return [_Axis(size, Span(0, size), True, indices) for size, indices in zip(sizes, _true_places(item))]
+    if is_mask(item):  # its axes are merged
+        return [_Axis(product(sizes), Span(0, product(sizes)), True, _true_places(item))]
     (size,) = sizes
     if isinstance(item, slice):
         return [_Axis(size, span_of(item, size))]
@@ -230,14 +230,14 @@ def _axes_of(item: Any, axes: range, shape: Shape, op: str) -> list[_Axis]:
     return [_Axis(size, Span(index_of(item, size, axes.start), 1), True)]
 
 
-def _true_places(mask: Value) -> list[Value]:
+def _true_places(mask: Value) -> Value:
     known = np.zeros(hints(mask.shape), bool) if same(mask.size, 0) else known_elements(mask)
     if known is None:
         raise TraceError(
             "the number of elements that a mask selects is not known while a function is traced. Keep the shape with "
             "sc.where(mask, x, 0), or assign a single number, as in x[mask] = 0."
         )
-    return [from_host(np.array(indices, np.int64)) for indices in np.nonzero(np.atleast_1d(known))]
+    return from_host(np.flatnonzero(known).astype(np.int64, copy=False))
 
 
 def _merged(axes: list[_Axis]) -> Value | None:

@@ -81,4 +81,5 @@ def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None, *, ou
 def _bounded(x: Value, bound: Value, is_beyond: Value) -> Value:
     number = constant_number(bound)
     may_be_nan = number is None or math.isnan(number)
-    return primitive.where(is_beyond | primitive.isnan(bound) if may_be_nan else is_beyond, bound, x)
+    bounded = primitive.where(is_beyond, bound, x)
+    return bounded + select(isnan(bound), bound, -0.0) if may_be_nan else bounded  # adding -0.0 changes no number

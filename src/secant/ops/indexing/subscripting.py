@@ -9,19 +9,18 @@ from secant.base.caching import compiling
 from secant.base.dtypes import DType
 from secant.base.errors import DTypeError
 from secant.base.sizes import hint, hints, is_one
-from secant.core.backend import DEFAULT_DEVICE, backend_of, deferred
-from secant.core.observing import observers
-from secant.core.ownership import exclusive_array, overwriting
+from secant.core.backend import DEFAULT_DEVICE, backend_of
+from secant.core.ownership import can_write_now, exclusive_array, overwriting
 from secant.core.primitive import common_device
 from secant.core.registry import overridden
 from secant.core.strided import Strided
-from secant.core.tracing import running
 from secant.core.value import Concrete, Value
 from secant.ops._support.conversion import TensorLike, is_scalar, scalar_as, value_of, widest_dtype
 from secant.ops._support.definition import op
 from secant.ops._support.dispatch_cache import LARGE, WritingSite
 from secant.ops._support.dynamic_slices import traced_block
 from secant.ops._support.selection import EVERYTHING, Selection, is_mask, parse, with_axes
+from secant.ops._support.small_calls import from_new_array, small_array
 from secant.primitives.elementwise import where
 from secant.primitives.movement import replaced
 from secant.primitives.rules import reshape_to
@@ -39,11 +38,32 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
     Tensor([[1, 0],
             [5, 4]], dtype=int64)
     """
+    if (selected := _masked_on_host(x, key)) is not None:
+        return selected
     items, source = parse(key), x.value
     if block := traced_block(items, x.shape, "getitem"):
         items, source = block.items, block.read(source)
     selection = Selection(items, source.shape, "getitem")
     return wrap(selection.read(source)).viewing(x if selection.indices is None else None)
+
+
+def _masked_on_host(x: Tensor, key: Any) -> Tensor | None:
+    """For a small x, and a mask that stands alone or among slices and integers."""
+    if (array := small_array(x)) is None:
+        return None
+    if type(key) is not tuple:
+        mask = key if type(key) is np.ndarray else small_array(key)
+        if mask is None or mask.dtype != dtypes.bool_ or not mask.size or mask.shape != array.shape[: mask.ndim]:
+            return None
+        rows = array.reshape(mask.size, *array.shape[mask.ndim :])
+        return from_new_array(rows.take(mask.ravel().nonzero()[0], 0))  # which is quicker than array[mask]
+    places = [i for i, item in enumerate(key) if type(item) not in BASIC_ITEMS]
+    if len(places) != 1 or (mask := small_array(key[places[0]])) is None or mask.dtype != dtypes.bool_:
+        return None
+    try:
+        return from_new_array(array[replaced(key, places[0], mask)])
+    except (IndexError, TypeError, ValueError, OverflowError):  # the general path says what is wrong
+        return None
 
 
 @op(method=False, is_cached=False)
@@ -55,17 +75,19 @@ def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
     >>> x
     Tensor([0, 1, 0, 0], dtype=int64)
     """
-    x.refuse_if_view()
+    if x._viewed:
+        x.refuse_if_view()
     with compiling:  # threads that write to different elements would otherwise overwrite each other's copies
-        if not (running or observers or overridden) and _wrote_in_place(x, key, value):
-            return
-        _assign(x, key, value)
+        if not (can_write_now(x) and _wrote_in_place(x, key, value)):
+            _assign(x, key, value)
 
 
 def _wrote_in_place(x: Tensor, key: Any, value: TensorLike) -> bool:
-    """The fast paths, for a tensor that alone holds its memory. If they do not apply, nothing is written."""
-    if x._value.device != DEFAULT_DEVICE or deferred.settle or (array := exclusive_array(x)) is None:
-        return False
+    """The fast paths, for a tensor that alone holds its memory or is quickly copied. If they fail, it is unchanged."""
+    if (array := exclusive_array(x)) is None:
+        if (shared := small_array(x)) is None:
+            return False
+        x._value = Concrete(x._value.type, array := shared.copy(), DEFAULT_DEVICE)
     if type(key) not in BASIC_ITEMS and (type(key) is not tuple or not BASIC_ITEMS.issuperset(map(type, key))):
         return _overwritten(array, key, value) is not None
     try:
@@ -93,7 +115,9 @@ def _assigned(x: Tensor, key: Any, value: TensorLike) -> Tensor:
     return result
 
 
-_overwritten = WritingSite("setitem", _assigned, takes_numbers=True).public
+_writing = WritingSite("setitem", _assigned, takes_numbers=True)
+_writing.waits_if_large = True  # NumPy writes a few elements of a large tensor as quickly
+_overwritten = _writing.public
 
 
 def _assign(x: Tensor, key: Any, value: TensorLike) -> None:

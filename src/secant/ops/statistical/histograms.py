@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from secant.base import dtypes
 from secant.base.dtypes import FLOATS, INEXACT, NUMERIC, float64, int64
 from secant.base.errors import ArgumentError, ShapeError
@@ -12,18 +14,20 @@ from secant.core.primitive import common_device
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
 from secant.ops._support.arguments import as_flag, as_int, as_shape, as_size, promoted_if_given
+from secant.ops._support.call_traces import is_tracing_a_call
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.reducing import accumulated
 from secant.ops._support.selection import as_indices
+from secant.ops._support.small_calls import from_new_array, small_array
 from secant.ops._support.steps import filled, flattened, size_value
 from secant.ops.creation import linspace
 from secant.ops.numerical.calculus import diff
 from secant.ops.statistical import reductions
 from secant.ops.statistical.segments import slots_for
 from secant.primitives.elementwise import minimum, select
-from secant.primitives.indexing import checked_indices, take
-from secant.primitives.movement import on_device, stop_gradient
+from secant.primitives.indexing import checked_indices, require, take
+from secant.primitives.movement import on_device, slice_axis, stop_gradient
 from secant.primitives.reductions import reduce_min
 from secant.primitives.sorting import searchsorted
 from secant.tensor import Tensor, wrap
@@ -41,6 +45,12 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0, *
     >>> sc.bincount([1, 3, 1])
     Tensor([0, 2, 0, 1], dtype=int64)
     """
+    is_plain = weights is None and length is None and type(minlength) is int
+    if is_plain and (array := small_array(x)) is not None and array.dtype in dtypes.SIGNED:
+        try:
+            return from_new_array(np.bincount(array, None, minlength))
+        except (ValueError, OverflowError, MemoryError):  # the general path says what is wrong
+            pass
     given = as_indices(x, "x", dtypes.EXACT)
     terms = filled((1,), 1, int64, given.device)
     if weights is not None:
@@ -79,10 +89,13 @@ def histogram(
     else:
         (value,) = promoted({"x": x}, FLOATS)
         edges = _equal_bins(value, as_int(bins, "bins", least=1), range)
-    known = known_elements(stop_gradient(edges))
-    if known is not None and not (known[1:] >= known[:-1]).all():
-        raise ArgumentError(f"the edges must increase, but are {known!s:.60} Give a finite range, or sorted bins.")
     count = edges.size - 1
+    if is_tracing_a_call():  # if this fails, the call is made again uncached
+        require(
+            slice_axis(edges, 0, 1, count) >= slice_axis(edges, 0, 0, count), "the edges must increase.", "histogram"
+        )
+    elif (known := known_elements(stop_gradient(edges))) is not None and not (known[1:] >= known[:-1]).all():
+        raise ArgumentError(f"the edges must increase, but are {known!s:.60} Give a finite range, or sorted bins.")
     places = searchsorted(edges, value, side="right") - 1
     places = select(value.equals(take(edges, size_value(count), axis=0)), size_value(count - 1), places)
     places = select(places < 0, size_value(count), places)

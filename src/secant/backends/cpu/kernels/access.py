@@ -10,6 +10,8 @@ from secant.base.dtypes import bool_, int32, int64
 from secant.base.sizes import Shape, Size, same
 from secant.compiler.views import merged_axes
 
+SHUFFLED_STRIDES = (-1, 2)  # if one is compiled in, whole vectors are loaded and shuffled instead of gathered
+
 
 class Axis(NamedTuple):
     """A loop, with how far each operand moves in one iteration of it."""
@@ -165,6 +167,12 @@ def load(fn: Function, memory: Pointer | None, offset: Index, stride: Index, lan
         return memory[offset].splat(lanes.width)
     if same_fixed(stride, 1):
         return (memory + offset).load(*lanes)
+    width, last = lanes.width, lanes.width - 1
+    if lanes.mask is None and same_fixed(stride, -1):
+        return (memory + (offset - last)).load(width).shuffle(range(last, -1, -1))
+    if lanes.mask is None and same_fixed(stride, 2):  # the second vector ends at the last element that is wanted
+        order = [*range(0, width, 2), *range(width + 1, 2 * width, 2)]
+        return (memory + offset).load(width).shuffle(order, (memory + (offset + last)).load(width))
     return (memory + offset).gather(_lane_offsets(fn, stride, lanes.width), lanes.mask)
 
 

@@ -9,6 +9,7 @@ In `reduce` the vectors lie along the innermost axis. If that is reduced, their 
 if it is kept, each lane is a reduction of its own. Float sums and products accumulate in 64 bits, so they do not drift.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -66,6 +67,11 @@ def is_rounded(reduction: str, dtype: DType) -> bool:
     return dtype in dtypes.INEXACT and reduction not in ("reduce_max", "reduce_min")
 
 
+def totals_for(reduction: str, dtype: DType) -> int:
+    """Vectors along a row go to so many totals in turn, so that an addition need not wait for the one before it."""
+    return 2 if reduction == "reduce_sum" and is_rounded(reduction, dtype) else 1
+
+
 def accumulator_dtype(reduction: str, dtype: DType) -> DType:
     return dtypes.promote(dtype, dtypes.float64) if is_rounded(reduction, dtype) else dtype
 
@@ -106,25 +112,39 @@ class Point:
             store(self.loop.memory[operand], self.offsets[operand], self.loop.inner.strides[operand], self.lanes, value)
 
 
-class _Accumulator:
-    def __init__(self, fn: Function, step: Step, width: int) -> None:
-        reduction = reduction_named(step.name)
-        self._step, self._combine = step, reduction.combine
-        self._dtype = accumulator_dtype(step.name, step.dtype)
+class Accumulator:
+    """With `folds`, its lanes are combined at the end."""
+
+    def __init__(self, fn: Function, steps: Sequence[Step], number: int, width: int, folds: bool) -> None:
+        self._step = step = steps[number]
+        reduction, term = reduction_named(step.name), steps[step.operands[0]]
+        self._combine, self._dtype, self._folds = reduction.combine, accumulator_dtype(step.name, step.dtype), folds
         identity = reduction.identity
         if identity is None:
             identity = dtypes.extremes(step.dtype)[step.name == "reduce_min"]
-        self._total = Variable(fn.constant(identity, self._dtype, width))
+        is_count = (step.name, step.dtype, term.name) == ("reduce_sum", dtypes.int64, "convert") and folds
+        self._flags = term.operands[0] if is_count and steps[term.operands[0]].dtype == dtypes.bool_ else None
+        self.identity = fn.constant(identity, self._dtype, width if self._flags is None else 1)
+        self.totals = [Variable(self.identity) for _ in range(totals_for(step.name, step.dtype) if folds else 1)]
 
     def include(self, point: Point) -> None:
-        before = self._total.value
-        after = apply(self._combine, [before, converted(point[self._step.operands[0]], self._dtype)])
+        if self._flags is not None:
+            self.totals[0].value += point.lanes.only(point[self._flags]).lane_bits().intrinsic("ctpop")
+            return
+        before, *waiting = (total.value for total in self.totals)
+        after = self.combined(before, converted(point[self._step.operands[0]], self._dtype))
         mask = point.lanes.mask
-        self._total.value = after if mask is None else point.fn.select(mask, after, before)
+        for total, value in zip(
+            self.totals, [*waiting, after if mask is None else point.fn.select(mask, after, before)]
+        ):
+            total.value = value
 
-    def result(self, fold_lanes: bool) -> Reg:
-        total = self._total.value
-        return folded(total, lambda x, y: apply(self._combine, [x, y])) if fold_lanes else total
+    def result(self) -> Reg:
+        total = functools.reduce(self.combined, (total.value for total in self.totals))
+        return folded(total, self.combined) if self._folds else total
+
+    def combined(self, x: Reg, y: Reg) -> Reg:
+        return apply(self._combine, [x, y])
 
 
 def _block(fn: Function, loop: Loop, task: Reg, columns: Index) -> tuple[Reg, Reg, Reg, Reg]:
@@ -233,14 +253,14 @@ def split_kernel(fn: Function, loop: Loop, task: Reg) -> None:
     """The memory operand of each reduction has an element for each task, in the accumulator's dtype."""
     steps, width = loop.body.steps, loop.width
     partials = [
-        (_Accumulator(fn, steps[i], width), operand) for i, operand in loop.body.stores if steps[i].is_reduction
+        (Accumulator(fn, steps, i, width, True), operand) for i, operand in loop.body.stores if steps[i].is_reduction
     ]
     for point in _points(fn, loop, task, width):
         for accumulator, _ in partials:
             accumulator.include(point)
         point.store_all([(i, operand) for i, operand in loop.body.stores if not steps[i].is_reduction])
     for accumulator, operand in partials:
-        loop.memory[operand][task] = accumulator.result(fold_lanes=True)
+        loop.memory[operand][task] = accumulator.result()
 
 
 def reduce_kernel(fn: Function, loop: Loop, task: Reg) -> None:
@@ -279,13 +299,13 @@ def _passes(fn: Function, loop: Loop, offsets: Sequence[Index], row_lanes: Lanes
         reductions = [i for i, step in enumerate(steps) if step.is_reduction and step.level == level + 1]
         written = [(i, to) for i, to in dict.fromkeys((*stores, *parked.items())) if steps[i].level == level]
         written = [(i, to) for i, to in written if not steps[i].per_row]
-        accumulators = {number: _Accumulator(fn, steps[number], width) for number in reductions}
+        accumulators = {number: Accumulator(fn, steps, number, width, loop.reduces_inner) for number in reductions}
         for point in sweep(level) if reductions or written else ():
             for accumulator in accumulators.values():
                 accumulator.include(point)
             point.store_all(written)
         for number, accumulator in accumulators.items():
-            row.values[number] = converted(accumulator.result(loop.reduces_inner), steps[number].dtype)
+            row.values[number] = converted(accumulator.result(), steps[number].dtype)
     row.store_all([(i, to) for i, to in stores if steps[i].per_row])
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from secant.backends.cpu.kernels import loops
-from secant.backends.cpu.kernels.access import Axis
+from secant.backends.cpu.kernels import columns, loops
+from secant.backends.cpu.kernels.access import SHUFFLED_STRIDES, Axis
 from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.nests import (
@@ -17,7 +17,8 @@ from secant.backends.cpu.lowering.nests import (
 )
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
 from secant.base.config import config
-from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, rounded_up
+from secant.base.dtypes import float32
+from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, rounded_up, same
 from secant.compiler.bodies import Body, Step, body_of
 from secant.compiler.fusion import Group
 from secant.compiler.in_place import read_pointwise
@@ -26,6 +27,7 @@ from secant.core.registry import kernels
 
 SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes empty
 LONG_ROW = 8 * WIDE_LANES
+LONG_COLUMN = 32  # terms. Fewer do not repay keeping their totals in memory
 STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
 TASKS_A_THREAD = 8  # so many even out the threads' loads
 SMALLEST_TASK = TASK_ELEMENTS // 4
@@ -54,6 +56,8 @@ def _launch_reduce(lowering: Lowering, body: Body, views: Sequence[View], shape:
     reduced = shared_axes(shape, views, axes)
     reduced_size = product(axis.size for axis in reduced)
     reduces_inner = all(is_one(size) for size in shape[axes[-1] + 1 :])
+    if _launched_by_columns(lowering, body, views, kept, reduced, reduces_inner):
+        return
     inner = _pop_inner(reduced if reduces_inner else kept, len(views))
     loop = loop_of(body, views, kept, inner)._replace(reduced=tuple(reduced), reduces_inner=reduces_inner)
     # Walking down columns, whole cache lines are better. Each lane is its own sum there, so the order stays the same.
@@ -61,6 +65,57 @@ def _launch_reduce(lowering: Lowering, body: Body, views: Sequence[View], shape:
     width = WIDE_LANES if is_wide else _width_along(lowering, body, inner)
     loop, tasks = _blocked(loop._replace(width=Fixed(width)), reduced_size)
     lowering.steps.append(Launch(loops.reduce_kernel, loop, tasks, written_by(loop)))
+
+
+def _launched_by_columns(
+    lowering: Lowering, body: Body, views: Sequence[View], kept: list[Axis], reduced: list[Axis], is_last: bool
+) -> bool:
+    """For a large reduction over one axis, if a kept one runs along memory. It gives the same bits as any other."""
+    reductions = [step for step in body.steps if step.is_reduction]
+    is_one_pass = all(step.level == step.per_row for step in body.steps)
+    if len(reduced) != 1 or not kept or not is_one_pass or len(reductions) > columns.MOST_REDUCTIONS:
+        return False
+    rounded = {step.name for step in reductions if loops.is_rounded(step.name, step.dtype)}
+    place = _transposed_axis(body, kept, *reduced) if is_last else len(kept) - 1
+    if place is None or (is_last and rounded - {"reduce_sum"}):
+        return False
+    inner, length, rows = kept[place], hint(reduced[0].size), kept[:place] + kept[place + 1 :]
+    if (
+        length < LONG_COLUMN
+        or length * hint(inner.size) < TASK_ELEMENTS
+        or not (is_last or hint(inner.size) > LONG_ROW)
+    ):
+        return False
+    lanes, count = loops.width_for(lowering.target), product(axis.size for axis in rows)
+    interleaving = loops.totals_for("reduce_sum", float32) * lanes if is_last and rounded else 1
+    is_wide = hint(inner.size) >= WIDE_LANES and len(body.steps) <= WIDE_STEPS
+    block_columns, tasks = Computed.parts(2, _column_blocks, count, inner.size)
+    loop = loop_of(body, views, rows, inner)._replace(
+        reduced=tuple(reduced), block_columns=block_columns, width=Fixed(WIDE_LANES if is_wide else lanes)
+    )
+    job = columns.Columns(loop, Fixed(interleaving))
+    lowering.steps.append(Launch(columns.columns_kernel, job, tasks, written_by(loop)))
+    return True
+
+
+def _transposed_axis(body: Body, kept: Sequence[Axis], reduced: Axis) -> int | None:
+    """The kept axis that runs along memory, if vectors along the reduced one would have to be gathered."""
+    gathered = [i for i, stride in enumerate(reduced.strides) if not same(stride, 0) and not same(stride, 1)]
+    if not gathered or not all(body.steps[number].per_row for number, _ in body.stores):
+        return None
+    for place, axis in enumerate(kept):
+        is_dense = all(same(stride, 0) or same(stride, 1) for stride in axis.strides[: -len(body.stores)])
+        if is_dense and hint(axis.size) > SHORT_AXIS and all(same(axis.strides[i], 1) for i in gathered):
+            return place
+    return None
+
+
+def _column_blocks(rows: int, size: int) -> tuple[int, int]:
+    """A task's columns, and the number of tasks. Long runs read faster, so each thread gets only one if it can."""
+    threads = ceil_divide(config.num_threads, max(rows, 1))
+    across = rounded_up(ceil_divide(max(size, 1), columns.MOST_COLUMNS), threads)
+    width = rounded_up(ceil_divide(max(size, 1), across), WIDE_LANES)
+    return width, rows * ceil_divide(size, width)
 
 
 def _launch_split(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
@@ -136,7 +191,11 @@ def flat_loop(body: Body, views: Sequence[View], shape: Shape) -> tuple[Loop, Co
     axes = shared_axes(shape, views, range(len(shape)))
     reduces = any(step.is_reduction for step in body.steps)
     inner = _pop_inner(axes, len(views), avoid_short=not reduces)
-    return _blocked(loop_of(body, views, axes, inner), is_ordered=reduces)
+    loop = loop_of(body, views, axes, inner)
+    if hint(product(shape)) >= TASK_ELEMENTS:  # enough to repay a kernel of its own
+        strides = [Fixed(x) if isinstance(x, int) and x in SHUFFLED_STRIDES else x for x in loop.inner.strides]
+        loop = loop._replace(inner=Axis(inner.size, tuple(strides)))
+    return _blocked(loop, is_ordered=reduces)
 
 
 def _most_blocks(loop: Loop) -> Size:

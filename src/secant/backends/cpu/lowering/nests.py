@@ -36,6 +36,8 @@ def loop_of(body: Body, views: Sequence[View], rows: Sequence[Axis], inner: Axis
 def widened(loop: Loop, shape: Shape) -> Loop:
     """Several vectors at a time, where a long chain of steps runs often enough to repay the longer compilation."""
     steps = loop.body.steps
+    if any(step.name == "threefry" for step in steps) and hint(loop.inner.size) >= 2 * WIDE_LANES:
+        return loop._replace(width=Fixed(WIDE_LANES))
     is_long = len(steps) > WIDE_STEPS or any(step.name not in (*loops.CHEAP, "load") for step in steps)
     is_narrow = all(step.dtype in (float32, bool_) for step in steps)
     is_dense = all(isinstance(stride, Fixed) for stride in loop.inner.strides)

@@ -128,6 +128,12 @@ class Schedule:
         table[self._gaps] = _as_words(numbers)[self._fillers]
         return Plan(table, numbers[0], sizes)
 
+    def stripped(self) -> "Schedule":
+        """All that a plan needs to run and to fail: this keeps its kernels loaded."""
+        rest = object.__new__(Schedule)
+        rest.scope, rest._on_failure, rest._addressed = self.scope, self._on_failure, self._addressed
+        return rest
+
     def failure(self, report: Any, plan: Plan) -> Exception:
         """The error for what the runtime gave back when a check failed."""
         place, found = struct.unpack("qq", report)

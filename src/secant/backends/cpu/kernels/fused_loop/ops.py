@@ -13,7 +13,7 @@ import numpy as np
 
 from secant.backends.cpu.kernels.fused_loop.arrays import Array, Arrays, InMemory
 from secant.backends.cpu.kernels.fused_loop.vectorizing import Batched, Element, Elements, array_of, require
-from secant.backends.cpu.kernels.loops import CHEAP, accumulator_dtype, converted, is_rounded, width_for
+from secant.backends.cpu.kernels.loops import CHEAP, accumulator_dtype, converted, is_rounded, totals_for, width_for
 from secant.backends.llvm.builder import NATIVE_FLOATS, Reg
 from secant.backends.llvm.scalar_renderer import apply
 from secant.base.dtypes import DType
@@ -72,9 +72,14 @@ def _reduction(arrays: Arrays, node: Node, x: Array, axes: tuple[int, ...]) -> A
     kept = [axis for axis, size in enumerate(source.shape) if axis not in axes and not is_one(size)]
     row = hint(product(source.shape[kept[-1] + 1 if kept else 0 :]))
     width, rows = width_for(arrays.fn.module.target), terms.reshape(-1, row, *terms.shape[len(axes) :])
-    total = rows[0, :width]
-    for piece in [each[start : start + width] for each in rows for start in range(0, row, width)][1:]:
-        total = np.concatenate([combine(total[: len(piece)], piece), total[len(piece) :]])
+    pieces = [each[start : start + width] for each in rows for start in range(0, row, width)]
+
+    def added(first: Any, second: Any) -> Any:
+        common = min(len(first), len(second))
+        return np.concatenate([combine(first[:common], second[:common]), first[common:], second[common:]])
+
+    count = min(totals_for(reduction.name, wide) if row > 1 else 1, len(pieces))
+    total = functools.reduce(added, [functools.reduce(added, pieces[i::count]) for i in range(count)])
     while len(total) > 1:
         half = 1 << (len(total) - 1).bit_length() - 1
         total = np.concatenate([combine(total[: len(total) - half], total[half:]), total[len(total) - half : half]])
