@@ -116,6 +116,49 @@ def test_convolutions_are_exact(image, filters, geometry):
     np.testing.assert_array_equal(got, wrap(conv(*(a.value for a in centered), geometry=geometry)))
 
 
+@pytest.mark.parametrize(
+    ("image", "outputs", "padding"),
+    [
+        ((2, 13, 11, 24), 19, ((1, 1), (2, 0))),
+        ((1, 41, 37, 16), 150, ((0, 3), (-1, 1))),
+        ((1, 9, 8, 296), 9, ((0, 0),) * 2),
+    ],
+)
+@pytest.mark.parametrize("form", ["avx2", "avx512", "sse2"], indirect=True)
+def test_winograd_in_integers_is_exact(form, image, outputs, padding):
+    x, filters = integers(image), integers((3, 3, image[-1], outputs))
+    assert_winograd_is_exact(x, filters, np.uint8(7), integers((outputs,)), padding)
+
+
+@pytest.mark.parametrize("form", ["avx2"], indirect=True)
+def test_winograd_in_integers_holds_the_largest_sums(form):
+    signs = np.array([1, 0, 0, 1, 1, 0, 1, 0, 1, 1, 1], np.uint8)
+    x = np.broadcast_to(np.outer(signs, signs)[None, :, :, None] * 255, (1, 11, 11, 912)).copy()
+    filters = np.zeros((3, 3, 912, 8), np.uint8) + np.uint8([0, 255] * 4)
+    for x_zero in (0, 255):
+        assert_winograd_is_exact(x, filters, np.uint8(x_zero), np.uint8([255, 0] * 4), ((0, 0),) * 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "feature", "instruction"), [("neon", "neon", b"smull"), ("avx512", "fma", b"vpmaddwd")]
+)
+def test_winograd_in_integers_compiles_for_other_cpus(name, feature, instruction, monkeypatch):
+    convolve = compiled(products.integer_conv, geometry=Geometry((1, 1), (1, 1), ((1, 1), (1, 1))))
+    traced = sc.trace(convolve, integers((1, 9, 9, 32)), integers((3, 3, 32, 19)), integers(()), integers(()))
+    assert instruction in assembly_of(traced, name, feature, monkeypatch)
+
+
+def assert_winograd_is_exact(x, filters, x_zero, filter_zero, padding):
+    convolve, operands = (
+        compiled(products.integer_conv, geometry=Geometry((1, 1), (1, 1), padding)),
+        (x, filters, x_zero, filter_zero),
+    )
+    with sc.profile() as profile:
+        got = convolve(*map(sc.asarray, operands))
+    assert any("winograd" in kernel.name for kernel in profile.kernels)
+    np.testing.assert_array_equal(got, convolve(*(sc.asarray(each, device="reference") for each in operands)))
+
+
 def by_packed(bits, group_size, k_size):
     def function(x, *parts):
         scheme = Scheme(bits, group_size=group_size, layout=Packed(k_size))

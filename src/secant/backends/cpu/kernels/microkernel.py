@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import same_fixed
-from secant.backends.cpu.kernels.instructions import neighbours_added
+from secant.backends.cpu.kernels.instructions import dot_of_shorts, neighbours_added
 from secant.backends.llvm.builder import NATIVE_FLOATS, Function, Index, Pointer, Reg, Variable
 from secant.backends.llvm.targets import CACHE_LINE, Target
 from secant.base.dtypes import DType, uint8
@@ -39,6 +39,7 @@ class Tile:
     heights: tuple[int, ...] = (6, 4, 2)
     prefetches: int = 2  # cache lines of the next piece of the panel, in each unrolled iteration
     interleaving: int = 1  # elements of K in one step, so that a vector has this many times `lanes`
+    in_pairs: bool = False  # whether each int32 of the operands is two int16, whose products are added
 
     @property
     def rows(self) -> int:
@@ -161,6 +162,8 @@ def _multiply_tile(
             for total, weight in zip(row_totals, weights):
                 if dtype in NATIVE_FLOATS:
                     total.value = factor.intrinsic("fmuladd", weight, total.value).pinned()
+                elif tile.in_pairs:
+                    total.value = dot_of_shorts(total.value, factor, weight)
                 else:
                     total.value += factor * weight
 

@@ -20,7 +20,7 @@ pixels and taps stand for themselves, and each pixel of the patch takes one matm
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,20 +28,26 @@ import numpy as np
 
 from secant.backends.cpu.kernels.access import first_lanes, folded, load
 from secant.backends.cpu.kernels.microkernel import Slab, Tile, multiply_panel
-from secant.backends.cpu.runtime.launch import Memory, Routine
+from secant.backends.cpu.kernels.winograd_patches import (
+    POINT_ELEMENTS,
+    POINT_STRIDE,
+    SLAB_WORDS,
+    WIDEST_BLOCK,
+    WINDOW,
+    Block,
+    Patch,
+    Patches,
+    Transform,
+    both_ways,
+    input_pixel,
+)
+from secant.backends.cpu.runtime.launch import Memory
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
-from secant.base.dtypes import bool_, float32, int64
-from secant.base.sizes import ceil_divide, rounded_up
+from secant.base.dtypes import bool_, float32
+from secant.base.sizes import rounded_up
 
-WINDOW = 3
-SLAB_CHANNELS = 128
-POINT_ELEMENTS = 2304  # the most of `evaluated` or `products` at one point; both together fill a second-level cache
-POINT_STRIDE = POINT_ELEMENTS + 16  # so that the points do not all fall in one set of the cache
-WIDEST_BLOCK = 128
 MOST_PATCHES = POINT_ELEMENTS // 16
 MOST_CONTRAST = 128  # between the sums of magnitudes in two windows of a patch
-
-Transform = Callable[[Sequence[Reg]], Sequence[Reg]]
 
 
 @dataclass(frozen=True)
@@ -92,22 +98,11 @@ def _add_times(total: Reg, factor: float, x: Reg) -> Reg:
     return total + x if factor == 1 else total - x if factor == -1 else x.intrinsic("fmuladd", factor, total)
 
 
-def _both_ways(transform: Transform, rows: Sequence[Sequence[Reg]]) -> Iterator[tuple[int, int, Reg]]:
-    """Transform the rows and then the columns of a square, giving (row, column, value)."""
-    for j, column in enumerate(zip(*map(transform, rows))):
-        for i, value in enumerate(transform(column)):
-            yield i, j, value
-
-
 class Winograd(NamedTuple):
     points: Points
     tile: Tile
     is_ragged: bool  # whether the input channels end inside a vector
-    image: Memory
-    offset: Index
-    strides: tuple[Index, ...]  # of the batch, the rows and the columns
-    size: tuple[Index, ...]
-    before: tuple[Index, ...]  # the padding
+    patches: Patches
     skips_padding: Index  # if not 0, the padding is a transposed convolution's margins, which no tap multiplies
     channels: Index
     slab_channels: Index
@@ -116,42 +111,20 @@ class Winograd(NamedTuple):
     filters: Memory
     filter_offset: Index
     filter_strides: tuple[Index, ...]
-    result: tuple[Index, ...]  # its shape
-    block_patches: Index
-    block_columns: Index
-    epilogue: Routine
-
-
-class _Patch(NamedTuple):
-    """Where it begins in the result."""
-
-    image: Reg
-    row: Reg
-    column: Reg
 
 
 def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
-    points, tile, (batch, height, width, all_columns) = conv.points, conv.tile, conv.result
-    down, across = ceil_divide(height, points.patch), ceil_divide(width, points.patch)
-    blocks = ceil_divide(batch * down * across, conv.block_patches)
-    first_patch, first_column = task % blocks * conv.block_patches, task // blocks * conv.block_columns
-    patches = fn.min(conv.block_patches, batch * down * across - first_patch)
-    columns = fn.min(conv.block_columns, all_columns - first_column)
+    points, tile, block = conv.points, conv.tile, Block(fn, conv.patches, task)
+    first_column, columns, all_columns = block.first_column, block.columns, conv.patches.result[-1]
     evaluated, products = (fn.scratch(float32, points.count**2 * POINT_STRIDE) for _ in range(2))
-
-    def each_patch() -> Iterator[tuple[Reg, _Patch]]:
-        with fn.loop(0, patches) as i:
-            line, column = (first_patch + i) // across, (first_patch + i) % across
-            yield i, _Patch(line // down, line % down * points.patch, column * points.patch)
-
-    magnitudes, zeros = fn.scratch(float32, MOST_PATCHES * points.count**2), fn.scratch(float32, SLAB_CHANNELS)
-    zeros.store(fn.constant(0, float32, SLAB_CHANNELS))
+    magnitudes, zeros = fn.scratch(float32, MOST_PATCHES * points.count**2), fn.scratch(float32, SLAB_WORDS)
+    zeros.store(fn.constant(0, float32, SLAB_WORDS))
     is_direct = conv.is_direct[0] > 0
     point_stride = rounded_up(all_columns, tile.columns) * conv.channels
     with fn.loop(0, conv.channels, conv.slab_channels) as first_channel:
         k_size = fn.min(conv.slab_channels, conv.channels - first_channel)
-        for i, patch in each_patch():
-            sources = _sources(fn, conv, patch, first_channel, zeros)
+        for i, patch in block.each_patch():
+            sources = block.sources(patch, first_channel, zeros)
             _measure(fn, conv, sources, k_size, first_channel.equals(0), magnitudes + i * points.count**2)
             with fn.when(~is_direct):
                 _evaluate(fn, conv, sources, k_size, evaluated + i * conv.slab_channels)
@@ -160,14 +133,14 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
                     (evaluated + (point * POINT_STRIDE + i * conv.slab_channels + channel)).store(vector)
         slab = Slab(1, 0, k_size, 1, tile.columns, is_first=first_channel.equals(0), has_tail=conv.is_ragged)
         filters = conv.packed + (first_column * conv.channels + first_channel * tile.columns), point_stride
-        _multiply(fn, conv, evaluated, filters, slab, (patches, columns), products, is_direct)
+        _multiply(fn, conv, evaluated, filters, slab, (block.count, columns), products, is_direct)
 
     pixels, poisons = (fn.scratch(float32, rows * WIDEST_BLOCK) for rows in (points.patch**2, 1))
-    for i, patch in each_patch():
+    for i, patch in block.each_patch():
         is_finite = Variable(fn.constant(True, bool_))
         for is_chosen, transform in (~is_direct, points.interpolate), (is_direct, lambda line: line[: points.patch]):
             with fn.when(is_chosen, rarely=is_chosen is is_direct):
-                own_products = products + i * conv.block_columns
+                own_products = products + i * conv.patches.block_columns
                 is_finite.value = _interpolate(fn, conv, transform, own_products, columns, pixels, poisons)
         windows = _window_sums(points, magnitudes + i * points.count**2)
         is_faint = windows * MOST_CONTRAST < fn.select(is_direct, 0, folded(windows, _larger)).splat(windows.lanes)
@@ -181,11 +154,7 @@ def winograd_kernel(fn: Function, conv: Winograd, task: Reg) -> None:
                     out.store(fn.constant(0, float32, tile.lanes))
                 with fn.when(is_wrong.any()):
                     out.store(_direct_sum(fn, conv, patch, place, first_column + column), is_wrong)
-        length = fn.min(points.patch, width - patch.column)
-        with fn.loop(0, fn.min(points.patch, height - patch.row)) as row:
-            first_pixel = (patch.image * height + patch.row + row) * width + patch.column
-            line = pixels + row * (points.patch * WIDEST_BLOCK)
-            conv.epilogue(line, WIDEST_BLOCK, first_pixel, length, first_column, columns)
+        block.finish(patch, pixels)
 
 
 def _multiply(
@@ -222,28 +191,9 @@ def _multiply(
                 rows=patches,
                 panel=right + column * conv.channels,
                 slab=slab._replace(is_first=is_first.value),
-                out=(out + column, conv.block_columns),
+                out=(out + column, conv.patches.block_columns),
                 upcoming=right + following,
             )
-
-
-def _input_pixel(conv: Winograd, patch: _Patch, down: Index, across: Index) -> tuple[Pointer, Reg]:
-    """The pixel so far from the patch's first, and whether that is inside the image."""
-    row, column = patch.row + down - conv.before[0], patch.column + across - conv.before[1]
-    offset = sum(index * stride for index, stride in zip((patch.image, row, column), conv.strides))
-    pixel, (height, width) = conv.image + (conv.offset + offset), conv.size
-    return pixel, (row >= 0) & (row < height) & (column >= 0) & (column < width)
-
-
-def _sources(fn: Function, conv: Winograd, patch: _Patch, first_channel: Reg, zeros: Pointer) -> Pointer:
-    """The address of each of the patch's input pixels, row by row."""
-    side = conv.points.count
-    sources = fn.scratch(int64, side * side)
-    with fn.loop(0, side) as row:
-        for j in range(side):
-            pixel, is_inside = _input_pixel(conv, patch, row, j)
-            sources[row * side + j] = fn.select(is_inside, fn.address(pixel + first_channel), fn.address(zeros))
-    return sources
 
 
 def _each_vector(
@@ -258,7 +208,7 @@ def _each_vector(
 def _evaluate(fn: Function, conv: Winograd, sources: Pointer, k_size: Reg, out: Pointer) -> None:
     points, side = conv.points, conv.points.count
     for channel, flat in _each_vector(fn, conv, sources, side * side, k_size):
-        for i, j, value in _both_ways(points.evaluate, [flat[i * side : (i + 1) * side] for i in range(side)]):
+        for i, j, value in both_ways(points.evaluate, [flat[i * side : (i + 1) * side] for i in range(side)]):
             (out + channel + (i * side + j) * POINT_STRIDE).store(value)
 
 
@@ -301,7 +251,7 @@ def _interpolate(
     with fn.loop(0, columns, lanes) as column:
         square = [[(products + column + (i * points.count + j) * POINT_STRIDE).load(lanes) for j in side] for i in side]
         totals: dict[int, Reg] = {}
-        for i, j, value in _both_ways(transform, square):
+        for i, j, value in both_ways(transform, square):
             (pixels + column + (i * points.patch + j) * WIDEST_BLOCK).store(value)
             totals[j] = totals[j] + value if j in totals else value
         own = sum(totals.values(), fn.constant(0, float32, lanes)) * 0
@@ -310,12 +260,12 @@ def _interpolate(
     return ~poison.value.differs(0).any()
 
 
-def _direct_sum(fn: Function, conv: Winograd, patch: _Patch, place: Reg, column: Reg) -> Reg:
+def _direct_sum(fn: Function, conv: Winograd, patch: Patch, place: Reg, column: Reg) -> Reg:
     """A vector of the channels of one pixel of the patch."""
     side, lanes, strides = conv.points.patch, conv.tile.lanes, conv.filter_strides
-    total, present = Variable(fn.constant(0, float32, lanes)), first_lanes(fn, conv.result[-1] - column, lanes)
+    total, present = Variable(fn.constant(0, float32, lanes)), first_lanes(fn, conv.patches.result[-1] - column, lanes)
     with fn.loop(0, WINDOW) as i, fn.loop(0, WINDOW) as j:
-        pixel, is_inside = _input_pixel(conv, patch, place // side + i, place % side + j)
+        pixel, is_inside = input_pixel(conv.patches, patch, place // side + i, place % side + j)
         with fn.when(is_inside | conv.skips_padding.equals(0)), fn.loop(0, conv.channels) as channel:
             factor = Variable(fn.constant(0, float32))
             with fn.when(is_inside):

@@ -1,27 +1,24 @@
 """How a convolution by Winograd's method is launched."""
 
 import functools
+import math
+from dataclasses import replace
 
-from secant.backends.cpu.kernels.microkernel import fitted_to_rows, float_tile_for
-from secant.backends.cpu.kernels.winograd import (
-    POINT_ELEMENTS,
-    SLAB_CHANNELS,
-    WIDEST_BLOCK,
-    Points,
-    Winograd,
-    winograd_kernel,
-)
+from secant.backends.cpu.kernels.int16_winograd import CHANNEL_STEP, PATCH, Int16Winograd, int16_winograd_kernel
+from secant.backends.cpu.kernels.microkernel import Tile, fitted_to_rows, float_tile_for
+from secant.backends.cpu.kernels.winograd import Points, Winograd, winograd_kernel
+from secant.backends.cpu.kernels.winograd_patches import POINT_ELEMENTS, SLAB_WORDS, WIDEST_BLOCK, Patches
 from secant.backends.cpu.lowering.block_sizes import cuts
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.epilogues import epilogue_of
 from secant.backends.cpu.lowering.operands import channels_last, in_panels
-from secant.backends.cpu.runtime.launch import Computed, Launch
+from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
 from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import ceil_divide, hints, rounded_up
+from secant.base.sizes import ceil_divide, hint, hints, rounded_up
 from secant.compiler.fusion import Group
-from secant.compiler.views import View
+from secant.compiler.views import Buffer, View
 from secant.core.registry import kernels
 from secant.primitives.convolution import Geometry
 
@@ -40,24 +37,15 @@ def lower_winograd(
     geometry: Geometry,
     points: Points,
 ) -> None:
-    shape = group.shape
-    x, (_, channels, columns) = channels_last(lowering, x), hints(evaluated.shape)
-    slabs = ceil_divide(channels, SLAB_CHANNELS)
-    slab = rounded_up(ceil_divide(channels, slabs), CACHE_LINE // float32.itemsize)
-    tile = fitted_to_rows(float_tile_for(lowering.target, float32, columns), float32, POINT_ELEMENTS // slab)
-    patches = shape[0] * ceil_divide(shape[1], points.patch) * ceil_divide(shape[2], points.patch)
-    block_patches, block_columns, tasks = Computed.parts(3, _blocks, patches, columns, slab, tile.rows, tile.columns)
+    _, channels, columns = hints(evaluated.shape)
+    slab, tile = _slab_and_tile(lowering, channels, columns)
     packed = in_panels(lowering, evaluated, tile).buffer
-    epilogue, written = epilogue_of(lowering, group)
+    patches, tasks, written = _patches(lowering, group, x, geometry, points.patch, slab, tile)
     arguments = Winograd(
         points,
         tile,
         is_ragged=channels % tile.lanes != 0,
-        image=x.buffer,
-        offset=x.offset,
-        strides=x.strides[:3],
-        size=x.shape[1:3],
-        before=tuple(before for before, _ in geometry.padding),
+        patches=patches,
         skips_padding=int(bool(geometry.margins)),
         channels=channels,
         slab_channels=slab,
@@ -66,12 +54,36 @@ def lower_winograd(
         filters=filters.buffer,
         filter_offset=filters.offset,
         filter_strides=filters.strides,
-        result=shape,
-        block_patches=block_patches,
-        block_columns=block_columns,
-        epilogue=epilogue,
     )
     lowering.steps.append(Launch(winograd_kernel, arguments, tasks, written))
+
+
+@kernels.register(("cpu", "int16_winograd_conv"))
+def lower_int16_winograd(lowering: Lowering, group: Group, x: View, pairs: View, geometry: Geometry) -> None:
+    words = hint(pairs.shape[1])
+    slab, tile = _slab_and_tile(lowering, words, hint(group.shape[-1]))
+    packed = in_panels(lowering, pairs, replace(tile, lanes=2 * tile.lanes)).buffer
+    patches, tasks, written = _patches(lowering, group, x, geometry, PATCH, slab, tile)
+    lanes = math.gcd(2 * words, max(lowering.target.lanes(x.dtype), CHANNEL_STEP))
+    arguments = Int16Winograd(patches, replace(tile, in_pairs=True), Fixed(lanes), words, slab, packed)
+    lowering.steps.append(Launch(int16_winograd_kernel, arguments, tasks, written))
+
+
+def _slab_and_tile(lowering: Lowering, words: int, columns: int) -> tuple[int, Tile]:
+    slab = rounded_up(ceil_divide(words, ceil_divide(words, SLAB_WORDS)), CACHE_LINE // float32.itemsize)
+    return slab, fitted_to_rows(float_tile_for(lowering.target, float32, columns), float32, POINT_ELEMENTS // slab)
+
+
+def _patches(
+    lowering: Lowering, group: Group, x: View, geometry: Geometry, side: int, slab: int, tile: Tile
+) -> tuple[Patches, Computed, list[Buffer]]:
+    """Also the number of tasks, and the buffers that they write."""
+    x, (batch, height, width, columns) = channels_last(lowering, x), group.shape
+    count = batch * ceil_divide(height, side) * ceil_divide(width, side)
+    *block, tasks = Computed.parts(3, _blocks, count, columns, slab, tile.rows, tile.columns)
+    epilogue, written = epilogue_of(lowering, group)
+    image = x.buffer, x.offset, x.strides[:3], x.shape[1:3], tuple(before for before, _ in geometry.padding)
+    return Patches(Fixed(side), *image, group.shape, block[0], block[1], epilogue), tasks, written
 
 
 def _blocks(*sizes: int) -> tuple[int, int, int]:

@@ -26,6 +26,7 @@ RULES = (
     stored_weights.in_int8,  # quantized weights by activations that may be rounded
     requantization.from_composites,  # 8-bit activations
     depthwise.in_integers,
+    winograd.in_integers,
     quantized.rules,  # integer, weight-only and bfloat16 GEMMs
     stored_weights.in_floats,  # the other matmuls by quantized weights or by experts
     backward_rules,  # quantized backward passes that have no kernel
