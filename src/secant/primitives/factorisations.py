@@ -134,7 +134,7 @@ def _eigvalsh_type(x: ArrayType) -> ArrayType:
 
 
 # The eigenvalues, in ascending order, and the eigenvectors of the Hermitian part of x.
-eigvalsh = _factorisation("eigvalsh", _eigvalsh_type)
+eigvalsh = _factorisation("eigvalsh", _eigvalsh_type, family="cpu")
 eigh = _factorisation("eigh", lambda x: [_eigvalsh_type(x), x], many_results=True)
 
 
@@ -202,7 +202,7 @@ def _svd_type(x: ArrayType, inner: Size, full: bool) -> list[ArrayType]:
 
 
 # There are `inner` singular values. The factors are `full` if one of them has more vectors than that.
-svdvals = _factorisation("svdvals", _svdvals_type)
+svdvals = _factorisation("svdvals", _svdvals_type, family="cpu")
 svd = _factorisation("svd", _svd_type, many_results=True)
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from secant.base.dtypes import COMPLEX, complex64, complex128, float32, float64
-from secant.base.sizes import Shape, Size
+from secant.base.sizes import Shape, Size, hint, product
 from secant.core.value import ArrayType, Value
 from secant.primitives.elementwise import chain, conj, real, select
 from secant.primitives.matmul import swap_last
@@ -13,10 +13,20 @@ from secant.primitives.rules import broadcast_shapes, common_dtype, reshape_to
 
 FACTORABLE = frozenset({float32, float64, complex64, complex128})
 
+LEAST_REDUCED = 1 << 11  # elements
+
 # Why a kernel fails
 SINGULAR = "the matrix is singular. Use lstsq or pinv, or add a small multiple of the identity."
 INDEFINITE = "the matrix is not positive definite. Add a small multiple of the identity, or use eigh."
 NOT_FINITE = "the matrix holds NaN or infinity. Find those elements with sc.isfinite."
+
+
+def is_oblong(x: ArrayType | Value) -> bool:
+    """Whether the CPU reduces these real matrices to square ones before it finds their singular values."""
+    if x.dtype in COMPLEX or not all(isinstance(size, int) for size in x.shape[-2:]) or not hint(product(x.shape)):
+        return False
+    shorter, longer = sorted(map(hint, x.shape[-2:]))
+    return longer >= 2 * shorter and shorter * longer >= LEAST_REDUCED
 
 
 def conjugate(x: Value) -> Value:

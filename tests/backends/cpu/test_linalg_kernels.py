@@ -91,3 +91,61 @@ def test_qr_of_oblong_matrices_with_a_column_of_zeros(shape, mode):
     x[:, 2] = 0
     for ours, theirs in zip(la.qr(x, mode), np.linalg.qr(x, mode)):
         assert_close(ours, theirs, 1e-13)
+
+
+def spectra(square, oblong):
+    return la.eigvalsh(square), la.svdvals(square), la.svdvals(oblong), la.svdvals(oblong.mT)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("stack", "size", "rows"), [((), 1, 3), ((70,), 3, 2), ((2,), 8, 9), ((3,), 37, 150), ((), 130, 201)]
+)
+def test_eigenvalues_and_singular_values(monkeypatch, stack, size, rows, dtype):
+    guard_programs(monkeypatch)
+    rng = np.random.default_rng(size)
+    arrays = [rng.standard_normal((*stack, height, size)).astype(dtype) for height in (size, rows)]
+    exact = results_on("reference", spectra, *(x.astype(np.float64) for x in arrays))
+    for ours, theirs in zip(on_any_threads(sc.jit(spectra), *arrays), exact, strict=True):
+        assert ours.dtype == dtype
+        np.testing.assert_allclose(ours, theirs, rtol=0.6 * np.finfo(dtype).eps, atol=5e-15 * theirs.max())
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1.0, 1e300])
+def test_spectra_that_repeat_or_vanish_at_any_scale(scale):
+    exact = np.array([-3, -3, 0, 0, 0, 1e-9, 2, 2, 2])
+    q = np.linalg.qr(np.random.default_rng(0).standard_normal((9, 9))).Q
+    x = q * exact @ q.T * scale
+    np.testing.assert_allclose(np.asarray(la.eigvalsh(x)) / scale, exact, atol=1e-14, rtol=0)
+    np.testing.assert_allclose(np.asarray(la.svdvals(x)) / scale, np.sort(abs(exact))[::-1], atol=1e-14, rtol=0)
+
+
+def test_the_spectra_of_diagonal_matrices_are_exact():
+    diagonals = np.array([[0.1, -7.3, 0, 1e-200, 0.1, 3], [0] * 6, [5e-324, 0, 0, 1e-310, 0, 0]])
+    x = diagonals[..., None] * np.eye(6)
+    assert_exact(la.eigvalsh(x), np.sort(diagonals))
+    assert_exact(la.svdvals(x), np.sort(abs(diagonals))[:, ::-1])
+
+
+def decompositions(x):
+    u, values, vh = la.svd(x, full_matrices=False)
+    signs = sc.sign(vh[..., :1])  # which are arbitrary
+    return u * signs.mT, values, vh * signs, la.pinv(x), la.svdvals(x)
+
+
+@pytest.mark.parametrize("shape", [(2, 150, 17), (2, 17, 150)])
+def test_singular_vectors_of_oblong_matrices_and_their_bits_at_dynamic_sizes(shape):
+    x = np.random.default_rng(0).standard_normal(shape)
+    found = results_on("cpu", decompositions, x)
+    for ours, theirs in zip(found, results_on("reference", decompositions, x), strict=True):
+        assert_close(ours, theirs, 1e-12)
+    dynamic = Jitted(lambda x: (la.pinv(x), la.svdvals(x)), dynamic_dims=lambda shapes: [["k", "m", "n"]])
+    assert_same_bits(results_on("cpu", dynamic, x), found[-2:])
+
+
+def test_least_squares_with_a_repeated_column():
+    a, b = np.split(np.random.default_rng(0).standard_normal((300, 12)), [11], axis=1)
+    a[:, 3] = a[:, 7]
+    found = la.lstsq(a, b)
+    assert_close(found.solution, np.linalg.lstsq(a, b)[0], 1e-13)
+    assert found.rank == 10

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from secant.backends.cpu.kernels.access import inner_stride
-from secant.backends.cpu.kernels.linalg import lu, panels, qr, small, triangular
+from secant.backends.cpu.kernels.linalg import bisection, condensing, lu, panels, qr, small, triangular
 from secant.backends.cpu.kernels.linalg.matrices import NOT_FINITE, Matrices
 from secant.backends.cpu.kernels.linalg.panels import SCRATCH_ELEMENTS, Panels, Progress, Sides, Tiling
 from secant.backends.cpu.lowering.context import Lowering
@@ -24,6 +24,7 @@ from secant.core.registry import kernels
 from secant.primitives import matrices as messages
 
 TASK_WORK = 1 << 16  # multiply-adds
+MOST_CONDENSING_TASKS = 64  # each has a copy of a matrix
 MANY_MATRICES = 16  # from here on a task has whole matrices, and waits for no other
 
 
@@ -102,7 +103,7 @@ def _tasks_if_small(tasks: int, wanted: int, size: int, columns: int) -> int:
 def _failure(name: str, reason: int, size_of: Callable[[Size], int]) -> Exception:
     bad_pivot = messages.INDEFINITE if name == "cholesky" else messages.SINGULAR
     error = LinAlgError(messages.NOT_FINITE if reason == NOT_FINITE else bad_pivot)
-    error.op = f"linalg.{name}"
+    error.op = f"linalg.{'svdvals' if name == 'qr_triangle' else name}"
     return error
 
 
@@ -174,14 +175,47 @@ def _cholesky(job: _Job, results: list[View], a: View) -> None:
             job.launch(triangular.cholesky_kernel, arguments, tasks, *written, may_fail=True)
 
 
-@_lowers("qr")
-def _qr(job: _Job, results: list[View], a: View, inner: Size, complete: bool) -> None:
-    (q, r), columns = map(job.matrices, results), a.shape[-1]
+@_lowers("qr", "qr_triangle")
+def _qr(job: _Job, results: list[View], a: View, **params: Any) -> None:
+    r, inner, columns = job.matrices(results[-1]), results[-1].shape[-2], a.shape[-1]
     vectors, products = job.panels(job.size, columns), job.panels(job.tiling.width, columns)
     reflections, (progress, tasks) = qr.Reflections(vectors, products, job.size), job.progress(vectors)
     arguments = qr.Factorise(job.matrices(a), reflections, progress, columns, r, inner)
     job.launch(
         qr.qr_kernel, arguments, tasks, r.memory, vectors.memory, products.memory, progress.counters, may_fail=True
     )
-    sides, tasks = job.sides(None, q, inner, vectors)
-    job.launch(qr.q_kernel, qr.Orthogonal(reflections, sides), tasks, q.memory, sides.spare)
+    for q in map(job.matrices, results[:-1]):
+        sides, tasks = job.sides(None, q, inner, vectors)
+        job.launch(qr.q_kernel, qr.Orthogonal(reflections, sides), tasks, q.memory, sides.spare)
+
+
+@kernels.register(("cpu", "svd"))
+@kernels.register(("cpu", "pinv"))
+def _on_lapack(lowering: Lowering, group: Group, a: View, *others: View, **params: Any) -> None:
+    """The rules choose by a matrix's shape. Where that is dynamic, the eager op applies them to the actual one."""
+    assert group.anchor is not None
+    lowering.on_host(group.anchor, "reference" if is_static(a.shape[-2:]) else "cpu")
+
+
+@kernels.register(("cpu", "eigvalsh"))
+@kernels.register(("cpu", "svdvals"))
+def _spectrum(lowering: Lowering, group: Group, a: View, **params: Any) -> None:
+    """One thread reduces a matrix, which is the quicker way while it fits in the caches."""
+    size, rows = sorted(map(hint, a.shape[-2:]))
+    fits = 0 < size <= bisection.LARGEST and rows <= condensing.MOST_ROWS and hint(product(a.shape)) > 0
+    if a.dtype in COMPLEX or not is_static(a.shape[-2:]) or not fits:
+        return _on_lapack(lowering, group, a)
+    assert group.anchor is not None
+    job = _Job(lowering, group.anchor.primitive.name, a)
+    is_svd, is_wide = job.name == "svdvals", hint(job.size) < rows
+    matrix, task_count = job.matrices(a), ceil_divide(TASK_WORK, rows * size**2 + 256)
+    task_count = max(task_count, hint(job.count) // MOST_CONDENSING_TASKS)
+    tasks, stride = ceil_divide(job.count, task_count), condensing.row_stride(size)
+    work = Buffer(float64, tasks * rounded_up(rows, condensing.BLOCK) * stride)
+    forms, matrix = Buffer(float64, job.count * (2 * size + 1)), matrix.transposed if is_wide else matrix
+    matrices = condensing.Condense(matrix, job.count, rows, size, task_count, stride, work, forms)
+    kernel = condensing.bidiagonal_kernel if is_svd else condensing.tridiagonal_kernel
+    job.launch(kernel, matrices, tasks, work, forms, may_fail=True)
+    task_values = rounded_up(ceil_divide(TASK_WORK // 64, size), bisection.LANES)
+    values = bisection.Bisect(forms, lowering.result(group).buffer, job.count, size, task_values, is_svd)
+    job.launch(bisection.bisection_kernel, values, ceil_divide(job.count * size, task_values), values.out)

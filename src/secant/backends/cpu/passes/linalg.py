@@ -1,9 +1,15 @@
-"""Rules that give the kernels of linear systems one matrix for each right side."""
+"""Rules that give the kernels of linear systems one matrix for each right side, and make oblong matrices square."""
 
-from secant.base.sizes import is_one, product, same_shape
+from typing import Any
+
+from secant.base.dtypes import float64
+from secant.base.sizes import hint, is_one, product, same_shape
 from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
-from secant.core.value import Value
+from secant.core.value import ArrayType, Value
+from secant.primitives.factorisations import qr
+from secant.primitives.matmul import swap_last
+from secant.primitives.matrices import is_oblong
 from secant.primitives.movement import permuted
 from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
 
@@ -22,3 +28,41 @@ def with_equal_stacks(solve: Primitive, a: Value, b: Value, part: str) -> Value 
     sides = reshape_to(permuted(reshape_to(b, (count, rows, columns)), (1, 0, 2)), (rows, count * columns))
     found = reshape_to(solve(reshape_to(a, (rows, rows)), sides, part=part), (rows, count, columns))
     return reshape_to(permuted(found, (1, 0, 2)), (*stack, rows, columns))
+
+
+# The R of a tall matrix's QR factorisation, in float64.
+qr_triangle = Primitive("qr_triangle", lambda x: ArrayType((*x.shape[:-2], x.shape[-1], x.shape[-1]), float64))
+
+
+def _as_tall(x: Value) -> tuple[Value, bool]:
+    is_wide = hint(x.shape[-2]) < hint(x.shape[-1])
+    return swap_last(x) if is_wide else x, is_wide
+
+
+def _thin_qr(x: Value) -> list[Value]:
+    return qr(x.astype(float64), inner=x.shape[-1], complete=False)
+
+
+@rules.on("svdvals")
+def values_of_triangle(svdvals: Primitive, x: Value, inner: Any) -> Value | None:
+    return svdvals(qr_triangle(_as_tall(x)[0]), inner=inner).astype(x.dtype) if is_oblong(x) else None
+
+
+@rules.on("svd")
+def svd_of_triangle(svd: Primitive, x: Value, inner: Any, full: bool) -> list[Value] | None:
+    if full or not is_oblong(x):
+        return None
+    tall, is_wide = _as_tall(x)
+    q, r = _thin_qr(tall)
+    u, values, vh = svd(swap_last(r) if is_wide else r, inner=inner, full=False)
+    return [part.astype(x.dtype) for part in ([u, values, vh @ swap_last(q)] if is_wide else [q @ u, values, vh])]
+
+
+@rules.on("pinv")
+def pinv_of_triangle(pinv: Primitive, x: Value, rtol: Value) -> Value | None:
+    if not is_oblong(x):
+        return None
+    tall, is_wide = _as_tall(x)
+    q, r = _thin_qr(tall)
+    inverse = pinv(r, rtol)
+    return (q @ swap_last(inverse) if is_wide else inverse @ swap_last(q)).astype(x.dtype)

@@ -1,4 +1,4 @@
-"""What the kernels of linear algebra share: their operands, their failures, and determinants."""
+"""What the kernels of linear algebra share: their operands, their failures, reflections and determinants."""
 
 import math
 from collections.abc import Callable
@@ -11,9 +11,12 @@ from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.runtime.launch import Memory, error_words
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
 from secant.backends.llvm.scalar_renderer import apply
-from secant.base.dtypes import float64
+from secant.base.dtypes import float64, int64
 
 BAD_PIVOT, NOT_FINITE = 1, 2  # what a failed launch reports
+BIAS = 1023  # of a float64's exponent
+SCALED_EXPONENT = 400  # of the largest element, which leaves its square in range and the most room below
+NEGLIGIBLE_SQUARE = 2.0**-900
 
 
 class Matrices(NamedTuple):
@@ -47,6 +50,33 @@ def fail_where(fn: Function, flags: Reg, reason: int) -> None:
 
 def is_not_finite(x: Reg) -> Reg:
     return ~(x.intrinsic("fabs") < math.inf)
+
+
+def larger_size(size: Reg, x: Reg) -> Reg:
+    own = x.intrinsic("fabs")
+    return x.fn.select(own > size, own, size)
+
+
+def scale_for(largest: Reg) -> Reg:
+    """A power of two, which rounds nothing, and after which sums of squares neither overflow nor vanish."""
+    shift = (BIAS + SCALED_EXPONENT - (largest.cast("bitcast", int64) >> 52)).intrinsic("smin", BIAS - 1)
+    return (BIAS + shift << 52).cast("bitcast", float64)
+
+
+class Reflection(NamedTuple):
+    """I - τ u uᵀ leaves of a vector only its `head`. There u is 1, and elsewhere it is the vector over `gap`."""
+
+    head: Reg
+    gap: Reg
+    tau: Reg
+
+
+def reflection_of(head: Reg, squares: Reg) -> Reflection:
+    """From a scaled vector's head, and the sum of its other squares. If that is 0 it is the identity, as in LAPACK."""
+    fn, is_needed = head.fn, squares > NEGLIGIBLE_SQUARE
+    length = -(squares + head * head).intrinsic("sqrt").intrinsic("copysign", head)
+    found = zip((length, head - length, (length - head) / length), (head, 1, 0))
+    return Reflection(*(fn.select(is_needed, *pair) for pair in found))
 
 
 def determinant(fn: Function, pivot: Callable[[Reg], Reg], size: Index, sign: Reg, as_logarithm: bool) -> list[Reg]:

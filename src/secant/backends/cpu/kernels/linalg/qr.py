@@ -5,13 +5,14 @@ A panel's reflections are applied together: X - V T⁻¹ Vᵀ X, where T is a tr
 """
 
 import functools
-import math
+import operator
 from typing import NamedTuple
 
-from secant.backends.cpu.kernels.linalg.matrices import Matrices
-from secant.backends.cpu.kernels.linalg.panels import Factors, Panel, Panels, Progress, Sides, Tile
-from secant.backends.llvm.builder import Function, Index, Reg, Variable
-from secant.base.dtypes import float64, int64
+from secant.backends.cpu.kernels.linalg.matrices import Matrices, larger_size, reflection_of, scale_for
+from secant.backends.cpu.kernels.linalg.panels import Factors, Panel, Panels, Progress, Row, Sides, Tile
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
+from secant.backends.llvm.scalar_renderer import multiply_add
+from secant.base.dtypes import float64
 
 
 class Reflections(NamedTuple):
@@ -61,8 +62,8 @@ def qr_kernel(fn: Function, job: Factorise, task: Reg) -> None:
             job.progress.wait_for(fn, matrix, earlier)
             with fn.when(earlier * width < rows):
                 job.reflections.apply(fn, matrix, earlier, panel, backward=False)
-        with fn.when(first < rows), fn.loop(0, width) as column:
-            inverse_taus[column] = _reflect(fn, panel, first + column, column, rows)
+        with fn.when(first < rows):
+            _reflect_columns(fn, panel, first, rows, inverse_taus)
         panel.write(job.r, matrix, job.r_rows, first, job.columns, upper=True)
         with fn.when(first < rows):
             with fn.loop(0, width) as k:
@@ -76,47 +77,50 @@ def qr_kernel(fn: Function, job: Factorise, task: Reg) -> None:
         job.progress.finish(matrix, number)
 
 
-def _reflect(fn: Function, panel: Panel, k: Reg, column: Reg, rows: Index) -> Reg:
-    """Reflect a column onto row k, and the later columns with it. Its vector is left below that row. Gives 1 / τ."""
-    head, largest, inverse_tau = (
-        panel.at(k, column).load(),
-        Variable(fn.constant(0, float64)),
-        Variable(fn.constant(math.inf, float64)),
-    )
-    with fn.loop(k + 1, rows) as row:
-        size = panel.at(row, column).load().intrinsic("fabs")
-        with fn.when(size > largest.value, rarely=True):
-            largest.value = size
-    with fn.when(largest.value > 0):
-        # Scaling by a power of two rounds nothing, and keeps the squares in range.
-        unit = _power_of_two_near(fn.select(head.intrinsic("fabs") > largest.value, head, largest.value))
-        scale, totals = 1 / unit, list(map(Variable, panel.zeros()))
-        squares = Variable((head * scale) * (head * scale))
-        with fn.loop(k + 1, rows) as row:
-            element = panel.at(row, column).load() * scale
-            squares.value += element * element
-            for total, value in zip(totals, panel.minus([x.value for x in totals], -element, panel.load(row))):
-                total.value = value
-        length = -squares.value.intrinsic("sqrt").intrinsic("copysign", head)
-        gap = head * scale - length
-        inverse_tau.value = -length / gap
+def _reflect_columns(fn: Function, panel: Panel, first: Reg, rows: Index, inverse_taus: Pointer) -> None:
+    """Reflect each column onto its row of the diagonal, and leave its vector below that row.
+
+    The one pass that applies a reflection also finds the next column's products with all the others.
+    """
+    width, largest = panel.tiling.width, list(map(Variable, panel.zeros()))
+    numbers = Panel(panel.tiling, fn.scratch(float64, width))  # to pick one of a row's lanes
+    with fn.loop(first, rows) as row:
+        for variable, value in zip(largest, panel.load(row)):
+            variable.value = larger_size(variable.value, value)
+    scales, products = [scale_for(variable.value) for variable in largest], list(map(Variable, panel.zeros()))
+
+    def add_products(element: Reg, values: Row) -> None:
+        for product, value in zip(products, panel.minus([x.value for x in products], -element, values)):
+            product.value = value
+
+    with fn.loop(first, rows) as row:
+        panel.store(row, values := list(map(operator.mul, panel.load(row), scales)))
+        with fn.when(row > first):
+            add_products(values[0].lane(0), values)
+    with fn.loop(0, width) as column:
+        k, following = first + column, fn.min(column + 1, width - 1)
+        numbers.store(0, found := [product.value for product in products])
+        head, gap, tau = reflection_of(panel.at(k, column).load(), numbers.at(0, column).load())
+        inverse_taus[column], inverse_gap = 1 / tau, 1 / gap
+        is_own = [columns.equals(panel.splat(column)) for columns in panel.columns()]
         shares = [
-            (own + total.value / panel.splat(gap)) / panel.splat(inverse_tau.value)
-            for own, total in zip(panel.load(k), totals)
+            fn.select(columns > panel.splat(column), (own + product / panel.splat(gap)) * panel.splat(tau), 0)
+            for columns, own, product in zip(panel.columns(), panel.load(k), found)
         ]
-        is_later, inverse_gap = [columns > panel.splat(column) for columns in panel.columns()], 1 / gap
-        panel.subtract_where(is_later, k, head.like(1), shares)
-        panel.at(k, column).store(length * unit)
+        numbers.store(0, shares)
+        next_share = numbers.at(0, following).load()
+        factors = [fn.select(flags, panel.splat(inverse_gap), 1) for flags in is_own]
+        panel.store(k, list(map(operator.sub, panel.load(k), shares)))
+        panel.at(k, column).store(head)
+        for product, zeros in zip(products, panel.zeros()):
+            product.value = zeros
         with fn.loop(k + 1, rows) as row:
-            element = panel.at(row, column).load() * scale * inverse_gap
-            panel.subtract_where(is_later, row, element, shares)
-            panel.at(row, column).store(element)
-    return inverse_tau.value
-
-
-def _power_of_two_near(x: Reg) -> Reg:
-    exponent = x.cast("bitcast", int64) >> 52 & 0x7FF
-    return (x.fn.min(x.fn.max(exponent, 1), 2045) << 52).cast("bitcast", float64)
+            element, beside = panel.at(row, column).load() * inverse_gap, panel.at(row, following).load()
+            panel.store(row, values := panel.minus(list(map(operator.mul, panel.load(row), factors)), element, shares))
+            with fn.when(row > k + 1):
+                add_products(multiply_add(-element, next_share, beside), values)
+        in_r = zip(panel.columns(), panel.load(k), scales)
+        panel.store(k, [fn.select(columns >= panel.splat(column), x / scale, x) for columns, x, scale in in_r])
 
 
 class Orthogonal(NamedTuple):
