@@ -21,7 +21,7 @@ LONGEST_ROW = 16384  # a reduction of more elements than this to one number is s
 @dataclass(eq=False)
 class Group:
     shape: Shape  # what the kernel loops over
-    position: int  # groups run in this order
+    position: float  # groups run in this order
     anchor: Node | None = None  # the node that is neither elementwise nor a reduction
     nodes: list[Node] = field(default_factory=list)  # the others
     axes: tuple[int, ...] = ()  # reduced
@@ -90,7 +90,7 @@ def fuse(graph: Graph) -> list[Group]:
     positions = itertools.count()
     groups: list[Group] = []
     source: dict[Var, Group] = {}  # the group that computes a value, or the value that it is a view of
-    last_check = 0  # state is written after every check, so an update must not fuse with a check's operands
+    last_check = 0.0  # state is written after every check, so an update must not fuse with a check's operands
     heavy = heavy_nodes(graph)  # nor with these, which Ctrl-C may interrupt
     new_state = updating_values(graph) if heavy else set()
     for node in graph.nodes:
@@ -129,7 +129,7 @@ def _is_view(var: Var) -> bool:
     return var.node is not None and var.node.primitive.family == "view"
 
 
-def _host(node: Node, producers: list[Group], viewed: set[Group], earliest: int) -> Group | None:
+def _host(node: Node, producers: list[Group], viewed: set[Group], earliest: float) -> Group | None:
     """The producer that the node joins. It must run after the other producers, or have no reader and so be movable."""
     candidates = [
         group

@@ -42,6 +42,8 @@ def updating_values(graph: Graph) -> set[Var]:
     for node in reversed(graph.nodes):
         if node.primitive.family in ("elementwise", "view") and not found.isdisjoint(node.outputs):
             found.update(node.inputs)
+        elif node.primitive.name == "scatter" and node.outputs[0] in found:
+            found.add(node.inputs[0])
     return found
 
 

@@ -29,6 +29,7 @@ class BaseLowering(ABC):
         self.views: dict[Var, View] = {}
         self.invariant: set[Var] = set()  # the values that follow from weights and constants alone
         self._places: dict[Var, View] = {}  # values that share the memory of a concat or a pad
+        self._reserved: dict[Var, View] = {}
         self._sharing: Counter[Buffer | None] = Counter()  # how many of those lie in each buffer
         self._readers: dict[Var, list[tuple[Var, float]]] = {}  # value -> (each view that is read, and when)
         self._disposable: set[Var] = set()  # values with memory of their own that the caller does not need
@@ -48,7 +49,8 @@ class BaseLowering(ABC):
             if all(var in self.invariant or var.constant is not None for var in node.inputs):
                 self.invariant.update(node.outputs, node.inputs)
         groups = self.fused(graph)
-        places = place(groups, graph.outputs, self.invariant) if self.capabilities.places_parts else {}
+        given = {var: self._reserved.pop(var) for node in graph.nodes for var in node.outputs if var in self._reserved}
+        places = place(groups, graph.outputs, self.invariant, given) if self.capabilities.places_parts else {}
         self._places |= places
         self._sharing.update(view.buffer for view in places.values())
         reads = [(var, group.position) for group in groups for var in group.inputs]
@@ -59,6 +61,11 @@ class BaseLowering(ABC):
             self.lower(group)
             self.groups.update({step: group for step in self.steps[first:] if step not in self.groups})
         return list(map(self.view, graph.outputs))
+
+    def reserve(self, var: Var, view: View) -> None:
+        """Ask that a value of a graph that is about to be inlined be computed here, and never overwritten."""
+        self._reserved[var] = view
+        self._sharing[view.buffer] += 1
 
     def fused(self, graph: Graph) -> list[Group]:
         return fuse(graph)

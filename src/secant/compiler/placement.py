@@ -1,6 +1,6 @@
 """Placement: an operand of a concat or a pad is written straight into its part of the larger result."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from secant.base.sizes import Size, is_one, same
 from secant.compiler.fusion import Group
@@ -9,13 +9,15 @@ from secant.core.graph import Node, Var
 from secant.primitives.movement import inverse, replaced
 
 
-def place(groups: Sequence[Group], outputs: Collection[Var], invariant: Collection[Var]) -> dict[Var, View]:
-    """Where such values, and the results that they are parts of, must lie."""
+def place(
+    groups: Sequence[Group], outputs: Collection[Var], invariant: Collection[Var], given: Mapping[Var, View]
+) -> dict[Var, View]:
+    """Where such values, and the results that they are parts of, must lie. Some places are `given`."""
     # A reduction's order follows the strides of its operands, and must not depend on what could be placed.
     reduced = {viewed(var) for group in groups if group.axes for var in (*group.inputs, *group.outputs)}
     placeable = {var for group in groups if _writes_with_strides(group) for var in group.outputs}
-    placeable -= {*reduced, *map(viewed, outputs)}
-    places: dict[Var, View] = {}
+    placeable -= {*reduced, *map(viewed, outputs), *given}
+    places = dict(given)
     for group in reversed(groups):
         if group.anchor is None or group.anchor.primitive.name not in ("concat", "pad"):
             continue

@@ -1,5 +1,6 @@
 """Rewriting a graph by tracing it again under rules. What a rule emits is rewritten too, and equal nodes are shared."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -10,6 +11,7 @@ from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.interpreters.staging import LARGEST_FOLDED, Staged, Staging
 from secant.primitives.indexing import checked
+from secant.primitives.movement import broadcast
 
 # rule(primitive, *operands, **params) gives the result another way, or None to leave the op alone.
 Rule: TypeAlias = Callable[..., Any]
@@ -43,8 +45,13 @@ def made_by(value: Value, primitive: Primitive) -> Made | None:
     return Made([Staged(value.interpreter, var.type, var, var.constant) for var in node.inputs], node.params)
 
 
+def maker_of(value: Value) -> Primitive | None:
+    node = value.var.node if isinstance(value, Staged) and value.var else None
+    return node.primitive if node else None
+
+
 def is_computed(value: Value) -> bool:
-    return isinstance(value, Staged) and value.var is not None and value.var.node is not None
+    return maker_of(value) is not None
 
 
 def uniform_number(value: Value) -> Any:
@@ -57,6 +64,13 @@ def uniform_number(value: Value) -> Any:
     ):
         return None
     return known.item(0)
+
+
+def is_zeros(value: Value) -> bool:
+    """Whether it is a constant whose elements are all 0, and not -0."""
+    made = made_by(value, broadcast)
+    number = uniform_number(made.operands[0] if made else value)
+    return number == 0 and math.copysign(1, number.real) > 0
 
 
 def settled(value: Value) -> Value:

@@ -6,7 +6,7 @@ replaced by what was read, or memory would grow with the square of the steps. Sm
 
 from collections.abc import Collection, Iterable, Sequence
 
-from secant.base.sizes import hint
+from secant.base.sizes import hint, same_shape
 from secant.core.graph import Node, Var
 from secant.primitives.matmul import is_product
 
@@ -39,10 +39,22 @@ def choose_residuals(step: Sequence[Node], state: Sequence[Var], wanted: Sequenc
         saved += _read_from(table, nodes, wanted)
     varying = depending_on(nodes, state)
     matmuls = [node.outputs[0] for node in needed_for(nodes, wanted, saved) if is_product(node.primitive)]
-    matmuls = [var for var in matmuls if var in varying]
+    matmuls = [_after_epilogue(var, nodes, wanted) for var in matmuls if var in varying]
     saved += matmuls if _size(matmuls) <= MOST_MATMUL_RESULTS * _size(state) else []
     read = {*wanted, *(var for node in needed_for(nodes, wanted, saved) for var in node.inputs)}
     return [var for var in dict.fromkeys([*state, *saved]) if var in read]
+
+
+def _after_epilogue(var: Var, nodes: Sequence[Node], wanted: Sequence[Var]) -> Var:
+    """If only a chain of elementwise ops reads a value, saving its end costs no more and spares them."""
+    while var not in wanted:
+        reader, *others = [node for node in nodes if var in node.inputs]
+        result = reader.outputs[0]
+        is_alike = same_shape(result.shape, var.shape) and result.dtype == var.dtype
+        if others or reader.primitive.family != "elementwise" or not is_alike:
+            break
+        var = result
+    return var
 
 
 def _read_from(table: Var, nodes: Sequence[Node], wanted: Sequence[Var]) -> list[Var]:

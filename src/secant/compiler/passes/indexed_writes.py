@@ -7,14 +7,14 @@ from typing import TypeAlias
 from secant.base.dtypes import HALVES, float32
 from secant.base.sizes import hint, is_one, same_shape
 from secant.compiler.placement import viewed
-from secant.compiler.rewriting import Rules, made_by, uniform_number
+from secant.compiler.rewriting import Rules, is_zeros, made_by
 from secant.core.graph import Graph, Node
 from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.primitives.dynamic_slices import dynamic_slice, dynamic_update_slice
 from secant.primitives.elementwise import convert
 from secant.primitives.indexing import scatter, take
-from secant.primitives.movement import broadcast, inverse, permuted, reshape, slice, transpose, update_slice
+from secant.primitives.movement import inverse, permuted, reshape, slice, transpose, update_slice
 from secant.primitives.rules import reshape_to
 
 WRITES = (scatter, dynamic_update_slice, update_slice)
@@ -49,7 +49,7 @@ def _sparse_addition(term: Value, plus: Primitive) -> Addition | None:
     if (made := made_by(term, convert)) and made.operands[0].dtype in HALVES and term.dtype == float32:
         return _sparse_addition(made.operands[0], plus)  # the written values are widened in its place
     for write, adding in _ADDING.items():
-        if (made := made_by(term, write)) and _is_zeros(made.operands[0]):
+        if (made := made_by(term, write)) and is_zeros(made.operands[0]):
             return adding(plus, *made.operands, **made.params)
     return None
 
@@ -86,11 +86,6 @@ _ADDING: dict[Primitive, Callable[..., Addition | None]] = {
     dynamic_update_slice: _adding_window,
     update_slice: _adding_slice,
 }
-
-
-def _is_zeros(x: Value) -> bool:
-    made = made_by(x, broadcast)
-    return uniform_number(made.operands[0] if made else x) == 0
 
 
 def reads_first(graph: Graph) -> Graph:

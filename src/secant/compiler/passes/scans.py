@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from secant.base.sizes import Size, is_static, product, same
-from secant.compiler.rewriting import Rules
+from secant.compiler.rewriting import Rules, made_by
 from secant.core.graph import Graph, Node, Subgraph, Var
 from secant.core.primitive import Primitive
 from secant.core.value import Value
@@ -13,7 +13,7 @@ from secant.interpreters.subgraphs import chosen, cut, spread, subgraph
 from secant.primitives.elementwise import add
 from secant.primitives.indexing import scatter, take
 from secant.primitives.matmul import MATMULS, matmul, summed_over_rows, swap_last
-from secant.primitives.movement import iota
+from secant.primitives.movement import iota, transpose
 from secant.primitives.rules import full
 
 rules = Rules()
@@ -95,6 +95,11 @@ def _is_affordable(node: Node, matmuls: Iterable[Node], elements: Iterable[Var])
     return needed <= MOST_COLLECTED * sum(width[0] for width in widths if is_static(width))
 
 
+def _swapped(x: Value) -> Value:
+    made = made_by(x, transpose)
+    return made.operands[0] if made and made.params["axes"] == (1, 0) else swap_last(x)
+
+
 def _matmuls_in(sums: Iterable[_Sum | None]) -> list[Node]:
     return list(dict.fromkeys(node for each in sums if each for node in each.matmuls))
 
@@ -121,7 +126,7 @@ def defer_matmuls(
 
     def step(given: list[Value]) -> list[Value]:
         results, factors = cut(rest.evaluate(given), sum(stays) + len(collected))
-        return [*results, *map(swap_last, factors[::2]), *factors[1::2]]
+        return [*results, *map(_swapped, factors[::2]), *factors[1::2]]
 
     kept = *constants, *chosen(start, stays), *sequences
     found = scan(*kept, body=subgraph(step, inputs), fixed=fixed, carried=sum(stays), **params)
@@ -132,6 +137,21 @@ def defer_matmuls(
         for each, first, end in zip(sums, start, spread(last, stays))
     ]
     return [*filter(None, ends), *stacked]
+
+
+@rules.on("scan")
+def collect_once(
+    scan: Primitive, *operands: Value, body: Subgraph, fixed: int, carried: int, **params: Any
+) -> list[Value] | None:
+    """A result that repeats another result, or a sequence, is not collected again."""
+    known = dict(zip(body.inputs[fixed + carried :], operands[fixed + carried :]))
+    following, collected = cut(body.outputs, carried)
+    distinct = [var for var in dict.fromkeys(collected) if var not in known]
+    if len(distinct) == len(collected):
+        return None
+    rest = Subgraph(body.inputs, body.nodes, [*following, *distinct], body.scope)
+    last, stacked = cut(scan(*operands, body=rest, fixed=fixed, carried=carried, **params), carried)
+    return [*last, *map((known | dict(zip(distinct, stacked))).__getitem__, collected)]
 
 
 @rules.on("scan")

@@ -6,7 +6,7 @@ from typing import Any
 
 from secant.base import dtypes
 from secant.base.sizes import Shape, Size, hint, is_one, same, same_shape
-from secant.compiler.rewriting import Rules, is_computed, made_by, uniform_number
+from secant.compiler.rewriting import Rules, is_computed, is_zeros, made_by, uniform_number
 from secant.core.graph import Graph
 from secant.core.primitive import Composite, Primitive
 from secant.core.value import Value
@@ -92,7 +92,7 @@ def parts_side_by_side(_: Primitive, x: Value, y: Value) -> Value | None:
             return None
         if made := made_by(term, add):
             terms += made.operands
-        elif (made := made_by(term, update_slice)) and _is_zeros(made.operands[0]) and {*made.params["steps"]} == {1}:
+        elif (made := made_by(term, update_slice)) and is_zeros(made.operands[0]) and {*made.params["steps"]} == {1}:
             parts.append((made.params["starts"], made.operands[1]))
         else:
             return None
@@ -108,12 +108,6 @@ def parts_side_by_side(_: Primitive, x: Value, y: Value) -> Value | None:
         end += part.shape[axis]
     # Adding zero turns -0.0 into 0.0, as the sum does.
     return concat(*(part + 0 for _, part in parts), axis=axis) if same(end, x.shape[axis]) else None
-
-
-def _is_zeros(x: Value) -> bool:
-    made = made_by(x, broadcast)
-    number = uniform_number(made.operands[0] if made else x)
-    return number == 0 and math.copysign(1, number) > 0
 
 
 @rules.on("reduction")

@@ -90,6 +90,8 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], axis: Axes = None) -> Ten
 
 def _rolled(x: Value, places: Size, axis: int) -> Value:
     length = x.shape[axis]
+    if isinstance(places, int) and not places:
+        return x
     if isinstance(length, int) and isinstance(places, int) and length and (tail := places % length):
         parts = movement.slice_axis(x, axis, length - tail, tail), movement.slice_axis(x, axis, 0, length - tail)
         return movement.concat(*parts, axis=axis)

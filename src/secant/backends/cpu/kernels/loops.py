@@ -13,9 +13,12 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from secant.backends.cpu.kernels.access import (
     ONE_LANE,
     Axis,
+    Dense,
     Lanes,
     count_of,
     folded,
@@ -45,6 +48,15 @@ CHEAP = frozenset(
 LONG_RUN = 1 << 12  # elements
 
 
+class Lookup(NamedTuple):
+    """An operand that is a table, of which each row of the loop reads the row that an index names."""
+
+    operand: Fixed
+    indices: Dense
+    size: Index
+    stride: Index
+
+
 class Loop(NamedTuple):
     body: Body
     memory: tuple[Memory, ...]  # for each operand a buffer, or None for an iota
@@ -56,6 +68,7 @@ class Loop(NamedTuple):
     reduced: tuple[Axis, ...] = ()  # besides the inner axis
     reduces_inner: bool = False
     width: Index = Fixed(0)  # of a reduction's vectors, or of the several that the others take at a time
+    lookups: tuple[Lookup, ...] = ()
 
 
 def width_for(target: Target) -> int:
@@ -188,7 +201,10 @@ def _row_points(
 def _points(fn: Function, loop: Loop, task: Reg, width: int) -> Iterator[Point]:
     first_row, row_stop, first_column, column_stop = _block(fn, loop, task, loop.inner.size)
     uniform = _uniform_values(fn, loop)
-    for _, offsets in positions(fn, loop.offsets, loop.rows, first_row, row_stop - first_row):
+    for row, offsets in positions(fn, loop.offsets, loop.rows, first_row, row_stop - first_row):
+        for operand, indices, size, stride in loop.lookups:
+            index = indices.start[first_row + row]
+            offsets[operand] += fn.select(index < 0, index + size, index) * stride
         for _, point in _row_points(fn, loop, offsets, first_column, column_stop, uniform, width):
             yield point
 
@@ -202,6 +218,14 @@ def copy_kernel(fn: Function, loop: Loop, task: Reg) -> None:
     """Copy a whole buffer, unless it is state that was updated in place and so is already there."""
     source, destination = map(fn.address, loop.memory)
     with fn.when(source.differs(destination)):
+        map_kernel(fn, loop, task)
+
+
+def subtracting_kernel(fn: Function, loop: Loop, task: Reg) -> None:
+    """Subtract a number from a whole buffer, unless that is state in its own place and the number is +0."""
+    source, number, destination = loop.memory
+    is_zero = number[loop.offsets[1]].cast("bitcast", np.dtype(f"i{number.dtype.itemsize}")).equals(0)
+    with fn.when(fn.address(source).differs(fn.address(destination)) | ~is_zero):
         map_kernel(fn, loop, task)
 
 

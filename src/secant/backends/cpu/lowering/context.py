@@ -9,7 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from secant.backends.cpu.kernels.access import Dense
+from secant.backends.cpu.kernels.loops import CHEAP
+from secant.backends.cpu.lowering.lookups import fusable_lookups, looked_up
 from secant.backends.cpu.passes.attention import flash_attention
+from secant.backends.cpu.runtime.launch import Row
 from secant.backends.cpu.runtime.prepacking import LEAST_RELEASED
 from secant.backends.cpu.runtime.steps import HostStep, Step
 from secant.backends.llvm.targets import Target
@@ -18,7 +21,8 @@ from secant.compiler.capabilities import Capabilities
 from secant.compiler.fusion import Group, fuse
 from secant.compiler.lowering import BaseLowering
 from secant.compiler.rematerialization import recompute
-from secant.compiler.views import View
+from secant.compiler.row_results import with_row_results_apart
+from secant.compiler.views import Buffer, View
 from secant.core.graph import Graph, Node
 from secant.core.registry import kernels
 from secant.core.value import ArrayType
@@ -42,12 +46,18 @@ class Lowering(BaseLowering):
         weights = sum(hint(var.size) * var.dtype.itemsize for var in graph.inputs if var.invariant)
         has_attention = any(node.primitive is flash_attention for node in graph.nodes)
         self.is_large_transformer = weights >= LEAST_RELEASED and has_attention
+        self.lookups: set[Group] = set()  # takes that their reader makes for itself
+        self.rows: list[Row] = []
+        self.reserved_rows: dict[Node | None, Row] = {}  # by the scatter that would write each
+        self.sequences: set[Buffer | None] = set()  # what the loops around this step read, and never write
         super().__init__(graph, Capabilities(places_parts=True), donated)
 
     def fused(self, graph: Graph) -> list[Group]:
         groups = fuse(graph)
         viewed = [var for node in graph.nodes if node.primitive.family == "view" for var in node.inputs]
         recompute(groups, {*viewed, *graph.outputs})
+        groups = list(with_row_results_apart(groups, CHEAP | {"divide"}))
+        self.lookups.update(fusable_lookups(groups, {*viewed, *graph.outputs}))
         return groups
 
     def lower(self, group: Group) -> None:
@@ -55,6 +65,9 @@ class Lowering(BaseLowering):
         if node is None:
             self._densify_pooled_images(group)
             kernels["cpu", "loop"](self, group)
+        elif group in self.lookups:
+            table, indices = (self.dense(self.view(var)) for var in node.inputs)
+            self.views[node.outputs[0]] = looked_up(table, indices)
         elif ("cpu", node.primitive.name) in kernels:
             kernels["cpu", node.primitive.name](self, group, *map(self.view, node.inputs), **node.params)
         else:

@@ -7,6 +7,7 @@ from typing import Any
 
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.fused_loops import fuse_loop
+from secant.backends.cpu.lowering.loop_rows import reserve_rows
 from secant.backends.cpu.passes.optimize import optimize_body
 from secant.backends.cpu.runtime.steps import Jump, Label, Step
 from secant.compiler.fusion import Group
@@ -64,9 +65,12 @@ def lower_while(
     state = [lowering.writable(group, place) for place in range(fixed, len(operands))]
     inputs, invariant = [*operands[:fixed], *state], [True] * fixed + [False] * len(state)
     before, lowering.steps = lowering.steps, []
-    top, end = Label(), Label()
+    top, end, outer_sequences = Label(), Label(), lowering.sequences
+    lowering.sequences = outer_sequences | {view.buffer for view in operands[:fixed]}
     _jump_unless(lowering, lowering.inline(optimized(condition), inputs, invariant)[0], end)
+    reserve_rows(lowering, optimized(body), inputs, fixed)
     _carry_on(lowering, lowering.inline(optimized(body), inputs, invariant, disposable=state), state)
+    lowering.sequences = outer_sequences
 
     # What is the same in every iteration, such as packing a weight, is done once before the loop.
     written = {buffer for step in lowering.steps for buffer in step.writes} | {view.buffer for view in state}

@@ -9,6 +9,7 @@ from secant.backends.cpu.kernels.access import Dense
 from secant.backends.cpu.kernels.data import PaddedAxis
 from secant.backends.cpu.kernels.non_max_suppression import Suppression, suppression_kernel
 from secant.backends.cpu.lowering.context import Lowering
+from secant.backends.cpu.lowering.loop_rows import read_in_place
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
 from secant.base.dtypes import float32, float64, int64
@@ -81,6 +82,8 @@ def failure_of(complaint: Complaint, high: Size, found: int, size_of: Callable[[
 
 @kernels.register(("cpu", "take"))
 def lower_take(lowering: Lowering, group: Group, x: View, indices: View, axis: int) -> None:
+    if read_in_place(lowering, group, x, indices, axis):
+        return
     (outer, size, inner), count = around(x.shape, axis), product(indices.shape)
     task_rows, tasks = _by_rows(outer * count, inner)
     table, places, out = (

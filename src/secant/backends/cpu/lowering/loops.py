@@ -4,18 +4,21 @@ from collections.abc import Sequence
 
 from secant.backends.cpu.kernels import columns, loops
 from secant.backends.cpu.kernels.access import SHUFFLED_STRIDES, Axis
-from secant.backends.cpu.kernels.loops import Loop
+from secant.backends.cpu.kernels.loops import Lookup, Loop
 from secant.backends.cpu.lowering.context import Lowering
+from secant.backends.cpu.lowering.lookups import LookedUp
 from secant.backends.cpu.lowering.nests import (
     TASK_ELEMENTS,
     WIDE_LANES,
     WIDE_STEPS,
+    cost_of,
     loop_of,
     shared_axes,
     widened,
     written_by,
 )
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
+from secant.backends.llvm.builder import NATIVE_FLOATS
 from secant.base.config import config
 from secant.base.dtypes import float32
 from secant.base.sizes import Shape, Size, ceil_divide, hint, is_one, product, rounded_up, same
@@ -29,6 +32,7 @@ SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes e
 LONG_ROW = 8 * WIDE_LANES
 LONG_COLUMN = 32  # terms. Fewer do not repay keeping their totals in memory
 STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
+MANY_READS = 8
 TASKS_A_THREAD = 8  # so many even out the threads' loads
 SMALLEST_TASK = TASK_ELEMENTS // 4
 
@@ -41,14 +45,33 @@ def lower_loop(lowering: Lowering, group: Group) -> None:
     elif group.axes:
         _launch_reduce(lowering, body, views, group.shape, group.axes)
     else:
-        launch_map(lowering, body, views, group.shape)
+        launch_map(lowering, body, [_without_gathers(lowering, view, group.shape) for view in views], group.shape)
+
+
+def _without_gathers(lowering: Lowering, view: View, shape: Shape) -> View:
+    """A strided row that many rows share is gathered once, and not for each of them."""
+    long_axes = [axis for axis in range(-len(shape), 0) if not is_one(shape[axis])]
+    if not long_axes or not view.buffer or hint(shape[long_axes[-1]]) <= SHORT_AXIS:
+        return view
+    is_strided = hint(view.broadcast(shape).strides[long_axes[-1]]) not in (0, 1)
+    is_shared = hint(product(shape)) >= max(MANY_READS * hint(product(view.shape)), SMALLEST_TASK)
+    return lowering.copied(view) if is_strided and is_shared else view
 
 
 def launch_map(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape) -> None:
     loop, tasks = flat_loop(body, views, shape)
     pointwise = read_pointwise(body, views, shape)
     kernel = loops.copy_kernel if pointwise and len(body.steps) == 1 else loops.map_kernel
+    kernel = loops.subtracting_kernel if pointwise and _subtracts_a_number(body, views) else kernel
+    lookups = [Lookup(Fixed(i), *view.lookup) for i, view in enumerate(views) if isinstance(view, LookedUp)]
+    loop = loop._replace(lookups=tuple(lookups))
     lowering.steps.append(Launch(kernel, widened(loop, shape), tasks, written_by(loop), pointwise=pointwise))
+
+
+def _subtracts_a_number(body: Body, views: Sequence[View]) -> bool:
+    is_subtraction = [(step.name, step.operands) for step in body.steps[2:]] == [("subtract", (0, 1))]
+    is_large = hint(product(views[0].shape)) > TASK_ELEMENTS and views[0].dtype in NATIVE_FLOATS
+    return is_subtraction and is_large and len(views) == 3 and not views[1].shape
 
 
 def _launch_reduce(lowering: Lowering, body: Body, views: Sequence[View], shape: Shape, axes: Sequence[int]) -> None:
@@ -168,20 +191,19 @@ def _blocks(rows: int, columns: int, reduced_size: int, work: int, *strides: int
     return block_rows, block_columns, ceil_divide(rows, block_rows) * ceil_divide(columns, block_columns)
 
 
-def _fair_share(total: int) -> int:
-    """The elements of a task: few enough that every thread gets several, unless all are too few to share."""
-    if total <= TASK_ELEMENTS or config.num_threads == 1:
+def _fair_share(total: int, cost: int) -> int:
+    """The elements of a task: few enough that every thread gets several, unless all are too little work to share."""
+    if total * cost <= TASK_ELEMENTS or config.num_threads == 1:
         return TASK_ELEMENTS
-    return min(max(total // (TASKS_A_THREAD * config.num_threads), SMALLEST_TASK), TASK_ELEMENTS)
+    return min(max(total // (TASKS_A_THREAD * config.num_threads), SMALLEST_TASK // cost), TASK_ELEMENTS)
 
 
 def _blocked(loop: Loop, reduced_size: Size = 1, is_ordered: bool = False) -> tuple[Loop, Computed]:
     """The loop with the size of its blocks, and the number of tasks."""
     rows, columns = product(axis.size for axis in loop.rows), 1 if loop.reduces_inner else loop.inner.size
     # Blocks that decide the order of a sum follow from sizes alone.
-    shares = (
-        (TASK_ELEMENTS,) if is_ordered else (Computed(_fair_share, rows * columns * reduced_size), *loop.inner.strides)
-    )
+    share = Computed(_fair_share, rows * columns * reduced_size, cost_of(loop.body))
+    shares = (TASK_ELEMENTS,) if is_ordered else (share, *loop.inner.strides)
     block_rows, block_columns, tasks = Computed.parts(3, _blocks, rows, columns, reduced_size, *shares)
     return loop._replace(block_rows=block_rows, block_columns=block_columns), tasks
 

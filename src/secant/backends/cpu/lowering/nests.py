@@ -13,6 +13,8 @@ from secant.compiler.fusion import LONGEST_ROW
 from secant.compiler.views import Buffer, View
 
 TASK_ELEMENTS = LONGEST_ROW  # enough work to be worth handing to another thread
+STEPS_A_PASS = 16
+COSTLY = frozenset({"exp", "expm1", "log", "log1p", "logaddexp", "pow", "sin", "cos", "tanh", "sigmoid", "erf"})
 WIDE_LANES, WIDE_STEPS = 32, 8  # a longer body would spill so wide a vector
 
 
@@ -33,6 +35,12 @@ def loop_of(body: Body, views: Sequence[View], rows: Sequence[Axis], inner: Axis
     return Loop(body, memory, offsets, tuple(rows), inner)
 
 
+def cost_of(body: Body) -> int:
+    """Roughly how many plain passes over memory it takes as long as."""
+    functions = sum(step.name in COSTLY for step in body.steps)
+    return max(functions + len(body.steps) // STEPS_A_PASS, 1)
+
+
 def widened(loop: Loop, shape: Shape) -> Loop:
     """Several vectors at a time, where a long chain of steps runs often enough to repay the longer compilation."""
     steps = loop.body.steps
@@ -41,7 +49,7 @@ def widened(loop: Loop, shape: Shape) -> Loop:
     is_long = len(steps) > WIDE_STEPS or any(step.name not in (*loops.CHEAP, "load") for step in steps)
     is_narrow = all(step.dtype in (float32, bool_) for step in steps)
     is_dense = all(isinstance(stride, Fixed) for stride in loop.inner.strides)
-    is_large = hint(product(shape)) >= 2 * TASK_ELEMENTS and hint(loop.inner.size) >= WIDE_LANES
+    is_large = hint(product(shape)) * cost_of(loop.body) >= 2 * TASK_ELEMENTS and hint(loop.inner.size) >= WIDE_LANES
     return loop._replace(width=Fixed(WIDE_LANES)) if is_long and is_narrow and is_dense and is_large else loop
 
 

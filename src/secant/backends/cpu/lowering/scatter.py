@@ -6,6 +6,7 @@ from secant.backends.cpu.kernels.data import Indexing
 from secant.backends.cpu.kernels.loops import accumulator_dtype
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.data import around, by_columns
+from secant.backends.cpu.lowering.loop_rows import was_written_in_place
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
 from secant.base.config import config
@@ -35,9 +36,12 @@ def _times(first: int, second: int) -> int:
 
 
 @kernels.register(("cpu", "scatter"))
+@kernels.register(("cpu", "slot_of_row"))
 def lower_scatter(
     lowering: Lowering, group: Group, x: View, indices: View, updates: View, axis: int, add: bool
 ) -> None:
+    if was_written_in_place(lowering, group, updates):
+        return
     (outer, size, inner), count = around(x.shape, axis), product(indices.shape)
     picked, places, out = lowering.dense_operand(updates), lowering.dense_operand(indices), lowering.in_place(group)
     indexing, tasks = Indexing(Dense(out.buffer), picked, places, outer, size, count, inner), by_columns(outer, inner)

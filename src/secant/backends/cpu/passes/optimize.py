@@ -8,6 +8,8 @@ from secant.backends.cpu.passes import (
     quantized,
     requantization,
     searching,
+    short_axes,
+    sparse_gradients,
     stored_weights,
     winograd,
 )
@@ -39,6 +41,7 @@ RULES = (
     requantization.rules,
     accumulation.rules_for(own.operand_dtypes),
     depthwise.rules,  # convolutions with a filter for each channel
+    short_axes.rules,
     expansion.rules,  # what has no kernel on any target
     scans.rules,
     winograd.rules,  # 3×3 convolutions
@@ -48,7 +51,8 @@ RULES = (
 
 def optimize(graph: Graph) -> Graph:
     graph = with_quantized_ops(graph)
-    return without_unused_state(without_bytes(rewrite(graph, *RULES)))
+    rewritten = rewrite(graph, *RULES, sparse_gradients.rules if graph.updates else {})
+    return without_unused_state(without_bytes(rewritten))
 
 
 def optimize_body(graph: Graph) -> Graph:

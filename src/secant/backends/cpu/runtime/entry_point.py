@@ -18,7 +18,7 @@ from collections.abc import Callable
 
 from secant.backends.cpu.runtime import interrupts
 from secant.backends.cpu.runtime.interrupts import POLLER, PYTHON_THREAD, STRIDE, is_stopped
-from secant.backends.cpu.runtime.launch import ERROR_BASE
+from secant.backends.cpu.runtime.launch import ERROR_BASE, MOST_ROWS
 from secant.backends.cpu.runtime.linker import Library
 from secant.backends.cpu.runtime.steps import HOST_STEP, JUMP, LENGTH, OPERANDS, TARGET, TASKS
 from secant.backends.cpu.runtime.system_calls import addresses_in
@@ -56,7 +56,7 @@ def _entry(module: Module, drain: Function, worker: Function, poll: Function) ->
     """Gives False, or if a check failed the bytes of two words: the launch's offset and the offending number."""
     fn = module.function("run", ["ptr", "ptr", "i64"], returns="i64")
     own, objects, count = fn.parameters
-    bases = Pointer(fn, fn.define(f"alloca i64, {count}"), int64)
+    bases = Pointer(fn, fn.define(f"alloca i64, {count + MOST_ROWS}"), int64) + MOST_ROWS
     with fn.loop(0, count) as i:
         bases[i] = fn.pointer(objects[i], int64)[ARRAY_DATA]
     state, table = fn.pointer(own[ARRAY_DATA], int64), fn.pointer(bases[0], int64)

@@ -35,12 +35,21 @@ Routine: TypeAlias = Any  # a Callee, and then a function that emits its call
 
 TASK_PARAMETERS = ("i64", "workspace")  # the further ones of a kernel that is launched
 ERROR_BASE = 0  # the call's status. In its first two words a kernel reports a failed check: a flag, and the number
+MOST_ROWS = 512  # in a program
 
 _libraries: Cache[Library] = Cache(1024)
 
 
 class Fixed(int):
     """A number that is compiled into the kernel."""
+
+
+@dataclass(eq=False)
+class Row(Buffer):
+    """A part of another buffer, at a place that is known only when the program runs. It has a base of its own, with a
+    negative number, which a launch points at that place."""
+
+    base: int
 
 
 class Computed:

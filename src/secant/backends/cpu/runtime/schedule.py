@@ -11,7 +11,7 @@ import numpy as np
 
 from secant.backends.cpu.runtime.allocator import new_arena
 from secant.backends.cpu.runtime.entry_point import COMMIT, HEADER_WORDS, IS_LONG, IS_PARALLEL
-from secant.backends.cpu.runtime.launch import TASK_PARAMETERS, Computed, Launch, link, term_for
+from secant.backends.cpu.runtime.launch import TASK_PARAMETERS, Computed, Launch, Row, link, term_for
 from secant.backends.cpu.runtime.linker import Library
 from secant.backends.cpu.runtime.steps import HOST_STEP, JUMP, LENGTH, TASKS, HostStep, Jump, Label, Step
 from secant.backends.llvm.targets import Target
@@ -76,11 +76,13 @@ class Schedule:
         self._on_failure = Deferred({start: step.on_failure for start, step in launches.items() if step.on_failure})
         self._addressed = [(i, word) for i, word in enumerate(words) if isinstance(word, Library | HostStep)]
 
-        writer = FormulaWriter()
-        offsets, arena_bytes = _arena_layout(Arena(steps, places), writer)
+        writer, rows = FormulaWriter(), [x for step in steps for x in step.writes if isinstance(x, Row)]
+        offsets, arena_bytes = _arena_layout(Arena(steps, {*places, *rows}), writer)
         buffers = dict.fromkeys(word for word in words if isinstance(word, Buffer))
         for i, word in enumerate(words):
-            if isinstance(word, Buffer):
+            if isinstance(word, Row):
+                words[i : i + 2] = word.base, 0
+            elif isinstance(word, Buffer):
                 array, offset = places.get(word) or (ARENA_BASE - FIRST_ARRAY_BASE, offsets[word])
                 words[i : i + 2] = FIRST_ARRAY_BASE + array, offset
             elif isinstance(word, Symbolic | Computed):
