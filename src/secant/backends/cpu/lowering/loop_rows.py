@@ -20,14 +20,14 @@ from secant.primitives.movement import replaced, reshape
 
 class Pointing(NamedTuple):
     table: Dense
-    index: Dense
+    position: Dense
     size: Index
     stride: Index
     base: Index
 
 
 def pointing_kernel(fn: Function, job: Pointing, task: Reg) -> None:
-    index, bases = job.index.start[0], fn.parameters[1]
+    index, bases = job.position.start[0], fn.parameters[1]
     bases[job.base] = fn.address(job.table.start + fn.select(index < 0, index + job.size, index) * job.stride)
 
 

@@ -41,7 +41,7 @@ class Arrays:
         self._numbers = itertools.count(1)
 
     def given(self, view: View) -> InMemory:
-        return InMemory(view.buffer and self.arguments.pointer(view.buffer), view)
+        return InMemory(self.arguments.pointer(view.buffer) if view.buffer else None, view)
 
     def elements(self, x: Array) -> Elements:
         return self.vectorizer.load(self.readable(x)) if isinstance(x, InMemory) else x

@@ -249,7 +249,7 @@ def _scatter(arrays: Arrays, node: Node, x: Array, indices: Array, updates: Arra
     new = new.reshape(*new.shape[:axis], len(at), *new.shape[axis + places.ndim :])
     for number, row in enumerate(_rows(arrays, out, at, axis)):
         _require_same_batch(arrays, picked, row.view, axis, places.ndim)
-        own = new[(*[slice(None)] * axis, number, ...)]
+        own = np.moveaxis(new, axis, 0)[number, ...]
         arrays.store(row, _combined(arrays, "add", arrays.elements(row), own) if add else own)
     return out
 

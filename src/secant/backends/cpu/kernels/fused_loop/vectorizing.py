@@ -62,7 +62,7 @@ def gathered(elements: Sequence[Element], width: int) -> Reg:
     first = elements[0].vector
     if first.lanes == width and all(x.vector is first and x.lane == lane for lane, x in enumerate(elements)):
         return first
-    elements = [*elements, *elements[-1:] * (width - len(elements))]
+    elements = [*elements, *[elements[-1]] * (width - len(elements))]
     result = None
     for source in dict.fromkeys(x.vector for x in elements):
         own = [x.lane if x.vector is source else 0 for x in elements]
