@@ -14,7 +14,7 @@ from secant.backends.gpu.memory.residence import Check, Residence, Stored
 from secant.backends.gpu.target import BeyondLimits
 from secant.base.caching import Cache
 from secant.base.sizes import Size, hint
-from secant.compiler.prepacking import PrepackedWeights
+from secant.compiler.prepacking import Prepacked, PrepackedWeights
 from secant.core.backend import backend_of
 from secant.core.graph import Graph, with_sizes
 from secant.core.observing import timed, timers
@@ -143,7 +143,8 @@ class DeviceStage:
         with self._device.recording():
             return list(map(self._residence.allocate, sizes))
 
-    def _prepack(self, given: Sequence[Memory], launches: Collection[int], prepacked: Sequence[Memory]) -> None:
+    def _prepack(self, given: Sequence[Memory], launches: Collection[int], kept: Sequence[Prepacked[Memory]]) -> None:
+        prepacked = [each.storage for each in kept]
         plan, steps = self._prepack_plan, self._partition.prepack_steps
         timer: Timer | None = functools.partial(self._timed, steps, hint) if timers else None
         with self._device.recording():
