@@ -61,14 +61,19 @@ def hoist(
     """
     varying = set(stay)
     while True:
-        ready, ahead, rest = set(invariant), [], []
-        for step in steps:
+        ready, moved, fills = set(invariant), set(), []
+        for place, step in enumerate(steps):
             reads = [buffer for buffer in step.reads if buffer not in scalars]
-            if may_move(step) and reads and ready.issuperset(reads) and varying.isdisjoint(step.writes):
-                ready.update(step.writes)
-                ahead.append(step)
-            else:
-                rest.append(step)
+            if may_move(step) and ready.issuperset(reads) and varying.isdisjoint(step.writes):
+                if reads:
+                    ready.update(step.writes)
+                    moved.add(place)
+                elif step.writes:
+                    fills.append(place)
+        # A step that reads nothing moves only with the rest of its buffer, as the border of a padded weight does.
+        moved.update(place for place in fills if ready.issuperset(steps[place].writes))
+        ahead = [step for place, step in enumerate(steps) if place in moved]
+        rest = [step for place, step in enumerate(steps) if place not in moved]
         contested = {buffer for step in rest for buffer in step.writes} & ready
         if not contested:
             return ahead, rest

@@ -33,7 +33,10 @@ class Bindable(Protocol):
     def bound(
         self, inputs: Sequence[Concrete], sizes: tuple[int, ...], outputs: int
     ) -> Callable[..., list[np.ndarray]]:
-        """A function from dense host arrays, which replace the first inputs, to the first so many outputs."""
+        """A function from dense host arrays, which replace the first inputs, to the first so many outputs.
+
+        Its keyword `others` takes pairs of another input's number and the array that replaces it.
+        """
 
 
 class Backend(ABC):

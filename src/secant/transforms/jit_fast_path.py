@@ -32,8 +32,13 @@ class DirectCalls:
 
     def learn(self, recording: Recording) -> None:
         """The recording's inputs must be the arguments that `run` will be given, one each and in order."""
+        if not recording.has_effects:
+            self.keep(recording)
+
+    def keep(self, recording: Recording) -> None:
+        """For `recording_for`. With one that has effects, `run` must not be called."""
         known = self._known.get(config.default_float, list)
-        if not recording.has_effects and recording.graph.device in (None, DEFAULT_DEVICE):
+        if recording.graph.device in (None, DEFAULT_DEVICE):
             types = [(var.dtype, var.ndim) for var in recording.graph.inputs[: len(recording.shapes)]]
             known[:] = [(recording, types), *(other for other in known if other[0] is not recording)][:MOST_RECORDINGS]
 

@@ -23,7 +23,7 @@ from secant.base.sizes import Scope, Shape, Size, Symbolic
 from secant.base.trees import Structure, flatten, unflatten
 from secant.compiler.passes.lifting import lifted
 from secant.core import compile_cache
-from secant.core.backend import Bindable, backend_of, to_host
+from secant.core.backend import DEFAULT_DEVICE, Bindable, backend_of, deferred, to_host
 from secant.core.cells import Cell, Frame, Snapshot, Watched, assign_all, open_frames
 from secant.core.graph import Graph
 from secant.core.observing import observers
@@ -31,7 +31,7 @@ from secant.core.ownership import make_exclusive
 from secant.core.primitive import common_device
 from secant.core.rng_counter import Counter, holding_rng_counters, with_claimed_counters
 from secant.core.tracing import running, this_thread
-from secant.core.value import ArrayType, Value, from_host, owned
+from secant.core.value import ArrayType, Concrete, Value, from_host, owned
 from secant.interpreters.calls import call, compiled
 from secant.interpreters.staging import Staged, Staging
 from secant.ops._support.conversion import TracedScalar, is_scalar, value_of
@@ -45,6 +45,8 @@ from secant.transforms.state_guards import StateGuards
 DynamicDims: TypeAlias = Sequence[Sequence[str | None]]
 
 CALLS_TO_WARM_UP = 2  # a program from the disk cache loads its code for new sizes only in its second call
+
+_value_of = operator.attrgetter("_value")
 
 
 class NumbersWanted(Exception):
@@ -115,7 +117,7 @@ class Recording:
     def replay(self, arguments: Arguments, sizes: tuple[Size, ...]) -> Any:
         if not self.has_effects or this_thread.staging is not None or open_frames():
             return self._replay(arguments, sizes, may_donate=False)
-        with self._locks.setdefault(os.getpid(), threading.RLock()):  # so that no thread's update is lost
+        with self._lock():  # so that no thread's update is lost
             return self._replay(arguments, sizes, may_donate=True)
 
     @holding_rng_counters
@@ -158,6 +160,48 @@ class Recording:
         inputs: list[Any] = [*arguments.values, *(cell._value for cell in self.cells)]
         program = compiled(graph, functools.reduce(common_device, [x.device for x in inputs], graph.device))
         return program.bound(inputs, sizes, outputs) if isinstance(program, Bindable) else replayed
+
+    def repeater(self, arrays: Sequence[np.ndarray]) -> Callable[..., list[np.ndarray] | None] | None:
+        """A function from host arrays like these to the results on the host, or None if there can be none.
+
+        It also writes the outside cells that the recording writes, by way of copies, so those should be small. It holds
+        on to the values of the other cells, and gives None once one of them has changed.
+        """
+        if self.stores or self._live or self._draws or len(self.written) > self._written_cells:
+            return None
+        arguments, count = Arguments(tuple(arrays)), self.result_leaves.count(Tensor)
+        inputs: list[Any] = [*arguments.values, *(cell._value for cell in self.cells)]
+        program = compiled(self._updating_graph if self.written else self.graph, DEFAULT_DEVICE)
+        if not isinstance(program, Bindable) or any(x.borrowed for x in inputs[len(arrays) :]):
+            return None
+        run = program.bound(inputs, self.sizes_for([x.shape for x in arrays]), count)
+        state: list[Any] = self.written
+        places = list(self._updating_graph.updates.values()) if state else []
+        weights = [cell for cell in self.cells if not any(cell is other for other in state)]
+        held, is_current, types = list(map(_value_of, weights)), self.is_current, [cell._value.type for cell in state]
+        names = ["_value"] * len(state)
+        examples = run(*arrays, others=[(place, inputs[place].buffer.copy()) for place in places])
+        if any(np.may_share_memory(result, x) for result in examples for x in arrays):
+            return None
+
+        def repeat(*given: np.ndarray) -> list[np.ndarray] | None:
+            if not (all(map(operator.is_, map(_value_of, weights), held)) and is_current()):
+                return None
+            if not state:
+                return run(*given)
+            with self._lock():
+                if deferred.settle:
+                    deferred.settle()
+                copies = [cell._value.buffer.copy() for cell in state]
+                results = run(*given, others=zip(places, copies))
+                values = [Concrete(type, copy, DEFAULT_DEVICE) for type, copy in zip(types, copies)]
+                list(map(setattr, state, names, values))  # one step, which Ctrl-C cannot split
+            return results
+
+        return repeat
+
+    def _lock(self) -> Any:
+        return self._locks.get(process := os.getpid()) or self._locks.setdefault(process, threading.RLock())
 
     def prepare(self, arguments: Arguments, sizes: tuple[int, ...]) -> None:
         """Compile the program that `replay` would run and prepack its weights, but run nothing."""

@@ -1,7 +1,7 @@
 """A compiled graph: the schedule that each call runs, and the one that prepacks its weights."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -99,8 +99,11 @@ class Program:
     ) -> Callable[..., list[np.ndarray]]:
         (plan, (allocators, types)), given = self._for_sizes(sizes), self._given_arrays(inputs)
 
-        def call(*first: np.ndarray) -> list[np.ndarray]:
-            self._execute(plan, arrays := [*first, *given[len(first) :], *map(operator.call, allocators)])
+        def call(*first: np.ndarray, others: Iterable[tuple[int, np.ndarray]] = ()) -> list[np.ndarray]:
+            arrays = [*first, *given[len(first) :], *map(operator.call, allocators)]
+            for place, array in others:
+                arrays[place] = array
+            self._execute(plan, arrays)
             return [arrays[i].reshape(result.shape) for i, result in zip(self._result_arrays[:outputs], types)]
 
         return call

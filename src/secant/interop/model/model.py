@@ -77,7 +77,7 @@ class Model(Module):
         specializations, training = self._specializations, self.training
         repeats = None if running else specializations.repeats
         if repeats and (outputs := repeats.run(training, positional, keywords)):
-            return outputs
+            return _marked(outputs, logits) if (logits := self.logits) else outputs
         specs, device, graph = self.inputs, self.device, specializations.graph
         if graph.aliases:
             positional = tuple(_renamed(x, graph.aliases) if isinstance(x, Mapping) else x for x in positional)
@@ -95,12 +95,10 @@ class Model(Module):
             exporter.note_call(self)
         runner = specializations.runner(training, overridden)
         results = dict(zip(graph.outputs, runner(*arguments)))
-        if repeats and not (overridden or self.logits):
+        if repeats and not overridden:
             repeats.learn(training, arguments, runner, self._own_outputs)
         outputs = {shown: _fresh(results[name], device) for shown, name in self._own_outputs.items()}
-        for name, logits in self.logits.items():
-            mark_softmax(outputs[name], f"Train on the value before it: model.cut(outputs={logits!r}).")
-        return outputs
+        return _marked(outputs, self.logits)
 
     def precompile(self, inputs: Mapping[str, Any] | None = None, *, sizes: Sizes | None = None) -> Self:
         """Compile now for every size of the inputs, so that no later call waits, not even for a batch of 1.
@@ -237,6 +235,12 @@ def _among(names: Mapping[str, Any], positional: Sequence[Any], keywords: Mappin
     """Those of the names that a call passes."""
     passed = positional[0] if len(positional) == 1 and isinstance(positional[0], Mapping) else {}
     return tuple(sorted(name for name in {*passed, *keywords} if name in names))
+
+
+def _marked(outputs: dict[str, Any], logits: Mapping[str, str]) -> dict[str, Any]:
+    for name, before in logits.items():
+        mark_softmax(outputs[name], f"Train on the value before it: model.cut(outputs={before!r}).")
+    return outputs
 
 
 def _fresh(output: Any, device: str) -> Any:

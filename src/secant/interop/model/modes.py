@@ -35,7 +35,7 @@ class Specializations:
         self._graph, self._device, self.revision = graph, device, revision
         self._version = revision._version
         self._has_ties = any(weight.provenance.tied_to is not None for weight in graph.weights.values())
-        self.repeats = None if any(part.weights for part in graph.all_graphs()) else RepeatedCalls(graph.inputs)
+        self._repeats = RepeatedCalls(graph.inputs)
         self._by_mode: dict[tuple[Any, ...], Runner] = {}
         self._by_graph: dict[SourceGraph, Runner] = {}  # modes that change nothing share their traces
 
@@ -48,7 +48,12 @@ class Specializations:
         if self._version != self.revision._version:
             self._graph = _with_replacements(self._graph, self.revision.replacements)
             self._version, self._by_mode, self._by_graph = self.revision._version, {}, {}
+            self._repeats = RepeatedCalls(self._graph.inputs)
         return self._graph
+
+    @property
+    def repeats(self) -> RepeatedCalls | None:
+        return self._repeats if self._version == self.revision._version else None
 
     @property
     def stages(self) -> list[Jitted]:

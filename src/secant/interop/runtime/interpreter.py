@@ -85,7 +85,7 @@ class Runner:
         self._poor_starts: set[int] = set()  # where a stage did nothing, or is traced again and again
         self._never_traced: set[int] = set()  # the plain nodes that have ended a stage that began with them
         self._stored = StoredTraces(graph, device)
-        self._direct = DirectCalls()
+        self._direct, self._stateful = DirectCalls(), DirectCalls()
         # If some inputs decide a shape, the direct calls are kept by those inputs' patterns.
         self._is_deciding = [name in self.deciding for name in graph.inputs]
         self._direct_by_pattern: Cache[DirectCalls] | None = Cache(MOST_TRACES) if any(self._is_deciding) else None
@@ -128,7 +128,7 @@ class Runner:
 
     def whole_recording(self, arrays: Sequence[np.ndarray]) -> Recording | None:
         """The one stage that computes every output from inputs like these, if one has."""
-        return self._direct.recording_for(arrays)
+        return self._direct.recording_for(arrays) or self._stateful.recording_for(arrays)
 
     def _run_with_sizes(self, inputs: Sequence[Any]) -> Any:
         """A direct call, with the arguments that `_run_stage` would pass."""
@@ -199,6 +199,8 @@ class Runner:
         gives_outputs = all(x is Tensor or is_record(x) for x in map(results.get, graph.outputs))
         if takes_inputs and gives_outputs and end == len(self._nodes):
             direct.learn(recording)
+            if recording.has_effects and direct is self._direct:
+                self._stateful.keep(recording)
 
     def _trace(self, start: int, hidden: frozenset[str], inputs: dict[str, Any], sizes: dict[str, AsSizes]) -> Any:
         given = inputs | {name: carried.tensor() for name, carried in sizes.items()}

@@ -18,6 +18,7 @@ from secant.interop.formats.tensorflow.tensors import Decoder
 from secant.interop.formats.tflite.constants import Constants, Place
 from secant.interop.formats.tflite.custom_options import custom_attributes
 from secant.interop.formats.tflite.dialect import DIALECT
+from secant.interop.formats.tflite.list_writes import with_list_writes
 from secant.interop.formats.tflite.names import DEQUANTIZE, IDENTITY, QUANTIZE, SPARSE
 from secant.interop.formats.tflite.ops import TABLE
 from secant.interop.formats.tflite.quantization import MOVING, Quantization
@@ -310,7 +311,9 @@ class Conversion:
             arguments, nodes = [names.get(slot, name) for slot, name in enumerate(start)], list[SourceNode]()
             results = self._called(scope, operator.options[role], arguments, nodes)
             results = [results[slot] for slot in carried] if role == "body" else results[:1]
-            attributes[role] = self._part(list(names.values()), results, nodes, {})
+            attributes[role] = self._part(
+                list(names.values()), results, with_list_writes(nodes, results, self._contents), {}
+            )
         scope.names.update(zip(operator.outputs, start))
         outputs = [self._defined(scope, operator.outputs[slot]) for slot in carried]
         self._add(scope, operator, [start[slot] for slot in carried], outputs, attributes)

@@ -11,7 +11,7 @@ import numpy as np
 
 from secant.base.dtypes import float32
 from secant.core.value import Value, from_host
-from secant.interop.formats.tflite.names import DEQUANTIZE, IDENTITY, QUANTIZE, SPARSE
+from secant.interop.formats.tflite.names import DEQUANTIZE, IDENTITY, QUANTIZE, SET_ITEM, SPARSE
 from secant.interop.graph.editing import edited
 from secant.interop.graph.op_table import OWN_OPS, Carried
 from secant.interop.graph.source import SourceGraph, SourceNode
@@ -25,7 +25,7 @@ _MOVING = """
     GATHER_ND MAX_POOL_2D MIRROR_PAD PACK PAD PADV2 RESHAPE RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT SELECT_V2
     SLICE SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TRANSPOSE UNPACK
 """
-MOVING = frozenset({*_MOVING.split(), IDENTITY, SPARSE})
+MOVING = frozenset({*_MOVING.split(), IDENTITY, SET_ITEM, SPARSE})
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from secant.core.value import Value
 from secant.interop.common.checks import one_each, require_shape
 from secant.interop.formats.tensorflow.ops import indexing, shapes
 from secant.interop.formats.tensorflow.ops.common import along, size_tensor
-from secant.interop.formats.tflite.names import IDENTITY, SPARSE
+from secant.interop.formats.tflite.names import IDENTITY, SET_ITEM, SPARSE
 from secant.interop.formats.tflite.ops.common import ACTIVATIONS, Activation, as_in_tensorflow, lite_op
 from secant.interop.graph.op_table import OWN_OPS, Carried, Integers, Ints, Known, Measured, Sizes, Weight, elements
 from secant.interpreters.staging import known_elements
@@ -37,6 +37,14 @@ OWN_OPS.register(IDENTITY, since=1)(shapes.identity)
 def _stored_elements(x: Carried, *, mask: Any) -> Tensor:
     """A sparse weight keeps its zeros as it trains, since the file has no room for anything else."""
     return ops.where(mask, x, 0)
+
+
+@OWN_OPS.register(SET_ITEM, since=1)
+def _set_item(rows: Tensor, index: Tensor, item: Tensor) -> Tensor:
+    """The item has a first axis, as a rule of one row."""
+    if same(item.shape[0], 1):
+        return indexing.scatter_update(rows, ops.reshape(index, (1, 1)), item)
+    return ops.concat([rows[: int(index)], item, rows[int(index) + 1 :]])
 
 
 @lite_op("SHAPE")
