@@ -247,9 +247,9 @@ ONE_WAY = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 case(ONE_WAY, f(2, 5, 3), *lstm(True, True, 5), *state(5), calls=2, timeMajor=False, **CLIPS)
 case(ONE_WAY, f(5, 2, 3), *lstm(), *state(), w(4), w(4), w(4), w(4), calls=2, timeMajor=True, **act(TANH))
 BOTH = "BIDIRECTIONAL_SEQUENCE_LSTM"
-case(BOTH, f(5, 2, 3), *lstm(), *lstm(), *state(), *state(), *[None] * 9, out=TWO, calls=2, **CLIPS)
-AUXILIARY = f(2, 5, 3), *(w(4, 3) for _ in range(8))
-case(BOTH, f(2, 5, 3), *lstm(), *lstm(), *state(), *state(), *AUXILIARY, timeMajor=False, mergeOutputs=True, **CLIPS)
+case(BOTH, f(2, 5, 3), *lstm(), *lstm(), *state(), *state(), *[None] * 9, out=TWO, calls=2, timeMajor=False, **CLIPS)
+AUXILIARY = f(5, 2, 3), *(w(4, 3) for _ in range(8))
+case(BOTH, f(5, 2, 3), *lstm(), *lstm(), *state(), *state(), *AUXILIARY, mergeOutputs=True, **CLIPS)
 
 # Detection and custom ops
 
@@ -345,6 +345,8 @@ case("REDUCE_MAX REDUCE_MIN", x, ints(3), out=x.type, keepDims=False)
 case("ARG_MAX", x, ints(3), out=I32, outputType=2)
 case("TOPK_V2", x, scalar(2), out=[x.type, I32])
 case("BATCH_MATMUL", x, q(8, 5, scale=0.003), out=other, levels=1, adjX=False)
+case("BATCH_MATMUL", x, q(5, 8, zero_point=-7), out=I32, adjY=True)
+case("BATCH_MATMUL", x.array, q(8, 5).array, out=I32, adjY=False)
 case("SPACE_TO_BATCH_ND", x, ints(2, 2), ints([1, 1], [0, 2]), out=x.type)
 case("MIRROR_PAD", x, ints([0, 0], [1, 2], [0, 1], [0, 0]), out=x.type, mode=0)
 case("GATHER", x, np.int32([1, 0, 3]), out=x.type, axis=1)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.base.dtypes import FLOATS, INTEGERS, float32, uint8
+from secant.base.dtypes import FLOATS, INTEGERS, float32, int32, uint8
 from secant.interop.formats.tensorflow.tensors import Decoder
 from secant.interop.formats.tflite.constants import Constants, Place
 from secant.interop.formats.tflite.custom_options import custom_attributes
@@ -215,7 +215,9 @@ class Conversion:
         elif "reducer" in operator.options:
             attributes["reducer"] = " ".join(each.op for each in self._model.subgraph(attributes["reducer"]).operators)
         taken, given = ([self._quantization(scope, x, op) for x in own] for own in (operator.inputs, operator.outputs))
-        if op in UNSCALED or op not in TABLE or self._only_moves(scope, operator, [*taken, *given]):
+        if op == "BATCH_MATMUL" and self._tensor(scope, operator.outputs[0]).type.dtype == int32:
+            attributes["integer_sums"], given = True, [None]
+        elif op in UNSCALED or op not in TABLE or self._only_moves(scope, operator, [*taken, *given]):
             if op in ("PAD", "PADV2") and given[0] and not any(inputs[2:]):
                 inputs[2:] = [self._fresh("zero point")]
                 self._contents[inputs[2]] = given[0].zero_point

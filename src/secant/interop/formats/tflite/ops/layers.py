@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from secant import ops
+from secant.base.dtypes import int32
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints
 from secant.interop.formats.tensorflow.ops import images, windows
@@ -18,9 +19,7 @@ from secant.interop.formats.tflite.ops.common import (
 from secant.interop.graph.op_table import Sizes, Weight
 from secant.tensor import Tensor
 
-as_in_tensorflow("""
-    BATCH_MATMUL=BatchMatMulV2 LOCAL_RESPONSE_NORMALIZATION=LRN RESIZE_NEAREST_NEIGHBOR=ResizeNearestNeighbor
-""")
+as_in_tensorflow("LOCAL_RESPONSE_NORMALIZATION=LRN RESIZE_NEAREST_NEIGHBOR=ResizeNearestNeighbor")
 
 conv_transpose = TENSORFLOW["Conv2DBackpropInput"][0].function  # for any rank
 
@@ -45,6 +44,15 @@ def fully_connected(
         raise ShapeError(f"the weights must be a matrix, not {hints(weights.shape)}.")
     rows = x if keep_num_dims else ops.reshape(x, (-1, weights.shape[1]))
     return _finished(rows @ weights.mT, bias, activation)
+
+
+@lite_op("BATCH_MATMUL")
+def batch_matmul(
+    x: Weight, y: Weight, *, adj_x: bool = False, adj_y: bool = False, integer_sums: bool = False
+) -> Tensor:
+    """The reader sets `integer_sums` for a result of int32, for which LiteRT ignores scales and zero points."""
+    x, y = (ops.astype(operand, int32) if integer_sums else operand for operand in (x, y))
+    return (x.mT if adj_x else x) @ (y.mT if adj_y else y)
 
 
 def _register_convolution(name: str, outputs_last: Callable[[Tensor], Tensor]) -> None:

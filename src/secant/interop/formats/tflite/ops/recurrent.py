@@ -4,6 +4,7 @@ The models were trained from a state of zeros. So after `model.train()`, and for
 state's, each call starts from zeros and leaves the state as it is.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -14,11 +15,16 @@ from secant.interop.common.recurrent import SimpleCell, projected
 from secant.interop.formats.tflite.ops.common import ACTIVATIONS, Activation, lite_op
 from secant.interop.graph.op_table import Assigned, Function, Use, Weight
 from secant.interop.graph.source import SourceNode
+from secant.interop.runtime.export_scope import current_exporter
 from secant.nn.recurrent import Cell, LSTMGates, State, over_time
 from secant.tensor import Tensor, wrap
 
 LSTM_WEIGHTS = 17  # for each gate of i, f, c and o: 4 kernels, 4 recurrent ones, 3 peepholes, 4 biases; 2 to project
 NORM_EPSILON = 1e-8
+STATE_DROPPED = (
+    "an ONNX file keeps no state, so in each call its recurrent layers start from zeros, as they do in LiteRT after "
+    "reset_all_variables()."
+)
 
 
 class KeptState:
@@ -40,7 +46,10 @@ def _over_time(
     cell: Cell, inputs: Tensor, kept: Sequence[Tensor], widths: Sequence[Size], learning: bool, reverse: bool = False
 ) -> Tensor:
     """The outputs for projected inputs of (time, batch, features)."""
-    state = KeptState(kept, inputs.shape[1], widths, learning)
+    is_exported = bool(current_exporter()) and not is_one(inputs.shape[0])  # one step at a time needs its state
+    if is_exported:
+        warnings.warn(STATE_DROPPED, stacklevel=1)
+    state = KeptState(kept, inputs.shape[1], widths, learning or is_exported)
     if is_one(inputs.shape[0]):
         last = cell(state.read(), inputs[0])
         outputs = last[0][None]
