@@ -68,9 +68,10 @@ def through_concat(primitive: Primitive, *parts: Value, axis: int) -> Value | No
 
 
 @rules.on("take")
-def through_take(primitive: Primitive, x: Value, indices: Value, axis: int) -> Value | None:
-    axes = _pending(x) if indices.ndim == 1 else None
-    return permuted(primitive(_undone(x, axes), indices, axis=axes[axis]), axes) if axes else None
+def through_take(primitive: Primitive, x: Value, indices: Value, *weights: Value, axis: int) -> Value | None:
+    """It serves `weighted_take` too."""
+    axes = _pending(x) if weights or indices.ndim == 1 else None
+    return permuted(primitive(_undone(x, axes), indices, *weights, axis=axes[axis]), axes) if axes else None
 
 
 @rules.on("reshape")

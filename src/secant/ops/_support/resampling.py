@@ -16,9 +16,11 @@ import numpy as np
 from secant import ops
 from secant.base import dtypes
 from secant.base.sizes import Size, Symbolic, exact_quotient, larger, may_specialise, same, scaled, smaller
+from secant.composites.interpolation import weighted_take
 from secant.core.primitive import Composite
 from secant.core.value import ArrayType, Value
 from secant.interpreters.staging import stage_primitive
+from secant.primitives.indexing import checked_indices
 from secant.tensor import Tensor, wrap
 
 TIE_WIDTH = 1e-6  # ONNX Runtime takes a position this near to the middle of two elements for a tie
@@ -144,7 +146,8 @@ class Resampling:
             factors = {axis: self.repeats(stretch) for axis, stretch in stretches.items()}
             y = _repeated(x, {axis: factor for axis, factor in factors.items() if factor})
             for axis in (axis for axis, factor in factors.items() if not factor):
-                y = _taken(y, ROUNDINGS[self.rounding](self._positions(stretches[axis], x)), axis)
+                nearest = ROUNDINGS[self.rounding](self._positions(stretches[axis], x))
+                y = ops.take(y, _clamped(nearest, y.shape[axis]), axis=axis)
         else:
             y = ops.astype(x, dtypes.promote(x.dtype, dtypes.float32))
             for axis, stretch in stretches.items():
@@ -189,9 +192,8 @@ class Resampling:
             weights = ops.where((taps < 0) | (taps > stretch.old - 1), 0, weights)
         if self.exclude_outside or width > 1:
             weights = weights / ops.sum(weights, axis=0)
-        weights = ops.astype(weights, x.dtype)
-        terms = [_taken(x, taps[tap], axis) * _along(weights[tap], axis, x.ndim) for tap in range(2 * reach)]
-        return sum(terms[1:], terms[0])
+        indices = checked_indices(_clamped(taps, x.shape[axis]).value, x.shape[axis], axis, "take")  # it may be empty
+        return wrap(weighted_take(x.value, indices, ops.astype(weights, x.dtype).value, axis=axis))
 
     def _filter(self, distance: Tensor) -> Tensor:
         if self.mode == "linear":
@@ -230,9 +232,9 @@ def _along(vector: Tensor, axis: int, rank: int) -> Tensor:
     return ops.reshape(vector, (vector.shape[0], *(1,) * (rank - axis - 1)))
 
 
-def _taken(x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """The elements at whole positions, which stop at the edges."""
-    return ops.take(x, ops.minimum(ops.maximum(ops.astype(positions, dtypes.int64), 0), x.shape[axis] - 1), axis=axis)
+def _clamped(positions: Tensor, size: Size) -> Tensor:
+    """Whole positions as indices, which stop at the edges."""
+    return ops.minimum(ops.maximum(ops.astype(positions, dtypes.int64), 0), size - 1)
 
 
 def _repeated(x: Tensor, factors: dict[int, int]) -> Tensor:

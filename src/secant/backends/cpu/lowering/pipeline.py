@@ -14,6 +14,7 @@ from secant.backends.cpu.lowering import (
     loops,  # noqa: F401  (they register the kernels)
     quantized,  # noqa: F401  (they register the kernels)
     recurrence,  # noqa: F401  (they register the kernels)
+    resizing,  # noqa: F401  (they register the kernels)
     scatter,  # noqa: F401  (they register the kernels)
     searching,  # noqa: F401  (they register the kernels)
     sorting,  # noqa: F401  (they register the kernels)
