@@ -50,6 +50,7 @@ def test_the_page_on_models_runs():
         "cuda.md",
         "linear-algebra.md",
         "random.md",
+        "pytorch.md",
     ],
 )
 def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from secant.base import source_hash
 from secant.base.caching import collector_paused
@@ -15,6 +17,8 @@ from secant.core.backend import DEFAULT_DEVICE, check_device
 from secant.interop.formats.record import AdapterFile, Format, LoadOptions
 from secant.interop.formats.registry import catalog, formats
 from secant.interop.graph.source import SourceGraph
+from secant.interop.io.detection import Catalog
+from secant.interop.io.files import ModelFile
 from secant.interop.io.finding import opened
 from secant.interop.model.model import Inputs, Model, Outputs
 from secant.nn.module import Module
@@ -26,8 +30,9 @@ WITH_ITS_BASE = "Name both: sc.load(model, adapter=folder)."
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Any,
     *,
+    example: Any = None,
     device: str = DEFAULT_DEVICE,
     inputs: Inputs = None,
     outputs: Outputs = None,
@@ -43,6 +48,8 @@ def load(
     `signature` picks one of a model's entry points, and `member` one model of a MediaPipe `.task` bundle. `precision`
     is as for `jit`.
 
+    `path` may also be a `torch.nn.Module`, which `torch.export` traces on `example`, a tuple or a dict of its inputs.
+
     A language model is a transformers folder, such as `hf://HuggingFaceTB/SmolLM2-135M-Instruct`, or a GGUF file.
     `adapter` is a PEFT folder to add to it. As the `path`, such a folder also loads the model that it names.
 
@@ -57,7 +64,7 @@ def load(
     device = check_device(device)
     checked_precision(precision, "load")
     with collector_paused():
-        format, content = read(path, LoadOptions(device, precision, signature, member), adapter)
+        format, content = read(path, LoadOptions(device, precision, signature, member, example), adapter)
         if isinstance(content, SourceGraph):
             return Model(replace(content, precision=precision), device, inputs, outputs)
     if inputs is not None or outputs is not None:
@@ -108,9 +115,24 @@ def read(
     return format, model
 
 
+@contextmanager
+def _as_file(source: Any, example: object, known: Catalog) -> Iterator[ModelFile]:
+    """A live model of another framework is written to a file, which lasts as long as the context."""
+    if capture := next((x.capture for x in formats() if x.capture and x.capture.accepts(source)), None):
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="secant-") as folder:
+            yield capture.write(source, example, Path(folder))
+    elif example is not None:
+        raise ArgumentError(f"load: example= is for a torch.nn.Module, not a {type(source).__name__}.")
+    else:
+        with opened(source, known) as file:
+            yield file
+
+
 def _read_file(path: str | os.PathLike[str], options: LoadOptions) -> tuple[Format, SourceGraph | Module | AdapterFile]:
     known = catalog()
-    with opened(path, known) as file:
+    with _as_file(path, options.example, known) as file:
         detector = known.identify(file)
         format = next((format for format in formats() if format.detector is detector), None)
         if format is None:

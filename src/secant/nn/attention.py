@@ -59,6 +59,26 @@ def attend(query: Tensor, key: Tensor, value: Tensor, **scoring: Unpack[Scoring]
     return Attended(wrap(output.astype(query.dtype)), peak, log_sum)
 
 
+def attention_gradients(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    output: Tensor,
+    logsumexp: Tensor,
+    grad: Tensor,
+    **scoring: Unpack[Scoring],
+) -> list[Tensor]:
+    """Those of query, key and value, for a caller that has saved the results of `attend` itself."""
+    x, options = _arguments(query, key, value, scoring)
+    d_output, peak = ops.astype(grad, x.accumulator), ops.astype(logsumexp[..., None], x.accumulator)
+    d_row = -ops.sum(d_output * output, axis=3, keepdims=True)
+    saved = d_output.value, d_row.value, peak.value, ops.zeros_like(peak).value
+    found = composite.attention_backward(
+        *saved, *x.flat, options=options._replace(given=x.given), varying=composite.DIFFERENTIABLE[:3]
+    )
+    return [wrap(gradient.astype(operand.dtype)) for gradient, operand in zip(found, x)]
+
+
 def attention_weights(query: Tensor, key: Tensor, **scoring: Unpack[Scoring]) -> Tensor:
     """The weights of `attend`, in float32 at least, for callers that show them or drop some."""
     return wrap(composite.attention_weights(*_arguments(query, key, None, scoring)))

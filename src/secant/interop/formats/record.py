@@ -25,6 +25,7 @@ class LoadOptions(NamedTuple):
     precision: str | None = None
     signature: str | None = None
     member: str | None = None
+    example: object = None
 
 
 class SaveOptions(NamedTuple):
@@ -64,6 +65,13 @@ class Writer(NamedTuple):
     takes: str = "a model loaded from one"  # what it accepts, for messages
 
 
+class Capture(NamedTuple):
+    """For a format whose framework's live models `sc.load` takes too."""
+
+    accepts: Callable[[object], bool]
+    write: Callable[[object, object, Path], ModelFile]  # from a model and an example, to a file in this folder
+
+
 class Format(NamedTuple):
     """A format's `format.py` holds its record. Its functions import their modules only when they are called."""
 
@@ -75,6 +83,7 @@ class Format(NamedTuple):
     writer: Writer | None = None
     has_signatures: bool = False
     has_members: bool = False  # a file may be a bundle of models
+    capture: Capture | None = None
 
 
 class TemplateContents(NamedTuple):

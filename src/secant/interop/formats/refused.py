@@ -12,7 +12,8 @@ def _is_pickle(sample: Sample) -> bool:
 REFUSED = (
     Refusal(
         _is_pickle,
-        f"is a PyTorch file or another pickle{NOT_OPENED}Export the model with torch.onnx.export",
+        f"is a PyTorch file or another pickle{NOT_OPENED}Save the model as a .pt2 with torch.export.save, or pass the "
+        "module itself: sc.load(module, example=inputs)",
         (".pt", ".pth"),
     ),
     Refusal(lambda sample: sample.begins(rb"\x93NUMPY"), "is a NumPy array, not a model"),

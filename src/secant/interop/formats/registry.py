@@ -14,6 +14,7 @@ def formats() -> list[Format]:
     from secant.interop.formats.huggingface.format import PEFT_ADAPTER, TRANSFORMERS
     from secant.interop.formats.keras.format import KERAS_ARCHIVE, KERAS_HDF5
     from secant.interop.formats.onnx.format import ONNX
+    from secant.interop.formats.pytorch.format import PYTORCH
     from secant.interop.formats.tensorflow.format import GRAPH_DEF, SAVED_MODEL
     from secant.interop.formats.tfjs.format import TFJS_GRAPH, TFJS_LAYERS
     from secant.interop.formats.tflite.format import TFLITE
@@ -27,6 +28,7 @@ def formats() -> list[Format]:
         TFJS_GRAPH,
         KERAS_HDF5,
         KERAS_ARCHIVE,
+        PYTORCH,
         GGUF,
         TRANSFORMERS,
         PEFT_ADAPTER,

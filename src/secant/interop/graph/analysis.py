@@ -130,7 +130,7 @@ def weight_reasons(graph: SourceGraph) -> dict[SourceGraph, dict[str, Reason]]:
         if Use.ASSIGNED in reaches:
             return Reason.ASSIGNED
         if marked:
-            return Reason.PARAMETER
+            return stated or Reason.PARAMETER
         if marks_weights:
             is_frozen_layer = dialect.marks_frozen_layers and Use.WEIGHT in reaches and not STATISTIC.search(name)
             return Reason.FROZEN if is_frozen_layer else Reason.BUFFER

@@ -74,6 +74,7 @@ class Dialect:
 
     # What trains, and by which names it is found
     marks_frozen_layers: bool = False  # a layer's weight that the file does not train is frozen, and not a Buffer
+    has_outputs_first: bool = False  # a matrix's or a filter's first axis is that of its outputs, and not its last
     weight_scales: Callable[[SourceGraph], set[str]] | None = None  # the constants that are quantization scales
     layer_of: Callable[[str], str] | None = None  # a node's name -> the name of the layer that it is part of
     logits: Callable[[SourceGraph, str, SourceNode], str] | None = None  # for an output and its softmax node

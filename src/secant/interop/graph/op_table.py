@@ -86,7 +86,7 @@ class ForeignOp:
             parameters += list(inspect.signature(self.function.__call__).parameters.values())[1:]
         self._attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._inputs = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
-        self._uses = [_use(p.annotation) for p in self._inputs]
+        self._uses = [use_of(p.annotation) for p in self._inputs]
         self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in self._inputs)
         self.learns = LEARNING in self._attributes
         return getattr(self, name)
@@ -147,7 +147,7 @@ def _is_among(value: Any, modes: Any) -> bool:
     return isinstance(value, int | str) and value in get_args(modes)
 
 
-def _use(annotation: Any) -> Use:
+def use_of(annotation: Any) -> Use:
     options = (annotation, *get_args(annotation))  # it may be `Weight | None`
     return next((option.__metadata__[0] for option in options if get_origin(option) is Annotated), Use.DATA)
 

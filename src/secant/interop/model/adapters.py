@@ -59,7 +59,9 @@ def sites(graph: SourceGraph, holder: Watched) -> Iterator[Site]:
             elif weight.ndim > 1 and weight.dtype in FLOATS:
                 names = [x for use in filter(is_matrix, readers.final(part, name)) for x in _node_names(use)]
                 if names:
-                    yield Site(weight, _outputs_last(tuple(map(int, weight.shape))), (*own, *names), holder)
+                    shape = tuple(map(int, weight.shape))
+                    layout = Layout(shape, 1, True) if graph.dialect.has_outputs_first else _outputs_last(shape)
+                    yield Site(weight, layout, (*own, *names), holder)
 
 
 def _node_names(reading: Reading) -> list[str]:

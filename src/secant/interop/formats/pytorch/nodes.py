@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args, get
 from secant import ops
 from secant.base import dtypes
 from secant.base.dtypes import DType
-from secant.interop.graph.op_table import LEARNING, ForeignOp, Use, elements, use_of
+from secant.interop.graph.op_table import LEARNING, OUTPUT_COUNT, ForeignOp, Use, elements, use_of
 from secant.interop.graph.source import SourceNode
 from secant.ops._support.conversion import TracedScalar
 from secant.tensor import Tensor, wrap
@@ -66,12 +66,16 @@ class AtenOp(ForeignOp):
         return {name: use_of(parameter.annotation) for name, parameter in self.parameters.items()}
 
     def keywords(self, node: Any) -> dict[str, Any]:
-        return node.attributes | {"slots": node.slots, "recorded": node.dtype}
+        counted = {OUTPUT_COUNT: len(node.outputs)} if OUTPUT_COUNT in self.parameters else {}
+        return node.attributes | counted | {"slots": node.slots, "recorded": node.dtype}
+
+    def input_name(self, position: int) -> str:
+        return ""  # a position does not tell it
 
     def lacks(self, node: Any) -> list[str]:
         found = []
         for name in _argument_names(node):
-            if name not in self.parameters or name == LEARNING:
+            if name not in self.parameters or name in (LEARNING, OUTPUT_COUNT):
                 found.append(f"the argument {name!r}")
             elif get_origin(modes := self.parameters[name].annotation) is Literal:
                 value = node.attributes.get(name)
@@ -79,7 +83,7 @@ class AtenOp(ForeignOp):
         return found
 
     def fault(self, node: Any) -> str | None:
-        given = _argument_names(node)
+        given = {*_argument_names(node), OUTPUT_COUNT}
         missing = [name for name, p in self.parameters.items() if p.default is p.empty and name not in given]
         return f"lacks the argument {missing[0]!r}" if missing else None
 

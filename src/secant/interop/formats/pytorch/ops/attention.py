@@ -29,7 +29,12 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    if enable_gqa and query.ndim == 4 and not dropout_p and (key.shape[0], *key.shape[:2]) == (query.shape[0], *value.shape[:2]):
+    if (
+        enable_gqa
+        and query.ndim == 4
+        and not dropout_p
+        and (key.shape[0], *key.shape[:2]) == (query.shape[0], *value.shape[:2])
+    ):
         return attend(query, key, value, **_scoring(attn_mask, is_causal, scale)).output
     if enable_gqa:
         key, value = (repeat_each(query.shape[-3] // x.shape[-3], x, -3) for x in (key, value))

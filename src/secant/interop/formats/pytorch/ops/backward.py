@@ -104,7 +104,13 @@ for _name, _forward in resizing.UPSAMPLING.items():
 
 @aten("grid_sampler_2d_backward", "grid_sampler_3d_backward")
 def grid_sample_backward(
-    grad_output: Tensor, x: Tensor, grid: Tensor, interpolation_mode: Any, padding_mode: Any, align_corners: bool, output_mask: Mask
+    grad_output: Tensor,
+    x: Tensor,
+    grid: Tensor,
+    interpolation_mode: Any,
+    padding_mode: Any,
+    align_corners: bool,
+    output_mask: Mask,
 ) -> list[Tensor]:
     settings = interpolation_mode, padding_mode, align_corners
     return _pulled(lambda x, grid: resizing.grid_sample(x, grid, *settings), grad_output, x, grid)

@@ -58,18 +58,17 @@ def check(x: Operand, assert_msg: str = "an assertion of the model failed") -> T
 
 
 @aten("secant.check_sizes")
-def check_sizes(tensors: Measured, condition: Expression, text: str) -> Tensor:
+def check_sizes(tensors: Measured, conditions: list[tuple[Expression, str]]) -> Tensor:
     """What `torch.export` assumed about the inputs' sizes. An ONNX file has no such checks, as in PyTorch's own."""
     shapes = [x.shape for x in tensors]
-    if not current_exporter() and not evaluated(condition, shapes):
-        given = " and ".join(str(hints(shape)) for shape in shapes)
-        raise ShapeError(f"the model was exported for inputs with {text}, but is given {given}. Export it for those.")
+    for condition, text in () if current_exporter() else conditions:
+        if not evaluated(condition, shapes):
+            given = " and ".join(str(hints(shape)) for shape in shapes)
+            raise ShapeError(f"the model was exported for {text:.300}, but is given {given}. Export it for those.")
     return _token()
 
 
-@aten("secant.size_expression")
-def size_expression(expression: Expression, tensors: Measured = ()) -> Tensor:  # type: ignore[assignment]
-    return number(evaluated(expression, [x.shape for x in tensors]))
+aten("secant.number")(number)
 
 
 @aten("secant.assign")

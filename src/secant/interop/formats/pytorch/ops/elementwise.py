@@ -34,12 +34,18 @@ EXACT_UNARY: dict[str, Function] = {
     "isneginf": ops.isneginf,
 }
 FLOAT_UNARY: dict[str, Function] = {
-    **{name: getattr(ops, name) for name in "sin cos tan sinh cosh tanh sqrt rsqrt reciprocal exp log log2".split()},
-    **{name: getattr(ops, name) for name in "log10 deg2rad rad2deg angle signbit".split()},
-    **{f"a{name} arc{name}": getattr(ops, f"a{name}") for name in "sin cos tan sinh cosh tanh".split()},
+    **{
+        name: getattr(ops, name)
+        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "sqrt", "rsqrt", "reciprocal", "exp", "log", "log2"]
+    },
+    **{name: getattr(ops, name) for name in ["log10", "deg2rad", "rad2deg", "angle", "signbit"]},
+    **{f"a{name} arc{name}": getattr(ops, f"a{name}") for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     **{f"{name} special_{name}": getattr(ops, name) for name in ("exp2", "expm1", "log1p")},
-    **{f"{name} special_{name}": getattr(special, name) for name in "erf erfc erfinv digamma i0 sinc".split()},
-    **{f"special_{name}": getattr(special, name) for name in "entr erfcx i0e i1 i1e log_ndtr ndtr ndtri psi".split()},
+    **{f"{name} special_{name}": getattr(special, name) for name in ["erf", "erfc", "erfinv", "digamma", "i0", "sinc"]},
+    **{
+        f"special_{name}": getattr(special, name)
+        for name in ["entr", "erfcx", "i0e", "i1", "i1e", "log_ndtr", "ndtr", "ndtri", "psi"]
+    },
     "lgamma special_gammaln": special.lgamma,
     "sigmoid special_expit": ops.sigmoid,
 }

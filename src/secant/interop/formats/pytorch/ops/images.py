@@ -40,7 +40,13 @@ def for_each_rank(*names: str) -> Callable[[Callable[..., Any]], Callable[..., A
 
 @aten("conv1d", "conv2d", "conv3d", autocasts=True)
 def conv(
-    x: Tensor, weight: Weight, bias: Tensor | None = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+    x: Tensor,
+    weight: Weight,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
 ) -> Tensor:
     return batched(weight.ndim - 2, x, lambda x: nn.conv(x, weight, bias, stride, padding, dilation, groups))[0]
 
@@ -79,7 +85,13 @@ def convolution(
 
 @for_each_rank("max_pool{}d", "max_pool{}d_with_indices")
 def max_pool(
-    rank: int, x: Tensor, kernel_size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
+    rank: int,
+    x: Tensor,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
 ) -> list[Tensor]:
     """The trace drops the indices if nothing reads them."""
     settings = kernel_size, stride or None, padding, dilation, ceil_mode

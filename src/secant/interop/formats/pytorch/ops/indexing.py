@@ -50,7 +50,9 @@ def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = Fa
     covered = sum(item.ndim if flag else 1 for item, flag in zip(key, is_mask))
     rest = x.shape[covered:]
     if is_mask == [True] and values.ndim <= len(rest):  # no shape depends on the mask
-        return ops.where(ops.reshape(key[0], (*key[0].shape, *[1] * len(rest))), x + values if accumulate else values, x)
+        return ops.where(
+            ops.reshape(key[0], (*key[0].shape, *[1] * len(rest))), x + values if accumulate else values, x
+        )
     if not accumulate:
         return _assigned(x, key, values)
     if not any(is_mask) and sum(item is not None for item in indices) == 1 and indices[-1] is not None:
@@ -81,7 +83,9 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
 
 
 @aten("index_reduce")
-def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: Reduction, include_self: bool = True) -> Any:
+def index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: Reduction, include_self: bool = True
+) -> Any:
     rows, updates = ops.moveaxis(x, dim, 0), ops.moveaxis(source, dim, 0)
     return ops.moveaxis(_combined(rows, _from_zero(index, x, dim), updates, reduce, include_self), 0, dim)
 
@@ -130,7 +134,9 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 @aten("scatter_reduce")
-def scatter_reduce(x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: Reduction, include_self: bool = True) -> Any:
+def scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: Reduction, include_self: bool = True
+) -> Any:
     return ops.reshape(_combined(*_scatter_places(x, dim, index, src), reduce, include_self), x.shape)
 
 
@@ -169,15 +175,10 @@ def _strided_places(size: Sizes, stride: Sizes, storage_offset: Size | None) -> 
     return places
 
 
-@aten("as_strided", "as_strided_copy")
+@aten("secant.strided", "secant.strided_copy")
 def as_strided(x: Tensor, size: Sizes, stride: Sizes, storage_offset: Size | None = None) -> Tensor:
     """x is the whole storage, in the order in which PyTorch had it in memory."""
     return ops.take(ops.ravel(x), _strided_places(size, stride, storage_offset), 0)
-
-
-@aten("as_strided_scatter")
-def as_strided_scatter(x: Tensor, src: Tensor, size: Sizes, stride: Sizes, storage_offset: Size | None = None) -> Tensor:
-    return put(x, _strided_places(size, stride, storage_offset), src)
 
 
 @aten("masked_select")
@@ -197,7 +198,11 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @aten("embedding")
 def embedding(
-    weight: Weight, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: Literal[False] = False, sparse: bool = False
+    weight: Weight,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: Literal[False] = False,
+    sparse: bool = False,
 ) -> Tensor:
     rows = nn.embedding(indices, weight)
     return rows if padding_idx < 0 else ops.where(indices[..., None] == padding_idx, stop_gradient(rows), rows)
@@ -223,7 +228,9 @@ def embedding_bag(
     rows = nn.embedding(indices, weight)
     rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
     sizes = ops.scatter_add(ops.zeros(count + 1, dtypes.int64), bags, 1)
-    totals = _combined(ops.zeros((count + 1, rows.shape[1]), rows.dtype), bags, rows, ("sum", "mean", "amax")[mode], False)
+    totals = _combined(
+        ops.zeros((count + 1, rows.shape[1]), rows.dtype), bags, rows, ("sum", "mean", "amax")[mode], False
+    )
     winners = ops.where(rows == totals[bags], indices[:, None], -1)
     maxima = written(ops.full(totals.shape, -1), bags, winners, "max") if mode == MAX else sizes
     return [totals[:count], bags, sizes[:count], maxima[:count]]

@@ -24,7 +24,12 @@ for _name in ("mse_loss", "l1_loss", "soft_margin_loss"):
 
 @loss("cross_entropy_loss")
 def cross_entropy(
-    x: Tensor, target: Tensor, weight: Any = None, reduction: int = 1, ignore_index: int = -100, label_smoothing: float = 0.0
+    x: Tensor,
+    target: Tensor,
+    weight: Any = None,
+    reduction: int = 1,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     return nn.cross_entropy(
         x, target, weight, ignore_index=ignore_index, reduction=REDUCTIONS[reduction], label_smoothing=label_smoothing
@@ -43,7 +48,9 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any = None, reductio
 
 @loss("binary_cross_entropy_with_logits")
 def with_logits(x: Tensor, target: Tensor, weight: Any = None, pos_weight: Any = None, reduction: int = 1) -> Tensor:
-    return nn.binary_cross_entropy_with_logits(x, target, weight, reduction=REDUCTIONS[reduction], pos_weight=pos_weight)
+    return nn.binary_cross_entropy_with_logits(
+        x, target, weight, reduction=REDUCTIONS[reduction], pos_weight=pos_weight
+    )
 
 
 @loss("smooth_l1_loss")
@@ -67,7 +74,12 @@ def hinge_embedding_loss(x: Tensor, target: Tensor, margin: float = 1.0, reducti
 
 
 def _with_margin(
-    function: Callable[..., Tensor], input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
+    function: Callable[..., Tensor],
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0.0,
+    reduction: int = 1,
 ) -> Tensor:
     return function(input1, input2, target, margin, reduction=REDUCTIONS[reduction])
 

@@ -93,7 +93,9 @@ def trilinear(
 
 
 @aten("_grouped_mm", autocasts=True)
-def grouped_product(x: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: None = None, out_dtype: Any = None) -> Any:
+def grouped_product(
+    x: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: None = None, out_dtype: Any = None
+) -> Any:
     """Products by a stack of matrices. `offs` are where the groups end along the axis of a matrix that holds all."""
     if offs is None:
         return x @ mat2

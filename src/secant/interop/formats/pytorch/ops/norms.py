@@ -23,7 +23,9 @@ def _unbiased(variance: Tensor, count: Size) -> Tensor:
 
 
 @aten("layer_norm")
-def layer_norm(x: Tensor, normalized_shape: Sizes, weight: Optional = None, bias: Optional = None, eps: float = 1e-5) -> Tensor:
+def layer_norm(
+    x: Tensor, normalized_shape: Sizes, weight: Optional = None, bias: Optional = None, eps: float = 1e-5
+) -> Tensor:
     return nn.layer_norm(x, tuple(normalized_shape), weight, bias, eps)
 
 

@@ -1,7 +1,7 @@
 """Random draws and dropout. They have PyTorch's distributions, but not its numbers."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 from secant import nn, ops
 from secant.base import dtypes
@@ -15,9 +15,13 @@ from secant.tensor import Tensor
 
 SELU_FLOOR = -1.7580993408473766  # what SELU tends to, and what alpha dropout puts in place of an element
 
+Seed: TypeAlias = (
+    tuple[Tensor, int] | None
+)  # under torch.compile: the seeds of this call, and the op's place among them
 
-def _source(generator: Generator | None) -> Generator:
-    return default_generator if generator is None else generator
+
+def _source(seed: Seed) -> Generator:
+    return default_generator if seed is None else Generator(seed[0][seed[1]])
 
 
 def _wanted(x: Tensor | None, size: Sizes | None, dtype: DType | None) -> tuple[tuple[Size, ...], DType]:
@@ -33,10 +37,10 @@ def uniform(
     from_: float = 0.0,
     to: float = 1.0,
     dtype: DType | None = None,
-    generator: Generator | None = None,
+    seed: Seed = None,
 ) -> Tensor:
     shape, dtype = _wanted(x, size, dtype)
-    return _source(generator).uniform(shape, from_, to, dtype=dtype)
+    return _source(seed).uniform(shape, from_, to, dtype=dtype)
 
 
 @aten("randn", "randn_like", "normal", "normal_functional")
@@ -46,10 +50,10 @@ def normal(
     mean: Any = 0.0,
     std: Any = 1.0,
     dtype: DType | None = None,
-    generator: Generator | None = None,
+    seed: Seed = None,
 ) -> Tensor:
     shape, dtype = _wanted(mean + std if x is None and size is None else x, size, dtype)
-    return _source(generator).normal(shape, dtype=dtype) * std + mean
+    return _source(seed).normal(shape, dtype=dtype) * std + mean
 
 
 @aten("randint", "randint_like")
@@ -59,56 +63,56 @@ def integers(
     x: Measured | None = None,
     size: Sizes | None = None,
     dtype: DType | None = None,
-    generator: Generator | None = None,
+    seed: Seed = None,
 ) -> Tensor:
-    return _source(generator).integers(_wanted(x, size, dtype)[0], low, high)
+    return _source(seed).integers(_wanted(x, size, dtype)[0], low, high)
 
 
 @aten("randperm")
-def permutation(n: Size, dtype: DType, generator: Generator | None = None) -> Tensor:
-    return _source(generator).permutation(ops.arange(n))
+def permutation(n: Size, dtype: DType, seed: Seed = None) -> Tensor:
+    return _source(seed).permutation(ops.arange(n))
 
 
 @aten("bernoulli")
-def bernoulli(x: Tensor, p: Any = None, generator: Generator | None = None) -> Tensor:
-    return _source(generator).bernoulli(x.shape, x if p is None else p)
+def bernoulli(x: Tensor, p: Any = None, seed: Seed = None) -> Tensor:
+    return _source(seed).bernoulli(x.shape, x if p is None else p)
 
 
 @aten("exponential")
-def exponential(x: Measured, lambd: float = 1.0, generator: Generator | None = None) -> Tensor:
-    return _source(generator).exponential(x.shape, 1 / lambd, dtype=x.dtype)
+def exponential(x: Measured, lambd: float = 1.0, seed: Seed = None) -> Tensor:
+    return _source(seed).exponential(x.shape, 1 / lambd, dtype=x.dtype)
 
 
 @aten("multinomial")
-def multinomial(x: Tensor, num_samples: int, replacement: bool = False, generator: Generator | None = None) -> Tensor:
+def multinomial(x: Tensor, num_samples: int, replacement: bool = False, seed: Seed = None) -> Tensor:
     logits = ops.log(converted(x, dtypes.promote(x.dtype, dtypes.float32)))
     if replacement:
-        return ops.moveaxis(_source(generator).categorical(logits, (num_samples, *x.shape[:-1])), 0, -1)
-    return ops.topk(logits + _source(generator).gumbel(x.shape), num_samples)[1]  # the Gumbel top-k trick
+        return ops.moveaxis(_source(seed).categorical(logits, (num_samples, *x.shape[:-1])), 0, -1)
+    return ops.topk(logits + _source(seed).gumbel(x.shape), num_samples)[1]  # the Gumbel top-k trick
 
 
 @aten("dropout")
-def dropout(x: Tensor, p: float, train: bool, generator: Generator | None = None, learning: bool = False) -> Tensor:
-    return nn.dropout(x, p, bool(p) and (train or learning), generator=generator)
+def dropout(x: Tensor, p: float, train: bool, seed: Seed = None, learning: bool = False) -> Tensor:
+    return nn.dropout(x, p, bool(p) and (train or learning), generator=_source(seed))
 
 
 @aten("native_dropout")
-def dropout_with_mask(x: Tensor, p: float, train: bool | None, generator: Generator | None = None) -> list[Tensor]:
-    factors = dropout(ops.ones_like(x), p, train is not False, generator)
+def dropout_with_mask(x: Tensor, p: float, train: bool | None, seed: Seed = None) -> list[Tensor]:
+    factors = dropout(ops.ones_like(x), p, train is not False, seed)
     return [x * factors, factors != 0]
 
 
 @aten("feature_dropout")
-def drop_channels(x: Tensor, p: float, train: bool, generator: Generator | None = None, learning: bool = False) -> Any:
+def drop_channels(x: Tensor, p: float, train: bool, seed: Seed = None, learning: bool = False) -> Any:
     if not train and not learning:
         return x
-    return x * dropout(ops.ones((*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype), p, True, generator)
+    return x * dropout(ops.ones((*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype), p, True, seed)
 
 
 @aten("alpha_dropout")
-def alpha_dropout(x: Tensor, p: float, train: bool, generator: Generator | None = None, learning: bool = False) -> Any:
+def alpha_dropout(x: Tensor, p: float, train: bool, seed: Seed = None, learning: bool = False) -> Any:
     """Klambauer et al., "Self-normalizing neural networks", 2017: it keeps a mean of 0 and a variance of 1."""
     if not train and not learning:
         return x
     scale = 1 / math.sqrt((1 - p) * (1 + p * SELU_FLOOR**2)) if p < 1 else 0
-    return (ops.where(_source(generator).bernoulli(x.shape, p), SELU_FLOOR, x) - p * SELU_FLOOR) * scale
+    return (ops.where(_source(seed).bernoulli(x.shape, p), SELU_FLOOR, x) - p * SELU_FLOOR) * scale

@@ -98,7 +98,9 @@ for _name in ("var", "std"):
 
 
 @aten("linalg_vector_norm")
-def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
     return linalg.vector_norm(_summand(x, dtype), axis=axes(x, dim), keepdims=keepdim, ord=ord)
 
 
@@ -157,5 +159,7 @@ aten("cummin")(functools.partial(_running_extreme, ops.less_equal))
 
 
 @aten("diff")
-def differences(x: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None) -> Any:
+def differences(
+    x: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Any:
     return ops.diff(x, n, dim, prepend, append)

@@ -10,7 +10,7 @@ from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ShapeError
 from secant.base.sizes import Size, Symbolic, ceil_divide, hints, must_equal, product, same
-from secant.interop.common.bitcast import bitcast
+from secant.interop.common.bitcast import reinterpreted
 from secant.interop.common.checks import axis_of
 from secant.interop.formats.pytorch.nodes import Operand
 from secant.interop.formats.pytorch.ops.common import along, aten, axis, converted, promoted
@@ -52,9 +52,9 @@ def view(x: Carried, size: Sizes = (), dtype: DType | None = None) -> Tensor:
     if dtype is None:
         return ops.reshape(x, tuple(size))
     if dtype.itemsize == x.dtype.itemsize:
-        return bitcast(x, dtype)
+        return reinterpreted(x, dtype)
     grouped = unflatten(x, -1, [-1, dtype.itemsize // x.dtype.itemsize]) if dtype.itemsize > x.dtype.itemsize else x
-    return ops.reshape(bitcast(grouped, dtype), (*x.shape[:-1], -1))
+    return ops.reshape(reinterpreted(grouped, dtype), (*x.shape[:-1], -1))
 
 
 @aten("reshape")
@@ -237,7 +237,9 @@ def tile(x: Carried, dims: Sizes) -> Tensor:
 
 
 @aten("repeat_interleave")
-def repeat_each(repeats: Any, x: Tensor | None = None, dim: int | None = None, output_size: Size | None = None) -> Tensor:
+def repeat_each(
+    repeats: Any, x: Tensor | None = None, dim: int | None = None, output_size: Size | None = None
+) -> Tensor:
     x = ops.arange(repeats.shape[0]) if x is None else x
     x, dim = (ops.ravel(x), 0) if dim is None else (x, axis(x, dim))
     if not isinstance(repeats, Tensor):

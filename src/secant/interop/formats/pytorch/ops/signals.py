@@ -18,7 +18,9 @@ FORWARD_NORMS = ("backward", "ortho", "forward")
 INVERSE_NORMS = FORWARD_NORMS[::-1]
 
 
-def _along_one(function: Callable[..., Tensor], x: Tensor, n: Any = None, dim: int = -1, norm: str | None = None) -> Any:
+def _along_one(
+    function: Callable[..., Tensor], x: Tensor, n: Any = None, dim: int = -1, norm: str | None = None
+) -> Any:
     return function(x, n, dim, norm or "backward")
 
 
@@ -53,7 +55,9 @@ def complex_to_complex(x: Tensor, dim: Sequence[int], normalization: int, forwar
 
 
 @aten("hamming_window")
-def hamming_window(window_length: Size, dtype: DType, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46) -> Any:
+def hamming_window(
+    window_length: Size, dtype: DType, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46
+) -> Any:
     if window_length == 1:
         return ops.ones(1, dtype)
     turns = ops.arange(window_length, dtype=dtypes.float64) / (window_length - (not periodic))

@@ -42,8 +42,11 @@ UNARY: dict[str, Callable[..., Tensor]] = {
     "builtins.round": functools.partial(_whole, ops.round),
 }
 BINARY: dict[str, Callable[..., Tensor]] = {
-    **{f"operator.{name}": getattr(operator, name) for name in "add sub mul floordiv mod lshift rshift".split()},
-    **{f"operator.{name}": getattr(operator, name) for name in "eq ne lt le gt ge and_ or_".split()},
+    **{
+        f"operator.{name}": getattr(operator, name)
+        for name in ["add", "sub", "mul", "floordiv", "mod", "lshift", "rshift"]
+    },
+    **{f"operator.{name}": getattr(operator, name) for name in ["eq", "ne", "lt", "le", "gt", "ge", "and_", "or_"]},
     "operator.truediv": lambda a, b: _float(a) / _float(b),
     "torch.sym_max": ops.maximum,
     "torch.sym_min": ops.minimum,

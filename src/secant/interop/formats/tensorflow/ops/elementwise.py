@@ -12,10 +12,10 @@ from secant import nn, ops, special
 from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.base.errors import ModelError, ShapeError, UnsupportedError
-from secant.base.sizes import hints
+from secant.interop.common.bitcast import reinterpreted
 from secant.interop.common.checks import require, require_shape
 from secant.interop.common.integer_division import truncated_quotient
-from secant.interop.formats.tensorflow.ops.common import TABLE, is_text, numbers, on_strings_too, tf_op
+from secant.interop.formats.tensorflow.ops.common import TABLE, is_text, on_strings_too, tf_op
 from secant.interop.formats.tensorflow.ops.strings import join
 from secant.interop.graph.op_table import Carried, Term, Weight
 from secant.ops._support.definition import foreign_names
@@ -138,12 +138,7 @@ def cast(x: Carried, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
 
 @tf_op("Bitcast")
 def bitcast(x: Tensor, *, type: DType) -> Tensor:
-    """A narrower type adds an axis at the end, and a wider one takes it away."""
-    array, ratio = numbers(x), x.dtype.itemsize / type.itemsize
-    if ratio < 1 and array.shape[-1:] != (1 / ratio,):
-        raise ShapeError(f"to make {type} of {x.dtype}, the last axis of {hints(x.shape)} must be {1 / ratio:.0f}.")
-    shape = (*array.shape, int(ratio)) if ratio > 1 else array.shape[:-1] if ratio < 1 else array.shape
-    return ops.asarray(array.ravel().view(type).reshape(shape))
+    return reinterpreted(x, type)
 
 
 @tf_op("Bucketize")
