@@ -83,7 +83,7 @@ class AtenOp(ForeignOp):
         return found
 
     def fault(self, node: Any) -> str | None:
-        given = {*_argument_names(node), OUTPUT_COUNT}
+        given = {*_argument_names(node), OUTPUT_COUNT, "dtype"}
         missing = [name for name, p in self.parameters.items() if p.default is p.empty and name not in given]
         return f"lacks the argument {missing[0]!r}" if missing else None
 
@@ -95,7 +95,7 @@ class AtenOp(ForeignOp):
                 arguments[slot.argument] = value
             else:
                 arguments.setdefault(slot.argument, [])[slot.item : slot.item + 1] = [value]
-        if "dtype" in self.parameters and arguments.get("dtype") is None and all(slot.is_number for slot in slots):
+        if "dtype" in self.parameters and arguments.get("dtype") is None and all(x.is_number or x.argument == "seed" for x in slots):
             arguments["dtype"] = recorded  # a factory takes PyTorch's default dtype
         returned = self.implementation(**arguments)
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
