@@ -1,0 +1,291 @@
+"""A .pt2 file and a live module give what PyTorch does, and then train and save as any model."""
+
+import copy
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional
+
+import secant as sc
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.Dropout(0.2))
+        self.encode, self.decode, self.unused = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(2, 2)
+        self.decode.weight = self.encode.weight
+        self.scale = nn.Parameter(torch.tensor(1.5))
+        self.fixed = nn.Parameter(torch.randn(4), requires_grad=False)
+        self.register_buffer("shift", torch.randn(4))
+
+    def forward(self, image):
+        features = self.encode(self.stem(image).mean((2, 3))) * self.scale + self.shift
+        return {"logits": self.decode(features.tanh()) + self.fixed, "extra": (features, None)}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    torch.manual_seed(0)
+    module, path = Network().eval(), tmp_path_factory.mktemp("pytorch") / "network.pt2"
+    torch.export.save(torch.export.export(module, (torch.randn(2, 3, 6, 6),), dynamic_shapes=[{0: Dim.DYNAMIC}]), path)
+    return module, path
+
+
+def close(found, wanted):
+    np.testing.assert_allclose(np.asarray(found), wanted.detach().numpy(), rtol=1e-4, atol=1e-5, strict=True)
+
+
+def test_a_file_opens_without_torch_and_without_unpickling(network):
+    module, path = network
+    code = f"""if True:
+        import sys
+        sys.modules["torch"] = None
+        sys.addaudithook(lambda event, arguments: event == "pickle.find_class" and sys.exit("unpickled"))
+        import secant as sc
+        print(float(sc.load({str(path)!r}, device="reference")(sc.ones((5, 3, 6, 6)))["logits"].sum()))
+    """
+    wanted = module(torch.ones(5, 3, 6, 6))["logits"].sum().item()
+    assert float(subprocess.check_output([sys.executable, "-c", code])) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_weights_keep_their_names_and_kinds(network):
+    module, path = network
+    model = sc.load(path)
+    assert model.state_dict().keys() == module.state_dict().keys() - {"decode.weight"}
+    trained = {name for name, x in module.named_parameters() if x.requires_grad}
+    assert model.parameters().keys() == trained
+    assert model.unfreeze("fixed").parameters().keys() == trained | {"fixed"}
+    assert "encode.weight" not in model.freeze("decode.*").parameters()
+    assert list(model.inputs) == ["image"] and list(model.outputs) == ["logits", "extra.0"]
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_live_module_is_traced_in_eval_mode_and_left_as_it_was(batch):
+    module, x = Network(), torch.randn(5, 3, 6, 6)
+    model = sc.load(module, example=(x[:batch].numpy(),))
+    assert module.training and not module._forward_hooks
+    for size in (1, 5):
+        close(model(x[:size])["logits"], module.eval()(x[:size])["logits"])
+
+
+def test_training_moves_the_running_statistics_as_in_pytorch(network):
+    module, x = copy.deepcopy(network[0]).train(), torch.randn(5, 3, 6, 6)
+    model = sc.load(network[1]).train()
+    first = model(x)["logits"]
+    module(x)
+    close(model.state_dict()["stem.1.running_var"], module.stem[1].running_var)
+    assert not np.allclose(first, model(x)["logits"])  # dropout is on
+
+
+@pytest.mark.parametrize("with_lora", [False, True])
+def test_a_tuned_model_saves_for_pytorch_and_as_onnx(network, tmp_path, with_lora):
+    model, x = sc.load(network[1]), torch.randn(5, 3, 6, 6)
+    if with_lora:
+        sc.nn.lora(model, rank=2)
+    optimizer = sc.optim.Adam(model, 0.05)
+    step = sc.jit(lambda x: optimizer.step(sc.grad(lambda model: sc.sum(model(x)["logits"] ** 2))(model)))
+    for _ in range(5):
+        step(x.numpy())
+    tuned = np.asarray(model(x)["logits"])
+    assert (tuned**2).sum() < (network[0](x)["logits"] ** 2).sum()
+    sc.save(model, tmp_path / "tuned.pt2")
+    close(tuned, torch.export.load(tmp_path / "tuned.pt2").module()(x)["logits"])
+    sc.save(model, tmp_path / "tuned.onnx")
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "tuned.onnx").run(["logits"], {"image": x.numpy()})
+    np.testing.assert_allclose(logits, tuned, rtol=1e-4, atol=1e-5)
+
+
+def through_views(x):
+    y = x * 1
+    row, columns = y[1], y.t()[1:]
+    y[:, ::2] += 1
+    columns.mul_(x[:, 0])
+    y.view(-1)[2] = 7
+    y.chunk(2, 1)[1].sin_()
+    y.diagonal().zero_()
+    return y + row
+
+
+def through_copies(x):
+    y = x * 1
+    for other in (y.reshape(-1), y.t().reshape(-1), y.t().contiguous(), y.contiguous(), y.double(), y.float()):
+        other += other.sum()
+    functional.dropout(y, training=False).mul_(0.5)
+    return y / 1000
+
+
+def without_gradients(x):
+    y = x * 1
+    with torch.no_grad():
+        scale = x.abs().max()
+        y[0] *= 3
+    y.detach().add_(1)
+    return y * y / scale
+
+
+def changing_shape(x):
+    y = x * 1
+    same = y[:]
+    y.unsqueeze_(0).transpose_(1, 2)[0, 1] = 5
+    return y.sum(0).t() * same
+
+
+def strided(x):
+    y = x.t() * 2
+    y.as_strided((2, 2), (3, 1), 1).mul_(3)
+    return y[1:].as_strided((3, 2), (1, 2))
+
+
+def masked(x):
+    y = x * 1
+    y[x > 0] = y[x > 0].sqrt()
+    return y * x[x < 0].sum() + (x > 0).sum().item()
+
+
+def branches(x):
+    return torch.cond(x.sum() > 0, lambda y: y.sin() * x, lambda y: y.cos() - x, (x * 2,))
+
+
+FUNCTIONS = [through_views, through_copies, without_gradients, changing_shape, strided, masked, branches]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_writes_views_and_control_flow_match_with_their_gradients(function):
+    x = torch.randn(3, 4, requires_grad=True)
+    model, wanted = sc.load(torch.export.export(Function(function), (x,))), function(x)
+    close(model(x.detach())["output"], wanted)
+    gradient = sc.grad(lambda x: sc.sum(sc.sin(model(x)["output"])))(sc.asarray(x.detach()))
+    close(gradient, torch.autograd.grad(wanted.sin().sum(), x)[0])
+
+
+def test_loops_run():
+    def doubled(x):
+        _, y = torch.while_loop(lambda n, y: y.sum() < 50, lambda n, y: (n + 1, y * 2 + x), (torch.tensor(0), x * 1))
+        return torch._higher_order_ops.map(lambda row: row.cumsum(0), y)
+
+    x = torch.rand(3, 2)
+    close(sc.load(Function(doubled), example=x)(x)["output"], doubled(x))
+
+
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_a_buffer_that_forward_writes_is_state(is_functional):
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(2))
+
+        def forward(self, x):
+            before = self.total.clone()
+            self.total[1:] += x
+            return before
+
+    program = torch.export.export(Total(), (torch.ones(1),))
+    model = sc.load(program.run_decompositions({}) if is_functional else program)
+    assert [model([2.0])["output"].tolist() for _ in range(3)] == [[0, 0], [0, 2], [0, 4]]
+
+
+def test_sizes_that_the_export_did_not_cover_are_refused():
+    class Branching(nn.Module):
+        def forward(self, x, y):
+            return x.sum() + y.sum() if x.shape[0] % 3 == 0 else x.sum()
+
+    count = Dim("count", min=3, max=20)
+    model = sc.load(Branching(), example=(torch.ones(6), torch.ones(2)))
+    assert model(np.ones(9), np.ones(4))["output"] == 13
+    with pytest.raises(sc.ShapeError, match=r"exported for \(x.shape\[0\] % 3\) == 0"):
+        model(np.ones(4), np.ones(4))
+    shapes = {"inputs": ({0: count}, {0: 2 * count + 1})}
+    program = torch.export.export(Function(torch.outer), (torch.ones(4), torch.ones(9)), dynamic_shapes=shapes)
+    model = sc.load(program)
+    assert model(np.ones(5), np.ones(11))["output"].shape == (5, 11)
+    for sizes, message in [((5, 12), "=="), ((21, 43), "<= 20"), ((2, 5), ">= 3")]:
+        with pytest.raises(sc.ShapeError, match=message):
+            model(*map(np.ones, sizes))
+
+
+@torch.library.custom_op("test::halved", mutates_args=())
+def halved(x: torch.Tensor, times: int) -> torch.Tensor:
+    return x / 2**times
+
+
+halved.register_fake(lambda x, times: torch.empty_like(x))
+
+
+def test_every_unsupported_op_is_named_in_one_error_and_can_be_supplied():
+    x = torch.rand(3)
+    with pytest.raises(sc.UnsupportedError, match=r"(?s)aten.special_airy_ai, at.*test.halved, at"):
+        sc.load(Function(lambda x: halved(torch.special.airy_ai(x), 2)), example=x)
+    with sc.extend.importer_op("test.halved", lambda x, *, times: x / 2**times, format="pytorch"):
+        close(sc.load(Function(lambda x: halved(x, 2)), example=x)(x)["output"], x / 4)
+
+
+def test_a_live_module_may_use_ops_that_pytorch_decomposes():
+    x, function = torch.rand(3, 4), lambda x: torch.renorm(x, 2, 0, 0.5) + torch.trapezoid(x)[:, None]
+    close(sc.load(Function(function), example=x)(x)["output"], function(x))
+
+
+def test_autocast_and_narrow_weights_keep_their_dtypes():
+    layer, x = nn.Linear(4, 3), torch.randn(2, 4)
+    module = Function(torch.autocast("cpu")(lambda x: layer(x)))
+    module.layer = layer
+    found = sc.load(module, example=x)(x)["output"]
+    assert found.dtype == sc.bfloat16
+    np.testing.assert_allclose(found.astype(sc.float32), module(x).detach().float(), atol=2e-2)
+    assert sc.load(layer.bfloat16(), example=x.bfloat16()).parameters()["weight"].dtype == sc.bfloat16
+
+
+def test_what_cannot_be_loaded_says_why(network, tmp_path):
+    with pytest.raises(sc.ArgumentError, match="needs example="):
+        sc.load(network[0])
+    with pytest.raises(sc.ArgumentError, match="example= is for"):
+        sc.load(network[1], example=())
+    with pytest.raises(sc.UnsupportedError, match="torch.export cannot trace Function"):
+        sc.load(Function(lambda x: x if x.sum() > 0 else -x), example=torch.ones(2))
+    with zipfile.ZipFile(network[1]) as old, zipfile.ZipFile(tmp_path / "pickled.pt2", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'"use_pickle": false', b'"use_pickle": true', 1))
+    with pytest.raises(sc.UnsupportedError, match=r"pickled.pt2 has '.*' as a pickle"):
+        sc.load(tmp_path / "pickled.pt2")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it caps its memory with setrlimit")
+def test_a_damaged_file_gets_an_error_that_names_it(network):
+    command = [sys.executable, Path(__file__).with_name("fuzzing.py"), network[1], "250"]
+    assert int(subprocess.check_output(command, text=True).split()[0]) > 125
+
+
+def test_a_file_that_would_fill_the_memory_is_refused(network, tmp_path):
+    with zipfile.ZipFile(network[1]) as old, zipfile.ZipFile(tmp_path / "huge.pt2", "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            if name.endswith("weights_config.json"):
+                config = json.loads(content)
+                config["config"]["shift"]["tensor_meta"] |= {"sizes": [{"as_int": 2**34}], "strides": [{"as_int": 0}]}
+                content = json.dumps(config)
+            new.writestr(name, content)
+    with pytest.raises(sc.ModelError, match=r"huge.pt2 would unpack to more than"):
+        sc.load(tmp_path / "huge.pt2")
