@@ -30,7 +30,9 @@ TOLERANCES = {torch.bfloat16: 2e-2, torch.float16: 3e-3, torch.float64: 1e-7}
 COMPARED = {
     **dict.fromkeys(["empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"], 0),
     **dict.fromkeys(["linalg_qr", "linalg_svd", "resize"], 0),
-    **dict.fromkeys(["embedding_bag", "_embedding_bag", "_embedding_bag_forward_only", "linalg_eigh", "_linalg_eigh"], 1),
+    **dict.fromkeys(
+        ["embedding_bag", "_embedding_bag", "_embedding_bag_forward_only", "linalg_eigh", "_linalg_eigh"], 1
+    ),
     **dict.fromkeys(["topk", "kthvalue", "median", "_weight_norm_interface"], 1),
 }
 

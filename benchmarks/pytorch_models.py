@@ -70,7 +70,8 @@ ENCODER = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, 
 WORDS = ENCODER | {"vocab_size": 99, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 DECODER = WORDS | {"head": "ForCausalLM", "num_key_value_heads": 2, "head_dim": 8}
 VISION = ENCODER | {"inputs": floats("pixel_values", 3, 32, 32), "image_size": 32, "patch_size": 8}
-BOTH = {f"{side}_{name}": n for side in ("encoder", "decoder") for name, n in (("layers", 1), ("attention_heads", 4), ("ffn_dim", 48))}  # fmt: skip
+SIDE = {"layers": 1, "attention_heads": 4, "ffn_dim": 48}
+BOTH = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in SIDE.items()}
 SEQ2SEQ = BOTH | {"d_model": 32, "vocab_size": 99, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 PIXELS = floats("pixel_values", 3, 32, 32)
 RESNET = {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1]}
@@ -183,10 +184,9 @@ def through(door: str, module: Any, case: Case, inputs: Inputs, with_gradients: 
         return in_pytorch(module, compiled, case, inputs, with_gradients)
     if door == "module":
         return in_secant(sc.load(module, example=example), case, inputs, with_gradients)
-    batches = {name: {0: torch.export.Dim.DYNAMIC} for name in example}
     shapes = torch.export.ShapesCollection()
-    for name, x in example.items():
-        shapes[x] = batches[name]
+    for x in example.values():
+        shapes[x] = {0: torch.export.Dim.DYNAMIC}
     with tempfile.TemporaryDirectory() as folder:
         torch.export.save(torch.export.export(module, (), example, dynamic_shapes=shapes), f"{folder}/model.pt2")
         return in_secant(sc.load(f"{folder}/model.pt2"), case, inputs, with_gradients)
@@ -214,6 +214,7 @@ def main() -> None:
     parser.add_argument("--published", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
     cases, failures = PUBLISHED if options.published else CASES, 0
     for name in options.names or cases:
         for door in options.doors.split(","):

@@ -149,6 +149,8 @@ a model, and what happens to other ops.
 
 Of backward graphs: {_listed(name for name in names if name.endswith("_backward"))}
 
+Of transformers: {_listed(name.partition(".")[2] for name in starting("transformers."))}
+
 ## Arguments that take only some values
 
 | Ops | Arguments |

@@ -261,7 +261,7 @@ class Runner:
 
     def _bound(self, attribute: Any, values: Values) -> Any:
         """An attribute, with a Routine in place of each subgraph."""
-        if isinstance(attribute, tuple):
+        if type(attribute) is tuple:
             return tuple(self._bound(item, values) for item in attribute)
         if not isinstance(attribute, SourceGraph):
             return attribute

@@ -125,7 +125,7 @@ def through_views(x):
     y[:, ::2] += 1
     columns.mul_(x[:, 0])
     y.view(-1)[2] = 7
-    y.chunk(2, 1)[1].sin_()
+    y.narrow(1, 2, 2).sin_()
     y.diagonal().zero_()
     return y + row
 
@@ -149,7 +149,7 @@ def without_gradients(x):
 
 def changing_shape(x):
     y = x * 1
-    same = y[:]
+    same = y.view(3, 4)
     y.unsqueeze_(0).transpose_(1, 2)[0, 1] = 5
     return y.sum(0).t() * same
 
@@ -157,7 +157,7 @@ def changing_shape(x):
 def strided(x):
     y = x.t() * 2
     y.as_strided((2, 2), (3, 1), 1).mul_(3)
-    return y[1:].as_strided((3, 2), (1, 2))
+    return y[1:].as_strided((2, 2), (1, 5))
 
 
 def masked(x):
@@ -263,7 +263,7 @@ def test_what_cannot_be_loaded_says_why(network, tmp_path):
         sc.load(network[0])
     with pytest.raises(sc.ArgumentError, match="example= is for"):
         sc.load(network[1], example=())
-    with pytest.raises(sc.UnsupportedError, match="torch.export cannot trace Function"):
+    with pytest.raises(sc.UnsupportedError, match=r"torch.export cannot trace Function"):
         sc.load(Function(lambda x: x if x.sum() > 0 else -x), example=torch.ones(2))
     with zipfile.ZipFile(network[1]) as old, zipfile.ZipFile(tmp_path / "pickled.pt2", "w") as new:
         for name in old.namelist():

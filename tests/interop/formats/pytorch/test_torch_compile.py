@@ -111,5 +111,7 @@ def test_custom_gradients_checkpoints_and_graph_breaks_work():
 
 
 def test_every_unsupported_op_is_named_in_one_error():
-    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=r"(?s)special_airy_ai, at.*special_bessel_y0, at"):
+    with pytest.raises(
+        torch._dynamo.exc.BackendCompilerFailed, match=r"(?s)special_airy_ai, at.*special_bessel_y0, at"
+    ):
         compiled(lambda x: torch.special.airy_ai(torch.special.bessel_y0(x)))(torch.rand(3))

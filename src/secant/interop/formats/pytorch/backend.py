@@ -27,7 +27,7 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: Any = None,
 ) -> Callable[..., Any]:
-    """With the option `freezing`, parameters are prepacked once for inference, and again when PyTorch counts a write."""
+    """With the option `freezing`, parameters are prepacked for inference, and again after PyTorch counts a write."""
     options = dict(options or {})
     freezes = bool(options.pop("freezing", False))
     if options or mode not in (None, "default"):

@@ -95,7 +95,11 @@ class AtenOp(ForeignOp):
                 arguments[slot.argument] = value
             else:
                 arguments.setdefault(slot.argument, [])[slot.item : slot.item + 1] = [value]
-        if "dtype" in self.parameters and arguments.get("dtype") is None and all(x.is_number or x.argument == "seed" for x in slots):
+        if (
+            "dtype" in self.parameters
+            and arguments.get("dtype") is None
+            and all(x.is_number or x.argument == "seed" for x in slots)
+        ):
             arguments["dtype"] = recorded  # a factory takes PyTorch's default dtype
         returned = self.implementation(**arguments)
         results = list(returned) if isinstance(returned, tuple | list) else [returned]

@@ -9,7 +9,9 @@ from secant import linalg, nn, ops
 from secant.base import dtypes
 from secant.interop.formats.pytorch.ops.common import aten, converted, scaled, widened
 from secant.interop.graph.op_table import Weight
-from secant.tensor import Tensor
+from secant.quantization.experts import expert_matmul
+from secant.tensor import Tensor, wrap
+from secant.transforms import vjp
 
 
 @aten("linear", autocasts=True)
@@ -95,18 +97,29 @@ def trilinear(
 @aten("_grouped_mm", autocasts=True)
 def grouped_product(
     x: Tensor, mat2: Tensor, offs: Tensor | None = None, bias: None = None, out_dtype: Any = None
-) -> Any:
+) -> Tensor:
     """Products by a stack of matrices. `offs` are where the groups end along the axis of a matrix that holds all."""
     if offs is None:
         return x @ mat2
-    length = mat2.shape[-1] if x.ndim == 3 else x.shape[0 if mat2.ndim == 3 else 1]
-    groups = ops.searchsorted(converted(offs, dtypes.int64), ops.arange(length), "right")
-    belongs = groups == ops.arange(offs.shape[0])[:, None]
-    if mat2.ndim == 3:
-        return ops.sum(ops.where(belongs[:, :, None], x @ mat2, 0), 0)
     if x.ndim == 3:
-        return ops.sum(ops.where(belongs[:, None], x @ mat2, 0), 0)
-    return ops.where(belongs[:, None], x, 0) @ ops.where(belongs[:, :, None], mat2, 0)
+        return by_experts(mat2.mT, x.mT, offs).mT
+    if mat2.ndim == 3:
+        return by_experts(x, mat2, offs)
+    stack = ops.zeros((offs.shape[0], x.shape[0], mat2.shape[1]), x.dtype)
+    return by_experts_backward(x.mT, stack, offs, mat2)[1]
+
+
+@aten("transformers.grouped_mm_fallback")
+def by_experts(x: Tensor, weight: Tensor, offs: Tensor) -> Tensor:
+    """The rows of x are sorted by their experts. Those after the last expert's give zeros."""
+    experts = ops.searchsorted(converted(offs, dtypes.int64), ops.arange(x.shape[0]), "right")
+    rows = ops.where(experts[:, None] < weight.shape[0], x, 0)
+    return wrap(expert_matmul(rows.value, experts.value, weight.value, scheme=None, transposed=False))
+
+
+@aten("transformers.grouped_mm_fallback_backward")
+def by_experts_backward(x: Tensor, weight: Tensor, offs: Tensor, grad_output: Tensor) -> list[Tensor]:
+    return list(vjp(lambda x, weight: by_experts(x, weight, offs), x, weight)[1](grad_output))
 
 
 aten("inner")(lambda x, other: ops.inner(x, other))
