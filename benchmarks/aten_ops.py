@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import secant as sc
 from secant.interop.formats.pytorch.functionalization import Builder, Names, Variable
-from secant.interop.formats.pytorch.fx import DTYPES, meta_of
+from secant.interop.formats.pytorch.fx import DTYPES, decompositions, meta_of
 from secant.interop.formats.pytorch.ops import TABLE
 from secant.interop.formats.pytorch.program import Call, Graph, Ref, named_arguments, op_name
 from secant.interop.graph.analysis import require_supported
@@ -35,6 +35,7 @@ COMPARED = {
     ),
     **dict.fromkeys(["topk", "kthvalue", "median", "_weight_norm_interface"], 1),
 }
+DISPATCHED: set[Any] = set()  # every op that torch.compile would have met
 
 
 class Recorded(NamedTuple):
@@ -52,6 +53,8 @@ class Recorder(TorchDispatchMode):
         op, schema = op_name(f"torch.ops.{function}"), function._schema
         given = _copied([*zip((each.name for each in schema.arguments), args), *(kwargs or {}).items()])
         results = function(*args, **(kwargs or {}))
+        if not torch.is_inference_mode_enabled():
+            DISPATCHED.add(function)
         if op in TABLE and not schema.is_mutable and torch.Tag.nondeterministic_seeded not in function.tags:
             self.calls.append(Recorded(op, named_arguments(op, given), _copied(pytree.tree_leaves(results))))
         return results
@@ -75,7 +78,7 @@ def calls_of(info: Any, dtype: torch.dtype, count: int) -> Iterator[Recorded]:
                 results = pytree.tree_leaves(info.op(sample.input, *sample.args, **sample.kwargs))
                 if results := [x for x in results if isinstance(x, torch.Tensor) and x.requires_grad]:
                     torch.autograd.backward(results, [torch.randn_like(x) for x in results])
-        except (RuntimeError, NotImplementedError):  # PyTorch's own limits. The calls until then count
+        except Exception:  # PyTorch's own limits. The calls until then count
             pass
         yield from recorder.calls
 
@@ -146,6 +149,8 @@ def sweep(infos: Any, dtypes: Any, samples: int, most: int, device: str) -> tupl
             except sc.SecantError as error:
                 refused.setdefault(call.op, f"{key[1]}: {' '.join(str(error).split()):.230}")
                 continue
+            except Exception as error:
+                found = repr(error)
             if found:
                 wrong.setdefault(call.op, f"{key[1]}: {found}")
             else:
@@ -169,6 +174,8 @@ def main() -> None:
     for title, found in (("DIFFERS", wrong), ("REFUSED", refused)):
         for op, text in sorted(found.items()):
             print(title, op, text)
+    lacking = {op_name(f"torch.ops.{op}") for op in DISPATCHED - decompositions().keys() if not op._schema.is_mutable}
+    print("NOT IN THE TABLE, NOR DECOMPOSED", *sorted(name.removeprefix("aten.") for name in lacking - TABLE.keys()))
     print(f"{agreed.total()} calls of {len(agreed)} ops agree. {len(wrong)} ops differ, {len(refused)} refuse a call.")
     raise SystemExit(bool(wrong))
 

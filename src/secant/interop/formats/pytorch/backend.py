@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import Node
 
 from secant.base.errors import ArgumentError
 from secant.interop.formats.pytorch.compiled_graph import CompiledGraph
 from secant.interop.formats.pytorch.fx import SYMBOLIC, decompositions
 
-Node = torch.fx.Node
 VISIBLE = "secant_visible_outputs"  # in a forward graph's meta. The outputs after them are saved for the backward pass
 
 
@@ -55,7 +55,7 @@ def _compiled(module: torch.fx.GraphModule, _: Sequence[Any], freezes: bool = Fa
     saved = {node for node in computed if node not in visible and node not in viewed}
     program = CompiledGraph(module, computed, saved, freezes)
 
-    graph, copies = torch.fx.Graph(), {}
+    graph, copies = torch.fx.Graph(), dict[Node, Node]()
     inputs = module.graph.find_nodes(op="placeholder")
     given, results = graph.placeholder("inputs"), graph.placeholder("results")
     for source, nodes in ((given, inputs), (results, computed)):
@@ -82,7 +82,7 @@ def _compiled(module: torch.fx.GraphModule, _: Sequence[Any], freezes: bool = Fa
 
 def _is_view(node: Node) -> bool:
     if node.target is operator.getitem:
-        return _is_view(node.args[0])  # type: ignore[arg-type]
+        return _is_view(node.args[0])
     return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx import Node
 
 from secant.base.dlpack import view_of
 from secant.base.dtypes import bfloat16, int64, uint16
@@ -29,7 +30,6 @@ from secant.interop.runtime.interpreter import Runner
 from secant.tensor import Buffer, Tensor, wrap
 from secant.transforms.spec import Spec
 
-Node = torch.fx.Node
 Order = tuple[int, ...] | None  # None is the usual one
 LABEL = "the graph from torch.compile"
 SEEDS = "seeds"
@@ -61,7 +61,7 @@ class CompiledGraph:
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         if not self._orders:
             return []
-        arrays, orders, frozen = {}, {}, {}
+        arrays, orders, frozen = {}, dict[int, Order](), {}
         for number in self._passed:
             x = inputs[number]
             if self._weights is not None and type(x) is torch.nn.Parameter and not x.is_inference():

@@ -248,7 +248,7 @@ def _owner(x: Variable) -> Variable:
 def _storage_order(call: Call) -> tuple[int, ...] | None:
     """The axes of the tensor that owns the memory. None if its layout is not known, and then the op is refused."""
     x = call.arguments["x"]
-    owner = x if "src" in call.arguments else _owner(x)
+    owner: Any = x if "src" in call.arguments else _owner(x)
     if owner.meta.offset != 0 or (x.meta.offset is None and call.arguments.get("storage_offset") is None):
         return None
     return dense_order(owner.meta.shape, owner.meta.strides)

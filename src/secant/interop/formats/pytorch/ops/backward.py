@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from secant import ops
 from secant.base.sizes import Size
-from secant.interop.formats.pytorch.ops import activations, images, matrices, resizing, shapes
+from secant.interop.formats.pytorch.ops import activations, images, matrices, norms, resizing, shapes
 from secant.interop.formats.pytorch.ops.common import aten, converted, widened
 from secant.interop.formats.pytorch.ops.images import for_each_rank
 from secant.interop.formats.pytorch.ops.indexing import MAX, MEAN, scatter_add
@@ -128,6 +128,13 @@ for _rank in (1, 2, 3):
 @aten("gelu_backward")
 def gelu_backward(grad_output: Tensor, x: Tensor, approximate: Literal["none", "tanh"] = "none") -> list[Tensor]:
     return _pulled(lambda x: activations.gelu(x, approximate), grad_output, x)
+
+
+@aten("_weight_norm_interface_backward")
+def weight_norm_backward(
+    grad_w: Tensor, saved_v: Tensor, saved_g: Tensor, saved_norms: Tensor, dim: int
+) -> list[Tensor]:
+    return _pulled(lambda v, g: norms.weight_norm(v, g, dim)[0], grad_w, saved_v, saved_g)
 
 
 @aten("_cdist_backward")

@@ -193,7 +193,7 @@ aten("clamp_min", "clamp_max")(clamp)
 
 @aten("round")
 def round_to_even(x: Tensor, decimals: int = 0) -> Tensor:
-    return ops.round(*widened(x), decimals)
+    return ops.round(widened(x)[0], decimals)
 
 
 @aten("logit", "special_logit")

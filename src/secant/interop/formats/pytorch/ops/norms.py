@@ -85,7 +85,7 @@ def batch_norm_with_next_statistics(
     eps: float,
 ) -> list[Tensor]:
     running = [ops.copy(running_mean), ops.copy(running_var)]  # so that no buffer is written
-    results = batch_norm(x, weight, bias, momentum, eps, *running, training=training)
+    results = batch_norm(x, weight, bias, momentum, eps, running[0], running[1], training)
     if training:
         mean, variance = moments(x, [1])
         now = mean, _unbiased(variance, x.size // x.shape[1])

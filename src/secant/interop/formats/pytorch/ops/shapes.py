@@ -261,13 +261,13 @@ aten("fliplr")(lambda x: ops.fliplr(x))
 
 
 @aten("roll")
-def roll(x: Tensor, shifts: Sizes, dims: Sequence[int] = ()) -> Tensor:
+def roll(x: Tensor, shifts: Any, dims: Sequence[int] = ()) -> Tensor:
     return ops.roll(x, tuple(shifts), tuple(dims)) if dims else ops.roll(x, shifts[0])
 
 
 @aten("rot90")
 def rotate(x: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
-    return ops.rot90(x, k, tuple(dims))
+    return ops.rot90(x, k, (dims[0], dims[1]))
 
 
 @aten("pad", "constant_pad_nd")
@@ -320,7 +320,11 @@ def diag(x: Tensor, diagonal: int = 0) -> Tensor:
 @aten("diag_embed")
 def on_diagonal(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     rows = pad(x, [max(-offset, 0), max(offset, 0)])
-    matrices = ops.where(ops.eye(rows.shape[-1], k=offset, dtype=dtypes.bool_), rows[..., None], converted(0, x.dtype))
+    matrices = ops.where(
+        ops.arange(rows.shape[-1]) - ops.arange(rows.shape[-1])[:, None] == offset,
+        rows[..., None],
+        converted(0, x.dtype),
+    )
     return ops.moveaxis(matrices, (-2, -1), (axis_of(dim1, x.ndim + 1), axis_of(dim2, x.ndim + 1)))
 
 

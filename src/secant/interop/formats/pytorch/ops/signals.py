@@ -45,7 +45,8 @@ def real_to_complex(x: Tensor, dim: Sequence[int], normalization: int, onesided:
 
 @aten("_fft_c2r")
 def complex_to_real(x: Tensor, dim: Sequence[int], normalization: int, last_dim_size: Size) -> Tensor:
-    return fft.irfftn(x, [*(x.shape[one] for one in dim[:-1]), last_dim_size], dim, INVERSE_NORMS[normalization])
+    sizes: Any = [*(x.shape[one] for one in dim[:-1]), last_dim_size]
+    return fft.irfftn(x, sizes, dim, INVERSE_NORMS[normalization])
 
 
 @aten("_fft_c2c")

@@ -24,7 +24,7 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None
 
 
 @aten("topk")
-def top_k(x: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+def top_k(x: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     return list(ops.topk(x, k, dim, largest))
 
 
