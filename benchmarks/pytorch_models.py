@@ -161,12 +161,12 @@ def in_pytorch(module: Any, run: Any, case: Case, inputs: Inputs, with_gradients
 
 
 def in_secant(model: Any, case: Case, inputs: Inputs, with_gradients: bool) -> dict[str, Any]:
-    arrays = {name: x.numpy() for name, x in inputs.items()}
+    arrays, wanted = {name: x.numpy() for name, x in inputs.items()}, case.output
     if not with_gradients:
-        return {"": model(arrays)[case.output]}
+        return {"": model(arrays)[wanted]}
 
     def loss(model: Any, arrays: Any) -> Any:
-        output = model(arrays)[case.output]
+        output = model(arrays)[wanted]
         return sc.sum(sc.sin(output)), output
 
     (_, output), gradients = sc.jit(sc.value_and_grad(loss, has_aux=True))(model, arrays)

@@ -15,6 +15,7 @@ import pytest
 import secant as sc
 from secant.interop.formats.keras.format import KERAS_ARCHIVE, KERAS_HDF5
 from secant.interop.formats.onnx.format import ONNX
+from secant.interop.formats.pytorch.format import PYTORCH
 from secant.interop.formats.registry import formats
 from secant.interop.formats.tensorflow.format import GRAPH_DEF, SAVED_MODEL
 from secant.interop.formats.tfjs.format import TFJS_GRAPH, TFJS_LAYERS
@@ -74,10 +75,33 @@ MEMBERS = {
 }
 TFJS_COMPANIONS = {"metadata.json": b'{"labels": ["cat"]}', "labels.txt": b"0 cat"}
 
+
+def exported_program():
+    x, y = ({"as_tensor": {"name": name}} for name in "xy")
+    sizes, strides = ([{"as_int": n} for n in numbers] for numbers in (X.shape, (3, 1)))
+    meta = {"dtype": 7, "layout": 7, "sizes": sizes, "strides": strides, "storage_offset": {"as_int": 0}}
+    relu = {
+        "target": "torch.ops.aten.relu.default",
+        "inputs": [{"name": "self", "arg": x}],
+        "outputs": [y],
+        "metadata": {},
+    }
+    results = [1, {"type": "builtins.dict", "context": '["y"]', "children_spec": [{"type": None}]}]
+    module = {
+        "graph": {"inputs": [x], "outputs": [y], "nodes": [relu], "tensor_values": {"x": meta, "y": meta}},
+        "signature": {"input_specs": [{"user_input": {"arg": x}}], "output_specs": [{"user_output": {"arg": y}}]},
+        "module_call_graph": [{"signature": {"out_spec": json.dumps(results)}}],
+    }
+    program = {"graph_module": module, "schema_version": {"major": 8}, "range_constraints": {}}
+    configs = {f"m/data/{kind}/model_{kind}_config.json": '{"config": {}}' for kind in ("weights", "constants")}
+    return zipped({"m/archive_format": "pt2", "m/models/model.json": json.dumps(program), **configs})
+
+
 # A model's files. The first is the one that stands for it.
 MODELS = {
     "onnx": (ONNX, {"model.onnx": build([node("Relu", "x")], {"x": X}).SerializeToString()}),
     "tflite": (TFLITE, {"model.tflite": one_op("RELU", X, name="y").file.content()}),
+    "pt2": (PYTORCH, {"model.pt2": exported_program()}),
     "graphdef": (GRAPH_DEF, {"frozen.pb": GRAPH}),
     "saved model": (
         SAVED_MODEL,

@@ -28,6 +28,10 @@ DEPENDENCIES = {
     "interop/formats/keras/": ["tfjs"],  # some layers compute differently if TF.js wrote the file
     "interop/formats/tensorflow/to_onnx/": ["onnx"],
     "interop/formats/tensorflow/dialect.py": ["onnx"],  # it imports to_onnx
+    # PyTorch's ONNX exporter, its way of resizing, and names in transformers' files
+    **dict.fromkeys(
+        ["interop/formats/onnx/", "language/", "nn/resizing.py", "ops/_support/resampling.py"], ("pytorch",)
+    ),
     # Public names: sc.extend.onnx_form, the default of importer_op(format=), and an op's own foreign names
     "extend/": ["onnx"],
     "ops/_support/definition.py": ["onnx", "tensorflow"],
