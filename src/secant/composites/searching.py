@@ -27,6 +27,16 @@ sort = Composite(_sort, lambda x, descending: x, name="sort")
 over_leading_axes(sort)
 
 
+def _order_of_random_keys(keys: Value) -> Value:
+    """The argsort of a vector of uint64. A kernel may be slow unless they are spread evenly."""
+    return argsort(keys, count=keys.size, descending=False)
+
+
+order_of_random_keys = Composite(
+    _order_of_random_keys, lambda keys: ArrayType(keys.shape, int64), name="order_of_random_keys"
+)
+
+
 def _arg_extreme(x: Value, axis: int, largest: bool) -> Value:
     """The index of the first largest or smallest element along an axis, or of the first NaN. The axis stays."""
     wins = x.equals((reduce_max if largest else reduce_min)(x, axes=(axis,)))

@@ -9,6 +9,7 @@ from typing import Any
 from secant.base.dtypes import ALL, INTEGERS, REAL, UNSIGNED, DType, bool_, extremes, float64, int64, uint32, uint64
 from secant.base.errors import ArgumentError, DTypeError, Function, ShapeError, raising_as
 from secant.base.sizes import Size, hint, hints, must_equal, must_reach, product
+from secant.composites.searching import order_of_random_keys
 from secant.core.primitive import Composite, common_device
 from secant.core.value import Value, constant
 from secant.ops._support.arguments import ShapeLike, as_axis, as_device, as_flag, as_shape, as_size, possible
@@ -450,7 +451,7 @@ class Generator:
     def _order(self, count: Size, device: str | None, weights: Value | None = None) -> Value:
         """A random order of `count` items, in which each comes next with a chance in proportion to its weight."""
         if weights is None:
-            return argsort(self._draw(distributions.bits, (count,), [], uint64, device)).value
+            return order_of_random_keys(self._draw(distributions.bits, (count,), [], uint64, device))
         noisy = self._draw(distributions.perturbed, (count,), [log(weights)], float64, device)
         return argsort(noisy, descending=True).value
 

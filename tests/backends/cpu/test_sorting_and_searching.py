@@ -5,6 +5,8 @@ import pytest
 
 import secant as sc
 from secant.base.dtypes import ORDERED
+from secant.composites.searching import order_of_random_keys
+from secant.tensor import wrap
 from secant.transforms.jit import Jitted
 from tests.backends.cpu.comparing import assert_as_reference, assert_same_bits, awkward, on_any_threads, results_on
 from tests.backends.cpu.guard_pages import guard_programs
@@ -63,3 +65,12 @@ def test_empty_and_single_elements(shape):
         return sc.sort(x), sc.argsort(x), sc.topk(x, 0), sc.searchsorted(flat[:0], x), sc.flatnonzero(x, size=3)
 
     assert_as_reference(function, awkward(shape, np.float32))
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 385, 16_383, 16_384, 70_001])
+def test_the_order_of_random_keys_with_some_ties(monkeypatch, count):
+    guard_programs(monkeypatch)
+    keys = np.random.default_rng(count).integers(0, 2**64, count, np.uint64)
+    keys[1::50], keys[2::1000], keys[3::1000] = keys[:-1:50], 0, 2**64 - 1
+    (order,) = on_any_threads(sc.jit(lambda keys: wrap(order_of_random_keys(keys.value))), keys)
+    np.testing.assert_array_equal(order, np.argsort(keys, stable=True))

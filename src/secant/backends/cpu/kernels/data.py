@@ -19,11 +19,11 @@ def along_row(fn: Function, inner: Index, start: Index = 0, stop: Index | None =
     return vectors(fn, start, inner if stop is None else stop, width_for(fn.module.target))
 
 
-def own_columns(fn: Function, inner: Index, task: Reg) -> tuple[Reg, Reg, Reg]:
+def own_columns(fn: Function, inner: Index, task: Reg, columns: Index = TASK_COLUMNS) -> tuple[Reg, Reg, Reg]:
     """A task's outer index, and its first and last column."""
-    parts = ceil_divide(inner, TASK_COLUMNS)
-    first = task % parts * TASK_COLUMNS
-    return task // parts, first, fn.min(first + TASK_COLUMNS, inner)
+    parts = ceil_divide(inner, columns)
+    first = task % parts * columns
+    return task // parts, first, fn.min(first + columns, inner)
 
 
 class Check(NamedTuple):

@@ -42,12 +42,13 @@ def _own_numbers(
 class Scatter(NamedTuple):
     indexing: Indexing
     owners: Index
+    task_columns: Index
     add: bool
 
 
 def scatter_kernel(fn: Function, scatter: Scatter, task: Reg) -> None:
-    indexing, owners, add = scatter
-    outer, first, stop = own_columns(fn, indexing.inner, task // owners)
+    indexing, owners, task_columns, add = scatter
+    outer, first, stop = own_columns(fn, indexing.inner, task // owners, task_columns)
     for number in _own_numbers(fn, indexing.indices.start, 0, indexing.count, indexing.size, owners, task % owners):
         destination, source = indexing.rows(fn, outer, number)
         for column, lanes in along_row(fn, indexing.inner, first, stop):

@@ -2,10 +2,10 @@
 
 from secant.backends.cpu.kernels import scatter
 from secant.backends.cpu.kernels.access import Dense
-from secant.backends.cpu.kernels.data import Indexing
+from secant.backends.cpu.kernels.data import TASK_COLUMNS, Indexing
 from secant.backends.cpu.kernels.loops import accumulator_dtype
 from secant.backends.cpu.lowering.context import Lowering
-from secant.backends.cpu.lowering.data import around, by_columns
+from secant.backends.cpu.lowering.data import around
 from secant.backends.cpu.lowering.loop_rows import was_written_in_place
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
 from secant.backends.cpu.runtime.launch import Computed, Fixed, Launch
@@ -17,6 +17,7 @@ from secant.core.registry import kernels
 
 OWNED_ROW = 8  # elements. With shorter rows, sifting the indices would cost an owner more than it saves
 MOST_OWNERS = 16
+MANY_ROWS, LONG_RUN = 256, 4096  # owners can share so many rows, and then read them in runs of so many elements
 ROWS_PER_SEGMENT = 32  # in each part, at least, so that its table costs little
 MOST_PARTS = 16
 
@@ -44,10 +45,12 @@ def lower_scatter(
         return
     (outer, size, inner), count = around(x.shape, axis), product(indices.shape)
     picked, places, out = lowering.dense_operand(updates), lowering.dense_operand(indices), lowering.in_place(group)
-    indexing, tasks = Indexing(Dense(out.buffer), picked, places, outer, size, count, inner), by_columns(outer, inner)
+    indexing = Indexing(Dense(out.buffer), picked, places, outer, size, count, inner)
+    task_columns = LONG_RUN if hint(size) >= MANY_ROWS else TASK_COLUMNS
+    tasks = outer * ceil_divide(inner, task_columns)
     owners = _owners(tasks, count, inner)
     all_tasks = Computed(_times, tasks, owners) if isinstance(owners, Computed) else tasks
-    job = scatter.Scatter(indexing, owners, add)
+    job = scatter.Scatter(indexing, owners, task_columns, add)
     lowering.steps.append(Launch(scatter.scatter_kernel, job, all_tasks, [indexing.table.memory]))
 
 

@@ -2,13 +2,14 @@
 
 import itertools
 
-from secant.backends.cpu.kernels import sorting
+from secant.backends.cpu.kernels import shuffling, sorting
+from secant.backends.cpu.kernels.access import Dense
 from secant.backends.cpu.kernels.merge_sort import INDEX_BITS, Layout
 from secant.backends.cpu.kernels.sorting import SCRATCH_BYTES, Result, Rows, Runs, Scratch
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.nests import TASK_ELEMENTS
 from secant.backends.cpu.runtime.launch import Computed, Launch
-from secant.base.dtypes import COMPLEX, FLOATS
+from secant.base.dtypes import COMPLEX, FLOATS, int64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size, ceil_divide, hint, is_static, product, rounded_up, same
 from secant.compiler.fusion import Group
@@ -20,6 +21,7 @@ SHORTEST_CHUNK = 2048
 ENOUGH_TASKS = 8
 SHORT_ROW = 32  # up to this length, or half this k, a block is the smallest
 SORTED_TASK = TASK_ELEMENTS // 4  # elements
+BUCKET_BITS = 14  # a bucket has fewer than 2 to this power of random keys, on average
 TOP_SHARE = 8  # top-k sorts the whole row unless that is so many times longer than k
 
 
@@ -53,6 +55,30 @@ def lower_argsort(lowering: Lowering, group: Group, x: View, count: Size, descen
         _launch_top_k(lowering, layout, Layout.of(lowering.target, x.dtype, False, is_short), rows, result)
     else:
         _launch_sort(lowering, layout, rows, result)
+
+
+@kernels.register(("cpu", "order_of_random_keys"))
+def lower_random_order(lowering: Lowering, group: Group, keys: View) -> None:
+    (count,), source, out = keys.shape, lowering.dense_operand(keys), lowering.result(group).buffer
+    assert out is not None
+    if isinstance(count, int) and not count >> BUCKET_BITS:
+        lowering.steps.append(Launch(shuffling.order_kernel, shuffling.Order(source, count, out), 1, [out]))
+        return
+    bits, buckets = Computed.parts(2, _buckets_for, count)
+    slots = Buffer(int64, shuffling.PARTS << shuffling.MOST_BUCKET_BITS)
+    job = shuffling.Buckets(source, count, bits, slots, Buffer(keys.dtype, count), Buffer(int64, count))
+    counting = job._replace(dealt_keys=None, dealt_indices=None)
+    lowering.steps += [
+        Launch(shuffling.count_kernel, counting, shuffling.PARTS, [slots]),
+        Launch(shuffling.starts_kernel, counting, 1, [slots]),
+        Launch(shuffling.deal_kernel, job, shuffling.PARTS, [slots, job.dealt_keys, job.dealt_indices]),
+        Launch(shuffling.order_kernel, shuffling.Order(Dense(job.dealt_keys), count, out, job), buckets, [out]),
+    ]
+
+
+def _buckets_for(count: int) -> tuple[int, int]:
+    bits = min((count >> BUCKET_BITS).bit_length(), shuffling.MOST_BUCKET_BITS)
+    return bits, 1 << bits
 
 
 def _if_indices_fit(argument: int, length: int) -> int:

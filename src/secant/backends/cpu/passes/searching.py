@@ -17,7 +17,7 @@ def unless_complex(_: Primitive, x: Value, **params: Any) -> object:
     return None if x.dtype in COMPLEX else KEEP
 
 
-@rules.on("true_indices", "reduce_segments")
+@rules.on("true_indices", "reduce_segments", "order_of_random_keys")
 def always(_: Primitive, *operands: Value, **params: Any) -> object:
     return KEEP
 

@@ -116,6 +116,12 @@ def _scaled_matrices(
         yield work, form, vectors
 
 
+def _blocks(rows: Reg, step: Reg) -> Iterator[Reg]:
+    """A loop over the first row of each block. Every other step goes backward, to start with what is in the cache."""
+    with rows.fn.loop(0, rows, BLOCK) as first:
+        yield rows.fn.select((step & 1).equals(0), first, (rows - 1 & -BLOCK) - first)
+
+
 def tridiagonal_kernel(fn: Function, job: Condense, task: Reg) -> None:
     """Of the lower triangle, with whole blocks on the diagonal. The pending update is A - u wᵀ - w uᵀ."""
     for work, form, (u, w, new_u, product) in _scaled_matrices(fn, job, task, is_symmetric=True):
@@ -131,7 +137,8 @@ def tridiagonal_kernel(fn: Function, job: Condense, task: Reg) -> None:
             form[done], new_u[k] = new_u[k], 0
             with fn.when(k > 0):
                 form[job.columns + done], _, tau = _reflect(new_u, k)
-                with fn.loop(0, k, BLOCK) as first:
+                _assign(product, k, lambda _: tau.like(0).splat(BLOCK))
+                for first in _blocks(k, done):
                     rows = [first + i for i in range(BLOCK)]
                     factors = [(u[row].splat(BLOCK), w[row].splat(BLOCK)) for row in rows]
                     weights = [new_u[row].splat(BLOCK) for row in rows]
@@ -149,7 +156,7 @@ def tridiagonal_kernel(fn: Function, job: Condense, task: Reg) -> None:
                         _add_multiples(product + column, weights, sweep(column))
                     sweep(first)
                     for row, dot in zip(rows, dots):
-                        product[row] = _total(dot.value)
+                        product[row] += _total(dot.value)
                 share = (tau * 0.5 * _dot(product, new_u, k)).splat(BLOCK)
                 _assign(w, k, lambda i: _minus(_at(product, i), share, _at(new_u, i)) * tau.splat(BLOCK))
                 _assign(u, k, lambda i: _at(new_u, i))
@@ -169,7 +176,7 @@ def bidiagonal_kernel(fn: Function, job: Condense, task: Reg) -> None:
         with fn.loop(0, job.columns) as done:
             height, k = job.rows - done, job.columns - 1 - done
             _assign(product, k + 1, lambda _: fn.constant(0, float64, BLOCK))
-            with fn.loop(0, height, BLOCK) as first:
+            for first in _blocks(height, done):
                 rows = [work + (first + i) * job.stride for i in range(BLOCK)]
                 factors = [u[first + i].splat(BLOCK) for i in range(BLOCK)]
                 dots = [Variable(factors[0].like(0)) for _ in rows]

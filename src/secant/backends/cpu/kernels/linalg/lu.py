@@ -13,7 +13,7 @@ from secant.backends.cpu.kernels.linalg.panels import Panel, Panels, Progress, S
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.runtime.launch import Memory
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
-from secant.base.dtypes import float64
+from secant.base.dtypes import float64, int64
 
 
 class Lu(NamedTuple):
@@ -24,10 +24,10 @@ class Lu(NamedTuple):
     def swaps(self, matrix: Reg) -> Pointer:
         return self.pivots + matrix * self.panels.rows
 
-    def apply(self, fn: Function, matrix: Reg, number: Reg, panel: Panel) -> None:
+    def apply(self, fn: Function, matrix: Reg, number: Reg, panel: Panel, first_swap: Index = 0) -> None:
         """Apply one panel's swaps and eliminations to another."""
         first, width = number * self.panels.tiling.width, self.panels.tiling.width
-        with fn.loop(first, fn.min(first + width, self.size)) as row:
+        with fn.loop(fn.max(first, first_swap), fn.min(first + width, self.size)) as row:
             _swap(panel, row, self.swaps(matrix)[row])
         with fn.loop(first, first + width, panel.tiling.rows) as row:
             factors = self.panels.factors(matrix, row, number)
@@ -92,11 +92,13 @@ class Solve(NamedTuple):
 
 
 def solve_kernel(fn: Function, job: Solve, task: Reg) -> None:
+    """An inverse takes the identity's columns in the pivots' order, so earlier panels of L meet only zeros."""
     lu, width, count = job.lu, job.lu.panels.tiling.width, job.lu.panels.count
-    for matrix, _, panel in job.sides.own_panels(fn, task, lu.panels.rows):
+    is_inverse = job.sides.b is None
+    for matrix, column, panel in job.sides.own_panels(fn, task, lu.panels.rows, writes=not is_inverse):
         step = panel.tiling.rows
-        with fn.loop(0, count) as number:
-            lu.apply(fn, matrix, number, panel)
+        with fn.loop(column // width if is_inverse else 0, count) as number:
+            lu.apply(fn, matrix, number, panel, column + panel.tiling.width if is_inverse else 0)
         with fn.loop(lu.size, lu.panels.rows) as row:  # an infinite right side would have left NaN here
             panel.store(row, panel.zeros())
         with fn.loop(1, count + 1) as back:
@@ -107,6 +109,24 @@ def solve_kernel(fn: Function, job: Solve, task: Reg) -> None:
                 Tile(panel, row).subtract(factors, row + step, stop).substitute(factors, backward=True).store()
             with fn.loop(0, first, step) as row:
                 Tile(panel, row).subtract(lu.panels.factors(matrix, row, number), first, stop).store()
+        if is_inverse:
+            _write_unswapped(fn, lu, matrix, panel, column, job.sides.out)
+
+
+def _write_unswapped(fn: Function, lu: Lu, matrix: Reg, panel: Panel, first: Reg, out: Matrices) -> None:
+    """Each column goes where its pivot's row was before the swaps."""
+    stop = fn.min(first + panel.tiling.width, lu.size)
+    places = [Variable(columns + panel.splat(first)) for columns in panel.columns()]
+    with fn.loop(1, stop + 1) as back:
+        row, other = panel.splat(stop - back), panel.splat(lu.swaps(matrix)[stop - back])
+        for place in places:
+            moved = fn.select(place.value.equals(other), row, place.value)
+            place.value = fn.select(place.value.equals(row), other, moved)
+    columns = fn.scratch(int64, panel.tiling.width)
+    for vector, place in enumerate(places):
+        (columns + vector * panel.tiling.lanes).store(place.value)
+    with fn.loop(0, lu.size) as row, fn.loop(0, stop - first) as i:
+        out.at(matrix, row, columns[i]).store(converted(panel.at(row, i).load(), out.memory.dtype))
 
 
 class Determinants(NamedTuple):

@@ -223,7 +223,7 @@ class Sides(NamedTuple):
     task_panels: Index
     spare: Memory
 
-    def own_panels(self, fn: Function, task: Reg, rows: Index) -> Iterator[tuple[Reg, Reg, Panel]]:
+    def own_panels(self, fn: Function, task: Reg, rows: Index, writes: bool = True) -> Iterator[tuple[Reg, Reg, Panel]]:
         """A loop over a task's panels, with their matrices and first columns. Each is written out after the body."""
         b, width = self.b, self.tiling.width
         count, elements = ceil_divide(self.columns, width), rows * width
@@ -235,4 +235,5 @@ class Sides(NamedTuple):
             read = None if b is None else lambda *place: b.along_row(fn, matrix, *place)
             panel.fill(read, (self.size, self.columns), rows, first, diagonal=b is None, checks=False)
             yield matrix, first, panel
-            panel.write(self.out, matrix, self.size, first, self.columns)
+            if writes:
+                panel.write(self.out, matrix, self.size, first, self.columns)
