@@ -204,9 +204,14 @@ def assert_same(found, wanted, levels=0, tolerance=1e-5):
             np.testing.assert_array_equal(got, want, err_msg=name)
 
 
+def opened(content, folder, **options):
+    (folder / "model.tflite").write_bytes(content)
+    return sc.load(folder / "model.tflite", **options)
+
+
 def assert_matches_litert(graph, folder, device="cpu", calls=1, kernels="optimized", **closeness):
-    path = graph.file.save(folder / "model.tflite")
-    model, peer = sc.load(path, device=device), LiteRt(path.read_bytes(), kernels)
+    content = graph.file.content()
+    model, peer = opened(content, folder, device=device), LiteRt(content, kernels)
     for _ in range(calls):
         assert_same(model(graph.feeds), peer(graph.feeds), **closeness)
     return model

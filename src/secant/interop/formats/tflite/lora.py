@@ -6,10 +6,12 @@ straight-through gradient. That is quantization-aware training: the file that is
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from secant.base.dtypes import FLOATS, int8
+from secant.core.backend import to_host
 from secant.interop.formats.tflite.names import DEQUANTIZE, IDENTITY, QUANTIZE, SPARSE
 from secant.interop.formats.tflite.quantization import Quantization, dequantize, quantize
 from secant.interop.graph.editing import Readers, Reading
@@ -47,7 +49,8 @@ def _adapted(graph: SourceGraph) -> dict[str, Quantization]:
     readers, found = Readers(graph), {}
     for name, weight in graph.weights.items():
         if weight.adapter and weight.dtype not in FLOATS and (own := _quantization(readers, graph, name)):
-            is_narrow = weight.dtype == int8 and own.scheme.bits == 8 and bool(np.min(weight.numpy()) > -128)
+            stored: Any = weight._value  # which stays concrete inside a trace
+            is_narrow = weight.dtype == int8 and own.scheme.bits == 8 and bool(np.min(to_host(stored)) > -128)
             found[name] = replace(own, scheme=own.scheme._replace(narrow_range=is_narrow))
     return found
 
