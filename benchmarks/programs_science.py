@@ -377,3 +377,29 @@ def table_filling(lib: Library) -> tuple[Any, ...]:
         return lib.scan(step, x * 0, lib.xp.arange(x.shape[0]))[0].sum()
 
     return lib.grad(loss), normal(20000)
+
+
+@program
+def rnn_gradient(lib: Library) -> tuple[Any, ...]:
+    def loss(weights: Any, inputs: Any) -> Any:
+        def step(hidden: Any, x: Any) -> tuple[Any, Any]:
+            hidden = lib.xp.tanh(weights[0] @ hidden + weights[1] @ x)
+            return hidden, hidden
+
+        return lib.xp.mean(lib.scan(step, lib.xp.zeros(64), inputs)[1] ** 2)
+
+    return lib.grad(loss), (normal(64, 64, scale=0.1), normal(64, 16, scale=0.1)), normal(500, 16)
+
+
+@program
+def value_iteration(lib: Library) -> tuple[Any, ...]:
+    def values(transitions: Any, rewards: Any) -> Any:
+        return repeated(lib, lambda value: (rewards + 0.9 * transitions @ value).max(axis=1), rewards[:, 0], 100)
+
+    return values, np.abs(normal(200, 4, 200)) / 200, normal(200, 4)
+
+
+@program
+def rotations(lib: Library) -> tuple[Any, ...]:
+    compose = lib.vmap(lambda first, second, point: (first @ second @ point, first.T @ point))
+    return compose, normal(50000, 3, 3), normal(50000, 3, 3, seed=1), normal(50000, 3)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import secant as sc
+from secant.backends.cpu.lowering import gemv
 from secant.backends.cpu.passes import short_axes
 from tests.backends.cpu.test_fused_loops import assert_agrees_with_reference, normal
 
@@ -15,6 +16,7 @@ from tests.backends.cpu.test_fused_loops import assert_agrees_with_reference, no
         lambda x, v: x.T @ v[0],
         lambda x, v: x @ v[0, : x.shape[1]],
         lambda x, v: x[::2, ::3].T @ v[0, ::2],
+        lambda x, v: x.reshape(17, 59, 13) @ v[0, :13],
         lambda x, v: x.T[None] @ v[:, None, :, None],
     ],
 )
@@ -47,3 +49,29 @@ def test_costly_ops_on_the_results_of_many_rows():
         return x * sc.rsqrt(total), total, sc.exp(-total) + sc.sin(x.max(axis=1, keepdims=True))
 
     assert_agrees_with_reference(normalised, [normal(301, 7)])
+
+
+@pytest.mark.parametrize("sizes", [(3, 3, 3), (2, 4, 3), (4, 1, 2), (1, 2, 4)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_stack_of_tiny_matmuls_has_the_bits_of_the_general_kernels(sizes, dtype, monkeypatch):
+    def products(x, y, transposed):
+        return x @ y, x @ transposed.mT + 1, (x[:1] @ y)[::2]
+
+    rows, k_size, columns = sizes
+    shapes = (rows, k_size), (k_size, columns), (columns, k_size)
+    arrays = [normal(3, 101, *shape, seed=seed).astype(dtype) for seed, shape in enumerate(shapes)]
+    tiny = sc.jit(products)(*arrays)
+    monkeypatch.setattr(gemv, "MANY_MATRICES", 1 << 30)
+    general = sc.jit(lambda *arrays: products(*arrays)[::-1])(*arrays)[::-1]
+    for found, same, expected in zip(tiny, general, products(*arrays)):
+        assert np.asarray(found).tobytes() == np.asarray(same).tobytes()
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 6, 4), (2, 5, 7, 5), (3, 2, 8)])
+def test_the_gradient_of_pooling_that_is_flattened(shape):
+    def loss(x, weights):
+        pooled = sc.nn.max_pool(sc.tanh(x), 2).reshape(shape[0], -1)
+        return (pooled * weights[: pooled.shape[1]]).sum()
+
+    assert_agrees_with_reference(sc.grad(loss), [normal(*shape), normal(99, seed=1)])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from secant.base.dtypes import DType
-from secant.base.sizes import Shape, is_one, product, same
+from secant.base.sizes import Shape, is_one, product, same, same_shape
 from secant.compiler.passes.transposed_convolution import as_convolutions
 from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
@@ -11,7 +11,7 @@ from secant.core.value import Value
 from secant.primitives.convolution import Geometry, windows
 from secant.primitives.indexing import scatter
 from secant.primitives.matmul import swap_last
-from secant.primitives.movement import Widths, iota, pad
+from secant.primitives.movement import Widths, iota, pad, permuted
 from secant.primitives.reductions import reduce_sum
 from secant.primitives.rules import full, reshape_to
 
@@ -44,6 +44,18 @@ def depthwise_filter_gradient(
 
 
 rules.on("conv_input_gradient")(as_convolutions)
+
+
+@rules.on("overlap_add")
+def side_by_side(_: Primitive, x: Value, spatial: Shape, strides: Shape, dilations: Shape) -> Value | None:
+    """Windows that touch and do not overlap, as in most pooling, are only rearranged."""
+    rank = len(spatial)
+    counts, window = x.shape[1 : 1 + rank], x.shape[1 + rank : -1]
+    covered = [count * taps for count, taps in zip(counts, window)]
+    if not same_shape(window, strides) or set(dilations) != {1} or not all(map(same, covered, spatial)):
+        return None
+    interleaved = [axis for place in range(1, 1 + rank) for axis in (place, place + rank)]
+    return reshape_to(permuted(x + 0, (0, *interleaved, x.ndim - 1)), (x.shape[0], *spatial, x.shape[-1]))
 
 
 @rules.on("overlap_add")

@@ -7,12 +7,12 @@ These rules leave only the first and the last.
 from typing import Any
 
 from secant.base.sizes import Shape, hint, is_one, same_shape
-from secant.compiler.rewriting import Rules, is_computed, is_settled, made_by, settled
+from secant.compiler.rewriting import Rules, is_computed, is_settled, made_by, maker_of, settled
 from secant.compiler.views import matching_axes
 from secant.core.primitive import Primitive
 from secant.core.value import Value
 from secant.primitives.convolution import conv_filter_gradient
-from secant.primitives.movement import inverse, permuted, transpose
+from secant.primitives.movement import broadcast, inverse, permuted, transpose
 from secant.primitives.rules import broadcast_shapes, reshape_to
 
 rules = Rules()
@@ -39,10 +39,23 @@ def _unpermuted(items: Any, axes: Axes) -> tuple[Any, ...]:
     return tuple(items[axis] for axis in inverse(axes))
 
 
+def _before_broadcast(x: Value) -> Value | None:
+    """For a transpose of a broadcast, the same transpose of what was broadcast."""
+    made = made_by(x, transpose)
+    repeated = made and made_by(made.operands[0], broadcast)
+    if not (made and repeated) or repeated.operands[0].ndim != x.ndim:
+        return None
+    return settled(permuted(repeated.operands[0], made.params["axes"]))
+
+
 @rules.on("elementwise")
 def through_elementwise(primitive: Primitive, *operands: Value, **params: Any) -> Value | None:
     shape = broadcast_shapes(*(x.shape for x in operands))
-    axes = _pending(*(x for x in operands if same_shape(x.shape, shape)))
+    whole = [x for x in operands if same_shape(x.shape, shape)]
+    narrowed = {x: small for x in whole if (small := _before_broadcast(x))}
+    if narrowed and any(maker_of(x) not in (None, transpose) for x in whole):  # the larger operand keeps its layout
+        return primitive(*(narrowed.get(x, x) for x in operands), **params)
+    axes = _pending(*whole)
     return permuted(primitive(*(_undone(x, axes) for x in operands), **params), axes) if axes else None
 
 

@@ -91,7 +91,7 @@ def _is_affordable(node: Node, matmuls: Iterable[Node], elements: Iterable[Var])
     Comparing only their widths makes the choice the same whether or not the batch is dynamic."""
     k_size = node.inputs[1].shape[0]
     needed = sum(sum(other.outputs[0].shape) for other in matmuls if same(other.inputs[1].shape[0], k_size))
-    widths = [var.shape[-1:] for var in elements if var.ndim > 1 and same(product(var.shape[:-1]), k_size)]
+    widths = [var.shape[-1:] for var in elements if var.ndim and same(product(var.shape[:-1]), k_size)]
     return needed <= MOST_COLLECTED * sum(width[0] for width in widths if is_static(width))
 
 

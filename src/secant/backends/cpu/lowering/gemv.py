@@ -7,19 +7,22 @@ on the actual sizes alone.
 from collections.abc import Callable
 from dataclasses import replace
 
-from secant.backends.cpu.kernels.access import axes_of, single_axis
+from secant.backends.cpu.kernels.access import axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.gemv import BLOCK_ELEMENTS, MOST_ROWS, Gemv, gemv_kernel
+from secant.backends.cpu.kernels.tiny_matmul import LARGEST, TASK_MATRICES, TinyMatmuls, tiny_matmul_kernel
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.epilogues import epilogue_of
 from secant.backends.cpu.runtime.launch import Callee, Computed, Fixed, Launch
+from secant.backends.llvm.builder import NATIVE_FLOATS
 from secant.base.config import config
 from secant.base.dtypes import float32
-from secant.base.sizes import Size, ceil_divide, is_one, product, same
+from secant.base.sizes import Size, ceil_divide, hint, is_one, product, same
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
 
 TASK_WORK = 1 << 15  # multiply-adds that are worth handing to another thread
 LONG_TASK = 1 << 19  # each task starts its runs of memory cold, so a thread's share is cut only into tasks this long
+MANY_MATRICES = 32
 UNIT = 16  # columns; whole cache lines and vectors
 
 
@@ -33,7 +36,11 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
     may_be_few = not isinstance(rows, int) or rows <= MOST_ROWS
     if is_prepacked:
         may_be_few = is_one(rows) and not lowering.is_large_transformer
-    if left.dtype != float32 or not is_dense or not may_be_few:
+    is_gemv = left.dtype == float32 and is_dense and may_be_few
+    if _is_tiny_stack(left, right):
+        _launch_tiny(lowering, group, left, right, is_pairwise=is_gemv and by_dots)
+        return
+    if not is_gemv:
         in_tiles()
         return
     epilogue, written = epilogue_of(lowering, group) if isinstance(rows, int) else _for_many(lowering, rows, in_tiles)
@@ -53,6 +60,27 @@ def launch_by_rows(lowering: Lowering, group: Group, left: View, right: View, in
         epilogue=epilogue,
     )
     lowering.steps.append(Launch(gemv_kernel, arguments, tasks, written))
+
+
+def _is_tiny_stack(left: View, right: View) -> bool:
+    is_tiny = all(isinstance(size, int) and 0 < size <= LARGEST for size in (*left.shape[-2:], right.shape[-1]))
+    is_stack = len(left.shape) == len(right.shape) and hint(product(right.shape[:-2])) >= MANY_MATRICES
+    return is_tiny and is_stack and left.dtype == right.dtype and left.dtype in NATIVE_FLOATS
+
+
+def _launch_tiny(lowering: Lowering, group: Group, left: View, right: View, is_pairwise: bool) -> None:
+    (epilogue, written), batch = epilogue_of(lowering, group), right.shape[:-2]
+    job = TinyMatmuls(
+        left.buffer,
+        right.buffer,
+        (left.offset, right.offset),
+        axes_of(left.shape, [left.strides, right.strides], range(len(batch))),
+        (tuple(map(inner_stride, left.strides[-2:])), tuple(map(inner_stride, right.strides[-2:]))),
+        tuple(Fixed(hint(size)) for size in (*left.shape[-2:], right.shape[-1])),
+        is_pairwise,
+        epilogue,
+    )
+    lowering.steps.append(Launch(tiny_matmul_kernel, job, ceil_divide(product(batch), TASK_MATRICES), written))
 
 
 def _for_many(lowering: Lowering, rows: Size, in_tiles: Callable[[], None]) -> tuple[Callee, list[Buffer]]:

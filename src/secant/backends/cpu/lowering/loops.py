@@ -32,7 +32,7 @@ SHORT_AXIS = 4  # an innermost axis no longer than this would leave most lanes e
 LONG_ROW = 8 * WIDE_LANES
 LONG_COLUMN = 32  # terms. Fewer do not repay keeping their totals in memory
 STRIDED_COLUMNS = 64  # a block this narrow keeps the lines of a transposed operand in the cache
-MANY_READS = 8
+MANY_READS = 4
 TASKS_A_THREAD = 8  # so many even out the threads' loads
 SMALLEST_TASK = TASK_ELEMENTS // 4
 

@@ -8,7 +8,7 @@ from secant.core.primitive import Primitive
 from secant.core.registry import primitives
 from secant.core.value import Value
 from secant.primitives.matmul import matmul, swap_last
-from secant.primitives.movement import slice_axis, transpose
+from secant.primitives.movement import broadcast, slice_axis, transpose
 from secant.primitives.reductions import Reduction, reduce_sum
 from secant.primitives.rules import reshape_to
 
@@ -22,10 +22,11 @@ rules = Rules()
 @rules.on("matmul")
 def matrix_by_vectors(_: Primitive, x: Value, y: Value, dtype: DType | None = None) -> Value | None:
     """One matrix times columns is those columns, as rows, times its transpose: a GEMV, or a GEMM for a batch."""
-    if not is_one(y.shape[-1]) or is_one(x.shape[-2]) or dtype or not is_one(product(x.shape[:-2])):
+    count, k_size, rows = product(y.shape[:-2]), y.shape[-2], product(x.shape[:-1])
+    is_one_matrix = is_one(product(x.shape[:-2])) or (is_one(count) and maker_of(x) not in (broadcast, transpose))
+    if not is_one(y.shape[-1]) or is_one(rows) or dtype or not is_one_matrix:
         return None
-    shape, matrix = matmul.type_rule(x.type, y.type).shape, swap_last(reshape_to(x, x.shape[-2:]))
-    count, k_size = product(y.shape[:-2]), y.shape[-2]
+    shape, matrix = matmul.type_rule(x.type, y.type).shape, swap_last(reshape_to(x, (rows, k_size)))
     if x.dtype == float32 or (x.dtype == float64 and not is_one(count)):
         return reshape_to(matmul(reshape_to(y, (count, k_size)), matrix), shape)
     if x.dtype == float64 and made_by(x, transpose):  # there is no GEMV, but the sum can still run along memory

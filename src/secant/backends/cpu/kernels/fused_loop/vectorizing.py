@@ -18,6 +18,7 @@ import numpy as np
 from secant.backends.cpu.kernels.access import ONE_LANE, Lanes, first_lanes, load, same_fixed, store
 from secant.backends.cpu.kernels.loops import width_for
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg
+from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.sizes import Shape, Size, hints, is_static, same, same_shape
 from secant.compiler.views import merged_axes
 
@@ -216,7 +217,9 @@ class Batched(Vectorizer):
             elements = [Element(piece, lane) for piece in pieces for lane in range(piece.lanes)]
             vectors = [gathered(elements[i :: len(pieces)], self.lanes.width) for i in range(len(pieces))]
         else:
-            vectors = [load(self.fn, x.pointer, *place) for place in self._places(x)]
+            places = self._places(x)
+            vectors = [load(self.fn, x.pointer, *place) for place in places]
+            self._prefetch_next(x, places, write=False)
         return self.unpacked(vectors, x.shape)
 
     def store(self, destination: Strided, x: Elements) -> None:
@@ -227,8 +230,19 @@ class Batched(Vectorizer):
             for i, (offset, lanes) in enumerate(self._pieces(destination)):
                 store(destination.pointer, offset, 1, lanes, gathered(elements[i * width : (i + 1) * width], width))
         else:
-            for place, vector in zip(self._places(destination), vectors):
+            places = self._places(destination)
+            for place, vector in zip(places, vectors):
                 store(destination.pointer, *place, vector)
+            self._prefetch_next(destination, places, write=True)
+
+    def _prefetch_next(self, x: Strided, places: Sequence[tuple[Index, Index, Lanes]], write: bool) -> None:
+        """A sequence's rows lie too far apart for the processor to foresee, so ask for the next entries' part."""
+        if x.pointer is None or self.may_gather:
+            return
+        for offset, stride, lanes in places:
+            ahead = range(lanes.width, 2 * lanes.width, CACHE_LINE // x.pointer.dtype.itemsize)
+            for step in ahead if same_fixed(stride, 1) else ():
+                (x.pointer + (offset + step)).prefetch(level=2, write=write)
 
     def gather(self, x: Strided, shifts: Reg) -> Elements:
         """An array that the entries share, moved by another offset for each."""
