@@ -10,6 +10,7 @@ from secant.backends.cpu.decoding import DecodingProgram
 from secant.backends.cpu.eager import copy_into, primitive_function
 from secant.backends.cpu.program import Program
 from secant.backends.cpu.runtime.allocator import release_heap
+from secant.backends.cpu.runtime.entry_point import runtime_library
 from secant.backends.cpu.views import dense_copy, is_view, prepare_view
 from secant.backends.llvm.codegen import COMPILER
 from secant.backends.llvm.targets import current_target
@@ -36,6 +37,9 @@ def _is_for_numpy(primitive: Primitive, operands: Sequence[ArrayType | Concrete]
 
 class CpuBackend(Backend):
     updates_in_place = True
+
+    def __init__(self) -> None:
+        runtime_library()  # another core compiles it while the first program is traced
 
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None

@@ -167,10 +167,14 @@ def generate_runtime(module: Module) -> Module:
 
 
 @functools.cache
+def runtime_library() -> Library:
+    imports = addresses_in(ctypes.pythonapi, PYTHON_FUNCTIONS)
+    return Library(generate_runtime(Module(runnable_targets()["host"])), ["run"], imports)
+
+
+@functools.cache
 def entry_point() -> Callable[..., bytes | bool]:
-    python = ctypes.pythonapi
-    imports = addresses_in(python, PYTHON_FUNCTIONS)
-    library = Library(generate_runtime(Module(runnable_targets()["host"])), ["run"], imports)
+    python, library = ctypes.pythonapi, runtime_library()
     definition = _MethodDefinition(b"run", library.addresses["run"], METH_FASTCALL, None)
     state = new_state()
     python.Py_IncRef(ctypes.py_object((library, definition, state)))  # workers outlive the interpreter

@@ -48,6 +48,7 @@ class Schedule:
     It is kept as a table with gaps, and a formula for what fills them. A copy from disk has only those, and no steps.
     """
 
+    _is_linked = False
     _planner: tuple[int, Callable[[Any], Any]] | None = None  # the formula, bound for a number of threads
     # In a copy from disk: sizes, threads, and what the formula gives for them. This spares the first call importing
     # the formula's functions. If sizes are free it serves only once, so that the import falls on no later new size.
@@ -99,22 +100,20 @@ class Schedule:
         self._gaps, self._fillers = np.array(list(gaps)), np.array([numbers[term] for term in gaps.values()])
         self._formula = Deferred(writer.finish(writer.gathered(numbers)))
         self._table = _as_words([word if isinstance(word, int) else 0 for word in words]).copy()
-        self._fill_in_addresses()
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = hints(self.scope.dynamic_dims)
         answer = sizes, config.num_threads, self._numbers(sizes)
-        return vars(self) | {"steps": (), "places": {}, "state": (), "_planner": None, "first_answer": answer}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._fill_in_addresses()
+        dropped = {"steps": (), "places": {}, "state": (), "_planner": None, "_is_linked": False}
+        return vars(self) | dropped | {"first_answer": answer}
 
     def _fill_in_addresses(self) -> None:
+        """Not before the first plan, so that all of a program's kernels are compiled side by side."""
         owners = dict.fromkeys(owner for _, owner in self._addressed)
         addresses = {x: x.addresses["kernel"] if isinstance(x, Library) else id(x) for x in owners}
         for place, owner in self._addressed:
             self._table[place] = addresses[owner]
+        self._is_linked = True
 
     def _numbers(self, sizes: tuple[int, ...]) -> Sequence[int]:
         planner, threads = self._planner, config.num_threads
@@ -126,6 +125,8 @@ class Schedule:
         return planner[1](sizes)
 
     def plan(self, sizes: tuple[int, ...] = ()) -> Plan:
+        if not self._is_linked:
+            self._fill_in_addresses()
         numbers, table = self._numbers(sizes), self._table.copy()
         table[self._gaps] = _as_words(numbers)[self._fillers]
         return Plan(table, numbers[0], sizes)
