@@ -23,7 +23,7 @@ def digest() -> str | None:
     if known := disk_cache.read(SECTION, key):
         return known.decode()
     try:
-        contents = [(os.path.relpath(path, _PACKAGE_FOLDER), Path(path).read_bytes()) for path, *_ in files]
+        contents = [(path.removeprefix(_PACKAGE_FOLDER), Path(path).read_bytes()) for path, *_ in files]
     except OSError:
         return None
     if not is_unchanged():

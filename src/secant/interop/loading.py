@@ -12,13 +12,14 @@ from typing import Any
 
 from secant.base import source_hash
 from secant.base.caching import collector_paused
+from secant.base.contexts import set_to
 from secant.base.errors import ArgumentError, MissingFileError, ModelError
 from secant.core.backend import DEFAULT_DEVICE, check_device
 from secant.interop.formats.record import AdapterFile, Format, LoadOptions
 from secant.interop.formats.registry import catalog, formats
 from secant.interop.graph.source import SourceGraph
 from secant.interop.io.detection import Catalog
-from secant.interop.io.files import ModelFile
+from secant.interop.io.files import ModelFile, import_meanwhile
 from secant.interop.io.finding import opened
 from secant.interop.model.model import Inputs, Model, Outputs
 from secant.nn.module import Module
@@ -74,21 +75,28 @@ def load(
 
 @contextmanager
 def _importing_meanwhile(format: Format) -> Iterator[None]:
-    """Reading weights needs no GIL, so another core can import what running the model will need."""
+    """Reading weights needs no GIL, so another core can import what running the model will need.
+
+    It starts only at the first large weight, since two threads that both import take longer than one.
+    """
 
     def get_ready() -> None:
         with suppress(Exception):  # it is raised again where the module is needed
             importlib.import_module(CPU_BACKEND)
             source_hash.digest()
             if format.dialect:
-                format.dialect.op_table()
+                format.dialect.first_ops()
+
+    def start() -> bool:
+        if thread.ident is None and CPU_BACKEND not in sys.modules:
+            with suppress(RuntimeError):  # the system refuses a thread
+                thread.start()
+        return thread.is_alive()
 
     thread = threading.Thread(target=get_ready, name="secant importer")
-    if CPU_BACKEND not in sys.modules:
-        with suppress(RuntimeError):  # the system refuses a thread
-            thread.start()
     try:
-        yield
+        with set_to(import_meanwhile, start):
+            yield
     finally:
         if thread.is_alive():
             thread.join()

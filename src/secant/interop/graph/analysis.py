@@ -18,12 +18,12 @@ LARGEST_PLAIN = 64  # integer constants up to this size are indices and sizes, n
 
 def require_supported(graph: SourceGraph) -> None:
     """Raise one error that lists everything in the graph that secant cannot run."""
-    table = graph.dialect.op_table()
     obstacles = defaultdict(list)
     for node in graph.all_nodes():
-        op = table.find(node)
+        op = graph.dialect.find(node)
         if op is None:
-            obstacles[f"{node.op} of version {node.version}" if node.op in table else node.op].append(node.name)
+            is_known = node.op in graph.dialect.op_table()
+            obstacles[f"{node.op} of version {node.version}" if is_known else node.op].append(node.name)
         elif lacking := op.lacks(node):
             obstacles[f"{node.op} with {' and '.join(lacking)}"].append(node.name)
         elif fault := op.fault(node):
@@ -49,14 +49,13 @@ Uses: TypeAlias = list[tuple[SourceNode, str, Use]]
 
 def _backwards(graph: SourceGraph) -> Uses:
     """Each use of a value, from the last node to the first, and in subgraphs too."""
-    table = graph.dialect.op_table()
-    ops = [(node, table.find(node)) for part in reversed(graph.all_graphs()) for node in reversed(part.nodes)]
+    find = graph.dialect.find
+    ops = [(node, find(node)) for part in reversed(graph.all_graphs()) for node in reversed(part.nodes)]
     return [(node, name, use) for node, op in ops if op for name, use in op.uses(node) if name]
 
 
 def _runtime_values(graph: SourceGraph) -> set[str]:
     """The values that follow from weights or from inputs such as images, and so are never known while tracing."""
-    table = graph.dialect.op_table()
     runtime: set[str] = set()
     for part in graph.all_graphs():
         runtime.update(part.weights, part.trainable)
@@ -64,7 +63,7 @@ def _runtime_values(graph: SourceGraph) -> set[str]:
         specs = [(name, spec) for name in part.inputs if (spec := part.declared.get(name)) and spec.dtype in FLOATS]
         runtime.update(name for name, spec in specs if spec.shape is None or len(spec.shape) > 1)
         for node in part.nodes:
-            op = table.find(node)
+            op = graph.dialect.find(node)
             if op and any(name in runtime and use is not Use.MEASURED for name, use in op.uses(node)):
                 runtime.update(node.outputs)
     return runtime

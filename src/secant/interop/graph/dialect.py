@@ -65,6 +65,7 @@ class Dialect:
     title: str
     op_table: Callable[[], OpTable]
     roles: OpRoles = OpRoles()  # noqa: RUF009  (it is immutable)
+    common_ops: Callable[[], OpTable] | None = None  # a part of the table that is quicker to import
 
     advice: Mapping[str, str] | None = None  # how some unsupported ops' names begin -> what to do about them
 
@@ -92,6 +93,12 @@ class Dialect:
 
     def __repr__(self) -> str:
         return f"Dialect({self.name!r})"
+
+    def first_ops(self) -> OpTable:
+        return (self.common_ops or self.op_table)()
+
+    def find(self, node: SourceNode) -> ForeignOp | None:
+        return self.first_ops().find(node) or self.op_table().find(node)
 
     def names_of(self, node: SourceNode) -> tuple[str, ...]:
         """The names by which a user's pattern finds a node."""

@@ -49,12 +49,11 @@ class Readers:
     """Who reads each value of a graph, in its subgraphs too."""
 
     def __init__(self, graph: SourceGraph) -> None:
-        table = graph.dialect.op_table()
         self._direct: dict[SourceGraph, dict[str, list[Reading]]] = {}
         for part in graph.all_graphs():
             direct = self._direct[part] = defaultdict(list)
             for node in part.nodes:
-                for position, (name, use) in enumerate(op.uses(node) if (op := table.find(node)) else ()):
+                for position, (name, use) in enumerate(op.uses(node) if (op := graph.dialect.find(node)) else ()):
                     direct[name].append(Reading(part, node, position, use, ()))
         self._inner = {part: [inner for node in part.nodes for inner in node.subgraphs] for part in self._direct}
 

@@ -22,5 +22,5 @@ def _carried_input(graph: SourceGraph, node: SourceNode) -> str:
     """The input whose numbers are the node's result, or "" if there is none."""
     if node.op in graph.dialect.roles.reshapes:
         return node.inputs[0]
-    uses = op.uses(node) if (op := graph.dialect.op_table().find(node)) else ()
+    uses = op.uses(node) if (op := graph.dialect.find(node)) else ()
     return next((name for name, use in uses if use is Use.CARRIED), "")

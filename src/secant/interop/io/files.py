@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
@@ -14,7 +15,10 @@ from secant.base import system
 from secant.base.errors import MissingFileError, ModelError
 
 MADV_POPULATE_WRITE = 23
-SMALLEST_PREFAULTED = 128 << 10
+SMALLEST_LARGE = 128 << 10  # bytes of a weight
+
+# Starts the thread that imports while weights are read, unless it has run already, and says whether it is at work.
+import_meanwhile: ContextVar[Callable[[], bool]] = ContextVar("import_meanwhile", default=lambda: False)
 
 # How a file begins, in lower case -> what was saved in the model's place
 IMPOSTORS = {
@@ -78,20 +82,20 @@ def read_weight(file: BinaryIO, offset: int, size: int) -> np.ndarray:
     """Up to `size` bytes. They are copied, not mapped: a mapped file that is overwritten would change the live model,
     and one that is cut short would crash it."""
     file.seek(offset)
-    if size < SMALLEST_PREFAULTED or system.NAME != "linux":
-        return np.fromfile(file, np.uint8, size)
     memory = weight_memory(size)
     return memory[: file.readinto(memory)]  # type: ignore[attr-defined]
 
 
 def weight_memory(size: int) -> np.ndarray:
     """Bytes to read a weight into."""
-    if size < SMALLEST_PREFAULTED or system.NAME != "linux":
+    is_importing = size >= SMALLEST_LARGE and import_meanwhile.get()()
+    if size < SMALLEST_LARGE or system.NAME != "linux":
         return np.empty(size, np.uint8)
     memory = np.frombuffer(system.anonymous_memory(size), np.uint8)
     # Twice as quick as a fault for each page. Huge pages can be quicker still, but in a virtual machine often are not.
     # The mmap module would hold the GIL meanwhile. A kernel that refuses the advice is only slower.
-    system.c_library().madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
+    if not is_importing:  # it locks the process's memory map, which would stall the imports
+        system.c_library().madvise(ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(size), MADV_POPULATE_WRITE)
     return memory
 
 

@@ -43,7 +43,7 @@ def _rows(lora_a: Tensor, lora_b: Tensor, indices: Tensor, *, scale: float, layo
 
 def is_matrix(reading: Reading) -> bool:
     """Whether the op takes a matrix, a filter or a table here."""
-    op = reading.part.dialect.op_table().find(reading.node)
+    op = reading.part.dialect.find(reading.node)
     return reading.use is Use.WEIGHT and op is not None and op.input_name(reading.position) not in NO_MATRICES
 
 

@@ -10,10 +10,10 @@ from secant.tensor import Buffer
 
 
 def in_training(graph: SourceGraph) -> SourceGraph:
-    table, cells = graph.dialect.op_table(), _running_statistics(graph)
+    cells = _running_statistics(graph)
 
     def switched(part: SourceGraph, node: SourceNode) -> SourceNode:
-        op = table.find(node)
+        op = graph.dialect.find(node)
         if op is None or not op.learns:
             return node
         for position in range(len(node.inputs)):  # it writes to the cell itself, not to a copy that was read from it

@@ -238,7 +238,7 @@ class Runner:
         values.update({name: near[name] for name in node.outputs if name})
 
     def run_node(self, node: SourceNode, values: Values, op: ForeignOp | None = None) -> None:
-        op = op or self.graph.dialect.op_table().find(node)
+        op = op or self.graph.dialect.find(node)
         assert op is not None
         with located(f"{self.graph.file}, {node}"), at_precision(self.graph.precision):
             try:

@@ -9,7 +9,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import secant as sc
-from secant.interop.formats.onnx.ops import TABLE
+from secant.interop.formats.onnx.ops.complete import TABLE
 from tests.interop.building import save
 from tests.interop.formats.onnx import test_onnx_fused, test_onnx_ml, test_onnx_ops, test_onnxruntime_ops
 

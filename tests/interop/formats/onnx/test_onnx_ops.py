@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import secant as sc
-from secant.interop.formats.onnx.ops import TABLE
+from secant.interop.formats.onnx.ops.complete import TABLE
 from secant.interop.graph.source import SourceNode
 from tests.devices import DEVICES
 from tests.interop.building import (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,14 @@ if TYPE_CHECKING:
 
 
 def _op_table() -> OpTable:
-    from secant.interop.formats.onnx.ops import TABLE
+    from secant.interop.formats.onnx.ops.complete import TABLE
+
+    return TABLE
+
+
+@functools.cache
+def _common_ops() -> OpTable:
+    from secant.interop.formats.onnx.ops.common import TABLE
 
     return TABLE
 
@@ -75,6 +83,7 @@ DIALECT = Dialect(
     name="onnx",
     title="ONNX",
     op_table=_op_table,
+    common_ops=_common_ops,
     roles=OpRoles(
         identities=("Identity",),
         reshapes=("Flatten", "Reshape"),

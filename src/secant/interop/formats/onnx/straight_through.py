@@ -88,7 +88,7 @@ class _Surrogates:
             return self._quantized(node, surrogates) if node.outputs[0] else [node]  # it is blank where a cut starts
         if node.op == "Cast" and ELEMENT_TYPES.get(node.attributes["to"]) in FLOATS:
             return _giving_floats(node, surrogates[0])
-        op = self._part.dialect.op_table().find(node)
+        op = self._part.dialect.find(node)
         if node.op == "Cast":
             self._surrogates[node.outputs[0]] = surrogates[0]
         elif node.op in MOVING or (op and op.uses(node)[0][1] is Use.CARRIED):

@@ -1,36 +1,17 @@
-"""The ops of ONNX and of ONNX Runtime, as functions of secant's public ops. Importing a file registers its ops."""
+"""The ops of ONNX and of ONNX Runtime, as functions of secant's public ops. Importing a file registers its ops.
+
+These are the files that most networks need. `complete.py` imports the others.
+"""
 
 from secant.interop.formats.onnx.ops import (  # noqa: F401
     activations,
     attention,
-    blocks,
     casts,
     control,
-    distances,
     elementwise,
-    experts,
-    group_query_attention,
     images,
     indexing,
     layers,
-    linear_attention,
-    losses,
-    microsoft,
-    ml,
-    optimized,
-    quantization,
-    random,
-    recurrent,
     reductions,
-    requantizing,
-    retired,
-    sampling,
-    scattering,
-    searching,
-    sequences,
     shapes,
-    signals,
-    text,
-    training,
 )
-from secant.interop.formats.onnx.ops.common import TABLE as TABLE
