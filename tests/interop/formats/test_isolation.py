@@ -24,6 +24,7 @@ DEPENDENCIES = {
     "interop/formats/tflite/": ["tensorflow"],  # most of its ops mean what TensorFlow's do
     "interop/formats/tflite/export_forms.py": ["onnx"],
     "interop/formats/huggingface/members.py": ["onnx"],  # a folder that holds both opens as its export
+    "cli/diagnosis.py": ["onnx"],  # the package, whose version it prints
     "interop/io/hub.py": ["huggingface"],  # the Hub's client library
     "interop/formats/keras/": ["tfjs"],  # some layers compute differently if TF.js wrote the file
     "interop/formats/tensorflow/to_onnx/": ["onnx"],

@@ -104,7 +104,7 @@ class Schedule:
     def __getstate__(self) -> dict[str, Any]:
         sizes = hints(self.scope.dynamic_dims)
         answer = sizes, config.num_threads, self._numbers(sizes)
-        dropped = {"steps": (), "places": {}, "state": (), "_planner": None, "_is_linked": False}
+        dropped: dict[str, Any] = {"steps": (), "places": {}, "state": (), "_planner": None, "_is_linked": False}
         return vars(self) | dropped | {"first_answer": answer}
 
     def _fill_in_addresses(self) -> None:
