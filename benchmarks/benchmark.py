@@ -34,9 +34,9 @@ class Outcome:
         return self.seconds[self.peers[0]] / self.seconds["secant"] if self.peers else None
 
 
-def run(workload: Workload, rounds: int, cache: Path) -> Outcome:
+def run(workload: Workload, rounds: int, cache: Path, threads: int = measure.THREADS) -> Outcome:
     outcome, setups = Outcome(), {"secant": partial(workload.secant, "cpu")} | workload.peers
-    results = (_time_starts if workload.start else _time_calls)(workload, setups, rounds, cache, outcome)
+    results = (_time_starts if workload.start else _time_calls)(workload, setups, rounds, cache, threads, outcome)
     ours = results.pop("secant")
     if workload.error:
         outcome.difference = workload.error(ours)
@@ -57,16 +57,16 @@ def difference(ours: Arrays, theirs: Arrays) -> float:
 
 
 def _time_calls(
-    workload: Workload, setups: dict[str, Setup], rounds: int, cache: Path, outcome: Outcome
+    workload: Workload, setups: dict[str, Setup], rounds: int, cache: Path, threads: int, outcome: Outcome
 ) -> dict[str, Arrays]:
     """The engines are timed in alternation, so that a slow period of the machine does not hit just one of them."""
     engines, results = {}, {}
-    with Engine(setups["secant"], cache) as engine:  # so that the peak is not the compiler's
+    with Engine(setups["secant"], cache, threads) as engine:  # so that the peak is not the compiler's
         engine.ask(measure.results, 1)
     with ExitStack() as stack:
 
         def enter(name: str, setup: Setup) -> None:
-            engine = stack.enter_context(Engine(setup, cache))
+            engine = stack.enter_context(Engine(setup, cache, threads))
             is_optional = workload.error and name != "secant"
             try:
                 results[name] = engine.ask(measure.results, workload.compared_calls)
@@ -93,7 +93,7 @@ def _time_calls(
 
 
 def _time_starts(
-    workload: Workload, setups: dict[str, Setup], rounds: int, cache: Path, outcome: Outcome
+    workload: Workload, setups: dict[str, Setup], rounds: int, cache: Path, threads: int, outcome: Outcome
 ) -> dict[str, Arrays]:
     results, times = {}, {name: [] for name in setups}
     for _ in range(1 + rounds):  # the first fills the caches
@@ -102,7 +102,7 @@ def _time_starts(
                 Path(tempfile.mkdtemp(dir=cache)) if workload.start == "cold" else cache,
                 time.perf_counter(),
             )
-            with Engine(setup, folder) as engine:
+            with Engine(setup, folder, threads) as engine:
                 results[name] = engine.ask(measure.results, 1)
                 times[name].append(time.perf_counter() - began)
                 outcome.peaks[name] = engine.ask(measure.peak_bytes)

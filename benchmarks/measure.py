@@ -23,14 +23,23 @@ Call = Callable[[], Any]
 Arrays = dict[str, np.ndarray]
 
 
+def cpus_by_core() -> list[int]:
+    """The CPUs that this process may use. One of each core comes first, and their SMT siblings after them all."""
+    cores: dict[str, list[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), []).append(cpu)
+    return [cpu for _, cpu in sorted(pair for core in cores.values() for pair in enumerate(core))]
+
+
 class EngineError(Exception):
     """The engine's process ended. The text is what it wrote."""
 
 
 class Engine:
-    def __init__(self, setup: Callable[[], Call], cache: Path) -> None:
+    def __init__(self, setup: Callable[[], Call], cache: Path, threads: int = THREADS) -> None:
         environment = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS_")}
-        environment |= {"SECANT_NUM_THREADS": str(THREADS), "SECANT_CACHE_DIR": str(cache)}
+        environment |= {"SECANT_NUM_THREADS": str(threads), "SECANT_CACHE_DIR": str(cache)}
         self._setup, self._environment = setup, environment
 
     def __enter__(self) -> "Engine":

@@ -3,6 +3,7 @@
     python benchmarks/run.py                      the main table; or name some workloads, with wildcards
     python benchmarks/run.py --others             other transformers and convolutional networks
     python benchmarks/run.py --corpus FOLDER      the published models of a folder with models.json and check.py
+    python benchmarks/run.py --threads 1,2,4,8,16 four models, or the named workloads, on each number of threads
     python benchmarks/run.py --device cuda        the race with PyTorch on a GPU, which may also be webgpu
     python benchmarks/run.py --device cuda NAME   the CPU's workloads there too, as with --others and --corpus
 
@@ -25,8 +26,9 @@ import chart
 import corpus
 import gpu_workloads
 import limits
+import scaling
 import tables
-from measure import THREADS, EngineError
+from measure import THREADS, EngineError, cpus_by_core
 from workloads import MAIN, OTHERS, Workload
 
 import secant as sc
@@ -39,7 +41,7 @@ Chosen = dict[str, Callable[[], Workload]]
 
 def report(chosen: Chosen, arguments: argparse.Namespace, cache: Path) -> list[str]:
     """Print the table for the CPU, and give what failed."""
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])  # every engine gets the same cores
+    os.sched_setaffinity(0, cpus_by_core()[:THREADS])  # every engine gets the same cores
     target, peak_flops = current_target(), limits.peak_flops(THREADS)
     machine = f"{target.cpu} ({target.name}), {THREADS} threads"
     print(f"{machine}, measured peak {peak_flops / 1e9:.0f} GFLOP/s.")
@@ -80,10 +82,19 @@ def choose(parser: argparse.ArgumentParser, arguments: argparse.Namespace, scrat
         known = {name: lambda make=make: replace(make(), peers={}) for name, make in known.items()}
         if not (arguments.corpus or arguments.others):
             known = (known if arguments.names else {}) | gpu_workloads.races(arguments.toy)
-    matches = {pattern: fnmatch.filter(known, pattern) for pattern in arguments.names or ["*"]}
+    is_scaling = arguments.threads and not (arguments.corpus or arguments.others)
+    patterns = arguments.names or (scaling.WORKLOADS if is_scaling else ["*"])
+    matches = {pattern: fnmatch.filter(known, pattern) for pattern in patterns}
     if unknown := [pattern for pattern, names in matches.items() if not names]:
         parser.error(f"there is no workload {unknown[0]!r}. There are {', '.join(known)}.")
     return {name: known[name] for names in matches.values() for name in names}
+
+
+def counts(text: str) -> list[int]:
+    found = [int(part) for part in text.split(",")]
+    if min(found) < 1:
+        raise ValueError(text)
+    return found
 
 
 def main() -> None:
@@ -95,6 +106,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda", "webgpu"], default="cpu")
     parser.add_argument("--toy", action="store_true", help="race at tiny sizes, to see that everything runs")
     parser.add_argument("--at-once", type=int, default=os.cpu_count(), help="workloads on a GPU at a time")
+    parser.add_argument("--threads", type=counts, metavar="1,2,4", help="compare these numbers of threads")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, help="of training, over which memory must stay flat")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the ratios")
@@ -103,13 +115,17 @@ def main() -> None:
         parser.error("--rounds and --at-once must be at least 1")
     if arguments.device != "cpu" and (arguments.chart or arguments.steps):
         parser.error("--chart and --steps are for the CPU")
+    if arguments.threads and (arguments.device != "cpu" or arguments.chart or arguments.steps):
+        parser.error("--threads is for the CPU, without --chart or --steps")
     if arguments.device == "cpu" and arguments.toy:
         parser.error("--toy is for a GPU")
 
     compileall.compile_dir(Path(sc.__file__).parent, quiet=1)  # as pip did for the peers
     with tempfile.TemporaryDirectory() as scratch:
         chosen, cache = choose(parser, arguments, Path(scratch)), Path(tempfile.mkdtemp(dir=scratch))
-        if arguments.device == "cpu":
+        if arguments.threads:
+            failures = scaling.report(chosen, arguments.threads, arguments.rounds, cache)
+        elif arguments.device == "cpu":
             failures = report(chosen, arguments, cache)
         else:
             import on_gpu
