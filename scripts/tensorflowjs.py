@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import secant as sc
 from secant.ops._support.definition import foreign_names
+from secant.tensor import functions
 
 PAGE = Path(__file__).parents[1] / "docs" / "tensorflowjs.md"
 
@@ -224,7 +225,7 @@ def function_for(kernel: str) -> str:
         return FUNCTIONS[kernel]
     wanted = IN_TENSORFLOW.get(kernel, kernel)
     (name,) = (name for name, foreign in foreign_names.items() if foreign.tensorflow == wanted)
-    return name if "." in name or hasattr(sc, name) else f"nn.{name}"
+    return f"nn.{name}" if "." not in name and functions[name].__module__.startswith("secant.nn.") else name
 
 
 def spelling(function: str) -> str:

@@ -51,6 +51,10 @@ def test_the_page_on_models_runs():
         "linear-algebra.md",
         "random.md",
         "pytorch.md",
+        "data.md",
+        "from-jax.md",
+        "from-onnx-runtime.md",
+        "from-pytorch.md",
     ],
 )
 def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):
@@ -61,7 +65,7 @@ def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-        for link in re.findall(r"\]\((?!https?:)([\w./-]+\.(?:md|svg)|LICENSE)(?:#[\w-]+)?\)", page.read_text()):
+        for link in re.findall(r"\]\((?!https?:)([\w./-]+\.(?:md|rst|svg)|LICENSE)(?:#[\w-]+)?\)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name} links to {link}"
 
 

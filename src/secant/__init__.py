@@ -13,6 +13,7 @@ from secant import signal as signal
 from secant import sparse as sparse
 from secant import special as special
 from secant import strings as strings
+from secant.base import equivalents as _equivalents
 from secant.base.config import config as config
 from secant.base.dtypes import (  # noqa: F401
     bfloat16,
@@ -32,8 +33,10 @@ from secant.base.dtypes import (  # noqa: F401
 )
 from secant.base.dtypes import bool_ as bool  # noqa: F401
 from secant.base.errors import *
+from secant.habits import *
 from secant.interop import export as export
 from secant.interop import load as load
+from secant.interop import load_weights as load_weights
 from secant.interop import save as save
 from secant.ops import *
 from secant.ops.devices import devices as devices
@@ -41,6 +44,10 @@ from secant.ops.devices import synchronize as synchronize
 from secant.ops.inspection import __array_namespace_info__ as __array_namespace_info__
 from secant.tensor import Tensor as Tensor
 from secant.transforms import *
+
+_equivalents.advise(Tensor, _equivalents.functions_of(linalg, signal, special) | _equivalents.TENSOR)
+_equivalents.advise(nn.Module, _equivalents.MODULE)
+_equivalents.advise_in(fft, image, linalg, random, signal, special)
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -66,12 +73,17 @@ else:
         "quantize": "interop.quantizing.quantize",
     }
 
+    # PyTorch's names. As globals, `from secant import *` would put them over Python's float and int.
+    _DTYPE_NAMES = {"double": float64, "float": float32, "half": float16, "int": int32, "long": int64}
+
     def __getattr__(name):
+        if name in _DTYPE_NAMES:
+            return _DTYPE_NAMES[name]
         if name in _LAZY_PACKAGES:
             return _importlib.import_module(f"secant.{name}")
         if name in _LAZY_FUNCTIONS:
             return getattr(_importlib.import_module(f"secant.{_LAZY_FUNCTIONS[name]}"), name)
-        raise AttributeError(f"module 'secant' has no attribute {name!r}")
+        _equivalents.refuse(__name__, name)
 
     def __dir__():
         return sorted({*globals(), *_LAZY_PACKAGES, *_LAZY_FUNCTIONS})

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from secant.base import dlpack, dtypes
+from secant.base.callers import is_called_by_secant
 from secant.base.dtypes import DType
+from secant.base.equivalents import Count
 from secant.base.errors import ArgumentError, DTypeError, ExchangeError, ShapeError, TraceError
 from secant.base.ranks import launch
 from secant.base.sizes import Shape, Size, hints
@@ -111,7 +113,8 @@ class Tensor(Cell):
 
     @property
     def size(self) -> Size:
-        return self._value.size
+        size = self._value.size
+        return Count(size) if type(size) is int and not is_called_by_secant() else size
 
     @property
     def itemsize(self) -> int:

@@ -66,7 +66,7 @@ class Sample:
 
 def sample(op, *arguments, call=None, dtypes=PLAIN, gives=None, traces=1, differentiable=True, **options):
     """By default the call is `op(*arguments, **options)`. An argument that is just a shape lies between -3 and 3."""
-    is_in_nn = hasattr(sc.nn, op) and not hasattr(sc, op)
+    is_in_nn = hasattr(sc.nn, op) and getattr(sc.nn, op).__module__.startswith("secant.nn")
 
     def by_name(xp, *operands):
         return getattr(xp.nn if is_in_nn else xp, op)(*operands, **options)

@@ -5,6 +5,7 @@ import numpy as np
 import secant as sc
 from tests.ops.sample import ANY, FLOAT, INTEGER, NUMERIC, ORDERED, REAL, Argument, sample
 from tests.ops.samples_linalg import LINEAR_ALGEBRA
+from tests.ops.samples_scipy import NUMPY, SCIPY
 from tests.ops.samples_special import RANDOM, SPECIAL
 from tests.ops.samples_standard import STANDARD
 from tests.ops.samples_tfjs import TFJS, UNSAMPLED
@@ -245,6 +246,7 @@ SAMPLES += STANDARD
 SAMPLES += SPECIAL
 SAMPLES += TFJS
 SAMPLES += LINEAR_ALGEBRA
+SAMPLES += NUMPY + SCIPY
 
 # The ops that give no tensor. test_dtypes.py has their tests.
 WITHOUT_TENSORS = {"broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", "result_type"}

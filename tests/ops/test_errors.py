@@ -34,7 +34,7 @@ MISTAKES = {
         ("tan", "out must be a Tensor", lambda: sc.tan(MATRIX, out=MATRIX)),
         ("tan", "out is int64", lambda: sc.tan([1], out=sc.asarray([1]))),
         ("zeros", "must be an integer, not float", lambda: sc.zeros((2.0, 3))),
-        ("zeros", "not a dtype", lambda: sc.zeros(2, 3)),
+        ("zeros", "not a dtype", lambda: sc.zeros(2, "wide")),
         ("arange", "stop must be .* text", lambda: sc.arange("3")),
         ("arange", "single real number", lambda: sc.arange([1, 2])),
         ("sum", "axis must be an integer", lambda: sc.sum(MATRIX, 0.0)),

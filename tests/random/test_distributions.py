@@ -319,7 +319,7 @@ def test_draws_are_differentiable_by_their_parameters(rng, transform, device):
     ("call", "message"),
     [
         (lambda r: r.normal((2, -1)), "random.normal: shape"),
-        (lambda r: r.normal(2.5), "must be an integer"),
+        (lambda r: r.normal([2.5]), "must be an integer"),
         (lambda r: r.normal(3, scale=-1), "scale must be 0 or more"),
         (lambda r: r.normal(3, dtype=sc.int32), "dtype cannot be int32"),
         (lambda r: r.normal(3, loc=1j, dtype=sc.float32), "loc must hold real numbers"),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,3 +29,16 @@ def apparent_class(traced: Any, plain: type) -> type:
     while frame.f_back and frame.f_globals.get("__name__") == "abc":
         frame = frame.f_back
     return type(traced) if package_of(frame.f_globals.get("__name__")) == "secant" else plain
+
+
+def is_called_by_secant() -> bool:
+    """Whether the function that asks was."""
+    return package_of(sys._getframe(2).f_globals.get("__name__")) == "secant"
+
+
+def warn(message: str) -> None:
+    """Warn, and point at the line that called secant."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and package_of(frame.f_globals.get("__name__")) == "secant":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

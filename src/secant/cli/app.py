@@ -12,6 +12,7 @@ import secant
 from secant.base.errors import SecantError
 from secant.base.system import is_closed_pipe
 from secant.cli import benchmark, converting, diagnosis, generating, inspection, lookup, running, terminal
+from secant.cli.media import MediaReader
 from secant.core.backend import DEFAULT_DEVICE
 from secant.generation.settings import Arguments
 
@@ -101,6 +102,7 @@ def inspect(
     epilog=_examples(
         "run model.onnx inputs.npz --output outputs.npz",
         "run model.keras image.npy --value dense/linear",
+        "run classifier.onnx cat.jpg --pixels imagenet --labels classes.txt",
         "run model.onnx input_ids=ids.npy attention_mask=mask.npy --json",
     )
 )
@@ -108,7 +110,10 @@ def run(
     model: ModelPath,
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="INPUTS...", help="An .npz of inputs by name; or .npy files, in order or as NAME=FILE."),
+        typer.Argument(
+            metavar="INPUTS...",
+            help="An .npz of inputs by name; or .npy, image or sound files, in order or as NAME=FILE.",
+        ),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write an .npz, or an .npy of one output.")
@@ -116,11 +121,23 @@ def run(
     values: Values = None,
     device: Device = DEFAULT_DEVICE,
     signature: Signature = None,
+    pixels: Annotated[
+        str | None,
+        typer.Option(metavar="SCALE", help="What the model takes of an image: 0..1, -1..1, 0..255 or imagenet."),
+    ] = None,
+    sample_rate: Annotated[
+        int | None, typer.Option(min=1, metavar="HZ", help="The rate at which it takes sound.")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The names of the classes: one on each line, or JSON.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many classes to show. 0 shows the numbers.")] = 5,
     as_json: AsJson = False,
 ) -> None:
-    """Run a model on NumPy files, and print or save its outputs."""
-    outputs = running.run(model, inputs or [], output, values or None, device, signature)
-    terminal.print_json(running.report(outputs, output)) if as_json else running.show(outputs, output)
+    """Run a model on NumPy files, an image or a sound, and print or save its outputs."""
+    reader = MediaReader(pixels, sample_rate)
+    report = running.run(model, inputs or [], output, values or None, device, signature, reader, labels, top)
+    terminal.print_json(report) if as_json else running.show(report)
 
 
 @app.command(
@@ -277,7 +294,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Show this machine, and check each device against the reference."""
-    report = diagnosis.describe() | {"devices": []}
+    report: terminal.Report = diagnosis.describe() | {"devices": []}
     if not as_json:  # each part at once, in case a driver crashes the process
         diagnosis.show(report)
     for device in map(diagnosis.checked, diagnosis.devices(devices or [])):

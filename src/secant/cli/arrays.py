@@ -9,18 +9,25 @@ from typing import Any
 import numpy as np
 
 from secant.base.atomic import replacing
-from secant.base.errors import ArgumentError, MissingFileError
+from secant.base.errors import ArgumentError, MissingFileError, some
+from secant.cli.media import MediaReader, is_media
+from secant.transforms.spec import Spec
 
 STARTS = (b"\x93NUM", b"PK\3\4", b"PK\5\6")  # an .npy, an .npz, and an empty one
 
 
-def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, np.ndarray]:
-    """Each argument is FILE or NAME=FILE. Arrays without a name go to the remaining `names`, in order."""
-    named: dict[str, np.ndarray] = {}
+def read_inputs(
+    arguments: Sequence[str], specs: Mapping[str, Spec], reader: MediaReader | None = None
+) -> dict[str, np.ndarray]:
+    """Each argument is FILE or NAME=FILE. Arrays without a name go to the remaining inputs, in order.
+
+    With a reader, a file may also be an image or a sound.
+    """
+    names, named = list(specs), dict[str, Any]()
     nameless = []
     for argument in arguments:
         name, path = argument.split("=", 1) if "=" in argument and not os.path.exists(argument) else ("", argument)
-        arrays = _read(path)
+        arrays: dict[str, Any] = {"": Path(path)} if reader and is_media(path) else _read(path)
         if name and len(arrays) != 1:
             raise ArgumentError(f"{path} holds {len(arrays)} arrays, but the input {name!r} takes one.")
         for number, (key, array) in enumerate(arrays.items()):
@@ -32,7 +39,12 @@ def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, np.
     if len(nameless) > len(remaining):
         takes = ", ".join(map(repr, names)) or "no inputs"
         raise ArgumentError(f"{len(named) + len(nameless)} arrays are too many. The model takes {takes}.")
-    return named | dict(zip(remaining, nameless))
+    found = named | dict(zip(remaining, nameless))
+    if reader is None:
+        return found
+    if unknown := [name for name, x in found.items() if isinstance(x, Path) and name not in specs]:
+        raise ArgumentError(f"there is no input {unknown[0]!r}. The model takes {some(names)}.")
+    return {name: reader.read(x, name, specs[name]) if isinstance(x, Path) else x for name, x in found.items()}
 
 
 def _read(path: str) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from secant.base.config import config
 from secant.base.errors import ArgumentError, SecantError
 from secant.cli import sample_inputs, terminal
 from secant.cli.arrays import flattened, read_inputs
+from secant.cli.media import MediaReader
 from secant.cli.models import load_model
 from secant.cli.terminal import Report
 from secant.interop import Model
@@ -32,7 +33,7 @@ def bench(
         start = perf_counter()
         model = load_model(path, device, values, signature)
         loading = perf_counter() - start
-    given = read_inputs(files, list(model.inputs))
+    given = read_inputs(files, model.inputs, MediaReader(metadata=model.metadata))
     inputs, dims = sample_inputs.completed(model.inputs, given, chosen)
     try:
         with terminal.working("Compiling and running"):

@@ -52,10 +52,10 @@ def convert(
             whole = with_graph(original, source)
             original = whole.cut(dict(_parsed_shape(argument, whole.inputs) for argument in shapes), values)
     specs = language_models.INPUTS if isinstance(original, Decoder) else with_graph(original, source).inputs
-    given, model = read_inputs(files, list(specs)), original
+    given, model = read_inputs(files, specs), original
     traced_inputs = specs if isinstance(original, Decoder) and is_graph else None
     if scheme is not None:
-        batches = [batch for file in calibration for batch in batches_of(read_inputs([file], list(specs)), specs)]
+        batches = [batch for file in calibration for batch in batches_of(read_inputs([file], specs), specs)]
         with terminal.working("Quantizing"):
             model = quantize(original, scheme, batches if calibration else None, inputs=traced_inputs)
         given, traced_inputs = given or next(iter(batches), {}), None

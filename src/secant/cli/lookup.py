@@ -66,7 +66,7 @@ def _plain(name: str) -> str:
 
 
 def _public_name(name: str) -> str:
-    if "." in name or hasattr(secant, name):
+    if "." in name or (hasattr(secant, name) and not functions[name].__module__.startswith("secant.nn.")):
         return f"sc.{name}"
     return f"sc.nn.{name}" if hasattr(secant.nn, name) else f"sc.Tensor.__{name}__"
 

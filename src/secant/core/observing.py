@@ -85,10 +85,12 @@ def current_origin() -> Origin | None:
 
 def _from_stack() -> Origin:
     frame: FrameType = sys._getframe()
-    op = ""
+    op = function = ""
     while frame.f_back and _is_own(frame):
-        if frame.f_back.f_globals.get("__name__") == "secant.ops._support.dispatch_cache":
-            op = frame.f_code.co_name
+        if (module := frame.f_globals.get("__name__")) == "secant.ops._support.dispatch_cache":
+            op = function
+        elif frame.f_code.co_name != "public" and module != "secant.ops._support.synonyms":  # the op's wrappers
+            function = frame.f_code.co_name
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, op, current_place.get())
 

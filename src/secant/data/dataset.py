@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from secant.base.config import config
 from secant.base.errors import ArgumentError, DTypeError, OutOfRangeError
+from secant.data.background import read_ahead
 from secant.data.columns import (
     by_position,
     collate,
@@ -24,6 +26,16 @@ from secant.data.columns import (
 from secant.distributed import rank, size
 from secant.ops._support.arguments import as_flag, as_int
 from secant.transforms.arguments import require_function
+
+MOST_WORKERS = 8  # by default
+
+
+class Step(NamedTuple):
+    """What happens to each example that is read."""
+
+    function: Callable[..., Any]
+    takes_rng: bool = False  # then it gets None for an example that is held out
+    is_thread_safe: bool = False
 
 
 class Shard(NamedTuple):
@@ -59,7 +71,8 @@ class Dataset:
     def __init__(self, data: Any) -> None:
         self._rows = np.arange(count_examples(data, "data"))
         self._columns = map_columns(by_position, data)
-        self._functions: tuple[Callable[[Any], Any], ...] = ()
+        self._steps: tuple[Step, ...] = ()
+        self._is_held_out = False
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -71,7 +84,17 @@ class Dataset:
             raise OutOfRangeError(f"{index!r:.60} is no index into {len(self)} examples.") from None
         if rows.ndim:
             return _changed(self, _rows=rows.reshape(-1))
-        return _mapped(map_columns(lambda column: row_of(column, int(rows)), self._columns), self._functions)
+        return self._example(int(rows), seed=0, epoch=0)
+
+    def _example(self, row: int, seed: int, epoch: int) -> Any:
+        example = map_columns(lambda column: row_of(column, row), self._columns)
+        for number, step in enumerate(self._steps):
+            if step.takes_rng:
+                rng = None if self._is_held_out else np.random.default_rng([seed, epoch, row, number])
+                example = step.function(example, rng)
+            else:
+                example = step.function(example)
+        return example
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -83,7 +106,25 @@ class Dataset:
         2
         """
         require_function("Dataset.map", function=function)
-        return _changed(self, _functions=(*self._functions, function))
+        return _changed(self, _steps=(*self._steps, Step(function)))
+
+    def augment(self, function: Callable[[Any, np.random.Generator], Any]) -> Self:
+        """The examples after `function(example, rng)`, except those that `split` holds out.
+
+        The NumPy generator depends only on the example, the epoch and the batches' seed, so a run can be repeated and
+        resumed, with any number of workers or ranks.
+
+        >>> noisy = sc.data.Dataset(np.zeros(5)).augment(lambda x, rng: x + rng.normal())
+        >>> [bool(part[0] == 0) for part in noisy.split(0.2)]
+        [False, True]
+        """
+        require_function("Dataset.augment", function=function)
+        step = Step(lambda example, rng: example if rng is None else function(example, rng), takes_rng=True)
+        return _changed(self, _steps=(*self._steps, step))
+
+    def _reading(self, read: Callable[[Any, np.random.Generator | None], Any]) -> Self:
+        """For secant's own readers of files."""
+        return _changed(self, _steps=(Step(read, takes_rng=True, is_thread_safe=True),))
 
     def split(self, fraction: float, seed: int = 0) -> tuple[Self, Self]:
         """Two Datasets: the rest, and a random `fraction` that is held out. The same seed gives the same split.
@@ -97,22 +138,33 @@ class Dataset:
         if held >= len(self):
             raise ArgumentError(f"holding out {fraction} of {len(self)} examples would leave none to train on.")
         order = _shuffled(len(self), as_int(seed, "seed", 0))
-        return self[np.sort(order[held:])], self[np.sort(order[:held])]
+        return self[np.sort(order[held:])], _changed(self[np.sort(order[:held])], _is_held_out=True)
 
     def batches(
-        self, size: int, *, shuffle: bool = False, seed: int = 0, drop_last: bool = False, pad: Any = None
+        self,
+        size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        pad: Any = None,
+        workers: int | None = None,
     ) -> Batches:
         """The examples in batches of `size`. With `pad`, that number fills up arrays to the longest of their batch.
+
+        With `workers`, so many threads read the next batches while the loop runs, and call the examples' functions.
+        Those must then be safe in threads, and should draw their random numbers in `augment`. By default only a
+        folder of images with no function of yours is read ahead.
 
         >>> list(sc.data.Dataset([[1], [2, 3]]).batches(2, pad=0))
         [array([[1, 0],
                [2, 3]])]
         """
-        return Batches(self, size, shuffle=shuffle, seed=seed, drop_last=drop_last, pad=pad)
+        return Batches(self, size, shuffle=shuffle, seed=seed, drop_last=drop_last, pad=pad, workers=workers)
 
-    def _batch(self, indices: np.ndarray, pad: Any) -> Any:
-        if self._functions:
-            return collate([self[index] for index in indices], pad)
+    def _batch(self, indices: np.ndarray, pad: Any, seed: int, epoch: int) -> Any:
+        if self._steps:
+            return collate([self._example(row, seed, epoch) for row in self._rows[indices].tolist()], pad)
         return map_columns(lambda column: rows_of(column, self._rows[indices], pad), self._columns)
 
     def __repr__(self) -> str:
@@ -139,6 +191,7 @@ class Batches:
         seed: int = 0,
         drop_last: bool = False,
         pad: Any = None,
+        workers: int | None = None,
     ) -> None:
         self.dataset = data if isinstance(data, Dataset) else Dataset(data)
         self.size, self.seed = as_int(size, "the batch size", 1), as_int(seed, "seed", 0)
@@ -146,6 +199,10 @@ class Batches:
         if pad is not None and not isinstance(pad, int | float | np.number):
             raise DTypeError(f"pad must be the number to fill up with, not {pad!r:.60}.")
         self.pad, self.next_epoch = pad, 0
+        reads_files = bool(self.dataset._steps) and all(step.is_thread_safe for step in self.dataset._steps)
+        self.workers = (
+            min(config.num_threads, MOST_WORKERS) * reads_files if workers is None else as_int(workers, "workers", 0)
+        )
         self._functions: tuple[Callable[[Any], Any], ...] = ()
 
     def __len__(self) -> int:
@@ -163,11 +220,15 @@ class Batches:
         """
         count = len(self.dataset)
         order = _shuffled(count, self.seed, epoch + 1) if self.shuffle else np.arange(count)
-        for number in range(start, len(self)):
+
+        def read(number: int) -> Shard:
             indices = order[number * self.size : (number + 1) * self.size]
             # Sharding a short last batch must not leave a rank one example, which batch norm would refuse.
             own, weight = shard_of(len(indices), fewest=1 if len(indices) == self.size else 2)
-            batch = self.dataset._batch(indices[own], self.pad)
+            return Shard(self.dataset._batch(indices[own], self.pad, self.seed, epoch), weight)
+
+        numbers = range(start, len(self))
+        for batch, weight in read_ahead(read, numbers, self.workers) if self.workers else map(read, numbers):
             yield Shard(_mapped(batch, self._functions or (_checked,)), weight)
 
     def map(self, function: Callable[[Any], Any]) -> Self:
@@ -192,7 +253,7 @@ class Batches:
     def has_fixed_shapes(self) -> bool:
         """Whether it is certain that batches differ in their first axis alone."""
         is_plain = all(holds_numbers(column) for _, column in named_columns(self.dataset._columns, ""))
-        return is_plain and not self._functions and not self.dataset._functions
+        return is_plain and not self._functions and not self.dataset._steps
 
     def __repr__(self) -> str:
         return f"Batches({len(self)} of up to {self.size} examples)"

@@ -2,8 +2,10 @@
 
 import functools
 import io
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -42,8 +44,13 @@ def _suffixes() -> frozenset[str]:
     return frozenset([*known, *OTHER_SUFFIXES.split()])
 
 
-def read_image(path: Path, channels: int, width_and_height: tuple[int, int] | None) -> np.ndarray:
-    """Float32 from 0 to 1, as (height, width, channels). Without an alpha channel, the background is white."""
+def read_pixels(
+    path: Path, channels: int, width_and_height: tuple[int, int] | None, box: Callable[[int, int], Any]
+) -> np.ndarray:
+    """Float32 from 0 to 1, as (height, width, channels). Without an alpha channel, the background is white.
+
+    `box` gives the part to resize, from the width and the height of the upright image.
+    """
     try:
         # Given a path, Pillow maps the file, and then scrambles a gray TIFF that has to be rotated.
         with path.open("rb") as file, Image.open(file) as image:
@@ -54,10 +61,10 @@ def read_image(path: Path, channels: int, width_and_height: tuple[int, int] | No
     except Exception as error:  # Pillow's decoders raise many built-in errors
         cause = "it is damaged, or in a format that Pillow lacks" if type(error) is UnidentifiedImageError else error
         raise ArgumentError(
-            f"data.images: {str(path)!r} cannot be read: {cause}. Repair it, save it as a PNG, or remove it."
+            f"{str(path)!r} cannot be read: {cause}. Repair it, save it as a PNG, or remove it."
         ) from error
     if width_and_height:
-        layers = [layer.resize(width_and_height, Image.Resampling.BILINEAR) for layer in layers]
+        layers = [layer.resize(width_and_height, Image.Resampling.BILINEAR, box(*layer.size)) for layer in layers]
     arrays = [np.asarray(layer, np.float32) for layer in layers]
     return np.dstack(arrays) if is_deep else np.atleast_3d(arrays[0] / 255)
 

@@ -3,15 +3,16 @@
 import functools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from secant.base.errors import ArgumentError, MissingFileError
+from secant.base.errors import ArgumentError, MissingFileError, named_by_default
 from secant.base.extras import from_extra
 from secant.data.dataset import Dataset
-from secant.ops._support.arguments import as_flag, as_int, listed
+from secant.data.image_pipeline import Pipeline
 
 METADATA_FOLDERS = ("__MACOSX", "@eaDir")  # what macOS and Synology keep about the files beside them
 
@@ -22,12 +23,20 @@ def images(
     *,
     channels: int = 3,
     channels_last: bool = False,
+    crop: float = False,
+    mean: Any = 0.0,
+    std: Any = 1.0,
+    augment: bool | Sequence[str] = False,
 ) -> Dataset:
     """A Dataset of (image, label) from `folder/CLASS/*`. Labels count the classes by name, which are in `.classes`.
 
     An image is read when it is needed: float32 from 0 to 1, upright, stretched to `size` (height, width), and of the
     shape (channels, height, width) unless `channels_last`. What is transparent is white, unless `channels` is 4. It
     needs the extra `images`.
+
+    With `crop` it keeps its proportions, and its middle is cut out; a number such as 0.875 keeps only that share of
+    each side. Last, it becomes `(pixels - mean) / std`. `augment` lists random changes out of "crop", "flip" and
+    "color", and True is the first two. They follow the rules of `Dataset.augment`.
 
     >>> import pathlib, tempfile, PIL.Image
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -38,15 +47,11 @@ def images(
     (('cats',), (3, 32, 32))
     """
     from_extra("images", "PIL", "data.images")
-    sizes = None if size is None else [as_int(side, "data.images: size", 1) for side in listed(size)]
-    if sizes is not None and len(sizes) not in (1, 2):
-        raise ArgumentError(f"data.images: size must be a number or (height, width), not {size!r}.")
-    if channels not in (1, 3, 4):
-        raise ArgumentError(f"data.images: channels must be 1, 3 or 4, not {channels!r}.")
+    with named_by_default("data.images"):
+        pipeline = Pipeline.of(size, channels, channels_last, crop, mean, std, augment)
     by_class = _files_by_class(Path(folder).expanduser().absolute())
     examples = [(path, label) for label, paths in enumerate(by_class.values()) for path in paths]
-    shape = None if sizes is None else (sizes[-1], sizes[0])
-    data = Dataset(examples).map(functools.partial(_read, shape, channels, as_flag(channels_last, "channels_last")))
+    data = Dataset(examples)._reading(functools.partial(_read, pipeline))
     data.classes = tuple(by_class)
     return data
 
@@ -99,11 +104,6 @@ def _contents(folder: Path) -> tuple[list[Path], list[Path]]:
     return folders, files
 
 
-def _read(
-    width_and_height: tuple[int, int] | None, channels: int, channels_last: bool, example: tuple[Path, int]
-) -> tuple[np.ndarray, int]:
-    from secant.data.image_files import read_image
-
-    path, label = example
-    pixels = read_image(path, channels, width_and_height)
-    return pixels if channels_last else np.ascontiguousarray(pixels.transpose(2, 0, 1)), label
+def _read(pipeline: Pipeline, example: tuple[Path, int], rng: np.random.Generator | None) -> tuple[np.ndarray, int]:
+    with named_by_default("data.images"):
+        return pipeline.read(example[0], rng), example[1]

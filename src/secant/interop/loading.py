@@ -20,10 +20,12 @@ from secant.interop.formats.registry import catalog, formats
 from secant.interop.graph.source import SourceGraph
 from secant.interop.io.detection import Catalog
 from secant.interop.io.files import ModelFile, import_meanwhile
-from secant.interop.io.finding import opened
+from secant.interop.io.finding import BYTES_LABEL, opened
 from secant.interop.model.model import Inputs, Model, Outputs
 from secant.nn.module import Module
 from secant.transforms.precision import checked_precision
+
+Source = str | os.PathLike[str] | bytes
 
 CPU_BACKEND = "secant.backends.cpu.backend"
 DEFAULTS = LoadOptions()
@@ -31,7 +33,7 @@ WITH_ITS_BASE = "Name both: sc.load(model, adapter=folder)."
 
 
 def load(
-    path: str | os.PathLike[str] | Any,
+    path: Source | Any,
     *,
     example: Any = None,
     device: str = DEFAULT_DEVICE,
@@ -44,8 +46,8 @@ def load(
 ) -> Model | Module:
     """Open an ONNX, TensorFlow, TF.js or Keras model as a Module that is compiled, in eval mode, and differentiable.
 
-    `path` is a file, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs` names the
-    values to compute. `inputs` names values to start from, or maps names to the Specs that replace the file's.
+    `path` is a file or its bytes, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs`
+    names the values to compute. `inputs` names values to start from, or maps names to Specs that replace the file's.
     `signature` picks one of a model's entry points, and `member` one model of a MediaPipe `.task` bundle. `precision`
     is as for `jit`.
 
@@ -69,8 +71,12 @@ def load(
         if isinstance(content, SourceGraph):
             return Model(replace(content, precision=precision), device, inputs, outputs)
     if inputs is not None or outputs is not None:
-        raise ArgumentError(f"load: {os.fsdecode(path)} ({format.name}) has no graph for inputs= or outputs= to cut.")
+        raise ArgumentError(f"load: {_label(path)} ({format.name}) has no graph for inputs= or outputs= to cut.")
     return content
+
+
+def _label(path: Source) -> str:
+    return os.fsdecode(path) if isinstance(path, str | os.PathLike) else BYTES_LABEL
 
 
 @contextmanager
@@ -103,7 +109,7 @@ def _importing_meanwhile(format: Format) -> Iterator[None]:
 
 
 def read(
-    path: str | os.PathLike[str], options: LoadOptions = DEFAULTS, adapter: str | os.PathLike[str] | None = None
+    path: Source, options: LoadOptions = DEFAULTS, adapter: str | os.PathLike[str] | None = None
 ) -> tuple[Format, SourceGraph | Module]:
     """A model's format, and what that reads from it. A graph may have ops that secant cannot run."""
     format, content = _read_file(path if adapter is None else adapter, options)
@@ -112,13 +118,13 @@ def read(
             raise ArgumentError(f"load: adapter must be a PEFT folder, but {os.fsdecode(adapter)} is a whole model.")
         return format, content
     if (base := content.base if adapter is None else path) is None:
-        raise ModelError(f"{os.fsdecode(path)} is an adapter that does not name its model. {WITH_ITS_BASE}")
+        raise ModelError(f"{_label(path)} is an adapter that does not name its model. {WITH_ITS_BASE}")
     try:
         format, model = _read_file(base, options)
     except MissingFileError as error:
         raise MissingFileError(f"{error} That is the model to which an adapter is added. {WITH_ITS_BASE}") from error
     if not isinstance(model, Module):
-        raise ArgumentError(f"load: an adapter cannot be added to {os.fsdecode(base)} ({format.name}).")
+        raise ArgumentError(f"load: an adapter cannot be added to {_label(base)} ({format.name}).")
     content.attach(model)
     return format, model
 
@@ -138,7 +144,7 @@ def _as_file(source: Any, example: object, known: Catalog) -> Iterator[ModelFile
             yield file
 
 
-def _read_file(path: str | os.PathLike[str], options: LoadOptions) -> tuple[Format, SourceGraph | Module | AdapterFile]:
+def _read_file(path: Source, options: LoadOptions) -> tuple[Format, SourceGraph | Module | AdapterFile]:
     known = catalog()
     with _as_file(path, options.example, known) as file:
         detector = known.identify(file)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ from secant.base.errors import ArgumentError, DTypeError, NonFiniteError, Secant
 from secant.interop.formats.record import Format, SaveOptions, Writer
 from secant.interop.formats.registry import formats
 from secant.interop.loading import read
+from secant.interop.weight_files import ENDING, save_weights
 from secant.nn.module import Module
 from secant.nn.nonfinite_weights import has_nan, has_non_finite, suspect_weights
 from secant.ops._support.arguments import as_flag
 
 
 def save(
-    model: Module,
+    model: Module | Mapping[str, Any],
     path: str | os.PathLike[str],
     inputs: Any = None,
     outputs: str | Sequence[str] | None = None,
@@ -33,6 +34,8 @@ def save(
     `inputs`, `outputs` and `opset` are for ONNX, as in `sc.export`. A Module that starts with a loaded model takes its
     inputs from that. The file computes what `model.eval()` does, and a failure leaves the old file whole.
 
+    A `.safetensors` file takes a state dict, or a Module's. `sc.load_weights` reads it.
+
     >>> import tempfile
     >>> model = sc.nn.Sequential(sc.nn.Linear(3, 2), sc.nn.Dropout())
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -41,15 +44,18 @@ def save(
     ['0.bias', '0.weight']
     """
     try:
+        options = SaveOptions(inputs, outputs, opset, as_flag(adapters_only, "adapters_only") or None)
+        if isinstance(model, Module | Mapping) and str(path).lower().endswith(ENDING):
+            _require_known(options, ())
+            return save_weights(model.state_dict() if isinstance(model, Module) else model, Path(path).expanduser())
         if not isinstance(model, Module):
             raise DTypeError(
-                f"model must be a Module, not {type(model).__name__}. It comes before the path, and a function is "
-                "written with sc.export."
+                f"model must be a Module, not {type(model).__name__}. It comes before the path, a state dict goes to "
+                f"a {ENDING} file, and a function is written with sc.export."
             )
         candidates, target = writers_for(path), Path(path).expanduser()
-        options = SaveOptions(inputs, outputs, opset, as_flag(adapters_only, "adapters_only") or None)
         writer = _writer(model, candidates, target)
-        _require_known(options, writer)
+        _require_known(options, writer.options)
         require_no_ruin(model, target)
         writer.write(model, target, options)
     except SecantError as error:
@@ -90,9 +96,9 @@ def _writer(model: Module, candidates: Sequence[tuple[Format, Writer]], path: Pa
     )
 
 
-def _require_known(options: SaveOptions, writer: Writer) -> None:
+def _require_known(options: SaveOptions, known: Sequence[str]) -> None:
     for name, given in options._asdict().items():
-        if given is not None and name not in writer.options:
+        if given is not None and name not in known:
             owner = next(other for _, other in writers() if name in other.options)
             where = "a language model's folder" if owner.endings[0] == "/" else f"{owner.endings[0]} files"
             subject = f"arguments {', '.join(owner.options)} apply" if owner.options[1:] else f"argument {name} applies"

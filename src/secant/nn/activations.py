@@ -9,7 +9,7 @@ from secant.composites import activations as composite
 from secant.composites.precision import wide_dtype, widened
 from secant.core.primitive import Composite
 from secant.core.value import Value
-from secant.nn.checks import named_in_errors, takes_dim
+from secant.nn.checks import named_in_errors
 from secant.nn.logits_check import mark_softmax
 from secant.ops._support.arguments import as_axis, as_choice, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted
@@ -176,7 +176,6 @@ def hardswish(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(tensorflow="Softmax", method=False, is_cached=False)
-@takes_dim
 def softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along an axis.
 
@@ -193,7 +192,6 @@ def _softmax(x: TensorLike, axis: int) -> Tensor:
 
 
 @op(tensorflow="LogSoftmax", method=False)
-@takes_dim
 def log_softmax(x: TensorLike, /, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, accurate where that is too small for a float.
 
@@ -295,7 +293,6 @@ def threshold(x: TensorLike, /, threshold: float, value: float, *, out: Tensor |
 
 
 @named_in_errors
-@takes_dim
 def glu(x: TensorLike, /, axis: int = -1) -> Tensor:
     """The first half of x along an axis, times the sigmoid of the second half.
 

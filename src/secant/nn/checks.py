@@ -1,8 +1,7 @@
 """Checks that layers and losses share. Compiled code runs the checks of values too, before it writes any state."""
 
-import functools
 import numbers
-from typing import Any, cast
+from typing import Any
 
 from secant.base.dtypes import FLOATS, DType
 from secant.base.errors import ArgumentError, DTypeError, Function, current_place
@@ -10,6 +9,7 @@ from secant.base.sizes import Shape, Size, must_equal
 from secant.core.value import Value
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.dispatch_cache import cached
+from secant.ops._support.synonyms import taking_synonyms
 from secant.primitives.indexing import Complaint, checked
 from secant.primitives.movement import on_device
 from secant.tensor import Tensor, wrap
@@ -20,17 +20,7 @@ def named_in_errors(function: Function) -> Function:
 
     Its eager calls are cached as an op's are.
     """
-    return cached(function.__name__, function)
-
-
-def takes_dim(function: Function) -> Function:
-    """For a function whose `axis` PyTorch calls `dim`: it takes either name."""
-
-    @functools.wraps(function)
-    def public(*arguments: Any, **keywords: Any) -> Any:
-        return function(*arguments, **({"axis": keywords.pop("dim")} if "dim" in keywords else {}), **keywords)
-
-    return cast(Function, public)
+    return cached(function.__name__, taking_synonyms(function))
 
 
 def checked_labels(labels: Value, classes: Size, op: str) -> Value:

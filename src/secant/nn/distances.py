@@ -2,7 +2,7 @@
 
 from secant import ops
 from secant.composites.precision import widened
-from secant.nn.checks import floats, named_in_errors, takes_dim
+from secant.nn.checks import floats, named_in_errors
 from secant.ops._support.conversion import TensorLike
 from secant.ops.linalg.norms import vector_norm
 from secant.tensor import Tensor, wrap
@@ -11,7 +11,6 @@ __all__ = ["cosine_similarity", "normalize", "pairwise_distance"]
 
 
 @named_in_errors
-@takes_dim
 def normalize(x: TensorLike, p: float = 2.0, axis: int = 1, eps: float = 1e-12) -> Tensor:
     """x over its p-norm along an axis, or over `eps` if that is more.
 
@@ -24,7 +23,6 @@ def normalize(x: TensorLike, p: float = 2.0, axis: int = 1, eps: float = 1e-12) 
 
 
 @named_in_errors
-@takes_dim
 def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along an axis. It is 0 where one is all zeros.
 

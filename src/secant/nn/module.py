@@ -15,6 +15,7 @@ from secant.core.tracing import running
 from secant.core.value import owned
 from secant.nn.adapter import Adapted
 from secant.nn.describing import Summary, outline, results_seen, summarised
+from secant.nn.parameter_dict import Parameters
 from secant.nn.references import copy_functions, referents
 from secant.ops._support.arguments import as_flag
 from secant.ops._support.conversion import TensorLike, value_of
@@ -100,7 +101,9 @@ class Module(Trainable):
 
     def parameters(self) -> dict[str, Parameter]:
         """The weights that train, by name. One that is used in several places has its first name."""
-        return {name: w for name, w in self.named_weights().items() if isinstance(w, Parameter) and not w.frozen}
+        return Parameters(
+            {name: w for name, w in self.named_weights().items() if isinstance(w, Parameter) and not w.frozen}
+        )
 
     def state_dict(self) -> dict[str, Tensor]:
         """Every weight as it is now, by name. Later training does not change these tensors."""

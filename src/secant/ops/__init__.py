@@ -15,6 +15,7 @@ from secant.ops.linalg.products import *
 from secant.ops.logic import *
 from secant.ops.manipulation import *
 from secant.ops.numerical import *
+from secant.ops.polynomials import *
 from secant.ops.searching import *
 from secant.ops.sets import *
 from secant.ops.sorting import *

@@ -1,10 +1,8 @@
 """NumPy's older names for functions that the Array API has renamed."""
 
-from secant.ops import bitwise, elementwise, manipulation, statistical
+from secant.ops import bitwise, elementwise, manipulation
 
 absolute = elementwise.abs
-amax = statistical.max
-amin = statistical.min
 arccos = elementwise.acos
 arccosh = elementwise.acosh
 arcsin = elementwise.asin

@@ -1,12 +1,14 @@
 """Creating tensors."""
 
+import functools
 import math
-from typing import Any
+import numbers
+from typing import Any, cast
 
 from secant.base import dlpack, dtypes
 from secant.base.config import config
 from secant.base.dtypes import DType, as_dtype, float64, int64
-from secant.base.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
+from secant.base.errors import ArgumentError, DTypeError, Function, IntegerOverflowError, ShapeError
 from secant.base.sizes import Shape, Size, Symbolic, ceil_divide, hint, hints, larger, must_span
 from secant.core.backend import backend_of, check_device
 from secant.core.strided import dense
@@ -72,7 +74,7 @@ class NoDLPackError(DTypeError, AttributeError):
 
 
 @op(method=False, is_cached=False)
-def asarray(obj: TensorLike, /, *, dtype: Any = None, device: str | None = None, copy: bool | None = None) -> Tensor:
+def asarray(obj: TensorLike, /, dtype: Any = None, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor from a NumPy array, nested lists or a number. A Tensor that already fits is returned as it is.
 
     Python floats become float32 and ints int64; an array keeps its dtype. An array is copied unless `copy=False`.
@@ -152,7 +154,19 @@ def to_device(x: TensorLike, device: str, /, *, stream: None = None) -> Tensor:
     return wrap(on_device(value_of(x, "x"), check_device(device)))
 
 
+def _taking_sizes(function: Function) -> Function:
+    """It also takes the shape size by size, as PyTorch's `zeros(2, 3)` does."""
+
+    @functools.wraps(function)
+    def public(*arguments: Any, **keywords: Any) -> Tensor:
+        are_sizes = len(arguments) > 1 and isinstance(arguments[1], numbers.Integral | Symbolic | TracedScalar)
+        return function(arguments, **keywords) if are_sizes else function(*arguments, **keywords)
+
+    return cast(Function, public)
+
+
 @op(method=False)
+@_taking_sizes
 def zeros(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """A tensor of zeros, by default of the default float.
 
@@ -163,6 +177,7 @@ def zeros(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> 
 
 
 @op(method=False)
+@_taking_sizes
 def ones(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """A tensor of ones, by default of the default float.
 
@@ -173,6 +188,7 @@ def ones(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> T
 
 
 @op(method=False)
+@_taking_sizes
 def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Tensor:
     """A tensor to be written to. It holds zeros, so that no result depends on what ran before.
 

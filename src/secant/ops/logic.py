@@ -9,7 +9,7 @@ from secant.ops._support.arguments import Axes, as_flag, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.elementwise import binary, unary
-from secant.ops._support.reducing import fold_of, reduced
+from secant.ops._support.reducing import fold_of, masked, reduced
 from secant.ops._support.steps import filled
 from secant.primitives import elementwise as primitive
 from secant.primitives.reductions import reduce_max, reduce_min
@@ -255,20 +255,28 @@ def logical_not(x: TensorLike, /, *, out: Tensor | None = None) -> Tensor:
 
 
 @op(tensorflow="Any")
-def any(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+def any(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None, where: TensorLike = None
+) -> Tensor:
     """Whether some element is not 0.
 
     >>> sc.any([[0, 0], [0, 3]], axis=1)
     Tensor([False,  True], dtype=bool)
     """
-    return reduced(fold_of(reduce_max, if_empty=False), value_of(x, "x", bool_), axis, keepdims, out)
+    return reduced(
+        masked(fold_of(reduce_max, if_empty=False), where, False), value_of(x, "x", bool_), axis, keepdims, out
+    )
 
 
 @op(tensorflow="All")
-def all(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+def all(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None, where: TensorLike = None
+) -> Tensor:
     """Whether no element is 0.
 
     >>> sc.all([[1, 2], [0, 3]], axis=1)
     Tensor([ True, False], dtype=bool)
     """
-    return reduced(fold_of(reduce_min, if_empty=True), value_of(x, "x", bool_), axis, keepdims, out)
+    return reduced(
+        masked(fold_of(reduce_min, if_empty=True), where, True), value_of(x, "x", bool_), axis, keepdims, out
+    )

@@ -10,10 +10,10 @@ import numpy as np
 
 from secant.base.dtypes import ORDERED, bool_, int64
 from secant.base.errors import ShapeError
-from secant.base.sizes import Size, hints, must_equal
+from secant.base.sizes import Size, hints, must_equal, must_reach
 from secant.composites.searching import arg_extreme
 from secant.core.value import Value
-from secant.ops._support.arguments import Axes, as_axis, as_choice, number_as
+from secant.ops._support.arguments import Axes, as_axis, as_choice, as_flag, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
 from secant.ops._support.coordinates import true_indices, unravelled
 from secant.ops._support.definition import op
@@ -21,14 +21,25 @@ from secant.ops._support.reducing import reduced, reduction_operand
 from secant.ops._support.selection import as_indices, from_front
 from secant.ops._support.small_calls import from_new_array, small_array
 from secant.ops._support.steps import flattened, size_value, summed, taken_along
+from secant.ops.sorting import sort
 from secant.primitives import elementwise, sorting
 from secant.primitives.elementwise import select
-from secant.primitives.indexing import checked_indices
-from secant.primitives.movement import concat, stop_gradient
+from secant.primitives.indexing import checked_indices, require
+from secant.primitives.movement import concat, on_device, slice_axis, stop_gradient
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
-__all__ = ["argmax", "argmin", "argwhere", "count_nonzero", "flatnonzero", "nonzero", "searchsorted", "where"]
+__all__ = [
+    "argmax",
+    "argmin",
+    "argwhere",
+    "count_nonzero",
+    "digitize",
+    "flatnonzero",
+    "nonzero",
+    "searchsorted",
+    "where",
+]
 
 
 @op(tensorflow="ArgMax")
@@ -157,3 +168,22 @@ def searchsorted(x1: TensorLike, x2: TensorLike, /, side: str = "left", sorter: 
         order = checked_indices(order, table.shape[axis], axis, "searchsorted")
         table = taken_along(table, from_front(order, table.shape[axis]), axis)
     return wrap(sorting.searchsorted(table, wanted, side=as_choice(side, "side", ("left", "right"))))
+
+
+@op()
+def digitize(x: TensorLike, /, bins: TensorLike, right: bool = False) -> Tensor:
+    """The bin of each element: how many of the rising or falling edges it has passed. A bin holds its lower edge, or
+    with `right` its upper.
+
+    >>> sc.digitize([0.5, 2.0, 9.0], [1, 2, 3])
+    Tensor([0, 2, 3], dtype=int64)
+    """
+    value, edges = promoted({"x": x, "bins": bins}, ORDERED)
+    if edges.ndim != 1 or not must_reach(edges.size, 1):
+        raise ShapeError(f"bins must be a vector of one edge or more, but has the shape {hints(edges.shape)}.")
+    before, after = (slice_axis(edges, 0, start, edges.size - 1) for start in (0, 1))
+    rises, falls = (reshape_to(summed(steps.astype(int64), (0,)), ()) for steps in (after > before, after < before))
+    require(rises.equals(0) | falls.equals(0), "bins must only rise or only fall. Sort them.", "digitize")
+    rising = sort(on_device(edges, edges.device or value.device))
+    passed = searchsorted(rising, value, "left" if as_flag(right, "right") else "right").value
+    return wrap(select(falls > 0, size_value(edges.size) - passed, passed))

@@ -1,21 +1,22 @@
 """Sorting. It is always stable, and NaN counts as larger than any number."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from secant.base.dtypes import ORDERED
 from secant.base.errors import ArgumentError
 from secant.base.sizes import Size, hint, must_reach, settled
 from secant.composites import searching
 from secant.core.value import Value
-from secant.ops._support.arguments import as_axis, as_flag, as_size
+from secant.ops._support.arguments import as_axis, as_flag, as_size, listed
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
+from secant.ops._support.selection import index_of
 from secant.ops._support.steps import along_axis, moved_last, taken_along
 from secant.primitives import sorting as primitive
 from secant.primitives.movement import permuted
 from secant.tensor import Tensor, wrap
 
-__all__ = ["argsort", "sort", "topk"]
+__all__ = ["argpartition", "argsort", "partition", "sort", "topk"]
 
 
 class TopK(NamedTuple):
@@ -69,3 +70,30 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, largest: bool = True) -> TopK
         raise ArgumentError(f"k is {hint(count)}, but axis {axis} has only {hint(value.shape[axis])} elements.")
     order = order_of(value, axis, as_flag(largest, "largest"), count)
     return TopK(wrap(taken_along(value, order, axis)), wrap(order))
+
+
+def _partitioned(x: TensorLike, kth: Any, axis: int | None) -> tuple[Value, int]:
+    value, axis = along_axis(value_of(x, "x"), axis)
+    for place in listed(kth):
+        index_of(as_size(place, "kth"), value.shape[axis], axis)
+    return value, axis
+
+
+@op(method=False)
+def partition(x: TensorLike, /, kth: Any, axis: int | None = -1) -> Tensor:
+    """x with its kth smallest element in place, and none larger before it. It sorts all of x: `topk` is quicker.
+
+    >>> sc.partition([3, 1, 2], 1)[1]
+    Tensor(2, dtype=int64)
+    """
+    return sort(*_partitioned(x, kth, axis))
+
+
+@op()
+def argpartition(x: TensorLike, /, kth: Any, axis: int | None = -1) -> Tensor:
+    """The indices that give `partition`.
+
+    >>> sc.argpartition([30, 10, 20], 1)[:2]
+    Tensor([1, 2], dtype=int64)
+    """
+    return argsort(*_partitioned(x, kth, axis))

@@ -1,7 +1,7 @@
 """Schedules: the learning rate as a function of the number of updates, which is computed inside the compiled step."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -10,6 +10,8 @@ from secant import ops
 from secant.base.dtypes import float64
 from secant.base.errors import ArgumentError, DTypeError
 from secant.core.cells import Watched, assign_all
+from secant.core.primitive import Primitive
+from secant.core.registry import kernels
 from secant.core.value import constant
 from secant.ops._support.arguments import as_choice, listed, number_as
 from secant.ops._support.conversion import TensorLike
@@ -20,6 +22,7 @@ __all__ = [
     "CosineAnnealingLR",
     "CosineAnnealingWarmRestarts",
     "ExponentialLR",
+    "LambdaLR",
     "LinearLR",
     "MultiStepLR",
     "OneCycleLR",
@@ -74,6 +77,28 @@ def state_of(schedule: Any, prefix: str) -> dict[str, Tensor]:
 def _cosine(start: TensorLike, end: TensorLike, progress: Tensor) -> Tensor:
     """Half a cosine wave from `start` to `end`, where it stays."""
     return (1 + ops.cos(math.pi * ops.minimum(progress, 1))) / 2 * (start - end) + end
+
+
+class LambdaLR(Schedule):
+    """Multiplies the rate by `lr_lambda(updates)`. It gets a Python int, so it may branch and use `math`, and it runs
+    on the host before each update. A function of a tensor, passed as `schedule=` itself, is compiled instead.
+
+    >>> sc.optim.SGD(sc.ones(1), lr=1.0, schedule=sc.optim.LambdaLR(lambda n: 0.5 if n < 10 else 1)).current_lr
+    0.5
+    """
+
+    def __init__(self, lr_lambda: Callable[[int], float], *others: Any) -> None:
+        if others or not callable(lr_lambda):
+            raise ArgumentError("LambdaLR takes a function alone, and goes to the optimizer: schedule=LambdaLR(f).")
+        self.lr_lambda = lr_lambda
+
+    def rate(self, lr: Tensor, step: Tensor) -> Tensor:
+        return lr * wrap(python_factor(step.value, function=self.lr_lambda))
+
+
+# An effect, so that it is called each time: the function may read variables that change.
+python_factor = Primitive("python_factor", lambda step, function: step, family="host", effect=True)
+kernels["reference", "python_factor"] = lambda step, function: np.array(float(function(int(step))), float64)
 
 
 class StepLR(Schedule):

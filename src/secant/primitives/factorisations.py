@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from secant.base.dtypes import COMPLEX, complex_of, real_part
+from secant.base.dtypes import COMPLEX, complex_of, int64, real_part
 from secant.base.errors import UnsupportedError
-from secant.base.sizes import Size, hints, same
+from secant.base.sizes import Size, hints, product, same, smaller
 from secant.core.primitive import Primitive
 from secant.core.registry import gradients
 from secant.core.value import ArrayType, Value
 from secant.primitives.elementwise import abs, chain, complex, imag, real, scale, scale_singular, select
+from secant.primitives.indexing import take
 from secant.primitives.linear_systems import inv, solve
 from secant.primitives.matmul import swap_last
 from secant.primitives.matrices import (
@@ -31,9 +32,9 @@ from secant.primitives.matrices import (
     real_of,
     triangle,
 )
-from secant.primitives.movement import pad, stop_gradient
+from secant.primitives.movement import concat, iota, pad, slice_axis, stop_gradient
 from secant.primitives.reductions import reduce_max
-from secant.primitives.rules import over_leading_axes
+from secant.primitives.rules import over_leading_axes, reshape_to
 
 Results = tuple[list[Value], list[Value]]  # and their tangents
 
@@ -127,6 +128,44 @@ def _qr_derivative(primals: Sequence[Value], tangents: Any, inner: Size, complet
     within = adjoint(q) @ moved
     rotation = _lower_half(within) - adjoint(_lower_half(within))  # of Q within its own span
     return [q, r], [moved + q @ (rotation - within), triangle(adjoint(q) @ dx - rotation @ r, lower=False)]
+
+
+# L below the diagonal, without its ones, and U on and above it; and the order of x's rows that they multiply to.
+# `inner` is the shorter side.
+lu = _factorisation("lu", lambda x, inner: [x, ArrayType(x.shape[:-1], int64)], many_results=True, family="cpu")
+
+
+@gradients.register("lu")
+def _lu_derivative(primals: Sequence[Value], tangents: Any, inner: Size) -> tuple[list[Value], list[Value | None]]:
+    packed, order = lu(*primals, inner=inner)
+    *stack, rows, columns = packed.shape
+    starts = slice_axis(reshape_to(iota(shape=(order.size,), start=0), (product(stack), rows)), 1, 0, smaller(rows, 1))
+    places = reshape_to(reshape_to(order, (product(stack), rows)) + starts, order.shape)
+    dx = take(reshape_to(tangents[0], (order.size, columns)), places, axis=0)
+
+    def square(x: Value) -> Value:
+        return first_columns(slice_axis(x, x.ndim - 2, 0, inner), inner)
+
+    def over_upper(x: Value) -> Value:
+        return swap_last(solve(swap_last(upper), swap_last(x), part="lower"))
+
+    height = heights(square(packed).shape)
+    lower, upper = (
+        select(height < 0, square(packed), height.equals(0).astype(dx.dtype)),
+        triangle(square(packed), False),
+    )
+    within = over_upper(solve(lower, square(dx), part="lower"))
+    d_lower, d_upper = lower @ select(height < 0, within, 0), triangle(within, lower=False) @ upper
+    if same(rows, columns):
+        return [packed, order], [d_lower + d_upper, None]
+    axis = packed.ndim - (1 if same(rows, inner) else 2)
+    rest, d_rest = (slice_axis(x, axis, inner, x.shape[axis] - inner) for x in (packed, dx))
+    moved = (
+        solve(lower, d_rest - d_lower @ rest, part="lower")
+        if same(rows, inner)
+        else over_upper(d_rest - rest @ d_upper)
+    )
+    return [packed, order], [concat(d_lower + d_upper, moved, axis=axis), None]
 
 
 def _eigvalsh_type(x: ArrayType) -> ArrayType:

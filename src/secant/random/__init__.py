@@ -1,6 +1,7 @@
 """Random numbers. The functions are the methods of one default Generator."""
 
 from secant.random.generator import Generator
+from secant.random.numpy_names import default_generator, default_rng, rand, randint, randn, random, standard_normal
 
 __all__ = [
     "Generator",
@@ -12,6 +13,7 @@ __all__ = [
     "cauchy",
     "chisquare",
     "choice",
+    "default_rng",
     "dirichlet",
     "exponential",
     "gamma",
@@ -20,16 +22,20 @@ __all__ = [
     "laplace",
     "logistic",
     "lognormal",
+    "multivariate_normal",
     "normal",
     "permutation",
     "poisson",
+    "rand",
+    "randint",
+    "randn",
+    "random",
     "seed",
+    "standard_normal",
     "standard_t",
     "truncated_normal",
     "uniform",
 ]
-
-default_generator = Generator()
 
 seed = default_generator.seed
 uniform = default_generator.uniform
@@ -54,3 +60,4 @@ binomial = default_generator.binomial
 categorical = default_generator.categorical
 permutation = default_generator.permutation
 choice = default_generator.choice
+multivariate_normal = default_generator.multivariate_normal

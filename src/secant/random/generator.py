@@ -12,11 +12,13 @@ from secant.base.sizes import Size, hint, hints, must_equal, must_reach, product
 from secant.composites.searching import order_of_random_keys
 from secant.core.primitive import Composite, common_device
 from secant.core.value import Value, constant
-from secant.ops._support.arguments import ShapeLike, as_axis, as_device, as_flag, as_shape, as_size, possible
+from secant.ops._support.arguments import ShapeLike, as_axis, as_choice, as_device, as_flag, as_shape, as_size, possible
 from secant.ops._support.call_forms import SETTINGS
 from secant.ops._support.conversion import TensorLike, is_scalar, value_of
 from secant.ops._support.dispatch_cache import cached
 from secant.ops._support.steps import moved_last, size_value, summed
+from secant.ops._support.synonyms import taking_synonyms
+from secant.ops.linalg.decompositions import cholesky, eigh
 from secant.ops.searching import argmax, searchsorted
 from secant.ops.sorting import argsort
 from secant.primitives.elementwise import isfinite, log, minimum, select
@@ -26,6 +28,7 @@ from secant.primitives.random import LARGEST_COUNT
 from secant.primitives.reductions import cumulative_sum, reduce_max
 from secant.primitives.rules import reshape_to
 from secant.random import distributions
+from secant.random.numpy_order import taking_numpy_order
 from secant.random.parameters import (
     dtype_among,
     floats,
@@ -41,7 +44,7 @@ from secant.tensor import Tensor, lane, wrap
 
 
 def named_in_errors(method: Function) -> Function:
-    return cached(f"random.{method.__name__}", method)
+    return cached(f"random.{method.__name__}", taking_numpy_order(taking_synonyms(method)))
 
 
 class Generator:
@@ -49,10 +52,13 @@ class Generator:
 
     A distribution takes the result's shape first. Its parameters may be tensors that broadcast to that shape, and with
     a shape of None the result has theirs. The dtype and the device are the parameters' too, unless they are given.
+    A call with `size=` has NumPy's order instead: `normal(0, 1, size=3)`.
 
     >>> sc.random.Generator(7).integers(4, 10)
     Tensor([8, 6, 5, 2], dtype=int64)
     """
+
+    _has_numpy_order = False
 
     def __init__(self, seed: TensorLike = None) -> None:
         self._state = State(seed)
@@ -369,6 +375,29 @@ class Generator:
     # Picking from data, which comes first
 
     @named_in_errors
+    def multivariate_normal(
+        self, mean: TensorLike, cov: TensorLike, shape: ShapeLike = None, *, method: str = "cholesky", dtype: Any = None
+    ) -> Tensor:
+        """Normal vectors with this mean and covariance, along an axis that is added to `shape`.
+
+        A singular covariance needs the `method` "eigh".
+
+        >>> sc.random.Generator(0).multivariate_normal([0, 5], [[1, 0.5], [0.5, 1]], 100).shape
+        (100, 2)
+        """
+        (centre, spread), dtype = floats({"the mean": mean, "cov": cov}, dtype)
+        if not centre.ndim or spread.ndim < 2 or not must_equal(centre.shape[-1], spread.shape[-1]):
+            raise ShapeError(
+                f"mean {hints(centre.shape)} must be a vector and cov {hints(spread.shape)} a matrix of its size. The "
+                "shape comes after them."
+            )
+        factor = _square_root(spread, as_choice(method, "method", ("cholesky", "eigh")))
+        shape = (*shape_of_draw(shape, [centre.shape[:-1], spread.shape[:-2]]), 1, centre.shape[-1])
+        device = common_device(centre.device, spread.device)
+        noise = self._floats(distributions.normal, shape, centre.dtype, device, loc=0.0, scale=1.0)
+        return ((noise @ factor.mT)[..., 0, :] + centre).astype(dtype)
+
+    @named_in_errors
     def categorical(
         self,
         logits: TensorLike,
@@ -457,6 +486,15 @@ class Generator:
 
 
 SETTINGS.add(Generator)  # a cached draw belongs to one generator
+
+
+def _square_root(cov: Value, method: str) -> Tensor:
+    if method == "cholesky":
+        return cholesky(cov)
+    values, vectors = eigh(cov)
+    is_valid = values >= -1e-5 * abs(values).max(-1, keepdims=True, initial=0)
+    require(is_valid.value, "cov must be positive semidefinite.", "random.multivariate_normal")
+    return vectors * values.maximum(0).sqrt()[..., None, :]
 
 
 def _population(x: TensorLike, name: str, axis: int, device: str | None) -> tuple[Value | None, int, Size, str | None]:

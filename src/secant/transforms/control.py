@@ -57,14 +57,15 @@ def _nested_as(structure: Structure, tree: Any, complaint: str) -> Any:
 
 
 @holding_rng_counters
-def _branch(name: str, predicate: Value, functions: Sequence[Callable[[], Any]]) -> Any:
+def branch(name: str, predicate: Value, functions: Sequence[Callable[[], Any]]) -> Any:
     bodies = [trace_body(name, lambda _: functions[0]())]
-    unlike = "cond: true_fn and false_fn must return results that are nested in the same way."
+    one, other = ("true_fn", "false_fn") if name == "cond" else ("one branch", "another")
+    unlike = f"{name}: {one} and {other} must return results that are nested in the same way."
     bodies += [
         trace_body(name, lambda _: _nested_as(bodies[0].structure, functions[1](), unlike)) for _ in functions[1:]
     ]
     pairs = list(zip(bodies[0].results, bodies[-1].results))
-    dtypes = [_agree(*pair, lambda a, b: f"cond: true_fn gives {a} where false_fn gives {b}.") for pair in pairs]
+    dtypes = [_agree(*pair, lambda a, b: f"{name}: {one} gives {a} where {other} gives {b}.") for pair in pairs]
     around = Surroundings(*bodies)
 
     def as_branch(body: Body) -> Any:
@@ -90,7 +91,7 @@ def cond(pred: TensorLike, true_fn: Callable[..., Any], false_fn: Callable[..., 
     """
     require_function("cond", true_fn=true_fn, false_fn=false_fn)
     predicate = _predicate(value_of(pred, "cond: pred"), "cond: pred")
-    return _branch("cond", predicate, [functools.partial(function, *operands) for function in (true_fn, false_fn)])
+    return branch("cond", predicate, [functools.partial(function, *operands) for function in (true_fn, false_fn)])
 
 
 def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,7 +104,7 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(fun, updated=())
     def checkpointed(*arguments: Any, **keywords: Any) -> Any:
-        return _branch("checkpoint", constant(True, bool_), [functools.partial(fun, *arguments, **keywords)])
+        return branch("checkpoint", constant(True, bool_), [functools.partial(fun, *arguments, **keywords)])
 
     return checkpointed
 
@@ -200,7 +201,7 @@ def _length(sequences: Sequence[Value], length: Any) -> Size:
 
 @holding_rng_counters
 def scan(
-    f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+    f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Size | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
     """`for x in xs: state, y = f(state, x)`, as one compiled loop. It gives the last state and the ys, stacked.
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from secant.base.errors import ArgumentError, ShapeError
+from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import Shape, hints
 from secant.base.trees import flatten, unflatten
 from secant.core.value import ArrayType
@@ -56,6 +56,8 @@ def trace(fun: Callable[..., Any], *examples: Any) -> TracedFunction:
       v2: float32[n, 3] = add(v1, 1.0)
       return v2
     """
+    if not callable(fun) and hasattr(fun, "shape"):
+        raise DTypeError("trace: it takes a function. For the sum of a diagonal, write sc.linalg.trace(x).")
     require_function("trace", fun=fun)
     leaves, structure = flatten(examples)
     stand_ins = [_stand_in(leaf) if isinstance(leaf, Spec) else leaf for leaf in leaves]

@@ -122,6 +122,21 @@ def _adjugate_of_invertible(values: Array, directions: list[Array]) -> Array:
     return along(frozenset(range(len(directions))))
 
 
+def _lu(x: Array, inner: int) -> list[Array]:
+    """NumPy has none, so this is Gaussian elimination with partial pivoting."""
+    packed = _double(_finite(x)).reshape(math.prod(x.shape[:-2]), *x.shape[-2:]).copy()
+    order, stack = np.tile(np.arange(x.shape[-2]), (len(packed), 1)), np.arange(len(packed))
+    for k in range(inner):
+        column = packed[:, k:, k]
+        best = k + np.argmax(abs(column.real) + abs(column.imag), axis=1)  # LAPACK's measure
+        for rows in (packed, order):
+            rows[stack, k], rows[stack, best] = rows[stack, best], rows[stack, k]
+        column[:, 1:] /= np.where(column[:, :1] == 0, 1, column[:, :1])
+        packed[:, k + 1 :, k + 1 :] -= column[:, 1:, None] * packed[:, None, k, k + 1 :]
+    return [packed.reshape(x.shape), order.reshape(x.shape[:-1])]
+
+
+_register("lu", _lu)
 _register("solve", _solve, SINGULAR)
 _register("inv", lambda x: np.linalg.inv(_finite(x)), SINGULAR)
 _register("pinv", lambda x, rtol: np.linalg.pinv(_double(_finite(x)), rtol=rtol))

@@ -6,7 +6,7 @@ import posixpath
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath, PurePosixPath
 
@@ -14,25 +14,31 @@ from secant.base.errors import ArgumentError, MissingFileError, ModelError, Seca
 from secant.interop.io.detection import ZIP_START, Catalog, Detector, Sample
 from secant.interop.io.files import ModelFile
 
+BYTES_LABEL = "<bytes>"
 DEEPEST = 4  # levels of folders that are searched
 
 
 @contextmanager
-def opened(path: str | os.PathLike[str], catalog: Catalog) -> Iterator[ModelFile]:
+def opened(path: str | os.PathLike[str] | bytes, catalog: Catalog) -> Iterator[ModelFile]:
     """The model's main file. What is unpacked from a zip lasts only as long as the context."""
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"load: path must be a str or a Path, not {type(path).__name__}.")
-    label = os.fsdecode(path)
-    file = _downloaded(label, catalog) if label.startswith("hf://") else _local(label)
-    if file.path.is_dir():
-        file = _in_folder(file.path, label, catalog)
-    if _is_zip(file.path):
-        import tempfile  # with zipfile, it would add milliseconds to `import secant`
+    with ExitStack() as stack:
+        if isinstance(path, bytes | bytearray | memoryview):
+            file = ModelFile(_temporary_folder(stack) / "bytes", BYTES_LABEL)
+            file.path.write_bytes(path)
+        elif isinstance(path, str | os.PathLike):
+            file = _downloaded(label, catalog) if (label := os.fsdecode(path)).startswith("hf://") else _local(label)
+        else:
+            advice = " Pass its bytes, from .read()." * hasattr(path, "read")
+            raise ArgumentError(f"load: path must be a str, a Path or bytes, not {type(path).__name__}.{advice}")
+        if file.path.is_dir():
+            file = _in_folder(file.path, file.label, catalog)
+        yield _in_zip(file, _temporary_folder(stack), catalog) if _is_zip(file.path) else file
 
-        with tempfile.TemporaryDirectory(prefix="secant-") as folder:
-            yield _in_zip(file, Path(folder), catalog)
-    else:
-        yield file
+
+def _temporary_folder(stack: ExitStack) -> Path:
+    import tempfile  # with zipfile, it would add milliseconds to `import secant`
+
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="secant-")))
 
 
 def _local(label: str) -> ModelFile:

@@ -6,14 +6,26 @@ from secant import ops
 from secant.base.errors import ArgumentError
 from secant.base.sizes import product
 from secant.nn.building import Layer, plain_layer
+from secant.nn.folding import fold, unfold
 from secant.nn.resizing import interpolate
-from secant.nn.spatial import PerAxis, with_rank
+from secant.nn.spatial import Padding, PerAxis, with_rank
 from secant.ops._support.arguments import ShapeLike, as_axis
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops.manipulation.shapes import reshaped
 from secant.tensor import Tensor
 
-__all__ = ["Flatten", "Identity", "Permute", "PixelShuffle", "PixelUnshuffle", "Reshape", "Unflatten", "Upsample"]
+__all__ = [
+    "Flatten",
+    "Fold",
+    "Identity",
+    "Permute",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "Reshape",
+    "Unflatten",
+    "Unfold",
+    "Upsample",
+]
 
 
 class Identity(Layer):
@@ -111,3 +123,30 @@ class PixelUnshuffle(Layer):
 
     def forward(self, x: TensorLike) -> Tensor:
         return with_rank(2, lambda x: ops.space_to_depth(x, self.downscale_factor, channels_first=True, mode="CRD"), x)
+
+
+@plain_layer
+class Unfold(Layer):
+    """`unfold` as a layer."""
+
+    kernel_size: PerAxis
+    dilation: PerAxis = 1
+    padding: Padding = 0
+    stride: PerAxis = 1
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return unfold(x, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+@plain_layer
+class Fold(Layer):
+    """`fold` as a layer."""
+
+    output_size: PerAxis
+    kernel_size: PerAxis
+    dilation: PerAxis = 1
+    padding: Padding = 0
+    stride: PerAxis = 1
+
+    def forward(self, x: TensorLike) -> Tensor:
+        return fold(x, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)

@@ -46,6 +46,11 @@ def listed(x: Any) -> list[Any]:
     return list(x) if isinstance(x, tuple | list | range) else [x]
 
 
+def packed(items: tuple[Any, ...]) -> Any:
+    """The sizes or axes of a call that gives them one by one, or as one sequence."""
+    return items[0] if len(items) == 1 else items
+
+
 def as_size(x: Any, name: str, least: int | None = None) -> Size:
     """An integer, which may be symbolic."""
     size = x if type(x) is int else plain(x)

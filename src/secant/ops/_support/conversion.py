@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -204,7 +205,10 @@ def refuse_masked(x: Any, name: str) -> None:
 def numeric_array(x: Any, name: str) -> np.ndarray:
     """Any library's array as one of NumPy, in one of secant's dtypes and in either byte order."""
     refuse_masked(x, name)
+    torch = sys.modules.get("torch")
     try:
+        if torch and isinstance(x, torch.Tensor) and x.dtype == torch.bfloat16:  # it gives NumPy no bfloat16
+            return np.asarray(x.view(torch.int16)).view(dtypes.bfloat16)
         array = np.asarray(x)
     except SecantError:
         raise

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from secant.core.registry import Registry
 from secant.ops._support.dispatch_cache import cached, naming_errors
 from secant.ops._support.operators import bind_operators
+from secant.ops._support.synonyms import taking_synonyms
 from secant.tensor import Tensor, functions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,6 +39,7 @@ def op(
 
     def register(function: Function) -> Any:
         name = f"{namespace}.{function.__name__}" if namespace else function.__name__
+        function = taking_synonyms(function, name)
         public = cached(name, function, takes_numbers) if is_cached else naming_errors(name, function)
         functions[name], foreign_names[name] = public, ForeignNames(onnx, tensorflow)
         if method and not namespace and not hasattr(Tensor, name):

@@ -81,6 +81,8 @@ class Site:
 
     def missed(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if type(keywords.get("out")) is Tensor and "out" in (self.function.__kwdefaults__ or ()):
+            if "where" in keywords:  # it may read `out`
+                return self.uncached(arguments, keywords)
             return self._into(keywords.pop("out"), arguments, keywords)
         form = None if observers else form_of(arguments, keywords, self.takes_numbers)
         if form and (described := form.describe(self, arguments, keywords)):

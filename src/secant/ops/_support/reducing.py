@@ -9,10 +9,12 @@ from secant.base.errors import DTypeError
 from secant.base.sizes import same
 from secant.composites.precision import widened
 from secant.core.value import Value
-from secant.ops._support.arguments import Axes, as_axes, as_flag
+from secant.ops._support.arguments import Axes, as_axes, as_flag, number_as
 from secant.ops._support.conversion import TensorLike, deliver, promoted, value_of
 from secant.ops._support.steps import filled, without_axes
+from secant.primitives import elementwise
 from secant.primitives.reductions import Reduction
+from secant.primitives.rules import broadcast_to
 from secant.tensor import Tensor
 
 Fold = Callable[[Value, tuple[int, ...]], Value]  # (x, sorted axes) -> the result, with those axes kept
@@ -22,6 +24,25 @@ def reduced(fold: Fold, x: Value, axis: Axes, keepdims: bool, out: Tensor | None
     axes = tuple(sorted(as_axes(axis, x.ndim)))
     result = fold(x, axes)
     return deliver(result if as_flag(keepdims, "keepdims") else without_axes(result, axes), out)
+
+
+def masked(fold: Fold, where: TensorLike, neutral: Any) -> Fold:
+    """The fold of only the elements where a condition holds. The others become a number that changes nothing."""
+    if where is None:
+        return fold
+    return lambda x, axes: fold(elementwise.where(mask_for(x, where), x, x.like(neutral)), axes)
+
+
+def mask_for(x: Value, where: TensorLike) -> Value:
+    mask = value_of(where, "where")
+    if mask.dtype != dtypes.bool_:
+        raise DTypeError(f"where must hold bools, not {mask.dtype}.")
+    return broadcast_to(mask, x.shape)
+
+
+def starting(fold: Fold, initial: TensorLike, combine: Callable[[Value, Value], Value]) -> Fold:
+    """The fold with one more element."""
+    return fold if initial is None else lambda x, axes: combine(fold(x, axes), number_as(initial, "initial", x.dtype))
 
 
 def fold_of(reduction: Reduction, if_empty: Any = None) -> Fold:

@@ -9,17 +9,26 @@ from secant.ops._support.arguments import as_choice, as_flag, possible
 from secant.ops._support.conversion import TensorLike
 from secant.ops._support.definition import op
 from secant.ops._support.matrices import matrices, rounded_like, shorter_side
+from secant.ops.indexing import one_hot, take_along_axis
+from secant.ops.sorting import argsort
 from secant.primitives import factorisations as primitive
 from secant.primitives.elementwise import where
-from secant.primitives.matrices import adjoint, heights
+from secant.primitives.matrices import adjoint, first_columns, heights, triangle
+from secant.primitives.movement import slice_axis
 from secant.tensor import Tensor
 
-__all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"]
+__all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "lu", "qr", "svd", "svdvals"]
 
 
 class QRResult(NamedTuple):
     Q: Tensor
     R: Tensor
+
+
+class LUResult(NamedTuple):
+    P: Tensor
+    L: Tensor
+    U: Tensor
 
 
 class EigResult(NamedTuple):
@@ -46,6 +55,30 @@ def cholesky(x: TensorLike, /, *, upper: bool = False) -> Tensor:
     value = matrices(x, square=True)
     factor = primitive.cholesky(widened(value))
     return rounded_like(value, adjoint(factor) if as_flag(upper, "upper") else factor)
+
+
+@op(namespace="linalg")
+def lu(x: TensorLike, /, permute_l: bool = False, *, p_indices: bool = False) -> Any:
+    """(P, L, U) for which P @ L @ U is x: a permutation, a lower triangle with a diagonal of ones, and an upper one.
+
+    With `permute_l` it gives (P @ L, U), and with `p_indices` P is the indices for which `L[P] @ U` is x.
+
+    >>> sc.linalg.lu([[1, 2], [2, 2]]).U
+    Tensor([[2., 2.],
+            [0., 1.]], dtype=float32)
+    """
+    value = matrices(x)
+    rows, columns = value.shape[-2:]
+    inner = rows if same(rows, columns) or rows < columns else columns
+    packed, order = primitive.lu(widened(value), inner=inner)
+    left, top = first_columns(packed, inner), slice_axis(packed, packed.ndim - 2, 0, inner)
+    lower = where(heights(left.shape) < 0, left, heights(left.shape).equals(0).astype(left.dtype))
+    lower, upper, places = rounded_like(value, lower), rounded_like(value, triangle(top, lower=False)), argsort(order)
+    if as_flag(permute_l, "permute_l"):
+        return take_along_axis(lower, places[..., None], -2), upper
+    return LUResult(
+        places if as_flag(p_indices, "p_indices") else one_hot(places, rows, dtype=value.dtype), lower, upper
+    )
 
 
 @op(namespace="linalg", tensorflow="Qr")

@@ -7,6 +7,7 @@ import numpy as np
 
 from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal
+from secant.base.trees import flatten, unflatten
 from secant.core.value import Value
 from secant.ops._support.arguments import as_axis, possible
 from secant.ops._support.conversion import TensorLike, promoted
@@ -17,7 +18,7 @@ from secant.primitives import movement
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
 
-__all__ = ["append", "column_stack", "concat", "dstack", "hstack", "stack", "vstack"]
+__all__ = ["append", "block", "column_stack", "concat", "dstack", "hstack", "stack", "vstack"]
 
 
 @op(tensorflow="ConcatV2", method=False)
@@ -115,3 +116,34 @@ def append(x: TensorLike, values: TensorLike, /, axis: int | None = None) -> Ten
     Tensor([1, 2, 3], dtype=int64)
     """
     return concat(promoted({"x": x, "values": values}), axis)
+
+
+@op(method=False)
+def block(arrays: Any, /) -> Tensor:
+    """One tensor from nested lists of blocks. The innermost lists run along the last axis, the next along the one
+    before it, and so on.
+
+    >>> sc.block([[sc.eye(2), sc.zeros((2, 1))], [sc.ones(2), 5]])
+    Tensor([[1., 0., 0.],
+            [0., 1., 0.],
+            [1., 1., 5.]], dtype=float32)
+    """
+    leaves, structure = flatten(arrays)
+    parts = parts_of(leaves)
+    rank = max(depth := _depth(arrays), *(part.ndim for part in parts))
+
+    def joined(nested: Any, axis: int) -> Value:
+        if not axis:
+            return reshape_to(nested, (1,) * (rank - nested.ndim) + nested.shape)
+        return concat([joined(inner, axis + 1) for inner in nested], axis).value
+
+    return wrap(joined(unflatten(structure, parts), -depth))
+
+
+def _depth(nested: Any) -> int:
+    if isinstance(nested, tuple | dict | None):
+        raise DTypeError(f"arrays must hold lists and tensors, not a {type(nested).__name__}.")
+    depths = set(map(_depth, nested)) if isinstance(nested, list) else {-1}
+    if len(depths) != 1:
+        raise ArgumentError("the lists in arrays must be nested equally deep, and none may be empty.")
+    return depths.pop() + 1

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from secant.base.callers import warn
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints
 from secant.ops._support.arguments import Axes, as_axes, as_axis, listed
@@ -31,15 +32,21 @@ def permute_dims(x: TensorLike, /, axes: Axes) -> Tensor:
 
 @op()
 def transpose(x: TensorLike, /, axes: Any = None, *more: int) -> Tensor:
-    """NumPy's `permute_dims`, which by default reverses the axes.
+    """NumPy's `permute_dims`, which by default reverses the axes. What PyTorch calls `transpose` is `swapaxes`.
 
     >>> sc.transpose([[1, 2], [3, 4]])
     Tensor([[1, 3],
             [2, 4]], dtype=int64)
     """
-    if axes is None:
-        axes = range(value_of(x, "x").ndim)[::-1]
-    return permute_dims(x, (axes, *more) if more else axes)
+    rank = value_of(x, "x").ndim
+    if len(more) == 1 and rank > 2:
+        raise ArgumentError(f"it takes the order of all {rank} axes. To swap two, write x.swapaxes({axes}, {more[0]}).")
+    if len(more) == 1 and rank == 2 and as_axes((axes, *more), rank, "axes") == (0, 1):
+        warn(
+            f"transpose({axes}, {more[0]}) keeps a matrix as it is, as in NumPy. To swap its axes, as PyTorch does, "
+            f"write x.swapaxes({axes}, {more[0]}) or x.T. If the order is meant, pass it as one tuple."
+        )
+    return permute_dims(x, range(rank)[::-1] if axes is None else (axes, *more) if more else axes)
 
 
 @op()

@@ -1,23 +1,19 @@
-"""Evaluating a piecewise linear function or a polynomial."""
+"""Evaluating a piecewise linear function."""
 
-import functools
-
-from secant.base.dtypes import FLOATS, NUMERIC, int64
+from secant.base.dtypes import FLOATS, int64
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, must_equal, must_reach
 from secant.composites.precision import widened
 from secant.ops._support.arguments import number_as
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.steps import size_value, without_axes
+from secant.ops._support.steps import size_value
 from secant.primitives.elementwise import chain, isnan, maximum, minimum, select
 from secant.primitives.indexing import take
-from secant.primitives.movement import slice_axis
-from secant.primitives.rules import broadcast_shapes, broadcast_to
 from secant.primitives.sorting import searchsorted
 from secant.tensor import Tensor, wrap
 
-__all__ = ["interp", "polyval"]
+__all__ = ["interp"]
 
 
 @op()
@@ -47,18 +43,3 @@ def interp(
     below = y0 if left is None else number_as(left, "left", at.dtype)
     above = y1 if right is None else number_as(right, "right", at.dtype)
     return wrap(select(at < x0, below, select(at > x1, above, inside)).astype(given[0].dtype))
-
-
-@op(method=False)
-def polyval(p: TensorLike, x: TensorLike, /) -> Tensor:
-    """The polynomial with the coefficients p, highest power first, at x.
-
-    >>> sc.polyval([1, 0, -1], [2, 3])
-    Tensor([3, 8], dtype=int64)
-    """
-    coefficients, at = promoted({"p": p, "x": x}, NUMERIC)
-    if not coefficients.ndim:
-        raise ShapeError("p must be a vector of coefficients, not a single number.")
-    terms = [without_axes(slice_axis(widened(coefficients), 0, i, 1), [0]) for i in range(coefficients.shape[0])]
-    result = functools.reduce(lambda total, term: total * widened(at) + term, terms or [at.like(0)])
-    return wrap(broadcast_to(result.astype(at.dtype), broadcast_shapes(coefficients.shape[1:], at.shape)))

@@ -1,13 +1,15 @@
 """Sums, means and extremes. `axis` is one axis, several, or None for all; with `keepdims` they stay, at size 1.
 
-Float16 and bfloat16 are accumulated in float32 and rounded once.
+`where` leaves out the elements at which it is false, and `initial` is one more element. Float16 and bfloat16 are
+accumulated in float32 and rounded once.
 """
 
 import math
+import operator
 from typing import Any
 
-from secant.base.dtypes import FLOATS, INEXACT, ORDERED, REAL
-from secant.base.errors import ShapeError
+from secant.base.dtypes import FLOATS, INEXACT, ORDERED, REAL, extremes, int64
+from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.composites.norms import norm_root
 from secant.composites.precision import widened
@@ -15,51 +17,95 @@ from secant.core.value import Value
 from secant.ops._support.arguments import Axes, as_axes, number_as
 from secant.ops._support.conversion import TensorLike, promoted
 from secant.ops._support.definition import op
-from secant.ops._support.reducing import accumulated, fold_of, reduced, reduction_operand, rounded_once
-from secant.ops._support.steps import averaged, count_along, squared_magnitude, summed
-from secant.primitives.elementwise import exp, isfinite, log, select
+from secant.ops._support.reducing import (
+    Fold,
+    accumulated,
+    fold_of,
+    mask_for,
+    masked,
+    reduced,
+    reduction_operand,
+    rounded_once,
+    starting,
+)
+from secant.ops._support.steps import count_along, squared_magnitude, summed
+from secant.primitives.elementwise import exp, isfinite, log, maximum, minimum, select
 from secant.primitives.movement import inverse, permuted, stop_gradient
 from secant.primitives.reductions import reduce_max, reduce_min, reduce_prod
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor
 
-__all__ = ["average", "logsumexp", "max", "mean", "min", "prod", "ptp", "std", "sum", "var"]
+__all__ = ["amax", "amin", "average", "logsumexp", "max", "mean", "min", "prod", "ptp", "std", "sum", "var"]
 
 
 @op(tensorflow="Sum")
 def sum(
-    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, out: Tensor | None = None
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    dtype: Any = None,
+    out: Tensor | None = None,
+    initial: TensorLike = None,
+    where: TensorLike = None,
 ) -> Tensor:
     """The sum. Bools and integers are added in 64 bits unless a dtype is given.
 
     >>> sc.sum([[1, 2], [3, 4]], axis=0)
     Tensor([4, 6], dtype=int64)
     """
-    return reduced(rounded_once(summed), accumulated(x, dtype), axis, keepdims, out)
+    fold = starting(masked(summed, where, 0), initial, operator.add)
+    return reduced(rounded_once(fold), accumulated(x, dtype), axis, keepdims, out)
 
 
 @op(tensorflow="Prod")
 def prod(
-    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, out: Tensor | None = None
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    dtype: Any = None,
+    out: Tensor | None = None,
+    initial: TensorLike = None,
+    where: TensorLike = None,
 ) -> Tensor:
     """The product. Bools and integers are multiplied in 64 bits unless a dtype is given.
 
     >>> sc.prod([2, 3, 4])
     Tensor(24, dtype=int64)
     """
-    return reduced(rounded_once(fold_of(reduce_prod)), accumulated(x, dtype), axis, keepdims, out)
+    fold = starting(masked(fold_of(reduce_prod), where, 1), initial, operator.mul)
+    return reduced(rounded_once(fold), accumulated(x, dtype), axis, keepdims, out)
 
 
 @op(tensorflow="Mean")
 def mean(
-    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None, out: Tensor | None = None
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    dtype: Any = None,
+    out: Tensor | None = None,
+    where: TensorLike = None,
 ) -> Tensor:
     """The arithmetic mean. That of nothing is NaN.
 
     >>> sc.mean([[1, 2], [3, 4]], axis=1)
     Tensor([1.5, 3.5], dtype=float32)
     """
-    return reduced(rounded_once(averaged), reduction_operand(x, dtype, INEXACT), axis, keepdims, out)
+    fold = rounded_once(lambda x, axes: _mean(x, axes, where))
+    return reduced(fold, reduction_operand(x, dtype, INEXACT), axis, keepdims, out)
+
+
+def _mean(x: Value, axes: tuple[int, ...], where: TensorLike) -> Value:
+    return masked(summed, where, 0)(x, axes) / _count(x, axes, where)
+
+
+def _count(x: Value, axes: tuple[int, ...], where: TensorLike) -> Value:
+    return count_along(x, axes) if where is None else summed(mask_for(x, where).astype(int64), axes).astype(x.dtype)
 
 
 @op()
@@ -94,6 +140,7 @@ def var(
     ddof: float | None = None,
     dtype: Any = None,
     out: Tensor | None = None,
+    where: TensorLike = None,
 ) -> Tensor:
     """The variance: the squared distances from the mean, summed and divided by their number less `correction`.
 
@@ -102,7 +149,7 @@ def var(
     >>> sc.var([1.0, 3.0], correction=1)
     Tensor(2., dtype=float32)
     """
-    fold = rounded_once(lambda x, axes: _variance(x, axes, correction if ddof is None else ddof))
+    fold = rounded_once(lambda x, axes: _variance(x, axes, correction if ddof is None else ddof, where))
     return reduced(fold, reduction_operand(x, dtype, INEXACT), axis, keepdims, out)
 
 
@@ -117,19 +164,22 @@ def std(
     ddof: float | None = None,
     dtype: Any = None,
     out: Tensor | None = None,
+    where: TensorLike = None,
 ) -> Tensor:
     """The standard deviation, which is the square root of `var`.
 
     >>> sc.std([1.0, 5.0])
     Tensor(2., dtype=float32)
     """
-    fold = rounded_once(lambda x, axes: norm_root(_variance(x, axes, correction if ddof is None else ddof), order=2))
+    fold = rounded_once(
+        lambda x, axes: norm_root(_variance(x, axes, correction if ddof is None else ddof, where), order=2)
+    )
     return reduced(fold, reduction_operand(x, dtype, INEXACT), axis, keepdims, out)
 
 
-def _variance(x: Value, axes: tuple[int, ...], correction: float) -> Value:
-    squares = squared_magnitude(x - averaged(x, axes))
-    divisor = count_along(squares, axes) - number_as(correction, "correction", squares.dtype)
+def _variance(x: Value, axes: tuple[int, ...], correction: float, where: TensorLike) -> Value:
+    squares = masked(lambda distances, _: squared_magnitude(distances), where, 0)(x - _mean(x, axes, where), axes)
+    divisor = _count(squares, axes, where) - number_as(correction, "correction", squares.dtype)
     return summed(squares, axes) / select(divisor > 0, divisor, math.nan)
 
 
@@ -150,23 +200,73 @@ def logsumexp(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, ou
 
 
 @op(tensorflow="Max")
-def max(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+def max(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    out: Tensor | None = None,
+    initial: TensorLike = None,
+    where: TensorLike = None,
+) -> Tensor:
     """The largest element, or NaN if there is one. Elements that tie share the gradient equally.
 
     >>> sc.max([[1, 5], [3, 2]], axis=1)
     Tensor([5, 3], dtype=int64)
     """
-    return reduced(fold_of(reduce_max), reduction_operand(x, None, ORDERED), axis, keepdims, out)
+    value = reduction_operand(x, None, ORDERED)
+    return reduced(_extreme(value, initial, where, largest=True), value, axis, keepdims, out)
 
 
 @op(tensorflow="Min")
-def min(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, out: Tensor | None = None) -> Tensor:
+def min(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    out: Tensor | None = None,
+    initial: TensorLike = None,
+    where: TensorLike = None,
+) -> Tensor:
     """The smallest element, or NaN if there is one. Elements that tie share the gradient equally.
 
     >>> sc.min([[1, 5], [3, 2]], axis=1)
     Tensor([1, 2], dtype=int64)
     """
-    return reduced(fold_of(reduce_min), reduction_operand(x, None, ORDERED), axis, keepdims, out)
+    value = reduction_operand(x, None, ORDERED)
+    return reduced(_extreme(value, initial, where, largest=False), value, axis, keepdims, out)
+
+
+def _extreme(x: Value, initial: TensorLike, where: TensorLike, largest: bool) -> Fold:
+    reduction, combine = (reduce_max, maximum) if largest else (reduce_min, minimum)
+    if initial is None:
+        if where is not None:
+            raise ArgumentError("where= needs initial=, which is the result if no element is selected.")
+        return fold_of(reduction)
+    neutral = extremes(x.dtype)[not largest]
+    return starting(masked(fold_of(reduction, if_empty=neutral), where, neutral), initial, combine)
+
+
+@op()
+def amax(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
+    """`max`, except that with `dim=` it gives no indices.
+
+    >>> sc.amax([[1, 5], [3, 2]], dim=1)
+    Tensor([5, 3], dtype=int64)
+    """
+    return max(x, axis, keepdims, **options)
+
+
+@op()
+def amin(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **options: Any) -> Tensor:
+    """`min`, except that with `dim=` it gives no indices.
+
+    >>> sc.amin([[1, 5], [3, 2]], dim=1)
+    Tensor([1, 2], dtype=int64)
+    """
+    return min(x, axis, keepdims, **options)
 
 
 @op()

@@ -17,7 +17,7 @@ from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.runtime.launch import Computed, Generator, Launch
 from secant.base.dtypes import COMPLEX, float64, int64
 from secant.base.errors import LinAlgError
-from secant.base.sizes import Size, ceil_divide, hint, is_static, product, rounded_up
+from secant.base.sizes import Size, ceil_divide, hint, is_static, product, rounded_up, same
 from secant.compiler.fusion import Group
 from secant.compiler.views import Buffer, View
 from secant.core.registry import kernels
@@ -85,14 +85,15 @@ class _Job:
         spare = Buffer(float64, 0 if is_static([elements]) and hint(elements) <= SCRATCH_ELEMENTS else tasks * elements)
         return Sides(tiling, b, out, self.count, self.size, columns, task_panels, spare), tasks
 
-    def lu(self, a: Matrices, must_invert: bool) -> lu.Lu:
+    def lu(self, a: Matrices, must_be_finite: bool, must_invert: bool) -> lu.Lu:
         factor = self.panels(self.size, self.size)
         found, (progress, tasks) = (
             lu.Lu(factor, Buffer(int64, self.count * factor.rows), self.size),
             self.progress(factor),
         )
         written = factor.memory, found.pivots, progress.counters
-        self.launch(lu.lu_kernel, lu.Factorise(a, found, progress, must_invert), tasks, *written, may_fail=must_invert)
+        arguments = lu.Factorise(a, found, progress, must_be_finite, must_invert)
+        self.launch(lu.lu_kernel, arguments, tasks, *written, may_fail=must_be_finite)
         return found
 
 
@@ -114,7 +115,8 @@ def _lowers(*names: str) -> Callable[[Callable[..., None]], None]:
         def lower_node(lowering: Lowering, group: Group, a: View, *others: View, **params: Any) -> None:
             node = group.anchor
             assert node is not None
-            if a.dtype in COMPLEX or not all(hint(var.size) for var in node.inputs):
+            has_kernel = a.dtype not in COMPLEX and (node.primitive.name != "lu" or same(*a.shape[-2:]))
+            if not has_kernel or not all(hint(var.size) for var in node.inputs):
                 return lowering.on_host(node)
             results = list(map(lowering.destination, node.outputs))
             lower(_Job(lowering, node.primitive.name, a), results, a, *others, **params)
@@ -137,7 +139,7 @@ def _solve(job: _Job, results: list[View], a: View, b: View | None = None, part:
             arguments = small.Solve(stack, sides, out, columns, part != "all")
             job.launch(small.solve_kernel, arguments, tasks, out.memory, may_fail=True)
         elif part == "all":
-            factors = job.lu(matrix, must_invert=True)
+            factors = job.lu(matrix, must_be_finite=True, must_invert=True)
             right, tasks = job.sides(sides, out, columns, factors.panels)
             job.launch(lu.solve_kernel, lu.Solve(factors, right), tasks, out.memory, right.spare)
         else:
@@ -157,7 +159,16 @@ def _determinant(job: _Job, results: list[View], a: View) -> None:
             stack, tasks = job.stack(matrix)
             job.launch(small.determinant_kernel, small.Determinants(stack, out), tasks, *out)
         else:
-            job.launch(lu.determinant_kernel, lu.Determinants(job.lu(matrix, must_invert=False), out), job.count, *out)
+            factors = job.lu(matrix, must_be_finite=False, must_invert=False)
+            job.launch(lu.determinant_kernel, lu.Determinants(factors, out), job.count, *out)
+
+
+@_lowers("lu")
+def _lu(job: _Job, results: list[View], a: View, inner: Size) -> None:
+    factors = job.lu(job.matrices(a), must_be_finite=True, must_invert=False)
+    arguments = lu.Unpack(factors, job.matrices(results[0]), results[1].buffer)
+    written = arguments.out.memory, arguments.order, factors.panels.memory
+    job.launch(lu.unpack_kernel, arguments, job.count * factors.panels.count, *written)
 
 
 @_lowers("cholesky")

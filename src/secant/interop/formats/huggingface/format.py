@@ -16,7 +16,7 @@ PART_OF_A_FOLDER = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?
 BARE_WEIGHTS = Refusal(
     lambda sample: sample.begins(SAFETENSORS_START) and not PART_OF_A_FOLDER.fullmatch(sample.name),
     "is a safetensors file, which holds weights but no model. For a language model or its adapter, pass the folder "
-    "with its config. Export another model to ONNX",
+    "with its config. For the weights alone, use sc.load_weights. Export another model to ONNX",
     (".safetensors",),
 )
 

@@ -46,7 +46,8 @@ class Factorise(NamedTuple):
     a: Matrices
     lu: Lu
     progress: Progress
-    must_invert: bool  # whether a singular matrix, or one that is not finite, fails
+    must_be_finite: bool
+    must_invert: bool  # whether a singular matrix fails
 
 
 def lu_kernel(fn: Function, job: Factorise, task: Reg) -> None:
@@ -54,7 +55,7 @@ def lu_kernel(fn: Function, job: Factorise, task: Reg) -> None:
     for matrix, number in job.progress.own_panels(fn, lu.panels.count):
         panel, first = lu.panels.panel(matrix, number), number * width
         read = functools.partial(job.a.along_row, fn, matrix)
-        panel.fill(read, (lu.size, lu.size), lu.panels.rows, first, checks=job.must_invert)
+        panel.fill(read, (lu.size, lu.size), lu.panels.rows, first, checks=job.must_be_finite)
         with fn.loop(0, number) as earlier:
             job.progress.wait_for(fn, matrix, earlier)
             lu.apply(fn, matrix, earlier, panel)
@@ -84,6 +85,28 @@ def _eliminate(fn: Function, panel: Panel, k: Reg, column: Reg, pivot: Reg, stop
         factor = panel.at(row, column).load() / pivot
         panel.subtract_where(is_later, row, factor, own)
         panel.at(row, column).store(factor)
+
+
+class Unpack(NamedTuple):
+    lu: Lu
+    out: Matrices
+    order: Memory
+
+
+def unpack_kernel(fn: Function, job: Unpack, task: Reg) -> None:
+    """Give a panel the swaps of the later ones, and copy it out. A matrix's first task writes the rows' order."""
+    lu, width = job.lu, job.lu.panels.tiling.width
+    matrix, number = task // lu.panels.count, task % lu.panels.count
+    panel, order = lu.panels.panel(matrix, number), job.order + matrix * lu.size
+    with fn.loop((number + 1) * width, lu.size) as row:
+        _swap(panel, row, lu.swaps(matrix)[row])
+    panel.write(job.out, matrix, lu.size, number * width, lu.size)
+    with fn.when(number.equals(0)):
+        with fn.loop(0, lu.size) as row:
+            order[row] = row
+        with fn.loop(0, lu.size) as row:
+            other = lu.swaps(matrix)[row]
+            order[row], order[other] = order[other], order[row]
 
 
 class Solve(NamedTuple):

@@ -12,17 +12,11 @@ from secant.base.errors import ModelError
 from secant.base.sizes import product
 from secant.interop.common.checks import one_each
 from secant.interop.common.padding import Window
-from secant.interop.common.sampling import (
-    affine_points,
-    sampled,
-    sampled_on_grid,
-    summed_columns,
-    taps_at,
-    window_places,
-)
+from secant.interop.common.sampling import summed_columns, window_places
 from secant.interop.formats.onnx.ops.common import from_zero, in_float32, onnx_op, pairs
 from secant.interop.formats.onnx.ops.images import taps_of
 from secant.interop.graph.op_table import Flag, Integers, Ints, Sizes, Weight
+from secant.nn.sampling import affine_points, sampled, sampled_on_grid, taps_at
 from secant.nn.spatial import channels_last
 from secant.ops._support.interpolation import weighted_corners
 from secant.tensor import Tensor, wrap

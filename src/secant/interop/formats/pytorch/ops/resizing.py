@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from secant import nn
-from secant.interop.common.sampling import affine_points, sampled_on_grid
 from secant.interop.formats.pytorch.ops.common import aten
 from secant.interop.formats.pytorch.ops.shapes import Sizes
+from secant.nn.sampling import affine_points, sampled_on_grid
 from secant.ops._support.resampling import Resampling, Stretch
 from secant.tensor import Tensor
 

@@ -1,0 +1,51 @@
+"""State dicts in safetensors files, and models from bytes."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import secant as sc
+from tests.interop.building import assert_close, dense, dense_result, floats
+
+
+def test_a_state_dict_keeps_its_dtypes_shapes_and_strided_numbers(tmp_path):
+    state = {
+        "t": sc.arange(6.0).reshape(2, 3).T,
+        "n": np.int64(3),
+        "b": sc.zeros(0, sc.bool),
+        "h": sc.ones(2, sc.bfloat16),
+    }
+    sc.save(state, path := tmp_path / "w.safetensors")
+    for found in (sc.load_weights(path), safetensors.numpy.load_file(path)):
+        assert found.keys() == state.keys()
+        for name, x in state.items():
+            np.testing.assert_array_equal(np.asarray(found[name]), np.asarray(x), strict=True)
+
+
+@pytest.mark.parametrize(
+    "state, message",
+    [({"w": sc.full(1, sc.nan)}, "holds NaN"), ({"model": {"w": 1}}, "holds a dict"), ({"w": "text"}, "'w'")],
+)
+def test_a_bad_state_leaves_the_old_file(tmp_path, state, message):
+    sc.save({"w": sc.ones(1)}, path := tmp_path / "w.safetensors")
+    with pytest.raises(sc.SecantError, match=message):
+        sc.save(state, path)
+    assert sc.load_weights(path)["w"].tolist() == [1] and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_cut_off_file_is_named_and_load_points_to_load_weights(tmp_path):
+    sc.save(sc.nn.Linear(3, 2), path := tmp_path / "w.safetensors")
+    with pytest.raises(sc.SecantError, match=r"sc\.load_weights"):
+        sc.load(path)
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(sc.ModelError, match=r"w\.safetensors is damaged"):
+        sc.load_weights(path)
+
+
+def test_a_model_from_bytes_runs_and_saves(tmp_path):
+    x = floats(2, 3)
+    sc.save(sc.load(dense().SerializeToString()), tmp_path / "again.onnx")
+    (y,) = sc.load((tmp_path / "again.onnx").read_bytes())(x).values()
+    assert_close(y, dense_result(x))
+    with pytest.raises(sc.ModelError, match="<bytes>"):
+        sc.load(b"no model")
