@@ -13,16 +13,24 @@ import secant as sc
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize(
-    "page", ["getting-started.md", "layers.md", "optimizers.md", "quantized.md", "quantizing.md", "transforms.md"]
-)
+def pages_with(kind):
+    pages = sorted((ROOT / "docs").rglob("*.md"))
+    return [page.relative_to(ROOT / "docs").as_posix() for page in pages if f"```{kind}" in page.read_text("utf-8")]
+
+
+CHECKED_BELOW = {"fine-tuning.md", "language-models.md", "models.md"}
+CHANGING_THE_PROCESS = {"array-api.md", "extending.md", "formats/keras-notes.md"}
+
+
+@pytest.mark.parametrize("page", pages_with("pycon"))
 def test_a_page_shows_what_its_examples_give(page):
-    result = doctest.testfile(str(ROOT / "docs" / page), module_relative=False, optionflags=doctest.ELLIPSIS)
+    path = str(ROOT / "docs" / page)
+    result = doctest.testfile(path, module_relative=False, optionflags=doctest.ELLIPSIS, encoding="utf-8")
     assert result.attempted and not result.failed
 
 
 def code_blocks(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def test_the_readmes_code_runs():
@@ -39,28 +47,12 @@ def test_the_page_on_models_runs():
     assert names["gradients"].keys() == names["model"].parameters().keys()
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "exporting.md",
-        "saving.md",
-        "training.md",
-        "distributed.md",
-        "gpu.md",
-        "cuda.md",
-        "linear-algebra.md",
-        "random.md",
-        "pytorch.md",
-        "data.md",
-        "from-jax.md",
-        "from-onnx-runtime.md",
-        "from-pytorch.md",
-    ],
-)
+@pytest.mark.parametrize("page", [page for page in pages_with("python") if page not in CHECKED_BELOW])
 def test_the_assertions_on_a_page_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     sc.random.seed(0)
-    exec("\n".join(code_blocks(f"docs/{page}")), {})
+    code = "\n".join(code_blocks(f"docs/{page}"))
+    subprocess.run([sys.executable, "-c", code], check=True) if page in CHANGING_THE_PROCESS else exec(code, {})
 
 
 def test_links_lead_somewhere():

@@ -71,6 +71,8 @@ def _section(namespace: str, file: str, items: dict[str, Any]) -> Iterator[str]:
     for name, item in items.items():
         if name != item.__name__ and items.get(item.__name__) is item:
             yield from (f".. py:function:: {name}", "", f"   Another name for :py:func:`{item.__name__}`.", "")
+        elif inspect.isclass(item) and namespace != "secant" and getattr(sc, name, None) is item:
+            yield from (f"`{name}` is :py:class:`secant.{name}`.", "")
         elif inspect.isclass(item):
             yield from (
                 f".. autoclass:: {name}",

@@ -63,7 +63,7 @@ def test_traced_jitted_and_plain_functions_show_the_same():
 
 def test_generated_code():
     x = sc.ones((8, 8))
-    ir = sc.debug.generated_code(lambda x: sc.sort(layer(x, x)), x)
+    ir = sc.debug.generated_code(lambda x: sc.linalg.eigvals(layer(x, x)), x)
     assert "matmul, add" in ir and "define " in ir and "It runs in NumPy" in ir
     assembly = sc.debug.generated_code(sc.sqrt, x, language="assembly")
     assert "sqrt" in assembly.partition("\n")[2] and "define " not in assembly

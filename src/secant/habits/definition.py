@@ -1,7 +1,7 @@
 """How a thin function gets its name in errors, and its method on Tensor."""
 
 from secant.base.errors import Function
-from secant.ops._support.dispatch_cache import naming_errors
+from secant.ops._support.dispatch_cache import cached, naming_errors
 from secant.tensor import Tensor
 
 
@@ -12,4 +12,10 @@ def thin(function: Function) -> Function:
 def method(function: Function) -> Function:
     """A function whose first argument is a tensor."""
     setattr(Tensor, function.__name__, public := thin(function))
+    return public
+
+
+def cached_method(function: Function) -> Function:
+    """A method that only computes tensors, in several steps, so that a call is worth caching as one program."""
+    setattr(Tensor, function.__name__, public := cached(function.__name__, function))
     return public

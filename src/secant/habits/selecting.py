@@ -4,7 +4,7 @@ from secant import ops, random
 from secant.base.dtypes import float32, promote
 from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import hints, must_reach
-from secant.habits.definition import method
+from secant.habits.definition import cached_method
 from secant.ops._support.arguments import as_axis, as_int
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.primitives.indexing import require
@@ -15,7 +15,7 @@ __all__ = ["clamp", "gather", "index_select", "masked_fill", "multinomial"]
 clamp = Tensor.clamp = ops.clip  # type: ignore[attr-defined]
 
 
-@method
+@cached_method
 def masked_fill(x: TensorLike, /, mask: TensorLike, value: TensorLike) -> Tensor:
     """x with a number in every place where the mask is true.
 
@@ -28,7 +28,7 @@ def masked_fill(x: TensorLike, /, mask: TensorLike, value: TensorLike) -> Tensor
     return ops.where(chosen, value_of(value, "value", x.dtype), x)
 
 
-@method
+@cached_method
 def gather(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
     """`take_along_axis`, except that the result has the shape of `index`, which never broadcasts.
 
@@ -43,7 +43,7 @@ def gather(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
     return ops.take_along_axis(x[tuple(slice(None if a == dim else n) for a, n in enumerate(shape))], index, dim)
 
 
-@method
+@cached_method
 def index_select(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
     """`take`.
 
@@ -53,7 +53,7 @@ def index_select(x: TensorLike, /, dim: int, index: TensorLike) -> Tensor:
     return ops.take(x, ops.atleast_1d(index), dim)
 
 
-@method
+@cached_method
 def multinomial(weights: TensorLike, /, num_samples: int, replacement: bool = False) -> Tensor:
     """Indices along the last axis, each as likely as its weight says. The weights need not sum to 1.
 

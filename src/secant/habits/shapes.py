@@ -6,7 +6,7 @@ from typing import Any
 from secant import ops
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import Size, ceil_divide, hint, hints, must_reach, product
-from secant.habits.definition import method, thin
+from secant.habits.definition import cached_method, method, thin
 from secant.ops._support.arguments import as_axis, as_int, as_size, as_sizes, packed
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops.manipulation.shapes import reshaped
@@ -15,7 +15,7 @@ from secant.tensor import Tensor
 __all__ = ["cat", "chunk", "numel", "permute", "repeat_interleave", "unbind", "unflatten", "unsqueeze"]
 
 
-@method
+@cached_method
 def view(x: Tensor, /, *shape: Any) -> Tensor:
     """`reshape`."""
     if len(shape) == 1 and (isinstance(shape[0], str | type) or hasattr(shape[0], "kind")):
@@ -49,7 +49,7 @@ def permute(x: TensorLike, /, *order: Any, dims: Sequence[int] | None = None) ->
     return ops.permute_dims(x, packed(order) if dims is None else dims)
 
 
-@method
+@cached_method
 def expand(x: Tensor, /, *shape: Any) -> Tensor:
     """`broadcast_to`, where -1 keeps a dimension's size."""
     sizes = as_sizes(packed(shape), "shape")
@@ -65,7 +65,7 @@ def expand_as(x: Tensor, other: Tensor, /) -> Tensor:
     return ops.broadcast_to(x, other.shape)
 
 
-@method
+@cached_method
 def unflatten(x: TensorLike, /, dim: int, sizes: Sequence[Size]) -> Tensor:
     """x with one dimension split into several. One of the sizes may be -1.
 
@@ -77,7 +77,7 @@ def unflatten(x: TensorLike, /, dim: int, sizes: Sequence[Size]) -> Tensor:
     return ops.reshape(x, (*shape[:dim], *reshaped(shape[dim : dim + 1], sizes), *shape[dim + 1 :]))
 
 
-@method
+@cached_method
 def unfold(x: Tensor, /, dimension: int, size: int, step: int) -> Tensor:
     """The windows of `size` elements that start every `step` along a dimension, each along a new last one."""
     dim, length = as_axis(dimension, x.ndim, "dimension"), as_size(size, "size", 0)
@@ -118,7 +118,7 @@ def unbind(x: TensorLike, /, dim: int = 0) -> tuple[Tensor, ...]:
     return ops.unstack(x, dim)
 
 
-@method
+@cached_method
 def chunk(x: TensorLike, /, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """x in at most so many parts, all of one size but the last, which may be smaller.
 
