@@ -108,7 +108,7 @@ def train_minilm() -> Workload:
     settings = [(token_ids(8, 64), uniform(-1, 1, 8, 64, 384))], 2e-5
     secant = partial(engines.minilm_in_secant, models.minilm(), *settings)
     peers = both_torches(engines.minilm_in_torch, *settings)
-    return Workload(secant, peers, target=1.4, flops=3.35e10, compared_calls=4, flat_steps=30)
+    return Workload(secant, peers, target=1.45, flops=3.35e10, compared_calls=4, flat_steps=30)
 
 
 def decode(tokens: int, is_shared: bool) -> Workload:
