@@ -33,11 +33,12 @@ def code_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def test_the_readmes_code_runs():
-    fine_tune, *others = code_blocks("README.md")
-    assert fine_tune == code_blocks("docs/fine-tuning.md")[0]  # which is run below
-    names = {"sc": sc}
-    exec("\n".join(others), names)
+def test_the_readmes_code_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sc.random.seed(0)
+    names = {}
+    exec("\n".join(code_blocks("README.md")), names)
+    assert capsys.readouterr().out.splitlines()[0] == " leaves at six." and (tmp_path / "tuned.gguf").exists()
     assert float(names["slope"](sc.zeros(1))[0]) == 1
 
 
