@@ -70,6 +70,21 @@ def test_kernels_call_only_what_every_c_library_has(target, monkeypatch):
     assert called <= {*system_calls.C_FUNCTIONS, *OWN_FUNCTIONS[target.system]}
 
 
+def numerical_kernels(x, stack):
+    systems = [(sc.linalg.inv(a), sc.linalg.slogdet(a), sc.linalg.cholesky(a)) for a in (x, stack)]
+    spectra = sc.linalg.qr(x), sc.linalg.eigvalsh(x), sc.linalg.svdvals(x), sc.fft.rfft2(x), sc.fft.irfft(x, 8198)
+    return systems, spectra, sc.random.Generator(0).permutation(50_000), sc.image.resize(stack, (5, 7))
+
+
+@pytest.mark.parametrize("name", ["macOS on Arm", "Windows with AVX-512"])
+def test_numerical_kernels_compile_for_the_narrowest_vectors_and_the_widest(name, monkeypatch):
+    target = (TARGETS | {"Windows with AVX-512": SETS["avx512"]._replace(system="win32")})[name]
+    traced = sc.trace(numerical_kernels, np.eye(40, dtype=np.float32), np.ones((9, 3, 3)))
+    called = external_symbols(assembly_for(traced, target, monkeypatch), target)
+    assert "log" in called
+    assert called <= {*system_calls.C_FUNCTIONS, *OWN_FUNCTIONS[target.system]}
+
+
 def test_this_systems_c_library_has_them_all():
     assert set(transcendentals) <= set(system_calls.C_FUNCTIONS)
     assert all(system_calls.addresses_in(system.c_library(), system_calls.C_FUNCTIONS).values())

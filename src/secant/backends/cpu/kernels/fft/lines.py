@@ -66,11 +66,11 @@ def transform_kernel(fn: Function, job: Transform, task: Reg) -> None:
             for place, end in zip((0, job.length), real.end_bins(line.load(0))):
                 line.store(place, end)
             _mirror(fn, job, line, lambda k: k)
-        scale = job.scale[0].splat(lanes)
+        scale, zero = job.scale[0].splat(lanes), fn.constant(0, dtype, lanes)
 
         def result(k: Reg) -> Complex:
             if job.two_level_roots is None:
-                return line.load(k).scaled(scale)
+                return Complex(zero, zero).plus_scaled(line.load(k), scale)  # which turns -0 into 0
             # The inverse's twiddle factors are the same ones, while the parts are swapped.
             root = root_of(job.two_level_roots, k * first, dtype, lanes) * Line.at(job.roots, lanes).load(k)
             Line.at(memory, lanes).store(k, Line.at(memory, lanes).load(k) * root)
