@@ -50,3 +50,8 @@ def test_results_that_float64_holds_are_exact():
     assert run("exp", np.array([0, 1, -746, -1e9, -math.inf])).tolist() == [1, math.e, 0, 0, 0]
     assert run("log", np.array([1, math.e])).tolist() == [0, 1]
     assert run("tanh", np.array([19.1, 1e300, -math.inf])).tolist() == [1, 1, -1]
+
+
+def test_powers_of_ten_are_the_literals():
+    exponents = np.arange(-22.0, 23)
+    assert run("pow", np.full(45, 10.0), exponents).tolist() == [float(f"1e{n:.0f}") for n in exponents]

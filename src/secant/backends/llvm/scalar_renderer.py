@@ -11,7 +11,8 @@ from secant.compiler.scalar.freestanding import without_library
 from secant.compiler.scalar.program import Loop, Scalar
 
 # With a fused multiply-add, the vectorised forms of these float64 functions replace the C library's on a CPU too.
-INLINED = frozenset({"asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "erf", "hypot", "pow"})
+# Not `pow`: the library's rounds correctly almost always, as 10 ** -5 needs.
+INLINED = frozenset({"asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "erf", "hypot"})
 EXACT_IN_FLOAT64 = 2**53
 
 

@@ -9,6 +9,7 @@ from secant.base.dtypes import FLOATS, INEXACT, NUMERIC, float64, int64
 from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hints, must_equal, must_reach, same
 from secant.composites.precision import widened
+from secant.composites.searching import arg_extreme
 from secant.composites.segments import reduce_segments
 from secant.core.primitive import common_device
 from secant.core.value import Value
@@ -28,7 +29,6 @@ from secant.ops.statistical.segments import slots_for
 from secant.primitives.elementwise import minimum, select
 from secant.primitives.indexing import checked_indices, require, take
 from secant.primitives.movement import on_device, slice_axis, stop_gradient
-from secant.primitives.reductions import reduce_min
 from secant.primitives.sorting import searchsorted
 from secant.tensor import Tensor, wrap
 
@@ -57,16 +57,27 @@ def bincount(x: TensorLike, /, weights: TensorLike = None, minlength: int = 0, *
         terms = accumulated(promoted({"weights": weights}, NUMERIC)[0], None)
         if terms.ndim != given.ndim or not all(map(must_equal, terms.shape, given.shape)):
             raise ShapeError(f"weights {hints(terms.shape)} must have the shape of x {hints(given.shape)}.")
+    may_be_negative = given.dtype in dtypes.SIGNED
     if length is None:
-        length = max(slots_for(given, "length"), as_int(minlength, "minlength", least=0))
+        slots, may_be_negative = _slots_and_sign(given)
+        length = max(slots, as_int(minlength, "minlength", least=0))
     elif minlength:
         raise ArgumentError("give minlength or length, not both.")
     (count,) = as_shape(as_size(length, "length", least=0))
     bins = flattened(given)
-    if bins.dtype in dtypes.SIGNED and not same(bins.size, 0):
-        least = reduce_min(bins, axes=(0,))
-        checked_indices(minimum(least, least.like(0)), count + 1, 0, "bincount", from_end=False)
+    if may_be_negative and not same(bins.size, 0):
+        suspect = take(bins, arg_extreme(bins < 0, axis=0, largest=True), axis=0)  # the first negative one, if any
+        checked_indices(minimum(suspect, suspect.like(0)), count + 1, 0, "bincount", from_end=False)
     return wrap(reduce_segments(flattened(terms), bins, count=count, combine="add", dtype=terms.dtype))
+
+
+def _slots_and_sign(bins: Value) -> tuple[int, bool]:
+    """One more than the largest, and whether any is negative. One pass finds both, as those are huge when unsigned."""
+    known = known_elements(bins) if bins.dtype in dtypes.SIGNED else None
+    largest = None if known is None or not known.size else int(known.view(f"u{known.itemsize}").max())
+    if largest is not None and largest <= dtypes.extremes(bins.dtype)[1]:
+        return largest + 1, False
+    return slots_for(bins, "length"), bins.dtype in dtypes.SIGNED
 
 
 @op()
