@@ -67,7 +67,7 @@ def _copied(tree: Any) -> Any:
 def calls_of(info: Any, dtype: torch.dtype, count: int) -> Iterator[Recorded]:
     torch.manual_seed(0)
     differentiates = info.supports_autograd and dtype.is_floating_point
-    samples = list(itertools.islice(info.sample_inputs("cpu", dtype, requires_grad=differentiates), 200))
+    samples = list(itertools.islice(info.sample_inputs_func(info, "cpu", dtype, differentiates), 200))
     for sample in samples[:: -(-len(samples) // count) or 1]:
         recorder = Recorder()
         try:

@@ -149,7 +149,7 @@ def without_gradients(x):
 
 def changing_shape(x):
     y = x * 1
-    same = y.view(3, 4)
+    same = y[:]
     y.unsqueeze_(0).transpose_(1, 2)[0, 1] = 5
     return y.sum(0).t() * same
 

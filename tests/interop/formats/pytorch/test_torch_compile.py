@@ -110,6 +110,16 @@ def test_custom_gradients_checkpoints_and_graph_breaks_work():
     assert_close(torch.autograd.grad(compiled(function)(x), x), torch.autograd.grad(function(x), x))
 
 
+def test_an_optimizers_step_compiles():
+    layers = [nn.Linear(3, 2)]
+    layers.append(copy.deepcopy(layers[0]))
+    for layer, prepared in zip(layers, (compiled, lambda step: step)):
+        optimizer = torch.optim.AdamW(layer.parameters(), 0.1, foreach=True)
+        layer(torch.ones(3)).sin().sum().backward()
+        prepared(optimizer.step)()
+    assert_close(*(layer.state_dict() for layer in layers))
+
+
 def test_every_unsupported_op_is_named_in_one_error():
     with pytest.raises(
         torch._dynamo.exc.BackendCompilerFailed, match=r"(?s)special_airy_ai, at.*special_bessel_y0, at"

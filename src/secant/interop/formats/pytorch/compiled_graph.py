@@ -20,7 +20,7 @@ from secant.core.backend import DEFAULT_DEVICE
 from secant.core.ownership import exclusive_array
 from secant.core.value import from_host
 from secant.interop.formats.pytorch.functionalization import Builder, Names, Variable
-from secant.interop.formats.pytorch.fx import DTYPES, example_size, graph_of, meta_of
+from secant.interop.formats.pytorch.fx import DTYPES, SYMBOLIC, graph_of, meta_of
 from secant.interop.formats.pytorch.nodes import AtenOp
 from secant.interop.formats.pytorch.ops import TABLE
 from secant.interop.formats.pytorch.program import Call, Meta, Ref, dense_order, inverse_order
@@ -177,7 +177,7 @@ def _require_host(module: torch.fx.GraphModule) -> None:
 
 def _spec(example: Any) -> Spec:
     if not isinstance(example, torch.Tensor):
-        return Spec((), np.array(example_size(example) if hasattr(example, "node") else example).dtype)
+        return Spec((), np.dtype(example.node.pytype if isinstance(example, SYMBOLIC) else type(example)))
     return Spec([size if isinstance(size, int) else str(size) for size in example.shape], DTYPES[example.dtype])
 
 

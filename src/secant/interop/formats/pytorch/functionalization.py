@@ -6,7 +6,7 @@ is taken again when it is next read. That is the method of PyTorch's own functio
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from secant.base.dtypes import DType
@@ -22,6 +22,10 @@ CHECKS = ("aten._assert_scalar", "aten._assert_async")
 STRIDED = ("as_strided", "as_strided_copy", "as_strided_scatter")  # these become ops on a whole storage
 SCATTERS = {"aten.slice": "aten.slice_scatter", "aten.select": "aten.select_scatter"}
 AUGMENTED = {f"aten.__i{name}__": f"aten.__{name}__" for name in ("and", "or", "xor", "lshift", "rshift")}
+# These apply an op to each tensor of some lists, and have other names for its arguments.
+FOR_EACH = "aten._foreach_"
+EACH_OP = {"norm": "linalg_vector_norm", "clamp_min": "maximum", "clamp_max": "minimum"}
+EACH_ARGUMENT = {"scalar": "other", "scalars": "other", "tensors1": "end", "weights": "weight"}
 # A region is inlined. Its graph comes after this many settings, and before its operands.
 GRAD_REGION = "higher_order.wrap_with_set_grad_enabled"
 REGIONS = {GRAD_REGION: 1, "higher_order.wrap_with_autocast": 4}
@@ -43,6 +47,7 @@ class Variable:
     base: "Variable | None" = None  # of a view: the tensor that it was taken from,
     view: Call | None = None  # the call, with the names of values in it,
     place: int = 0  # and its place among that call's results
+    views: list["Variable"] = field(default_factory=list)  # those that were taken from this
 
 
 class Names:
@@ -125,6 +130,13 @@ class Builder:
             return self._region(call)
         if call.op in CONTROL_FLOW:
             return self._pure(self._with_subgraphs(call), results)
+        if call.op.startswith(FOR_EACH) and (calls := _one_by_one(call)):
+            found = [self._call(each, [metas.get(each.outputs[0])]) for each in calls]
+            return [x for (x,) in found]
+        return self._call(call, results)
+
+    def _call(self, call: Call, results: Sequence[Meta | None]) -> list[Any]:
+        arguments = call.arguments
         if call.op in CHECKS:
             self.effect(call.op, call.name, **self._resolved(call).arguments)
             return []
@@ -149,18 +161,30 @@ class Builder:
         values = self.add(call, first and first.dtype)
         self.unreadable |= {name: "float8 or sparse" for name, meta in zip(values, metas) if meta and not meta.dtype}
         if isinstance(x, Variable) and is_view(call, x.meta, first):
-            return [Variable(value, meta, x, call, place) for place, (value, meta) in enumerate(zip(values, metas))]
+            views = [Variable(value, meta, x, call, place) for place, (value, meta) in enumerate(zip(values, metas))]
+            x.views += views
+            return views
         return list(map(Variable, values, metas))
 
     def _in_place(self, call: Call, target: Variable, metas: Sequence[Meta | None]) -> list[Variable]:
         if call.op in VIEWS - DROPOUTS:
-            # Such as unsqueeze_: the tensor becomes a view of what it was.
-            (view,) = self._pure(replace(call, arguments=call.arguments | {"x": replace(target)}), metas)
-            vars(target).update(vars(view))
+            self._become_view(target, call, metas)
         else:
             (new,) = self._pure(replace(call, outputs=(call.name.rpartition("/")[2],)), [target.meta])
             self._write(target, Ref(new.value), call.name)
         return [target]
+
+    def _become_view(self, x: Variable, call: Call, metas: Sequence[Meta | None]) -> None:
+        """As in `unsqueeze_`. A stand-in takes the place of what x was, also for the views that x had."""
+        before = replace(x)
+        for view in x.views:
+            view.base = before
+        if x.base:
+            x.base.views[x.base.views.index(x)] = before
+        (view,) = self._pure(replace(call, arguments=call.arguments | {"x": before}), metas)
+        vars(x).update(vars(view))
+        if x.base:
+            x.base.views[-1] = x
 
     def _write(self, x: Variable, new: Ref, name: str) -> None:
         old = self.current(x)
@@ -192,7 +216,7 @@ class Builder:
         x, source = arguments["x"], arguments.pop("src", None)
         if arguments.get("storage_offset") is None:
             arguments["storage_offset"] = x.meta.offset
-        owner = replace(x, base=None, value=self.current(x).name) if source else _owner(x)
+        owner = Variable(self.current(x).name, x.meta) if source else _owner(x)
         (storage,) = self._emitted(
             Call(call.name, "aten.permute", {"x": owner, "dims": [*order]}, ("storage",)), [x.meta]
         )
@@ -211,12 +235,12 @@ class Builder:
         self._tracks_gradients = before
         for x in {id(x): x for x in results if isinstance(x, Variable) and x.meta and not tracks}.values():
             if x not in operands:
-                self._in_place(Call(call.name, "aten.detach", {}, ("detach",)), x, [x.meta])
+                self._become_view(x, Call(call.name, "aten.detach", {}, ("detach",)), [x.meta])
         return results
 
     def _with_subgraphs(self, call: Call) -> Call:
         *named, operands = call.arguments.values()
-        shared = [replace(x, base=None, value=self.current(x).name) if isinstance(x, Variable) else x for x in operands]
+        shared = [Variable(self.current(x).name, x.meta) if isinstance(x, Variable) else x for x in operands]
         values = [self._subgraph(x, shared) if isinstance(x, Graph) else x for x in named]
         return replace(call, arguments=dict(zip(CONTROL_FLOW[call.op], values, strict=True)))
 
@@ -232,6 +256,23 @@ def _mapped(function: Callable[[Any], Any], x: Any, kind: type = Ref) -> Any:
     if isinstance(x, list):
         return [_mapped(function, item, kind) for item in x]
     return function(x) if isinstance(x, kind) else x
+
+
+def _one_by_one(call: Call) -> list[Call]:
+    """The calls that a functional foreach op stands for. There are none for a form that is not supported."""
+    name, given = call.op.removeprefix(FOR_EACH), call.arguments
+    if name.endswith("_") or isinstance(given.get("scalars"), Variable):
+        return []
+    renamed = EACH_ARGUMENT | ({"scalars": "value"} if name.startswith("addc") else {})
+    return [
+        Call(
+            call.name,
+            f"aten.{EACH_OP.get(name, name)}",
+            {renamed.get(key, key): x[number] if isinstance(x, list) else x for key, x in given.items()},
+            (output,),
+        )
+        for number, output in enumerate(call.outputs)
+    ]
 
 
 def _has_out(call: Call) -> bool:

@@ -49,6 +49,7 @@ class _Reader:
         self._weights: dict[Place, Variable] = {}
         self._names: dict[Place, str] = {}
         self._provenance: dict[str, Provenance] = {}
+        self._trainable: dict[str, bool] = {}
 
     def source_graph(self) -> SourceGraph:
         graph, builder, signature = graph_of(self._module["graph"]), self._builder, self._module["signature"]
@@ -71,7 +72,7 @@ class _Reader:
             named,
             constants={name: self._arrays[place] for place, name in self._names.items()},
             declared=self._declared,
-            trainable={name: x.reason is not Reason.BUFFER for name, x in self._provenance.items() if x.reason},
+            trainable=self._trainable,
             provenance=self._provenance,
             metadata={"torch_version": str(self._program.get("torch_version", ""))},
         )
@@ -83,8 +84,9 @@ class _Reader:
             name = self._names[place] = self._builder.names.new(path)
             self._weights[place] = Variable(name, graph.metas[spec["arg"]["name"]])
             reason = Reason.BUFFER if kind != "parameter" else Reason.PARAMETER if requires_grad else Reason.FROZEN
-            # A tensor that is only an attribute, or that `forward` makes, is in no state dict.
-            self._provenance[name] = Provenance(None if kind == "tensor_constant" else reason)
+            self._provenance[name] = Provenance(reason)
+            if kind != "tensor_constant":  # which is a plain attribute or made in `forward`, and a weight only if large
+                self._trainable[name] = kind == "parameter"
         known = self._provenance[self._names[place]]
         self._provenance[self._names[place]] = known._replace(paths=(*known.paths, path))
         return self._weights[place]
