@@ -7,7 +7,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 TEST_PACKAGES = ("gguf", "hypothesis", "mpmath", "nvidia-cuda-runtime-cu12", "onnxruntime", "psutil", "pytest", "scipy")
-NO_GPUS = ("-k", "not webgpu and not cuda")
+NO_GPUS = "not webgpu and not cuda"
 
 
 def require(*programs: str, debian: str) -> None:

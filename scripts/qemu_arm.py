@@ -1,6 +1,6 @@
 """Test secant on Arm Linux's Python, under QEMU's user-mode emulation. It is some fifty times slower than the host.
 
-    python scripts/qemu_arm.py                            `secant doctor`, and a sample of the kernels' tests
+    python scripts/qemu_arm.py                            `secant doctor`, and the tests of the kernels and the runtime
     python scripts/qemu_arm.py -m pytest tests/base -x    or any other arguments for that Python
 
 The first run installs Python and the dependencies, about 1 GB, into SECANT_ARM_FOLDER or the user's cache folder.
@@ -17,7 +17,7 @@ from emulation import NO_GPUS, REPOSITORY, install_python, install_wheels, requi
 
 FOLDER = Path(os.environ.get("SECANT_ARM_FOLDER") or platformdirs.user_cache_path("secant-arm")).absolute()
 PYTHON, GLIBC = "3.12", "2.28"
-TESTS = ("tests/backends/cpu",)
+TESTS = ("tests/backends/cpu", "-k", f"{NO_GPUS} and not avx and not sse2")
 
 
 def python(*arguments: str) -> int:
@@ -28,8 +28,11 @@ def python(*arguments: str) -> int:
         "PYTHONPATH": str(REPOSITORY / "src"),
         "PYTHONPYCACHEPREFIX": str(FOLDER / "bytecode"),
     }
-    command = ["qemu-aarch64", FOLDER / "python/bin/python", *arguments]
-    return subprocess.run(command, cwd=REPOSITORY, env=defaults | dict(os.environ) | paths).returncode
+    # The script becomes `sys.executable`, so that a test's subprocesses are emulated too.
+    script = FOLDER / "python/bin/python-under-qemu"
+    script.write_text('#!/bin/sh\nexec qemu-aarch64 -0 "$0" "$(dirname "$0")/python" "$@"\n')
+    script.chmod(0o755)
+    return subprocess.run([script, *arguments], cwd=REPOSITORY, env=defaults | dict(os.environ) | paths).returncode
 
 
 def main() -> None:
@@ -41,7 +44,7 @@ def main() -> None:
     install_wheels(FOLDER / f"python/lib/python{PYTHON}/site-packages", wheels, PYTHON)
     if sys.argv[1:]:
         sys.exit(python(*sys.argv[1:]))
-    sys.exit(python("-m", "secant", "doctor") or python("-m", "pytest", "-q", *NO_GPUS, *TESTS))
+    sys.exit(python("-m", "secant", "doctor") or python("-m", "pytest", "-q", *TESTS))
 
 
 if __name__ == "__main__":

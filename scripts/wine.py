@@ -34,6 +34,7 @@ def wine(*arguments: str | Path) -> int:
         # Microsoft's own C runtime, which comes with this Python, and no debugger or installer that opens a window.
         "WINEDLLOVERRIDES": "ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;winedbg.exe,mscoree,mshtml=d",
         "HF_HUB_ETAG_TIMEOUT": "300",  # an inherited one may be longer than Windows's sockets allow
+        "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine pretends to make them
         "PYTHONPATH": windows_path(REPOSITORY / "src"),
         "PYTHONPYCACHEPREFIX": windows_path(FOLDER / "bytecode"),
     }
@@ -77,7 +78,7 @@ def main() -> None:
     set_up()
     if sys.argv[1:]:
         sys.exit(python(*sys.argv[1:]))
-    statuses = {"the README's examples": run_readme(), "the tests": python("-m", "pytest", "-q", *NO_GPUS, *TESTS)}
+    statuses = {"the README's examples": run_readme(), "the tests": python("-m", "pytest", "-q", "-k", NO_GPUS, *TESTS)}
     for name, status in statuses.items():
         print(f"Under Wine, {name} {'failed' if status else 'passed'}.")
     sys.exit(any(statuses.values()))

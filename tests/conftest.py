@@ -1,6 +1,7 @@
 """A test that takes a `device` runs on each, and one that takes a `gpu` on each of those."""
 
 import os
+import sys
 import zlib
 
 import numpy as np
@@ -22,12 +23,14 @@ SAMPLED_ONE_IN = 8
 
 
 def pytest_configure(config):
-    config.stand_in = None if config.option.cuda == "hardware" else install(Gpu(), Gpu((8, 0)))
+    # The simulator reads NVIDIA's header, whose wheel is not made for macOS.
+    is_simulated = config.option.cuda != "hardware" and sys.platform != "darwin"
+    config.stand_in = install(Gpu(), Gpu((8, 0))) if is_simulated else None
 
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        if config.option.cuda == "hardware":
+        if config.stand_in is None:
             return "stand_in" not in item.fixturenames
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if not any(isinstance(value, str) and value == "cuda" for value in values):
