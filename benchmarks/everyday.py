@@ -1,6 +1,7 @@
 """Time everyday calls beside NumPy, PyTorch and JAX, and print the ratios from worst to best.
 
-    python benchmarks/everyday.py --quick                   the two eager groups, briefly
+    python benchmarks/everyday.py -g small -g large         the two eager groups, in about three minutes
+    python benchmarks/everyday.py --quick                   the same in one round
     python benchmarks/everyday.py -g large 'sort*' topk     some groups, and the calls that match some patterns
     python benchmarks/everyday.py --dtype float64           the float inputs in another dtype
     python benchmarks/everyday.py --peers FILE              keep the peers' timings there, and reuse them
@@ -30,7 +31,9 @@ from measure import THREADS, Engine
 import secant as sc
 
 TOLERANCES = {"float32": 2e-3, "float64": 2e-3, "float16": 3e-2, "bfloat16": 1e-1}
-SECONDS = {"small": 0.03, "large": 0.2}  # for which each call is timed
+TOO_LARGE = ("OutOfMemoryError", "MemoryError", "IntegerOverflowError")  # not every sample can be scaled up
+SECONDS = {"small": 0.006, "large": 0.04}  # for which each call is timed in a round
+ROUNDS = 3  # of which the best counts
 
 
 class Row(NamedTuple):
@@ -85,12 +88,14 @@ def timed_calls(
 ) -> Iterator[Row]:
     is_compiled = peers == ["jax"]
     chosen = [case for case in cases(size, is_compiled) if is_chosen(case.name, options)]
-    found = {}
-    for engine in ["secant", *peers]:
+    found: dict[str, dict[str, Timing | str]] = {engine: {} for engine in ["secant", *peers]}
+    for engine in list(found) * (1 if options.quick else ROUNDS):
         sources = {case.name: case.sources[engine] for case in chosen if case.sources[engine] is not None}
         jobs = {name: Job(source, size, options.dtype, is_compiled) for name, source in sources.items()}
-        timings = _timings(engine, list(jobs.values()), SECONDS[size] / (5 if options.quick else 1), options.peers)
-        found[engine] = dict(zip(jobs, timings))
+        for name, timing in zip(jobs, _timings(engine, list(jobs.values()), SECONDS[size], options.peers)):
+            best = found[engine].setdefault(name, timing)
+            if isinstance(best, Timing) and (not isinstance(timing, Timing) or timing.seconds < best.seconds):
+                found[engine][name] = timing
     for case in chosen:
         yield _row(case, {engine: own.get(case.name) for engine, own in found.items()}, TOLERANCES[options.dtype])
 
@@ -120,7 +125,8 @@ def _row(case: Case, found: dict[str, Timing | str | None], tolerance: float) ->
     """A peer that gives another result is left out. For a sample, whose spelling may differ, that is no failure."""
     ours = found.pop("secant")
     if not isinstance(ours, Timing):
-        return Row(case.name, {}, str(ours))
+        is_too_large = isinstance(case.sources["secant"], int) and str(ours).startswith(TOO_LARGE)
+        return Row(case.name, {}, "" if is_too_large else str(ours))
     peers = {engine: timing for engine, timing in found.items() if isinstance(timing, Timing)}
     is_random = not case.is_compared and isinstance(case.sources["secant"], str)
     same = {

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import resource
 import statistics
 import sys
 import time
@@ -18,6 +19,7 @@ from measure import THREADS
 
 SAMPLED_ELEMENTS = {"small": 300, "large": 2_000_000}
 SUMMARY_ELEMENTS = 500
+MOST_BYTES = 6 << 30  # a sample such as diag's would make a huge result of a large input
 SETTLING_CALLS = 12  # secant caches a call once it has repeated
 
 Summary = list[tuple[tuple[int, ...], np.ndarray]]  # each result's shape, and some of its elements
@@ -43,6 +45,7 @@ class Timing(NamedTuple):
 
 
 def library(name: str) -> Library:
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     if name == "secant":
         import secant as sc
 
@@ -134,7 +137,10 @@ class _Namespace(types.SimpleNamespace):
 def _from_sample(own: Library, job: Job) -> tuple[str, dict[str, Any]]:
     sample, is_peer = samples()[job.source], own.names["xp"].__name__ != "secant"
     letters = {letter for argument in sample.arguments for letter in argument.shape if letter.isalpha()} - {"k"}
-    side = max(round(SAMPLED_ELEMENTS[job.size] ** (1 / max(len(letters), 1))), 4)
+    axes = max(
+        [len(letters), 1, *(sum(letter in letters for letter in argument.shape) for argument in sample.arguments)]
+    )
+    side = max(round(SAMPLED_ELEMENTS[job.size] ** (1 / axes)), 4)
     drawn = sample.draw(sample.dtypes[0], dict.fromkeys(letters, side) | {"k": 3})
     arguments = [_converted(own, np.asarray(array), job.dtype) for array in drawn]
     xp = _Namespace(names=own.names) if is_peer else own.names["xp"]

@@ -266,3 +266,16 @@ def test_changing_shapes_share_a_program_and_keep_their_bits(name, monkeypatch):
     for x, wanted in zip(xs[-3:], expected):
         assert_exact(VARYING[name](x, w), wanted, wanted.dtype)
     assert not compiled
+
+
+def test_threads_update_their_own_tensors_and_meet_new_shapes_side_by_side():
+    def work(number):
+        x = sc.zeros(LARGE + number)
+        for length in range(40, 70):
+            before = x[:length]
+            x += sc.ones(length).sum()
+            assert (x[-length:] - before == length).all()
+        return x.min().item()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [sum(range(40, 70))] * 4

@@ -42,3 +42,10 @@ def test_a_large_matrix_by_a_vector(shape):
     rng = np.random.default_rng(0)
     x, row, column = (rng.integers(-9, 9, own).astype(np.float32) for own in (shape, shape[-1], shape[-2]))
     assert_as_reference(lambda x, row, column: (x @ row, x.mT @ column), x, row, column)
+
+
+@pytest.mark.parametrize("dtype", [sc.float16, sc.bfloat16, sc.uint8])
+def test_long_loops_over_narrow_elements(dtype):
+    x = awkward((131, 263), np.float32 if dtype != sc.uint8 else dtype)
+    x = np.where(np.isnan(x) | (x == 0), 3, x).astype(dtype)
+    assert_as_reference(lambda x: (sc.floor(x), x * x, x > x[0], x.max(), x.min(axis=0), x.max(axis=1)), x)

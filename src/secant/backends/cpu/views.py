@@ -61,6 +61,11 @@ def dense_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+def _transpose(x: ArrayType, axes: tuple[int, ...]) -> Step:
+    is_reversal = list(axes) == sorted(axes, reverse=True)
+    return operator.attrgetter("T") if is_reversal else operator.methodcaller("transpose", axes)
+
+
 def _broadcast(x: ArrayType, shape: tuple[int, ...]) -> Step:
     @functools.cache
     def strides_for(own: tuple[int, ...]) -> tuple[int, ...]:
@@ -97,6 +102,6 @@ def _reshape(result: ArrayType, device: str | None) -> Run:
 
 _STEPS: dict[str, Callable[..., Step]] = {
     "slice": lambda x, **params: operator.itemgetter(region(**params)),
-    "transpose": lambda x, axes: operator.methodcaller("transpose", axes),
+    "transpose": _transpose,
     "broadcast": _broadcast,
 }

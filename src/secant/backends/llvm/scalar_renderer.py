@@ -190,7 +190,9 @@ def _half_type(lanes: int) -> str:
 
 def _widen_float16(x: Reg) -> Reg:
     half = x.fn.define(f"bitcast {x} to {_half_type(x.lanes)}")
-    return x.fn.assign(f"fpext {_half_type(x.lanes)} {half} to {type_of(float32, x.lanes)}", float32, x.lanes)
+    wide = x.fn.assign(f"fpext {_half_type(x.lanes)} {half} to {type_of(float32, x.lanes)}", float32, x.lanes)
+    # Without the fence, LLVM would take a floor in 16 bits, which x86 does lane by lane.
+    return wide.intrinsic("arithmetic.fence") if x.fn.module.target.architecture == "x86_64" else wide
 
 
 def _narrow_to_float16(x: Reg) -> Reg:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from secant.base import dtypes
+from secant.base.equivalents import Count
 from secant.base.errors import SecantError
 from secant.core.backend import DEFAULT_DEVICE
 from secant.core.cells import is_transforming
@@ -31,7 +32,7 @@ MOST_TOKENS = 80
 TENSORS = frozenset({Tensor, Parameter, Buffer})
 FLOATS = frozenset({float, np.float32, np.float64})
 # The classes whose objects are a part of the key. They must be hashable, and mean the same whenever they are equal.
-SETTINGS: set[type] = {int, bool, str, type, NoneType, EllipsisType, np.int64, *FLOATS, *map(type, dtypes.ALL)}
+SETTINGS: set[type] = {int, Count, bool, str, type, NoneType, EllipsisType, np.int64, *FLOATS, *map(type, dtypes.ALL)}
 
 # A form is a sequence of tokens in prefix order: a class, (a class, its length), a keyword's name, or one of these.
 FLOAT_OPERAND, INT_OPERAND = range(2)

@@ -92,6 +92,11 @@ class Site:
             if entry := dispatch_cache.get(key):
                 with suppress(SecantError, RetryUncached):  # an error is raised again below, under the op's name
                     return entry(arguments, *operands)
+            elif entry is None:
+                result = self.uncached(arguments, keywords)
+                if type(result) is Tensor and result.size >= LARGE and not self.waits_if_large:
+                    _counts[key] = CALLS_BEFORE_CACHING  # tracing costs less than one more such call
+                return result
         return self.uncached(arguments, keywords)
 
     def _into(self, out: Tensor, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:

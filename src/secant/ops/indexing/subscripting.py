@@ -13,7 +13,6 @@ from secant.core.backend import DEFAULT_DEVICE, backend_of
 from secant.core.ownership import can_write_now, exclusive_array, overwriting
 from secant.core.primitive import common_device
 from secant.core.registry import overridden
-from secant.core.strided import Strided
 from secant.core.value import Concrete, Value
 from secant.ops._support.conversion import TensorLike, is_scalar, scalar_as, value_of, widest_dtype
 from secant.ops._support.definition import op
@@ -38,7 +37,7 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
     Tensor([[1, 0],
             [5, 4]], dtype=int64)
     """
-    if (selected := _masked_on_host(x, key)) is not None:
+    if (selected := _picked_on_host(x, key)) is not None:
         return selected
     items, source = parse(key), x.value
     if block := traced_block(items, x.shape, "getitem"):
@@ -47,23 +46,33 @@ def getitem(x: Tensor, key: Any, /) -> Tensor:
     return wrap(selection.read(source)).viewing(x if selection.indices is None else None)
 
 
-def _masked_on_host(x: Tensor, key: Any) -> Tensor | None:
-    """For a small x, and a mask that stands alone or among slices and integers."""
+def _picked_on_host(x: Tensor, key: Any) -> Tensor | None:
+    """For a small x, and a key with arrays in it. This serves masks, and other keys until they are cached."""
     if (array := small_array(x)) is None:
         return None
-    if type(key) is not tuple:
-        mask = key if type(key) is np.ndarray else small_array(key)
-        if mask is None or mask.dtype != dtypes.bool_ or not mask.size or mask.shape != array.shape[: mask.ndim]:
-            return None
+    items = [
+        item if type(item) in BASIC_ITEMS else _index_array(item) for item in (key if type(key) is tuple else (key,))
+    ]
+    arrays = [item for item in items if type(item) is np.ndarray]
+    if not arrays or any(item is NotImplemented for item in items):
+        return None
+    if len(items) == 1 and (mask := arrays[0]).dtype == dtypes.bool_ and mask.shape == array.shape[: mask.ndim]:
         rows = array.reshape(mask.size, *array.shape[mask.ndim :])
         return from_new_array(rows.take(mask.ravel().nonzero()[0], 0))  # which is quicker than array[mask]
-    places = [i for i, item in enumerate(key) if type(item) not in BASIC_ITEMS]
-    if len(places) != 1 or (mask := small_array(key[places[0]])) is None or mask.dtype != dtypes.bool_:
-        return None
     try:
-        return from_new_array(array[replaced(key, places[0], mask)])
-    except (IndexError, TypeError, ValueError, OverflowError):  # the general path says what is wrong
+        picked = array[tuple(items)]
+    except (IndexError, TypeError, ValueError, OverflowError, MemoryError):  # the general path says what is wrong
         return None
+    return from_new_array(picked) if picked.size else None  # NumPy checks no index of an empty result
+
+
+def _index_array(item: Any) -> Any:
+    """A small array of bools or signed integers with an axis, or else NotImplemented."""
+    if type(item) is list:
+        item = np.array(item) if set(map(type, item)) == {int} else None
+    elif type(item) is not np.ndarray:
+        item = small_array(item)
+    return item if item is not None and item.dtype.kind in "bi" and item.ndim and item.size < LARGE else NotImplemented
 
 
 @op(method=False, is_cached=False)
@@ -96,10 +105,8 @@ def _wrote_in_place(x: Tensor, key: Any, value: TensorLike) -> bool:
                 return False
             array[key] = scalar_as(value, array.dtype, "value").array  # type: ignore[attr-defined]
             return True
-        update = value._value if type(value) is Tensor else None
-        if (type(update) is not Concrete and type(update) is not Strided) or update.device != DEFAULT_DEVICE:
-            return False
-        if (source := update.array) is array or source.dtype != array.dtype or source.ndim > array[key].ndim:
+        source = _elements(value, array.dtype)
+        if source is None or source is array or source.ndim > array[key].ndim:
             return False
         if source.size < LARGE:
             array[key] = source
@@ -108,6 +115,16 @@ def _wrote_in_place(x: Tensor, key: Any, value: TensorLike) -> bool:
     except (IndexError, TypeError, ValueError, OverflowError):  # the general path says what is wrong
         return False
     return True
+
+
+def _elements(value: TensorLike, dtype: DType) -> np.ndarray | None:
+    """None if they are on another device."""
+    if type(value) is np.ndarray and value.dtype == dtype and value.size < LARGE:
+        return value
+    update: Any = (
+        value._value if type(value) is Tensor and value._value.type.dtype == dtype else _converted(value, dtype)
+    )
+    return update.array if isinstance(update, Concrete) and update.device in (DEFAULT_DEVICE, None) else None
 
 
 def _assigned(x: Tensor, key: Any, value: TensorLike) -> Tensor:

@@ -11,11 +11,13 @@ from secant.composites.searching import sort
 from secant.core.value import Value
 from secant.interpreters.staging import known_elements
 from secant.ops._support.arguments import Axes, as_axes, as_choice, as_flag
+from secant.ops._support.call_traces import is_tracing_a_call
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
 from secant.ops._support.steps import flattened, moved_last, size_value, summed, taken_along
 from secant.primitives import elementwise as primitive
 from secant.primitives.elementwise import isnan, maximum, select
+from secant.primitives.indexing import require
 from secant.primitives.movement import permuted
 from secant.primitives.rules import reshape_to
 from secant.tensor import Tensor, wrap
@@ -34,8 +36,9 @@ _METHODS: dict[str, Callable[[Value], Value]] = {
 
 def fractions(q: TensorLike, whole: int) -> Value:
     value = value_of(q, "q", float64)
-    known = known_elements(value)
-    if known is not None and not ((known >= 0) & (known <= whole)).all():
+    if is_tracing_a_call():  # if this fails, the call is made again uncached
+        require((value >= 0) & (value <= whole), "q is out of range.", "quantile")
+    elif (known := known_elements(value)) is not None and not ((known >= 0) & (known <= whole)).all():
         raise ArgumentError(f"q must lie between 0 and {whole}, but is {known!s:.60}")
     return value / whole
 

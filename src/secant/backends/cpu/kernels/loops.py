@@ -86,7 +86,9 @@ def totals_for(reduction: str, dtype: DType) -> int:
 
 
 def accumulator_dtype(reduction: str, dtype: DType) -> DType:
-    return dtypes.promote(dtype, dtypes.float64) if is_rounded(reduction, dtype) else dtype
+    if is_rounded(reduction, dtype):
+        return dtypes.promote(dtype, dtypes.float64)
+    return dtypes.float32 if dtype in dtypes.HALVES else dtype  # in which they are compared
 
 
 def converted(value: Reg, dtype: DType) -> Reg:

@@ -6,7 +6,7 @@ from secant.backends.cpu.kernels import loops
 from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
 from secant.backends.cpu.kernels.loops import Loop
 from secant.backends.cpu.runtime.launch import Fixed
-from secant.base.dtypes import bool_, float32
+from secant.base.dtypes import HALVES, bool_, float32
 from secant.base.sizes import Shape, hint, product, same
 from secant.compiler.bodies import Body
 from secant.compiler.fusion import LONGEST_ROW
@@ -47,10 +47,12 @@ def widened(loop: Loop, shape: Shape) -> Loop:
     if any(step.name == "threefry" for step in steps) and hint(loop.inner.size) >= 2 * WIDE_LANES:
         return loop._replace(width=Fixed(WIDE_LANES))
     is_long = len(steps) > WIDE_STEPS or any(step.name not in (*loops.CHEAP, "load") for step in steps)
-    is_narrow = all(step.dtype in (float32, bool_) for step in steps)
+    is_narrow = all(step.dtype in (float32, bool_, *HALVES) for step in steps)
+    is_tiny = all(step.dtype.itemsize <= 2 for step in steps)  # they would not fill a vector
     is_dense = all(isinstance(stride, Fixed) for stride in loop.inner.strides)
     is_large = hint(product(shape)) * cost_of(loop.body) >= 2 * TASK_ELEMENTS and hint(loop.inner.size) >= WIDE_LANES
-    return loop._replace(width=Fixed(WIDE_LANES)) if is_long and is_narrow and is_dense and is_large else loop
+    pays = (is_tiny or (is_long and is_narrow)) and is_dense and is_large
+    return loop._replace(width=Fixed(WIDE_LANES)) if pays else loop
 
 
 def written_by(loop: Loop) -> list[Buffer]:
