@@ -233,7 +233,10 @@ class Tensor(Cell):
 
     @property
     def stands_for_array(self) -> bool:
-        return any(isinstance(ref(), np.ndarray) for ref in self._viewed)
+        for ref in self._viewed:  # noqa: SIM110  (`x[1:] += y` asks, and a generator takes four times as long)
+            if isinstance(ref(), np.ndarray):
+                return True
+        return False
 
     def refuse_if_view(self) -> None:
         if not self._viewed:

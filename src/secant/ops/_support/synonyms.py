@@ -33,6 +33,8 @@ called_with_dim: dict[str, Callable[..., Any]] = {}
 
 def taking_synonyms(function: Function, name: str = "") -> Function:
     """The function, which also takes the foreign keywords of its parameters. `name` is its name as an op."""
+    if name in ("getitem", "setitem"):  # no keyword reaches them, and a write is too quick to wrap
+        return function
 
     @functools.wraps(function)
     def public(*arguments: Any, **keywords: Any) -> Any:
