@@ -149,3 +149,12 @@ def test_least_squares_with_a_repeated_column():
     found = la.lstsq(a, b)
     assert_close(found.solution, np.linalg.lstsq(a, b)[0], 1e-13)
     assert found.rank == 10
+
+
+def test_least_squares_lets_a_bad_side_through_and_keeps_its_bits_at_dynamic_sizes():
+    a, b = np.split(np.random.default_rng(0).standard_normal((2, 300, 12)), [9], axis=2)
+    b[1, 7, 2] = np.nan
+    dynamic = Jitted(lambda a, b: la.lstsq(a, b).solution, dynamic_dims=lambda shapes: [list("kmn"), list("kmp")])
+    solution = results_on("cpu", la.lstsq, a, b)[0]
+    np.testing.assert_allclose(solution, np.linalg.pinv(a) @ b, atol=1e-14, rtol=0)
+    assert_same_bits(results_on("cpu", dynamic, a, b), [solution])

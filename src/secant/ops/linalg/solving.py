@@ -7,6 +7,7 @@ import numpy as np
 from secant.base.dtypes import INEXACT, NUMERIC, float32, float64, int64, promote
 from secant.base.errors import ShapeError
 from secant.base.sizes import hints, must_equal
+from secant.composites.least_squares import least_squares
 from secant.composites.precision import widened
 from secant.core.value import Value
 from secant.ops._support.arguments import as_flag, as_int, possible
@@ -89,8 +90,8 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: TensorLike = None) -> LstsqRes
     """
     matrix, sides, is_vector = _system({"a": a, "b": b}, square=False)
     wide, sides, rtol = widened(matrix), widened(sides), _tolerance(matrix, rcond, "rcond")
-    solution = primitive.pinv(wide, rtol) @ sides
-    miss, values = wide @ solution - sides, svdvals(wide, inner=shorter_side(wide))
+    solution, values = least_squares(wide, sides, rtol, inner=shorter_side(wide))
+    miss = wide @ solution - sides
     residuals = rounded_like(matrix, column_sums(real_of(miss * conjugate(miss))))
     rank = wrap(_count_above(values, rtol))
     return LstsqResult(_solution(matrix, solution, is_vector), residuals, rank, rounded_like(matrix, values))

@@ -62,7 +62,7 @@ class Order(NamedTuple):
 
 
 def order_kernel(fn: Function, job: Order, bucket: Reg) -> None:
-    keys, out, skipped, start, stop = job.keys.start, job.out, 0, 0, job.count
+    keys, out, skipped, start, stop = job.keys.start, job.out, 0, fn.index(0), job.count
     if job.buckets is not None:
         skipped = job.buckets.bits
         ends = job.buckets.slots + (PARTS - 1 << skipped)

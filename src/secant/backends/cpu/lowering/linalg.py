@@ -208,6 +208,12 @@ def _on_lapack(lowering: Lowering, group: Group, a: View, *others: View, **param
     lowering.on_host(group.anchor, "reference" if is_static(a.shape[-2:]) else "cpu")
 
 
+@kernels.register(("cpu", "least_squares"))
+def _at_dynamic_sizes(lowering: Lowering, group: Group, *operands: View, **params: Any) -> None:
+    assert group.anchor is not None
+    lowering.on_host(group.anchor, "cpu")
+
+
 @kernels.register(("cpu", "eigvalsh"))
 @kernels.register(("cpu", "svdvals"))
 def _spectrum(lowering: Lowering, group: Group, a: View, **params: Any) -> None:

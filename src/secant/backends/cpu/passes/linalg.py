@@ -3,14 +3,15 @@
 from typing import Any
 
 from secant.base.dtypes import float64
-from secant.base.sizes import hint, is_one, product, same_shape
-from secant.compiler.rewriting import Rules
+from secant.base.sizes import hint, is_one, is_static, product, same_shape
+from secant.compiler.rewriting import KEEP, Rules
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value
+from secant.primitives.elementwise import isfinite, select
 from secant.primitives.factorisations import qr
 from secant.primitives.matmul import swap_last
-from secant.primitives.matrices import is_oblong
-from secant.primitives.movement import permuted
+from secant.primitives.matrices import as_row, column_sums, is_oblong
+from secant.primitives.movement import concat, permuted, slice_axis
 from secant.primitives.rules import broadcast_shapes, broadcast_to, reshape_to
 
 rules = Rules()
@@ -66,3 +67,17 @@ def pinv_of_triangle(pinv: Primitive, x: Value, rtol: Value) -> Value | None:
     q, r = _thin_qr(tall)
     inverse = pinv(r, rtol)
     return (q @ swap_last(inverse) if is_wide else inverse @ swap_last(q)).astype(x.dtype)
+
+
+@rules.on("least_squares")
+def with_sides_in_triangle(least_squares: Primitive, a: Value, b: Value, rtol: Value, inner: Any) -> object:
+    """The R of [a, b] holds that of a, and beside it Qᵀb."""
+    if not is_static([*a.shape[-2:], b.shape[-1]]):
+        return KEEP
+    (rows, columns), sides, last = map(hint, a.shape[-2:]), hint(b.shape[-1]), a.ndim - 1
+    if not (is_oblong(a) and 0 < sides <= columns < rows and same_shape(a.shape[:-2], b.shape[:-2])):
+        return None
+    top = slice_axis(qr_triangle(concat(a, select(isfinite(b), b, 0), axis=last)), last - 1, 0, columns)
+    r, projected = slice_axis(top, last, 0, columns), slice_axis(top, last, columns, sides)
+    solution, values = (part.astype(a.dtype) for part in least_squares(r, projected, rtol, inner=inner))
+    return [solution + as_row(column_sums(b * 0)), values]  # a side that is not finite gives NaN
