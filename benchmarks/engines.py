@@ -152,11 +152,13 @@ def model_in_secant(path: Path, inputs: Arrays, device: str, outputs: list[str] 
     return lambda: {name: np.asarray(output) for name, output in model(inputs).items()}
 
 
-def model_in_onnx_runtime(path: Path, inputs: Arrays) -> Call:
+def model_in_onnx_runtime(path: Path, inputs: Arrays, saturates: bool = True) -> Call:
+    """Without VNNI its fastest int8 kernels saturate, which ruins the result of some models."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
+    options.add_session_config_entry("session.x64quantprecision", "0" if saturates else "1")
     session = onnxruntime.InferenceSession(path, options)
     names = [output.name for output in session.get_outputs()]
     return lambda: dict(zip(names, session.run(None, inputs)))

@@ -148,9 +148,12 @@ def on_images(repository: str, batch: int, **facts: Any) -> Workload:
 
 def classifier(path: Path, side: int, in_int8: bool, **facts: Any) -> Workload:
     inputs = {"pixel_values": page(1, side)}
-    if in_int8:  # a rounding that flips is amplified
-        return model(models.in_int8(path, inputs), inputs, tolerance=0.1, **facts)
-    return model(path, inputs, **facts)
+    if not in_int8:
+        return model(path, inputs, **facts)
+    path = models.in_int8(path, inputs)
+    workload = model(path, inputs, tolerance=0.1, **facts)  # a rounding that flips is amplified
+    workload.peers["ONNX Runtime (exact)"] = partial(engines.model_in_onnx_runtime, path, inputs, saturates=False)
+    return workload
 
 
 def mobile(name: str, in_int8: bool) -> Workload:
