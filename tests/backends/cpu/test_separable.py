@@ -9,6 +9,7 @@ import secant as sc
 from secant.backends.cpu import backend
 from secant.primitives.convolution import Geometry, conv
 from secant.primitives.elementwise import maximum
+from secant.quantization.products import integer_conv
 from secant.quantization.quantized import Quantized, conv_sums, requantized
 from secant.quantization.scheme import scheme_of
 from secant.tensor import wrap
@@ -193,3 +194,42 @@ def test_a_block_compiles_for_arm(name, feature, instruction, monkeypatch):
     block = BLOCKS["after a stem"]
     traced = sc.trace(in_bytes(block, "cpu", sc.int8), integers(sc.int8, *block.image))
     assert instruction in assembly_of(traced, name, feature, monkeypatch)
+
+
+GROUPED = [((2, 13, 11, 21), (3, 2, 7, 48), 3, (2, 1)), ((1, 31, 10), (5, 2, 320), 5, (1,))]
+
+
+def grouped(filters, groups, strides):
+    rank = len(filters) - 2
+    return Geometry(strides, (1,) * rank, ((1, 2),) * rank, groups)
+
+
+@pytest.mark.parametrize(("image", "filters", "groups", "strides"), GROUPED)
+def test_groups_of_floats(every_instruction_set, image, filters, groups, strides, guarded):
+    def convolve(x, weights):
+        return wrap(conv(x.value, weights.value, geometry=grouped(filters, groups, strides)))
+
+    operands = random(*image), random(*filters)
+    got = sc.jit(convolve)(*(guarded_tensor(x, "cpu") for x in operands))
+    np.testing.assert_allclose(got, convolve(*(sc.asarray(x, device="reference") for x in operands)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("image", "filters", "groups", "strides"), [*GROUPED, ((1, 9, 9, 1), (3, 1, 1, 5), 1, (1, 1))])
+@pytest.mark.parametrize("form", ["avx2", "avx512"], indirect=True)
+def test_groups_of_bytes_and_a_single_channel(form, image, filters, groups, strides, guarded):
+    def convolve(*operands):
+        return wrap(integer_conv(*(x.value for x in operands), geometry=grouped(filters, groups, strides)))
+
+    operands = [np.asarray(integers(sc.int8, *shape)) for shape in (image, filters, (1,), filters[-1:])]
+    with sc.profile() as profile:
+        got = sc.jit(convolve)(*(guarded_tensor(x, "cpu") for x in operands))
+    assert any(kernel.name == "int8_gemm" for kernel in profile.kernels)
+    np.testing.assert_array_equal(got, convolve(*(sc.asarray(x, device="reference") for x in operands)))
+
+
+@pytest.mark.parametrize("dtype", [sc.uint8, sc.int16, sc.float16])
+def test_narrow_colours_become_the_last_axis(dtype, guarded):
+    x = integers(dtype, 2, 3, 19, 37)
+    np.testing.assert_array_equal(
+        sc.jit(lambda x: sc.moveaxis(x, 1, 3))(guarded_tensor(x, "cpu")), np.moveaxis(x, 1, 3)
+    )

@@ -35,11 +35,11 @@ backward_rules = Rules()  # these go after a target's own, and before composites
 _unwrapping = Rules(call=[simplify.inline], straight_through=[simplify.decompose], stop_gradient=[simplify.drop])
 
 
-def with_quantized_ops(graph: Graph, *, multiplies_integers: bool = True) -> Graph:
+def with_quantized_ops(graph: Graph, *own_rules: Rules, multiplies_integers: bool = True) -> Graph:
     """A pass of its own, since its rules look for composites among an op's operands."""
     if not _is_quantized(graph):
         return graph
-    return rewrite(graph, _unwrapping, lifting, in_integers if multiplies_integers else {})
+    return rewrite(graph, _unwrapping, lifting, in_integers if multiplies_integers else {}, *own_rules)
 
 
 def lifted(graph: Graph) -> Graph:
@@ -154,11 +154,15 @@ def conv_in_integers(
     _: Primitive, x: Value, *arrays: Value, scheme: Scheme, geometry: Geometry, spatial: Shape | None
 ) -> Value | None:
     """So are grouped convolutions, unless they are depthwise."""
-    image, filters = _source(x), Quantized(scheme, arrays)
-    is_grouped = geometry.groups > 1 and not (
-        is_one(filters.shape[-2]) and hint(product(filters.shape[:-1])) <= EXACT_K
-    )
-    if not image or spatial is not None or is_grouped or not _are_8_bit(image, filters, x.dtype):
+    filters = Quantized(scheme, arrays)
+    is_depthwise = is_one(filters.shape[-2]) and hint(product(filters.shape[:-1])) <= EXACT_K
+    return integer_conv_of(x, filters, geometry) if spatial is None and (geometry.groups == 1 or is_depthwise) else None
+
+
+def integer_conv_of(x: Value, filters: Quantized, geometry: Geometry) -> Value | None:
+    """None unless x was dequantized, and both have 8 bits."""
+    image = _source(x)
+    if not image or not _are_8_bit(image, filters, x.dtype):
         return None
     return conv_sums(image, filters, geometry).dequantized(float32)
 

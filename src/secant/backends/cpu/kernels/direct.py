@@ -24,7 +24,7 @@ from secant.backends.cpu.kernels.instructions import dot_for, dot_of_shorts
 from secant.backends.cpu.kernels.loops import Loop, converted
 from secant.backends.cpu.runtime.launch import Memory, Routine
 from secant.backends.llvm.builder import Function, Index, Pointer, Reg, Variable
-from secant.backends.llvm.targets import CACHE_LINE
+from secant.backends.llvm.targets import CACHE_LINE, Target
 from secant.base.dtypes import DType, float32, int32, int64, uint8
 from secant.base.sizes import ceil_divide
 
@@ -87,6 +87,7 @@ class Direct(NamedTuple):
     epilogue: Loop
     ring_step: int | None = None  # if given, this step of the epilogue goes to the ring, and nothing else is stored
     ring_zero: Scalar | None = None  # and this is taken off it
+    group: tuple[Index, Index] | None = None  # a group's input and output channels. No panel spans two groups
 
 
 class DirectTasks(NamedTuple):
@@ -99,8 +100,13 @@ class DirectTasks(NamedTuple):
     by_columns: Index  # if not 0, neighbouring tasks share their columns, and otherwise their rows
 
 
+def fills_vectors(target: Target, group_columns: int) -> bool:
+    """Whether the kernel can take groups with so many output channels."""
+    return group_columns % target.lanes(float32) == 0
+
+
 def can_join(conv: Direct) -> bool:
-    return len(conv.epilogue.memory) <= MOST_OPERANDS
+    return len(conv.epilogue.memory) <= MOST_OPERANDS and not conv.group
 
 
 def direct_kernel(fn: Function, conv: DirectTasks, task: Reg) -> None:
@@ -203,7 +209,8 @@ class _Block:
         """All the rows by the panel that begins at this column."""
         fn, form, vectors = self._fn, self._conv.form, ceil_divide(columns, self._conv.form.lanes)
         panel_words = self._words + trailing_words(self._per_word)
-        panel = self._conv.packed + column * panel_words
+        panel, group = self._conv.packed + column * panel_words, self._conv.group
+        inputs = self._left + column // group[1] * group[0] if group else self._left
         # The tiles share the prefetching of the next panel.
         step = fn.min(form.columns * WORD // ceil_divide(self._rows, form.height), CACHE_LINE)
         upcoming, row = Variable(fn.address(panel + panel_words * form.columns)), Variable(fn.index(0))
@@ -213,17 +220,17 @@ class _Block:
             height = fn.select((left % form.height).equals(0), form.height, lower)
             for candidate in dict.fromkeys((form.height, form.height - 1, LOWEST_TILE)):
                 with fn.when(height.equals(candidate)):
-                    for i, totals in enumerate(self._tile(first, candidate, panel, vectors, (upcoming, step))):
+                    for i, totals in enumerate(self._tile(inputs, first, candidate, panel, vectors, (upcoming, step))):
                         for v, total in enumerate(totals):
                             (self._sums + (i * form.columns + v * form.lanes)).store(total.value)
             self._finish(first, fn.min(height, left), column, columns)
             row.value = first + height
 
     def _tile(
-        self, row: Reg, height: int, panel: Pointer, vectors: int, prefetch: tuple[Variable, Reg]
+        self, inputs: Pointer, row: Reg, height: int, panel: Pointer, vectors: int, prefetch: tuple[Variable, Reg]
     ) -> list[list[Variable]]:
         fn, form, (upcoming, prefetch_step) = self._fn, self._conv.form, prefetch
-        rows, word = [self._left + self._left_offsets[row + i] for i in range(height)], Variable(fn.index(0))
+        rows, word = [inputs + self._left_offsets[row + i] for i in range(height)], Variable(fn.index(0))
 
         def add(totals: list[list[Variable]], first: Index, stop: Index) -> None:
             for offset, _ in self._each_word(first, stop):

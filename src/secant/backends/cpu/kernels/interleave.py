@@ -12,6 +12,7 @@ from secant.backends.llvm.builder import Function, Index, Reg
 from secant.base.sizes import ceil_divide
 
 MOST_PLANES = 4
+MOST_LANES = 16  # few CPUs shuffle more bytes than this at once
 STRETCH = 4096  # pixels in a task
 
 
@@ -26,7 +27,7 @@ class Interleave(NamedTuple):
 
 
 def interleave_kernel(fn: Function, copy: Interleave, task: Reg) -> None:
-    width, across = fn.module.target.lanes(copy.source.dtype), ceil_divide(copy.pixels, STRETCH)
+    width, across = min(fn.module.target.lanes(copy.source.dtype), MOST_LANES), ceil_divide(copy.pixels, STRETCH)
     source, destination = located(copy.offsets, copy.outer, task // across)
     first = task % across * STRETCH
     stop = fn.min(first + STRETCH, copy.pixels)

@@ -7,6 +7,7 @@ from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.loops import SHORT_AXIS, launch_map
 from secant.backends.cpu.lowering.nests import shared_axes
 from secant.backends.cpu.runtime.launch import Fixed, Launch
+from secant.base.dtypes import bool_
 from secant.base.sizes import ceil_divide, hint, product, same
 from secant.compiler.bodies import Body, Step
 from secant.compiler.views import View
@@ -42,7 +43,7 @@ def _as_transpose(source: View, destination: View) -> Transpose | None:
 
 def _as_interleave(source: View, destination: View) -> Interleave | None:
     axes = shared_axes(destination.shape, [source, destination], range(len(destination.shape)))
-    if len(axes) < 2 or not source.buffer or source.dtype.itemsize not in (4, 8):
+    if len(axes) < 2 or not source.buffer or source.dtype.itemsize > 8 or source.dtype == bool_:
         return None
     *outer, line, planes = axes
     count = hint(planes.size)

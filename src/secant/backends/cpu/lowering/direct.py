@@ -1,5 +1,6 @@
 """Which convolutions and 8-bit matmuls go to the direct kernel, and how they are cut into tasks."""
 
+import math
 from collections.abc import Sequence
 
 from secant.backends.cpu.kernels.access import Axis, axes_of, inner_stride, single_axis
@@ -14,6 +15,7 @@ from secant.backends.cpu.kernels.direct import (
     Form,
     direct_kernel,
     direct_stage,
+    fills_vectors,
 )
 from secant.backends.cpu.kernels.direct_packing import WORD, DirectPacking, direct_packing_kernel, trailing_words
 from secant.backends.cpu.kernels.instructions import dot_for
@@ -56,11 +58,24 @@ def launch_in_floats(
     return True
 
 
+def launch_in_groups(lowering: Lowering, group: Group, left: View, right: View) -> bool:
+    """The same for a grouped convolution by fixed filters, which `gemm.py` would cut into many tiny tasks. `right` is
+    (groups, K, a group's columns). The sums have another order, so the choice depends on the filters alone."""
+    groups, k_size, columns = hints(right.shape)
+    if right.dtype != float32 or k_size > LONG_RUN or not fills_vectors(lowering.target, columns):
+        return False
+    k_loops = axes_of(left.shape, [left.strides], range(len(group.shape) - 1, len(left.shape) - 1))
+    form = _form(lowering.target, float32, groups * columns, groups)
+    packed = in_panels(lowering, right, Tile(form.lanes, form.vectors))
+    _launch(lowering, group, form, left, [*k_loops, Axis(left.shape[-1], (1,))], packed.buffer, None, groups)
+    return True
+
+
 def launch_in_bytes(
-    lowering: Lowering, group: Group, left: View, right: View, zeros: tuple[View, View], is_symmetric: bool
+    lowering: Lowering, group: Group, left: View, right: View, zeros: tuple[View, View], is_symmetric: bool, groups: int
 ) -> bool:
     """The same for (*rows, *K) by (*K, columns), with a zero point for the left operand and one for each column.
-    It takes every left operand in int16."""
+    It takes every left operand in int16, and only those may have groups."""
     is_int16, per_word = left.dtype == int16, WORD // left.dtype.itemsize
     if not is_int16 and not (dot_for(lowering.target, left.dtype) and _fits(group, right)):
         return False
@@ -69,7 +84,7 @@ def launch_in_bytes(
     if not k_loops or not same(k_loops[-1].strides[0], 1) or (run := hint(k_loops[-1].size)) < per_word:
         return False
     may_be_asymmetric = not is_symmetric and not is_int16
-    form = _form(lowering.target, left.dtype, columns, tail=run % per_word, may_be_asymmetric=may_be_asymmetric)
+    form = _form(lowering.target, left.dtype, columns, groups, tail=run % per_word, may_be_asymmetric=may_be_asymmetric)
     words = product(k_shape) // run * ceil_divide(run, per_word) + trailing_words(per_word)
     packed, zero = Buffer(int32, words * rounded_up(columns, form.columns)), zeros[1].broadcast((columns,))
     source = right.buffer, right.offset, axes_of(right.shape, [right.strides], range(len(k_shape)))
@@ -85,7 +100,7 @@ def launch_in_bytes(
         packed,
     )
     lowering.steps.append(Launch(direct_packing_kernel, packing, ceil_divide(columns, form.columns), [packed]))
-    _launch(lowering, group, form, left, k_loops, packed, None if is_int16 else zeros[0])
+    _launch(lowering, group, form, left, k_loops, packed, None if is_int16 else zeros[0], groups)
     return True
 
 
@@ -100,8 +115,10 @@ def panel_vectors(target: Target, columns: int) -> int:
     return min(count, max(range(max(most - 1, 2), most + 1), key=lambda own: (not count % own, count % own, own)))
 
 
-def _form(target: Target, dtype: DType, columns: int, **options: int) -> Form:
+def _form(target: Target, dtype: DType, columns: int, groups: int = 1, **options: int) -> Form:
     lanes, vectors = target.lanes(float32), panel_vectors(target, columns)
+    if groups > 1:
+        vectors = math.gcd(columns // groups // lanes, TILE_VECTORS[target.registers])
     operands = vectors + 2  # registers
     height, width = min((target.registers - operands) // vectors, TABLE_STEP), lanes * vectors
     return Form(dtype, lanes, vectors, height, columns >= width, columns % width, **options)  # type: ignore[arg-type]
@@ -115,14 +132,16 @@ def _launch(
     k_loops: Sequence[Axis],
     packed: Buffer | None,
     zero: View | None,
+    groups: int = 1,
 ) -> None:
     rows = axes_of(left.shape, [left.strides], range(len(group.shape) - 1)) or (single_axis(1),)
     *outer, run = k_loops
     epilogue, left_zero = inline_epilogue_of(lowering, group), (zero.buffer, zero.offset) if zero else None
     conv = Direct(form, left.offset, rows, (*outer, Axis(run.size, (Fixed(1),))), packed, left_zero, epilogue)
+    conv = conv._replace(group=(left.shape[-1], group.shape[-1] // groups) if groups > 1 else None)
     sizes = product(group.shape[:-1]), group.shape[-1]
     words = words_of(conv)
-    inputs = ceil_divide(left.shape[-1] * form.dtype.itemsize, WORD)
+    inputs = ceil_divide(groups * left.shape[-1] * form.dtype.itemsize, WORD)
     *blocks, tasks = Computed.parts(4, _blocks, *sizes, words, inputs, form.dtype.itemsize, form.height, form.columns)
     arguments = DirectTasks(Callee(direct_stage, conv, STAGE_PARAMETERS), left.buffer, *sizes, *blocks)
     lowering.steps.append(Launch(direct_kernel, arguments, tasks, written_by(epilogue)))

@@ -12,7 +12,7 @@ from secant.backends.cpu.kernels.microkernel import UNROLL, Tile, fitted_to_rows
 from secant.backends.cpu.lowering.block_sizes import FETCH_COST, block_sizes
 from secant.backends.cpu.lowering.context import Lowering
 from secant.backends.cpu.lowering.depthwise import has_narrow_groups, lower_depthwise
-from secant.backends.cpu.lowering.direct import launch_in_floats
+from secant.backends.cpu.lowering.direct import launch_in_floats, launch_in_groups
 from secant.backends.cpu.lowering.epilogues import destination_of, epilogue_of, prefetcher_for, skipping_margins
 from secant.backends.cpu.lowering.gemv import launch_by_rows
 from secant.backends.cpu.lowering.operands import channels_last, in_panels, patches_of
@@ -78,6 +78,8 @@ def lower_conv(lowering: Lowering, group: Group, x: View, filters: View, geometr
     steps = [(width, 0, out_channels // groups)]
     k_axes = [*_apart(taps[:-1]), [*taps[-1:], 2 * rank + 1]]  # a row of the window and its channels are one run
     if groups == 1 and not tile and not geometry.margins and launch_in_floats(lowering, group, left, k_axes, right):
+        return
+    if groups > 1 and may_choose and not geometry.margins and launch_in_groups(lowering, group, left, right):
         return
     _launch(lowering, group, left, range(rank + 1), k_axes, right, steps, tile, (x, filters, geometry))
 

@@ -43,8 +43,10 @@ def lower_int8_gemm(
         left = in_runs(lowering, left)
     if geometry:
         left = patches_of(lowering, left, right.shape[:-2], geometry)
+    if (groups := geometry.groups if geometry else 1) > 1:
+        left = replace(left, shape=(*left.shape[:-1], right.shape[-2]))
     is_one_matrix = len(right.shape) == k_axes + 1
-    if is_one_matrix and launch_in_bytes(lowering, group, left, right, (left_zero, right_zero), is_symmetric):
+    if is_one_matrix and launch_in_bytes(lowering, group, left, right, (left_zero, right_zero), is_symmetric, groups):
         return
     if geometry:
         right = lowering.reshaped(right, (product(right.shape[:-1]), right.shape[-1]))

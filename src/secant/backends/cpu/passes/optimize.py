@@ -50,12 +50,12 @@ RULES = (
 
 
 def optimize(graph: Graph) -> Graph:
-    graph = with_quantized_ops(graph)
+    graph = with_quantized_ops(graph, quantized.grouped)
     rewritten = rewrite(graph, *RULES, sparse_gradients.rules if graph.updates else {})
     return without_unused_state(without_bytes(rewritten))
 
 
 def optimize_body(graph: Graph) -> Graph:
     """Of a loop or a branch, where an indexed write must cost only what it touches."""
-    rewritten = rewrite(with_quantized_ops(graph), *RULES, indexed_writes.rules)
+    rewritten = rewrite(with_quantized_ops(graph, quantized.grouped), *RULES, indexed_writes.rules)
     return indexed_writes.reads_first(without_unused_state(without_bytes(rewritten)))

@@ -1,5 +1,6 @@
 """Rules that hand quantized and bfloat16 matmuls to the CPU's kernels, and the primitives that stand for those."""
 
+from secant.backends.cpu.kernels.direct import fills_vectors
 from secant.backends.cpu.kernels.instructions import dot_for
 from secant.backends.cpu.kernels.weight_only_gemm import SLAB, STEP
 from secant.backends.cpu.passes.int16_activations import int16_steps, prefers_int16
@@ -7,8 +8,8 @@ from secant.backends.cpu.passes.requantization import as_native_bytes, known_num
 from secant.backends.cpu.passes.stored_weights import has_kernel, packed_rows
 from secant.backends.llvm.targets import current_target
 from secant.base.dtypes import DType, bfloat16, float32, int16, int32, uint8
-from secant.base.sizes import ceil_divide, hint, is_one, is_static, product, rounded_up, same
-from secant.compiler.passes.quantized import is_affine
+from secant.base.sizes import Shape, ceil_divide, hint, is_one, is_static, product, rounded_up, same
+from secant.compiler.passes.quantized import integer_conv_of, is_affine
 from secant.compiler.placement import viewed
 from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
@@ -25,6 +26,7 @@ from secant.quantization.scheme import Scheme
 LONGEST_WIDENED_K = 128
 
 rules = Rules()  # these come before the composites are decomposed
+grouped = Rules()  # and these join those of `with_quantized_ops`
 
 
 def _int8_type(x: ArrayType, y: ArrayType, *zeros: ArrayType, geometry: Geometry | None, **_: bool) -> ArrayType:
@@ -113,11 +115,30 @@ def matmul_of_bytes(_: Primitive, x: Value, y: Value, x_zero: Value, y_zero: Val
     return _as_int8_gemm(broadcast_to(x, (*batch, *x.shape[-2:])), y, x_zero, y_zero, None)
 
 
+def _has_wide_groups(filters: Shape, geometry: Geometry) -> bool:
+    """Whether the direct kernel takes them."""
+    if not prefers_int16() or not is_static(filters) or not all(filters) or is_one(filters[-2]):
+        return False
+    return fills_vectors(current_target(), hint(filters[-1]) // geometry.groups)
+
+
+@grouped.on("quantized_conv")
+def groups_in_integers(
+    _: Primitive, x: Value, *arrays: Value, scheme: Scheme, geometry: Geometry, spatial: Shape | None
+) -> Value | None:
+    filters = Quantized(scheme, arrays)
+    return (
+        integer_conv_of(x, filters, geometry) if spatial is None and _has_wide_groups(filters.shape, geometry) else None
+    )
+
+
 @rules.on("integer_conv")
 def conv_of_bytes(
     _: Primitive, x: Value, filters: Value, x_zero: Value, filter_zero: Value, geometry: Geometry
 ) -> Value | None:
-    if geometry.groups > 1 or not is_one(x_zero.size) or not is_one(product(filter_zero.shape[:-1])):
+    if not is_one(x_zero.size) or not is_one(product(filter_zero.shape[:-1])):
+        return None
+    if geometry.groups > 1 and not _has_wide_groups(filters.shape, geometry):
         return None
     return _as_int8_gemm(x, filters, x_zero, reshape_to(filter_zero, filter_zero.shape[-1:]), geometry)
 

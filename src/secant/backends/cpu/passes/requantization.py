@@ -1,8 +1,8 @@
 """Rules that make 8-bit activations cheap to quantize and dequantize, and the elementwise primitives for that.
 
 - Activations take the one 8-bit dtype that the CPU multiplies. The other differs from it only in its highest bit.
-- Integers that are only scaled, added and clipped before they are quantized again are multiplied by the ratio of their
-  scale to the new one, as integer runtimes do. That saves a division, and can move a tie by one step.
+- Integers that are only scaled, added, multiplied and clipped before they are quantized again are multiplied by the
+  ratio of their scale to the new one, as integer runtimes do. That saves a division, and can move a tie by one step.
 - Ops that only move numbers, and max pooling, run on the bytes.
 """
 
@@ -222,6 +222,9 @@ def _sum_divided(x: Value, scale: Value, depth: int) -> Value | None:
         return x * (1 / scale)
     if made := made_by(x, multiply):
         whole, factor = made.operands
+        if (first := _dequantized(whole)) and (second := _dequantized(factor)):  # as in a gate, or SiLU
+            steps = [from_byte(each.bytes, scale.like(each.zero)) for each in (first, second)]
+            return steps[0] * steps[1] * (first.scale * second.scale / scale)
         return whole * (factor / scale) if _is_whole(whole) and hint(factor.size) <= hint(whole.size) else None
     if not depth or not (made := made_by(x, add)):
         return None

@@ -59,7 +59,11 @@ def bytes_by_winograd(
     if not prefers_int16() or not is_one(x_zero.size) or not (channels := _channels(x, filters, geometry)):
         return None
     (inputs, outputs), pixels = channels, x.shape[0] * product(geometry.positions(x.shape[1:-1], (WINDOW, WINDOW)))
-    if inputs % CHANNEL_STEP or inputs > MOST_CHANNELS or hint(pixels) < FEWEST_INTEGER_PIXELS:
+    if (
+        inputs % CHANNEL_STEP
+        or not 2 * FEWEST_INPUTS <= inputs <= MOST_CHANNELS
+        or hint(pixels) < FEWEST_INTEGER_PIXELS
+    ):
         return None
     matrix = from_host(np.kron(FILTER_MATRIX, FILTER_MATRIX).astype(float32))
     evaluated = matrix @ reshape_to(centered(filters, filter_zero, float32), (WINDOW**2, inputs * outputs))
