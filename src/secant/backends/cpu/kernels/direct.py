@@ -218,6 +218,8 @@ class _Block:
             first, left = row.value, self._rows - row.value
             lower = fn.select(left <= LOWEST_TILE, LOWEST_TILE, form.height - 1)
             height = fn.select((left % form.height).equals(0), form.height, lower)
+            if group:
+                self._prefetch_group(inputs + group[0], first, fn.min(height, left))
             for candidate in dict.fromkeys((form.height, form.height - 1, LOWEST_TILE)):
                 with fn.when(height.equals(candidate)):
                     for i, totals in enumerate(self._tile(inputs, first, candidate, panel, vectors, (upcoming, step))):
@@ -225,6 +227,13 @@ class _Block:
                             (self._sums + (i * form.columns + v * form.lanes)).store(total.value)
             self._finish(first, fn.min(height, left), column, columns)
             row.value = first + height
+
+    def _prefetch_group(self, inputs: Pointer, first: Reg, rows: Reg) -> None:
+        """A group is a strip across the pixels, which the processor does not foresee. Two taps cover nearly all."""
+        last_tap = sum((axis.size - 1) * axis.strides[0] for axis in self._conv.k_axes[:-1])
+        with self._fn.loop(first, first + rows) as row:
+            for tap in (0, last_tap):
+                (inputs + (self._left_offsets[row] + tap)).prefetch(level=2)
 
     def _tile(
         self, inputs: Pointer, row: Reg, height: int, panel: Pointer, vectors: int, prefetch: tuple[Variable, Reg]
