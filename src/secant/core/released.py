@@ -23,10 +23,10 @@ class Released(Concrete):
     def _restored(self) -> np.ndarray:
         with compiling:
             _slot.__set__(self, array := unpacked(self))
-            self.__class__ = Concrete
+            self.__class__ = Concrete  # type: ignore[assignment]
         return array
 
-    buffer = array = property(_restored)  # type: ignore[assignment]
+    buffer = array = property(_restored)
 
 
 def release(value: Concrete, unpack: Callable[[], np.ndarray]) -> None:

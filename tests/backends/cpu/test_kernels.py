@@ -223,3 +223,12 @@ def test_a_long_sum_of_a_matmul_is_rounded_in_short_parts():
     x, y = np.random.default_rng(0).random((2, 768, 96), np.float32)
     errors = np.asarray(sc.jit(sc.matmul)(np.ascontiguousarray(x.T), y)) / (x.T.astype(np.float64) @ y) - 1
     assert errors.std() < 1.5e-7
+
+
+@pytest.mark.parametrize("terms", [1, 9])
+def test_a_sum_of_a_costly_body_adds_in_the_order_of_a_plain_one(terms):
+    def body(x):
+        return sum(sc.exp(x * (i + 1)) for i in range(terms))
+
+    x = sc.asarray(np.random.default_rng(0).uniform(-1, 1, 100_003).astype(np.float32), device="cpu")
+    assert sc.jit(lambda x: body(x).sum())(x).item() == sc.jit(body)(x).sum().item()

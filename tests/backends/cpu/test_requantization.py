@@ -37,7 +37,7 @@ OPS = {
     "max pool": (lambda x, y: nn.max_pool2d(x, 3, 2, 1), lambda x, y: windows(x).max((-2, -1)), False),
     "concat": (lambda x, y: sc.concat([x, y], axis=1), lambda x, y: np.concatenate([x, y], 1), False),
     "pad": (lambda x, y: sc.pad(x, 2), lambda x, y: np.pad(x, 2), False),
-    "multiply": (sc.multiply, np.multiply, True),
+    "multiply": (sc.multiply, np.multiply, False),
 }
 
 

@@ -85,6 +85,10 @@ def totals_for(reduction: str, dtype: DType) -> int:
     return 2 if reduction == "reduce_sum" and is_rounded(reduction, dtype) else 1
 
 
+def rounds_a_sum(body: Body) -> bool:
+    return any(is_rounded(step.name, step.dtype) for step in body.steps if step.is_reduction)
+
+
 def accumulator_dtype(reduction: str, dtype: DType) -> DType:
     if is_rounded(reduction, dtype):
         return dtypes.promote(dtype, dtypes.float64)
@@ -146,13 +150,15 @@ class Accumulator:
         if self._flags is not None:
             self.totals[0].value += point.lanes.only(point[self._flags]).lane_bits().intrinsic("ctpop")
             return
-        before, *waiting = (total.value for total in self.totals)
-        after = self.combined(before, converted(point[self._step.operands[0]], self._dtype))
-        mask = point.lanes.mask
-        for total, value in zip(
-            self.totals, [*waiting, after if mask is None else point.fn.select(mask, after, before)]
-        ):
-            total.value = value
+        terms, mask = point[self._step.operands[0]], point.lanes.mask
+        width = self.totals[0].value.lanes
+        for start in range(0, terms.lanes, width):  # a wider point adds as its vectors would, one by one
+            before, *waiting = (total.value for total in self.totals)
+            part = terms if terms.lanes == width else terms.shuffle(range(start, start + width))
+            after = self.combined(before, converted(part, self._dtype))
+            after = after if mask is None else point.fn.select(mask, after, before)
+            for total, value in zip(self.totals, [*waiting, after]):
+                total.value = value
 
     def result(self) -> Reg:
         total = functools.reduce(self.combined, (total.value for total in self.totals))
@@ -277,7 +283,8 @@ def prefetch_kernel(fn: Function, loop: Loop, row: Reg, rows: Reg, column: Reg, 
 
 def split_kernel(fn: Function, loop: Loop, task: Reg) -> None:
     """The memory operand of each reduction has an element for each task, in the accumulator's dtype."""
-    steps, width = loop.body.steps, loop.width
+    steps = loop.body.steps
+    width = width_for(fn.module.target) if rounds_a_sum(loop.body) else loop.width
     partials = [
         (Accumulator(fn, steps, i, width, True), operand) for i, operand in loop.body.stores if steps[i].is_reduction
     ]

@@ -151,13 +151,14 @@ def _launch_split(lowering: Lowering, body: Body, views: Sequence[View], shape: 
             memory[operand] = Buffer(loops.accumulator_dtype(step.name, step.dtype), _most_blocks(loop))
             combining.append(_combination(lowering, step, memory[operand], tasks, views[operand]))
     loop = loop._replace(memory=tuple(memory), width=Fixed(_width_along(lowering, body, loop.inner)))
+    if loops.rounds_a_sum(body) and widened(loop, shape).width > loop.width:  # the sum keeps its order
+        loop = loop._replace(width=Fixed(WIDE_LANES if len(body.steps) <= 2 * WIDE_STEPS else 2 * loop.width))
     lowering.steps += [Launch(loops.split_kernel, loop, tasks, written_by(loop)), *combining]
 
 
 def _width_along(lowering: Lowering, body: Body, row: Axis) -> int:
     """Several vectors hide the wait for the running result, but they reorder it, so it must be one that is exact."""
-    is_exact = not any(loops.is_rounded(step.name, step.dtype) for step in body.steps if step.is_reduction)
-    is_wide = is_exact and hint(row.size) >= LONG_ROW and len(body.steps) <= 2 * WIDE_STEPS
+    is_wide = not loops.rounds_a_sum(body) and hint(row.size) >= LONG_ROW and len(body.steps) <= 2 * WIDE_STEPS
     return WIDE_LANES if is_wide else loops.width_for(lowering.target)
 
 

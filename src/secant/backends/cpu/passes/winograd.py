@@ -12,7 +12,7 @@ from secant.backends.cpu.kernels.winograd_patches import WINDOW
 from secant.backends.cpu.passes.int16_activations import int16_steps, prefers_int16
 from secant.backends.cpu.passes.requantization import as_native_bytes
 from secant.base.dtypes import float32, int16, int32
-from secant.base.sizes import hint, is_one, product
+from secant.base.sizes import hint, hints, is_one, product
 from secant.compiler.rewriting import Rules
 from secant.core.primitive import Primitive
 from secant.core.value import ArrayType, Value, from_host
@@ -45,7 +45,7 @@ int16_winograd_conv = Primitive("int16_winograd_conv", _int16_type, family="prod
 
 def _channels(x: Value, filters: Value, geometry: Geometry) -> tuple[int, int] | None:
     """The inputs and the outputs, if the method fits."""
-    *window, inputs, outputs = fixed_filters(filters.shape, geometry)
+    *window, inputs, outputs = hints(fixed_filters(filters.shape, geometry))
     if geometry.groups > 1 or {*geometry.strides, *geometry.dilations} != {1} or window != [WINDOW] * 2:
         return None
     is_one_pixel = all(map(is_one, geometry.positions(x.shape[1:-1], (WINDOW, WINDOW))))
