@@ -362,3 +362,48 @@ def test_batches_that_were_taken_for_examples_are_named_in_the_error():
         fit(sc.nn.Linear(3, 2), batch_size=8, validation=BATCHES[:2])
     with pytest.raises(sc.ShapeError, match="pass lambda: data"):
         fit(sc.nn.Linear(3, 2), [(X, Y, 0.5)] * 4)
+
+
+def masked_copy(a, b, folder):
+    """As PyTorch exports `a[mask] = b[mask]`, with the mask `a > 0`."""
+    nodes = [
+        onnx_models.node("MatMul", "x,a", "first"),
+        onnx_models.node("MatMul", "x,b", "second"),
+        onnx_models.node("Greater", "first,zero", "mask"),
+        onnx_models.node("NonZero", "mask", "columns"),
+        onnx_models.node("Transpose", "columns", "places"),
+        onnx_models.node("GatherND", "second,places", "picked"),
+        onnx_models.node("ScatterND", "first,places,picked"),
+    ]
+    proto = onnx_models.build(nodes, {"x": sc.Spec(("batch", 3))}, {"a": a, "b": b, "zero": np.float32(0)})
+    return sc.load(onnx_models.save(proto, folder))
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_model_with_a_data_dependent_shape_trains_unasked(tmp_path, capsys, is_loaded):
+    class Masked(sc.nn.Module):
+        def __init__(self, is_static):
+            self.a, self.b = (sc.nn.Parameter(onnx_models.floats(3, 2, seed=seed)) for seed in (0, 1))
+            self.is_static = is_static
+
+        def forward(self, x):
+            first, second = x @ self.a, x @ self.b
+            if self.is_static:
+                return {"y": sc.where(first > 0, second, first)}
+            first[first > 0] = second[first > 0]
+            return {"y": first}
+
+    def trained(model):
+        def of_output(model, batch):
+            return sc.nn.cross_entropy(model(batch[0])["y"], batch[1])
+
+        return fit(model, loss=of_output, epochs=3, batch_size=8, validation=0.25, progress=True)
+
+    static = Masked(is_static=True)
+    model = masked_copy(np.array(static.a), np.array(static.b), tmp_path) if is_loaded else Masked(is_static=False)
+    wanted = trained(static)
+    assert "op by op" not in capsys.readouterr().err
+    np.testing.assert_allclose([*trained(model).values()], [*wanted.values()], rtol=1e-5)
+    assert "op by op" in capsys.readouterr().err
+    for name, weight in static.parameters().items():
+        np.testing.assert_allclose(model.parameters()[name], weight, atol=1e-6)

@@ -62,6 +62,7 @@ class Scope:
     """The dynamic dimensions of one trace, the expressions made of them, and the guards on them."""
 
     is_exported = False  # whether the trace becomes a file, which cannot be traced again when a guard fails
+    is_seeded = False  # whether the traced function seeds a generator, and so asks for particular numbers
 
     def __init__(self) -> None:
         self.atoms: list[Atom] = []

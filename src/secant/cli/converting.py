@@ -145,8 +145,26 @@ def _compared(
         return {"outputs": {}, "matches": None, "not_compared": f"{error}{advice}"}
     found = _outputs(written, inputs)
     outputs = {name: _difference(found[name], array) for name, array in wanted.items()}
-    matches = all(entry["relative_difference"] <= tolerance for entry in outputs.values())
-    return {"sizes": dims, "outputs": outputs, "matches": matches}
+    different = [name for name, entry in outputs.items() if not entry["relative_difference"] <= tolerance]
+    drawn = _drawn_among(different, model, inputs, wanted)
+    report = {"sizes": dims, "outputs": {name: entry for name, entry in outputs.items() if name not in drawn}}
+    if drawn and drawn == different:
+        return report | {"matches": None, "not_compared": f"{', '.join(drawn)} came from random draws."}
+    return report | {"matches": not different}
+
+
+def _drawn_among(
+    names: list[str], model: Module, inputs: Mapping[str, Any], first: Mapping[str, np.ndarray]
+) -> list[str]:
+    """The outputs that change with the seed, and only with that. A file that was traced draws other numbers."""
+    if not names:
+        return []
+    same_seed, other_seed = _outputs(model, inputs), _outputs(model, inputs, seed=1)
+
+    def differs(outputs: Mapping[str, np.ndarray], name: str) -> bool:
+        return _difference(outputs[name], first[name])["largest_difference"] > 0
+
+    return [name for name in names if differs(other_seed, name) and not differs(same_seed, name)]
 
 
 def _parsed_shape(argument: str, specs: Mapping[str, Spec]) -> tuple[str, Spec]:
@@ -160,8 +178,8 @@ def _parsed_shape(argument: str, specs: Mapping[str, Spec]) -> tuple[str, Spec]:
     return name, Spec([int(size) if size.removeprefix("-").isdecimal() else size for size in sizes], specs[name].dtype)
 
 
-def _outputs(model: Module, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    random.seed(0)  # so that both models draw the same numbers
+def _outputs(model: Module, inputs: Mapping[str, Any], seed: int = 0) -> dict[str, np.ndarray]:
+    random.seed(seed)  # so that both models draw the same numbers
     return flattened(model(inputs))
 
 

@@ -34,6 +34,8 @@ def _first_state(seed: Any) -> Value:
                 "numbers. Make the generator outside the function, or pass a seed."
             )
         return entropy()
+    if this_thread.staging is not None:
+        this_thread.staging.scope.is_seeded = True
     if isinstance(seed, Tensor) and known_elements(seed.value) is None:
         if seed.ndim or seed.dtype not in INTEGERS:
             raise DTypeError(f"seed must be a single integer, not {seed.value.type}.")

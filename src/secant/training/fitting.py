@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError, TraceError
+from secant.base.errors import ArgumentError, DTypeError, SecantError, ShapeError
 from secant.core.tracing import this_thread
 from secant.nn.module import Module
 from secant.ops._support.arguments import as_flag, as_int
@@ -17,7 +17,7 @@ from secant.training.history import History
 from secant.training.metrics import by_name
 from secant.training.progress import Display
 from secant.training.run import Run
-from secant.training.steps import Steps, compiled, op_by_op
+from secant.training.steps import Step, Steps, compiled, op_by_op
 from secant.training.stopping import EarlyStopping
 
 
@@ -54,7 +54,7 @@ def fit(
     after_epoch:      a function that is given the history, while the model is in evaluation mode
     shuffle:          False keeps the order of data that fit batches
     seed:             decides the shuffling, and what is held out
-    jit:              False runs each step op by op, for a loss that needs concrete values
+    jit:              False runs each step op by op, as happens anyway if the loss needs concrete values
 
     >>> x = np.linspace(-1, 1, 64, dtype=np.float32)[:, None]
     >>> model = sc.nn.Linear(1, 1)
@@ -79,26 +79,29 @@ def fit(
         steps = Steps(model, loss, optimizer, by_name(metrics))
         device = next(iter(model.parameters().values())).device
         is_regular = bool(held_out and held_out.has_fixed_shapes)
+        display = Display(as_flag(progress, "progress"))
+
+        def prepared(step: Callable[..., Any], has_fixed_shapes: bool) -> Step:
+            return compiled(step, has_fixed_shapes, device, display.say) if jit else op_by_op(step, device)
+
         run = Run(
             model=model,
             optimizer=optimizer,
             epochs=epochs,
             data=training,
-            train=compiled(steps.train, training.has_fixed_shapes) if jit else op_by_op(steps.train, device),
+            train=prepared(steps.train, training.has_fixed_shapes),
             validation=held_out,
-            validate=compiled(steps.validate, is_regular) if jit else op_by_op(steps.validate, device),
+            validate=prepared(steps.validate, is_regular),
             stopping=early_stopping,
             after_epoch=after_epoch,
             file=None if checkpoint is None else file_at(checkpoint),
             checkpoint_every=None if checkpoint_every is None else as_int(checkpoint_every, "checkpoint_every", 1),
-            display=Display(as_flag(progress, "progress")),
+            display=display,
         )
         with modes.for_training(model):
             run.to_the_end()
     except SecantError as error:
         error.op = error.op or "fit"
-        if isinstance(error, TraceError) and jit:
-            error.add_note("fit compiles the loss. Pass jit=False to run it op by op.")
         if isinstance(error, ShapeError):
             for name, given in (("data", data), ("validation", validation)):
                 if note := how_items_were_read(given, name, batch_size):

@@ -7,7 +7,7 @@ from typing import Any
 
 from secant import distributed
 from secant.base.dtypes import FLOATS, INEXACT, float64, int64
-from secant.base.errors import ArgumentError, NonFiniteError, SecantError, ShapeError, some
+from secant.base.errors import ArgumentError, NonFiniteError, SecantError, ShapeError, TraceError, some
 from secant.base.sizes import Shape, hints
 from secant.base.trees import map_leaves
 from secant.core.cells import Frame, assign_all
@@ -115,10 +115,26 @@ def _require_finite(x: Tensor, subject: str) -> None:
     checked(x.isfinite().all().value.astype(int64), low=1, high=1, complaint=_NotFinite("finite", subject, "", ""))
 
 
-def compiled(step: Callable[..., Any], has_fixed_shapes: bool) -> Step:
-    """Dimensions that may vary are dynamic from the first call, so it compiles once."""
+def compiled(step: Callable[..., Any], has_fixed_shapes: bool, device: str, say: Callable[[str], None]) -> Step:
+    """Dimensions that may vary are dynamic from the first call, so it compiles once.
+
+    A step that needs concrete values, as for a data-dependent shape, runs op by op from then on. A trace that fails has
+    written nothing, so that batch can simply run again.
+    """
     function = Jitted(step, dynamic_dims=functools.partial(_dynamic_dims, has_fixed_shapes), may_guard=True)
-    return lambda share: _as_floats(*function(*share))
+    fallback: Step | None = None
+
+    def run(share: Shard) -> tuple[dict[str, float], float]:
+        nonlocal fallback
+        if fallback is None:
+            try:
+                return _as_floats(*function(*share))
+            except TraceError as error:
+                fallback = op_by_op(step, device)
+                say(f"a step cannot be compiled whole, and runs op by op: {str(error).partition('. ')[0]}")
+        return fallback(share)
+
+    return run
 
 
 def op_by_op(step: Callable[..., Any], device: str) -> Step:

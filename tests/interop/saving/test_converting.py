@@ -5,11 +5,17 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
+from typer.testing import CliRunner
 
 import secant as sc
+from secant.cli.app import app
+from secant.interop.formats.tensorflow.ops.resources import Table
+from secant.interop.model.model import Model
 from tests.interop.building import assert_close, floats, onnxruntime_session
 from tests.interop.formats.keras.test_keras_models import ARCHIVE, case
+from tests.interop.formats.tensorflow import op_cases
 from tests.interop.formats.tensorflow.test_tensorflow_models import CASES, FOLDER, arrays
+from tests.interop.formats.tensorflow.test_tensorflow_ops import assert_same, graph_of, recorded
 from tests.interop.formats.tfjs.test_tfjs_graph import FLOAT, node, placeholder, weight, write
 from tests.interop.saving.tuning import load
 
@@ -58,7 +64,7 @@ def test_branches_loops_and_lists(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "output", "words"),
     [
-        ("second:tables", "ids", "strings as 'words'.*LookupTableFindV2"),
+        ("second:tables", "found", "strings as 'words'.*LookupTableInsertV2"),
         ("first:only", "count", "'calls'.*no state"),
         ("second:stateful", "before", "no state.*cond"),
         ("second:lists", "joined", "TensorListSplit"),
@@ -120,8 +126,8 @@ def test_a_size_that_is_computed_in_floats_stays_free(tmp_path):
 
 
 def test_an_op_without_a_form_for_its_sizes_is_named(tmp_path):
-    model = graph_model(tmp_path, [placeholder("x", shape=(-1,)), node("y", "Unique", "x")])
-    with pytest.raises(sc.UnsupportedError, match=r'outputs=.*"y" \(Unique\)'):
+    model = graph_model(tmp_path, [placeholder("x", shape=(-1,)), node("y", "ListDiff", "x", "x")])
+    with pytest.raises(sc.UnsupportedError, match=r'outputs=.*"y" \(ListDiff\)'):
         sc.save(model, tmp_path / "unique.onnx")
 
 
@@ -150,3 +156,54 @@ def test_a_range_of_floats_is_counted_in_their_precision(tmp_path):
     run = converted(graph_model(tmp_path, nodes, start=2.0, delta=0.7), tmp_path)
     for limit, count in [(9, 10), (3, 2), (2, 0)]:
         assert_close(run({"x": np.float32([limit])})["y"], np.float32(2 + 0.7 * np.arange(count)))
+
+
+def operands(case):
+    return [x for item in map(op_cases.tensor, case.inputs) for x in (item if isinstance(item, list) else [item])]
+
+
+COUNTED = [
+    name
+    for name, case in op_cases.CASES.items()
+    if (case.op.startswith("Ragged") or case.op in ("Bincount", "DenseBincount", "Unique", "UniqueWithCounts"))
+    and all(x.dtype.kind not in "OT" for x in operands(case))
+]
+
+
+@pytest.mark.parametrize("name", COUNTED)
+def test_counts_and_ragged_rows_that_are_inputs(tmp_path, name):
+    case, expected = op_cases.CASES[name], recorded()[name]
+    inputs, outputs = (
+        {f"x{i}": x for i, x in enumerate(operands(case))},
+        " ".join(f"y{i}" for i in range(len(expected))),
+    )
+    specs = {name: sc.Spec(x.shape, x.dtype) for name, x in inputs.items()}
+    model = Model(graph_of([(case.op, " ".join(inputs), outputs, case.attributes)], specs, {}, outputs), "reference")
+    for found, wanted in zip(converted(model, tmp_path)(inputs).values(), expected, strict=True):
+        assert_same(found, wanted)
+
+
+@pytest.mark.parametrize("keys", [["a", "é", "other"], [3, 2**40, -1]])
+@pytest.mark.parametrize("values", [["x", "ü", "?"], [5, 2**50, -1], [0.5, 1.5, 9.0]])
+def test_a_lookup_table(tmp_path, keys, values):
+    """The last key is not in the table, and the last value is its default."""
+    keys, values = np.array(keys), np.array(values)
+    key_type, value_type = (str if x.dtype.kind == "U" else x.dtype for x in (keys, values))
+    table = Table(value_type, ())
+    table.insert(keys[:2], values[:2])
+    nodes = [("LookupTableFindV2", "table x default", "y", {})]
+    graph = graph_of(nodes, {"x": sc.Spec(("n", 2), key_type)}, {}, "y")
+    graph.constants.update(table=table, default=values[-1, ...])
+    order = np.array([[2, 1], [0, 0], [1, 2]])
+    found = converted(Model(graph, "reference"), tmp_path)({"x": keys[order]})
+    assert found["y"].tolist() == values[order].tolist()
+
+
+def test_random_outputs_do_not_keep_a_model_from_being_converted(tmp_path, monkeypatch):
+    nodes = [placeholder("x", shape=(-1,)), node("n", "Shape", "x"), node("y", "RandomUniform", "n", dtype=FLOAT)]
+    graph_model(tmp_path, nodes)
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(app, ["convert", "model.json", "drawn.onnx"])
+    assert result.exit_code == 0 and "y came from random draws" in result.output
+    (y,) = onnxruntime_session("drawn.onnx").run(None, {"x": floats(9999)})
+    assert y.shape == (9999,) and abs(y.mean() - 0.5) < 0.03

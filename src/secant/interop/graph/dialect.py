@@ -32,6 +32,7 @@ class OpRoles(NamedTuple):
     softmaxes: tuple[str, ...] = ()
     quantized: tuple[str, ...] = ()  # glob patterns: ops whose integer matrices are weights, however small
     text: tuple[str, ...] = ()  # glob patterns: ops on strings
+    lookups: tuple[str, ...] = ()  # glob patterns: those of them that only read a table
 
 
 class LoraHooks(NamedTuple):

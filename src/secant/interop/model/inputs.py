@@ -58,7 +58,7 @@ def conformed(x: Any, name: str, spec: Spec, device: str) -> Any:
         return _contents(x, name, spec.containers, spec, device)
     fits = (type(x) is np.ndarray or (type(x) is Tensor and x.device == device)) and x.dtype == spec.dtype
     if spec.dtype.kind == "U":
-        x = _text(x, name)
+        x = x if isinstance(x, Tensor) and x.dtype.kind == "U" else _text(x, name)  # the exporter traces strings
     elif not fits and not spec.is_tensor:
         raise DTypeError(f"the input {name!r} must be a NumPy array of {spec.dtype}, which ml_dtypes provides.")
     elif not fits:

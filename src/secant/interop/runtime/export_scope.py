@@ -8,8 +8,11 @@ from secant.base.sizes import Scope
 from secant.core.tracing import this_thread
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from secant.interop.runtime.interpreter import Runner, Values
     from secant.nn.module import Module
+    from secant.tensor import Tensor
 
 
 class Exporter(Protocol):
@@ -19,6 +22,9 @@ class Exporter(Protocol):
 
     def trace_graph(self, runner: Runner, values: Values) -> None:
         """Trace a graph or a subgraph. `values` holds its inputs, and receives its outputs."""
+
+    def looked_up(self, x: Tensor, keys: np.ndarray, values: np.ndarray, default: str | int) -> Tensor:
+        """The value of each element's key. Both are integers or strings, which an exported Tensor may hold."""
 
 
 class ExportScope(Scope):

@@ -32,7 +32,8 @@ DIALECT = Dialect(
         identities=("Identity",),
         reshapes=("activations.linear", "Flatten", "Reshape", "TimeDistributed"),
         softmaxes=("Softmax", "activations.softmax", "activations.softmax_v2"),
-        text=("*String*",),
+        text=("*String*", "TextVectorization", "Hash*"),
+        lookups=("StringLookup",),
     ),
     resolved_ops=(
         *("InputLayer", "Sequential", "Functional", "RNN", "StackedRNNCells"),

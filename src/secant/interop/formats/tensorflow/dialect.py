@@ -26,7 +26,7 @@ def _for_training(graph: SourceGraph) -> SourceGraph:
 
 
 def _export_forms() -> ExportForms:
-    from secant.interop.formats.tensorflow.to_onnx import forms, lists  # noqa: F401  (importing lists adds its forms)
+    from secant.interop.formats.tensorflow.to_onnx import forms, lists, ragged, tables  # noqa: F401  (each adds its forms)
 
     return ExportForms(forms.ALWAYS, forms.WHEN_NEEDED, forms.COUNTS)
 
@@ -53,6 +53,7 @@ DIALECT = Dialect(
         softmaxes=("Softmax",),
         quantized=("*[qQ]uantize*",),
         text=("*String*", "*Regex*", "*LookupTable*", "*Unicode*", "Substr"),
+        lookups=("LookupTableFind*", "LookupTableSize*"),
     ),
     resolved_ops=("RefEnter", "RefExit", "RefIdentity", "RefMerge", "RefNextIteration", "RefSwitch"),
     nearest_ops=_nearest_ops,

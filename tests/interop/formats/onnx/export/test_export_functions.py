@@ -236,7 +236,7 @@ def test_a_long_chain_needs_no_recursion(exported):
     assert len(exported(chain, ROWS).ops) == 1500
 
 
-def test_state_and_random_draws_are_refused(exported):
+def test_state_and_dropout_in_training_mode_are_refused(exported):
     count = sc.zeros(())
 
     def counting(x):
@@ -246,7 +246,7 @@ def test_state_and_random_draws_are_refused(exported):
     with pytest.raises(sc.UnsupportedError, match="keeps no state"):
         exported(counting, ROWS)
     with pytest.raises(sc.UnsupportedError, match=r"dropout.*random numbers"):
-        exported(lambda x: nn.dropout(x, 0.5), ROWS)
+        exported(nn.Sequential(nn.Dropout(0.5)).train(), ROWS)
     assert float(count) == 0
 
 

@@ -14,7 +14,7 @@ from secant.base.sizes import Symbolic
 from secant.core.backend import to_host
 from secant.core.graph import Graph
 from secant.core.value import ArrayType, Value
-from secant.interop.formats.onnx.export import checks, forms, nodes
+from secant.interop.formats.onnx.export import checks, draws, forms, nodes
 from secant.interop.formats.onnx.export.nodes import OPSETS
 from secant.interop.formats.onnx.export.serializing import Serializer
 from secant.interop.formats.onnx.export.sizes import Assumption
@@ -43,11 +43,12 @@ def built_model(
     opset: int | None = None,
     weights: Mapping[str, Tensor] | None = None,
     ties_sizes: bool = False,
+    takes_text: bool = False,
 ) -> tuple[ModelProto, dict[str, np.ndarray]]:
     """`function({name: tensor}) -> {name: tensor}` as an ONNX model, and the initializers that it still lacks.
 
     `weights` names the outside tensors that it may read. With `ties_sizes`, two dynamic dimensions that an op needs to
-    be equal get one name, instead of being an error.
+    be equal get one name, instead of being an error. With `takes_text`, inputs may be strings, for a lookup table.
     """
     opset = DEFAULT_OPSET if opset is None else as_int(opset, "opset")
     if opset not in OPSETS:
@@ -55,7 +56,8 @@ def built_model(
     for name, spec in inputs.items():
         if spec.shape is None:
             raise ShapeError(f"the input {name!r} needs a shape. Pass inputs={{{name!r}: sc.Spec(('batch', 3))}}.")
-        _require_plain(spec.dtype, f"the input {name!r}")
+        if not (takes_text and spec.dtype.kind == "U"):
+            _require_plain(spec.dtype, f"the input {name!r}")
     with set_to(nodes.opset, opset), noting_origins():
         trace, graph = _graph_of(function, dict(inputs), exporter, ties_sizes)
     known = {id(weight): name for name, weight in reversed(list((weights or {}).items()))}
@@ -104,7 +106,8 @@ def _graph_of(
                     )
                 return _graph_of(function, _with_tie(inputs, tied[0]), exporter, ties_sizes)
             require_no_choice(trace.scope)
-            graph = translated(_with_size_checks(trace))
+            with set_to(draws.is_unseeded, trace.scope.seeding_nodes > 0 and not trace.scope.is_seeded):
+                graph = translated(_with_size_checks(trace))
             require_no_choice(trace.scope)  # for the composites that ONNX turned out to have no op for
             return trace, graph
         except (ShapeError, IndexError, TraceError, ZeroDivisionError) as error:
@@ -115,6 +118,8 @@ def _graph_of(
 
 
 def _as_output(x: Any, name: str) -> Value:
+    if isinstance(x, Tensor) and x.dtype.kind == "U":  # from a lookup table
+        return x.value
     if not (isinstance(x, Tensor | np.ndarray | np.generic | Symbolic) or is_scalar(x)):
         raise DTypeError(f"the output {name!r} must be a tensor, not {type(x).__name__}.")
     _require_plain(getattr(x, "dtype", int64), f"the output {name!r}")

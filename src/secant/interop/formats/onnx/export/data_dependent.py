@@ -12,6 +12,7 @@ from secant.core.backend import to_host
 from secant.core.graph import Var
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Concrete, Value
+from secant.interop.formats.onnx.export import nodes
 from secant.interop.formats.onnx.export.nodes import onnx_defines, onnx_node, operator_of
 from secant.interop.formats.onnx.export.sizes import FileScope
 from secant.interpreters.staging import Staged, from_sizes
@@ -102,6 +103,11 @@ def is_symbolic(x: Any) -> bool:
     value = x.value if isinstance(x, Tensor) else None
     elements = value.known if isinstance(value, Staged) else None
     return elements is not None and any(isinstance(element, Symbolic) for element in elements.flat)
+
+
+def opaque(x: Tensor) -> Tensor:
+    """The same tensor, of which no op can learn the elements. To learn them could fix a dynamic size."""
+    return wrap(nodes.node("Identity", x.value, like=x.value.type))
 
 
 def as_sizes(x: Tensor) -> Tensor:

@@ -11,12 +11,16 @@ from typing import Any
 from secant.base.dtypes import DType, bool_, int64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size
+from secant.core.cells import Frame
 from secant.core.graph import Graph
 from secant.core.primitive import Primitive
+from secant.core.rng_counter import Counter
+from secant.core.tracing import this_thread
 from secant.core.value import ArrayType, Value
 from secant.interop.common import control_flow
 from secant.interop.formats.onnx.export import data_dependent
 from secant.interop.formats.onnx.export.data_dependent import Outline
+from secant.interop.formats.onnx.export.draws import fresh_state
 from secant.interop.formats.onnx.export.nodes import SEQUENCE, Operator, form, onnx_node, operator_of, private
 from secant.interop.formats.onnx.export.translation import translated
 from secant.interpreters.subgraphs import subgraph
@@ -100,14 +104,17 @@ def _traced(
     def on_carriers(carriers: list[Tensor]) -> list[Tensor]:
         for x, kind in zip(carriers, kinds):
             data_dependent.measure(x.value, kind.carrier[0])
-        results = function(*map(_Kind.holding, kinds, carriers))
+        # Each run of the subgraph seeds its own draws, so it hands on no generator.
+        staging = this_thread.staging
+        with Frame(lambda cell, value: fresh_state(staging) if isinstance(cell, Counter) else value) as frame:
+            results = function(*map(_Kind.holding, kinds, carriers))
+        if not all(isinstance(cell, Counter) for cell, _ in frame.written.values()):
+            raise UnsupportedError("it assigns to a variable, but an ONNX file keeps no state.")
         found.extend(_Kind.of(x, first_inner) for x in results)
         return list(map(_carrier, results))
 
     types = [ArrayType(data_dependent.filled(kind.carrier[0]), kind.carrier[1]) for kind in kinds]
     body = trace_body("a subgraph", on_carriers, [Leaf(_carrier(x).value) for x in start], types)
-    if body.written:
-        raise UnsupportedError("it assigns to a variable or draws random numbers, but an ONNX file keeps no state.")
     return body, found
 
 

@@ -15,6 +15,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from secant.core.tracing import this_thread
 from secant.core.value import ArrayType
 from secant.interop.formats.onnx import protos
+from secant.interop.formats.onnx.export import lookups
 from secant.interop.formats.onnx.export.data_dependent import typed
 from secant.interop.formats.onnx.export.nodes import OPSETS, Operator, onnx_node
 from secant.interop.formats.onnx.export.source_graphs import trace_for_export
@@ -75,6 +76,8 @@ class EmbeddedModels:
     def trace_graph(self, runner: Runner, values: Values) -> None:
         if not self._place(runner, values):
             trace_for_export(runner, values)
+
+    looked_up = staticmethod(lookups.looked_up)
 
     def _place(self, runner: Runner, values: Values) -> bool:
         """Trace a placeholder for this call of a model, unless it has to be traced node by node."""

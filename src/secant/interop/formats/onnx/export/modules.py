@@ -15,6 +15,7 @@ from secant.base.atomic import writable_path
 from secant.base.dtypes import FLOATS, float32, int64
 from secant.base.errors import ArgumentError, ShapeError, TraceError, UnsupportedError
 from secant.interop.formats.onnx.export.building import built_model
+from secant.interop.formats.onnx.export.draws import SEEDING_OP
 from secant.interop.formats.onnx.export.embedded_models import EmbeddedModels, at_opset, is_onnx
 from secant.interop.formats.onnx.export.files import write_model
 from secant.interop.formats.onnx.export.naming import with_names
@@ -23,6 +24,7 @@ from secant.interop.formats.onnx.provenance import record
 from secant.interop.model.model import Model
 from secant.language.decoder import Decoder
 from secant.language.weights import Matrix
+from secant.nn import Dropout
 from secant.nn.layers.containers import Sequential
 from secant.nn.module import Module, joined
 from secant.nn.provenance import Provenance, Reason
@@ -124,9 +126,19 @@ def write_traced(
 
     def built(embedded: EmbeddedModels) -> Built:
         ties_sizes = is_inferred or isinstance(f, Model)
-        return built_model(function, specs, embedded, opset=embedded.opset, weights=weights, ties_sizes=ties_sizes)
+        return built_model(
+            function,
+            specs,
+            embedded,
+            opset=embedded.opset,
+            weights=weights,
+            ties_sizes=ties_sizes,
+            takes_text=bool(models),
+        )
 
     embedded, (proto, tensors) = _first_that_builds(built, models, opset)
+    if any(node.op_type == SEEDING_OP for node in proto.graph.node):
+        _refuse_dropout(members)
     result = Patched(proto, {})
     embedded.insert_into(result, taken=tensors)
     holders = [*reversed(models.values()), members.get("")]
@@ -178,14 +190,27 @@ def _first_that_builds(
         models = models | {f"{Path(new._graph.file).stem}_{len(models)}": new}
 
 
+def _refuse_dropout(members: Mapping[str, Any]) -> None:
+    """A file whose results are random because its Module was left in training mode is nearly always a mistake."""
+    for name, member in members.items():
+        if isinstance(member, Dropout | Model) and member.training:
+            raise UnsupportedError(
+                f"{name or type(member).__name__!r} is in training mode, so the file's dropout would draw random "
+                "numbers. Put the Module in eval() mode. If that is meant, export a function that calls it."
+            )
+
+
 def _refuse_text(model: Model) -> None:
-    """Tracing would refuse the input too, but this error names the ops that the user has to cut away."""
-    graph = model._graph
-    if texts := [name for name, spec in model.inputs.items() if spec.dtype.kind == "U"]:
-        ops = sorted({node.op for node in graph.nodes_matching(graph.dialect.roles.text)})
+    """Tracing would fail too, but this error names the ops that the user has to cut away."""
+    graph, roles = model._graph, model._graph.dialect.roles
+    texts = [name for name, spec in model.inputs.items() if spec.dtype.kind == "U"]
+    ops = {node.op for node in graph.nodes_matching(roles.text)} - {
+        node.op for node in graph.nodes_matching(roles.lookups)
+    }
+    if texts and ops:
         raise UnsupportedError(
-            f"{graph.file} takes strings as {texts[0]!r}, and secant has no ONNX form for ops on them "
-            f"({', '.join(ops) or 'any'}). Cut the model where it has numbers, with inputs=."
+            f"{graph.file} takes strings as {texts[0]!r}, and secant has no ONNX form for these ops on them: "
+            f"{', '.join(sorted(ops))}. Cut the model where it has numbers, with inputs=."
         )
 
 

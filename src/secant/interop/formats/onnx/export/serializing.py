@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 from secant.base.sizes import Size, Symbolic, same
 from secant.core.graph import Graph, Node, Var
+from secant.interop.formats.onnx.export.draws import SEEDING_OP
 from secant.interop.formats.onnx.export.nodes import SEQUENCE, Operator, onnx_defines, onnx_sizes
 from secant.interop.formats.onnx.export.sizes import FileScope
 
@@ -95,7 +96,7 @@ class Serializer:
         key = proto.SerializeToString(), len(wanted)
         if operator.domain:
             self.domains[operator.domain] = operator.version
-        elif key in block.made and not any(wanted):
+        elif key in block.made and not any(wanted) and operator.name != SEEDING_OP:
             return block.made[key]
         proto.name = self.fresh(operator.label or operator.name)
         block.made[key] = [name or self.fresh(operator.name.lower()) for name in wanted]

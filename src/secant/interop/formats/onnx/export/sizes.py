@@ -58,6 +58,7 @@ class FileScope(ExportScope):
         self.requirements: dict[Any, Assumption] = {}
         self.choices: list[Assumption] = []  # those that would have gone the other way at some valid size
         self.unproved: dict[Any, tuple[Assumption, Size]] = {}  # the others that lack a proof, with their breach
+        self.seeding_nodes = 0  # how many there are, for random draws
         self._is_valid = np.ones(TRIED, bool)
         self._invariant: set[Any] = set()
         self._minimum_of: dict[Any, Size] = {}

@@ -8,12 +8,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from secant.base.errors import SecantError, TraceError, UnsupportedError, located
-from secant.interop.formats.onnx.export import data_dependent, nodes
+from secant.interop.formats.onnx.export import data_dependent
 from secant.interop.graph.dialect import ExportForms
 from secant.interop.graph.op_table import ForeignOp
 from secant.interop.graph.source import SourceNode
 from secant.interop.runtime.interpreter import Runner, Values
-from secant.tensor import wrap
 
 
 def trace_for_export(runner: Runner, values: Values) -> None:
@@ -68,6 +67,6 @@ def _run_loosely(runner: Runner, node: SourceNode, values: Values) -> None:
         if name in counts:
             given[name] = data_dependent.as_sizes(x)
         elif not form and data_dependent.is_symbolic(x):
-            given[name] = wrap(nodes.node("Identity", x.value, like=x.value.type))
+            given[name] = data_dependent.opaque(x)
     runner.run_node(node, given, form)
     values.update({name: given[name] for name in node.outputs if name})

@@ -10,7 +10,9 @@ from secant.base.errors import ShapeError, TraceError
 from secant.core.cells import Cell, Frame
 from secant.core.graph import Graph
 from secant.core.observing import Observer, Origin, origins_wanted
+from secant.core.rng_counter import Counter
 from secant.core.value import ArrayType, Concrete, Value
+from secant.interop.formats.onnx.export.draws import fresh_state
 from secant.interop.formats.onnx.export.sizes import FileScope
 from secant.interop.runtime.export_scope import Exporter
 from secant.interpreters.staging import Staging
@@ -50,6 +52,8 @@ def _traced(
     read: list[tuple[Cell, Concrete]] = []
 
     def as_input(cell: Cell, value: Value) -> Value:
+        if isinstance(cell, Counter):
+            return fresh_state(staging)
         if not isinstance(value, Concrete):
             raise TraceError("the function reads a traced tensor. Export outside jit, grad and the other transforms.")
         read.append((cell, value))
@@ -62,7 +66,8 @@ def _traced(
             graph = staging.graph(list(results.values()))
     finally:
         scope.is_open = False
-    return Trace(graph, scope, list(results), read, [cell for cell, _ in frame.written.values()])
+    written = [cell for cell, _ in frame.written.values() if not isinstance(cell, Counter)]
+    return Trace(graph, scope, list(results), read, written)
 
 
 @contextmanager

@@ -4,15 +4,17 @@ import math
 from typing import Any
 
 from secant import ops
-from secant.base.dtypes import INTEGERS, DType, float32, int32, int64
+from secant.base.dtypes import INTEGERS, DType, float32, float64, int32, int64
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import same
+from secant.core.value import ArrayType, Value
 from secant.interop.formats.onnx.export import data_dependent, dynamic_control
 from secant.interop.formats.onnx.export.data_dependent import onnx_op
+from secant.interop.formats.onnx.export.nodes import onnx_node, operator_of
 from secant.interop.formats.tensorflow.ops.control import Routine, truth
 from secant.interop.graph.op_table import OpTable
 from secant.primitives.movement import replaced
-from secant.tensor import Tensor
+from secant.tensor import Tensor, wrap
 
 ALWAYS = OpTable()
 WHEN_NEEDED = OpTable()  # for a node that cannot be traced as it is
@@ -20,7 +22,10 @@ WHEN_NEEDED = OpTable()  # for a node that cannot be traced as it is
 # The ops that can be traced once these inputs, which hold counts, are data-dependent sizes
 COUNTS = {
     **dict.fromkeys(["Fill", "Empty", "Zeros", "Ones"], (0,)),
-    **dict.fromkeys(["Tile", "BroadcastTo", "Pad", "PadV2", "TopKV2", "OneHot"], (1,)),
+    **dict.fromkeys(["RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"], (0,)),
+    **dict.fromkeys(
+        ["Tile", "BroadcastTo", "Pad", "PadV2", "TopKV2", "OneHot", "Bincount", "DenseBincount", "SparseToDense"], (1,)
+    ),
     **dict.fromkeys(["ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic"], (1,)),
     **dict.fromkeys([f"UnsortedSegment{kind}" for kind in ("Sum", "Prod", "Min", "Max")], (2,)),
 }
@@ -68,6 +73,22 @@ def while_(*state: Any, cond: Routine, body: Routine) -> list[Any]:
 @tf_form("Where")
 def where(condition: Tensor) -> Tensor:
     return onnx_op("NonZero", condition != 0, outline=[condition.ndim, None], of=int64).T
+
+
+@tf_form("Unique", "UniqueWithCounts", table=WHEN_NEEDED)
+def unique(x: Tensor, *, out_idx: DType = int32) -> list[Tensor]:
+    """ONNX Runtime has no kernel for most dtypes. It gives each first place, from which the values are read."""
+
+    def make(types: list[ArrayType]) -> Any:
+        keys = ops.astype(x, int64 if x.dtype in INTEGERS else float64)
+        kinds = (ArrayType(types[0].shape, keys.dtype), types[0], ArrayType(x.shape, int64), types[0])
+        found.extend(onnx_node(keys.value, operator=operator_of("Unique", {"sorted": 0}), results=kinds))
+        return found[1:2]
+
+    found: list[Value] = []
+    data_dependent.typed(make, [[None]], [int64])
+    _, firsts, inverse, counts = map(wrap, found)
+    return [ops.take(x, firsts, axis=0), ops.astype(inverse, out_idx), ops.astype(counts, out_idx)]
 
 
 @tf_form("NonMaxSuppressionV2", "NonMaxSuppressionV3")

@@ -8,7 +8,6 @@ from onnx import helper
 
 from secant.base import dtypes
 from secant.base.dtypes import FLOATS, INTEGERS, SIGNED, DType, bool_, float64
-from secant.base.errors import UnsupportedError
 from secant.compiler.rewriting import uniform_number
 from secant.composites.precision import widened
 from secant.core.value import ArrayType, Value, constant
@@ -193,13 +192,6 @@ def _right_shift(result: ArrayType, x: Value, count: Value) -> Value:
         return _shifted(result, x, count, "RIGHT")
     moved = _shifted(result, select(x < 0, -1 - x, x), count, "RIGHT")
     return select(x < 0, -1 - moved, moved)
-
-
-@form("threefry")
-def _threefry(result: ArrayType, key: Value, counter: Value) -> Value:
-    raise UnsupportedError(
-        "a file keeps no generator between calls. Put a Module in eval() mode, or take the random numbers as an input."
-    )
 
 
 @formula

@@ -17,8 +17,9 @@ from secant.compiler.scalar import program_for
 from secant.compiler.scalar.program import Loop, Scalar
 from secant.core.registry import primitives
 from secant.core.value import ArrayType, Value, constant, from_host
+from secant.interop.formats.onnx.export.draws import is_unseeded
 from secant.interop.formats.onnx.export.forms.elementwise import cast, quotient
-from secant.interop.formats.onnx.export.nodes import forms
+from secant.interop.formats.onnx.export.nodes import form, forms
 from secant.interpreters.loops import while_loop
 from secant.interpreters.subgraphs import subgraph
 from secant.primitives import elementwise as p
@@ -154,5 +155,22 @@ SPELT_OUT = (
     "zeta",
     "i0e",
     "i1e",
+    "gamma_variate",
+    "poisson_variate",
+    "binomial_variate",
 )
 forms.update({name: _by_program(name) for name in SPELT_OUT})
+
+
+@form("threefry")
+def _hashed(result: ArrayType, key: Value, counter: Value) -> Value:
+    """Threefry takes 200 nodes. Where no seed asks for its own numbers, SplitMix64 (Steele et al., 2014) takes 20."""
+    if not is_unseeded.get():
+        return _by_program("threefry")(result, key, counter)
+    return broadcast_to(_mixed(_mixed(key) + counter * 0x9E3779B97F4A7C15), result.shape)
+
+
+def _mixed(x: Value) -> Value:
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        x = p.bitwise_xor(x, p.bitwise_right_shift(x, x.like(shift))) * factor
+    return p.bitwise_xor(x, p.bitwise_right_shift(x, x.like(31)))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,7 +12,6 @@ from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.interop.formats.onnx.ops.common import onnx_op
 from secant.interop.graph.op_table import Function
-from secant.interop.runtime.stage_values import HostResult
 from secant.tensor import Tensor
 
 Array: TypeAlias = np.ndarray  # the reader gives this domain's lists of numbers as arrays
@@ -48,24 +46,6 @@ def one_of(**choices: Sequence[Any] | Array) -> Array:
     if len(given) != 1:
         raise ModelError(f"exactly one of {', '.join(choices)} must be given.")
     return given[0]
-
-
-@dataclass
-class PickedTexts(HostResult):
-    texts: Array
-    indices: Tensor
-
-    def built(self) -> Array:
-        return np.asarray(self.texts[np.asarray(self.indices)])
-
-
-def picked(items: Array, indices: Tensor) -> Any:
-    """`items[indices]`, of numbers or strings."""
-    if items.dtype.kind == "U":
-        return PickedTexts(items, indices)
-    if items.dtype == int64 and np.array_equal(items, np.arange(len(items))):
-        return ops.astype(indices, int64)
-    return ops.take(ops.asarray(items), ops.astype(indices, int64))
 
 
 def transformed(scores: Tensor, transform: str) -> Tensor:

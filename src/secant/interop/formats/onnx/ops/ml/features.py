@@ -7,12 +7,12 @@ import numpy as np
 
 from secant import ops
 from secant.base.dtypes import FLOATS, float32, int64
-from secant.base.errors import DTypeError, ModelError, ShapeError
+from secant.base.errors import ModelError, ShapeError
 from secant.base.sizes import hints, must_equal, product, smaller
-from secant.interop.common import control_flow
 from secant.interop.common.checks import one_each, only, require
 from secant.interop.formats.onnx.ops.common import also_arrays, from_zero
-from secant.interop.formats.onnx.ops.ml.common import NO_FLOATS, NO_INTS, Array, Texts, as_rows, ml_op, one_of, picked
+from secant.interop.formats.onnx.ops.ml.common import NO_FLOATS, NO_INTS, Array, Texts, as_rows, ml_op, one_of
+from secant.interop.runtime.lookup import Keys, picked
 from secant.tensor import Tensor
 
 
@@ -77,32 +77,11 @@ def feature_vectorizer(*inputs: Tensor, inputdimensions: Array) -> Tensor:
     return ops.concat(parts, axis=1)
 
 
-class _Keys:
-    """Finds where each element first stands among the keys. One that is no key gets the place after the last."""
-
-    def __init__(self, keys: Array, matches_nan: bool = False) -> None:
-        self.count, self.is_text = len(keys), keys.dtype.kind == "U"
-        self._sorted, self._places = np.unique(keys, return_index=True)
-        self._nan_place = self._places[-1] if matches_nan and keys.dtype in FLOATS and np.isnan(keys).any() else None
-
-    def find(self, x: Any) -> Tensor:
-        if (x.dtype.kind == "U") != self.is_text:
-            raise DTypeError(f"the keys are {'strings' if self.is_text else 'numbers'}, but the input is {x.dtype}.")
-        if self.is_text:
-            control_flow.require_eager()
-            near = np.minimum(np.searchsorted(self._sorted, x), len(self._sorted) - 1)
-            return ops.asarray(np.where(self._sorted[near] == x, self._places[near], self.count))
-        keys = ops.asarray(self._sorted)
-        at = ops.minimum(ops.searchsorted(keys, x), len(self._sorted) - 1)
-        places = ops.where(ops.take(keys, at) == x, ops.take(ops.asarray(self._places), at), self.count)
-        return places if self._nan_place is None else ops.where(ops.isnan(x), int(self._nan_place), places)
-
-
 class _Lookup:
     def __init__(self, keys: Array, values: Array, default: Any, matches_nan: bool = False) -> None:
         if keys.shape != values.shape or keys.ndim != 1 or not keys.size:
             raise ModelError(f"there must be a value for each key, not {values.size} for {keys.size}.")
-        self._keys = _Keys(keys, matches_nan)
+        self._keys = Keys(keys, matches_nan)
         self._values = np.append(values, default if values.dtype.kind == "U" else np.array(default, values.dtype))
 
     def __call__(self, x: Any) -> list[Any]:
@@ -112,7 +91,7 @@ class _Lookup:
 @ml_op("OneHotEncoder")
 class OneHotEncoder:
     def __init__(self, *, cats_int64s: Array = NO_INTS, cats_strings: Texts = (), zeros: int = 1) -> None:
-        self._keys, self._allows_unknown = _Keys(one_of(cats_int64s=cats_int64s, cats_strings=cats_strings)), zeros
+        self._keys, self._allows_unknown = Keys(one_of(cats_int64s=cats_int64s, cats_strings=cats_strings)), zeros
 
     def __call__(self, x: Any) -> Tensor:
         places = self._keys.find(x if x.dtype.kind == "U" else ops.astype(x, int64))

@@ -18,10 +18,10 @@ from secant.interop.formats.onnx.ops.ml.common import (
     matrix,
     ml_op,
     one_of,
-    picked,
     transformed,
 )
 from secant.interop.graph.op_table import Flag
+from secant.interop.runtime.lookup import picked
 from secant.tensor import Tensor
 
 

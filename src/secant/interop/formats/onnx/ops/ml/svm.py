@@ -21,11 +21,11 @@ from secant.interop.formats.onnx.ops.ml.common import (
     matrix,
     ml_op,
     one_of,
-    picked,
     transformed,
 )
 from secant.interop.formats.onnx.ops.ml.linear import linear_scores
 from secant.interop.graph.op_table import Flag
+from secant.interop.runtime.lookup import picked
 from secant.tensor import Tensor
 from secant.transforms import scan, while_loop
 

@@ -17,10 +17,10 @@ from secant.interop.formats.onnx.ops.ml.common import (
     both_classes,
     ml_op,
     one_of,
-    picked,
     transformed,
 )
 from secant.interop.formats.onnx.ops.ml.forest import Branches, Forest, Members, Mode, Votes, require_indices
+from secant.interop.runtime.lookup import picked
 from secant.tensor import Tensor
 
 LEAF = -1
