@@ -36,7 +36,8 @@ def importer_op(
     table = dialects()[as_choice(format, "format", tuple(dialects()))].op_table()
     since = as_int(since, "since", least=0)
     versions = table.get(name, [])
-    require_free(bool(versions), f"the {format} op {name!r}", replace)
+    is_taken = any(not getattr(op.function, "is_replaceable", False) for op in versions)
+    require_free(is_taken, f"the {format} op {name!r}", replace)
     new = ForeignOp(function, since, None if outputs is None else as_int(outputs, "outputs", least=1))
     return Registration(
         f"{format} op", name, [Change(table, name, [*(op for op in versions if op.since < since), new])]

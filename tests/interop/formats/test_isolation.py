@@ -26,7 +26,7 @@ DEPENDENCIES = {
     "interop/formats/huggingface/members.py": ["onnx"],  # a folder that holds both opens as its export
     "cli/diagnosis.py": ["onnx"],  # the package, whose version it prints
     "interop/io/hub.py": ["huggingface"],  # the Hub's client library
-    "interop/formats/keras/": ["tfjs"],  # some layers compute differently if TF.js wrote the file
+    "interop/formats/keras/": ["tensorflow", "tfjs"],  # it calls TensorFlow's ops, and TF.js's files differ
     "interop/formats/tensorflow/to_onnx/": ["onnx"],
     "interop/formats/tensorflow/dialect.py": ["onnx"],  # it imports to_onnx
     # PyTorch's ONNX exporter, its way of resizing, and names in transformers' files
@@ -42,7 +42,6 @@ DEPENDENCIES = {
 OWN_WORDS = {
     # SavedModels are made from Keras models, and some of TensorFlow's ops are matched by a part of their name.
     "tensorflow": {"keras_learning_phase", "keras_metadata.pb", "KERAS_MOMENTUM", "Dense", "Scatter", "TensorScatter"},
-    "keras": {"tensorflow", "in_tensorflow"},  # Keras 2 models call tf.* functions
     "ml": {"LOGISTIC", "SOFTMAX", "SUM"},  # values of ai.onnx.ml's attributes
 }
 

@@ -45,6 +45,17 @@ def test_keras_layers(tmp_path, name):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
 
 
+def test_keras_lookup_layers(tmp_path):
+    """All but those that hash or split strings."""
+    zipfile.ZipFile(ARCHIVE).extractall(tmp_path, ["keras-lookups.keras", "keras-lookups.npz"])
+    model, (inputs, expected) = load(tmp_path / "keras-lookups.keras"), case(tmp_path / "keras-lookups")
+    wanted = dict(list(zip(model.outputs, expected))[1:8])
+    for name, found in converted(model.cut(outputs=list(wanted)), tmp_path)(inputs).items():
+        assert found.tolist() == wanted[name].tolist()
+    with pytest.raises(sc.UnsupportedError, match="Hashing, TextVectorization"):
+        sc.save(model, tmp_path / "refused.onnx")
+
+
 def test_a_batch_norm_that_is_called_in_training_mode(tmp_path):
     zipfile.ZipFile(ARCHIVE).extractall(tmp_path, ["keras-pinned.keras", "keras-pinned.npz"])
     model, (inputs, expected) = load(tmp_path / "keras-pinned.keras"), case(tmp_path / "keras-pinned")

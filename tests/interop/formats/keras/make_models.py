@@ -313,6 +313,64 @@ def pinned():
     return build, [floats(3)]
 
 
+def applications():
+    def build(x):
+        convnext, inception = (
+            importlib.import_module(f"{sys.argv[1]}.src.applications.{name}")
+            for name in ("convnext", "inception_resnet_v2")
+        )
+        y = convnext.StochasticDepth(0.5)(convnext.LayerScale(1e-6, 3)(x))
+        return [inception.CustomScaleLayer(0.17)([x, y])]
+
+    return build, [floats(2, 2, 3)]
+
+
+def lookups():
+    def adapted(layer, data):
+        layer.adapt(data)
+        return layer
+
+    def build(words, ids, texts):
+        letters, corpus = ["a", "é", "b c"], ["The cat, the dog.", "A cat's École", "dog eat dog"]
+        ranks = L.StringLookup(vocabulary=letters, mask_token="", num_oov_indices=3)(words)
+        return [
+            L.GlobalAveragePooling1D()(L.Embedding(7, 2, mask_zero=True)(ranks)),
+            L.StringLookup(vocabulary=letters, mask_token="", output_mode="count")(words),
+            L.StringLookup(vocabulary=letters, output_mode="tf_idf", idf_weights=[0.5, 1, 3])(words),
+            L.StringLookup(vocabulary=letters, invert=True)(ids),
+            adapted(L.StringLookup(output_mode="multi_hot", max_tokens=6, pad_to_max_tokens=True), letters)(words),
+            L.IntegerLookup(vocabulary=[7, 2**40, 1], mask_token=0, num_oov_indices=2)(ids),
+            L.IntegerLookup(vocabulary=[7, 9], mask_token=0, invert=True)(ids),
+            adapted(L.IntegerLookup(output_mode="one_hot"), [3, 3, 1, 7])(ids[:, :1]),
+            L.Hashing(5, mask_value="")(words),
+            L.Hashing(4, output_mode="count")(ids),
+            adapted(L.TextVectorization(), corpus)(texts),
+            adapted(L.TextVectorization(None, "lower", "whitespace", output_sequence_length=4), corpus)(texts),
+            L.TextVectorization(split="character", vocabulary=list("École "))(texts),
+            adapted(L.TextVectorization(ngrams=2, output_mode="tf_idf"), corpus)(texts),
+            L.TextVectorization(None, None, None, vocabulary=letters, output_mode="multi_hot")(words),
+        ]
+
+    words, texts = [["a", "", "zebra"], ["b c", "é", "é"]], [["THE dog\tate the cat's école!"], ["École"]]
+    return build, [np.array(words), np.array([[1, 0, 2**40], [3, -5, 2]]), np.array(texts)]
+
+
+def cudnn(on_cpu=False):
+    """Only Keras 2 has them. Without a GPU, it runs them by loading their weights into plain layers."""
+
+    def build(x):
+        if on_cpu:
+            lstm, gru = L.LSTM, L.GRU
+        else:
+            lstm = importlib.import_module("tf_keras.src.layers.rnn.cudnn_lstm").CuDNNLSTM
+            gru = importlib.import_module("tf_keras.src.layers.rnn.cudnn_gru").CuDNNGRU
+        y, *state = lstm(2, return_sequences=True, return_state=True)(x)
+        both = L.Bidirectional(gru(4, return_sequences=True))(y)
+        return [both, lstm(2, go_backwards=True)(both, initial_state=state)]
+
+    return build, [floats(5, 3)]
+
+
 CASES = [
     corners,
     stateful,
@@ -329,6 +387,9 @@ CASES = [
     nested,
     operations,
     custom,
+    applications,
+    lookups,
+    *([] if IS_3 else [cudnn]),
 ]
 
 for case in CASES:
@@ -336,9 +397,10 @@ for case in CASES:
         continue
     build, arrays = case()
     batch = 2 if case is stateful else None
-    inputs = [keras.Input(x.shape[1:], batch, dtype=x.dtype.name, name=f"x{n}") for n, x in enumerate(arrays)]
+    dtypes = ["string" if x.dtype.kind == "U" else x.dtype.name for x in arrays]
+    inputs = [keras.Input(x.shape[1:], batch, dtype=dtypes[n], name=f"x{n}") for n, x in enumerate(arrays)]
     model = keras.Model(inputs, build(*inputs))
-    for weight in model.weights:
+    for weight in [] if case is lookups else model.weights:
         name = getattr(weight, "path", weight.name)
         if not name.endswith(("count", "count:0", "summary:0")):
             weight.assign(
@@ -350,12 +412,16 @@ for case in CASES:
         if isinstance(layer, L.Normalization):
             layer.finalize_state()
     stem = Path(sys.argv[2], f"{sys.argv[1]}-{case.__name__}")
-    for suffix in (".keras", ".h5"):
+    for suffix in (".keras",) if case is lookups else (".keras", ".h5"):  # which has no place for what was adapted
         try:
             model.save(f"{stem}{suffix}")
         except (TypeError, ValueError, NotImplementedError) as error:
             Path(f"{stem}{suffix}").unlink(missing_ok=True)
             print(f"Keras cannot save {stem}{suffix}: {error}")
+    if case is cudnn:
+        model = keras.Model(inputs, cudnn(on_cpu=True)[0](*inputs))
+        model.load_weights(f"{stem}.h5")
     modes = [True, False] if case is training else [False]
     results = tf.nest.flatten([model([tf.constant(x) for x in arrays], training=mode) for mode in modes])
-    np.savez(f"{stem}.npz", *map(np.asarray, results), **{f"x{n}": x for n, x in enumerate(arrays)})
+    results = [np.char.decode(y.numpy().astype(bytes)) if y.dtype == tf.string else np.asarray(y) for y in results]
+    np.savez(f"{stem}.npz", *results, **{f"x{n}": x for n, x in enumerate(arrays)})

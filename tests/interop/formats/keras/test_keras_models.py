@@ -37,13 +37,15 @@ def check(path, device="reference"):
     model = sc.load(path, device=device)
     results = [*model.train()(inputs).items()] if "training" in path.name else []
     pairs = list(zip([*results, *model.eval()(inputs).items()], expected, strict=True))
-    if "corners" in path.name:
-        assert [got.dtype for (_, got), _ in pairs] == [want.dtype for _, want in pairs]
+    if "corners" in path.name or "lookups" in path.name:
+        assert all(got.dtype == want.dtype or want.dtype.kind == "U" for (_, got), want in pairs)
     wrong = [name for (name, got), want in pairs if got.shape != want.shape or not close(got, want)]
     assert not wrong
 
 
 def close(got, want):
+    if want.dtype.kind == "U":
+        return np.array_equal(got, want)
     return np.allclose(np.asarray(got), want, rtol=1e-4, atol=1e-5)
 
 
@@ -117,3 +119,16 @@ def test_gradients_by_the_weights_match_finite_differences(folder, name):
         losses.append(float(loss(model)))
     predicted = sum(np.sum(np.asarray(gradients[key]) * steps[key]) for key in start)
     assert predicted == pytest.approx((losses[0] - losses[1]) / 2, rel=1e-2)
+
+
+def test_a_text_model_trains_and_is_saved_back_with_its_vocabularies(folder, tmp_path):
+    model, (inputs, expected) = sc.load(folder / "keras-lookups.keras"), case(folder / "keras-lookups.keras")
+    first = next(iter(model.outputs))
+
+    def loss(model, scale):
+        return sc.mean(scale * model(inputs)[first] ** 2)
+
+    sc.fit(model, np.ones(1, np.float32), loss=loss, optimizer=sc.optim.SGD(model, lr=1.0), progress=False)
+    sc.save(model, tmp_path / "tuned.keras")
+    tuned, *others = sc.load(tmp_path / "tuned.keras")(inputs).values()
+    assert np.sum(np.square(tuned)) < np.sum(np.square(expected[0])) and all(map(close, others, expected[1:]))

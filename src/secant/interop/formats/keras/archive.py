@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 import h5py
+import numpy as np
 
 from secant.base.errors import ModelError
 from secant.interop.formats.keras.config import (
@@ -29,6 +30,7 @@ from secant.interop.formats.keras.config import (
 from secant.interop.formats.keras.graph import source_graph
 from secant.interop.formats.keras.hdf5 import Contents, opened
 from secant.interop.formats.keras.members import ASSETS, CONFIG, WEIGHTS
+from secant.interop.formats.keras.ops.lookups import LOOKUPS
 from secant.interop.formats.keras.weights import Slot, give, give_known, require_all_used, slots_of
 from secant.interop.graph.source import SourceGraph
 from secant.interop.graph.template import with_template
@@ -60,7 +62,7 @@ def read(file: ModelFile) -> SourceGraph:
         config, metadata = (json.loads(members[name]) for name in DESCRIPTIONS)
         model, writer = parse(config), Writer.of(metadata["keras_version"])
         with _member(file, WEIGHTS, is_zip) as (stream, size), opened(stream, size) as contents:
-            groups = _Groups(contents, writer)
+            groups = _Groups(contents, writer, members)
             groups.fill(model, "")
             require_all_used(groups.unused())
             skeleton = members, contents.skeleton()
@@ -113,7 +115,8 @@ def _member(file: ModelFile, name: str, is_zip: bool) -> Iterator[tuple[IO[bytes
 
 
 class _Groups:
-    def __init__(self, contents: Contents, writer: Writer) -> None:
+    def __init__(self, contents: Contents, writer: Writer, members: dict[str, bytes]) -> None:
+        self._assets = {_path_of(name): content for name, content in members.items()}
         self.contents, self.is_keras_2 = contents, writer.version < (3, 0)
         self.below: dict[str, dict[str, h5py.Dataset]] = defaultdict(dict)  # group -> the arrays at any depth in it
         self.seen: set[tuple[str, str]] = set()
@@ -121,8 +124,7 @@ class _Groups:
         self.stored: dict[tuple[str, str], Layer] = {}  # by class and name: the layers that have arrays in the file
         self._datasets, self._aside = contents.datasets(), set[str]()
         for path, dataset in self._datasets.items():
-            # Some versions wrote backslashes on Windows.
-            steps = [_SPELLINGS.get(step.lstrip("_"), step.lstrip("_")) for step in re.split(r"[/\\]", path)]
+            steps = _path_of(path).split("/")
             for depth in range(1, len(steps)):
                 self.below["/" + "/".join(steps[:depth])]["/".join(steps[depth:])] = dataset
 
@@ -144,6 +146,8 @@ class _Groups:
                 self.fill(deepcopy(layer.inner[0]), f"{group}/layer")  # the original, which a later place calls
             for inner, step in zip(layer.inner, self._steps(layer, group)):
                 self.fill(inner, f"{group}/{step}")
+        elif layer.kind in LOOKUPS and slots_of(layer) is not None:
+            self._fill_lookup(layer, group)
         elif (slots := slots_of(layer)) is not None:
             self._fill_known(layer, slots, group)
         else:  # its own variables first, then those of the layers in it
@@ -159,11 +163,22 @@ class _Groups:
             first = self.stored[key]
         return first if layer.shared_id is None else self.shared.setdefault(layer.shared_id, first)
 
+    def _fill_lookup(self, layer: Layer, group: str) -> None:
+        """What `adapt` found becomes options, as if it had been passed to the layer."""
+        if (listed := self._assets.get(f"{ASSETS}{group}/vocabulary.txt")) is not None:
+            lines = listed.decode().replace("\r\n", "\n").rstrip("\n").split("\n")
+            is_text = layer.kind != "IntegerLookup"
+            layer.options["vocabulary"] = np.array(lines if is_text else list(map(int, lines)), object)
+        if (weights := self.below[group].get("vars/idf_weights")) is not None:
+            layer.options["idf_weights"] = self.contents.array(weights, f"{layer.name}/idf_weights")
+        self._set_aside(group)  # a copy of those, and counts from adapting
+
     def _fill_known(self, layer: Layer, slots: list[Slot], group: str) -> None:
         taken: Counter[str] = Counter()
         for slot in slots:
             part = "cell/" if "recurrent_kernel" in dict.fromkeys(s.role for s in slots) else ""
-            part = "" if layer.kind.endswith("Cell") else part + "".join(slot.role.rpartition("/")[:2])
+            is_own = layer.kind.endswith("Cell") or layer.kind.startswith("CuDNN")
+            part = "" if is_own else part + "".join(slot.role.rpartition("/")[:2])
             dataset = self.below[group].get(f"{part}vars/{taken[part]}")
             give_known(layer, slot, self.contents.array(dataset, f"{layer.name}/{slot.role}"))
             taken[part] += 1
@@ -198,6 +213,11 @@ class _Groups:
             else:
                 yield own
                 counts[name] += not layer.kind.startswith("ops.")
+
+
+def _path_of(stored: str) -> str:
+    """In one spelling. Some versions wrote backslashes on Windows."""
+    return "/".join(_SPELLINGS.get(step.lstrip("_"), step.lstrip("_")) for step in re.split(r"[/\\]", stored))
 
 
 def _naturally(path: str) -> str:

@@ -118,6 +118,8 @@ def parse(entry: dict[str, Any], depth: int = 0, trains: bool = True) -> Layer:
     options: dict[str, Any] = {"layers": config} if isinstance(config, list) else dict(config)
     kind = _kind(entry, class_name, options)
     name = options.pop("name", None) or entry.get("name") or snake_case(class_name)
+    if class_name == "TensorFlowOpLayer":  # its configuration leaves out a prefix
+        name = f"tf_op_layer_{name}"
     if not isinstance(name, str):
         raise ModelError(f"a layer is named {name!r}.")
     trains = bool(options.pop("trainable", True)) and trains
@@ -141,6 +143,8 @@ def _kind(entry: dict[str, Any], class_name: str, options: dict[str, Any]) -> st
         return f"Lambda:{options['name']}"
     if class_name in OP_LAMBDAS:
         return f"tf.{options['function']}"
+    if entry["class_name"] == "Custom>CustomScaleLayer":  # as Keras 2 registers a layer of its own InceptionResNetV2
+        return class_name
     if ">" in entry["class_name"] or module.split(".")[0] not in ("keras", "tf_keras", "tensorflow"):
         return f"Custom>{class_name}"
     # An .h5 file has no modules, but there only a layer says whether it trains.

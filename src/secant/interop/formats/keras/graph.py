@@ -24,6 +24,7 @@ from secant.interop.formats.keras.config import (
 from secant.interop.formats.keras.dialect import DIALECT, LINEAR
 from secant.interop.formats.keras.ops import masks
 from secant.interop.formats.keras.ops.common import Place, is_training_option
+from secant.interop.formats.keras.ops.lookups import LOOKUPS
 from secant.interop.formats.keras.ops.recurrent import STATE_COUNTS
 from secant.interop.formats.keras.ordering import depths
 from secant.interop.formats.keras.weights import SLOTS, is_built_in, op_of
@@ -35,7 +36,16 @@ LARGEST_STATE = 1 << 26  # numbers in one state of a stateful layer
 OPTIONAL_TENSORS = ("mask", "key", "query_mask", "value_mask", "key_mask", "attention_mask", "distributed_input")
 FLOAT_POLICIES = {dtype.name: dtype.name for dtype in dtypes.FLOATS}
 FLOAT_POLICIES |= dict.fromkeys(["mixed_float16", "mixed_bfloat16"], "float32")
-NEVER_CASTING = ("Embedding", "CategoryEncoding", "Discretization", "TimeDistributed", *MODELS)
+NEVER_CASTING = (
+    "Embedding",
+    "CategoryEncoding",
+    "Discretization",
+    "Hashing",
+    "TensorFlowOpLayer",
+    "TimeDistributed",
+    *LOOKUPS,
+    *MODELS,
+)
 
 
 @dataclass(frozen=True)
@@ -340,9 +350,10 @@ class _Builder:
         kind, op = op_of(layer.kind)
         assert op is not None
         known = inspect.signature(op.function.operation).parameters  # type: ignore[attr-defined]
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
         options = {key: value for key, value in layer.options.items() if key != "dtype" or kind.startswith("ops.")}
         keywords = self._attributes(kind, options | call.keywords)
-        unknown = {key: keywords.pop(key) for key in list(keywords) if key not in known}
+        unknown = {key: keywords.pop(key) for key in list(keywords) if key not in known and not takes_any}
         tensors = list(dict.fromkeys(value.name for value in found_in((call.positional, keywords), Value)))
         arguments = mapped((call.positional, keywords), Value, lambda value: Place(tensors.index(value.name)))
         return [Value(output) for output in self.add(kind, name, tensors, count, arguments=arguments, **unknown)]

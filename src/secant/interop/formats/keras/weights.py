@@ -35,9 +35,10 @@ SLOTS: dict[str, tuple[Slot, ...]] = {
     **dict.fromkeys(["Dense", "EinsumDense", *ranks("Conv{}D"), *ranks("Conv{}DTranspose")], _KERNEL),
     **dict.fromkeys(ranks("DepthwiseConv{}D"), (Slot("depthwise_kernel"), _BIAS)),
     **dict.fromkeys(ranks("SeparableConv{}D"), (Slot("depthwise_kernel"), Slot("pointwise_kernel"), _BIAS)),
-    **dict.fromkeys(["SimpleRNN", "GRU", "LSTM", *ranks("ConvLSTM{}D")], _RECURRENT),
+    **dict.fromkeys(["SimpleRNN", "GRU", "LSTM", "CuDNNGRU", "CuDNNLSTM", *ranks("ConvLSTM{}D")], _RECURRENT),
     **dict.fromkeys(["SimpleRNNCell", "GRUCell", "LSTMCell", "ConvLSTM2DCell"], _RECURRENT),
     "Embedding": (Slot("embeddings"),),
+    "LayerScale": (Slot("gamma"),),
     "PReLU": (Slot("alpha"),),
     "BatchNormalization": (
         *_AFFINE,

@@ -1,5 +1,6 @@
 """From expanded nodes to a source graph: control inputs become an order, and a signature's keys become names."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,7 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from google.protobuf import json_format
 
+from secant.base.errors import ModelError
+from secant.interop.formats.tensorflow import schema
 from secant.interop.formats.tensorflow.assertions import Waits, simplify_assertions
 from secant.interop.formats.tensorflow.dialect import DIALECT
 from secant.interop.formats.tensorflow.frames import structured
@@ -222,6 +226,17 @@ class Conversion:
         ends[0] = waits.added(ends[0], *body.nodes)
         inputs, outputs = tuple(map(self._name, body.inputs)), tuple(end.name for end in ends)
         return SourceGraph(DIALECT, self._file, inputs, outputs, (*nodes, *ends), {}, {}).between(inputs, outputs)
+
+
+def node_from_json(described: Any) -> SourceNode:
+    """A lone node, which another format holds as the JSON of its protobuf message."""
+    try:
+        proto = json_format.Parse(json.dumps(described), schema.new("Node"), ignore_unknown_fields=True)
+    except json_format.ParseError as error:
+        raise ModelError(f"its node is damaged ({error}).") from error
+    implied, decoder = IMPLIED_ATTRIBUTES - {RESULT_TYPES.get(proto.op)}, Decoder()
+    attributes = {key: decoder.attribute(x) for key, x in proto.attr.items() if key not in implied and key[0] != "_"}
+    return SourceNode(proto.name, proto.op, 1, tuple(proto.input), (proto.name,), attributes)
 
 
 def _defaults(nodes: Iterable[SourceNode]) -> dict[str, Spec]:

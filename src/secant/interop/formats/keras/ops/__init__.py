@@ -5,9 +5,11 @@ A layer's positional parameters are its inputs and then its weights, and its key
 
 from secant.interop.formats.keras.ops import (  # noqa: F401
     activations,
+    applications,
     attention,
     core,
     images,
+    lookups,
     masks,
     noise,
     norms,

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from secant import ops
 from secant.base.dtypes import FLOATS, bool_, float32
+from secant.interop.formats.tensorflow.dialect import DIALECT as TENSORFLOW
 from secant.interop.graph.op_table import Function, OpTable
 from secant.tensor import Tensor
 
@@ -48,13 +49,22 @@ _TRAINING_OPTIONS = frozenset(
         "query_shape",
         "key_shape",
         "value_shape",
+        "a_is_sparse",
+        "b_is_sparse",
+        "use_cudnn_on_gpu",
     ]
 )
-_UNSET_OPTIONS = ("quantization_config", "gptq_unpacked_column_size", "virtual_batch_size", "sliding_window")
+_UNSET_OPTIONS = (
+    "quantization_config",
+    "gptq_unpacked_column_size",
+    "virtual_batch_size",
+    "sliding_window",
+    "bad_indices_policy",
+)
 
 
 def is_training_option(name: str, value: Any) -> bool:
-    is_unset = name in _UNSET_OPTIONS and value is None
+    is_unset = name in _UNSET_OPTIONS and value in (None, "")
     return is_unset or name in _TRAINING_OPTIONS or name.endswith(("_initializer", "_regularizer", "_constraint"))
 
 
@@ -72,6 +82,12 @@ class Place:
 
 def layer(*names: str, outputs: int | None = 1) -> Callable[[Function], Function]:
     return TABLE.register(*names, since=1, outputs=outputs)
+
+
+def replaceable(function: Function) -> Function:
+    """Marks what `sc.extend.importer_op` may supply without replace=True, as programs did before it was built in."""
+    function.is_replaceable = True  # type: ignore[attr-defined]
+    return function
 
 
 def ranks(pattern: str) -> list[str]:
@@ -115,3 +131,8 @@ def each(value: Any, rank: int) -> tuple[Any, ...]:
     """An option that is given once, or for each spatial axis."""
     values = value if isinstance(value, tuple) else (value,)
     return values * rank if len(values) == 1 else values
+
+
+def tensorflow_op(name: str) -> Callable[..., Any]:
+    """The function of one of TensorFlow's ops, which Keras calls. Their table is imported when one is first needed."""
+    return TENSORFLOW.op_table()[name][-1].function

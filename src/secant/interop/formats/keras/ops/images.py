@@ -18,12 +18,15 @@ from secant.interop.formats.keras.ops.common import (
     layer,
     ranks,
     spatial_axes,
+    tensorflow_op,
 )
 from secant.interop.graph.op_table import Weight
 from secant.tensor import Tensor
 
 PaddingMode: TypeAlias = Literal["valid", "same", "causal"]
-Interpolation: TypeAlias = Literal["nearest", "bilinear", "bicubic"]
+Interpolation: TypeAlias = Literal[
+    "nearest", "bilinear", "bicubic", "area", "gaussian", "lanczos3", "lanczos5", "mitchellcubic"
+]
 
 
 def _padding(x: Tensor, reach: Sequence[Size], strides: Sequence[int], mode: str) -> Padding:
@@ -203,6 +206,12 @@ def cropping(x: Tensor, *, cropping: Any, data_format: DataFormat = "channels_la
 def resized(x: Tensor, size: Sequence[Size], interpolation: str, data_format: str, **options: Any) -> Tensor:
     if data_format == "channels_first":
         return ops.moveaxis(resized(ops.moveaxis(x, 1, -1), size, interpolation, "channels_last", **options), -1, 1)
+    if interpolation == "area":
+        return tensorflow_op("ResizeArea")(x, list(size))
+    if interpolation not in ("nearest", "bilinear", "bicubic"):
+        scale = ops.asarray(list(size), dtype="float32") / ops.asarray(list(x.shape[1:3]), dtype="float32")
+        kernel = {"kernel_type": interpolation, "antialias": options.get("antialias", False)}
+        return tensorflow_op("ScaleAndTranslate")(x, list(size), scale, ops.zeros(2), **kernel)
     if interpolation != "bicubic" or options.get("antialias"):
         return image.resize(x, size, interpolation, **options)
     y = resized_bicubic(x, size, options.get("align_corners", False), options["half_pixel_centers"])
@@ -227,3 +236,20 @@ def up_sampling(
     for axis, factor in factors.items():
         x = ops.repeat(x, factor, axis=axis)
     return x
+
+
+def _register_adaptive_pool(kind: str, pattern: str) -> None:
+    @layer(*ranks(f"Adaptive{kind}Pooling{{}}D"))
+    def pooling(x: Tensor, *, output_size: Axes, data_format: DataFormat = "channels_last") -> Tensor:
+        pool = getattr(nn, pattern.format(x.ndim - 2))
+        return channels_back(pool(channels_first(floating(x), data_format), each(output_size, x.ndim - 2)), data_format)
+
+
+_register_adaptive_pool("Average", "adaptive_avg_pool{}d")
+_register_adaptive_pool("Max", "adaptive_max_pool{}d")
+
+
+def patches(x: Tensor, size: Axes, strides: Axes, dilation: Axes, padding: str) -> Tensor:
+    """The windows of channels-last images, each flattened with its channels last."""
+    taps, steps, gaps = ((1, *each(option, x.ndim - 2), 1) for option in (size, strides, dilation))
+    return tensorflow_op("ExtractImagePatches")(x, ksizes=taps, strides=steps, rates=gaps, padding=padding.upper())

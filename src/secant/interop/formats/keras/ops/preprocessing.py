@@ -10,7 +10,7 @@ from secant.base.dtypes import float32, int32, int64
 from secant.base.errors import ModelError
 from secant.interop.common.checks import require
 from secant.interop.formats.keras.config import Writer
-from secant.interop.formats.keras.ops.common import DataFormat, Off, floating, layer, spatial_axes
+from secant.interop.formats.keras.ops.common import DataFormat, floating, layer, spatial_axes
 from secant.interop.formats.keras.ops.images import Interpolation, resized
 from secant.tensor import Tensor
 
@@ -73,7 +73,7 @@ def resizing(
     width: int,
     interpolation: Interpolation = "bilinear",
     crop_to_aspect_ratio: bool = False,
-    pad_to_aspect_ratio: Off = False,
+    pad_to_aspect_ratio: bool = False,
     fill_mode: str = "constant",
     fill_value: float = 0.0,
     antialias: bool = False,
@@ -86,9 +86,28 @@ def resizing(
         return resized(
             x, size, interpolation, data_format, align_corners=not crop_to_aspect_ratio, half_pixel_centers=False
         )
-    if crop_to_aspect_ratio:
-        rows, columns = (x.shape[axis] for axis in spatial_axes(x, data_format))
-        x = _middle(x, (min(rows, columns * height // width), min(columns, rows * width // height)), data_format)
+    filler = fill_value if pad_to_aspect_ratio else None
+    return fitted(x, size, interpolation, antialias, crop_to_aspect_ratio, filler, data_format)
+
+
+def fitted(
+    x: Tensor,
+    size: Any,
+    interpolation: str,
+    antialias: bool,
+    crops: bool,
+    filler: float | None,
+    data_format: str = "channels_last",
+) -> Tensor:
+    """Images resized, after being cropped or, with a filler, padded to the new proportions."""
+    (height, width), axes = size, spatial_axes(x, data_format)
+    rows, columns = (x.shape[axis] for axis in axes)
+    fitting = columns * height // width, rows * width // height
+    if crops:
+        x = _middle(x, (max(min(rows, fitting[0]), 1), max(min(columns, fitting[1]), 1)), data_format)
+    elif filler is not None:
+        margins = {axis: max(wanted - x.shape[axis], 0) // 2 for axis, wanted in zip(axes, fitting)}
+        x = ops.pad(x, [(margins.get(axis, 0),) * 2 for axis in range(x.ndim)], constant_values=filler)
     return resized(x, size, interpolation, data_format, half_pixel_centers=True, antialias=antialias)
 
 
@@ -123,10 +142,16 @@ def category_encoding(
     if writer.version < (3, 0):  # Keras 3 counts no such token
         tokens = x.astype(int64)
         require((tokens >= 0) & (tokens < num_tokens), f"each token must be from 0 to {num_tokens - 1}.")
-    return _encoded(x, num_tokens, output_mode)
+    return encoded(x, num_tokens, output_mode)
 
 
-def _encoded(x: Tensor, num_tokens: int, output_mode: str) -> Tensor:
+def encoded(x: Tensor, num_tokens: int, output_mode: str) -> Tensor:
+    if x.ndim == 2 and output_mode not in ("one_hot", "oneHot"):  # a vocabulary may be too long for a row each token
+        tokens = x.astype(int64)
+        places = ops.where((tokens >= 0) & (tokens < num_tokens), tokens, num_tokens)
+        places = places + ops.arange(x.shape[0])[:, None] * (num_tokens + 1)
+        counts = ops.bincount(places, length=x.shape[0] * (num_tokens + 1)).reshape([x.shape[0], num_tokens + 1])
+        return (counts if output_mode == "count" else counts > 0)[:, :-1].astype(float32)
     hot = ops.one_hot(x.astype(int64), num_tokens, dtype=float32)
     if output_mode in ("one_hot", "oneHot"):
         return hot[..., 0, :] if x.ndim > 1 and x.shape[-1] == 1 else hot
@@ -150,4 +175,4 @@ def discretization(
     bins = ops.sum(floating(x)[..., None] >= np.asarray(bin_boundaries, np.float32), axis=-1)
     if output_mode == "int":
         return bins.astype(int32) if writer.version >= (3, 0) and dtype != "int64" else bins
-    return _encoded(bins, len(bin_boundaries) + 1, output_mode)
+    return encoded(bins, len(bin_boundaries) + 1, output_mode)

@@ -26,7 +26,7 @@ from secant.tensor import Tensor
 from secant.transforms import stop_gradient
 
 _CONVOLUTIONAL = ranks("ConvLSTM{}D")
-STATE_COUNTS = {"SimpleRNN": 1, "GRU": 1, "LSTM": 2, **dict.fromkeys(_CONVOLUTIONAL, 2)}
+STATE_COUNTS = {"SimpleRNN": 1, "GRU": 1, "LSTM": 2, "CuDNNGRU": 1, "CuDNNLSTM": 2, **dict.fromkeys(_CONVOLUTIONAL, 2)}
 GATE_COUNTS = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
 
 
@@ -101,8 +101,42 @@ def _register(kind: str) -> None:
         return ops.swapaxes(y, 0, 1) if return_sequences and not time_major else y, *last
 
 
+def _register_cudnn(kind: str) -> None:
+    plain = TABLE[kind][0].function
+
+    @layer(f"CuDNN{kind}", outputs=1 + STATE_COUNTS[kind])
+    def cudnn_layer(
+        x: Tensor,
+        mask: Tensor | None = None,
+        kernel: Weight | None = None,
+        recurrent_kernel: Weight | None = None,
+        bias: Weight | None = None,
+        *states: Any,
+        units: int,
+        return_sequences: bool = False,
+        go_backwards: bool = False,
+        zero_output_for_mask: bool = False,
+        time_major: bool = False,
+        stateful: bool = False,
+        unit_forget_bias: bool = True,
+        writer: Writer,
+    ) -> tuple[Tensor, ...]:
+        """cuDNN reads each gate's part of a kernel as (units, inputs), and has a bias for each of the two kernels."""
+        assert kernel is not None and recurrent_kernel is not None and bias is not None
+        kernels = (
+            ops.concat([part.reshape([units, -1]).T for part in ops.split(stored, GATE_COUNTS[kind], axis=1)], axis=1)
+            for stored in (kernel, recurrent_kernel)
+        )
+        biases = bias.reshape([2, -1])
+        walk = {"return_sequences": return_sequences, "go_backwards": go_backwards, "time_major": time_major}
+        inputs = x, mask, *kernels, biases if kind == "GRU" else biases[0] + biases[1], *states
+        return plain(*inputs, units=units, recurrent_activation="sigmoid", reset_after=True, writer=writer, **walk)
+
+
 for _kind in ("SimpleRNN", "GRU", "LSTM"):
     _register(_kind)
+for _kind in ("GRU", "LSTM"):
+    _register_cudnn(_kind)
 
 
 def _returned(outputs: Tensor, return_sequences: bool, go_backwards: bool) -> Tensor:

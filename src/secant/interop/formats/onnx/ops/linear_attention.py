@@ -123,7 +123,7 @@ def linear_attention_of_onnxruntime(
     state_window: Literal[0] = 0,
     update_rule: UpdateRule = "gated_delta",
 ) -> list[Tensor]:
-    heads = {"kv_num_heads": kv_num_heads, "q_num_heads": q_num_heads}
+    heads: dict[str, Any] = {"kv_num_heads": kv_num_heads, "q_num_heads": q_num_heads}
     return linear_attention(*inputs, scale=scale, update_rule=update_rule, output_count=2, **heads)
 
 

@@ -216,8 +216,8 @@ def dynamically_quantized_lstm(
 ) -> list[Tensor]:
     """The whole input is rounded to 8 bits, and so is the hidden state at each step. The kernels are transposed."""
     parts = [ops.reshape(x, (kernel.shape[0], -1, 1)) for x in one_each(parameters, 4, "the scales and zero points")]
-    kernel = wrap(described(kernel.mT, *parts[:2], None).dequantized(x.dtype))
-    recurrent_kernel = wrap(described(recurrent_kernel.mT, *parts[2:], None).dequantized(x.dtype))
+    kernel = wrap(described(kernel.mT, parts[0], parts[1], None).dequantized(x.dtype))
+    recurrent_kernel = wrap(described(recurrent_kernel.mT, parts[2], parts[3], None).dequantized(x.dtype))
     chosen = _activations(activations or LSTM_ACTIVATIONS, activation_alpha, activation_beta)
 
     def make_cell(way: int, biases: Tensor | None) -> tuple[Cell, Tensor | None]:

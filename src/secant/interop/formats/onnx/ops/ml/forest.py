@@ -180,7 +180,7 @@ def _with_searches(branches: Branches, members: Members) -> Branches:
         middle, is_last = (low + high - 1) // 2, high - low == 1
         left = count + np.arange(len(places))
         right = count + len(places) + np.cumsum(~is_last) - 1
-        count += len(places) + np.count_nonzero(~is_last)
+        count += len(places) + int(np.count_nonzero(~is_last))
         # A missing value always goes right, and is decided at the last value.
         passes = is_last & missing_is_true[owners] & ~is_unequal[owners]
         at_most = np.full(len(places), Mode.BRANCH_LEQ), features[owners], values[middle]

@@ -101,7 +101,7 @@ class _NodesById:
         return Votes(found[is_leaf], targets[is_leaf], weights[is_leaf])
 
     def forest(self, votes: Votes, targets: int, aggregate: str) -> Forest:
-        return Forest(self.roots, self.branches, self.leaf_count, votes, _target_count(targets), aggregate)
+        return Forest(self.roots, self.branches, int(self.leaf_count), votes, _target_count(targets), aggregate)
 
 
 def _aggregated(forest: Forest, x: Tensor, function: str, base: Array = NO_FLOATS) -> Tensor:
