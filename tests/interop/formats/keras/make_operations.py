@@ -192,7 +192,15 @@ def node(op, tensors, constants, **attributes):
 
 def model_of(expressions):
     inputs = {name: keras.Input(x.shape[1:], dtype=x.dtype.name, name=name) for name, x in INPUTS.items()}
-    names = {"np": np, "base64": base64, "tf": tf, "w": floats, "node": node, "L": keras.layers, "INT": {"type": "DT_INT32"}}
+    names = {
+        "np": np,
+        "base64": base64,
+        "tf": tf,
+        "w": floats,
+        "node": node,
+        "L": keras.layers,
+        "INT": {"type": "DT_INT32"},
+    }
     names |= {"masks": lambda **bits: {f"{name}_mask": {"i": str(n)} for name, n in bits.items()}}
     names |= {"corners": np.float32([[0, 0], [0, 5], [7, 0], [7, 5]])}
     if hasattr(keras, "ops"):

@@ -14,7 +14,15 @@ from secant.base.sizes import product
 from secant.interop.common.checks import require
 from secant.interop.common.scattering import numbered, written
 from secant.interop.formats.keras.ops.common import floating, tensorflow_op
-from secant.interop.formats.keras.ops.operations.common import operation, operations, sizes_in, tensor, tensor_like
+from secant.interop.formats.keras.ops.operations.common import (
+    binary,
+    operation,
+    operations,
+    sizes_in,
+    tensor,
+    tensor_like,
+    unary,
+)
 from secant.tensor import Tensor
 
 GCD_STEPS = 1.45  # for each bit. Euclid's algorithm is slowest on neighbouring Fibonacci numbers
@@ -83,15 +91,6 @@ def _register_quantile(name: str, function: Callable[..., Tensor], whole: int) -
     operation(f"ops.{name}", quantile)
 
 
-def _register_unary(names: str, function: Callable[..., Any]) -> None:
-    operation(" ".join(f"ops.{name}" for name in names.split()), lambda x: function(x))
-
-
-def _register_binary(names: str, function: Callable[..., Any]) -> None:
-    prefixed = " ".join(f"ops.{name}" for name in names.split())
-    operation(prefixed, lambda x, y: function(tensor_like(x, y), tensor_like(y, x)))
-
-
 def _cross(x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Tensor:
     """A vector of two elements lies in the plane, and two such give only the third element."""
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
@@ -128,7 +127,8 @@ def _geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtyp
 
 
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
-    y = ops.arange(*(sizes_in(x) for x in ((0, start) if stop is None else (start, stop))), sizes_in(step or 1))
+    first, last = sizes_in((0, start) if stop is None else (start, stop))
+    y = ops.arange(first, last, 1 if step is None else sizes_in(step))
     return tensor(y, dtype or (int32 if y.dtype == int64 else None))
 
 
@@ -252,44 +252,41 @@ for _name, _whole in {"quantile": 1, "percentile": 100}.items():
 
 _UNARY = """
     Angle Arccos Arccosh Arcsin Arcsinh Arctan Arctanh Conj Conjugate Copy Corrcoef Cov Deg2rad Exp2 Fliplr Flipud Imag
-    Isfinite Isinf Isnan Isneginf Isposinf Log10 Log1p Log2 Rad2deg Ravel Real Signbit Trunc
+    Isfinite Isinf Isnan Isneginf Isposinf Log10 Log1p Log2 Rad2deg Ravel Real Signbit Trunc Dstack Hstack Vstack
 """
-for _name in _UNARY.split():
-    _register_unary(_name, getattr(ops, _name.lower()))
-for _name in ["Cbrt", "Erfc", "Erfinv", "I0", "Lgamma", "Sinc"]:
-    _register_unary(_name, getattr(special, _name.lower()))
-for _name in ["Dstack", "Hstack", "Vstack"]:
-    _register_unary(_name, getattr(ops, _name.lower()))
-for _name, _function in {
-    "BitwiseInvert BitwiseNot": ops.bitwise_invert,
-    "ColumnStack": ops.column_stack,
-    "Fabs": lambda x: ops.abs(floating(x)),
-    "Isreal": lambda x: ops.imag(x) == 0,
-    "Nonzero": lambda x: ops.unstack(_narrow(ops.argwhere(x).T)),
-    "ViewAsComplex": lambda x: ops.complex(x[..., 0], x[..., 1]),
-    "ViewAsReal": lambda x: ops.stack([ops.real(x), ops.imag(x)], axis=-1),
-}.items():
-    _register_unary(_name, _function)
+unary({f"ops.{name}": getattr(ops, name.lower()) for name in _UNARY.split()})
+unary({f"ops.{name}": getattr(special, name.lower()) for name in ["Cbrt", "Erfc", "Erfinv", "I0", "Lgamma", "Sinc"]})
+unary(
+    {
+        "ops.BitwiseInvert ops.BitwiseNot": ops.bitwise_invert,
+        "ops.ColumnStack": ops.column_stack,
+        "ops.Fabs": lambda x: ops.abs(floating(x)),
+        "ops.Isreal": lambda x: ops.imag(x) == 0,
+        "ops.Nonzero": lambda x: ops.unstack(_narrow(ops.argwhere(x).T)),
+        "ops.ViewAsComplex": lambda x: ops.complex(x[..., 0], x[..., 1]),
+        "ops.ViewAsReal": lambda x: ops.stack([ops.real(x), ops.imag(x)], axis=-1),
+    }
+)
 
 _BINARY = "Arctan2 Copysign Dot Fmax Fmin Fmod Heaviside Hypot Inner Kron Logaddexp Nextafter Vdot"
-for _name in _BINARY.split():
-    _register_binary(_name, getattr(ops, _name.lower()))
-for _name, _function in {
-    "BitwiseAnd": ops.bitwise_and,
-    "BitwiseLeftShift LeftShift": ops.bitwise_left_shift,
-    "BitwiseOr": ops.bitwise_or,
-    "BitwiseRightShift RightShift": ops.bitwise_right_shift,
-    "BitwiseXor": ops.bitwise_xor,
-    "DivideNoNan": divide_no_nan,
-    "FloatPower": lambda x, y: floating(tensor(x)) ** y,
-    "Gammainc": special.gammainc,
-    "Gcd": _gcd,
-    "Lcm": _lcm,
-    "Ldexp": lambda x, y: floating(tensor(x)) * ops.exp2(tensor(y, floating(tensor(x)).dtype)),
-    "Logaddexp2": lambda x, y: ops.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2),
-    "Outer": lambda x, y: ops.outer(ops.ravel(x), ops.ravel(y)),
-}.items():
-    _register_binary(_name, _function)
+binary({f"ops.{name}": getattr(ops, name.lower()) for name in _BINARY.split()})
+binary(
+    {
+        "ops.BitwiseAnd": ops.bitwise_and,
+        "ops.BitwiseLeftShift ops.LeftShift": ops.bitwise_left_shift,
+        "ops.BitwiseOr": ops.bitwise_or,
+        "ops.BitwiseRightShift ops.RightShift": ops.bitwise_right_shift,
+        "ops.BitwiseXor": ops.bitwise_xor,
+        "ops.DivideNoNan": divide_no_nan,
+        "ops.FloatPower": lambda x, y: floating(tensor(x)) ** y,
+        "ops.Gammainc": special.gammainc,
+        "ops.Gcd": _gcd,
+        "ops.Lcm": _lcm,
+        "ops.Ldexp": lambda x, y: floating(tensor(x)) * ops.exp2(tensor(y, floating(tensor(x)).dtype)),
+        "ops.Logaddexp2": lambda x, y: ops.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2),
+        "ops.Outer": lambda x, y: ops.outer(ops.ravel(x), ops.ravel(y)),
+    }
+)
 
 operations(
     {

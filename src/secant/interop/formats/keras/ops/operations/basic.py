@@ -1,6 +1,5 @@
 """Arithmetic, reductions and changes of shape, most of which Keras 3 and TensorFlow spell alike."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from secant.interop.formats.keras.ops.activations import ACTIVATIONS, masked_sof
 from secant.interop.formats.keras.ops.common import Axes, floating, sorted_axes
 from secant.interop.formats.keras.ops.core import unit_length
 from secant.interop.formats.keras.ops.images import resized
-from secant.interop.formats.keras.ops.operations.common import operation, operations, sizes_in, tensor_like
+from secant.interop.formats.keras.ops.operations.common import operation, operations, sizes_in, tensor_like, unary
 from secant.tensor import Tensor
 from secant.transforms import stop_gradient
 
@@ -106,10 +105,6 @@ def _camel(name: str) -> str:
     return name.title().replace("_", "")
 
 
-def _register_unary(names: str, function: Callable[..., Any]) -> None:
-    operation(names, lambda x: function(x))
-
-
 def _register_binary(name: str, others: str) -> None:
     function = getattr(ops, name)
     names = f"ops.{_camel(name)} tf.math.{name} {others}"
@@ -167,7 +162,7 @@ for _name in [
     "square",
     "tan",
 ]:
-    _register_unary(f"ops.{_camel(_name)} tf.math.{_name}", getattr(ops, _name))
+    unary({f"ops.{_camel(_name)} tf.math.{_name}": getattr(ops, _name)})
 for _name in [
     "hard_sigmoid",
     "hard_silu",
@@ -180,7 +175,7 @@ for _name in [
     "softsign",
     "tanh",
 ]:
-    _register_unary(f"ops.{_camel(_name)} tf.math.{_name} tf.nn.{_name}", ACTIVATIONS[_name])
+    unary({f"ops.{_camel(_name)} tf.math.{_name} tf.nn.{_name}": ACTIVATIONS[_name]})
 for _name in ["all", "any", "logsumexp", "max", "mean", "min", "prod", "std", "sum"]:
     _register_reduction(_name)
 for _name, _others in {

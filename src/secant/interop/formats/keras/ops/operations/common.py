@@ -1,5 +1,6 @@
 """How an op's function gets the arguments that a file gives it."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -35,6 +36,18 @@ def tensor_like(value: Any, like: Any = None) -> Any:
 def operations(table: Mapping[str, Callable[..., Any]]) -> None:
     for names, function in table.items():
         operation(names, function)
+
+
+def unary(table: Mapping[str, Callable[..., Any]]) -> None:
+    """Ops that take one tensor and no option, whatever else their functions here take."""
+    operations({names: functools.partial(lambda function, x: function(x), each) for names, each in table.items()})
+
+
+def binary(table: Mapping[str, Callable[..., Any]]) -> None:
+    def run(function: Callable[..., Any], x: Any, y: Any) -> Any:
+        return function(tensor_like(x, y), tensor_like(y, x))
+
+    operations({names: functools.partial(run, each) for names, each in table.items()})
 
 
 def tensor(value: Any, dtype: Any = None) -> Tensor:

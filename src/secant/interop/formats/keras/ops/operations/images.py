@@ -134,7 +134,7 @@ def _reconstruct_patches(
     steps, taps = each(strides or size, len(grid)), product(size)
     sizes = output_size or [(count - 1) * step + reach for count, step, reach in zip(grid, steps, size)]
     margins = same_padding(sizes, size, steps, odd_after=True) if padding == "same" else [(0, 0)] * len(grid)
-    window = Window(steps, margins, (1,) * len(grid))
+    window = Window([*steps], [*margins], [1] * len(grid))
     columns = ops.permute_dims(x.reshape([batch, product(grid), taps, depth // taps]), (0, 3, 2, 1))
     y = summed_columns(columns.reshape([batch, depth, product(grid)]), sizes, size, window)
     if reduction == "mean":

@@ -198,7 +198,7 @@ def _unfold(x: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, st
 def _fold(
     x: Tensor, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Tensor:
-    window = Window(each(stride, 2), [(margin, margin) for margin in each(padding, 2)], each(dilation, 2))
+    window = Window([*each(stride, 2)], [(margin, margin) for margin in each(padding, 2)], [*each(dilation, 2)])
     return summed_columns(x, each(output_size, 2), each(kernel_size, 2), window)
 
 

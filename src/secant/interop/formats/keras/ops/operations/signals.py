@@ -57,7 +57,7 @@ def _istft(
     *batch, count, _ = frames.shape
     total, start = fft_length + sequence_stride * (count - 1), fft_length // 2 if center else 0
     columns = frames.reshape([product(batch), count, fft_length]).mT
-    y = summed_columns(columns, [total], [fft_length], Window((sequence_stride,), [(0, 0)], (1,)))
+    y = summed_columns(columns, [total], [fft_length], Window([sequence_stride], [(0, 0)], [1]))
     return y.reshape([*batch, total])[..., start : total - start if length is None else start + length]
 
 

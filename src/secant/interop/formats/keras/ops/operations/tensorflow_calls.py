@@ -11,19 +11,19 @@ from secant.base.errors import ModelError, UnsupportedError
 from secant.interop.formats.keras.ops import images
 from secant.interop.formats.keras.ops.common import TABLE, each, replaceable, tensorflow_op
 from secant.interop.formats.keras.ops.operations import arrays, networks, signals
-from secant.interop.formats.keras.ops.operations.common import operation, operations, sizes_in, tensor, tensor_like
+from secant.interop.formats.keras.ops.operations.common import (
+    binary,
+    operation,
+    operations,
+    sizes_in,
+    tensor,
+    tensor_like,
+    unary,
+)
 from secant.interop.formats.tensorflow.dialect import DIALECT as TENSORFLOW
 from secant.interop.graph.op_table import Use, elements
 from secant.interop.graph.source import SourceNode
 from secant.tensor import Tensor
-
-
-def _register_unary(names: str, function: Callable[..., Any]) -> None:
-    operation(names, lambda x: function(x))
-
-
-def _register_binary(names: str, function: Callable[..., Any]) -> None:
-    operation(names, lambda x, y: function(tensor_like(x, y), tensor_like(y, x)))
 
 
 def _register_running(name: str) -> None:
@@ -175,45 +175,43 @@ class GraphNode:
         return tensor(value, first.dtype if is_alike else None)
 
 
-_MATH = """
-    acos acosh angle asin asinh atan atanh conj imag real rint
-"""
-for _name in _MATH.split():
-    _register_unary(f"tf.math.{_name}", getattr(ops, _name))
-for _name in ["digamma", "erfc", "erfinv", "lgamma"]:
-    _register_unary(f"tf.math.{_name}", getattr(special, _name))
-for _name, _function in {
-    "tf.bitwise.invert": ops.bitwise_invert,
-    "tf.image.flip_left_right": lambda x: ops.flip(x, axis=-2),
-    "tf.image.flip_up_down": lambda x: ops.flip(x, axis=-3),
-    "tf.image.grayscale_to_rgb": lambda x: ops.repeat(x, 3, axis=-1),
-    "tf.image.per_image_standardization": _standardized,
-    "tf.linalg.trace": lambda x: linalg.trace(x, dtype=x.dtype),
-    "tf.math.add_n": lambda xs: sum(xs[1:], xs[0]),
-    "tf.math.is_finite": ops.isfinite,
-    "tf.math.is_inf": ops.isinf,
-    "tf.math.is_nan": ops.isnan,
-    "tf.math.reciprocal_no_nan": lambda x: arrays.divide_no_nan(1, x),
-    "tf.nn.l2_loss": lambda x: ops.sum(x * x) / 2,
-    "tf.rank": lambda x: tensor(x.ndim),
-    "tf.signal.fft": fft.fft,
-    "tf.signal.fft2d": fft.fft2,
-    "tf.signal.ifft": fft.ifft,
-    "tf.signal.ifft2d": fft.ifft2,
-}.items():
-    _register_unary(_name, _function)
-for _name, _function in {
-    "tf.bitwise.bitwise_and": ops.bitwise_and,
-    "tf.bitwise.bitwise_or": ops.bitwise_or,
-    "tf.bitwise.bitwise_xor": ops.bitwise_xor,
-    "tf.bitwise.left_shift": ops.bitwise_left_shift,
-    "tf.bitwise.right_shift": ops.bitwise_right_shift,
-    "tf.math.divide_no_nan": arrays.divide_no_nan,
-    "tf.math.multiply_no_nan": lambda x, y: ops.where(tensor(y) == 0, 0, x * y),
-    "tf.math.xlogy": special.xlogy,
-    "tf.realdiv": ops.divide,
-}.items():
-    _register_binary(_name, _function)
+_MATH = "acos acosh angle asin asinh atan atanh conj imag real rint"
+unary({f"tf.math.{name}": getattr(ops, name) for name in _MATH.split()})
+unary({f"tf.math.{name}": getattr(special, name) for name in ["digamma", "erfc", "erfinv", "lgamma"]})
+unary(
+    {
+        "tf.bitwise.invert": ops.bitwise_invert,
+        "tf.image.flip_left_right": lambda x: ops.flip(x, axis=-2),
+        "tf.image.flip_up_down": lambda x: ops.flip(x, axis=-3),
+        "tf.image.grayscale_to_rgb": lambda x: ops.repeat(x, 3, axis=-1),
+        "tf.image.per_image_standardization": _standardized,
+        "tf.linalg.trace": lambda x: linalg.trace(x, dtype=x.dtype),
+        "tf.math.add_n": lambda xs: sum(xs[1:], xs[0]),
+        "tf.math.is_finite": ops.isfinite,
+        "tf.math.is_inf": ops.isinf,
+        "tf.math.is_nan": ops.isnan,
+        "tf.math.reciprocal_no_nan": lambda x: arrays.divide_no_nan(1, x),
+        "tf.nn.l2_loss": lambda x: ops.sum(x * x) / 2,
+        "tf.rank": lambda x: tensor(x.ndim),
+        "tf.signal.fft": fft.fft,
+        "tf.signal.fft2d": fft.fft2,
+        "tf.signal.ifft": fft.ifft,
+        "tf.signal.ifft2d": fft.ifft2,
+    }
+)
+binary(
+    {
+        "tf.bitwise.bitwise_and": ops.bitwise_and,
+        "tf.bitwise.bitwise_or": ops.bitwise_or,
+        "tf.bitwise.bitwise_xor": ops.bitwise_xor,
+        "tf.bitwise.left_shift": ops.bitwise_left_shift,
+        "tf.bitwise.right_shift": ops.bitwise_right_shift,
+        "tf.math.divide_no_nan": arrays.divide_no_nan,
+        "tf.math.multiply_no_nan": lambda x, y: ops.where(tensor(y) == 0, 0, x * y),
+        "tf.math.xlogy": special.xlogy,
+        "tf.realdiv": ops.divide,
+    }
+)
 _register_running("cumsum")
 _register_running("cumprod")
 for _kind, _short in {"Average": "avg", "Max": "max"}.items():
@@ -238,7 +236,8 @@ operations(
         "tf.einsum": _einsum,
         "tf.ensure_shape": lambda x, shape: x,
         "tf.eye": lambda num_rows, num_columns=None, batch_shape=None, dtype="float32": (
-            _filled((*(batch_shape or ()), 1, 1), 1, dtype) * ops.eye(*sizes_in((num_rows, num_columns)), dtype=dtype)
+            _filled((*(batch_shape or ()), 1, 1), 1, dtype)
+            * ops.eye(sizes_in(num_rows), sizes_in(num_columns), dtype=dtype)
         ),
         "tf.fill": lambda dims, value, layout=None: _filled(dims, value),
         "tf.image.crop_and_resize": lambda image, boxes, box_indices, crop_size, **options: tensorflow_op(
