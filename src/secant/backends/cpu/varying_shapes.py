@@ -21,8 +21,12 @@ FIXED_PROGRAMS = 8  # a family gets so many first, since dynamic dimensions may 
 LARGEST_STATIC = 4  # kernels treat axes this short in their own ways
 LARGEST_UNTRACED = 1 << 17  # elements. A larger op may be restated before it is lowered
 
-_FAMILIES = ("elementwise", "reduction", "view", "composite")
-_OTHERS = ("matmul", "concat", "take", "checked", "scatter", "pad")
+# Any size of these may be dynamic. Others, such as attention, rely on their op to have fixed some.
+_FAMILIES = ("elementwise", "reduction", "view")
+_OTHERS = frozenset(
+    {"matmul", "concat", "take", "checked", "scatter", "pad", "arg_extreme", "relu", "gelu", "softmax", "log_softmax"}
+    | {"nn.layer_norm", "nn.rms_norm", "random_bernoulli", "random_integers", "random_normal", "random_uniform"}
+)
 
 
 def fixed_program(graph: Graph) -> FixedProgram:
