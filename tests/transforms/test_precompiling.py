@@ -58,6 +58,29 @@ def test_a_training_step_is_not_taken_and_later_gives_the_same_weights(forbid_co
     np.testing.assert_array_equal(model[0].weight, expected[0].weight)
 
 
+@pytest.mark.parametrize("is_precompiled", [False, True])
+def test_a_tensor_is_written_where_an_array_is_copied(is_precompiled):
+    @sc.jit
+    def f(x):
+        own = sc.asarray(x)
+        own += 1
+        return own.sum()
+
+    if is_precompiled:
+        f.precompile(sc.Spec(("n",)))
+    array, tensor = np.zeros(3, np.float32), sc.zeros(3)
+    assert [f(x).item() for x in (array, tensor, array, tensor)] == [3, 3, 3, 6]
+    assert not array.any() and tensor.tolist() == [2, 2, 2]
+    assert f.trace_count == (3 if is_precompiled else 2)
+
+
+def test_a_spec_goes_with_weights_on_any_device(device):
+    weight = sc.asarray(floats(3, 2), device=device)
+    f, x = sc.jit(lambda x: x @ weight).precompile(sc.Spec(("n", 3))), floats(5, 3)
+    np.testing.assert_allclose(f(x), x @ floats(3, 2), atol=1e-5)
+    assert f(x).device == device and f.trace_count == 2
+
+
 def test_python_state_is_left_as_it_was():
     log, calls = {}, []
 

@@ -18,7 +18,7 @@ from secant.core.backend import DEFAULT_DEVICE
 from secant.core.tracing import running, this_thread
 from secant.interpreters.reverse import Tape
 from secant.ops._support.conversion import value_of
-from secant.tensor import Tensor, lost_array_write, wrap
+from secant.tensor import Tensor, lost_array_write, new_tensor, wrap
 from secant.transforms import recompile_reasons
 from secant.transforms.arguments import positions, require_function, with_tensors
 from secant.transforms.call_arguments import Arguments, Kind, Static
@@ -33,6 +33,8 @@ from secant.transforms.spec import Spec
 KEPT_RECORDINGS = 32  # for each kind of arguments
 KEPT_REASONS = 100
 KEPT_STALE = 2  # a Module may come back to an earlier mode, but these may also hold on to its old weights
+
+_AHEAD = "precompiled"  # in the key of a family of such recordings
 
 _Match: TypeAlias = tuple[Recording, tuple[Size, ...]]  # and the values of its dynamic dimensions
 
@@ -97,17 +99,21 @@ def _result_types(recording: Recording) -> list[Any]:
     return [str(next(outputs).dtype) if leaf is Tensor else type(leaf) for leaf in recording.result_leaves]
 
 
-def _refuse_writes_to_arrays(recording: Recording, arguments: Arguments) -> None:
+def _writes_to_array(recording: Recording, arguments: Arguments) -> bool:
     """The recording may have been made for a tensor in that place."""
-    if any(isinstance(x, int) and isinstance(arguments.sources[x], np.ndarray) for x in recording.written):
-        raise lost_array_write()
+    return any(isinstance(x, int) and isinstance(arguments.sources[x], np.ndarray) for x in recording.written)
 
 
-def _zeros(spec: Spec, dims: Mapping[str, int]) -> np.ndarray:
-    """Their memory is never touched, and so costs nothing."""
-    if not spec.is_tensor:
-        raise DTypeError(f"precompile: a jitted function takes no tensor of strings, such as {spec}.")
-    return np.zeros(shape_at(spec, dims), spec.dtype)
+def _example(leaf: Any, dims: Mapping[str, int]) -> Any:
+    """For a Spec or an array, a tensor of host data, which goes with any device. Untouched zeros take no memory."""
+    if isinstance(leaf, Spec) and not leaf.is_tensor:
+        raise DTypeError(f"precompile: a jitted function takes no tensor of strings, such as {leaf}.")
+    if not isinstance(leaf, Spec | np.ndarray):
+        return leaf
+    array = np.zeros(shape_at(leaf, dims), leaf.dtype) if isinstance(leaf, Spec) else leaf
+    tensor = new_tensor(Tensor)
+    tensor._value = value_of(array, "precompile: an argument")
+    return tensor
 
 
 def _has_dynamic_dims(recording: Recording, dynamic: DynamicDims) -> bool:
@@ -168,10 +174,11 @@ class Jitted:
             return self._inlined(positional, keywords)
         arguments, recording, sizes = self._look_up((positional, keywords), self._recording_for)
         self.latest = recording
-        if recording.written and self._keeps_arrays:
-            _refuse_writes_to_arrays(recording, arguments)
+        if recording.written and self._keeps_arrays and _writes_to_array(recording, arguments):
+            raise lost_array_write()
         if not keywords and not recording.has_effects and _are_plain(positional, arguments):
-            self._direct.learn(recording)
+            arrays = [i for i, x in enumerate(positional) if type(x) is np.ndarray] if self._keeps_arrays else []
+            self._direct.learn(recording, arrays)
         return recording.replay(arguments, sizes)
 
     def precompile(self, *positional: Any, sizes: Sizes | None = None, **keywords: Any) -> Self:
@@ -190,7 +197,7 @@ class Jitted:
         specs, made = [leaf for leaf in leaves if isinstance(leaf, Spec)], set[Recording]()
 
         def prepare(dims: Mapping[str, int]) -> None:
-            examples = [_zeros(leaf, dims) if isinstance(leaf, Spec) else leaf for leaf in leaves]
+            examples = [_example(leaf, dims) for leaf in leaves]
             shapes = {id(x): leaf.shape for x, leaf in zip(examples, leaves) if isinstance(leaf, Spec)}
             find = functools.partial(self._recording_ahead, shapes)
             arguments, recording, own_sizes = self._look_up(unflatten(structure, examples), find)
@@ -249,19 +256,25 @@ class Jitted:
             )
 
     def _adopt(self, family: _Family, arguments: Arguments) -> _Match | None:
-        """What was traced for NumPy arrays serves tensors on the CPU too."""
-        on_host = self._families.find(arguments.kind.on_host())
-        match = on_host.match(arguments.shapes) if on_host else None
-        if not match or match[0].graph.device not in (None, DEFAULT_DEVICE):
-            return None
-        family.add(match[0])
-        return match
+        """What was precompiled serves arrays and tensors on the CPU alike. So does a trace for arrays, unless the
+        function can tell them apart: `asarray` copies only an array."""
+        kind = arguments.kind.on_host()
+
+        def is_wanted(recording: Recording) -> bool:
+            suits_device = kind == arguments.kind or recording.graph.device in (None, DEFAULT_DEVICE)
+            return suits_device and not _writes_to_array(recording, arguments)
+
+        for key in [(_AHEAD, kind), *([] if self._keeps_arrays else [kind])]:
+            if (other := self._families.find(key)) and (match := other.match(arguments.shapes, is_wanted)):
+                family.add(match[0])
+                return match
+        return None
 
     def _recording_ahead(self, declared: Mapping[int, Any], arguments: Arguments) -> _Match:
         """One in which the dimensions are dynamic that are named in `declared`, which has shapes by a tensor's id."""
         shapes = [declared.get(id(x), shape) for x, shape in zip(arguments.sources, arguments.shapes)]
         dynamic = [[size if isinstance(size, str) else None for size in shape] for shape in shapes]
-        family = self._families.get(arguments.kind, _Family, arguments.shapes)
+        family = self._families.get((_AHEAD, arguments.kind.on_host()), _Family, arguments.shapes)
         with family.tracing():
             match = family.match(arguments.shapes, lambda recording: _has_dynamic_dims(recording, dynamic))
             return match or self._trace(family, arguments, dynamic, will_run=False)

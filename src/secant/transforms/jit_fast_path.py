@@ -30,22 +30,26 @@ class DirectCalls:
     def __init__(self) -> None:
         self._known: Cache[list[Any]] = Cache(2)  # a Cache, so that it is emptied with the traces
 
-    def learn(self, recording: Recording) -> None:
-        """The recording's inputs must be the arguments that `run` will be given, one each and in order."""
-        if not recording.has_effects:
-            self.keep(recording)
+    def learn(self, recording: Recording, arrays: Sequence[int] = ()) -> None:
+        """The recording's inputs must be the arguments that `run` will be given, one each and in order.
 
-    def keep(self, recording: Recording) -> None:
+        At the places `arrays` it serves only NumPy arrays: it may have written to a copy that a tensor would not get.
+        """
+        if not recording.has_effects:
+            self.keep(recording, arrays)
+
+    def keep(self, recording: Recording, arrays: Sequence[int] = ()) -> None:
         """For `recording_for`. With one that has effects, `run` must not be called."""
         known = self._known.get(config.default_float, list)
         if recording.graph.device in (None, DEFAULT_DEVICE):
             types = [(var.dtype, var.ndim) for var in recording.graph.inputs[: len(recording.shapes)]]
-            known[:] = [(recording, types), *(other for other in known if other[0] is not recording)][:MOST_RECORDINGS]
+            others = (other for other in known if other[0] is not recording or other[2] != arrays)
+            known[:] = [(recording, types, arrays), *others][:MOST_RECORDINGS]
 
     def recording_for(self, arrays: Sequence[np.ndarray]) -> Recording | None:
         types, shapes = [(x.dtype, x.ndim) for x in arrays], [x.shape for x in arrays]
         known = self._known.get(config.default_float, list)
-        return next((x for x, own in known if types == own and type(x.sizes_for(shapes)) is tuple), None)
+        return next((x for x, own, _ in known if types == own and type(x.sizes_for(shapes)) is tuple), None)
 
     def run(self, arguments: Sequence[Any]) -> Any:
         """The function's result, or MISSED."""
@@ -67,7 +71,9 @@ class DirectCalls:
             values.append(value)
             shapes.append(shape)
             types.append((dtype, len(shape)))
-        for recording, own_types in known:
+        for recording, own_types, arrays in known:
+            if tensors and arrays and (types != own_types or any(type(arguments[i]) is Tensor for i in arrays)):
+                continue
             if types == own_types and type(sizes := recording.sizes_for(shapes)) is tuple and recording.is_current():
                 if tensors and (len(set(tensors)) < len(tensors) or not recording.outside.isdisjoint(tensors)):
                     break  # one tensor under two names
