@@ -184,8 +184,8 @@ MAIN: dict[str, Callable[[], Workload]] = {
     "train-lora": partial(train_lora, recomputes=False),
     "train-lora-recomputed": partial(train_lora, recomputes=True),
     "attention-16k": long_attention,
-    "start-warm": partial(minilm, start="warm"),
-    "start-cold": partial(minilm, start="cold", target=0.2),
+    "start-warm": partial(minilm, start="warm", target=1.3),
+    "start-cold": partial(minilm, start="cold", target=0.7),
 }
 
 OTHERS: dict[str, Callable[[], Workload]] = {

@@ -6,7 +6,17 @@ import sys
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
-TEST_PACKAGES = ("gguf", "hypothesis", "mpmath", "nvidia-cuda-runtime-cu12", "onnxruntime", "psutil", "pytest", "scipy")
+TEST_PACKAGES = (
+    "ai-edge-litert",
+    "gguf",
+    "hypothesis",
+    "mpmath",
+    "nvidia-cuda-runtime-cu12",
+    "onnxruntime",
+    "psutil",
+    "pytest",
+    "scipy",
+)
 NO_GPUS = "not webgpu and not cuda"
 
 

@@ -31,7 +31,8 @@ def test_the_default_float_reaches_jitted_functions(settings):
     assert half(sc.asarray(3)).dtype == sc.asarray(0.1).dtype == sc.float64
 
 
-def test_free_threaded_python_is_refused_at_import():
-    program = "import sys; sys.abiflags = 't'; import secant"
+@pytest.mark.parametrize("sign", ["sys.abiflags = 't'", "sys.version += ' free-threading build'"])
+def test_free_threaded_python_is_refused_at_import(sign):
+    program = f"import sys; {sign}; import secant"
     child = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
     assert "ImportError: secant does not run on free-threaded" in child.stderr
