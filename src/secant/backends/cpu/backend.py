@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from secant.backends.cpu.decoding import DecodingProgram
-from secant.backends.cpu.eager import copy_into, primitive_function
+from secant.backends.cpu.eager import copy_into, is_for_numpy, primitive_function
 from secant.backends.cpu.program import Program
 from secant.backends.cpu.runtime.allocator import release_heap
 from secant.backends.cpu.runtime.entry_point import runtime_library
@@ -21,18 +21,12 @@ from secant.core.backend import Backend, Executable, backend_of
 from secant.core.graph import Graph
 from secant.core.observing import observers
 from secant.core.primitive import Primitive, kept_eager_op, prepared
-from secant.core.registry import cpu_overrides, registrations
+from secant.core.registry import registrations
 from secant.core.strided import Strided
 from secant.core.value import ArrayType, Concrete
 from secant.interpreters.subgraphs import ops_in
-from secant.primitives.matrices import is_oblong
 
 LARGE_PROGRAM = 128  # nodes. Compiling one leaves tens of MB of freed memory
-
-
-def _is_for_numpy(primitive: Primitive, operands: Sequence[ArrayType | Concrete]) -> bool:
-    is_reduced_first = primitive.name in ("svd", "pinv") and is_oblong(operands[0])
-    return primitive.family == "host" and primitive.name not in cpu_overrides and not is_reduced_first
 
 
 class CpuBackend(Backend):
@@ -44,7 +38,7 @@ class CpuBackend(Backend):
     def prepare(
         self, primitive: Primitive, types: Sequence[ArrayType], params: dict[str, Any], device: str | None
     ) -> Callable[..., Any]:
-        if _is_for_numpy(primitive, types):
+        if is_for_numpy(primitive, types):
             return backend_of["reference"].prepare(primitive, types, params, device)
         if is_view(primitive):
             return prepare_view(primitive, types[0], params, device)
@@ -53,7 +47,7 @@ class CpuBackend(Backend):
     def execute_on_views(
         self, primitive: Primitive, operands: Sequence[Concrete], params: dict[str, Any], device: str | None
     ) -> Any:
-        if observers or is_view(primitive) or _is_for_numpy(primitive, operands):
+        if observers or is_view(primitive) or is_for_numpy(primitive, operands):
             return super().execute_on_views(primitive, operands, params, device)
         types = [x.type for x in operands]
         arrays = [x.array if type(x) is Strided else x.buffer for x in operands]

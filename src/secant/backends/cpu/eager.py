@@ -13,7 +13,7 @@ import numpy as np
 
 from secant.backends.cpu.fixed_program import FixedProgram
 from secant.backends.cpu.varying_shapes import fixed_program, known_program, wiring
-from secant.base.dtypes import float32
+from secant.base.dtypes import COMPLEX, float32
 from secant.base.sizes import hints, product
 from secant.base.source import FunctionSource
 from secant.core.backend import DEFAULT_DEVICE
@@ -23,11 +23,13 @@ from secant.core.registry import cpu_overrides
 from secant.core.value import ArrayType, Concrete, Value
 from secant.interpreters.staging import stage, stage_primitive
 from secant.primitives.matmul import matmul, swap_last
+from secant.primitives.matrices import is_oblong
 from secant.primitives.rules import reshape_to
 
 LEAST_SHARED_COPY = 1 << 14  # elements. NumPy copies fewer as quickly as a program does
 LEAST_GEMV, LEAST_GEMV_SIDE = 1 << 17, 64  # elements of the matrix
 FREE_IN_CHAINS = frozenset({"slice", "transpose", "broadcast", "reshape", "stop_gradient"})
+REAL_ONLY = frozenset({"cholesky", "det", "eigvalsh", "inv", "qr", "slogdet", "solve", "svdvals"})  # their kernels
 
 Strides: TypeAlias = tuple[int, ...] | None  # in bytes, as NumPy has them. None for a dense operand
 
@@ -43,6 +45,15 @@ as_strided = Primitive("as_strided", lambda x, shape, strides: ArrayType(shape, 
 alone = Primitive("alone", _alone_type, many_results=True, effect=True)
 # Copy the second operand over the first.
 overwrite = Primitive("overwrite", lambda destination, source: [], many_results=True, effect=True)
+
+
+def is_for_numpy(primitive: Primitive, operands: Sequence[Any]) -> bool:
+    """Whether a program would only call its NumPy kernel, which an eager call can do at less cost."""
+    if primitive.name in cpu_overrides:
+        return False
+    if primitive.name in REAL_ONLY:
+        return operands[0].dtype in COMPLEX
+    return primitive.family == "host" and not (primitive.name in ("svd", "pinv") and is_oblong(operands[0]))
 
 
 def eager_program(graph: Graph, strides: Sequence[Strides], fuses: bool, overwrites: bool = False) -> FixedProgram:

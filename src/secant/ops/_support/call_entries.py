@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.backends.cpu.eager import concrete, constants_of, eager_program, with_constants_as_inputs
+from secant.backends.cpu.eager import concrete, constants_of, eager_program, is_for_numpy, with_constants_as_inputs
 from secant.backends.cpu.views import is_view, write_view
 from secant.base import dtypes
 from secant.base.sizes import hint
@@ -47,7 +47,7 @@ def entry_for(trace: CallTrace, is_large: bool, delivery: Delivery) -> Callable[
         return None
     parameters, values, arrays = _inputs(source, trace)
     largest = max((hint(var.size) for node in graph.nodes for var in node.outputs), default=0)
-    on_host = any(node.primitive.family == "host" and node.primitive.name not in cpu_overrides for node in graph.nodes)
+    on_host = any(is_for_numpy(node.primitive, node.inputs) for node in graph.nodes)
     if not overwrites and (on_host or _only_views(trace)):
         if (on_host and largest > LARGEST_REPLAYED) or any(x.kind is np.ndarray for x in trace.operands):
             return None
