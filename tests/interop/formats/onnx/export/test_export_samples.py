@@ -22,7 +22,7 @@ INEXPRESSIBLE = {
         "pinv": "pinv pinv1 lstsq",
     }.items()
     for name in names.split()
-}
+} | dict.fromkeys(("polyfit", "polyfit1"), "pinv")
 
 # What these do depends on a size, so they are refused while it is free.
 NEED_FIXED_SIZES = {

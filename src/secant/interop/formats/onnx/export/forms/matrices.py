@@ -117,6 +117,27 @@ def _cholesky(result: ArrayType, x: Value) -> Value:
     return lower.astype(result.dtype)
 
 
+@form("lu")
+def _lu(result: Sequence[ArrayType], x: Value, inner: Size) -> list[Value]:
+    def step(k: Value, packed: Value, order: Value) -> list[Value]:
+        down, rows, columns = (packed.ndim - 2,), _rows(packed), _columns(packed)
+        sizes = select(rows >= k, p.abs(_column(packed, k)), -1)
+        best = reduce_min(select(sizes < reduce_max(sizes, axes=down), LARGEST_SIZE, rows), axes=down)
+
+        def swapped(y: Value) -> Value:
+            chosen = reduce_sum(select(rows.equals(best), y, 0), axes=down)
+            return select(rows.equals(k), chosen, select(rows.equals(best), _row(y, k), y))
+
+        packed = swapped(packed)
+        pivot = _column(_row(packed, k), k)
+        factors = select(rows > k, _column(packed, k) / select(pivot.equals(0), 1, pivot), 0)
+        cleared = packed - factors * select(columns > k, _row(packed, k), 0)
+        return [select((rows > k) & columns.equals(k), factors, cleared), swapped(order)]
+
+    packed, order = _for_each(inner, step, x.astype(float64), broadcast_to(_rows(x), (*x.shape[:-1], 1)))
+    return [packed.astype(x.dtype), reshape_to(order, result[1].shape)]
+
+
 @form("qr")
 def _qr(result: Sequence[ArrayType], x: Value, inner: Size, complete: bool) -> list[Value]:
     """Householder's reflections, with LAPACK's signs."""
