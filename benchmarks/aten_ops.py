@@ -6,6 +6,7 @@ then repeated through the table with the same arguments.
 
 import argparse
 import collections
+import contextlib
 import fnmatch
 import itertools
 import warnings
@@ -29,34 +30,44 @@ TOLERANCES = {torch.bfloat16: 2e-2, torch.float16: 3e-3, torch.float64: 1e-7}
 # Results that PyTorch leaves open, or that only its own backward op reads: op -> how many of the first are compared
 COMPARED = {
     **dict.fromkeys(["empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"], 0),
-    **dict.fromkeys(["linalg_qr", "linalg_svd", "resize"], 0),
+    **dict.fromkeys(["linalg_qr", "linalg_svd", "_linalg_svd", "resize"], 0),
     **dict.fromkeys(
         ["embedding_bag", "_embedding_bag", "_embedding_bag_forward_only", "linalg_eigh", "_linalg_eigh"], 1
     ),
     **dict.fromkeys(["topk", "kthvalue", "median", "_weight_norm_interface"], 1),
 }
-DISPATCHED: set[Any] = set()  # every op that torch.compile would have met
 
 
 class Recorded(NamedTuple):
     op: str
     arguments: dict[str, Any]
     results: list[Any]
+    function: Any = None
+    given: Any = ()  # each argument, after its name in the schema
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    """Keeps the calls of the ops in the table, until an op has had its share."""
+
+    def __init__(self, most: int) -> None:
         super().__init__()
         self.calls: list[Recorded] = []
+        self.subject = ""  # the name of the OpInfo. The calls that only help other ops count together
+        self.dispatched: set[Any] = set()  # every op that torch.compile would have met
+        self._most, self._counts = most, collections.Counter()
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        op, schema = op_name(f"torch.ops.{function}"), function._schema
-        given = _copied([*zip((each.name for each in schema.arguments), args), *(kwargs or {}).items()])
-        results = function(*args, **(kwargs or {}))
+        op, schema, results = op_name(f"torch.ops.{function}"), function._schema, function(*args, **(kwargs or {}))
         if not torch.is_inference_mode_enabled():
-            DISPATCHED.add(function)
-        if op in TABLE and not schema.is_mutable and torch.Tag.nondeterministic_seeded not in function.tags:
-            self.calls.append(Recorded(op, named_arguments(op, given), _copied(pytree.tree_leaves(results))))
+            self.dispatched.add(function)
+        key = function, self.subject if op[5:].strip("_") in self.subject else ""
+        is_pure = not schema.is_mutable and torch.Tag.nondeterministic_seeded not in function.tags
+        if op in TABLE and is_pure and self._counts[key] < self._most:
+            self._counts[key] += 1
+            given = _copied([*zip((each.name for each in schema.arguments), args), *(kwargs or {}).items()])
+            self.calls.append(
+                Recorded(op, named_arguments(op, given), _copied(pytree.tree_leaves(results)), function, given)
+            )
         return results
 
 
@@ -64,12 +75,12 @@ def _copied(tree: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, lambda x: x.detach().resolve_conj().clone(), tree)
 
 
-def calls_of(info: Any, dtype: torch.dtype, count: int) -> Iterator[Recorded]:
+def calls_of(info: Any, dtype: torch.dtype, count: int, recorder: Recorder) -> list[Recorded]:
     torch.manual_seed(0)
+    recorder.calls, recorder.subject = [], info.name
     differentiates = info.supports_autograd and dtype.is_floating_point
-    samples = list(itertools.islice(info.sample_inputs_func(info, "cpu", dtype, differentiates), 200))
+    samples = list(itertools.islice(info.sample_inputs_func(info, "cpu", dtype, differentiates), 20 * count))
     for sample in samples[:: -(-len(samples) // count) or 1]:
-        recorder = Recorder()
         try:
             plain = pytree.tree_map_only(torch.Tensor, torch.detach, (sample.input, sample.args, sample.kwargs))
             with torch.inference_mode(), recorder:  # there a composite op is seen whole
@@ -80,7 +91,7 @@ def calls_of(info: Any, dtype: torch.dtype, count: int) -> Iterator[Recorded]:
                     torch.autograd.backward(results, [torch.randn_like(x) for x in results])
         except Exception:  # PyTorch's own limits. The calls until then count
             pass
-        yield from recorder.calls
+    return recorder.calls
 
 
 def as_array(x: Any) -> np.ndarray:
@@ -127,35 +138,36 @@ def difference(call: Recorded, device: str = "reference") -> str | None:
     return None
 
 
+def without_rounding(call: Recorded) -> Recorded:
+    """With the results that PyTorch gives in float64, since in float32 its own may be the further from the truth."""
+    wide = pytree.tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, call.given)
+    with contextlib.suppress(RuntimeError, AttributeError):
+        exact = pytree.tree_leaves(call.function(**dict(wide)))
+        return call._replace(results=[x if x is None else y.to(x.dtype) for x, y in zip(call.results, exact)])
+    return call
+
+
 def described(call: Recorded) -> str:
     return str(pytree.tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{[*x.shape]}"[6:], call.arguments))
 
 
-def sweep(infos: Any, dtypes: Any, samples: int, most: int, device: str) -> tuple[collections.Counter, dict, dict]:
-    """How many calls of each op agree, and for each op the first that differs and the first that is refused."""
-    agreed, seen, counts, wrong, refused = collections.Counter(), set(), collections.Counter(), {}, {}
-    for info, dtype in itertools.product(infos, dtypes):
-        for call in calls_of(info, dtype, samples) if dtype in info.supported_dtypes("cpu") else ():
+def sweep(
+    infos: Any, dtype: torch.dtype, samples: int, recorder: Recorder, device: str
+) -> Iterator[tuple[str, str, str]]:
+    """For each call: "agrees", "differs" or "refused", then its op, and what happened."""
+    seen = set()
+    for info in infos:
+        for call in calls_of(info, dtype, samples, recorder) if dtype in info.supported_dtypes("cpu") else ():
             tensors = [x for x in pytree.tree_leaves((call.arguments, call.results)) if isinstance(x, torch.Tensor)]
-            own = (call.op, dtype, info.name if call.op[5:] in info.name else "")  # other ops' helpers count together
-            if counts[own] >= most or (key := (call.op, described(call))) in seen:
-                continue
-            if any(meta_of(x).dtype is None for x in tensors):
+            if (key := (call.op, described(call))) in seen or any(meta_of(x).dtype is None for x in tensors):
                 continue
             seen.add(key)
-            counts[own] += 1
             try:
-                found = difference(call, device)
-            except sc.SecantError as error:
-                refused.setdefault(call.op, f"{key[1]}: {' '.join(str(error).split()):.230}")
-                continue
+                found = difference(call, device) and difference(without_rounding(call), device)
+                yield "differs" if found else "agrees", call.op, f"{key[1]}: {found}"
             except Exception as error:
-                found = repr(error)
-            if found:
-                wrong.setdefault(call.op, f"{key[1]}: {found}")
-            else:
-                agreed[call.op] += 1
-    return agreed, wrong, refused
+                verdict = "refused" if isinstance(error, sc.SecantError) else "differs"
+                yield verdict, call.op, f"{key[1]}: {' '.join(str(error).split()):.200}"
 
 
 def main() -> None:
@@ -169,15 +181,19 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     infos = [info for info in op_db if any(fnmatch.fnmatchcase(info.name, x) for x in options.patterns)]
-    dtypes = [getattr(torch, name) for name in options.dtypes.split(",")]
-    agreed, wrong, refused = sweep(infos, dtypes, options.samples, 2 * options.samples, options.device)
-    for title, found in (("DIFFERS", wrong), ("REFUSED", refused)):
-        for op, text in sorted(found.items()):
-            print(title, op, text)
-    lacking = {op_name(f"torch.ops.{op}") for op in DISPATCHED - decompositions().keys() if not op._schema.is_mutable}
-    print("NOT IN THE TABLE, NOR DECOMPOSED", *sorted(name.removeprefix("aten.") for name in lacking - TABLE.keys()))
-    print(f"{agreed.total()} calls of {len(agreed)} ops agree. {len(wrong)} ops differ, {len(refused)} refuse a call.")
-    raise SystemExit(bool(wrong))
+    counts, dispatched = collections.defaultdict(collections.Counter), set()
+    for dtype in options.dtypes.split(","):
+        recorder = Recorder(2 * options.samples)
+        for verdict, op, text in sweep(infos, getattr(torch, dtype), options.samples, recorder, options.device):
+            counts[verdict][op] += 1
+            if verdict != "agrees" and counts[verdict][op] <= 2:
+                print(verdict, op, text, flush=True)
+        dispatched |= recorder.dispatched
+    lacking = {op_name(f"torch.ops.{op}") for op in dispatched - decompositions().keys() if not op._schema.is_mutable}
+    print("Neither in the table nor decomposed:", *sorted(op.removeprefix("aten.") for op in lacking - TABLE.keys()))
+    for verdict, by_op in counts.items():
+        print(f"{verdict}: {by_op.total()} calls of {len(by_op)} ops")
+    raise SystemExit(bool(counts["differs"]))
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ from benchmarks import aten_ops, pytorch_models
 def test_the_ops_agree_on_pytorchs_own_samples():
     from torch.testing._internal.common_methods_invocations import op_db
 
-    agreed, wrong, _ = aten_ops.sweep(op_db, [torch.float32], samples=2, most=2, device="reference")
-    assert not wrong
-    assert len(agreed) > 450
+    found = list(aten_ops.sweep(op_db, torch.float32, 3, aten_ops.Recorder(6), "reference"))
+    assert not [(op, text) for verdict, op, text in found if verdict == "differs"]
+    assert len({op for verdict, op, _ in found if verdict == "agrees"}) > 450
 
 
 def test_the_comparison_finds_a_wrong_result():

@@ -17,7 +17,12 @@ from secant.interop.formats.pytorch.views import DROPOUTS, VIEWS, WHOLE, is_view
 from secant.interop.graph.source import SourceGraph
 
 # What these assert holds by construction.
-DROPPED = ("aten._assert_tensor_metadata", "aten.sym_constrain_range", "aten.sym_constrain_range_for_size")
+DROPPED: tuple[str, ...] = (
+    "aten._assert_tensor_metadata",
+    "aten.sym_constrain_range",
+    "aten.sym_constrain_range_for_size",
+)
+DROPPED += ("aten._linalg_check_errors",)  # secant's own factorizations raise
 CHECKS = ("aten._assert_scalar", "aten._assert_async")
 STRIDED = ("as_strided", "as_strided_copy", "as_strided_scatter")  # these become ops on a whole storage
 SCATTERS = {"aten.slice": "aten.slice_scatter", "aten.select": "aten.select_scatter"}

@@ -12,7 +12,7 @@ from secant.base.sizes import Size
 from secant.interop.formats.pytorch.ops import activations, images, matrices, norms, resizing, shapes
 from secant.interop.formats.pytorch.ops.common import aten, converted, widened
 from secant.interop.formats.pytorch.ops.images import for_each_rank
-from secant.interop.formats.pytorch.ops.indexing import MAX, MEAN, scatter_add
+from secant.interop.formats.pytorch.ops.indexing import MAX, MEAN, bags_of, masked_scatter, scatter_add
 from secant.interop.formats.pytorch.ops.shapes import Sizes
 from secant.interop.graph.op_table import Measured
 from secant.tensor import Tensor
@@ -175,9 +175,28 @@ def embedding_bag_backward(
     if mode == MAX:  # an empty bag's -1 becomes a row that is cut off
         return scatter_add(ops.zeros((num_weights + 1, grad.shape[1]), grad.dtype), 0, maximum_indices + 1, grad)[1:]
     shares = grad / ops.maximum(bag_size, 1)[:, None] if mode == MEAN else grad
-    rows = ops.pad(shares, [(0, 1), (0, 0)])[offset2bag]
+    rows = ops.pad(shares, [(0, 1), (0, 0)])[bags_of(indices, offsets, grad.shape[0], padding_idx)]
     rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
     return embedding_backward(rows, indices, num_weights, -1, False)
+
+
+@aten("_embedding_bag_per_sample_weights_backward")
+def bag_weights_backward(
+    grad: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, offset2bag: Tensor, mode: int, padding_idx: int = -1
+) -> Tensor:
+    rows = ops.pad(grad, [(0, 1), (0, 0)])[bags_of(indices, offsets, grad.shape[0], padding_idx)]
+    return ops.sum(rows * weight[indices], 1)
+
+
+@aten("masked_scatter_backward")
+def masked_scatter_backward(grad_output: Tensor, mask: Tensor, sizes: Sizes) -> list[Tensor]:
+    source = ops.zeros(tuple(sizes), grad_output.dtype)
+    return _pulled(lambda source: masked_scatter(grad_output, mask, source), grad_output, source)
+
+
+@aten("hardshrink_backward", "softshrink_backward")
+def shrink_backward(x: Tensor, lambd: float, grad_out: Optional = None, grad_output: Optional = None) -> Tensor:
+    return ops.where(ops.abs(x) <= lambd, 0, grad_output if grad_out is None else grad_out)
 
 
 def _standardized_backward(grad: Tensor, standard: Tensor, rstd: Tensor, over: tuple[int, ...]) -> Tensor:

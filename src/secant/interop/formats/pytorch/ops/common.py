@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from secant import ops
 from secant.base import dtypes
 from secant.base.dtypes import DType
+from secant.base.trees import map_leaves
 from secant.interop.common.checks import axis_of
 from secant.interop.formats.pytorch.nodes import AtenOp
 from secant.interop.graph.op_table import Function, OpTable
@@ -88,3 +89,16 @@ def axes(x: Tensor, dim: Dims) -> tuple[int, ...]:
 def along(x: Tensor, dim: int, item: Any) -> tuple[Any, ...]:
     """The index that applies `item` to one dimension."""
     return (*[slice(None)] * axis(x, dim), item)
+
+
+def also_for_scalars(function: Function) -> Function:
+    """For an op along a dimension whose results are like x. PyTorch takes an x without axes as a vector of one."""
+
+    @functools.wraps(function)
+    def op(x: Tensor, **arguments: Any) -> Any:
+        if x.ndim:
+            return function(x=x, **arguments)
+        vectors = {name: ops.atleast_1d(y) if type(y) is Tensor else y for name, y in arguments.items()}
+        return map_leaves(lambda y: ops.reshape(y, ()), function(x=x[None], **vectors))
+
+    return cast(Function, op)

@@ -10,7 +10,7 @@ from secant.interop.common.checks import require
 from secant.interop.common.gather import gathered_elements
 from secant.interop.common.scattering import numbered, written
 from secant.interop.formats.pytorch.nodes import Operand
-from secant.interop.formats.pytorch.ops.common import along, aten, axis, converted, scaled
+from secant.interop.formats.pytorch.ops.common import along, also_for_scalars, aten, axis, converted, scaled
 from secant.interop.formats.pytorch.ops.shapes import Sizes, span
 from secant.interop.graph.op_table import Measured, Weight
 from secant.primitives.indexing import checked_indices
@@ -68,21 +68,25 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 @aten("index_add")
+@also_for_scalars
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Operand = 1) -> Tensor:
     return ops.scatter_add(x, _from_zero(ops.ravel(index), x, dim), scaled(source, alpha), dim)
 
 
 @aten("index_copy")
+@also_for_scalars
 def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return ops.scatter(x, _from_zero(ops.ravel(index), x, dim), source, dim)
 
 
 @aten("index_fill")
+@also_for_scalars
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     return ops.scatter(x, ops.ravel(index), converted(value, x.dtype), dim)
 
 
 @aten("index_reduce")
+@also_for_scalars
 def index_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: Reduction, include_self: bool = True
 ) -> Any:
@@ -208,6 +212,12 @@ def embedding(
     return rows if padding_idx < 0 else ops.where(indices[..., None] == padding_idx, stop_gradient(rows), rows)
 
 
+def bags_of(indices: Tensor, offsets: Tensor, count: Size, padding_idx: int | None) -> Tensor:
+    """The bag of each index. One more than `count` takes what belongs to none."""
+    bags = ops.searchsorted(converted(offsets, dtypes.int64), ops.arange(indices.size), "right") - 1
+    return bags if padding_idx is None or padding_idx < 0 else ops.where(indices == padding_idx, count, bags)
+
+
 @aten("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 def embedding_bag(
     weight: Weight,
@@ -222,9 +232,7 @@ def embedding_bag(
 ) -> list[Tensor]:
     """The bags, then what the backward op needs: each index's bag, each bag's size, and the rows of its maxima."""
     count, indices = offsets.shape[0] - include_last_offset, converted(indices, dtypes.int64)
-    bags = ops.searchsorted(converted(offsets, dtypes.int64), ops.arange(indices.size), "right") - 1
-    if padding_idx is not None and padding_idx >= 0:
-        bags = ops.where(indices == padding_idx, count, bags)  # one more bag takes what belongs to none
+    bags = bags_of(indices, offsets, count, padding_idx)
     rows = nn.embedding(indices, weight)
     rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
     sizes = ops.scatter_add(ops.zeros(count + 1, dtypes.int64), bags, 1)

@@ -1,5 +1,6 @@
 """Matrix products, distances and linear algebra."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -199,8 +200,12 @@ def qr(x: Tensor, mode: Literal["reduced", "complete"] = "reduced") -> list[Tens
 
 
 @aten("linalg_svd")
-def svd(x: Tensor, full_matrices: bool = True, driver: str | None = None) -> list[Tensor]:
-    return list(linalg.svd(x, full_matrices))
+def svd(x: Tensor, full_matrices: bool = True, compute_uv: bool = True, driver: str | None = None) -> list[Tensor]:
+    nothing = ops.zeros(0, x.dtype)
+    return list(linalg.svd(x, full_matrices)) if compute_uv else [nothing, linalg.svdvals(x), nothing]
+
+
+aten("_linalg_svd")(functools.partial(svd, full_matrices=False))
 
 
 @aten("linalg_eigh", "_linalg_eigh", "linalg_eigvalsh")

@@ -8,7 +8,16 @@ from typing import Any
 from secant import linalg, ops
 from secant.base import dtypes
 from secant.base.dtypes import DType
-from secant.interop.formats.pytorch.ops.common import Dims, along, aten, axes, axis, converted, widened
+from secant.interop.formats.pytorch.ops.common import (
+    Dims,
+    along,
+    also_for_scalars,
+    aten,
+    axes,
+    axis,
+    converted,
+    widened,
+)
 from secant.tensor import Tensor
 from secant.transforms import scan
 
@@ -139,6 +148,7 @@ def _scanned(step: Callable[[Any, Any], Any], start: Any, rows: list[Tensor], di
 
 
 @aten("logcumsumexp")
+@also_for_scalars
 def running_logsumexp(x: Tensor, dim: int) -> Tensor:
     (x,) = widened(x)
     start = ops.full_like(x[along(x, dim, 0)], -math.inf)
@@ -154,12 +164,12 @@ def _running_extreme(wins: Callable[..., Tensor], x: Tensor, dim: int) -> list[T
     return _scanned(step, [y[along(x, dim, 0)] for y in (x, places)], [x, places], dim)
 
 
-aten("cummax")(functools.partial(_running_extreme, ops.greater_equal))
-aten("cummin")(functools.partial(_running_extreme, ops.less_equal))
+aten("cummax")(also_for_scalars(functools.partial(_running_extreme, ops.greater_equal)))
+aten("cummin")(also_for_scalars(functools.partial(_running_extreme, ops.less_equal)))
 
 
 @aten("diff")
 def differences(
     x: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Any:
-    return ops.diff(x, n, dim, prepend, append)
+    return ops.diff(x, n, dim, prepend, append) if n else x

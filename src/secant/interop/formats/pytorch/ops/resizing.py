@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from secant import nn
+from secant.base.errors import UnsupportedError
+from secant.interop.common.checks import require_shape
 from secant.interop.formats.pytorch.ops.common import aten
 from secant.interop.formats.pytorch.ops.shapes import Sizes
 from secant.nn.sampling import affine_points, sampled_on_grid
@@ -31,9 +33,17 @@ def _upsample(
     scales_h: float | None = None,
     scales_w: float | None = None,
 ) -> Tensor:
-    """Where both are given, the size follows from the factors."""
+    """Where both are given, the size follows from the factors. Aligned corners make the factors count for no more."""
     factors = scale_factors or [factor for factor in (scales, scales_d, scales_h, scales_w) if factor]
-    return nn.interpolate(x, None if factors else output_size, factors or None, mode, align_corners)
+    if output_size and (align_corners or not factors):
+        return nn.interpolate(x, output_size, None, mode, align_corners)
+    return _of_size(nn.interpolate(x, None, factors, mode, align_corners), output_size)
+
+
+def _of_size(y: Tensor, output_size: Sizes | None) -> Tensor:
+    if output_size:
+        require_shape(y, (*y.shape[:2], *output_size), "the input, scaled by its factors,")
+    return y
 
 
 def _antialiased(
@@ -45,6 +55,8 @@ def _antialiased(
     scales_h: float | None = None,
     scales_w: float | None = None,
 ) -> Tensor:
+    if align_corners:  # only the backward op comes this far
+        raise UnsupportedError("antialiasing with align_corners=True is not supported.")
     if factors := scale_factors or [factor for factor in (scales_h, scales_w) if factor]:
         stretches = list(map(Stretch.by_factor, x.shape[2:], factors))
     else:
@@ -52,7 +64,7 @@ def _antialiased(
     resampling = Resampling(
         mode, "half_pixel", cubic_coefficient=ANTIALIASED_CUBIC, exclude_outside=True, antialias=True
     )
-    return resampling.resize(x, dict(enumerate(stretches, 2)))
+    return _of_size(resampling.resize(x, dict(enumerate(stretches, 2))), output_size)
 
 
 UPSAMPLING = {name: functools.partial(_upsample, mode) for name, mode in MODES.items()} | {

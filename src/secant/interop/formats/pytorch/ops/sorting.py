@@ -6,7 +6,7 @@ from secant import ops
 from secant.base import dtypes
 from secant.base.sizes import Size
 from secant.interop.formats.pytorch.nodes import Operand
-from secant.interop.formats.pytorch.ops.common import along, aten, axis, promoted
+from secant.interop.formats.pytorch.ops.common import along, also_for_scalars, aten, axis, promoted
 from secant.interop.formats.pytorch.ops.reductions import without_dim
 from secant.tensor import Tensor
 from secant.transforms import vmap
@@ -24,6 +24,7 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None
 
 
 @aten("topk")
+@also_for_scalars
 def top_k(x: Tensor, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     return list(ops.topk(x, k, dim, largest))
 
