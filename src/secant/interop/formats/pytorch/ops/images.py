@@ -140,9 +140,11 @@ def adaptive_max_pool(rank: int, x: Tensor, output_size: Sizes) -> list[Tensor]:
 def unpooled(x: Tensor, indices: Tensor, sizes: Sizes, reduce: Any = None) -> Tensor:
     """Images of these spatial sizes, with x at the places that a max pool gave."""
     leading = x.shape[: -len(sizes)]
-    x, indices = (ops.flatten(y, len(leading)) for y in (x, indices))
-    flat = scatter(ops.zeros((*leading, product(sizes)), x.dtype), -1, indices, x, reduce=reduce)
-    return ops.reshape(flat, (*leading, *sizes))
+    *batch, channels = leading
+    # With the channels last, as the convolutions around it have them
+    x, indices = (ops.flatten(ops.moveaxis(y, len(batch), -1), len(batch), -2) for y in (x, indices))
+    flat = scatter(ops.zeros((*batch, product(sizes), channels), x.dtype), -2, indices, x, reduce=reduce)
+    return ops.moveaxis(ops.reshape(flat, (*batch, *sizes, channels)), -1, len(batch))
 
 
 @aten("max_unpool2d", "max_unpool3d")
