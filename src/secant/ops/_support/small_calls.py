@@ -9,6 +9,7 @@ from secant.base import dtypes
 from secant.base.dtypes import DType
 from secant.core.backend import DEFAULT_DEVICE
 from secant.core.observing import observers
+from secant.core.ownership import aligned_copy
 from secant.core.registry import overridden
 from secant.core.strided import Strided
 from secant.core.tracing import running
@@ -17,6 +18,8 @@ from secant.ops._support.call_forms import TENSORS
 from secant.ops._support.conversion import python_numbers, value_of
 from secant.ops._support.dispatch_cache import LARGE
 from secant.tensor import Tensor, new_tensor
+
+LEAST_ALIGNED = 1 << 14  # elements. Kernels read fewer from the cache too quickly to repay aligning them
 
 
 def small_array(x: Any, limit: int = LARGE) -> np.ndarray | None:
@@ -40,8 +43,12 @@ def copied_from_host(data: Any, dtype: DType | None) -> Tensor | None:
     if running or observers:
         return None
     if type(data) is np.ndarray:
-        is_plain = data.size < LARGE and data.dtype in dtypes.ALL and (dtype is None or dtype == data.dtype)
-        return from_new_array(data.copy()) if is_plain else None
+        if data.dtype not in dtypes.ALL or (dtype is not None and dtype != data.dtype):
+            return None
+        try:
+            return from_new_array(aligned_copy(data) if data.size >= LEAST_ALIGNED else data.copy())
+        except (MemoryError, ValueError):  # the general path says how much it takes
+            return None
     if type(data) is float or type(data) is int:
         return from_new_array(value_of(data, "obj", dtype).array.copy())  # type: ignore[attr-defined]
     array = python_numbers(data, "obj", dtype) if type(data) is list else None
