@@ -189,8 +189,16 @@ def test_a_tensor_that_is_needed_elsewhere_is_still_stored():
         np.testing.assert_allclose(got, want, rtol=0, atol=2e-5)
 
 
-@pytest.mark.parametrize(("name", "feature", "instruction"), [("neon", "dotprod", b"sdot"), ("neon", "neon", b"smull")])
-def test_a_block_compiles_for_arm(name, feature, instruction, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "feature", "instruction"),
+    [
+        ("neon", "dotprod", b"sdot"),
+        ("neon", "neon", b"smull"),
+        ("avx512", "avx512vnni", b"vpdpbusd"),
+        ("avx512", "fma", b"vpmaddwd"),
+    ],
+)
+def test_a_block_compiles_for_other_cpus(name, feature, instruction, monkeypatch):
     block = BLOCKS["after a stem"]
     traced = sc.trace(in_bytes(block, "cpu", sc.int8), integers(sc.int8, *block.image))
     assert instruction in assembly_of(traced, name, feature, monkeypatch)

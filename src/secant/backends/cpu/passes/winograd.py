@@ -26,7 +26,8 @@ from secant.quantization.products import centered
 FEWEST_INPUTS, FEWEST_OUTPUTS = 16, 8  # channels; with fewer, the transforms cost more than they save
 LARGE_FILTERS = 256 * 256  # pairs of channels; beyond this, reading four times the weights costs more than it saves
 TWO_PAIRS, ONE_PAIR = Points((0.625, 1.5)), Points((1.0,))  # the first rounds less than the usual 1 and 2
-FEWEST_INTEGER_PIXELS = 36  # the evaluated filters are nearly three times as large, and must be read often enough
+# Evaluated integer filters are nearly three times as large, so small and large ones must serve this many pixels.
+FEWEST_PIXELS = 36, 144
 
 rules = Rules()
 in_integers = Rules()  # these come before the composites are decomposed
@@ -62,7 +63,7 @@ def bytes_by_winograd(
     if (
         inputs % CHANNEL_STEP
         or not 2 * FEWEST_INPUTS <= inputs <= MOST_CHANNELS
-        or hint(pixels) < FEWEST_INTEGER_PIXELS
+        or hint(pixels) < FEWEST_PIXELS[inputs * outputs > LARGE_FILTERS]
     ):
         return None
     matrix = from_host(np.kron(FILTER_MATRIX, FILTER_MATRIX).astype(float32))

@@ -99,16 +99,20 @@ class Prepacking(Schedule):
         prepacked: Sequence[Prepacked[np.ndarray]],
     ) -> None:
         plan, others = self.plan(hints(self.scope.dynamic_dims)), [*constants, *(each.storage for each in prepacked)]
-        arena, places = plan.new_arena(), np.array(self.task_places)
+        # A pooled arena would stay, although most weights are packed only once.
+        arena = (
+            in_small_pages(plan.arena_bytes) if self._is_first and plan.arena_bytes > BATCH_BYTES else plan.new_arena()
+        )
+        places, copies = np.array(self.task_places), self._copies if self._is_first else {}
         tasks = plan.table[places]
-        for batch in self._batches(inputs, sorted(steps)):
+        for batch in self._batches(inputs, sorted(steps)) if copies else [list(steps)]:
             plan.table[places] = 0
             plan.table[places[batch]] = tasks[batch]
             read = {weight for step in batch for weight in self._reads[step]}
             entry_point()(
                 plan.table, arena, *(unpacked(x if i in read else _UNREAD) for i, x in enumerate(inputs)), *others
             )
-            for copy in filter(None, map(self._copies.get, batch if self._is_first else ())):
+            for copy in filter(None, map(copies.get, batch)):
                 if _can_release(weight := inputs[copy.weight]):
                     release(weight, functools.partial(_unpacked, copy.unpack, prepacked[copy.prepacked]))
 
