@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from secant.base.sizes import hint, is_one, product, same_shape
 from secant.compiler.fusion import Group
-from secant.core.graph import Node
+from secant.core.graph import Node, Var
 
 MANY_ROWS, SHORT_ROW = 256, 128
 
@@ -35,7 +35,7 @@ def _has_many_short_rows(group: Group) -> bool:
 
 def _after_last_pass(group: Group) -> list[Node]:
     """The ops on each row's results that no pass over the row waits for."""
-    tail, needed = list[Node](), set()
+    tail, needed = list[Node](), set[Var]()
     for node in reversed(group.nodes):
         (result,) = node.outputs
         if (

@@ -42,10 +42,12 @@ def _sparse_addition(term: Value, plus: Primitive) -> Addition | None:
         second = _sparse_addition(made.operands[1], plus)
         first = second and _sparse_addition(made.operands[0], plus)
         return (lambda total: second(first(total))) if first and second else None
-    if (made := made_by(term, reshape)) and (inner := _sparse_addition(made.operands[0], plus)):
-        return lambda total: reshape_to(inner(reshape_to(total, made.operands[0].shape)), term.shape)
+    if (made := made_by(term, reshape)) and (reshaped := _sparse_addition(made.operands[0], plus)):
+        shape = made.operands[0].shape
+        return lambda total: reshape_to(reshaped(reshape_to(total, shape)), term.shape)
     if (made := made_by(term, transpose)) and (inner := _sparse_addition(made.operands[0], plus)):
-        return lambda total: permuted(inner(permuted(total, inverse(made.params["axes"]))), made.params["axes"])
+        axes = made.params["axes"]
+        return lambda total: permuted(inner(permuted(total, inverse(axes))), axes)
     if (made := made_by(term, convert)) and made.operands[0].dtype in HALVES and term.dtype == float32:
         return _sparse_addition(made.operands[0], plus)  # the written values are widened in its place
     for write, adding in _ADDING.items():
