@@ -4,6 +4,7 @@ Each runs in a process of its own, and imports only its own engine. A call gives
 """
 
 import itertools
+import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -145,10 +146,10 @@ def attention_in_torch(shape: tuple[int, ...]) -> Call:
 # Model files: they take NumPy arrays, and their results are read as NumPy arrays, inside the timing
 
 
-def model_in_secant(path: Path, inputs: Arrays, device: str, outputs: list[str] | None = None) -> Call:
+def model_in_secant(path: Path, inputs: Arrays, device: str, **options: Any) -> Call:
     import secant as sc
 
-    model = sc.load(path, device=device, outputs=outputs)
+    model = sc.load(path, device=device, **options)
     return lambda: {name: np.asarray(output) for name, output in model(inputs).items()}
 
 
@@ -162,6 +163,32 @@ def model_in_onnx_runtime(path: Path, inputs: Arrays, saturates: bool = True) ->
     session = onnxruntime.InferenceSession(path, options)
     names = [output.name for output in session.get_outputs()]
     return lambda: dict(zip(names, session.run(None, inputs)))
+
+
+def model_in_litert(path: Path, inputs: Arrays, threads: int, signature: str | None, member: str | None) -> Call:
+    """With XNNPACK, and through the tensors' indices, which is faster than a signature's runner."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    content = zipfile.ZipFile(path).read(member) if member else path.read_bytes()
+    interpreter = Interpreter(model_content=content, num_threads=threads)
+    interpreter.allocate_tensors()
+    ends = [{x["name"]: x for x in own} for own in (interpreter.get_input_details(), interpreter.get_output_details())]
+    if signatures := list(interpreter.get_signature_list()):
+        runner = interpreter.get_signature_runner(signature)
+        if signature not in (None, signatures[0]):  # only the runner reaches another subgraph
+            return lambda: runner(**inputs)
+        ends = [runner.get_input_details(), runner.get_output_details()]
+        del runner  # while it lives, the interpreter refuses to run
+    given = [(ends[0][name]["index"], array) for name, array in inputs.items()]
+    wanted = {name: details["index"] for name, details in ends[1].items()}
+
+    def call() -> Arrays:
+        for index, array in given:
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in wanted.items()}
+
+    return call
 
 
 def model_in_openvino(path: Path, inputs: Arrays) -> Call:

@@ -14,6 +14,7 @@ import argparse
 import compileall
 import fnmatch
 import os
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -34,7 +35,7 @@ from workloads import MAIN, OTHERS, Workload
 import secant as sc
 from secant.backends.llvm.targets import current_target
 
-PACKAGES = ("numpy", "torch", "jax", "onnxruntime", "openvino", "llvmlite")
+PACKAGES = ("numpy", "torch", "jax", "onnxruntime", "openvino", "ai-edge-litert", "llvmlite")
 
 Chosen = dict[str, Callable[[], Workload]]
 
@@ -66,6 +67,8 @@ def report(chosen: Chosen, arguments: argparse.Namespace, cache: Path) -> list[s
             grown, steps = outcome.growth
             print(f"\n{name}: secant's memory changed by {grown / 1e6:+.1f} MB over {steps:,} steps.")
     ratios = {name: (outcome.ratio, outcome.peers[0]) for name, outcome in outcomes.items() if outcome.peers}
+    if arguments.corpus and ratios:
+        print(f"\nGeometric mean: {statistics.geometric_mean(ratio for ratio, _ in ratios.values()):.2f}")
     if arguments.chart and ratios and not failures:
         arguments.chart.write_text(chart.svg(ratios, machine), encoding="utf-8")
     return failures

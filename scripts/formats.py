@@ -1,5 +1,6 @@
 """Write docs/formats/{onnx,tensorflow,keras}.md from the op tables: `python scripts/formats.py`."""
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable
@@ -9,6 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from secant.cli.counterparts import loadable_ops
 from secant.interop.formats.pytorch.functionalization import REGIONS, STRIDED
 from secant.interop.formats.registry import dialects
+from secant.interop.formats.tflite.schema import OPTIONS
 from secant.interop.graph.op_table import LEARNING, OUTPUT_COUNT, ForeignOp
 
 FOLDER = Path(__file__).parents[1] / "docs" / "formats"
@@ -39,18 +41,23 @@ def _attribute(name: str, annotation: Any) -> str:
     return f"`{name}`" + (f" ({', '.join(str(mode).strip() or repr(mode) for mode in modes)})" if modes else "")
 
 
-def _attributes(versions: list[ForeignOp]) -> str:
+def _attributes(versions: list[ForeignOp], is_shown: Callable[[str], bool]) -> str:
     """Those of every version, each as the newest has it."""
     parameters = [p for op in versions for p in inspect.signature(op.function).parameters.values()]
     named = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in HIDDEN}
-    return ", ".join(_attribute(name, named[name]) for name in sorted(named))
+    return ", ".join(_attribute(name, named[name]) for name in sorted(filter(is_shown, named)))
 
 
-def _table(format: str, heading: str, is_listed: Callable[[str], bool] = lambda name: True) -> str:
+def _table(
+    format: str,
+    heading: str,
+    is_listed: Callable[[str], bool] = lambda name: True,
+    has_attribute: Callable[[str, str], bool] = lambda op, name: True,
+) -> str:
     """Neighbours in the alphabet that take the same attributes share a row."""
     table = dialects()[format].op_table()
     names = sorted(filter(is_listed, table), key=lambda name: (name.lower(), name))
-    cells = {name: _attributes(table[name]) for name in names}
+    cells = {name: _attributes(table[name], functools.partial(has_attribute, name)) for name in names}
     groups = itertools.groupby((name for name in names if cells[name]), cells.get)
     rows = "".join(f"| {_listed(group)} | {attributes} |\n" for attributes, group in groups)
     plain = _listed(name for name in names if not cells[name])
@@ -90,6 +97,36 @@ Attributes that only repeat the types or the number of a node's inputs, such as 
 
 {_table("tensorflow", "Ops | Attributes")}
 These are read as the ops without `Ref`: {_resolved("tensorflow")}.
+"""
+
+
+def tflite_page() -> str:
+    names = {name for name in loadable_ops("tflite") if not name.startswith("Flex")}
+    builtins = set(filter(str.isupper, names))
+    customs = names - builtins
+    summary = f"secant runs all {len(builtins)} builtin ops that LiteRT has kernels for, and {len(customs)} custom ops."
+
+    def is_in_file(op: str, option: str) -> bool:
+        """Most builtins are TensorFlow's functions, which take more."""
+        return op in OPTIONS and any(field and field.name == option for field in OPTIONS[op].fields)
+
+    return f"""\
+{OPENING.format(title="TensorFlow Lite", summary=summary, format="tflite", attributes="options", ops="ops")}
+## Builtin ops
+
+Each takes quantized tensors too. Options that are only hints, or that repeat what the op's tensors tell, are always \
+accepted.
+
+{_table("tflite", "Ops | Options", builtins.__contains__, is_in_file)}
+These are resolved as a model is read: {_resolved("tflite")}.
+
+## Custom ops
+
+{_table("tflite", "Ops | Options", customs.__contains__)}
+## Flex ops
+
+An op named `Flex` and then [one of TensorFlow's](tensorflow.md) runs as that op, unless it is one of control flow, \
+variables or lookup tables.
 """
 
 
@@ -166,7 +203,13 @@ Of transformers: {_listed(name.partition(".")[2] for name in starting("transform
 """
 
 
-PAGES = {"pytorch.md": pytorch_page, "onnx.md": onnx_page, "tensorflow.md": tensorflow_page, "keras.md": keras_page}
+PAGES = {
+    "pytorch.md": pytorch_page,
+    "onnx.md": onnx_page,
+    "tensorflow.md": tensorflow_page,
+    "keras.md": keras_page,
+    "tflite.md": tflite_page,
+}
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)

@@ -28,7 +28,7 @@ ModelPath = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file, a folder or a zip with one model, or hf://owner/repo/file.")
 ]
 Device = Annotated[str, typer.Option(metavar="NAME", help="Where it runs: cpu, gpu, cuda, webgpu or reference.")]
-Signature = Annotated[str | None, typer.Option(metavar="NAME", help="Which signature of a SavedModel to use.")]
+Signature = Annotated[str | None, typer.Option(metavar="NAME", help="Which signature of the model to use.")]
 Values = Annotated[
     list[str] | None,
     typer.Option("--value", metavar="NAME", help="Compute this value instead of the outputs. May be repeated."),

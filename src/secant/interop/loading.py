@@ -44,7 +44,7 @@ def load(
     precision: str | None = None,
     adapter: str | os.PathLike[str] | None = None,
 ) -> Model | Module:
-    """Open an ONNX, TensorFlow, TF.js or Keras model as a Module that is compiled, in eval mode, and differentiable.
+    """Open a model file as a Module that is compiled, in eval mode, and differentiable.
 
     `path` is a file or its bytes, a folder or a zip with one model in it, or `hf://owner/repo/file.onnx`. `outputs`
     names the values to compute. `inputs` names values to start from, or maps names to Specs that replace the file's.
@@ -144,8 +144,16 @@ def _as_file(source: Any, example: object, known: Catalog) -> Iterator[ModelFile
             yield file
 
 
+def _bundle_around(path: Path) -> Path | None:
+    """The file that a path such as `bundle.task/member` leads into."""
+    endings = {ending for format in formats() if format.has_members for ending in format.detector.endings}
+    return next((parent for parent in path.parents if parent.suffix.lower() in endings and parent.is_file()), None)
+
+
 def _read_file(path: Source, options: LoadOptions) -> tuple[Format, SourceGraph | Module | AdapterFile]:
     known = catalog()
+    if options.member is None and isinstance(path, str | os.PathLike) and (bundle := _bundle_around(Path(path))):
+        path, options = bundle, options._replace(member=Path(path).relative_to(bundle).as_posix())
     with _as_file(path, options.example, known) as file:
         detector = known.identify(file)
         format = next((format for format in formats() if format.detector is detector), None)

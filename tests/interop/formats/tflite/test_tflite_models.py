@@ -174,5 +174,6 @@ def test_a_bundle_names_its_members(tmp_path):
         model, feeds = sc.load(path, member=member), {"images": models.IMAGES}
         assert_same(model(feeds), LiteRt(models.classifier(storage))(feeds))
         assert model.labels == {"y": models.LABELS}
+    assert sc.load(path / "inner.task/gestures.tflite").metadata["member"] == "inner.task/gestures.tflite"
     with pytest.raises(sc.ArgumentError, match="no bundle"):
         opened(models.classifier(), tmp_path, member="pets.tflite")

@@ -52,7 +52,8 @@ def opened(data: bytes, wanted: str | None, label: str) -> tuple[str, bytes, Bun
         raise ModelError(f"{label} is a bundle with no TensorFlow Lite model in it.")
     if len(found) != 1:
         fault = "holds several models" if found else f"has no model {wanted!r}"
-        raise ArgumentError(f"load: {label} {fault}. Pass {' or '.join(f'member={path!r}' for path in models)}.")
+        choices = " or ".join(f"member={path!r}" for path in models)
+        raise ArgumentError(f"load: {label} {fault}. Pass {choices}, or add a slash and that name to the path.")
     holder, name = models[found[0]]
     model, holder.members[name] = holder.members[name], None
     assert isinstance(model, bytes)
