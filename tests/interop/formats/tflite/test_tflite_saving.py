@@ -10,13 +10,14 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import secant as sc
 from tests.interop.building import floats
 from tests.interop.formats.tflite import models
-from tests.interop.formats.tflite.building import File, LiteRt, Type, assert_same, const, opened
+from tests.interop.formats.tflite.building import File, LiteRt, Stored, Type, assert_same, const, opened
 from tests.interop.formats.tflite.op_cases import CASES
 
 FEEDS, CLASSES = {"images": floats(12, 6, 6, 3)}, np.arange(12) % 3
@@ -55,6 +56,17 @@ def test_litert_and_onnx_runtime_give_the_tuned_results(storage, tmp_path):
     again = sc.load(path)
     assert_same(again(FEEDS), {"y": np.asarray(model(FEEDS)["y"])})
     assert (path.stat().st_size, again.labels, again.metadata) == (len(content), model.labels, model.metadata)
+
+
+def test_onnx_runtime_is_exact_on_a_converted_model_whose_products_are_large(tmp_path):
+    graph, x = File().graph(), Stored(np.full((1, 4, 4, 32), 127, np.int8), type=Type(np.int8, 1 / 255, -128))
+    weights, bias = const(np.full((8, 1, 1, 32), 127), np.int8, 1 / 127), const(np.zeros(8), np.int32, 1 / 255 / 127)
+    graph.returning(graph.op("CONV_2D", x, weights, bias, out=Type(np.int8, 0.5), name="y", strideH=1, strideW=1))
+    found = in_onnx_runtime(opened(graph.file.content(), tmp_path), graph.feeds, tmp_path)
+    np.testing.assert_array_equal(found["y"], np.full((1, 4, 4, 8), 64))
+    assert {"QuantizeLinear", "DequantizeLinear"} < {
+        node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node
+    }
 
 
 def test_a_bundle_keeps_its_other_members_aligned(tmp_path):

@@ -16,7 +16,7 @@ from secant.interop.graph.editing import edited
 from secant.interop.graph.op_table import OWN_OPS, Carried
 from secant.interop.graph.source import SourceGraph, SourceNode
 from secant.quantization.quantized import Quantized, quantized
-from secant.quantization.scheme import Plain, Scheme
+from secant.quantization.scheme import Scheme
 from secant.tensor import Tensor, wrap
 
 # These run on the quantized values themselves.
@@ -43,14 +43,9 @@ class Quantization:
         return Quantized(self.scheme, (values, from_host(self.scale), from_host(self.zero_point)), surrogate)
 
     def rounded(self, x: Value, with_surrogate: bool) -> Quantized:
-        """x is multiplied by the inverse of the scale, as in LiteRT's fast kernels. A scale of 0 gives zero points."""
-        layout = self.scheme.layout
-        assert isinstance(layout, Plain)
-        with np.errstate(divide="ignore", over="ignore"):
-            inverse = np.where(self.scale == 0, self.scale, 1 / self.scale)
-        steps = x.astype(float32) * layout.spread(self.scheme, from_host(inverse), x.shape)
-        parameters = steps.like(1), from_host(self.zero_point)
-        return quantized(steps, parameters, self.scheme, self.zero_point.dtype, with_surrogate)
+        """A scale of 0, as a channel of zeros has, gives zero points."""
+        parameters = from_host(np.where(self.scale == 0, np.float32(np.inf), self.scale)), from_host(self.zero_point)
+        return quantized(x.astype(float32), parameters, self.scheme, self.zero_point.dtype, with_surrogate)
 
 
 @OWN_OPS.register(DEQUANTIZE, since=1)

@@ -8,6 +8,7 @@ from secant.interop.formats.onnx.export.forms import (  # noqa: F401
     layers,
     matrices,
     patterns,
+    quantized,
     scalar,
     structure,
     suppression,
