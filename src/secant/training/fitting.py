@@ -1,5 +1,6 @@
 """fit: check the arguments, and put a run together from them."""
 
+import functools
 import inspect
 import os
 from collections.abc import Callable
@@ -81,8 +82,10 @@ def fit(
         is_regular = bool(held_out and held_out.has_fixed_shapes)
         display = Display(as_flag(progress, "progress"))
 
+        say_once = functools.cache(display.say)
+
         def prepared(step: Callable[..., Any], has_fixed_shapes: bool) -> Step:
-            return compiled(step, has_fixed_shapes, device, display.say) if jit else op_by_op(step, device)
+            return compiled(step, has_fixed_shapes, device, say_once) if jit else op_by_op(step, device)
 
         run = Run(
             model=model,

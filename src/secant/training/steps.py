@@ -131,7 +131,7 @@ def compiled(step: Callable[..., Any], has_fixed_shapes: bool, device: str, say:
                 return _as_floats(*function(*share))
             except TraceError as error:
                 fallback = op_by_op(step, device)
-                say(f"a step cannot be compiled whole, and runs op by op: {str(error).partition('. ')[0]}")
+                say(f"cannot compile the whole step, so it runs op by op: {str(error).partition('. ')[0]}")
         return fallback(share)
 
     return run

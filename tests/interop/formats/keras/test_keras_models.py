@@ -132,3 +132,12 @@ def test_a_text_model_trains_and_is_saved_back_with_its_vocabularies(folder, tmp
     sc.save(model, tmp_path / "tuned.keras")
     tuned, *others = sc.load(tmp_path / "tuned.keras")(inputs).values()
     assert np.sum(np.square(tuned)) < np.sum(np.square(expected[0])) and all(map(close, others, expected[1:]))
+
+
+def test_stochastic_depth_drops_whole_examples_in_training(folder):
+    model = sc.load(folder / "keras-applications.keras", device="reference")
+    x = np.ones((200, 2, 2, 3), np.float32)
+    (plain,), (dropped,) = model(x).values(), model.train()(x).values()
+    shares = np.round((np.asarray(dropped) - 1) / (np.asarray(plain) - 1), 2).reshape(200, -1)
+    assert {tuple(row) for row in shares.tolist()} == {(0,) * 12, (2,) * 12}
+    assert list(model.parameters()) == ["layer_scale/gamma"]

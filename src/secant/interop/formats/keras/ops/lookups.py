@@ -151,8 +151,7 @@ class TextVectorization(Lookup):
         self._changes = (LOWER if "lower" in (standardize or "") else {}) | (
             NO_PUNCTUATION if "strip" in (standardize or "") else {}
         )
-        self._split, self._length = split, output_sequence_length
-        self._widths = range(1, ngrams + 1) if isinstance(ngrams, int) else ngrams or (1,)
+        self._split, self._length, self._ngrams = split, output_sequence_length, ngrams or 1
 
     def __call__(self, x: Any) -> list[Any]:
         """Rows are padded with the empty string, which is the mask."""
@@ -170,7 +169,8 @@ class TextVectorization(Lookup):
         words = [text.translate(self._changes) for text in texts]
         if self._split:
             words = WORD.findall(words[0]) if self._split == "whitespace" else list(words[0])
-        return [" ".join(words[at : at + width]) for width in self._widths for at in range(len(words) - width + 1)]
+        widths = range(1, min(self._ngrams, len(words)) + 1) if isinstance(self._ngrams, int) else self._ngrams
+        return [" ".join(words[at : at + width]) for width in widths for at in range(len(words) - width + 1)]
 
 
 @layer("Hashing")
