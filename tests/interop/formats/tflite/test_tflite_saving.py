@@ -104,7 +104,9 @@ def test_weights_that_were_stored_once_because_they_were_equal_part_ways(tmp_pat
     assert zipfile.ZipFile(tmp_path / "tuned.tflite").read("note.txt") == b"kept"
 
 
-@pytest.mark.parametrize("name", ["SLICE-1", "WHERE-0", "RANGE-0", "RESHAPE-1", "TFLite_Detection_PostProcess-1", None])
+@pytest.mark.parametrize(
+    "name", ["SLICE-1", "WHERE-0", "UNIQUE-0", "RESHAPE-1", "TFLite_Detection_PostProcess-1", None]
+)
 def test_data_dependent_shapes_and_loops_convert(name, tmp_path):
     graph = CASES[name][0]() if name else models.recurrence()
     content = graph.file.content()

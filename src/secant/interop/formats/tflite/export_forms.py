@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from secant.interop.formats.tensorflow.to_onnx import forms
+from secant.base.dtypes import DType
+from secant.interop.formats.tensorflow.to_onnx import forms, lists, ragged  # noqa: F401  (each adds its forms)
 from secant.interop.formats.tflite.ops.flex import FLEX
 from secant.interop.formats.tflite.ops.shapes import target_shape
 from secant.interop.graph.dialect import ExportForms
@@ -31,6 +32,11 @@ def reshape(x: Tensor, shape: Tensor | None = None, *, new_shape: Ints = ()) -> 
 @WHEN_NEEDED.register("STRIDED_SLICE", since=1)
 def strided_slice(x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, **options: Any) -> Tensor:
     return forms.strided_slice(x, begin, begin + end if options.pop("offset", False) else end, strides, **options)
+
+
+@WHEN_NEEDED.register("UNIQUE", since=1, outputs=2)
+def unique(x: Tensor, *, dtype: DType) -> list[Tensor]:
+    return forms.unique(x, out_idx=dtype)[:2]
 
 
 FORMS = ExportForms(ALWAYS, WHEN_NEEDED, COUNTS)
