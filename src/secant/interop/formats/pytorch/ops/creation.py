@@ -68,7 +68,8 @@ def arange(end: Any, dtype: DType, start: Any = 0, step: Any = 1) -> Tensor:
     if all(isinstance(number, int | Symbolic) for number in (start, end, step)):
         count = ceil_divide(end - start, step) if step > 0 else ceil_divide(start - end, -step)
         return ops.arange(count) * step + start
-    return ops.arange(math.ceil((end - start) / step), dtype=dtypes.float64) * step + start
+    steps = ops.arange(math.ceil((end - start) / step), dtype=dtypes.float64)
+    return steps * int(step) + int(start) if dtype in dtypes.INTEGERS else steps * step + start
 
 
 @aten("linspace")
