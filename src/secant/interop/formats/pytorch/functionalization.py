@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from secant.base.dtypes import DType
 from secant.interop.formats.pytorch.dialect import DIALECT
-from secant.interop.formats.pytorch.nodes import AtenNode, Slot
+from secant.interop.formats.pytorch.nodes import AtenNode, Recorded, Slot
 from secant.interop.formats.pytorch.program import Call, Graph, Meta, Ref, dense_order
 from secant.interop.formats.pytorch.views import DROPOUTS, VIEWS, WHOLE, is_view
 from secant.interop.graph.source import SourceGraph
@@ -80,7 +79,7 @@ class Builder:
         self.unreadable: dict[str, str] = {}
         self._tracks_gradients = True
 
-    def add(self, call: Call, dtype: DType | None = None, after: Sequence[str] = ()) -> tuple[str, ...]:
+    def add(self, call: Call, dtypes: Recorded = (), after: Sequence[str] = ()) -> tuple[str, ...]:
         """Add a node for a call whose Refs name values. The names of its results."""
         attributes, inputs, slots = {}, [], []
         for name, given in call.arguments.items():
@@ -92,7 +91,7 @@ class Builder:
                 is_list = isinstance(given, list)
                 attributes[name] = tuple(None if isinstance(x, Ref) else x for x in given) if is_list else given
         outputs = tuple(name and self.names.new(name) for name in call.outputs)
-        node = AtenNode(call.name, call.op, 1, tuple(inputs), outputs, attributes, tuple(after), tuple(slots), dtype)
+        node = AtenNode(call.name, call.op, 1, tuple(inputs), outputs, attributes, tuple(after), tuple(slots), dtypes)
         self.nodes.append(node)
         return outputs
 
@@ -163,7 +162,7 @@ class Builder:
 
     def _emitted(self, call: Call, metas: Sequence[Meta | None]) -> list[Variable]:
         x, call, first = call.arguments.get("x"), self._resolved(call), next(iter(metas), None)
-        values = self.add(call, first and first.dtype)
+        values = self.add(call, tuple(meta and meta.dtype for meta in metas))
         self.unreadable |= {name: "float8 or sparse" for name, meta in zip(values, metas) if meta and not meta.dtype}
         if isinstance(x, Variable) and is_view(call, x.meta, first):
             views = [Variable(value, meta, x, call, place) for place, (value, meta) in enumerate(zip(values, metas))]

@@ -22,6 +22,8 @@ from secant.tensor import Tensor, wrap
 # tracing, as a size has to be.
 Operand: TypeAlias = Annotated[Any, Use.TERM]
 
+Recorded: TypeAlias = tuple[DType | None, ...]  # the dtypes that PyTorch had for a node's results
+
 
 class Slot(NamedTuple):
     argument: str
@@ -32,7 +34,7 @@ class Slot(NamedTuple):
 @dataclass(frozen=True)
 class AtenNode(SourceNode):
     slots: tuple[Slot, ...] = ()
-    dtype: DType | None = None  # of its first result, as PyTorch recorded it
+    dtypes: Recorded = ()
 
 
 class AtenOp(ForeignOp):
@@ -67,7 +69,7 @@ class AtenOp(ForeignOp):
 
     def keywords(self, node: Any) -> dict[str, Any]:
         counted = {OUTPUT_COUNT: len(node.outputs)} if OUTPUT_COUNT in self.parameters else {}
-        return node.attributes | counted | {"slots": node.slots, "recorded": node.dtype}
+        return node.attributes | counted | {"slots": node.slots, "recorded": node.dtypes}
 
     def input_name(self, position: int) -> str:
         return ""  # a position does not tell it
@@ -87,10 +89,11 @@ class AtenOp(ForeignOp):
         missing = [name for name, p in self.parameters.items() if p.default is p.empty and name not in given]
         return f"lacks the argument {missing[0]!r}" if missing else None
 
-    def _run(self, /, *inputs: Tensor, slots: tuple[Slot, ...], recorded: DType | None, **arguments: Any) -> list[Any]:
+    def _run(self, /, *inputs: Tensor, slots: tuple[Slot, ...], recorded: Recorded, **arguments: Any) -> list[Any]:
         arguments = {name: list(x) if isinstance(x, tuple) else x for name, x in arguments.items()}
+        first = recorded[0] if recorded else None
         for slot, x in zip(slots, inputs):
-            value = self._number(slot, x) if slot.is_number else self._autocast(x, recorded)
+            value = self._number(slot, x) if slot.is_number else self._autocast(x, first)
             if slot.item is None:
                 arguments[slot.argument] = value
             else:
@@ -100,11 +103,11 @@ class AtenOp(ForeignOp):
             and arguments.get("dtype") is None
             and all(x.is_number or x.argument == "seed" for x in slots)
         ):
-            arguments["dtype"] = recorded  # a factory takes PyTorch's default dtype
+            arguments["dtype"] = first  # a factory takes PyTorch's default dtype
         returned = self.implementation(**arguments)
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if results and recorded is not None and results[0].dtype != recorded:
-            results[0] = ops.astype(results[0], recorded)
+        for number, (x, dtype) in enumerate(zip(results, recorded)):
+            results[number] = x if dtype is None or x.dtype == dtype else ops.astype(x, dtype)
         # New cells, so that a later write to a buffer cannot change a result that was the buffer itself
         return [wrap(x.value) if isinstance(x, Tensor) else x for x in results]
 
