@@ -96,8 +96,8 @@ def element_count(x: Measured) -> Tensor:
 
 @aten("item", "_local_scalar_dense")
 def item(x: Tensor) -> Tensor:
-    wide = dtypes.int64 if x.dtype in dtypes.INTEGERS else dtypes.float64 if x.dtype in dtypes.FLOATS else x.dtype
-    return ops.astype(ops.reshape(x, ()), wide)
+    wide = dtypes.int64 if x.dtype in dtypes.INTEGERS else dtypes.promote(x.dtype, dtypes.float64)
+    return ops.astype(ops.reshape(x, ()), x.dtype if x.dtype == dtypes.bool_ else wide)
 
 
 @aten("is_nonzero")
