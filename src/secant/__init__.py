@@ -47,6 +47,7 @@ from secant.transforms import *
 
 _equivalents.advise(Tensor, _equivalents.functions_of(linalg, signal, special) | _equivalents.TENSOR)
 _equivalents.advise(nn.Module, _equivalents.MODULE)
+_equivalents.advise(random.Generator, _equivalents.GENERATOR)
 _equivalents.advise_in(fft, image, linalg, random, signal, special)
 
 __version__ = "0.1.0"

@@ -94,3 +94,28 @@ def test_a_damaged_sound_is_named(tmp_path):
     (tmp_path / "a.wav").write_bytes(b"RIFF")
     with pytest.raises(sc.ArgumentError, match=r"a\.wav"):
         sc.data.read_audio(tmp_path / "a.wav")
+
+
+def test_a_dataset_of_a_dataset_is_augmented_anew_in_each_epoch():
+    noisy = sc.data.Dataset(np.zeros(2)).augment(lambda x, rng: x + rng.random())
+    wrapped, plain = sc.data.Dataset(noisy).batches(2), noisy.batches(2)
+    epochs = [np.concatenate([*batches, *batches]).tolist() for batches in (wrapped, plain)]
+    assert epochs[0] == epochs[1] and len(set(epochs[0])) == 4
+
+
+@pytest.mark.parametrize("calls_super", [False, True])
+def test_a_subclass_gives_its_examples_by_its_own_getitem(calls_super):
+    class Squares(sc.data.Dataset):
+        def __init__(self):
+            if calls_super:
+                super().__init__(np.arange(4))
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return index * index
+
+    assert next(iter(Squares().batches(4))).tolist() == [0, 1, 4, 9]
+    assert list(Squares().map(lambda x: -x)) == [0, -1, -4, -9]
+    assert sorted(x for part in Squares().split(0.5) for x in part) == [0, 1, 4, 9]

@@ -27,7 +27,19 @@ from secant.base import equivalents
         ("sc.sqrt([1.0], where=[True])", "sc.where(condition, sc.sqrt(...), otherwise)"),
         ("sc.max([1.0], where=[True])", "needs initial="),
         ("sc.ones(3).view(sc.int32)", "astype"),
-        ("sc.optim.LambdaLR(sc.optim.SGD(sc.ones(1), 1), abs)", "schedule=LambdaLR(f)"),
+        ("sc.optim.LambdaLR(sc.optim.SGD(sc.ones(1), 1), abs)", "schedule=LambdaLR(...)"),
+        ("sc.optim.LambdaLR(sc.optim.SGD(sc.ones(1), 1), lr_lambda=abs)", "schedule=LambdaLR(...)"),
+        ("sc.optim.StepLR(sc.optim.SGD(sc.ones(1), 1), step_size=7)", "schedule=StepLR(...)"),
+        ("sc.optim.SGD(sc.ones(1), schedule=sc.optim.LambdaLR(lambda n: None)).current_lr", "gave None for update 0"),
+        ("sc.optim.SGD(sc.ones(1), schedule=sc.optim.LambdaLR(lambda n: np.nan)).step(sc.ones(1))", "not a finite"),
+        ("sc.max(sc.ones(2), sc.zeros(2))", "sc.maximum(x, y)"),
+        ("sc.ones(2).min(sc.tensor(0.0))", "sc.minimum(x, y)"),
+        ("sc.ones(2).max(keepdim=True)", "need a dim"),
+        ("sc.random.uniform(0, 6, sc.ones(3).size)", "uniform(3, 0, 6)"),
+        ("sc.random.uniform(1, 5, (np.int64(3),))", "the shape comes first"),
+        ("sc.random.normal((3,), 0, 1, size=3)", "given twice"),
+        ("sc.dynamic_slice(sc.ones(3), 1, 2)", "write [start]"),
+        ("sc.tree_unflatten(*sc.tree_flatten([1]))", "comes first"),
         ("sc.ones(3).size(0)", "x.shape[0]"),
         ("sc.trace(sc.eye(2))", "sc.linalg.trace(x)"),
         ("sc.nn.relu(sc.ones(1), inplace=True)", "x = relu(x)"),
@@ -56,6 +68,11 @@ def test_a_call_that_can_only_be_a_habit_shows_the_line_to_write(line, advice):
         ("sc.lgamma", "sc.special.lgamma"),
         ("sc.nn.logsumexp", "sc.logsumexp"),
         ("sc.nn.functional.swish", "silu"),
+        ("sc.random.default_rng(0).shuffle", "x = rng.permutation(x)"),
+        ("sc.logistic", "sc.sigmoid"),
+        ("sc.nn.pad", "sc.nn.functional"),
+        ("sc.select", "sc.where"),
+        ("sc.resize", "np.resize"),
         ("sc.data.DataLoader", "batches"),
     ],
 )
@@ -96,6 +113,17 @@ def test_size_and_default_rng_take_numpys_order(name, parameters):
     assert np.array_equal(getattr(sc.random.default_rng(1), name)(*parameters, (2, 3)), expected)
 
 
+def test_default_rng_takes_a_dtype_by_position_and_a_shape_by_name():
+    rng = sc.random.default_rng(0)
+    assert rng.integers(3, 3, 2, np.int8, True).dtype == sc.int8 and rng.normal(5, shape=(2,)).shape == (2,)
+
+
+@pytest.mark.parametrize("name", ["power", "square"])
+def test_a_namesake_with_another_meaning_is_not_advised(name):
+    with pytest.raises(AttributeError, match=f"{name}'$"):
+        getattr(sc.random if name == "power" else sc.signal, name)
+
+
 def test_an_empty_draw_that_cannot_be_numpys_still_works():
     assert {sc.random.normal(*call).shape for call in [(0,), (0, 0.0, 1.0), ((0,), 0, 1)]} == {(0,)}
     assert (
@@ -119,6 +147,8 @@ def test_a_ufunc_writes_only_where_the_condition_holds():
 def test_the_size_is_an_int_to_everything_else():
     x = sc.ones((2, 3))
     assert repr(x.size) == "6" and sc.arange(x.size).shape == np.zeros(x.size).shape == x.reshape(x.size).shape
+    assert (np.ones(2, np.float32) / x.size).dtype == (np.float32(1) * x.size).dtype == np.float32
+    assert type(pickle.loads(pickle.dumps(x.size))) is int
     halved = sc.jit(lambda n: n / 2)
     assert [float(halved(y.size)) for y in (x, x[0])] == [3, 1.5] and halved.trace_count == 1
 

@@ -100,3 +100,13 @@ def test_debug_print_under_transforms(capsys):
     assert capsys.readouterr().out.split() == ["here", "1.0", "2.0", "3.0", "4.0"]
     with pytest.raises(sc.ArgumentError, match="no format for these arguments"):
         sc.debug.print("{} {}", 1)
+
+
+def test_a_narrow_start_reaches_into_a_long_axis():
+    for run in (sc.dynamic_slice, sc.jit(sc.dynamic_slice, static_argnums=2)):
+        assert run(sc.arange(300), [np.uint8(200)], (2,)).tolist() == [200, 201]
+
+
+def test_a_format_may_index_what_it_prints(capsys):
+    sc.jit(lambda x: sc.debug.print("{x[2]}", x=x))(sc.arange(3))
+    assert capsys.readouterr().out == "2\n"

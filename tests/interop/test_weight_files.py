@@ -49,3 +49,13 @@ def test_a_model_from_bytes_runs_and_saves(tmp_path):
     assert_close(y, dense_result(x))
     with pytest.raises(sc.ModelError, match="<bytes>"):
         sc.load(b"no model")
+
+
+def test_what_is_no_file_of_weights_is_refused(tmp_path):
+    (tmp_path / "w.pt").write_bytes(b"PK\3\4" + bytes(300))
+    with pytest.raises(sc.ModelError, match="weights_only=True"):
+        sc.load_weights(tmp_path / "w.pt")
+    with pytest.raises(sc.ArgumentError, match="not bytes"):
+        sc.load_weights(b"w")
+    with pytest.raises(sc.ArgumentError, match="__metadata__"):
+        sc.save({"__metadata__": sc.ones(1)}, tmp_path / "w.safetensors")

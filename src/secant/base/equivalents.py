@@ -118,6 +118,14 @@ OPTIMIZER = _table(
     }
 )
 
+GENERATOR = _table(
+    {
+        "manual_seed": "Write rng.seed(0).",
+        "random standard_normal": "Write rng.uniform(shape) or rng.normal(shape).",
+        "shuffle": "Write x = rng.permutation(x).",
+    }
+)
+
 PARAMETER_NAME = "this is a parameter's name, as model.parameters() is a dict. Write model.parameters().values()."
 
 NAMESPACES = {
@@ -162,6 +170,9 @@ NAMESPACES = {
             "numpy": "NumPy's functions are directly under sc: import secant as jnp.",
             "piecewise": "Write sc.where(condition, a, b).",
             "pmap shard_map": "See sc.distributed.",
+            "logistic": "Write sc.sigmoid(x).",
+            "resize": "np.resize repeats a tensor's elements, and sc.image.resize scales an image.",
+            "select": "Write sc.where(condition, a, b). For PyTorch's, write an index such as x[:, 0].",
             "remat": "Write sc.checkpoint(f).",
             "scipy": "See sc.linalg, sc.signal and sc.special.",
             "set_default_dtype set_num_threads": "See sc.config.",
@@ -204,6 +215,8 @@ NAMESPACES = {
             "dot_product_attention": "Write sc.nn.scaled_dot_product_attention, with the heads before the sequence.",
             "hard_sigmoid hard_swish hard_tanh log_sigmoid soft_sign": "Leave out the underscore.",
             "initializers": "See sc.nn.init.",
+            "one_hot": "Write sc.one_hot. PyTorch's, which gives integers, is sc.nn.functional.one_hot.",
+            "pad": "Write sc.nn.functional.pad, as in PyTorch, or sc.pad, as in NumPy.",
             "swish": "Write sc.nn.silu(x).",
             "utils": "To clip gradients, give the optimizer clip_norm=. To pad: Dataset.batches(size, pad=0).",
         }
@@ -233,6 +246,13 @@ NAMESPACES = {
         }
     ),
 }
+# Names that mean something else in another of secant's namespaces, which is thus no advice.
+NAMESAKES = {
+    "secant.nn": ("grad", "identity"),
+    "secant.random": ("clone", "power"),
+    "secant.signal": ("normalize", "square", "step"),
+    "secant.special": ("bernoulli", "beta", "jvp"),
+}
 PLACES = ("secant", *(f"secant.{name}" for name in "nn linalg special signal fft image random".split()))  # noqa: SIM905
 
 
@@ -248,9 +268,8 @@ def _in_numpy(name: str) -> str:
 
 def refuse(namespace: str, name: str) -> NoReturn:
     """For a namespace's `__getattr__`."""
-    advice = (
-        "" if name.startswith("_") else NAMESPACES.get(namespace, {}).get(name) or _elsewhere(name) or _in_numpy(name)
-    )
+    has_none = name.startswith("_") or name in NAMESAKES.get(namespace, ())
+    advice = "" if has_none else NAMESPACES.get(namespace, {}).get(name) or _elsewhere(name) or _in_numpy(name)
     raise AttributeError(f"module {namespace!r} has no attribute {name!r}" + (advice and f". {advice}"))
 
 
@@ -271,6 +290,13 @@ class Count(int):
 
     def __call__(self, *axis: int) -> NoReturn:
         raise DTypeError(f"x.size is the number of elements, as in NumPy. Write x.shape{list(axis) if axis else ''}.")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        """NumPy takes a subclass of int for an int64, which would turn float32 into float64."""
+        return getattr(ufunc, method)(*(int(x) if type(x) is Count else x for x in operands), **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
 
 
 def advise_in(*namespaces: ModuleType) -> None:

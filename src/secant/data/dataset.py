@@ -69,6 +69,9 @@ class Dataset:
     classes: tuple[str, ...] = ()  # the names of the labels, where the source has them
 
     def __init__(self, data: Any) -> None:
+        if _is_own(data):  # read through `[i]`, it would be augmented alike in every epoch
+            vars(self).update(vars(data))
+            return
         self._rows = np.arange(count_examples(data, "data"))
         self._columns = map_columns(by_position, data)
         self._steps: tuple[Step, ...] = ()
@@ -106,7 +109,7 @@ class Dataset:
         2
         """
         require_function("Dataset.map", function=function)
-        return _changed(self, _steps=(*self._steps, Step(function)))
+        return self._then(Step(function))
 
     def augment(self, function: Callable[[Any, np.random.Generator], Any]) -> Self:
         """The examples after `function(example, rng)`, except those that `split` holds out.
@@ -119,8 +122,14 @@ class Dataset:
         [False, True]
         """
         require_function("Dataset.augment", function=function)
-        step = Step(lambda example, rng: example if rng is None else function(example, rng), takes_rng=True)
-        return _changed(self, _steps=(*self._steps, step))
+        return self._then(Step(lambda example, rng: example if rng is None else function(example, rng), takes_rng=True))
+
+    def _then(self, step: Step) -> Self:
+        own = self._own()
+        return _changed(own, _steps=(*own._steps, step))
+
+    def _own(self) -> Any:
+        return self if _is_own(self) else Dataset(self)
 
     def _reading(self, read: Callable[[Any, np.random.Generator | None], Any]) -> Self:
         """For secant's own readers of files."""
@@ -138,7 +147,8 @@ class Dataset:
         if held >= len(self):
             raise ArgumentError(f"holding out {fraction} of {len(self)} examples would leave none to train on.")
         order = _shuffled(len(self), as_int(seed, "seed", 0))
-        return self[np.sort(order[held:])], _changed(self[np.sort(order[:held])], _is_held_out=True)
+        own = self._own()
+        return own[np.sort(order[held:])], _changed(own[np.sort(order[:held])], _is_held_out=True)
 
     def batches(
         self,
@@ -193,7 +203,7 @@ class Batches:
         pad: Any = None,
         workers: int | None = None,
     ) -> None:
-        self.dataset = data if isinstance(data, Dataset) else Dataset(data)
+        self.dataset = data if _is_own(data) else Dataset(data)
         self.size, self.seed = as_int(size, "the batch size", 1), as_int(seed, "seed", 0)
         self.shuffle, self.drop_last = as_flag(shuffle, "shuffle"), as_flag(drop_last, "drop_last")
         if pad is not None and not isinstance(pad, int | float | np.number):
@@ -257,6 +267,11 @@ class Batches:
 
     def __repr__(self) -> str:
         return f"Batches({len(self)} of up to {self.size} examples)"
+
+
+def _is_own(data: Any) -> bool:
+    """Whether it is a Dataset, but no subclass that gives its examples by a `__getitem__` of its own, as in PyTorch."""
+    return isinstance(data, Dataset) and type(data).__getitem__ is Dataset.__getitem__
 
 
 def _changed(original: Any, **attributes: Any) -> Any:

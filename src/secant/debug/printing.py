@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from secant.base.errors import ArgumentError
+from secant.base.sizes import hints
 from secant.base.trees import flatten, unflatten
 from secant.core.primitive import Primitive
 from secant.core.registry import batchers, gradients, kernels
@@ -62,7 +63,7 @@ def print(text: str, /, *arguments: Any, **keywords: Any) -> None:
         if not isinstance(leaf, str)
     ]
     try:  # now, so that the error points at the call
-        _formatted(text, structure, words, [np.zeros((1,) * value.ndim, value.dtype) for value in values])
+        _formatted(text, structure, words, [np.broadcast_to(np.zeros((), x.dtype), hints(x.shape)) for x in values])
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ArgumentError(
             f"debug.print: {text!r:.60} is no format for these arguments: {error}. Write one as for str.format."

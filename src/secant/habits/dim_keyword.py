@@ -1,4 +1,4 @@
-"""The ops that do something else in PyTorch than in NumPy, for calls with `dim=`, which only PyTorch has."""
+"""The ops that do something else in PyTorch than in NumPy, for calls with `dim=`, `keepdim=` or `unbiased=`."""
 
 import functools
 import itertools
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from secant import ops
-from secant.base.errors import ShapeError
+from secant.base.errors import ArgumentError, ShapeError
 from secant.base.sizes import hint, is_one, must_equal
 from secant.ops._support.arguments import Axes, as_axes, as_axis, as_int, plain
 from secant.ops._support.conversion import TensorLike, value_of
@@ -19,10 +19,12 @@ class WithIndices(NamedTuple):
     indices: Tensor
 
 
-def _picked(find: Callable[[TensorLike, int], Tensor], x: TensorLike, dim: int, keepdim: bool = False) -> WithIndices:
-    indices = find(x, as_int(dim, "dim"))
-    found = ops.take_along_axis(x, indices, dim), indices
-    return WithIndices(*(found if keepdim else (ops.squeeze(part, dim).copy() for part in found)))
+def _picked(find: Callable[..., Tensor], x: TensorLike, axis: int | None = None, keepdims: bool = False) -> WithIndices:
+    if axis is None:
+        raise ArgumentError("PyTorch's keywords need a dim, along which to give (values, indices). Or write keepdims=.")
+    indices = find(x, as_int(axis, "dim"))
+    found = ops.take_along_axis(x, indices, axis), indices
+    return WithIndices(*(found if keepdims else (ops.squeeze(part, axis).copy() for part in found)))
 
 
 def _lower_median(x: TensorLike, dim: int, skips_nan: bool = False) -> Tensor:
@@ -33,18 +35,18 @@ def _lower_median(x: TensorLike, dim: int, skips_nan: bool = False) -> Tensor:
 
 
 def _sort(x: TensorLike, dim: int, descending: bool = False, stable: bool = False) -> WithIndices:
-    return _picked(lambda x, dim: ops.argsort(x, dim, descending=descending), x, dim, keepdim=True)
+    return _picked(lambda x, dim: ops.argsort(x, dim, descending=descending), x, dim, keepdims=True)
 
 
 def _spread(
     op: Callable[..., Tensor],
     x: TensorLike,
-    dim: Axes,
+    axis: Axes = None,
     unbiased: bool = True,
-    keepdim: bool = False,
+    keepdims: bool = False,
     correction: float | None = None,
 ) -> Tensor:
-    return op(x, dim, keepdim, correction=int(unbiased) if correction is None else correction)
+    return op(x, axis, keepdims, correction=int(unbiased) if correction is None else correction)
 
 
 def _split(x: TensorLike, split_size_or_sections: Any, dim: int) -> tuple[Tensor, ...]:

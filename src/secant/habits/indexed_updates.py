@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from secant import ops
-from secant.base.errors import ShapeError
+from secant.base.dtypes import int64
+from secant.base.errors import DTypeError, ShapeError
 from secant.base.sizes import Shape, Size, hints, must_reach
 from secant.core.value import Value
 from secant.habits.definition import thin
 from secant.ops._support.arguments import as_shape
 from secant.ops._support.conversion import TensorLike, value_of
-from secant.ops._support.selection import is_mask, parse
-from secant.tensor import Tensor
+from secant.ops._support.selection import as_indices, is_mask, parse
+from secant.tensor import Tensor, wrap
 
 __all__ = ["dynamic_slice", "dynamic_update_slice"]
 
@@ -93,6 +94,9 @@ Tensor.at = property(IndexedUpdate, doc="JAX's updates: `x.at[index].set(value)`
 
 
 def _block(shape: Shape, starts: Sequence[TensorLike], sizes: Sequence[Size]) -> tuple[slice, ...]:
+    if not isinstance(starts, Sequence) and not getattr(starts, "ndim", 0):
+        raise DTypeError("start_indices must be a list, with a start for each axis. For a vector, write [start].")
+    starts = [wrap(as_indices(at, "start_indices").astype(int64)) for at in starts]
     if not len(starts) == len(sizes) == len(shape) or not all(map(must_reach, shape, sizes)):
         raise ShapeError(
             f"x {hints(shape)} needs a start for each axis, and a block that fits inside it, but there are "

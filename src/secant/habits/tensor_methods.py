@@ -65,8 +65,8 @@ def cpu(x: Tensor, /) -> Tensor:
 
 
 @method
-def to(x: Tensor, /, *targets: Any, device: str | None = None, dtype: Any = None) -> Tensor:
-    """x on a device, in a dtype, or with both as another tensor has them."""
+def to(x: Tensor, /, *targets: Any, device: str | None = None, dtype: Any = None, non_blocking: bool = False) -> Tensor:
+    """x on a device, in a dtype, or with both as another tensor has them. `non_blocking` changes nothing."""
     for target in targets:
         if isinstance(target, Tensor):
             device, dtype = target.device, target.dtype

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from secant.base.atomic import replacing
-from secant.base.errors import DTypeError, MissingFileError, ModelError, NonFiniteError, SecantError, WriteError
+from secant.base.errors import (
+    ArgumentError,
+    DTypeError,
+    MissingFileError,
+    ModelError,
+    NonFiniteError,
+    SecantError,
+    WriteError,
+)
 from secant.interop.io.files import refuse_impostor
 from secant.nn.nonfinite_weights import has_nan
 from secant.ops._support.conversion import value_of
@@ -29,6 +37,8 @@ def load_weights(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     """
     import safetensors
 
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"load_weights: path must be a str or a Path, not {type(path).__name__}.")
     if not (file := Path(path).expanduser()).is_file():
         raise MissingFileError(f"load_weights: there is no file {str(file)!r}.")
     try:
@@ -40,6 +50,11 @@ def load_weights(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     except SecantError:
         raise
     except (safetensors.SafetensorError, OSError, AttributeError, TypeError) as error:
+        if file.suffix.lower() in (".bin", ".ckpt", ".pt", ".pth"):
+            raise ModelError(
+                f"load_weights: {file} is no safetensors file, and secant never opens a pickle. Read it with "
+                "torch.load(path, weights_only=True), which gives a dict that load_state_dict takes."
+            ) from error
         raise ModelError(
             f"load_weights: {file} is damaged, is no safetensors file, or holds a dtype that secant lacks: "
             f"{str(error)[:200]!r}."
@@ -51,6 +66,8 @@ def save_weights(state: Mapping[str, Any], path: Path) -> None:
 
     if odd := [name for name in state if not isinstance(name, str) or isinstance(state[name], Mapping)]:
         raise DTypeError(f"a state dict maps names to tensors, but {odd[0]!r:.60} is no name, or holds a dict.")
+    if "__metadata__" in state:
+        raise ArgumentError("safetensors keeps the name '__metadata__' for itself. Give that tensor another.")
     arrays = {name: np.asarray(wrap(value_of(x, repr(name))), order="C") for name, x in state.items()}
     _require_no_ruin(arrays, path)
     with replacing(path) as draft:

@@ -5,7 +5,8 @@ from secant.base.errors import ArgumentError
 from secant.ops._support.arguments import as_flag
 from secant.ops._support.conversion import TensorLike
 from secant.ops._support.definition import op
-from secant.ops.linalg.decompositions import cholesky
+from secant.ops._support.matrices import matrices, rounded_like
+from secant.ops.linalg.decompositions import cholesky, mirrored
 from secant.ops.linalg.solving import solve_triangular
 from secant.tensor import Tensor
 
@@ -14,12 +15,14 @@ __all__ = ["cho_factor", "cho_solve"]
 
 @op(namespace="linalg", is_cached=False)
 def cho_factor(x: TensorLike, /, lower: bool = False) -> tuple[Tensor, bool]:
-    """(factor, lower) for `cho_solve`. Unlike that of `cholesky`, the factor is by default the upper one.
+    """(factor, lower) for `cho_solve`. Unlike that of `cholesky`, the factor is by default the upper one, and only
+    that triangle of x is read.
 
     >>> sc.linalg.cho_factor([[4.0]])
     (Tensor([[2.]], dtype=float32), False)
     """
-    return cholesky(x, upper=not as_flag(lower, "lower")), bool(lower)
+    value, is_lower = matrices(x, square=True), as_flag(lower, "lower")
+    return rounded_like(value, cholesky(mirrored(value, "L" if is_lower else "U"), upper=not is_lower).value), is_lower
 
 
 @op(namespace="linalg")

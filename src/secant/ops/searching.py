@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from secant.base.dtypes import ORDERED, bool_, int64
+from secant.base.dtypes import ORDERED, bool_, float64, int64
 from secant.base.errors import ShapeError
 from secant.base.sizes import Size, hints, must_equal, must_reach
 from secant.composites.searching import arg_extreme
@@ -178,7 +178,9 @@ def digitize(x: TensorLike, /, bins: TensorLike, right: bool = False) -> Tensor:
     >>> sc.digitize([0.5, 2.0, 9.0], [1, 2, 3])
     Tensor([0, 2, 3], dtype=int64)
     """
-    value, edges = promoted({"x": x, "bins": bins}, ORDERED)
+    if (value := value_of(x, "x")).dtype == float64:  # a list's 0.1 must not pass through float32 on its way
+        bins = value_of(bins, "bins", float64 if isinstance(bins, list | tuple) else None)
+    value, edges = promoted({"x": value, "bins": bins}, ORDERED)
     if edges.ndim != 1 or not must_reach(edges.size, 1):
         raise ShapeError(f"bins must be a vector of one edge or more, but has the shape {hints(edges.shape)}.")
     before, after = (slice_axis(edges, 0, start, edges.size - 1) for start in (0, 1))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsFloat
+from typing import Any, Self, SupportsFloat
 
 import numpy as np
 
@@ -44,6 +44,14 @@ class Schedule(Watched):
     >>> sc.optim.SGD(sc.ones(1), lr=1.0, schedule=Harmonic()).current_lr
     0.5
     """
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        if cls.__module__ == __name__ and hasattr(arguments[0] if arguments else keywords.get("optimizer"), "lr"):
+            name = cls.__name__
+            raise DTypeError(
+                f"{name} takes no optimizer. Give the schedule to the optimizer: Adam(model, lr, schedule={name}(...))."
+            )
+        return super().__new__(cls)
 
     def rate(self, lr: Tensor, step: Tensor) -> Tensor:
         """The learning rate after `step` updates, given the optimizer's own. Both are float64 scalars."""
@@ -87,9 +95,9 @@ class LambdaLR(Schedule):
     0.5
     """
 
-    def __init__(self, lr_lambda: Callable[[int], float], *others: Any) -> None:
-        if others or not callable(lr_lambda):
-            raise ArgumentError("LambdaLR takes a function alone, and goes to the optimizer: schedule=LambdaLR(f).")
+    def __init__(self, lr_lambda: Callable[[int], float]) -> None:
+        if not callable(lr_lambda):
+            raise DTypeError(f"LambdaLR: lr_lambda must be a function of the update's number, not {lr_lambda!r:.60}.")
         self.lr_lambda = lr_lambda
 
     def rate(self, lr: Tensor, step: Tensor) -> Tensor:
@@ -98,7 +106,14 @@ class LambdaLR(Schedule):
 
 # An effect, so that it is called each time: the function may read variables that change.
 python_factor = Primitive("python_factor", lambda step, function: step, family="host", effect=True)
-kernels["reference", "python_factor"] = lambda step, function: np.array(float(function(int(step))), float64)
+
+
+@kernels.register(("reference", "python_factor"))
+def _python_factor(step: Any, function: Callable[[int], Any]) -> np.ndarray:
+    factor = function(int(step))
+    if not isinstance(factor, SupportsFloat) or not math.isfinite(factor):
+        raise ArgumentError(f"LambdaLR: the function gave {factor!r:.60} for update {int(step)}, not a finite number.")
+    return np.array(float(factor), float64)
 
 
 class StepLR(Schedule):

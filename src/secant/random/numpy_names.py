@@ -77,7 +77,12 @@ def standard_normal(size: ShapeLike = None) -> Tensor:
 
 
 def randint(
-    low: TensorLike, high: TensorLike = None, size: ShapeLike = None, dtype: Any = None, *, device: str | None = None
+    low: TensorLike = 0,
+    high: TensorLike = None,
+    size: ShapeLike = None,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
 ) -> Tensor:
     """`integers`, with the shape last. PyTorch's `randint(high, shape)` works too.
 

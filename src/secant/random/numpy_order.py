@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from secant.base.errors import ArgumentError, Function
 from secant.random.parameters import is_number
 
@@ -26,7 +28,11 @@ def taking_numpy_order(method: Function) -> Function:
         if "size" in keywords or generator._has_numpy_order:
             if name == "gamma" and "shape" in keywords:  # NumPy's word for the concentration
                 keywords["a"] = keywords.pop("shape")
-            size, *rest = arguments[count:] or [keywords.pop("size", None)]
+            if len(arguments) > count and "size" in keywords:
+                raise ArgumentError("the shape is given twice. With size=, pass only the parameters before it.")
+            size, *rest = arguments[count:] or [keywords.pop("size" if "size" in keywords else "shape", None)]
+            if name == "integers":
+                keywords, rest = keywords | dict(zip(("dtype", "endpoint"), rest)), rest[2:]
             return method(generator, size, *arguments[:count], *rest, **keywords)
         if arguments and _is_numpys(name, count, arguments):
             raise ArgumentError(_advice(name, count, arguments))
@@ -36,14 +42,14 @@ def taking_numpy_order(method: Function) -> Function:
 
 
 def _is_size(x: Any) -> bool:
-    return type(x) is int or (type(x) is tuple and all(type(size) is int for size in x))
+    return all(isinstance(size, int | np.integer) for size in (x if isinstance(x, tuple) else [x]))
 
 
 def _is_numpys(name: str, count: int, arguments: Sequence[Any]) -> bool:
     first, parameters, sizes = arguments[0], arguments[:count], arguments[count:]
     if len(sizes) > 1 or not all(map(is_number, parameters)) or not all(map(_is_size, sizes)):
         return False
-    if first < 0 or not hasattr(first, "__index__") or (sizes and type(sizes[0]) is tuple):
+    if first < 0 or not hasattr(first, "__index__") or (sizes and isinstance(sizes[0], tuple)):
         return True
     return first == 0 and len(parameters) == 2 and parameters[1] > 0  # as in normal(0, 1)
 

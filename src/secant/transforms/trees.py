@@ -46,6 +46,8 @@ def tree_unflatten(structure: trees.Structure, leaves: Iterable[Any]) -> Any:
     >>> sc.tree_unflatten(sc.tree_flatten([1, [2]])[1], "ab")
     ['a', ['b']]
     """
+    if structure is not None and not (isinstance(structure, tuple) and structure and isinstance(structure[0], type)):
+        raise ArgumentError("tree_unflatten: the structure from tree_flatten comes first, and then the leaves.")
     if len(leaves := list(leaves)) != (count := _leaf_count(structure)):
         raise ArgumentError(f"tree_unflatten: the structure has {count} leaves, not {len(leaves)}.")
     return trees.unflatten(structure, leaves)

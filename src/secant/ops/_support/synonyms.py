@@ -16,7 +16,7 @@ SYNONYMS = {
     "dim": ("axis", "axes"),
     "dim1": ("axis1",),
     "dim2": ("axis2",),
-    "dims": ("axes", "axis"),
+    "dims": ("axes", "axis", "repetitions"),
     "end_dim": ("end_axis",),
     "keepdim": ("keepdims",),
     "reps": ("repetitions",),
@@ -25,9 +25,10 @@ SYNONYMS = {
     "start_dim": ("start_axis",),
     "steps": ("num",),
 }
-FOREIGN = frozenset({*SYNONYMS, "inplace", "requires_grad", "where"})
+PYTORCH_ONLY = frozenset({"dim", "keepdim", "unbiased"})
+FOREIGN = frozenset({*SYNONYMS, *PYTORCH_ONLY, "inplace", "requires_grad", "where"})
 
-# Only PyTorch writes `dim=`, so such a call means what it does there. These are the ops for which that differs.
+# A call with a keyword that only PyTorch has means what it does there. These are the ops for which that differs.
 called_with_dim: dict[str, Callable[..., Any]] = {}
 
 
@@ -40,8 +41,8 @@ def taking_synonyms(function: Function, name: str = "") -> Function:
     def public(*arguments: Any, **keywords: Any) -> Any:
         if not keywords or FOREIGN.isdisjoint(keywords):
             return function(*arguments, **keywords)
-        if "dim" in keywords and name in called_with_dim:
-            return called_with_dim[name](*arguments, **keywords)
+        if name in called_with_dim and not PYTORCH_ONLY.isdisjoint(keywords):
+            return _call_translated(called_with_dim[name], arguments, keywords)
         return _call_translated(function, arguments, keywords)
 
     wrapper: Any = public

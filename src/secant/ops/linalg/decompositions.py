@@ -100,7 +100,7 @@ def qr(x: TensorLike, /, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
-def _mirrored(x: Value, triangle: str | None) -> Value:
+def mirrored(x: Value, triangle: str | None) -> Value:
     if triangle is None:
         return widened(x)
     is_lower = as_choice(triangle, "UPLO", ("L", "U")) == "L"
@@ -117,7 +117,7 @@ def eigh(x: TensorLike, /, UPLO: str | None = None) -> EigResult:
     Tensor([1., 3.], dtype=float32)
     """
     value = matrices(x, square=True)
-    return EigResult(*(rounded_like(value, part) for part in primitive.eigh(_mirrored(value, UPLO))))
+    return EigResult(*(rounded_like(value, part) for part in primitive.eigh(mirrored(value, UPLO))))
 
 
 @op(namespace="linalg")
@@ -128,7 +128,7 @@ def eigvalsh(x: TensorLike, /, UPLO: str | None = None) -> Tensor:
     Tensor([1., 3.], dtype=float32)
     """
     value = matrices(x, square=True)
-    return rounded_like(value, primitive.eigvalsh(_mirrored(value, UPLO)))
+    return rounded_like(value, primitive.eigvalsh(mirrored(value, UPLO)))
 
 
 @op(namespace="linalg", tensorflow="Eig")

@@ -26,7 +26,7 @@ def _places(indices: Any, size: int, last: int) -> np.ndarray:
     places = np.asarray(plain(indices))
     if places.dtype == bool and places.shape == (size,):
         return np.flatnonzero(places)
-    if places.ndim > 1 or (places.size and places.dtype.kind not in "iu"):
+    if places.size and places.dtype.kind not in "iu":
         raise DTypeError(f"indices must be integers, a slice or a mask of {size} bools, not {indices!r:.60}")
     if (outside := places[(places < -size) | (places > last)]).size:
         raise OutOfRangeError(f"index {outside[0]} is out of range for an axis whose size is {size}.")
@@ -57,6 +57,8 @@ def insert(x: TensorLike, /, indices: Any, values: TensorLike, axis: int | None 
     value, new = promoted({"x": x, "values": values})
     value, axis = along_axis(value, axis)
     places = _places(indices, size := int(value.shape[axis]), size)
+    if places.ndim > 1:
+        raise ShapeError(f"indices must be one index or a vector of them, but has the shape {places.shape}.")
     new = _as_slices(new, value, axis, is_one_index=not places.ndim)
     count = int(new.shape[axis]) if places.size == 1 else places.size
     sources = np.insert(np.arange(size, dtype=np.int64), places.reshape(-1), size + np.arange(count))

@@ -12,7 +12,7 @@ from secant.ops import logic
 from secant.ops._support.arguments import Axes, number_as
 from secant.ops._support.conversion import TensorLike, promoted, value_of
 from secant.ops._support.definition import op
-from secant.ops._support.reducing import Fold, reduced, rounded_once
+from secant.ops._support.reducing import Fold, masked, reduced, rounded_once
 from secant.ops._support.steps import squared_magnitude, summed
 from secant.ops.statistical import reductions
 from secant.ops.statistical.order_statistics import fractions, quantiles
@@ -37,76 +37,95 @@ def _variance_of_numbers(x: Value, axes: tuple[int, ...], correction: float) -> 
     return _mean_of_numbers(squared_magnitude(x - _mean_of_numbers(x, x, axes)), x, axes, correction)
 
 
-def _moment(fold: Fold, x: TensorLike, axis: Axes, keepdims: bool) -> Tensor:
-    return reduced(rounded_once(fold), promoted({"x": x}, INEXACT)[0], axis, keepdims, None)
+def _moment(fold: Fold, x: TensorLike, axis: Axes, keepdims: bool, where: TensorLike) -> Tensor:
+    return reduced(rounded_once(masked(fold, where, math.nan)), promoted({"x": x}, INEXACT)[0], axis, keepdims, None)
 
 
-def _extreme(reduce: Callable[..., Tensor], loser: float, x: TensorLike, axis: Axes, keepdims: bool) -> Tensor:
+def _extreme(
+    reduce: Callable[..., Tensor], loser: float, x: TensorLike, axis: Axes, keepdims: bool, **options: Any
+) -> Tensor:
     value = value_of(x, "x")
-    result = reduce(_without_nan(value, loser), axis, keepdims)
-    if value.dtype not in FLOATS:
+    result = reduce(_without_nan(value, loser), axis, keepdims, **options)
+    if value.dtype not in FLOATS or options["initial"] is not None:
         return result
     return wrap(select(logic.all(isnan(value), axis, keepdims).value, math.nan, result.value))
 
 
 @op()
-def nansum(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
+def nansum(
+    x: TensorLike,
+    /,
+    axis: Axes = None,
+    keepdims: bool = False,
+    *,
+    dtype: Any = None,
+    initial: TensorLike = None,
+    where: TensorLike = None,
+) -> Tensor:
     """The sum of the elements that are not NaN.
 
     >>> sc.nansum([1, sc.nan, 2])
     Tensor(3., dtype=float32)
     """
-    return reductions.sum(_without_nan(value_of(x, "x"), 0), axis, keepdims, dtype=dtype)
+    return reductions.sum(_without_nan(value_of(x, "x"), 0), axis, keepdims, dtype=dtype, initial=initial, where=where)
 
 
 @op()
-def nanmean(x: TensorLike, /, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def nanmean(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, where: TensorLike = None) -> Tensor:
     """The mean of the elements that are not NaN.
 
     >>> sc.nanmean([1, sc.nan, 2])
     Tensor(1.5, dtype=float32)
     """
-    return _moment(lambda x, axes: _mean_of_numbers(x, x, axes), x, axis, keepdims)
+    return _moment(lambda x, axes: _mean_of_numbers(x, x, axes), x, axis, keepdims, where)
 
 
 @op()
-def nanvar(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, ddof: float = 0) -> Tensor:
+def nanvar(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, ddof: float = 0, where: TensorLike = None
+) -> Tensor:
     """The variance of the elements that are not NaN.
 
     >>> sc.nanvar([1, sc.nan, 5])
     Tensor(4., dtype=float32)
     """
-    return _moment(lambda x, axes: _variance_of_numbers(x, axes, ddof), x, axis, keepdims)
+    return _moment(lambda x, axes: _variance_of_numbers(x, axes, ddof), x, axis, keepdims, where)
 
 
 @op()
-def nanstd(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, ddof: float = 0) -> Tensor:
+def nanstd(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, ddof: float = 0, where: TensorLike = None
+) -> Tensor:
     """The standard deviation of the elements that are not NaN.
 
     >>> sc.nanstd([1, sc.nan, 5])
     Tensor(2., dtype=float32)
     """
-    return _moment(lambda x, axes: norm_root(_variance_of_numbers(x, axes, ddof), order=2), x, axis, keepdims)
+    return _moment(lambda x, axes: norm_root(_variance_of_numbers(x, axes, ddof), order=2), x, axis, keepdims, where)
 
 
 @op()
-def nanmax(x: TensorLike, /, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def nanmax(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, initial: TensorLike = None, where: TensorLike = None
+) -> Tensor:
     """The largest element that is not NaN, or NaN if all are.
 
     >>> sc.nanmax([1, sc.nan, 2])
     Tensor(2., dtype=float32)
     """
-    return _extreme(reductions.max, -math.inf, x, axis, keepdims)
+    return _extreme(reductions.max, -math.inf, x, axis, keepdims, initial=initial, where=where)
 
 
 @op()
-def nanmin(x: TensorLike, /, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def nanmin(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, initial: TensorLike = None, where: TensorLike = None
+) -> Tensor:
     """The smallest element that is not NaN, or NaN if all are.
 
     >>> sc.nanmin([1, sc.nan, 2])
     Tensor(1., dtype=float32)
     """
-    return _extreme(reductions.min, math.inf, x, axis, keepdims)
+    return _extreme(reductions.min, math.inf, x, axis, keepdims, initial=initial, where=where)
 
 
 @op()

@@ -9,7 +9,7 @@ import operator
 from typing import Any
 
 from secant.base.dtypes import FLOATS, INEXACT, ORDERED, REAL, extremes, int64
-from secant.base.errors import ArgumentError, ShapeError
+from secant.base.errors import ArgumentError, DTypeError, ShapeError
 from secant.base.sizes import hints, must_equal
 from secant.composites.norms import norm_root
 from secant.composites.precision import widened
@@ -216,6 +216,7 @@ def max(
     Tensor([5, 3], dtype=int64)
     """
     value = reduction_operand(x, None, ORDERED)
+    _refuse_second_operand(axis, "maximum")
     return reduced(_extreme(value, initial, where, largest=True), value, axis, keepdims, out)
 
 
@@ -236,7 +237,13 @@ def min(
     Tensor([1, 2], dtype=int64)
     """
     value = reduction_operand(x, None, ORDERED)
+    _refuse_second_operand(axis, "minimum")
     return reduced(_extreme(value, initial, where, largest=False), value, axis, keepdims, out)
+
+
+def _refuse_second_operand(axis: Any, instead: str) -> None:
+    if isinstance(axis, Tensor) and (axis.ndim > 1 or axis.dtype in INEXACT):
+        raise DTypeError(f"its second argument is the axis. To compare two tensors, write sc.{instead}(x, y).")
 
 
 def _extreme(x: Value, initial: TensorLike, where: TensorLike, largest: bool) -> Fold:
