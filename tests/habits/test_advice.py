@@ -97,6 +97,10 @@ def test_a_module_may_use_a_name_that_has_advice():
     assert type(next(iter(pickle.loads(pickle.dumps(model.parameters()))))) is str
 
 
+def test_gradients_have_plain_names():
+    assert set(map(type, sc.grad(lambda model: model.bias.sum())(sc.nn.Linear(1, 1)))) == {str}
+
+
 def test_transposing_a_matrix_to_itself_warns_at_the_users_line():
     with pytest.warns(UserWarning, match=r"x\.swapaxes\(-2, -1\)") as caught:
         assert sc.zeros((2, 3)).transpose(-2, -1).shape == (2, 3)

@@ -215,7 +215,6 @@ NAMESPACES = {
             "dot_product_attention": "Write sc.nn.scaled_dot_product_attention, with the heads before the sequence.",
             "hard_sigmoid hard_swish hard_tanh log_sigmoid soft_sign": "Leave out the underscore.",
             "initializers": "See sc.nn.init.",
-            "one_hot": "Write sc.one_hot. PyTorch's, which gives integers, is sc.nn.functional.one_hot.",
             "pad": "Write sc.nn.functional.pad, as in PyTorch, or sc.pad, as in NumPy.",
             "swish": "Write sc.nn.silu(x).",
             "utils": "To clip gradients, give the optimizer clip_norm=. To pad: Dataset.batches(size, pad=0).",

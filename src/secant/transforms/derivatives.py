@@ -35,8 +35,8 @@ class Flat:
         require_function(name, fun=function)
         self._name, self._function, self._has_aux = name, function, has_aux
         self._leaves, self._structure = flatten(tuple(arguments))
-        # A Module stands for the dict of its parameters.
-        self._variables = [leaf.parameters() if isinstance(leaf, Trainable) else leaf for leaf in self._leaves]
+        # A Module stands for the dict of its parameters. Its `items` have plain strings as names.
+        self._variables = [dict(x.parameters().items()) if isinstance(x, Trainable) else x for x in self._leaves]
         variables, self.input_structure = self._leaves, self._structure
         if any(map(operator.is_not, self._variables, self._leaves)):
             variables, self.input_structure = flatten(unflatten(self._structure, self._variables))
