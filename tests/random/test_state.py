@@ -24,7 +24,7 @@ def on_another_thread(work):
 
 
 def test_the_module_has_every_method_of_a_generator():
-    methods = {name for name in vars(sc.random.Generator) if not name.startswith("_")}
+    methods = {name for name in dir(sc.random.Generator(0)) if not name.startswith("_")}
     assert methods == {name for name in sc.random.__all__ if hasattr(getattr(sc.random, name), "__self__")}
     assert all(getattr(sc.random, name).__name__ == name for name in methods)
 
