@@ -119,3 +119,9 @@ def test_a_subclass_gives_its_examples_by_its_own_getitem(calls_super):
     assert next(iter(Squares().batches(4))).tolist() == [0, 1, 4, 9]
     assert list(Squares().map(lambda x: -x)) == [0, -1, -4, -9]
     assert sorted(x for part in Squares().split(0.5) for x in part) == [0, 1, 4, 9]
+
+
+@pytest.mark.parametrize("read", [sc.data.read_audio, sc.data.read_image])
+def test_a_reader_takes_only_a_path(read):
+    with pytest.raises(sc.ArgumentError, match="a str or a Path, not bytes"):
+        read(b"RIFF")

@@ -1,6 +1,7 @@
 """State dicts in safetensors files, and models from bytes."""
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 
@@ -49,6 +50,12 @@ def test_a_model_from_bytes_runs_and_saves(tmp_path):
     assert_close(y, dense_result(x))
     with pytest.raises(sc.ModelError, match="<bytes>"):
         sc.load(b"no model")
+
+
+def test_bytes_that_need_another_file_ask_for_the_path(tmp_path):
+    onnx.save(dense(), path := tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    with pytest.raises(sc.MissingFileError, match="Pass the model's path"):
+        sc.load(path.read_bytes())
 
 
 def test_what_is_no_file_of_weights_is_refused(tmp_path):

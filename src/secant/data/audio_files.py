@@ -1,12 +1,12 @@
 """A sound file's samples."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 
-from secant.base.errors import ArgumentError, MissingFileError
+from secant.base.errors import ArgumentError
 from secant.base.extras import from_extra
+from secant.base.paths import existing_file
 from secant.ops._support.arguments import as_int
 
 
@@ -23,8 +23,7 @@ def read_audio(path: str | os.PathLike[str], sample_rate: int | None = None) -> 
     """
     soundfile, soxr = (from_extra("audio", name, "data.read_audio") for name in ("soundfile", "soxr"))
     wanted = None if sample_rate is None else as_int(sample_rate, "data.read_audio: sample_rate", 1)
-    if not (file := Path(path).expanduser()).is_file():
-        raise MissingFileError(f"data.read_audio: there is no file {str(file)!r}.")
+    file = existing_file(path, "data.read_audio")
     try:
         channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
     except (soundfile.SoundFileError, TypeError, ValueError) as error:

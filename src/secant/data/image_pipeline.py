@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from secant.base.errors import ArgumentError, MissingFileError, named_by_default
+from secant.base.errors import ArgumentError, named_by_default
 from secant.base.extras import from_extra
+from secant.base.paths import existing_file
 from secant.ops._support.arguments import as_choice, as_flag, as_int, listed
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
@@ -114,7 +115,6 @@ def read_image(
     array([2., 2., 2.], dtype=float32)
     """
     from_extra("images", "PIL", "data.read_image")
+    file = existing_file(path, "data.read_image")
     with named_by_default("data.read_image"):
-        if not (file := Path(path).expanduser()).is_file():
-            raise MissingFileError(f"there is no file {str(file)!r}.")
         return Pipeline.of(size, channels, channels_last, crop, mean, std, False).read(file)

@@ -19,8 +19,8 @@ from secant.interop.formats.record import AdapterFile, Format, LoadOptions
 from secant.interop.formats.registry import catalog, formats
 from secant.interop.graph.source import SourceGraph
 from secant.interop.io.detection import Catalog
-from secant.interop.io.files import ModelFile, import_meanwhile
-from secant.interop.io.finding import BYTES_LABEL, opened
+from secant.interop.io.files import BYTES_LABEL, ModelFile, import_meanwhile
+from secant.interop.io.finding import opened
 from secant.interop.model.model import Inputs, Model, Outputs
 from secant.nn.module import Module
 from secant.transforms.precision import checked_precision

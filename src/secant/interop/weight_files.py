@@ -12,12 +12,12 @@ from secant.base.atomic import replacing
 from secant.base.errors import (
     ArgumentError,
     DTypeError,
-    MissingFileError,
     ModelError,
     NonFiniteError,
     SecantError,
     WriteError,
 )
+from secant.base.paths import existing_file
 from secant.interop.io.files import refuse_impostor
 from secant.nn.nonfinite_weights import has_nan
 from secant.ops._support.conversion import value_of
@@ -37,10 +37,7 @@ def load_weights(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     """
     import safetensors
 
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"load_weights: path must be a str or a Path, not {type(path).__name__}.")
-    if not (file := Path(path).expanduser()).is_file():
-        raise MissingFileError(f"load_weights: there is no file {str(file)!r}.")
+    file = existing_file(path, "load_weights")
     try:
         with file.open("rb") as start:
             refuse_impostor(start.read(256), str(file))

@@ -14,6 +14,7 @@ import numpy as np
 from secant.base import system
 from secant.base.errors import MissingFileError, ModelError
 
+BYTES_LABEL = "<bytes>"
 MADV_POPULATE_WRITE = 23
 SMALLEST_LARGE = 128 << 10  # bytes of a weight
 
@@ -65,9 +66,8 @@ class ModelFile:
         self.fetch(relative.as_posix())
         target = Path(os.path.realpath(self.path.parent.joinpath(*relative.parts)))
         if not os.path.isfile(target):
-            raise MissingFileError(
-                f"{self.label} keeps weights in {name!r}, which is missing. Put it beside the model."
-            )
+            advice = "Pass the model's path instead." if self.label == BYTES_LABEL else "Put it beside the model."
+            raise MissingFileError(f"{self.label} keeps weights in {name!r}, which is missing. {advice}")
         # The Hugging Face cache is made of links into folders named blobs.
         folders = (self.path.parent.resolve(), self.path.resolve().parent)
         if not any(map(target.is_relative_to, folders)) and "blobs" not in target.parent.parts[-2:]:

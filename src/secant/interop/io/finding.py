@@ -12,9 +12,8 @@ from pathlib import Path, PurePath, PurePosixPath
 
 from secant.base.errors import ArgumentError, MissingFileError, ModelError, SecantError
 from secant.interop.io.detection import ZIP_START, Catalog, Detector, Sample
-from secant.interop.io.files import ModelFile
+from secant.interop.io.files import BYTES_LABEL, ModelFile
 
-BYTES_LABEL = "<bytes>"
 DEEPEST = 4  # levels of folders that are searched
 
 
