@@ -35,6 +35,17 @@ def test_every_instruction_set_stays_inside_its_memory(every_instruction_set, mo
     assert_as_reference(sc.jit(everything), awkward((2, 4501), dtype))
 
 
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (4, 3)])
+def test_an_empty_result_that_a_later_kernel_reads(shape):
+    def along_columns(x):
+        ids = sc.zeros(0, dtype="int64", device=x.device)
+        found = [*sc.topk(x, 0, axis=0), sc.sort(x, axis=0), sc.argsort(x, axis=0), sc.cumsum(x[:0], axis=0)]
+        return [sc.concat([each, each]) for each in [*found, sc.segment_sum(x[:0], ids, 0)]]
+
+    assert_as_reference(along_columns, awkward(shape, np.int32))
+    assert_as_reference(sc.jit(along_columns), awkward(shape, np.int32))
+
+
 @pytest.mark.parametrize("traced_at", [7, 333, 9001])
 def test_one_program_serves_every_length(traced_at):
     function = Jitted(everything, dynamic_dims=lambda shapes: [["rows", "length"]])

@@ -18,7 +18,7 @@ from secant.backends.llvm.targets import Target
 from secant.base.config import config
 from secant.base.errors import OutOfMemoryError
 from secant.base.formulas import FormulaWriter, Term
-from secant.base.sizes import Scope, Size, Symbolic, hints
+from secant.base.sizes import Scope, Size, Symbolic, hints, same
 from secant.compiler.memory import ALIGNMENT, Arena
 from secant.compiler.views import Buffer
 from secant.core.plain_data import Deferred
@@ -80,6 +80,7 @@ class Schedule:
         writer, rows = FormulaWriter(), [x for step in steps for x in step.writes if isinstance(x, Row)]
         offsets, arena_bytes = _arena_layout(Arena(steps, {*places, *rows}), writer)
         buffers = dict.fromkeys(word for word in words if isinstance(word, Buffer))
+        offsets = {x: 0 for x in buffers if same(x.size, 0)} | offsets  # no step need write an empty buffer
         for i, word in enumerate(words):
             if isinstance(word, Row):
                 words[i : i + 2] = word.base, 0
