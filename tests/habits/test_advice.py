@@ -14,6 +14,7 @@ from secant.base import equivalents
     "line, advice",
     [
         ("sc.random.normal(0, 1)", "normal((), 0, 1)"),
+        ("sc.random.normal(0, scale=2)", "normal((), 0, 2)"),
         ("sc.random.uniform(0, 1, 100)", "uniform(100, 0, 1)"),
         ("sc.random.uniform(-1, 1, (2, 3))", "uniform((2, 3), -1, 1)"),
         ("sc.random.Generator(0).integers(0, 10)", "integers(0, 10, size=())"),

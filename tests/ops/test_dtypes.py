@@ -64,6 +64,12 @@ def test_an_integer_that_does_not_fit_is_an_error(tensor, run, use, dtype, numbe
         run(use, tensor([1], dtype=dtype), number)
 
 
+def test_a_list_keeps_its_digits_beside_float64():
+    x = sc.ones(1, sc.float64)
+    for _ in range(12):  # past the point at which a call is cached
+        assert (x * [0.1]).tolist() == [0.1] and sc.concat([x, (1e300,)]).tolist() == [1, 1e300]
+
+
 def test_defaults(monkeypatch):
     assert [sc.asarray(x).dtype for x in (True, 1, 1.0, 1j)] == [sc.bool, sc.int64, sc.float32, sc.complex64]
     assert sc.sqrt(np.ones(1)).dtype == sc.float64

@@ -1,6 +1,7 @@
 """NumPy's order of arguments, which has the parameters first and `size` last, where secant has the shape first."""
 
 import functools
+import inspect
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -22,6 +23,7 @@ def taking_numpy_order(method: Function) -> Function:
     name = method.__name__
     if (count := PARAMETER_COUNTS.get(name)) is None:
         return method
+    second = list(inspect.signature(method).parameters)[3] if count == 2 else None  # after self, shape and the first
 
     @functools.wraps(method)
     def public(generator: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -34,8 +36,9 @@ def taking_numpy_order(method: Function) -> Function:
             if name == "integers":
                 keywords, rest = keywords | dict(zip(("dtype", "endpoint"), rest)), rest[2:]
             return method(generator, size, *arguments[:count], *rest, **keywords)
-        if arguments and _is_numpys(name, count, arguments):
-            raise ArgumentError(_advice(name, count, arguments))
+        given = (*arguments, keywords[second]) if len(arguments) == 1 and second in keywords else arguments
+        if given and _is_numpys(name, count, given):  # as normal(0, scale=2) is too
+            raise ArgumentError(_advice(name, count, given))
         return method(generator, *arguments, **keywords)
 
     return cast(Function, public)

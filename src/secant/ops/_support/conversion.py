@@ -314,6 +314,8 @@ def _with_common_dtype(operands: dict[str, TensorLike], accepts: frozenset[DType
                 f"{' and '.join(operands)} cannot be {dtype}. Convert with astype to one of: {dtypes.names(accepts)}."
             )
         dtype = config.default_float
+    if dtype == dtypes.float64 or dtype == dtypes.complex128:  # a list's floats must not pass through float32
+        found |= {name: value_of(x, name, dtype) for name, x in operands.items() if isinstance(x, list | tuple)}
     return found, dtype
 
 
