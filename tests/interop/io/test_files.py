@@ -66,7 +66,8 @@ def test_a_folder_must_hold_one_model(tmp_path):
         ("nowhere.onnx", sc.MissingFileError, "no file 'nowhere.onnx'"),
         ("", sc.MissingFileError, "no file ''"),
         ("hf://model.onnx", sc.ArgumentError, "hf://owner/repo/file.onnx"),
-        (b"\x08\x07", sc.ArgumentError, "not bytes"),
+        (b"\x08\x07", sc.ModelError, "<bytes> is damaged"),
+        (7, sc.ArgumentError, "not int"),
     ],
 )
 def test_a_bad_path_is_named(path, error, cause):
