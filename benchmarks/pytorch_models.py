@@ -123,7 +123,6 @@ CASES = {
     "densenet": timm("densenet121", growth_rate=8, block_config=(2, 2)),
     "eva": timm("eva02_tiny_patch14_224", 28, img_size=28, embed_dim=32, depth=1, num_heads=2),
     "xcit": timm("xcit_nano_12_p16_224", img_size=32, embed_dim=32, depth=1, cls_attn_layers=1),
-    "poolformer": timm("poolformer_s12", depths=(1, 1), dims=(8, 16)),
 }
 
 
