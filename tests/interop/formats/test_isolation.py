@@ -40,6 +40,7 @@ DEPENDENCIES = {
 
 # Words that belong to a folder's own format, although they look like another's
 OWN_WORDS = {
+    "pytorch": {"Add", "And", "Div", "FloorDiv", "Mod", "Mul", "Not", "Or", "Sub", "Variable"},  # as in Python's ast
     # SavedModels are made from Keras models, and some of TensorFlow's ops are matched by a part of their name.
     "tensorflow": {"keras_learning_phase", "keras_metadata.pb", "KERAS_MOMENTUM", "Dense", "Scatter", "TensorScatter"},
     "ml": {"LOGISTIC", "SOFTMAX", "SUM"},  # values of ai.onnx.ml's attributes
