@@ -2,7 +2,7 @@
 
 import operator
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -196,6 +196,20 @@ def test_an_in_place_operator_changes_its_own_tensor_alone(update, size):
     assert x.min() == x.max() == 1
     for found, wanted in held:
         np.testing.assert_array_equal(found, wanted)
+
+
+def test_another_thread_never_sees_half_an_update():
+    x = sc.zeros(8 * LARGE)
+    with ThreadPoolExecutor(1) as pool:
+        updates = pool.submit(lambda: [operator.iadd(x, 1) for _ in range(200)])
+        while not updates.done():
+            copy = x.copy()
+            first = copy[0].item()
+            assert copy.min() == copy.max() == first
+            del copy  # so that the next update can be in place
+            wait([updates], timeout=0.001)
+    updates.result()
+    assert x.min() == x.max() == 200
 
 
 def test_a_large_tensor_is_updated_where_it_lies_or_not_at_all():

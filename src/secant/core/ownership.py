@@ -1,17 +1,19 @@
 """Whether a cell's memory may be written in place. Values are immutable, so only if nothing else could notice."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
+from secant.base.caching import compiling
 from secant.core.backend import DEFAULT_DEVICE, backend_of, deferred
 from secant.core.cells import Cell, holding, open_frames
 from secant.core.observing import observers
 from secant.core.registry import overridden
+from secant.core.released import release
 from secant.core.strided import dense
 from secant.core.tracing import running
 from secant.core.value import Concrete, from_host
@@ -75,6 +77,23 @@ def exclusive_array(cell: Cell) -> np.ndarray | None:
     """The cell's own host array, ready to be written to, or None if anything else can still reach it."""
     is_on_host = isinstance(getattr(cell._value, "buffer", None), np.ndarray)
     return cell._value.buffer if is_on_host and not open_frames() and _claim(cell) else None  # type: ignore[attr-defined]
+
+
+def overwrite_atomically(cell: Cell, write: Callable[[np.ndarray], bool]) -> bool:
+    """`write` on the cell's array, or False if anything else can reach that.
+
+    Meanwhile the cell holds a released Value. So a thread that reads it waits for the lock, and then gets the whole
+    result and not a half-written array.
+    """
+    with compiling:
+        private: Any = Cell()
+        release(stand_in := Concrete(cell._value.type, None, DEFAULT_DEVICE), lambda: private._value.buffer)
+        private._value, cell._value = cell._value, stand_in
+        try:
+            return (array := exclusive_array(private)) is not None and write(array)
+        finally:
+            if cell._value is stand_in:  # unless another thread has assigned it
+                cell._value = private._value
 
 
 def make_exclusive(cells: Iterable[Cell]) -> None:
