@@ -35,5 +35,5 @@ def install_python(folder: Path, platform: str, *packages: str) -> None:
 def install_wheels(site_packages: Path, platform: str, python: str) -> None:
     """secant itself is imported from the checkout."""
     options = ["--quiet", "--target", site_packages, "--python-platform", platform, "--python-version", python]
-    wanted = ["--editable", f"{REPOSITORY}[images,text]", *TEST_PACKAGES]
+    wanted = ["--editable", f"{REPOSITORY}[audio,images,text]", *TEST_PACKAGES]
     subprocess.run(["uv", "pip", "install", "--only-binary", ":all:", *options, *wanted], check=True)
