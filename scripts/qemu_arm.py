@@ -17,7 +17,8 @@ from emulation import NO_GPUS, REPOSITORY, install_python, install_wheels, requi
 
 FOLDER = Path(os.environ.get("SECANT_ARM_FOLDER") or platformdirs.user_cache_path("secant-arm")).absolute()
 PYTHON, GLIBC = "3.12", "2.28"
-TESTS = ("tests/backends/cpu", "-k", f"{NO_GPUS} and not avx and not sse2")
+# QEMU 7 aborts when the forked child of a threaded process starts a thread.
+TESTS = ("tests/backends/cpu", "-k", f"{NO_GPUS} and not avx and not sse2 and not test_fork")
 
 
 def python(*arguments: str) -> int:
