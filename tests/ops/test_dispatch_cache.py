@@ -198,13 +198,22 @@ def test_an_in_place_operator_changes_its_own_tensor_alone(update, size):
         np.testing.assert_array_equal(found, wanted)
 
 
-def test_another_thread_never_sees_half_an_update():
-    x = sc.zeros(8 * LARGE)
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda x, step: operator.iadd(x, 1),
+        lambda x, step: operator.setitem(x, ..., step),
+        lambda x, step: operator.setitem(x, np.array([0, 1]), step),
+    ],
+    ids=["operator", "slice", "indices"],
+)
+def test_another_thread_never_sees_half_an_update(update):
+    x = sc.zeros((2, 4 * LARGE))
     with ThreadPoolExecutor(1) as pool:
-        updates = pool.submit(lambda: [operator.iadd(x, 1) for _ in range(200)])
+        updates = pool.submit(lambda: [update(x, step) for step in range(1, 201)])
         while not updates.done():
             copy = x.copy()
-            first = copy[0].item()
+            first = copy[0, 0].item()
             assert copy.min() == copy.max() == first
             del copy  # so that the next update can be in place
             wait([updates], timeout=0.001)

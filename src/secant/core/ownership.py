@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from secant.core.released import release
 from secant.core.strided import dense
 from secant.core.tracing import running
 from secant.core.value import Concrete, from_host
+
+Result = TypeVar("Result")
 
 CACHE_LINE = 64
 
@@ -79,18 +81,18 @@ def exclusive_array(cell: Cell) -> np.ndarray | None:
     return cell._value.buffer if is_on_host and not open_frames() and _claim(cell) else None  # type: ignore[attr-defined]
 
 
-def overwrite_atomically(cell: Cell, write: Callable[[np.ndarray], bool]) -> bool:
-    """`write` on the cell's array, or False if anything else can reach that.
+def write_atomically(cell: Cell, write: Callable[[Any], Result]) -> Result:
+    """Call `write` with a private cell that has taken over the value of this one, which is on the CPU.
 
     Meanwhile the cell holds a released Value. So a thread that reads it waits for the lock, and then gets the whole
     result and not a half-written array.
     """
     with compiling:
-        private: Any = Cell()
+        private: Any = object.__new__(type(cell))
         release(stand_in := Concrete(cell._value.type, None, DEFAULT_DEVICE), lambda: private._value.buffer)
         private._value, cell._value = cell._value, stand_in
         try:
-            return (array := exclusive_array(private)) is not None and write(array)
+            return write(private)
         finally:
             if cell._value is stand_in:  # unless another thread has assigned it
                 cell._value = private._value

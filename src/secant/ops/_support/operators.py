@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from secant.core.ownership import can_write_now, overwrite_atomically
+from secant.core.ownership import can_write_now, exclusive_array, write_atomically
 from secant.core.value import Concrete
 from secant.ops._support.call_forms import Delivery
 from secant.ops._support.dispatch_cache import LARGE, Site, WritingSite
@@ -61,6 +61,9 @@ class _UpdatingSite(Site):
     def uncached(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         x, other = arguments
         is_large = type(x._value) is Concrete and can_write_now(x) and x.size >= LARGE and not x._viewed
-        if is_large and overwrite_atomically(x, lambda array: self._overwritten(array, other) is not None):
+        if is_large and write_atomically(x, lambda private: self._wrote_in_place(private, other)):
             return x
         return self._plain(x, other)
+
+    def _wrote_in_place(self, x: Tensor, other: Any) -> bool:
+        return (array := exclusive_array(x)) is not None and self._overwritten(array, other) is not None

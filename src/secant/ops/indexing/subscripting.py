@@ -1,5 +1,6 @@
 """`x[key]` and `x[key] = value`."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from secant.base.dtypes import DType
 from secant.base.errors import DTypeError
 from secant.base.sizes import hint, hints, is_one
 from secant.core.backend import DEFAULT_DEVICE, backend_of
-from secant.core.ownership import can_write_now, exclusive_array, overwriting
+from secant.core.ownership import can_write_now, exclusive_array, overwriting, write_atomically
 from secant.core.primitive import common_device
 from secant.core.registry import overridden
 from secant.core.value import Concrete, Value
@@ -87,8 +88,17 @@ def setitem(x: Tensor, key: Any, value: TensorLike, /) -> None:
     if x._viewed:
         x.refuse_if_view()
     with compiling:  # threads that write to different elements would otherwise overwrite each other's copies
-        if not (can_write_now(x) and _wrote_in_place(x, key, value)):
+        if not can_write_now(x):
             _assign(x, key, value)
+        elif threading.active_count() > 1 and x._value.size >= LARGE and value is not x:  # a reader may run meanwhile
+            write_atomically(x, lambda private: _write_now(private, key, value))
+        else:
+            _write_now(x, key, value)
+
+
+def _write_now(x: Tensor, key: Any, value: TensorLike) -> None:
+    if not _wrote_in_place(x, key, value):
+        _assign(x, key, value)
 
 
 def _wrote_in_place(x: Tensor, key: Any, value: TensorLike) -> bool:
