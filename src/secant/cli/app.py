@@ -75,7 +75,10 @@ def _show_version(is_asked: bool) -> None:
 def start(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
-    """Inspect, run, convert and time ONNX, TensorFlow, TF.js and Keras models, without their frameworks."""
+    """Inspect, run, convert and time models, without their frameworks.
+
+    It opens ONNX, PyTorch (.pt2), TFLite, TensorFlow, TF.js, Keras, GGUF and Hugging Face models.
+    """
 
 
 @app.command(

@@ -30,7 +30,7 @@ def save(
     """Write any Module as an `.onnx` file, or a loaded model back in its own format with its weights as they are now.
 
     A TF.js model goes to a `.json`, a folder or a `.zip`, and a Keras model to the `.h5` or `.keras` that it came from.
-    A TensorFlow Lite model goes to a `.tflite`, or with the rest of its bundle to a `.task`.
+    A TensorFlow Lite model goes to a `.tflite`, or with its bundle to a `.task`, and a PyTorch model to a `.pt2`.
     A language model goes to a folder for transformers, or with `adapters_only` to one for PEFT, or to a `.gguf`.
     `inputs`, `outputs` and `opset` are for ONNX, as in `sc.export`. A Module that starts with a loaded model takes its
     inputs from that. The file computes what `model.eval()` does, and a failure leaves the old file whole.
