@@ -70,7 +70,9 @@ def flattened(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """A model's outputs as arrays. A sequence's are NAME.0, NAME.1 and so on, and an absent optional has none."""
     arrays: dict[str, np.ndarray] = {}
     for name, output in outputs.items():
-        if isinstance(output, list):
+        if _is_table(output):
+            arrays[name] = np.array([list(row.values()) for row in output], np.float32)
+        elif isinstance(output, list):
             arrays |= flattened({f"{name}.{number}": item for number, item in enumerate(output)})
         elif output is not None:
             array = np.asarray(output)
@@ -81,6 +83,13 @@ def flattened(outputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
             kind = str if array.dtype == object else np.float32 if array.dtype.isbuiltin == 2 else array.dtype
             arrays[name] = array.astype(kind, copy=False)
     return arrays
+
+
+def _is_table(output: Any) -> bool:
+    """Whether it is what ZipMap gives: for each row, a dict from the same classes to their scores."""
+    if not isinstance(output, list) or not output or not all(isinstance(row, dict) for row in output):
+        return False
+    return all(list(row) == list(output[0]) and all(isinstance(x, float) for x in row.values()) for row in output)
 
 
 def check_target(path: Path, suffixes: Sequence[str], sources: Sequence[str] = ()) -> None:

@@ -20,6 +20,7 @@ from sklearn import (
 )
 
 import secant as sc
+from secant.cli.app import main
 from tests.interop.building import assert_close, build, floats, ints, node, onnxruntime_session, save
 
 COMPARISONS = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
@@ -330,6 +331,16 @@ def test_a_scikit_learn_model_runs_and_is_saved_back(tmp_path, estimator, y):
 def test_nearest_neighbours_use_cdist(tmp_path):
     proto = converted(neighbors.KNeighborsRegressor(3), TABLE, TABLE[:, 0], options={"optim": "cdist"})
     assert_agrees(proto, tmp_path, floats(9, 5))
+
+
+def test_the_command_line_gives_zipmaps_scores_as_a_matrix(tmp_path):
+    estimator = linear_model.LogisticRegression()
+    path = save(converted(estimator, TABLE, CLASSES), tmp_path)
+    np.save(tmp_path / "x.npy", TABLE)
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", str(path), str(tmp_path / "x.npy"), "-o", str(tmp_path / "y.npz")])
+    scores = np.load(tmp_path / "y.npz")["output_probability"]
+    np.testing.assert_allclose(scores, estimator.predict_proba(TABLE), atol=1e-6)
 
 
 def test_a_cut_before_zipmap_gives_a_tensor(tmp_path):
