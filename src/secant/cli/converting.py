@@ -18,9 +18,10 @@ from secant.cli.models import with_graph
 from secant.cli.terminal import Report
 from secant.interop import Model, load, save
 from secant.interop.quantizing.quantize import batches_of, quantize, require_scheme
-from secant.interop.saving import writers_for
+from secant.interop.saving import selection, writers_for
 from secant.language.decoder import Decoder
 from secant.nn.module import Module
+from secant.tensor import Buffer, wrap
 from secant.transforms.spec import Spec
 
 TOLERANCE = 1e-3  # of a file's difference from the model that was saved to it
@@ -67,8 +68,8 @@ def convert(
     with _trial_path(target) as trial:
         with terminal.working("Converting"):
             write(trial)
-        with terminal.working("Running both models"):
-            written = load(trial, device=device)
+        with terminal.working("Running both models"), _keeping_state(model):
+            written = load(trial, device=device, **selection(model, trial))
             like = language_models.computing_like(model, written) if isinstance(model, Decoder) else model
             report |= _compared(like, written, given, chosen, allowed)
             if scheme is not None:
@@ -112,6 +113,14 @@ def _cost(
 
 def _weight_bytes(model: Module) -> int:
     return sum(weight.size * weight.dtype.itemsize for weight in model.named_weights().values())
+
+
+@contextmanager
+def _keeping_state(model: Module) -> Iterator[None]:
+    """A call may write to buffers, such as running statistics. What made-up inputs leave there must not be saved."""
+    buffers = {name: wrap(x.value) for name, x in model.named_weights().items() if isinstance(x, Buffer)}
+    yield
+    model.load_state_dict(buffers, strict=False)
 
 
 @contextmanager

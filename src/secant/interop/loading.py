@@ -146,7 +146,7 @@ def _as_file(source: Any, example: object, known: Catalog) -> Iterator[ModelFile
 
 def _bundle_around(path: Path) -> Path | None:
     """The file that a path such as `bundle.task/member` leads into."""
-    endings = {ending for format in formats() if format.has_members for ending in format.detector.endings}
+    endings = {ending for format in formats() for ending in format.bundle_endings}
     return next((parent for parent in path.parents if parent.suffix.lower() in endings and parent.is_file()), None)
 
 
@@ -165,7 +165,7 @@ def _read_file(path: Source, options: LoadOptions) -> tuple[Format, SourceGraph 
                 f"load: {file.label} ({format.name}) has no signatures, so signature={options.signature!r} selects "
                 "nothing."
             )
-        if options.member is not None and not format.has_members:
+        if options.member is not None and not format.bundle_endings:
             raise ArgumentError(f"load: {file.label} ({format.name}) is no bundle, so leave member= out.")
         with _importing_meanwhile(format):
             content = format.read(file, options)

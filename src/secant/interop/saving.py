@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from secant.base.errors import ArgumentError, DTypeError, NonFiniteError, SecantError, UnsupportedError
-from secant.interop.formats.record import Format, SaveOptions, Writer
+from secant.interop.formats.record import Format, LoadOptions, SaveOptions, Writer
 from secant.interop.formats.registry import formats
 from secant.interop.loading import read
+from secant.interop.model.model import Model
 from secant.interop.weight_files import ENDING, save_weights
 from secant.nn.module import Module
 from secant.nn.nonfinite_weights import has_nan, has_non_finite, suspect_weights
@@ -52,7 +53,7 @@ def save(
         if not isinstance(model, Module):
             raise DTypeError(
                 f"model must be a Module, not {type(model).__name__}. It comes before the path, a state dict goes to "
-                f"a {ENDING} file, and a function is written with sc.export."
+                f"a {ENDING} file, a torch.nn.Module is opened with sc.load, and a function is written with sc.export."
             )
         candidates, target = writers_for(path), Path(path).expanduser()
         writer = _writer(model, candidates, target)
@@ -111,7 +112,7 @@ def require_no_ruin(model: Module, path: Path) -> None:
     if not os.path.exists(path) or not (suspects := suspect_weights(model)):
         return
     try:
-        stored = _stored_arrays(path)
+        stored = _stored_arrays(model, path)
     except SecantError:  # no good model is there
         return
     for name, is_nan in suspects.items():
@@ -124,8 +125,21 @@ def require_no_ruin(model: Module, path: Path) -> None:
             )
 
 
-def _stored_arrays(path: Path) -> list[tuple[str, np.ndarray]]:
-    content = read(path)[1]
+def selection(model: Module, path: str | Path) -> dict[str, Any]:
+    """The arguments of `load` that pick the model out of a file that it is saved back as, which may hold several."""
+    format = next((format for format, writer in writers_for(path) if writer.accepts(model)), None)
+    if format is None or not isinstance(model, Model):
+        return {}
+    is_bundle = Path(path).suffix.lower() in format.bundle_endings
+    applies = {"signature": format.has_signatures, "member": is_bundle}
+    return {name: model._graph.metadata.get(name) for name in applies if applies[name]}
+
+
+def _stored_arrays(model: Module, path: Path) -> list[tuple[str, np.ndarray]]:
+    try:
+        content = read(path)[1]
+    except ArgumentError:  # it holds several models
+        content = read(path, LoadOptions(**selection(model, path)))[1]
     if isinstance(content, Module):
         return [(name, np.asarray(weight)) for name, weight in content.state_dict().items()]
     return [

@@ -82,7 +82,7 @@ class Format(NamedTuple):
     dialect: Dialect | None = None  # of its graphs. None if `read` gives a Module
     writer: Writer | None = None
     has_signatures: bool = False
-    has_members: bool = False  # a file may be a bundle of models
+    bundle_endings: tuple[str, ...] = ()  # of its files that are bundles of models
     capture: Capture | None = None
 
 

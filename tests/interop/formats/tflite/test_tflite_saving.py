@@ -15,6 +15,7 @@ import onnxruntime
 import pytest
 
 import secant as sc
+from secant.cli.app import main
 from tests.interop.building import floats
 from tests.interop.formats.tflite import models
 from tests.interop.formats.tflite.building import File, LiteRt, Stored, Type, assert_same, const, opened
@@ -90,6 +91,20 @@ def test_other_signatures_follow_a_tuned_weight(tmp_path):
     sc.save(model, tmp_path / "tuned.tflite")
     other = LiteRt((tmp_path / "tuned.tflite").read_bytes()).interpreter.get_signature_runner("shifted")
     np.testing.assert_allclose(other(x=x, shift=np.ones(3, np.float32))["y"], x + 1)
+
+
+@pytest.mark.parametrize("ending", [".task", ".tflite"])
+def test_a_file_of_several_models_converts_and_is_not_replaced_by_nan(ending, tmp_path):
+    path, copy, is_bundle = tmp_path / f"models{ending}", tmp_path / f"copy{ending}", ending == ".task"
+    path.write_bytes(models.bundle() if is_bundle else models.two_signatures().content())
+    source = [str(path / "pets.tflite")] if is_bundle else [str(path), "--signature", "plain"]
+    for target in (copy, copy, tmp_path / "one.tflite"):
+        with pytest.raises(SystemExit, match="0"):
+            main(["convert", *source, str(target)])
+    model = sc.load(copy, **({"member": "pets.tflite"} if is_bundle else {"signature": "plain"}))
+    model.parameters()["matrix"][0] = np.nan
+    with pytest.raises(sc.NonFiniteError):
+        sc.save(model, copy)
 
 
 def test_weights_that_were_stored_once_because_they_were_equal_part_ways(tmp_path):

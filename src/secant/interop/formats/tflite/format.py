@@ -45,5 +45,5 @@ TFLITE = Format(
     dialect=DIALECT,
     writer=template_writer(NAME, ENDINGS, _write, _merging),
     has_signatures=True,
-    has_members=True,
+    bundle_endings=(".task",),
 )
