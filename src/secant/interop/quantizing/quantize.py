@@ -21,7 +21,6 @@ from secant.interop.saving import writers
 from secant.language.decoder import Decoder
 from secant.nn.module import Module
 from secant.ops.creation import asarray
-from secant.tensor import Tensor
 from secant.transforms.spec import Spec
 
 GRAPH_SCHEMES = ("int8", "int4", "float16")
@@ -53,7 +52,9 @@ def quantize(
     """
     try:
         if not isinstance(model, Module):
-            raise DTypeError(f"model must be a Module, not {type(model).__name__}. Open a file with sc.load.")
+            raise DTypeError(
+                f"model must be a Module, not {type(model).__name__}. Open a file or a torch.nn.Module with sc.load."
+            )
         require_scheme(scheme)
         if isinstance(model, Decoder) and inputs is None:
             if calibration is not None or exclude:
@@ -95,9 +96,9 @@ def _quantized_graph(model: Module, scheme: str, calibration: object, inputs: An
     return Model(graph, next((weight.device for weight in model.named_weights().values()), DEFAULT_DEVICE))
 
 
-def batches_of(calibration: object, specs: Mapping[str, Spec]) -> Iterable[Any]:
+def batches_of(calibration: Any, specs: Mapping[str, Spec]) -> Iterable[Any]:
     """An array or a dict of arrays holds many examples, which are cut into batches of the size that the model takes."""
-    if not isinstance(calibration, Mapping | np.ndarray | Tensor):
+    if not isinstance(calibration, Mapping) and not hasattr(calibration, "__dlpack__"):  # any library's array has it
         if not isinstance(calibration, Iterable) or isinstance(calibration, str | bytes):
             raise DTypeError(f"calibration must be batches of the model's inputs, not {calibration!r:.60}.")
         return calibration

@@ -16,6 +16,7 @@ from torch.export import Dim
 from torch.nn import functional
 
 import secant as sc
+from secant.cli.app import main
 
 
 class Function(nn.Module):
@@ -208,6 +209,48 @@ def test_a_buffer_that_forward_writes_is_state(is_functional):
     assert [model([2.0])["output"].tolist() for _ in range(3)] == [[0, 0], [0, 2], [0, 4]]
 
 
+def test_a_write_to_one_of_two_buffers_that_share_memory_is_refused():
+    module, memory = Function(lambda x: module.written.add_(x) + module.read), torch.zeros(4)
+    module.written, module.read = nn.Buffer(memory[:2]), nn.Buffer(memory[2:])
+    assert sc.load(module, example=torch.ones(2))([1.0, 2.0])["output"].tolist() == [1, 2]
+    module.read = nn.Buffer(memory[1:3])
+    with pytest.raises(sc.UnsupportedError, match="'written', which shares its memory with 'read'"):
+        sc.load(module, example=torch.ones(2))
+
+
+def test_converting_over_a_file_saves_no_statistics_of_made_up_inputs(tmp_path):
+    module, path = nn.BatchNorm1d(3), tmp_path / "training.pt2"
+    torch.export.save(torch.export.export(module, (torch.randn(4, 3),)), path)
+    with pytest.raises(SystemExit, match="0"):
+        main(["convert", str(path), str(path)])
+    torch.testing.assert_close(dict(torch.export.load(path).state_dict), nn.BatchNorm1d(3).state_dict())
+
+
+def test_a_backward_that_the_export_drops_is_named():
+    class Reversal(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x * 1)
+        backward = staticmethod(lambda context, gradient: -gradient)
+
+    module = nn.Sequential(nn.Linear(2, 2), Function(Reversal.apply), nn.Linear(2, 2))
+    with pytest.warns(UserWarning, match="drops the backward of Reversal,"):
+        sc.load(module, example=torch.ones(3, 2))
+
+
+def test_an_example_of_keywords_gives_inputs_in_the_order_of_forward():
+    class Difference(nn.Module):
+        def forward(self, a, b):
+            return a - b
+
+    model = sc.load(Difference(), example={"b": torch.ones(2), "a": torch.ones(2)})
+    assert model([5.0, 5.0], [1.0, 2.0])["output"].tolist() == [4, 3]
+
+
+def test_a_tensor_of_examples_calibrates():
+    x = torch.randn(10, 3, 6, 6)
+    small = sc.quantize(sc.load(nn.Conv2d(3, 64, 3), example=x), "int8", calibration=x)
+    assert sc.int8 in [weight.dtype for weight in small.state_dict().values()]
+
+
 def test_sizes_that_the_export_did_not_cover_are_refused():
     class Branching(nn.Module):
         def forward(self, x, y):
@@ -265,6 +308,8 @@ def test_what_cannot_be_loaded_says_why(network, tmp_path):
         sc.load(network[1], example=())
     with pytest.raises(sc.UnsupportedError, match=r"torch.export cannot trace Function"):
         sc.load(Function(lambda x: x if x.sum() > 0 else -x), example=torch.ones(2))
+    with pytest.raises(sc.UnsupportedError, match="TorchScript"):
+        sc.load(torch.jit.script(nn.ReLU()), example=torch.ones(2))
     with zipfile.ZipFile(network[1]) as old, zipfile.ZipFile(tmp_path / "pickled.pt2", "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b'"use_pickle": false', b'"use_pickle": true', 1))
@@ -278,14 +323,18 @@ def test_a_damaged_file_gets_an_error_that_names_it(network):
     assert int(subprocess.check_output(command, text=True).split()[0]) > 125
 
 
-def test_a_file_that_would_fill_the_memory_is_refused(network, tmp_path):
+@pytest.mark.parametrize(("size", "stride", "message"), [(2**34, 0, "would unpack to more"), (5, 2**60, "is cut off")])
+def test_a_weight_that_would_fill_the_memory_or_leave_its_storage_is_refused(size, stride, message, network, tmp_path):
     with zipfile.ZipFile(network[1]) as old, zipfile.ZipFile(tmp_path / "huge.pt2", "w") as new:
         for name in old.namelist():
             content = old.read(name)
             if name.endswith("weights_config.json"):
                 config = json.loads(content)
-                config["config"]["shift"]["tensor_meta"] |= {"sizes": [{"as_int": 2**34}], "strides": [{"as_int": 0}]}
+                config["config"]["shift"]["tensor_meta"] |= {
+                    "sizes": [{"as_int": size}],
+                    "strides": [{"as_int": stride}],
+                }
                 content = json.dumps(config)
             new.writestr(name, content)
-    with pytest.raises(sc.ModelError, match=r"huge.pt2 would unpack to more than"):
+    with pytest.raises(sc.ModelError, match=f"huge.pt2 {message}"):
         sc.load(tmp_path / "huge.pt2")

@@ -1,6 +1,8 @@
 """`torch.compile(backend="secant")` gives what eager PyTorch does."""
 
 import copy
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -84,6 +86,33 @@ def test_inference_sees_new_weights(freezing):
             (layer.weight if freezing else layer.weight.data).mul_(2)
         layer.weight.data = torch.randn(24, 40)
         assert_close(run(x), layer(x))
+        layer.weight.grad = torch.ones(24, 40)
+        torch.optim.SGD([layer.weight], 0.1, fused=True).step()
+        assert_close(run(x), layer(x))
+
+
+def test_frozen_modules_of_one_class_keep_their_own_weights_in_threads():
+    layers, x = [nn.Linear(40, 24) for _ in range(2)], torch.randn(16, 40)
+    runs = [compiled(layer, options={"freezing": True}) for layer in layers]
+
+    @torch.no_grad()
+    def check(number):
+        assert_close(runs[number % 2](x), layers[number % 2](x))
+
+    check(0)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(check, range(1000)))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_float_argument_may_change_between_calls():
+    run, x = compiled(lambda x, scale: x * scale + scale), torch.randn(5)
+    for scale in (0.5, 1.5, 2.5):
+        assert_close(run(x, scale), x * scale + scale)
 
 
 def test_dropout_follows_the_seed_and_its_gradient_has_the_same_mask():

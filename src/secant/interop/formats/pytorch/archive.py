@@ -33,10 +33,23 @@ class Place(NamedTuple):
     strides: tuple[int, ...]  # in elements, as the offset is
     offset: int
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The start and the end of its bytes in the member."""
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        length = 0 if 0 in self.shape else last + 1
+        return self.offset * self.dtype.itemsize, (self.offset + length) * self.dtype.itemsize
+
+    def overlaps(self, other: "Place") -> bool:
+        starts, ends = zip(self.span, other.span)
+        return self.member == other.member and max(starts) < min(ends)
+
     def within(self, storage: np.ndarray) -> np.ndarray:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        size = self.dtype.itemsize  # NumPy refuses a view that leaves the buffer
+        if self.span[1] > storage.size:  # NumPy's own check overflows for huge strides
+            raise ValueError(f"a weight lies outside {self.member}")
+        size = self.dtype.itemsize
         return np.ndarray(self.shape, self.dtype, storage, self.offset * size, [size * x for x in self.strides])
 
 

@@ -1,5 +1,6 @@
 """Exports a live module to a `.pt2` file, for the reader. Only a user who hands over a module causes this import."""
 
+import inspect
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,11 +38,15 @@ def captured(model: Any, example: Any, folder: Path) -> ModelFile:
 def exported(module: Any, example: Any) -> torch.export.ExportedProgram:
     """In eval mode, with as many dynamic dimensions as the module allows."""
     module = getattr(module, "_orig_mod", module)  # behind torch.compile
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UnsupportedError(
+            "load: torch.export cannot trace TorchScript. Pass the module that it was made from, or export it as ONNX."
+        )
     example = pytree.tree_map(_as_torch, dict(example) if isinstance(example, Mapping) else example)
-    keywords = example if isinstance(example, dict) else {}
+    keywords = _in_order(example, module) if isinstance(example, dict) else {}
     positional = () if keywords else tuple(example) if isinstance(example, tuple | list) else (example,)
     failure = None
-    with _for_export(module), torch.enable_grad():
+    with _for_export(module), _warning_of_lost_gradients(module), torch.enable_grad():
         for dynamic_axes in (None, 1, 0):
             shapes, tensors = torch.export.ShapesCollection(), []
             for x in pytree.tree_leaves((positional, keywords)):
@@ -60,6 +65,13 @@ def exported(module: Any, example: Any) -> torch.export.ExportedProgram:
         f"load: torch.export cannot trace {type(module).__name__} on this example: {reason:.300}\n"
         'torch.compile(module, backend="secant") also runs a module whose Python depends on its data.'
     ) from failure
+
+
+def _in_order(keywords: dict[str, Any], module: torch.nn.Module) -> dict[str, Any]:
+    """In that of `forward`'s parameters, so that the model takes positional inputs as the module does."""
+    return {
+        name: keywords[name] for name in inspect.signature(module.forward).parameters if name in keywords
+    } | keywords
 
 
 def _as_torch(x: Any) -> Any:
@@ -92,6 +104,32 @@ def _for_export(module: torch.nn.Module) -> Iterator[None]:
         hook.remove()
         for part, mode in modes.items():
             part.training = mode
+
+
+@contextmanager
+def _warning_of_lost_gradients(module: torch.nn.Module) -> Iterator[None]:
+    """The export keeps only the `forward` of a `torch.autograd.Function`, and does not say so."""
+    lost: set[str] = set()
+
+    def find(*call: Any) -> None:
+        pending = [x.grad_fn for x in pytree.tree_leaves(call[2]) if isinstance(x, torch.Tensor)]
+        seen = {None}
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                pending += [source for source, _ in node.next_functions]
+                if isinstance(node, torch.autograd.function.BackwardCFunction):
+                    lost.add(node.name().removesuffix("Backward"))
+
+    with module.register_forward_hook(find):
+        yield
+    if lost:
+        warnings.warn(
+            f"load: torch.export drops the backward of {', '.join(sorted(lost))}, so gradients through that may differ "
+            f"from PyTorch's. The outputs are not affected. To train {type(module).__name__} with it, use "
+            'torch.compile(module, backend="secant").',
+            stacklevel=1,
+        )
 
 
 def _decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:

@@ -4,14 +4,19 @@ secant's arrays are contiguous. So a tensor with other strides travels with its 
 the program has the transposes, which it mostly folds into its kernels.
 """
 
+import functools
+import threading
 import weakref
+from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch.fx import Node
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from secant.base.dlpack import view_of
 from secant.base.dtypes import bfloat16, int64, uint16
@@ -55,12 +60,16 @@ class CompiledGraph:
         self._restoring = [order and inverse_order(order) for order in self._orders]
         self._is_number = [not isinstance(node.meta["val"], torch.Tensor) for node in results]
         self._weights: dict[int, _Frozen] | None = {} if freezes else None
+        # Modules of one class share a graph, so a call must keep the frozen weights to itself until it ends.
+        self._lock = threading.Lock() if freezes else nullcontext()
         self._runners: dict[tuple[Any, ...], tuple[Runner, list[int]]] = {}
         require_supported(self._source_graph(dict.fromkeys(self._passed), {}))
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        if not self._orders:
-            return []
+        with self._lock:
+            return self._run(inputs) if self._orders else []
+
+    def _run(self, inputs: Sequence[Any]) -> list[Any]:
         arrays, orders, frozen = {}, dict[int, Order](), {}
         for number in self._passed:
             x = inputs[number]
@@ -116,15 +125,27 @@ class _Frozen:
     def __init__(self) -> None:
         self._cell: Any = None
         self._source: Any = None
-        self._stamp: tuple[int, int] | None = None
+        self._stamp: tuple[int, int, int] | None = None
 
     def holding(self, parameter: torch.Tensor) -> Tensor:
-        stamp = parameter.data_ptr(), parameter._version
+        stamp = parameter.data_ptr(), parameter._version, _fused_steps()[id(parameter)]
         if stamp != self._stamp or self._source() is not parameter:
             value = from_host(_array(parameter.contiguous()), DEFAULT_DEVICE)
             self._cell = wrap(value, Buffer) if self._cell is None else self._cell
             self._cell._value, self._source, self._stamp = value, weakref.ref(parameter), stamp
         return self._cell
+
+
+@functools.cache
+def _fused_steps() -> Counter[int]:
+    """How often a fused optimizer has written to each parameter, by its id. PyTorch does not count those writes."""
+    steps = Counter[int]()
+
+    def count(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        steps.update(id(x) for group in optimizer.param_groups if group.get("fused") for x in group["params"])
+
+    register_optimizer_step_post_hook(count)
+    return steps
 
 
 def _array(x: torch.Tensor) -> np.ndarray:

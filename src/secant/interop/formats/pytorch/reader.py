@@ -64,6 +64,7 @@ class _Reader:
         named = [(name, builder.current(x)) for name, x in zip(shown, outputs, strict=True) if x is not None]
         for place, weight in self._weights.items():
             if (now := builder.current(weight)).name != self._names[place]:
+                self._require_own_memory(place)
                 builder.effect("secant.assign", "assign", x=Ref(self._names[place]), value=now)
         if self._weights:
             builder.effect("secant.keep", "weights", tensors=list(map(Ref, self._names.values())))
@@ -90,6 +91,15 @@ class _Reader:
         known = self._provenance[self._names[place]]
         self._provenance[self._names[place]] = known._replace(paths=(*known.paths, path))
         return self._weights[place]
+
+    def _require_own_memory(self, written: Place) -> None:
+        """Each weight is a copy here, so a write would not reach the others that are views of the same memory."""
+        for place, name in self._names.items():
+            if place != written and place.overlaps(written):
+                raise UnsupportedError(
+                    f"{self._label} writes to {self._names[written]!r}, which shares its memory with {name!r}. "
+                    "Keep one of them in the module, and take the view in forward."
+                )
 
     def _input(self, kind: str, spec: Any, graph: Graph) -> Any:
         if kind == "constant_input":  # the export has built it in

@@ -42,6 +42,11 @@ def to(x: Carried, dtype: DType | None = None, other: Measured | None = None, co
     return converted(ops.real(x) if x.dtype in dtypes.COMPLEX and dtype in dtypes.REAL else x, dtype)
 
 
+@aten("prims.convert_element_type")  # torch.compile adds it after its decompositions, for a float argument that varies
+def convert_element_type(a: Carried, dtype: DType) -> Tensor:
+    return to(a, dtype)
+
+
 @aten("copy")
 def overwritten(x: Measured, src: Operand) -> Tensor:
     return ops.broadcast_to(converted(src, x.dtype), x.shape)
