@@ -25,8 +25,8 @@ SYNONYMS = {
     "start_dim": ("start_axis",),
     "steps": ("num",),
 }
-PYTORCH_ONLY = frozenset({"dim", "keepdim", "unbiased"})
-FOREIGN = frozenset({*SYNONYMS, *PYTORCH_ONLY, "inplace", "requires_grad", "where"})
+NOT_IN_NUMPY = frozenset({"dim", "keepdim", "unbiased"})
+FOREIGN = frozenset({*SYNONYMS, *NOT_IN_NUMPY, "inplace", "requires_grad", "where"})
 
 # A call with a keyword that only PyTorch has means what it does there. These are the ops for which that differs.
 called_with_dim: dict[str, Callable[..., Any]] = {}
@@ -41,7 +41,7 @@ def taking_synonyms(function: Function, name: str = "") -> Function:
     def public(*arguments: Any, **keywords: Any) -> Any:
         if not keywords or FOREIGN.isdisjoint(keywords):
             return function(*arguments, **keywords)
-        if name in called_with_dim and not PYTORCH_ONLY.isdisjoint(keywords):
+        if name in called_with_dim and not NOT_IN_NUMPY.isdisjoint(keywords):
             return _call_translated(called_with_dim[name], arguments, keywords)
         return _call_translated(function, arguments, keywords)
 
