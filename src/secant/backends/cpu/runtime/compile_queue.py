@@ -8,6 +8,8 @@ from secant.base import system
 from secant.base.caching import compiling
 from secant.base.config import config
 
+STACK_BYTES = 8 << 20  # LLVM's code generator for Arm overflows a stack of 256 KB
+
 _lock = threading.RLock()  # a signal handler may compile too
 _queued: list["Job"] = []
 _workers: set[threading.Thread] = set()
@@ -36,21 +38,36 @@ class Job:
                 _queued.remove(self)
         if not is_queued and not self._is_done:
             _add_worker(limit=config.num_threads)
+        if not self._is_done and threading.current_thread() is not threading.main_thread():  # its stack may be small
+            with suppress(RuntimeError):  # the system refuses a thread
+                _started(self.try_to_run).join()
         self.run()
+
+    def try_to_run(self) -> None:
+        with suppress(Exception):  # it is raised again on the thread that waits for the job
+            self.run()
+
+
+def _started(target: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=target, name="secant compiler")
+    with _lock:
+        users_size = threading.stack_size(STACK_BYTES)
+        try:
+            thread.start()
+        finally:
+            threading.stack_size(users_size)
+    return thread
 
 
 def _add_worker(limit: int) -> None:
     with _lock, suppress(RuntimeError):  # the system refuses a thread
         if _queued and len(_workers) < limit:
-            thread = threading.Thread(target=_work_through_queue, name="secant compiler")
-            thread.start()
-            _workers.add(thread)
+            _workers.add(_started(_work_through_queue))
 
 
 def _work_through_queue() -> None:
     while job := _next_job():
-        with suppress(Exception):  # it is raised again on the thread that waits for the job
-            job.run()
+        job.try_to_run()
 
 
 def _next_job() -> Job | None:
