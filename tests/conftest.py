@@ -1,5 +1,6 @@
 """A test that takes a `device` runs on each, and one that takes a `gpu` on each of those."""
 
+import gc
 import os
 import sys
 import zlib
@@ -41,6 +42,13 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """Caches grow to millions of objects over a run, and each full collection would take seconds to walk them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=DEVICES)
