@@ -226,14 +226,79 @@ def test_converting_over_a_file_saves_no_statistics_of_made_up_inputs(tmp_path):
     torch.testing.assert_close(dict(torch.export.load(path).state_dict), nn.BatchNorm1d(3).state_dict())
 
 
-def test_a_backward_that_the_export_drops_is_named():
+@pytest.mark.parametrize("function", [lambda x: x, lambda x: (x > 0).float()])
+def test_a_backward_that_the_export_drops_refuses_the_gradient(function, tmp_path):
     class Reversal(torch.autograd.Function):
-        forward = staticmethod(lambda context, x: x * 1)
+        forward = staticmethod(lambda context, x: function(x))
         backward = staticmethod(lambda context, gradient: -gradient)
 
-    module = nn.Sequential(nn.Linear(2, 2), Function(Reversal.apply), nn.Linear(2, 2))
-    with pytest.warns(UserWarning, match="drops the backward of Reversal,"):
-        sc.load(module, example=torch.ones(3, 2))
+    module, x = nn.Sequential(nn.Linear(2, 2), Function(Reversal.apply)), torch.randn(3, 2)
+    model = sc.load(module, example=x)
+    for name in ("model.pt2", "model.onnx"):
+        sc.save(model, tmp_path / name)
+        close(sc.load(tmp_path / name)(x)["output"], module(x))
+    for each in (model, sc.load(tmp_path / "model.pt2")):
+        with pytest.raises(sc.UnsupportedError, match=r"drops the backward of Reversal\."):
+            sc.grad(lambda model: sc.sum(model(x)["output"]))(each)
+    head = sc.grad(lambda scale: sc.sum(model(x)["output"] * scale))(sc.ones(()))
+    close(head, module(x).sum())
+
+
+@pytest.mark.parametrize("p", [0.0, 1.0])
+@pytest.mark.parametrize("is_training", [False, True])
+def test_a_dropout_shares_its_input_only_where_it_drops_nothing(p, is_training):
+    def written(x):
+        y = x * 1
+        dropped = module.dropout(y)
+        dropped[0] += 3
+        y *= 2
+        return torch.stack([y, dropped.relu_()])
+
+    module, x = Function(written), torch.randn(3, 4)
+    module.dropout = nn.Dropout(p)
+    model = sc.load(module, example=x)
+    close((model.train() if is_training else model)(x)["output"], module.train(is_training)(x))
+
+
+def test_a_batch_norm_without_momentum_averages_all_batches():
+    module = nn.Sequential(nn.BatchNorm1d(3, momentum=None), nn.BatchNorm1d(3, momentum=0.0))
+    batches = torch.randn(4, 5, 3)
+    module(batches[0])
+    model = sc.load(module, example=batches[0]).train()
+    for x in batches[1:]:
+        close(model(x)["output"], module(x))
+    for name in module.state_dict().keys() - {"1.num_batches_tracked"}:
+        close(model.state_dict()[name], module.state_dict()[name])
+    model = sc.load(torch.export.export(module.eval(), (x,)))
+    close(model(x)["output"], module(x))
+    with pytest.raises(sc.UnsupportedError, match="momentum=None or momentum=0"):
+        model.train()(x)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_branch_that_differs_at_size_one_is_refused_there(batch, tmp_path):
+    model = sc.load(Function(lambda x: x * 2 if x.shape[1] > 1 else x), example=torch.zeros(batch, 3))
+    assert model(torch.ones(1, 2))["output"].tolist() == [[2, 2]]
+    for size in (1, 4):
+        with pytest.raises(sc.ShapeError, match=r"exported for .*shape\[1\] (>|!=) 1"):
+            model(torch.ones(size, 1))
+    sc.save(model, tmp_path / "model.pt2")
+    assert torch.export.load(tmp_path / "model.pt2").module()(torch.ones(2, 2)).sum() == 8
+
+
+def test_a_shortcut_at_size_one_that_changes_nothing_is_accepted():
+    model = sc.load(Function(lambda x: x.cumsum(1) if x.shape[1] > 1 else x), example=torch.ones(2, 3))
+    assert model(torch.ones(1, 1))["output"].tolist() == [[1]]
+
+
+def test_an_onnx_file_checks_the_sizes_that_the_export_assumed(tmp_path):
+    module = Function(lambda x: x * 2 if x.shape[0] % 3 == 0 and 1 < x.shape[1] < 9 else x)
+    sc.save(sc.load(module, example=torch.ones(6, 4)), tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert session.run(None, {"inputs_0": np.ones((9, 2), np.float32)})[0].sum() == 36
+    for shape in [(4, 4), (3, 9), (3, 1)]:
+        with pytest.raises(Exception, match="the model was exported for"):
+            session.run(None, {"inputs_0": np.ones(shape, np.float32)})
 
 
 def test_an_example_of_keywords_gives_inputs_in_the_order_of_forward():

@@ -1,11 +1,13 @@
 """Exports a live module to a `.pt2` file, for the reader. Only a user who hands over a module causes this import."""
 
 import inspect
+import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -15,7 +17,8 @@ from torch.utils import _pytree as pytree
 from secant.base.errors import ArgumentError, UnsupportedError
 from secant.interop.formats.pytorch.fx import decompositions
 from secant.interop.formats.pytorch.ops import TABLE
-from secant.interop.formats.pytorch.program import op_name
+from secant.interop.formats.pytorch.program import NOTES, op_name
+from secant.interop.formats.pytorch.size_one import guards_against_size_one
 from secant.interop.io.files import ModelFile
 from secant.tensor import Tensor
 
@@ -29,9 +32,9 @@ def captured(model: Any, example: Any, folder: Path) -> ModelFile:
             "load: a torch.nn.Module needs example=, a tuple or a dict of inputs to trace it with. "
             "An ExportedProgram takes none."
         )
-    program = model if example is None else exported(model, example)
+    program = _decomposed(model) if example is None else exported(model, example)
     with warnings.catch_warnings(action="ignore"):  # PyTorch's own, about its internals
-        torch.export.save(_decomposed(program), path)
+        torch.export.save(program, path)
     return ModelFile(path, label)
 
 
@@ -45,21 +48,41 @@ def exported(module: Any, example: Any) -> torch.export.ExportedProgram:
     example = pytree.tree_map(_as_torch, dict(example) if isinstance(example, Mapping) else example)
     keywords = _in_order(example, module) if isinstance(example, dict) else {}
     positional = () if keywords else tuple(example) if isinstance(example, tuple | list) else (example,)
+    with _for_export(module), torch.enable_grad():
+        with _noting_custom_functions() as lost:
+            program, is_size_oblivious = _traced(module, positional, keywords)
+        guards = [] if is_size_oblivious else guards_against_size_one(module, program, positional, keywords)
+    program = _decomposed(program)
+    program._guards_code = [*program._guards_code, *guards]
+    cumulative = [
+        f"{path}.running_mean".removeprefix(".")
+        for path, part in module.named_modules()
+        if isinstance(part, torch.nn.modules.batchnorm._BatchNorm) and part.momentum is None
+    ]
+    program.graph_module.meta.setdefault("custom", {})[NOTES] = {
+        "cumulative": cumulative,
+        "lost_backward": sorted(lost),
+    }
+    return program
+
+
+def _traced(module: Any, positional: Any, keywords: Any) -> tuple[torch.export.ExportedProgram, bool]:
+    """The program, and whether its guards cover a size of 1."""
     failure = None
-    with _for_export(module), _warning_of_lost_gradients(module), torch.enable_grad():
-        for dynamic_axes in (None, 1, 0):
-            shapes, tensors = torch.export.ShapesCollection(), []
-            for x in pytree.tree_leaves((positional, keywords)):
-                if isinstance(x, torch.Tensor):
-                    shapes[x] = dict.fromkeys(_dynamic_axes(x)[:dynamic_axes], torch.export.Dim.AUTO)
-                    tensors.append(x)
-            # Without this setting PyTorch fixes a batch of 1.
-            is_single = dynamic_axes != 0 and any(x.shape[:1] == (1,) for x in tensors)
-            try:
-                with symbolic_config.patch(backed_size_oblivious=is_single):
-                    return torch.export.export(module, positional, keywords, dynamic_shapes=shapes, strict=False)
-            except Exception as error:  # whatever the module's own code raises on symbolic tensors
-                failure = error
+    for dynamic_axes in (None, 1, 0):
+        shapes, tensors = torch.export.ShapesCollection(), []
+        for x in pytree.tree_leaves((positional, keywords)):
+            if isinstance(x, torch.Tensor):
+                shapes[x] = dict.fromkeys(_dynamic_axes(x)[:dynamic_axes], torch.export.Dim.AUTO)
+                tensors.append(x)
+        # Without this setting PyTorch fixes a batch of 1.
+        is_single = dynamic_axes != 0 and any(x.shape[:1] == (1,) for x in tensors)
+        try:
+            with symbolic_config.patch(backed_size_oblivious=is_single):
+                program = torch.export.export(module, positional, keywords, dynamic_shapes=shapes, strict=False)
+            return program, is_single
+        except Exception as error:  # whatever the module's own code raises on symbolic tensors
+            failure = error
     reason = str(failure).strip().partition("\n")[0]
     raise UnsupportedError(
         f"load: torch.export cannot trace {type(module).__name__} on this example: {reason:.300}\n"
@@ -107,29 +130,19 @@ def _for_export(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _warning_of_lost_gradients(module: torch.nn.Module) -> Iterator[None]:
+def _noting_custom_functions() -> Iterator[set[str]]:
     """The export keeps only the `forward` of a `torch.autograd.Function`, and does not say so."""
-    lost: set[str] = set()
+    names: set[str] = set()
+    base, thread = torch.autograd.function._SingleLevelFunction, threading.get_ident()
 
-    def find(*call: Any) -> None:
-        pending = [x.grad_fn for x in pytree.tree_leaves(call[2]) if isinstance(x, torch.Tensor)]
-        seen = {None}
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                pending += [source for source, _ in node.next_functions]
-                if isinstance(node, torch.autograd.function.BackwardCFunction):
-                    lost.add(node.name().removesuffix("Backward"))
+    def apply(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if torch.is_grad_enabled() and threading.get_ident() == thread and not function.__module__.startswith("torch."):
+            names.add(function.__name__)
+        return super(base, function).apply(*arguments, **keywords)
 
-    with module.register_forward_hook(find):
-        yield
-    if lost:
-        warnings.warn(
-            f"load: torch.export drops the backward of {', '.join(sorted(lost))}, so gradients through that may differ "
-            f"from PyTorch's. The outputs are not affected. To train {type(module).__name__} with it, use "
-            'torch.compile(module, backend="secant").',
-            stacklevel=1,
-        )
+    # `Function.apply` calls this one, also where the user has bound it already.
+    with mock.patch.object(base, "apply", classmethod(apply)):
+        yield names
 
 
 def _decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
@@ -141,4 +154,7 @@ def _decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedP
         return program
     defaults = torch.export.default_decompositions().items()
     lacking = {op: function for op, function in defaults if op_name(f"torch.ops.{op}") not in TABLE}
-    return program.run_decompositions(decompositions() | lacking)
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's own, about its internals
+        decomposed = program.run_decompositions(decompositions() | lacking)
+    decomposed._guards_code = program._guards_code
+    return decomposed

@@ -7,8 +7,6 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from secant.base.sizes import Shape
-
 # A number, ("size", input, dimension), or the name of a function and then its operands
 Expression: TypeAlias = Any
 
@@ -98,10 +96,10 @@ def _input(source: ast.expr, sources: Mapping[str, Expression]) -> Expression:
     raise ValueError(f"there is no input {path}")
 
 
-def evaluated(expression: Expression, shapes: Sequence[Shape]) -> Any:
+def evaluated(expression: Expression, shapes: Sequence[Any], functions: Mapping[str, Any] = FUNCTIONS) -> Any:
     if not isinstance(expression, Sequence):
         return expression
     name, *operands = expression
     if name == "size":
         return shapes[operands[0]][operands[1]]
-    return FUNCTIONS[name](*(evaluated(operand, shapes) for operand in operands))
+    return functions[name](*(evaluated(operand, shapes, functions) for operand in operands))

@@ -12,7 +12,7 @@ from typing import Any
 from secant.interop.formats.pytorch.dialect import DIALECT
 from secant.interop.formats.pytorch.nodes import AtenNode, Recorded, Slot
 from secant.interop.formats.pytorch.program import Call, Graph, Meta, Ref, dense_order
-from secant.interop.formats.pytorch.views import DROPOUTS, VIEWS, WHOLE, is_view
+from secant.interop.formats.pytorch.views import DROPOUTS, VIEWS, WHOLE, copies_in_training, is_view
 from secant.interop.graph.source import SourceGraph
 
 # What these assert holds by construction.
@@ -72,8 +72,9 @@ class Names:
 class Builder:
     """Collects the nodes of one source graph."""
 
-    def __init__(self, file: str, names: Names) -> None:
+    def __init__(self, file: str, names: Names, averaging: dict[str, dict[str, Any]] | None = None) -> None:
         self.file, self.names = file, names
+        self.averaging = averaging or {}  # by a running mean's name, what its batch norm takes in place of momentum=0
         self.nodes: list[AtenNode] = []
         self.tokens: list[str] = []  # of checks and writes, for which the outputs wait
         self.unreadable: dict[str, str] = {}
@@ -124,7 +125,9 @@ class Builder:
             return x
         if x.base and x.view and (base := self.current(x.base)) != x.view.arguments["x"]:
             x.view = replace(x.view, arguments=x.view.arguments | {"x": base})
-            x.value = self.add(x.view)[x.place]
+            before, x.value = Ref(x.value), self.add(x.view)[x.place]
+            if copies_in_training(x.view):
+                x.value = self.apply("secant.by_mode", x.view.name, in_eval=Ref(x.value), in_training=before).name
         return Ref(x.value, is_number=x.meta is None)
 
     def _results(self, call: Call, scope: dict[str, Any], metas: dict[str, Meta]) -> list[Any]:
@@ -141,6 +144,14 @@ class Builder:
 
     def _call(self, call: Call, results: Sequence[Meta | None]) -> list[Any]:
         arguments = call.arguments
+        mean, is_training = arguments.get("running_mean"), arguments.get("training")
+        if (
+            "batch_norm" in call.op
+            and isinstance(mean, Variable)
+            and arguments.get("momentum") == 0
+            and not is_training
+        ):
+            arguments |= self.averaging.get(mean.value, {})
         if call.op in CHECKS:
             self.effect(call.op, call.name, **self._resolved(call).arguments)
             return []
@@ -206,6 +217,8 @@ class Builder:
             return self.apply(f"a write to {view.op} of another dtype", name, x=base, value=new)  # which is refused
         if view.op == "aten.detach":
             return self.apply("secant.overwrite_data", name, x=base, value=new)
+        if copies_in_training(view):
+            return self.apply("secant.by_mode", name, in_eval=new, in_training=base)
         if view.op in WHOLE:
             return self.apply("aten.reshape_as", name, x=new, other=base)
         if view.op in SCATTERS:
@@ -249,7 +262,7 @@ class Builder:
         return replace(call, arguments=dict(zip(CONTROL_FLOW[call.op], values, strict=True)))
 
     def _subgraph(self, graph: Graph, shared: Sequence[Any]) -> SourceGraph:
-        inner, own = Builder(self.file, self.names), graph.inputs[: len(graph.inputs) - len(shared)]
+        inner, own = Builder(self.file, self.names, self.averaging), graph.inputs[: len(graph.inputs) - len(shared)]
         inputs = [Variable(self.names.new(name), graph.metas.get(name)) for name in own]
         names = [x.value for x in inputs]
         results = inner.inline(graph, [*inputs, *shared])

@@ -14,6 +14,9 @@ IGNORED_ARGUMENTS = frozenset(
 )
 RENAMED_ARGUMENTS = {"self": "x", "input": "x", "A": "x", "from": "from_"}
 
+# The key, in a program's custom metadata, of what the export loses of a live module
+NOTES = "secant"
+
 
 @dataclass(frozen=True)
 class Ref:

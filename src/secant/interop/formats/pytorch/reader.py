@@ -5,11 +5,12 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from secant.base import dtypes
 from secant.base.errors import ModelError, SecantError, UnsupportedError
 from secant.interop.formats.pytorch import assumptions
 from secant.interop.formats.pytorch.archive import Archive, Place
 from secant.interop.formats.pytorch.functionalization import Builder, Names, Variable
-from secant.interop.formats.pytorch.program import Graph, Ref
+from secant.interop.formats.pytorch.program import NOTES, Graph, Ref
 from secant.interop.formats.pytorch.serialization import argument, graph_of, of_type, variant
 from secant.interop.graph.source import SourceGraph
 from secant.interop.graph.template import with_template
@@ -43,6 +44,7 @@ class _Reader:
         if (major := self._program["schema_version"]["major"]) != SCHEMA:
             raise UnsupportedError(f"{label} has version {major!r:.20} of PyTorch's schema, but secant reads {SCHEMA}.")
         self._module, self._tensors, self._arrays = self._program["graph_module"], archive.tensors(), archive.arrays
+        self._notes = json.loads(self._module.get("metadata", {}).get("custom", "{}")).get(NOTES, {})
         self._builder = Builder(label, Names())
         self._declared: dict[str, Spec] = {}
         self._sizes: dict[str, Any] = {}  # of each input, as the file has them
@@ -59,8 +61,10 @@ class _Reader:
         inputs = [weights.get(number) or self._input(*spec, graph) for number, spec in enumerate(specs)]
         shown = self._output_names()
         self._check_sizes()
+        builder.averaging = dict(self._averaging())
+        sources = [Ref(x.value) for x in inputs if isinstance(x, Variable) and x.meta]
         results = builder.inline(graph, inputs)
-        outputs = list(self._user_outputs(signature["output_specs"], results))
+        outputs = [self._guarded(x, sources) for x in self._user_outputs(signature["output_specs"], results)]
         named = [(name, builder.current(x)) for name, x in zip(shown, outputs, strict=True) if x is not None]
         for place, weight in self._weights.items():
             if (now := builder.current(weight)).name != self._names[place]:
@@ -91,6 +95,25 @@ class _Reader:
         known = self._provenance[self._names[place]]
         self._provenance[self._names[place]] = known._replace(paths=(*known.paths, path))
         return self._weights[place]
+
+    def _averaging(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """In eval mode a batch norm's momentum=None is exported as 0. Only the notes tell the two apart."""
+        cumulative = self._notes.get("cumulative")
+        for path, (place, _) in self._tensors.items():
+            counter = self._tensors.get(path.removesuffix("running_mean") + "num_batches_tracked")
+            if counter and place in self._names and cumulative is None:
+                yield self._names[place], {"momentum": None}
+            elif counter and place in self._names and path in cumulative:
+                yield self._names[place], {"momentum": None, "batches": self._weights[counter.place]}
+
+    def _guarded(self, x: Any, sources: list[Ref]) -> Any:
+        """An output, which has no gradient if the export lost a `backward`."""
+        lost = ", ".join(self._notes.get("lost_backward", ()))
+        if not (lost and isinstance(x, Variable) and x.meta and x.meta.dtype in dtypes.FLOATS | dtypes.COMPLEX):
+            return x
+        now = self._builder.current(x)
+        guarded = self._builder.apply("secant.refuse_gradient", "gradient", x=now, sources=sources, functions=lost)
+        return Variable(guarded.name, x.meta)
 
     def _require_own_memory(self, written: Place) -> None:
         """Each weight is a copy here, so a write would not reach the others that are views of the same memory."""

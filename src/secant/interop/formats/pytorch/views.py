@@ -34,6 +34,11 @@ def is_view(call: Call, x: Meta | None, result: Meta | None) -> bool:
     return call.op not in RESHAPES or _can_view(x, result)
 
 
+def copies_in_training(view: Call) -> bool:
+    """Whether `model.train()` makes this view a tensor of its own."""
+    return view.op in DROPOUTS and bool(view.arguments.get("p"))
+
+
 def _steps(x: Meta) -> list[int | None]:
     return [stride for size, stride in zip(x.shape, x.strides) if size != 1]
 

@@ -1,24 +1,25 @@
 """Branches, loops, checks and writes to state. A check or a write gives a token, for which the outputs wait."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from secant import ops
 from secant.base import dtypes
-from secant.base.errors import ShapeError
-from secant.base.sizes import hints
+from secant.base.errors import ShapeError, UnsupportedError
+from secant.base.sizes import hints, is_static
 from secant.interop.common import control_flow
 from secant.interop.common.checks import require
 from secant.interop.formats.pytorch.expressions import Expression, evaluated
 from secant.interop.formats.pytorch.nodes import Operand
 from secant.interop.formats.pytorch.ops.common import aten, converted
-from secant.interop.formats.pytorch.ops.symbolic import number
+from secant.interop.formats.pytorch.ops.symbolic import ON_TENSORS, number
 from secant.interop.graph.op_table import Assigned, Carried, Measured
 from secant.interop.runtime.export_scope import current_exporter
 from secant.ops._support.conversion import is_scalar
 from secant.quantization.straight_through import straight_through
 from secant.tensor import Tensor, wrap
 from secant.transforms import scan
+from secant.transforms.custom import custom_vjp
 
 Graph = Callable[..., list[Tensor]]
 
@@ -59,10 +60,14 @@ def check(x: Operand, assert_msg: str = "an assertion of the model failed") -> T
 
 @aten("secant.check_sizes")
 def check_sizes(tensors: Measured, conditions: list[tuple[Expression, str]]) -> Tensor:
-    """What `torch.export` assumed about the inputs' sizes. An ONNX file has no such checks, as in PyTorch's own."""
+    """What `torch.export` assumed about the inputs' sizes. An ONNX file checks it as it runs."""
     shapes = [x.shape for x in tensors]
-    for condition, text in () if current_exporter() else conditions:
-        if not evaluated(condition, shapes):
+    is_left_to_file = current_exporter() and not all(map(is_static, shapes))
+    for condition, text in conditions:
+        if is_left_to_file:
+            holds = evaluated(condition, [list(map(number, shape)) for shape in shapes], ON_TENSORS)
+            require(converted(holds, dtypes.bool_), f"the model was exported for {text:.300}")
+        elif not evaluated(condition, shapes):
             given = " and ".join(str(hints(shape)) for shape in shapes)
             raise ShapeError(f"the model was exported for {text:.300}, but is given {given}. Export it for those.")
     return _token()
@@ -86,6 +91,26 @@ def keep(tensors: Measured) -> Tensor:
 @aten("secant.output")
 def output(x: Carried) -> Tensor:
     return x
+
+
+@aten("secant.by_mode")
+def by_mode(in_eval: Tensor, in_training: Tensor, learning: bool = False) -> Tensor:
+    return in_training if learning else in_eval
+
+
+@aten("secant.refuse_gradient")
+def refuse_gradient(x: Tensor, sources: Measured, functions: str) -> Tensor:
+    """x also counts as a function of `sources`, since a lost `backward` may have bridged a step such as `x > 0`."""
+
+    def refuse(*_: Any) -> NoReturn:
+        raise UnsupportedError(
+            f"the model has no gradient, since torch.export drops the backward of {functions:.300}. Write that with "
+            'plain ops, such as x + (f(x) - x).detach(), or train it by torch.compile(module, backend="secant").'
+        )
+
+    guarded = custom_vjp(lambda x, *_: x)
+    guarded.defvjp(lambda x, *_: (x, None), refuse)
+    return guarded(x, *(y for y in sources if y.dtype in dtypes.FLOATS))
 
 
 @aten("secant.overwrite_data")

@@ -1,8 +1,10 @@
 """Normalization. The native ops also give a mean and 1 / deviation, which the trace drops if nothing reads them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from secant import linalg, nn, ops
+from secant.base.errors import UnsupportedError
 from secant.base.sizes import Size, product
 from secant.interop.common.batch_norm import blended, moments, track
 from secant.interop.formats.pytorch.ops.common import aten, widened
@@ -20,6 +22,17 @@ def _statistics(x: Tensor, over: Sequence[int], eps: float) -> list[Tensor]:
 
 def _unbiased(variance: Tensor, count: Size) -> Tensor:
     return variance * count / (count - 1)
+
+
+def _next_share(batches: Optional, like: Tensor) -> Tensor:
+    """Count a batch, and give its share of a cumulative average."""
+    if batches is None:
+        raise UnsupportedError(
+            "an exported program does not say whether this batch norm had momentum=None or momentum=0. Load the "
+            "module itself with example=, export it with another momentum, or fine-tune the model in eval mode."
+        )
+    batches[...] = batches + 1
+    return 1 / ops.astype(batches, like.dtype)
 
 
 @aten("layer_norm")
@@ -57,11 +70,12 @@ def batch_norm(
     x: Tensor,
     weight: Optional,
     bias: Optional,
-    momentum: float,
+    momentum: float | None,
     eps: float,
     running_mean: Statistic | None = None,
     running_var: Statistic | None = None,
     training: bool = False,
+    batches: Statistic | None = None,
     learning: bool = False,
 ) -> list[Tensor]:
     if running_mean is not None and not training and not learning:
@@ -69,7 +83,8 @@ def batch_norm(
         return [nn.batch_norm(x, running_mean, running_var, weight, bias, eps=eps), nothing, nothing]
     mean, variance = moments(x, [1])
     if running_mean is not None and running_var is not None:
-        track((running_mean, running_var), (mean, _unbiased(variance, x.size // x.shape[1])), 1 - momentum)
+        share: Any = _next_share(batches, mean) if momentum is None else momentum
+        track((running_mean, running_var), (mean, _unbiased(variance, x.size // x.shape[1])), 1 - share)
     return [nn.batch_norm(x, mean, variance, weight, bias, eps=eps), mean, ops.rsqrt(variance + eps)]
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from secant import ops
 from secant.base import dtypes
+from secant.interop.formats.pytorch.expressions import FUNCTIONS
 from secant.interop.formats.pytorch.nodes import Operand
 from secant.interop.formats.pytorch.ops.common import aten, converted
 from secant.interop.graph.op_table import Measured
-from secant.ops._support.conversion import widest_dtype
+from secant.ops._support.conversion import is_scalar, widest_dtype
 from secant.tensor import Tensor
 
 
@@ -50,6 +51,25 @@ BINARY: dict[str, Callable[..., Tensor]] = {
     "operator.truediv": lambda a, b: _float(a) / _float(b),
     "torch.sym_max": ops.maximum,
     "torch.sym_min": ops.minimum,
+}
+
+
+def _folded(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *operands: functools.reduce(function, [number(x) if is_scalar(x) else x for x in operands])
+
+
+# The functions of a guard, for sizes that are tensors
+ON_TENSORS: dict[str, Callable[..., Any]] = FUNCTIONS | {
+    "Div": _folded(BINARY["operator.truediv"]),
+    "Not": ops.logical_not,
+    "And": _folded(ops.logical_and),
+    "Or": _folded(ops.logical_or),
+    **dict.fromkeys(("min", "sym_min"), _folded(ops.minimum)),
+    **dict.fromkeys(("max", "sym_max"), _folded(ops.maximum)),
+    **dict.fromkeys(("float", "sym_float"), _float),
+    **{name: UNARY[f"math.{name}"] for name in ("trunc", "floor", "ceil")},
+    "round": UNARY["builtins.round"],
+    "_sym_sqrt": UNARY["torch._sym_sqrt"],
 }
 
 
