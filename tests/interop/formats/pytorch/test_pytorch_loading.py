@@ -244,6 +244,31 @@ def test_a_backward_that_the_export_drops_refuses_the_gradient(function, tmp_pat
     close(head, module(x).sum())
 
 
+def test_a_backward_that_is_the_derivative_of_its_forward_trains():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x * x
+
+        backward = staticmethod(lambda context, gradient: 2 * context.saved_tensors[0] * gradient)
+
+    model = sc.load(Function(Square.apply), example=torch.ones(2))
+    assert sc.grad(lambda x: sc.sum(model(x)["output"]))(sc.asarray([1.0, 3.0])).tolist() == [2, 6]
+
+
+@pytest.mark.parametrize("dropout", [nn.Dropout(1.0), nn.Dropout(1.0, inplace=True), nn.Dropout1d(1.0)])
+def test_dropout_trains_beside_an_op_that_pytorch_decomposes(dropout):
+    module, x = nn.Sequential(Function(lambda x: torch.renorm(x, 2, 0, 0.5)), dropout), torch.randn(3, 4, 2)
+    model = sc.load(module, example=x)
+    close(model(x)["output"], module.eval()(x))
+    if type(dropout) is nn.Dropout and not dropout.inplace:
+        close(model.train()(x)["output"], torch.zeros_like(x))
+    else:
+        with pytest.raises(sc.UnsupportedError, match=r"PyTorch removed \w*dropout"):
+            model.train()(x)
+
+
 @pytest.mark.parametrize("p", [0.0, 1.0])
 @pytest.mark.parametrize("is_training", [False, True])
 def test_a_dropout_shares_its_input_only_where_it_drops_nothing(p, is_training):

@@ -1,13 +1,11 @@
 """Exports a live module to a `.pt2` file, for the reader. Only a user who hands over a module causes this import."""
 
 import inspect
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
@@ -15,10 +13,12 @@ from torch.fx.experimental import _config as symbolic_config
 from torch.utils import _pytree as pytree
 
 from secant.base.errors import ArgumentError, UnsupportedError
+from secant.interop.formats.pytorch import custom_functions
 from secant.interop.formats.pytorch.fx import decompositions
 from secant.interop.formats.pytorch.ops import TABLE
 from secant.interop.formats.pytorch.program import NOTES, op_name
 from secant.interop.formats.pytorch.size_one import guards_against_size_one
+from secant.interop.formats.pytorch.views import DROPOUTS
 from secant.interop.io.files import ModelFile
 from secant.tensor import Tensor
 
@@ -49,8 +49,9 @@ def exported(module: Any, example: Any) -> torch.export.ExportedProgram:
     keywords = _in_order(example, module) if isinstance(example, dict) else {}
     positional = () if keywords else tuple(example) if isinstance(example, tuple | list) else (example,)
     with _for_export(module), torch.enable_grad():
-        with _noting_custom_functions() as lost:
+        with custom_functions.noted() as functions:
             program, is_size_oblivious = _traced(module, positional, keywords)
+        lost = custom_functions.with_own_gradient(functions, module, positional, keywords)
         guards = [] if is_size_oblivious else guards_against_size_one(module, program, positional, keywords)
     program = _decomposed(program)
     program._guards_code = [*program._guards_code, *guards]
@@ -59,10 +60,7 @@ def exported(module: Any, example: Any) -> torch.export.ExportedProgram:
         for path, part in module.named_modules()
         if isinstance(part, torch.nn.modules.batchnorm._BatchNorm) and part.momentum is None
     ]
-    program.graph_module.meta.setdefault("custom", {})[NOTES] = {
-        "cumulative": cumulative,
-        "lost_backward": sorted(lost),
-    }
+    _note(program.graph_module, cumulative=cumulative, lost_backward=lost)
     return program
 
 
@@ -129,22 +127,6 @@ def _for_export(module: torch.nn.Module) -> Iterator[None]:
             part.training = mode
 
 
-@contextmanager
-def _noting_custom_functions() -> Iterator[set[str]]:
-    """The export keeps only the `forward` of a `torch.autograd.Function`, and does not say so."""
-    names: set[str] = set()
-    base, thread = torch.autograd.function._SingleLevelFunction, threading.get_ident()
-
-    def apply(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if torch.is_grad_enabled() and threading.get_ident() == thread and not function.__module__.startswith("torch."):
-            names.add(function.__name__)
-        return super(base, function).apply(*arguments, **keywords)
-
-    # `Function.apply` calls this one, also where the user has bound it already.
-    with mock.patch.object(base, "apply", classmethod(apply)):
-        yield names
-
-
 def _decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     """With PyTorch's own decompositions for the ops that the table lacks."""
     graphs = [part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule)]
@@ -157,4 +139,26 @@ def _decomposed(program: torch.export.ExportedProgram) -> torch.export.ExportedP
     with warnings.catch_warnings(action="ignore"):  # PyTorch's own, about its internals
         decomposed = program.run_decompositions(decompositions() | lacking)
     decomposed._guards_code = program._guards_code
+    _restore_dropouts(program.graph, decomposed.graph_module)
     return decomposed
+
+
+def _restore_dropouts(original: torch.fx.Graph, decomposed: torch.fx.GraphModule) -> None:
+    """In eval mode, decomposing leaves a copy of a plain dropout and nothing of the others, which are noted as lost."""
+    lost = {
+        node.name: node
+        for node in original.nodes
+        if op_name(f"torch.ops.{node.target}").removesuffix("_") in DROPOUTS and node.args[1] and not node.args[2]
+    }
+    for node in decomposed.graph.find_nodes(op="call_function", target=torch.ops.aten.clone.default):
+        for source in node.meta.get("from_node", ()):
+            if source.name in lost and lost[source.name].target is torch.ops.aten.dropout.default:
+                dropout = lost.pop(source.name)
+                node.target, node.args, node.kwargs = dropout.target, (node.args[0], *dropout.args[1:]), {}
+    decomposed.recompile()
+    _note(decomposed, lost_dropouts=list(lost))
+
+
+def _note(graph: torch.fx.GraphModule, **notes: list[str]) -> None:
+    custom = graph.meta.get("custom", {})
+    graph.meta["custom"] = custom | {NOTES: custom.get(NOTES, {}) | notes}

@@ -61,6 +61,8 @@ class _Reader:
         inputs = [weights.get(number) or self._input(*spec, graph) for number, spec in enumerate(specs)]
         shown = self._output_names()
         self._check_sizes()
+        if lost := self._notes.get("lost_dropouts"):
+            builder.effect("secant.refuse_training", "mode", dropouts=", ".join(lost))
         builder.averaging = dict(self._averaging())
         sources = [Ref(x.value) for x in inputs if isinstance(x, Variable) and x.meta]
         results = builder.inline(graph, inputs)

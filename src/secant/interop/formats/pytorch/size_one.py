@@ -28,7 +28,7 @@ def guards_against_size_one(module: Any, program: Any, positional: Any, keywords
         for number, axis in axes:
             inputs[number] = inputs[number].narrow(axis, 0, 1)
         return all(
-            _is_same(_result(module, inputs, tree, is_varied), _result(unchecked, inputs, tree, is_varied))
+            is_same(result_of(module, inputs, tree, is_varied), result_of(unchecked, inputs, tree, is_varied))
             for is_varied in {False, any(isinstance(x, torch.Tensor) and x.is_floating_point() for x in inputs)}
         )
 
@@ -55,7 +55,7 @@ def _trials(program: Any, count: int) -> list[frozenset[Axis]]:
     return list(dict.fromkeys(map(frozenset, groups.values())))
 
 
-def _result(module: Any, inputs: list[Any], tree: Any, is_varied: bool) -> list[Any] | None:
+def result_of(module: Any, inputs: list[Any], tree: Any, is_varied: bool = False) -> list[Any] | None:
     """The outputs, or None if it raises. The module, the example and the seed stay as they are."""
 
     def own(x: torch.Tensor) -> torch.Tensor:  # an example of zeros or ones would hide many a difference
@@ -72,7 +72,7 @@ def _result(module: Any, inputs: list[Any], tree: Any, is_varied: bool) -> list[
             return None
 
 
-def _is_same(wanted: list[Any] | None, found: list[Any] | None) -> bool:
+def is_same(wanted: list[Any] | None, found: list[Any] | None) -> bool:
     if wanted is None or found is None:
         return wanted is found
     wanted, found = ([torch.as_tensor(x) for x in side if x is not None] for side in (wanted, found))

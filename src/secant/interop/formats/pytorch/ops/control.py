@@ -98,6 +98,16 @@ def by_mode(in_eval: Tensor, in_training: Tensor, learning: bool = False) -> Ten
     return in_training if learning else in_eval
 
 
+@aten("secant.refuse_training")
+def refuse_training(dropouts: str, learning: bool = False) -> Tensor:
+    if learning:
+        raise UnsupportedError(
+            f"PyTorch removed {dropouts:.300} as it decomposed the ops that secant lacks. Fine-tune the model in eval "
+            "mode, or use nn.Dropout without inplace=True."
+        )
+    return _token()
+
+
 @aten("secant.refuse_gradient")
 def refuse_gradient(x: Tensor, sources: Measured, functions: str) -> Tensor:
     """x also counts as a function of `sources`, since a lost `backward` may have bridged a step such as `x > 0`."""

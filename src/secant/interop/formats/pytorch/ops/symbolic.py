@@ -59,7 +59,7 @@ def _folded(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 # The functions of a guard, for sizes that are tensors
-ON_TENSORS: dict[str, Callable[..., Any]] = FUNCTIONS | {
+ON_TENSORS: dict[str, Any] = FUNCTIONS | {
     "Div": _folded(BINARY["operator.truediv"]),
     "Not": ops.logical_not,
     "And": _folded(ops.logical_and),
