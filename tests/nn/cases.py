@@ -106,6 +106,8 @@ _CASES = [
     case("Flatten", inputs=[IMAGE]),
     case("Flatten", 0, -2, inputs=[IMAGE]),
     case("Unflatten", 1, (2, -1), inputs=[IMAGE]),
+    case("Unfold", (2, 3), padding=1, stride=2, inputs=[(2, 3, 4, 5)]),
+    case("Fold", (3, 4), 2, inputs=[(2, 8, 6)]),
     case("PixelShuffle", 2, inputs=[(2, 8, 2, 3)]),
     case("PixelUnshuffle", 2, inputs=[(2, 3, 4, 6)]),
     *(

@@ -64,12 +64,25 @@ def tgamma(x: Scalar) -> Scalar:
     lowest, highest = (-50, 37) if x.dtype == float32 else (-190, 173)
     whole = at_least(at_most(whole, highest), lowest - _is_odd(whole).cast(x.dtype))
 
-    def step(result: Scalar, k: Scalar) -> tuple[Scalar, Scalar]:
+    def step(result: Scalar, k: Scalar, *lost: Scalar) -> tuple[Scalar, ...]:
         is_up = k < whole
         factor = select(k.equals(1), t, t + (k - 1))  # adding 0 would lose the sign of a zero
-        return select(is_up, result * (t + k), result / factor), select(is_up, k + 1, k - 1)
+        up, down = result * (t + k), result / factor
+        errors = [
+            select(
+                is_up,
+                e * (t + k) + multiply_add(result, t + k, -up),
+                (e + multiply_add(-down, factor, result)) / factor,
+            )
+            for e in lost
+        ]
+        return select(is_up, up, down), select(is_up, k + 1, k - 1), *errors
 
-    result, _ = repeat((exp(_lgamma_near_two(t)), x.like(2)), lambda result, k: abs(k - whole) > 0, step)
+    # Float64 has up to 190 steps, whose roundings would add up, so what they lose is carried along.
+    first = exp(_lgamma_near_two(t)), x.like(2), *[x.like(0)] * (x.dtype == float64)
+    result, _, *lost = repeat(first, lambda result, k, *_: abs(k - whole) > 0, step)
+    for error in lost:
+        result = select(abs(error) < abs(result), result + error, result)  # not at 0 or infinity
     return select(x.equals(math.inf), x, select((x < 0) & t.equals(0), math.nan, result))
 
 

@@ -1,5 +1,6 @@
 """Decoders whose caches are fed back, against ONNX Runtime: they append in place, and nobody can tell but by memory."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -59,12 +60,25 @@ def spelled_out(scatters=False):
     return build(nodes, specs, {"split": np.array([0, 0, KV_HEADS, WIDTH])}, OUTPUTS, opset=24)
 
 
+def with_wide_softmax(proto):
+    """ONNX Runtime sums a softmax in float32, which over thousands of equal scores is off by 5e-5."""
+    wide = copy.deepcopy(proto)
+    del wide.graph.node[:]
+    for each in proto.graph.node:
+        if each.op_type == "Softmax":
+            widen, narrow = node("Cast", each.input[0], "wide", to=11), node("Cast", "soft", each.output[0], to=1)
+            wide.graph.node.extend([widen, node("Softmax", "wide", "soft"), narrow])
+        else:
+            wide.graph.node.append(each)
+    return wide
+
+
 class Pair:
     """A model and its oracle."""
 
     def __init__(self, proto, folder, device="cpu"):
-        path = save(proto, folder)
-        self.model, self.session = sc.load(path, device=device), onnxruntime_session(path)
+        self.model = sc.load(save(proto, folder), device=device)
+        self.session = onnxruntime_session(with_wide_softmax(proto).SerializeToString())
 
     def feed(self, past, lengths, new=1, seed=0, **others):
         lengths = np.array(lengths, np.int32)

@@ -222,7 +222,11 @@ class Calibration(quantization.CalibrationDataReader):
 
 def test_a_quantized_network_runs_after_every_optimization(tmp_path):
     quantization.quantize_static(
-        network(tmp_path), tmp_path / "int8.onnx", Calibration(), activation_type=quantization.QuantType.QUInt8
+        network(tmp_path),
+        tmp_path / "int8.onnx",
+        Calibration(),
+        activation_type=quantization.QuantType.QUInt8,
+        reduce_range=True,  # without VNNI, ONNX Runtime's sums of full-range weights saturate
     )
     path = optimized(tmp_path / "int8.onnx", "ORT_ENABLE_ALL")
     assert_matches(sc.load(path), onnxruntime_session(path), {"x": IMAGE}, 0.02)  # a step or two of the 8 bits
