@@ -11,7 +11,7 @@ from secant.base.errors import ArgumentError, named_by_default
 from secant.core.cells import assign_all
 from secant.nn.module import require_state
 from secant.ops._support.arguments import as_choice
-from secant.optim.naming import matched, named_weights, prepare_for_training, trains
+from secant.optim.naming import distinct_weights, matched, named_weights, prepare_for_training, trains
 from secant.optim.settings import setting, whole
 from secant.optim.state import working_dtype
 from secant.tensor import Tensor
@@ -117,10 +117,7 @@ class LBFGS:
         return direction
 
     def _training(self) -> dict[str, Tensor]:
-        firsts: dict[int, tuple[str, Tensor]] = {}
-        for name, weight in named_weights(self.weights).items():
-            firsts.setdefault(id(weight), (name, weight))
-        return {name: weight for name, weight in firsts.values() if trains(weight)}
+        return {name: weight for name, weight in distinct_weights(self.weights).items() if trains(weight)}
 
     def _write(self, vector: Tensor) -> None:
         weights = list(self._training().values())

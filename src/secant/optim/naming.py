@@ -79,6 +79,14 @@ def matching(tree: Any, pattern: str) -> Sequence[Tensor]:
     raise ArgumentError(f"the pattern {pattern!r} matches no weight. There are {some(list(weights))}.")
 
 
+def distinct_weights(weights: Any) -> dict[str, Tensor]:
+    """Each weight under its first name."""
+    firsts: dict[int, tuple[str, Tensor]] = {}
+    for name, weight in named_weights(weights).items():
+        firsts.setdefault(id(weight), (name, weight))
+    return dict(firsts.values())
+
+
 def trains(weight: Tensor) -> bool:
     return not (isinstance(weight, Parameter) and weight.frozen)
 

@@ -18,6 +18,7 @@ from secant.ops._support.arguments import number_as
 from secant.ops._support.conversion import TensorLike, value_of
 from secant.ops._support.steps import summed
 from secant.optim.naming import (
+    distinct_weights,
     matched,
     matching,
     named_weights,
@@ -157,7 +158,7 @@ class Optimizer(Watched):
         by_name = {name: gradient.value for name, gradient in found.items()}
         fed = {id(weights[name]): usage(gradient) for name, gradient in found.items()}
         if self.accumulate > 1:  # an earlier call may have given a gradient that this one lacks
-            training = {name: weight for name, weight in self._distinct().items() if trains(weight)}
+            training = {name: weight for name, weight in distinct_weights(self.weights).items() if trains(weight)}
             by_name = {name: by_name.get(name) or constant(0, weight.dtype) for name, weight in training.items()}
         records = self._records.of([weights[name] for name in by_name], self._all_slots())
         gradients = [g.astype(working_dtype(record.weight)) for g, record in zip(by_name.values(), records)]
@@ -261,7 +262,7 @@ class Optimizer(Watched):
         """Set all of the state, or none of it if a name or a shape does not fit."""
         require_state(state)
         cells, held = self._own_cells(), self._held()
-        weights = self._distinct()
+        weights = distinct_weights(self.weights)
         state = without_former_parameters(state, self.weights, weights)
         # A loaded model's parameter may have been taken for a buffer when the state was saved. It starts afresh.
         saved = {name: w for name, w in weights.items() if f"step/{name}" in state or (trains(w) and not w.provenance)}
@@ -288,17 +289,14 @@ class Optimizer(Watched):
         own = {"lr": self._lr, "step": self._steps, "accumulated": self._accumulated}
         return own | state_of(self.schedule, "schedule/")
 
-    def _distinct(self) -> dict[str, Tensor]:
-        """Each weight under its first name."""
-        firsts: dict[int, tuple[str, Tensor]] = {}
-        for name, weight in named_weights(self.weights).items():
-            firsts.setdefault(id(weight), (name, weight))
-        return dict(firsts.values())
-
     def _held(self) -> dict[str, Tensor]:
         """The weights that train, or have trained."""
         known = self._records.known()
-        return {name: weight for name, weight in self._distinct().items() if trains(weight) or id(weight) in known}
+        return {
+            name: weight
+            for name, weight in distinct_weights(self.weights).items()
+            if trains(weight) or id(weight) in known
+        }
 
     def _all_slots(self) -> dict[str, float]:
         return self.slots() | ({"accumulated": 0.0} if self.accumulate > 1 else {})
