@@ -51,15 +51,20 @@ def _identity(x: Value) -> Value:
     return broadcast_to(_rows(x).equals(_columns(x)).astype(x.dtype), x.shape)
 
 
+def _pivot_row(x: Value, k: Value) -> Value:
+    """The first row, from k on, that has the largest element of column k."""
+    down, rows = (x.ndim - 2,), _rows(x)
+    sizes = select(rows >= k, p.abs(_column(x, k)), -1)
+    return reduce_min(select(sizes < reduce_max(sizes, axes=down), LARGEST_SIZE, rows), axes=down)
+
+
 def _eliminated(x: Value) -> list[Value]:
     """Gauss and Jordan's elimination with partial pivoting: what it leaves of x, and the determinant's sign and log."""
     down = (x.ndim - 2,)
 
     def step(k: Value, x: Value, sign: Value, logarithm: Value) -> list[Value]:
         rows = _rows(x)
-        sizes = select(rows >= k, p.abs(_column(x, k)), -1)
-        best = reduce_min(select(sizes < reduce_max(sizes, axes=down), LARGEST_SIZE, rows), axes=down)
-        best = p.maximum(best, k)  # a NaN compares false with every row
+        best = p.maximum(_pivot_row(x, k), k)  # a NaN compares false with every row
         chosen = reduce_sum(select(rows.equals(best), x, 0), axes=down)
         pivot = _column(chosen, k)
         swapped, scaled = select(rows.equals(best), _row(x, k), x), chosen / pivot
@@ -121,8 +126,7 @@ def _cholesky(result: ArrayType, x: Value) -> Value:
 def _lu(result: Sequence[ArrayType], x: Value, inner: Size) -> list[Value]:
     def step(k: Value, packed: Value, order: Value) -> list[Value]:
         down, rows, columns = (packed.ndim - 2,), _rows(packed), _columns(packed)
-        sizes = select(rows >= k, p.abs(_column(packed, k)), -1)
-        best = reduce_min(select(sizes < reduce_max(sizes, axes=down), LARGEST_SIZE, rows), axes=down)
+        best = _pivot_row(packed, k)
 
         def swapped(y: Value) -> Value:
             chosen = reduce_sum(select(rows.equals(best), y, 0), axes=down)
