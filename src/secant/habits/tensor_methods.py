@@ -32,7 +32,7 @@ log_softmax, relu, softmax = nn.log_softmax, nn.relu, nn.softmax
 
 SAME_AS = {
     **{"bmm": bmm, "clone": clone, "contiguous": clone, "detach": detach, "mm": mm, "neg": ops.negative},
-    **{"add": ops.add, "div": ops.divide, "mul": ops.multiply, "sub": ops.subtract, "t": ops.transpose},
+    **{"div": ops.divide, "mul": ops.multiply, "sub": ops.subtract, "t": ops.transpose},
     **{"eq": eq, "ge": ops.greater_equal, "gt": ops.greater, "le": ops.less_equal, "lt": ops.less, "ne": ops.not_equal},
     **{"log_softmax": log_softmax, "relu": relu, "softmax": softmax},
 }
