@@ -8,8 +8,6 @@ from secant import linalg, nn, ops
 from secant.base.dtypes import FLOATS, float32, int32, int64, promote
 from secant.base.errors import UnsupportedError
 from secant.base.sizes import product
-from secant.interop.common.padding import Window
-from secant.interop.common.sampling import summed_columns
 from secant.interop.formats.keras.ops import images
 from secant.interop.formats.keras.ops.activations import ACTIVATIONS
 from secant.interop.formats.keras.ops.common import (
@@ -198,8 +196,8 @@ def _unfold(x: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, st
 def _fold(
     x: Tensor, output_size: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Tensor:
-    window = Window([*each(stride, 2)], [(margin, margin) for margin in each(padding, 2)], [*each(dilation, 2)])
-    return summed_columns(x, each(output_size, 2), each(kernel_size, 2), window)
+    margins = [(margin, margin) for margin in each(padding, 2)]
+    return nn.fold(x, each(output_size, 2), each(kernel_size, 2), [*each(dilation, 2)], margins, [*each(stride, 2)])
 
 
 def _is_first(data_format: str | None) -> bool:

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from secant import fft, ops, signal
+from secant import fft, nn, ops, signal
 from secant.base.sizes import ceil_divide, product
-from secant.interop.common.padding import Window
-from secant.interop.common.sampling import summed_columns
 from secant.interop.formats.keras.ops.operations.common import operations, tensor
 from secant.tensor import Tensor
 
@@ -57,7 +55,7 @@ def _istft(
     *batch, count, _ = frames.shape
     total, start = fft_length + sequence_stride * (count - 1), fft_length // 2 if center else 0
     columns = frames.reshape([product(batch), count, fft_length]).mT
-    y = summed_columns(columns, [total], [fft_length], Window([sequence_stride], [(0, 0)], [1]))
+    y = nn.fold(columns, [total], [fft_length], stride=[sequence_stride])
     return y.reshape([*batch, total])[..., start : total - start if length is None else start + length]
 
 
