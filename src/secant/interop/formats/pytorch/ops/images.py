@@ -6,8 +6,6 @@ from typing import Any
 
 from secant import nn, ops
 from secant.base.sizes import Size, ceil_divide, product
-from secant.interop.common.padding import Window
-from secant.interop.common.sampling import summed_columns
 from secant.interop.common.scattering import numbered
 from secant.interop.formats.pytorch.ops.common import along, aten, widened
 from secant.interop.formats.pytorch.ops.indexing import scatter
@@ -154,23 +152,15 @@ def max_unpool(x: Tensor, indices: Tensor, output_size: Sizes, stride: Sizes = (
 
 @aten("im2col")
 def image_to_columns(x: Tensor, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Tensor:
-    def columns(images: Tensor) -> Tensor:
-        pooling = Pooling.over(images.value, kernel_size, stride, padding, dilation, False)
-        windows = wrap(pooling.windows(framed(channels_last(images.value), pooling.border, 0)))
-        return ops.flatten(ops.flatten(ops.permute_dims(windows, (0, 5, 3, 4, 1, 2)), 1, 3), 2)
-
-    return batched(2, x, columns)[0]
+    return nn.unfold(x, kernel_size, dilation, padding, stride)
 
 
 @aten("col2im")
 def columns_to_image(
     x: Tensor, output_size: Sizes, kernel_size: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
 ) -> Tensor:
-    sizes, taps, gaps, widths, steps = (
-        spread(setting, 2, "a setting") for setting in (output_size, kernel_size, dilation, padding, stride)
-    )
-    window = Window(steps, [(width, width) for width in widths], gaps)
-    return batched(1, x, lambda x: summed_columns(x, sizes, taps, window))[0]
+    settings = output_size, kernel_size, dilation, padding, stride
+    return nn.fold(x, *(spread(setting, 2, "a setting") for setting in settings))
 
 
 def _on_last_three(function: Callable[..., Tensor], x: Tensor, factor: int) -> Tensor:
