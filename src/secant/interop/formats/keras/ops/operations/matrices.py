@@ -14,6 +14,11 @@ def _cholesky_inverse(factor: Tensor, upper: bool = False) -> Tensor:
     return inverse.mT @ inverse
 
 
+def _logdet(x: Tensor) -> Tensor:
+    sign, log_size = linalg.slogdet(x)
+    return ops.log(sign) + log_size
+
+
 def _lu_factor(x: Tensor) -> list[Tensor]:
     """Gaussian elimination with partial pivoting. As in TensorFlow, the pivots are the final order of the rows."""
     count = int(x.shape[-1])
@@ -74,7 +79,7 @@ operations(
         "ops.InTopK": _in_top_k,
         "tf.compat.v1.math.in_top_k": lambda predictions, targets, k: _in_top_k(targets, predictions, k),
         "ops.Inv tf.linalg.inv": lambda x, adjoint=False: linalg.inv(ops.conj(x).mT if adjoint else x),
-        "ops.Logdet tf.linalg.logdet": lambda x: ops.log(linalg.slogdet(x)[0]) + linalg.slogdet(x)[1],
+        "ops.Logdet tf.linalg.logdet": _logdet,
         "ops.Lstsq": lambda a, b, rcond=None: linalg.lstsq(tensor(a), tensor(b), rcond)[0],
         "ops.LuFactor": _lu_factor,
         "ops.MatrixPower": lambda x, n: linalg.matrix_power(x, n),
