@@ -28,10 +28,11 @@ from secant.interop.formats.pytorch.functionalization import Builder, Names, Var
 from secant.interop.formats.pytorch.fx import DTYPES, SYMBOLIC, graph_of, meta_of
 from secant.interop.formats.pytorch.nodes import AtenOp
 from secant.interop.formats.pytorch.ops import TABLE
-from secant.interop.formats.pytorch.program import Call, Meta, Ref, dense_order, inverse_order
+from secant.interop.formats.pytorch.program import Call, Meta, Ref, dense_order
 from secant.interop.graph.analysis import require_supported
 from secant.interop.graph.source import SourceGraph
 from secant.interop.runtime.interpreter import Runner
+from secant.primitives.movement import inverse
 from secant.tensor import Buffer, Tensor, wrap
 from secant.transforms.spec import Spec
 
@@ -57,7 +58,7 @@ class CompiledGraph:
         self._graph = replace(graph, inputs=(*graph.inputs, SEEDS), calls=calls, outputs=outputs)
         images = _images(module) if saved else set()
         self._orders = [_order_of_result(node, node in saved, node in images) for node in results]
-        self._restoring = [order and inverse_order(order) for order in self._orders]
+        self._restoring = [order and inverse(order) for order in self._orders]
         self._is_number = [not isinstance(node.meta["val"], torch.Tensor) for node in results]
         self._weights: dict[int, _Frozen] | None = {} if freezes else None
         # Modules of one class share a graph, so a call must keep the frozen weights to itself until it ends.
@@ -102,7 +103,7 @@ class CompiledGraph:
             name, spec = names[number], self._specs[number]
             shape = spec.shape or ()
             declared[name] = Spec([shape[axis] for axis in order], spec.dtype) if order else spec
-            value = builder.apply("aten.permute", name, x=Ref(name), dims=inverse_order(order)).name if order else name
+            value = builder.apply("aten.permute", name, x=Ref(name), dims=inverse(order)).name if order else name
             variables[number] = Variable(value, graph.metas.get(name))
         for number, (source, axis) in self._sizes.items():
             size = builder.apply("aten.sym_size", names[number], x=Ref(variables[source].value), dim=axis)

@@ -84,7 +84,3 @@ def dense_order(shape: Sequence[Any], strides: Sequence[Any]) -> tuple[int, ...]
             return None
         step *= shape[axis]
     return order
-
-
-def inverse_order(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
