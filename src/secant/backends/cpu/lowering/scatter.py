@@ -1,5 +1,7 @@
 """Scatter and segment reductions as launches."""
 
+import operator
+
 from secant.backends.cpu.kernels import scatter
 from secant.backends.cpu.kernels.access import Dense
 from secant.backends.cpu.kernels.data import TASK_COLUMNS, Indexing
@@ -32,10 +34,6 @@ def _owners(tasks: Size | Computed, rows: Size, inner: Size) -> Computed | Fixed
     return Computed(_owner_count, tasks, rows * inner) if is_worthwhile else Fixed(1)
 
 
-def _times(first: int, second: int) -> int:
-    return first * second
-
-
 @kernels.register(("cpu", "scatter"))
 @kernels.register(("cpu", "slot_of_row"))
 def lower_scatter(
@@ -49,7 +47,7 @@ def lower_scatter(
     task_columns = LONG_RUN if hint(size) >= MANY_ROWS else TASK_COLUMNS
     tasks = outer * ceil_divide(inner, task_columns)
     owners = _owners(tasks, count, inner)
-    all_tasks = Computed(_times, tasks, owners) if isinstance(owners, Computed) else tasks
+    all_tasks = Computed(operator.mul, tasks, owners) if isinstance(owners, Computed) else tasks
     job = scatter.Scatter(indexing, owners, task_columns, add)
     lowering.steps.append(Launch(scatter.scatter_kernel, job, all_tasks, [indexing.table.memory]))
 
@@ -80,6 +78,6 @@ def lower_segments(
     job = scatter.Segments(*operands, tables, length, count, inner, part, owners, combine)
     combination = scatter.Tables(tables, out, parts, size, TASK_ELEMENTS // 4, combine)
     lowering.steps += [
-        Launch(scatter.segments_kernel, job, Computed(_times, parts, owners), [tables]),
+        Launch(scatter.segments_kernel, job, Computed(operator.mul, parts, owners), [tables]),
         Launch(scatter.combine_tables_kernel, combination, ceil_divide(size, combination.task_size), [combination.out]),
     ]
