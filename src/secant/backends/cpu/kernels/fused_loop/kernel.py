@@ -16,7 +16,7 @@ from secant.backends.cpu.kernels.fused_loop.arrays import Array, Arrays, InMemor
 from secant.backends.cpu.kernels.fused_loop.ops import EMITTERS
 from secant.backends.cpu.kernels.fused_loop.vectorizing import Batched, Element, Elements, array_of, require
 from secant.backends.cpu.runtime.interrupts import leave_if_interrupted
-from secant.backends.cpu.runtime.launch import error_words
+from secant.backends.cpu.runtime.launch import report_failure
 from secant.backends.llvm.builder import Function, Pointer, Reg, Variable
 from secant.base.dtypes import EXACT, int64
 from secant.base.sizes import Size, same_shape
@@ -238,5 +238,4 @@ def _first(x: Reg, mask: Reg) -> Reg:
 def report_kernel(fn: Function, failure: Pointer, task: Reg) -> None:
     """Raise the error of one of a fused loop's checks, if it has failed."""
     with fn.when(failure[0] > 0, rarely=True):
-        error = error_words(fn)
-        error[0], error[1] = 1, failure[1]
+        report_failure(fn, failure[1])
