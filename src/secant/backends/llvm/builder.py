@@ -162,6 +162,13 @@ class Reg:
         return self.fn.call(f"llvm.vector.reduce.or.{suffix_of(bool_, self.lanes)}", [self], bool_)
 
 
+def joined(parts: Sequence[Reg]) -> Reg:
+    """Equally wide vectors end to end. Their number is a power of two."""
+    while len(parts) > 1:
+        parts = [low.shuffle(range(2 * low.lanes), high) for low, high in zip(parts[::2], parts[1::2])]
+    return parts[0]
+
+
 class Pointer:
     """The address of an element. Adding to it counts in elements."""
 

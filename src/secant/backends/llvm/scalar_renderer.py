@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from secant.backends.llvm.builder import NATIVE_FLOATS, Function, Reg, Variable, type_of
+from secant.backends.llvm.builder import NATIVE_FLOATS, Function, Reg, Variable, joined, type_of
 from secant.base.dtypes import SIGNED, DType, complex_of, float16, float32, float64, real_part, uint32, uint64
 from secant.compiler.scalar import program_for
 from secant.compiler.scalar.freestanding import without_library
@@ -160,10 +160,7 @@ def _in_order(x: Reg) -> Reg:
     width = x.fn.module.target.vector_bytes // x.dtype.itemsize
     if x.fn.module.target.name != "avx2" or x.lanes <= width:
         return x
-    parts = [x.shuffle(range(first, first + width)).pinned() for first in range(0, x.lanes, width)]
-    while len(parts) > 1:
-        parts = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2])]
-    return parts[0]
+    return joined([x.shuffle(range(first, first + width)).pinned() for first in range(0, x.lanes, width)])
 
 
 def _fma(a: Reg, b: Reg, c: Reg) -> Reg:

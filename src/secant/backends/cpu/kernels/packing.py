@@ -11,7 +11,7 @@ from typing import NamedTuple
 from secant.backends.cpu.kernels.access import Axis, Lanes, first_lanes, load, located, same_fixed
 from secant.backends.cpu.kernels.loops import converted
 from secant.backends.cpu.runtime.launch import Memory
-from secant.backends.llvm.builder import Function, Index, Pointer, Reg
+from secant.backends.llvm.builder import Function, Index, Pointer, Reg, joined
 from secant.backends.llvm.targets import CACHE_LINE
 from secant.base.dtypes import DType, uint16, uint32
 from secant.base.sizes import ceil_divide
@@ -98,12 +98,6 @@ def prefetch_piece(fn: Function, piece: Piece, width: int, first: Reg, stop: Reg
 
 def transposed_quads(lines: Sequence[Pointer]) -> list[Reg]:
     """Four vectors, of which the k-th holds element k of every line."""
-
-    def joined(parts: list[Reg]) -> Reg:
-        while len(parts) > 1:
-            parts = [low.shuffle(range(2 * low.lanes), high) for low, high in zip(parts[::2], parts[1::2])]
-        return parts[0]
-
     return transposed_in_quads(*(joined([line.load(QUAD) for line in lines[i::QUAD]]) for i in range(QUAD)))
 
 
