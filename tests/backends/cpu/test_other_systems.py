@@ -63,7 +63,7 @@ def many_kernels(x, w, doubles):
     return attended.cumsum(0), attended.argmax(1), sc.sort(attended), whole // whole.T[0, 0], narrow, floats
 
 
-def numerical_kernels(x, w, doubles):
+def other_kernels(x, w, doubles):
     matrix, places = x[0, 0], (doubles[:12] * 5).astype(sc.int32)
     _, states = sc.scan(lambda state, step: (sc.sin(state) + step, state), doubles[0], doubles)
     factors = sc.linalg.solve(matrix, matrix), sc.linalg.eigh(matrix), sc.fft.rfft(matrix)
@@ -71,7 +71,7 @@ def numerical_kernels(x, w, doubles):
     return states, factors, moved
 
 
-@pytest.mark.parametrize("function", [many_kernels, numerical_kernels])
+@pytest.mark.parametrize("function", [many_kernels, other_kernels])
 def test_kernels_call_only_what_every_c_library_has(function, target, monkeypatch):
     examples = np.ones((1, 16, 12, 12), np.float32), np.ones((16, 16, 3, 3), np.float32), np.ones(50)
     called = external_symbols(assembly_for(sc.trace(function, *examples), target, monkeypatch), target)
