@@ -89,7 +89,7 @@ def _is_large_matvec(node: Node) -> bool:
 
 
 def _with_gemv(node: Node, operands: list[Value], params: dict[str, Any]) -> Any:
-    """A matmul by one column is otherwise a multiply and a sum. That fuses, but here it has nothing to fuse with."""
+    """What `matrix_by_vectors` leaves, such as a stack, is otherwise a multiply and a sum with nothing to fuse with."""
     if _is_large_matvec(node):
         matrix, vector = operands
         row = reshape_to(vector, (*vector.shape[:-2], 1, vector.shape[-2]))
