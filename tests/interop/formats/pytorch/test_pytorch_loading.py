@@ -428,3 +428,11 @@ def test_a_weight_that_would_fill_the_memory_or_leave_its_storage_is_refused(siz
             new.writestr(name, content)
     with pytest.raises(sc.ModelError, match=f"huge.pt2 {message}"):
         sc.load(tmp_path / "huge.pt2")
+
+
+@pytest.mark.parametrize("mode", ["circular", "reflect", "replicate", "constant"])
+def test_padding_that_also_crops(mode):
+    module = Function(lambda x: [functional.pad(x, widths, mode) for widths in [(-1, 2, 0, 0), (2, -1, -1, 1)]])
+    x = torch.randn(2, 2, 4, 5)
+    for found, wanted in zip(sc.load(module, example=(x,))(x.numpy()).values(), module(x), strict=True):
+        np.testing.assert_array_equal(found, wanted.numpy())

@@ -285,11 +285,14 @@ def pad(
     """`pad` holds a pair for each dimension, from the last. A negative width crops."""
     pairs = [*[(0, 0)] * (x.ndim - len(pad) // 2), *zip(pad[-2::-2], pad[::-2], strict=True)]
     widths = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
+    crop = tuple(slice(-before if before < 0 else None, after if after < 0 else None) for before, after in pairs)
+    if mode == "circular":  # it wraps what is left, where the other modes read the whole
+        return ops.pad(x[crop], widths, PAD_MODES[mode])
     if mode == "constant":
         y = wrap(padded(x.value, widths, converted(0 if value is None else value, x.dtype).value))
     else:
         y = ops.pad(x, widths, PAD_MODES[mode])
-    return y[tuple(slice(-before if before < 0 else None, after if after < 0 else None) for before, after in pairs)]
+    return y[crop]
 
 
 def _pad_by(mode: Any, x: Tensor, padding: Sizes) -> Tensor:
