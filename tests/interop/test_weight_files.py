@@ -34,6 +34,14 @@ def test_a_bad_state_leaves_the_old_file(tmp_path, state, message):
     assert sc.load_weights(path)["w"].tolist() == [1] and list(tmp_path.iterdir()) == [path]
 
 
+def test_a_module_that_has_overflowed_leaves_the_old_file(tmp_path):
+    sc.save(layer := sc.nn.Linear(3, 2), path := tmp_path / "w.safetensors")
+    before, layer.bias[0] = path.read_bytes(), sc.inf
+    with pytest.raises(sc.NonFiniteError, match="'bias'"):
+        sc.save(layer, path)
+    assert path.read_bytes() == before
+
+
 def test_a_cut_off_file_is_named_and_load_points_to_load_weights(tmp_path):
     sc.save(sc.nn.Linear(3, 2), path := tmp_path / "w.safetensors")
     with pytest.raises(sc.SecantError, match=r"sc\.load_weights"):

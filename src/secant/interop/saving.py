@@ -13,7 +13,7 @@ from secant.interop.formats.record import Format, LoadOptions, SaveOptions, Writ
 from secant.interop.formats.registry import formats
 from secant.interop.loading import read
 from secant.interop.model.model import Model
-from secant.interop.weight_files import ENDING, save_weights
+from secant.interop.weight_files import ENDING, load_weights, save_weights
 from secant.nn.module import Module
 from secant.nn.nonfinite_weights import has_nan, has_non_finite, suspect_weights
 from secant.ops._support.arguments import as_flag
@@ -49,7 +49,10 @@ def save(
         options = SaveOptions(inputs, outputs, opset, as_flag(adapters_only, "adapters_only") or None)
         if isinstance(model, Module | Mapping) and str(path).lower().endswith(ENDING):
             _require_known(options, ())
-            return save_weights(model.state_dict() if isinstance(model, Module) else model, Path(path).expanduser())
+            target = Path(path).expanduser()
+            if isinstance(model, Module):  # only a Module tells an overflowed parameter from a mask
+                require_no_ruin(model, target)
+            return save_weights(model.state_dict() if isinstance(model, Module) else model, target)
         if not isinstance(model, Module):
             raise DTypeError(
                 f"model must be a Module, not {type(model).__name__}. It comes before the path, a state dict goes to "
@@ -136,6 +139,8 @@ def selection(model: Module, path: str | Path) -> dict[str, Any]:
 
 
 def _stored_arrays(model: Module, path: Path) -> list[tuple[str, np.ndarray]]:
+    if path.name.lower().endswith(ENDING):
+        return [(name, np.asarray(weight)) for name, weight in load_weights(path).items()]
     try:
         content = read(path)[1]
     except ArgumentError:  # it holds several models
