@@ -50,10 +50,15 @@ def taking_synonyms(function: Function, name: str = "") -> Function:
     return wrapper
 
 
-def _call_translated(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+@functools.cache
+def _parameter_names(function: Callable[..., Any]) -> frozenset[str]:
     import inspect
 
-    own = inspect.signature(function).parameters
+    return frozenset(inspect.signature(function).parameters)
+
+
+def _call_translated(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    own = _parameter_names(function)
     refuse_requires_grad(keywords.pop("requires_grad", False))
     if keywords.pop("inplace", False):
         raise ArgumentError(f"it never writes to its input. Write x = {function.__name__}(x), without inplace=.")
