@@ -72,9 +72,9 @@ class DirectCalls:
             shapes.append(shape)
             types.append((dtype, len(shape)))
         for recording, own_types, arrays in known:
-            if tensors and arrays and (types != own_types or any(type(arguments[i]) is Tensor for i in arrays)):
+            if types != own_types or (tensors and arrays and any(type(arguments[i]) is Tensor for i in arrays)):
                 continue
-            if types == own_types and type(sizes := recording.sizes_for(shapes)) is tuple and recording.is_current():
+            if type(sizes := recording.sizes_for(shapes)) is tuple and recording.is_current():
                 if tensors and (len(set(tensors)) < len(tensors) or not recording.outside.isdisjoint(tensors)):
                     break  # one tensor under two names
                 values += map(_value_of, recording.cells)
