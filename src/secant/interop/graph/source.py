@@ -101,9 +101,7 @@ class SourceGraph:
     trainable: dict[str, bool] = field(default_factory=dict)  # the constants that the format itself calls weights
     provenance: dict[str, Provenance] = field(default_factory=dict)  # what the exporter noted of each constant
     aliases: dict[str, str] = field(default_factory=dict)  # another name that users may give -> the value's own
-    shown_as: dict[str, str] = field(
-        default_factory=dict
-    )  # an output -> its name in the file, if an input has that too
+    shown_as: dict[str, str] = field(default_factory=dict)  # an output -> its name in the file, if an input shares it
     labels: dict[str, list[str]] = field(default_factory=dict)  # an output -> the names of its classes
     defaults: dict[str, Spec] = field(default_factory=dict)  # the inputs that have a value unless a caller passes one
     side_files: dict[str, bytes] = field(default_factory=dict)  # a language model's tokenizer and configs, by name
